@@ -1,0 +1,1 @@
+"""A kanban board and dispatcher for unattended coding agents."""

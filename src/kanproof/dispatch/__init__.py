@@ -1,0 +1,1 @@
+"""Which card runs next, and the rescue of lost runs."""

@@ -1,0 +1,1 @@
+"""The files that people write: kanproof.toml and plans."""

@@ -1,0 +1,1 @@
+"""The queue that tests hand-ins and moves the base."""

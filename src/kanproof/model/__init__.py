@@ -1,0 +1,1 @@
+"""Records, the lifecycle table and errors. Nothing here does I/O."""

@@ -1,0 +1,104 @@
+"""Every refusal is a `KanproofError`: a message that says what to do next, and a stable code."""
+
+from typing import Any, ClassVar
+
+
+class KanproofError(Exception):
+    """Something was refused or failed. `details` holds facts for programs."""
+
+    code: ClassVar[str] = "failed"
+    exit_status: ClassVar[int] = 1
+
+    def __init__(self, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.details = details
+
+    def to_json(self) -> dict[str, Any]:
+        return {"ok": False, "error": str(self), "code": self.code, **self.details}
+
+    @staticmethod
+    def from_json(reply: dict[str, Any]) -> "KanproofError":
+        """Rebuild an error that crossed a process boundary."""
+        kinds = {kind.code: kind for kind in KanproofError.__subclasses__()}
+        details = {k: v for k, v in reply.items() if k not in ("ok", "error", "code")}
+        return kinds.get(reply["code"], KanproofError)(reply["error"], **details)
+
+
+class InvalidInput(KanproofError):
+    """An argument, flag or plan makes no sense."""
+
+    code = "invalid_input"
+    exit_status = 2
+
+
+class InvalidConfig(KanproofError):
+    """kanproof.toml is missing or wrong."""
+
+    code = "invalid_config"
+    exit_status = 2
+
+
+class NotFound(KanproofError):
+    code = "not_found"
+
+
+class Refused(KanproofError):
+    """The request is well formed, but the card's state rules it out."""
+
+    code = "refused"
+
+
+class Forbidden(KanproofError):
+    """The caller's role does not allow it."""
+
+    code = "forbidden"
+
+
+class StaleRun(KanproofError):
+    """The calling run has ended, or another has taken its place."""
+
+    code = "stale_run"
+
+
+class LimitExceeded(KanproofError):
+    code = "limit_exceeded"
+
+
+class Cycle(KanproofError):
+    code = "cycle"
+
+
+class BadHandIn(KanproofError):
+    """The work in a workspace cannot be handed in as it stands."""
+
+    code = "bad_hand_in"
+
+
+class EmptyHandIn(KanproofError):
+    code = "empty_hand_in"
+
+
+class PhantomClaim(KanproofError):
+    """A completion named something that does not exist, or that could not be checked."""
+
+    code = "phantom_claim"
+
+
+class PreflightFailed(KanproofError):
+    """The checks cannot judge work on this base."""
+
+    code = "preflight_failed"
+
+
+class GitError(KanproofError):
+    code = "git_failed"
+
+
+class SandboxUnavailable(KanproofError):
+    code = "sandbox_unavailable"
+
+
+class StorageError(KanproofError):
+    """The board's file cannot be used: it is foreign, too new, locked, or the disk is full."""
+
+    code = "storage_failed"

@@ -1,0 +1,39 @@
+"""Every stated limit, in one place. docs/limits.md lists them for users."""
+
+from kanproof.model.errors import LimitExceeded
+
+KIB = 1024
+MIB = 1024 * KIB
+
+NAME_BYTES = 256
+TITLE_BYTES = 2 * KIB
+BODY_BYTES = 2 * MIB
+NOTE_BYTES = 256 * KIB  # a comment, summary, reason, or metadata as JSON
+METADATA_DEPTH = 32
+ATTACHMENT_BYTES = 25 * MIB
+REQUEST_BYTES = 40 * MIB  # the largest attachment, as base64
+LOG_BYTES = 8 * MIB
+PROMPT_BYTES = 96 * KIB
+CONFIG_BYTES = 1 * MIB
+PLAN_BYTES = 64 * MIB
+PLAN_CARDS = 100_000
+LONGEST_DURATION = 366 * 86400
+
+CLAIMS_PER_COMPLETION = 200
+CARDS_PER_RUN = 100
+JOBS_PER_RUN = 10
+FOLLOW_UP_DEPTH = 8  # cards made by workers of cards made by workers...
+SEND_BACKS = 3
+QC_REJECTIONS = 3
+
+
+def spell_size(size: int) -> str:
+    for unit, name in ((MIB, "MiB"), (KIB, "KiB")):
+        if size >= unit:
+            return f"{size / unit:.4g} {name}"
+    return f"{size} bytes"
+
+
+def check_size(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise LimitExceeded(f"{what} is over the limit of {spell_size(limit)}.", limit=limit)

@@ -1,0 +1,107 @@
+"""A run is one attempt at a card."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Purpose = Literal["work", "review", "fidelity"]
+Outcome = Literal[
+    "completed",
+    "blocked",
+    "scheduled",
+    "reviewed",
+    "crashed",
+    "timed_out",
+    "spawn_failed",
+    "stale",
+    "reclaimed",
+    "rate_limited",
+    "lane_paused",
+]
+ExitKind = Literal[
+    "clean_exit",
+    "nonzero_exit",
+    "signaled",
+    "rate_limited",
+    "timed_out",
+    "stopped",
+    "spawn_failed",
+    "unknown",
+]
+
+RATE_LIMITED_EXIT = 75
+DEFAULT_FAILURE_LIMIT = 2
+
+
+class Usage(Struct, kw_only=True):
+    """What one run used. Input tokens leave out the cached ones."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+
+
+class LaneTrouble(Struct, frozen=True, kw_only=True):
+    """A fault of the lane, not of the card: it pauses the lane and spends no retry."""
+
+    kind: Literal["usage_limit", "login", "no_board"]
+    detail: str
+    until: int | None = None  # where the agent says when its limit resets
+
+
+class WorkerExit(Struct, kw_only=True):
+    """How a worker's processes ended, as its supervisor saw it."""
+
+    kind: ExitKind
+    code: int | None = None  # the exit status, or the number of the signal
+    detail: str | None = None
+    trouble: LaneTrouble | None = None
+    usage: Usage | None = None
+    conversation_id: str | None = None
+
+
+class Run(Struct, kw_only=True):
+    """A run is *open* until it has an outcome, and *live* until its processes are gone."""
+
+    id: int
+    card_id: str
+    lane: str | None
+    purpose: Purpose = "work"
+    supervised: bool = False  # False for a claim made by hand
+    host: str
+    directory: str | None = None  # holds the lock that proves its supervisor alive
+    trace_parent: str
+    failure_limit: int = DEFAULT_FAILURE_LIMIT
+    max_runtime_seconds: int | None = None
+    lease_seconds: int
+    lease_expires_at: int
+    started_at: int
+    began_at: int | None = None  # when its supervisor took it over
+    last_heartbeat_at: int | None = None
+    worker_pid: int | None = None
+    ended_at: int | None = None
+    live: bool = False
+    reported: bool = False  # a dispatcher pass has told of its end
+    outcome: Outcome | None = None
+    summary: str | None = None
+    metadata: dict[str, Any] | None = None
+    error: str | None = None
+    exit_kind: ExitKind | None = None
+    exit_code: int | None = None
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    conversation_id: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.ended_at is None
+
+
+class LanePause(Struct, kw_only=True):
+    lane: str
+    kind: str
+    reason: str
+    paused_at: int
+    until: int | None  # None waits for a person
+    strikes: int = 1

@@ -1,0 +1,69 @@
+"""What kanproof.toml says, once read: paths are absolute and durations are seconds."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+LaneRole = Literal["worker", "orchestrator", "reviewer"]
+SandboxMode = Literal["auto", "required", "off"]
+
+
+class Lane(Struct, frozen=True, kw_only=True):
+    """A name and a way to start a worker: exactly one of `agent` and `command`."""
+
+    name: str
+    agent: str | None = None
+    command: tuple[str, ...] | None = None
+    complete_on_exit: bool = False
+    model: str | None = None
+    description: str = ""
+    role: LaneRole = "worker"
+    max_parallel: int | None = None
+    max_runtime: int = 2 * 3600
+    max_retries: int | None = None
+    exit_grace: int | None = None  # how long a worker may linger once it has reported
+    budget_usd: float | None = None
+    args: tuple[str, ...] = ()  # added to the agent's command line
+    tools: tuple[str, ...] | None = None
+    skills: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
+
+
+class Landing(Struct, frozen=True, kw_only=True):
+    """The rules by which work reaches one repository's base branch."""
+
+    repo: str
+    base: str | None = None
+    setup: str | None = None
+    checks: dict[str, str] = {}
+    timeout: int = 20 * 60
+    env: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
+    copy: tuple[str, ...] = ()  # relative to `repo`
+    canary: bool | tuple[str, ...] = True
+    parallel: int = 1
+    protected: tuple[str, ...] = ()
+    tests: tuple[str, ...] = ()
+    deploy: str | None = None
+    fidelity: str | None = None  # the lane that rates landed work
+    forge: Literal["local", "github", "gitea"] = "local"
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    """The default is what holds where there is no kanproof.toml."""
+
+    path: str | None = None
+    repo: str | None = None  # the git repository that holds the file
+    board: str | None = None
+    db: str | None = None
+    max_parallel: int = 4
+    max_runs: int = 20
+    default_lane: str | None = None  # filled in where there is one lane
+    sandbox: SandboxMode = "auto"
+    engine: Literal["local", "ray"] = "local"
+    budget_usd: float | None = None
+    lanes: dict[str, Lane] = {}
+    landing: Landing | None = None
+    notify_urls: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()

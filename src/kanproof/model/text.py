@@ -1,0 +1,67 @@
+"""Keeping people's and agents' text as text, and within bounds."""
+
+import re
+from collections.abc import Iterable
+
+from kanproof.model.errors import InvalidInput
+from kanproof.model.limits import check_size
+
+# Patterns stay strings until used: compiling them all would slow every short command.
+_ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
+_CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
+
+
+def check_text(what: str, text: str | None, limit: int) -> None:
+    """Refuse text that is too long, or that no database or command line can carry."""
+    if text is None:
+        return
+    check_size(what, len(text), limit)
+    try:
+        check_size(what, len(text.encode()), limit)
+    except UnicodeEncodeError:
+        raise InvalidInput(f"{what} is not valid UTF-8.") from None
+    if "\0" in text:
+        raise InvalidInput(f"{what} holds a NUL character.")
+
+
+def require_text(what: str, text: str | None, limit: int) -> str:
+    check_text(what, text, limit)
+    if text is None or not text.strip():
+        raise InvalidInput(f"{what} cannot be blank.")
+    return text.strip()
+
+
+def printable(text: str) -> str:
+    """Drop whatever would steer a terminal. Newlines and tabs stay."""
+    if text.replace("\n", "").isprintable():
+        return text
+    return re.sub(_CONTROLS, "", re.sub(_ESCAPES, "", text))
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    line = " ".join(printable(text.replace("\r", " ")).split())
+    return line if width is None or len(line) <= width else line[: width - 1] + "…"
+
+
+def clip(text: str, size: int, *, keep_end: bool = False) -> str:
+    """Cut to at most `size` bytes of UTF-8, and say so."""
+    data = text.encode()
+    if len(data) <= size:
+        return text
+    mark = f"[cut: {len(data)} bytes in all]"
+    room = max(size - len(mark) - 1, 0)
+    if keep_end:
+        return f"{mark}\n{data[len(data) - room :].decode(errors='ignore')}"
+    return f"{data[:room].decode(errors='ignore')}\n{mark}"
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing when no choice is near."""
+    import difflib
+
+    near = difflib.get_close_matches(word.lower(), list(choices), n=1)
+    return f" Did you mean '{near[0]}'?" if near else ""
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

@@ -1,0 +1,1 @@
+"""Readers of the board: they never write."""

@@ -1,0 +1,1 @@
+"""Git: workspaces, hand-ins, checkouts and the user's base branch."""

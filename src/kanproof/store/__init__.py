@@ -1,0 +1,1 @@
+"""Transactions, migrations, and SQL by noun."""

@@ -1,0 +1,1 @@
+"""What the operating system provides: processes, locks, sockets and the sandbox."""

@@ -1,0 +1,1 @@
+"""One run: its supervisor, workspace, socket and prompt."""
