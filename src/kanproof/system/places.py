@@ -1,0 +1,65 @@
+"""Where state lives: always under $KANPROOF_HOME, never in the user's repository."""
+
+import os
+import sys
+from pathlib import Path
+
+from msgspec import Struct
+
+
+def kanproof_home() -> Path:
+    if named := os.environ.get("KANPROOF_HOME"):
+        return Path(named).expanduser().resolve()
+    # platformdirs would add a fifth to the start-up of every command, for these three lines.
+    data = {
+        "darwin": "~/Library/Application Support",
+        "win32": os.environ.get("LOCALAPPDATA") or "~/AppData/Local",
+    }.get(sys.platform, os.environ.get("XDG_DATA_HOME") or "~/.local/share")
+    return Path(data, "kanproof").expanduser().resolve()
+
+
+class Places(Struct, frozen=True):
+    """One board's files. The fields are strings so that it can be sent to a supervisor."""
+
+    name: str
+    home: str
+    database: str
+    state: str
+
+    @property
+    def wake(self) -> Path:
+        return Path(self.state, "wake")
+
+    @property
+    def locks(self) -> Path:
+        return Path(self.state, "locks")
+
+    @property
+    def checkouts(self) -> Path:
+        """Throw-away checkouts, in which checks run."""
+        return Path(self.state, "checkouts")
+
+    @property
+    def workspaces(self) -> Path:
+        return Path(self.state, "workspaces")
+
+    @property
+    def runs(self) -> Path:
+        return Path(self.state, "runs")
+
+    def run(self, run_id: int) -> Path:
+        """A live run's lock, socket and private files. It goes when the run does."""
+        return self.runs / str(run_id)
+
+    def agent_state(self, card_id: str) -> Path:
+        """What an agent needs from one run of a card to the next, such as its conversation."""
+        return Path(self.state, "agents", card_id)
+
+    def logs(self, card_id: str) -> Path:
+        return Path(self.state, "logs", card_id)
+
+    def run_log(self, card_id: str, run_id: int) -> Path:
+        return self.logs(card_id) / f"run-{run_id}.log"
+
+    def attachments(self, card_id: str) -> Path:
+        return Path(self.state, "attachments", card_id)

@@ -1,0 +1,16 @@
+import os
+import shutil
+
+import pytest
+
+
+def require(program):
+    """The program's path. Without it the test is skipped, except in CI, where it fails."""
+    path = shutil.which(program)
+    if path is None:
+        missing(f"{program} is not installed")
+    return path
+
+
+def missing(why):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
