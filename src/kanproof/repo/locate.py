@@ -1,0 +1,98 @@
+"""Finding a repository and its base branch, cheaply: by reading files where that will do."""
+
+from pathlib import Path
+
+from kanproof.model.errors import InvalidInput
+from kanproof.model.limits import NAME_BYTES, check_size
+from kanproof.model.text import did_you_mean
+
+HEADS = "refs/heads/"
+
+
+def repo_root(folder: Path) -> Path | None:
+    """The top of the working tree that holds `folder`."""
+    folder = folder.resolve()
+    return next((top for top in (folder, *folder.parents) if _is_repo(top)), None)
+
+
+def git_dir(top: Path) -> Path:
+    """Where a working tree keeps its HEAD and index. In a linked one, `.git` only points there."""
+    pointer = _read(top / ".git")
+    return (top / pointer.removeprefix("gitdir: ")).resolve() if pointer else top / ".git"
+
+
+def common_dir(top: Path) -> Path:
+    """Where a repository keeps what its working trees share: objects, branches and config."""
+    own = git_dir(top)
+    return (own / _read(own / "commondir")).resolve()
+
+
+def resolve_base(repo: Path, base: str | None) -> str:
+    """The branch that work lands on: `base`, or else the one checked out."""
+    if not _is_repo(repo):
+        raise InvalidInput(
+            f"{repo} is not the top of a git repository. To make it one, run there: "
+            "git init && git add -A && git commit -m 'First commit'"
+        )
+    if base is not None:
+        check_branch_name(base)
+    branch = base or _read(git_dir(repo) / "HEAD").partition(f"ref: {HEADS}")[2]
+    if branch and _is_stored_plainly(common_dir(repo), HEADS + branch):
+        return branch
+    return _ask_git(repo, base)
+
+
+def check_branch_name(name: str) -> None:
+    """The rules of `git check-ref-format --branch`."""
+    check_size("A branch name", len(name), NAME_BYTES)
+    if (
+        name in ("HEAD", "@")
+        or name.startswith("-")
+        or name.endswith(".")
+        or any(sign in name for sign in ("..", "@{", *" ~^:?*[\\\x7f"))
+        or any(letter < " " for letter in name)
+        or any(not part or part[0] == "." or part.endswith(".lock") for part in name.split("/"))
+    ):
+        raise InvalidInput(
+            f"{name!r} is not a name that git allows for a branch. Use one such as fix/dates."
+        )
+
+
+def _is_repo(top: Path) -> bool:
+    return bool(_read(git_dir(top) / "HEAD"))
+
+
+def _is_stored_plainly(common: Path, ref: str) -> bool:
+    return bool(_read(common / ref)) or f" {ref}\n" in _read(common / "packed-refs") + "\n"
+
+
+def _ask_git(repo: Path, base: str | None) -> str:
+    """The slow way: something is wrong, or the branches are kept in a reftable."""
+    from kanproof.repo.git import Git
+
+    git = Git(repo)
+    branches = git.text("for-each-ref", "--format=%(refname:strip=2)", HEADS).splitlines()
+    if not branches:
+        raise InvalidInput(
+            f"{repo} has no commits, so there is nothing to build on. Run there: "
+            "git add -A && git commit --allow-empty -m 'First commit'"
+        )
+    branch = base or git.text("branch", "--show-current")
+    if not branch:
+        raise InvalidInput(
+            f"No branch is checked out in {repo}. Switch to the one that work should land on, "
+            "or name it as `base` under [landing] in kanproof.toml."
+        )
+    if branch not in branches:
+        raise InvalidInput(
+            f"{repo} has no branch '{branch}'.{did_you_mean(branch, branches)} Set `base` under "
+            f"[landing] in kanproof.toml to one that it has: {', '.join(branches[:10])}."
+        )
+    return branch
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text("utf-8", "surrogateescape").strip()
+    except OSError:
+        return ""
