@@ -25,6 +25,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     resume: str | None = None  # the conversation to carry on
     spent: Usage | None = None  # what that conversation has used so far
     budget_usd: float | None = None  # what is left to spend
+    contained: bool = False  # our sandbox is in force, so the agent's own may be unable to start
 
 
 class Launch(Struct, frozen=True, kw_only=True):
@@ -32,6 +33,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     env: dict[str, str]  # the whole environment
     stdin: str
     writable: tuple[Path, ...] = ()  # the agent's own state, such as ~/.claude
+    secrets: tuple[str, ...] = ()  # values in `env` to mask in the log
 
 
 class Account(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,51 @@
+"""Finds the adapter for a lane."""
+
+from importlib import import_module
+
+from kanproof.agents.adapter import Adapter
+from kanproof.agents.command import CommandAdapter
+from kanproof.model.errors import InvalidConfig
+from kanproof.model.settings import Lane
+from kanproof.model.text import did_you_mean
+
+ENTRY_POINT_GROUP = "kanproof.agents"
+
+# A table, because reading entry points takes longer than most commands do.
+BUILT_IN = {
+    "claude": "Claude",
+    "codex": "Codex",
+    "gemini": "Gemini",
+    "opencode": "Opencode",
+    "hermes": "Hermes",
+}
+
+
+def adapter_for(lane: Lane) -> Adapter:
+    if lane.command is not None:
+        return CommandAdapter(lane.command)
+    if lane.agent in BUILT_IN:
+        module = import_module(f"kanproof.agents.{lane.agent}")
+        adapter: Adapter = getattr(module, BUILT_IN[lane.agent])()
+        return adapter
+    return _installed_adapter(lane)
+
+
+def _installed_adapter(lane: Lane) -> Adapter:
+    from importlib.metadata import entry_points
+
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    name = lane.agent or ""
+    if name not in installed.names:
+        known = [*BUILT_IN, *sorted(installed.names)]
+        raise InvalidConfig(
+            f"Lane '{lane.name}' names the unknown agent '{name}'.{did_you_mean(name, known)} "
+            f"Use one of {', '.join(known)}, or give the lane a `command`."
+        )
+    try:
+        adapter: Adapter = installed[name].load()()
+    except (ImportError, AttributeError) as error:
+        raise InvalidConfig(
+            f"The adapter for '{name}' ({installed[name].value}) cannot be loaded: {error}. "
+            "Reinstall the package that provides it."
+        ) from error
+    return adapter
