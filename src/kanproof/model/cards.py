@@ -120,6 +120,7 @@ class Event(Struct, kw_only=True):
     id: int
     card_id: str | None  # None where it concerns a lane or a schedule
     run_id: int | None
+    lane: str | None
     kind: str
     actor: str
     payload: dict[str, Any] | None

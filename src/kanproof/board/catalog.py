@@ -1,0 +1,146 @@
+"""Which board a command means, and the named boards of this user."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from kanproof.model.errors import InvalidConfig, InvalidInput, NotFound, Refused, StorageError
+from kanproof.model.settings import Config
+from kanproof.model.text import did_you_mean
+from kanproof.system.places import Places, kanproof_home
+
+DEFAULT = "default"
+_ARCHIVE = "_archived"
+
+
+class Label(Struct, kw_only=True):
+    """A named board's board.json."""
+
+    slug: str
+    name: str
+    description: str = ""
+    icon: str = ""
+    color: str = ""
+    default_workdir: str | None = None
+    created_at: int | None = None
+    archived: bool = False
+
+
+def locate(config: Config, *, db: str | None = None, board: str | None = None) -> Places:
+    """The first board named by a flag, the environment, the config or `boards switch`."""
+    variable = os.environ.get
+    if db:
+        return _at_path(db)
+    if board:
+        return existing(board, config)
+    if path := variable("KANPROOF_DB") or variable("HERMES_KANBAN_DB"):
+        return _at_path(path)
+    if name := variable("KANPROOF_BOARD") or variable("HERMES_KANBAN_BOARD"):
+        return existing(name, config)
+    if config.db:
+        return _at_path(config.db)
+    return _prepared(named(config.board or switched_to()))
+
+
+def named(name: str) -> Places:
+    slug = name.strip().lower()
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", slug):
+        raise InvalidInput(
+            f"'{name}' cannot name a board. Use up to 64 letters, digits, - and _, "
+            "starting with a letter or digit."
+        )
+    home = kanproof_home()
+    state = home / "boards" / slug
+    return Places(slug, str(home), str(state / "board.db"), str(state))
+
+
+def existing(name: str, config: Config) -> Places:
+    """A flag or variable never creates a board, so a typing slip cannot scatter cards."""
+    places = named(name)
+    if places.name not in (DEFAULT, config.board) and not os.path.isdir(places.state):
+        raise NotFound(
+            f"No board '{places.name}'.{did_you_mean(name, slugs())} "
+            f"`kanproof boards create {places.name}` makes it."
+        )
+    return _prepared(places)
+
+
+def slugs() -> list[str]:
+    found = {folder.name for folder in kanproof_home().glob("boards/[!_]*/")}
+    return [DEFAULT, *sorted(found - {DEFAULT})]
+
+
+def archived() -> list[Places]:
+    home = kanproof_home()
+    folders = sorted(home.glob(f"boards/{_ARCHIVE}/*/"))
+    return [Places(f.name, str(home), str(f / "board.db"), str(f)) for f in folders]
+
+
+def switched_to() -> str:
+    pointer = kanproof_home() / "current"
+    slug = pointer.read_text().strip() if pointer.exists() else ""
+    return slug if slug and os.path.isdir(named(slug).state) else DEFAULT
+
+
+def switch(places: Places) -> None:
+    _replace(Path(places.home, "current"), f"{places.name}\n".encode())
+
+
+def label_of(places: Places) -> Label:
+    path = Path(places.state, "board.json")
+    if not path.exists():
+        return Label(slug=places.name, name=places.name)
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Label)
+    except msgspec.DecodeError as error:
+        raise InvalidConfig(f"{path} is damaged ({error}). Mend or delete it.") from None
+
+
+def relabel(places: Places, **changes: object) -> Label:
+    """Also creates the board's folder."""
+    label = msgspec.structs.replace(label_of(_prepared(places)), **changes)
+    label.created_at = label.created_at or int(time.time())
+    _replace(Path(places.state, "board.json"), msgspec.json.format(msgspec.json.encode(label)))
+    return label
+
+
+def retire(places: Places) -> Path:
+    """Move a board aside, whole, and give its new folder."""
+    if places.name == DEFAULT:
+        raise Refused("The default board cannot be removed.")
+    relabel(places, archived=True)
+    folder = Path(places.home, "boards", _ARCHIVE, f"{places.name}-{time.time_ns()}")
+    folder.parent.mkdir(exist_ok=True)
+    return Path(places.state).rename(folder)
+
+
+def _at_path(location: str) -> Places:
+    import zlib
+
+    if "://" in location:
+        scheme = location.partition("://")[0]
+        raise InvalidConfig(f"{scheme}:// boards are not supported yet. Give the path of a file.")
+    path, home = Path(location).expanduser().resolve(), kanproof_home()
+    if path.name == "board.db" and path.parent.parent == home / "boards":
+        return _prepared(named(path.parent.name))
+    state = home / "external" / f"{path.stem[:64]}-{zlib.crc32(bytes(path)):08x}"
+    return _prepared(Places(path.stem, str(home), str(path), str(state)))
+
+
+def _prepared(places: Places) -> Places:
+    for folder in (places.state, os.path.dirname(places.database)):
+        try:
+            os.makedirs(folder, mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise StorageError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    return places
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_bytes(content)
+    draft.replace(path)

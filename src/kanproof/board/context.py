@@ -1,0 +1,139 @@
+"""An open board, as one actor sees it."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Self
+
+from kanproof.model.actors import Actor
+from kanproof.model.cards import Card, Event
+from kanproof.model.errors import Forbidden, InvalidInput, NotFound, StaleRun
+from kanproof.model.limits import TITLE_BYTES
+from kanproof.model.runs import Run
+from kanproof.model.settings import Config, Landing
+from kanproof.model.text import require_text
+from kanproof.store import cards, events, runs, schema
+from kanproof.store.database import Database
+from kanproof.system import wake
+from kanproof.system.places import Places
+
+
+class Board:
+    """What every operation is given. It holds one connection, so each thread opens its own."""
+
+    def __init__(
+        self,
+        places: Places,
+        config: Config,
+        actor: Actor,
+        *,
+        clock: Callable[[], float] = time.time,
+        db: Database | None = None,
+    ) -> None:
+        self.places = places
+        self.config = config
+        self.actor = actor
+        self.clock = clock
+        self.db = db or schema.connect(places.database)
+
+    def acting_as(self, actor: Actor) -> "Board":
+        """The same connection, for another actor."""
+        return Board(self.places, self.config, actor, clock=self.clock, db=self.db)
+
+    def another(self, actor: Actor | None = None) -> "Board":
+        """A new connection, for another thread."""
+        return Board(self.places, self.config, actor or self.actor, clock=self.clock)
+
+    def close(self) -> None:
+        self.db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def now(self) -> int:
+        return int(self.clock())
+
+    @contextmanager
+    def write(self) -> Iterator[None]:
+        """One transaction. Never hold it across git, a check or the network."""
+        if self.db.in_transaction:
+            yield
+            return
+        with self.db.transaction():
+            self.check_run_is_open()
+            yield
+        wake.nudge(self.places.wake)
+
+    def read(self) -> AbstractContextManager[None]:
+        """One consistent view across several queries."""
+        return self.db.transaction(write=False)
+
+    def check_run_is_open(self) -> None:
+        if self.actor.run_id is not None and not runs.is_open(self.db, self.actor.run_id):
+            raise StaleRun(
+                f"Run {self.actor.run_id} has already ended, so it can change nothing more. "
+                "Stop work and exit."
+            )
+
+    def card(self, reference: str | None) -> Card:
+        """By id, unique id prefix or plan key. Inside a run, None is the run's own card."""
+        if reference is None and self.actor.card_id is None:
+            raise InvalidInput("Name a card: there is no default outside a run.")
+        reference = require_text("The card id", reference or self.actor.card_id, TITLE_BYTES)
+        card = cards.get(self.db, reference) or cards.get(self.db, self._resolve(reference))
+        assert card is not None
+        return card
+
+    def own_card(self, reference: str | None, verb: str) -> Card:
+        """As `card`, for what a run may do to its own card alone."""
+        card = self.card(reference)
+        if self.actor.in_run and card.id != self.actor.card_id:
+            raise Forbidden(f"A run may {verb} only its own card, {self.actor.card_id}.")
+        return card
+
+    def landing_for(self, card: Card) -> Landing | None:
+        """The rules for a code card, or None where they are in another config."""
+        assert card.repo is not None
+        landing = self.config.landing
+        if landing and landing.repo == card.repo:
+            return landing
+        return None if card.config_path else Landing(repo=card.repo)
+
+    def emit(
+        self, kind: str, card: Card | None, /, *, run: Run | None = None, **payload: Any
+    ) -> None:
+        """Log a change, inside the transaction that makes it."""
+        run_id, lane = (run.id, run.lane) if run else (None, None)
+        if run is None and self.actor.in_run and card and card.id == self.actor.card_id:
+            run_id, lane = self.actor.run_id, self.actor.name
+        event = Event(
+            id=0,
+            card_id=card.id if card else None,
+            run_id=run_id,
+            lane=lane,
+            kind=kind,
+            actor=self.actor.name,
+            payload=payload or None,
+            created_at=self.now(),
+        )
+        events.insert(self.db, event)
+
+    def change(self, card: Card, **changes: Any) -> None:
+        """Change anything but a card's status, which only `moves.move` writes."""
+        assert "status" not in changes
+        cards.update(self.db, card, updated_at=self.now(), **changes)
+
+    def _resolve(self, reference: str) -> str:
+        if by_key := cards.id_by_key(self.db, reference):
+            return by_key
+        digits = reference.lower().removeprefix("t_")
+        matches = cards.ids_starting(self.db, f"t_{digits}", 6) if digits else []
+        if not matches:
+            raise NotFound(f"No card '{reference}' on board {self.places.name}.")
+        if len(matches) > 1:
+            some = ", ".join(matches[:5]) + (", ..." if len(matches) > 5 else "")
+            raise NotFound(f"'{reference}' could mean {some}. Give more of the id.")
+        return matches[0]

@@ -1,0 +1,122 @@
+"""An operation is declared once: its request, its reply, and who may call it.
+
+The command line, the run's socket and the agent tools are all views of these.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from kanproof.board.context import Board
+from kanproof.model.actors import Roles
+from kanproof.model.errors import Forbidden, InvalidInput
+from kanproof.model.text import did_you_mean
+
+# Where each is declared, so that a short command imports only its own.
+_MODULES = {
+    "attaching": ("attach", "attachments", "detach"),
+    "blocking": ("block", "unblock", "promote", "schedule"),
+    "briefing": ("context",),
+    "claiming": ("claim", "heartbeat", "reclaim", "reassign"),
+    "closing": ("cancel", "archive", "delete", "reopen"),
+    "completion": ("complete",),
+    "creation": ("create",),
+    "cron": ("cronjob",),
+    "editing": ("edit", "assign", "set_model", "comment"),
+    "housekeeping": ("gc", "backup"),
+    "lanes": ("lanes", "pause_lane", "resume_lane"),
+    "linking": ("link", "unlink"),
+    "loading": ("load",),
+    "reading": ("show", "list", "runs", "events", "stats", "log"),
+    "reviewing": ("review", "approve"),
+    "tools": ("tools", "tool_create", "tool_complete", "tool_list", "tool_show"),
+}
+NAMES = {name: module for module, names in _MODULES.items() for name in names}
+
+Handler = TypeVar("Handler", bound=Callable[[Board, Any], Any])
+
+
+class Request(Struct, kw_only=True, forbid_unknown_fields=True):
+    """The arguments of an operation."""
+
+
+class CardRequest(Request, kw_only=True):
+    task_id: str | None = None
+
+
+class Reply(Struct, kw_only=True):
+    ok: bool = True
+
+
+class CardReply(Reply, kw_only=True):
+    task_id: str
+    status: str
+
+
+class Operation(Struct, frozen=True):
+    name: str
+    handler: Callable[[Board, Any], Any]
+    roles: Roles
+
+    @property
+    def request(self) -> type[Struct]:
+        kind: type[Struct] = self.handler.__annotations__["request"]
+        return kind
+
+    @property
+    def description(self) -> str:
+        return " ".join((self.handler.__doc__ or "").split())
+
+
+_declared: dict[str, Operation] = {}
+
+
+def operation(name: str, roles: Roles) -> Callable[[Handler], Handler]:
+    """Declare `handler(board, request)`. Its annotations are the types, its docstring the help."""
+
+    def declare(handler: Handler) -> Handler:
+        _declared[name] = Operation(name, handler, roles)
+        return handler
+
+    return declare
+
+
+def find(name: str) -> Operation:
+    if name not in NAMES:
+        raise InvalidInput(f"There is no operation '{name}'.{did_you_mean(name, NAMES)}")
+    if name not in _declared:
+        import_module(f"kanproof.board.{NAMES[name]}")
+    return _declared[name]
+
+
+def perform(board: Board, name: str, arguments: Mapping[str, Any]) -> Any:
+    """Check the caller and the arguments, and give the operation's typed reply."""
+    declared = find(name)
+    if board.actor.role not in declared.roles:
+        raise Forbidden(
+            f"The {board.actor.role} role may not use '{name}'. "
+            "If it needs doing, say so in a comment or in the reason for a block."
+        )
+    return declared.handler(board, _parse(declared, arguments))
+
+
+def call(board: Board, name: str, arguments: Mapping[str, Any]) -> Any:
+    """As `perform`, with the reply as plain JSON values."""
+    return msgspec.to_builtins(perform(board, name, arguments))
+
+
+def _parse(declared: Operation, arguments: Mapping[str, Any]) -> Struct:
+    try:
+        return msgspec.convert(arguments, declared.request)
+    except UnicodeEncodeError:
+        raise InvalidInput(f"An argument of {declared.name} is not valid UTF-8.") from None
+    except msgspec.ValidationError as error:
+        problem = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))
+        hint = ""
+        if unknown := re.search(r"unknown field `(.*)`", problem):
+            hint = did_you_mean(unknown[1], declared.request.__struct_fields__)
+        raise InvalidInput(f"Bad argument for {declared.name}. {problem}.{hint}") from None

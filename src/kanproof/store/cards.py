@@ -1,0 +1,105 @@
+"""Cards."""
+
+from typing import Any, Literal
+
+from kanproof.model.cards import Card, Status
+from kanproof.store.database import Database
+from kanproof.store.tables import Table, where
+
+Order = Literal[
+    "priority",
+    "priority-desc",
+    "created",
+    "created-desc",
+    "status",
+    "assignee",
+    "title",
+    "updated",
+]
+_ORDERS: dict[Order, str] = {
+    "priority": "priority DESC, seq",
+    "priority-desc": "priority, seq",  # low first, as in Hermes
+    "created": "seq",
+    "created-desc": "seq DESC",
+    "status": "status, seq",
+    "assignee": "assignee, seq",
+    "title": "title, seq",
+    "updated": "updated_at DESC, seq DESC",
+}
+
+table = Table(
+    "cards",
+    Card,
+    flags=("goal_mode", "require_approval", "require_qc", "needs_person", "verified"),
+    json={"skills": list, "may_edit": list},
+)
+insert = table.insert
+update = table.update
+
+
+def get(db: Database, card_id: str) -> Card | None:
+    return table.first(db, "WHERE id = ?", (card_id,))
+
+
+def exists(db: Database, card_id: str) -> bool:
+    return bool(db.value("SELECT 1 FROM cards WHERE id = ?", (card_id,)))
+
+
+def ids_starting(db: Database, prefix: str, limit: int) -> list[str]:
+    sql = "SELECT id FROM cards WHERE id >= ? AND id < ? ORDER BY id LIMIT ?"
+    return db.column(sql, (prefix, prefix + "~", limit))
+
+
+def id_by_key(db: Database, key: str) -> str | None:
+    found: str | None = db.value("SELECT id FROM cards WHERE key = ?", (key,))
+    return found
+
+
+def by_idempotency_key(db: Database, key: str) -> Card | None:
+    return table.first(db, "WHERE idempotency_key = ? AND status <> 'archived'", (key,))
+
+
+def search(
+    db: Database,
+    *,
+    status: Status | None = None,
+    assignee: str | None = None,
+    tenant: str | None = None,
+    archived: bool = False,
+    order: Order = "priority",
+    limit: int | None = None,
+) -> list[Card]:
+    conditions, parameters = where(status=status, assignee=assignee, tenant=tenant)
+    if not archived and status is None:
+        conditions.append("status <> 'archived'")
+    clause = f"WHERE {' AND '.join(conditions) or 'TRUE'} ORDER BY {_ORDERS[order]}"
+    if limit is not None:
+        clause += f" LIMIT {limit:d}"
+    return table.select(db, clause, parameters)
+
+
+def any_in(db: Database, status: Status) -> bool:
+    return bool(db.value("SELECT 1 FROM cards WHERE status = ? LIMIT 1", (status,)))
+
+
+def tally(db: Database) -> list[tuple[Status, str | None, int]]:
+    return db.execute("SELECT status, assignee, count(*) FROM cards GROUP BY status, assignee")
+
+
+def oldest_ready(db: Database) -> Any:
+    return db.value("SELECT min(created_at) FROM cards WHERE status = 'ready'")
+
+
+def count_made_by(db: Database, run_id: int) -> int:
+    return int(db.value("SELECT count(*) FROM cards WHERE created_by_run = ?", (run_id,)))
+
+
+def maker_of(db: Database, card_id: str) -> str | None:
+    """The card whose run created this one."""
+    sql = "SELECT r.card_id FROM cards c JOIN runs r ON r.id = c.created_by_run WHERE c.id = ?"
+    found: str | None = db.value(sql, (card_id,))
+    return found
+
+
+def delete(db: Database, card_id: str) -> None:
+    db.execute("DELETE FROM cards WHERE id = ?", (card_id,))

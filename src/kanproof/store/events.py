@@ -1,0 +1,32 @@
+"""The event log. Ids rise in commit order, so a reader's cursor skips nothing."""
+
+from kanproof.model.cards import Event
+from kanproof.store.database import Database
+from kanproof.store.tables import Table, where
+
+table = Table("events", Event, json={"payload": dict}, serial=True)
+insert = table.insert
+
+
+def of_card(db: Database, card_id: str, last: int = 2**62) -> list[Event]:
+    """Oldest first."""
+    return table.select(db, "WHERE card_id = ? ORDER BY id DESC LIMIT ?", (card_id, last))[::-1]
+
+
+def of_kind(db: Database, card_id: str, kind: str) -> list[Event]:
+    return table.select(db, "WHERE card_id = ? AND kind = ? ORDER BY id", (card_id, kind))
+
+
+def after(db: Database, cursor: int, *, card_id: str | None = None, limit: int) -> list[Event]:
+    conditions, parameters = where(card_id=card_id)
+    clause = f"WHERE {' AND '.join([*conditions, 'id > ?'])} ORDER BY id LIMIT ?"
+    return table.select(db, clause, (*parameters, cursor, limit))
+
+
+def last_id(db: Database) -> int:
+    return int(db.value("SELECT max(id) FROM events") or 0)
+
+
+def prune(db: Database, card_id: str, before: int) -> int:
+    sql = "DELETE FROM events WHERE card_id = ? AND created_at < ? RETURNING 1"
+    return len(db.execute(sql, (card_id, before)))

@@ -1,0 +1,78 @@
+"""The dispatcher's questions. Each is answered from an index, however many cards wait."""
+
+from collections.abc import Iterable
+
+from kanproof.model.cards import Card, WorkspaceKind
+from kanproof.store import cards
+from kanproof.store.database import Database
+
+_QUIET = """
+    NOT EXISTS (SELECT 1 FROM runs WHERE runs.card_id = cards.id AND live = 1)
+    AND NOT EXISTS (
+        SELECT 1 FROM links JOIN runs ON runs.card_id = links.parent_id
+        WHERE links.child_id = cards.id AND live = 1 AND purpose = 'work')
+"""
+
+
+def is_quiet(db: Database, card_id: str) -> bool:
+    """Whether the processes of its last run, and of its parents' work, are all gone."""
+    return bool(db.value(f"SELECT 1 FROM cards WHERE id = ? AND {_QUIET}", (card_id,)))
+
+
+def next_in_line(
+    db: Database,
+    queues: Iterable[tuple[str | None, WorkspaceKind]],
+    *,
+    repo: str | None,
+    limit: int,
+) -> list[Card]:
+    """The first ready cards of each assignee and workspace kind, best first.
+
+    Code cards that another config governs are left for that config's dispatcher.
+    """
+    places = []
+    for assignee, kind in queues:
+        places += db.execute(
+            f"""SELECT -priority, seq, id FROM cards
+                WHERE status = 'ready' AND {_assignee_is(assignee)} AND workspace_kind = ?
+                  AND (config_path IS NULL OR repo = ?) AND {_QUIET}
+                ORDER BY priority DESC, seq LIMIT ?""",
+            (assignee, kind, repo, limit),
+        )
+    return [card for *_, card_id in sorted(places) if (card := cards.get(db, card_id))]
+
+
+def awaiting_reviewer(db: Database, lane: str, limit: int) -> list[Card]:
+    clause = f"""WHERE status = 'qc_review' AND reviewer = ? AND needs_person = 0 AND {_QUIET}
+                 ORDER BY priority DESC, seq LIMIT ?"""
+    return cards.table.select(db, clause, (lane, limit))
+
+
+def ready_assignees(db: Database) -> list[str | None]:
+    """Hops from one assignee to the next along the index, where DISTINCT would read it all."""
+    sql = "SELECT min(assignee) FROM cards WHERE status = 'ready' AND assignee > ?"
+    found: list[str | None] = [None] if ready_ids(db, None, 1) else []
+    name = ""
+    while name := db.value(sql, (name,)):
+        found.append(name)
+    return found
+
+
+def ready_ids(db: Database, assignee: str | None, limit: int) -> list[str]:
+    sql = f"SELECT id FROM cards WHERE status = 'ready' AND {_assignee_is(assignee)} LIMIT ?"
+    return db.column(sql, (assignee, limit))
+
+
+def has_ready_code(db: Database, assignee: str | None) -> bool:
+    sql = f"""SELECT 1 FROM cards WHERE status = 'ready' AND {_assignee_is(assignee)}
+              AND workspace_kind = 'worktree' LIMIT 1"""
+    return bool(db.value(sql, (assignee,)))
+
+
+def due_to_wake(db: Database, now: int) -> list[Card]:
+    return cards.table.select(db, "WHERE scheduled_at <= ? ORDER BY scheduled_at", (now,))
+
+
+def _assignee_is(assignee: str | None) -> str:
+    """Either way it takes the assignee as its one parameter."""
+    return "assignee IS NULL AND ? IS NULL" if assignee is None else "assignee = ?"

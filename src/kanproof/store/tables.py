@@ -1,0 +1,86 @@
+"""Rows as records: a table's columns are its record's fields."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from kanproof.store.database import Database
+
+R = TypeVar("R", bound=msgspec.Struct)
+
+
+class Table(Generic[R]):
+    def __init__(
+        self,
+        name: str,
+        record: type[R],
+        *,
+        flags: Sequence[str] = (),
+        json: Mapping[str, Any] | None = None,
+        serial: bool = False,
+    ) -> None:
+        """`json` maps columns to their types. A `serial` table numbers its own rows."""
+        self.name = name
+        self._record = record
+        self._fields: tuple[str, ...] = record.__struct_fields__
+        self._flags = flags
+        self._json = json or {}
+        self._serial = serial
+        self._select = f"SELECT {', '.join(f'{name}.{f}' for f in self._fields)} FROM {name} "
+
+    def select(self, db: Database, clause: str, parameters: Sequence[Any] = ()) -> list[R]:
+        return [self._load(row) for row in db.execute(self._select + clause, parameters)]
+
+    def first(self, db: Database, clause: str, parameters: Sequence[Any] = ()) -> R | None:
+        found = self.select(db, f"{clause} LIMIT 1", parameters)
+        return found[0] if found else None
+
+    def insert(self, db: Database, record: R, **extra: Any) -> R:
+        values = msgspec.structs.asdict(record) | extra
+        if self._serial:
+            del values["id"]
+        # Leaving out the nulls spares binding most of a wide row.
+        values = {name: value for name, value in values.items() if value is not None}
+        marks = ", ".join("?" * len(values))
+        sql = f"INSERT INTO {self.name} ({', '.join(values)}) VALUES ({marks})"
+        if self._serial:
+            setattr(record, "id", db.value(f"{sql} RETURNING id", self._dump(values)))  # noqa: B010
+        else:
+            db.execute(sql, self._dump(values))
+        return record
+
+    def update(self, db: Database, record: Any, **changes: Any) -> None:
+        """Write only what changed, to the row and to `record`."""
+        changes = {name: new for name, new in changes.items() if getattr(record, name) != new}
+        if changes:
+            assignments = ", ".join(f"{name} = ?" for name in changes)
+            sql = f"UPDATE {self.name} SET {assignments} WHERE id = ?"
+            db.execute(sql, [*self._dump(changes), record.id])
+        for name, new in changes.items():
+            setattr(record, name, new)
+
+    def _load(self, row: Sequence[Any]) -> R:
+        values = dict(zip(self._fields, row, strict=True))
+        for name in self._flags:
+            values[name] = bool(values[name])
+        for name, kind in self._json.items():
+            if values[name] is not None:
+                values[name] = msgspec.json.decode(values[name], type=kind)
+        return self._record(**values)
+
+    def _dump(self, values: Mapping[str, Any]) -> list[Any]:
+        return [
+            as_json(value) if name in self._json and value is not None else value
+            for name, value in values.items()
+        ]
+
+
+def as_json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def where(**equal: Any) -> tuple[list[str], list[Any]]:
+    """Conditions and parameters for the filters that are not None."""
+    given = {name: value for name, value in equal.items() if value is not None}
+    return [f"{name} = ?" for name in given], list(given.values())
