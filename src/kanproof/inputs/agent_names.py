@@ -1,0 +1,23 @@
+"""The names that `agent` may take."""
+
+from kanproof.inputs.values import hint
+from kanproof.model.errors import InvalidInput
+from kanproof.model.text import one_line
+
+BUILT_IN_AGENTS = ("claude", "codex", "gemini", "opencode", "hermes")
+
+
+def known_agent(name: str) -> str:
+    """The name as it is registered. Plug-ins are slow to list, so built-ins are tried first."""
+    wanted = name.strip().lower()
+    if wanted in BUILT_IN_AGENTS:
+        return wanted
+    from importlib.metadata import entry_points
+
+    added = {entry.lower(): entry for entry in entry_points(group="kanproof.agents").names}
+    if wanted in added:
+        return added[wanted]
+    raise InvalidInput(
+        f"'{one_line(name, 60)}' is not a known agent.{hint(wanted, {*BUILT_IN_AGENTS, *added})}"
+        " For any other program, give a lane a `command`."
+    )

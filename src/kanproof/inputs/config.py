@@ -1,0 +1,129 @@
+"""Finding and reading kanproof.toml."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
+
+from msgspec.structs import replace
+
+from kanproof.inputs import values
+from kanproof.inputs.config_landing import read_landing
+from kanproof.inputs.config_lanes import read_lanes
+from kanproof.inputs.files import locate
+from kanproof.inputs.toml_files import TomlFile
+from kanproof.inputs.values import Keys, Mistake, Reader
+from kanproof.model.errors import InvalidConfig, InvalidInput
+from kanproof.model.limits import CONFIG_BYTES
+from kanproof.model.settings import Config, Landing, Lane, SandboxMode
+from kanproof.repo.locate import repo_root
+
+CONFIG_NAME = "kanproof.toml"
+
+# Settings that are accepted but do nothing yet: their keys ("*" is any), the start of the
+# values that are meant, and what happens instead.
+_NOT_YET: tuple[tuple[tuple[str, ...], tuple[str, ...], str], ...] = (
+    (("db",), ("postgres",), "boards are SQLite files"),
+    (("engine",), ("ray",), "runs start on this machine"),
+    (("landing", "forge"), ("github", "gitea"), "work lands on the local branch"),
+    (("notify",), ("",), "no notification is sent"),
+    (("lanes", "*", "goal"), ("",), "set it on each card"),
+    (("lanes", "*", "goal_max_turns"), ("",), "set it on each card"),
+)
+
+_SETTINGS: dict[str, Reader] = {
+    "board": values.lower_text,
+    "db": values.text,
+    "max_parallel": values.count,
+    "max_runs": values.count,
+    "default_lane": values.lower_text,
+    "sandbox": values.one_of(get_args(SandboxMode)),
+    "engine": values.one_of(("local", "ray")),
+    "budget_usd": values.dollars,
+}
+# TOML gives a key to the last table above it, which surprises whoever appends a line.
+_MISPLACED = {
+    **dict.fromkeys(Landing.__struct_fields__, "belongs in the [landing] table. Move it there."),
+    **dict.fromkeys(Lane.__struct_fields__[1:], "belongs in a [lanes.NAME] table. Move it there."),
+    **dict.fromkeys(("env", "writable"), "belongs in a [lanes.NAME] or the [landing] table."),
+    **dict.fromkeys(_SETTINGS, "is a top-level key. Move it above the first [table] of the file."),
+}
+
+
+def find_config(start: Path) -> Path | None:
+    """The nearest kanproof.toml in `start` or a folder above it."""
+    start = start.resolve()
+    candidates = (folder / CONFIG_NAME for folder in (start, *start.parents))
+    return next((path for path in candidates if os.path.lexists(path)), None)
+
+
+def load_config(path: Path | None) -> Config:
+    """What the file says, or the defaults where there is none."""
+    if path is None:
+        return Config()
+    path = Path(os.path.expanduser(path))
+    try:
+        file = TomlFile(path.parent.resolve() / path.name, CONFIG_BYTES)
+        return file.read(partial(_config, file=file))
+    except InvalidInput as error:
+        raise InvalidConfig(str(error)) from None
+
+
+def _config(document: dict[str, Any], file: TomlFile) -> Config:
+    folder = file.path.parent
+    tables: dict[str, Reader] = {
+        "lanes": partial(read_lanes, folder=folder, misplaced=_MISPLACED),
+        "landing": partial(read_landing, folder=folder, misplaced=_MISPLACED),
+        "notify": _notify_urls,
+    }
+    fields = values.read_table(document, _SETTINGS | tables, _MISPLACED)
+    fields["notify_urls"] = fields.pop("notify", ())
+    if "db" in fields and "://" not in fields["db"]:
+        fields["db"] = locate(fields["db"], folder)
+    config = Config(path=str(file.path), **fields)
+    _check_lane_names(config)
+    repo = repo_root(Path(config.landing.repo) if config.landing else folder)
+    return replace(
+        config,
+        repo=str(repo) if repo else None,
+        default_lane=config.default_lane or _only_worker(config.lanes),
+        warnings=tuple(_warnings(document, file)),
+    )
+
+
+def _notify_urls(value: object) -> tuple[str, ...]:
+    fields = values.read_table(value, {"urls": values.several(values.text)}, _MISPLACED)
+    return tuple(fields.get("urls", ()))
+
+
+def _check_lane_names(config: Config) -> None:
+    fidelity = config.landing.fidelity if config.landing else None
+    for name, keys in (config.default_lane, ["default_lane"]), (fidelity, ["landing", "fidelity"]):
+        if name is not None and name not in config.lanes:
+            advice = values.hint(name, config.lanes) or f" Add a [lanes.{name}] table."
+            raise Mistake(f"names '{name}', which is not a lane.{advice}", *keys)
+
+
+def _only_worker(lanes: dict[str, Lane]) -> str | None:
+    names = [name for name, lane in lanes.items() if lane.role == "worker" or len(lanes) == 1]
+    return names[0] if len(names) == 1 else None
+
+
+def _warnings(document: dict[str, Any], file: TomlFile) -> Iterator[str]:
+    for pattern, meant, instead in _NOT_YET:
+        for keys, value in _find(document, pattern):
+            if str(value).strip().lower().startswith(meant):
+                yield file.remark(keys, f"does nothing yet: {instead}.")
+
+
+def _find(document: dict[str, Any], pattern: tuple[str, ...]) -> list[tuple[Keys, Any]]:
+    found: list[tuple[Keys, Any]] = [((), document)]
+    for wanted in pattern:
+        found = [
+            ((*keys, key), value)
+            for keys, table in found
+            for key, value in table.items()
+            if wanted in (key, "*")
+        ]
+    return found
