@@ -37,7 +37,9 @@ def read_landing(value: object, folder: Path, misplaced: Mapping[str, str]) -> L
         "fidelity": values.lower_text,
         "forge": values.one_of(("local", "github", "gitea")),
     }
-    landing = Landing(**values.read_table(settings, readers, misplaced) | {"repo": str(repo)})
+    fields = values.read_table(settings, readers, misplaced)
+    fields["repo"] = str(repo)
+    landing = Landing(**fields)
     for name in () if isinstance(landing.canary, bool) else landing.canary:
         if name not in landing.checks:
             complaint = f"names '{name}', which is not a check.{values.hint(name, landing.checks)}"
