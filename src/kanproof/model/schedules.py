@@ -1,0 +1,138 @@
+"""When a job fires. Moments are seconds since the epoch, and the caller says what time it is."""
+
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from itertools import count
+from typing import Literal
+
+from msgspec import Struct
+
+from kanproof.model import crontab
+from kanproof.model.durations import parse_duration
+from kanproof.model.errors import InvalidInput
+from kanproof.model.limits import NAME_BYTES
+from kanproof.model.text import one_line, require_text
+from kanproof.model.zones import moment_of, spell_moment, wall_clock, zone_name
+
+SHORTEST_INTERVAL = 60
+_DAY = 86400
+_YEARS = range(1970, 9000)
+_TIMES = "an ISO time such as 2030-01-31T09:00, or 'in 2h'"
+_SCHEDULES = f"'every 30m', a cron expression such as '0 9 * * MON-FRI', '@daily', {_TIMES}"
+
+
+class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    kind: Literal["once", "interval", "days", "cron"]
+    text: str  # as it is shown
+    tz: str
+    start: int = 0  # the one firing, or the moment from which intervals are counted
+    seconds: int = 0
+    expression: str = ""
+
+
+def parse_schedule(text: str, *, tz: str | None, now: float) -> Schedule:
+    """A schedule that fires at least once after `now`."""
+    words, zone = _words("The schedule", text), zone_name(tz)
+    if expression := crontab.as_expression(words):
+        crontab.check_expression(expression)
+        schedule = Schedule(kind="cron", text=one_line(text), tz=zone, expression=expression)
+        if next_firing(schedule, now) is None:
+            raise InvalidInput(f"'{words}' can never fire: no date matches all of its fields.")
+        return schedule
+    if words.startswith("every "):
+        return _interval(words, zone, int(now))
+    if _is_duration(words):
+        raise InvalidInput(
+            f"'{words}' could mean two things. "
+            f"Write 'every {words}' to repeat, or 'in {words}' to fire once."
+        )
+    moment = _future(words, zone, now, forms=_SCHEDULES)
+    return Schedule(kind="once", text=spell_moment(moment, zone), tz=zone, start=moment)
+
+
+def parse_time(text: str, tz: str | None, now: float) -> int:
+    """A moment after `now`: an ISO time, or `in 2h`."""
+    words = _words("The time", text)
+    if _is_duration(words):
+        raise InvalidInput(f"'{words}' is a length of time, not a time. Write 'in {words}'.")
+    return _future(words, zone_name(tz), now, forms=_TIMES)
+
+
+def parse_iso(text: str, tz: str | None, forms: str = "an ISO time, as 2030-01-31T09:00") -> int:
+    """Any moment, past or to come. One without an offset is on the zone's clocks."""
+    try:
+        written = datetime.fromisoformat(re.sub(r" ?(UTC|Z)$", "Z", text.strip().upper()))
+    except ValueError:
+        raise InvalidInput(f"'{one_line(text, 80)}' is not understood. Write {forms}.") from None
+    if written.year not in _YEARS:
+        raise InvalidInput(f"'{text}' is not between the years {_YEARS.start} and {_YEARS.stop}.")
+    return int(written.timestamp()) if written.tzinfo else moment_of(written, zone_name(tz))
+
+
+def next_firing(schedule: Schedule, after: float) -> int | None:
+    """The first firing later than `after`, if there is one."""
+    return next((moment for moment in _near(schedule, int(after)) if moment > after), None)
+
+
+def firings(schedule: Schedule, after: float) -> Iterator[int]:
+    while (moment := next_firing(schedule, after)) is not None:
+        yield moment
+        after = moment
+
+
+def _near(schedule: Schedule, after: int) -> Iterable[int]:
+    """Firings in order, from a little before `after` at the latest."""
+    if schedule.kind == "once":
+        return [schedule.start]
+    if schedule.kind == "cron":
+        return crontab.firings(schedule.expression, schedule.tz, after)
+    steps = count(max((after - schedule.start) // schedule.seconds, 1))
+    if schedule.kind == "interval":
+        return (schedule.start + step * schedule.seconds for step in steps)
+    wall, period = wall_clock(schedule.start, schedule.tz), timedelta(seconds=schedule.seconds)
+    return (moment_of(wall + step * period, schedule.tz) for step in steps)
+
+
+def _words(what: str, text: str) -> str:
+    return one_line(require_text(what, text, 4 * NAME_BYTES)).lower()
+
+
+def _is_duration(words: str) -> bool:
+    return re.fullmatch(r"(?:[0-9.]++ ?[smhdw][a-z]*+ ?)++", words) is not None
+
+
+def _length(words: str) -> int:
+    """Seconds in `30m`, `hour` or `an hour`."""
+    if not words[-1].isalpha():
+        raise InvalidInput(f"'{words}' has no unit. Write, say, 30m, 2h or 1d.")
+    try:
+        return parse_duration(re.sub(r"^(?:an? )?(?=[a-z])", "1 ", words))
+    except InvalidInput:
+        raise InvalidInput(
+            f"'{words}' is not a length of time from a second to a year. Write {_SCHEDULES}."
+        ) from None
+
+
+def _interval(words: str, zone: str, start: int) -> Schedule:
+    seconds = _length(words.removeprefix("every "))
+    if seconds < SHORTEST_INTERVAL:
+        raise InvalidInput(
+            f"'{words}' is too often. The shortest interval is a minute: 'every 1m'."
+        )
+    # Days are counted on the calendar, so that the job keeps its time of day; hours are not.
+    in_days = seconds % _DAY == 0 and re.search(r"[0-9 ](d|days?|w|weeks?)$", words)
+    kind: Literal["days", "interval"] = "days" if in_days else "interval"
+    return Schedule(kind=kind, text=words, tz=zone, start=start, seconds=seconds)
+
+
+def _future(words: str, zone: str, now: float, forms: str) -> int:
+    if words.startswith("in "):
+        return int(now) + _length(words.removeprefix("in "))
+    moment = parse_iso(words, zone, forms)
+    if moment <= now:
+        raise InvalidInput(
+            f"{spell_moment(moment, zone)} is in the past: it is now {spell_moment(now, zone)}. "
+            "Give a later time, or check the time zone."
+        )
+    return moment
