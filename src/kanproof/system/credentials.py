@@ -1,0 +1,49 @@
+"""Where the user's credentials lie, and the sockets through which one could act as the user."""
+
+import os
+import sys
+from pathlib import Path
+
+_IN_HOME = (
+    *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".git-credential-cache", ".tea"),
+    *(".cache/git/credential", ".local/share/keyrings", ".password-store", ".pypirc"),
+    *(".cargo/credentials", ".cargo/credentials.toml"),
+)
+_IN_CONFIG = ("gh", "hub", "glab-cli", "tea", "git/credentials")
+_NAMED_BY = (
+    *("GH_CONFIG_DIR", "GLAB_CONFIG_DIR", "GNUPGHOME", "NETRC"),
+    *("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"),
+)
+_SERVICES = (
+    *("/run/user", "/run/dbus", "/run/systemd/private", "/run/screen"),
+    *("/run/docker.sock", "/run/containerd", "/run/podman"),
+)
+_SESSIONS_IN_TMP = ("ssh-??????*/agent.*", "tmux-[0-9]*", ".X11-unix")
+
+
+def credential_paths() -> list[Path]:
+    homes = _homes()
+    configs = [home / ".config" for home in homes] + _named("XDG_CONFIG_HOME")
+    return [
+        *(home / name for home in homes for name in _IN_HOME),
+        *(config / name for config in configs for name in _IN_CONFIG),
+        *(path for name in _NAMED_BY for path in _named(name)),
+        *map(Path, _SERVICES),
+        *(path for pattern in _SESSIONS_IN_TMP for path in Path("/tmp").glob(pattern)),
+    ]
+
+
+def _homes() -> set[Path]:
+    """HOME, and the account's own home, where ssh looks whatever HOME says."""
+    assert sys.platform != "win32"
+    import pwd
+
+    try:
+        return {*_named("HOME"), Path(pwd.getpwuid(os.getuid()).pw_dir)}
+    except KeyError:  # a container's user may have no account
+        return {*_named("HOME")}
+
+
+def _named(variable: str) -> list[Path]:
+    value = os.environ.get(variable, "")
+    return [Path(value)] if os.path.isabs(value) else []
