@@ -1,0 +1,43 @@
+"""Path patterns, read as .gitignore reads them, but blind to letter case."""
+
+import re
+from collections.abc import Iterable
+
+_PIECES = re.compile(r"(\*\*/|\*\*|\*|\?|\[[^\]/]+\])")
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+class Globs:
+    """A pattern without a slash matches at any depth; one that names a folder covers all in it.
+
+    Case is ignored because `Conftest.py` is `conftest.py` on the next machine to check it out.
+    """
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        either = "|".join(_translate(pattern) for pattern in patterns if pattern.strip("./ "))
+        self._regex = re.compile(f"(?:{either or '(?!)'})(?:/.*)?", re.IGNORECASE | re.DOTALL)
+
+    def __contains__(self, path: str) -> bool:
+        return self._regex.fullmatch(path) is not None
+
+
+def _translate(pattern: str) -> str:
+    pattern = pattern.strip().rstrip("/")
+    depth = "" if "/" in pattern else _WILDCARDS["**/"]
+    pieces = _PIECES.split(pattern.removeprefix("./").removeprefix("/"))
+    return depth + "".join(map(_translate_piece, pieces))
+
+
+def _translate_piece(piece: str) -> str:
+    if not _PIECES.fullmatch(piece):
+        return re.escape(piece)
+    if piece in _WILDCARDS:
+        return _WILDCARDS[piece]
+    negated = piece[1] == "!" and len(piece) > 3
+    members = "-".join(map(re.escape, piece[1 + negated : -1].split("-")))
+    choice = f"[{'^/' if negated else ''}{members}]"
+    try:
+        re.compile(choice)
+    except re.error:  # a backward range, as in a folder named [user-id]
+        return re.escape(piece)
+    return f"(?:{choice}|{re.escape(piece)})"

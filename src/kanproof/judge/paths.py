@@ -1,0 +1,56 @@
+"""The class of a path, told from its name alone."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from kanproof.judge.globs import Globs
+
+PathClass = Literal["protected", "tests", "ci", "source"]
+
+_RUNNER_CONFIG = """
+    kanproof.toml .gitmodules
+    pytest.ini .pytest.ini pytest.toml .pytest.toml .coveragerc
+    jest.config.* jest.setup.* vitest.config.* vitest.setup.* vitest.workspace.* setupTests.*
+    .mocharc* ava.config.* karma.conf.* playwright.config.* cypress.config.* node.config.json
+    .c8rc* .nycrc* .taprc .npmrc .yarnrc .yarnrc.yml .pnpmfile.cjs .pnp.cjs bunfig.toml
+    go.work **/.cargo/config **/.cargo/config.toml **/.config/nextest.toml
+"""
+# What an interpreter loads unasked, or in place of a runner.
+_HOOKS = """
+    sitecustomize sitecustomize.* usercustomize usercustomize.* /*.pth /src/*.pth *.pyc
+    /*.dist-info /src/*.dist-info **/*.egg-info/entry_points.txt /.venv /venv /node_modules
+    **/node_modules/.bin
+"""
+_TESTS = """
+    **/tests/** **/test/** __tests__ __mocks__ __snapshots__ testdata /testing/** conftest.py
+    *.snap *.golden expected*.txt *.expected
+"""
+_TEST_FILES = """
+    test_*.py *_test.py test.py tests.py *_test.go tests.rs *_test.rs *_tests.rs
+    *.test.* *.spec.[jt]s *.spec.[jt]sx *.spec.[cm][jt]s *.bats
+    test.js test.[cm]js test-*.js test-*.[cm]js *[-_]test.js *[-_]test.[cm]js
+"""
+_CI = """
+    /.github/workflows /.github/actions /.gitea/workflows /.forgejo/workflows /.circleci /.ci
+    /.buildkite /.woodpecker* /.gitlab-ci.yml /.travis.yml /azure-pipelines.yml /Jenkinsfile
+"""
+
+TEST_FILES = Globs(_TEST_FILES.split())
+
+
+class Classifier:
+    """The defaults for Python, JavaScript, Go and Rust, plus a config's own globs."""
+
+    def __init__(self, *, protected: Iterable[str] = (), tests: Iterable[str] = ()) -> None:
+        self._classes: dict[PathClass, Globs] = {
+            "protected": Globs([*_RUNNER_CONFIG.split(), *_HOOKS.split(), *protected]),
+            "tests": Globs([*_TESTS.split(), *_TEST_FILES.split(), *tests]),
+            "ci": Globs(_CI.split()),
+        }
+
+    def classify(self, *names: str) -> PathClass:
+        """The strictest class of a path, given every name that it goes by."""
+        for path_class, globs in self._classes.items():
+            if any(name in globs for name in names):
+                return path_class
+        return "source"
