@@ -12,7 +12,11 @@ HEADS = "refs/heads/"
 def repo_root(folder: Path) -> Path | None:
     """The top of the working tree that holds `folder`."""
     folder = folder.resolve()
-    return next((top for top in (folder, *folder.parents) if _is_repo(top)), None)
+    return next((top for top in (folder, *folder.parents) if is_repo(top)), None)
+
+
+def is_repo(top: Path) -> bool:
+    return bool(_read(git_dir(top) / "HEAD"))
 
 
 def git_dir(top: Path) -> Path:
@@ -29,7 +33,7 @@ def common_dir(top: Path) -> Path:
 
 def resolve_base(repo: Path, base: str | None) -> str:
     """The branch that work lands on: `base`, or else the one checked out."""
-    if not _is_repo(repo):
+    if not is_repo(repo):
         raise InvalidInput(
             f"{repo} is not the top of a git repository. To make it one, run there: "
             "git init && git add -A && git commit -m 'First commit'"
@@ -56,10 +60,6 @@ def check_branch_name(name: str) -> None:
         raise InvalidInput(
             f"{name!r} is not a name that git allows for a branch. Use one such as fix/dates."
         )
-
-
-def _is_repo(top: Path) -> bool:
-    return bool(_read(git_dir(top) / "HEAD"))
 
 
 def _is_stored_plainly(common: Path, ref: str) -> bool:

@@ -1,0 +1,115 @@
+"""Moving the base branch, in a repository where a person may be at work."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from kanproof.model.errors import GitError, Refused
+from kanproof.repo.git import Git, some_of
+from kanproof.repo.locate import HEADS, common_dir, git_dir, is_repo, resolve_base
+
+# Files in a git directory that name a branch which git will return to, or reset, when it is done.
+_CLAIMS = {
+    "rebase-merge/head-name": "rebase",
+    "rebase-merge/update-refs": "rebase",
+    "rebase-apply/head-name": "rebase",
+    "BISECT_START": "bisect",
+}
+# Files whose presence means that the branch checked out there is in the middle of something.
+_UNFINISHED = {
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick or revert",
+    "rebase-apply": "`git am`",
+}
+_FAST_FORWARD = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
+
+
+class Holder(Struct, frozen=True):
+    """A working tree that has the base checked out."""
+
+    folder: Path
+    head: str
+
+
+def tip(repo: Path, base: str) -> str:
+    try:
+        return Git(repo).text("rev-parse", "--verify", HEADS + base)
+    except GitError:
+        resolve_base(repo, base)  # which knows the usual causes, and their fixes
+        raise
+
+
+def holds(repo: Path, base: str, commit: str) -> bool:
+    return Git(repo).contains(HEADS + base, commit)
+
+
+def move(repo: Path, base: str, old: str, new: str, *, hold: tuple[int, ...] = ()) -> None:
+    """Take the base from `old` to `new`, and with it the files wherever it is checked out.
+
+    If it cannot, nothing changes, and the error says why and what to do.
+    """
+    _refuse_if_claimed(repo, base)
+    holders = _holders(repo, base)
+    if not holders:
+        Git(repo, hold=hold).run("update-ref", "-m", "kanproof: land", HEADS + base, new, old)
+        return
+    if len(holders) > 1:
+        raise Refused(
+            f"{base} is checked out in both {holders[0].folder} and {holders[1].folder}, and only "
+            "one could follow it. Switch the other to another branch."
+        )
+    if holders[0].head != old:
+        raise Refused(f"{base} has moved since it was tested.")
+    _fast_forward(holders[0].folder, base, new, hold)
+
+
+def _refuse_if_claimed(repo: Path, base: str) -> None:
+    shared = common_dir(repo)
+    for own in (shared, *shared.glob("worktrees/*")):
+        for name, activity in _CLAIMS.items():
+            file = own / name
+            named = file.read_text("utf-8", "surrogateescape").split() if file.is_file() else []
+            if base in named or HEADS + base in named:
+                raise _in_progress(activity, base, repo)
+
+
+def _holders(repo: Path, base: str) -> list[Holder]:
+    holders = []
+    for record in Git(repo).run("worktree", "list", "--porcelain", "-z").split("\0\0"):
+        facts = dict(line.partition(" ")[::2] for line in record.split("\0"))
+        if facts.get("branch") != HEADS + base:
+            continue
+        folder = Path(facts["worktree"])
+        # For a submodule, or a separate git directory, git lists that instead of the files.
+        if folder.resolve() == git_dir(repo).resolve():
+            folder = repo
+        if is_repo(folder):
+            holders.append(Holder(folder, facts["HEAD"]))
+    return holders
+
+
+def _fast_forward(folder: Path, base: str, new: str, hold: tuple[int, ...]) -> None:
+    for name, activity in _UNFINISHED.items():
+        if (git_dir(folder) / name).exists():
+            raise _in_progress(activity, base, folder)
+    no_options = f"branch.{base}.mergeOptions="  # one such as --squash would change the outcome
+    git = Git(folder, (no_options,), {"GIT_REFLOG_ACTION": "kanproof"}, hold)
+    done = git.attempt("merge", "--quiet", *_FAST_FORWARD, new)
+    if done.returncode == 0:
+        return
+    lines = done.stderr.decode(errors="replace").splitlines()
+    if in_the_way := [line[1:] for line in lines if line.startswith("\t")]:
+        raise Refused(
+            f"Landing would overwrite your uncommitted {some_of(in_the_way)} in {folder}. "
+            "Commit, stash or move what is yours, and the card lands by itself."
+        )
+    raise git.failure("merge", done)
+
+
+def _in_progress(activity: str, base: str, folder: Path) -> Refused:
+    return Refused(
+        f"A {activity} of {base} is in progress in {folder}. Finish or abort it, and the card "
+        "lands by itself."
+    )

@@ -1,0 +1,35 @@
+"""Pointing a command at the project's copy in one folder, rather than at the user's own."""
+
+import os
+from pathlib import Path
+
+VENV = ".venv"
+
+# Each of these would send an installer, or an import, to the user's environment.
+_USERS_OWN = ("VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT", "PYTHONPATH")
+
+
+def project_environment(
+    folder: Path, env: dict[str, str], *, repo: Path, for_setup: bool = False
+) -> dict[str, str]:
+    """`env` with the folder's own tools first on PATH, and its source first for Python."""
+    venv = folder / VENV
+    result = {name: value for name, value in env.items() if name not in _USERS_OWN}
+    path = [str(venv / "bin"), str(folder / "node_modules" / ".bin"), env.get("PATH", os.defpath)]
+    if venv.is_dir():
+        result["VIRTUAL_ENV"] = str(venv)
+    if for_setup:
+        result["UV_VENV_CLEAR"] = "1"  # `uv venv` may replace the one that was made for it
+    else:
+        result["PYTHONPATH"] = os.pathsep.join(_import_path(folder, repo, env))
+        if (repo / VENV).is_dir():  # the last resort, for a user who has not activated it
+            path.append(str(repo / VENV / "bin"))
+    return result | {"PATH": os.pathsep.join(path)}
+
+
+def _import_path(folder: Path, repo: Path, env: dict[str, str]) -> list[str]:
+    source = folder / "src"
+    roots = [source] if source.is_dir() and not (source / "__init__.py").exists() else []
+    granted = [Path(entry) for entry in env.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    moved = [folder / e.relative_to(repo) if e.is_relative_to(repo) else e for e in granted]
+    return list(dict.fromkeys(map(str, [*roots, folder, *moved])))

@@ -1,0 +1,113 @@
+"""The one way the host runs git: no hooks, prompts or background work, and nothing inherited."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from msgspec import Struct
+
+from kanproof.model.errors import GitError
+from kanproof.model.text import one_line
+
+OLDEST_VERSION = (2, 38)  # the first that can merge without a working tree
+TIMEOUT = 15 * 60
+
+_SETTINGS = (
+    f"core.hooksPath={os.devnull}",
+    "core.fsmonitor=false",
+    "core.quotePath=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "submodule.recurse=false",
+)
+_VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
+# Of git's own variables, only those pass that say who the user is and how to reach a remote.
+_INHERITED = (
+    *("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH"),
+    *("GIT_CONFIG_COUNT", "GIT_CONFIG_KEY_", "GIT_CONFIG_VALUE_", "GIT_SSH", "GIT_SSL_"),
+    *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
+)
+
+
+class Git(Struct, frozen=True):
+    """Git in one folder. Output is decoded as file names are, so any name survives the trip."""
+
+    folder: Path
+    settings: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+    hold: tuple[int, ...] = ()  # descriptors of locks that must last as long as git does
+
+    def attempt(self, *args: str, stdin: str = "") -> subprocess.CompletedProcess[bytes]:
+        settings = [word for pair in (*_SETTINGS, *self.settings) for word in ("-c", pair)]
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("GIT_") or name.startswith(_INHERITED)
+        }
+        try:
+            return subprocess.run(
+                ["git", "--no-pager", "-C", self.folder, *settings, *args],
+                input=os.fsencode(stdin),
+                capture_output=True,
+                env=inherited | _VARIABLES | self.variables,
+                timeout=TIMEOUT,
+                pass_fds=self.hold,
+                start_new_session=True,  # Ctrl-C must not stop it halfway through a checkout
+            )
+        except FileNotFoundError:
+            raise GitError("git is not on PATH. Install it, and try again.") from None
+        except subprocess.TimeoutExpired:
+            raise GitError(f"git {args[0]} did not finish in {self.folder}.") from None
+
+    def run(self, *args: str, stdin: str = "", accept: tuple[int, ...] = (0,)) -> str:
+        done = self.attempt(*args, stdin=stdin)
+        if done.returncode not in accept:
+            raise self.failure(args[0], done)
+        return os.fsdecode(done.stdout)
+
+    def text(self, *args: str, stdin: str = "", accept: tuple[int, ...] = (0,)) -> str:
+        return self.run(*args, stdin=stdin, accept=accept).strip()
+
+    def fields(self, *args: str, accept: tuple[int, ...] = (0,)) -> list[str]:
+        """The output of a command that was given `-z`."""
+        return self.run(*args, accept=accept).split("\0")[:-1]
+
+    def failure(self, verb: str, done: subprocess.CompletedProcess[bytes]) -> GitError:
+        words = one_line((done.stderr or done.stdout).decode(errors="replace"), 600)
+        return GitError(f"git {verb} failed in {self.folder}: {words}")
+
+    def config(self) -> dict[str, str]:
+        """Every setting in force, by its name in lower case."""
+        pairs = (entry.partition("\n") for entry in self.fields("config", "--list", "-z"))
+        return {name: value if has_value else "true" for name, has_value, value in pairs}
+
+    def merge_base(self, one: str, other: str) -> str | None:
+        return self.text("merge-base", one, other, accept=(0, 1)) or None
+
+    def contains(self, commit: str, ancestor: str) -> bool:
+        return commit == ancestor or self.merge_base(commit, ancestor) == ancestor
+
+    def tree_of(self, commit: str) -> str:
+        return self.text("rev-parse", "--verify", f"{commit}^{{tree}}")
+
+
+def literally(path: str) -> str:
+    """A pathspec for just this path, whatever characters it holds."""
+    return f":(literal){path}"
+
+
+def readable(path: str) -> str:
+    """A file name as text that can be stored and shown, even where it is not UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def some_of(paths: list[str] | tuple[str, ...], most: int = 5) -> str:
+    named = ", ".join(one_line(readable(path), 120) for path in paths[:most])
+    return named if len(paths) <= most else f"{named} and {len(paths) - most} more"
+
+
+def check_version() -> None:
+    found = Git(Path(os.sep)).text("version").split()[2]
+    if tuple(map(int, found.split(".")[:2])) < OLDEST_VERSION:
+        oldest = ".".join(map(str, OLDEST_VERSION))
+        raise GitError(f"Landing needs git {oldest} or newer, and this is {found}. Upgrade it.")

@@ -1,0 +1,113 @@
+"""Running a project's own commands in a workspace or checkout: its set-up, and its checks."""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+from kanproof.model.settings import Config, Landing
+from kanproof.repo.environments import VENV, project_environment
+from kanproof.repo.files import remove_path
+from kanproof.system import commands
+from kanproof.system.commands import Command, Finished
+from kanproof.system.environment import allowed_environment, granted_secrets
+from kanproof.system.places import Places
+from kanproof.system.rights import confine
+
+_PYTHON_PROJECT = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile")
+_USES_PIP = r"\bpip3?\b"
+_BRINGS_ALL_IT_NEEDS = r"\b(uv (sync|venv)|poetry|pdm|pipenv|virtualenv)\b|-m venv\b"
+
+
+class Site(Struct, frozen=True, kw_only=True):
+    """A folder in which commands run by the landing rules: confined, and with little inherited."""
+
+    folder: Path
+    private: Path  # a throw-away folder for its temporary files and caches
+    repo: Path | None  # None where the folder is no copy of a repository
+    landing: Landing
+    config: Config
+    places: Places
+    cancelled: Callable[[], bool] | None = None
+
+    def set_up(self, log: Path | None) -> Finished | None:
+        if not self.landing.setup:
+            return None
+        if command := self._venv_maker(self.landing.setup):
+            made = self._run(command, log)
+            if not made.succeeded:
+                return made
+        return self._run(self._command(commands.shell(self.landing.setup), for_setup=True), log)
+
+    def run(self, line: str, log: Path | None, variables: dict[str, str]) -> Finished:
+        command = self._command(commands.shell(line))
+        command.env.update(variables)
+        return self._run(command, log)
+
+    def _venv_maker(self, setup: str) -> Command | None:
+        is_python = any((self.folder / name).exists() for name in _PYTHON_PROJECT)
+        python = shutil.which("python") or shutil.which("python3")
+        if not (python and (is_python or re.search(_USES_PIP, setup))):
+            return None
+        if os.path.lexists(self.folder / VENV):
+            return None
+        bare = ("--bare",) if re.search(_BRINGS_ALL_IT_NEEDS, setup) else ()
+        script = Path(__file__).with_name("own_venv.py")
+        return self._command((python, "-I", str(script), str(self.folder / VENV), *bare))
+
+    def _command(self, argv: tuple[str, ...], *, for_setup: bool = False) -> Command:
+        repo, granted = self.repo or self.folder, self.landing.env
+        rights = confine(
+            self.config,
+            self.places,
+            workdir=self.folder,
+            private=self.private,
+            repo=self.repo,
+            writable=map(Path, self.landing.writable),
+        )
+        env = allowed_environment(granted) | rights.env
+        return Command(
+            argv=argv,
+            cwd=self.folder,
+            env=project_environment(self.folder, env, repo=repo, for_setup=for_setup),
+            confinement=rights.confinement,
+            secrets=granted_secrets(granted),
+        )
+
+    def _run(self, command: Command, log: Path | None) -> Finished:
+        if log:
+            log.parent.mkdir(parents=True, exist_ok=True)
+        timeout = self.landing.timeout
+        return commands.run(command, timeout=timeout, log=log, cancelled=self.cancelled)
+
+
+def run_setup(
+    folder: Path,
+    landing: Landing,
+    config: Config,
+    places: Places,
+    *,
+    log: Path,
+    cancelled: Callable[[], bool] | None = None,
+) -> Finished | None:
+    """Set a workspace up. None means that the project has no set-up."""
+    if not landing.setup:
+        return None
+    private = Path(tempfile.mkdtemp(prefix="kanproof-setup-"))
+    try:
+        site = Site(
+            folder=folder,
+            private=private,
+            repo=Path(landing.repo),
+            landing=landing,
+            config=config,
+            places=places,
+            cancelled=cancelled,
+        )
+        return site.set_up(log)
+    finally:
+        remove_path(private)

@@ -1,0 +1,143 @@
+"""Reading all the work in a workspace, committed or not, into the user's repository."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kanproof.repo import ledgers, pins
+from kanproof.repo.checkouts import SUBMODULE, Checkout, Entry
+from kanproof.repo.commits import commit_tree
+from kanproof.repo.excludes import is_under
+from kanproof.repo.git import Git, literally, some_of
+from kanproof.repo.histories import History, fetched_ref, read_history
+from kanproof.repo.ledgers import Ledger, Saved, Workspace
+
+_MARKER = "^(<{7}|>{7})( |$)"
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    saved: Saved
+    files: list[str]  # changed since `saved.built_on`
+    unresolved: list[str]  # conflicted, and still hold markers
+    nested: list[str]  # repositories inside this one, with work that no commit here can hold
+
+    @property
+    def problem(self) -> str | None:
+        if self.nested:
+            return (
+                f"There are changes inside {some_of(self.nested)}: a submodule or other git "
+                "repository, which cannot be handed in with this one. Undo them; or, if the "
+                "folder is new and its files belong here, delete its .git and add them."
+            )
+        if self.unresolved:
+            return f"Conflict markers are left in {some_of(self.unresolved)}. Resolve them first."
+        return None
+
+
+def take(workspace: Workspace, ledger: Ledger, message: str, copy: Sequence[str] = ()) -> Snapshot:
+    """Pin the files as they are now, and note that in the ledger. The workspace is only read."""
+    git = Git(workspace.repo)
+    history = read_history(workspace, ledger)
+    with tempfile.TemporaryDirectory(dir=workspace.host_folder) as scratch:
+        checkout = replace(workspace.checkout, index=Path(scratch, "index"))
+        shutil.copy2(workspace.checkout.index, checkout.index)  # its times spare reading each file
+        tree, nested = _capture(checkout, history.tree, ledger.ignored)
+        changes = _changes(git, history.built_on, tree)
+        leaked = [
+            entry.path
+            for status, entry in changes
+            if status == "A" and (entry.path in copy or is_under(entry.path, ledger.withheld))
+        ]
+        if leaked:
+            _update_index(checkout, "--force-remove", leaked)
+            tree = checkout.git.text("write-tree")
+            changes = _changes(git, history.built_on, tree)
+    if _ever_held(git, history, [*ledger.withheld, *leaked]):
+        history = History(parents=(history.built_on,), tree="", built_on=history.built_on)
+    ledger.saved = saved = _commit(git, ledger.saved, history, tree, message)
+    pins.keep(git, workspace.card_id, saved.commit, drop=[fetched_ref(workspace)])
+    ledgers.store(workspace, ledger)
+    return Snapshot(
+        saved=saved,
+        files=[entry.path for _, entry in changes],
+        unresolved=_with_new_markers(git, saved, ledger.conflicts),
+        nested=sorted({*nested, *(e.path for _, e in changes if e.mode == SUBMODULE)}),
+    )
+
+
+def _capture(checkout: Checkout, tracked: str, ignored: Sequence[str]) -> tuple[str, list[str]]:
+    """The files as a tree, and the repositories among them whose changes that tree lacks."""
+    git = checkout.git
+    git.run("read-tree", "--reset", "-i", tracked)
+    submodules = [entry for entry in checkout.entries() if entry.mode == SUBMODULE]
+    # To see whether a submodule has changed, git would run there, with the worker's settings.
+    git.run("add", "--update", "--", *(f":(exclude,literal){entry.path}" for entry in submodules))
+    strays = checkout.strays(ignored)
+    if files := [path for path in strays if not path.endswith("/")]:
+        _update_index(checkout, "--add", files)
+    nested = [path.rstrip("/") for path in strays if path.endswith("/")]
+    nested += [entry.path for entry in submodules if _is_edited(checkout, entry, ignored)]
+    return git.text("write-tree"), nested
+
+
+def _is_edited(checkout: Checkout, submodule: Entry, ignored: Sequence[str]) -> bool:
+    folder, prefix = checkout.folder / submodule.path, f"{submodule.path}/"
+    if folder.is_symlink() or not folder.is_dir():
+        return True
+    inner = checkout.submodule(submodule.path)
+    if inner is None:  # there is no copy to compare with: it was left empty, or set-up cloned it
+        return any(folder.iterdir()) and not (folder / ".git").exists()
+    pinned = inner.git.attempt("rev-parse", "--verify", f"{submodule.object}^{{tree}}")
+    if pinned.returncode:  # a commit that only the worker has
+        return True
+    within = [path.removeprefix(prefix) for path in ignored if path.startswith(prefix)]
+    return _capture(inner, submodule.object, within) != (pinned.stdout.decode().strip(), [])
+
+
+def _update_index(checkout: Checkout, action: str, paths: list[str]) -> None:
+    checkout.git.run("update-index", action, "-z", "--stdin", stdin="\0".join([*paths, ""]))
+
+
+def _changes(git: Git, old: str, new: str) -> list[tuple[str, Entry]]:
+    fields = git.fields("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
+    rows = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
+    return [(status, Entry(mode, blob, path)) for (_, mode, _, blob, status), path in rows]
+
+
+def _ever_held(git: Git, history: History, paths: list[str]) -> bool:
+    """Whether any of the worker's commits has one of these files, even if a later one drops it."""
+    if not paths or history.parents == (history.built_on,):
+        return False
+    commits = (*history.parents, f"^{history.built_on}")
+    return bool(
+        git.text("rev-list", "-1", "--full-history", *commits, "--", *map(literally, paths))
+    )
+
+
+def _commit(git: Git, last: Saved | None, history: History, tree: str, message: str) -> Saved:
+    if last and (last.tree, last.parents) == (tree, history.parents):
+        commit = last.commit
+    elif (
+        tree == history.tree and len(history.parents) == 1 and git.tree_of(*history.parents) == tree
+    ):
+        commit = history.parents[0]
+    else:
+        commit = commit_tree(git, tree, history.parents, message)
+    return Saved(commit=commit, tree=tree, parents=history.parents, built_on=history.built_on)
+
+
+def _with_new_markers(git: Git, saved: Saved, paths: list[str]) -> list[str]:
+    """A file whose version on the base has markers too, such as a page about git, is let be."""
+
+    def marked(commit: str, among: list[str]) -> list[str]:
+        if not among:
+            return []
+        search = ("grep", "-lzE", "--no-color", _MARKER, commit, "--", *map(literally, among))
+        return [hit.partition(":")[2] for hit in git.fields(*search, accept=(0, 1))]
+
+    found = marked(saved.commit, paths)
+    return sorted(set(found) - set(marked(saved.built_on, found)))
