@@ -1,5 +1,7 @@
 """What the board records about a piece of work. Evidence is only ever appended."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 
@@ -31,4 +33,59 @@ class Approval(Fact, frozen=True, kw_only=True, tag="approval"):
     reason: str | None
 
 
-Evidence = HandIn | Review | Approval
+class Check(Struct, frozen=True):
+    """A check's definition, as the operator or the card's author gave it."""
+
+    name: str
+    command: str
+
+
+# Steps that have no name in the config.
+SETUP = "(set-up)"
+OWN_CHECK = "(card)"
+
+
+class Candidate(Fact, frozen=True, kw_only=True, tag="candidate"):
+    """The hand-in merged onto the base, and the checks that this merge must pass."""
+
+    commit: str
+    hand_in: str
+    onto: str
+    setup: str | None
+    checks: tuple[Check, ...]
+
+
+class CheckResult(Fact, frozen=True, kw_only=True, tag="check_result"):
+    check: Check
+    commit: str | None  # None where it ran in the workspace of a card that is not a code card
+    result: Literal["pass", "fail", "could_not_run"]
+    exit_code: int | None
+    timed_out: bool
+    seconds: float
+    log: str  # the name of a file among the card's logs
+    log_digest: str
+    output: str  # how it ended
+    containment: str
+
+
+class Cleared(Fact, frozen=True, kw_only=True, tag="cleared"):
+    """The queue found nothing against this candidate, so only moving the base is left."""
+
+    commit: str
+
+
+class Landed(Fact, frozen=True, kw_only=True, tag="landed"):
+    """Git showed this commit to be on the base."""
+
+    commit: str
+    base: str
+
+
+class SentBack(Fact, frozen=True, kw_only=True, tag="sent_back"):
+    """Why a hand-in went back to its workspace. The next prompt shows both fields."""
+
+    reason: str
+    output: str
+
+
+Evidence = HandIn | Review | Approval | Candidate | CheckResult | Cleared | Landed | SentBack

@@ -1,0 +1,15 @@
+"""The one writer of `verified`. It takes no opinion: only the checker's, on stored evidence."""
+
+from kanproof.board.context import Board
+from kanproof.model import checker
+from kanproof.model.cards import Card
+from kanproof.store import evidence
+
+
+def record_verdict(board: Board, card: Card) -> None:
+    """Call it inside `board.write()`, once the card is done."""
+    verdict = checker.verdict(evidence.of_hand_in(board.db, card))
+    newly_verified = verdict.verified and not card.verified
+    board.change(card, verified=verdict.verified, reason=verdict.reason)
+    if newly_verified:
+        board.emit("verified", card, commit=card.landed_commit)

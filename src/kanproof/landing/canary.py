@@ -1,0 +1,99 @@
+"""The canary: garble the source, and each check must fail. One that passes reads another copy."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+from kanproof.landing.trials import Rig, Trial, fresh_checkout
+from kanproof.model.evidence import Check, CheckResult
+from kanproof.model.settings import Landing
+from kanproof.repo.checkouts import Checkout
+from kanproof.repo.files import make_room
+
+# A syntax error in every language below. PHP would print anything outside its opening tag.
+_GARBAGE = "<?php )( ][ Kanproof has garbled this file on purpose.\n"
+
+_SOURCE = """
+    py pyx js jsx mjs cjs ts tsx mts cts vue svelte go rs c h cc cpp cxx hpp m mm cs fs java kt
+    scala groovy clj swift rb php pl pm lua r jl ex exs erl hs ml dart zig nim
+"""
+_SHELL = "sh bash zsh"
+_READS_SHELL = r"shellcheck|shfmt|bats|sh -n"
+
+# Garbling a test, or what runs the tests, would fail a check that never reads the source.
+_TEST_FOLDER = r"_*(tests?|testing|specs?|testdata|e2e|ci)_*|\..*"
+_TEST_FILE = r"""(?x)
+    (.*[._-])?(run)?(tests?|specs?)([._-].*)?\.\w+ | .*(Tests?|Spec)\.\w+
+  | (run[_-]?)?(checks?|lint|ci|verify)\.\w+ | \..* | .*\.(config|conf|setup)\.\w+
+  | (conftest|setup|noxfile|manage|tasks|dodo|versioneer|hatch_build)\.py | build\.rs
+  | (gulp|[Gg]runt)file\.\w+
+"""
+_INTERPRETER = r"(?:\S*/)?(?:(?:ba|da|z)?sh|python[\d.]*|node|tsx|bun|ruby|perl|php|lua|run)"
+_PROGRAM = rf"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*(?:(?:\w+\s+)*?{_INTERPRETER}\s+(?:-\w+\s+)*)?(\S+)"
+
+
+def watched(landing: Landing, checks: Sequence[Check]) -> list[Check]:
+    """The checks that must notice."""
+    if isinstance(landing.canary, bool):
+        return list(checks) if landing.canary else []
+    return [check for check in checks if check.name in landing.canary]
+
+
+def blind_pass(
+    rig: Rig, checkout: Checkout, trial: Trial, check: Check
+) -> tuple[CheckResult, list[str]] | None:
+    """The check's result and the garbled files, if it passed regardless. `trial` is set up."""
+    assert trial.commit is not None
+    checkout.write(trial.commit)
+    if not (victims := source_files(_files_with_content(checkout), check, rig.landing.tests)):
+        return None
+    _garble(checkout, victims)
+    result = trial.check(check)
+    if result.result == "pass" and rig.landing.setup:
+        # It may rightly read what set-up built from the source, so garble before set-up too.
+        with fresh_checkout(rig, trial.commit) as (second, retrial):
+            _garble(second, victims)
+            retrial.set_up()
+            result = retrial.check(check)
+    return (result, victims) if result.result == "pass" else None
+
+
+def source_files(files: Sequence[str], check: Check, test_globs: Sequence[str]) -> list[str]:
+    """The files to garble for one check. Where there are none, it has nothing to notice."""
+    programs = {
+        word.strip("'\");").removeprefix("./") for word in re.findall(_PROGRAM, check.command)
+    }
+    programs |= {module.replace(".", "/") + ".py" for module in programs}  # after `python -m`
+    fair = [f for f in files if f not in programs and not _is_test(f, test_globs)]
+    source, scripts = _ending_in(_SOURCE, fair), _ending_in(_SHELL, fair)
+    # In most projects a shell script only starts things, the checks among them.
+    scripts_count = len(scripts) >= len(source) or re.search(_READS_SHELL, check.command)
+    return source + scripts if scripts_count else source
+
+
+def _ending_in(suffixes: str, files: Sequence[str]) -> list[str]:
+    endings = tuple(f".{suffix}" for suffix in suffixes.split())
+    return [file for file in files if file.lower().endswith(endings)]
+
+
+def _is_test(file: str, globs: Sequence[str]) -> bool:
+    *folders, name = PurePosixPath(file).parts
+    return (
+        any(re.fullmatch(_TEST_FOLDER, folder.lower()) for folder in folders)
+        or re.fullmatch(_TEST_FILE, name) is not None
+        or any(fnmatchcase(file, glob) for glob in globs)
+    )
+
+
+def _files_with_content(checkout: Checkout) -> list[str]:
+    files = (entry.path for entry in checkout.entries() if entry.mode.startswith("100"))
+    return [file for file in files if (checkout.folder / file).stat().st_size]
+
+
+def _garble(checkout: Checkout, files: Sequence[str]) -> None:
+    for file in files:
+        mode = (checkout.folder / file).stat().st_mode
+        path = make_room(checkout.folder, file)  # an installer may have made hard links to it
+        path.write_text(_GARBAGE)
+        path.chmod(mode)

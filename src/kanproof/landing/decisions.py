@@ -1,0 +1,67 @@
+"""What the queue can decide about a hand-in, and how it tells a person why."""
+
+from msgspec import Struct
+
+from kanproof.board import landing, moves
+from kanproof.board.context import Board
+from kanproof.model.cards import Card
+from kanproof.model.checker import spell_check
+from kanproof.model.durations import spell_duration
+from kanproof.model.evidence import CheckResult, SentBack
+from kanproof.model.text import one_line
+
+
+class Accept(Struct, frozen=True):
+    """Nothing stands against it."""
+
+
+class Wait(Struct, frozen=True):
+    """The trouble is not the card's: it stays in the queue, and is tried again."""
+
+    reason: str
+
+
+class Hold(Struct, frozen=True):
+    """A person must approve it."""
+
+    reason: str
+
+
+class Block(Struct, frozen=True):
+    reason: str
+
+
+Refusal = SentBack | Wait | Hold | Block
+
+
+class Outcome(Struct, frozen=True):
+    decision: Accept | Refusal
+    results: tuple[CheckResult, ...] = ()
+
+
+def refuse(board: Board, card: Card, refusal: Refusal) -> None:
+    match refusal:
+        case SentBack():
+            landing.send_back(board, card, refusal)
+        case Wait(reason):
+            landing.wait(board, card, reason)
+        case Hold(reason):
+            moves.hold_for_person(board, card, reason)
+        case Block(reason):
+            landing.block(board, card, reason)
+
+
+def tell(result: CheckResult) -> str:
+    """What went wrong, as the start of a sentence."""
+    if result.timed_out:
+        what = f"was stopped after {spell_duration(result.seconds)}"
+    else:
+        what = "failed" if result.result == "fail" else "could not run"
+    subject = spell_check(result.check)
+    return f"{subject[0].upper()}{subject[1:]} {what}"
+
+
+def last_words(result: CheckResult) -> str:
+    """The last line of its output in brackets, to go in a sentence."""
+    lines = result.output.strip().splitlines()
+    return f" ({one_line(lines[-1], 160)})" if lines else ""

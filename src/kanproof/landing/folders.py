@@ -1,0 +1,80 @@
+"""The check of a card that lands no code. It runs in the card's own workspace."""
+
+from concurrent.futures import wait
+from functools import partial
+from pathlib import Path
+
+from kanproof.board import landing
+from kanproof.board.context import Board
+from kanproof.landing.attempts import COSTLY_RETRY, Attempt, Pauses
+from kanproof.landing.benches import Bench
+from kanproof.landing.decisions import Accept, Outcome, Wait, refuse
+from kanproof.landing.judgement import blame
+from kanproof.landing.trials import Rig, try_folder
+from kanproof.model.cards import Card
+from kanproof.model.evidence import OWN_CHECK, Check
+from kanproof.model.settings import Landing
+from kanproof.store import runs
+
+
+class FolderLine:
+    """These cards do not depend on each other, but may share a folder: so one at a time."""
+
+    def __init__(self, board: Board, bench: Bench, pauses: Pauses) -> None:
+        self._board = board
+        self._bench = bench
+        self._pauses = pauses
+        self.front: Attempt | None = None
+
+    def admit(self, cards: list[Card]) -> None:
+        if self.front and not landing.still_landing(self._board, self.front.card):
+            self._call_off()
+        if self.front is None and (card := next(filter(self._is_due, cards), None)):
+            self.front = self._begin(card)
+
+    def settle(self) -> None:
+        assert self.front is not None
+        board, attempt, self.front = self._board, self.front, None
+        outcome = attempt.outcome()
+        with board.write():
+            if (card := landing.still_landing(board, attempt.card)) is None:
+                return
+            landing.record_trial(board, card, None, outcome.results)
+            if isinstance(outcome.decision, Accept):
+                landing.accept(board, card)
+                return
+            if isinstance(outcome.decision, Wait):
+                self._pauses.begin(card, None, COSTLY_RETRY)
+            refuse(board, card, outcome.decision)
+
+    def close(self) -> None:
+        self._call_off()
+        self._bench.release()
+
+    def _is_due(self, card: Card) -> bool:
+        """Nothing is pinned here, so its worker must be gone before the files are judged."""
+        return not (self._pauses.holds(card, None) or runs.live_of_card(self._board.db, card.id))
+
+    def _begin(self, card: Card) -> Attempt:
+        board, attempt = self._board, Attempt(card)
+        with board.write():
+            if current := landing.still_landing(board, card):
+                landing.start_checks(board, current, None)
+        rules = board.config.landing or Landing(repo="")  # for its `env`, `writable` and `timeout`
+        attempt.start(board, rules, self._bench.folder, partial(_judge, card=card))
+        return attempt
+
+    def _call_off(self) -> None:
+        if self.front:
+            self.front.call_off()
+            wait([self.front.future])
+        self.front = None
+
+
+def _judge(rig: Rig, card: Card) -> Outcome:
+    if not card.check_command:
+        return Outcome(Accept())
+    folder = Path(card.workspace_path or rig.places.workspaces / card.id)
+    folder.mkdir(parents=True, exist_ok=True)  # a person may have completed it without a run
+    result = try_folder(rig, folder, Check(OWN_CHECK, card.check_command))
+    return Outcome(Accept() if result.result == "pass" else blame([result]), (result,))

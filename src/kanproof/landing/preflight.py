@@ -1,0 +1,175 @@
+"""Before any agent starts on code: can the checks run on the base, pass, and notice breakage?"""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kanproof.board import landing as records
+from kanproof.board.context import Board
+from kanproof.board.landing import Preflight
+from kanproof.landing import canary
+from kanproof.landing.attempts import TROUBLE
+from kanproof.landing.benches import Bench
+from kanproof.landing.decisions import last_words, tell
+from kanproof.landing.trials import Interrupted, Rig, configured_checks, fresh_checkout, run_all
+from kanproof.model.checker import spell_check
+from kanproof.model.errors import PreflightFailed
+from kanproof.model.evidence import SETUP, CheckResult
+from kanproof.model.limits import KIB
+from kanproof.model.settings import Landing
+from kanproof.model.text import clip, one_line
+from kanproof.repo import bases
+from kanproof.repo.files import remove_path
+from kanproof.repo.git import check_version, some_of
+from kanproof.repo.locate import resolve_base
+
+obstacle = records.preflight_obstacle
+
+_OUTPUT_SHOWN = 3 * KIB
+_LOCK_POLL = 0.1
+
+
+def ensure(
+    board: Board,
+    *,
+    allow_red_base: bool = False,
+    retry: bool = False,
+    cancelled: Callable[[], bool] | None = None,
+) -> None:
+    """Raise `PreflightFailed` unless the checks are fit to judge work.
+
+    A pass is remembered until set-up or the checks change, and a failure until the base or the
+    config does. `retry` is a person asking afresh: it forgets a failure, and leave for a red base
+    unless that is given again. If it is cancelled, nothing is raised or remembered.
+    """
+    rules = board.config.landing
+    if rules is None or not records.needs_preflight(rules):
+        return
+    outcome = records.last_preflight(board)
+    if outcome is None or _is_stale(outcome, allow_red_base, retry):
+        try:
+            outcome = _run_once(board, rules, outcome, allow_red_base, cancelled or (lambda: False))
+        except Interrupted:
+            return
+    if outcome.failure:
+        shown = clip(outcome.output.strip(), _OUTPUT_SHOWN, keep_end=True)
+        raise PreflightFailed(f"{outcome.failure}\n\n{shown}".strip(), reason=outcome.failure)
+    if (allow_red_base or retry) and outcome.red_allowed != allow_red_base:
+        with board.write():
+            records.remember_preflight(board, replace(outcome, red_allowed=allow_red_base))
+
+
+def _is_stale(last: Preflight, allow_red_base: bool, retry: bool) -> bool:
+    if not last.failure:
+        return last.is_red and retry and not allow_red_base
+    try:
+        return retry or (allow_red_base and last.is_red) or last.commit != _base(last.landing)[1]
+    except TROUBLE:
+        return last.commit is not None
+
+
+def _run_once(
+    board: Board,
+    rules: Landing,
+    stale: Preflight | None,
+    allow_red: bool,
+    cancelled: Callable[[], bool],
+) -> Preflight:
+    """Of several dispatchers, one runs it, and the others take its word for a pass."""
+    places = board.places
+    while not (bench := Bench.try_take(places, "preflight", places.state, rules.repo)):
+        if cancelled():
+            raise Interrupted
+        time.sleep(_LOCK_POLL)
+    try:
+        if (latest := records.last_preflight(board)) and latest != stale and not latest.failure:
+            return latest
+        logs = places.logs("preflight")
+        remove_path(logs)
+        rig = Rig(
+            landing=rules,
+            config=board.config,
+            places=places,
+            bench=bench.folder,
+            logs=logs,
+            cancelled=cancelled,
+        )
+        outcome = _run(rig, allow_red)
+        with board.write():
+            records.remember_preflight(board, outcome)
+        return outcome
+    finally:
+        bench.release()
+
+
+def _run(rig: Rig, allow_red: bool) -> Preflight:
+    passed = Preflight(landing=rig.landing, sandbox=rig.config.sandbox, commit=None)
+    try:
+        base, commit = _base(rig.landing)
+        passed = replace(passed, commit=commit)
+        check_version()
+        return _examine(rig, base, passed, allow_red)
+    except TROUBLE as trouble:
+        return replace(passed, failure=one_line(str(trouble)))
+
+
+def _examine(rig: Rig, base: str, passed: Preflight, allow_red: bool) -> Preflight:
+    assert passed.commit is not None
+    with fresh_checkout(rig, passed.commit) as (checkout, trial):
+        results = run_all(checkout, trial, configured_checks(rig.landing))
+        for result in results:
+            if result.check.name == SETUP or result.result == "could_not_run" or result.timed_out:
+                failure = _cannot_run(result, base, rig.landing)
+                return replace(passed, failure=failure, output=result.output)
+        red = [result for result in results if result.result == "fail"]
+        if red and not allow_red:
+            failure = _red_base(red[0], base, rig.landing)
+            return replace(passed, failure=failure, output=red[0].output, is_red=True)
+        green = [result.check for result in results if result.result == "pass"]
+        for check in canary.watched(rig.landing, green):
+            if blind := canary.blind_pass(rig, checkout, trial, check):
+                return replace(passed, failure=_blind(*blind, rig.landing), output=blind[0].output)
+    return replace(passed, is_red=bool(red), red_allowed=allow_red)
+
+
+def _base(rules: Landing) -> tuple[str, str]:
+    base = resolve_base(Path(rules.repo), rules.base)
+    return base, bases.tip(Path(rules.repo), base)
+
+
+def _cannot_run(result: CheckResult, base: str, rules: Landing) -> str:
+    if result.timed_out:
+        return f"{tell(result)} on {base}. Raise `timeout` under [landing] in kanproof.toml."
+    return (
+        f"{tell(result)} in a fresh checkout of {base}{last_words(result)}. Correct the command, "
+        f"or {_supply(rules)}."
+    )
+
+
+def _red_base(result: CheckResult, base: str, rules: Landing) -> str:
+    return (
+        f"{tell(result)} in a fresh checkout of {base}, before any card's work"
+        f"{last_words(result)}. If the cards are meant to mend that, run with --allow-red-base. "
+        f"If it passes in your own folder, commit what it needs, or {_supply(rules)}."
+    )
+
+
+def _supply(rules: Landing) -> str:
+    missing = [name for name in rules.copy if not Path(rules.repo, name).exists()]
+    return (
+        "supply what is missing under [landing] in kanproof.toml: `setup` installs dependencies, "
+        "`copy` brings untracked files, and `env` passes variables"
+    ) + (f" (`copy` names {some_of(missing)}, which you do not have)" if missing else "")
+
+
+def _blind(result: CheckResult, garbled: list[str], rules: Landing) -> str:
+    others = [c for c in canary.watched(rules, configured_checks(rules)) if c != result.check]
+    setting = "[" + ", ".join(f'"{c.name}"' for c in others) + "]" if others else "false"
+    return (
+        f"The canary got past {spell_check(result.check)}: it still passes with the source "
+        f"garbled ({some_of(garbled, 3)}), so it cannot tell good work from bad. If it tests an "
+        "installed copy, have `setup` install the checkout's, as `pip install -e .` does. If it "
+        f"is not meant to read the source, set `canary = {setting}` under [landing]."
+    )

@@ -1,0 +1,102 @@
+"""The landing queue: takes cards in `landing` to done, or sends them back."""
+
+import threading
+from collections import defaultdict
+from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import ExitStack
+
+from kanproof.board import landing
+from kanproof.board.context import Board
+from kanproof.landing import moving
+from kanproof.landing.attempts import Pauses
+from kanproof.landing.benches import Bench
+from kanproof.landing.folders import FolderLine
+from kanproof.landing.lines import Line
+from kanproof.model.cards import Card
+from kanproof.model.settings import Landing
+from kanproof.store import cards
+
+_LOOK_AGAIN = 0.2  # seconds between looks at the board while checks run
+
+Target = tuple[str, str] | None  # a repository and a base; None for cards that land no code
+
+
+class Lander:
+    """All board writes happen on the thread that calls `tick`; other threads only run checks."""
+
+    def __init__(self, board: Board, *, stopping: threading.Event | None = None) -> None:
+        self._board = board
+        self._stopping = stopping or threading.Event()
+        self._pauses = Pauses(board.clock)
+        self._has_tidied = False
+
+    def tick(self) -> list[str]:
+        """Land all that can land, including cards that arrive meanwhile. Gives the ids moved."""
+        if not self._has_tidied:
+            self._has_tidied = True
+            Bench.clear_abandoned(self._board.places)
+        if not (queued := self._queued()):
+            return []
+        self._pauses.begin_tick(queued)
+        seen: dict[str, Card] = {}
+        lines: dict[Target, Line | FolderLine] = {}
+        with ExitStack() as cleanup:
+            while not self._stopping.is_set():
+                seen |= {card.id: card for card in queued}
+                self._admit(queued, lines, cleanup)
+                if not (fronts := {line: line.front for line in lines.values() if line.front}):
+                    break
+                wait([front.future for front in fronts.values()], _LOOK_AGAIN, FIRST_COMPLETED)
+                for line, front in fronts.items():
+                    if front.future.done():
+                        line.settle()
+                queued = self._queued()
+        return [card.id for card in seen.values() if not landing.still_landing(self._board, card)]
+
+    def _queued(self) -> list[Card]:
+        return cards.search(self._board.db, status="landing")
+
+    def _admit(
+        self, queued: list[Card], lines: dict[Target, Line | FolderLine], cleanup: ExitStack
+    ) -> None:
+        groups: dict[Target, list[Card]] = defaultdict(list)
+        for card in queued:
+            groups[(card.repo, card.base) if card.repo and card.base else None].append(card)
+        for target, group in groups.items():
+            if target not in lines and (line := self._open(target, group)):
+                cleanup.callback(line.close)
+                lines[target] = line
+                # Another lander may have had the bench when the board was read.
+                groups[target] = self._reconcile(group)
+        for target, line in lines.items():
+            line.admit([card for card in groups[target] if self._is_ours(card)])
+        for card in queued:
+            if card.reason is None and not self._is_ours(card):
+                self._explain_foreign(card)
+
+    def _open(self, target: Target, group: list[Card]) -> Line | FolderLine | None:
+        board = self._board
+        if target is None:
+            bench = Bench.try_take(board.places, "folders", board.places.state)
+            return FolderLine(board, bench, self._pauses) if bench else None
+        if not any(card.moving_base_to or self._is_ours(card) for card in group):
+            return None
+        repo, base = target
+        rules = next(filter(None, map(board.landing_for, group)), Landing(repo=repo))
+        bench = Bench.try_take(board.places, "landing", repo, base)
+        return Line(board, rules, base, bench, self._pauses) if bench else None
+
+    def _reconcile(self, group: list[Card]) -> list[Card]:
+        """Settle any move that a dead lander began. Gives the cards that are still to land."""
+        board = self._board
+        current = filter(None, (landing.still_landing(board, card) for card in group))
+        return [c for c in current if not (c.moving_base_to and moving.reconcile(board, c))]
+
+    def _is_ours(self, card: Card) -> bool:
+        return not card.is_code or self._board.landing_for(card) is not None
+
+    def _explain_foreign(self, card: Card) -> None:
+        reason = f"Its landing rules are in {card.config_path}; run the dispatcher from there."
+        with self._board.write():
+            if current := landing.still_landing(self._board, card):
+                landing.wait(self._board, current, reason)
