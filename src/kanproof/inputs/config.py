@@ -9,6 +9,7 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from kanproof.inputs import values
+from kanproof.inputs.board_names import board_slug
 from kanproof.inputs.config_landing import read_landing
 from kanproof.inputs.config_lanes import read_lanes
 from kanproof.inputs.files import locate
@@ -33,7 +34,7 @@ _NOT_YET: tuple[tuple[tuple[str, ...], tuple[str, ...], str], ...] = (
 )
 
 _SETTINGS: dict[str, Reader] = {
-    "board": values.lower_text,
+    "board": lambda name: board_slug(values.text(name)),
     "db": values.text,
     "max_parallel": values.count,
     "max_runs": values.count,

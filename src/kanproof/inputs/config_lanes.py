@@ -82,10 +82,10 @@ def paths_from(folder: Path) -> Reader:
 
 def variable_name(value: object) -> str:
     name = values.text(value) if isinstance(value, str) else ""
-    if not (name.isascii() and name.isidentifier()):
+    if not (name.isascii() and name.replace("*", "_").isidentifier()):
         # What was written may hold a secret, so it is not repeated.
         raise Mistake(
-            'must hold names only, such as ["API_KEY", "HTTP_PORT"]. '
+            'must hold names only, such as ["API_KEY", "AWS_*"]. '
             "Set their values in the environment that starts kanproof."
         )
     return name

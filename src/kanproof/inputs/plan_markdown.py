@@ -14,6 +14,7 @@ from kanproof.inputs.markdown_quotes import find_quotes
 from kanproof.model.drafts import Draft, PlanEntry
 from kanproof.model.errors import InvalidInput
 from kanproof.model.limits import PLAN_BYTES
+from kanproof.model.text import one_line, printable
 
 _BULLET = r"(?:[-*+•◦–—]|\d{1,9}[.)])"  # noqa: RUF001 - editors turn "-" into dashes
 # The box is not followed by what would make it a link.
@@ -22,6 +23,7 @@ _ITEM = re.compile(rf"\s*+{_BULLET}(?:\s|$)")
 _TASK_OUT_OF_PLACE = re.compile(rf"(?:[\s>#|]|{_BULLET})++\[ \]")
 _NOT_PROSE = re.compile(rf"\s*+(?:$|[#>|<=_]|---|\*\*\*|```|~~~|{_BULLET}\s)")
 _TICKS = ("x", "X", "✓", "✔", "\N{CYRILLIC SMALL LETTER HA}", "\N{CYRILLIC CAPITAL LETTER HA}")
+_INVISIBLE = "\u200b\u200e\u200f\ufeff"  # left by pasting, joining files and right-to-left editors
 _NARROWEST_WRAP = 70
 
 
@@ -65,7 +67,7 @@ class _TaskList:
         at = start + 1
         while title and self._is_wrapped(at):
             at += 1
-        title = " ".join([title, *(line.strip() for line in self.lines[start + 1 : at])])
+        title = one_line(" ".join([title, *self.lines[start + 1 : at]]))
         under, end = self._lines_under(at, _indent(self.lines[start]))
         if mark:
             self._report_skipped(start, mark, under)
@@ -108,7 +110,9 @@ class _TaskList:
         return not _NOT_PROSE.match(self.lines[at]) and not self._task(at)
 
     def _task(self, at: int) -> re.Match[str] | None:
-        return None if at in self.quoted else _TASK.match(self.lines[at])
+        if at in self.quoted:
+            return None
+        return _TASK.match(printable(self.lines[at]).lstrip(_INVISIBLE))
 
     def _report_skipped(self, start: int, mark: str, under: list[int]) -> None:
         if mark not in _TICKS:

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -95,5 +96,14 @@ def explain_syntax(text: str, complaint: str) -> tuple[int, str]:
     position = _POSITION.search(complaint)
     line = min(int(position[1]), len(lines)) if position and position[1] else len(lines)
     cause = one_line(_POSITION.sub("", complaint), 200)
-    advice = next((f" {fix}" for start, fix in _ADVICE.items() if cause.startswith(start)), "")
-    return line, f"not valid TOML: {cause}, at `{one_line(lines[line - 1], 80)}`.{advice}"
+    advice = _advise(lines[line - 1], cause)
+    return line, f"not valid TOML ({cause}) in: {one_line(lines[line - 1], 80)}\n{advice}".strip()
+
+
+def _advise(line: str, cause: str) -> str:
+    if line.startswith("```"):
+        return "Remove the Markdown fence around the text."
+    if unseen := next((c for c in line if not c.isprintable() and c != "\t"), None):
+        name = unicodedata.name(unseen, "control character").lower()
+        return f"The line holds an invisible {name} (U+{ord(unseen):04X}). Type it afresh."
+    return next((fix for start, fix in _ADVICE.items() if cause.startswith(start)), "")
