@@ -1,0 +1,128 @@
+"""Writing a project's first kanproof.toml."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kanproof.inputs.agent_names import BUILT_IN_AGENTS, known_agent
+from kanproof.inputs.config import CONFIG_NAME, find_config, load_config
+from kanproof.model.errors import InvalidConfig, InvalidInput
+from kanproof.model.limits import NOTE_BYTES
+from kanproof.model.settings import Config, Landing
+from kanproof.model.text import require_text
+from kanproof.project.guesses import guess_agent, guess_landing
+from kanproof.project.template import render
+from kanproof.repo.locate import repo_root, resolve_base
+
+
+class Initialised(Struct, kw_only=True):
+    path: Path
+    created: bool  # False: a config was already there, and is as it was
+    config: Config
+    guessed: dict[str, str]  # by setting
+    warnings: list[str]
+    next_steps: list[str]  # in order
+
+    def lines(self) -> list[str]:
+        """What to tell a person."""
+        return [
+            f"Wrote {self.path}" if self.created else f"Kept {self.path}, which is already there.",
+            *(f"  guessed {setting}: {value}" for setting, value in self.guessed.items()),
+        ]
+
+
+def write_config(
+    folder: Path, *, agent: str | None, check: str | None, path: Path | None = None
+) -> Initialised:
+    """Write it at `path`, or else at the top of the repository that holds `folder`."""
+    agent = known_agent(agent) if agent is not None else None
+    check = require_text("--check", check, NOTE_BYTES) if check is not None else None
+    path = Path(os.path.expanduser(path)).absolute() if path else _usual_place(folder.resolve())
+    guessed = None if os.path.lexists(path) else _write(path, agent, check)
+    config = load_config(path)
+    return Initialised(
+        path=path,
+        created=guessed is not None,
+        config=config,
+        guessed=guessed or {},
+        warnings=list(_flags_not_applied(config, agent, check)),
+        next_steps=list(_next_steps(config)),
+    )
+
+
+def _usual_place(folder: Path) -> Path:
+    repo, found = repo_root(folder), find_config(folder)
+    if found and (repo is None or found.is_relative_to(repo)):
+        return found
+    return (repo or folder) / CONFIG_NAME
+
+
+def _write(path: Path, agent: str | None, check: str | None) -> dict[str, str] | None:
+    """Gives what it guessed, or None if another process wrote the file first."""
+    repo = repo_root(path.parent)
+    landing = _landing(repo, path.parent.resolve(), check) if repo else None
+    chosen = agent or guess_agent()
+    text = render(_board_name(path.parent.resolve()), chosen, landing)
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        return None
+    except OSError as error:
+        if os.path.isfile(path):  # half written, on a full disk
+            path.unlink()
+        raise InvalidConfig(f"{path}: cannot be written: {error.strerror}.") from None
+    guesses = {"agent": None if agent else chosen}
+    if landing:
+        guesses["checks"] = None if check else "; ".join(landing.checks.values())
+        guesses |= {"setup": landing.setup, "copy": ", ".join(landing.copy)}
+    return {setting: value for setting, value in guesses.items() if value}
+
+
+def _landing(repo: Path, folder: Path, check: str | None) -> Landing:
+    try:
+        base = resolve_base(repo, None)
+    except InvalidInput:  # the next steps say why
+        base = None
+    landing = guess_landing(repo, base=base, check=check)
+    return replace(landing, copy=tuple(os.path.relpath(repo / n, folder) for n in landing.copy))
+
+
+def _board_name(folder: Path) -> str:
+    """Two projects whose folders share a name must not share a board."""
+    slug = "-".join(re.findall(r"[a-z0-9]+", folder.name.lower()))[:40].rstrip("-")
+    return f"{slug or 'project'}-{hashlib.sha256(bytes(folder)).hexdigest()[:6]}"
+
+
+def _flags_not_applied(config: Config, agent: str | None, check: str | None) -> Iterator[str]:
+    if agent and all(lane.agent != agent for lane in config.lanes.values()):
+        yield f'--agent was not applied. To use it, give a lane agent = "{agent}" in {config.path}.'
+    if check and config.repo is None:
+        yield "--check was not applied: checks need a git repository."
+    elif check and not (config.landing and check in config.landing.checks.values()):
+        yield f"--check was not applied. To use it, add it to [landing] checks in {config.path}."
+
+
+def _next_steps(config: Config) -> Iterator[str]:
+    name = Path(config.path or CONFIG_NAME).name
+    if not config.lanes:
+        yield (
+            f"Define a lane in {name}: it needs one of {', '.join(BUILT_IN_AGENTS)} on PATH, "
+            "or a command of your own."
+        )
+    if config.landing is None:
+        yield f"For code to land and be verified, {name} needs a git repository and [landing]."
+    else:
+        try:
+            resolve_base(Path(config.landing.repo), config.landing.base)
+        except InvalidInput as obstacle:
+            yield str(obstacle)
+        if not config.landing.checks:
+            yield f"Set `checks` in {name}. Without one, each card waits for `kanproof approve`."
+    yield "Check the set-up: kanproof doctor"
+    yield "List tasks in TODO.md, each as `- [ ] What to do`, and start: kanproof run TODO.md"

@@ -1,0 +1,58 @@
+"""The text of a new kanproof.toml."""
+
+import json
+
+from kanproof.inputs.agent_names import BUILT_IN_AGENTS
+from kanproof.model.settings import Landing
+
+
+def render(board: str, agent: str | None, landing: Landing | None) -> str:
+    top = [
+        "# Settings for Kanproof. `kanproof doctor` checks them.",
+        f"board = {_string(board)}",
+        "# max_parallel = 4  # agents at work at once",
+        "# budget_usd = 20   # per day",
+    ]
+    tables = [top, _lane(agent), *([_landing(landing)] if landing else [])]
+    return "\n\n".join("\n".join(lines) for lines in tables) + "\n"
+
+
+def _lane(agent: str | None) -> list[str]:
+    agents = " | ".join(BUILT_IN_AGENTS)
+    if agent is None:
+        return [
+            "# A lane is a way to start a worker. Give one either `agent` or `command`.",
+            "# [lanes.builder]",
+            f'# agent = "claude"  # {agents}',
+            '# command = ["./my-agent"]  # any program; it gets the prompt on stdin',
+        ]
+    return [
+        "# A lane is a way to start a worker.",
+        "[lanes.builder]",
+        f"agent = {_string(agent)}  # {agents}",
+        '# max_runtime = "2h"',
+    ]
+
+
+def _landing(landing: Landing) -> list[str]:
+    checks = ", ".join(f"{name} = {_string(line)}" for name, line in landing.checks.items())
+    copy = ", ".join(map(_string, landing.copy))
+    return [
+        "# Work lands on `base` once every check passes on the merged result.",
+        "[landing]",
+        _setting("base", _string(landing.base or "main"), bool(landing.base)),
+        _setting("checks", f"{{ {checks or 'tests = ' + _string('make test')} }}", bool(checks)),
+        _setting("setup", _string(landing.setup or "make deps"), bool(landing.setup))
+        + "  # runs first in each fresh checkout",
+        _setting("copy", f"[{copy or _string('.env')}]", bool(copy))
+        + "  # untracked files that the checks need; workers can read them",
+    ]
+
+
+def _setting(key: str, value: str, in_force: bool) -> str:
+    return f"{key} = {value}" if in_force else f"# {key} = {value}"
+
+
+def _string(text: str) -> str:
+    """A JSON string is a TOML string too, except that TOML wants DEL escaped."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

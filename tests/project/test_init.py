@@ -1,0 +1,162 @@
+import json
+import shutil
+import tomllib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kanproof.model.errors import InvalidConfig, InvalidInput
+from kanproof.model.settings import Landing
+from kanproof.project.init import write_config
+from kanproof.project.template import render
+from tests.support.repos import git, make_repo, write
+
+
+@pytest.fixture(autouse=True)
+def install(tmp_path_factory, monkeypatch):
+    """PATH holds git, and whatever stand-ins the test adds. Each records being started."""
+    folder = tmp_path_factory.mktemp("bin")
+    (folder / "git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(folder))
+    yield lambda *names: write(folder, dict.fromkeys(names, f"#!/bin/sh\n: > {folder}/started"))
+    assert not (folder / "started").exists()
+
+
+def init(folder, agent=None, check=None, **options):
+    return write_config(folder, agent=agent, check=check, **options)
+
+
+def test_a_repository_gets_a_working_config_at_its_top(tmp_path, install):
+    install("codex", "gemini", "pytest")
+    repo = make_repo(tmp_path / "My Shop!", {"tests/test_a.py": ""}, branch="trunk")
+    write(repo, {".env": "A=1"})
+    made = init(repo / "tests")
+    assert (made.path, made.created) == (repo / "kanproof.toml", True)
+    assert made.guessed == {"agent": "codex", "checks": "pytest -q", "copy": ".env"}
+    assert made.config.board.startswith("my-shop-")
+    assert made.config.lanes[made.config.default_lane].agent == "codex"
+    assert made.config.landing == Landing(
+        repo=str(repo), base="trunk", checks={"tests": "pytest -q"}, copy=(".env",)
+    )
+    assert "kanproof doctor" in made.next_steps[0]
+
+
+PYTEST = {"tests/test_a.py": "def test_a(): ..."}
+UNITTEST = {"tests/test_a.py": "import unittest"}
+WITH_DEPENDENCIES = '[project]\nname = "a"\ndependencies = ["b"]\n'
+FROM_TAGS = '[project]\nname = "a"\n[tool.setuptools_scm]\nversion_file = "a/_version.py"'
+NODE = {"package.json": json.dumps({"scripts": {"test": "jest"}, "devDependencies": {"jest": "1"}})}
+
+
+@pytest.mark.parametrize(
+    ("files", "programs", "checks", "setup"),
+    [
+        (PYTEST | {"uv.lock": ""}, "pytest uv", ["pytest -q"], None),
+        (PYTEST | {"uv.lock": ""}, "uv", ["pytest -q"], "uv sync"),
+        (
+            PYTEST | {"uv.lock": "", "pyproject.toml": WITH_DEPENDENCIES},
+            "pytest uv",
+            ["pytest -q"],
+            "uv sync",
+        ),
+        (
+            PYTEST
+            | {"uv.lock": "", "pyproject.toml": 'project.optional-dependencies.t = ["pytest"]'},
+            "uv",
+            ["pytest -q"],
+            "uv sync --extra t",
+        ),
+        (
+            PYTEST | {"requirements.txt": "b"},
+            "",
+            ["pytest -q"],
+            "pip install -q -r requirements.txt pytest",
+        ),
+        (
+            PYTEST | {"pyproject.toml": FROM_TAGS},
+            "pytest",
+            ["pytest -q"],
+            "pip install -q -e . pytest",
+        ),
+        (PYTEST | {"pyproject.toml": "not = [toml"}, "pytest", ["pytest -q"], None),
+        (UNITTEST, "python3", ["python3 -m unittest discover -s tests"], None),
+        (UNITTEST | {"tests/__init__.py": ""}, "python3", ["python3 -m unittest discover"], None),
+        (NODE | {"package-lock.json": ""}, "", ["npm test"], "npm ci"),
+        (NODE | {"pnpm-lock.yaml": ""}, "", ["pnpm test"], "pnpm install --frozen-lockfile"),
+        (NODE | {"yarn.lock": ""}, "", ["yarn test"], "yarn install --frozen-lockfile"),
+        ({"package.json": '\ufeff{"scripts": {"test": "node --test"}}'}, "", ["npm test"], None),
+        ({"package.json": '{"scripts": {"test": "echo no test specified"}}'}, "", [], None),
+        ({"package.json": "[1]"}, "", [], None),
+        (PYTEST | {"package.json": '{"dependencies": {"a": "1"}}'}, "pytest", ["pytest -q"], None),
+        ({"Cargo.toml": "", "go.mod": ""}, "", ["cargo test", "go test ./..."], None),
+        ({"Makefile": "all:\r\ntest: all\r\n"}, "", ["make test"], None),
+        ({"Makefile": "test := 1"}, "", [], None),
+    ],
+)
+def test_guesses(tmp_path, install, files, programs, checks, setup):
+    install(*programs.split())
+    landing = init(make_repo(tmp_path, files)).config.landing
+    assert (list(landing.checks.values()), landing.setup) == (checks, setup)
+
+
+def test_what_the_user_already_has_spares_a_set_up(tmp_path):
+    repo = make_repo(tmp_path, PYTEST | {"pyproject.toml": FROM_TAGS, ".env": ""})
+    write(repo, {"a/_version.py": "", ".venv/bin/pytest": "#!/bin/sh"})
+    landing = init(repo).config.landing
+    assert (landing.setup, landing.copy) == (None, ("a/_version.py",))
+
+
+def test_a_given_check_brings_only_the_set_up_that_it_needs(tmp_path):
+    files = PYTEST | {"package.json": '{"dependencies": {"a": "1"}}', "package-lock.json": ""}
+    for check, setup in ("sh test.sh", None), ("npx jest", "npm ci"):
+        repo = make_repo(tmp_path / check, files)
+        made = init(repo, agent="Claude", check=check)
+        assert (made.config.landing.checks, made.config.landing.setup) == ({"tests": check}, setup)
+        assert "agent" not in made.guessed
+
+
+@given(st.text(min_size=1))
+def test_any_command_survives_being_written(command):
+    landing = Landing(repo="/", checks={"tests": command}, setup=command, copy=(command,))
+    written = tomllib.loads(render("b", "codex", landing))["landing"]
+    assert written == {"checks": {"tests": command}, "setup": command, "copy": [command]}
+
+
+def test_an_existing_config_is_kept_and_unused_flags_are_reported(tmp_path):
+    write(make_repo(tmp_path), {"kanproof.toml": 'board = "mine"', "sub/a": ""})
+    made = init(tmp_path / "sub", agent="codex", check="true")
+    assert (made.created, made.path.read_text()) == (False, 'board = "mine"')
+    assert [warning.split()[0] for warning in made.warnings] == ["--agent", "--check"]
+
+
+def test_outside_a_repository_and_with_no_agent(tmp_path):
+    made = init(tmp_path)
+    assert (made.config.landing, made.config.lanes) == (None, {})
+    assert "Define a lane" in made.next_steps[0]
+    assert "git repository" in made.next_steps[1]
+
+
+def test_a_repository_with_no_commits(tmp_path):
+    git(tmp_path, "init")
+    write(tmp_path, {"go.mod": ""})
+    made = init(tmp_path, agent="codex")
+    assert made.config.landing.checks == {"tests": "go test ./..."}
+    assert "no commits" in made.next_steps[0]
+
+
+def test_projects_of_one_name_get_different_boards(tmp_path):
+    folders = [tmp_path / "a/商店", tmp_path / "b/商店"]
+    for folder in folders:
+        folder.mkdir(parents=True)
+    assert len({init(folder).config.board for folder in folders}) == 2
+
+
+def test_a_refusal_writes_nothing(tmp_path):
+    with pytest.raises(InvalidInput, match="Did you mean 'codex'"):
+        init(tmp_path, agent="codx")
+    with pytest.raises(InvalidInput, match="cannot be blank"):
+        init(tmp_path, check=" ")
+    with pytest.raises(InvalidConfig, match="cannot be written"):
+        init(tmp_path, path=tmp_path / "missing/kanproof.toml")
+    assert list(tmp_path.iterdir()) == []
