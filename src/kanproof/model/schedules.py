@@ -6,11 +6,10 @@ from datetime import datetime, timedelta
 from itertools import count
 from typing import Literal
 
-from msgspec import Struct
-
 from kanproof.model import crontab
 from kanproof.model.durations import parse_duration
 from kanproof.model.errors import InvalidInput
+from kanproof.model.jobs import Schedule
 from kanproof.model.limits import NAME_BYTES
 from kanproof.model.text import one_line, require_text
 from kanproof.model.zones import moment_of, spell_moment, wall_clock, zone_name
@@ -20,15 +19,6 @@ _DAY = 86400
 _YEARS = range(1970, 9000)
 _TIMES = "an ISO time such as 2030-01-31T09:00, or 'in 2h'"
 _SCHEDULES = f"'every 30m', a cron expression such as '0 9 * * MON-FRI', '@daily', {_TIMES}"
-
-
-class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    kind: Literal["once", "interval", "days", "cron"]
-    text: str  # as it is shown
-    tz: str
-    start: int = 0  # the one firing, or the moment from which intervals are counted
-    seconds: int = 0
-    expression: str = ""
 
 
 def parse_schedule(text: str, *, tz: str | None, now: float) -> Schedule:
