@@ -1,0 +1,164 @@
+"""Claude Code."""
+
+import json
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from kanproof.agents import board_server, conversations
+from kanproof.agents.adapter import Assignment
+from kanproof.agents.events import NO_BOARD, Event, EventSession
+from kanproof.agents.homes import StandIn, fresh_folder, user_folder, user_home
+from kanproof.agents.launches import launch, may_edit, option, own_tools
+from kanproof.agents.logins import Login
+from kanproof.agents.usage import count
+from kanproof.model.runs import Usage
+
+VARIABLES = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR"),
+    *("ANTHROPIC_BASE_URL", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_MODEL"),
+    *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"),
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+)
+SETTINGS = ("settings.json", "CLAUDE.md", "agents", "commands", "plugins", "rules", "skills")
+READ_ONLY = ("Read", "Grep", "Glob", "WebFetch", "WebSearch")
+# Skipping permissions altogether is refused as root, so allow by name what would ask.
+ALLOWED = ("Bash", "Read", "WebFetch", "WebSearch")
+LOGIN_ATTEMPTS = 3  # the first 401 makes it refresh its token; left alone it retries for minutes
+
+
+class Claude:
+    program = "claude"
+    reports_cost = True
+
+    def start(self, assignment: Assignment) -> "ClaudeSession":
+        folder = fresh_folder(assignment)
+        home = user_folder(assignment, "CLAUDE_CONFIG_DIR", ".claude")
+        env = {"DISABLE_AUTOUPDATER": "1", "MCP_TIMEOUT": str(board_server.START_SECONDS * 1000)}
+        login = None
+        if assignment.contained:
+            login = Login(home / ".credentials.json")
+            home = _stand_in(assignment, home, folder)
+            env["CLAUDE_CONFIG_DIR"] = str(home)
+            env["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(login.folder)  # its refresh lock too
+
+        servers = board_server.server_settings(assignment, alwaysLoad=True)
+        (folder / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+        (folder / "guide.md").write_text(assignment.guide, encoding="utf-8")
+        resume = conversations.in_files(assignment.resume, home, "projects/*/{}.jsonl")
+        argv = [
+            *(self.program, "--print", "--output-format=stream-json", "--verbose"),
+            *(f"--mcp-config={folder / 'mcp.json'}", "--strict-mcp-config"),
+            f"--append-system-prompt-file={folder / 'guide.md'}",
+            *_permissions(assignment),
+            *option("--model", assignment.model),
+            *option("--max-budget-usd", assignment.budget_usd),
+            *option("--resume", resume),
+            *assignment.lane.args,
+        ]
+        started = launch(assignment, argv, passed_on=VARIABLES, env=env, login=login)
+        return ClaudeSession(assignment, started, login)
+
+
+def _stand_in(assignment: Assignment, original: Path, folder: Path) -> Path:
+    home = StandIn(assignment, original, folder / "claude")
+    home.share(*SETTINGS)
+    home.keep("projects")
+    default = original == user_home(assignment) / ".claude"
+    with suppress(FileNotFoundError):  # names the account, and is rewritten at every start
+        account = (original.parent if default else original) / ".claude.json"
+        shutil.copyfile(account, home.path / ".claude.json")
+    return home.path
+
+
+def _permissions(assignment: Assignment) -> list[str]:
+    tools = own_tools(assignment.lane, READ_ONLY)
+    allowed = ",".join((*(ALLOWED if tools is None else tools), f"mcp__{board_server.NAME}"))
+    if tools is None:
+        return ["--permission-mode=acceptEdits", f"--allowedTools={allowed}"]
+    names = ",".join(dict.fromkeys(tool.partition("(")[0] for tool in tools))
+    # The project's settings can hold hooks, and a reviewer's copy of them is the worker's work.
+    sources = [] if may_edit(assignment.lane) else ["--setting-sources=user"]
+    return ["--permission-mode=dontAsk", f"--tools={names}", f"--allowedTools={allowed}", *sources]
+
+
+class ClaudeSession(EventSession):
+    _resets_at: int | None = None
+    _last_message: object = None
+
+    def on_event(self, event: Event) -> None:
+        match event:
+            case {"type": "system", "subtype": "init", "session_id": str(conversation)}:
+                self.began(conversation)
+                self._check_servers(event.get("mcp_servers") or [])
+            case {"type": "system", "subtype": "api_retry", "attempt": int(attempt)}:
+                self._on_retry(attempt, event.get("error_status"), event.get("error"))
+            case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as limit}:
+                self._resets_at = count(limit, "resetsAt") or None
+            case {"type": "assistant", "error": str(error), "message": {"content": [*blocks]}}:
+                self._on_error(error, " ".join(str(block.get("text")) for block in blocks))
+            case {"type": "assistant", "message": {"content": [*blocks]} as message}:
+                self.answered()
+                self._count(message)
+                self._log(blocks)
+            case {"type": "user", "message": {"content": [*blocks]}}:
+                self._log(blocks)
+            case {"type": "result"}:
+                self._on_result(event)
+
+    def _check_servers(self, servers: list[object]) -> None:
+        for server in servers:
+            match server:
+                case {"name": board_server.NAME, "status": "failed"}:
+                    self.troubled("no_board", NO_BOARD, hopeless=True)
+
+    def _on_retry(self, attempt: int, status: object, error: object) -> None:
+        message = f"Claude Code's request failed: {status or 'no answer'} ({error})."
+        if status == 401 and attempt >= LOGIN_ATTEMPTS:
+            self.troubled("login", message, hopeless=True)
+        else:
+            self.request_failed(status, message)
+
+    def _on_error(self, error: str, text: str) -> None:
+        """Claude Code words these messages itself; only they have an `error` field."""
+        status = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429}.get(error)
+        self.request_failed(status, text, until=self._resets_at)
+
+    def _count(self, message: dict[str, object]) -> None:
+        """A running total, for a run that is stopped before its result. Blocks repeat the usage."""
+        if message.get("id") != self._last_message:
+            self._last_message = message.get("id")
+            tokens = message.get("usage")
+            self.add_usage(
+                Usage(
+                    input_tokens=count(tokens, "input_tokens", "cache_creation_input_tokens"),
+                    cached_tokens=count(tokens, "cache_read_input_tokens"),
+                    output_tokens=count(tokens, "output_tokens"),
+                )
+            )
+
+    def _log(self, blocks: list[object]) -> None:
+        for block in blocks:
+            match block:
+                case {"type": "text", "text": str(text)}:
+                    self.log.said(text)
+                case {"type": "tool_use", "name": name, "input": arguments}:
+                    self.log.called(name, arguments)
+                case {"type": "tool_result", "content": result, **rest}:
+                    self.log.returned(result, failed=bool(rest.get("is_error")))
+
+    def _on_result(self, result: Event) -> None:
+        if result.get("subtype") != "success":
+            self.log.note(f"Stopped: {result.get('subtype')} {result.get('errors') or ''}")
+        match result:
+            case {"modelUsage": dict(by_model), "total_cost_usd": int(cost) | float(cost)}:
+                models = by_model.values()
+                total = Usage(
+                    input_tokens=sum(
+                        count(model, "inputTokens", "cacheCreationInputTokens") for model in models
+                    ),
+                    cached_tokens=sum(count(model, "cacheReadInputTokens") for model in models),
+                    output_tokens=sum(count(model, "outputTokens") for model in models),
+                    cost_usd=cost,
+                )
+                self.set_total(total)

@@ -1,0 +1,189 @@
+"""OpenAI's Codex CLI."""
+
+import json
+import re
+import tomllib
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from kanproof.agents import board_server, conversations
+from kanproof.agents.adapter import Assignment
+from kanproof.agents.events import NO_BOARD, Event, EventSession
+from kanproof.agents.homes import StandIn, fresh_folder, user_folder
+from kanproof.agents.launches import launch, may_edit, option
+from kanproof.agents.usage import count
+from kanproof.model.errors import InvalidConfig
+from kanproof.model.runs import Usage
+from kanproof.model.settings import Lane
+
+VARIABLES = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_HOME", "OPENAI_API_KEY")
+SETTINGS = ("config.toml", ".env", "AGENTS.md", "AGENTS.override.md", "hooks.json", "rules")
+TOOLS = ("shell", "edit", "web_search")
+
+# Codex gives a failure as text alone. These are its own openings, before any server's words.
+LOGIN_FAILED = re.compile(
+    r"unexpected status 401|Missing environment variable"
+    r"|Your (access token|authentication session) could not be refreshed"
+)
+LIMIT_REACHED = re.compile(
+    r"exceeded retry limit, last status: 429|unexpected status 402|Quota exceeded"
+    r"|You.ve hit your (usage limit|spend cap)|Your workspace is out of credits"
+)
+
+
+class Codex:
+    program = "codex"
+    reports_cost = False
+
+    def start(self, assignment: Assignment) -> "CodexSession":
+        home = user_folder(assignment, "CODEX_HOME", ".codex")
+        config = _user_config(home / "config.toml")
+        env, login = {}, None
+        if assignment.contained:
+            stand_in = StandIn(assignment, home, fresh_folder(assignment) / "codex")
+            stand_in.share(*SETTINGS, *(file.name for file in home.glob("*.config.toml")))
+            stand_in.keep("sessions")
+            home, login = stand_in.path, stand_in.lend("auth.json")
+            env["CODEX_HOME"] = str(home)
+
+        guide = f"{config.get('developer_instructions', '')}\n\n{assignment.guide}".strip()
+        settings: dict[str, object] = {"approval_policy": "never", "developer_instructions": guide}
+        for name, server in _servers(assignment).items():
+            settings[f"mcp_servers.{name}"] = server
+        resume = conversations.in_files(assignment.resume, home, "sessions/*/*/*/*-{}.jsonl")
+        argv = [
+            *(self.program, "exec", "--json", "--skip-git-repo-check"),
+            *("--disable=plugins", "--disable=apps"),  # they reach the user's other accounts
+            *(f"--config={key}={_toml(value)}" for key, value in settings.items()),
+            *_rights(assignment),
+            *option("--model", assignment.model),
+            *assignment.lane.args,
+            *(("resume", resume) if resume else ()),
+            "-",
+        ]
+        providers = config.get("model_providers", {}).values()
+        keys = [provider["env_key"] for provider in providers if "env_key" in provider]
+        started = launch(assignment, argv, passed_on=(*VARIABLES, *keys), env=env, login=login)
+        return CodexSession(assignment, started, login)
+
+
+def _user_config(path: Path) -> dict[str, Any]:
+    """Codex itself reports a file that is broken."""
+    with suppress(OSError, ValueError):
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    return {}
+
+
+def _servers(assignment: Assignment) -> dict[str, dict[str, object]]:
+    return board_server.server_settings(
+        assignment,
+        required=True,
+        default_tools_approval_mode="approve",
+        startup_timeout_sec=board_server.START_SECONDS,
+        tool_timeout_sec=board_server.CALL_SECONDS,
+    )
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}={_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _tools(lane: Lane) -> tuple[str, ...]:
+    tools = TOOLS if lane.tools is None else lane.tools
+    if unknown := [tool for tool in tools if tool not in TOOLS]:
+        raise InvalidConfig(
+            f"Lane '{lane.name}' lists the tool '{unknown[0]}', but Codex has only "
+            f"{', '.join(TOOLS)}."
+        )
+    return tools
+
+
+def _rights(assignment: Assignment) -> list[str]:
+    tools = _tools(assignment.lane)
+    flags = [] if "shell" in tools else ["--disable=shell_tool"]
+    flags += [] if "web_search" in tools else ['--config=web_search="disabled"']
+    if not may_edit(assignment.lane) or "edit" not in tools:
+        return [*flags, "--sandbox=read-only"]
+    if assignment.contained:
+        return [*flags, "--sandbox=danger-full-access"]
+    writable = (assignment.workspace / ".git", *map(Path, assignment.lane.writable))
+    return [
+        *flags,
+        "--sandbox=workspace-write",
+        "--config=sandbox_workspace_write.network_access=true",
+        *(f"--add-dir={path}" for path in writable if path.exists()),
+    ]
+
+
+class CodexSession(EventSession):
+    def on_text(self, line: str) -> None:
+        super().on_text(line)
+        # Before there is a thread, no model or tool has had a chance to write.
+        if self.conversation_id is None and "required MCP servers failed to initialize" in line:
+            self.troubled("no_board", NO_BOARD)
+
+    def on_event(self, event: Event) -> None:
+        match event:
+            case {"type": "thread.started", "thread_id": str(thread)}:
+                self.began(thread)
+            case {"type": "item.started", "item": {"type": "command_execution", "command": line}}:
+                self.answered()
+                self.log.called("shell", line)
+            case {"type": "item.completed", "item": {"type": "error", "message": str(message)}}:
+                self.log.note(message)
+            case {"type": "item.completed", "item": dict(item)}:
+                self.answered()
+                self._log(item)
+            case {"type": "error", "message": str(message)}:
+                self.log.note(message)
+            case {"type": "turn.failed", "error": {"message": str(message)}}:
+                self._on_failure(message)
+            case {"type": "turn.completed", "usage": tokens}:
+                cached = count(tokens, "cached_input_tokens")
+                total = Usage(
+                    input_tokens=count(tokens, "input_tokens") - cached,
+                    cached_tokens=cached,
+                    output_tokens=count(tokens, "output_tokens"),
+                )
+                self.set_total(total)
+
+    def _log(self, item: Event) -> None:
+        failed = item.get("status") == "failed"
+        match item:
+            case {"type": "agent_message", "text": str(text)}:
+                self.log.said(text)
+            case {"type": "command_execution", "aggregated_output": output}:
+                self.log.returned(output, failed=failed)
+            case {"type": "file_change", "changes": changes}:
+                self.log.called("edit", changes)
+            case {"type": "web_search", "query": query}:
+                self.log.called("web_search", query)
+            case {"type": "mcp_tool_call", "tool": tool, "result": {"content": content}}:
+                self.log.called(tool, item.get("arguments"))
+                self.log.returned(content, failed=failed)
+            case {"type": "mcp_tool_call", "tool": tool}:
+                self.log.called(tool, item.get("arguments"))
+                self.log.returned(item.get("error"), failed=True)
+
+    def _on_failure(self, message: str) -> None:
+        if LOGIN_FAILED.match(message):
+            self.troubled("login", message)
+        elif LIMIT_REACHED.match(message):
+            self.troubled("usage_limit", message, until=reset_time(message, datetime.now()))
+
+
+def reset_time(message: str, now: datetime) -> int | None:
+    """From "try again at 3:05 PM" or "at Dec 27th, 2026 3:05 PM", which are local and cut short."""
+    found = re.search(r"again at (?:(\w+ \d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)", message)
+    if found is None:
+        return None
+    day = f"{found[1]} {found[2]}" if found[1] else f"{now:%b %d %Y}"
+    try:
+        moment = datetime.strptime(f"{day} {found[3]}", "%b %d %Y %I:%M %p")
+    except ValueError:
+        return None
+    return int((moment + timedelta(minutes=1)).timestamp())

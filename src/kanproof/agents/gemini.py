@@ -1,0 +1,127 @@
+"""Google's Gemini CLI."""
+
+import json
+from pathlib import Path
+
+from kanproof.agents import board_server, conversations
+from kanproof.agents.adapter import Account, Assignment
+from kanproof.agents.events import Event, EventSession
+from kanproof.agents.homes import StandIn, fresh_folder, user_folder
+from kanproof.agents.launches import launch, option, own_tools
+from kanproof.agents.transcript import SPEECH_BYTES
+from kanproof.agents.usage import count
+from kanproof.model.runs import Usage
+
+VARIABLES = (
+    *("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL"),
+    *("GEMINI_MODEL", "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_GCA"),
+    *("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION", "GOOGLE_APPLICATION_CREDENTIALS"),
+)
+SETTINGS = (
+    *("settings.json", ".env", "GEMINI.md", "agents", "policies", "skills"),
+    *("google_accounts.json", "gemini-credentials.json", "installation_id"),
+)
+READ_ONLY = ("read_file", "list_directory", "glob", "grep_search", "google_web_search", "web_fetch")
+EXTENSION = "kanproof"
+
+# It exits with the HTTP status modulo 256, or with 41 when it has no login to try.
+STATUS_BY_EXIT: dict[int | None, int] = {41: 401, 401 % 256: 401, 429 % 256: 429}
+
+
+class Gemini:
+    program = "gemini"
+    reports_cost = False
+
+    def start(self, assignment: Assignment) -> "GeminiSession":
+        folder = fresh_folder(assignment)
+        original = user_folder(assignment, "GEMINI_CLI_HOME", "") / ".gemini"
+        home = StandIn(assignment, original, folder / ".gemini")
+        home.share(*SETTINGS)
+        chats = home.keep("tmp")
+        login = home.lend("oauth_creds.json")
+        _write_extension(assignment, home)
+        resume = conversations.in_files(assignment.resume, chats, "*/chats/*-{:.8}.json*")
+        argv = [
+            *(self.program, "--output-format=stream-json", "--approval-mode=yolo", "--skip-trust"),
+            *(f"--extensions={EXTENSION}", f"--allowed-mcp-server-names={board_server.NAME}"),
+            *option("--admin-policy", _write_policy(assignment, home)),
+            *option("--model", assignment.model),
+            *option("--resume", resume),
+            *assignment.lane.args,
+        ]
+        env = {"GEMINI_CLI_HOME": str(folder), "GEMINI_CLI_NO_RELAUNCH": "1", "NO_BROWSER": "1"}
+        if assignment.contained:
+            env["GEMINI_SANDBOX"] = "false"
+        started = launch(assignment, argv, passed_on=VARIABLES, env=env, login=login)
+        return GeminiSession(assignment, started, login)
+
+
+def _write_extension(assignment: Assignment, home: StandIn) -> None:
+    """An extension adds a server and guidance, and leaves settings.json as the user wrote it."""
+    servers = board_server.server_settings(assignment, timeout=board_server.CALL_SECONDS * 1000)
+    manifest = {"name": EXTENSION, "version": "1.0.0", "mcpServers": servers}
+    home.write(f"extensions/{EXTENSION}/gemini-extension.json", json.dumps(manifest))
+    home.write(f"extensions/{EXTENSION}/GEMINI.md", assignment.guide)
+
+
+def _write_policy(assignment: Assignment, home: StandIn) -> Path | None:
+    tools = own_tools(assignment.lane, READ_ONLY)
+    if tools is None:
+        return None
+    rules = [
+        ('toolName = "*"', "deny", 900),
+        (f'toolName = "*"\nmcpName = "{board_server.NAME}"', "allow", 901),
+        *((f"toolName = {json.dumps(tool)}", "allow", 901) for tool in tools),
+    ]
+    text = "".join(
+        f'[[rule]]\n{subject}\ndecision = "{decision}"\npriority = {priority}\n'
+        for subject, decision, priority in rules
+    )
+    return home.write("lane.toml", text)
+
+
+class GeminiSession(EventSession):
+    _speech = ""  # arrives a few words at a time
+    _error = ""
+
+    def on_event(self, event: Event) -> None:
+        match event:
+            case {"type": "message", "role": "assistant", "content": str(words)}:
+                self.answered()
+                self._speech += words
+                if len(self._speech) < SPEECH_BYTES:
+                    return
+        self.log.said(self._speech)
+        self._speech = ""
+        match event:
+            case {"type": "init", "session_id": str(conversation)}:
+                self.began(conversation)
+            case {"type": "tool_use", "tool_name": tool}:
+                self.answered()
+                self.log.called(tool, event.get("parameters"))
+            case {"type": "tool_result", "status": status}:
+                result = event.get("output") or event.get("error")
+                self.log.returned(result, failed=status != "success")
+            case {"type": "error", "message": str(message)}:
+                self.log.note(message)
+            case {"type": "result"}:
+                self._on_result(event)
+
+    def _on_result(self, result: Event) -> None:
+        match result:
+            case {"error": {"message": str(message)}}:
+                self._error = message
+                self.log.note(message)
+        tokens = result.get("stats")
+        cached = count(tokens, "cached")
+        self.usage = Usage(
+            input_tokens=count(tokens, "input_tokens") - cached,
+            cached_tokens=cached,
+            output_tokens=count(tokens, "output_tokens"),
+        )
+        self.log.used(self.usage)
+
+    def close(self, exit_code: int | None) -> Account:
+        if status := STATUS_BY_EXIT.get(exit_code):
+            self.request_failed(status, self._error or "Gemini CLI could not log in.")
+        return super().close(exit_code)

@@ -1,0 +1,139 @@
+"""Nous Research's Hermes Agent."""
+
+import re
+import secrets
+from contextlib import suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from kanproof.agents import board_server, conversations
+from kanproof.agents.adapter import Assignment, Launch
+from kanproof.agents.events import Event, EventSession
+from kanproof.agents.hermes_plugin import READ_ONLY_TOOLSET
+from kanproof.agents.homes import StandIn, fresh_folder, user_folder
+from kanproof.agents.launches import PROVIDER_VARIABLES, launch, option, own_tools
+from kanproof.agents.logins import Login
+from kanproof.agents.usage import count
+from kanproof.model.errors import InvalidConfig
+from kanproof.model.runs import Usage
+
+SETTINGS = (".env", "SOUL.md", "skills", "bin")
+READ_ONLY = (READ_ONLY_TOOLSET, "web", "search")
+DEFAULT_TOOLSETS = ("terminal", "file", "web", "todo", "skills")
+PLUGIN = "kanproof"
+NO_LOGIN = re.compile(
+    r"no API keys or providers found|No inference provider|`hermes auth|re-authent"
+)
+
+
+class Hermes:
+    program = "hermes"
+    reports_cost = True
+
+    def start(self, assignment: Assignment) -> "HermesSession":
+        home = StandIn(assignment, _profile(assignment), fresh_folder(assignment) / "hermes")
+        home.share(*SETTINGS)
+        login = home.lend("auth.json")
+        (home.path / "auth.lock").symlink_to(login.folder / "auth.lock")
+        database = assignment.state / "hermes.db"
+        (home.path / "state.db").symlink_to(database)
+        home.write("config.yaml", yaml.safe_dump(_config(assignment, home.original)))
+        key = _install_plugin(home)
+
+        toolsets = own_tools(assignment.lane, READ_ONLY)
+        toolsets = (*(DEFAULT_TOOLSETS if toolsets is None else toolsets), board_server.NAME)
+        argv = [
+            *(self.program, "chat", "--quiet", "--yolo", f"--toolsets={','.join(toolsets)}"),
+            *option("--model", assignment.model),
+            *option("--resume", conversations.in_database(assignment.resume, database, "sessions")),
+            *assignment.lane.args,
+            f"--query={assignment.prompt}",
+        ]
+        env = {"HERMES_HOME": str(home.path), "HERMES_EPHEMERAL_SYSTEM_PROMPT": assignment.guide}
+        # These would switch on Hermes's own board, beside ours.
+        kept = {k: v for k, v in assignment.env.items() if not k.startswith("HERMES_KANBAN_")}
+        assignment = msgspec.structs.replace(assignment, env=kept)
+        started = launch(
+            assignment, argv, passed_on=PROVIDER_VARIABLES, env=env, login=login, stdin=""
+        )
+        return HermesSession(assignment, started, login, key)
+
+
+def _profile(assignment: Assignment) -> Path:
+    """The home of the profile that a bare `hermes` would use."""
+    root = user_folder(assignment, "HERMES_HOME", ".hermes")
+    with suppress(OSError):
+        name = (root / "active_profile").read_text().strip()
+        if name and name != "default":
+            return root / "profiles" / name
+    return root
+
+
+def _config(assignment: Assignment, original: Path) -> dict[str, Any]:
+    path = original / "config.yaml"
+    try:
+        config = msgspec.yaml.decode(path.read_bytes(), type=dict[str, Any] | None) or {}
+    except FileNotFoundError:
+        config = {}
+    except (OSError, msgspec.DecodeError) as error:
+        raise InvalidConfig(f"Hermes's {path} cannot be read: {error}") from error
+    waits = {"connect_timeout": board_server.START_SECONDS, "timeout": board_server.CALL_SECONDS}
+    return config | {
+        "mcp_servers": board_server.server_settings(assignment, **waits),
+        "mcp_discovery_timeout": board_server.START_SECONDS,
+        "plugins": {"enabled": [PLUGIN]},
+    }
+
+
+def _install_plugin(home: StandIn) -> str:
+    key = secrets.token_hex(16)
+    source = files("kanproof.agents").joinpath("hermes_plugin.py").read_text(encoding="utf-8")
+    home.write(f"plugins/{PLUGIN}/__init__.py", source)
+    home.write(f"plugins/{PLUGIN}/plugin.yaml", f"name: {PLUGIN}\n")
+    home.write(f"plugins/{PLUGIN}/key", key)
+    return key
+
+
+class HermesSession(EventSession):
+    def __init__(self, assignment: Assignment, launch: Launch, login: Login, key: str) -> None:
+        super().__init__(assignment, launch, login)
+        self._key = key
+
+    def on_text(self, line: str) -> None:
+        super().on_text(line)
+        if self.conversation_id is None and NO_LOGIN.search(line):  # the model has not spoken yet
+            self.troubled("login", line, hopeless=True)
+
+    def on_event(self, event: Event) -> None:
+        match event:
+            case {"key": self._key, "type": "request", "session": str(conversation)}:
+                self.began(conversation)
+            case {"key": self._key, "type": "answer"}:
+                self._on_answer(event)
+            case {"key": self._key, "type": "tool"}:
+                self.log.called(event["tool"], event["arguments"])
+                self.log.returned(event["result"], failed=event["failed"])
+            case {"key": self._key, "type": "error"}:
+                status = 402 if event["reason"] == "billing" else event["status"]
+                self.request_failed(status, event["message"])
+            case _:
+                self.on_text(msgspec.json.encode(event).decode())
+
+    def _on_answer(self, answer: Event) -> None:
+        self.answered()
+        tokens = answer["usage"]
+        self.add_usage(
+            Usage(
+                input_tokens=count(tokens, "input_tokens", "cache_write_tokens"),
+                cached_tokens=count(tokens, "cache_read_tokens"),
+                output_tokens=count(tokens, "output_tokens"),
+                cost_usd=answer["cost"],
+            )
+        )
+        self.log.said(answer["text"] or "")
+        if answer["last"] and self.usage:
+            self.log.used(self.usage)

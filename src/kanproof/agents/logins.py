@@ -1,0 +1,136 @@
+"""Lends a stored login to workers, and writes refreshed tokens back.
+
+The user's file sits beside their settings and hooks, so workers cannot write there. They share
+one copy instead, as a refresh token works only once. Nothing but tokens travels back from it.
+"""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from kanproof.model.limits import MIB
+from kanproof.system.locks import Lock
+from kanproof.system.places import kanproof_home
+
+LOGIN_BYTES = 4 * MIB
+RENEWABLE = re.compile(r"token|access|refresh|expir|obtained|agent_key", re.IGNORECASE)
+SECRET = re.compile(r"(token|access|refresh|key)$", re.IGNORECASE)
+
+
+class Login:
+    def __init__(self, original: Path) -> None:
+        self.original = original
+        name = hashlib.sha256(os.fsencode(original)).hexdigest()[:16]
+        self.folder = kanproof_home() / "logins" / name  # the only part that workers may write
+        self.copy = self.folder / original.name
+        self._agreed = self.folder.with_suffix(".agreed")  # the original's digest when last synced
+        self._link: Path | None = None
+        self._over_link: bytes | None = None
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.sync(reset=True)
+
+    def link_from(self, link: Path) -> None:
+        link.symlink_to(self.copy)
+        self._link = link
+
+    def secrets(self) -> tuple[str, ...]:
+        return tuple(_secrets(_parse(_read(self.copy))))
+
+    def sync(self, *, reset: bool = False) -> None:
+        """`reset` also drops whatever else workers have done to the copy."""
+        # A read-only original or a full disk must not end the run; the next call tries again.
+        with suppress(OSError), Lock.acquire(self.folder.with_suffix(".lock")):
+            original = _read(self.original.resolve())
+            if original is None:
+                self.copy.unlink(missing_ok=True)
+                return
+            self._adopt_file_over_link()
+            if _digest(original) == _read(self._agreed):
+                original = self._write_back(original)
+            else:
+                reset = True  # the user's own agent has been at it
+            if reset:
+                _write(self.copy, original)
+                _write(self._agreed, _digest(original))
+
+    def _adopt_file_over_link(self) -> None:
+        """An agent that saves by renaming replaces the link instead of writing through it."""
+        saved = _read(self._link) if self._link else None
+        if saved is not None and saved != self._over_link:
+            self._over_link = saved
+            _write(self.copy, saved)
+
+    def _write_back(self, original: bytes) -> bytes:
+        stored = _parse(original)
+        renewed = _renew(stored, _parse(_read(self.copy)))
+        if renewed == stored:
+            return original
+        content = msgspec.json.format(msgspec.json.encode(renewed)) + b"\n"
+        _write(self.original.resolve(), content)
+        _write(self._agreed, _digest(content))
+        return content
+
+
+def _renew(old: object, new: object, key: str = "") -> object:
+    """`old` with the tokens and dates of `new`. No entry comes or goes, and no address changes."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {name: _renew(value, new.get(name), name) for name, value in old.items()}
+    if isinstance(old, list) and isinstance(new, list):  # a pool of logins
+        by_id = {_id(entry): entry for entry in new}
+        return [_renew(entry, by_id.get(_id(entry))) if _id(entry) else entry for entry in old]
+    plain = isinstance(old, str | int | float) and isinstance(new, str | int | float)
+    return new if plain and new and RENEWABLE.search(key) and "://" not in str(old) else old
+
+
+def _id(entry: object) -> str:
+    return str(entry.get("id", "")) if isinstance(entry, dict) else ""
+
+
+def _secrets(value: object, key: str = "") -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _secrets(item, name)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _secrets(item)
+    elif isinstance(value, str) and SECRET.search(key) and key != "last_refresh":
+        yield value
+
+
+def _parse(content: bytes | None) -> object:
+    try:
+        return msgspec.json.decode(content or b"")
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
+
+
+def _read(path: Path) -> bytes | None:
+    """A worker may have left anything at the path, so follow no link and wait on no pipe."""
+    careful = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+    try:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | careful)) as file:
+            return file.read(LOGIN_BYTES)
+    except OSError:
+        return None
+
+
+def _write(path: Path, content: bytes) -> None:
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".kanproof-")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)

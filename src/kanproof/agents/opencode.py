@@ -1,0 +1,120 @@
+"""opencode."""
+
+import json
+from pathlib import Path
+
+from kanproof.agents import board_server, conversations
+from kanproof.agents.adapter import Assignment
+from kanproof.agents.events import Event, EventSession
+from kanproof.agents.homes import StandIn, fresh_folder, user_folder
+from kanproof.agents.launches import PROVIDER_VARIABLES, launch, may_edit, option, own_tools
+from kanproof.agents.usage import count
+from kanproof.model.runs import Usage
+
+FOLDERS = {
+    "XDG_CONFIG_HOME": ".config",
+    "XDG_DATA_HOME": ".local/share",
+    "XDG_STATE_HOME": ".local/state",
+}
+VARIABLES = (
+    *PROVIDER_VARIABLES,
+    *("OPENCODE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY", "OPENCODE_DISABLE_MODELS_FETCH"),
+    *("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", *FOLDERS),
+)
+READ_ONLY = ("read", "grep", "glob", "list", "webfetch", "websearch")
+REFRESH_REFUSED = "Token refresh failed: 40"  # then the last digit of the status
+
+
+class Opencode:
+    program = "opencode"
+    reports_cost = True
+
+    def start(self, assignment: Assignment) -> "OpencodeSession":
+        folder = fresh_folder(assignment)
+        database = assignment.state / "opencode.db"
+        env = {
+            "OPENCODE_CONFIG_CONTENT": json.dumps(_config(assignment, folder)),
+            "OPENCODE_DB": str(database),
+            "OPENCODE_DISABLE_AUTOUPDATE": "1",
+            "PWD": str(assignment.workspace),
+        }
+        if not may_edit(assignment.lane):  # a project's config can load plugins
+            env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
+        login = None
+        if assignment.contained:
+            settings = _stand_in(assignment, "XDG_CONFIG_HOME", folder)
+            settings.share(*(entry.name for entry in settings.original.glob("[!.]*")))
+            login = _stand_in(assignment, "XDG_DATA_HOME", folder).lend("auth.json")
+            _stand_in(assignment, "XDG_STATE_HOME", folder).share("model.json")
+            env |= {variable: str(folder / variable) for variable in FOLDERS}
+        argv = [
+            *(self.program, "run", "--format=json", "--auto", "--title=Kanproof"),
+            *option("--model", assignment.model),
+            *option("--session", conversations.in_database(assignment.resume, database, "session")),
+            *assignment.lane.args,
+        ]
+        started = launch(assignment, argv, passed_on=VARIABLES, env=env, login=login)
+        return OpencodeSession(assignment, started, login)
+
+
+def _config(assignment: Assignment, folder: Path) -> dict[str, object]:
+    guide = folder / "guide.md"
+    guide.write_text(assignment.guide, encoding="utf-8")
+    config: dict[str, object] = {"instructions": [str(guide)], "snapshot": False}
+    if assignment.board_server:
+        server = {
+            "type": "local",
+            "command": assignment.board_server,
+            "environment": board_server.server_environment(assignment),
+            "timeout": board_server.CALL_SECONDS * 1000,
+        }
+        config["mcp"] = {board_server.NAME: server}
+    tools = own_tools(assignment.lane, READ_ONLY)
+    if tools is not None:
+        allowed = dict.fromkeys((*tools, f"{board_server.NAME}_*"), "allow")
+        # On an agent, since its rules come after the user's, and the last match wins.
+        lane = {"mode": "primary", "permission": {"*": "deny", **allowed}}
+        config |= {"agent": {"kanproof": lane}, "default_agent": "kanproof"}
+    return config
+
+
+def _stand_in(assignment: Assignment, variable: str, folder: Path) -> StandIn:
+    """The variable moves every program's files, so those of the others are linked back in."""
+    original = user_folder(assignment, variable, FOLDERS[variable])
+    others = (entry.name for entry in original.glob("*") if entry.name != "opencode")
+    StandIn(assignment, original, folder / variable).share(*others)
+    return StandIn(assignment, original / "opencode", folder / variable / "opencode")
+
+
+class OpencodeSession(EventSession):
+    def on_event(self, event: Event) -> None:
+        match event:
+            case {"sessionID": str(conversation)}:
+                self.began(conversation)
+        match event:
+            case {"type": "text", "part": {"text": str(text)}}:
+                self.log.said(text)
+            case {"type": "tool_use", "part": {"tool": tool, "state": dict(state)}}:
+                self.log.called(tool, state.get("input"))
+                self.log.returned(
+                    state.get("output") or state.get("error"), failed="error" in state
+                )
+            case {"type": "step_finish", "part": {"tokens": dict(tokens)} as step}:
+                self.answered()
+                self._on_step(tokens, step.get("cost"), last=step.get("reason") != "tool-calls")
+            case {"type": "error", "error": {"name": name, "data": dict(error)}}:
+                message = str(error.get("message") or name)
+                no_login = name == "ProviderAuthError" or message.startswith(REFRESH_REFUSED)
+                self.request_failed(401 if no_login else error.get("statusCode"), message)
+
+    def _on_step(self, tokens: Event, cost: object, *, last: bool) -> None:
+        self.add_usage(
+            Usage(
+                input_tokens=count(tokens, "input") + count(tokens.get("cache"), "write"),
+                cached_tokens=count(tokens.get("cache"), "read"),
+                output_tokens=count(tokens, "output", "reasoning"),
+                cost_usd=cost if isinstance(cost, int | float) else None,
+            )
+        )
+        if last and self.usage:
+            self.log.used(self.usage)

@@ -1,0 +1,63 @@
+"""The readable log of a conversation, the same for every agent."""
+
+import textwrap
+
+import msgspec
+
+from kanproof.model.limits import KIB
+from kanproof.model.runs import Usage
+from kanproof.model.text import clip, printable
+from kanproof.system.logs import mask
+
+SPEECH_BYTES = 16 * KIB
+TOOL_BYTES = 2 * KIB
+
+
+class Transcript:
+    def __init__(self, secrets: tuple[str, ...]) -> None:
+        self._secrets = secrets
+        self._entries: list[str] = []
+
+    def take(self) -> bytes:
+        """What was added since the last call."""
+        text, self._entries = "".join(self._entries), []
+        return text.encode()
+
+    def said(self, text: str) -> None:
+        self._add("", text, SPEECH_BYTES)
+
+    def called(self, tool: object, arguments: object) -> None:
+        self._add("> ", f"{tool} {_as_text(arguments)}", TOOL_BYTES)
+
+    def returned(self, result: object, *, failed: bool = False) -> None:
+        self._add("  ! " if failed else "  | ", _as_text(result), TOOL_BYTES)
+
+    def note(self, text: str) -> None:
+        self._add("-- ", text, TOOL_BYTES)
+
+    def used(self, usage: Usage) -> None:
+        cost = "" if usage.cost_usd is None else f", ${usage.cost_usd:.4f}"
+        self.note(
+            f"{usage.input_tokens} tokens in, {usage.cached_tokens} cached, "
+            f"{usage.output_tokens} out{cost}"
+        )
+
+    def clean(self, text: str) -> str:
+        """Mask before any cut, which could leave half a secret that no later mask would find."""
+        return mask(printable(text.encode(errors="replace").decode()), self._secrets)
+
+    def _add(self, prefix: str, text: str, size: int) -> None:
+        if text := clip(self.clean(text), size).rstrip():
+            self._entries.append(textwrap.indent(text, prefix) + "\n")
+
+
+def _as_text(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case str(text) | {"type": "text", "text": str(text)}:
+            return text
+        case list(blocks):
+            return "\n".join(map(_as_text, blocks))
+        case _:
+            return msgspec.json.encode(value).decode()

@@ -1,0 +1,56 @@
+"""A network that has only loopback, for programs whose defaults would call out.
+
+with Network() as network:
+    server = serve_on(network.listen())     # runs here, and is reached from inside
+    subprocess.run([*network.enter, "curl", ...])
+"""
+
+import os
+import socket
+import subprocess
+import sys
+
+from tests.support.programs import missing, require
+
+# Keeps the namespace alive, and hands out sockets that were made inside it.
+HOLDER = """
+import socket
+channel = socket.socket(fileno=0)
+while channel.recv(1):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        socket.send_fds(channel, [b"."], [listener.fileno()])
+"""
+
+
+class Network:
+    def __enter__(self):
+        root = os.geteuid() == 0
+        as_user = [] if root else ["--map-current-user", "--keep-caps"]
+        bring_up = f'{require("ip")} link set lo up && exec "$@"'
+        self._channel, theirs = socket.socketpair()
+        with theirs:
+            self._holder = subprocess.Popen(
+                [
+                    *(require("unshare"), "--net", *as_user),
+                    *("sh", "-c", bring_up, "sh", sys.executable, "-IS", "-c", HOLDER),
+                ],
+                stdin=theirs,
+            )
+        self.listen().close()  # once this answers, the namespace is ready
+        keep_user = [] if root else ["--user", "--preserve-credentials"]
+        self.enter = [require("nsenter"), "--target", str(self._holder.pid), "--net", *keep_user]
+        return self
+
+    def __exit__(self, *exception):
+        self._channel.close()
+        self._holder.wait()
+
+    def listen(self):
+        """A listening socket on a free port of the namespace's loopback."""
+        try:
+            self._channel.send(b".")
+            _, (descriptor,), _, _ = socket.recv_fds(self._channel, 1, 1)
+        except (ConnectionError, ValueError):
+            self.__exit__()
+            missing("this system does not allow network namespaces")
+        return socket.socket(fileno=descriptor)
