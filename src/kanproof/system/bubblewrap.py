@@ -11,7 +11,7 @@ from kanproof.system.confinement import SHARED_LIMITS, Access, Confinement
 
 # The keeper is pid 1: it sees the true exit status, and the kernel ends the rest when it goes.
 _ISOLATION = (
-    *("--unshare-user-try", "--unshare-pid", "--unshare-ipc", "--as-pid-1"),
+    *("--unshare-pid", "--unshare-ipc", "--as-pid-1"),
     *("--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
 )
 _TMP = Path("/tmp")

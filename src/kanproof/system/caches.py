@@ -12,7 +12,7 @@ _CACHES = {
     "UV_CACHE_DIR": "~/.cache/uv",
     "POETRY_CACHE_DIR": "~/.cache/pypoetry",
     "npm_config_cache": "~/.npm",
-    "npm_config_store_dir": "~/.local/share/pnpm/store",
+    "PNPM_HOME": "~/.local/share/pnpm",
     "YARN_GLOBAL_FOLDER": "~/.yarn/berry",
     "BUN_INSTALL_CACHE_DIR": "~/.bun/install/cache",
     "CARGO_HOME": "~/.cargo",

@@ -58,6 +58,7 @@ class Keeper:
         self.sink = sink
         self.unsent = memoryview(stdin)
         self.reaped = False
+        self.signalled: set[tuple[int, bytes]] = set()
         self.deadline: float | None = None
         self.events = select.poll()
         self.events.register(OWNER, select.POLLIN)
@@ -88,6 +89,8 @@ class Keeper:
             return False
         if ended and self.deadline is None:
             self.stop(GRACE)
+        elif ended:
+            self.warn_orphans()
         return True
 
     def attend(self, timeout: float | None) -> None:
@@ -123,6 +126,12 @@ class Keeper:
             self.signal_all(signal.SIGTERM, signal.SIGCONT)  # a stopped process must wake to end
         self.deadline = min(deadline, self.deadline or deadline)
 
+    def warn_orphans(self) -> None:
+        """A child that was born while we went round with TERM has missed it."""
+        for pid, parent, started in kernel.descendants() if self.signalled else ():
+            if parent == os.getpid() and (pid, started) not in self.signalled:
+                _delivered(os.kill, pid, signal.SIGTERM)
+
     def signal_all(self, *numbers: int) -> bool:
         """Signal every descendant, and say whether a child of ours took it."""
         if os.getpid() == 1:
@@ -131,6 +140,7 @@ class Keeper:
             return all(_delivered(os.killpg, self.pid, number) for number in numbers)
         reached = False
         for pid, parent, started in kernel.descendants():
+            self.signalled.add((pid, started))
             for number in numbers:
                 if parent == os.getpid():
                     reached |= _delivered(_signal_child, pid, number)

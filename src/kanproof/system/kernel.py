@@ -9,6 +9,11 @@ import sys
 
 LINUX = sys.platform == "linux"
 
+if sys.platform == "linux":
+    NAME_ONLY = os.O_PATH | os.O_NOFOLLOW  # needs no access, and drops no lock when closed
+else:
+    NAME_ONLY = os.O_RDONLY
+
 _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 36, 38
 _PIDFD_SEND_SIGNAL, _LANDLOCK_RESTRICT_SELF = 424, 446
 _CAPABILITY_VERSION_3 = 0x20080522

@@ -7,7 +7,6 @@ with something stricter inside is not allowed as a whole: its other entries are,
 import os
 import stat
 import struct
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -48,7 +47,7 @@ def obstacle() -> str | None:
 
 
 def limits() -> str:
-    gaps = ["list hidden folders", "change files' modes and times", "write /dev/shm"]
+    gaps = ["list hidden folders", "change files' modes and times", "use /dev/shm and /dev/pts"]
     for since, gap in (
         (_WITH_TRUNCATE, "truncate files"),
         (_WITH_SCOPES, "signal your other processes"),
@@ -57,7 +56,7 @@ def limits() -> str:
         if version() < since:
             gaps.append(gap)
     return (
-        f"{SHARED_LIMITS} Commands can still {', '.join(gaps)} and see other processes' "
+        f"{SHARED_LIMITS} Commands can still {', '.join(gaps)}, and see other processes' "
         "command lines."
     )
 
@@ -101,9 +100,8 @@ def _grants(confinement: Confinement, path: Path) -> Iterator[tuple[str, int]]:
 
 
 def _allow(ruleset: int, path: str, rights: int) -> None:
-    assert sys.platform == "linux"
     # Not followed: what a link points to has rules of its own.
-    handle = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+    handle = os.open(path, kernel.NAME_ONLY)
     try:
         if not stat.S_ISDIR(os.fstat(handle).st_mode):
             rights &= _FOR_FILES

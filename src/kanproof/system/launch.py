@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kanproof.system import bubblewrap, landlock
+from kanproof.system import bubblewrap, landlock, posix
 from kanproof.system.sweeps import MARKER
 
 if TYPE_CHECKING:
@@ -72,9 +72,8 @@ class KeeperLine:
         self._socket.close()
 
     def _await_start(self) -> tuple[bytes, int]:
-        assert sys.platform != "win32"
         try:
-            data, extras, _, _ = self._socket.recvmsg(4096, socket.CMSG_SPACE(12))
+            data, extras, _, _ = posix.recvmsg(self._socket, 4096, posix.CMSG_SPACE(12))
         except ConnectionError:
             return b"", 0
         if not data.startswith(b"pid "):

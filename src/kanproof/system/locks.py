@@ -1,10 +1,11 @@
 """File locks: proof of life that the kernel withdraws when the last holder dies."""
 
 import os
-import sys
 import time
 from pathlib import Path
 from typing import Self
+
+from kanproof.system import posix
 
 
 class Lock:
@@ -62,12 +63,9 @@ def is_held(path: Path) -> bool:
 
 
 def _flock(descriptor: int, *, exclusive: bool, wait: bool = False) -> bool:
-    assert sys.platform != "win32"
-    import fcntl
-
-    kind = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+    kind = posix.LOCK_EX if exclusive else posix.LOCK_SH
     try:
-        fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
+        posix.flock(descriptor, kind if wait else kind | posix.LOCK_NB)
     except BlockingIOError:
         return False
     return True

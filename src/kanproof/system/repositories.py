@@ -24,7 +24,9 @@ def survey(repo: Path) -> Repository:
     working = [repo, *([common.parent] if common.name == ".git" else [])]
     linked = list(common.glob("worktrees/*"))
     working += [file.parent for folder in linked for file in _paths_in(folder / "gitdir", folder)]
-    stores = [store for folder in (common, *linked) for store in _object_stores(folder)]
+    embedded = [folder for tree in set(working) for folder in _embedded_submodules(tree)]
+    folders = (common, *linked, *embedded)
+    stores = [store for folder in folders for store in _object_stores(folder)]
     return Repository(
         working=working,
         private=[own, common, *(tree / ".git" for tree in working)],
@@ -39,6 +41,16 @@ def survey(repo: Path) -> Repository:
 def _git_folder(tree: Path) -> Path:
     """In a linked worktree or a submodule, `.git` is a file that names the folder."""
     return next(_paths_in(tree / ".git", tree, prefix="gitdir: "), tree / ".git")
+
+
+def _embedded_submodules(tree: Path) -> Iterator[Path]:
+    """A clone that was made a submodule where it stood keeps its git folder there."""
+    for line in _lines(tree / ".gitmodules"):
+        key, _, value = line.partition("=")
+        inner = Path(os.path.realpath(tree / value.strip().strip('"')))
+        if key.strip() == "path" and tree.resolve() in inner.parents:
+            yield from [inner / ".git"] if os.path.isdir(inner / ".git") else []
+            yield from _embedded_submodules(inner)
 
 
 def _object_stores(git_folder: Path) -> Iterator[Path]:
@@ -67,11 +79,14 @@ def _virtualenvs(tree: Path) -> Iterator[Path]:
 
 
 def _paths_in(file: Path, base: Path, prefix: str = "") -> Iterator[Path]:
-    """The paths that a file of git's lists, one a line. None if there is no such file."""
-    try:
-        lines = os.fsdecode(file.read_bytes()).splitlines()
-    except OSError:
-        return
-    for line in lines:
+    """The paths that a file of git's lists, one a line."""
+    for line in _lines(file):
         if line and not line.startswith("#"):
             yield Path(os.path.realpath(base / line.removeprefix(prefix)))
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        return os.fsdecode(file.read_bytes()).splitlines()
+    except OSError:  # most of these files are optional
+        return []

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from kanproof.system import posix
+
 _LONGEST_ADDRESS = 100
 
 
@@ -30,9 +32,8 @@ def connect(path: Path) -> socket.socket:
 @contextmanager
 def _new_socket() -> Iterator[socket.socket]:
     """A socket that is closed only if the block fails."""
-    assert sys.platform != "win32"
     with ExitStack() as on_failure:
-        yield on_failure.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM))
+        yield on_failure.enter_context(socket.socket(posix.AF_UNIX, socket.SOCK_STREAM))
         on_failure.pop_all()
 
 

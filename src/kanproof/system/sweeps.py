@@ -1,10 +1,11 @@
 """The last resort for a tree whose keeper was killed: find it by a mark in its environment."""
 
 import os
-import sys
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
+
+from kanproof.system import posix
 
 if TYPE_CHECKING:
     from psutil import Process
@@ -34,7 +35,6 @@ def sweep(marker: str, *, session: int | None = None) -> int:
 def _members(marker: str, session: int | None, known: "set[Process]") -> "set[Process]":
     import psutil
 
-    assert sys.platform != "win32"
     found: list[Process] = []
     children: dict[int, list[Process]] = {}
     for pid in set(psutil.pids()) - {os.getpid()}:
@@ -45,7 +45,7 @@ def _members(marker: str, session: int | None, known: "set[Process]") -> "set[Pr
             children.setdefault(process.ppid(), []).append(process)
             if (
                 process in known
-                or os.getsid(pid) == session
+                or posix.getsid(pid) == session
                 or process.environ().get(MARKER) == marker
             ):
                 found.append(process)

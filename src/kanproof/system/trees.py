@@ -2,7 +2,6 @@
 
 import os
 import selectors
-import signal
 import sys
 import threading
 import time
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
 
+from kanproof.system import posix
 from kanproof.system.launch import KeeperLine
 from kanproof.system.sweeps import sweep
 
@@ -62,7 +62,7 @@ class ProcessTree:
         self._overdue = float("inf")
         self._output, sink = os.pipe()
         self._bell, ringer = os.pipe()  # readable once the tree is gone
-        os.set_blocking(self._output, False)
+        posix.set_blocking(self._output, False)
         self._events = selectors.DefaultSelector()
         self._events.register(self._output, selectors.EVENT_READ)
         self._events.register(self._bell, selectors.EVENT_READ)
@@ -81,8 +81,7 @@ class ProcessTree:
 
     def fileno(self) -> int:
         """Readable when there is output (stdout and stderr, merged), or the tree is gone."""
-        assert sys.platform != "win32"
-        return self._events.fileno()
+        return int(posix.selector_fileno(self._events))
 
     def ready(self, timeout: float | None) -> bool:
         """Wait until `read` has something to say."""
@@ -144,16 +143,15 @@ class ProcessTree:
                 if self._line:
                     self._line.close()
                 self._line = None
-            self._gone.set()
-            os.close(sink)
-            os.close(ringer)
+                self._gone.set()  # under the lock, so that it is all one step to a reader
+                os.close(sink)
+                os.close(ringer)
 
     def _outlive(self, line: KeeperLine) -> Exit:
-        assert sys.platform != "win32"
         while not line.has_ended(within=1.0):
             # An unconfined command can stop its keeper. Only this thread reaps, so the pid is safe.
             overdue = time.monotonic() > self._overdue
-            line.process.send_signal(signal.SIGKILL if overdue else signal.SIGCONT)
+            line.process.send_signal(posix.SIGKILL if overdue else posix.SIGCONT)
             if overdue:
                 break
         line.process.wait()
@@ -162,4 +160,4 @@ class ProcessTree:
             sweep(self.marker, session=None if "exit" in said else self.pid)
         if "error" in said:
             return Exit(error=said["error"])
-        return Exit.of(int(said.get("exit", -signal.SIGKILL)))
+        return Exit.of(int(said["exit"])) if "exit" in said else Exit(signal=int(posix.SIGKILL))

@@ -23,7 +23,8 @@ def nudge(folder: Path) -> None:
 
 
 def _ring(path: Path) -> None:
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        return
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except OSError as error:
@@ -39,16 +40,14 @@ def _ring(path: Path) -> None:
 class Listener:
     """Hears every nudge sent after it was made."""
 
-    _path: Path
-    _descriptor: int
-
     def __init__(self, folder: Path) -> None:
-        assert sys.platform != "win32"
+        from kanproof.system import posix  # only listeners pay for it
+
         folder.mkdir(parents=True, exist_ok=True)
         draft = folder / os.urandom(8).hex()
-        os.mkfifo(draft, 0o600)
+        posix.mkfifo(draft, 0o600)
         # Open for writing too, or it would read as ended for ever after the first nudge.
-        self._descriptor = os.open(draft, os.O_RDWR | os.O_NONBLOCK)
+        self._descriptor = os.open(draft, os.O_RDWR | posix.O_NONBLOCK)
         # Named only once open, or a nudge could take it for a dead listener's.
         self._path = draft.rename(draft.with_suffix(_SUFFIX))
 

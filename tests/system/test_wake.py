@@ -1,0 +1,28 @@
+import os
+
+from kanproof.system.wake import Listener, nudge
+
+
+def test_a_nudge_wakes_every_listener_once(tmp_path):
+    folder = tmp_path / "wake"
+    with Listener(folder) as first, Listener(folder) as second:
+        assert not first.wait(0)
+        nudge(folder)
+        nudge(folder)
+        assert [first.wait(30), second.wait(30), first.wait(0)] == [True, True, False]
+    assert list(folder.iterdir()) == []
+
+
+def test_a_listener_that_never_reads_blocks_nobody(tmp_path):
+    with Listener(tmp_path) as listener:
+        os.write(listener.fileno(), bytes(1 << 20))
+        nudge(tmp_path)
+        assert listener.wait(0)
+
+
+def test_dead_listeners_are_cleared_and_nothing_else(tmp_path):
+    nudge(tmp_path / "absent")
+    os.mkfifo(tmp_path / "dead.fifo")
+    (tmp_path / "notes").write_text("mine")
+    nudge(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
