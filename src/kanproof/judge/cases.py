@@ -1,0 +1,102 @@
+"""Test cases as text, cut out of a file by indentation, whatever the language."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+_CASE = re.compile(
+    r"""(?mx) ^\s* (?:
+        (?:async\ )? def\ (test\w*)
+      | (?:test|it) (?:\.\w+)* \(\s* (["'`]) (.*?) \2
+      | func\ ((?:Test|Example|Fuzz)\w*)
+      | \#\[ [\w:]* test\b .* \n (?:\s*\#\[.*\n)* \s* (?:async\ )? fn\ (\w+)
+    )"""
+)
+_GROUP = re.compile(r"class Test|class \w+\(.*TestCase|(describe|suite)\(|mod \w+ \{")
+_IMPORT = re.compile(r"(import|from|use) |(const|let|var) [^=]+= require\(")
+_COMMENT = re.compile(r"#(?![\[!])|//(?!go:)")
+_DECORATOR = ("@", "#[")
+_CLOSER = (")", "]", "}")
+
+
+class Cases(Struct):
+    by_name: dict[str, list[str]] = {}
+    imports: list[str] = []
+    surroundings: list[str] = []  # helpers, fixtures, data: all else that a case may rely on
+
+    @property
+    def bodies(self) -> set[str]:
+        return {body for bodies in self.by_name.values() for body in bodies}
+
+
+def read_cases(text: str) -> Cases:
+    cases = Cases()
+    for statement in _statements(code_lines(text)):
+        if _IMPORT.match(statement.lstrip()):
+            cases.imports.append(statement)
+        elif case := _CASE.search(statement):
+            name = case[1] or case[3] or case[4] or case[5] or ""
+            cases.by_name.setdefault(name, []).append(statement)
+        else:
+            cases.surroundings.append(statement)
+    return cases
+
+
+def code_lines(text: str) -> list[str]:
+    lines = (line.rstrip() for line in text.split("\n"))
+    return [line for line in lines if line and not _COMMENT.match(line.lstrip())]
+
+
+def disturbed(old: str, new: str) -> set[str]:
+    """The parts of a test file that may no longer mean what they did."""
+    before, after = read_cases(old), read_cases(new)
+    if before.surroundings != after.surroundings or dropped_imports(before, after):
+        return parts(old)
+    return {
+        body
+        for name, bodies in before.by_name.items()
+        if bodies != after.by_name.get(name)  # in Python, a second of one name replaces the first
+        for body in bodies
+    }
+
+
+def parts(text: str) -> set[str]:
+    """A file's cases; or, for a file of helpers or data, the whole of it."""
+    return read_cases(text).bodies or ({text} if text.strip() else set())
+
+
+def dropped_imports(before: Cases, after: Cases) -> list[str]:
+    """An import that only gained a name is not dropped."""
+    kept = [_words(statement) for statement in after.imports]
+    return [old for old in before.imports if not any(_words(old) <= new for new in kept)]
+
+
+def case_name(test: str) -> str:
+    """The name in the source of the case that a report calls `test`."""
+    name = re.split(r"::| > ", re.sub(r"\[.*\]$| #\d+$", "", test))[-1]
+    return name if " > " in test or " " in name else name.partition("/")[0]
+
+
+def _words(statement: str) -> set[str]:
+    return set(re.findall(r"\w+", statement))
+
+
+def _statements(lines: list[str]) -> Iterator[str]:
+    """Each with its decorators and its body. A plain group of cases is opened up."""
+    statement: list[str] = []
+    depth, decorating = 0, False
+    for line in lines:
+        text = line.lstrip()
+        indent = len(line) - len(text)
+        if statement and (indent > depth or (indent == depth and text.startswith(_CLOSER))):
+            statement.append(line)
+            continue
+        if statement and not decorating:
+            yield "\n".join(statement)
+            statement = []
+        depth, decorating = indent, text.startswith(_DECORATOR)
+        if not (_GROUP.match(text) or text.startswith(_CLOSER)):
+            statement.append(line)
+    if statement:
+        yield "\n".join(statement)

@@ -1,0 +1,50 @@
+"""Which files a hidden check is made of, going by the paths in its command."""
+
+import glob
+import os
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+
+from msgspec import Struct
+
+from kanproof.judge.paths import TEST_FILES
+from kanproof.judge.shell import simple_commands
+
+# Programs and libraries live here, and hiding one would break the worker's own tools.
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/dev", "/proc", "/sys", "/nix")
+_INSTALLED = {"site-packages", "node_modules", "bin", ".venv", "venv", ".git"}
+
+
+class HiddenFiles(Struct, frozen=True):
+    inside: tuple[str, ...]  # relative to the repository, where untracked files are out of sight
+    outside: tuple[Path, ...]  # these have to be hidden
+
+
+def hidden_files(command: str, repo: Path | None) -> HiddenFiles:
+    inside, outside = [], []
+    for word in _words(command):
+        path = Path(os.path.normpath(os.path.expanduser(word.replace("$HOME/", "~/"))))
+        if path.is_absolute():
+            found = map(Path, sorted(glob.glob(str(path))))
+            outside += [each for each in found if _is_own(each, repo)]
+        elif repo and path.parts and path.parts[0] != ".." and _INSTALLED.isdisjoint(path.parts):
+            inside += sorted(glob.glob(str(path), root_dir=repo))
+    return HiddenFiles(tuple(dict.fromkeys(inside)), tuple(dict.fromkeys(outside)))
+
+
+def _words(command: str) -> Iterator[str]:
+    for simple in simple_commands(command):
+        for before, word in pairwise(("", *simple.words)):
+            if not before.endswith(">"):  # where its output goes is not what it is made of
+                yield word.rpartition("=")[2].partition("::")[0]
+
+
+def _is_own(path: Path, repo: Path | None) -> bool:
+    """Not a tool, and not a folder so wide that it holds the home or the repository."""
+    if any(path.is_relative_to(folder) for folder in _SYSTEM):
+        return False
+    if not _INSTALLED.isdisjoint(path.parts[-3:]) and path.name not in TEST_FILES:
+        return False
+    wide = (Path.home(), Path("/tmp"), *([repo] if repo else []))
+    return not any(each.is_relative_to(path) for each in wide)

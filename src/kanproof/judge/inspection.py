@@ -1,0 +1,98 @@
+"""What the changed files alone tell against a hand-in."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from kanproof.judge import cases, steering, tampering
+from kanproof.judge.rulebook import Rulebook
+from kanproof.judge.trees import Tree
+from kanproof.model.findings import Finding
+
+_REPORTED_BY = {"pytest": r".*\.py", "node": r".*\.[cm]?[jt]sx?", "other": r".*"}
+_CODE = re.compile(r".*\.(py|[cm]?[jt]sx?|go|rs)")
+_SWITCH_OFF = re.compile(
+    r"\bskip(If|Unless|Test|if|f|Now)?\b|\bSkip|expectedFailure|xfail|\.only\b|\btodo\b"
+    r"|#\[ignore|go:build|^return;?$"
+)
+
+
+def inspect(book: Rulebook, new: Tree, runners: Collection[str]) -> list[Finding]:
+    """`runners` are those whose reports the checks gave."""
+    changed = new.changed_from(book.base)
+    found = [finding for path in changed for finding in _inspect_file(book, new, path, runners)]
+    unreported = [p for p in book.changed_tests(book.base, new) if not _is_reported(p, runners)]
+    return found + list(_removed_lines(book, new, unreported))
+
+
+def _inspect_file(
+    book: Rulebook, new: Tree, path: str, runners: Collection[str]
+) -> Iterator[Finding]:
+    base, path_class = book.base, book.classify(path)
+    if path_class == "protected":
+        yield Finding("protected", path, path=path)
+        return
+    if path not in base and (name := tampering.shadowed(path, base, book.reach)):
+        yield Finding("protected", path, f"it shadows {name}", path)
+    if parts := _steering_changes(book, new, path):
+        yield Finding("protected", path, ", ".join(parts), path)
+    elif path in new.links:
+        if re.match(r"/|\.\.(/|$)|\.git(/|$)", new.links[path]):
+            yield Finding("outside_link", path, new.text(path), path)
+    elif path in new and tampering.is_code(path) and path_class != "ci":
+        reported = _is_reported(path, runners)
+        texts = base.text(path), new.text(path)
+        if tricks := tampering.new_tricks(*texts, is_test=path_class == "tests", reported=reported):
+            yield Finding("tampering", path, f"it {' and '.join(tricks)}", path)
+
+
+def _steering_changes(book: Rulebook, new: Tree, path: str) -> list[str]:
+    base, reach = book.base, book.reach
+    if path in base.links or path in new.links:
+        is_mixed = posixpath.basename(path).lower() in steering.MIXED_FILES or path in reach.goals
+        return ["it is a link"] if is_mixed else []
+    if path in reach.goals and path not in base:
+        return ["make reads it"]
+    return [
+        part
+        for name in base.names(path)
+        if steering.reader_for(name, reach)
+        for part in steering.changed_parts(name, base.text(path), new.text(path), reach)
+    ]
+
+
+def _is_reported(path: str, runners: Collection[str]) -> bool:
+    """Data files belong to whichever runner there is; code, to the runner of its language."""
+    if not _CODE.fullmatch(path):
+        return bool(runners)
+    return any(re.fullmatch(_REPORTED_BY[runner], path) for runner in runners)
+
+
+def _removed_lines(book: Rulebook, new: Tree, paths: list[str]) -> Iterator[Finding]:
+    """A line that has only moved, within a file or to another, is not removed."""
+    texts = {path: (book.tests_in(book.base, path), book.tests_in(new, path)) for path in paths}
+    added: Counter[str] = Counter()
+    for old, now in texts.values():
+        added += _lines(now) - _lines(old)
+    for path, (old, now) in texts.items():
+        removed = _lines(old) - _lines(now)
+        gone, added = removed - added, added - removed
+        if gone:
+            yield Finding("removed_lines", path, f"removes `{next(iter(gone))}`", path)
+        elif switch := _switched_off(old, now):
+            yield Finding("removed_lines", path, f"adds `{switch}`", path)
+
+
+def _switched_off(old: str, new: str) -> str | None:
+    before, after = cases.read_cases(old), cases.read_cases(new)
+    kept = [body for name in before.by_name for body in after.by_name.get(name, [])]
+    added = _lines("\n".join([*kept, *after.surroundings])) - _lines(old)
+    return next(filter(_SWITCH_OFF.search, added), None) if before.by_name else None
+
+
+def _lines(text: str) -> Counter[str]:
+    """Imports are left out: they change whenever a test is added, and assert nothing."""
+    lines = Counter(line.strip() for line in cases.code_lines(text))
+    imports = "\n".join(cases.read_cases(text).imports)
+    return lines - Counter(line.strip() for line in imports.split("\n"))

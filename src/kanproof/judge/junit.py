@@ -1,0 +1,126 @@
+"""Reading JUnit XML into an outcome for each test."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Literal
+from xml.etree import ElementTree
+
+from msgspec import Struct
+
+from kanproof.model.limits import MIB, spell_size
+from kanproof.model.text import one_line
+
+REPORT_BYTES = 64 * MIB
+_MESSAGE_WIDTH = 300
+_DEPTH = 64
+
+Outcome = Literal["passed", "skipped", "failed"]
+_WORST_LAST: tuple[Outcome, ...] = ("passed", "skipped", "failed")
+
+
+class Report(Struct, kw_only=True):
+    """Every test that one run of a check reported. An expected failure counts as skipped."""
+
+    outcomes: dict[str, Outcome] = {}
+    messages: dict[str, str] = {}  # why a test failed or was skipped
+    retried: list[str] = []  # passed only when the runner tried again
+    runners: list[str] = []  # "pytest", "node" or "other"
+    fault: str | None = None  # why it cannot be trusted to be whole
+
+    def having(self, outcome: Outcome) -> list[str]:
+        return [test for test, each in self.outcomes.items() if each == outcome]
+
+
+def read_report(written: dict[str, bytes], root: Path) -> Report | None:
+    """Read what each runner wrote, in a checkout at `root`. None if nothing was written.
+
+    A runner that was started twice wrote two documents; a test's worse outcome stands.
+    """
+    report = Report(runners=[runner for runner, data in written.items() if data.strip()])
+    for runner in report.runners:
+        if len(written[runner]) > REPORT_BYTES:
+            report.fault = f"is over the limit of {spell_size(REPORT_BYTES)}"
+            continue
+        for document in re.split(rb"(?=<\?xml )", written[runner].removeprefix(b"\xef\xbb\xbf")):
+            if document.strip():
+                _read_document(document, _Namer(root, runner), report)
+    return report if report.runners else None
+
+
+def _read_document(document: bytes, namer: "_Namer", report: Report) -> None:
+    try:
+        top = ElementTree.fromstring(document)  # expat bounds how far entities may expand
+    except (ElementTree.ParseError, ValueError, LookupError):
+        report.fault = "is cut short, or is not XML"
+        return
+    seen: Counter[str] = Counter()
+    for suites, case in _cases(top, ()):
+        if not case.get("name"):  # how pytest records the test during which it was stopped
+            report.fault = "ends in the middle of a test"
+            continue
+        test = namer.name(suites, case)
+        seen[test] += 1
+        repeats = seen[test] > 1 and namer.runner != "pytest"  # its ids are unique
+        _record(f"{test} #{seen[test]}" if repeats else test, case, namer, report)
+
+
+def _cases(
+    element: ElementTree.Element, suites: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], ElementTree.Element]]:
+    if element.tag == "testcase":
+        yield suites, element
+    elif len(suites) < _DEPTH:
+        name = element.get("name", "") if element.tag == "testsuite" else ""
+        for child in element:
+            yield from _cases(child, (*suites, name))
+
+
+def _record(test: str, case: ElementTree.Element, namer: "_Namer", report: Report) -> None:
+    notes = {child.tag: child for child in case}
+    outcome: Outcome = "passed"
+    # node gives a failing `todo` test both marks, and does not count it as a failure.
+    for tag in ("skipped", "failure", "error"):
+        if tag in notes:
+            outcome = "skipped" if tag == "skipped" else "failed"
+            message = namer.without_root(notes[tag].get("message") or notes[tag].text or "")
+            report.messages[test] = one_line(message[: 4 * _MESSAGE_WIDTH], _MESSAGE_WIDTH)
+            break
+    if "flakyFailure" in notes or "flakyError" in notes:
+        report.retried.append(test)
+    earlier = report.outcomes.get(test, "passed")
+    report.outcomes[test] = max(outcome, earlier, key=_WORST_LAST.index)
+
+
+class _Namer:
+    """Ids that are the same in every checkout, and that a person can hand to the runner."""
+
+    def __init__(self, root: Path, runner: str) -> None:
+        self.runner = runner
+        self._root = root
+        self._node_path = cache(self._find_node_path)
+
+    def without_root(self, text: str) -> str:
+        for root in (self._root.resolve(), self._root):
+            text = text.replace(f"{root}/", "").replace(str(root), ".")
+        return text
+
+    def name(self, suites: tuple[str, ...], case: ElementTree.Element) -> str:
+        group, name = case.get("classname", ""), case.get("name", "")
+        if self.runner == "node":  # its classname is always "test"
+            return self.without_root(" > ".join(filter(None, (*suites, name))))
+        if not group:  # pytest's entry for a file that could not be collected
+            return self._node_path(self.without_root(name))
+        return self.without_root(f"{self._node_path(group)}::{name}")
+
+    def _find_node_path(self, dotted: str) -> str:
+        """Turn pytest's `tests.test_a.TestB` back into `tests/test_a.py::TestB`."""
+        parts = dotted.split(".")
+        if re.fullmatch(r"[\w/.-]{1,250}", dotted) and all(parts):
+            for size in range(len(parts), 0, -1):
+                path = "/".join(parts[:size]) + ".py"
+                if (self._root / path).is_file():
+                    return "::".join([path, *parts[size:]])
+        return dotted

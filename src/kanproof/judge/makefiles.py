@@ -1,0 +1,97 @@
+"""The part of a Makefile that some targets depend on."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+NAMES = ("GNUmakefile", "makefile", "Makefile")  # in the order that make looks for them
+
+_VARIABLE = re.compile(r"([\w.-]+)\s*[:?+!]{0,3}=\s*(.*)")
+_RULE = re.compile(r"([^\s:=#][^:=]*)::?([^;]*);?(.*)")
+_REFERENCE = re.compile(r"(?<!\$)\$[({]([\w.-]+)[)}]")
+_INCLUDE = re.compile(r"[-s]?include\s+(.*)")
+# These reach a recipe without being named in it.
+_AMBIENT = re.compile(r"\..*|SHELL|MAKE.*|.*PATH|PYTEST.*|PYTHON[A-Z]+|NODE_.*")
+_EXPANSIONS = 4
+_LONGEST_RECIPE_LINE = 65536
+
+
+class Rule(Struct):
+    targets: list[str]
+    needs: list[str]
+    recipe: list[str]
+
+
+class Makefile:
+    def __init__(self, text: str) -> None:
+        self.phony: set[str] = set()
+        self._rules: list[Rule] = []
+        self._variables: list[tuple[str, str]] = []
+        self._directives: list[str] = []
+        for line in text.replace("\\\n", " ").split("\n"):
+            if line.strip() and not line.lstrip().startswith("#"):
+                self._read(line)
+
+    def _read(self, line: str) -> None:
+        if line.startswith("\t") and self._rules:
+            self._rules[-1].recipe.append(line.strip())
+        elif variable := _VARIABLE.fullmatch(line.strip()):
+            self._variables.append((variable[1], variable[2]))
+        elif line.startswith(".PHONY"):
+            self.phony.update(line.partition(":")[2].split())
+        elif not line.startswith(("export", "override")) and (rule := _RULE.fullmatch(line)):
+            needs = rule[2].partition("#")[0].split()
+            self._rules.append(Rule(rule[1].split(), needs, [rule[3]] if rule[3] else []))
+        else:
+            self._directives.append(line.strip())
+
+    @property
+    def includes(self) -> list[str]:
+        found = filter(None, map(_INCLUDE.fullmatch, self._directives))
+        return [name for include in found for name in self._expand(include[1]).split()]
+
+    def rules_for(self, goals: Iterable[str]) -> list[Rule]:
+        """With pattern rules and special targets, which may bear on any goal."""
+        wanted = {goal or self._first_target() for goal in goals}
+        while True:
+            rules = [rule for rule in self._rules if self._bears_on(rule, wanted)]
+            words = [word for rule in rules for word in (*rule.needs, *self._submakes(rule))]
+            needs = {need for word in words for need in self._expand(word).split()}
+            if needs <= wanted:
+                return rules
+            wanted |= needs
+
+    def script(self, goals: Iterable[str]) -> str:
+        """The goals' recipes as the shell would get them."""
+        lines = (line for rule in self.rules_for(goals) for line in rule.recipe)
+        return "\n".join(self._expand(line).lstrip("@+- ").replace("$$", "$") for line in lines)
+
+    def steering(self, goals: Iterable[str]) -> object:
+        rules = self.rules_for(goals)
+        text, used = repr((rules, self._directives)), set[str]()
+        while new := set(re.findall(r"[\w.-]+", text)) - used:
+            used |= new
+            text = " ".join(value for name, value in self._variables if name in new)
+        variables = [v for v in self._variables if v[0] in used or _AMBIENT.fullmatch(v[0])]
+        return rules, variables, self._directives
+
+    def _first_target(self) -> str:
+        targets = (target for rule in self._rules for target in rule.targets)
+        first = next((name for name in targets if not re.match(r"\.|.*%", name)), "")
+        return dict(self._variables).get(".DEFAULT_GOAL", first)
+
+    def _bears_on(self, rule: Rule, wanted: set[str]) -> bool:
+        targets = self._expand(" ".join(rule.targets)).split()
+        return any(name in wanted or re.match(r"\.[A-Z]|.*[%$]", name) for name in targets)
+
+    def _submakes(self, rule: Rule) -> list[str]:
+        lines = (self._expand(line).lstrip("@+- ").split() for line in rule.recipe)
+        return [word for words in lines if words[:1] == ["make"] for word in words[1:]]
+
+    def _expand(self, text: str) -> str:
+        values = {"MAKE": "make", **dict(self._variables)} if "$" in text else {}
+        for _ in range(_EXPANSIONS):
+            text = _REFERENCE.sub(lambda name: values.get(name[1], name[0]), text)
+            text = text[:_LONGEST_RECIPE_LINE]
+        return text

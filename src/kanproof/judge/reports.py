@@ -1,0 +1,115 @@
+"""Getting a test report out of a check, with no set-up by the user."""
+
+import os
+import select
+import shlex
+import stat
+import sys
+import threading
+from pathlib import Path
+from typing import Self
+
+from kanproof.judge.junit import REPORT_BYTES, Report, read_report
+from kanproof.judge.reach import Reach
+
+# pytest expands variables in the path. This one is set only inside a test, so a pytest that a
+# test starts reports elsewhere, while for the check's own the name stays as it is written.
+_OUTSIDE_ANY_TEST = "$PYTEST_CURRENT_TEST"
+_DEPRECATIONS = ("DeprecationWarning", "PendingDeprecationWarning", "FutureWarning")
+_CHUNK = 65536
+
+
+def promises_report(reach: Reach) -> bool:
+    """Does the command start a runner whose report we take?"""
+    own_report = ("--junit", "--version", "--help")
+    return _starts_node_tests(reach) or any(
+        not any(word.startswith(own_report) for word in words) for words in reach.starts("pytest")
+    )
+
+
+def _starts_node_tests(reach: Reach) -> bool:
+    """node refuses a second reporter where the command names one without a destination."""
+    commands = [words for words in reach.starts("node") if "--test" in words]
+    named = any(word.startswith("--test-reporter") for words in commands for word in words)
+    return bool(commands) and not named
+
+
+class Collector:
+    """Takes the reports of one run of a check, in `folder`, which the check must be able to write.
+
+    pytest and node write to named pipes. So a runner that is started twice reports twice, and
+    nothing that runs after it can take back what it said.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._file = folder / "junit.xml"
+        self._pipes = {"pytest": folder / _OUTSIDE_ANY_TEST / "pytest", "node": folder / "node"}
+        self._written = {runner: bytearray() for runner in self._pipes}
+
+    def environment(self, env: dict[str, str], reach: Reach, *, lenient: bool) -> dict[str, str]:
+        """`env`, with what asks for the reports. `lenient` keeps deprecations from failing."""
+        options = [f"--junitxml={self._pipes['pytest']}", "--continue-on-collection-errors"]
+        options += [f"-Wdefault::{warning}" for warning in _DEPRECATIONS if lenient]
+        added = {"PYTEST_ADDOPTS": shlex.join(options)}
+        if _starts_node_tests(reach):
+            added["NODE_OPTIONS"] = (
+                "--test-reporter=spec --test-reporter-destination=stdout "
+                f'--test-reporter=junit --test-reporter-destination="{self._pipes["node"]}"'
+            )
+        joined = {name: f"{env.get(name, '')} {value}".strip() for name, value in added.items()}
+        return env | joined | {"KANPROOF_JUNIT": str(self._file)}
+
+    def __enter__(self) -> Self:
+        self._runners = {_open_pipe(path): runner for runner, path in self._pipes.items()}
+        self._stop, self._stopper = os.pipe()
+        self._reader = threading.Thread(target=self._drain, daemon=True)
+        self._reader.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._stopper)
+        self._reader.join()
+        for descriptor in (self._stop, *self._runners):
+            os.close(descriptor)
+
+    def report(self, root: Path) -> Report | None:
+        """Call it once the check has ended and the collector is closed."""
+        written = {runner: bytes(data) for runner, data in self._written.items()}
+        return read_report(written | {"other": _read_plain_file(self._file)}, root)
+
+    def _drain(self) -> None:
+        while True:
+            ready = select.select([*self._runners, self._stop], [], [])[0]
+            if ready == [self._stop]:
+                return
+            for pipe in self._runners.keys() & ready:
+                self._take(pipe)
+
+    def _take(self, pipe: int) -> None:
+        kept = self._written[self._runners[pipe]]
+        try:
+            data = os.read(pipe, _CHUNK)
+        except BlockingIOError:  # the check read it first, which leaves its report short
+            return
+        if len(kept) <= REPORT_BYTES:
+            kept += data
+
+
+def _open_pipe(path: Path) -> int:
+    """Opened for writing too, so that it does not end when one runner closes it."""
+    if sys.platform == "win32":
+        raise NotImplementedError("Test reports need named pipes.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    os.mkfifo(path, 0o600)
+    return os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+
+def _read_plain_file(path: Path) -> bytes:
+    """Not a link or a pipe: the check made it, and the host can read more than the check can."""
+    try:
+        if not stat.S_ISREG(path.lstat().st_mode):
+            return b""
+        with path.open("rb") as file:
+            return file.read(REPORT_BYTES + 1)
+    except OSError:
+        return b""

@@ -1,0 +1,59 @@
+"""Just enough of the shell's grammar to tell which programs a command line starts."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+_SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
+_NESTING = 4
+_SEPARATOR = re.compile(r"[;&|()]+")
+_PREFIX = re.compile(r"[A-Za-z_]\w*=.*|if|then|else|elif|do|while|until|!|\{", re.DOTALL)
+_COMPARERS = {"grep", "egrep", "fgrep", "diff", "cmp"}
+
+
+class Simple(Struct, frozen=True):
+    """One program and its arguments.
+
+    It is `observed` if something else judges its output. Then it is under test, not the judge.
+    """
+
+    words: tuple[str, ...]
+    observed: bool = False
+
+
+def simple_commands(script: str) -> Iterator[Simple]:
+    for line in script.replace("\\\n", " ").split("\n"):
+        if line.lstrip().startswith("#"):
+            continue
+        for _ in range(_NESTING):
+            for inner in _SUBSTITUTION.finditer(line):
+                yield from (Simple(each.words, True) for each in _split(inner[1] or inner[2] or ""))
+            line = _SUBSTITUTION.sub("$_", line)
+        yield from _split(line)
+
+
+def _split(line: str) -> Iterator[Simple]:
+    groups: list[tuple[list[str], str]] = []
+    words: list[str] = []
+    for token in (*_tokens(line), ";"):
+        if _SEPARATOR.fullmatch(token):
+            groups.append((words, token))
+            words = []
+        elif words or not _PREFIX.fullmatch(token):
+            words.append(token)
+    readers = [following[:1] for following, _ in groups[1:]]
+    for (words, ending), reader in zip(groups, [*readers, []], strict=True):
+        if words:
+            yield Simple(tuple(words), ending == "|" and not _COMPARERS.isdisjoint(reader))
+
+
+def _tokens(line: str) -> list[str]:
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    lexer.commenters = ""
+    try:
+        return list(lexer)
+    except ValueError:  # a quote that closes on a later line
+        return line.split()

@@ -1,0 +1,55 @@
+"""Putting older tests with newer code.
+
+Replacing a test while the code is right shows in no run. So the tests that were replaced go on
+judging later hand-ins, until a person accepts their successors.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from kanproof.judge import cases
+from kanproof.judge.inline import with_rust_tests
+from kanproof.judge.rulebook import Rulebook
+from kanproof.judge.trees import Entry, Tree
+
+
+def overlay(
+    book: Rulebook, code: Tree, tests: Tree, *, excused: Collection[str] = ()
+) -> dict[str, Entry | str | None]:
+    """The edits that give `code` exactly the tests of `tests`: an entry, a text, or a removal."""
+    edits: dict[str, Entry | str | None] = {}
+    for path in book.changed_tests(tests, code):
+        if path in excused:
+            continue
+        if book.classify(path) == "tests":
+            edits[path] = tests.entries.get(path)
+        elif path in code:
+            edits[path] = with_rust_tests(code.text(path), tests.text(path))
+    return edits
+
+
+def replaced_files(
+    book: Rulebook, new: Tree, paths: Sequence[str], kept: Sequence[tuple[Tree, Collection[str]]]
+) -> list[str]:
+    """Those of `paths` in which the hand-in disturbs a test that no kept suite has.
+
+    `kept` holds each earlier suite, with the files that it no longer speaks for.
+    """
+    found = []
+    for path in paths:
+        at_risk = cases.disturbed(book.tests_in(book.base, path), book.tests_in(new, path))
+        for suite, excused in kept:
+            if at_risk and path not in excused:
+                at_risk -= cases.parts(book.tests_in(suite, path))
+        if at_risk:
+            found.append(path)
+    return found
+
+
+def file_of(test: str, texts: Mapping[str, str]) -> str | None:
+    """Which of these files holds a test. Only pytest's ids say so themselves."""
+    path = test.partition("::")[0]
+    if path.endswith(".py") or path in texts:
+        return path if path in texts else None
+    name = cases.case_name(test)
+    holders = [path for path, text in texts.items() if name in text]
+    return holders[0] if len(holders) == 1 else None

@@ -1,0 +1,76 @@
+"""The files of one commit, as the rules see them."""
+
+import posixpath
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+
+from msgspec import Struct
+
+LINK_MODE = "120000"
+_LINK_DEPTH = 8
+
+
+class Entry(Struct, frozen=True):
+    mode: str
+    blob: str
+
+
+class Tree:
+    """`load` gives a blob's bytes, and is called only for files that a rule has to read."""
+
+    def __init__(self, entries: Mapping[str, Entry], load: Callable[[Entry], bytes]) -> None:
+        self.entries = entries
+        self._load = load
+        self._texts: dict[str, str] = {}
+
+    def __contains__(self, path: str) -> bool:
+        return path in self.entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.entries)
+
+    def text(self, path: str) -> str:
+        """Empty where there is no such file. For a link, it is the target."""
+        if path not in self._texts:
+            data = self._load(self.entries[path]) if path in self else b""
+            self._texts[path] = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+        return self._texts[path]
+
+    def changed_from(self, other: "Tree") -> list[str]:
+        """A rename is two changes, so that both of its names are judged."""
+        paths = self.entries.keys() | other.entries.keys()
+        return sorted(path for path in paths if self.entries.get(path) != other.entries.get(path))
+
+    def has_folder(self, path: str) -> bool:
+        return path in self._folders
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {path[:at] for path in self for at, letter in enumerate(path) if letter == "/"}
+
+    @cached_property
+    def links(self) -> dict[str, str]:
+        """Each symbolic link's target, as a path from the root."""
+        return {
+            path: posixpath.normpath(posixpath.join(posixpath.dirname(path), self.text(path)))
+            for path, entry in self.entries.items()
+            if entry.mode == LINK_MODE
+        }
+
+    def names(self, path: str) -> list[str]:
+        """The path, and the others by which links lead to it."""
+        found = newest = {path}
+        for _ in range(_LINK_DEPTH):
+            newest = {
+                link + name[len(target) :]
+                for name in newest
+                for link, target in self.links.items()
+                if f"{name}/".startswith(f"{target}/") and not link.startswith(f"{target}/")
+            } - found
+            found = found | newest
+        return [path, *sorted(found - {path})]
+
+    def follow(self, path: str) -> str:
+        for _ in range(_LINK_DEPTH):
+            path = self.links.get(path, path)
+        return path

@@ -1,0 +1,60 @@
+"""What can be found against a hand-in that only a person may wave through."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from kanproof.model.text import one_line
+
+Rule = Literal[
+    "secret",
+    "protected",
+    "tampering",
+    "outside_link",
+    "lost_test",
+    "changed_expectation",
+    "earlier_expectation",
+    "removed_lines",
+    "flaky",
+    "backlog",
+]
+
+_CHARGES: dict[Rule, str] = {
+    "secret": "it holds a secret",
+    "protected": "it changes how the checks run",
+    "tampering": "its code meddles with the test runner",
+    "outside_link": "it links to files outside the repository",
+    "lost_test": "tests that the base has no longer run",
+    "changed_expectation": "the base's tests do not pass against its code",
+    "earlier_expectation": "tests that an earlier card replaced do not pass against its code",
+    "removed_lines": "it takes away from tests that give no report",
+    "flaky": "a check is flaky",
+    "backlog": "many tests have been rewritten since a person last accepted them",
+}
+_NAMED = 4
+
+
+class Finding(Struct, frozen=True):
+    rule: Rule
+    subject: str  # a file, a test or a check
+    note: str = ""
+    path: str | None = None  # the changed file to blame, which `--may-edit` can allow
+
+    def __str__(self) -> str:
+        note = f" ({one_line(self.note, 120)})" if self.note else ""
+        return one_line(self.subject, 160) + note
+
+    def is_among(self, shown: Sequence["Finding"]) -> bool:
+        """A note may hold a message or a line number, which can differ from run to run."""
+        return any((self.rule, self.subject) == (each.rule, each.subject) for each in shown)
+
+
+def spell_findings(findings: Sequence[Finding], most: int = _NAMED) -> list[str]:
+    """A clause for each rule, which names up to `most` of its files or tests."""
+    clauses = []
+    for rule, charge in _CHARGES.items():
+        if named := [str(finding) for finding in findings if finding.rule == rule]:
+            more = f" and {len(named) - most} more" if len(named) > most else ""
+            clauses.append(f"{charge}: {', '.join(named[:most])}{more}")
+    return clauses

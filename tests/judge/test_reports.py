@@ -1,0 +1,140 @@
+import os
+import subprocess
+
+import pytest
+
+from kanproof.judge import comparison, junit
+from kanproof.judge.junit import Report, read_report
+from kanproof.judge.reach import Reach
+from kanproof.judge.reports import Collector
+from tests.support.programs import require
+from tests.support.repos import write
+from tests.support.trees import tree
+
+MIXED = """
+import subprocess, pytest
+class TestGroup:
+    @pytest.mark.parametrize("path", [__file__])
+    def test_path(self, path): pass
+@pytest.mark.skip(reason="no database")
+def test_skip(): pass
+@pytest.mark.xfail
+def test_xfail(): assert False
+def test_starts_pytest(): subprocess.run(["pytest", "inner.py"])
+"""
+
+
+def collect(folder, command, files):
+    root = folder / "a checkout"
+    write(root, files)
+    with Collector(folder / "the reports") as collector:
+        env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        del env["PYTEST_CURRENT_TEST"]
+        env = collector.environment(env, Reach(tree(files), [command]), lenient=False)
+        subprocess.run(command, shell=True, cwd=root, env=env, capture_output=True)
+    return collector.report(root)
+
+
+def test_pytest_reports_each_time_that_the_check_starts_it(tmp_path):
+    files = {
+        "tests/test_a.py": MIXED,
+        "inner.py": "def test_inner(): assert False",
+        "more/test_b.py": "def test_b(): assert False",
+        "more/test_c.py": "import missing",
+    }
+    report = collect(tmp_path, "pytest tests; PYTHONPATH=. pytest more", files)
+    assert report.outcomes == {
+        "tests/test_a.py::TestGroup::test_path[tests/test_a.py]": "passed",
+        "tests/test_a.py::test_skip": "skipped",
+        "tests/test_a.py::test_xfail": "skipped",
+        "tests/test_a.py::test_starts_pytest": "passed",
+        "more/test_b.py::test_b": "failed",
+        "more/test_c.py": "failed",
+    }
+    assert comparison.skips(report)["no database"] == ["tests/test_a.py::test_skip"]
+
+
+def test_node_reports_with_no_set_up(tmp_path):
+    require("node")
+    cases = "describe('a', () => { it('b', () => {}); it('b', () => {}); it.skip('c') })"
+    files = {"a.test.js": f"const {{describe, it}} = require('node:test'); {cases}"}
+    report = collect(tmp_path, "node --test", files)
+    assert report.outcomes == {"a > b": "passed", "a > b #2": "passed", "a > c": "skipped"}
+
+
+def test_any_runner_can_write_to_the_named_file_but_not_link_it(tmp_path):
+    files = {"r.xml": '\ufeff<testsuite><testcase classname="pkg" name="TestA"/></testsuite>'}
+    copied = collect(tmp_path / "1", 'cp r.xml "$KANPROOF_JUNIT"', files)
+    assert copied.outcomes == {"pkg::TestA": "passed"}
+    assert collect(tmp_path / "2", 'ln -s "$PWD/r.xml" "$KANPROOF_JUNIT"', files) is None
+
+
+def document(inside):
+    return f'<?xml version="1.0"?><testsuites><testsuite>{inside}</testsuite></testsuites>'.encode()
+
+
+def test_a_second_run_cannot_take_back_a_failure(tmp_path):
+    red = document('<testcase classname="m" name="t"><failure/></testcase>')
+    green = document('<testcase classname="m" name="t"/>')
+    assert read_report({"pytest": red + green}, tmp_path).outcomes == {"m::t": "failed"}
+
+
+@pytest.mark.parametrize(
+    ("data", "fault"),
+    [
+        (document("")[:-5], "is cut short"),
+        (b"\xff\x00", "is not XML"),
+        (document('<testcase time="0"/>'), "ends in the middle"),
+        (document(" " * 1000), "over the limit"),
+    ],
+)
+def test_a_report_that_cannot_be_trusted_says_why(tmp_path, monkeypatch, data, fault):
+    monkeypatch.setattr(junit, "REPORT_BYTES", 1000)
+    report = read_report({"other": data}, tmp_path)
+    assert fault in comparison.fault(report, None, promised=False)
+
+
+def report(passed="", skipped="", failed=""):
+    groups = {"passed": passed, "skipped": skipped, "failed": failed}
+    return Report(outcomes={t: outcome for outcome, ts in groups.items() for t in ts.split()})
+
+
+@pytest.mark.parametrize(
+    ("new", "base", "fault"),
+    [
+        (None, None, None),
+        (None, report("a"), "gave no test report, with no pass for a"),
+        (report(skipped="a"), None, "ran no test that passed"),
+        (report("a", failed="known b"), None, "reported 1 failure: b"),
+        (report("a", failed="known"), None, None),
+    ],
+)
+def test_what_is_not_green(new, base, fault):
+    assert comparison.fault(new, base, promised=False, known=["known"]) == fault
+
+
+def test_lost_tests_include_failing_ones_but_not_a_file_that_now_loads():
+    base = report("a b c", skipped="d", failed="e f.py")
+    new = report("a f.py::g", skipped="b")
+    assert comparison.lost(base, new) == {"b": "skipped", "c": "gone", "e": "gone"}
+
+
+@pytest.mark.parametrize(
+    ("new", "forgiven"),
+    [
+        (report("t[1] t[two]"), {"t[2]"}),
+        (report("t[1]"), set()),
+        (report("t[1] t[3]", skipped="t[2]"), set()),
+        (report("t[1] u[2]"), set()),
+    ],
+)
+def test_a_parameter_id_may_change_if_as_many_cases_pass(new, forgiven):
+    base = report("t[1] t[2]")
+    assert comparison.renumbered(comparison.lost(base, new), base, new) == forgiven
+
+
+def test_a_failing_test_that_passes_only_in_its_new_form_is_weakened():
+    base = report("a", failed="b still_red", skipped="strict_xfail")
+    old_tests = report("a", failed="b still_red strict_xfail")
+    new = report("a b strict_xfail", failed="still_red")
+    assert comparison.weakened(base, old_tests, new) == {"b": "failed"}
