@@ -3,6 +3,9 @@
 import subprocess
 from pathlib import Path
 
+from kanproof.repo import hand_ins, workspaces
+from kanproof.repo.workspaces import Workspace
+
 
 def git(folder, *args):
     done = subprocess.run(
@@ -49,3 +52,28 @@ def head(folder, revision="HEAD"):
 
 def files_in(folder, revision="HEAD"):
     return set(filter(None, git(folder, "ls-tree", "-rz", "--name-only", revision).split("\0")))
+
+
+def workspace_of(repo, card_id="t_1", *, base="main"):
+    """Where a card's workspace would be. Nothing is made yet."""
+    return Workspace(repo.parent / "workspaces" / card_id, repo, base, f"card/{card_id}", card_id)
+
+
+def prepare(workspace, *, copy=(), private=(), set_up=lambda folder: None):
+    return workspaces.prepare(workspace, copy=copy, private=private, set_up=set_up)
+
+
+def start_work(repo, card_id="t_1", *, base="main", **options):
+    workspace = workspace_of(repo, card_id, base=base)
+    prepare(workspace, **options)
+    return workspace
+
+
+def pin(workspace, copy=()):
+    return hand_ins.pin(workspace, copy=copy, message="Loose work")
+
+
+def add_submodule(repo, path, files):
+    library = make_repo(repo.parent / f"library-{Path(path).name}", files)
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "--quiet", "add", library, path)
+    commit(repo, {}, "Add a submodule")

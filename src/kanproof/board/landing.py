@@ -8,6 +8,7 @@ from kanproof.board import moves
 from kanproof.board.context import Board
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card
+from kanproof.model.checker import last_trial
 from kanproof.model.evidence import Candidate, CheckResult, Cleared, Evidence, Landed, SentBack
 from kanproof.model.limits import SEND_BACKS
 from kanproof.model.settings import Landing, SandboxMode
@@ -56,7 +57,8 @@ def record_trial(
 
 def begin_move(board: Board, card: Card, commit: str) -> None:
     """Record the intent. From here until it is settled, nobody else may move the card."""
-    if Cleared(commit=commit) not in evidence.of_hand_in(board.db, card):
+    _, since = last_trial(evidence.of_hand_in(board.db, card))
+    if Cleared(commit=commit) not in since:
         _append(board, card, Cleared(commit=commit))
     board.change(card, moving_base_to=commit)
 

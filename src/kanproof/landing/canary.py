@@ -29,8 +29,8 @@ _TEST_FILE = r"""(?x)
   | (conftest|setup|noxfile|manage|tasks|dodo|versioneer|hatch_build)\.py | build\.rs
   | (gulp|[Gg]runt)file\.\w+
 """
-_INTERPRETER = r"(?:\S*/)?(?:(?:ba|da|z)?sh|python[\d.]*|node|tsx|bun|ruby|perl|php|lua|run)"
-_PROGRAM = rf"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*(?:(?:\w+\s+)*?{_INTERPRETER}\s+(?:-\w+\s+)*)?(\S+)"
+_COMMAND_START = r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*"
+_INTERPRETER = r"(?<![\w.-])(?:(?:ba|da|z)?sh|python[\d.]*|node|tsx|bun|ruby|perl|php|lua|run)"
 
 
 def watched(landing: Landing, checks: Sequence[Check]) -> list[Check]:
@@ -61,15 +61,22 @@ def blind_pass(
 
 def source_files(files: Sequence[str], check: Check, test_globs: Sequence[str]) -> list[str]:
     """The files to garble for one check. Where there are none, it has nothing to notice."""
-    programs = {
-        word.strip("'\");").removeprefix("./") for word in re.findall(_PROGRAM, check.command)
-    }
-    programs |= {module.replace(".", "/") + ".py" for module in programs}  # after `python -m`
+    programs = _programs(check.command)
     fair = [f for f in files if f not in programs and not _is_test(f, test_globs)]
     source, scripts = _ending_in(_SOURCE, fair), _ending_in(_SHELL, fair)
     # In most projects a shell script only starts things, the checks among them.
     scripts_count = len(scripts) >= len(source) or re.search(_READS_SHELL, check.command)
     return source + scripts if scripts_count else source
+
+
+def _programs(command: str) -> set[str]:
+    """The files that a command line runs, as opposed to those it only names."""
+    words = {
+        word.removeprefix("./")
+        for before in (_COMMAND_START, rf"{_INTERPRETER}\s+(?:-\w+\s+)*")
+        for word in re.findall(rf"""{before}(?=['"]?([^\s;&|)'"]+))""", command)
+    }
+    return words | {module.replace(".", "/") + ".py" for module in words}  # after `python -m`
 
 
 def _ending_in(suffixes: str, files: Sequence[str]) -> list[str]:

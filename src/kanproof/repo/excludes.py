@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 
 from kanproof.repo.locate import common_dir
@@ -32,6 +32,16 @@ def users_patterns(repo: Path, config: Mapping[str, str]) -> bytes:
     return b"".join(
         file.read_bytes().removeprefix(b"\xef\xbb\xbf") + b"\n" for file in files if file.is_file()
     )
+
+
+def tool_folders(added: Set[str]) -> list[str]:
+    """New virtualenvs and caches, whatever they are called, by the files that mark them."""
+    return [
+        folder
+        for folder, _, name in (path.rpartition("/") for path in added)
+        if (name == "CACHEDIR.TAG" and folder)
+        or (name == "pyvenv.cfg" and f"{folder}/bin/python" in added)
+    ]
 
 
 def is_under(path: str, roots: Iterable[str]) -> bool:

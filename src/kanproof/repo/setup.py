@@ -20,7 +20,7 @@ from kanproof.system.rights import confine
 
 _PYTHON_PROJECT = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile")
 _USES_PIP = r"\bpip3?\b"
-_BRINGS_ALL_IT_NEEDS = r"\b(uv (sync|venv)|poetry|pdm|pipenv|virtualenv)\b|-m venv\b"
+_MAKES_ITS_OWN_VENV = r"\b(uv (sync|venv)|poetry|pdm|pipenv|virtualenv)\b|-m venv\b"
 
 
 class Site(Struct, frozen=True, kw_only=True):
@@ -35,29 +35,30 @@ class Site(Struct, frozen=True, kw_only=True):
     cancelled: Callable[[], bool] | None = None
 
     def set_up(self, log: Path | None) -> Finished | None:
-        if not self.landing.setup:
+        if not (setup := self.landing.setup):
             return None
-        if command := self._venv_maker(self.landing.setup):
+        self_sufficient = bool(re.search(_MAKES_ITS_OWN_VENV, setup))
+        if command := self._venv_maker(setup, bare=self_sufficient):
             made = self._run(command, log)
-            if not made.succeeded:
+            if not (made.succeeded or self_sufficient):
                 return made
-        return self._run(self._command(commands.shell(self.landing.setup), for_setup=True), log)
+        return self._run(self._command(commands.shell(setup), for_setup=True), log)
 
     def run(self, line: str, log: Path | None, variables: dict[str, str]) -> Finished:
         command = self._command(commands.shell(line))
         command.env.update(variables)
         return self._run(command, log)
 
-    def _venv_maker(self, setup: str) -> Command | None:
+    def _venv_maker(self, setup: str, *, bare: bool) -> Command | None:
         is_python = any((self.folder / name).exists() for name in _PYTHON_PROJECT)
         python = shutil.which("python") or shutil.which("python3")
         if not (python and (is_python or re.search(_USES_PIP, setup))):
             return None
         if os.path.lexists(self.folder / VENV):
             return None
-        bare = ("--bare",) if re.search(_BRINGS_ALL_IT_NEEDS, setup) else ()
+        options = ("--bare",) if bare else ()
         script = Path(__file__).with_name("own_venv.py")
-        return self._command((python, "-I", str(script), str(self.folder / VENV), *bare))
+        return self._command((python, "-I", str(script), str(self.folder / VENV), *options))
 
     def _command(self, argv: tuple[str, ...], *, for_setup: bool = False) -> Command:
         repo, granted = self.repo or self.folder, self.landing.env

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from kanproof.repo import ledgers, pins
 from kanproof.repo.checkouts import SUBMODULE, Checkout, Entry
 from kanproof.repo.commits import commit_tree
-from kanproof.repo.excludes import is_under
+from kanproof.repo.excludes import is_under, tool_folders
 from kanproof.repo.git import Git, literally, some_of
 from kanproof.repo.histories import History, fetched_ref, read_history
 from kanproof.repo.ledgers import Ledger, Saved, Workspace
@@ -31,7 +31,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
             return (
                 f"There are changes inside {some_of(self.nested)}: a submodule or other git "
                 "repository, which cannot be handed in with this one. Undo them; or, if the "
-                "folder is new and its files belong here, delete its .git and add them."
+                "folder is new and its files belong here, delete its .git and commit them (after "
+                "`git rm --cached FOLDER`, if it was added as a repository)."
             )
         if self.unresolved:
             return f"Conflict markers are left in {some_of(self.unresolved)}. Resolve them first."
@@ -47,16 +48,13 @@ def take(workspace: Workspace, ledger: Ledger, message: str, copy: Sequence[str]
         shutil.copy2(workspace.checkout.index, checkout.index)  # its times spare reading each file
         tree, nested = _capture(checkout, history.tree, ledger.ignored)
         changes = _changes(git, history.built_on, tree)
-        leaked = [
-            entry.path
-            for status, entry in changes
-            if status == "A" and (entry.path in copy or is_under(entry.path, ledger.withheld))
-        ]
-        if leaked:
+        added = {entry.path for status, entry in changes if status == "A"}
+        barred = [*ledger.withheld, *added.intersection(copy), *tool_folders(added)]
+        if leaked := [path for path in added if is_under(path, barred)]:
             _update_index(checkout, "--force-remove", leaked)
             tree = checkout.git.text("write-tree")
             changes = _changes(git, history.built_on, tree)
-    if _ever_held(git, history, [*ledger.withheld, *leaked]):
+    if _ever_held(git, history, barred):
         history = History(parents=(history.built_on,), tree="", built_on=history.built_on)
     ledger.saved = saved = _commit(git, ledger.saved, history, tree, message)
     pins.keep(git, workspace.card_id, saved.commit, drop=[fetched_ref(workspace)])
@@ -88,9 +86,11 @@ def _is_edited(checkout: Checkout, submodule: Entry, ignored: Sequence[str]) -> 
     folder, prefix = checkout.folder / submodule.path, f"{submodule.path}/"
     if folder.is_symlink() or not folder.is_dir():
         return True
+    if not any(folder.iterdir()):
+        return False
     inner = checkout.submodule(submodule.path)
-    if inner is None:  # there is no copy to compare with: it was left empty, or set-up cloned it
-        return any(folder.iterdir()) and not (folder / ".git").exists()
+    if inner is None:  # there is no copy to compare with, so only set-up's own clone will do
+        return not (folder / ".git").exists()
     pinned = inner.git.attempt("rev-parse", "--verify", f"{submodule.object}^{{tree}}")
     if pinned.returncode:  # a commit that only the worker has
         return True
@@ -99,7 +99,8 @@ def _is_edited(checkout: Checkout, submodule: Entry, ignored: Sequence[str]) -> 
 
 
 def _update_index(checkout: Checkout, action: str, paths: list[str]) -> None:
-    checkout.git.run("update-index", action, "-z", "--stdin", stdin="\0".join([*paths, ""]))
+    listing = "\0".join([*paths, ""])
+    checkout.git.run("update-index", action, "--replace", "-z", "--stdin", stdin=listing)
 
 
 def _changes(git: Git, old: str, new: str) -> list[tuple[str, Entry]]:

@@ -10,6 +10,7 @@ from kanproof.model.errors import KanproofError, Refused
 from kanproof.repo import bases, clones, ledgers, pins, snapshots
 from kanproof.repo.checkouts import Checkout
 from kanproof.repo.commits import Merge, commit_tree, merge
+from kanproof.repo.excludes import is_under
 from kanproof.repo.files import remove_path
 from kanproof.repo.git import Git, readable
 from kanproof.repo.ledgers import Ledger
@@ -134,7 +135,9 @@ def _lay_out(workspace: Workspace, ledger: Ledger, tip: str) -> bool:
     ledger.bases.append(tip)
     pins.keep(git, workspace.card_id, tip, *ledger.heads)
     checkout.write(ledger.tree)
-    clones.attach(checkout, ledger.heads[0], branch=workspace.branch, others={workspace.base: tip})
+    branch, base = workspace.branch, workspace.base
+    clash = is_under(branch, [base]) or is_under(base, [branch])  # git cannot have both a and a/b
+    clones.attach(checkout, ledger.heads[0], branch=branch, others={} if clash else {base: tip})
     if merged and merged.stages:
         clones.leave_conflicts(checkout, merged, ledger.heads[1:])
         ledger.conflicts = sorted({*ledger.conflicts, *merged.conflicts})
