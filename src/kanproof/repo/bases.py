@@ -50,19 +50,30 @@ def move(repo: Path, base: str, old: str, new: str, *, hold: tuple[int, ...] = (
 
     If it cannot, nothing changes, and the error says why and what to do.
     """
-    _refuse_if_claimed(repo, base)
-    holders = _holders(repo, base)
-    if not holders:
+    holder = check_movable(repo, base)
+    if holder is None:
         Git(repo, hold=hold).run("update-ref", "-m", "kanproof: land", HEADS + base, new, old)
-        return
-    if len(holders) > 1:
+    elif holder.head == old:
+        _fast_forward(holder.folder, base, new, hold)
+    else:
+        raise Refused(f"{base} has moved since it was tested.")
+
+
+def check_movable(repo: Path, base: str) -> Holder | None:
+    """Refuse while no commit at all could land. Gives the working tree that would follow."""
+    _refuse_if_claimed(repo, base)
+    if not (holders := _holders(repo, base)):
+        return None
+    holder, *others = holders
+    if others:
         raise Refused(
-            f"{base} is checked out in both {holders[0].folder} and {holders[1].folder}, and only "
+            f"{base} is checked out in both {holder.folder} and {others[0].folder}, and only "
             "one could follow it. Switch the other to another branch."
         )
-    if holders[0].head != old:
-        raise Refused(f"{base} has moved since it was tested.")
-    _fast_forward(holders[0].folder, base, new, hold)
+    for name, activity in _UNFINISHED.items():
+        if (git_dir(holder.folder) / name).exists():
+            raise _in_progress(activity, base, holder.folder)
+    return holder
 
 
 def _refuse_if_claimed(repo: Path, base: str) -> None:
@@ -91,9 +102,6 @@ def _holders(repo: Path, base: str) -> list[Holder]:
 
 
 def _fast_forward(folder: Path, base: str, new: str, hold: tuple[int, ...]) -> None:
-    for name, activity in _UNFINISHED.items():
-        if (git_dir(folder) / name).exists():
-            raise _in_progress(activity, base, folder)
     no_options = f"branch.{base}.mergeOptions="  # one such as --squash would change the outcome
     git = Git(folder, (no_options,), {"GIT_REFLOG_ACTION": "kanproof"}, hold)
     done = git.attempt("merge", "--quiet", *_FAST_FORWARD, new)
