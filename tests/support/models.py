@@ -69,7 +69,7 @@ class Model:
     def __init__(self, listener):
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self.requests = []  # those that offered tools; an agent's side questions are left out
-        self.routes = {}  # other paths -> function(body bytes) -> JSON or Fail, such as a token endpoint
+        self.routes = {}  # the end of another path -> function(body) -> JSON or Fail
         self.tls = None  # an SSLContext with which to answer as a proxy for https addresses
         self._scripts = {}
         self._lock = threading.Lock()

@@ -16,7 +16,7 @@ MARK_VARIABLE = "KANPROOF_MCP_MARK"
 def server_environment(assignment: Assignment) -> dict[str, str]:
     mark = _mark(assignment)
     mark.unlink(missing_ok=True)  # from an earlier start in the same run
-    return {MARK_VARIABLE: str(mark)}
+    return {MARK_VARIABLE: str(mark), "KANPROOF_BOARD": assignment.env.get("KANPROOF_BOARD", "")}
 
 
 def server_settings(assignment: Assignment, **more: object) -> dict[str, dict[str, object]]:

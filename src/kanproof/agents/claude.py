@@ -90,13 +90,13 @@ class ClaudeSession(EventSession):
         match event:
             case {"type": "system", "subtype": "init", "session_id": str(conversation)}:
                 self.began(conversation)
-                self._check_servers(event.get("mcp_servers") or [])
+                self._check_servers(event.get("mcp_servers"))
             case {"type": "system", "subtype": "api_retry", "attempt": int(attempt)}:
                 self._on_retry(attempt, event.get("error_status"), event.get("error"))
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as limit}:
                 self._resets_at = count(limit, "resetsAt") or None
-            case {"type": "assistant", "error": str(error), "message": {"content": [*blocks]}}:
-                self._on_error(error, " ".join(str(block.get("text")) for block in blocks))
+            case {"error": str(error), "message": {"content": [{"text": str(text)}, *_]}}:
+                self._on_error(error, text)
             case {"type": "assistant", "message": {"content": [*blocks]} as message}:
                 self.answered()
                 self._count(message)
@@ -106,8 +106,8 @@ class ClaudeSession(EventSession):
             case {"type": "result"}:
                 self._on_result(event)
 
-    def _check_servers(self, servers: list[object]) -> None:
-        for server in servers:
+    def _check_servers(self, servers: object) -> None:
+        for server in servers if isinstance(servers, list) else ():
             match server:
                 case {"name": board_server.NAME, "status": "failed"}:
                     self.troubled("no_board", NO_BOARD, hopeless=True)

@@ -10,7 +10,7 @@ from kanproof.agents.board_server import has_connected
 from kanproof.agents.lines import Lines
 from kanproof.agents.logins import Login
 from kanproof.agents.transcript import Transcript
-from kanproof.agents.usage import combine, since
+from kanproof.agents.usage import since
 from kanproof.model.runs import LaneTrouble, Usage
 from kanproof.model.text import one_line
 from kanproof.system.environment import granted_secrets
@@ -109,7 +109,7 @@ class EventSession(ABC):
             self.log.note(message)
 
     def add_usage(self, more: Usage) -> None:
-        self.usage = combine(self.usage or Usage(), more, 1)
+        self.usage = Usage.total([self.usage or Usage(), more])
 
     def set_total(self, total: Usage) -> None:
         """For an agent that counts from the start of the conversation, across resumes."""

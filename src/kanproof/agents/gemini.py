@@ -26,6 +26,7 @@ EXTENSION = "kanproof"
 
 # It exits with the HTTP status modulo 256, or with 41 when it has no login to try.
 STATUS_BY_EXIT: dict[int | None, int] = {41: 401, 401 % 256: 401, 429 % 256: 429}
+BAD_KEY = ("[API Error: API key not valid", "[API Error: API key expired")  # these come as 400
 
 
 class Gemini:
@@ -122,6 +123,6 @@ class GeminiSession(EventSession):
         self.log.used(self.usage)
 
     def close(self, exit_code: int | None) -> Account:
-        if status := STATUS_BY_EXIT.get(exit_code):
+        if status := 401 if self._error.startswith(BAD_KEY) else STATUS_BY_EXIT.get(exit_code):
             self.request_failed(status, self._error or "Gemini CLI could not log in.")
         return super().close(exit_code)

@@ -13,7 +13,7 @@ import yaml
 from kanproof.agents import board_server, conversations
 from kanproof.agents.adapter import Assignment, Launch
 from kanproof.agents.events import Event, EventSession
-from kanproof.agents.hermes_plugin import READ_ONLY_TOOLSET
+from kanproof.agents.hermes_plugin import HELD_PYTHONPATH, READ_ONLY_TOOLSET
 from kanproof.agents.homes import StandIn, fresh_folder, user_folder
 from kanproof.agents.launches import PROVIDER_VARIABLES, launch, option, own_tools
 from kanproof.agents.logins import Login
@@ -54,13 +54,20 @@ class Hermes:
             f"--query={assignment.prompt}",
         ]
         env = {"HERMES_HOME": str(home.path), "HERMES_EPHEMERAL_SYSTEM_PROMPT": assignment.guide}
-        # These would switch on Hermes's own board, beside ours.
-        kept = {k: v for k, v in assignment.env.items() if not k.startswith("HERMES_KANBAN_")}
-        assignment = msgspec.structs.replace(assignment, env=kept)
+        assignment = msgspec.structs.replace(assignment, env=_harmless(assignment.env))
         started = launch(
             assignment, argv, passed_on=PROVIDER_VARIABLES, env=env, login=login, stdin=""
         )
         return HermesSession(assignment, started, login, key)
+
+
+def _harmless(env: dict[str, str]) -> dict[str, str]:
+    # These would switch on Hermes's own board, beside ours.
+    kept = {name: value for name, value in env.items() if not name.startswith("HERMES_KANBAN_")}
+    # A project's utils.py or tools/ would shadow Hermes's. The plugin puts it back for commands.
+    if "PYTHONPATH" in kept:
+        kept[HELD_PYTHONPATH] = kept.pop("PYTHONPATH")
+    return kept
 
 
 def _profile(assignment: Assignment) -> Path:
@@ -112,14 +119,14 @@ class HermesSession(EventSession):
         match event:
             case {"key": self._key, "type": "request", "session": str(conversation)}:
                 self.began(conversation)
-            case {"key": self._key, "type": "answer"}:
+            case {"key": self._key, "type": "answer", "cost": float() | None}:
                 self._on_answer(event)
             case {"key": self._key, "type": "tool"}:
                 self.log.called(event["tool"], event["arguments"])
                 self.log.returned(event["result"], failed=event["failed"])
-            case {"key": self._key, "type": "error"}:
+            case {"key": self._key, "type": "error", "message": str(message)}:
                 status = 402 if event["reason"] == "billing" else event["status"]
-                self.request_failed(status, event["message"])
+                self.request_failed(status, message)
             case _:
                 self.on_text(msgspec.json.encode(event).decode())
 
@@ -134,6 +141,6 @@ class HermesSession(EventSession):
                 cost_usd=answer["cost"],
             )
         )
-        self.log.said(answer["text"] or "")
+        self.log.said(str(answer["text"] or ""))
         if answer["last"] and self.usage:
             self.log.used(self.usage)

@@ -10,9 +10,20 @@ from pathlib import Path
 from typing import Any
 
 READ_ONLY_TOOLSET = "read"
+HELD_PYTHONPATH = "KANPROOF_PYTHONPATH"
 
 
 def register(context: Any) -> None:
+    if HELD_PYTHONPATH in os.environ:
+        os.environ["PYTHONPATH"] = os.environ.pop(HELD_PYTHONPATH)
+    # Its own `file` toolset reads and writes.
+    import_module("toolsets").create_custom_toolset(
+        READ_ONLY_TOOLSET, "Read and search files", tools=["read_file", "search_files"]
+    )
+    _report_events(context)
+
+
+def _report_events(context: Any) -> None:
     # Hermes prints the model's last words bare, so real events carry a key that it has not seen.
     key = Path(__file__).with_name("key").read_text()
     output = os.fdopen(os.dup(1), "w")  # Hermes redirects sys.stdout around tools
@@ -39,10 +50,6 @@ def register(context: Any) -> None:
     context.register_hook("post_api_request", on_answer)
     context.register_hook("api_request_error", on_error)
     context.register_hook("post_tool_call", on_tool)
-    # Its own `file` toolset reads and writes.
-    import_module("toolsets").create_custom_toolset(
-        READ_ONLY_TOOLSET, "Read and search files", tools=["read_file", "search_files"]
-    )
 
 
 def _cost(usage: dict[str, Any] | None, call: dict[str, Any]) -> float | None:

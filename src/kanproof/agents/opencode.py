@@ -1,6 +1,8 @@
 """opencode."""
 
 import json
+import re
+import time
 from pathlib import Path
 
 from kanproof.agents import board_server, conversations
@@ -23,6 +25,13 @@ VARIABLES = (
 )
 READ_ONLY = ("read", "grep", "glob", "list", "webfetch", "websearch")
 REFRESH_REFUSED = "Token refresh failed: 40"  # then the last digit of the status
+
+# It sleeps through a limit for as long as the provider asks, and only its error log tells of that.
+LIMIT_LOGGED = re.compile(
+    r'timestamp=\S+ level=ERROR \S+ message="stream error" .*? small=false .*?'
+    r'error="AI_APICallError: (?=.*?(?i:rate.limit|usage.limit|quota|too many requests))(.*)"'
+)
+PATIENCE_SECONDS = 120
 
 
 class Opencode:
@@ -49,6 +58,7 @@ class Opencode:
             env |= {variable: str(folder / variable) for variable in FOLDERS}
         argv = [
             *(self.program, "run", "--format=json", "--auto", "--title=Kanproof"),
+            *("--print-logs", "--log-level=ERROR"),
             *option("--model", assignment.model),
             *option("--session", conversations.in_database(assignment.resume, database, "session")),
             *assignment.lane.args,
@@ -87,11 +97,26 @@ def _stand_in(assignment: Assignment, variable: str, folder: Path) -> StandIn:
 
 
 class OpencodeSession(EventSession):
+    _give_up_at: float | None = None
+
+    def hopeless(self) -> bool:
+        return super().hopeless() or time.monotonic() > (self._give_up_at or float("inf"))
+
+    def on_text(self, line: str) -> None:
+        if limit := LIMIT_LOGGED.match(line[:2000]):
+            self.troubled("usage_limit", limit[1])
+            self._give_up_at = self._give_up_at or time.monotonic() + PATIENCE_SECONDS
+        else:
+            super().on_text(line)
+
     def on_event(self, event: Event) -> None:
+        self._give_up_at = None
         match event:
             case {"sessionID": str(conversation)}:
                 self.began(conversation)
         match event:
+            case {"type": "step_start"}:
+                self.answered()
             case {"type": "text", "part": {"text": str(text)}}:
                 self.log.said(text)
             case {"type": "tool_use", "part": {"tool": tool, "state": dict(state)}}:
@@ -100,7 +125,6 @@ class OpencodeSession(EventSession):
                     state.get("output") or state.get("error"), failed="error" in state
                 )
             case {"type": "step_finish", "part": {"tokens": dict(tokens)} as step}:
-                self.answered()
                 self._on_step(tokens, step.get("cost"), last=step.get("reason") != "tool-calls")
             case {"type": "error", "error": {"name": name, "data": dict(error)}}:
                 message = str(error.get("message") or name)

@@ -1,26 +1,21 @@
-"""Sums of tokens and dollars."""
+"""Counting tokens and dollars."""
 
 from kanproof.model.runs import Usage
 
 
-def combine(first: Usage, second: Usage, sign: int) -> Usage:
-    costs = (first.cost_usd, second.cost_usd)
-    cost = (first.cost_usd or 0) + sign * (second.cost_usd or 0)
-    return Usage(
-        input_tokens=first.input_tokens + sign * second.input_tokens,
-        cached_tokens=first.cached_tokens + sign * second.cached_tokens,
-        output_tokens=first.output_tokens + sign * second.output_tokens,
-        cost_usd=None if costs == (None, None) else round(cost, 9),
-    )
-
-
 def since(total: Usage, earlier: Usage | None) -> Usage:
     """This start's share of a conversation's total. A total that fell was counted afresh."""
-    share = combine(total, earlier or Usage(), -1)
-    fell = (
-        min(share.input_tokens, share.cached_tokens, share.output_tokens, share.cost_usd or 0) < 0
+    if earlier is None:
+        return total
+    cost = total.cost_usd
+    share = Usage(
+        input_tokens=total.input_tokens - earlier.input_tokens,
+        cached_tokens=total.cached_tokens - earlier.cached_tokens,
+        output_tokens=total.output_tokens - earlier.output_tokens,
+        cost_usd=None if cost is None else round(cost - (earlier.cost_usd or 0), 9),
     )
-    return total if fell else share
+    least = min(share.input_tokens, share.cached_tokens, share.output_tokens, share.cost_usd or 0)
+    return total if least < 0 else share
 
 
 def count(fields: object, *names: str) -> int:

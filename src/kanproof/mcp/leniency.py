@@ -1,0 +1,38 @@
+"""Models often spell an argument as a string. Take what they plainly mean."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from kanproof.mcp.schemas import Schema
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_FROM_JSON: dict[str, Any] = {"integer": int, "number": float, "object": dict, "array": list}
+
+
+def mend(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+    """What cannot be mended is left as it is, for the operation to refuse."""
+    fields = schema["properties"]
+    return {
+        name: _mended(value, fields[name].get("type")) if name in fields else value
+        for name, value in arguments.items()
+        if not _left_out(name, value, fields.get(name))
+    }
+
+
+def _left_out(name: str, value: object, field: Schema | None) -> bool:
+    if field is None:
+        return name == "wait_for_previous"  # Gemini CLI adds it to every tool, and passes it on
+    is_text = field.get("type") == "string" and "enum" not in field
+    return value is None or (value == "" and (name in ("task_id", "board") or not is_text))
+
+
+def _mended(value: object, kind: str | None) -> object:
+    if kind == "boolean" and isinstance(value, str | int):
+        return _BOOLEANS.get(str(value).strip().lower(), value)
+    if isinstance(value, str) and kind in _FROM_JSON:
+        with suppress(msgspec.DecodeError, UnicodeEncodeError, RecursionError):
+            return msgspec.json.decode(value, type=_FROM_JSON[kind])
+    return [value] if kind == "array" and isinstance(value, str | dict) else value

@@ -1,0 +1,49 @@
+"""Serves a toolbox over stdio, with the official SDK."""
+
+import os
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.server.stdio import stdio_server
+
+from kanproof.agents.board_server import MARK_VARIABLE
+from kanproof.mcp.toolbox import Toolbox
+
+
+def serve(toolbox: Toolbox) -> None:
+    """Returns when the client closes stdin."""
+    anyio.run(_run, build(toolbox))
+
+
+def build(toolbox: Toolbox) -> Server[object]:
+    async def list_tools(context: object, params: object) -> types.ListToolsResult:
+        if mark := os.environ.get(MARK_VARIABLE):
+            Path(mark).touch()
+        tools = [
+            types.Tool(name=tool.name, description=tool.description, input_schema=tool.schema)
+            for tool in toolbox.tools.values()
+        ]
+        return types.ListToolsResult(tools=tools)
+
+    async def call_tool(
+        context: object, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        answer = await anyio.to_thread.run_sync(toolbox.call, params.name, params.arguments or {})
+        content = types.TextContent(type="text", text=answer.text)
+        return types.CallToolResult(content=[content], is_error=answer.failed)
+
+    return Server(
+        "kanproof",
+        # Codex shows its model these words, but not the tools' names.
+        instructions=f"A kanban board for coding agents. Tools: {', '.join(toolbox.tools)}.",
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+
+
+async def _run(server: Server[object]) -> None:
+    async with stdio_server() as (reader, writer):
+        await server.run(reader, writer, server.create_initialization_options())
