@@ -1,14 +1,14 @@
 """Which board a command means, and the named boards of this user."""
 
 import os
-import re
 import time
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from kanproof.model.errors import InvalidConfig, InvalidInput, NotFound, Refused, StorageError
+from kanproof.inputs.board_names import board_slug
+from kanproof.model.errors import InvalidConfig, NotFound, Refused, StorageError
 from kanproof.model.settings import Config
 from kanproof.model.text import did_you_mean
 from kanproof.system.places import Places, kanproof_home
@@ -47,12 +47,7 @@ def locate(config: Config, *, db: str | None = None, board: str | None = None) -
 
 
 def named(name: str) -> Places:
-    slug = name.strip().lower()
-    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", slug):
-        raise InvalidInput(
-            f"'{name}' cannot name a board. Use up to 64 letters, digits, - and _, "
-            "starting with a letter or digit."
-        )
+    slug = board_slug(name)
     home = kanproof_home()
     state = home / "boards" / slug
     return Places(slug, str(home), str(state / "board.db"), str(state))

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.model.cards import REVIEW_REQUIRED, Card, Status
+from kanproof.model.errors import Refused
 from kanproof.model.lifecycle import MOVES, check_move
 from kanproof.model.runs import Outcome, Run
 from kanproof.store import cards, links, runs
@@ -116,3 +117,18 @@ def end_run(board: Board, card: Card, ending: Ending) -> Run:
         error=ending.error,
     )
     return run
+
+
+def check_unchanged(card: Card, seen: Card) -> None:
+    """Slow work is done outside the transaction, and the card may have moved on meanwhile."""
+    if (card.status, card.current_run_id) != (seen.status, seen.current_run_id):
+        raise Refused(
+            f"{card.id} changed meanwhile, and is now {card.status}. Look, and try again."
+        )
+
+
+def forgive(board: Board, card: Card) -> None:
+    """A card that is sent on by hand starts its counts afresh. Only a person lifts the run cap."""
+    board.change(card, consecutive_failures=0, send_backs=0)
+    if card.runs_spent >= board.config.max_runs and board.actor.role == "person":
+        board.change(card, runs_spent=0)

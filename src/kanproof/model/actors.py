@@ -24,3 +24,6 @@ class Actor(Struct, frozen=True):
     @property
     def in_run(self) -> bool:
         return self.run_id is not None
+
+
+DISPATCHER = Actor("dispatcher", "system")

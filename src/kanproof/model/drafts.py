@@ -7,6 +7,8 @@ from msgspec import Meta, Struct
 Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31, description="Higher runs first.")]
 Score = Annotated[float, Meta(ge=0, le=1)]
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+Size = Annotated[int, Meta(ge=0, le=2**62)]
+Dollars = Annotated[float, Meta(gt=0, le=1e9)]
 
 
 class Draft(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -25,7 +27,7 @@ class Draft(Struct, kw_only=True, forbid_unknown_fields=True):
     created_by: str | None = None
     max_runtime: int | str | None = None
     max_retries: Count | None = None
-    budget_usd: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    budget_usd: Dollars | None = None
     model: str | None = None
     skills: list[str] = []
     goal: bool = False

@@ -21,8 +21,7 @@ _ACCEPTED: tuple[Status, ...] = ("landing", "done")
 MOVES: dict[str, Move] = {
     "release": Move(("todo",), ("ready",), ANYONE),
     "wait": Move(("ready",), ("todo",), ANYONE),
-    "promote": Move(("triage", "todo", "scheduled", "blocked"), ("ready",), PLANNERS),
-    "specify": Move(("triage",), _QUEUE, PLANNERS),
+    "promote": Move(("triage", "todo", "scheduled", "blocked"), _QUEUE, PLANNERS),
     "claim": Move(("ready",), ("running",), PERSON | SYSTEM),
     "complete": Move(("running", "ready", "blocked"), ("qc_review", "blocked", *_ACCEPTED), DOERS),
     "block": Move(
@@ -32,7 +31,7 @@ MOVES: dict[str, Move] = {
     "schedule": Move((*_WAITING, "running", "blocked"), ("scheduled",), DOERS),
     "wake": Move(("scheduled",), _QUEUE, SYSTEM),
     "requeue": Move(("running",), _QUEUE, PERSON | SYSTEM),
-    "give up": Move(("running", "ready"), ("blocked",), SYSTEM),
+    "give up": Move(_QUEUE, ("blocked",), SYSTEM),
     "review": Move(("qc_review",), (*_QUEUE, "blocked", *_ACCEPTED), PLANNERS | {"reviewer"}),
     "approve": Move(("blocked",), ("qc_review", *_ACCEPTED), PERSON),
     "land": Move(("landing",), ("done",), SYSTEM),

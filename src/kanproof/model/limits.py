@@ -7,6 +7,7 @@ MIB = 1024 * KIB
 
 NAME_BYTES = 256
 TITLE_BYTES = 2 * KIB
+COMMAND_BYTES = 16 * KIB
 BODY_BYTES = 2 * MIB
 NOTE_BYTES = 256 * KIB  # a comment, summary, reason, or metadata as JSON
 METADATA_DEPTH = 32

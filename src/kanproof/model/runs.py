@@ -1,5 +1,6 @@
 """A run is one attempt at a card."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -40,6 +41,17 @@ class Usage(Struct, kw_only=True):
     cached_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float | None = None
+
+    @staticmethod
+    def total(parts: "Sequence[Usage]") -> "Usage | None":
+        costs = [part.cost_usd for part in parts if part.cost_usd is not None]
+        whole = Usage(
+            input_tokens=sum(part.input_tokens for part in parts),
+            cached_tokens=sum(part.cached_tokens for part in parts),
+            output_tokens=sum(part.output_tokens for part in parts),
+            cost_usd=sum(costs) if costs else None,
+        )
+        return whole if parts else None
 
 
 class LaneTrouble(Struct, frozen=True, kw_only=True):

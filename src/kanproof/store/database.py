@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import apsw
 
@@ -37,6 +37,12 @@ class Database:
         except _FAULTS as fault:
             raise self._explain(fault) from None
         self._connection.set_busy_timeout(BUSY_SECONDS * 1000)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         try:

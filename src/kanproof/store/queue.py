@@ -69,6 +69,12 @@ def has_ready_code(db: Database, assignee: str | None) -> bool:
     return bool(db.value(sql, (assignee,)))
 
 
+def has_unfinished_code(db: Database) -> bool:
+    sql = """SELECT 1 FROM cards WHERE status IN ('todo', 'ready', 'running', 'landing')
+             AND workspace_kind = 'worktree' LIMIT 1"""
+    return bool(db.value(sql))
+
+
 def due_to_wake(db: Database, now: int) -> list[Card]:
     return cards.table.select(db, "WHERE scheduled_at <= ? ORDER BY scheduled_at", (now,))
 

@@ -1,0 +1,48 @@
+"""A card made inside a run has no more rights than the card that made it."""
+
+from kanproof.board.context import Board
+from kanproof.model.cards import Card
+from kanproof.model.errors import Forbidden, LimitExceeded
+from kanproof.model.limits import CARDS_PER_RUN, FOLLOW_UP_DEPTH
+from kanproof.store import cards
+
+
+def inherit(board: Board, card: Card) -> None:
+    """Refuse what the maker could not do itself, and pass its gates on to `card`."""
+    maker = board.card(None)
+    if granted := sorted(set(card.may_edit) - set(maker.may_edit)):
+        raise Forbidden(f"Only a person may give leave to edit {', '.join(granted)}.")
+    if card.hidden_check:
+        raise Forbidden("Only a person may set a hidden check: it can read what workers cannot.")
+    card.created_by, card.created_by_run = board.actor.name, board.actor.run_id
+    card.tenant = maker.tenant or card.tenant
+    card.budget_usd = min(filter(None, (card.budget_usd, maker.budget_usd)), default=None)
+    card.require_approval |= maker.require_approval or _judged_only_by_its_maker(board, card)
+    if maker.require_qc:
+        card.require_qc, card.reviewer = True, maker.reviewer
+        card.qc_threshold = max(card.qc_threshold, maker.qc_threshold)
+
+
+def check_allowance(board: Board) -> None:
+    """Workers that make work must come to an end."""
+    assert board.actor.run_id is not None
+    if cards.count_made_by(board.db, board.actor.run_id) >= CARDS_PER_RUN:
+        raise LimitExceeded(f"One run may create at most {CARDS_PER_RUN} cards.")
+    card_id = board.actor.card_id
+    for _ in range(FOLLOW_UP_DEPTH):
+        if (card_id := cards.maker_of(board.db, card_id or "")) is None:
+            return
+    raise LimitExceeded(
+        f"This card is already {FOLLOW_UP_DEPTH} follow-ups away from a person's request, which is "
+        "the limit. Name the remaining work in your hand-off instead."
+    )
+
+
+def made_by_own_card(board: Board, card: Card) -> bool:
+    return cards.maker_of(board.db, card.id) == board.actor.card_id
+
+
+def _judged_only_by_its_maker(board: Board, card: Card) -> bool:
+    """A check that an agent wrote, such as `true`, must not be all that verifies code."""
+    landing = board.landing_for(card) if card.is_code else None
+    return card.is_code and not (landing and landing.checks)

@@ -1,0 +1,115 @@
+"""Where a new card's work will happen. A bad place is refused now, not in the night."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+from msgspec import Struct
+
+from kanproof.board import catalog
+from kanproof.board.context import Board
+from kanproof.model.cards import WorkspaceKind
+from kanproof.model.drafts import Draft
+from kanproof.model.errors import Forbidden, InvalidInput
+from kanproof.model.text import did_you_mean
+from kanproof.repo import locate
+
+
+class Placement(Struct, frozen=True):
+    kind: WorkspaceKind
+    path: str | None = None
+    repo: str | None = None
+    base: str | None = None
+    config_path: str | None = None
+
+
+class Placer:
+    """Places drafts, looking at each folder once however long the plan."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._resolve = cache(self._place)
+
+    def place(self, draft: Draft, assignee: str | None) -> Placement:
+        placement = self._resolve(draft.workspace or self._default(assignee))
+        if draft.branch is not None:
+            if placement.kind != "worktree":
+                raise InvalidInput("A branch needs a worktree: add --workspace worktree.")
+            locate.check_branch_name(draft.branch)
+            if draft.branch == placement.base:
+                raise InvalidInput(f"'{draft.branch}' is the base. Give the card its own branch.")
+        return placement
+
+    def _default(self, assignee: str | None) -> str:
+        config = self._board.config
+        lane = config.lanes.get(assignee or config.default_lane or "")
+        plans_only = lane is not None and lane.role == "orchestrator"
+        return "worktree" if config.landing and not plans_only else "scratch"
+
+    def _place(self, spelling: str) -> Placement:
+        kind, _, path = spelling.strip().partition(":")
+        match kind.lower(), path:
+            case "scratch", "":
+                return Placement("scratch")
+            case "dir", _:
+                return self._in_folder(_absolute(path, kind))
+            case "worktree", "":
+                return self._in_repo(self._usual_repo())
+            case "worktree", _:
+                return self._in_repo(_absolute(path, kind))
+        raise InvalidInput(
+            f"'{spelling}' is not a workspace. Use scratch, dir:PATH, worktree or worktree:PATH."
+            + did_you_mean(kind, ("scratch", "dir", "worktree"))
+        )
+
+    def _in_folder(self, folder: Path) -> Placement:
+        board = self._board
+        if board.actor.in_run:
+            own = board.card(None)
+            if own.workspace_kind != "dir" or not folder.is_relative_to(own.workspace_path or "-"):
+                raise _beyond_maker(folder)
+        if folder.is_relative_to(board.places.home):
+            raise InvalidInput(f"{folder} is inside Kanproof's own state. Choose another folder.")
+        nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+        if not nearest.is_dir():
+            raise InvalidInput(f"{folder} cannot be a workspace: {nearest} is not a folder.")
+        if not os.access(nearest, os.W_OK):
+            raise InvalidInput(f"{folder} cannot be a workspace: {nearest} is not writable.")
+        return Placement("dir", str(folder))
+
+    def _in_repo(self, folder: Path) -> Placement:
+        board, landing = self._board, self._board.config.landing
+        if not folder.is_dir():
+            raise InvalidInput(f"There is no repository at {folder}.")
+        repo = locate.repo_root(folder) or folder
+        if landing and landing.repo == str(repo):
+            base = locate.resolve_base(repo, landing.base)
+            return Placement("worktree", None, str(repo), base, board.config.path)
+        if board.actor.in_run and board.card(None).repo != str(repo):
+            raise _beyond_maker(repo)
+        return Placement("worktree", None, str(repo), locate.resolve_base(repo, None))
+
+    def _usual_repo(self) -> Path:
+        config = self._board.config
+        if config.landing:
+            return Path(config.landing.repo)
+        if folder := catalog.label_of(self._board.places).default_workdir or config.repo:
+            return Path(folder)
+        raise InvalidInput(
+            "A worktree of which repository? Run `kanproof init` in it, or use worktree:PATH."
+        )
+
+
+def _absolute(path: str, kind: str) -> Path:
+    expanded = os.path.expanduser(path)
+    if not os.path.isabs(expanded):
+        example = os.path.abspath(expanded or "folder")
+        raise InvalidInput(f"A {kind} workspace needs an absolute path, such as {kind}:{example}.")
+    return Path(os.path.realpath(expanded))
+
+
+def _beyond_maker(place: Path) -> Forbidden:
+    return Forbidden(
+        f"A card made by a worker has no more rights than its maker, so it cannot work in {place}. "
+        "Leave the workspace out, or ask a person to create the card."
+    )

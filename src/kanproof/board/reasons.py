@@ -1,0 +1,78 @@
+"""Why a card is not moving, or not verified. Worked out on reading, so it is never stale."""
+
+from functools import cached_property
+
+from kanproof.board.capacity import Capacity, spell_time
+from kanproof.board.context import Board
+from kanproof.model.cards import FINISHED, Card
+from kanproof.store import links, queue
+
+_PARENTS_NAMED = 5
+
+
+class Reasons:
+    """Good for one transaction."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self.capacity = Capacity(board)
+
+    def of(self, card: Card) -> str | None:
+        match card.status:
+            case "triage":
+                return f"It is in triage; `kanproof promote {card.id}` queues it."
+            case "todo":
+                return self._parents(card)
+            case "scheduled" if card.scheduled_at is not None:
+                return f"It is scheduled for {spell_time(card.scheduled_at)}."
+            case "ready":
+                return self.fault(card) or self._turn(card)
+            case "qc_review":
+                return card.reason or self._review(card)
+            case "landing":
+                return card.reason or "It is in the landing queue, waiting for its checks."
+            case "done" if not card.verified:
+                return card.reason or "It landed no code, so there is nothing to verify."
+        return card.reason
+
+    def fault(self, card: Card) -> str | None:
+        """What keeps a ready card from starting, other than waiting its turn."""
+        lane = card.assignee or self._board.config.default_lane
+        if lane is None:
+            return f"It has no lane; `kanproof assign {card.id} LANE` gives it one."
+        if card.is_code and self._board.landing_for(card) is None:
+            return f"Its landing rules are in {card.config_path}; run the dispatcher from there."
+        return self.capacity.fault(lane) or (self._preflight if card.is_code else None)
+
+    def _turn(self, card: Card) -> str:
+        if not queue.is_quiet(self._board.db, card.id):
+            return "It is waiting for an earlier run's processes to end."
+        lane = card.assignee or self._board.config.default_lane
+        return self.capacity.obstacle(str(lane)) or "It is waiting for the dispatcher's next pass."
+
+    def _parents(self, card: Card) -> str:
+        waited_for = links.open_parents(self._board.db, card.id)
+        for parent_id, status in waited_for:
+            if status in FINISHED:
+                return (
+                    f"Its parent {parent_id} was {status} before it was done; reopen that card, "
+                    f"or run `kanproof unlink {parent_id} {card.id}`."
+                )
+        if not waited_for:
+            return "Its parents read as done, but none released it; run `kanproof audit`."
+        named = ", ".join(f"{parent} ({status})" for parent, status in waited_for[:_PARENTS_NAMED])
+        others = len(waited_for) - _PARENTS_NAMED
+        return f"It is waiting for {named}{f' and {others} more' if others > 0 else ''}."
+
+    def _review(self, card: Card) -> str:
+        if card.reviewer is None:
+            return f"It is waiting for a review that scores at least {card.qc_threshold:g}."
+        if card.current_run_id is not None:
+            return f"Lane {card.reviewer} is reviewing it."
+        return self.capacity.obstacle(card.reviewer) or f"It is waiting for lane {card.reviewer}."
+
+    @cached_property
+    def _preflight(self) -> str | None:
+        from kanproof.board.landing import preflight_obstacle
+
+        return preflight_obstacle(self._board)

@@ -1,0 +1,143 @@
+"""Opening a run. Call these inside `board.write()`."""
+
+import os
+import platform
+from typing import Any
+
+from kanproof.board import moves
+from kanproof.board.context import Board
+from kanproof.model.cards import Card
+from kanproof.model.errors import Refused
+from kanproof.model.lifecycle import check_move
+from kanproof.model.runs import DEFAULT_FAILURE_LIMIT, Purpose, Run
+from kanproof.model.settings import Lane
+from kanproof.store import queue, runs
+
+# How long a supervisor has to take a run over, and then between renewals of its lease.
+LAUNCH_SECONDS = 10
+LEASE_SECONDS = 120
+
+
+def claim_by_hand(board: Board, card: Card, ttl: int) -> Run:
+    """A run with no supervisor: its holder keeps it by heartbeats."""
+    _check_claimable(board, card)
+    lane = board.config.lanes.get(card.assignee or "")
+    run = _open(
+        board,
+        card,
+        lane=card.assignee,
+        lease_seconds=ttl,
+        failure_limit=_failure_limit(card, lane, DEFAULT_FAILURE_LIMIT),
+        max_runtime_seconds=card.max_runtime_seconds,
+    )
+    _claim(board, card, run)
+    return run
+
+
+def claim_for_lane(
+    board: Board, card: Card, lane: Lane, failure_limit: int = DEFAULT_FAILURE_LIMIT
+) -> Run:
+    _check_claimable(board, card)
+    if card.assignee is None:
+        board.change(card, assignee=lane.name)
+        board.emit("assigned", card, assignee=lane.name, source="default_lane")
+    run = _open_supervised(board, card, lane, "work", failure_limit)
+    _claim(board, card, run)
+    return run
+
+
+def open_side_run(
+    board: Board,
+    card: Card,
+    lane: Lane,
+    purpose: Purpose,
+    failure_limit: int = DEFAULT_FAILURE_LIMIT,
+) -> Run:
+    """A run that judges a card, which stays where it is meanwhile."""
+    run = _open_supervised(board, card, lane, purpose, failure_limit)
+    board.change(card, current_run_id=run.id, runs_spent=card.runs_spent + 1)
+    board.emit(f"{purpose}_started", card, run=run, run_id=run.id)
+    return run
+
+
+def open_for_hand_off(board: Board, card: Card, ending: moves.Ending) -> None:
+    """A hand-off lives on a run, so one written for an unclaimed card gets a run of no length."""
+    if card.current_run_id is None and (ending.summary or ending.metadata):
+        run = _open(board, card, lane=card.assignee, lease_seconds=0, reported=True)
+        board.change(card, current_run_id=run.id)
+
+
+def exhaustion(board: Board, card: Card) -> str | None:
+    """Why a card may have no more runs. This ends every loop that the other limits do not."""
+    if card.runs_spent >= board.config.max_runs:
+        return f"It has had {card.runs_spent} runs, which is the cap (max_runs)."
+    if card.budget_usd is not None and (card.cost_usd or 0) >= card.budget_usd:
+        return (
+            f"It has spent ${card.cost_usd:.2f} of its ${card.budget_usd:g} budget; "
+            f"`kanproof edit {card.id} --budget-usd N` raises it."
+        )
+    return None
+
+
+def _check_claimable(board: Board, card: Card) -> None:
+    check_move("claim", card, board.actor)
+    if not queue.is_quiet(board.db, card.id):
+        raise Refused(
+            f"An earlier run's processes have not ended yet. Claim {card.id} in a moment."
+        )
+
+
+def _claim(board: Board, card: Card, run: Run) -> None:
+    path = card.workspace_path or str(board.places.workspaces / card.id)
+    moves.move(
+        board,
+        card,
+        "claim",
+        "running",
+        "claimed",
+        {"lock": f"{run.host}:{os.getpid()}", "expires": run.lease_expires_at, "run_id": run.id},
+        run=run,
+        current_run_id=run.id,
+        runs_spent=card.runs_spent + 1,
+        started_at=card.started_at or run.started_at,
+        workspace_path=path,
+        branch_name=card.branch_name or (f"kanproof/{card.id}" if card.is_code else None),
+    )
+
+
+def _open_supervised(
+    board: Board, card: Card, lane: Lane, purpose: Purpose, failure_limit: int
+) -> Run:
+    own_cap = card.max_runtime_seconds if purpose == "work" else None
+    run = _open(
+        board,
+        card,
+        lane=lane.name,
+        purpose=purpose,
+        supervised=True,
+        live=True,
+        lease_seconds=LAUNCH_SECONDS,
+        failure_limit=_failure_limit(card, lane, failure_limit),
+        max_runtime_seconds=own_cap or lane.max_runtime,
+    )
+    runs.update(board.db, run, directory=str(board.places.run(run.id)))
+    return run
+
+
+def _open(board: Board, card: Card, *, lease_seconds: int, **fields: Any) -> Run:
+    now = board.now()
+    run = Run(
+        id=0,
+        card_id=card.id,
+        host=platform.node(),
+        trace_parent=f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01",
+        started_at=now,
+        lease_seconds=lease_seconds,
+        lease_expires_at=now + lease_seconds,
+        **fields,
+    )
+    return runs.insert(board.db, run)
+
+
+def _failure_limit(card: Card, lane: Lane | None, default: int) -> int:
+    return card.max_retries or (lane and lane.max_retries) or default
