@@ -1,0 +1,97 @@
+"""A run's socket. Every call is made as that run, so a worker cannot pass for anyone else."""
+
+import hmac
+import socket
+import threading
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from kanproof.board import operations
+from kanproof.board.context import Board
+from kanproof.model.errors import Forbidden, InvalidInput, KanproofError, StaleRun
+from kanproof.model.limits import REQUEST_BYTES, check_size
+from kanproof.store import runs
+from kanproof.system import sockets
+from kanproof.system.masks import mask
+from kanproof.worker.client import Call
+
+_READ_SECONDS = 10
+_ENDINGS = ("complete", "tool_complete", "block", "schedule", "review")
+
+
+class RunServer:
+    """Answers one call at a time, on a thread and a connection of its own."""
+
+    def __init__(self, board: Board, path: Path, token: str) -> None:
+        self.secrets: tuple[str, ...] = ()
+        self.has_reported = False  # the run was ended by its own call
+        self.is_answering = False
+        self._board = board
+        self._path = path
+        self._token = token
+        self._refusing = self._closing = False
+        self._listener = sockets.listen(path)
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Waits for a call that is under way: a completion counts though its caller has gone."""
+        self._refusing = self._closing = True
+        with suppress(OSError):
+            sockets.connect(self._path).close()
+        self._thread.join()
+        self._listener.close()
+
+    def refuse_from_now(self) -> None:
+        self._refusing = True
+
+    def _serve(self) -> None:
+        while not self._closing:
+            with suppress(OSError), self._listener.accept()[0] as connection:
+                self._converse(connection)
+
+    def _converse(self, connection: socket.socket) -> None:
+        connection.settimeout(_READ_SECONDS)
+        with connection.makefile("rb") as lines:
+            line = lines.readline(REQUEST_BYTES + 2)
+        self.is_answering = True
+        try:
+            reply = {"ok": True, "result": self._answer(line)}
+        except KanproofError as error:
+            reply = error.to_json()
+        except Exception as error:  # a bug in one call must not cut the worker off for good
+            traceback.print_exc()
+            reply = KanproofError(f"The board failed: {error!r}").to_json()
+        finally:
+            self.is_answering = False
+        connection.sendall(msgspec.json.encode(reply) + b"\n")
+
+    def _answer(self, line: bytes) -> Any:
+        check_size("The request", len(line) - 1, REQUEST_BYTES)
+        try:
+            call = msgspec.json.decode(line, type=Call)
+            arguments = self._masked(call.arguments)
+        except (ValueError, RecursionError, msgspec.DecodeError) as error:
+            raise InvalidInput(f"That is not a call to the board: {error}.") from None
+        if not hmac.compare_digest(call.token.encode(), self._token.encode()):
+            raise Forbidden("That is not this run's token.")
+        if self._refusing:
+            raise StaleRun("This run has been stopped, so it can change nothing more.")
+        result = operations.call(self._board, call.operation, arguments)
+        if call.operation in _ENDINGS:
+            self.has_reported = not runs.is_open(self._board.db, self._board.actor.run_id or 0)
+        return result
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return mask(value, self.secrets)
+        if isinstance(value, dict):
+            return {self._masked(key): self._masked(inner) for key, inner in value.items()}
+        return [self._masked(inner) for inner in value] if isinstance(value, list) else value

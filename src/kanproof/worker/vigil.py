@@ -1,0 +1,78 @@
+"""Deciding, moment by moment, whether a run's processes may go on."""
+
+import time
+from contextlib import suppress
+from typing import Literal
+
+from kanproof.board import exits
+from kanproof.board.context import Board
+from kanproof.model.errors import StorageError
+from kanproof.model.runs import Run
+from kanproof.store import runs
+from kanproof.system.wake import Listener
+from kanproof.worker.server import RunServer
+
+Stop = Literal["timed_out", "stopped"]
+
+LOOK_SECONDS = 0.5
+_RENEWALS_PER_LEASE = 3
+
+
+class Vigil:
+    """Times are monotonic, so a jump of the clock neither ends a run nor prolongs it."""
+
+    def __init__(
+        self, board: Board, run: Run, server: RunServer, listener: Listener, grace: float
+    ) -> None:
+        self.listener = listener
+        self.interrupted = False
+        self._board, self._run, self._server = board, run, server
+        self._grace = grace
+        self._deadline = self._ended_at = float("inf")
+        self._next_look = 0.0
+        self._renewed_at = time.monotonic()
+        self._hurried = False
+        self._verdict: Stop | None = None
+
+    def start_clock(self) -> None:
+        """The runtime cap starts with the worker. Set-up has a time limit of its own."""
+        if self._run.max_runtime_seconds is not None:
+            self._deadline = min(self._deadline, time.monotonic() + self._run.max_runtime_seconds)
+
+    def nudged(self) -> None:
+        """Someone is waiting for this run's processes to end."""
+        self.listener.drain()
+        self._hurried, self._next_look = True, 0.0
+
+    def until_next_look(self) -> float:
+        if self._verdict:
+            return LOOK_SECONDS
+        return max(min(self._next_look, self._deadline) - time.monotonic(), 0)
+
+    def verdict(self) -> Stop | None:
+        """Why the processes must stop, once they must."""
+        if self._verdict is None and (verdict := self._judge(time.monotonic())):
+            self._verdict = verdict
+            self._server.refuse_from_now()
+        return self._verdict
+
+    def _judge(self, now: float) -> Stop | None:
+        if self.interrupted:
+            return "stopped"
+        if now >= self._next_look or now >= self._deadline:
+            self._look(now)
+        if self._ended_at > now:
+            return "timed_out" if now >= self._deadline else None
+        # A worker that has reported gets a moment to exit. One whose card was taken does not.
+        own_ending = self._server.is_answering or self._server.has_reported
+        lingers = now >= min(self._ended_at + self._grace, self._deadline)
+        return "stopped" if self._hurried or lingers or not own_ending else None
+
+    def _look(self, now: float) -> None:
+        self._next_look = now + LOOK_SECONDS
+        with suppress(StorageError):  # a full disk is no reason to end a healthy worker
+            if not runs.is_open(self._board.db, self._run.id):
+                self._ended_at = min(self._ended_at, now)
+            elif now - self._renewed_at > self._run.lease_seconds / _RENEWALS_PER_LEASE:
+                self._renewed_at = now
+                exits.renew(self._board, self._run)
