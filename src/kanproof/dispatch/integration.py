@@ -1,0 +1,29 @@
+"""The slow duties, which run commands: the preflight, and the landing queue."""
+
+import threading
+
+from kanproof.board.context import Board
+from kanproof.board.landing import preflight_obstacle
+from kanproof.dispatch import selection
+from kanproof.landing import preflight
+from kanproof.landing.queue import Lander
+from kanproof.model.errors import PreflightFailed
+
+
+class Integrator:
+    def __init__(self, board: Board, stopping: threading.Event | None = None) -> None:
+        self._board = board
+        self._stopping = stopping or threading.Event()
+        self._lander = Lander(board, stopping=self._stopping)
+        self.failure: PreflightFailed | None = None
+
+    def tick(self) -> list[str]:
+        """Gives the cards that the queue moved. A failed preflight is left in `failure`."""
+        board = self._board
+        self.failure = None
+        if preflight_obstacle(board) and selection.wants_preflight(board):
+            try:
+                preflight.ensure(board, cancelled=self._stopping.is_set)
+            except PreflightFailed as failure:
+                self.failure = failure
+        return self._lander.tick()

@@ -1,0 +1,65 @@
+"""The main job: work and land until nothing can move."""
+
+from collections.abc import Callable
+
+from kanproof.board.capacity import Capacity
+from kanproof.board.context import Board
+from kanproof.dispatch import selection
+from kanproof.dispatch.service import Service
+from kanproof.landing import preflight
+from kanproof.store import cards, events, queue, runs
+from kanproof.system.sandbox import containment
+
+_SETTLING_SECONDS = 0.02
+
+
+def work_through(
+    board: Board,
+    *,
+    allow_red_base: bool = False,
+    wait_for_lanes: bool = True,
+    warn: Callable[[str], None] = lambda _: None,
+    progress: Callable[[], None] = lambda: None,
+) -> None:
+    """Raises `PreflightFailed`, before any agent starts, if the checks cannot judge work."""
+    warn_if_unconfined(board, warn)
+    if queue.has_unfinished_code(board.db):
+        preflight.ensure(board, allow_red_base=allow_red_base, retry=True)
+    with Service(board, warn=warn) as service:
+        while True:
+            was_written = service.step() is not None
+            with board.read():
+                latest = events.last_id(board.db)
+                is_busy = _can_move(board) or (wait_for_lanes and _awaits_lane(board))
+            progress()
+            if was_written and not is_busy and service.has_integrated(latest):
+                return
+            service.rest(None if is_busy or not was_written else _SETTLING_SECONDS)
+
+
+def warn_if_unconfined(board: Board, warn: Callable[[str], None]) -> None:
+    """Raises `SandboxUnavailable` where one is required."""
+    in_force = containment(board.config.sandbox)
+    if in_force.name == "none" and board.config.sandbox == "auto":
+        warn(f"No sandbox works on this machine. {in_force.limits}")
+
+
+def _can_move(board: Board) -> bool:
+    return bool(
+        runs.live(board.db)
+        or selection.pick(board)
+        # With no reason, it is being checked, perhaps by another process.
+        or any(card.reason is None for card in cards.search(board.db, status="landing"))
+    )
+
+
+def _awaits_lane(board: Board) -> bool:
+    """Whether cards wait only for a usage limit to reset."""
+    config, capacity = board.config, Capacity(board)
+    needed = {assignee or config.default_lane for assignee in queue.ready_assignees(board.db)}
+    return any(
+        (pause := capacity.pause(name))
+        and pause.until is not None
+        and (name in needed or queue.awaiting_reviewer(board.db, name, 1))
+        for name in config.lanes
+    )

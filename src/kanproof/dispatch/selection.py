@@ -1,0 +1,63 @@
+"""Which cards run next. It only reads, so an idle pass takes no lock."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from kanproof.board.capacity import Capacity
+from kanproof.board.context import Board
+from kanproof.board.landing import preflight_obstacle
+from kanproof.model.cards import Card, WorkspaceKind
+from kanproof.model.runs import Purpose
+from kanproof.model.settings import Lane
+from kanproof.store import queue
+
+
+class Pick(Struct, frozen=True):
+    card: Card
+    lane: Lane
+    purpose: Purpose
+
+
+def pick(board: Board) -> list[Pick]:
+    """As many as there is room for. Reviews go first, since finished work waits on them."""
+    capacity, picks = Capacity(board), []
+    for candidate in _candidates(board, capacity):
+        if capacity.free_slots(candidate.lane):
+            capacity.take_slot(candidate.lane)
+            picks.append(candidate)
+    return picks
+
+
+def wants_preflight(board: Board) -> bool:
+    """Whether the preflight is all that keeps an agent from starting on code."""
+    capacity = Capacity(board)
+    return any(
+        queue.has_ready_code(board.db, assignee) and not capacity.fault(lane.name)
+        for assignee, lane in _lanes_by_assignee(board).items()
+    )
+
+
+def _candidates(board: Board, capacity: Capacity) -> Iterator[Pick]:
+    config = board.config
+    open_lanes = [lane for lane in config.lanes.values() if not capacity.obstacle(lane.name)]
+    for lane in open_lanes:
+        for card in queue.awaiting_reviewer(board.db, lane.name, capacity.free_slots(lane)):
+            yield Pick(card, lane, "review")
+    kinds: list[WorkspaceKind] = ["scratch", "dir"]
+    if not preflight_obstacle(board):
+        kinds.append("worktree")
+    lanes = {name: lane for name, lane in _lanes_by_assignee(board).items() if lane in open_lanes}
+    queues = [(assignee, kind) for assignee in lanes for kind in kinds]
+    repo = config.landing.repo if config.landing else None
+    room = max(map(capacity.free_slots, open_lanes), default=0)
+    for card in queue.next_in_line(board.db, queues, repo=repo, limit=room):
+        yield Pick(card, lanes[card.assignee], "work")
+
+
+def _lanes_by_assignee(board: Board) -> dict[str | None, Lane]:
+    config = board.config
+    lanes: dict[str | None, Lane] = {lane.name: lane for lane in config.lanes.values()}
+    if config.default_lane:
+        lanes[None] = config.lanes[config.default_lane]
+    return lanes
