@@ -1,1 +1,23 @@
-"""A kanban board and dispatcher for unattended coding agents."""
+"""A kanban board and dispatcher for unattended coding agents.
+
+The names in `__all__` are the whole public API; docs/python.md describes them.
+"""
+
+from importlib import import_module
+
+# Not `typing`'s: the command turns the garbage collector off before any heavy import.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kanproof.api import Client, connect
+    from kanproof.model.claims import Claim
+    from kanproof.model.errors import KanproofError
+
+__all__ = ["Claim", "Client", "KanproofError", "connect"]
+
+_HOMES = {"Claim": "model.claims", "KanproofError": "model.errors"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'kanproof' has no attribute '{name}'")
+    return getattr(import_module(f"kanproof.{_HOMES.get(name, 'api')}"), name)

@@ -1,0 +1,102 @@
+"""The Python API. Replies are plain JSON values, in the shapes that `--json` prints."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from kanproof.board import catalog, operations
+from kanproof.board.context import Board
+from kanproof.model.actors import DISPATCHER, Actor
+from kanproof.model.errors import Forbidden
+from kanproof.model.settings import Config
+from kanproof.model.text import one_line
+from kanproof.worker.client import RunClient
+
+StrPath = str | os.PathLike[str]
+
+
+def connect(
+    *, config: StrPath | None = None, db: StrPath | None = None, board: str | None = None
+) -> "Client":
+    """Open the board that the command line would. Inside a run, that is the run's own."""
+    if run := RunClient.from_environment():
+        return Client(run)
+    return Client(open_board(read_config(config), db=os.fspath(db) if db else None, board=board))
+
+
+def read_config(path: StrPath | None) -> Config:
+    from kanproof.inputs.config import find_config, load_config
+
+    return load_config(Path(path) if path else find_config(Path.cwd()))
+
+
+def open_board(config: Config, *, db: str | None = None, board: str | None = None) -> Board:
+    return Board(catalog.locate(config, db=db, board=board), config, Actor(user_name(), "person"))
+
+
+def user_name() -> str:
+    names = ("KANPROOF_USER", "HERMES_PROFILE_NAME", "HERMES_PROFILE", "USER", "LOGNAME")
+    name = next(filter(None, map(os.environ.get, names)), "user")
+    return one_line(name.encode(errors="replace").decode(), 64)
+
+
+class Client:
+    """A connection to one board, for one thread. A refusal raises `KanproofError`."""
+
+    def __init__(self, way: Board | RunClient) -> None:
+        self._way = way
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if isinstance(self._way, Board):
+            self._way.close()
+
+    def call(self, operation: str, /, **arguments: Any) -> Any:
+        """Any operation, by name."""
+        if isinstance(self._way, Board):
+            return operations.call(self._way, operation, arguments)
+        return self._way.call(operation, arguments)
+
+    def create(self, title: str, **options: Any) -> Mapping[str, Any]:
+        """Add a card. The options are those of a plan's card, with `parents` for `after`."""
+        card: Mapping[str, Any] = self.call("create", title=title, **options)
+        return card
+
+    def card(self, card_id: str) -> Mapping[str, Any]:
+        card: Mapping[str, Any] = self.call("show", task_id=card_id)["task"]
+        return card
+
+    def load(self, plan: StrPath) -> Mapping[str, Any]:
+        """Add a plan's new cards: all of them, or none."""
+        from kanproof.inputs.plans import read_plan
+
+        path = Path(plan).expanduser()
+        read = read_plan(path)
+        loaded = self.call("load", entries=read.entries, path=str(path.absolute()))
+        return {**loaded, "warnings": [*read.warnings, *loaded["warnings"]]}
+
+    def run(self, *, allow_red_base: bool = False) -> Mapping[str, Any]:
+        """Work and land until nothing can move, and give the report."""
+        from kanproof.dispatch.night import work_through
+
+        work_through(self._own_board("run").acting_as(DISPATCHER), allow_red_base=allow_red_base)
+        return self.report()
+
+    def report(self) -> Mapping[str, Any]:
+        from kanproof.observe import report
+
+        built: Mapping[str, Any] = msgspec.to_builtins(report.build(self._own_board("report")))
+        return built
+
+    def _own_board(self, verb: str) -> Board:
+        if isinstance(self._way, Board):
+            return self._way
+        raise Forbidden(f"A worker may not use '{verb}'.")

@@ -1,0 +1,122 @@
+"""Making cards, and changing what they say."""
+
+from argparse import Namespace
+
+from kanproof.cli.invocation import Invocation
+from kanproof.cli.values import body_from, json_object
+from kanproof.cli.verbs import CARD, arg, flag, repeated, verb
+from kanproof.model.drafts import Draft
+from kanproof.model.text import count_of
+
+_BODY = (
+    arg("--body", metavar="TEXT", help="the task, and how to tell that it is done"),
+    arg("--body-file", metavar="FILE", help="read the body from a file, or - for stdin"),
+)
+_PRIORITY = arg("--priority", type=int, metavar="N", help="higher runs first (default 0)")
+_CHECK = arg("--check", metavar="CMD", help="must pass, as well as the configured checks")
+_BUDGET = arg("--budget-usd", type=float, metavar="USD", help="no new run once it has cost this")
+
+
+@verb(
+    "create",
+    arg("title"),
+    *_BODY,
+    arg("--assignee", metavar="LANE"),
+    repeated("--parent", "parents", "ID", "a card that must be done first"),
+    arg("--workspace", help="scratch, dir:PATH, worktree or worktree:PATH"),
+    arg("--branch", help="a worktree's branch"),
+    arg("--project"),
+    arg("--tenant"),
+    _PRIORITY,
+    flag("--triage", "hold it until it is promoted"),
+    arg("--initial-status", type=str.lower, choices=("blocked", "running")),
+    arg("--idempotency-key", metavar="KEY", help="the same key gives the same card"),
+    arg("--created-by", metavar="NAME", default="user"),
+    arg("--max-runtime", metavar="TIME", help="for each run, such as 90s, 30m or 2h"),
+    arg("--max-retries", type=int, metavar="N", help="block on the Nth failure in a row"),
+    _BUDGET,
+    arg("--model"),
+    repeated("--skill", "skills", "SKILL", "a skill for its worker"),
+    flag("--goal", "start the agent again until the goal is met"),
+    arg("--goal-max-turns", type=int, metavar="N", help="default 20"),
+    _CHECK,
+    arg("--hidden-check", metavar="CMD", help="a check that the worker never sees"),
+    repeated("--may-edit", "may_edit", "GLOB", "protected files or tests that it may change"),
+    flag("--require-qc", "have its work reviewed"),
+    arg("--qc-threshold", type=float, metavar="X", help="the score that passes (default 0.7)"),
+    arg("--reviewer", metavar="LANE", help="the lane that reviews it"),
+    flag("--require-approval", "hold its work for a person"),
+)
+def create(cli: Invocation, args: Namespace) -> None:
+    """Add a card."""
+    args.body = body_from(args)
+    card = cli.call("create", *Draft.__struct_fields__)
+    cli.answer(
+        card, f"Created {card['id']}  ({card['status']}, assignee={card['assignee'] or '-'})"
+    )
+
+
+@verb("load", arg("plan", help="a Markdown task list, or TOML"))
+def load(cli: Invocation, args: Namespace) -> None:
+    """Add a plan's new cards, without running them."""
+    cli.warn_all(cli.config.warnings)
+    loaded = cli.client.load(args.plan)
+    cli.warn_all(loaded["warnings"])
+    cli.answer(loaded, describe_load(args.plan, len(loaded["created"]), len(loaded["existing"])))
+
+
+def describe_load(plan: str, created: int, existing: int) -> str:
+    already = f"; {existing} already on the board" if existing else ""
+    return f"Loaded {count_of(created, 'new card')} from {plan}{already}."
+
+
+@verb(
+    "edit",
+    CARD,
+    arg("--title"),
+    *_BODY,
+    _PRIORITY,
+    _CHECK,
+    _BUDGET,
+    arg("--result", help="of a done card"),
+    arg("--summary", help="of a done card"),
+    arg("--metadata", type=json_object, metavar="JSON", help="of a done card"),
+)
+def edit(cli: Invocation, args: Namespace) -> None:
+    """Change a card."""
+    args.body = body_from(args)
+    fields = ("title", "body", "priority", "check", "budget_usd", "result", "summary", "metadata")
+    reply = cli.call("edit", "task_id", *fields)
+    cli.answer(reply, f"Edited {reply['task_id']}")
+
+
+_LINK = (arg("parent_id", metavar="PARENT"), arg("child_id", metavar="CHILD"))
+
+
+@verb("link", *_LINK)
+def link(cli: Invocation, args: Namespace) -> None:
+    """Make a child wait for a parent."""
+    reply = cli.call("link", "parent_id", "child_id")
+    cli.answer(reply, f"Linked {reply['parent_id']} -> {reply['child_id']}")
+
+
+@verb("unlink", *_LINK)
+def unlink(cli: Invocation, args: Namespace) -> None:
+    """Stop a child waiting for a parent."""
+    reply = cli.call("unlink", "parent_id", "child_id")
+    cli.answer(reply, f"Unlinked {reply['parent_id']} -> {reply['child_id']}")
+
+
+@verb("assign", CARD, arg("assignee", metavar="LANE", help="or `none`"))
+def assign(cli: Invocation, args: Namespace) -> None:
+    """Give a card to a lane."""
+    reply = cli.call("assign", "task_id", "assignee")
+    cli.answer(reply, f"Assigned {reply['task_id']} to {reply['assignee'] or '(unassigned)'}")
+
+
+@verb("set-model", CARD, arg("model", metavar="MODEL", help="or `none`, for its lane's"))
+def set_model(cli: Invocation, args: Namespace) -> None:
+    """Choose the model for a card's next runs."""
+    model = None if args.model.lower() in ("none", "-") else args.model
+    reply = cli.call("set_model", "task_id", model=model)
+    cli.answer(reply, f"{reply['task_id']} will use {model or 'the model of its lane'}")

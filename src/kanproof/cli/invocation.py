@@ -1,0 +1,92 @@
+"""What a verb is given: the board that its options name, and the way to answer."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any, Self
+
+from kanproof import api
+from kanproof.board.context import Board
+from kanproof.cli import output
+from kanproof.model.errors import Forbidden, KanproofError
+from kanproof.model.settings import Config
+from kanproof.worker.client import RunClient
+
+
+class Invocation:
+    def __init__(self, verb: str, args: Namespace) -> None:
+        self.verb = verb
+        self.args = args
+        self.json: bool = args.json
+        self.run = RunClient.from_environment()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "board" in vars(self):
+            self.board.close()
+
+    @cached_property
+    def config(self) -> Config:
+        self.refuse_in_run()
+        return api.read_config(self.args.config)
+
+    @cached_property
+    def board(self) -> Board:
+        """The board itself, which a worker never gets."""
+        return api.open_board(self.config, db=self.args.db, board=self.args.board)
+
+    @cached_property
+    def client(self) -> api.Client:
+        if self.run and (self.args.db or self.args.config):
+            raise Forbidden("A worker reaches only its own board. Leave out --db and --config.")
+        return api.Client(self.run or self.board)
+
+    def refuse_in_run(self) -> None:
+        if self.run:
+            raise Forbidden(f"A worker may not use '{self.verb}'.")
+
+    def call(self, operation: str, *from_args: str, **arguments: Any) -> Any:
+        """`from_args` names options to pass on as they are. Those not given are left out."""
+        given = {name: getattr(self.args, name) for name in from_args}
+        given = {name: value for name, value in given.items() if value is not None}
+        reply = self.client.call(operation, **given | arguments)
+        self.warn_all(reply.get("warnings", ()) if isinstance(reply, dict) else ())
+        return reply
+
+    def warn_all(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            output.warn(warning)
+
+    def answer(self, reply: Any, text: str | Callable[[], str]) -> None:
+        if self.json:
+            output.say_json(reply)
+        elif said := text if isinstance(text, str) else text():
+            output.say(said)
+
+    def for_each(
+        self, ids: Iterable[Any], act: Callable[[Any], Any], tell: Callable[[Any], str]
+    ) -> int:
+        """One card's refusal does not stop the rest. Several cards' JSON is a list."""
+        first, *others = ids
+        if not others:
+            self.answer(reply := act(first), tell(reply))
+            return 0
+        replies, status = [], 0
+        for card_id in (first, *others):
+            try:
+                replies.append(act(card_id))
+            except KanproofError as error:
+                replies.append(error.to_json() | {"task_id": card_id})
+                status = max(status, output.fail(error, as_json=False))
+            else:
+                if not self.json:
+                    output.say(tell(replies[-1]))
+        self.answer(replies, "")
+        return status
+
+    def card_and_words(self, words: list[str]) -> tuple[str | None, list[str]]:
+        """Inside a run the card's id may be left out, so the first word may be text."""
+        is_id = bool(words) and words[0].startswith("t_") and words[0][2:].isalnum()
+        return (words[0], words[1:]) if words and (is_id or not self.run) else (None, words)

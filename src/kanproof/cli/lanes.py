@@ -1,0 +1,41 @@
+"""Lanes."""
+
+from argparse import Namespace
+from typing import Any
+
+from kanproof.cli import output
+from kanproof.cli.invocation import Invocation
+from kanproof.cli.verbs import arg, verb
+
+_LANE = arg("lane", metavar="LANE")
+
+
+@verb("lanes")
+def lanes(cli: Invocation, args: Namespace) -> None:
+    """List the lanes, and whatever holds each back."""
+    found = cli.call("lanes")["lanes"]
+    rows = [("LANE", "ROLE", "AGENT", "RUNNING", "SPENT", "NOTE"), *map(_row, found)]
+    cli.answer(found, output.table(rows) if found else "No lanes. `kanproof init` sets one up.")
+
+
+def _row(lane: dict[str, Any]) -> tuple[object, ...]:
+    return (
+        lane["name"] + (" (default)" if lane["default"] else ""),
+        lane["role"],
+        " ".join(filter(None, (lane["agent"] or "command", lane["model"]))),
+        "/".join(str(n) for n in (lane["running"], lane["max_parallel"]) if n is not None),
+        "none reported" if lane["spent_usd"] is None else f"${lane['spent_usd']:.2f}",
+        lane["reason"] or lane["description"],
+    )
+
+
+@verb("lanes pause", _LANE)
+def pause(cli: Invocation, args: Namespace) -> None:
+    """Start no more runs in a lane."""
+    cli.answer(cli.call("pause_lane", "lane"), f"Paused {args.lane}")
+
+
+@verb("lanes resume", _LANE)
+def resume(cli: Invocation, args: Namespace) -> None:
+    """Lift a lane's pause."""
+    cli.answer(cli.call("resume_lane", "lane"), f"Resumed {args.lane}")

@@ -1,0 +1,53 @@
+"""Runs one command, and turns whatever goes wrong into a message and an exit status."""
+
+import errno
+import os
+import sys
+from collections.abc import Sequence
+
+from kanproof.cli import output, parsing, verbs
+from kanproof.cli.invocation import Invocation
+from kanproof.model.errors import InvalidInput, KanproofError, StorageError
+
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        return _run(words)
+    except KanproofError as error:
+        return output.fail(error, as_json="--json" in words)
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Keep Python's own last flush quiet too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except OSError as error:
+        return output.fail(_explain(error), as_json="--json" in words)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _run(words: list[str]) -> int:
+    for word in words:
+        if not word.isascii() and word != os.fsencode(word).decode(errors="replace"):
+            raise InvalidInput(f"The argument {word[:40]!a} is not valid UTF-8.")
+    if words[:1] == ["help"]:
+        words = [*words[1:], "--help"]
+    name, rest = parsing.split(words)
+    if name is None:
+        from kanproof.cli import help
+
+        output.say(help.version_line() if "--version" in rest else help.overview())
+        return 0
+    verb = verbs.find(name)
+    args = parsing.parse(verb, rest)
+    with Invocation(name, args) as cli:
+        return verb.handler(cli, args) or 0
+
+
+def _explain(error: OSError) -> KanproofError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return StorageError("The disk is full. Free some space and try again.")
+    where = f"{error.filename}: " if error.filename else ""
+    return KanproofError(f"{where}{error.strerror or error}.")

@@ -1,0 +1,118 @@
+"""Holding cards back, sending them on, and taking them off the board."""
+
+from argparse import Namespace
+from typing import Any
+
+from kanproof.cli import output
+from kanproof.cli.invocation import Invocation
+from kanproof.cli.verbs import CARD, CARDS, REASON, arg, flag, verb
+from kanproof.model.errors import InvalidInput, KanproofError
+
+_MORE_CARDS = arg("--ids", nargs="+", default=[], metavar="ID", help="more cards")
+
+
+def _move_each(cli: Invocation, ids: list[str], operation: str, done: str, *options: str) -> int:
+    return cli.for_each(
+        ids,
+        lambda card_id: cli.call(operation, *options, task_id=card_id),
+        lambda reply: f"{done} {reply['task_id']}",
+    )
+
+
+@verb("unblock", CARDS, REASON)
+def unblock(cli: Invocation, args: Namespace) -> int:
+    """Put a blocked or scheduled card back in line."""
+    return _move_each(cli, args.ids, "unblock", "Unblocked", "reason")
+
+
+@verb(
+    "promote",
+    CARD,
+    arg("words", nargs="*", metavar="REASON"),
+    _MORE_CARDS,
+    flag("--force", "even though its parents are not done"),
+    flag("--dry-run", "only say whether it could be"),
+)
+def promote(cli: Invocation, args: Namespace) -> int:
+    """Make a waiting card ready."""
+    args.reason = " ".join(args.words) or None
+    asked = {"dry_run": args.dry_run, "forced": args.force, "reason": args.reason}
+
+    def act(card_id: str) -> dict[str, Any]:
+        try:
+            reply = cli.call("promote", "reason", "force", "dry_run", task_id=card_id)
+        except KanproofError as error:
+            error.details |= {"task_id": card_id, "promoted": False, **asked}
+            raise
+        return {**reply, "promoted": True, **asked, "error": None}
+
+    done = "Would promote" if args.dry_run else "Promoted"
+    return cli.for_each([args.task_id, *args.ids], act, lambda reply: f"{done} {reply['task_id']}")
+
+
+@verb(
+    "schedule",
+    arg("words", nargs="*", metavar="ID REASON"),
+    arg("--at", metavar="TIME", help="when to wake it: an ISO time, or such as 'in 2h'"),
+    arg("--tz", metavar="ZONE", help="for a time with no offset; default: this machine's"),
+    _MORE_CARDS,
+)
+def schedule(cli: Invocation, args: Namespace) -> int:
+    """Set a card aside until a time."""
+    first, words = cli.card_and_words(args.words)
+    args.reason = " ".join(words) or None
+
+    def tell(reply: dict[str, Any]) -> str:
+        at = output.moment(reply["scheduled_at"])
+        return f"Scheduled {reply['task_id']}{f' for {at}' if at else ''}"
+
+    return cli.for_each(
+        [first, *args.ids] if first or not args.ids else args.ids,
+        lambda card_id: cli.call("schedule", "reason", "at", "tz", task_id=card_id),
+        tell,
+    )
+
+
+@verb("reclaim", CARD, REASON)
+def reclaim(cli: Invocation, args: Namespace) -> int:
+    """Stop a card's worker, and put the card back in line."""
+    return _move_each(cli, [args.task_id], "reclaim", "Reclaimed", "reason")
+
+
+@verb(
+    "reassign",
+    CARD,
+    arg("assignee", metavar="LANE", help="or `none`"),
+    flag("--reclaim", "stop its worker first"),
+    REASON,
+)
+def reassign(cli: Invocation, args: Namespace) -> None:
+    """Give a card to another lane."""
+    reply = cli.call("reassign", "task_id", "assignee", "reclaim", "reason")
+    cli.answer(reply, f"Reassigned {reply['task_id']} to {reply['assignee'] or '(unassigned)'}")
+
+
+@verb("cancel", CARDS, REASON)
+def cancel(cli: Invocation, args: Namespace) -> int:
+    """Give a card up."""
+    return _move_each(cli, args.ids, "cancel", "Cancelled", "reason")
+
+
+@verb("reopen", CARDS, REASON)
+def reopen(cli: Invocation, args: Namespace) -> int:
+    """Put a done, cancelled or archived card back in line."""
+    return _move_each(cli, args.ids, "reopen", "Reopened", "reason")
+
+
+@verb(
+    "archive",
+    arg("ids", nargs="*", metavar="ID"),
+    arg("--rm", nargs="+", metavar="ID", help="delete archived cards for good"),
+)
+def archive(cli: Invocation, args: Namespace) -> int:
+    """Hide a card, and remove its workspace."""
+    if bool(args.ids) == bool(args.rm):
+        raise InvalidInput("Name cards to archive, or archived cards after --rm.")
+    if args.rm:
+        return _move_each(cli, args.rm, "delete", "Deleted")
+    return _move_each(cli, args.ids, "archive", "Archived")

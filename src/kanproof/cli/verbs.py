@@ -1,0 +1,126 @@
+"""The table of verbs. A verb's module is imported, and its parser built, only when it is used."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from kanproof.cli.invocation import Invocation
+
+# By the heading that `--help` gives them, then by module. "boards list" is a verb of two words.
+GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
+    "The main job": {
+        "night": ("run", "report"),
+        "project": ("init", "doctor"),
+    },
+    "Cards": {
+        "cards": ("create", "load", "edit", "link", "unlink", "assign", "set-model"),
+        "viewing": ("list", "show", "runs", "context", "diff", "stats"),
+        "thread": ("comment", "attach", "attachments", "attach-rm"),
+    },
+    "Moving cards": {
+        "working": ("claim", "heartbeat", "complete", "block", "review", "approve"),
+        "steering": (
+            *("unblock", "promote", "schedule", "reclaim", "reassign"),
+            *("cancel", "reopen", "archive"),
+        ),
+    },
+    "Running and watching": {
+        "dispatching": ("dispatch", "daemon"),
+        "watching": ("tail", "watch", "log"),
+        "lanes": ("lanes", "lanes pause", "lanes resume"),
+        "cron": tuple(
+            f"cron {action}"
+            for action in ("create", "list", "update", "pause", "resume", "run", "remove", "next")
+        ),
+    },
+    "Boards": {
+        "boards": tuple(
+            f"boards {action}"
+            for action in (
+                "list",
+                "create",
+                "rm",
+                "switch",
+                "show",
+                "rename",
+                "set-default-workdir",
+            )
+        ),
+        "upkeep": ("gc", "backup"),
+    },
+}
+MODULES = {
+    name: module for group in GROUPS.values() for module, names in group.items() for name in names
+}
+ALIASES = {
+    "ls": "list",
+    "lanes list": "lanes",
+    "cron": "cron list",
+    "cron edit": "cron update",
+    "cron rm": "cron remove",
+    "boards": "boards list",
+    "boards ls": "boards list",
+    "boards new": "boards create",
+    "boards remove": "boards rm",
+    "boards delete": "boards rm --delete",
+    "boards use": "boards switch",
+    "boards current": "boards show",
+}
+
+Handler = Callable[["Invocation", Namespace], int | None]
+
+
+class Argument(Struct, frozen=True):
+    names: tuple[str, ...]
+    options: dict[str, Any]
+
+
+class Verb(Struct, frozen=True):
+    """The handler's docstring is its help, and it returns the exit status unless that is 0."""
+
+    name: str
+    handler: Handler
+    arguments: tuple[Argument, ...]
+
+    @property
+    def summary(self) -> str:
+        return (self.handler.__doc__ or "").partition("\n")[0]
+
+
+_declared: dict[str, Verb] = {}
+
+
+def verb(name: str, *arguments: Argument) -> Callable[[Handler], Handler]:
+    def declare(handler: Handler) -> Handler:
+        _declared[name] = Verb(name, handler, arguments)
+        return handler
+
+    return declare
+
+
+def arg(*names: str, **options: Any) -> Argument:
+    """Takes what `argparse`'s `add_argument` does."""
+    return Argument(names, options)
+
+
+def flag(name: str, help: str) -> Argument:
+    return arg(name, action="store_true", help=help)
+
+
+def repeated(name: str, dest: str, metavar: str, help: str) -> Argument:
+    return arg(name, dest=dest, action="append", metavar=metavar, help=f"{help}; may be repeated")
+
+
+def find(name: str) -> Verb:
+    import_module(f"kanproof.cli.{MODULES[name]}")
+    return _declared[name]
+
+
+CARD = arg("task_id", metavar="ID", help="a card's id, a unique prefix of it, or its plan key")
+OWN_CARD = arg(*CARD.names, **CARD.options, nargs="?")
+CARDS = arg("ids", metavar="ID", nargs="+")
+REASON = arg("--reason", metavar="TEXT")

@@ -1,0 +1,77 @@
+"""Looking at cards."""
+
+from argparse import Namespace
+from typing import get_args
+
+from kanproof.api import user_name
+from kanproof.cli import output, rendering
+from kanproof.cli.invocation import Invocation
+from kanproof.cli.verbs import OWN_CARD, arg, flag, verb
+from kanproof.model.cards import STATUSES
+from kanproof.store.cards import Order
+
+_RUN_FILTER = (
+    arg("--state-type", choices=("status", "outcome"), help="keep the runs whose this field..."),
+    arg("--state-name", metavar="VALUE", help="...has this value"),
+)
+
+
+@verb(
+    "list",
+    flag("--mine", "only those assigned to you"),
+    arg("--assignee", metavar="LANE"),
+    arg("--status", type=str.lower, choices=STATUSES, metavar="STATUS", help=", ".join(STATUSES)),
+    arg("--tenant"),
+    flag("--archived", "include archived cards"),
+    arg("--sort", choices=get_args(Order), metavar="ORDER", help=", ".join(get_args(Order))),
+    arg("--limit", type=int, metavar="N"),
+    arg("--session", help="as in Hermes; no card here has one"),
+    arg("--workflow-template-id", metavar="ID", help="likewise"),
+    arg("--step-key", "--current-step-key", metavar="KEY", help="likewise"),
+)
+def list_cards(cli: Invocation, args: Namespace) -> None:
+    """List cards."""
+    args.assignee = args.assignee or (user_name() if args.mine else None)
+    if args.session or args.workflow_template_id or args.step_key:
+        args.limit = 0
+    filters = ("assignee", "status", "tenant", "sort", "limit")
+    cards = cli.call("list", *filters, include_archived=args.archived)
+    cli.answer(cards, lambda: "\n".join(map(rendering.card_row, cards)) or "(no matching cards)")
+
+
+@verb("show", OWN_CARD, *_RUN_FILTER)
+def show(cli: Invocation, args: Namespace) -> None:
+    """Show a card, with its thread, runs and evidence."""
+    shown = cli.call("show", "task_id", "state_type", "state_name")
+    cli.answer(shown, lambda: rendering.card_page(shown))
+
+
+@verb("runs", OWN_CARD, *_RUN_FILTER)
+def runs(cli: Invocation, args: Namespace) -> None:
+    """List a card's attempts."""
+    found = cli.call("runs", "task_id", "state_type", "state_name")
+    cli.answer(found, lambda: rendering.runs_table(found) if found else "(no runs)")
+
+
+@verb("context", OWN_CARD)
+def context(cli: Invocation, args: Namespace) -> None:
+    """Print a card as its worker reads it."""
+    reply = cli.call("context", "task_id")
+    cli.answer(reply, reply["context"])
+
+
+@verb("diff", OWN_CARD)
+def diff(cli: Invocation, args: Namespace) -> None:
+    """Show the changes that a card handed in."""
+    reply = cli.call("diff", "task_id")
+    cli.answer(reply, f"hand-in {reply['commit']}\n\n{reply['diff']}")
+
+
+@verb("stats")
+def stats(cli: Invocation, args: Namespace) -> None:
+    """Count cards by status and by lane."""
+    reply = cli.call("stats")
+    rows = [("all lanes", reply["by_status"]), *reply["by_assignee"].items()]
+    used = [status for status in STATUSES if status in reply["by_status"]]
+    counts = [(lane, *(tally.get(status, 0) for status in used)) for lane, tally in rows]
+    cli.answer(reply, output.table([("", *used), *counts]) if used else "(no cards)")
