@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.inputs.agent_names import BUILT_IN_AGENTS, known_agent
+from kanproof.inputs.board_names import board_slug
 from kanproof.inputs.config import CONFIG_NAME, find_config, load_config
 from kanproof.model.errors import InvalidConfig, InvalidInput
 from kanproof.model.limits import NOTE_BYTES
@@ -37,13 +38,19 @@ class Initialised(Struct, kw_only=True):
 
 
 def write_config(
-    folder: Path, *, agent: str | None, check: str | None, path: Path | None = None
+    folder: Path,
+    *,
+    agent: str | None,
+    check: str | None,
+    path: Path | None = None,
+    board: str | None = None,
 ) -> Initialised:
     """Write it at `path`, or else at the top of the repository that holds `folder`."""
     agent = known_agent(agent) if agent is not None else None
     check = require_text("--check", check, NOTE_BYTES) if check is not None else None
+    board = board_slug(board) if board is not None else None
     path = Path(os.path.expanduser(path)).absolute() if path else _usual_place(folder.resolve())
-    guessed = None if os.path.lexists(path) else _write(path, agent, check)
+    guessed = None if os.path.lexists(path) else _write(path, agent, check, board)
     config = load_config(path)
     return Initialised(
         path=path,
@@ -62,12 +69,14 @@ def _usual_place(folder: Path) -> Path:
     return (repo or folder) / CONFIG_NAME
 
 
-def _write(path: Path, agent: str | None, check: str | None) -> dict[str, str] | None:
+def _write(
+    path: Path, agent: str | None, check: str | None, board: str | None
+) -> dict[str, str] | None:
     """Gives what it guessed, or None if another process wrote the file first."""
     repo = repo_root(path.parent)
     landing = _landing(repo, path.parent.resolve(), check) if repo else None
     chosen = agent or guess_agent()
-    text = render(_board_name(path.parent.resolve()), chosen, landing)
+    text = render(board or _board_name(path.parent.resolve()), chosen, landing)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)

@@ -1,0 +1,74 @@
+"""Whether work can land, and be verified."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kanproof.board.context import Board
+from kanproof.board.landing import last_preflight, needs_preflight
+from kanproof.model.errors import Refused
+from kanproof.model.settings import Config, Landing
+from kanproof.project.doctor_lanes import unset_variables
+from kanproof.project.findings import Finding, from_refusal
+from kanproof.repo import bases
+from kanproof.repo.git import Git, some_of
+from kanproof.repo.locate import resolve_base
+
+
+def repository(config: Config) -> Iterator[Finding]:
+    if config.landing is None:
+        if config.repo:
+            message = "There is no [landing] table, so cards work in scratch folders, not on code."
+            fix = 'Add [landing] to kanproof.toml, with checks = { tests = "..." }.'
+            yield Finding("warning", "repo", message, fix)
+        return
+    yield from _rules(config.landing)
+    repo = Path(config.landing.repo)
+    base = resolve_base(repo, config.landing.base)
+    yield Finding("ok", "repo", f"work lands on {base} in {repo}")
+    yield from _work_in_progress(repo, base)
+
+
+def _rules(landing: Landing) -> Iterator[Finding]:
+    if not landing.checks:
+        message = "There are no checks, so a card without its own waits for `kanproof approve`."
+        fix = 'Set checks = { tests = "..." } under [landing].'
+        yield Finding("warning", "checks", message, fix)
+    yield from unset_variables("checks", landing.env)
+    if missing := [name for name in landing.copy if not Path(landing.repo, name).exists()]:
+        message = f"`copy` names what is not in {landing.repo}: {some_of(missing)}."
+        yield Finding("warning", "checks", message, "Create it, or take it out of `copy`.")
+
+
+def _work_in_progress(repo: Path, base: str) -> Iterator[Finding]:
+    try:
+        holder = bases.check_movable(repo, base)
+    except Refused as obstacle:
+        yield from_refusal("warning", "repo", obstacle, "Run `git status` there.")
+        return
+    if holder is None:
+        return
+    entries = Git(holder.folder).fields("status", "-z", "--no-renames", "--untracked-files=no")
+    if changed := [entry[3:] for entry in entries]:
+        message = (
+            f"You have uncommitted changes to {some_of(changed)}. Workers will not see them, and "
+            "a card that changes the same file will wait."
+        )
+        yield Finding("warning", "repo", message, "Commit or stash them.")
+
+
+def preflight(board: Board) -> Iterator[Finding]:
+    if not needs_preflight(board.config.landing):
+        return
+    last = last_preflight(board)
+    if last is None:
+        yield Finding("ok", "checks", "not tried yet; that happens before any agent starts on code")
+    elif last.failure:
+        failed = from_refusal("error", "checks", last.failure, "Mend that.")
+        yield replace(failed, fix=f"{failed.fix} `kanproof run` then tries them again.")
+    elif last.is_red:
+        message = "They failed on the base when they were tried, and --allow-red-base was given."
+        yield Finding("warning", "checks", message, "Mend the base, or let the cards do so.")
+    else:
+        yield Finding("ok", "checks", f"they passed on the base, at {str(last.commit)[:10]}")
