@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from typing import Literal
 
@@ -17,6 +17,7 @@ from kanproof.model.zones import moment_of, spell_moment, wall_clock, zone_name
 SHORTEST_INTERVAL = 60
 _DAY = 86400
 _YEARS = range(1970, 9000)
+_END_OF_TIME = datetime(_YEARS.stop, 1, 1, tzinfo=UTC).timestamp()  # well before datetime overflows
 _TIMES = "an ISO time such as 2030-01-31T09:00, or 'in 2h'"
 _SCHEDULES = f"'every 30m', a cron expression such as '0 9 * * MON-FRI', '@daily', {_TIMES}"
 
@@ -66,7 +67,7 @@ def next_firing(schedule: Schedule, after: float) -> int | None:
 
 
 def firings(schedule: Schedule, after: float) -> Iterator[int]:
-    while (moment := next_firing(schedule, after)) is not None:
+    while after < _END_OF_TIME and (moment := next_firing(schedule, after)) is not None:
         yield moment
         after = moment
 
