@@ -93,6 +93,7 @@ def test_a_mistake_is_named_with_its_line(tmp_path, text, line, cause):
     assert cause in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_chain_far_deeper_than_the_call_stack(tmp_path):
     chain = "".join(f'[[card]]\ntitle = "{n}"\nafter = {n + 1}\n' for n in range(10_000))
     assert len(read(tmp_path, chain)) == 10_000

@@ -7,7 +7,7 @@ from typing import get_args
 
 from kanproof.inputs import values
 from kanproof.inputs.agent_names import known_agent
-from kanproof.inputs.files import locate
+from kanproof.inputs.files import locate, locate_skill
 from kanproof.inputs.values import Mistake, Reader, several
 from kanproof.model.settings import Lane, LaneRole
 
@@ -50,7 +50,7 @@ def _lane(value: object, name: str, folder: Path, misplaced: Mapping[str, str]) 
         "budget_usd": values.dollars,
         "args": several(values.any_text),
         "tools": several(values.text),
-        "skills": paths_from(folder),
+        "skills": several(lambda skill: locate_skill(values.text(skill), folder)),
         "env": several(variable_name),
         "writable": paths_from(folder),
     }

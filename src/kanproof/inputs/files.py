@@ -36,3 +36,9 @@ def locate(written: str, folder: Path) -> str:
     Links are not followed: a virtualenv's `python` is one, and only works by its own name.
     """
     return os.path.normpath(folder / os.path.expanduser(written))
+
+
+def locate_skill(written: str, folder: Path) -> str:
+    """A skill is a file, or else a name that the agent knows."""
+    path = locate(written, folder)
+    return path if "/" in written or written.endswith(".md") or os.path.exists(path) else written

@@ -1,6 +1,5 @@
 """Plans in TOML: a `[[card]]` table for each card."""
 
-import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import msgspec
 
 from kanproof.inputs import values
-from kanproof.inputs.files import locate, read_text
+from kanproof.inputs.files import locate, locate_skill, read_text
 from kanproof.inputs.toml_files import TomlFile
 from kanproof.inputs.values import Mistake, Reader, several
 from kanproof.model.drafts import Draft, PlanEntry
@@ -74,8 +73,7 @@ def _readers(folder: Path) -> dict[str, Reader]:
         "body": values.any_text,
         "parents": several(_key),
         "workspace": partial(_workspace, folder=folder),
-        "skills": several(partial(_name_or_path, folder=folder)),
-        "project": partial(_name_or_path, folder=folder),
+        "skills": several(lambda skill: locate_skill(values.text(skill), folder)),
         "initial_status": values.one_of(("running", "blocked")),
         "max_runtime": values.duration,
     }
@@ -99,12 +97,6 @@ def _workspace(value: object, folder: Path) -> str:
     kind, colon, path = values.text(value).partition(":")
     kind = values.one_of(("scratch", "dir", "worktree"))(kind)
     return kind + colon + (locate(path.strip(), folder) if path else "")
-
-
-def _name_or_path(value: object, folder: Path) -> str:
-    written = values.text(value)
-    path = locate(written, folder)
-    return path if "/" in written or os.path.exists(path) else written
 
 
 def _body_file(value: object, folder: Path) -> str:
