@@ -52,6 +52,9 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         ),
         "upkeep": ("gc", "backup"),
     },
+    "For agents": {
+        "mcp": ("mcp",),
+    },
 }
 MODULES = {
     name: module for group in GROUPS.values() for module, names in group.items() for name in names
