@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.project import Project, cli
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
@@ -26,3 +28,13 @@ def scratch_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
     return home
+
+
+@pytest.fixture
+def project(scratch_home, tmp_path_factory):
+    """Afterwards no worker is left running, and no supervisor may have complained."""
+    yield Project(tmp_path_factory.mktemp("notes"))
+    for running in cli("list", "--status", "running", "--json").json:
+        cli("cancel", running["id"])
+    complaints = [log.read_text() for log in scratch_home.glob("state/*/*/supervisors.log")]
+    assert not "".join(complaints)
