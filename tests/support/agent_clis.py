@@ -2,8 +2,8 @@
 
     with Machine() as machine:
         machine.set_up("codex")
-        machine.model.play(Shell("echo 42 > answer.txt"), Call("kanban_complete", summary="Done"))
-        machine.kanproof("run", "TODO.md", "--agent", "codex", "--check", CHECK)
+        machine.model.play(*answer(42))
+        (card,) = machine.work("codex")
 
 Commands get an emptied environment, made-up keys and a network that has only loopback.
 `.ci/install-agents` installs the CLIs.
@@ -15,11 +15,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import textwrap
 from contextlib import ExitStack
 from pathlib import Path
 
 import kanproof
-from tests.support.models import Model
+from tests.support.models import Call, Model, Shell
 from tests.support.netns import Network
 from tests.support.programs import missing, require
 
@@ -33,13 +34,21 @@ CHECK = "python check.py"
 PROJECT = {
     "TODO.md": f"- [ ] {TITLE}\n",
     "answer.py": "ANSWER = 1\n",
+    "utils.py": "# Hermes has a module of this name.\n",
     "check.py": "import answer\n\nassert answer.ANSWER > 0, 'the answer must be positive'\n",
 }
 
 
+def answer(value):
+    """The steps that do the card in TODO.md. The check passes if `value` is above 0."""
+    edit = Shell(f"echo 'ANSWER = {value}' > answer.py && git commit -qam 'Answer {value}'")
+    return [edit, Call("kanban_complete", summary=f"The answer is {value}.")]
+
+
 class Machine:
-    def __init__(self, *, as_root=None):
+    def __init__(self, *, as_root=None, sandbox=""):
         """`as_root` is True, False, or None for whoever runs the tests."""
+        self._sandbox = sandbox  # "bubblewrap" or "landlock"; by default the first that works
         root = os.geteuid() == 0
         if as_root and not root:
             missing("the tests are not running as root")
@@ -59,6 +68,7 @@ class Machine:
                 "PATH": os.pathsep.join([*map(str, programs), "/usr/bin", "/bin"]),
                 "LANG": "C.UTF-8",
                 "TZ": "UTC",
+                "KANPROOF_SANDBOX": self._sandbox,
             }
             self._make_repository()
             self._stack = stack.pop_all()
@@ -102,6 +112,19 @@ class Machine:
     def kanproof(self, *arguments, expect=0):
         """Run a command of ours, and give its JSON."""
         return json.loads(self.run("kanproof", *arguments, "--json", expect=expect))
+
+    def work(self, agent, *options, expect=0):
+        """The main job, as a new user types it. Gives the cards."""
+        run = ("run", "TODO.md", "--agent", agent, "--check", CHECK, *options)
+        return self.kanproof(*run, expect=expect)["cards"]
+
+    def configure(self, lanes):
+        """Write a kanproof.toml with these `[lanes.NAME]` tables."""
+        landing = f'[landing]\nchecks = {{ tests = "{CHECK}" }}\n'
+        self.write("kanproof.toml", f"{textwrap.dedent(lanes)}\n{landing}")
+
+    def runs(self, card):
+        return self.kanproof("show", card["id"])["runs"]
 
     def logs(self):
         """Every run's log, oldest first."""

@@ -7,6 +7,7 @@ steps run out the model says "Done.", which ends the agent's turn.
 """
 
 import json
+import re
 import threading
 from collections import deque
 from dataclasses import dataclass, field
@@ -54,6 +55,15 @@ class Request:
     def text(self):
         """Everything that the agent sent."""
         return json.dumps(self.body, ensure_ascii=False)
+
+    @property
+    def last_reply(self):
+        """The JSON that the latest board tool gave, out of whatever the agent wraps it in."""
+        text = self.results[-1]
+        while not (found := re.search(r'\{"(ok|success|task)":', text)):
+            assert '\\"' in text, f"no reply from the board in: {text}"
+            text = re.sub(r'\\(["\\])', r"\1", text)
+        return json.JSONDecoder().raw_decode(text, found.start())[0]
 
     @property
     def tools(self):

@@ -28,9 +28,8 @@ def flatten(content):
 class Wire:
     @classmethod
     def full_name(cls, body, tool):
-        return next((name for name in cls.tools(body) if name.endswith(f"board_{tool}")), None) or (
-            next((name for name in cls.tools(body) if name.endswith(f"board__{tool}")), tool)
-        )
+        endings = (f"board_{tool}", f"board__{tool}")
+        return next((name for name in cls.tools(body) if name.endswith(endings)), tool)
 
     @staticmethod
     def stream(events):
@@ -92,7 +91,10 @@ class Anthropic(Wire):
 
 
 class Responses(Wire):
-    """Codex's default model has one tool, `exec`, whose JavaScript calls all the others."""
+    """Codex's default model has one tool, `exec`, whose JavaScript calls all the others.
+
+    opencode and Hermes also speak this protocol, when they have a ChatGPT login.
+    """
 
     @staticmethod
     def tools(body):
@@ -108,6 +110,8 @@ class Responses(Wire):
 
     @staticmethod
     def shell(tools, command):
+        if {"bash", "terminal"} & set(tools):
+            return Chat.shell(tools, command)
         return "exec_command", {"cmd": command, "login": False, "yield_time_ms": 30_000}
 
     @classmethod
@@ -124,15 +128,18 @@ class Responses(Wire):
             value = json.dumps(arguments["patch"] if tool == "apply_patch" else arguments)
             code = f'// @exec: {{"yield_time_ms": 120000}}\ntext(await tools.{name}({value}))'
             return cls.answer(item | {"type": "custom_tool_call", "name": "exec", "input": code})
-        item |= {"type": "function_call", "name": tool, "arguments": json.dumps(arguments)}
-        return cls.answer(item | ({"namespace": "mcp__board"} if ours else {}))
+        name = cls.full_name(body, tool)
+        item |= {"type": "function_call", "name": name, "arguments": json.dumps(arguments)}
+        return cls.answer(item | ({"namespace": "mcp__board"} if ours and name == tool else {}))
 
     @staticmethod
     def answer(item):
         usage = {"input_tokens": INPUT + CACHED, "input_tokens_details": {"cached_tokens": CACHED}}
         usage |= {"output_tokens": OUTPUT, "total_tokens": INPUT + CACHED + OUTPUT}
         response = {"id": f"resp_{uuid4().hex}", "usage": usage}
+        item = item | {"id": f"item_{uuid4().hex}", "status": "completed"}
         return [
+            {"type": "response.output_item.added", "output_index": 0, "item": item},
             {"type": "response.output_item.done", "output_index": 0, "item": item},
             {"type": "response.completed", "response": response},
         ]
