@@ -23,6 +23,7 @@ _UNFINISHED = {
     "sequencer": "cherry-pick or revert",
     "rebase-apply": "`git am`",
 }
+_WAY_ON = "landing then goes on, under a daemon or the next `kanproof run`"
 _FAST_FORWARD = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
 
 
@@ -111,13 +112,12 @@ def _fast_forward(folder: Path, base: str, new: str, hold: tuple[int, ...]) -> N
     if in_the_way := [line[1:] for line in lines if line.startswith("\t")]:
         raise Refused(
             f"Landing would overwrite your uncommitted {some_of(in_the_way)} in {folder}. "
-            "Commit, stash or move what is yours, and the card lands by itself."
+            f"Commit, stash or move what is yours; {_WAY_ON}."
         )
     raise git.failure("merge", done)
 
 
 def _in_progress(activity: str, base: str, folder: Path) -> Refused:
     return Refused(
-        f"A {activity} of {base} is in progress in {folder}. Finish or abort it, and the card "
-        "lands by itself."
+        f"A {activity} of {base} is in progress in {folder}. Finish or abort it; {_WAY_ON}."
     )
