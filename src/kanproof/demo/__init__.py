@@ -1,0 +1,1 @@
+"""A whole night in a few seconds: a scratch project, worked on by stand-in agents."""
