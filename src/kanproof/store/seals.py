@@ -1,0 +1,77 @@
+"""Seals: signatures on each piece of evidence, and on each card's reaching done.
+
+A row that was written or edited by hand has no seal that fits. A seal is `KEY_ID:SIGNATURE`.
+"""
+
+from msgspec import Struct
+
+from kanproof.model.cards import Card
+from kanproof.store import keys
+from kanproof.store.database import Database
+
+
+class Link(Struct, frozen=True):
+    """One piece of a card's evidence. Its seal covers the one before, so none can be taken out."""
+
+    id: int
+    kind: str
+    seal: str | None
+    key_id: str | None  # None where the seal does not fit
+
+
+def for_fact(db: Database, card_id: str, fact: str) -> str:
+    """The seal for the card's next piece of evidence."""
+    return _seal("evidence", card_id, _seal_before(db, card_id, 2**62), fact)
+
+
+def chain(db: Database, card: Card) -> list[Link]:
+    """The evidence of the card's current hand-in, oldest first."""
+    if card.hand_in_id is None:
+        return []
+    links, before = [], _seal_before(db, card.id, card.hand_in_id)
+    sql = "SELECT id, kind, seal, fact FROM evidence WHERE card_id = ? AND id >= ? ORDER BY id"
+    for row_id, kind, seal, fact in db.execute(sql, (card.id, card.hand_in_id)):
+        links.append(Link(row_id, kind, seal, _sealer(seal, "evidence", card.id, before, fact)))
+        before = seal
+    return links
+
+
+def seal_done(db: Database, card: Card) -> None:
+    db.execute("UPDATE cards SET done_seal = ? WHERE id = ?", (_seal(*_done(card)), card.id))
+
+
+def sealer_of_done(db: Database, card: Card) -> str | None:
+    """The id of the key that vouches for the card's being done, if any does."""
+    return _sealer(db.value("SELECT done_seal FROM cards WHERE id = ?", (card.id,)), *_done(card))
+
+
+def done_unsealed(db: Database) -> list[str]:
+    """Cards that claim to be done, with no seal at all. An index holds just these."""
+    return db.column(
+        """SELECT id FROM cards WHERE done_seal IS NULL
+           AND (status = 'done' OR completed_at IS NOT NULL OR verified = 1)"""
+    )
+
+
+def _done(card: Card) -> tuple[object, ...]:
+    return "done", card.id, card.completed_at, card.hand_in_id, card.landed_commit
+
+
+def _seal_before(db: Database, card_id: str, row_id: int) -> object:
+    sql = "SELECT seal FROM evidence WHERE card_id = ? AND id < ? ORDER BY id DESC LIMIT 1"
+    return db.value(sql, (card_id, row_id))
+
+
+def _seal(*parts: object) -> str:
+    key = keys.private_key()
+    return f"{keys.id_of(key)}:{key.sign(_message(parts)).hex()}"
+
+
+def _sealer(seal: object, *parts: object) -> str | None:
+    key_id, _, signature = str(seal).partition(":")
+    return key_id if keys.has_signed(key_id, signature, _message(parts)) else None
+
+
+def _message(parts: tuple[object, ...]) -> bytes:
+    """The prefix keeps a seal from ever passing for a receipt's signature."""
+    return "\0".join(map(str, ("kanproof seal 1", *parts))).encode()
