@@ -1,0 +1,64 @@
+# Each target sets up what it needs in .venv. ARGS go to the command, as in
+#     make test ARGS='tests/board -k cron'
+
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= auto
+
+PY = "$(VENV)/bin/python"
+PYTEST = $(PY) -m pytest -n $(JOBS) --dist loadgroup
+IS_NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+
+# The stamps name this checkout, since a .venv that was copied here still imports the old one.
+STAMP := $(VENV)/.kanproof-$(firstword $(shell pwd | cksum))
+
+.PHONY: help demo test test-slow lint format bench setup constraints environment
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+demo: $(STAMP)-run ## See a whole night in a scratch repo; it needs no key
+	@$(PY) -m kanproof demo $(ARGS)
+
+test: setup ## Run the quick tests
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: setup ## Run the slow tests
+	$(PYTEST) -m slow $(ARGS)
+
+lint: setup ## Check style, layers and types
+	$(PY) -m ruff check
+	$(PY) -m ruff format --check
+	$(PY) "$(VENV)/bin/lint-imports" --no-logo
+	for platform in linux darwin win32; do \
+	    $(PY) -m mypy --platform $$platform --cache-dir .mypy_cache/$$platform || exit; \
+	done
+
+format: setup ## Mend what ruff can
+	$(PY) -m ruff check --fix-only
+	$(PY) -m ruff format
+
+bench: $(STAMP)-run ## Measure speed against its targets
+	@$(PY) -m benchmarks $(ARGS)
+
+setup: $(STAMP)-dev ## Install the project and its tools
+
+constraints: setup ## Pin the versions that .venv now holds
+	$(PY) -m pip freeze --exclude-editable > constraints.txt
+
+$(STAMP)-run: pyproject.toml constraints.txt | environment
+	$(PY) -m pip install --quiet --constraint constraints.txt --editable .
+	@touch "$@"
+
+$(STAMP)-dev: pyproject.toml constraints.txt | environment
+	$(PY) -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch "$@" "$(STAMP)-run"
+
+# One that works is kept, though it may lack pip, as uv's do.
+environment:
+	@$(PY) $(IS_NEW_ENOUGH) 2>/dev/null || { \
+	    $(PYTHON) $(IS_NEW_ENOUGH) || { \
+	        echo "Kanproof needs Python 3.11 or newer. Name one: make PYTHON=python3.12"; exit 1; }; \
+	    echo "Making $(VENV)"; \
+	    $(PYTHON) -m venv --clear "$(VENV)"; }
+	@$(PY) -c 'import pip' 2>/dev/null || $(PY) -m ensurepip >/dev/null
