@@ -65,7 +65,6 @@ def _can_already_run(survey: Survey, project: Any, check: str) -> bool:
 
 
 def _setup(survey: Survey, project: Any, *, with_pytest: bool) -> str | None:
-    """Set-up runs in a virtualenv of its own, so a bare `pip` is safe."""
     extra = _with_pytest(dig(project, "project", "optional-dependencies"))
     group = _with_pytest(dig(project, "dependency-groups"))
     if "uv.lock" in survey.files and shutil.which("uv"):
@@ -79,7 +78,7 @@ def _setup(survey: Survey, project: Any, *, with_pytest: bool) -> str | None:
     if with_pytest:
         listed = dig(project, "dependency-groups", group) if group else ["pytest"]
         wanted += [name for name in listed if isinstance(name, str)]
-    return shlex.join(["pip", "install", "-q", *wanted]) if wanted else None
+    return f"python3 -m venv .venv && pip install -q {shlex.join(wanted)}" if wanted else None
 
 
 def _with_pytest(groups: Any) -> str | None:
