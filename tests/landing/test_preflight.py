@@ -58,7 +58,7 @@ def test_a_red_base_stops_the_night_unless_it_is_allowed(repo, make_queue):
     ("rules", "message"),
     [
         ({"checks": {"tests": "pytset -q"}}, r"could not run.*pytset: .*not found.*`setup`"),
-        ({"setup": "echo no index; exit 1"}, r"Set-up .* failed.*no index"),
+        ({"setup": "echo no index; echo '[notice] Hi'; exit 1"}, r"Set-up .* failed.*\(no index\)"),
         ({"setup": "cat .env", "copy": (".evn",)}, r"`copy` names \.evn"),
     ],
 )

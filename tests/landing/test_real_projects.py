@@ -23,6 +23,7 @@ build-backend = "setuptools.build_meta"
 [project]
 name = "shop"
 version = "1"
+license = "MIT"  # too new for the setuptools that one user below has
 [dependency-groups]
 dev = ["pytest"]
 [tool.setuptools.packages.find]
@@ -107,7 +108,8 @@ def test_a_deleted_module_does_not_live_on_in_the_users_copy(tmp_path, activate,
 
 
 @pytest.mark.parametrize(
-    ("setup", "packages"), [("pip install -e .", ["pip"]), ("uv pip install -e .", [])]
+    ("setup", "packages"),
+    [("pip install -e .", ["pip==23.2.1", "setuptools<66"]), ("uv pip install -e .", [])],
 )
 def test_setup_gets_an_environment_of_its_own(tmp_path, activate, make_queue, setup, packages):
     repo = python_project(tmp_path, "python")

@@ -1,5 +1,7 @@
 """What the queue can decide about a hand-in, and how it tells a person why."""
 
+import re
+
 from msgspec import Struct
 
 from kanproof.board import landing, moves
@@ -9,6 +11,9 @@ from kanproof.model.checker import spell_check
 from kanproof.model.durations import spell_duration
 from kanproof.model.evidence import CheckResult, SentBack
 from kanproof.model.text import one_line
+
+# Blank lines, and what installers print after the cause.
+_ASIDE = r"\s*($|\[notice]|note:|hint:|npm notice|npm \S+ A complete log)"
 
 
 class Accept(Struct, frozen=True):
@@ -62,6 +67,6 @@ def tell(result: CheckResult) -> str:
 
 
 def last_words(result: CheckResult) -> str:
-    """The last line of its output in brackets, to go in a sentence."""
-    lines = result.output.strip().splitlines()
+    """The last telling line of its output, in brackets, to go in a sentence."""
+    lines = [line for line in result.output.splitlines() if not re.match(_ASIDE, line)]
     return f" ({one_line(lines[-1], 160)})" if lines else ""

@@ -34,7 +34,9 @@ def see_through(folder: Path, python: str) -> None:
     packages = [*site.getsitepackages()]
     if site.ENABLE_USER_SITE:
         packages.insert(0, site.getusersitepackages())
-    lines = "".join(f"import site; site.addsitedir({path!a})\n" for path in packages)
+    # pip builds with this same Python, and cannot itself hide what is added here from the build.
+    building = "'pip-build-env' in os.environ.get('PYTHONPATH', '')"
+    lines = "".join(f"import os, site; {building} or site.addsitedir({p!a})\n" for p in packages)
     for own in folder.glob("lib/*/site-packages"):
         (own / "zz_behind.pth").write_text(lines)  # named to be read last
     for script in Path(sysconfig.get_path("scripts")).glob("*"):
