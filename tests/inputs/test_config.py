@@ -159,6 +159,7 @@ LANE = '[lanes.a]\nagent = "codex"\n'
         (LANE + "max_runtime = -5", 3, "not a duration"),
         (LANE + 'complete_on_exit = "yes"', 3, "true or false"),
         ('default_lane = "aa"\n' + LANE, 1, "which is not a lane. Did you mean 'a'"),
+        ('[landing]\nfidelity = "judge"', 2, "Add a [lanes.judge] table"),
         ('board = "my shop"', 1, "cannot name a board"),
         ("sandbox = false", 1, "one of auto, required, off"),
         ("max_parallel = 0", 1, "whole number"),

@@ -15,7 +15,7 @@ def test_options_aliases_and_paths(tmp_path):
     text = """\ufeff
         [[card]]
         key = "parser"
-        title = " Parse dates "
+        title = " Parse\xa0dates "
         lane = "builder"
         after = ["Lexer", 7]
         parent = "t_0123abcd"

@@ -60,7 +60,5 @@ def _repeat(job: Job) -> str:
 
 def _reason(job: Job, latest: Card | None) -> str | None:
     if job.state == "scheduled" and job.skipped and latest and latest.status not in FINISHED:
-        return (
-            f"It skips its turns ({job.skipped} so far) while {latest.id} is {latest.status}."
-        )
+        return f"It skips its turns ({job.skipped} so far) while {latest.id} is {latest.status}."
     return None

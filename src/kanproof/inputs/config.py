@@ -28,8 +28,6 @@ _NOT_YET: tuple[tuple[tuple[str, ...], tuple[str, ...], str], ...] = (
     (("db",), ("postgres",), "boards are SQLite files"),
     (("engine",), ("ray",), "runs start on this machine"),
     (("landing", "forge"), ("github", "gitea"), "work lands on the local branch"),
-    (("landing", "deploy"), ("",), "nothing runs after landing"),
-    (("landing", "fidelity"), ("",), "landed work is not rated"),
     (("notify",), ("",), "no notification is sent"),
     (("lanes", "*", "goal"), ("",), "set it on each card"),
     (("lanes", "*", "goal_max_turns"), ("",), "set it on each card"),

@@ -12,6 +12,7 @@ from kanproof.inputs.toml_files import TomlFile
 from kanproof.inputs.values import Mistake, Reader, several
 from kanproof.model.drafts import Draft, PlanEntry
 from kanproof.model.limits import BODY_BYTES, PLAN_BYTES
+from kanproof.model.text import one_line
 
 # Other names for a field of Draft. Lists given under several names are joined.
 _ALIASES = {
@@ -70,6 +71,7 @@ def _readers(folder: Path) -> dict[str, Reader]:
     }
     readers |= {
         "key": _key,
+        "title": _line,
         "body": values.any_text,
         "parents": several(_key),
         "workspace": partial(_workspace, folder=folder),
@@ -90,7 +92,12 @@ def _declared(value: object, kind: Any) -> Any:
 
 
 def _key(value: object) -> str:
-    return str(value) if type(value) is int else values.text(value)
+    return str(value) if type(value) is int else _line(value)
+
+
+def _line(value: object) -> str:
+    """Keys that look alike must match, whatever kind of space was pasted into them."""
+    return values.text(one_line(values.any_text(value)))
 
 
 def _workspace(value: object, folder: Path) -> str:
