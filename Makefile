@@ -47,11 +47,11 @@ constraints: setup ## Pin the versions that .venv now holds
 	$(PY) -m pip freeze --exclude-editable > constraints.txt
 
 $(STAMP)-run: pyproject.toml constraints.txt | environment
-	$(PY) -m pip install --quiet --constraint constraints.txt --editable .
+	$(PY) -m pip install -qq --constraint constraints.txt --editable .
 	@touch "$@"
 
 $(STAMP)-dev: pyproject.toml constraints.txt | environment
-	$(PY) -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(PY) -m pip install -qq --constraint constraints.txt --editable '.[dev]'
 	@touch "$@" "$(STAMP)-run"
 
 # One that works is kept, though it may lack pip, as uv's do.
