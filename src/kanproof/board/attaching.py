@@ -114,6 +114,7 @@ class Attachments(Reply, kw_only=True):
 def attachments_of(board: Board, request: CardRequest) -> Attachments:
     """A card's files, with the path at which each can be read."""
     card = board.card(request.task_id)
+    write_copies(board, card.id)
     listed = [
         AttachmentView(**msgspec.structs.asdict(found), stored_path=str(path_of(board, found)))
         for found in attachments.of_card(board.db, card.id)

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from kanproof.inputs.board_names import board_slug
-from kanproof.model.errors import InvalidConfig, NotFound, Refused, StorageError
+from kanproof.model.errors import InvalidConfig, NotFound, StorageError
 from kanproof.model.settings import Config
 from kanproof.model.text import did_you_mean
 from kanproof.system.places import Places, kanproof_home
@@ -30,8 +30,15 @@ class Label(Struct, kw_only=True):
     archived: bool = False
 
 
-def locate(config: Config, *, db: str | None = None, board: str | None = None) -> Places:
+def locate(
+    config: Config, *, db: str | None = None, board: str | None = None, create: bool = True
+) -> Places:
     """The first board named by a flag, the environment, the config or `boards switch`."""
+    places = _first_named(config, db, board)
+    return _prepared(places) if create else places
+
+
+def _first_named(config: Config, db: str | None, board: str | None) -> Places:
     variable = os.environ.get
     if db:
         return _at_path(db)
@@ -43,7 +50,7 @@ def locate(config: Config, *, db: str | None = None, board: str | None = None) -
         return existing(name, config)
     if config.db:
         return _at_path(config.db)
-    return _prepared(named(config.board or switched_to()))
+    return named(config.board or switched_to())
 
 
 def named(name: str) -> Places:
@@ -61,7 +68,7 @@ def existing(name: str, config: Config) -> Places:
             f"No board '{places.name}'.{did_you_mean(name, slugs())} "
             f"`kanproof boards create {places.name}` makes it."
         )
-    return _prepared(places)
+    return places
 
 
 def slugs() -> list[str]:
@@ -82,7 +89,7 @@ def switched_to() -> str:
 
 
 def switch(places: Places) -> None:
-    _replace(Path(places.home, "current"), f"{places.name}\n".encode())
+    _replace(Path(_prepared(places).home, "current"), f"{places.name}\n".encode())
 
 
 def label_of(places: Places) -> Label:
@@ -105,8 +112,6 @@ def relabel(places: Places, **changes: object) -> Label:
 
 def retire(places: Places) -> Path:
     """Move a board aside, whole, and give its new folder."""
-    if places.name == DEFAULT:
-        raise Refused("The default board cannot be removed.")
     relabel(places, archived=True)
     folder = Path(places.home, "boards", _ARCHIVE, f"{places.name}-{time.time_ns()}")
     folder.parent.mkdir(exist_ok=True)
@@ -121,9 +126,9 @@ def _at_path(location: str) -> Places:
         raise InvalidConfig(f"{scheme}:// boards are not supported yet. Give the path of a file.")
     path, home = Path(location).expanduser().resolve(), kanproof_home()
     if path.name == "board.db" and path.parent.parent == home / "boards":
-        return _prepared(named(path.parent.name))
+        return named(path.parent.name)
     state = home / "external" / f"{path.stem[:64]}-{zlib.crc32(bytes(path)):08x}"
-    return _prepared(Places(path.stem, str(home), str(path), str(state)))
+    return Places(path.stem, str(home), str(path), str(state))
 
 
 def _prepared(places: Places) -> Places:

@@ -12,7 +12,7 @@ from kanproof.model.cards import REVIEW_REQUIRED, Card, Status
 from kanproof.model.errors import Refused
 from kanproof.model.lifecycle import MOVES, check_move
 from kanproof.model.runs import Outcome, Run
-from kanproof.store import cards, links, runs
+from kanproof.store import cards, links, runs, seals
 
 # What explains one status does not follow the card into the next.
 _LEFT_BEHIND: dict[str, Any] = {
@@ -64,6 +64,7 @@ def move(
     cards.update(board.db, card, status=to, updated_at=board.now(), **(_LEFT_BEHIND | changes))
     board.emit(event, card, run=run, **(payload or {}), from_status=was, to_status=to)
     if to == "done":
+        seals.seal_done(board.db, card)
         release_children(board, card)
 
 

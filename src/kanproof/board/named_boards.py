@@ -51,6 +51,9 @@ def workdir(typed: str | None) -> str | None:
 
 def remove(places: Places, *, for_good: bool) -> Path | None:
     """Move the board aside and give its new folder, or else delete it."""
+    if places.name == catalog.DEFAULT:
+        raise Refused("The default board cannot be removed.")
+    catalog.relabel(places)  # one that only the config names may have no folder yet
     with schema.connect(places.database) as db:
         if runs.live(db):
             raise Refused(f"Board {places.name} has workers running. Cancel their cards first.")

@@ -27,18 +27,22 @@ _MODULES = {
     "completion": ("complete",),
     "creation": ("create",),
     "cron": ("cronjob",),
+    "delegation": ("codex_lane",),
     "editing": ("edit", "assign", "set_model", "comment"),
+    "fidelity": ("rate",),
     "housekeeping": ("gc", "backup"),
     "lanes": ("lanes", "pause_lane", "resume_lane"),
     "linking": ("link", "unlink"),
     "loading": ("load",),
     "reading": ("show", "list", "runs", "events", "stats", "log"),
     "reviewing": ("review", "approve"),
+    "swarms": ("swarm",),
     "tools": ("tools", "tool_create", "tool_complete", "tool_list", "tool_show"),
 }
 NAMES = {name: module for module, names in _MODULES.items() for name in names}
 
-Handler = TypeVar("Handler", bound=Callable[[Board, Any], Any])
+AnyHandler = Callable[[Board, Any], Any]
+Handler = TypeVar("Handler", bound=AnyHandler)
 
 
 class Request(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -60,7 +64,7 @@ class CardReply(Reply, kw_only=True):
 
 class Operation(Struct, frozen=True):
     name: str
-    handler: Callable[[Board, Any], Any]
+    handler: AnyHandler
     roles: Roles
 
     @property
@@ -94,20 +98,27 @@ def find(name: str) -> Operation:
     return _declared[name]
 
 
-def perform(board: Board, name: str, arguments: Mapping[str, Any]) -> Any:
-    """Check the caller and the arguments, and give the operation's typed reply."""
+def perform(
+    board: Board, name: str, arguments: Mapping[str, Any], handler: AnyHandler | None = None
+) -> Any:
+    """Check the caller and the arguments, and give the operation's typed reply.
+
+    A supervisor passes a `handler` of its own where it must stand in for the declared one.
+    """
     declared = find(name)
     if board.actor.role not in declared.roles:
         raise Forbidden(
             f"The {board.actor.role} role may not use '{name}'. "
             "If it needs doing, say so in a comment or in the reason for a block."
         )
-    return declared.handler(board, _parse(declared, arguments))
+    return (handler or declared.handler)(board, _parse(declared, arguments))
 
 
-def call(board: Board, name: str, arguments: Mapping[str, Any]) -> Any:
+def call(
+    board: Board, name: str, arguments: Mapping[str, Any], handler: AnyHandler | None = None
+) -> Any:
     """As `perform`, with the reply as plain JSON values."""
-    return msgspec.to_builtins(perform(board, name, arguments))
+    return msgspec.to_builtins(perform(board, name, arguments, handler))
 
 
 def _parse(declared: Operation, arguments: Mapping[str, Any]) -> Struct:

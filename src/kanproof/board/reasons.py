@@ -20,7 +20,10 @@ class Reasons:
     def of(self, card: Card) -> str | None:
         match card.status:
             case "triage":
-                return f"It is in triage; `kanproof promote {card.id}` queues it."
+                return card.reason or (
+                    f"It is in triage; `kanproof promote {card.id}` queues it, and "
+                    f"`kanproof decompose {card.id}` has an orchestrator split it."
+                )
             case "todo":
                 return self._parents(card)
             case "scheduled" if card.scheduled_at is not None:

@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
@@ -25,10 +24,11 @@ Finding = bool | str
 
 def verify(board: Board, card: Card, claimed: Sequence[Artifact]) -> list[Finding]:
     """Outside verifiers all run at once, against one deadline."""
+    plugins = _plugins() if any(item.kind not in BUILT_IN for item in claimed) else {}
     outside = {
         index: _Question(plugin, Claim(item.kind, item.id, card.id, card.workspace_path))
         for index, item in enumerate(claimed)
-        if item.kind not in BUILT_IN and (plugin := _plugins().get(item.kind))
+        if item.kind not in BUILT_IN and (plugin := plugins.get(item.kind))
     }
     deadline = time.monotonic() + TIMEOUT_SECONDS
     return [
@@ -94,7 +94,6 @@ BUILT_IN: dict[str, Callable[[Board, Card, str], Finding]] = {
 }
 
 
-@cache
 def _plugins() -> dict[str, EntryPoint]:
     return {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
 

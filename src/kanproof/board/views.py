@@ -4,7 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from kanproof.board import fidelity
 from kanproof.board.context import Board
+from kanproof.board.fidelity import Fidelity
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import Card, Event, Status
 from kanproof.model.runs import Run, Usage
@@ -58,6 +60,7 @@ class CardView(Struct, kw_only=True):
     qc_score: float | None
     rework_count: int
     last_qc_feedback: str | None
+    fidelity: Fidelity | None
     # Hermes's, which Kanproof never sets.
     session_id: None = None
     workflow_template_id: None = None
@@ -109,6 +112,7 @@ def fields_of(board: Board, card: Card, reasons: Reasons | None = None) -> dict[
     return {name: getattr(card, name) for name in _FROM_CARD} | {
         "reason": (reasons or Reasons(board)).of(card),
         "parents": links.parent_ids(board.db, card.id),
+        "fidelity": fidelity.view(board, card),
         "check": card.check_command,
         "has_hidden_check": card.hidden_check is not None,
     }

@@ -71,6 +71,7 @@ def card_page(shown: Json) -> str:
         "Result": card["result"],
         "Latest summary": shown["latest_summary"],
         "QC feedback": card["last_qc_feedback"],
+        "Fidelity": card["fidelity"] and "{rating}: {reasons}".format_map(card["fidelity"]),
         "Evidence": "\n".join(_evidence(shown["evidence"])),
         "Comments": "\n".join(map(_comment, shown["comments"])),
         "Runs": shown["runs"] and runs_table(shown["runs"]),

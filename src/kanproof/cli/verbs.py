@@ -15,6 +15,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "The main job": {
         "night": ("run", "report"),
         "project": ("init", "doctor"),
+        "demo": ("demo",),
     },
     "Cards": {
         "cards": ("create", "load", "edit", "link", "unlink", "assign", "set-model"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from kanproof.board import deploys
 from kanproof.board.capacity import Capacity
 from kanproof.board.context import Board
 from kanproof.dispatch import selection
@@ -25,6 +26,7 @@ def work_through(
     warn_if_unconfined(board, warn)
     if queue.has_unfinished_code(board.db):
         preflight.ensure(board, allow_red_base=allow_red_base, retry=True)
+    deploys.ask_again(board)
     with Service(board, warn=warn) as service:
         while True:
             was_written = service.step() is not None

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from kanproof.model.actors import ANYONE, DOERS, PERSON, PLANNERS, SYSTEM, Actor, Roles
-from kanproof.model.cards import Card, Status
+from kanproof.model.cards import STATUSES, Card, Status
 from kanproof.model.errors import Forbidden, Refused
 
 
@@ -36,6 +36,7 @@ MOVES: dict[str, Move] = {
     "approve": Move(("blocked",), ("qc_review", *_ACCEPTED), PERSON),
     "land": Move(("landing",), ("done",), SYSTEM),
     "send back": Move(("landing",), (*_QUEUE, "blocked"), SYSTEM),
+    "impound": Move(STATUSES, ("blocked",), SYSTEM),  # its row was edited by hand
     "cancel": Move(_OPEN, ("cancelled",), PERSON),
     "archive": Move((*_OPEN, "done", "cancelled"), ("archived",), PERSON),
     "reopen": Move(("done", "cancelled", "archived"), _QUEUE, PERSON),

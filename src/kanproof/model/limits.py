@@ -15,6 +15,8 @@ ATTACHMENT_BYTES = 25 * MIB
 REQUEST_BYTES = 40 * MIB  # the largest attachment, as base64
 LOG_BYTES = 8 * MIB
 PROMPT_BYTES = 96 * KIB
+GUIDE_CHARACTERS = 5120
+SKILL_BYTES = 32 * KIB  # all of a run's skills together
 CONFIG_BYTES = 1 * MIB
 PLAN_BYTES = 64 * MIB
 PLAN_CARDS = 100_000
@@ -24,6 +26,7 @@ CLAIMS_PER_COMPLETION = 200
 CARDS_PER_RUN = 100
 JOBS_PER_RUN = 10
 FOLLOW_UP_DEPTH = 8  # cards made by workers of cards made by workers...
+GOAL_TURNS = 20  # unless the card says
 SEND_BACKS = 3
 QC_REJECTIONS = 3
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-Purpose = Literal["work", "review", "fidelity"]
+Purpose = Literal["work", "review", "fidelity", "specify", "decompose"]
 Outcome = Literal[
     "completed",
     "blocked",

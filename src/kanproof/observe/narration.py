@@ -28,6 +28,12 @@ _SENTENCES = {
     "landing_waits": "waits to land: {reason}",
     "landed": "landed on {base} as {commit:.12}",
     "verified": "verified",
+    "deploy_started": "deploying {commit:.12}",
+    "deployed": "deployed in {commit:.12}",
+    "deploy_stopped": "needs you: {reason}",
+    "tampering_detected": "ALERT: {reason}",
+    "receipt_delayed": "{reason}",
+    "rated": "rated {rating}: {reasons}",
     "lane_paused": "{reason}",
     "preflight_passed": "The checks run on the base, and are fit to judge work.",
 }

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kanproof.board import views
+from kanproof.board import deploys, fidelity, views
 from kanproof.board.context import Board
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import FINISHED, Card
@@ -54,7 +54,7 @@ def _entry(board: Board, card: Card, reasons: Reasons) -> ReportedCard:
         **views.fields_of(board, card, reasons),
         section=_section(card, commands),
         commands=[f"kanproof {command}" for command in commands],
-        remarks=_remarks(board, card),
+        remarks=[*fidelity.remarks(board, card), *_on_claims(board, card)],
     )
 
 
@@ -78,6 +78,8 @@ def _commands(board: Board, card: Card, reasons: Reasons) -> list[str]:
         case "qc_review" if _needs_human_review(card, reasons):
             review = f"review {card.id}"
             return [look, f"{review} --approve --score 1", f"{review} --reject --feedback 'WHY'"]
+        case "done" if deploys.is_awaited(board, card):
+            return ["deploy"]
         case "triage":
             return [f"promote {card.id}"]
         case "scheduled" if card.scheduled_at is None:
@@ -105,7 +107,7 @@ def _for_stranded(board: Board, card: Card, reasons: Reasons) -> list[str]:
     return ["doctor"] if reasons.capacity.fault(lane) else ["run"]
 
 
-def _remarks(board: Board, card: Card) -> list[str]:
+def _on_claims(board: Board, card: Card) -> list[str]:
     if card.started_at is None and card.hand_in_id is None:
         return []
     completions = [

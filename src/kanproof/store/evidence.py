@@ -4,13 +4,16 @@ import msgspec
 
 from kanproof.model.cards import Card
 from kanproof.model.evidence import Evidence
+from kanproof.store import seals
 from kanproof.store.database import Database
 from kanproof.store.tables import as_json
 
 
 def append(db: Database, card_id: str, fact: Evidence, now: int) -> int:
-    sql = "INSERT INTO evidence (card_id, kind, created_at, fact) VALUES (?, ?, ?, ?) RETURNING id"
-    return int(db.value(sql, (card_id, fact.__struct_config__.tag, now, as_json(fact))))
+    kind, text = fact.__struct_config__.tag, as_json(fact)
+    sql = """INSERT INTO evidence (card_id, kind, created_at, fact, seal) VALUES (?, ?, ?, ?, ?)
+             RETURNING id"""
+    return int(db.value(sql, (card_id, kind, now, text, seals.for_fact(db, card_id, text))))
 
 
 def of_card(db: Database, card_id: str, since: int = 0) -> list[Evidence]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -54,6 +54,7 @@ def run(
     timeout: float,
     log: Path | None = None,
     cancelled: Callable[[], bool] | None = None,
+    hold: Sequence[int] = (),
 ) -> Finished:
     """Returns once the command and all its descendants are gone. `log` is written afresh."""
     started = time.monotonic()
@@ -61,7 +62,7 @@ def run(
     tail = b""
     with ExitStack() as stack:
         stored = stack.enter_context(CappedLog(log)) if log else None
-        tree = stack.enter_context(ProcessTree(command))
+        tree = stack.enter_context(ProcessTree(command, hold=hold))
         for chunk in _output(tree, watch, Masker(command.secrets)):
             tail = (tail + chunk)[-TAIL_BYTES:]
             if stored:
