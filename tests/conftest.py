@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.boards import Stage
 from tests.support.project import Project, cli
 
 settings.register_profile(
@@ -38,3 +39,9 @@ def project(scratch_home, tmp_path_factory):
         cli("cancel", running["id"])
     complaints = [log.read_text() for log in scratch_home.glob("state/*/*/supervisors.log")]
     assert not "".join(complaints)
+
+
+@pytest.fixture
+def stage(scratch_home):
+    with Stage() as opened:
+        yield opened

@@ -1,0 +1,115 @@
+"""Creating cards, one at a time and from plans."""
+
+import pytest
+
+from kanproof.model import limits
+from kanproof.store import cards
+from tests.support.boards import do
+
+
+def entry(key, **draft):
+    return {"key": key, "place": f"plan.toml:{key}", "draft": {"title": key, **draft}}
+
+
+def test_an_idempotency_key_returns_its_card_until_that_is_archived(stage):
+    first = stage.create(idempotency_key="k")
+    again = do(stage.person, "create", title="other", idempotency_key="k")
+    assert (again.id, again.reused, again.title) == (first, True, "a card")
+
+    do(stage.person, "archive", task_id=first)
+    assert stage.create(idempotency_key="k") != first
+    assert "idempotency key" in str(stage.refusal("reopen", task_id=first))
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"title": " \n"}, "cannot be blank"),
+        ({"title": "a\0b"}, "NUL"),
+        ({"title": "\ud800"}, "not valid UTF-8"),
+        ({"title": "x" * (limits.TITLE_BYTES + 1)}, "limit of 2 KiB"),
+        ({"body": "x" * 100_000_000}, "limit of 2 MiB"),
+        ({"priority": 2**63}, "priority"),
+        ({"qc_threshold": float("nan")}, "qc_threshold"),
+        ({"max_retries": 0}, "max_retries"),
+        ({"max_runtime": "soon"}, "not a duration"),
+        ({"check": " "}, "cannot be blank"),
+        ({"asignee": "x"}, "Did you mean 'assignee'?"),
+        ({"parents": ["t_00000000"]}, "No card"),
+        ({"workspace": "scrach"}, "Did you mean 'scratch'?"),
+        ({"workspace": "dir:relative"}, "absolute path"),
+        ({"workspace": "dir:/dev/null/x"}, "not a folder"),
+        ({"workspace": "worktree"}, "which repository"),
+        ({"workspace": "worktree:/no/such"}, "no repository"),
+        ({"workspace": "worktree:~"}, "not the top of a git repository"),
+        ({"branch": "fix"}, "needs a worktree"),
+    ],
+)
+def test_a_bad_card_is_refused_with_the_cause(stage, options, said):
+    assert said in str(stage.refusal("create", **{"title": "t"} | options))
+    assert do(stage.person, "list") == []
+
+
+def test_an_unknown_lane_warns_a_person_and_refuses_an_agent(stage):
+    made = do(stage.person, "create", title="t", assignee="Biulder")
+    assert made.warnings == [made.reason] == ["There is no lane 'biulder'. Did you mean 'builder'?"]
+    assert stage.refusal("create", stage.agent, title="t", assignee="x").code == "invalid_input"
+
+
+def test_a_card_is_found_by_a_unique_prefix_or_its_key(stage):
+    ids = do(stage.person, "load", entries=[entry(f"key {n}") for n in range(40)]).created
+    shared = next(i[:3] for i in ids if sum(other.startswith(i[:3]) for other in ids) > 1)
+
+    for reference in (ids[0][:9], ids[0][2:], ids[0].upper(), "key 0"):
+        assert stage.card(reference).id == ids[0]
+    assert "could mean" in str(stage.refusal("show", task_id=shared))
+    for nothing in ("t_", "%", "t_zz"):
+        assert stage.refusal("show", task_id=nothing).code == "not_found"
+
+
+def test_loading_again_adds_only_new_keys(stage):
+    first = do(stage.person, "load", entries=[entry("b", parents=["a"]), entry("a")])
+    do(stage.person, "complete", task_id="a")
+    do(stage.person, "archive", task_id="a")
+
+    second = do(stage.person, "load", entries=[entry("a"), entry("c", parents=["a", "b"])])
+
+    assert (second.existing, len(second.created)) == ([first.ids["a"]], 1)
+    assert sorted(stage.card("c").parents) == sorted(first.created)
+    assert [stage.card(key).status for key in "bc"] == ["ready", "todo"]
+
+
+@pytest.mark.parametrize(
+    ("bad", "said"),
+    [
+        (entry("b", parents=["lexxer"]), "plan.toml:b: 'lexxer' is neither"),
+        (entry("b", workspace="dir:x"), "plan.toml:b: A dir workspace"),
+        (entry("b", parents=["b"]), "b -> b"),
+        (entry("lexer"), "used twice"),
+    ],
+)
+def test_a_plan_with_an_error_adds_nothing(stage, bad, said):
+    assert said in str(stage.refusal("load", entries=[entry("lexer"), bad]))
+    assert do(stage.person, "list") == []
+
+
+def test_two_cards_of_a_plan_that_draw_the_same_id_both_load(stage, monkeypatch):
+    draws = iter([b"same", b"same", b"same", b"next"])
+    monkeypatch.setattr("kanproof.board.creation.os.urandom", lambda _: next(draws))
+    assert len(set(do(stage.person, "load", entries=[entry("a"), entry("b")]).created)) == 2
+
+
+def test_workers_that_make_work_come_to_an_end(stage):
+    worker = stage.worker(stage.create())
+    for _ in range(limits.FOLLOW_UP_DEPTH):
+        follow_up = do(worker, "create", title="more").id
+        do(worker, "complete")
+        stage.exit(worker)
+        worker = stage.worker(follow_up)
+    assert stage.refusal("create", worker, title="more").code == "limit_exceeded"
+
+    worker = stage.worker(stage.create())
+    for _ in range(limits.CARDS_PER_RUN):
+        do(worker, "create", title="more", triage=True)
+    assert stage.refusal("create", worker, title="more").code == "limit_exceeded"
+    assert cards.count_made_by(stage.person.db, worker.actor.run_id) == limits.CARDS_PER_RUN
