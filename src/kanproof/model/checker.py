@@ -1,7 +1,8 @@
 """The checker: a pure function from a hand-in's evidence to a verdict.
 
 A card is verified when a merge of its hand-in is on the base, and every check that the merge was
-to pass, at least one, passed on that very commit. Reviews and approvals count for nothing here.
+to pass, at least one, passed on that very commit. Where a deploy was asked for, one that contains
+the commit must have succeeded too. Reviews and approvals count for nothing here.
 """
 
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from kanproof.model.evidence import (
     Candidate,
     Check,
     CheckResult,
+    Deployed,
     Evidence,
     HandIn,
     Landed,
@@ -68,4 +70,7 @@ def _doubt(evidence: Sequence[Evidence]) -> str | None:
     for check in candidate.checks:
         if {fact.result for fact in results if fact.check == check} != {"pass"}:
             return f"There is no clean pass of {spell_check(check)} on the commit that landed."
+    deployed = {fact.landed for fact in since if isinstance(fact, Deployed)}
+    if candidate.needs_deploy and candidate.commit not in deployed:
+        return "It has landed, and waits for a deploy that contains it to succeed."
     return None

@@ -53,6 +53,7 @@ class Candidate(Fact, frozen=True, kw_only=True, tag="candidate"):
     onto: str
     setup: str | None
     checks: tuple[Check, ...]
+    needs_deploy: bool = False
 
 
 class CheckResult(Fact, frozen=True, kw_only=True, tag="check_result"):
@@ -81,6 +82,17 @@ class Landed(Fact, frozen=True, kw_only=True, tag="landed"):
     base: str
 
 
+class Deployed(Fact, frozen=True, kw_only=True, tag="deployed"):
+    """The operator's deploy command succeeded on `commit`, which git showed to contain `landed`."""
+
+    landed: str
+    commit: str
+    deploy_command: str
+    seconds: float
+    log: str  # the name of a file among the deploys' logs
+    log_digest: str
+
+
 class SentBack(Fact, frozen=True, kw_only=True, tag="sent_back"):
     """Why a hand-in went back to its workspace. The next prompt shows both fields."""
 
@@ -88,4 +100,6 @@ class SentBack(Fact, frozen=True, kw_only=True, tag="sent_back"):
     output: str
 
 
-Evidence = HandIn | Review | Approval | Candidate | CheckResult | Cleared | Landed | SentBack
+Evidence = (
+    HandIn | Review | Approval | Candidate | CheckResult | Cleared | Landed | Deployed | SentBack
+)
