@@ -1,19 +1,23 @@
-"""The slow duties, which run commands: the preflight, and the landing queue."""
+"""The slow duties, which run commands: the preflight, landing, deploys and receipts."""
 
 import threading
 
+from kanproof.board import tampering
 from kanproof.board.context import Board
 from kanproof.board.landing import preflight_obstacle
 from kanproof.dispatch import selection
 from kanproof.landing import preflight
+from kanproof.landing.deploys import deploy_awaited
 from kanproof.landing.queue import Lander
 from kanproof.model.errors import PreflightFailed
+from kanproof.receipts.notary import Notary
 
 
 class Integrator:
     def __init__(self, board: Board, stopping: threading.Event | None = None) -> None:
         self._board = board
         self._stopping = stopping or threading.Event()
+        self._notary = Notary(board)
         self._lander = Lander(board, stopping=self._stopping)
         self.failure: PreflightFailed | None = None
 
@@ -21,9 +25,13 @@ class Integrator:
         """Gives the cards that the queue moved. A failed preflight is left in `failure`."""
         board = self._board
         self.failure = None
+        tampering.sweep(board, selection.suspects(board))
         if preflight_obstacle(board) and selection.wants_preflight(board):
             try:
                 preflight.ensure(board, cancelled=self._stopping.is_set)
             except PreflightFailed as failure:
                 self.failure = failure
-        return self._lander.tick()
+        moved = self._lander.tick()
+        deploy_awaited(board, self._stopping)
+        self._notary.tick()
+        return moved

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from kanproof.board import fidelity, tampering
 from kanproof.board.capacity import Capacity
 from kanproof.board.context import Board
 from kanproof.board.landing import preflight_obstacle
 from kanproof.model.cards import Card, WorkspaceKind
 from kanproof.model.runs import Purpose
 from kanproof.model.settings import Lane
-from kanproof.store import queue
+from kanproof.store import queue, ratings
 
 
 class Pick(Struct, frozen=True):
@@ -21,12 +22,19 @@ class Pick(Struct, frozen=True):
 
 def pick(board: Board) -> list[Pick]:
     """As many as there is room for. Reviews go first, since finished work waits on them."""
-    capacity, picks = Capacity(board), []
+    capacity, picks = _capacity(board), []
     for candidate in _candidates(board, capacity):
-        if capacity.free_slots(candidate.lane):
+        if capacity.free_slots(candidate.lane) and not tampering.suspects(board, candidate.card):
             capacity.take_slot(candidate.lane)
             picks.append(candidate)
-    return picks
+    return picks + _rating(board, capacity)
+
+
+def suspects(board: Board) -> list[Card]:
+    """The cards whose forgeries keep `pick` from starting a card."""
+    with board.read():
+        in_line = _candidates(board, _capacity(board))
+        return [card for each in in_line for card in tampering.suspects(board, each.card)]
 
 
 def wants_preflight(board: Board) -> bool:
@@ -36,6 +44,23 @@ def wants_preflight(board: Board) -> bool:
         queue.has_ready_code(board.db, assignee) and not capacity.fault(lane.name)
         for assignee, lane in _lanes_by_assignee(board).items()
     )
+
+
+def _capacity(board: Board) -> Capacity:
+    """A rating is only advice, so no work waits for its slot."""
+    capacity = Capacity(board)
+    for lane in ratings.lanes_at_work(board.db):
+        capacity.live[lane] = capacity.live.get(lane, 1) - 1
+    return capacity
+
+
+def _rating(board: Board, capacity: Capacity) -> list[Pick]:
+    """One at a time, and only in a slot that no work wants."""
+    lane = fidelity.rating_lane(board)
+    if lane is None or capacity.obstacle(lane.name) or ratings.lanes_at_work(board.db):
+        return []
+    card = fidelity.next_to_rate(board, lane)
+    return [Pick(card, lane, "fidelity")] if card else []
 
 
 def _candidates(board: Board, capacity: Capacity) -> Iterator[Pick]:

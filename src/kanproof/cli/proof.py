@@ -1,0 +1,141 @@
+"""Receipts, audits, deploys and ratings. What signs is imported only by the verbs that need it."""
+
+import os
+import threading
+from argparse import Namespace
+from pathlib import Path
+from typing import get_args
+
+import msgspec
+
+from kanproof.board import catalog
+from kanproof.cli import output
+from kanproof.cli.invocation import Invocation
+from kanproof.cli.verbs import CARD, OWN_CARD, arg, flag, repeated, verb
+from kanproof.model.actors import DISPATCHER
+from kanproof.model.errors import InvalidConfig, InvalidInput, Refused
+from kanproof.model.ratings import Grade
+from kanproof.model.settings import Config
+from kanproof.repo.locate import repo_root
+
+_KEY_HELP = "a public key's file, or its id"
+
+
+@verb("receipt", CARD, flag("--write-note", "put it in git's notes again, from the board"))
+def receipt(cli: Invocation, args: Namespace) -> None:
+    """Show a verified card's signed receipt."""
+    from kanproof.receipts import envelopes, issuing, notary, pages, trust
+    from kanproof.receipts.statements import BadReceipt
+    from kanproof.store import receipts
+
+    envelope = issuing.receipt_of(cli.board, args.task_id)
+    card = cli.board.card(args.task_id)
+    try:
+        opened = envelopes.open_envelope(envelope)
+    except BadReceipt as fault:
+        raise Refused(f"The receipt of {card.id} {fault}. Run `kanproof audit`.") from None
+    if args.write_note:
+        notary.Notary(cli.board.acting_as(DISPATCHER)).tick()
+        if stored := receipts.of_card(cli.board.db, card):
+            notary.publish(cli.board, stored)
+    is_trusted = opened.key_id in trust.trusted()
+    reply = {
+        "ok": True,
+        "task_id": card.id,
+        "key_id": opened.key_id,
+        "trusted": is_trusted,
+        "statement": opened.statement,
+        "envelope": msgspec.json.decode(envelope),
+    }
+    cli.answer(reply, lambda: pages.receipt_page(opened, is_trusted=is_trusted))
+
+
+@verb(
+    "audit",
+    flag("--rerun", "run each receipt's checks again, in the sandbox"),
+    repeated("--key", "keys", "FILE", f"trust this key too: {_KEY_HELP}"),
+)
+def audit(cli: Invocation, args: Namespace) -> int:
+    """Work every verdict out again from evidence and git; exits 1 if one does not hold.
+
+    With no board, as in a fresh clone, it checks the receipts in git's notes.
+    """
+    from kanproof.receipts import audit as audits
+    from kanproof.receipts import pages, trust
+    from kanproof.receipts.reruns import Rerunner
+    from kanproof.system.sandbox import containment
+
+    keys, config = [trust.read_key(named) for named in args.keys or ()], cli.config
+    places = catalog.locate(config, db=args.db, board=args.board, create=False)
+    board = cli.board if os.path.exists(places.database) else None
+    repo = Path(config.landing.repo) if config.landing else repo_root(Path.cwd())
+    if board is None and (repo is None or args.db):
+        raise InvalidInput(
+            f"There is nothing to audit: no board is at {places.database}. Run this in a "
+            "repository that has receipts, or name a board with --board or --db."
+        )
+    if board is None and not args.config:
+        config = Config()  # a stranger's kanproof.toml must not switch the sandbox off
+    rerun = Rerunner(config, places, output.note) if args.rerun else None
+    if rerun and (sandbox := containment(config.sandbox)).name == "none":
+        output.warn(sandbox.limits)
+    done = audits.audit(board, [repo] if repo else [], keys=keys, rerun=rerun)
+    cli.answer(done, lambda: pages.audit_page(done))
+    return 0 if done.ok else 1
+
+
+@verb("key", arg("--trust", metavar="FILE", help=f"trust another's key from now on: {_KEY_HELP}"))
+def key(cli: Invocation, args: Namespace) -> None:
+    """Print the public key that signs your receipts."""
+    from kanproof.receipts import trust
+    from kanproof.store import keys
+
+    cli.refuse_in_run()
+    key_id = trust.read_key(args.trust) if args.trust else keys.id_of(keys.private_key())
+    if args.trust:
+        trust.add(key_id)
+    pem = trust.as_pem(key_id)
+    said = f"Trusting {key_id}" if args.trust else pem.strip()
+    cli.answer({"ok": True, "key_id": key_id, "public_key": pem}, said)
+
+
+@verb(
+    "deploy",
+    arg(
+        "--accept", metavar="COMMIT", help="let agents' edits to the deploy's scripts run, to here"
+    ),
+)
+def deploy(cli: Invocation, args: Namespace) -> int:
+    """Deploy the cards that wait for it, now; exits 1 if any still does."""
+    from kanproof.board import deploys
+    from kanproof.landing.deploy_scripts import accept_edits
+    from kanproof.landing.deploys import deploy_awaited
+    from kanproof.receipts.notary import Notary
+
+    if not (cli.config.landing and cli.config.landing.deploy):
+        raise InvalidConfig("There is no deploy command. Set `deploy` under [landing].")
+    board = cli.board.acting_as(DISPATCHER)
+    waiting = [card.id for group in deploys.awaiting(board).values() for card in group]
+    if args.accept:
+        accept_edits(cli.board, args.accept)
+    deploys.ask_again(board)
+    deploy_awaited(board, threading.Event())
+    Notary(board).tick()
+    left = {card.id: card.reason for group in deploys.awaiting(board).values() for card in group}
+    deployed = [card_id for card_id in waiting if card_id not in left]
+    lines = [*(f"Deployed {each}" for each in deployed), *map("{}: {}".format, left, left.values())]
+    reply = {"ok": not left, "deployed": deployed, "waiting": left}
+    cli.answer(reply, "\n".join(lines) or "No card is waiting for a deploy.")
+    return 1 if left else 0
+
+
+@verb(
+    "rate",
+    OWN_CARD,
+    arg("rating", choices=get_args(Grade)),
+    arg("--reasons", metavar="TEXT", required=True),
+)
+def rate(cli: Invocation, args: Namespace) -> None:
+    """As the fidelity lane, rate landed work against its card's criteria."""
+    reply = cli.call("rate", "task_id", "rating", "reasons")
+    cli.answer(reply, f"Rated {reply['task_id']}: {reply['rating']}")

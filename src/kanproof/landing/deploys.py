@@ -1,0 +1,157 @@
+"""Running the operator's deploy command, unconfined, in a fresh checkout of the base's tip."""
+
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from kanproof.board import deploys
+from kanproof.board.context import Board
+from kanproof.landing.attempts import TROUBLE
+from kanproof.landing.benches import Bench
+from kanproof.landing.deploy_scripts import scripts_of, unseen_edits
+from kanproof.model.cards import Card
+from kanproof.model.durations import spell_duration
+from kanproof.model.errors import GitError, StorageError
+from kanproof.model.evidence import Deployed
+from kanproof.model.settings import Landing
+from kanproof.model.text import one_line
+from kanproof.repo import bases, clones
+from kanproof.repo.checkouts import Checkout
+from kanproof.repo.git import Git, some_of
+from kanproof.system import commands
+from kanproof.system.commands import Command, Finished
+from kanproof.system.environment import granted_secrets
+
+MOST_UNENDED = 3  # a deploy that takes its dispatcher down with it must not do so for ever
+_BENCH_POLL = 0.1
+_SECRET_NAMES = ("*KEY*", "*TOKEN*", "*SECRET*", "*PASS*")
+_RETRY = "`kanproof deploy` tries again, and so does a new commit on the base."
+
+
+def deploy_awaited(board: Board, stopping: threading.Event) -> None:
+    """Give the cards that await a deploy one between them, base by base."""
+    for base in deploys.awaiting(board):
+        assert board.config.landing is not None
+        if bench := _wait_for_bench(board, board.config.landing, stopping):
+            try:
+                _Deployer(board, board.config.landing, base, bench, stopping).attempt()
+            finally:
+                bench.release()
+
+
+def _wait_for_bench(board: Board, rules: Landing, stopping: threading.Event) -> Bench | None:
+    """Another process's deploy is waited out, since `run` must not end before it does."""
+    while not stopping.is_set():
+        if bench := Bench.try_take(board.places, "deploy", rules.repo):
+            return bench
+        stopping.wait(_BENCH_POLL)
+    return None
+
+
+class _Deployer:
+    def __init__(
+        self, board: Board, rules: Landing, base: str, bench: Bench, stopping: threading.Event
+    ) -> None:
+        self._board, self._rules, self._base = board, rules, base
+        self._bench, self._stopping = bench, stopping
+        self._repo, self._command = Path(rules.repo), str(rules.deploy)
+        # Read again now that the bench is ours: its last owner may have deployed them.
+        self._cards = deploys.awaiting(board).get(base, [])
+
+    def attempt(self) -> None:
+        board, tip = self._board, self._tip()
+        if not self._cards or deploys.standing(board, self._base).stopped_at == self._at(tip):
+            return
+        try:
+            why = self._deploy(tip or bases.tip(self._repo, self._base))
+        except StorageError:
+            raise  # the intent stays on record, as after a crash
+        except TROUBLE as trouble:
+            why = f"Its deploy could not be started. {one_line(str(trouble))} {_RETRY}"
+        if why:
+            deploys.stop(board, self._base, self._cards, self._at(tip), why)
+
+    def _deploy(self, tip: str) -> str | None:
+        """Gives the reason for any cards that are left waiting."""
+        board = self._board
+        standing = deploys.standing(board, self._base)
+        if standing.unended >= MOST_UNENDED:
+            return f"Its deploy was interrupted {standing.unended} times in a row. {_RETRY}"
+        gone = f"Its commit is no longer on {self._base}, so no deploy can contain it."
+        contained = [card for card in self._cards if self._contains(tip, card)]
+        if not contained:
+            return gone
+        if why := self._unseen(tip, standing.accepted):
+            return why
+        log = Path(board.places.state, "logs", "deploys", f"{board.now()}-{tip[:12]}.log")
+        finished = self._run(tip, contained, log)
+        if finished.cancelled:
+            return None
+        if not finished.succeeded:
+            return f"The deploy of {tip[:12]} {_how(finished)}; its output is in {log}. {_RETRY}"
+        deployed = Deployed(
+            landed=tip,
+            commit=tip,
+            deploy_command=self._command,
+            seconds=round(finished.seconds, 3),
+            log=log.name,
+            log_digest=finished.log_digest,
+        )
+        deploys.succeed(board, self._base, contained, deployed)
+        return gone if len(contained) < len(self._cards) else None
+
+    def _unseen(self, tip: str, accepted: str | None) -> str | None:
+        edits = unseen_edits(self._board, self._repo, tip, self._command, accepted)
+        if not edits:
+            return None
+        files = sorted({path for edit in edits for path in edit.files})
+        merges = " ".join(edit.commit[:12] for edit in edits)
+        return (
+            f"It is not deployed: an agent changed {some_of(files)}, which the deploy would run "
+            f"with your rights. Read `git show --first-parent {merges}`, undo what you must, and "
+            f"then run `kanproof deploy --accept {edits[0].commit[:12]}`."
+        )
+
+    def _run(self, tip: str, cards: list[Card], log: Path) -> Finished:
+        folder, rules = self._bench.folder, self._rules
+        checkout = Checkout(self._repo, folder / "files" / self._repo.name, folder / "index")
+        scripts = scripts_of(self._repo, tip, self._command)  # the operator's may be untracked
+        clones.fill(checkout, tip, copy=[*rules.copy, *scripts])
+        facts = {
+            "KANPROOF_COMMIT": tip,
+            "KANPROOF_BASE": self._base,
+            "KANPROOF_CARDS": " ".join(card.id for card in cards),
+        }
+        command = Command(
+            argv=commands.shell(self._command),
+            cwd=checkout.folder,
+            env=dict(os.environ) | facts,
+            secrets=granted_secrets((*rules.env, *_SECRET_NAMES)),
+        )
+        log.parent.mkdir(parents=True, exist_ok=True)
+        deploys.begin(self._board, self._base, cards, tip)
+        # Its processes share the lock, so the next deploy starts only once they are gone.
+        hold, stop = (self._bench.lock.fileno(),), self._stopping.is_set
+        return commands.run(command, timeout=rules.timeout, log=log, cancelled=stop, hold=hold)
+
+    def _at(self, tip: str | None) -> tuple[str, str]:
+        return tip or "", self._command
+
+    def _tip(self) -> str | None:
+        with suppress(*TROUBLE):  # asking again raises the reason
+            return bases.tip(self._repo, self._base)
+        return None
+
+    def _contains(self, tip: str, card: Card) -> bool:
+        with suppress(GitError):  # a commit that has left the base may have been pruned
+            return Git(self._repo).contains(tip, str(card.landed_commit))
+        return False
+
+
+def _how(finished: Finished) -> str:
+    if finished.timed_out:
+        return f"was stopped after {spell_duration(finished.seconds)}"
+    if finished.exit.code is not None:
+        return f"failed with status {finished.exit.code}"
+    return f"was killed by signal {finished.exit.signal}" if finished.exit.signal else "never began"

@@ -1,0 +1,1 @@
+"""Signed receipts for verified cards, and the audit that re-checks them."""

@@ -1,0 +1,125 @@
+"""An audit: every verdict worked out again from evidence and git. It changes nothing."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from kanproof.board.context import Board
+from kanproof.model.cards import Card
+from kanproof.model.errors import GitError
+from kanproof.model.text import one_line
+from kanproof.receipts import notes, trust
+from kanproof.receipts.board_audit import BoardAudit
+from kanproof.receipts.findings import Finding, finding
+from kanproof.receipts.repo_audit import RepoAudit
+from kanproof.receipts.statements import Predicate
+from kanproof.repo.git import Git
+
+Rerun = Callable[[Path, Predicate], Iterable[Finding]]
+
+
+class Audit(Struct, kw_only=True):
+    ok: bool
+    findings: list[Finding]  # those that fail it come first
+    cards: int  # how many of each were examined
+    receipts: int
+
+
+def audit(
+    board: Board | None,
+    repos: Collection[Path],
+    *,
+    keys: Collection[str] = (),
+    rerun: Rerun | None = None,
+) -> Audit:
+    """Examine the board, if there is one, the repositories that it landed in, and `repos`."""
+    auditor = _Auditor(BoardAudit(board) if board else None, {*keys} | trust.trusted(), rerun)
+    findings = sorted(dict.fromkeys(auditor.examine(repos)), key=lambda each: not each.fails)
+    return Audit(
+        ok=not any(each.fails for each in findings),
+        findings=findings,
+        cards=len(auditor.cards),
+        receipts=len(auditor.proved),
+    )
+
+
+class _Auditor:
+    def __init__(self, on_board: BoardAudit | None, trusted: set[str], rerun: Rerun | None) -> None:
+        self._on_board, self._trusted, self._rerun = on_board, trusted, rerun
+        self.cards = on_board.cards if on_board else {}
+        self._landed = on_board.landed if on_board else []
+        self.proved: set[str] = set()
+
+    def examine(self, named: Collection[Path]) -> Iterator[Finding]:
+        if self._on_board:
+            yield from self._on_board.findings
+            yield from self._board_keys(self._on_board.signers)
+        for repo in dict.fromkeys([*named, *(Path(str(card.repo)) for card in self._landed)]):
+            try:
+                yield from self._repository(RepoAudit(repo))
+            except GitError as error:
+                yield finding("unreadable", f"{repo} cannot be audited. {one_line(str(error))}")
+
+    def _board_keys(self, signers: set[str]) -> Iterator[Finding]:
+        if self._trusted:
+            yield from map(_untrusted, sorted(signers - self._trusted))
+            return
+        self._trusted = signers  # a backup, opened on a new machine
+        for key_id in sorted(signers):
+            message = "This machine has no key, so the board's own word was taken for its key."
+            yield finding("key_from_board", f"{message} {trust.how_to_trust(key_id)}")
+
+    def _repository(self, repo: RepoAudit) -> Iterator[Finding]:
+        own = [card for card in self._landed if Path(str(card.repo)) == repo.repo]
+        signed = [each for each in repo.sound if each.key_id in self._trusted]
+        yield from repo.findings
+        yield from map(_untrusted, sorted({each.key_id for each in repo.sound} - self._trusted))
+        for card in own:
+            yield from self._card_in_git(repo, card)
+        for each in signed:
+            yield from self._receipt_in_git(repo, each.statement.predicate)
+        if not (repo.notes or self.cards):
+            message = f"{repo.repo} has no receipts. In a clone, {notes.HOW_TO_FETCH} brings them."
+            yield finding("note_missing" if _has_landings(repo.repo) else "pending", message)
+        named = {each.statement.predicate.base for each in signed}
+        for base in sorted(named | {str(card.base) for card in own}):
+            yield from repo.without_receipt(base, signed)
+
+    def _card_in_git(self, repo: RepoAudit, card: Card) -> Iterator[Finding]:
+        assert self._on_board is not None
+        base, commit = str(card.base), str(card.landed_commit)
+        if not repo.holds(base, commit):
+            yield finding("left_base", repo.why_not_held(base, commit), card.id, commit)
+        stored, note = self._on_board.receipts.get(card.id), repo.notes.get(commit)
+        if stored is None or note == stored.envelope.encode():
+            return
+        fix = f"`kanproof receipt {card.id} --write-note` writes it from the board."
+        if note is not None:
+            yield finding("note_differs", f"Its note is not its receipt. {fix}", card.id, commit)
+        else:
+            soon = not stored.noted and self._on_board.is_fresh(card)
+            message = f"Its receipt is not in git's notes. {fix}"
+            yield finding("pending" if soon else "note_missing", message, card.id, commit)
+
+    def _receipt_in_git(self, repo: RepoAudit, said: Predicate) -> Iterator[Finding]:
+        about = said.card.id, said.landed
+        if not repo.holds(said.base, said.landed):
+            card, why = self.cards.get(said.card.id), repo.why_not_held(said.base, said.landed)
+            if card and card.landed_commit != said.landed:
+                yield finding("withdrawn", f"{why} The card no longer claims it.", *about)
+            else:
+                yield finding("left_base", why, *about)
+        elif said.landed not in self.proved:
+            self.proved.add(said.landed)
+            yield from self._rerun(repo.repo, said) if self._rerun else ()
+
+
+def _untrusted(key_id: str) -> Finding:
+    message = "Something is signed by a key that is not trusted here."
+    return finding("untrusted_key", f"{message} {trust.how_to_trust(key_id)}")
+
+
+def _has_landings(repo: Path) -> bool:
+    merges = ("--all", "--merges", "--max-count=1", "--grep=Kanproof-Card: ")
+    return bool(Git(repo).text("rev-list", *merges))

@@ -1,0 +1,63 @@
+"""The loop that gives each verified card a receipt, on the board first and then in git."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kanproof.board import receipts as written
+from kanproof.board import tampering
+from kanproof.board.context import Board
+from kanproof.model.errors import GitError, Refused
+from kanproof.model.text import one_line
+from kanproof.receipts import notes
+from kanproof.store import receipts
+from kanproof.store.receipts import StoredReceipt
+from kanproof.system.locks import Lock
+
+RETRY_SECONDS = 30
+
+
+class Notary:
+    """What is left to do is read from the board, so a crash at any point loses nothing."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._resting: dict[str, float] = {}
+
+    def tick(self) -> None:
+        board = self._board
+        self._resting = {card: end for card, end in self._resting.items() if end > board.clock()}
+        for card_id in receipts.cards_without(board.db):
+            if card_id not in self._resting:
+                with self._trying(card_id):
+                    self._sign(card_id)
+        for receipt in receipts.not_noted(board.db):
+            if receipt.card_id not in self._resting:
+                with self._trying(receipt.card_id, "Its receipt is not in git's notes yet. "):
+                    publish(board, receipt)
+
+    def _sign(self, card_id: str) -> None:
+        from kanproof.receipts.issuing import issue  # slow to import, and most passes sign nothing
+
+        board = self._board
+        with board.read():
+            card = board.card(card_id)
+            envelope = None if tampering.forgery(board, card) else issue(board, card)
+        if envelope:
+            written.keep(board, card, envelope)
+        else:
+            tampering.impound(board, card_id)
+
+    @contextmanager
+    def _trying(self, card_id: str, preface: str = "") -> Iterator[None]:
+        try:
+            yield
+        except (GitError, Refused) as trouble:
+            self._resting[card_id] = self._board.clock() + RETRY_SECONDS
+            written.tell_delay(self._board, card_id, preface + one_line(str(trouble)))
+
+
+def publish(board: Board, receipt: StoredReceipt) -> None:
+    with Lock.acquire(Path(board.places.home, "locks", "notes")):
+        notes.write(Path(receipt.repo), receipt.landed, receipt.envelope)
+    written.mark_noted(board, receipt)

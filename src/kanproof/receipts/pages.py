@@ -1,0 +1,80 @@
+"""Receipts and audits, as text."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from kanproof.model.text import count_of, one_line
+from kanproof.receipts.audit import Audit
+from kanproof.receipts.envelopes import Opened
+from kanproof.receipts.findings import Finding
+from kanproof.receipts.withholding import MARK
+
+_COMMITS_SHOWN = 20
+
+
+def receipt_page(opened: Opened, *, is_trusted: bool) -> str:
+    said = opened.statement.predicate
+    when = datetime.fromtimestamp(said.landed_at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    whose = "trusted here" if is_trusted else "NOT trusted here"
+    lines = [
+        f"landed:     {said.landed} on {said.base}, {when}",
+        f"hand-in:    {said.hand_in}",
+        *(f"sandbox:    {each.name}. {each.limits}" for each in said.containment),
+        f"signed by:  {opened.key_id} ({whose})",
+        "evidence:",
+        *(f"  {one_line(line)}" for fact in said.evidence for line in _fact(fact)),
+    ]
+    head = f"Receipt for {said.card.id}: {one_line(said.card.title)}"
+    return "\n  ".join([head, *lines])
+
+
+def _fact(fact: dict[str, Any]) -> Iterator[str]:
+    match fact["kind"]:
+        case "check_result":
+            check = f"{fact['check']['name']} ({_command(fact['check']['command'])})"
+            where = f"on {fact['commit']!s:.12}, log {fact['log_digest']:.12}"
+            yield f"check {check}: {fact['result'].replace('_', ' ')} {where}"
+        case "candidate":
+            setup = f", set up with {_command(fact['setup'])}" if fact["setup"] else ""
+            yield f"merged onto {fact['onto']:.12} as {fact['commit']:.12}{setup}"
+        case "deployed":
+            yield f"deployed in {fact['commit']:.12}, log {fact['log_digest']:.12}"
+        case "cleared" | "landed":
+            pass  # the head of the page says it
+        case kind:
+            told = (f"{name} {_plain(value)}" for name, value in fact.items() if _is_told(value))
+            yield f"{kind.replace('_', ' ')}: {'; '.join(list(told)[1:])}"
+
+
+def _command(command: str) -> str:
+    return "withheld" if command.startswith(MARK) else f"`{command}`"
+
+
+def _is_told(value: Any) -> bool:
+    return value not in (None, "", [], {}) and not str(value).startswith(MARK)
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return " ".join(_plain(inner) for inner in value.values() if _is_told(inner))
+    return one_line(", ".join(map(_plain, value)) if isinstance(value, list) else str(value), 300)
+
+
+def audit_page(audit: Audit) -> str:
+    commits = [each for each in audit.findings if each.kind == "commit_without_receipt"]
+    others = [each for each in audit.findings if each.kind != "commit_without_receipt"]
+    lines = list(map(_finding, [*others, *commits[:_COMMITS_SHOWN]]))
+    if more := len(commits[_COMMITS_SHOWN:]):
+        lines.append(f"- and {more} more without a receipt; --json has them")
+    faults = sum(each.fails for each in audit.findings)
+    outcome = (
+        "The audit passed" if audit.ok else f"The audit FAILED, with {count_of(faults, 'fault')}"
+    )
+    seen = f"{count_of(audit.cards, 'card')} examined, {count_of(audit.receipts, 'good receipt')}"
+    return "\n".join([*lines, f"{outcome}: {seen}."])
+
+
+def _finding(found: Finding) -> str:
+    card = f"{found.task_id}: " if found.task_id else ""
+    return f"{'✗' if found.fails else '-'} {one_line(card + found.message)}"

@@ -1,0 +1,44 @@
+"""Signed receipts, and which landed cards still lack something."""
+
+from msgspec import Struct
+
+from kanproof.model.cards import Card
+from kanproof.store import cards
+from kanproof.store.database import Database
+from kanproof.store.tables import Table
+
+
+class StoredReceipt(Struct, kw_only=True):
+    id: int  # that of the hand-in's evidence
+    card_id: str
+    repo: str
+    landed: str
+    noted: bool  # it is in the repository's notes too
+    envelope: str
+
+
+table = Table("receipts", StoredReceipt, flags=("noted",))
+insert = table.insert
+update = table.update
+
+
+def of_card(db: Database, card: Card) -> StoredReceipt | None:
+    """That of the card's current hand-in."""
+    return table.first(db, "WHERE id = ? AND card_id = ?", (card.hand_in_id, card.id))
+
+
+def not_noted(db: Database) -> list[StoredReceipt]:
+    return table.select(db, "WHERE noted = 0 ORDER BY id")
+
+
+def cards_without(db: Database) -> list[str]:
+    """The verified cards that have none."""
+    return db.column(
+        """SELECT id FROM cards WHERE landed_commit IS NOT NULL AND verified = 1
+           AND NOT EXISTS (SELECT 1 FROM receipts WHERE receipts.id = cards.hand_in_id)"""
+    )
+
+
+def landed_unverified(db: Database, repo: str) -> list[Card]:
+    clause = "WHERE landed_commit IS NOT NULL AND verified = 0 AND repo = ? ORDER BY hand_in_id"
+    return cards.table.select(db, clause, (repo,))
