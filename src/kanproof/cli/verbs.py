@@ -38,6 +38,9 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
             for action in ("create", "list", "update", "pause", "resume", "run", "remove", "next")
         ),
     },
+    "Proof": {
+        "proof": ("receipt", "audit", "key", "deploy", "rate"),
+    },
     "Boards": {
         "boards": tuple(
             f"boards {action}"
