@@ -2,8 +2,8 @@
 #     make test ARGS='tests/board -k cron'
 
 PYTHON ?= python3
-VENV ?= .venv
-JOBS ?= auto
+VENV = .venv
+JOBS = auto
 
 PY = "$(VENV)/bin/python"
 PYTEST = $(PY) -m pytest -n $(JOBS) --dist loadgroup
@@ -54,11 +54,11 @@ $(STAMP)-dev: pyproject.toml constraints.txt | environment
 	$(PY) -m pip install -qq --constraint constraints.txt --editable '.[dev]'
 	@touch "$@" "$(STAMP)-run"
 
-# One that works is kept, though it may lack pip, as uv's do.
+# One that works is kept, though it may lack pip, as uv's do. One whose Python is gone is remade.
 environment:
 	@$(PY) $(IS_NEW_ENOUGH) 2>/dev/null || { \
 	    $(PYTHON) $(IS_NEW_ENOUGH) || { \
 	        echo "Kanproof needs Python 3.11 or newer. Name one: make PYTHON=python3.12"; exit 1; }; \
 	    echo "Making $(VENV)"; \
-	    $(PYTHON) -m venv --clear "$(VENV)"; }
+	    $(PYTHON) -m venv $(if $(wildcard $(VENV)/pyvenv.cfg),--clear) "$(VENV)"; }
 	@$(PY) -c 'import pip' 2>/dev/null || $(PY) -m ensurepip >/dev/null
