@@ -1,0 +1,44 @@
+"""How long 8 cards take to land when 4 are tested at once, against one at a time."""
+
+import subprocess
+from functools import partial
+from pathlib import Path
+
+from benchmarks.ratios import Ratio, wall_seconds
+from kanproof import api
+
+CARDS = 8
+CHECK_SECONDS = 4
+
+
+def measure(lab):
+    yield Ratio(
+        f"Landing {CARDS} cards with `parallel = 4`, against `parallel = 1`",
+        landing_seconds(lab, parallel=4),
+        landing_seconds(lab, parallel=1),
+        at_most=0.333,
+    )
+
+
+def landing_seconds(lab, parallel):
+    """One `dispatch`, from its start until every card is verified and has its receipt."""
+    check = f"sleep {CHECK_SECONDS}"
+    config = lab.config(f'[landing]\nchecks = {{ slow = "{check}" }}\nparallel = {parallel}\n')
+    git = ["git", "-C", config.parent, "-c", "user.name=Lab", "-c", "user.email=lab@localhost"]
+    subprocess.run([*git, "init", "--quiet", "--initial-branch=main"], check=True)
+    subprocess.run([*git, "commit", "--quiet", "--allow-empty", "--message=Start"], check=True)
+    with api.connect(config=config) as client:
+        cards = [hand_in(client, number) for number in range(CARDS)]
+        argv = [lab.kanproof, "dispatch", "--config", config]
+        seconds = wall_seconds(partial(subprocess.run, argv, check=True, stdout=subprocess.DEVNULL))
+        if reasons := [card["reason"] for card in map(client.card, cards) if not card["verified"]]:
+            raise RuntimeError(f"A card did not land: {reasons[0]}")
+    return seconds
+
+
+def hand_in(client, number):
+    card_id = client.create(f"Change {number}")["id"]
+    client.call("claim", task_id=card_id)
+    Path(client.card(card_id)["workspace_path"], f"{number}.txt").write_text("changed\n")
+    client.call("complete", task_id=card_id, summary="Changed")
+    return card_id
