@@ -43,7 +43,7 @@ bench: $(STAMP)-run ## Measure speed against its targets
 
 setup: $(STAMP)-dev ## Install the project and its tools
 
-constraints: setup ## Pin the versions that .venv now holds
+constraints: ## Pin the versions that .venv now holds
 	$(PY) -m pip freeze --exclude-editable > constraints.txt
 
 $(STAMP)-run: pyproject.toml constraints.txt | environment
