@@ -97,6 +97,15 @@ def test_codex_keeps_the_users_instructions_and_provider_key(scratch_home, monke
     assert session.launch.env["X_KEY"] in session.launch.secrets
 
 
+def test_codex_gets_the_board_but_not_the_users_own_servers(scratch_home):
+    write(scratch_home / ".codex/config.toml", '[mcp_servers.mail]\ncommand = "mail-server"\n')
+    servers = codex_settings(start("codex"))["mcp_servers"]
+    assert {name: server["enabled"] for name, server in servers.items()} == {
+        "mail": False,
+        "board": True,
+    }
+
+
 def test_a_guide_too_long_for_a_command_line_is_refused():
     with pytest.raises(LimitExceeded, match="127 KiB"):
         start("codex", guide="x" * 200_000)

@@ -12,14 +12,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 def give_lane(machine, agent, *, cards, more=""):
     machine.set_up(agent)
-    machine.configure(f'[lanes.{agent}]\nagent = "{agent}"\nmax_parallel = 1\n{more}')
+    limits = "max_parallel = 1\nmax_retries = 1"  # so one retry spent would block a card
+    machine.configure(f'[lanes.{agent}]\nagent = "{agent}"\n{limits}\n{more}')
     machine.write("TODO.md", "".join(f"- [ ] Card {number}\n" for number in range(cards)))
 
 
 def paused_lane(machine, cards):
     """Checks that one run met the trouble, and that no card has paid for it."""
     assert {card["status"] for card in cards} == {"ready"}
-    assert {card["consecutive_failures"] for card in cards} == {0}
     assert all("paused" in card["reason"] for card in cards)
     assert machine.logs().count("-- New conversation") <= 1
     (lane,) = machine.kanproof("lanes")

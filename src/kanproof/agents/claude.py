@@ -24,6 +24,7 @@ SETTINGS = ("settings.json", "CLAUDE.md", "agents", "commands", "plugins", "rule
 READ_ONLY = ("Read", "Grep", "Glob", "WebFetch", "WebSearch")
 # Skipping permissions altogether is refused as root, so allow by name what would ask.
 ALLOWED = ("Bash", "Read", "WebFetch", "WebSearch")
+NO_OWN_SANDBOX = '{"sandbox": {"enabled": false}}'  # it may be unable to start inside ours
 LOGIN_ATTEMPTS = 3  # the first 401 makes it refresh its token; left alone it retries for minutes
 
 
@@ -51,6 +52,7 @@ class Claude:
             *(f"--mcp-config={folder / 'mcp.json'}", "--strict-mcp-config"),
             f"--append-system-prompt-file={folder / 'guide.md'}",
             *_permissions(assignment),
+            *option("--settings", NO_OWN_SANDBOX if assignment.contained else None),
             *option("--model", assignment.model),
             *option("--max-budget-usd", assignment.budget_usd),
             *option("--resume", resume),

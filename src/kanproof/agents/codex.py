@@ -50,6 +50,8 @@ class Codex:
 
         guide = f"{config.get('developer_instructions', '')}\n\n{assignment.guide}".strip()
         settings: dict[str, object] = {"approval_policy": "never", "developer_instructions": guide}
+        for name in config.get("mcp_servers", ()):  # the user's own can edit, whatever the role
+            settings[f"mcp_servers.{name}.enabled"] = False
         for name, server in _servers(assignment).items():
             settings[f"mcp_servers.{name}"] = server
         resume = conversations.in_files(assignment.resume, home, "sessions/*/*/*/*-{}.jsonl")
@@ -79,6 +81,7 @@ def _user_config(path: Path) -> dict[str, Any]:
 def _servers(assignment: Assignment) -> dict[str, dict[str, object]]:
     return board_server.server_settings(
         assignment,
+        enabled=True,
         required=True,
         default_tools_approval_mode="approve",
         startup_timeout_sec=board_server.START_SECONDS,

@@ -20,7 +20,8 @@ from kanproof.system.places import kanproof_home
 
 LOGIN_BYTES = 4 * MIB
 RENEWABLE = re.compile(r"token|access|refresh|expir|obtained|agent_key", re.IGNORECASE)
-SECRET = re.compile(r"(token|access|refresh|key)$", re.IGNORECASE)
+SECRET = re.compile(r"(token|key|^access|^refresh)$", re.IGNORECASE)
+SHORTEST_SECRET = 7  # masking a shorter word would garble the log
 
 
 class Login:
@@ -99,7 +100,7 @@ def _secrets(value: object, key: str = "") -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from _secrets(item)
-    elif isinstance(value, str) and SECRET.search(key) and key != "last_refresh":
+    elif isinstance(value, str) and SECRET.search(key) and len(value) >= SHORTEST_SECRET:
         yield value
 
 
