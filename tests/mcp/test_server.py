@@ -42,7 +42,7 @@ def test_a_persons_agent_plans_and_steers_the_board(tmp_path):
             ("kanban_list", None),
         ],
     )
-    assert set(tools) == set(TOOLS) - {"codex_lane"}
+    assert set(tools) == set(TOOLS) - {"codex_lane", "kanban_rate"}
     assert created["status"] == "triage"
     assert refused["code"] == "invalid_input"
     assert [(row["id"], row["created_by"]) for row in listed["tasks"]] == [

@@ -13,7 +13,6 @@ from kanproof.model.errors import Forbidden
 from kanproof.worker.client import RunClient
 
 OWN_AGENT = Actor("agent", "orchestrator")
-_RUN_ONLY = ("codex_lane",)
 
 
 class Caller(Protocol):
@@ -45,7 +44,7 @@ class OwnAgent(Struct, frozen=True, kw_only=True):
     board: str | None = None
 
     def offered(self) -> list[str]:
-        return [tool for tool in tools.offered_to(OWN_AGENT.role) if tool not in _RUN_ONLY]
+        return tools.offered_to(OWN_AGENT.role)
 
     def call(self, operation: str, arguments: dict[str, Any], board: str | None) -> Any:
         config = load_config(self.config or find_config(Path.cwd()))
