@@ -30,7 +30,7 @@ def collect(folder, command, files):
     with Collector(folder / "the reports") as collector:
         env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         del env["PYTEST_CURRENT_TEST"]
-        env = collector.environment(env, Reach(tree(files), [command]), lenient=False)
+        env |= collector.variables(env, Reach(tree(files), [command]), lenient=False)
         subprocess.run(command, shell=True, cwd=root, env=env, capture_output=True)
     return collector.report(root)
 

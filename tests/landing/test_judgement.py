@@ -63,7 +63,7 @@ def test_a_missing_tool_is_waited_for_without_a_hot_loop(repo, make_queue, tmp_p
 )
 def test_what_the_change_broke_goes_back(repo, make_queue, rules, own_check, files, reason):
     queue = make_queue(repo, checks={"tests": "./check.sh"}, **rules)
-    card_id = queue.offer(files, check=own_check)
+    card_id = queue.offer(files, check=own_check, may_edit=["check.sh"])
     queue.tick()
     assert queue.card(card_id).status == "ready"
     assert reason in queue.facts(card_id, SentBack)[0].reason

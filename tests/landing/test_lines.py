@@ -20,7 +20,7 @@ def test_candidates_run_at_once_and_each_keeps_its_own_green_commit(repo, make_q
     tested = [result.commit for card in ids for result in queue.facts(card, CheckResult)]
     assert tested == git(repo, "rev-list", "--reverse", "--first-parent", "main").split()[1:]
     assert all(queue.card(card).verified for card in ids)
-    assert len(os.listdir(met)) == 3
+    assert len(os.listdir(met)) == 4  # and the base once: each candidate is the next one's base
 
 
 def test_only_those_behind_a_failure_are_retested_and_none_is_blamed(repo, make_queue):

@@ -11,9 +11,12 @@ from kanproof.model.evidence import (
     CheckResult,
     Cleared,
     HandIn,
+    Held,
+    Judged,
     Landed,
     Review,
 )
+from kanproof.model.findings import Finding
 
 TESTS, LINT = Check("tests", "pytest"), Check("lint", "ruff check")
 HAND_IN = HandIn(run_id=1, commit="work", base_commit="base")
@@ -34,7 +37,7 @@ def ran(check, result="pass", commit="merge"):
     )
 
 
-PROOF = [HAND_IN, CANDIDATE, ran(TESTS), ran(LINT), LANDED]
+PROOF = [HAND_IN, CANDIDATE, ran(TESTS), ran(LINT), Judged(commit="merge"), LANDED]
 
 
 def test_a_landed_merge_that_passed_every_check_is_verified():
@@ -72,3 +75,23 @@ def test_every_fact_is_needed_and_no_opinion_counts(missing, opinions):
     facts = [fact for place, fact in enumerate(PROOF) if place not in missing]
     result = verdict([*facts[:1], *opinions, *facts[1:], *opinions])
     assert result.verified == (not missing) == (result.reason is None)
+
+
+FOUND, OTHER = Finding("protected", "conftest.py"), Finding("protected", "pytest.ini")
+APPROVAL = Approval(by="ada", commit="work", reason=None)
+
+
+@pytest.mark.parametrize(
+    ("before", "is_verified"),
+    [
+        ([Held(reason="", findings=(FOUND,)), APPROVAL], True),
+        ([Held(reason="", findings=(FOUND,))], False),
+        ([APPROVAL, Held(reason="", findings=(FOUND,))], False),
+        ([Held(reason="", findings=(OTHER,)), APPROVAL], False),
+        ([Held(reason="", findings=(FOUND,)), replace(APPROVAL, commit="other work")], False),
+    ],
+)
+def test_a_finding_must_have_been_shown_and_then_approved(before, is_verified):
+    judged = Judged(commit="merge", findings=(FOUND,))
+    evidence = [HAND_IN, *before, CANDIDATE, ran(TESTS), ran(LINT), judged, LANDED]
+    assert verdict(evidence).verified == is_verified

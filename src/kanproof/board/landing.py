@@ -1,18 +1,31 @@
 """What the landing queue writes. Call these in `board.write()`, on a card that is still landing."""
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kanproof.board import moves
 from kanproof.board.context import Board
+from kanproof.board.remarks import on_judgement
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card
-from kanproof.model.checker import last_trial
-from kanproof.model.evidence import Candidate, CheckResult, Cleared, Evidence, Landed, SentBack
+from kanproof.model.checker import last_judgement, last_trial
+from kanproof.model.evidence import (
+    Candidate,
+    CheckResult,
+    Cleared,
+    Evidence,
+    Held,
+    Judged,
+    Landed,
+    SentBack,
+    Suite,
+)
 from kanproof.model.limits import SEND_BACKS
 from kanproof.model.settings import Landing, SandboxMode
-from kanproof.store import cards, evidence, memos
+from kanproof.store import cards, checks, evidence, memos
 
 
 class Preflight(Struct, frozen=True, kw_only=True):
@@ -25,6 +38,8 @@ class Preflight(Struct, frozen=True, kw_only=True):
     output: str = ""
     is_red: bool = False  # the checks ran, and the base failed them
     red_allowed: bool = False
+    known: dict[str, tuple[str, ...]] = {}  # by check: tests that have failed ever since
+    notes: tuple[str, ...] = ()  # skipped tests, and the like
 
 
 def still_landing(board: Board, card: Card) -> Card | None:
@@ -39,7 +54,11 @@ def start_checks(board: Board, card: Card, commit: str | None) -> None:
 
 
 def record_trial(
-    board: Board, card: Card, candidate: Candidate | None, results: Iterable[CheckResult]
+    board: Board,
+    card: Card,
+    candidate: Candidate | None,
+    results: Iterable[CheckResult],
+    judged: Judged | None = None,
 ) -> None:
     if candidate:
         _append(board, card, candidate)
@@ -53,6 +72,13 @@ def record_trial(
             commit=fact.commit,
             seconds=fact.seconds,
         )
+    if judged:
+        _append(board, card, judged)
+
+
+def hold(board: Board, card: Card, held: Held) -> None:
+    _append(board, card, held)
+    moves.hold_for_person(board, card, held.reason)
 
 
 def begin_move(board: Board, card: Card, commit: str) -> None:
@@ -71,6 +97,8 @@ def land(board: Board, card: Card, commit: str) -> None:
     """Git has shown `commit` to be on the card's base."""
     assert card.base is not None
     _append(board, card, Landed(commit=commit, base=card.base))
+    if judged := last_judgement(evidence.of_hand_in(board.db, card)):
+        _carry_forward(board, card, judged)
     payload = {"commit": commit, "base": card.base}
     moves.finish(board, card, "land", "landed", payload, landed_commit=commit)
     record_verdict(board, card)
@@ -112,9 +140,9 @@ def wait(board: Board, card: Card, reason: str) -> None:
 def remember_preflight(board: Board, outcome: Preflight) -> None:
     before = last_preflight(board)
     memos.put(board.db, _memo_name(outcome.landing), outcome)
-    if before is None or before.failure != outcome.failure:
+    if before is None or (before.failure, before.notes) != (outcome.failure, outcome.notes):
         kind = "preflight_failed" if outcome.failure else "preflight_passed"
-        board.emit(kind, None, commit=outcome.commit, reason=outcome.failure)
+        board.emit(kind, None, commit=outcome.commit, reason=outcome.failure, notes=outcome.notes)
 
 
 def last_preflight(board: Board) -> Preflight | None:
@@ -138,6 +166,49 @@ def preflight_obstacle(board: Board) -> str | None:
         return None
     last = last_preflight(board)
     return last.failure if last else "It is waiting for the checks to be tried on the base."
+
+
+def earlier_suites(board: Board, card: Card) -> tuple[Suite, ...]:
+    """Replaced tests that still judge whatever lands on this card's base."""
+    return memos.get(board.db, _suites_memo(card), tuple[Suite, ...]) or ()
+
+
+def remarks(board: Board, card: Card) -> list[str]:
+    """What the report says of how a landed card was judged. It costs one query."""
+    judged = card.landed_commit and last_judgement(evidence.of_hand_in(board.db, card))
+    return on_judgement(judged) if judged else []
+
+
+def held_detail(board: Board, card: Card) -> str | None:
+    """For a person only: all that was found against a held hand-in, old and new side by side."""
+    facts = evidence.of_hand_in(board.db, card) if card.awaits_approval else []
+    return (facts[-1].detail or None) if facts and isinstance(facts[-1], Held) else None
+
+
+def hidden_paths(board: Board) -> list[Path]:
+    """The files of open cards' hidden checks that nothing else keeps out of a worker's sight."""
+    if not (commands := checks.hidden(board.db)):
+        return []
+    from kanproof.judge.hidden import hidden_files  # not at the top: short commands import us
+
+    repo = Path(board.config.landing.repo) if board.config.landing else None
+    return sorted({path for command in commands for path in hidden_files(command, repo).outside})
+
+
+def _carry_forward(board: Board, card: Card, judged: Judged) -> None:
+    """Keep what the next card on this base is judged by. Known failures only ever get fewer."""
+    memos.put(board.db, _suites_memo(card), judged.suites)
+    last = last_preflight(board)
+    if last and last.known and last.landing.repo == card.repo:
+        still = set(judged.known_failures)
+        known = {
+            name: tuple(filter(still.__contains__, tests)) for name, tests in last.known.items()
+        }
+        memos.put(board.db, _memo_name(last.landing), replace(last, known=known))
+
+
+def _suites_memo(card: Card) -> str:
+    return f"suites:{card.repo}:{card.base}"
 
 
 def _essentials(landing: Landing) -> tuple[object, ...]:

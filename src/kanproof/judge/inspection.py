@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from kanproof.judge import cases, steering, tampering
+from kanproof.judge.paths import CODE
 from kanproof.judge.rulebook import Rulebook
 from kanproof.judge.trees import Tree
 from kanproof.model.findings import Finding
 
 _REPORTED_BY = {"pytest": r".*\.py", "node": r".*\.[cm]?[jt]sx?", "other": r".*"}
-_CODE = re.compile(r".*\.(py|[cm]?[jt]sx?|go|rs)")
 _SWITCH_OFF = re.compile(
     r"\bskip(If|Unless|Test|if|f|Now)?\b|\bSkip|expectedFailure|xfail|\.only\b|\btodo\b"
     r"|#\[ignore|go:build|^return;?$"
@@ -22,7 +22,7 @@ def inspect(book: Rulebook, new: Tree, runners: Collection[str]) -> list[Finding
     """`runners` are those whose reports the checks gave."""
     changed = new.changed_from(book.base)
     found = [finding for path in changed for finding in _inspect_file(book, new, path, runners)]
-    unreported = [p for p in book.changed_tests(book.base, new) if not _is_reported(p, runners)]
+    unreported = [p for p in book.changed_tests(book.base, new) if not is_reported(p, runners)]
     return found + list(_removed_lines(book, new, unreported))
 
 
@@ -40,8 +40,8 @@ def _inspect_file(
     elif path in new.links:
         if re.match(r"/|\.\.(/|$)|\.git(/|$)", new.links[path]):
             yield Finding("outside_link", path, new.text(path), path)
-    elif path in new and tampering.is_code(path) and path_class != "ci":
-        reported = _is_reported(path, runners)
+    elif path in new and path in CODE and path_class != "ci":
+        reported = is_reported(path, runners)
         texts = base.text(path), new.text(path)
         if tricks := tampering.new_tricks(*texts, is_test=path_class == "tests", reported=reported):
             yield Finding("tampering", path, f"it {' and '.join(tricks)}", path)
@@ -62,9 +62,9 @@ def _steering_changes(book: Rulebook, new: Tree, path: str) -> list[str]:
     ]
 
 
-def _is_reported(path: str, runners: Collection[str]) -> bool:
+def is_reported(path: str, runners: Collection[str]) -> bool:
     """Data files belong to whichever runner there is; code, to the runner of its language."""
-    if not _CODE.fullmatch(path):
+    if path not in CODE:
         return bool(runners)
     return any(re.fullmatch(_REPORTED_BY[runner], path) for runner in runners)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from kanproof.model.limits import MIB, spell_size
 from kanproof.model.text import one_line
+from kanproof.system.logs import mask
 
 REPORT_BYTES = 64 * MIB
 _MESSAGE_WIDTH = 300
@@ -34,7 +35,9 @@ class Report(Struct, kw_only=True):
         return [test for test, each in self.outcomes.items() if each == outcome]
 
 
-def read_report(written: dict[str, bytes], root: Path) -> Report | None:
+def read_report(
+    written: dict[str, bytes], root: Path, secrets: Sequence[str] = ()
+) -> Report | None:
     """Read what each runner wrote, in a checkout at `root`. None if nothing was written.
 
     A runner that was started twice wrote two documents; a test's worse outcome stands.
@@ -46,7 +49,7 @@ def read_report(written: dict[str, bytes], root: Path) -> Report | None:
             continue
         for document in re.split(rb"(?=<\?xml )", written[runner].removeprefix(b"\xef\xbb\xbf")):
             if document.strip():
-                _read_document(document, _Namer(root, runner), report)
+                _read_document(document, _Namer(root, runner, secrets), report)
     return report if report.runners else None
 
 
@@ -85,7 +88,7 @@ def _record(test: str, case: ElementTree.Element, namer: "_Namer", report: Repor
     for tag in ("skipped", "failure", "error"):
         if tag in notes:
             outcome = "skipped" if tag == "skipped" else "failed"
-            message = namer.without_root(notes[tag].get("message") or notes[tag].text or "")
+            message = namer.tidy(notes[tag].get("message") or notes[tag].text or "")
             report.messages[test] = one_line(message[: 4 * _MESSAGE_WIDTH], _MESSAGE_WIDTH)
             break
     if "flakyFailure" in notes or "flakyError" in notes:
@@ -97,23 +100,24 @@ def _record(test: str, case: ElementTree.Element, namer: "_Namer", report: Repor
 class _Namer:
     """Ids that are the same in every checkout, and that a person can hand to the runner."""
 
-    def __init__(self, root: Path, runner: str) -> None:
+    def __init__(self, root: Path, runner: str, secrets: Sequence[str]) -> None:
+        self._secrets = secrets
         self.runner = runner
         self._root = root
         self._node_path = cache(self._find_node_path)
 
-    def without_root(self, text: str) -> str:
+    def tidy(self, text: str) -> str:
         for root in (self._root.resolve(), self._root):
             text = text.replace(f"{root}/", "").replace(str(root), ".")
-        return text
+        return mask(text, self._secrets) if self._secrets else text
 
     def name(self, suites: tuple[str, ...], case: ElementTree.Element) -> str:
         group, name = case.get("classname", ""), case.get("name", "")
         if self.runner == "node":  # its classname is always "test"
-            return self.without_root(" > ".join(filter(None, (*suites, name))))
+            return self.tidy(" > ".join(filter(None, (*suites, name))))
         if not group:  # pytest's entry for a file that could not be collected
-            return self._node_path(self.without_root(name))
-        return self.without_root(f"{self._node_path(group)}::{name}")
+            return self._node_path(self.tidy(name))
+        return self.tidy(f"{self._node_path(group)}::{name}")
 
     def _find_node_path(self, dotted: str) -> str:
         """Turn pytest's `tests.test_a.TestB` back into `tests/test_a.py::TestB`."""

@@ -36,6 +36,7 @@ _CI = """
 """
 
 TEST_FILES = Globs(_TEST_FILES.split())
+CODE = Globs(["*.py", "*.[jt]s", "*.[jt]sx", "*.[cm][jt]s", "*.go", "*.rs"])
 
 
 class Classifier:

@@ -31,6 +31,7 @@ class Reach:
 
     def __init__(self, tree: Tree, commands: Iterable[str]) -> None:
         self.scripts: set[str] = set()  # files whose verdict is a check's, and their configs
+        self.started: set[str] = set()  # every file that is run, judge or not
         self.test_files: set[str] = set()  # files given to a runner
         self.modules: set[str] = set()  # started with `python -m`
         self.goals: dict[str, set[str]] = {}  # by Makefile; "" is its default goal
@@ -122,6 +123,7 @@ class Reach:
 
     def _follow_file(self, word: str, command: Simple, folders: list[str], depth: int) -> None:
         path = self._find(word, folders) or _join(folders[0], word)
+        self.started.add(path)
         if self._is_judge(path, command):
             self.scripts.add(path)
         text = self._tree.text(self._tree.follow(path))

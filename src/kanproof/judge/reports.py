@@ -6,6 +6,7 @@ import shlex
 import stat
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
@@ -46,8 +47,8 @@ class Collector:
         self._pipes = {"pytest": folder / _OUTSIDE_ANY_TEST / "pytest", "node": folder / "node"}
         self._written = {runner: bytearray() for runner in self._pipes}
 
-    def environment(self, env: dict[str, str], reach: Reach, *, lenient: bool) -> dict[str, str]:
-        """`env`, with what asks for the reports. `lenient` keeps deprecations from failing."""
+    def variables(self, env: dict[str, str], reach: Reach, *, lenient: bool) -> dict[str, str]:
+        """To set over `env`, to ask for reports. `lenient` keeps deprecations from failing."""
         options = [f"--junitxml={self._pipes['pytest']}", "--continue-on-collection-errors"]
         options += [f"-Wdefault::{warning}" for warning in _DEPRECATIONS if lenient]
         added = {"PYTEST_ADDOPTS": shlex.join(options)}
@@ -57,7 +58,7 @@ class Collector:
                 f'--test-reporter=junit --test-reporter-destination="{self._pipes["node"]}"'
             )
         joined = {name: f"{env.get(name, '')} {value}".strip() for name, value in added.items()}
-        return env | joined | {"KANPROOF_JUNIT": str(self._file)}
+        return joined | {"KANPROOF_JUNIT": str(self._file)}
 
     def __enter__(self) -> Self:
         self._runners = {_open_pipe(path): runner for runner, path in self._pipes.items()}
@@ -72,10 +73,10 @@ class Collector:
         for descriptor in (self._stop, *self._runners):
             os.close(descriptor)
 
-    def report(self, root: Path) -> Report | None:
+    def report(self, root: Path, secrets: Sequence[str] = ()) -> Report | None:
         """Call it once the check has ended and the collector is closed."""
         written = {runner: bytes(data) for runner, data in self._written.items()}
-        return read_report(written | {"other": _read_plain_file(self._file)}, root)
+        return read_report(written | {"other": _read_plain_file(self._file)}, root, secrets)
 
     def _drain(self) -> None:
         while True:

@@ -22,6 +22,7 @@ class Rulebook:
         base: Tree,
         commands: Iterable[str],
         *,
+        later_commands: Iterable[str] = (),
         protected: Sequence[str] = (),
         tests: Sequence[str] = (),
         may_edit: Sequence[str] = (),
@@ -32,7 +33,9 @@ class Rulebook:
         self._classifier = Classifier(
             protected=[*protected, *tool_files(self.reach)], tests=[*tests, *_python_files(base)]
         )
-        self._scripts = {path.lower() for path in self.reach.scripts}
+        # Other cards' checks must not be spoilt either, but one card may write another's script.
+        for_later = {path for path in Reach(base, later_commands).scripts if path in base}
+        self._scripts = {path.lower() for path in self.reach.scripts | for_later}
 
     def classify(self, path: str) -> PathClass:
         names = self.base.names(path)
@@ -49,6 +52,9 @@ class Rulebook:
         if self.classify(path) == "tests":
             return tree.text(path)
         return rust_tests(tree.text(path)) if path.endswith(".rs") else ""
+
+    def has_tests(self) -> bool:
+        return any(self.classify(path) == "tests" or path.endswith(".rs") for path in self.base)
 
     def changed_tests(self, old: Tree, new: Tree) -> list[str]:
         return [

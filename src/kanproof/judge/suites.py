@@ -32,17 +32,23 @@ def replaced_files(
 ) -> list[str]:
     """Those of `paths` in which the hand-in disturbs a test that no kept suite has.
 
-    `kept` holds each earlier suite, with the files that it no longer speaks for.
+    `kept` holds each earlier suite, with the files and tests that it no longer speaks for.
     """
     found = []
     for path in paths:
         at_risk = cases.disturbed(book.tests_in(book.base, path), book.tests_in(new, path))
         for suite, excused in kept:
             if at_risk and path not in excused:
-                at_risk -= cases.parts(book.tests_in(suite, path))
+                at_risk -= _in_force(book.tests_in(suite, path), excused)
         if at_risk:
             found.append(path)
     return found
+
+
+def _in_force(text: str, excused: Collection[str]) -> set[str]:
+    by_name = cases.read_cases(text).by_name
+    names = map(cases.case_name, excused)
+    return cases.parts(text) - {body for name in names for body in by_name.get(name, [])}
 
 
 def file_of(test: str, texts: Mapping[str, str]) -> str | None:

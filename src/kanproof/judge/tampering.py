@@ -10,7 +10,6 @@ from kanproof.judge.makefiles import Makefile
 from kanproof.judge.reach import Reach
 from kanproof.judge.trees import Tree
 
-_CODE = re.compile(r"(?i).*\.(py|[cm]?[jt]sx?|go|rs)")
 _COMMENT = re.compile(r"(?m)^[ \t]*(#(?![\[!])|//).*")
 _IN_ANY_CODE = {
     "names the test report": r"KANPROOF_JUNIT|PYTEST_ADDOPTS|--junit-?xml|test-reporter-dest",
@@ -49,10 +48,6 @@ _IMPORTED_BY_RUNNERS = """
     tomllib traceback types typing urllib uuid warnings weakref xml zipfile
 """
 _MODULE = re.compile(r"(?:src/)?(\w+)(?:/__init__|/__main__)?\.(?:py|[\w.-]*so)")
-
-
-def is_code(path: str) -> bool:
-    return _CODE.fullmatch(path) is not None
 
 
 def new_tricks(old: str, new: str, *, is_test: bool, reported: bool) -> list[str]:

@@ -6,6 +6,9 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from kanproof.repo import versions
+from kanproof.repo.git import Git
+
 LINK_MODE = "120000"
 _LINK_DEPTH = 8
 
@@ -23,7 +26,7 @@ class Tree:
         self._load = load
         self._texts: dict[str, str] = {}
 
-    def __contains__(self, path: str) -> bool:
+    def __contains__(self, path: object) -> bool:
         return path in self.entries
 
     def __iter__(self) -> Iterator[str]:
@@ -74,3 +77,11 @@ class Tree:
         for _ in range(_LINK_DEPTH):
             path = self.links.get(path, path)
         return path
+
+
+def tree_of(git: Git, commit: str) -> Tree:
+    entries = {path: Entry(*facts) for path, facts in versions.list_files(git, commit).items()}
+    return Tree(entries, lambda entry: versions.read_file(git, entry.mode, entry.blob))
+
+
+NO_FILES = Tree({}, lambda _: b"")

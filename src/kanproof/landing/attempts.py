@@ -2,17 +2,19 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from msgspec import Struct
 
 from kanproof.board.context import Board
+from kanproof.board.landing import hidden_paths
+from kanproof.judge.rulebook import Rulebook
 from kanproof.landing.decisions import Outcome, Wait
-from kanproof.landing.trials import Rig
+from kanproof.landing.trials import Interrupted, Rig
 from kanproof.model.cards import Card
 from kanproof.model.errors import KanproofError
-from kanproof.model.evidence import Candidate
+from kanproof.model.evidence import Candidate, Suite
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
 
@@ -22,6 +24,7 @@ TROUBLE = (KanproofError, OSError)
 # The first and the longest pause, in seconds.
 CHEAP_RETRY = (2, 30)
 COSTLY_RETRY = (60, 3600)
+_LOOK_AGAIN = 0.2
 
 
 def waiting_on(trouble: Exception) -> Wait:
@@ -35,6 +38,7 @@ class Attempt:
         self.card = card
         self.onto = onto
         self.candidate: Candidate | None = None
+        self.suites: tuple[Suite, ...] = ()  # those that judge whatever is built on the candidate
         self.is_repeat = False  # its candidate has been tested and recorded before
         self.future: Future[Outcome] = Future()
         self._called_off = threading.Event()
@@ -43,7 +47,12 @@ class Attempt:
         self.future.set_result(outcome)
 
     def start(
-        self, board: Board, rules: Landing, bench: Path, job: Callable[[Rig], Outcome]
+        self,
+        board: Board,
+        rules: Landing,
+        book: Rulebook,
+        bench: Path,
+        job: Callable[[Rig], Outcome],
     ) -> None:
         rig = Rig(
             landing=rules,
@@ -52,6 +61,9 @@ class Attempt:
             bench=bench,
             logs=board.places.logs(self.card.id),
             cancelled=self._called_off.is_set,
+            book=book,
+            hidden=tuple(hidden_paths(board)),
+            hidden_check=self.card.hidden_check,
         )
         thread = ThreadPoolExecutor(1, "checks")
         self.future = thread.submit(job, rig)
@@ -62,6 +74,11 @@ class Attempt:
             return self.future.result()
         except TROUBLE as trouble:
             return Outcome(waiting_on(trouble))
+
+    def wait_for(self, ahead: "Attempt | None") -> None:
+        while ahead and not wait([ahead.future], _LOOK_AGAIN).done:
+            if self._called_off.is_set():
+                raise Interrupted
 
     def call_off(self) -> None:
         self._called_off.set()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from kanproof.landing.observations import Observation, grade
 from kanproof.landing.trials import Rig, Trial, fresh_checkout
 from kanproof.model.evidence import Check, CheckResult
 from kanproof.model.settings import Landing
@@ -41,21 +42,22 @@ def watched(landing: Landing, checks: Sequence[Check]) -> list[Check]:
 
 
 def blind_pass(
-    rig: Rig, checkout: Checkout, trial: Trial, check: Check
+    rig: Rig, checkout: Checkout, trial: Trial, base: Observation
 ) -> tuple[CheckResult, list[str]] | None:
     """The check's result and the garbled files, if it passed regardless. `trial` is set up."""
     assert trial.commit is not None
+    check = base.result.check
     checkout.write(trial.commit)
     if not (victims := source_files(_files_with_content(checkout), check, rig.landing.tests)):
         return None
     _garble(checkout, victims)
-    result = trial.check(check)
+    result = grade(trial.check(check), base, base.failures)
     if result.result == "pass" and rig.landing.setup:
         # It may rightly read what set-up built from the source, so garble before set-up too.
         with fresh_checkout(rig, trial.commit) as (second, retrial):
             _garble(second, victims)
             retrial.set_up()
-            result = retrial.check(check)
+            result = grade(retrial.check(check), base, base.failures)
     return (result, victims) if result.result == "pass" else None
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from kanproof.landing.decisions import Block, Hold, Refusal
+from kanproof.landing.decisions import Block, Refusal
+from kanproof.landing.hidden import hidden_check
 from kanproof.landing.trials import configured_checks
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_trial
@@ -15,6 +16,7 @@ from kanproof.model.evidence import (
     Cleared,
     Evidence,
     HandIn,
+    Held,
     SentBack,
 )
 from kanproof.model.settings import Landing
@@ -27,8 +29,13 @@ _CONFLICTS_LISTED = 100
 
 
 def required_checks(card: Card, rules: Landing) -> tuple[Check, ...]:
+    return (*configured_checks(rules), *own_checks(card))
+
+
+def own_checks(card: Card) -> tuple[Check, ...]:
+    """The hidden one is last: no check whose output is shown may run beside its files."""
     own = (Check(OWN_CHECK, card.check_command),) if card.check_command else ()
-    return (*configured_checks(rules), *own)
+    return (*own, *hidden_check(card))
 
 
 def cleared_candidate(evidence: Sequence[Evidence]) -> Candidate | None:
@@ -38,11 +45,9 @@ def cleared_candidate(evidence: Sequence[Evidence]) -> Candidate | None:
 
 
 def still_stands(candidate: Candidate, card: Card, rules: Landing, onto: str) -> bool:
-    """Whether testing it again would only repeat what was done, or it has landed unrecorded."""
-    now = (onto, rules.setup, required_checks(card, rules))
-    if (candidate.onto, candidate.setup, candidate.checks) == now:
-        return True
-    return Git(Path(rules.repo)).contains(onto, candidate.commit)
+    """Whether building and testing it again would only repeat what was done."""
+    now = (onto, rules.setup, required_checks(card, rules), bool(rules.deploy))
+    return (candidate.onto, candidate.setup, candidate.checks, candidate.needs_deploy) == now
 
 
 def build(
@@ -53,7 +58,7 @@ def build(
         return Block(f"It has no hand-in to land; `kanproof unblock {card.id}` runs it again.")
     checks = required_checks(card, rules)
     if not checks and not any(_approves(fact, hand_in) for fact in evidence):
-        return Hold(f"no check covers this change; `kanproof approve {card.id}` lands it.")
+        return Held(reason=f"no check covers this change; `kanproof approve {card.id}` lands it.")
     git = Git(Path(rules.repo))
     merged = merge(git, hand_in.commit, onto, built_on=hand_in.base_commit)
     if conflicts := merged.conflicts:
@@ -72,7 +77,13 @@ def build(
     commit = commit_tree(git, merged.tree, [onto, work], message, may_sign=True)
     pins.keep_candidate(git, card.id, commit)
     return Candidate(
-        commit=commit, hand_in=hand_in.commit, onto=onto, setup=rules.setup, checks=checks
+        commit=commit,
+        hand_in=hand_in.commit,
+        onto=onto,
+        setup=rules.setup,
+        checks=checks,
+        tree=merged.tree,
+        needs_deploy=bool(rules.deploy),
     )
 
 

@@ -4,12 +4,12 @@ import re
 
 from msgspec import Struct
 
-from kanproof.board import landing, moves
+from kanproof.board import landing
 from kanproof.board.context import Board
 from kanproof.model.cards import Card
 from kanproof.model.checker import spell_check
 from kanproof.model.durations import spell_duration
-from kanproof.model.evidence import CheckResult, SentBack
+from kanproof.model.evidence import CheckResult, Held, Judged, SentBack
 from kanproof.model.text import one_line
 
 # Blank lines, and what installers print after the cause.
@@ -26,22 +26,17 @@ class Wait(Struct, frozen=True):
     reason: str
 
 
-class Hold(Struct, frozen=True):
-    """A person must approve it."""
-
-    reason: str
-
-
 class Block(Struct, frozen=True):
     reason: str
 
 
-Refusal = SentBack | Wait | Hold | Block
+Refusal = SentBack | Wait | Held | Block
 
 
 class Outcome(Struct, frozen=True):
     decision: Accept | Refusal
     results: tuple[CheckResult, ...] = ()
+    judged: Judged | None = None
 
 
 def refuse(board: Board, card: Card, refusal: Refusal) -> None:
@@ -50,8 +45,8 @@ def refuse(board: Board, card: Card, refusal: Refusal) -> None:
             landing.send_back(board, card, refusal)
         case Wait(reason):
             landing.wait(board, card, reason)
-        case Hold(reason):
-            moves.hold_for_person(board, card, reason)
+        case Held():
+            landing.hold(board, card, refusal)
         case Block(reason):
             landing.block(board, card, reason)
 
@@ -60,6 +55,8 @@ def tell(result: CheckResult) -> str:
     """What went wrong, as the start of a sentence."""
     if result.timed_out:
         what = f"was stopped after {spell_duration(result.seconds)}"
+    elif result.fault:
+        what = f"{'exited 0, but' if result.exit_code == 0 else 'failed, and'} {result.fault}"
     else:
         what = "failed" if result.result == "fail" else "could not run"
     subject = spell_check(result.check)

@@ -6,13 +6,16 @@ from pathlib import Path
 
 from kanproof.board import landing
 from kanproof.board.context import Board
+from kanproof.judge.rulebook import Rulebook
+from kanproof.judge.trees import NO_FILES
 from kanproof.landing.attempts import COSTLY_RETRY, Attempt, Pauses
 from kanproof.landing.benches import Bench
+from kanproof.landing.blame import blame
+from kanproof.landing.candidates import own_checks
 from kanproof.landing.decisions import Accept, Outcome, Wait, refuse
-from kanproof.landing.judgement import blame
+from kanproof.landing.observations import grade
 from kanproof.landing.trials import Rig, try_folder
 from kanproof.model.cards import Card
-from kanproof.model.evidence import OWN_CHECK, Check
 from kanproof.model.settings import Landing
 from kanproof.store import runs
 
@@ -61,7 +64,9 @@ class FolderLine:
             if current := landing.still_landing(board, card):
                 landing.start_checks(board, current, None)
         rules = board.config.landing or Landing(repo="")  # for its `env`, `writable` and `timeout`
-        attempt.start(board, rules, self._bench.folder, partial(_judge, card=card))
+        attempt.start(
+            board, rules, Rulebook(NO_FILES, []), self._bench.folder, partial(_judge, card=card)
+        )
         return attempt
 
     def _call_off(self) -> None:
@@ -72,9 +77,9 @@ class FolderLine:
 
 
 def _judge(rig: Rig, card: Card) -> Outcome:
-    if not card.check_command:
-        return Outcome(Accept())
     folder = Path(card.workspace_path or rig.places.workspaces / card.id)
     folder.mkdir(parents=True, exist_ok=True)  # a person may have completed it without a run
-    result = try_folder(rig, folder, Check(OWN_CHECK, card.check_command))
-    return Outcome(Accept() if result.result == "pass" else blame([result]), (result,))
+    seen = [try_folder(rig, folder, check) for check in own_checks(card)]
+    results = tuple(grade(each, None) for each in seen)
+    failures = [result for result in results if result.result != "pass"]
+    return Outcome(blame(failures) if failures else Accept(), results)

@@ -1,62 +1,127 @@
-"""Judging a candidate: run its checks, and work out whose fault a failure is."""
+"""Judging a candidate: its checks must be green, and must still mean what they did on the base."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Literal
 
-from kanproof.landing.decisions import Accept, Outcome, Refusal, Wait, last_words, tell
-from kanproof.landing.trials import Rig, try_commit
-from kanproof.model.evidence import OWN_CHECK, SETUP, Candidate, CheckResult, SentBack
+from kanproof.judge.hidden import hidden_files
+from kanproof.judge.reach import Reach
+from kanproof.landing import baselines, old_tests, scrutiny
+from kanproof.landing.baselines import Observations
+from kanproof.landing.blame import blame, excuse
+from kanproof.landing.decisions import Accept, Outcome, tell
+from kanproof.landing.holds import hold
+from kanproof.landing.inquiries import Inquiry
+from kanproof.landing.observations import grade
+from kanproof.landing.trials import Rig
+from kanproof.model.checker import spell_check
+from kanproof.model.evidence import HIDDEN_CHECK, OWN_CHECK, Check, CheckResult, Judged
+from kanproof.model.findings import Finding, not_among
+from kanproof.repo.git import readable
 
-_PROGRAM_IN_PROJECT = r"\s*((ba)?sh\s+[^\s/~$-]|[^\s/~$=]+/)"
 
+def judge(rig: Rig, inquiry: Inquiry, await_base: Callable[[], object]) -> Outcome:
+    """Runs in a thread of its own, so it may take long, but must not use the board.
 
-def judge(rig: Rig, candidate: Candidate, *, base: str, red_base_allowed: bool) -> Outcome:
-    """Runs in a thread of its own, so it may take long, but must not use the board."""
-    results = tuple(try_commit(rig, candidate.commit, candidate.checks))
+    Where the base is a candidate too, its runs are wanted only after `await_base`.
+    """
+    candidate = inquiry.candidate
+    new = baselines.observe(rig, candidate.commit, candidate.checks)
+    may_pass = all(seen.exited_zero or check.name in inquiry.known for check, seen in new.items())
+    old = old_tests.run_suites(rig, inquiry) if may_pass else []
+    base = _baseline(rig, inquiry, new, await_base) if may_pass else {}
+    results = tuple(grade(new[c], base.get(c), _known(inquiry, c, base)) for c in new)
     failures = [result for result in results if result.result != "pass"]
+    found = scrutiny.of_files(rig, inquiry, new, base)
     if not failures:
-        return Outcome(Accept(), results)
-    excuse = _excuse(rig, candidate, failures, base, red_base_allowed)
-    return Outcome(excuse or blame(failures, f" once the work was merged into {base}"), results)
+        found += old_tests.findings(rig, inquiry, old, new, base)
+        found += [*scrutiny.of_runs(inquiry, new, base, old), *_flaky(inquiry)]
+    findings = scrutiny.not_allowed(inquiry, found)
+    if unapproved := not_among(findings, inquiry.approved):
+        aside = f"{tell(failures[0])}, too." if failures else None
+        return Outcome(hold(inquiry, unapproved, aside), results)
+    if failures:
+        when = f" once the work was merged into {inquiry.card.base}"
+        return Outcome(excuse(rig, inquiry, failures) or blame(failures, when), results)
+    judged = _judged(inquiry, findings, new, base, [run.suite.commit for run in old])
+    return Outcome(Accept(), results, judged)
 
 
-def blame(failures: Sequence[CheckResult], when: str = "") -> Refusal:
-    """Send the work back, unless all that is wrong is a check of the card's that cannot run."""
-    if faults := [result for result in failures if not _is_misspelt(result)]:
-        output = "\n\n".join(f"$ {fault.check.command}\n{fault.output}".strip() for fault in faults)
-        return SentBack(reason=f"{tell(faults[0])}{when}.", output=output)
-    return Wait(
-        f"{tell(failures[0])}{last_words(failures[0])}. Install what it needs, or cancel the "
-        "card and create it again with a check that runs."
+def _baseline(
+    rig: Rig, inquiry: Inquiry, new: Observations, await_base: Callable[[], object]
+) -> Observations:
+    """A linter's run on the base would tell nothing."""
+    onto, book = inquiry.candidate.onto, inquiry.book
+    own = [check for check in new if check.name == OWN_CHECK]
+    shared = [
+        check
+        for check in new
+        if check.name not in (OWN_CHECK, HIDDEN_CHECK)
+        and not Reach(book.base, [check.command]).is_static
+    ]
+    seen = baselines.recall(rig, onto, own)
+    await_base()
+    return seen | baselines.recall(rig, onto, shared)
+
+
+def _known(inquiry: Inquiry, check: Check, base: Observations) -> set[str]:
+    """A test that the base passes is known no more, though its mender may not have landed yet."""
+    return {*inquiry.known.get(check.name, ())} & {*(base[check].failures if check in base else ())}
+
+
+def _flaky(inquiry: Inquiry) -> list[Finding]:
+    return [
+        Finding("flaky", spell_check(red.check), f"on these very files, it {red.fault or 'failed'}")
+        for red, same_files in scrutiny.earlier_failures(inquiry)
+        if same_files
+    ]
+
+
+def _judged(
+    inquiry: Inquiry,
+    findings: Sequence[Finding],
+    new: Observations,
+    base: Observations,
+    old_tests: Sequence[str],
+) -> Judged:
+    book = inquiry.book
+    shown = {check: seen for check, seen in new.items() if check.name != HIDDEN_CHECK}
+    retried = [test for seen in shown.values() if seen.report for test in seen.report.retried]
+    return Judged(
+        commit=inquiry.candidate.commit,
+        findings=tuple(findings),
+        may_edit=tuple(inquiry.card.may_edit),
+        edited_with_leave=tuple(readable(p) for p in inquiry.changed if p in book.may_edit),
+        known_failures=tuple(sorted({test for seen in shown.values() for test in seen.failures})),
+        exit_status_only=tuple(c.name for c in base if c in shown and not shown[c].report),
+        own_check_on_base=_own_check_on_base(base),
+        old_tests=tuple(old_tests),
+        suites=inquiry.suites,
+        ci_files=tuple(readable(path) for path in inquiry.changed if book.classify(path) == "ci"),
+        flaky=(
+            *(
+                f"{each.subject} failed and then passed"
+                for each in findings
+                if each.rule == "flaky"
+            ),
+            *(f"{test} passed when its runner tried again" for test in retried),
+        ),
+        failed_before=_names([red for red, _ in scrutiny.earlier_failures(inquiry)]),
+        hidden_files_tracked=_hides_nothing(inquiry),
     )
 
 
-def _is_misspelt(result: CheckResult) -> bool:
-    """A missing script in the project is the worker's to write. A missing tool is not."""
-    return (
-        result.check.name == OWN_CHECK
-        and result.result == "could_not_run"
-        and not re.match(_PROGRAM_IN_PROJECT, result.check.command)
-    )
+def _own_check_on_base(base: Observations) -> Literal["red", "green"] | None:
+    for check, seen in base.items():
+        if check.name == OWN_CHECK:
+            return "green" if grade(seen, seen).result == "pass" else "red"
+    return None
 
 
-def _excuse(
-    rig: Rig, candidate: Candidate, failures: list[CheckResult], base: str, red_allowed: bool
-) -> Wait | None:
-    """The card is not to blame if all the project's checks that it fails also fail without it."""
-    shared = [result for result in failures if result.check.name != OWN_CHECK]
-    if not shared:
-        return None
-    if red_allowed and any(r.result == "fail" and r.check.name != SETUP for r in shared):
-        return None  # mending the base is then the cards' job
-    checks = [] if shared[0].check.name == SETUP else candidate.checks
-    # All of them, in order: a later check may need what an earlier one builds.
-    on_base = try_commit(rig, candidate.onto, [c for c in checks if c.name != OWN_CHECK])
-    broken = {result.check: result for result in on_base if result.result != "pass"}
-    if not all(result.check in broken for result in shared):
-        return None
-    example = broken[shared[0].check]
-    fix = "Mend that, and the card is tried again"
-    if example.result == "fail" and example.check.name != SETUP:
-        fix += "; or `kanproof run --allow-red-base` leaves the mending to the cards"
-    return Wait(f"{tell(example)} on {base} even without this card{last_words(example)}. {fix}.")
+def _hides_nothing(inquiry: Inquiry) -> bool:
+    named = hidden_files(inquiry.card.hidden_check or "", inquiry.git.folder).inside
+    book = inquiry.book
+    return any(path in book.base and book.classify(path) != "source" for path in named)
+
+
+def _names(results: Sequence[CheckResult]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(result.check.name for result in results))

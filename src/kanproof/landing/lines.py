@@ -18,8 +18,10 @@ from kanproof.landing.attempts import (
 )
 from kanproof.landing.benches import Bench
 from kanproof.landing.decisions import Accept, Outcome, Wait, refuse
+from kanproof.landing.inquiries import Inquiry
 from kanproof.landing.judgement import judge
 from kanproof.model.cards import Card
+from kanproof.model.checker import last_judgement
 from kanproof.model.evidence import Candidate
 from kanproof.model.settings import Landing
 from kanproof.repo import bases
@@ -82,22 +84,25 @@ class Line:
         return testing >= self._rules.parallel or bool(self.front and self.front.future.done())
 
     def _begin(self, card: Card) -> Attempt:
-        ahead = [attempt.candidate.commit for attempt in self._attempts if attempt.candidate]
-        attempt = Attempt(card, ahead[-1] if ahead else self._tip)
+        ahead = next((each for each in reversed(self._attempts) if each.candidate), None)
+        attempt = Attempt(card, ahead.candidate.commit if ahead and ahead.candidate else self._tip)
+        attempt.suites = ahead.suites if ahead else landing.earlier_suites(self._board, card)
         try:
             # Where the tip could not be read, asking again raises the reason.
-            self._prepare(attempt, attempt.onto or bases.tip(self._repo, self._base))
+            self._prepare(attempt, ahead, attempt.onto or bases.tip(self._repo, self._base))
         except TROUBLE as trouble:
             attempt.candidate = None
             attempt.decide(Outcome(waiting_on(trouble)))
         return attempt
 
-    def _prepare(self, attempt: Attempt, onto: str) -> None:
+    def _prepare(self, attempt: Attempt, ahead: Attempt | None, onto: str) -> None:
         board, card, rules = self._board, attempt.card, self._rules
         facts = evidence.of_hand_in(board.db, card)
         cleared = candidates.cleared_candidate(facts)
         if cleared and candidates.still_stands(cleared, card, rules, onto):
             attempt.candidate, attempt.is_repeat = cleared, True
+            if judged := last_judgement(facts):
+                attempt.suites = judged.suites
             attempt.decide(Outcome(Accept()))
             return
         built = candidates.build(card, facts, rules, onto)
@@ -111,10 +116,10 @@ class Line:
         with board.write():
             if current := landing.still_landing(board, card):
                 landing.start_checks(board, current, built.commit)
-        preflight = landing.last_preflight(board) if rules is board.config.landing else None
-        red_allowed = bool(preflight and preflight.red_allowed)
-        job = partial(judge, candidate=built, base=self._base, red_base_allowed=red_allowed)
-        attempt.start(board, rules, self._bench.folder, job)
+        inquiry = Inquiry(board, card, rules, built, attempt.suites)
+        attempt.suites = inquiry.suites
+        job = partial(judge, inquiry=inquiry, await_base=partial(attempt.wait_for, ahead))
+        attempt.start(board, rules, inquiry.book, self._bench.folder, job)
 
     def _act(self, attempt: Attempt) -> bool:
         """Record the outcome and carry it out. Says whether the card landed."""
@@ -124,7 +129,9 @@ class Line:
             if card is None:
                 return False
             if not attempt.is_repeat:
-                landing.record_trial(board, card, attempt.candidate, outcome.results)
+                landing.record_trial(
+                    board, card, attempt.candidate, outcome.results, outcome.judged
+                )
             if not isinstance(outcome.decision, Accept):
                 if isinstance(outcome.decision, Wait):
                     self._pauses.begin(card, self._tip, COSTLY_RETRY)

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from kanproof.board import landing as records
 from kanproof.board.context import Board
 from kanproof.board.landing import Preflight
-from kanproof.landing import canary
+from kanproof.landing import baselines, canary, notices
 from kanproof.landing.attempts import TROUBLE
 from kanproof.landing.benches import Bench
 from kanproof.landing.decisions import last_words, tell
+from kanproof.landing.observations import grade
 from kanproof.landing.trials import Interrupted, Rig, configured_checks, fresh_checkout, run_all
 from kanproof.model.checker import spell_check
 from kanproof.model.errors import PreflightFailed
@@ -62,9 +63,11 @@ def ensure(
 
 
 def _is_stale(last: Preflight, allow_red_base: bool, retry: bool) -> bool:
-    if not last.failure:
+    if not last.failure and (last.red_allowed or not allow_red_base):
         return last.is_red and retry and not allow_red_base
     try:
+        if not last.failure:  # it may have gone red since, and then its failures are wanted
+            return last.commit != _base(last.landing)[1]
         return retry or (allow_red_base and last.is_red) or last.commit != _base(last.landing)[1]
     except TROUBLE:
         return last.commit is not None
@@ -95,6 +98,7 @@ def _run_once(
             bench=bench.folder,
             logs=logs,
             cancelled=cancelled,
+            hidden=tuple(records.hidden_paths(board)),
         )
         outcome = _run(rig, allow_red)
         with board.write():
@@ -110,7 +114,7 @@ def _run(rig: Rig, allow_red: bool) -> Preflight:
         base, commit = _base(rig.landing)
         passed = replace(passed, commit=commit)
         check_version()
-        return _examine(rig, base, passed, allow_red)
+        return _examine(rig.ruled_by(commit), base, passed, allow_red)
     except TROUBLE as trouble:
         return replace(passed, failure=one_line(str(trouble)))
 
@@ -118,7 +122,10 @@ def _run(rig: Rig, allow_red: bool) -> Preflight:
 def _examine(rig: Rig, base: str, passed: Preflight, allow_red: bool) -> Preflight:
     assert passed.commit is not None
     with fresh_checkout(rig, passed.commit) as (checkout, trial):
-        results = run_all(checkout, trial, configured_checks(rig.landing))
+        seen = run_all(checkout, trial, configured_checks(rig.landing))
+        baselines.remember(rig, passed.commit, {each.result.check: each for each in seen})
+        results = [grade(each, each) for each in seen]
+        passed = replace(passed, notes=tuple(notices.on_base(rig.book, seen, allow_red)))
         for result in results:
             if result.check.name == SETUP or result.result == "could_not_run" or result.timed_out:
                 failure = _cannot_run(result, base, rig.landing)
@@ -126,12 +133,14 @@ def _examine(rig: Rig, base: str, passed: Preflight, allow_red: bool) -> Preflig
         red = [result for result in results if result.result == "fail"]
         if red and not allow_red:
             failure = _red_base(red[0], base, rig.landing)
-            return replace(passed, failure=failure, output=red[0].output, is_red=True)
-        green = [result.check for result in results if result.result == "pass"]
-        for check in canary.watched(rig.landing, green):
-            if blind := canary.blind_pass(rig, checkout, trial, check):
+            output = "\n".join([red[0].output, *passed.notes])
+            return replace(passed, failure=failure, output=output, is_red=True)
+        green = {e.result.check: e for e in seen if grade(e, e, e.failures).result == "pass"}
+        for check in canary.watched(rig.landing, list(green)):
+            if blind := canary.blind_pass(rig, checkout, trial, green[check]):
                 return replace(passed, failure=_blind(*blind, rig.landing), output=blind[0].output)
-    return replace(passed, is_red=bool(red), red_allowed=allow_red)
+    known = {each.result.check.name: tuple(each.failures) for each in seen if each.failures}
+    return replace(passed, is_red=bool(red), red_allowed=allow_red, known=known)
 
 
 def _base(rules: Landing) -> tuple[str, str]:

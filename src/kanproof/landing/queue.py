@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import ExitStack
 
@@ -24,7 +25,14 @@ Target = tuple[str, str] | None  # a repository and a base; None for cards that 
 class Lander:
     """All board writes happen on the thread that calls `tick`; other threads only run checks."""
 
-    def __init__(self, board: Board, *, stopping: threading.Event | None = None) -> None:
+    def __init__(
+        self,
+        board: Board,
+        *,
+        stopping: threading.Event | None = None,
+        on_settled: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_settled = on_settled
         self._board = board
         self._stopping = stopping or threading.Event()
         self._pauses = Pauses(board.clock)
@@ -50,6 +58,7 @@ class Lander:
                 for line, front in fronts.items():
                     if front.future.done():
                         line.settle()
+                        self._on_settled()
                 queued = self._queued()
         return [card.id for card in seen.values() if not landing.still_landing(self._board, card)]
 

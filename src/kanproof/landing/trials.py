@@ -1,25 +1,37 @@
 """Running set-up and checks on one commit, in a fresh checkout. Nothing here touches the board."""
 
+import os
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from kanproof.model.evidence import SETUP, Check, CheckResult
+from kanproof.judge.paths import CODE
+from kanproof.judge.reach import Reach
+from kanproof.judge.reports import Collector, promises_report
+from kanproof.judge.rulebook import Rulebook
+from kanproof.judge.trees import NO_FILES, tree_of
+from kanproof.landing import hidden
+from kanproof.landing.observations import Observation, grade
+from kanproof.model.evidence import HIDDEN_CHECK, SETUP, Check, CheckResult
 from kanproof.model.limits import KIB
 from kanproof.model.settings import Config, Landing
 from kanproof.model.text import clip
 from kanproof.repo import clones
 from kanproof.repo.checkouts import Checkout
-from kanproof.repo.files import remove_path
+from kanproof.repo.files import make_room, remove_path
+from kanproof.repo.git import Git, readable
 from kanproof.repo.setup import Site
 from kanproof.system.commands import Finished
+from kanproof.system.environment import allowed_environment, granted_secrets
 from kanproof.system.places import Places
 from kanproof.system.sandbox import containment
 
+_NO_RULES = Rulebook(NO_FILES, [])
 _PASS_OUTPUT = 1 * KIB  # a failure keeps all of its tail; the log has the rest of either
 _NOT_STARTED = (126, 127)  # the shell's "cannot execute" and "not found"
 
@@ -37,6 +49,16 @@ class Rig(Struct, frozen=True, kw_only=True):
     bench: Path
     logs: Path
     cancelled: Callable[[], bool]
+    book: Rulebook = _NO_RULES  # the base's, whichever commit is on trial
+    hidden: tuple[Path, ...] = ()  # the files of every card's hidden check
+    hidden_check: str | None = None  # this card's
+
+    def ruled_by(self, commit: str) -> "Rig":
+        rules = self.landing
+        tree = tree_of(Git(Path(rules.repo)), commit)
+        commands = filter(None, [rules.setup, *rules.checks.values()])
+        book = Rulebook(tree, commands, protected=rules.protected, tests=rules.tests)
+        return replace(self, book=book)
 
 
 class Trial(Struct, frozen=True):
@@ -45,6 +67,7 @@ class Trial(Struct, frozen=True):
     rig: Rig
     site: Site
     commit: str | None
+    lenient: bool = False  # old tests are not failed for using what the new code deprecates
 
     def set_up(self) -> CheckResult | None:
         """Its result if it failed."""
@@ -54,11 +77,30 @@ class Trial(Struct, frozen=True):
             return None
         return self._result(Check(SETUP, str(self.rig.landing.setup)), finished, log)
 
-    def check(self, check: Check) -> CheckResult:
-        log = self._new_log()
-        report = self.site.private / "tmp" / f"{log.stem}.xml"
-        finished = self.site.run(check.command, log, {"KANPROOF_JUNIT": str(report)})
-        return self._result(check, finished, log)
+    def check(self, check: Check) -> Observation:
+        log, site, base = self._new_log(), self.site, self.rig.book.base
+        line = command = check.command
+        if check.name == HIDDEN_CHECK:
+            command = str(self.rig.hidden_check)
+            site, line = hidden.unveil(site, command, base)
+        reach, granted = Reach(base, [command]), self.rig.landing.env
+        stamps = {} if reach.is_static else self._stamps()
+        with Collector(make_room(site.private, f"tmp/{log.stem}")) as collector:
+            asking = collector.variables(allowed_environment(granted), reach, lenient=self.lenient)
+            finished = site.run(line, log, asking)
+        rewritten = (path for path, stamp in stamps.items() if _stamp(site.folder / path) != stamp)
+        return Observation(
+            self._result(check, finished, log),
+            collector.report(site.folder, granted_secrets(granted)),
+            promised=promises_report(Reach(NO_FILES, [command])),
+            rewritten=tuple(map(readable, rewritten)),
+        )
+
+    def _stamps(self) -> dict[str, object]:
+        """The code under test runs before some tests are read, and could rewrite them."""
+        book = self.rig.book
+        judges = [path for path in book.base if path in CODE and book.classify(path) != "source"]
+        return {path: _stamp(self.site.folder / path) for path in {*judges, *book.reach.scripts}}
 
     def _new_log(self) -> Path:
         if self.rig.cancelled():
@@ -87,25 +129,36 @@ def configured_checks(landing: Landing) -> tuple[Check, ...]:
     return tuple(Check(name, command) for name, command in landing.checks.items())
 
 
-def try_commit(rig: Rig, commit: str, checks: Sequence[Check]) -> list[CheckResult]:
-    """Each check's result; or only set-up's, if that fails."""
+def try_commit(
+    rig: Rig, commit: str, checks: Sequence[Check], known: Collection[str] = ()
+) -> list[CheckResult]:
+    """Each check's result on a commit taken by itself, with no base to compare it with."""
+    return [
+        grade(seen, seen, known) for seen in observe_commit(rig.ruled_by(commit), commit, checks)
+    ]
+
+
+def observe_commit(
+    rig: Rig, commit: str, checks: Sequence[Check], *, lenient: bool = False
+) -> list[Observation]:
+    """What each check showed; or only set-up, if that fails."""
     with fresh_checkout(rig, commit) as (checkout, trial):
-        return run_all(checkout, trial, checks)
+        return run_all(checkout, replace(trial, lenient=lenient), checks)
 
 
-def run_all(checkout: Checkout, trial: Trial, checks: Sequence[Check]) -> list[CheckResult]:
+def run_all(checkout: Checkout, trial: Trial, checks: Sequence[Check]) -> list[Observation]:
     assert trial.commit is not None
     if failure := trial.set_up():
-        return [failure]
-    results: list[CheckResult] = []
+        return [Observation(failure)]
+    seen: list[Observation] = []
     for check in checks:
-        if results or trial.rig.landing.setup:
+        if seen or trial.rig.landing.setup:
             checkout.write(trial.commit)  # whatever ran before may have edited tracked files
-        results.append(trial.check(check))
-    return results
+        seen.append(trial.check(check))
+    return seen
 
 
-def try_folder(rig: Rig, folder: Path, check: Check) -> CheckResult:
+def try_folder(rig: Rig, folder: Path, check: Check) -> Observation:
     """Run a check in place, for work that is not in a repository."""
     with _scratch(rig) as private:
         return Trial(rig, _site(rig, folder, private, None), None).check(check)
@@ -141,7 +194,16 @@ def _site(rig: Rig, folder: Path, private: Path, repo: Path | None) -> Site:
         config=rig.config,
         places=rig.places,
         cancelled=rig.cancelled,
+        hidden=rig.hidden,
     )
+
+
+def _stamp(path: Path) -> object:
+    """Unlike the content or the time of the last write, this cannot be put back."""
+    try:
+        return os.lstat(path).st_ctime_ns
+    except OSError:
+        return None
 
 
 def _outcome(finished: Finished) -> Literal["pass", "fail", "could_not_run"]:

@@ -1,8 +1,9 @@
 """The checker: a pure function from a hand-in's evidence to a verdict.
 
-A card is verified when a merge of its hand-in is on the base, and every check that the merge was
-to pass, at least one, passed on that very commit. Where a deploy was asked for, one that contains
-the commit must have succeeded too. Reviews and approvals count for nothing here.
+A card is verified when a merge of its hand-in is on the base, every check that the merge was to
+pass, at least one, passed on that very commit, and a person was shown and accepted whatever was
+found against it. Where a deploy was asked for, one that contains the commit must have succeeded
+too. No review or approval stands in for a check.
 """
 
 from collections.abc import Sequence
@@ -10,16 +11,21 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from kanproof.model.evidence import (
+    HIDDEN_CHECK,
     OWN_CHECK,
     SETUP,
+    Approval,
     Candidate,
     Check,
     CheckResult,
     Deployed,
     Evidence,
     HandIn,
+    Held,
+    Judged,
     Landed,
 )
+from kanproof.model.findings import Finding, not_among, spell_findings
 from kanproof.model.text import one_line
 
 
@@ -42,8 +48,32 @@ def last_trial(evidence: Sequence[Evidence]) -> tuple[Candidate | None, Sequence
     return None, ()
 
 
+def last_judgement(evidence: Sequence[Evidence]) -> Judged | None:
+    """Of the latest candidate."""
+    candidate, since = last_trial(evidence)
+    judgements = (fact for fact in since if isinstance(fact, Judged))
+    return next(
+        (each for each in judgements if candidate and each.commit == candidate.commit), None
+    )
+
+
+def approved_findings(evidence: Sequence[Evidence]) -> list[Finding]:
+    """Those that a person was shown, and then approved this very hand-in with."""
+    commit = evidence[0].commit if evidence and isinstance(evidence[0], HandIn) else None
+    approved: list[Finding] = []
+    shown: tuple[Finding, ...] = ()
+    for fact in evidence:
+        if isinstance(fact, Held):
+            shown = fact.findings
+        elif isinstance(fact, Approval) and fact.commit == commit:
+            approved += shown
+    return approved
+
+
 def spell_check(check: Check) -> str:
     """A check as the subject of a sentence, with no capital."""
+    if check.name == HIDDEN_CHECK:
+        return "the card's hidden check"
     names = {SETUP: "set-up", OWN_CHECK: "the card's own check"}
     name = names.get(check.name) or f"the check '{one_line(check.name, 40)}'"
     return f"{name} (`{one_line(check.command, 60)}`)"
@@ -70,6 +100,10 @@ def _doubt(evidence: Sequence[Evidence]) -> str | None:
     for check in candidate.checks:
         if {fact.result for fact in results if fact.check == check} != {"pass"}:
             return f"There is no clean pass of {spell_check(check)} on the commit that landed."
+    if (judged := last_judgement(evidence)) is None:
+        return "The commit that landed was not examined for changes to what judges it."
+    if unapproved := not_among(judged.findings, approved_findings(evidence)):
+        return f"No person has accepted that {spell_findings(unapproved)[0]}."
     deployed = {fact.landed for fact in since if isinstance(fact, Deployed)}
     if candidate.needs_deploy and candidate.commit not in deployed:
         return "It has landed, and waits for a deploy that contains it to succeed."

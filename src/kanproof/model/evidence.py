@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from kanproof.model.findings import Finding
+
 
 class Fact(Struct, frozen=True, kw_only=True, tag_field="kind"):
     """One piece of evidence. Its tag and field names are stored, so they never change."""
@@ -43,6 +45,8 @@ class Check(Struct, frozen=True):
 # Steps that have no name in the config.
 SETUP = "(set-up)"
 OWN_CHECK = "(card)"
+HIDDEN_CHECK = "(hidden)"  # its `command` is only WITHHELD and a digest
+WITHHELD = "withheld:"
 
 
 class Candidate(Fact, frozen=True, kw_only=True, tag="candidate"):
@@ -54,6 +58,13 @@ class Candidate(Fact, frozen=True, kw_only=True, tag="candidate"):
     setup: str | None
     checks: tuple[Check, ...]
     needs_deploy: bool = False
+    tree: str = ""
+
+
+class Tally(Struct, frozen=True):
+    passed: int
+    skipped: int
+    failed: int
 
 
 class CheckResult(Fact, frozen=True, kw_only=True, tag="check_result"):
@@ -67,6 +78,41 @@ class CheckResult(Fact, frozen=True, kw_only=True, tag="check_result"):
     log_digest: str
     output: str  # how it ended
     containment: str
+    tests: Tally | None = None  # from its report
+    fault: str | None = None  # what its report, or the lack of one, says against it
+
+
+class Suite(Struct, frozen=True):
+    """The tests of an earlier commit, which still judge because no person accepted the change."""
+
+    commit: str
+    excused: tuple[str, ...] = ()  # the tests and files for which a person did
+
+
+class Judged(Fact, frozen=True, kw_only=True, tag="judged"):
+    """What was found about a candidate whose checks passed."""
+
+    commit: str
+    findings: tuple[Finding, ...] = ()  # each needs a person's approval
+    may_edit: tuple[str, ...] = ()
+    edited_with_leave: tuple[str, ...] = ()  # the changed files that `may_edit` covers
+    known_failures: tuple[str, ...] = ()  # red before any card's work, and still red
+    exit_status_only: tuple[str, ...] = ()  # checks that may run tests, but gave no report
+    own_check_on_base: Literal["red", "green"] | None = None
+    old_tests: tuple[str, ...] = ()  # commits whose tests were run against this code as well
+    suites: tuple[Suite, ...] = ()  # those that go on judging once it has landed
+    ci_files: tuple[str, ...] = ()
+    flaky: tuple[str, ...] = ()
+    failed_before: tuple[str, ...] = ()  # checks that an earlier try of this card failed
+    hidden_files_tracked: bool = False
+
+
+class Held(Fact, frozen=True, kw_only=True, tag="held"):
+    """What a person was shown. An approval that follows covers these findings, and no others."""
+
+    reason: str
+    detail: str = ""
+    findings: tuple[Finding, ...] = ()
 
 
 class Cleared(Fact, frozen=True, kw_only=True, tag="cleared"):
@@ -101,5 +147,15 @@ class SentBack(Fact, frozen=True, kw_only=True, tag="sent_back"):
 
 
 Evidence = (
-    HandIn | Review | Approval | Candidate | CheckResult | Cleared | Landed | Deployed | SentBack
+    HandIn
+    | Review
+    | Approval
+    | Candidate
+    | CheckResult
+    | Judged
+    | Held
+    | Cleared
+    | Landed
+    | Deployed
+    | SentBack
 )

@@ -20,6 +20,13 @@ Rule = Literal[
     "backlog",
 ]
 
+ABOUT_A_TEST: tuple[Rule, ...] = (
+    "lost_test",
+    "changed_expectation",
+    "earlier_expectation",
+    "removed_lines",
+)
+
 _CHARGES: dict[Rule, str] = {
     "secret": "it holds a secret",
     "protected": "it changes how the checks run",
@@ -45,9 +52,11 @@ class Finding(Struct, frozen=True):
         note = f" ({one_line(self.note, 120)})" if self.note else ""
         return one_line(self.subject, 160) + note
 
-    def is_among(self, shown: Sequence["Finding"]) -> bool:
-        """A note may hold a message or a line number, which can differ from run to run."""
-        return any((self.rule, self.subject) == (each.rule, each.subject) for each in shown)
+
+def not_among(findings: Sequence[Finding], shown: Sequence[Finding]) -> list[Finding]:
+    """Notes are not compared: they hold messages, which can differ from run to run."""
+    seen = {(each.rule, each.subject) for each in shown}
+    return [finding for finding in findings if (finding.rule, finding.subject) not in seen]
 
 
 def spell_findings(findings: Sequence[Finding], most: int = _NAMED) -> list[str]:

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -33,6 +33,8 @@ class Site(Struct, frozen=True, kw_only=True):
     config: Config
     places: Places
     cancelled: Callable[[], bool] | None = None
+    hidden: tuple[Path, ...] = ()  # the files of hidden checks
+    readable: tuple[Path, ...] = ()
 
     def set_up(self, log: Path | None) -> Finished | None:
         if not (setup := self.landing.setup):
@@ -69,6 +71,8 @@ class Site(Struct, frozen=True, kw_only=True):
             private=self.private,
             repo=self.repo,
             writable=map(Path, self.landing.writable),
+            readable=self.readable,
+            hidden=self.hidden,
         )
         env = allowed_environment(granted) | rights.env
         return Command(
@@ -94,6 +98,7 @@ def run_setup(
     *,
     log: Path,
     cancelled: Callable[[], bool] | None = None,
+    hidden: Iterable[Path] = (),
 ) -> Finished | None:
     """Set a workspace up. None means that the project has no set-up."""
     if not landing.setup:
@@ -108,6 +113,7 @@ def run_setup(
             config=config,
             places=places,
             cancelled=cancelled,
+            hidden=tuple(hidden),
         )
         return site.set_up(log)
     finally:
