@@ -1,0 +1,66 @@
+"""Sinks: each reads the event log by a cursor of its own."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from kanproof.store.database import Database
+from kanproof.store.tables import Table
+
+_LONGEST_BACK_OFF = 300
+
+
+class Sink(Struct, kw_only=True):
+    id: str
+    origin: Literal["subscription", "config", "telemetry"]
+    created_at: int
+    last_event_id: int  # all up to here is delivered, or was not wanted
+    card_id: str | None = None  # None follows the whole board
+    config_path: str | None = None
+    url: str | None = None  # a secret. That of a config stays in its file
+    topics: list[str] = []  # empty for the defaults
+    labels: dict[str, str] = {}  # Hermes's platform, chat_id and so on, to be listed again
+    failures: int = 0  # in a row
+    failed_at: float | None = None
+    error: str | None = None
+
+    @property
+    def back_off(self) -> int:
+        """Seconds from the last failure to the next try."""
+        return min(1 << min(self.failures, 16), _LONGEST_BACK_OFF)
+
+
+table = Table("sinks", Sink, json={"topics": list, "labels": dict})
+insert = table.insert
+update = table.update
+
+
+def get(db: Database, sink_id: str) -> Sink | None:
+    return table.first(db, "WHERE id = ?", (sink_id,))
+
+
+def every(db: Database) -> list[Sink]:
+    return table.select(db, "ORDER BY created_at, id")
+
+
+def delete(db: Database, sink_id: str) -> None:
+    db.execute("DELETE FROM sinks WHERE id = ?", (sink_id,))
+
+
+def behind(db: Database) -> list[Sink]:
+    """Those with events still to read."""
+    clause = """WHERE last_event_id < CASE WHEN card_id IS NULL THEN (SELECT max(id) FROM events)
+                ELSE (SELECT max(id) FROM events WHERE events.card_id = sinks.card_id) END"""
+    return table.select(db, clause)
+
+
+def awaiting(db: Database, card_id: str) -> list[str]:
+    """The ids of those that have yet to read some of this card's events."""
+    sql = """SELECT id FROM sinks WHERE (card_id IS NULL OR card_id = ?)
+             AND last_event_id < (SELECT max(id) FROM events WHERE card_id = ?)"""
+    return db.column(sql, (card_id, card_id))
+
+
+def last_event_before(db: Database, moment: float) -> int:
+    sql = "SELECT id FROM events WHERE created_at + microseconds / 1e6 < ? ORDER BY id DESC LIMIT 1"
+    return int(db.value(sql, (moment,)) or 0)
