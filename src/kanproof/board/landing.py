@@ -140,9 +140,9 @@ def wait(board: Board, card: Card, reason: str) -> None:
 def remember_preflight(board: Board, outcome: Preflight) -> None:
     before = last_preflight(board)
     memos.put(board.db, _memo_name(outcome.landing), outcome)
-    if before is None or (before.failure, before.notes) != (outcome.failure, outcome.notes):
+    if before is None or before.failure != outcome.failure:
         kind = "preflight_failed" if outcome.failure else "preflight_passed"
-        board.emit(kind, None, commit=outcome.commit, reason=outcome.failure, notes=outcome.notes)
+        board.emit(kind, None, commit=outcome.commit, reason=outcome.failure)
 
 
 def last_preflight(board: Board) -> Preflight | None:
@@ -154,6 +154,11 @@ def last_preflight(board: Board) -> Preflight | None:
     if last.failure:  # any setting may be the fix
         return last if last.landing == landing else None
     return last if _essentials(last.landing) == _essentials(landing) else None
+
+
+def preflight_notes(board: Board) -> tuple[str, ...]:
+    last = last_preflight(board)
+    return last.notes if last else ()
 
 
 def needs_preflight(landing: Landing | None) -> bool:

@@ -45,9 +45,11 @@ def cleared_candidate(evidence: Sequence[Evidence]) -> Candidate | None:
 
 
 def still_stands(candidate: Candidate, card: Card, rules: Landing, onto: str) -> bool:
-    """Whether building and testing it again would only repeat what was done."""
+    """Whether testing it again would only repeat what was done, or it has landed unrecorded."""
     now = (onto, rules.setup, required_checks(card, rules), bool(rules.deploy))
-    return (candidate.onto, candidate.setup, candidate.checks, candidate.needs_deploy) == now
+    if (candidate.onto, candidate.setup, candidate.checks, candidate.needs_deploy) == now:
+        return True
+    return Git(Path(rules.repo)).contains(onto, candidate.commit)
 
 
 def build(
