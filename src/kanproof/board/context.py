@@ -109,6 +109,7 @@ class Board:
         run_id, lane = (run.id, run.lane) if run else (None, None)
         if run is None and self.actor.in_run and card and card.id == self.actor.card_id:
             run_id, lane = self.actor.run_id, self.actor.name
+        seconds, microseconds = divmod(int(self.clock() * 1e6), 10**6)
         event = Event(
             id=0,
             card_id=card.id if card else None,
@@ -117,7 +118,8 @@ class Board:
             kind=kind,
             actor=self.actor.name,
             payload=payload or None,
-            created_at=self.now(),
+            created_at=seconds,
+            microseconds=microseconds,
         )
         events.insert(self.db, event)
 

@@ -13,7 +13,7 @@ from kanproof.model.actors import PERSON
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.errors import InvalidInput, Refused
 from kanproof.repo.files import remove_path
-from kanproof.store import cards, events, runs
+from kanproof.store import cards, events, runs, sinks
 
 Days = Annotated[int, Meta(ge=0, le=36_500)]
 _DAY = 86400
@@ -28,12 +28,14 @@ class Collected(Reply, kw_only=True):
     workspaces: int = 0
     events: int = 0
     logs: int = 0
+    warnings: list[str] = []
 
 
 @operation("gc", PERSON)
 def gc(board: Board, request: Collect) -> Collected:
     """Drop finished cards' old events and logs, and workspaces that are landed or archived."""
     removed, now = Collected(), board.clock()
+    undelivered: set[str] = set()
     finished = [card.id for status in FINISHED for card in cards.search(board.db, status=status)]
     for card_id in finished:
         with board.write():
@@ -41,13 +43,21 @@ def gc(board: Board, request: Collect) -> Collected:
             if card is None or card.status not in FINISHED or runs.live_of_card(board.db, card_id):
                 continue
             before = int(now) + 1 - request.event_retention_days * _DAY
-            removed.events += events.prune(board.db, card_id, before)
+            if behind := sinks.awaiting(board.db, card_id):
+                undelivered.update(behind)
+            else:
+                removed.events += events.prune(board.db, card_id, before)
         for log in board.places.logs(card_id).glob("run-*"):
             if log.stat().st_mtime < now - request.log_retention_days * _DAY:
                 log.unlink()
                 removed.logs += 1
         if card.status == "archived" or card.landed_commit:
             removed.workspaces += workspaces.remove(board, card)
+    removed.warnings = [
+        f"Old events are kept until {sink} has been sent them. `kanproof dispatch` sends them; "
+        f"`kanproof notify-unsubscribe {sink}` gives them up."
+        for sink in sorted(undelivered)
+    ]
     return removed
 
 

@@ -18,6 +18,7 @@ class Verdict(CardRequest, kw_only=True):
     approve: bool
     score: Score | None = None
     feedback: str | None = None
+    commit: str | None = None  # refuse unless this is the hand-in under review
 
 
 class Reviewed(CardReply, kw_only=True):
@@ -38,6 +39,7 @@ def review(board: Board, request: Verdict) -> Reviewed:
         raise InvalidInput("An approval needs a score from 0 to 1.")
     with board.write():
         card = _reviewable(board, request.task_id)
+        _hand_in_meant(board, card, request.commit)
         approved = request.approve and (request.score is None or request.score >= card.qc_threshold)
         if request.approve and not approved and feedback is None:
             feedback = f"It scored {request.score:g}, under the threshold of {card.qc_threshold:g}."
@@ -110,14 +112,20 @@ def approve(board: Board, request: Approve) -> Approved:
             )
         if card.started_at is None and links.has_open_parent(board.db, card.id):
             raise Refused(f"Cannot approve {card.id} before its parents are done.")
-        hand_in = evidence.of_hand_in(board.db, card)[0]
-        assert isinstance(hand_in, HandIn)
-        if request.commit and not (hand_in.commit or "").startswith(request.commit.lower()):
-            raise Refused(
-                f"The hand-in on hold is {hand_in.commit}, not {request.commit}. "
-                f"Look again with `kanproof diff {card.id}`."
-            )
+        hand_in = _hand_in_meant(board, card, request.commit)
         fact = Approval(by=board.actor.name, commit=hand_in.commit, reason=card.reason)
         evidence.append(board.db, card.id, fact, board.now())
         acceptance.advance(board, card, "approve", "approved", {"commit": hand_in.commit})
     return Approved(task_id=card.id, status=card.status, commit=hand_in.commit)
+
+
+def _hand_in_meant(board: Board, card: Card, commit: str | None) -> HandIn:
+    """The card's hand-in, unless the caller was looking at another."""
+    hand_in = evidence.of_hand_in(board.db, card)[0]
+    assert isinstance(hand_in, HandIn)
+    if commit and not (hand_in.commit or "").startswith(commit.lower()):
+        raise Refused(
+            f"The hand-in on hold is {hand_in.commit}, not {commit}. "
+            f"Look again with `kanproof diff {card.id}`."
+        )
+    return hand_in

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.board.context import Board
+from kanproof.board.landing import hidden_paths
 from kanproof.board.loading import PLAN_FILES
 from kanproof.model.cards import Card
 from kanproof.model.errors import KanproofError, Refused
@@ -42,7 +43,15 @@ def prepare(
 
     def set_up(folder: Path) -> None:
         log = board.places.logs(card.id) / f"run-{run.id}-setup.log"
-        done = run_setup(folder, rules, board.config, board.places, log=log, cancelled=cancelled)
+        done = run_setup(
+            folder,
+            rules,
+            board.config,
+            board.places,
+            log=log,
+            cancelled=cancelled,
+            hidden=hidden_paths(board),
+        )
         if done and not done.succeeded:
             how = "timed out" if done.timed_out else "failed"
             output = clip(done.tail.strip(), 2000, keep_end=True)

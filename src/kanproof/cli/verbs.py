@@ -65,6 +65,7 @@ MODULES = {
 }
 ALIASES = {
     "ls": "list",
+    "diag": "diagnostics",
     "lanes list": "lanes",
     "cron": "cron list",
     "cron edit": "cron update",

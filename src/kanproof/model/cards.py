@@ -125,3 +125,4 @@ class Event(Struct, kw_only=True):
     actor: str
     payload: dict[str, Any] | None
     created_at: int
+    microseconds: int = 0  # past `created_at`

@@ -62,6 +62,15 @@ class LaneTrouble(Struct, frozen=True, kw_only=True):
     until: int | None = None  # where the agent says when its limit resets
 
 
+class ToolCall(Struct, kw_only=True):
+    """One use of a tool by an agent. Times are epoch seconds."""
+
+    name: str
+    started_at: float
+    ended_at: float
+    failed: bool = False
+
+
 class WorkerExit(Struct, kw_only=True):
     """How a worker's processes ended, as its supervisor saw it."""
 
@@ -71,6 +80,7 @@ class WorkerExit(Struct, kw_only=True):
     trouble: LaneTrouble | None = None
     usage: Usage | None = None
     conversation_id: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
 
 
 class Run(Struct, kw_only=True):
