@@ -82,7 +82,7 @@ def ask_again(board: Board) -> None:
     """Let a deploy that was stopped have one more try."""
     for base in awaiting(board):
         with board.write():
-            _remember(board, base, stopped_at=None)
+            _remember(board, base, unended=0, stopped_at=None)
 
 
 def accept(board: Board, base: str, commit: str) -> None:

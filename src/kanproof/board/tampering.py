@@ -7,7 +7,7 @@ from kanproof.board.context import Board
 from kanproof.board.verdicts import record_verdict
 from kanproof.model import checker
 from kanproof.model.cards import Card
-from kanproof.store import cards, events, evidence, links, seals
+from kanproof.store import cards, events, evidence, links, receipts, seals
 
 ALERT = "tampering_detected"
 # After one of these, nothing rests on how the card came by its earlier statuses.
@@ -28,9 +28,12 @@ def suspects(board: Board, card: Card) -> list[Card]:
 
 def sweep(board: Board, others: Iterable[Card] = ()) -> None:
     """Look at `others`, and at the cards that an edit would be about to profit."""
+    rules = board.config.landing
     with board.read():
-        landing = cards.search(board.db, status="landing")
-        doubted = [card.id for card in landing if forgery(board, card)]
+        on_their_way = cards.search(board.db, status="landing")
+        if rules and rules.deploy:
+            on_their_way += receipts.landed_unverified(board.db, rules.repo)
+        doubted = [card.id for card in on_their_way if forgery(board, card)]
         doubted += seals.done_unsealed(board.db)
     for card_id in dict.fromkeys([*doubted, *(card.id for card in others)]):
         impound(board, card_id)

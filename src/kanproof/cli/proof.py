@@ -68,7 +68,7 @@ def audit(cli: Invocation, args: Namespace) -> int:
     keys, config = [trust.read_key(named) for named in args.keys or ()], cli.config
     places = catalog.locate(config, db=args.db, board=args.board, create=False)
     board = cli.board if os.path.exists(places.database) else None
-    repo = Path(config.landing.repo) if config.landing else repo_root(Path.cwd())
+    repo = repo_root(Path(config.landing.repo) if config.landing else Path.cwd())
     if board is None and (repo is None or args.db):
         raise InvalidInput(
             f"There is nothing to audit: no board is at {places.database}. Run this in a "
@@ -76,7 +76,7 @@ def audit(cli: Invocation, args: Namespace) -> int:
         )
     if board is None and not args.config:
         config = Config()  # a stranger's kanproof.toml must not switch the sandbox off
-    rerun = Rerunner(config, places, output.note) if args.rerun else None
+    rerun = Rerunner(config, places, board, output.note) if args.rerun else None
     if rerun and (sandbox := containment(config.sandbox)).name == "none":
         output.warn(sandbox.limits)
     done = audits.audit(board, [repo] if repo else [], keys=keys, rerun=rerun)
@@ -107,7 +107,7 @@ def key(cli: Invocation, args: Namespace) -> None:
 )
 def deploy(cli: Invocation, args: Namespace) -> int:
     """Deploy the cards that wait for it, now; exits 1 if any still does."""
-    from kanproof.board import deploys
+    from kanproof.board import deploys, tampering
     from kanproof.landing.deploy_scripts import accept_edits
     from kanproof.landing.deploys import deploy_awaited
     from kanproof.receipts.notary import Notary
@@ -115,6 +115,7 @@ def deploy(cli: Invocation, args: Namespace) -> int:
     if not (cli.config.landing and cli.config.landing.deploy):
         raise InvalidConfig("There is no deploy command. Set `deploy` under [landing].")
     board = cli.board.acting_as(DISPATCHER)
+    tampering.sweep(board)
     waiting = [card.id for group in deploys.awaiting(board).values() for card in group]
     if args.accept:
         accept_edits(cli.board, args.accept)

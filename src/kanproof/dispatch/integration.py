@@ -18,7 +18,7 @@ class Integrator:
         self._board = board
         self._stopping = stopping or threading.Event()
         self._notary = Notary(board)
-        self._lander = Lander(board, stopping=self._stopping)
+        self._lander = Lander(board, stopping=self._stopping, on_settled=self._notary.tick)
         self.failure: PreflightFailed | None = None
 
     def tick(self) -> list[str]:

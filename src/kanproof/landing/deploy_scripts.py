@@ -12,7 +12,7 @@ from kanproof.board import deploys, tampering
 from kanproof.board.context import Board
 from kanproof.judge.globs import Globs
 from kanproof.judge.reach import Reach
-from kanproof.judge.trees import Entry, Tree
+from kanproof.judge.trees import tree_of
 from kanproof.model.errors import InvalidInput
 from kanproof.model.evidence import Approval
 from kanproof.repo import bases
@@ -31,7 +31,7 @@ class Edit(Struct, frozen=True):
 
 def scripts_of(repo: Path, commit: str, command: str) -> set[str]:
     """Paths in the repository that the command would run at this commit, there or not."""
-    tree = _tree(Git(repo), commit)
+    tree = tree_of(Git(repo), commit)
     reach = Reach(tree, [command])
     named = {*reach.started, *reach.scripts, *reach.goals}
     if reach.package_scripts:
@@ -84,9 +84,3 @@ def _is_allowed(board: Board, card_id: str, merge: str, path: str) -> bool:
         isinstance(fact, Approval) and path in (fact.reason or "")
         for fact in evidence.of_hand_in(board.db, card)
     )
-
-
-def _tree(git: Git, commit: str) -> Tree:
-    lines = (line.partition("\t") for line in git.fields("ls-tree", "-r", "-z", commit))
-    entries = {path: Entry(*facts.split()[::2]) for facts, _, path in lines}
-    return Tree(entries, lambda entry: git.attempt("cat-file", "blob", entry.blob).stdout)

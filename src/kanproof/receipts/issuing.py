@@ -58,7 +58,7 @@ def _predicate(board: Board, card: Card) -> Predicate:
     facts, chain = evidence.of_hand_in(board.db, card), seals.chain(board.db, card)
     assert isinstance(facts[0], HandIn)
     assert card.completed_at is not None
-    censor = Censor(str(chain[0].seal), card.hidden_check, _secrets(board))
+    censor = Censor(str(chain[0].seal), _secrets(board))
     return Predicate(
         card=CardName(card.id, censor.copy(card.title)),
         base=str(card.base),

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
+from kanproof.model.evidence import WITHHELD
 from kanproof.model.text import count_of, one_line
 from kanproof.receipts.audit import Audit
 from kanproof.receipts.envelopes import Opened
 from kanproof.receipts.findings import Finding
-from kanproof.receipts.withholding import MARK
 
 _COMMITS_SHOWN = 20
 
@@ -48,11 +48,11 @@ def _fact(fact: dict[str, Any]) -> Iterator[str]:
 
 
 def _command(command: str) -> str:
-    return "withheld" if command.startswith(MARK) else f"`{command}`"
+    return "withheld" if command.startswith(WITHHELD) else f"`{command}`"
 
 
 def _is_told(value: Any) -> bool:
-    return value not in (None, "", [], {}) and not str(value).startswith(MARK)
+    return bool(value) and not str(value).startswith(WITHHELD)
 
 
 def _plain(value: Any) -> str:

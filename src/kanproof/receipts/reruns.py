@@ -1,23 +1,25 @@
 """Running a receipt's checks again, confined, on the commit that landed."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kanproof.board.context import Board
+from kanproof.board.landing import hidden_paths
 from kanproof.landing.attempts import TROUBLE
 from kanproof.landing.decisions import last_words, tell
 from kanproof.landing.trials import Rig, try_commit
-from kanproof.model.checker import last_trial
-from kanproof.model.evidence import Candidate, CheckResult
+from kanproof.model.checker import last_judgement, last_trial
+from kanproof.model.evidence import HIDDEN_CHECK, WITHHELD, Candidate, Check, CheckResult
 from kanproof.model.settings import Config, Landing
 from kanproof.model.text import one_line
 from kanproof.receipts.findings import Finding, finding
 from kanproof.receipts.statements import Predicate
-from kanproof.receipts.withholding import MARK
 from kanproof.repo.files import remove_path
+from kanproof.store import cards
 from kanproof.system.places import Places
 
 
@@ -26,22 +28,23 @@ class Rerunner(Struct, frozen=True):
 
     config: Config
     places: Places
+    board: Board | None  # which alone has the hidden checks
     announce: Callable[[str], None]
 
     def __call__(self, repo: Path, said: Predicate) -> Iterator[Finding]:
-        about = said.card.id, said.landed
-        candidate, _ = last_trial(said.facts())
+        about, (candidate, _) = (said.card.id, said.landed), last_trial(said.facts())
         assert candidate is not None
-        is_set_up = not (candidate.setup or "").startswith(MARK)
-        known = [c for c in candidate.checks if is_set_up and not c.command.startswith(MARK)]
-        if skipped := [one_line(check.name) for check in candidate.checks if check not in known]:
+        card = cards.get(self.board.db, said.card.id) if self.board else None
+        hidden_check = card.hidden_check if card else None
+        checks = _at_hand(candidate, hidden_check)
+        if skipped := [one_line(check.name) for check in candidate.checks if check not in checks]:
             message = f"Not run again, as the receipt withholds a command: {', '.join(skipped)}."
             yield finding("not_rerun", message, *about)
-        if not known:
+        if not checks:
             return
         self.announce(f"Running the checks of {said.card.id} again on {said.landed[:12]}")
         try:
-            results = self._try(repo, replace(candidate, checks=tuple(known)))
+            results = self._try(self._rules(repo, candidate), said, checks, hidden_check)
         except TROUBLE as trouble:
             yield finding("rerun_failed", one_line(str(trouble)), *about)
             return
@@ -50,20 +53,39 @@ class Rerunner(Struct, frozen=True):
                 message = f"{tell(result)} when run again{last_words(result)}."
                 yield finding("rerun_failed", message, *about)
 
-    def _try(self, repo: Path, candidate: Candidate) -> list[CheckResult]:
+    def _rules(self, repo: Path, candidate: Candidate) -> Landing:
         rules = self.config.landing
         if rules is None or Path(rules.repo) != repo:
             rules = Landing(repo=str(repo))
+        checks = {check.name: check.command for check in candidate.checks}
+        return replace(rules, setup=candidate.setup, checks=checks)
+
+    def _try(
+        self, rules: Landing, said: Predicate, checks: Sequence[Check], hidden_check: str | None
+    ) -> list[CheckResult]:
+        judged = last_judgement(said.facts())
         scratch = Path(tempfile.mkdtemp(prefix="kanproof-audit-"))
         rig = Rig(
-            landing=replace(rules, setup=candidate.setup),
+            landing=rules,
             config=self.config,
             places=self.places,
             bench=scratch,
             logs=scratch / "logs",
             cancelled=lambda: False,
+            hidden=tuple(hidden_paths(self.board)) if self.board else (),
+            hidden_check=hidden_check,
         )
         try:
-            return try_commit(rig, candidate.commit, candidate.checks)
+            return try_commit(rig, said.landed, checks, judged.known_failures if judged else ())
         finally:
             remove_path(scratch)
+
+
+def _at_hand(candidate: Candidate, hidden_check: str | None) -> list[Check]:
+    if (candidate.setup or "").startswith(WITHHELD):
+        return []
+    return [
+        check
+        for check in candidate.checks
+        if not check.command.startswith(WITHHELD) or (check.name == HIDDEN_CHECK and hidden_check)
+    ]

@@ -9,20 +9,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from kanproof.judge.secrets import find_secrets
+from kanproof.model.evidence import WITHHELD
 
-MARK = "withheld:"
 # Free text, which may quote a check's output; and a command that often holds a secret address.
-_PRIVATE_FIELDS = {"output", "detail", "feedback", "reason", "note", "deploy_command"}
+_PRIVATE_FIELDS = {"output", "fault", "detail", "feedback", "reason", "note", "deploy_command"}
 # The format's own words, which must stay as they are whatever a secret happens to be.
-_FIXED_FIELDS = {"kind", "result", "rule", "containment"}
+_FIXED_FIELDS = {"kind", "result", "rule", "containment", "base"}
 
 
 class Censor:
     """`salt` stays on the board, so a short hidden check cannot be found by guessing."""
 
-    def __init__(self, salt: str, hidden_check: str | None, secrets: Sequence[str]) -> None:
+    def __init__(self, salt: str, secrets: Sequence[str]) -> None:
         self._salt = salt.encode()
-        self._hidden_check = hidden_check
         self._secrets = secrets
 
     def copy(self, value: Any, *, private: bool = False) -> Any:
@@ -41,10 +40,10 @@ class Censor:
         return value
 
     def digest(self, text: str) -> str:
-        return MARK + hmac.digest(self._salt, text.encode(), "sha256").hex()
+        return WITHHELD + hmac.digest(self._salt, text.encode(), "sha256").hex()
 
     def _gives_away(self, text: str) -> bool:
-        if self._hidden_check and self._hidden_check in text:
+        if text.startswith(WITHHELD):  # a plain digest, against which guesses could be tried
             return True
         lines = text.split("\n")
         as_diff = "\n+".join([f"@@ -0,0 +1,{len(lines)} @@", *lines])

@@ -1,0 +1,133 @@
+import os
+
+import psutil
+import pytest
+
+from kanproof.system import commands
+from tests.support import proof, repos
+from tests.support.project import ask, card, cli, create, event_kinds, spawn, wait_for
+
+
+def start(project, script="", files=None):
+    """The deploy notes each commit that it is run on."""
+    record = f'git rev-parse HEAD >> "{project.notes}/deployed"'
+    files = {"app.sh": "echo ok\n", "deploy.sh": f"{record}\n{script}\n", **(files or {})}
+    return proof.start(project, files, deploy="sh deploy.sh")
+
+
+def deployed(project):
+    return project.note("deployed").split()
+
+
+def test_cards_share_one_deploy_of_an_exact_commit(project, scratch_home, monkeypatch):
+    monkeypatch.setenv("CLOUD_TOKEN", "swordfish-1234")
+    start(project, f'cat app.sh > {project.notes}/app; echo "$CLOUD_TOKEN $KANPROOF_CARDS"')
+    cards = [proof.hand_in({name: name}) for name in "ab"]
+    (project.folder / "app.sh").write_text("uncommitted")
+    ask("dispatch")
+
+    tip = project.git("rev-parse", "main")
+    assert (deployed(project), project.note("app")) == ([tip], "echo ok\n")
+    for card_id in cards:
+        kinds = event_kinds(card_id)
+        assert kinds.index("landed") < kinds.index("deployed") < kinds.index("verified")
+        assert f"deployed in {tip[:12]}" in cli("receipt", card_id).out
+    assert "deploy.sh" not in proof.payload_of(proof.note_on(project, cards[0]))
+    (log,) = scratch_home.glob("state/boards/*/logs/deploys/*")
+    assert log.read_text() == f"[masked] {' '.join(cards)}\n"
+    assert proof.faults() == set()
+
+
+def test_a_failed_deploy_leaves_the_card_done_and_unverified_until_one_succeeds(project):
+    start(project, f"test -e {project.notes}/up")
+    child = create("child", "--parent", card_id := proof.land({"a": "a"}))
+    ask("dispatch")
+    assert len(deployed(project)) == 1
+    assert (card(card_id)["status"], card(card_id)["verified"]) == ("done", False)
+    assert "failed with status 1" in card(card_id)["reason"]
+    assert card(child)["status"] == "ready"
+    assert ask("report")["cards"][0]["commands"] == ["kanproof deploy"]
+    assert cli("receipt", card_id).status == 1
+    assert cli("deploy").status == 1
+
+    repos.commit(project.folder, {"mine": "mine"})
+    ask("dispatch")
+    assert len(deployed(project)) == 3
+    project.touch("up")
+    assert ask("deploy")["deployed"] == [card_id]
+    assert (card(card_id)["verified"], card(card_id)["reason"]) == (True, None)
+    assert proof.faults() == set()
+
+
+def test_a_deploy_that_lacks_the_commit_verifies_nothing(project):
+    start(project, f"test -e {project.notes}/up")
+    lost = proof.land({"a": "a"})
+    project.git("reset", "--hard", "main^")
+    project.touch("up")
+    kept = proof.land({"b": "b"})
+    assert (card(lost)["verified"], card(kept)["verified"]) == (False, True)
+    assert "no longer on main" in card(lost)["reason"]
+
+
+@pytest.mark.parametrize("script", ["deploy.sh", "lib/push.sh"])
+def test_an_agents_edit_to_a_deploy_script_does_not_run_unseen(project, script):
+    start(project, "sh lib/push.sh", {"lib/push.sh": "true\n"})
+    project.table("landing", checks={"any": "true"}, canary=False)  # so it lands with no hold
+    edited = proof.land({script: f"touch {project.notes}/edited\n"})
+    project.table("landing", checks={"any": "true"}, canary=False, deploy="sh deploy.sh")
+    later = proof.land({"b": "b"})
+    assert cli("deploy").status == 1
+    assert os.listdir(project.notes) == []
+    merge = card(edited)["landed_commit"][:12]
+    assert f"an agent changed {script}" in card(later)["reason"]
+    assert f"kanproof deploy --accept {merge}" in card(later)["reason"]
+
+    assert cli("deploy", "--accept", "no-such-commit").status == 2
+    assert cli("deploy", "--accept", f"{merge}^").status == 1
+    assert ask("deploy", "--accept", merge)["deployed"] == [later]
+    assert (project.notes / "edited").exists()
+
+
+def test_an_edit_that_the_cards_author_allowed_is_deployed(project):
+    start(project)
+    edit = {"deploy.sh": f"touch {project.notes}/edited\n"}
+    assert card(proof.land(edit, "--may-edit", "deploy.sh"))["verified"]
+    assert (project.notes / "edited").exists()
+
+
+def test_the_operators_untracked_script_runs(project):
+    proof.start(project, deploy="./ship.sh")
+    repos.write(project.folder, {"ship.sh": "#!/bin/sh\ntest -e a\n"})
+    assert card(proof.land({"a": "a"}))["verified"]
+
+
+def test_a_deploy_that_keeps_killing_its_dispatcher_is_given_up(project, monkeypatch):
+    start(project)
+    run = commands.run
+
+    def die_in_deploy(command, **options):
+        if "KANPROOF_COMMIT" in command.env:
+            raise KeyboardInterrupt
+        return run(command, **options)
+
+    monkeypatch.setattr(commands, "run", die_in_deploy)
+    card_id = proof.hand_in({"a": "a"})
+    assert [cli("dispatch").status for _ in range(5)] == [130, 130, 130, 0, 0]
+    assert "interrupted 3 times" in card(card_id)["reason"]
+
+
+@pytest.mark.slow
+def test_a_deploy_cut_short_by_a_crash_runs_again_and_run_waits_for_it(project):
+    wait = f"[ -e {project.notes}/pid ] || {{ echo $$ > {project.notes}/pid; exec sleep 600; }}"
+    start(project, wait)
+    project.lane("builder", "true")
+    card_id = proof.hand_in({"a": "a"})
+    with spawn("dispatch") as dispatcher:
+        first = psutil.Process(int(wait_for(lambda: project.note("pid"))))
+        dispatcher.kill()
+    assert not card(card_id)["verified"]
+
+    status, cards = project.run()
+    assert (status, cards["A change"]["verified"], len(deployed(project))) == (0, True, 2)
+    assert not first.is_running()
+    assert proof.note_on(project, card_id)
