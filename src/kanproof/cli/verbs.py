@@ -21,6 +21,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "cards": ("create", "load", "edit", "link", "unlink", "assign", "set-model"),
         "viewing": ("list", "show", "runs", "context", "diff", "stats"),
         "thread": ("comment", "attach", "attachments", "attach-rm"),
+        "orchestration": ("decompose", "specify", "swarm"),
     },
     "Moving cards": {
         "working": ("claim", "heartbeat", "complete", "block", "review", "approve"),
