@@ -59,6 +59,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "For agents": {
         "mcp": ("mcp",),
+        "skills": ("skills",),
     },
 }
 MODULES = {
