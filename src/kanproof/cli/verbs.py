@@ -60,6 +60,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "For agents": {
         "mcp": ("mcp",),
         "skills": ("skills",),
+        "codex_lane": ("codex-lane",),
     },
 }
 MODULES = {
