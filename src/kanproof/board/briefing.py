@@ -9,16 +9,16 @@ from kanproof.model.actors import ANYONE
 from kanproof.model.cards import Card
 from kanproof.model.durations import spell_duration
 from kanproof.model.evidence import HandIn, Review, SentBack
-from kanproof.model.limits import KIB
+from kanproof.model.limits import KIB, PROMPT_BYTES
 from kanproof.model.runs import Run
 from kanproof.model.text import clip, one_line
 from kanproof.store import attachments, comments, evidence, links, runs
 from kanproof.store.tables import as_json
 
-# With the guide and the headings these stay under limits.PROMPT_BYTES.
 _HEADER, _BODY, _REWORK, _FILES = 4 * KIB, 26 * KIB, 10 * KIB, 3 * KIB
 _PARENTS, _ATTEMPTS, _THREAD = 16 * KIB, 6 * KIB, 14 * KIB
 _CRITERIA = 20 * KIB
+_HEADINGS = 3 * KIB  # with the title, and the notes on what is cut
 _SMALLEST_SHARE = 200
 _PARENTS_SHOWN, _ATTEMPTS_SHOWN, _COMMENTS_SHOWN = 1000, 10, 1000
 
@@ -35,32 +35,46 @@ def context(board: Board, request: CardRequest) -> Context:
     return Context(task_id=card.id, context=brief(board, card))
 
 
-def brief(board: Board, card: Card) -> str:
+def brief(board: Board, card: Card, room: int = PROMPT_BYTES) -> str:
+    """At most `room` bytes. Where that is tight, every part gives way alike."""
+    whole = _HEADER + _BODY + _REWORK + _FILES + _ATTEMPTS + _PARENTS + _THREAD
+
+    def fit(budget: int) -> int:
+        return budget * min(room - _HEADINGS, whole) // whole
+
     with board.read():
         parents = links.done_parents(board.db, card.id, _PARENTS_SHOWN)
+        title = f"# Kanban task {card.id}: {one_line(card.title)}"
         sections = {
-            f"# Kanban task {card.id}: {one_line(card.title)}": clip(_header(board, card), _HEADER),
-            "## Body": clip(card.body or "", _BODY),
-            "## Why this came back": clip(_rework(board, card), _REWORK),
-            "## Attachments": _share(_files(board, [*parents, card]), _FILES),
-            "## Prior attempts on this task": _share(_attempts(board, card), _ATTEMPTS),
-            "## Parent task results": _share([_hand_off(board, p) for p in parents], _PARENTS),
-            "## Comment thread": _share(_thread(board, card), _THREAD),
+            title: clip(_header(board, card), fit(_HEADER)),
+            "## Body": clip(card.body or "", fit(_BODY)),
+            "## Why this came back": clip(_rework(board, card), fit(_REWORK)),
+            "## Attachments": _share(_files(board, [*parents, card]), fit(_FILES)),
+            "## Prior attempts on this task": _share(_attempts(board, card), fit(_ATTEMPTS)),
+            "## Parent task results": _share([_hand_off(board, p) for p in parents], fit(_PARENTS)),
+            "## Comment thread": _share(_thread(board, card), fit(_THREAD)),
         }
     return _join(sections)
 
 
-def brief_for_review(board: Board, card: Card) -> str:
-    """Shorter, to leave room for the diff."""
+def brief_for_review(board: Board, card: Card, summary: str | None = None) -> str:
+    """Shorter, to leave room for the diff. `summary` is of work that is not handed in yet."""
     with board.read():
-        run = runs.last_hand_off(board.db, card.id)
+        run = runs.last_hand_off(board.db, card.id) if summary is None else None
+        said = _account(run) if run else quoted(summary or "")
         sections = {
             f"# Review of {card.id}: {one_line(card.title)}": clip(_header(board, card), _HEADER),
             "## Acceptance criteria": clip(card.body or card.title, _CRITERIA),
-            "## What its worker says, unchecked": clip(_account(run), _ATTEMPTS) if run else "",
+            "## What its worker says, unchecked": clip(said, _ATTEMPTS),
             "## Comment thread": _share(_thread(board, card), _ATTEMPTS),
         }
     return _join(sections)
+
+
+def open_checks(board: Board, card: Card) -> list[str]:
+    """The commands that the card must pass, and that its worker may know of."""
+    landing = board.landing_for(card) if card.is_code else None
+    return [*(landing.checks.values() if landing else ()), *filter(None, [card.check_command])]
 
 
 def _join(sections: dict[str, str]) -> str:
@@ -71,8 +85,6 @@ def _join(sections: dict[str, str]) -> str:
 
 
 def _header(board: Board, card: Card) -> str:
-    landing = board.landing_for(card) if card.is_code else None
-    checks = [*(landing.checks.values() if landing else ()), *filter(None, [card.check_command])]
     cap = card.max_runtime_seconds
     facts = {
         "Assignee": card.assignee,
@@ -81,7 +93,7 @@ def _header(board: Board, card: Card) -> str:
         "Workspace": f"{card.workspace_kind} {card.workspace_path or ''}".strip(),
         "Branch": card.branch_name and f"{card.branch_name}, to land on {card.base}",
         "Runtime cap": cap and spell_duration(cap),
-        "Checks that must pass": "; ".join(f"`{check}`" for check in checks),
+        "Checks that must pass": "; ".join(f"`{check}`" for check in open_checks(board, card)),
         "You may edit these protected files": ", ".join(card.may_edit),
         "QC": card.require_qc and f"a reviewer must score it {card.qc_threshold:g} or more",
     }
@@ -94,10 +106,10 @@ def _rework(board: Board, card: Card) -> str:
         if isinstance(fact, HandIn):
             break
         if isinstance(fact, SentBack):
-            return f"{fact.reason}\n\n{_quoted(clip(fact.output, _REWORK // 2, keep_end=True))}"
+            return f"{fact.reason}\n\n{quoted(clip(fact.output, _REWORK // 2, keep_end=True))}"
         if isinstance(fact, Review) and not fact.approved:
             score = "" if fact.score is None else f" with a score of {fact.score:g}"
-            return f"QC review rejected it{score}.\n\n{_quoted(fact.feedback or '')}"
+            return f"QC review rejected it{score}.\n\n{quoted(fact.feedback or '')}"
     return ""
 
 
@@ -119,7 +131,7 @@ def _attempts(board: Board, card: Card) -> list[str]:
 
 def _hand_off(board: Board, parent: Card) -> str:
     run = runs.last_hand_off(board.db, parent.id)
-    said = _account(run) if run else _quoted(parent.result or "")
+    said = _account(run) if run else quoted(parent.result or "")
     landed = f", landed as {parent.landed_commit[:12]}" if parent.landed_commit else ""
     return f"### {parent.id}: {one_line(parent.title, 100)}{landed}\n{said}"
 
@@ -127,15 +139,15 @@ def _hand_off(board: Board, parent: Card) -> str:
 def _account(run: Run) -> str:
     # Metadata goes first: it is usually short, and a cut takes the end.
     metadata = f"Metadata: {clip(as_json(run.metadata), 4 * KIB)}" if run.metadata else None
-    return _quoted("\n".join(filter(None, (metadata, run.summary, run.error))))
+    return quoted("\n".join(filter(None, (metadata, run.summary, run.error))))
 
 
 def _thread(board: Board, card: Card) -> list[str]:
     thread = comments.of_card(board.db, card.id, _COMMENTS_SHOWN)
-    return [f"{one_line(comment.author)} wrote:\n{_quoted(comment.body)}" for comment in thread]
+    return [f"{one_line(comment.author)} wrote:\n{quoted(comment.body)}" for comment in thread]
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     """So that nobody's text can pass for a heading, or for another's comment."""
     return "\n".join(f"> {line}" for line in text[: 32 * KIB].splitlines())
 

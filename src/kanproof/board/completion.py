@@ -1,16 +1,27 @@
 """Completing a card: check what is claimed, pin the work, and send it on through the gates."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
-from kanproof.board import acceptance, attaching, claims, moves, notes, starts, stopping
+from kanproof.board import (
+    acceptance,
+    attaching,
+    claims,
+    delegation,
+    moves,
+    notes,
+    orchestration,
+    starts,
+    stopping,
+)
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.model.actors import DOERS
 from kanproof.model.cards import Card
 from kanproof.model.claims import Artifact
-from kanproof.model.errors import EmptyHandIn, Refused
-from kanproof.model.evidence import HandIn
+from kanproof.model.errors import Refused
+from kanproof.model.evidence import HandIn, Review
 from kanproof.model.lifecycle import check_move
 from kanproof.store import cards, evidence, links
 
@@ -20,6 +31,9 @@ _NEXT = {
     "qc_review": "It is handed in, and awaits QC review.",
     "blocked": "It is handed in, and awaits a person's approval.",
 }
+
+# Judges a hand-in, given its summary. It refuses by raising, and gives any review that approved.
+Gate = Callable[[Card, HandIn, str], Review | None]
 
 
 class Complete(CardRequest, kw_only=True):
@@ -48,6 +62,10 @@ def complete(board: Board, request: Complete) -> Completed:
     that you created (kinds: cron, card, file, commit). Each is checked, and one that does not
     exist refuses the completion.
     """
+    return complete_through(board, request, lambda *_: None)
+
+
+def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
     summary = notes.optional_note("The summary", request.summary)
     result = notes.optional_note("The result", request.result)
     notes.check_metadata(request.metadata)
@@ -56,24 +74,29 @@ def complete(board: Board, request: Complete) -> Completed:
     checked = claims.check(board, seen, claimed, summary or result)
     files = claims.read_files(seen, request.artifacts)
     hand_in = take_hand_in(board, seen)
+    review = gate(seen, hand_in, summary or result or "")
 
     with board.write():
         card = _completable(board, seen.id)
         moves.check_unchanged(card, seen)
         for path, content in files.items():
             attaching.add(board, card, path, content)
-        metadata = request.metadata
+        metadata = delegation.with_record(board, card.id, card.current_run_id, request.metadata)
         if request.artifacts:
             metadata = (metadata or {}) | {"artifacts": request.artifacts}
         ending = moves.Ending("completed", summary or result, metadata)
         starts.open_for_hand_off(board, card, ending)
         run_id = card.current_run_id
         board.change(card, hand_in_id=evidence.append(board.db, card.id, hand_in, board.now()))
+        if review:
+            _record_approval(board, card, review)
+        if orchestration.is_planning(board):
+            orchestration.pass_on_dependents(board, card)
         acceptance.advance(
             board,
             card,
             "complete",
-            "completed_awaiting_qc" if card.require_qc else "completed",
+            "completed_awaiting_qc" if card.require_qc and not review else "completed",
             {
                 "summary": notes.preview(ending.summary),
                 "result_len": len(result or ""),
@@ -85,6 +108,8 @@ def complete(board: Board, request: Complete) -> Completed:
             consecutive_failures=0,
         )
         warnings = _flag_unknown_ids(board, card, f"{summary or ''} {result or ''}")
+    if delegation.KEY in (request.metadata or {}):
+        warnings.append(f"Only the board records metadata.{delegation.KEY}, so yours was dropped.")
     if files:
         attaching.write_copies(board, card.id)
     stopping.wait_until_stopped(board, card)
@@ -102,18 +127,18 @@ def complete(board: Board, request: Complete) -> Completed:
 
 def take_hand_in(board: Board, card: Card) -> HandIn:
     """Pin a code card's work. Call it outside a transaction."""
+    if orchestration.is_planning(board):
+        return orchestration.hand_in(board, card)
     if not card.is_code:
         return HandIn(run_id=card.current_run_id)
     from kanproof.board import workspaces
 
-    try:
-        return workspaces.pin(board, card)
-    except EmptyHandIn:
-        # An orchestrator's work is the cards that it made.
-        run_id = board.actor.run_id
-        if board.actor.role == "orchestrator" and run_id and cards.count_made_by(board.db, run_id):
-            return HandIn(run_id=run_id)
-        raise
+    return workspaces.pin(board, card)
+
+
+def _record_approval(board: Board, card: Card, review: Review) -> None:
+    evidence.append(board.db, card.id, review, board.now())
+    board.change(card, qc_score=review.score, last_qc_feedback=review.feedback)
 
 
 def _completable(board: Board, reference: str | None) -> Card:

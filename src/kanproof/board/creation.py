@@ -26,8 +26,16 @@ class Created(views.CardView, kw_only=True):
 @operation("create", DOERS)
 def create(board: Board, request: Draft) -> Created:
     """Add a card. A repeated idempotency key returns the card that already has it."""
+    if board.actor.in_run and board.actor.role == "orchestrator":
+        from kanproof.board import pieces
+
+        request = pieces.shape(board, request)
     card = build(board, request, Placer(board))
     warnings = vet_lanes(board, card.assignee, card.reviewer)
+    if card.skills:
+        from kanproof.board import skills
+
+        warnings += skills.warnings_for(board, card.skills)
     with board.write():
         known = card.idempotency_key and cards.by_idempotency_key(board.db, card.idempotency_key)
         if not known:
@@ -86,6 +94,10 @@ def build(board: Board, draft: Draft, placer: Placer) -> Card:
         qc_threshold=DEFAULT_QC_THRESHOLD if draft.qc_threshold is None else draft.qc_threshold,
         reviewer=reviewer,
     )
+    if card.skills:
+        from kanproof.board import skills
+
+        card.skills = skills.settle(board, card.skills)
     if board.actor.in_run:
         from kanproof.board import follow_ups
 

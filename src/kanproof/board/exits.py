@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kanproof.board import lanes, moves, starts
+from kanproof.board import delegation, lanes, moves, starts
 from kanproof.board.context import Board
 from kanproof.model.cards import Card
 from kanproof.model.durations import spell_duration
@@ -64,8 +64,10 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
         elif run.is_open:
             _fail(board, card, run, ended)
         if run.supervised:
-            outcome = runs.get(board.db, run.id).outcome
-            board.emit("worker_exited", card, run=run, **_facts(run), outcome=outcome)
+            run = runs.get(board.db, run.id)
+            metadata = delegation.with_record(board, card.id, run.id, run.metadata)
+            runs.update(board.db, run, metadata=metadata)
+            board.emit("worker_exited", card, run=run, **_facts(run), outcome=run.outcome)
 
 
 def give_up(board: Board, card: Card, why: str, run: Run | None = None, **facts: Any) -> None:

@@ -12,6 +12,7 @@ from kanproof.model.actors import ANYONE, DOERS, PLANNERS, Role
 from kanproof.model.cards import Status, WorkspaceKind
 from kanproof.model.drafts import Count, Draft, Priority, Score
 from kanproof.model.errors import InvalidInput
+from kanproof.model.runs import Purpose
 from kanproof.store import links
 
 TOOLS = {
@@ -28,13 +29,21 @@ TOOLS = {
     "kanban_attachments": "attachments",
     "kanban_review": "review",
     "kanban_lanes": "lanes",
+    "kanban_rate": "rate",
     "cronjob": "cronjob",
+    "codex_lane": "codex_lane",
 }
 _EVENTS_SHOWN = 50
 
 
-def offered_to(role: Role) -> list[str]:
-    return [tool for tool, name in TOOLS.items() if role in operations.find(name).roles]
+def offered_to(role: Role, purpose: Purpose = "work", *, has_codex: bool = False) -> list[str]:
+    withheld = {
+        "kanban_review" if purpose == "fidelity" else "kanban_rate",
+        *(() if has_codex else ("codex_lane",)),
+        *(("kanban_create", "kanban_link", "cronjob") if purpose == "specify" else ()),
+    }
+    allowed = (tool for tool, name in TOOLS.items() if role in operations.find(name).roles)
+    return [tool for tool in allowed if tool not in withheld]
 
 
 @operation("tools", ANYONE)
@@ -138,7 +147,7 @@ class CreateCard(Request, kw_only=True):
     idempotency_key: str | None = None
     max_runtime_seconds: Count | None = None
     initial_status: Literal["running", "blocked"] = "running"
-    skills: list[str] = []
+    skills: Annotated[list[str], Meta(description="Names of skills for its worker.")] = []
     goal_mode: bool = False
     goal_max_turns: Count | None = None
     check: Annotated[str, Meta(description="A command that must pass on the work.")] | None = None
@@ -152,6 +161,7 @@ class CreateCard(Request, kw_only=True):
 class CardCreated(CardReply, kw_only=True):
     reused: bool
     subscribed: bool = False
+    warnings: list[str]
 
 
 @operation("tool_create", DOERS)
@@ -170,14 +180,20 @@ def create_card(board: Board, request: CreateCard) -> CardCreated:
         **fields,
     )
     created = creation.create(board, draft)
-    return CardCreated(task_id=created.id, status=created.status, reused=created.reused)
+    return CardCreated(
+        task_id=created.id, status=created.status, reused=created.reused, warnings=created.warnings
+    )
 
 
 @operation("tool_complete", DOERS)
 def complete(board: Board, request: completion.Complete) -> completion.Completed:
+    return completion.complete(board, with_summary(request))
+
+
+def with_summary(request: completion.Complete) -> completion.Complete:
     if not (request.summary or request.result):
         raise InvalidInput("Give a summary: what you changed, tested and decided.")
-    return completion.complete(board, request)
+    return request
 
 
 complete.__doc__ = completion.complete.__doc__

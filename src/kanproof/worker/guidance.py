@@ -1,11 +1,127 @@
-"""The standing rules that a worker gets, whatever its card."""
+"""The standing rules that an agent gets, whatever its card, and then its skills."""
 
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from string import Template
 
-from kanproof.model.cards import Card
-from kanproof.model.settings import Lane
+from msgspec import Struct
+
+from kanproof.board.skills import known
+from kanproof.inputs.files import read_text
+from kanproof.model.errors import InvalidInput, LimitExceeded
+from kanproof.model.limits import SKILL_BYTES, spell_size
+from kanproof.model.settings import Config, Lane
+from kanproof.model.text import one_line
+from kanproof.skills import library
+
+# What each $word in a guide stands for: a tool for an agent, a command for any other program.
+CALLS = {
+    "show": ("kanban_show()", "kanproof show"),
+    "heartbeat": ("kanban_heartbeat(note)", "kanproof heartbeat --note TEXT"),
+    "comment": ("kanban_comment(body)", "kanproof comment TEXT"),
+    "attach": ("kanban_attach(filename, content_base64)", "kanproof attach FILE"),
+    "lanes": ("kanban_lanes()", "kanproof lanes"),
+    "list": ("kanban_list()", "kanproof list"),
+    "create": (
+        "kanban_create(title, assignee, body, parents, check, idempotency_key)",
+        "kanproof create TITLE --assignee LANE --body TEXT --parent ID --check CMD "
+        "--idempotency-key KEY",
+    ),
+    "scratch": ('workspace_kind="scratch"', "--workspace scratch"),
+    "link": ("kanban_link(parent_id, child_id)", "kanproof link PARENT CHILD"),
+    "cron": (
+        "cronjob(action, schedule, prompt, idempotency_key)",
+        "kanproof cron create SCHEDULE PROMPT --idempotency-key KEY",
+    ),
+    "complete": (
+        "kanban_complete(summary, metadata, created_cards, created_artifacts)",
+        "kanproof complete --summary TEXT --metadata JSON --created-card ID --artifact KIND:ID",
+    ),
+    "block": ("kanban_block(reason)", "kanproof block REASON"),
+    "approve": (
+        "kanban_review(approve=true, score, feedback)",
+        "kanproof review --approve --score X --feedback TEXT",
+    ),
+    "reject": (
+        "kanban_review(approve=false, score, feedback)",
+        "kanproof review --reject --score X --feedback TEXT",
+    ),
+    "rate": ("kanban_rate(rating, reasons)", "kanproof rate RATING --reasons TEXT"),
+    "codex": (
+        "codex_lane(action, prompt, acceptance, paths)",
+        "kanproof codex-lane ACTION --prompt TEXT --acceptance TEXT --path GLOB",
+    ),
+}
+_MEANS = (
+    "You reach the board through the tools named below, which the MCP server `board` provides.",
+    "You reach the board through the `kanproof` command. A card's id defaults to your own.",
+)
 
 
-def guide_for(lane: Lane, card: Card) -> str:
-    name = "reviewer" if lane.role == "reviewer" else "worker"
-    return Path(__file__).with_name("guides").joinpath(f"{name}.md").read_text(encoding="utf-8")
+class Guide(Struct, frozen=True):
+    text: str
+    folders: list[Path]  # of skills, whose other files the agent may need to read
+    warnings: list[str]  # for the person
+
+
+def rules_for(lane: Lane, tools: Collection[str] = ()) -> str:
+    rules = section("rater" if "kanban_rate" in tools else lane.role, lane)
+    return f"{rules}\n{section('codex-lane', lane)}" if "codex_lane" in tools else rules
+
+
+def section(name: str, lane: Lane, **facts: object) -> str:
+    """One of the guides, worded for the lane's way of reaching the board."""
+    form = 1 if lane.command else 0
+    calls = {word: f"`{forms[form]}`" for word, forms in CALLS.items()}
+    template = Path(__file__).with_name("guides").joinpath(f"{name}.md").read_text(encoding="utf-8")
+    return Template(template).substitute(calls, means=_MEANS[form], **facts)
+
+
+def guide_for(
+    config: Config, lane: Lane, card_skills: Sequence[str] = (), tools: Collection[str] = ()
+) -> Guide:
+    """Raises if a skill's file cannot be used: a run must not start without it."""
+    files, missing = _find(config, [*lane.skills, *card_skills])
+    skills = "".join([*map(_section, files), *map(_mention, missing)])
+    if len(skills.encode()) > SKILL_BYTES:
+        names = one_line(", ".join([*map(library.name_of, files), *missing]), 200)
+        raise LimitExceeded(
+            f"The skills ({names}) come to more than the limit of {spell_size(SKILL_BYTES)}. "
+            "List fewer, or move detail into other files in a skill's folder."
+        )
+    return Guide(
+        text=rules_for(lane, tools) + skills,
+        folders=[file.parent for file in files if library.has_own_folder(file)],
+        warnings=[library.unknown(name, known(config)) for name in missing],
+    )
+
+
+def _find(config: Config, skills: list[str]) -> tuple[list[Path], list[str]]:
+    """The files, and the names that mean none."""
+    files, missing, named = [], [], known(config) if skills else {}
+    for skill in dict.fromkeys(skills):
+        if library.is_path(skill):
+            if not (found := library.files_at(Path(skill))):
+                raise InvalidInput(f"{skill} holds no skill. Put a {library.FILE_NAME} in it.")
+            files += found
+        elif skill.lower() in named:
+            files.append(named[skill.lower()])
+        else:
+            missing.append(skill)
+    return list(dict.fromkeys(files)), missing
+
+
+def _section(file: Path) -> str:
+    where = f"Its other files are in {file.parent}.\n\n" if _has_company(file) else ""
+    return f"\n# Skill: {library.name_of(file)}\n\n{where}{read_text(file, SKILL_BYTES).strip()}\n"
+
+
+def _has_company(file: Path) -> bool:
+    return library.has_own_folder(file) and file.exists() and len([*file.parent.iterdir()]) > 1
+
+
+def _mention(name: str) -> str:
+    return (
+        f"\n# Skill: {one_line(name)}\n\nThe board has no text for this one. If you have a skill "
+        "of that name, use it; if not, say so in your hand-off.\n"
+    )

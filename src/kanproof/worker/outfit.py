@@ -9,21 +9,23 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.agents.adapter import Assignment, Launch
-from kanproof.board import attaching
+from kanproof.board import attaching, skills, telemetry, turns
 from kanproof.board.capacity import Capacity
 from kanproof.board.context import Board
+from kanproof.board.landing import hidden_paths
 from kanproof.model.cards import Card
+from kanproof.model.limits import PROMPT_BYTES
 from kanproof.model.runs import Run, Usage
 from kanproof.model.settings import Lane
 from kanproof.repo.environments import project_environment
-from kanproof.store import attachments, links, runs
+from kanproof.store import attachments, links
 from kanproof.system.commands import Command
 from kanproof.system.environment import allowed_environment, granted_secrets
 from kanproof.system.rights import confine
 from kanproof.system.sandbox import containment
 from kanproof.system.trees import own_command
 from kanproof.worker.client import SOCKET_VARIABLE, TOKEN_VARIABLE, RunClient
-from kanproof.worker.guidance import guide_for
+from kanproof.worker.guidance import Guide, guide_for
 from kanproof.worker.stations import Station
 
 
@@ -34,25 +36,45 @@ class Outfit(Struct, frozen=True):
     lane: Lane
     station: Station
     client: RunClient
+    folder: Path  # for its throw-away files
+    tools: list[str]
+    guide: Guide
 
-    def assignment(self) -> Assignment:
-        lane, card, is_work = self.lane, self.card, self.run.purpose == "work"
-        guide, prompt = guide_for(lane, card), self.station.prompt
-        conversation, spent = self._last_conversation() if is_work else (None, None)
+    @staticmethod
+    def of(
+        board: Board,
+        card: Card,
+        run: Run,
+        lane: Lane,
+        station: Station,
+        client: RunClient,
+        folder: Path,
+        tools: list[str],
+    ) -> "Outfit":
+        guide = guide_for(board.config, lane, card.skills if _does_card(run, lane) else (), tools)
+        skills.tell_missing(board, card, guide.warnings)
+        return Outfit(board, card, run, lane, station, client, folder, tools, guide)
+
+    def assignment(self, more: str = "", used: Usage | None = None) -> Assignment:
+        """`more` ends the prompt, and `used` is what the run has used so far."""
+        lane, is_work = self.lane, _does_card(self.run, self.lane)
+        conversation, spent = (
+            turns.last_conversation(self.board, self.run) if is_work else (None, None)
+        )
         return Assignment(
             lane=lane,
-            model=(is_work and card.model_override) or lane.model,
-            prompt=f"{guide}\n{prompt}" if lane.command else prompt,
-            guide=guide,
+            model=(is_work and self.card.model_override) or lane.model,
+            prompt=self._prompt(self.station.notes + more),
+            guide=self.guide.text,
             workspace=self.station.folder,
             private=_made(self._private),
             state=_made(self._state),
-            env=self._environment(),
+            env=self.environment(),
             board_server=(*own_command("kanproof.mcp"), self.client.socket, self.client.token),
-            board_tools=() if lane.command else self._tools(),
+            board_tools=() if lane.command else tuple(self.tools),
             resume=conversation,
             spent=spent,
-            budget_usd=self._money_left(),
+            budget_usd=self.money_left(used),
             contained=containment(self.board.config.sandbox).name != "none",
         )
 
@@ -62,11 +84,18 @@ class Outfit(Struct, frozen=True):
             board.config,
             board.places,
             workdir=self.station.folder,
+            hidden=hidden_paths(board),
             workdir_writable=self.station.writable,
-            private=Path(str(self.run.directory)),
+            private=self.folder,
             repo=Path(card.repo) if card.repo else None,
             writable=[self._private, self._state, *launch.writable, *map(Path, self.lane.writable)],
-            readable=[self._post, *self._attachments(), *self._lane_files()],
+            readable=[
+                self._post,
+                *self._attachments(),
+                *self._lane_files(),
+                *self.guide.folders,
+                *filter(None, [self.station.code]),
+            ],
         )
         return Command(
             argv=launch.argv,
@@ -83,15 +112,15 @@ class Outfit(Struct, frozen=True):
 
     @property
     def _private(self) -> Path:
-        return Path(str(self.run.directory), "agent")
+        return self.folder / "agent"
 
     @property
     def _state(self) -> Path:
         """A reviewer must not inherit the worker's conversation, or anything that it planted."""
-        is_work = self.run.purpose == "work"
+        is_work = _does_card(self.run, self.lane)
         return self.board.places.agent_state(self.card.id) if is_work else self._private / "state"
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         card, folder = self.card, self.station.folder
         env = allowed_environment(self.lane.env)
         if card.repo:
@@ -105,6 +134,9 @@ class Outfit(Struct, frozen=True):
         }
         for prefix in ("KANPROOF_", "HERMES_KANBAN_"):
             env |= {prefix + name: value for name, value in shared.items()}
+        env |= telemetry.for_worker(self.run, self.board.places.name, env)
+        if self.station.code:
+            env["KANPROOF_CODE"] = str(self.station.code)
         return env | {
             "KANPROOF_LANE": self.lane.name,
             "TRACEPARENT": self.run.trace_parent,
@@ -124,10 +156,11 @@ class Outfit(Struct, frozen=True):
         shim.chmod(0o700)
         return shim.parent
 
-    def _tools(self) -> tuple[str, ...]:
-        from kanproof.board.tools import offered_to
-
-        return tuple(offered_to(self.lane.role))
+    def _prompt(self, ending: str) -> str:
+        """The card gives way to the guide, so that the two together stay within the limit."""
+        opening = f"{self.guide.text}\n"
+        brief = self.station.brief(PROMPT_BYTES - len(f"{opening}{ending}".encode()))
+        return f"{opening if self.lane.command else ''}{brief}{ending}"
 
     def _attachments(self) -> Iterator[Path]:
         for card_id in (self.card.id, *links.parent_ids(self.board.db, self.card.id)):
@@ -144,24 +177,16 @@ class Outfit(Struct, frozen=True):
             if os.path.isabs(word) and os.path.isfile(word):
                 yield Path(word)
 
-    def _last_conversation(self) -> tuple[str | None, Usage | None]:
-        """The conversation that this lane last had on the card, and what it has used in all."""
-        earlier = [
-            run
-            for run in runs.of_card(self.board.db, self.card.id)
-            if run.lane == self.lane.name and run.purpose == "work" and run.conversation_id
-        ]
-        if not earlier:
-            return None, None
-        conversation = earlier[-1].conversation_id
-        used = [run.usage for run in earlier if run.conversation_id == conversation and run.usage]
-        return conversation, Usage.total(used)
-
-    def _money_left(self) -> float | None:
-        card = self.card
+    def money_left(self, used: Usage | None) -> float | None:
+        card, so_far = self.card, (used and used.cost_usd) or 0
         on_card = None if card.budget_usd is None else card.budget_usd - (card.cost_usd or 0)
         left = (on_card, Capacity(self.board).money_left(self.lane))
-        return min((amount for amount in left if amount is not None), default=None)
+        return min((amount - so_far for amount in left if amount is not None), default=None)
+
+
+def _does_card(run: Run, lane: Lane) -> bool:
+    """As against judging it, or planning it while it is in triage."""
+    return run.purpose == "work" and lane.role != "reviewer"
 
 
 def _made(folder: Path) -> Path:

@@ -4,9 +4,10 @@ import hmac
 import socket
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import msgspec
 
@@ -20,7 +21,9 @@ from kanproof.system.masks import mask
 from kanproof.worker.client import Call
 
 _READ_SECONDS = 10
-_ENDINGS = ("complete", "tool_complete", "block", "schedule", "review")
+_ENDINGS = ("complete", "tool_complete", "block", "schedule", "review", "rate")
+
+T = TypeVar("T")
 
 
 class RunServer:
@@ -28,12 +31,14 @@ class RunServer:
 
     def __init__(self, board: Board, path: Path, token: str) -> None:
         self.secrets: tuple[str, ...] = ()
+        self.stand_ins: dict[str, operations.AnyHandler] = {}  # by the operation's name
         self.has_reported = False  # the run was ended by its own call
         self.is_answering = False
         self._board = board
         self._path = path
         self._token = token
-        self._refusing = self._closing = False
+        self.is_refusing = self._closing = False
+        self._one_at_a_time = threading.Lock()
         self._listener = sockets.listen(path)
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
@@ -43,14 +48,23 @@ class RunServer:
 
     def __exit__(self, *_: object) -> None:
         """Waits for a call that is under way: a completion counts though its caller has gone."""
-        self._refusing = self._closing = True
+        self.is_refusing = self._closing = True
         with suppress(OSError):
             sockets.connect(self._path).close()
         self._thread.join()
         self._listener.close()
 
     def refuse_from_now(self) -> None:
-        self._refusing = True
+        self.is_refusing = True
+
+    def in_turn(self, work: Callable[[Board], T]) -> T:
+        """Act as the run, from any thread, once no call is under way."""
+        with self._one_at_a_time:
+            self.is_answering = True
+            try:
+                return work(self._board)
+            finally:
+                self.is_answering = False
 
     def _serve(self) -> None:
         while not self._closing:
@@ -61,16 +75,13 @@ class RunServer:
         connection.settimeout(_READ_SECONDS)
         with connection.makefile("rb") as lines:
             line = lines.readline(REQUEST_BYTES + 2)
-        self.is_answering = True
         try:
-            reply = {"ok": True, "result": self._answer(line)}
+            reply = {"ok": True, "result": self.in_turn(lambda _: self._answer(line))}
         except KanproofError as error:
             reply = error.to_json()
         except Exception as error:  # a bug in one call must not cut the worker off for good
             traceback.print_exc()
             reply = KanproofError(f"The board failed: {error!r}").to_json()
-        finally:
-            self.is_answering = False
         connection.sendall(msgspec.json.encode(reply) + b"\n")
 
     def _answer(self, line: bytes) -> Any:
@@ -82,12 +93,15 @@ class RunServer:
             raise InvalidInput(f"That is not a call to the board: {error}.") from None
         if not hmac.compare_digest(call.token.encode(), self._token.encode()):
             raise Forbidden("That is not this run's token.")
-        if self._refusing:
+        if self.is_refusing:
             raise StaleRun("This run has been stopped, so it can change nothing more.")
-        result = operations.call(self._board, call.operation, arguments)
-        if call.operation in _ENDINGS:
-            self.has_reported = not runs.is_open(self._board.db, self._board.actor.run_id or 0)
-        return result
+        board, stand_in = self._board, self.stand_ins.get(call.operation)
+        may_end = call.operation in _ENDINGS and runs.is_open(board.db, board.actor.run_id or 0)
+        try:
+            return operations.call(board, call.operation, arguments, stand_in)
+        finally:
+            if may_end:  # even by a refusal, as when a goal's judge fails
+                self.has_reported = not runs.is_open(board.db, board.actor.run_id or 0)
 
     def _masked(self, value: Any) -> Any:
         if isinstance(value, str):

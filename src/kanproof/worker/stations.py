@@ -6,25 +6,61 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.board import briefing, workspaces
+from kanproof.board.changes import latest_hand_in
 from kanproof.board.context import Board
 from kanproof.model.cards import Card
+from kanproof.model.evidence import HandIn
 from kanproof.model.limits import KIB
 from kanproof.model.runs import Run
+from kanproof.model.settings import Lane
 from kanproof.model.text import clip
+from kanproof.repo import bases, hand_ins, locate
+from kanproof.repo.workspaces import check_out
+from kanproof.store import links
+from kanproof.worker import guidance
 
 _DIFF_BYTES = 48 * KIB
+_PARENTS_LOOKED_AT = 100
 
 
 class Station(Struct, frozen=True):
     folder: Path
-    prompt: str
+    brief: Callable[[int], str]  # given its room, in bytes
+    notes: str = ""  # sections to follow the brief
     writable: bool = True
+    code: Path | None = None  # a checkout of the base, only to be read
 
 
-def prepare(board: Board, card: Card, run: Run, cancelled: Callable[[], bool]) -> Station:
-    if run.purpose == "work":
-        return _for_work(board, card, run, cancelled)
-    return _for_review(board, card, run)
+def prepare(
+    board: Board, card: Card, run: Run, lane: Lane, cancelled: Callable[[], bool]
+) -> Station:
+    if lane.role == "reviewer":
+        folder = Path(str(run.directory), "review")
+        return for_review(board, card, latest_hand_in(board, card), folder)
+    if lane.role == "orchestrator":
+        return _for_planning(board, card, run, lane)
+    return _for_work(board, card, run, cancelled)
+
+
+def code_folder(board: Board, card: Card) -> Path:
+    """The same in each run, since some agents find their conversation by its folder."""
+    return board.places.checkouts / f"base-{card.id}"
+
+
+def for_review(
+    board: Board, card: Card, hand_in: HandIn | None, folder: Path, summary: str | None = None
+) -> Station:
+    """A reviewer gets a copy of the very hand-in, or else a look at the workspace."""
+    text = briefing.brief_for_review(board, card, summary)
+    if hand_in and hand_in.commit and hand_in.base_commit:
+        repo = Path(str(card.repo))
+        check_out(repo, hand_in.commit, folder)
+        diff = hand_ins.diff(repo, hand_in.base_commit, hand_in.commit, limit=_DIFF_BYTES)
+        text += f"\n## The diff (`kanproof diff` has it whole)\n\n{diff}\n"
+    elif card.workspace_path and Path(card.workspace_path).is_dir():
+        return Station(Path(card.workspace_path), lambda room: clip(text, room), writable=False)
+    folder.mkdir(parents=True, exist_ok=True)
+    return Station(folder, lambda room: clip(text, room))
 
 
 def _for_work(board: Board, card: Card, run: Run, cancelled: Callable[[], bool]) -> Station:
@@ -35,27 +71,52 @@ def _for_work(board: Board, card: Card, run: Run, cancelled: Callable[[], bool])
         trouble.append(f"The base has been merged in. Resolve the conflicts in: {files}")
     if ready.setup_failure:
         trouble.append(ready.setup_failure)
-    prompt = briefing.brief(board, card)
-    if trouble:
-        prompt += "\n## State of the workspace\n\n" + "\n\n".join(trouble) + "\n"
-    return Station(ready.path, prompt)
+    notes = "\n## State of the workspace\n\n" + "\n\n".join(trouble) + "\n" if trouble else ""
+    code = _check_out_base(board, card) if _follows_code(board, card) else None
+    return Station(ready.path, _brief(board, card), notes + _point_at(code), code=code)
 
 
-def _for_review(board: Board, card: Card, run: Run) -> Station:
-    """A reviewer gets a copy of the very hand-in, or else a look at the workspace."""
-    from kanproof.board.changes import latest_hand_in
-    from kanproof.repo import hand_ins
-    from kanproof.repo.workspaces import check_out
+def _for_planning(board: Board, card: Card, run: Run, lane: Lane) -> Station:
+    """An agent starts in the code, as some read nowhere else. A program keeps a folder to write."""
+    code = _check_out_base(board, card)
+    notes = _point_at(code)
+    if run.purpose != "work":
+        notes += "\n" + guidance.section(run.purpose, lane)
+    folder, writable = Path(str(run.directory), "desk"), True
+    if card.workspace_kind == "dir":
+        folder, writable = Path(str(card.workspace_path)), False
+    elif code and lane.agent:
+        folder, writable = code, False
+    elif card.workspace_kind == "scratch" and card.workspace_path:
+        folder = Path(card.workspace_path)
+    folder.mkdir(parents=True, exist_ok=True)
+    return Station(folder, _brief(board, card), notes, writable, code)
 
-    hand_in = latest_hand_in(board, card)
-    prompt = briefing.brief_for_review(board, card)
-    folder = Path(str(run.directory), "review")
-    if hand_in and hand_in.commit and hand_in.base_commit:
-        repo = Path(str(card.repo))
-        check_out(repo, hand_in.commit, folder)
-        diff = hand_ins.diff(repo, hand_in.base_commit, hand_in.commit, limit=_DIFF_BYTES)
-        return Station(folder, f"{prompt}\n## The diff (`kanproof diff` has it whole)\n\n{diff}\n")
-    if card.workspace_path and Path(card.workspace_path).is_dir():
-        return Station(Path(card.workspace_path), prompt, writable=False)
-    folder.mkdir()
-    return Station(folder, prompt)
+
+def _brief(board: Board, card: Card) -> Callable[[int], str]:
+    return lambda room: briefing.brief(board, card, room)
+
+
+def _follows_code(board: Board, card: Card) -> bool:
+    """A card with no clone of its own, such as a swarm's verifier, must see what parents landed."""
+    parents = [] if card.is_code else links.done_parents(board.db, card.id, _PARENTS_LOOKED_AT)
+    return any(parent.landed_commit for parent in parents)
+
+
+def _check_out_base(board: Board, card: Card) -> Path | None:
+    landing = board.config.landing
+    if card.repo:
+        repo, base = Path(card.repo), str(card.base)
+    elif landing and card.workspace_kind == "scratch":
+        repo = Path(landing.repo)
+        base = locate.resolve_base(repo, landing.base)
+    else:
+        return None
+    folder = code_folder(board, card)
+    check_out(repo, bases.tip(repo, base), folder)
+    return folder
+
+
+def _point_at(code: Path | None) -> str:
+    told = f"\n## The code\n\nThe base, as it is now, is in {code} ($KANPROOF_CODE), read-only.\n"
+    return told if code else ""

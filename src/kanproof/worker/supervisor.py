@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kanproof.agents.registry import adapter_for
 from kanproof.board import exits, operations, rescue, stopping
 from kanproof.board.context import Board
 from kanproof.model.actors import Actor
@@ -18,20 +17,15 @@ from kanproof.model.text import one_line, printable
 from kanproof.repo.files import remove_path
 from kanproof.store import runs
 from kanproof.system.locks import Lock
-from kanproof.system.logs import CappedLog, read_log
-from kanproof.system.trees import ProcessTree
 from kanproof.system.wake import Listener
-from kanproof.worker import stations, turns
 from kanproof.worker.client import RunClient
 from kanproof.worker.orders import Orders
-from kanproof.worker.outfit import Outfit
 from kanproof.worker.server import RunServer
-from kanproof.worker.vigil import Vigil
+from kanproof.worker.shifts import Shift, last_words
+from kanproof.worker.turns import Starter
+from kanproof.worker.vigil import Vigil, grace_for
 
-# An agent says a last word after its last tool call, and reports its cost only then.
-COMMAND_GRACE, AGENT_GRACE = 5, 45
 _RECORDING_ATTEMPTS = 3600
-_LAST_OUTPUT_BYTES = 2000
 
 
 def supervise(orders: Orders) -> None:
@@ -49,55 +43,38 @@ def supervise(orders: Orders) -> None:
 class Supervisor:
     def __init__(self, board: Board, run: Run, lock: Lock) -> None:
         self._board, self._run, self._lock = board, run, lock
-        self._card = board.card(run.card_id)
         lane = board.config.lanes[str(run.lane)]
-        if run.purpose != "work":
+        if run.purpose in ("review", "fidelity"):
             lane = replace(lane, role="reviewer")
         elif lane.role == "reviewer":  # given a card of its own, it works like any other
             lane = replace(lane, role="worker")
         self._lane = lane
         self._actor = Actor(lane.name, lane.role, run.card_id, run.id)
-        self._log = board.places.run_log(run.card_id, run.id)
-        self._client = RunClient(f"{run.directory}/post/socket", os.urandom(24).hex())
 
     def attend(self) -> WorkerExit:
         """Run the worker, and return once all its processes are gone."""
+        board, run, lane = self._board, self._run, self._lane
+        starter = Starter(run, self._lock)
+        client = RunClient(f"{run.directory}/post/socket", os.urandom(24).hex())
         try:
             with (
-                self._board.another(self._actor) as as_worker,
-                Listener(stopping.wake_folder(self._run)) as listener,
-                RunServer(as_worker, Path(self._client.socket), self._client.token) as server,
+                board.another(self._actor) as as_worker,
+                Listener(stopping.wake_folder(run)) as listener,
+                RunServer(as_worker, Path(client.socket), client.token) as server,
             ):
-                vigil = Vigil(self._board, self._run, server, listener, self._grace())
+                vigil = Vigil(board, run, server, listener, grace_for(lane))
                 signal.signal(signal.SIGTERM, lambda *_: setattr(vigil, "interrupted", True))
-                ended = self._work(server, vigil)
-            return self._conclude(ended)
+                ended = Shift(board, run, lane, starter, server, vigil).work(client)
+            ended = self._conclude(ended)
         except (KanproofError, OSError) as error:
-            return WorkerExit(kind="spawn_failed", detail=printable(str(error)))
-
-    def _work(self, server: RunServer, vigil: Vigil) -> WorkerExit:
-        board, card, run = self._board, self._card, self._run
-        station = stations.prepare(board, card, run, lambda: vigil.verdict() is not None)
-        if vigil.verdict():
-            return WorkerExit(kind="stopped")
-        outfit = Outfit(board, card, run, self._lane, station, self._client)
-        session = adapter_for(self._lane).start(outfit.assignment())
-        command = outfit.command(session.launch)
-        server.secrets = command.secrets
-        with CappedLog(self._log, secrets=command.secrets) as log:
-            vigil.start_clock()
-            tree = ProcessTree(command, hold=[self._lock.fileno()], marker=rescue.marker(run))
-            return turns.follow(tree, session, vigil, log, self._note_start)
-
-    def _note_start(self, pid: int) -> None:
-        with suppress(StorageError):  # a full disk is no reason to end a healthy worker
-            exits.spawned(self._board, self._run, pid, workspace=self._card.workspace_path)
+            ended = WorkerExit(kind="spawn_failed", detail=printable(str(error)))
+        return replace(ended, usage=starter.usage)
 
     def _conclude(self, ended: WorkerExit) -> WorkerExit:
         """Add what the exit status alone does not say about a run that gave no ending."""
         if ended.trouble or not runs.is_open(self._board.db, self._run.id):
             return ended
-        output = printable(read_log(self._log, _LAST_OUTPUT_BYTES).decode(errors="replace")).strip()
+        output = last_words(self._board, self._run)
         if ended.kind == "clean_exit" and self._completes_on_exit():
             claim = {"summary": output or "The worker exited with status 0."}
             try:
@@ -112,11 +89,6 @@ class Supervisor:
 
     def _completes_on_exit(self) -> bool:
         return self._lane.complete_on_exit and self._run.purpose == "work"
-
-    def _grace(self) -> int:
-        if self._lane.exit_grace is not None:
-            return self._lane.exit_grace
-        return COMMAND_GRACE if self._lane.command else AGENT_GRACE
 
 
 def _record(board: Board, run: Run, ended: WorkerExit) -> None:

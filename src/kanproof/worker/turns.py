@@ -1,40 +1,93 @@
-"""One start of a worker: from its first process to the end of its last."""
+"""One start of an agent: from its first process to the end of its last."""
 
 import selectors
+import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from kanproof.agents.adapter import Session
-from kanproof.model.runs import RATE_LIMITED_EXIT, ExitKind, WorkerExit
+from kanproof.board import rescue
+from kanproof.model.runs import RATE_LIMITED_EXIT, ExitKind, Run, Usage, WorkerExit
+from kanproof.system.commands import Command
+from kanproof.system.locks import Lock
 from kanproof.system.logs import CappedLog
 from kanproof.system.trees import Exit, ProcessTree
 from kanproof.worker.vigil import Stop, Vigil
 
+_POLL_SECONDS = 0.1
 
-def follow(
-    tree: ProcessTree,
-    session: Session,
-    vigil: Vigil,
-    log: CappedLog,
-    on_start: Callable[[int], None],
-) -> WorkerExit:
-    """Log the worker's output until all its processes are gone, and say how it ended."""
-    stop: Stop | None = None
-    try:
-        with tree:
+
+class Starter:
+    """Starts a run's agents. Each holds the run's lock until it is gone, and is on its bill."""
+
+    def __init__(self, run: Run, lock: Lock) -> None:
+        self._marker, self._hold = rescue.marker(run), [lock.fileno()]
+        self._used: list[Usage] = []
+
+    @property
+    def usage(self) -> Usage | None:
+        return Usage.total(self._used)
+
+    def turn(
+        self,
+        session: Session,
+        command: Command,
+        log: Path,
+        vigil: Vigil,
+        on_start: Callable[[int], None],
+    ) -> WorkerExit:
+        """Run the run's own agent, and say how it ended."""
+
+        def relay(tree: ProcessTree, output: CappedLog) -> Stop | None:
             if tree.pid:
                 on_start(tree.pid)
-            stop = _relay(tree, session, vigil, log)
-    finally:
-        ended = tree.wait()
-        account = session.close(ended.code)
-    return WorkerExit(
-        kind=stop or _kind(ended),
-        code=ended.signal if ended.code is None else ended.code,
-        detail=ended.error,
-        trouble=account.trouble,
-        usage=account.usage,
-        conversation_id=account.conversation_id,
-    )
+            return _relay(tree, session, vigil, output)
+
+        return self._follow(session, command, log, self._marker, relay)
+
+    def errand(
+        self, session: Session, command: Command, log: Path, cancelled: Callable[[], bool]
+    ) -> WorkerExit:
+        """Run another agent beside it, from any thread: a goal's judge, or Codex."""
+
+        def relay(tree: ProcessTree, output: CappedLog) -> Stop | None:
+            stop: Stop | None = None
+            while (said := tree.read()) is not None:
+                output.write(session.read(said))
+                if stop := stop or ("stopped" if cancelled() or session.hopeless() else None):
+                    tree.stop()
+                tree.ready(_POLL_SECONDS)
+            return stop
+
+        # Elsewhere the end of a tree sweeps up all that share its marker, the worker included.
+        marker = self._marker if sys.platform == "linux" else None
+        return self._follow(session, command, log, marker, relay)
+
+    def _follow(
+        self,
+        session: Session,
+        command: Command,
+        log: Path,
+        marker: str | None,
+        relay: Callable[[ProcessTree, CappedLog], Stop | None],
+    ) -> WorkerExit:
+        with CappedLog(log, secrets=command.secrets, append=True) as output:
+            tree = ProcessTree(command, hold=self._hold, marker=marker)
+            try:
+                with tree:
+                    stop = relay(tree, output)
+            finally:
+                ended = tree.wait()
+                account = session.close(ended.code)
+                self._used.extend(filter(None, [account.usage]))
+        return WorkerExit(
+            kind=stop or _kind(ended),
+            code=ended.signal if ended.code is None else ended.code,
+            detail=ended.error,
+            trouble=account.trouble,
+            usage=account.usage,
+            conversation_id=account.conversation_id,
+        )
 
 
 def _relay(tree: ProcessTree, session: Session, vigil: Vigil, log: CappedLog) -> Stop | None:

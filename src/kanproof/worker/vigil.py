@@ -1,13 +1,15 @@
 """Deciding, moment by moment, whether a run's processes may go on."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, TypeVar
 
 from kanproof.board import exits
 from kanproof.board.context import Board
 from kanproof.model.errors import StorageError
 from kanproof.model.runs import Run
+from kanproof.model.settings import Lane
 from kanproof.store import runs
 from kanproof.system.wake import Listener
 from kanproof.worker.server import RunServer
@@ -16,6 +18,17 @@ Stop = Literal["timed_out", "stopped"]
 
 LOOK_SECONDS = 0.5
 _RENEWALS_PER_LEASE = 3
+_WAIT_SECONDS = 0.1
+# An agent says a last word after its last tool call, and reports its cost only then.
+COMMAND_GRACE, AGENT_GRACE = 5, 45
+
+T = TypeVar("T")
+
+
+def grace_for(lane: Lane) -> int:
+    if lane.exit_grace is not None:
+        return lane.exit_grace
+    return COMMAND_GRACE if lane.command else AGENT_GRACE
 
 
 class Vigil:
@@ -55,6 +68,18 @@ class Vigil:
             self._verdict = verdict
             self._server.refuse_from_now()
         return self._verdict
+
+    def wait_for(self, work: Callable[[], T]) -> T:
+        """Keep watch while another thread does `work`, which must end once the server refuses."""
+        from concurrent.futures import ThreadPoolExecutor, wait
+
+        with ThreadPoolExecutor(1) as pool:
+            future = pool.submit(work)
+            while wait([future], _WAIT_SECONDS).not_done:
+                if self.listener.wait(0):
+                    self.nudged()
+                self.verdict()
+        return future.result()
 
     def _judge(self, now: float) -> Stop | None:
         if self.interrupted:

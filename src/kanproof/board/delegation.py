@@ -1,0 +1,98 @@
+"""The Codex lane as the board sees it: the operation, and the record that only the board writes."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from kanproof.board.context import Board
+from kanproof.board.operations import Reply, Request, operation
+from kanproof.model.errors import Forbidden
+from kanproof.store import events
+
+KEY = "codex_lane"  # the event's kind, and the key in a run's metadata
+LONGEST_WAIT = 50  # some clients give up on a tool after a minute
+
+Mode = Literal["exec", "goal"]
+Result = Literal["running", "ready", "accepted", "rejected", "cancelled", "timed_out", "failed"]
+UNSETTLED: tuple[Result, ...] = ("running", "ready")
+
+
+class Delegate(Request, kw_only=True):
+    action: Literal["start", "status", "accept", "reject", "cancel"]
+    prompt: Annotated[str, Meta(description="start: the edit to make.")] | None = None
+    acceptance: Annotated[str, Meta(description="start: how to tell that it is done.")] | None = (
+        None
+    )
+    paths: Annotated[list[str], Meta(description="start: globs of all that it may change.")] = []
+    verify: Annotated[
+        list[str], Meta(description="start: commands that must pass, beside the card's checks.")
+    ] = []
+    mode: Annotated[Mode, Meta(description="start: goal tries again until it passes.")] = "exec"
+    max_turns: Annotated[int, Meta(ge=1, le=20, description="start: for goal; default 5.")] = 5
+    timeout_seconds: Annotated[int, Meta(ge=1, le=86400, description="start: default 1800.")] = 1800
+    wait_seconds: Annotated[
+        int, Meta(ge=0, le=LONGEST_WAIT, description="status: how long to wait; default 30.")
+    ] = 30
+    reason: Annotated[str, Meta(description="reject: why.")] | None = None
+
+
+class Record(Struct, kw_only=True):
+    """What became of one hand-over to Codex."""
+
+    used: bool = True
+    mode: Mode
+    worktree: str
+    branch: str
+    result: Result = "running"
+    accepted_commits: list[str] = []
+    rejected_reason: str | None = None
+
+
+class Delegated(Reply, kw_only=True):
+    result: Result
+    message: str
+    branch: str
+    turns: int
+    files: list[str]
+    diff: str | None
+    checks_passed: list[str]
+    accepted_commits: list[str]
+    rejected_reason: str | None
+    codex_output: str | None  # the end of its log: its own word, and no evidence
+
+
+@operation(KEY, frozenset({"worker"}))
+def codex_lane(board: Board, request: Delegate) -> Delegated:
+    """Hand a bounded edit to Codex, which works in a checkout of its own. You keep the card.
+
+    `start` returns at once. Ask for `status` until the result is not `running`. If it is `ready`,
+    the board has vetted and tested the change: read the diff, then `accept` it onto your branch or
+    `reject` it. `cancel` stops Codex.
+    """
+    raise Forbidden(
+        "The Codex lane is only for a worker's run on a code card, where `codex` is installed. "
+        "Make the edit yourself."
+    )
+
+
+def note(board: Board, record: Record) -> None:
+    with board.write():
+        board.emit(KEY, board.card(None), **msgspec.structs.asdict(record))
+
+
+def with_record(
+    board: Board, card_id: str, run_id: int | None, metadata: dict[str, Any] | None
+) -> dict[str, Any] | None:
+    """The metadata of a run that is ending, with the board's record in place of any other."""
+    told = [event for event in events.of_kind(board.db, card_id, KEY) if event.run_id == run_id]
+    records = [msgspec.convert(event.payload, Record) for event in told]
+    own = metadata and {key: value for key, value in metadata.items() if key != KEY}
+    if not records:
+        return own
+    last = records[-1]
+    last.accepted_commits = [commit for record in records for commit in record.accepted_commits]
+    if last.result in UNSETTLED:
+        last.result, last.rejected_reason = "cancelled", "The run ended before it was accepted."
+    attempts = sum(record.result == "running" for record in records)
+    return (own or {}) | {KEY: msgspec.structs.asdict(last) | {"attempts": attempts}}

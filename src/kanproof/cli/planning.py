@@ -1,0 +1,76 @@
+"""Running an orchestrator on one triage card, and waiting for what it makes of it."""
+
+from typing import Any
+
+from kanproof.board import exits, rescue, triage
+from kanproof.board.context import Board
+from kanproof.cli import output
+from kanproof.dispatch.engines import LocalEngine
+from kanproof.model.actors import DISPATCHER
+from kanproof.model.errors import NotFound, Refused
+from kanproof.model.runs import Run, WorkerExit
+from kanproof.model.settings import Lane
+from kanproof.store import events, runs
+from kanproof.system.wake import Listener
+from kanproof.worker.orders import Orders
+
+_POLL_SECONDS = 0.5  # a supervisor that is killed sends no nudge
+
+
+def plan(
+    board: Board, reference: str, task: triage.Task, *, lane: str | None, author: str | None
+) -> dict[str, Any]:
+    """The card's line of JSON."""
+    try:
+        card = board.card(reference)
+        with Listener(board.places.wake) as listener:
+            chosen = triage.choose_lane(board, card, lane)
+            run = _begin(board, card.id, task, chosen, author, listener)
+            run = _see_out(board.acting_as(DISPATCHER), run, listener)
+    except (NotFound, Refused) as error:
+        return _line(task, reference, False, str(error)) | {"code": error.code}
+    for event in events.of_kind(board.db, card.id, triage.EVENTS[task]):
+        if event.run_id == run.id and (facts := event.payload):
+            title = board.card(card.id).title if "title" in facts["changed_fields"] else None
+            return _line(task, card.id, True, run.summary or "", title, facts["child_ids"])
+    return _line(task, card.id, False, run.summary or run.error or f"Its run was {run.outcome}.")
+
+
+def _begin(
+    board: Board, card_id: str, task: triage.Task, lane: Lane, author: str | None, wake: Listener
+) -> Run:
+    has_said = False
+    while (run := triage.begin(board, card_id, task, lane, author)) is None:
+        if not has_said:
+            output.note(f"Waiting for room in lane {lane.name}.")
+            has_said = True
+        rescue.settle_lost_runs(board.acting_as(DISPATCHER))
+        wake.drain()  # of the nudge that we have just sent ourselves
+        wake.wait(_POLL_SECONDS)
+    return run
+
+
+def _see_out(board: Board, run: Run, wake: Listener) -> Run:
+    """The run goes on, and takes effect, even if this command is interrupted."""
+    engine = LocalEngine()
+    try:
+        engine.start(Orders(board.places, board.config, run.id))
+    except OSError as error:
+        exits.record(board, run.id, WorkerExit(kind="spawn_failed", detail=str(error)))
+    while (run := runs.get(board.db, run.id)).live:
+        if not rescue.settle_if_lost(board, run):
+            wake.wait(_POLL_SECONDS)
+    engine.reap()
+    return run
+
+
+def _line(
+    task: triage.Task,
+    card_id: str,
+    ok: bool,
+    reason: str,
+    title: str | None = None,
+    made: list[str] | None = None,
+) -> dict[str, Any]:
+    line = {"task_id": card_id, "ok": ok, "reason": reason, "new_title": title}
+    return line | ({"fanout": bool(made), "child_ids": made or []} if task == "decompose" else {})

@@ -1,0 +1,129 @@
+"""The `codex_lane` operation, as one run's supervisor serves it."""
+
+import threading
+from pathlib import Path
+
+from kanproof.board.capacity import Capacity, describe_pause
+from kanproof.board.context import Board
+from kanproof.board.delegation import UNSETTLED, Delegate, Delegated, Result
+from kanproof.codex_lane.adoption import adopt
+from kanproof.codex_lane.attempts import Attempt
+from kanproof.codex_lane.checkouts import save_workers_files
+from kanproof.codex_lane.hosts import Host
+from kanproof.model.errors import InvalidInput, Refused
+from kanproof.model.limits import COMMAND_BYTES, KIB
+from kanproof.model.text import check_text, printable, require_text
+from kanproof.repo import hand_ins
+from kanproof.repo.git import readable
+from kanproof.system.logs import read_log
+
+_TASK_BYTES = 24 * KIB
+_DIFF_BYTES, _OUTPUT_BYTES, _FILES_SHOWN = 32 * KIB, 2 * KIB, 200
+_NEXT: dict[Result, str] = {
+    "running": "Codex is at work. Ask for the status again.",
+    "ready": "The change is within its bounds, and passed. Read the diff, then accept or reject.",
+    "accepted": "The change is on your branch. Test the whole before you complete.",
+}
+_OVER = "Nothing of it is on your branch. Start again with a better prompt, or do it yourself."
+
+
+class Desk:
+    """One attempt at a time. Its calls come one at a time too, but `close` may come at any."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._attempt: Attempt | None = None
+        self._count = 0
+        self._closed = False
+        self._starting = threading.Lock()
+
+    def serve(self, board: Board, request: Delegate) -> Delegated:
+        board.check_run_is_open()
+        if request.action == "start":
+            self._start(board, request)
+        if (attempt := self._attempt) is None:
+            raise Refused("Codex has not been started in this run. The first action is start.")
+        match request.action:
+            case "status":
+                attempt.wait(request.wait_seconds)
+            case "accept":
+                self._accept(board, attempt)
+            case "reject":
+                reason = require_text("The reason", request.reason, COMMAND_BYTES)
+                _check_ready(attempt, "reject")
+                attempt.settle(board, "rejected", reason)
+            case "cancel":
+                attempt.call_off()
+                if attempt.record.result in UNSETTLED:
+                    attempt.settle(board, "cancelled", "It was stopped before it was accepted.")
+        return self._reply(attempt)
+
+    def close(self) -> None:
+        """Returns once Codex's processes and checkout are gone."""
+        with self._starting:
+            self._closed = True
+        if self._attempt:
+            self._attempt.call_off()
+            if self._attempt.record.result in UNSETTLED:
+                self._attempt.checkout.unpin()
+
+    def _start(self, board: Board, order: Delegate) -> None:
+        _check_order(order)
+        if self._attempt and (result := self._attempt.record.result) in UNSETTLED:
+            raise Refused(f"The last edit is still {result}. Accept, reject or cancel it first.")
+        if pause := Capacity(board).pause(self._host.lane.name):
+            raise Refused(f"{describe_pause(pause)} Make the edit yourself.")
+        start = save_workers_files(self._host.card, self._copied(board)).commit
+        with self._starting:
+            if self._closed:
+                raise Refused("This run is ending.")
+            self._count += 1
+            self._attempt = Attempt(board, self._host, order, start, self._count)
+
+    def _accept(self, board: Board, attempt: Attempt) -> None:
+        if attempt.record.result == "accepted":  # the reply to the first call may have been lost
+            return
+        _check_ready(attempt, "accept")
+        assert attempt.change is not None
+        commit = adopt(self._host, attempt.change.commit, self._copied(board))
+        attempt.record.accepted_commits = [commit]
+        attempt.settle(board, "accepted")
+
+    def _copied(self, board: Board) -> tuple[str, ...]:
+        rules = board.landing_for(self._host.card)
+        return rules.copy if rules else ()
+
+    def _reply(self, attempt: Attempt) -> Delegated:
+        record, result = attempt.record, attempt.record.result
+        change, diff = None if result == "running" else attempt.change, None
+        if change and result == "ready":
+            repo = Path(str(self._host.card.repo))
+            diff = hand_ins.diff(repo, change.start, change.commit, limit=_DIFF_BYTES)
+        output = read_log(attempt.log, _OUTPUT_BYTES).decode(errors="replace")
+        return Delegated(
+            result=result,
+            message=_NEXT.get(result, _OVER),
+            branch=record.branch,
+            turns=attempt.turns,
+            files=[readable(path) for path in change.files[:_FILES_SHOWN]] if change else [],
+            diff=diff,
+            checks_passed=attempt.checks if result in ("ready", "accepted") else [],
+            accepted_commits=record.accepted_commits,
+            rejected_reason=record.rejected_reason,
+            codex_output=printable(output).strip() or None,
+        )
+
+
+def _check_order(order: Delegate) -> None:
+    require_text("The prompt for Codex", order.prompt, _TASK_BYTES)
+    check_text("The acceptance criteria", order.acceptance, _TASK_BYTES)
+    check_text("The list of paths", " ".join(order.paths), COMMAND_BYTES)
+    check_text("The list of commands to verify", " ".join(order.verify), COMMAND_BYTES)
+    if not any(path.strip("./ ") for path in order.paths):
+        raise InvalidInput("Give the paths that Codex may change, as globs such as src/dates/**.")
+
+
+def _check_ready(attempt: Attempt, action: str) -> None:
+    if (result := attempt.record.result) != "ready":
+        raise Refused(f"There is nothing to {action}: it is {result}. {_NEXT.get(result, _OVER)}")
+    attempt.wait()

@@ -1,0 +1,36 @@
+"""What rules a change of Codex's out, before any of its code is run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kanproof.codex_lane.checkouts import Change
+from kanproof.judge.globs import Globs
+from kanproof.judge.paths import Classifier
+from kanproof.judge.secrets import find_secrets
+from kanproof.model.cards import Card
+from kanproof.model.settings import Landing
+from kanproof.repo.git import Git, readable, some_of
+
+# As text whatever its attributes say, or a file marked binary could carry anything.
+_WHOLE_PATCH = ("diff-tree", "--patch", "--text", "--no-ext-diff", "--no-textconv", "--unified=0")
+
+
+def objection(
+    change: Change, card: Card, rules: Landing, paths: Sequence[str], secrets: Sequence[str]
+) -> str | None:
+    if change.problem:
+        return change.problem
+    if not change.files:
+        return "Codex changed nothing."
+    classifier, may_edit = Classifier(protected=rules.protected), Globs(card.may_edit)
+    guarded = [path for path in change.files if classifier.classify(path) in ("protected", "ci")]
+    if protected := [path for path in guarded if path not in may_edit]:
+        return f"It changes protected files: {some_of(protected)}."
+    allowed = Globs(paths)
+    if unrelated := [path for path in change.files if path not in allowed]:
+        return f"It changes files outside the paths that it was given: {some_of(unrelated)}."
+    patch = readable(Git(Path(rules.repo)).run(*_WHOLE_PATCH, change.start, change.commit))
+    if found := find_secrets(patch, secrets):
+        places = [f"{secret.kind} at {secret.path}:{secret.line}" for secret in found]
+        return f"It adds secrets: {some_of(places)}."
+    return None
