@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks.ratios import Ratio, wall_seconds
 from kanproof import api
+from kanproof.landing import preflight
 
 CARDS = 8
 CHECK_SECONDS = 4
@@ -27,6 +28,8 @@ def landing_seconds(lab, parallel):
     git = ["git", "-C", config.parent, "-c", "user.name=Lab", "-c", "user.email=lab@localhost"]
     subprocess.run([*git, "init", "--quiet", "--initial-branch=main"], check=True)
     subprocess.run([*git, "commit", "--quiet", "--allow-empty", "--message=Start"], check=True)
+    with api.open_board(api.read_config(config)) as board:
+        preflight.ensure(board)  # as before any night's work; it is not part of landing
     with api.connect(config=config) as client:
         cards = [hand_in(client, number) for number in range(CARDS)]
         argv = [lab.kanproof, "dispatch", "--config", config]

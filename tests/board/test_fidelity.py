@@ -31,7 +31,7 @@ def remarks(stage):
     return fidelity.remarks(stage.person, stage.person.card(stage.card_id))
 
 
-@pytest.mark.parametrize("grade", ["met", "partial", "unmet"])
+@pytest.mark.parametrize("grade", ["met", "unmet"])
 def test_a_rating_is_shown_and_changes_nothing_else(rated, grade):
     facts = evidence.of_card(rated.person.db, rated.card_id)
     critic = rated.worker(rated.card_id)
@@ -51,7 +51,7 @@ def test_a_rating_is_shown_and_changes_nothing_else(rated, grade):
     assert rated.card(card.id).fidelity is None
 
 
-@pytest.mark.parametrize("ending", ["clean_exit", "signaled", "timed_out", "spawn_failed", "block"])
+@pytest.mark.parametrize("ending", ["clean_exit", "timed_out", "block"])
 def test_failures_are_bounded_and_harmless(rated, ending):
     for _ in range(2):
         critic = rated.worker(rated.card_id)

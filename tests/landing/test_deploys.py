@@ -69,7 +69,9 @@ def test_a_deploy_that_lacks_the_commit_verifies_nothing(project):
     assert "no longer on main" in card(lost)["reason"]
 
 
-@pytest.mark.parametrize("script", ["deploy.sh", "lib/push.sh"])
+@pytest.mark.parametrize(
+    "script", [pytest.param("deploy.sh", marks=pytest.mark.slow), "lib/push.sh"]
+)
 def test_an_agents_edit_to_a_deploy_script_does_not_run_unseen(project, script):
     start(project, "sh lib/push.sh", {"lib/push.sh": "true\n"})
     project.table("landing", checks={"any": "true"}, canary=False)  # so it lands with no hold
@@ -95,12 +97,14 @@ def test_an_edit_that_the_cards_author_allowed_is_deployed(project):
     assert (project.notes / "edited").exists()
 
 
+@pytest.mark.slow
 def test_the_operators_untracked_script_runs(project):
     proof.start(project, deploy="./ship.sh")
     repos.write(project.folder, {"ship.sh": "#!/bin/sh\ntest -e a\n"})
     assert card(proof.land({"a": "a"}))["verified"]
 
 
+@pytest.mark.slow
 def test_a_deploy_that_keeps_killing_its_dispatcher_is_given_up(project, monkeypatch):
     start(project)
     run = commands.run

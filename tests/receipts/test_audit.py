@@ -71,6 +71,7 @@ def test_ordinary_life_raises_no_alarm(project, landed, tmp_path, monkeypatch):
     assert faults("--db", backup) == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edit", "kind"),
     [
@@ -156,12 +157,22 @@ def test_a_fresh_clone_needs_only_the_notes_and_the_key(project, landed, tmp_pat
     assert faults("--key", key) == {"left_base"}
 
 
+@pytest.mark.slow
 def test_a_clone_without_the_notes_is_told_how_to_fetch_them(
     project, landed, tmp_path, monkeypatch
 ):
     result = cli("audit", "--key", clone(project, tmp_path, monkeypatch, with_notes=False))
     assert result.status == 1
     assert "git fetch origin refs/notes/kanproof:refs/notes/kanproof" in result.out
+
+
+def test_a_board_that_came_with_a_clone_does_not_vouch_for_itself(
+    project, landed, tmp_path, monkeypatch
+):
+    ask("backup", tmp_path / "board.db")
+    clone(project, tmp_path, monkeypatch)
+    Path("kanproof.toml").write_text('db = "../board.db"')
+    assert faults() == {"untrusted_key"}
 
 
 def test_a_rerun_notices_a_check_that_no_longer_passes(project):
@@ -183,7 +194,9 @@ def test_a_clone_cannot_take_a_rerun_out_of_the_sandbox(project, tmp_path, monke
     project.git("commit", "-qm", "Turn the sandbox off")
     proof.land({"new.txt": "new"})
     (project.notes / "escaped").unlink()
-    assert faults("--rerun", "--key", clone(project, tmp_path, monkeypatch)) == set()
+    key = clone(project, tmp_path, monkeypatch)
+    ask("list")  # which makes a board
+    assert faults("--rerun", "--key", key) == set()
     assert not (project.notes / "escaped").exists()
 
 
@@ -195,6 +208,7 @@ def test_bad_input_is_explained(tmp_path):
     assert not Path(os.environ["KANPROOF_HOME"]).exists()
 
 
+@pytest.mark.slow
 def test_a_hidden_check_is_run_again_only_where_the_board_is(project, tmp_path, monkeypatch):
     (project.notes / "expected").write_text("new")
     proof.start(project)

@@ -15,7 +15,6 @@ from kanproof.cli.verbs import CARD, OWN_CARD, arg, flag, repeated, verb
 from kanproof.model.actors import DISPATCHER
 from kanproof.model.errors import InvalidConfig, InvalidInput, Refused
 from kanproof.model.ratings import Grade
-from kanproof.model.settings import Config
 from kanproof.repo.locate import repo_root
 
 _KEY_HELP = "a public key's file, or its id"
@@ -63,7 +62,6 @@ def audit(cli: Invocation, args: Namespace) -> int:
     from kanproof.receipts import audit as audits
     from kanproof.receipts import pages, trust
     from kanproof.receipts.reruns import Rerunner
-    from kanproof.system.sandbox import containment
 
     keys, config = [trust.read_key(named) for named in args.keys or ()], cli.config
     places = catalog.locate(config, db=args.db, board=args.board, create=False)
@@ -74,12 +72,10 @@ def audit(cli: Invocation, args: Namespace) -> int:
             f"There is nothing to audit: no board is at {places.database}. Run this in a "
             "repository that has receipts, or name a board with --board or --db."
         )
-    if board is None and not args.config:
-        config = Config()  # a stranger's kanproof.toml must not switch the sandbox off
-    rerun = Rerunner(config, places, board, output.note) if args.rerun else None
-    if rerun and (sandbox := containment(config.sandbox)).name == "none":
-        output.warn(sandbox.limits)
-    done = audits.audit(board, [repo] if repo else [], keys=keys, rerun=rerun)
+    rerun = Rerunner(config, bool(args.config), places, board, output.note) if args.rerun else None
+    # A clone's kanproof.toml can name a board that came with the clone.
+    is_own = bool(args.db or not config.db)
+    done = audits.audit(board, [repo] if repo else [], keys=keys, rerun=rerun, own_board=is_own)
     cli.answer(done, lambda: pages.audit_page(done))
     return 0 if done.ok else 1
 

@@ -11,12 +11,12 @@ from kanproof.model.errors import GitError
 from kanproof.model.text import one_line
 from kanproof.receipts import notes, trust
 from kanproof.receipts.board_audit import BoardAudit
+from kanproof.receipts.envelopes import Opened
 from kanproof.receipts.findings import Finding, finding
 from kanproof.receipts.repo_audit import RepoAudit
-from kanproof.receipts.statements import Predicate
 from kanproof.repo.git import Git
 
-Rerun = Callable[[Path, Predicate], Iterable[Finding]]
+Rerun = Callable[[Path, Opened], Iterable[Finding]]
 
 
 class Audit(Struct, kw_only=True):
@@ -32,10 +32,17 @@ def audit(
     *,
     keys: Collection[str] = (),
     rerun: Rerun | None = None,
+    own_board: bool = False,
 ) -> Audit:
-    """Examine the board, if there is one, the repositories that it landed in, and `repos`."""
-    auditor = _Auditor(BoardAudit(board) if board else None, {*keys} | trust.trusted(), rerun)
-    findings = sorted(dict.fromkeys(auditor.examine(repos)), key=lambda each: not each.fails)
+    """Examine the board, if there is one, the repositories that it landed in, and `repos`.
+
+    Where no key at all is trusted, as after a restore on a new machine, an `own_board`'s are.
+    """
+    on_board, trusted = BoardAudit(board) if board else None, {*keys} | trust.trusted()
+    adopted = on_board.signers if on_board and own_board and not trusted else set()
+    auditor = _Auditor(on_board, trusted | adopted, rerun)
+    found = dict.fromkeys([*auditor.examine(repos), *map(_adopted, sorted(adopted))])
+    findings = sorted(found, key=lambda each: not each.fails)
     return Audit(
         ok=not any(each.fails for each in findings),
         findings=findings,
@@ -54,21 +61,12 @@ class _Auditor:
     def examine(self, named: Collection[Path]) -> Iterator[Finding]:
         if self._on_board:
             yield from self._on_board.findings
-            yield from self._board_keys(self._on_board.signers)
+            yield from map(_untrusted, sorted(self._on_board.signers - self._trusted))
         for repo in dict.fromkeys([*named, *(Path(str(card.repo)) for card in self._landed)]):
             try:
                 yield from self._repository(RepoAudit(repo))
             except GitError as error:
                 yield finding("unreadable", f"{repo} cannot be audited. {one_line(str(error))}")
-
-    def _board_keys(self, signers: set[str]) -> Iterator[Finding]:
-        if self._trusted:
-            yield from map(_untrusted, sorted(signers - self._trusted))
-            return
-        self._trusted = signers  # a backup, opened on a new machine
-        for key_id in sorted(signers):
-            message = "This machine has no key, so the board's own word was taken for its key."
-            yield finding("key_from_board", f"{message} {trust.how_to_trust(key_id)}")
 
     def _repository(self, repo: RepoAudit) -> Iterator[Finding]:
         own = [card for card in self._landed if Path(str(card.repo)) == repo.repo]
@@ -78,7 +76,7 @@ class _Auditor:
         for card in own:
             yield from self._card_in_git(repo, card)
         for each in signed:
-            yield from self._receipt_in_git(repo, each.statement.predicate)
+            yield from self._receipt_in_git(repo, each)
         if not (repo.notes or self.cards):
             message = f"{repo.repo} has no receipts. In a clone, {notes.HOW_TO_FETCH} brings them."
             yield finding("note_missing" if _has_landings(repo.repo) else "pending", message)
@@ -102,7 +100,8 @@ class _Auditor:
             message = f"Its receipt is not in git's notes. {fix}"
             yield finding("pending" if soon else "note_missing", message, card.id, commit)
 
-    def _receipt_in_git(self, repo: RepoAudit, said: Predicate) -> Iterator[Finding]:
+    def _receipt_in_git(self, repo: RepoAudit, receipt: Opened) -> Iterator[Finding]:
+        said = receipt.statement.predicate
         about = said.card.id, said.landed
         if not repo.holds(said.base, said.landed):
             card, why = self.cards.get(said.card.id), repo.why_not_held(said.base, said.landed)
@@ -112,12 +111,17 @@ class _Auditor:
                 yield finding("left_base", why, *about)
         elif said.landed not in self.proved:
             self.proved.add(said.landed)
-            yield from self._rerun(repo.repo, said) if self._rerun else ()
+            yield from self._rerun(repo.repo, receipt) if self._rerun else ()
 
 
 def _untrusted(key_id: str) -> Finding:
     message = "Something is signed by a key that is not trusted here."
     return finding("untrusted_key", f"{message} {trust.how_to_trust(key_id)}")
+
+
+def _adopted(key_id: str) -> Finding:
+    message = "This machine has no key, so the board's own word was taken for its key."
+    return finding("key_from_board", f"{message} {trust.how_to_trust(key_id)}")
 
 
 def _has_landings(repo: Path) -> bool:

@@ -16,22 +16,32 @@ from kanproof.model.checker import last_judgement, last_trial
 from kanproof.model.evidence import HIDDEN_CHECK, WITHHELD, Candidate, Check, CheckResult
 from kanproof.model.settings import Config, Landing
 from kanproof.model.text import one_line
+from kanproof.receipts import trust
+from kanproof.receipts.envelopes import Opened
 from kanproof.receipts.findings import Finding, finding
 from kanproof.receipts.statements import Predicate
 from kanproof.repo.files import remove_path
 from kanproof.store import cards
 from kanproof.system.places import Places
+from kanproof.system.sandbox import containment
 
 
 class Rerunner(Struct, frozen=True):
     """The commands come from the receipt. `config` gives the sandbox, `env`, `copy` and so on."""
 
     config: Config
+    config_was_named: bool
     places: Places
     board: Board | None  # which alone has the hidden checks
     announce: Callable[[str], None]
 
-    def __call__(self, repo: Path, said: Predicate) -> Iterator[Finding]:
+    def __call__(self, repo: Path, receipt: Opened) -> Iterator[Finding]:
+        # The kanproof.toml that comes with a stranger's clone must not switch the sandbox off.
+        is_ours = self.config_was_named or receipt.key_id in trust.own()
+        rerunner = self if is_ours else replace(self, config=Config())
+        return rerunner._rerun(repo, receipt.statement.predicate)
+
+    def _rerun(self, repo: Path, said: Predicate) -> Iterator[Finding]:
         about, (candidate, _) = (said.card.id, said.landed), last_trial(said.facts())
         assert candidate is not None
         card = cards.get(self.board.db, said.card.id) if self.board else None
@@ -42,7 +52,8 @@ class Rerunner(Struct, frozen=True):
             yield finding("not_rerun", message, *about)
         if not checks:
             return
-        self.announce(f"Running the checks of {said.card.id} again on {said.landed[:12]}")
+        sandbox = containment(self.config.sandbox).name
+        self.announce(f"Checking {said.card.id} again on {said.landed[:12]} (sandbox: {sandbox})")
         try:
             results = self._try(self._rules(repo, candidate), said, checks, hidden_check)
         except TROUBLE as trouble:

@@ -16,9 +16,12 @@ _KEY_ID = "[0-9a-fA-F]{64}"
 
 
 def trusted() -> set[str]:
-    """It makes no key."""
-    own = [keys.id_of(keys.private_key())] if keys.exists() else []
-    return {*own, *(marker.stem for marker in keys.folder().glob("*.pub"))}
+    return own() | {marker.stem for marker in keys.folder().glob("*.pub")}
+
+
+def own() -> set[str]:
+    """This user's key, if they have one yet."""
+    return {keys.id_of(keys.private_key())} if keys.exists() else set()
 
 
 def add(key_id: str) -> None:
