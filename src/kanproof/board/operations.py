@@ -36,6 +36,7 @@ _MODULES = {
     "loading": ("load",),
     "reading": ("show", "list", "runs", "events", "stats", "log"),
     "reviewing": ("review", "approve"),
+    "subscriptions": ("subscribe", "subscriptions", "unsubscribe"),
     "swarms": ("swarm",),
     "tools": ("tools", "tool_create", "tool_complete", "tool_list", "tool_show"),
 }
