@@ -38,6 +38,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
             f"cron {action}"
             for action in ("create", "list", "update", "pause", "resume", "run", "remove", "next")
         ),
+        "trace": ("trace",),
     },
     "Proof": {
         "proof": ("receipt", "audit", "key", "deploy", "rate"),
