@@ -39,6 +39,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
             for action in ("create", "list", "update", "pause", "resume", "run", "remove", "next")
         ),
         "trace": ("trace",),
+        "diagnostics": ("diagnostics",),
     },
     "Proof": {
         "proof": ("receipt", "audit", "key", "deploy", "rate"),
