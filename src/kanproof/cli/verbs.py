@@ -40,6 +40,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         ),
         "trace": ("trace",),
         "diagnostics": ("diagnostics",),
+        "notifications": ("notify-subscribe", "notify-list", "notify-unsubscribe"),
     },
     "Proof": {
         "proof": ("receipt", "audit", "key", "deploy", "rate"),
