@@ -34,6 +34,7 @@ _MODULES = {
     "lanes": ("lanes", "pause_lane", "resume_lane"),
     "linking": ("link", "unlink"),
     "loading": ("load",),
+    "logs": ("log",),
     "reading": ("show", "list", "runs", "events", "stats", "log"),
     "reviewing": ("review", "approve"),
     "subscriptions": ("subscribe", "subscriptions", "unsubscribe"),
@@ -78,6 +79,7 @@ class Operation(Struct, frozen=True):
         return " ".join((self.handler.__doc__ or "").split())
 
 
+_BOUNDS = {"<": "under", "<=": "at most", ">": "over", ">=": "at least"}
 _declared: dict[str, Operation] = {}
 
 
@@ -129,7 +131,12 @@ def _parse(declared: Operation, arguments: Mapping[str, Any]) -> Struct:
         raise InvalidInput(f"An argument of {declared.name} is not valid UTF-8.") from None
     except msgspec.ValidationError as error:
         problem = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))
+        problem = re.sub(
+            r"Expected `\w+` ([<>]=?) ", lambda m: f"it must be {_BOUNDS[m[1]]} ", problem
+        )
         hint = ""
         if unknown := re.search(r"unknown field `(.*)`", problem):
             hint = did_you_mean(unknown[1], declared.request.__struct_fields__)
-        raise InvalidInput(f"Bad argument for {declared.name}. {problem}.{hint}") from None
+        raise InvalidInput(
+            f"Bad argument for {declared.name.removeprefix('tool_')}: {problem}.{hint}"
+        ) from None
