@@ -35,7 +35,7 @@ _MODULES = {
     "linking": ("link", "unlink"),
     "loading": ("load",),
     "logs": ("log",),
-    "reading": ("show", "list", "runs", "events", "stats", "log"),
+    "reading": ("show", "list", "runs", "events", "stats"),
     "reviewing": ("review", "approve"),
     "subscriptions": ("subscribe", "subscriptions", "unsubscribe"),
     "swarms": ("swarm",),
