@@ -203,3 +203,21 @@ def test_the_python_api_runs_the_main_job(project):
         assert board.run()["counts"]["verified"] == 1
         assert board.card(card_id)["landed_commit"] == project.git("rev-parse", "main")
     assert sorted(kanproof.__all__) == ["Claim", "Client", "KanproofError", "connect"]
+
+
+def test_a_check_given_by_flag_still_stands_when_a_plain_run_carries_on(project):
+    project.repo()
+    project.lane("only", 'echo "$KANPROOF_RUN_ID" > forbidden.txt; kanproof complete')
+    card_id = create("a card", "--initial-status", "blocked")
+    project.run("--check", "test ! -e forbidden.txt || { echo it is there; exit 1; }")
+
+    ask("unblock", card_id)
+
+    assert project.run()[1]["a card"]["status"] == "blocked"
+    assert "\nit is there" in cli("log", card_id).out
+    assert "\n    it is there" in cli("show", card_id).out
+
+    ask("cancel", card_id)
+    assert project.run()[0] == 0
+    create("later")
+    assert project.run()[1]["later"]["verified"]

@@ -32,5 +32,5 @@ def diff(board: Board, request: CardRequest) -> Diff:
 
 
 def latest_hand_in(board: Board, card: Card) -> HandIn | None:
-    facts = reversed(evidence.of_card(board.db, card.id))
+    facts = evidence.of_latest_hand_in(board.db, card.id)
     return next((fact for fact in facts if isinstance(fact, HandIn)), None)

@@ -11,7 +11,7 @@ from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Request, operation
 from kanproof.board.reasons import Reasons
 from kanproof.board.routing import lane_name
-from kanproof.model.actors import ANYONE, PERSON, PLANNERS, SYSTEM
+from kanproof.model.actors import ANYONE, PLANNERS, SYSTEM
 from kanproof.model.cards import Card, Comment, Status
 from kanproof.model.drafts import Size
 from kanproof.model.errors import InvalidInput
@@ -46,7 +46,8 @@ def show(board: Board, request: RunFilter) -> Shown:
         card = board.card(request.task_id)
         hand_off = runs.last_hand_off(board.db, card.id)
         # Evidence may quote a hidden check, so no agent reads it.
-        facts = evidence.of_hand_in(board.db, card) if board.actor.role == "person" else []
+        is_person = board.actor.role == "person"
+        facts = evidence.of_latest_hand_in(board.db, card.id) if is_person else []
         return Shown(
             task=views.of_card(board, card),
             latest_summary=hand_off.summary if hand_off else None,
@@ -167,27 +168,3 @@ def stats(board: Board, request: Request) -> Stats:
         oldest_ready_age_seconds=None if oldest is None else now - oldest,
         now=now,
     )
-
-
-class LogQuery(CardRequest, kw_only=True):
-    tail: Size | None = None
-
-
-class Log(Struct, kw_only=True):
-    task_id: str
-    log: str
-
-
-@operation("log", PERSON)
-def log(board: Board, request: LogQuery) -> Log:
-    """What a card's workers printed, run by run, or only its last `tail` bytes."""
-    from kanproof.system.logs import read_log
-
-    card = board.card(request.task_id)
-    parts = []
-    for run in runs.of_card(board.db, card.id):
-        if output := read_log(board.places.run_log(card.id, run.id), request.tail):
-            parts.append(f"--- run {run.id} ({run.lane}) ---\n".encode() + output)
-    whole = b"\n".join(parts)
-    wanted = whole if request.tail is None else whole[max(len(whole) - request.tail, 0) :]
-    return Log(task_id=card.id, log=wanted.decode(errors="replace"))

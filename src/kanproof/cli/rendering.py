@@ -24,7 +24,7 @@ _ICONS = {
     "cancelled": "✗",
     "archived": "—",
 }
-_EVENTS_SHOWN = 20
+_EVENTS_SHOWN = _OUTPUT_LINES = 20
 
 
 def card_row(card: Json) -> str:
@@ -126,6 +126,10 @@ def _evidence(facts: list[Json]) -> Iterator[str]:
                 check = one_line(f"{fact['check']['name']} (`{fact['check']['command']}`)")
                 where = f" on {fact['commit'][:12]}" if fact["commit"] else ""
                 yield f"check {check}{where}: {fact['result'].replace('_', ' ')}"
+                if fact["result"] != "pass":
+                    yield indented("\n".join(fact["output"].splitlines()[-_OUTPUT_LINES:]), "  ")
+            case "sent_back":
+                yield f"sent back: {one_line(fact['reason'])}"
             case "review":
                 yield f"{'approved' if fact['approved'] else 'rejected'} in QC by {fact['by']}"
             case "approval":

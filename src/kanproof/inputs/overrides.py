@@ -1,4 +1,4 @@
-"""`run --agent` and `--check`, where a config already exists: they hold for that one command."""
+"""`run --agent` and `--check`, where a config already exists."""
 
 from msgspec.structs import replace
 
