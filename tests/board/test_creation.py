@@ -3,8 +3,9 @@
 import pytest
 
 from kanproof.model import limits
+from kanproof.model.settings import Landing
 from kanproof.store import cards
-from tests.support.boards import do
+from tests.support.boards import Stage, do
 
 
 def entry(key, **draft):
@@ -113,3 +114,26 @@ def test_workers_that_make_work_come_to_an_end(stage):
         do(worker, "create", title="more", triage=True)
     assert stage.refusal("create", worker, title="more").code == "limit_exceeded"
     assert cards.count_made_by(stage.person.db, worker.actor.run_id) == limits.CARDS_PER_RUN
+
+
+def test_loading_again_warns_of_a_card_that_is_not_what_the_plan_says(stage):
+    do(stage.person, "load", entries=[entry("same"), entry("edited"), entry("shelved")])
+    do(stage.person, "archive", task_id="shelved")
+
+    again = [entry("same"), entry("edited", body="new"), entry("shelved")]
+    edited, shelved = do(stage.person, "load", entries=again).warnings
+
+    assert "plan.toml:edited differs" in edited
+    assert "kanproof reopen" in shelved
+
+
+def test_a_worker_cannot_borrow_an_orchestrators_rights_or_land_code_by_proxy(project):
+    project.repo()
+    landing = Landing(repo=str(project.folder), checks={"tests": "true"})
+    with Stage(lanes={"planner": {"role": "orchestrator"}}, landing=landing) as stage:
+        card_id = stage.create(workspace="scratch", max_runtime=60)
+        worker = stage.worker(card_id)
+
+        assert stage.refusal("create", worker, title="t", assignee="planner").code == "forbidden"
+        made = do(worker, "create", title="t", max_runtime="300d")
+        assert (made.require_approval, made.max_runtime_seconds) == (True, 60)

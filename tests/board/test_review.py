@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.boards import Stage, do
+from tests.support.project import ask, card, create
 
 
 def context(stage, card_id):
@@ -123,3 +124,18 @@ def test_both_gates_hold_in_turn_and_a_new_hand_in_meets_them_again(stage):
         assert stage.work(card_id).status == "qc_review"
         assert do(stage.person, "review", task_id=card_id, approve=True).status == "blocked"
         assert do(stage.person, last_word, task_id=card_id).status == status
+
+
+def test_blocking_a_card_that_has_handed_in_does_not_cost_its_work(stage):
+    card_id = stage.create(require_qc=True)
+    stage.work(card_id)
+    do(stage.person, "block", task_id=card_id, reason="not yet")
+    assert do(stage.person, "approve", task_id=card_id).status == "qc_review"
+
+
+def test_a_request_for_review_says_when_there_is_no_change_to_review(project):
+    project.repo()
+    card_id = create()
+    ask("claim", card_id)
+    ask("block", card_id, "review-required: all done")
+    assert "It changed no file" in card(card_id)["reason"]

@@ -37,7 +37,10 @@ def block(board: Board, request: Block) -> Blocked:
         return _decline_review(board, seen.id, str(reason))
     check_move("block", seen, board.actor)
     for_review = (reason or "").lower().startswith(REVIEW_REQUIRED)
-    offer = _work_as_it_stands(board, seen) if for_review and seen.hand_in_id is None else None
+    offer = None
+    if for_review and seen.hand_in_id is None:
+        offer, caveat = _work_as_it_stands(board, seen)
+        reason = f"{reason}{caveat}"
 
     with board.write():
         card = board.card(seen.id)
@@ -71,21 +74,22 @@ def _block(
         ending=ending,
         reason=notes.as_reason(reason or f"{board.actor.name} blocked it."),
         block_kind=kind,
-        needs_person=for_review,
+        needs_person=for_review or card.hand_in_id is not None,  # so it can be approved as it is
     )
     return run_id
 
 
-def _work_as_it_stands(board: Board, card: Card) -> HandIn | None:
+def _work_as_it_stands(board: Board, card: Card) -> tuple[HandIn | None, str]:
     """Blocking must always work, so work that cannot be handed in is simply not on offer."""
     from kanproof.board.completion import take_hand_in
 
     try:
-        return take_hand_in(board, card)
+        return take_hand_in(board, card), ""
     except EmptyHandIn:
-        return HandIn(run_id=card.current_run_id)
-    except BadHandIn:
-        return None
+        caveat = " (It changed no file, so approving it lands nothing and runs no check.)"
+        return HandIn(run_id=card.current_run_id), caveat
+    except (BadHandIn, Refused) as error:
+        return None, f" (There is nothing to approve. {error})"
 
 
 def _decline_review(board: Board, card_id: str, reason: str) -> Blocked:

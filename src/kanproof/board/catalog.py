@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from kanproof.inputs.board_names import board_slug
-from kanproof.model.errors import InvalidConfig, NotFound, StorageError
+from kanproof.model.errors import InvalidConfig, InvalidInput, NotFound, StorageError
 from kanproof.model.settings import Config
 from kanproof.model.text import did_you_mean
 from kanproof.system.places import Places, kanproof_home
@@ -40,6 +40,8 @@ def locate(
 
 def _first_named(config: Config, db: str | None, board: str | None) -> Places:
     variable = os.environ.get
+    if db == "" or board == "":  # most likely an unset shell variable
+        raise InvalidInput("--db and --board cannot be blank.")
     if db:
         return _at_path(db)
     if board:

@@ -4,7 +4,7 @@ from kanproof.board.context import Board
 from kanproof.model.cards import Card
 from kanproof.model.errors import Forbidden, LimitExceeded
 from kanproof.model.limits import CARDS_PER_RUN, FOLLOW_UP_DEPTH
-from kanproof.store import cards
+from kanproof.store import cards, runs
 
 
 def inherit(board: Board, card: Card) -> None:
@@ -14,6 +14,8 @@ def inherit(board: Board, card: Card) -> None:
         raise Forbidden(f"Only a person may give leave to edit {', '.join(granted)}.")
     if card.hidden_check:
         raise Forbidden("Only a person may set a hidden check: it can read what workers cannot.")
+    if board.actor.role != "orchestrator":
+        _hold_to_a_workers_rights(board, maker, card)
     card.created_by, card.created_by_run = board.actor.name, board.actor.run_id
     card.tenant = maker.tenant or card.tenant
     card.budget_usd = min(filter(None, (card.budget_usd, maker.budget_usd)), default=None)
@@ -40,6 +42,21 @@ def check_allowance(board: Board) -> None:
 
 def made_by_own_card(board: Board, card: Card) -> bool:
     return cards.maker_of(board.db, card.id) == board.actor.card_id
+
+
+def _hold_to_a_workers_rights(board: Board, maker: Card, card: Card) -> None:
+    lane = board.config.lanes.get(card.assignee or board.config.default_lane or "")
+    if lane and lane.role == "orchestrator":
+        raise Forbidden(
+            f"A worker may not give work to {lane.name}: an orchestrator can review and unblock "
+            "cards, which a worker cannot. Assign it to a worker's lane."
+        )
+    # Its maker could land nothing, so a person decides whether it may.
+    card.require_approval |= card.is_code and not maker.is_code
+    assert board.actor.run_id is not None
+    own_cap = runs.get(board.db, board.actor.run_id).max_runtime_seconds
+    if card.max_runtime_seconds and own_cap:
+        card.max_runtime_seconds = min(card.max_runtime_seconds, own_cap)
 
 
 def _judged_only_by_its_maker(board: Board, card: Card) -> bool:

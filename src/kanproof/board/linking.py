@@ -16,6 +16,7 @@ class Link(Request, kw_only=True):
 class Linked(Reply, kw_only=True):
     parent_id: str
     child_id: str
+    warnings: list[str] = []
 
 
 @operation("link", DOERS)
@@ -33,7 +34,13 @@ def link(board: Board, request: Link) -> Linked:
         if links.add(board.db, parent.id, child.id):
             board.emit("linked", child, parent=parent.id, child=child.id)
             moves.follow_parents(board, child)
-    return Linked(parent_id=parent.id, child_id=child.id)
+    linked = Linked(parent_id=parent.id, child_id=child.id)
+    if not parent.completed_at and (child.status == "running" or child.hand_in_id):
+        linked.warnings.append(
+            f"{child.id} is already {child.status}, so the link holds back only its next run. "
+            "To make it wait now, block it with the kind `dependency`."
+        )
+    return linked
 
 
 @operation("unlink", PERSON)

@@ -10,7 +10,7 @@ from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.placement import Placer
 from kanproof.board.routing import vet_lanes
 from kanproof.model.actors import PERSON
-from kanproof.model.cards import Card
+from kanproof.model.cards import FINISHED, Card
 from kanproof.model.drafts import PlanEntry
 from kanproof.model.errors import Cycle, InvalidInput, KanproofError, NotFound
 from kanproof.model.limits import TITLE_BYTES
@@ -18,6 +18,7 @@ from kanproof.model.text import did_you_mean, require_text
 from kanproof.store import cards, links, memos
 
 PLAN_FILES = "plan files"
+_SURPRISES_TOLD = 20
 
 
 class Load(Request, kw_only=True):
@@ -49,12 +50,14 @@ def load(board: Board, request: Load) -> Loaded:
             for parent_id in parent_ids:
                 links.add(board.db, parent_id, child_id)
         _remember(board, request.path)
+        kept = (entry for entry in request.entries if ids[entry.key] not in new_ids)
+        surprises = [said for e in kept if (said := _surprise(board, e, built[e.key], ids[e.key]))]
     lanes = {name: None for card in built.values() for name in (card.assignee, card.reviewer)}
     return Loaded(
         created=list(parents),
         existing=[card_id for card_id in ids.values() if card_id not in new_ids],
         ids=ids,
-        warnings=vet_lanes(board, *lanes),
+        warnings=[*vet_lanes(board, *lanes), *surprises[:_SURPRISES_TOLD]],
     )
 
 
@@ -119,6 +122,17 @@ def _refuse_cycles(parents: dict[str, list[str]], ids: dict[str, str]) -> None:
         raise Cycle(f"These cards would wait for each other for ever: {loop}.") from None
 
 
+def _surprise(board: Board, entry: PlanEntry, planned: Card, card_id: str) -> str | None:
+    """Loading never changes a card, which is not what someone who has edited the plan expects."""
+    card = board.card(card_id)
+    if card.status in FINISHED and not card.completed_at:
+        return f"{entry.place}: its card was {card.status}; `kanproof reopen {card.id}` runs it."
+    asked = (planned.title, planned.body, planned.check_command)
+    if card.status not in FINISHED and asked != (card.title, card.body, card.check_command):
+        return f"{entry.place} differs from its card, which is kept; see `kanproof edit {card.id}`."
+    return None
+
+
 def _remember(board: Board, path: str | None) -> None:
     """Hand-ins leave out a plan that git does not track, so its path is kept."""
     known = memos.get(board.db, PLAN_FILES, list) or []
@@ -131,4 +145,4 @@ def _at(entry: PlanEntry) -> Iterator[None]:
     try:
         yield
     except KanproofError as error:
-        raise InvalidInput(f"{entry.place}: {error} Nothing was loaded.") from None
+        raise InvalidInput(f"Nothing was loaded. {entry.place}: {error}") from None

@@ -10,6 +10,7 @@ from kanproof.board import catalog
 from kanproof.model.errors import InvalidInput, Refused
 from kanproof.repo.files import remove_path
 from kanproof.store import cards, runs, schema
+from kanproof.system import wake
 from kanproof.system.places import Places
 
 
@@ -57,6 +58,9 @@ def remove(places: Places, *, for_good: bool) -> Path | None:
     with schema.connect(places.database) as db:
         if runs.live(db):
             raise Refused(f"Board {places.name} has workers running. Cancel their cards first.")
+        wake.nudge(places.wake)  # which clears away the listeners that have died
+        if any(places.wake.glob("*")):
+            raise Refused(f"A dispatcher is using board {places.name}. Stop it first.")
         unlanded = [
             card.id
             for card in cards.search(db)

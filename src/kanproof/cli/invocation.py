@@ -1,5 +1,6 @@
 """What a verb is given: the board that its options name, and the way to answer."""
 
+import os
 from argparse import Namespace
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -39,8 +40,9 @@ class Invocation:
 
     @cached_property
     def client(self) -> api.Client:
-        if self.run and (self.args.db or self.args.config):
-            raise Forbidden("A worker reaches only its own board. Leave out --db and --config.")
+        other_board = self.args.board not in (None, os.environ.get("KANPROOF_BOARD"))
+        if self.run and (self.args.db or self.args.config or other_board):
+            raise Forbidden("A worker reaches only its own board, so it cannot name another.")
         return api.Client(self.run or self.board)
 
     def refuse_in_run(self) -> None:

@@ -29,13 +29,14 @@ def unblock(cli: Invocation, args: Namespace) -> int:
     "promote",
     CARD,
     arg("words", nargs="*", metavar="REASON"),
+    REASON,
     _MORE_CARDS,
     flag("--force", "even though its parents are not done"),
     flag("--dry-run", "only say whether it could be"),
 )
 def promote(cli: Invocation, args: Namespace) -> int:
     """Make a waiting card ready."""
-    args.reason = " ".join(args.words) or None
+    args.reason = " ".join(args.words) or args.reason
     asked = {"dry_run": args.dry_run, "forced": args.force, "reason": args.reason}
 
     def act(card_id: str) -> dict[str, Any]:
@@ -55,12 +56,13 @@ def promote(cli: Invocation, args: Namespace) -> int:
     arg("words", nargs="*", metavar="ID REASON"),
     arg("--at", metavar="TIME", help="when to wake it: an ISO time, or such as 'in 2h'"),
     arg("--tz", metavar="ZONE", help="for a time with no offset; default: this machine's"),
+    REASON,
     _MORE_CARDS,
 )
 def schedule(cli: Invocation, args: Namespace) -> int:
     """Set a card aside until a time."""
     first, words = cli.card_and_words(args.words)
-    args.reason = " ".join(words) or None
+    args.reason = " ".join(words) or args.reason
 
     def tell(reply: dict[str, Any]) -> str:
         at = output.moment(reply["scheduled_at"])
