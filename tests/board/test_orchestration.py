@@ -1,0 +1,248 @@
+"""Orchestrators, triage cards and swarms."""
+
+import json
+
+import pytest
+
+from kanproof.board import operations, triage
+from kanproof.model.actors import Actor
+from kanproof.model.errors import EmptyHandIn, Forbidden, InvalidInput, Refused
+from kanproof.model.settings import Landing
+from tests.support.boards import Stage, do
+from tests.support.project import ask, card, cli, create
+
+LANES = {"planner": {"role": "orchestrator"}}
+SWARM = ("swarm", "Find the leak", "--verifier", "builder", "--synthesizer", "builder")
+
+
+@pytest.fixture
+def stage(project):
+    project.repo()
+    landing = Landing(repo=str(project.folder), base="main")
+    with Stage(LANES, landing=landing) as stage:
+        yield stage
+
+
+def start(stage, card_id, task="decompose"):
+    run = triage.begin(stage.person, card_id, task, stage.person.config.lanes["planner"], None)
+    return stage.person.acting_as(Actor("planner", "orchestrator", card_id, run.id))
+
+
+def end(planner, operation="complete", **arguments):
+    return operations.perform(planner, operation, arguments, triage.STAND_INS[operation])
+
+
+def piece(planner, title, **options):
+    return do(planner, "tool_create", title=title, assignee="builder", **options).task_id
+
+
+def test_pieces_are_held_until_the_plan_is_whole_and_then_take_the_cards_place(stage):
+    before = stage.create("before", workspace="scratch")
+    root = stage.create("rough", triage=True, parents=[before], may_edit=["ci/**"], tenant="acme")
+    after = stage.create("after", parents=[root])
+    stage.work(before)
+    planner = start(stage, root)
+    first = piece(planner, "first")
+    second = piece(planner, "second", parents=[first, root])
+    assert stage.card(first).status == "todo"
+
+    end(planner, summary="Two steps.", created_cards=[first, second])
+
+    statuses = [stage.card(card_id).status for card_id in (first, second, root, after)]
+    assert statuses == ["ready", "todo", "todo", "todo"]
+    made, split = stage.card(first), stage.card(root)
+    assert (made.parents, made.may_edit, made.tenant) == ([before], ["ci/**"], "acme")
+    assert made.workspace_kind == "worktree"
+    assert set(split.parents) == {before, first, second}
+    assert (split.assignee, split.workspace_kind) == ("planner", "scratch")
+
+
+def test_a_split_cards_own_checks_go_to_the_piece_that_ends_it(stage):
+    root = stage.create("rough", triage=True, check="./whole", hidden_check="./secret")
+    planner = start(stage, root)
+    parts = [piece(planner, "left"), piece(planner, "right")]
+    with pytest.raises(Refused, match="Make one code card wait for all the others"):
+        end(planner, summary="Split.")
+    assert stage.card(root).status == "triage"
+
+    last = piece(planner, "join", parents=parts, check="true")
+    end(planner, summary="Split.")
+
+    assert (stage.card(last).check, stage.card(last).has_hidden_check) == ("./whole", True)
+    assert (stage.card(root).check, stage.card(root).has_hidden_check) == (None, False)
+
+
+def test_a_second_try_takes_up_the_pieces_of_one_that_crashed(stage):
+    root = stage.create("rough", triage=True)
+    planner = start(stage, root)
+    first = piece(planner, "first", idempotency_key="first")
+    stage.exit(planner, "nonzero_exit", code=1)
+    assert [stage.card(root).status, stage.card(first).status] == ["triage", "todo"]
+
+    planner = start(stage, root)
+    assert piece(planner, "first", idempotency_key="first") == first
+    end(planner, summary="One step.")
+
+    assert (stage.card(first).status, stage.card(root).parents) == ("ready", [first])
+
+
+def test_specifying_rewrites_the_card_and_keeps_the_request(stage):
+    root = stage.create("faster", body="It is slow.", triage=True)
+    planner = start(stage, root, "specify")
+    assert isinstance(stage.refusal("tool_create", planner, title="x"), Forbidden)
+    for metadata in (None, {"body": 3}, {"body": " "}, {"body": "x", "title": []}):
+        with pytest.raises(InvalidInput):
+            end(planner, summary="Done.", metadata=metadata)
+
+    end(planner, summary="Done.", metadata={"title": "Cache the index", "body": "Under 1 s."})
+
+    written = stage.card(root)
+    assert (written.status, written.title) == ("ready", "Cache the index")
+    assert written.body == "Under 1 s.\n\n## The original request\n\nfaster\n\nIt is slow."
+    assert (written.assignee, written.workspace_kind) == (None, "worktree")
+
+
+def test_a_question_leaves_the_card_in_triage(stage):
+    root = stage.create("rough", triage=True)
+
+    end(start(stage, root), "block", reason="Which database?")
+
+    assert stage.card(root).status == "triage"
+    assert stage.card(root).reason.startswith("Which database? Answer with `kanproof comment`")
+
+
+def test_what_waited_for_an_orchestrators_card_waits_for_its_pieces(stage):
+    plan = stage.create("plan", assignee="planner")
+    after = stage.create("after", parents=[plan])
+    planner = stage.worker(plan)
+    first = piece(planner, "first", parents=[plan])
+    last = piece(planner, "last", parents=[first])
+
+    do(planner, "complete", summary="Split.")
+
+    statuses = [stage.card(card_id).status for card_id in (plan, first, last, after)]
+    assert statuses == ["done", "ready", "todo", "todo"]
+    assert set(stage.card(after).parents) == {plan, last}
+
+
+def test_an_orchestrator_hands_in_no_code_even_on_a_code_card(stage):
+    planner = stage.worker(stage.create("plan", assignee="planner", workspace="worktree"))
+    assert isinstance(stage.refusal("complete", planner, summary="x"), EmptyHandIn)
+
+    piece(planner, "the work")
+
+    assert do(planner, "complete", summary="Split.").commit is None
+
+
+def test_a_piece_does_not_fall_back_to_the_orchestrator_by_default():
+    with Stage(LANES, default_lane="planner") as stage:
+        refusal = stage.refusal("create", stage.worker(stage.create()), title="again")
+    assert "Give the card an assignee" in str(refusal)
+
+
+def test_decompose_runs_an_orchestrator_that_reads_the_code_and_its_pieces_land(project):
+    project.repo()
+    project.lane("builder", "echo made > made.txt; kanproof complete --summary made")
+    project.lane(
+        "planner",
+        """
+        if grep -q DECOMPOSED; then cat $KANPROOF_CODE/made.txt > $NOTES/afterwards
+        else
+            cat $KANPROOF_CODE/app.sh > $NOTES/before
+            kanproof create "Make it" --assignee builder
+        fi
+        kanproof complete --summary "One card will do."
+        """,
+        role="orchestrator",
+    )
+    root = create("rough", "--triage")
+
+    line = ask("decompose", root, "--author", "ada")
+
+    (child,) = line.pop("child_ids")
+    facts = {"task_id": root, "ok": True, "reason": "One card will do.", "new_title": None}
+    assert line == facts | {"fanout": True}
+    assert ask("show", root)["comments"][0]["author"] == "ada"
+    assert project.run()[0] == 0
+    assert (card(child)["verified"], card(root)["status"]) == (True, "done")
+    assert (project.note("before"), project.note("afterwards")) == ("echo ok\n", "made\n")
+
+
+def test_specify_all_gives_a_line_for_each_card_and_fails_if_one_does(project):
+    project.lane(
+        "planner",
+        """
+        grep -q "task.*: good" || exit 9
+        kanproof complete --summary ok --metadata '{"title": "Better", "body": "Clear."}'
+        """,
+        role="orchestrator",
+    )
+    ids = [create(title, "--triage", "--tenant", "a") for title in ("bad", "good")]
+    other = create("good", "--triage", "--tenant", "b")
+
+    result = cli("specify", "--all", "--tenant", "a", "--json")
+
+    bad, good = map(json.loads, result.out.splitlines())
+    assert result.status == 1
+    assert (bad["task_id"], bad["ok"], "status 9" in bad["reason"]) == (ids[0], False, True)
+    assert good == {"task_id": ids[1], "ok": True, "reason": "ok", "new_title": "Better"}
+    assert [card(card_id)["status"] for card_id in (*ids, other)] == ["triage", "ready", "triage"]
+
+
+def test_decompose_says_what_is_in_its_way(project):
+    project.lane("builder", "true")
+    rough, ready = create("rough", "--triage"), create("ready")
+    assert 'role = "orchestrator"' in cli("decompose", rough).err
+    project.lane("planner", "true", role="orchestrator")
+    assert "cannot plan" in cli("decompose", rough, "--lane", "builder").err
+    assert "not in triage" in cli("decompose", ready, "--json").json["reason"]
+    assert cli("decompose").status == cli("decompose", rough, "--all").status == 2
+    ask("lanes", "pause", "planner")
+    assert "is paused" in cli("decompose", rough).err
+    assert ask("runs", rough) == []
+
+
+def test_a_swarm_is_laid_out_once(project):
+    project.lane("builder", "true")
+    workers = ("--worker", "builder:Heap:kanban-worker", "--worker", "builder:Look: sockets")
+    options = (*workers, "--tenant", "acme", "--priority", "3", "--idempotency-key", "leak")
+
+    made = ask(*SWARM, *options)
+
+    heap, sockets = map(card, made["worker_ids"])
+    verifier, synthesizer = card(made["verifier_id"]), card(made["synthesizer_id"])
+    assert card(made["root_id"])["status"] == "done"
+    assert [entry["status"] for entry in (heap, sockets, verifier)] == ["ready", "ready", "todo"]
+    assert (heap["skills"], sockets["title"]) == (["kanban-worker"], "Look: sockets")
+    assert set(verifier["parents"]) == set(made["worker_ids"])
+    assert synthesizer["parents"] == [verifier["id"]]
+    assert (synthesizer["tenant"], synthesizer["priority"]) == ("acme", 3)
+    assert ask(*SWARM, *options) == made | {"reused": True}
+    assert len(ask("list")) == 5
+
+
+def test_a_swarm_with_a_fault_adds_nothing(project):
+    create("other", "--idempotency-key", "taken")
+    faults = [
+        ("--worker", "builder"),
+        ("--worker", "builder:" + "t" * 3000),
+        ("--verifier", "none"),
+        ("--idempotency-key", "taken"),
+    ]
+    for fault in faults:
+        assert cli(*SWARM, "--worker", "builder:Fine", *fault).status in (1, 2)
+    assert len(ask("list")) == 1
+
+
+@pytest.mark.slow
+def test_a_swarms_verifier_sees_what_its_workers_landed(project):
+    project.repo()
+    project.lane("builder", "touch $KANPROOF_TASK; kanproof complete --summary made")
+    project.lane("checker", "ls $KANPROOF_CODE >> $NOTES/seen; kanproof complete --summary good")
+    lanes = ("--verifier", "checker", "--synthesizer", "checker")
+    made = ask(*SWARM, *lanes, "--worker", "builder:One", "--worker", "builder:Two")
+
+    assert project.run()[0] == 0
+
+    assert set(project.note("seen").split()) == {"app.sh", *made["worker_ids"]}
+    assert card(made["synthesizer_id"])["status"] == "done"
