@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from kanproof.inputs import values
+from kanproof.inputs import config_forge, values
 from kanproof.inputs.board_names import board_slug
 from kanproof.inputs.config_landing import read_landing
 from kanproof.inputs.config_lanes import read_lanes
@@ -84,6 +84,7 @@ def _config(document: dict[str, Any], file: TomlFile) -> Config:
         fields["db"] = locate(fields["db"], folder)
     config = Config(path=str(file.path), **fields)
     _check_lane_names(config)
+    config_forge.check_token_is_kept(config)
     repo = repo_root(Path(config.landing.repo) if config.landing else folder)
     return replace(
         config,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from kanproof.inputs import values
+from kanproof.inputs import config_forge, values
 from kanproof.inputs.config_lanes import paths_from, variable_name
 from kanproof.inputs.files import locate
 from kanproof.inputs.values import Mistake, Reader, several
@@ -37,7 +37,9 @@ def read_landing(value: object, folder: Path, misplaced: Mapping[str, str]) -> L
         "fidelity": values.lower_text,
         "forge": values.one_of(("local", "github", "gitea")),
     }
-    fields = values.read_table(settings, readers, misplaced)
+    fields = config_forge.settle(
+        values.read_table(settings, readers | config_forge.READERS, misplaced)
+    )
     fields["repo"] = str(repo)
     landing = Landing(**fields)
     for name in () if isinstance(landing.canary, bool) else landing.canary:

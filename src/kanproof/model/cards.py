@@ -94,6 +94,11 @@ class Card(Struct, kw_only=True):
         return self.workspace_kind == "worktree"
 
     @property
+    def awaits_forge(self) -> bool:
+        """Its reason names something that needs no person, such as CI that is still running."""
+        return self.status in ("landing", "done") and self.block_kind == "transient"
+
+    @property
     def awaits_approval(self) -> bool:
         return self.status == "blocked" and self.needs_person and self.hand_in_id is not None
 

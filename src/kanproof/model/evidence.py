@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from kanproof.model.ci import Report, Requirement
 from kanproof.model.findings import Finding
 
 
@@ -59,6 +60,8 @@ class Candidate(Fact, frozen=True, kw_only=True, tag="candidate"):
     checks: tuple[Check, ...]
     needs_deploy: bool = False
     tree: str = ""
+    by_pull: bool = False  # it is to be a pull request's head, and may land as another commit
+    environment: Requirement | None = None  # where the forge must then show a deploy
 
 
 class Tally(Struct, frozen=True):
@@ -146,6 +149,67 @@ class SentBack(Fact, frozen=True, kw_only=True, tag="sent_back"):
     output: str
 
 
+class Proposed(Fact, frozen=True, kw_only=True, tag="proposed"):
+    """We pushed this candidate, as the head of the card's pull request."""
+
+    commit: str
+    repo_id: int
+    number: int
+    url: str
+    branch: str
+    base: str
+
+
+class CaughtUp(Fact, frozen=True, kw_only=True, tag="caught_up"):
+    """Git showed `head`, made by someone else, to be `commit` on a newer base and nothing more."""
+
+    commit: str
+    head: str
+
+
+class CiRead(Fact, frozen=True, kw_only=True, tag="ci_read"):
+    """The checks that were required, and the latest that the forge showed under those names."""
+
+    commit: str
+    required: tuple[Requirement, ...]
+    reports: tuple[Report, ...]
+
+
+class Objected(Fact, frozen=True, kw_only=True, tag="objected"):
+    """These requests for changes have been passed to the worker."""
+
+    reviews: tuple[int, ...]
+
+
+class Enqueued(Fact, frozen=True, kw_only=True, tag="enqueued"):
+    commit: str
+
+
+class Merged(Fact, frozen=True, kw_only=True, tag="merged"):
+    """The forge showed the pull request merged: with `head`, as `commit`."""
+
+    repo_id: int
+    number: int
+    base: str
+    head: str
+    commit: str
+    same_tree: bool
+
+
+class Unbound(Fact, frozen=True, kw_only=True, tag="unbound"):
+    """This pull request is the card's no more."""
+
+    number: int
+
+
+class ForgeDeployed(Fact, frozen=True, kw_only=True, tag="forge_deployed"):
+    """The forge showed this of a deploy of `commit`, which git showed to contain `landed`."""
+
+    landed: str
+    commit: str
+    report: Report
+
+
 Evidence = (
     HandIn
     | Review
@@ -158,4 +222,12 @@ Evidence = (
     | Landed
     | Deployed
     | SentBack
+    | Proposed
+    | CaughtUp
+    | CiRead
+    | Objected
+    | Enqueued
+    | Merged
+    | Unbound
+    | ForgeDeployed
 )

@@ -4,8 +4,18 @@ from typing import Literal
 
 from msgspec import Struct
 
+from kanproof.model.ci import Requirement
+
 LaneRole = Literal["worker", "orchestrator", "reviewer"]
 SandboxMode = Literal["auto", "required", "off"]
+ForgeKind = Literal["github", "gitea"]
+MergeWay = Literal["auto", "merge", "squash", "rebase", "manual"]
+
+# Where a forge's token is looked for, in order. No worker or check may be given one of these.
+TOKEN_VARIABLES: dict[ForgeKind, tuple[str, ...]] = {
+    "github": ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"),
+    "gitea": ("GITEA_TOKEN",),
+}
 
 
 class Lane(Struct, frozen=True, kw_only=True):
@@ -47,7 +57,14 @@ class Landing(Struct, frozen=True, kw_only=True):
     tests: tuple[str, ...] = ()
     deploy: str | None = None
     fidelity: str | None = None  # the lane that rates landed work
-    forge: Literal["local", "github", "gitea"] = "local"
+    forge: Literal["local"] | ForgeKind = "local"
+    remote: str | None = None  # set just where there is a forge; the base is then this remote's
+    forge_url: str | None = None  # these two default to the remote's
+    forge_repo: str | None = None
+    required_checks: tuple[Requirement, ...] = ()  # none: those that the base's rules require
+    merge: MergeWay = "auto"
+    environment: Requirement | None = None  # where the forge must show a deploy
+    forge_timeout: int = 2 * 3600  # how long `run` waits for CI, a deploy or an outage
 
 
 class Config(Struct, frozen=True, kw_only=True):

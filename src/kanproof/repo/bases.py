@@ -34,7 +34,16 @@ class Holder(Struct, frozen=True):
     head: str
 
 
-def tip(repo: Path, base: str) -> str:
+def tracking_ref(remote: str, base: str) -> str:
+    return f"refs/remotes/{remote}/{base}"
+
+
+def tip(repo: Path, base: str, remote: str | None = None) -> str:
+    """With a `remote`, its branch as last fetched, or the local one if it never has been."""
+    if remote:
+        asking = ("rev-parse", "--verify", "--quiet", tracking_ref(remote, base))
+        if fetched := Git(repo).text(*asking, accept=(0, 1)):
+            return fetched
     try:
         return Git(repo).text("rev-parse", "--verify", HEADS + base)
     except GitError:

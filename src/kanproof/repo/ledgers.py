@@ -16,6 +16,7 @@ class Workspace(Struct, frozen=True):
     base: str
     branch: str
     card_id: str
+    remote: str | None = None  # where the base is a forge's
 
     @property
     def host_folder(self) -> Path:

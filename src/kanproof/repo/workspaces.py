@@ -37,7 +37,7 @@ def prepare(
 
     `private` files stay out of hand-ins unless the project tracks them. No worker may be running.
     """
-    tip = bases.tip(workspace.repo, workspace.base)
+    tip = bases.tip(workspace.repo, workspace.base, workspace.remote)
     ledger = ledgers.load(workspace) or _first_ledger(workspace)
     if ledger.ready and workspace.path.is_dir():
         snapshot = snapshots.take(workspace, ledger, _UNFINISHED, copy)
@@ -73,7 +73,7 @@ def remove(workspace: Workspace) -> bool:
         return not workspace.path.exists()
     git = Git(workspace.repo)
     try:
-        tip = bases.tip(workspace.repo, workspace.base)
+        tip = bases.tip(workspace.repo, workspace.base, workspace.remote)
         has_files = ledger.ready and workspace.path.is_dir()
         if has_files and snapshots.take(workspace, ledger, _UNFINISHED).nested:
             return False

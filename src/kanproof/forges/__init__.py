@@ -1,0 +1,1 @@
+"""Clients for GitHub and Gitea. They fetch facts and carry out orders, and judge nothing."""

@@ -1,0 +1,155 @@
+"""One repository on a forge: what we ask of it, and what GitHub and Gitea do alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+
+from kanproof.forges import wire
+from kanproof.forges.addresses import check_repo_name
+from kanproof.forges.api import Api
+from kanproof.forges.errors import Denied, ForgeError
+from kanproof.forges.records import Issue, Method, Objection, Pull, QueuePlace, Repository
+from kanproof.model.ci import Report, Requirement
+
+_HUNK_LINES = 4
+
+
+class Forge(ABC):
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        self.address = api.address
+        self.path = f"/repos/{api.address.repo}"
+
+    def repository(self) -> Repository:
+        """Read it first: if it has been renamed, later requests use the new name."""
+        try:
+            found = self.api.get(self.path, wire.Repository)
+        except Denied as denial:
+            if denial.status != 404:
+                raise
+            raise ForgeError(
+                f"{self.address.site} has no repository {self.address.repo}, or hides it from "
+                "this token. Check the name, and what the token may read."
+            ) from None
+        self.path = f"/repos/{check_repo_name(found.full_name)}"
+        allowed: dict[Method, bool] = {
+            "merge": found.allow_merge_commit and found.allow_merge_commits,
+            "squash": found.allow_squash_merge,
+            "rebase": found.allow_rebase_merge and found.allow_rebase,
+        }
+        return Repository(
+            id=found.id,
+            name=found.full_name,
+            may_push=found.permissions is None or found.permissions.push,
+            methods=tuple(method for method, is_allowed in allowed.items() if is_allowed),
+        )
+
+    @property
+    def name(self) -> str:
+        return self.path.removeprefix("/repos/")
+
+    def pull(self, number: int) -> Pull:
+        return as_pull(self.api.get(f"{self.path}/pulls/{number}", wire.Pull))
+
+    def open_pull(self, branch: str, base: str, title: str, body: str) -> Pull:
+        order = {"head": branch, "base": base, "title": title, "body": body}
+        answer = self.api.write("POST", f"{self.path}/pulls", order)
+        return as_pull(self.api.decode(answer, wire.Pull))
+
+    def describe(self, number: int, title: str, body: str) -> None:
+        self.api.write("PATCH", f"{self.path}/pulls/{number}", {"title": title, "body": body})
+
+    def delete_branch(self, branch: str) -> None:
+        """Tidying is worth no trouble: the forge may have done it already, or may forbid it."""
+        with suppress(ForgeError):
+            self.api.write("DELETE", self._branch_path(branch), None)
+
+    def objections(self, number: int) -> list[Objection]:
+        """Anyone may review in public, so only those who may write are listened to."""
+        reviews = self.api.listing(f"{self.path}/pulls/{number}/reviews", wire.Review)
+        verdicts = {
+            wire.login_of(review.user): review
+            for review in sorted(reviews, key=lambda each: each.id)
+            if review.state in ("APPROVED", "DISMISSED", "CHANGES_REQUESTED", "REQUEST_CHANGES")
+        }
+        return [
+            Objection(review.id, login, self._words_of(number, review))
+            for login, review in verdicts.items()
+            if "CHANGES" in review.state and not review.dismissed and self._may_write(review)
+        ]
+
+    def issues(self, label: str) -> list[Issue]:
+        """The open ones, oldest first. Gitea ignores a label that it lacks, so we look too."""
+        listed = self.api.listing(f"{self.path}/issues", wire.Issue, state="open", labels=label)
+        return [
+            Issue(each.number, each.html_url, each.title, each.body or "", wire.login_of(each.user))
+            for each in sorted(listed, key=lambda each: each.number)
+            if not each.pull_request
+            and label.lower() in (str(tag.get("name")).lower() for tag in each.labels or ())
+        ]
+
+    def queue_place(self, number: int, base: str) -> QueuePlace | None:
+        """None where the base has no merge queue."""
+        return None
+
+    def enqueue(self, pull: Pull) -> None:
+        raise ForgeError(f"{self.address.title} has no merge queue.")
+
+    @abstractmethod
+    def pulls_from(self, branch: str) -> list[Pull]:
+        """The open ones, and at least the latest that are not. Merged ones may read as closed."""
+
+    @abstractmethod
+    def merge(self, pull: Pull, method: Method) -> None:
+        """Only if its head is still `pull.head`. Read it again to learn what came of that."""
+
+    @abstractmethod
+    def required(self, base: str, reports: Sequence[Report]) -> list[Requirement]:
+        """What the base's rules require. `reports` give the names that a pattern stands for."""
+
+    @abstractmethod
+    def reports(self, commit: str) -> list[Report]:
+        """All that counts of what CI has said about the commit."""
+
+    @abstractmethod
+    def output(self, commit: str, report: Report) -> str:
+        """What a failed check printed, as far as that can be had."""
+
+    @abstractmethod
+    def deploys(self, environment: str, commits: Sequence[str]) -> list[tuple[str, Report]]:
+        """How each deploy of one of these commits, which come newest first, has fared."""
+
+    @abstractmethod
+    def _may_write(self, review: wire.Review) -> bool: ...
+
+    @abstractmethod
+    def _branch_path(self, branch: str) -> str: ...
+
+    def _words_of(self, number: int, review: wire.Review) -> str:
+        notes = [
+            "\n".join([f"{each.path}:", *each.diff_hunk.splitlines()[-_HUNK_LINES:], each.body])
+            for each in self._comments(f"{self.path}/pulls/{number}/reviews/{review.id}/comments")
+            if wire.login_of(each.user) == wire.login_of(review.user)
+        ]
+        return "\n\n".join(filter(None, (review.body, *notes)))
+
+    def _comments(self, path: str) -> list[wire.ReviewComment]:
+        return self.api.listing(path, wire.ReviewComment)
+
+
+def as_pull(found: wire.Pull) -> Pull:
+    base, head = found.base, found.head
+    return Pull(
+        number=found.number,
+        url=found.html_url,
+        state="merged" if found.merged else "open" if found.state == "open" else "closed",
+        repo_id=base.repo.id if base.repo else 0,
+        base=base.ref,
+        head=head.sha,
+        branch=head.ref if head.repo and head.repo == base.repo else None,
+        landed=found.merge_commit_sha if found.merged else None,
+        is_draft=found.draft,
+        is_stacked=bool(found.stack),
+        lacks_approval=found.mergeable_state == "blocked",
+        must_catch_up=found.mergeable_state == "behind",
+    )

@@ -1,0 +1,132 @@
+"""Gitea. All of its CI, and any deploy, shows as commit statuses."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from urllib.parse import quote
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kanproof.forges import wire
+from kanproof.forges.errors import Denied
+from kanproof.forges.forge import Forge, as_pull
+from kanproof.forges.records import Method, Pull
+from kanproof.model.ci import Report, Requirement, current
+from kanproof.model.text import one_line
+
+_NEWEST_COMMITS = 20  # looked at for a deploy, beside the one that landed
+
+
+class _Branch(Struct):
+    enable_status_check: bool = False
+    status_check_contexts: list[str] | None = None
+
+
+class _Status(Struct):
+    id: int
+    context: str
+    status: str
+    creator: wire.User | None = None
+    description: str = ""
+    target_url: str = ""
+
+
+class _Object(Struct):
+    sha: wire.Sha
+
+
+class _Ref(Struct):
+    ref: str
+    object: _Object
+
+
+class _Job(Struct):
+    id: int
+    head_sha: str
+    html_url: str
+
+
+class _Jobs(Struct):
+    jobs: list[_Job] | None = None
+
+
+class Gitea(Forge):
+    def pull(self, number: int) -> Pull:
+        """Once it is merged its `head` goes on following the branch. Only its ref stays put."""
+        pull, name = super().pull(number), f"pull/{number}/head"
+        if pull.state != "merged":
+            return pull
+        refs = self.api.get(f"{self.path}/git/refs/{name}", list[_Ref])
+        return replace(pull, head=next((r.object.sha for r in refs if r.ref == f"refs/{name}"), ""))
+
+    def pulls_from(self, branch: str) -> list[Pull]:
+        path = f"{self.path}/pulls"
+        listed = self.api.listing(path, wire.Pull, state="open")
+        listed += self.api.get(path, list[wire.Pull], state="closed", sort="recentupdate")
+        # When a merged branch is deleted, its pull request forgets the name but for its label.
+        return [
+            replace(pull, branch=branch)
+            for each in listed
+            if (pull := as_pull(each)).branch and branch in (pull.branch, each.head.label)
+        ]
+
+    def merge(self, pull: Pull, method: Method) -> None:
+        order = {"Do": method, "head_commit_id": pull.head}
+        self.api.write("POST", f"{self.path}/pulls/{pull.number}/merge", order)
+
+    def required(self, base: str, reports: Sequence[Report]) -> list[Requirement]:
+        """Its rules hold patterns. One that nothing fits yet is waited for like a name."""
+        branch = self.api.get(self._branch_path(base), _Branch)
+        patterns = (branch.status_check_contexts or []) if branch.enable_status_check else []
+        names = sorted({report.name for report in reports})
+        return [
+            Requirement(name)
+            for pattern in patterns
+            for name in [n for n in names if n == pattern or fnmatchcase(n, pattern)] or [pattern]
+        ]
+
+    def reports(self, commit: str) -> list[Report]:
+        """Its own summary of these covers only one page, and takes skipped for success."""
+        path = f"{self.path}/commits/{commit}/statuses"
+        return [
+            Report(
+                id=status.id,
+                name=status.context,
+                state=status.status,
+                by=(wire.login_of(status.creator),),
+                source="status",
+                url=status.target_url,
+                detail=one_line(status.description, 200),
+            )
+            # By index, as by time those of one second come in any order, and pages overlap.
+            for status in self.api.listing(path, _Status, sort="highestindex")
+        ]
+
+    def output(self, commit: str, report: Report) -> str:
+        """Only a job of Gitea Actions has any."""
+        if "/actions/runs/" not in report.url:
+            return ""
+        with suppress(Denied):
+            failed = self.api.get(f"{self.path}/actions/jobs", _Jobs, status="failure", limit=50)
+            for job in failed.jobs or ():
+                if job.head_sha == commit and job.html_url.endswith(report.url):
+                    return self.api.log(f"{self.path}/actions/jobs/{job.id}/logs")
+        return ""
+
+    def deploys(self, environment: str, commits: Sequence[str]) -> list[tuple[str, Report]]:
+        return [
+            (commit, report)
+            for commit in dict.fromkeys([*commits[:_NEWEST_COMMITS], *commits[-1:]])
+            for report in current(self.reports(commit))
+            if report.name == environment
+        ]
+
+    def _may_write(self, review: wire.Review) -> bool:
+        return review.official
+
+    def _branch_path(self, branch: str) -> str:
+        return f"{self.path}/branches/{quote(branch)}"
+
+    def _comments(self, path: str) -> list[wire.ReviewComment]:
+        return self.api.get(path, list[wire.ReviewComment])  # this list has no pages
