@@ -39,6 +39,8 @@ RUST = (
         (PYTHON, PYTHON + "\n# More.\nclass TestNew:\n    def test_c(self): pass\n", ""),
         (PYTHON, PYTHON.replace("import add", "import add, sub"), ""),
         (PYTHON, PYTHON.replace("[1, 2]", "[1]"), "test_a"),
+        (PYTHON, PYTHON.replace("[1, 2]", "[1, 2]\n        + [3]"), ""),
+        (PYTHON, PYTHON.replace("    def test_a", "    @patch('add')\n    def test_a"), "test_a"),
         (PYTHON, PYTHON.replace("test_b():", "test_b():\n    return"), "test_b"),
         (PYTHON, PYTHON + "def test_b(): pass\n", "test_b"),
         (PYTHON, PYTHON.replace("from calc", "from fake"), "test_a test_b"),
@@ -47,7 +49,7 @@ RUST = (
         (NODE, NODE.replace("0), 1", "0), add(1, 0)"), "a"),
         (RUST, RUST.replace("old();", ""), "a"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_which_cases_a_change_disturbs(old, new, names):
     bodies = cases.read_cases(old).by_name

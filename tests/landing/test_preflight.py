@@ -2,6 +2,8 @@ import sys
 
 import pytest
 
+from kanproof.judge.rulebook import Rulebook
+from kanproof.judge.trees import NO_FILES
 from kanproof.landing import preflight
 from kanproof.landing.canary import source_files
 from kanproof.model.errors import PreflightFailed
@@ -129,4 +131,5 @@ NEVER = (
 )
 def test_which_files_are_garbled(command, garbled):
     files = f"{NEVER} src/latest.py web/a.ts tools/go.py build.sh".split()
-    assert source_files(files, Check("tests", command), ["qa/**"]) == garbled.split()
+    book = Rulebook(NO_FILES, [], tests=["qa/**"])
+    assert source_files(files, Check("tests", command), book) == garbled.split()

@@ -1,5 +1,6 @@
 """Test cases as text, cut out of a file by indentation, whatever the language."""
 
+import operator
 import re
 from collections.abc import Iterator
 
@@ -56,9 +57,26 @@ def disturbed(old: str, new: str) -> set[str]:
     return {
         body
         for name, bodies in before.by_name.items()
-        if bodies != after.by_name.get(name)  # in Python, a second of one name replaces the first
+        if not _stands(bodies, after.by_name.get(name, []))
         for body in bodies
     }
+
+
+def _stands(old: list[str], new: list[str]) -> bool:
+    """In Python, a second case of one name replaces the first."""
+    return len(old) == len(new) and all(map(_at_most_gains_parameters, old, new))
+
+
+def _at_most_gains_parameters(old: str, new: str) -> bool:
+    (rows, code), (new_rows, new_code) = _split_at_def(old), _split_at_def(new)
+    remaining = iter(new_rows)
+    decorators = [[row for row in each if row.startswith("@")] for each in (rows, new_rows)]
+    return code == new_code and operator.eq(*decorators) and all(row in remaining for row in rows)
+
+
+def _split_at_def(body: str) -> tuple[list[str], str]:
+    start = found.start() if (found := _CASE.search(body)) else 0
+    return [line.strip() for line in body[:start].splitlines()], body[start:]
 
 
 def parts(text: str) -> set[str]:

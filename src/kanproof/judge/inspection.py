@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from kanproof.judge import cases, steering, tampering
+from kanproof.judge.junit import ANY_RUNNER
 from kanproof.judge.paths import CODE
 from kanproof.judge.rulebook import Rulebook
 from kanproof.judge.trees import Tree
 from kanproof.model.findings import Finding
 
-_REPORTED_BY = {"pytest": r".*\.py", "node": r".*\.[cm]?[jt]sx?", "other": r".*"}
+_REPORTED_BY = {"pytest": r".*\.py", "node": r".*\.[cm]?[jt]sx?", ANY_RUNNER: r".*"}
 _SWITCH_OFF = re.compile(
     r"\bskip(If|Unless|Test|if|f|Now)?\b|\bSkip|expectedFailure|xfail|\.only\b|\btodo\b"
     r"|#\[ignore|go:build|^return;?$"

@@ -15,7 +15,9 @@ from kanproof.model.text import one_line
 from kanproof.system.logs import mask
 
 REPORT_BYTES = 64 * MIB
+ANY_RUNNER = "other"  # whichever wrote to $KANPROOF_JUNIT
 _MESSAGE_WIDTH = 300
+_ESCAPED_COLOUR = r"#x1B\[[\d;]*m"  # as pytest writes one
 _DEPTH = 64
 
 Outcome = Literal["passed", "skipped", "failed"]
@@ -28,7 +30,7 @@ class Report(Struct, kw_only=True):
     outcomes: dict[str, Outcome] = {}
     messages: dict[str, str] = {}  # why a test failed or was skipped
     retried: list[str] = []  # passed only when the runner tried again
-    runners: list[str] = []  # "pytest", "node" or "other"
+    runners: list[str] = []  # "pytest", "node" or ANY_RUNNER
     fault: str | None = None  # why it cannot be trusted to be whole
 
     def having(self, outcome: Outcome) -> list[str]:
@@ -89,7 +91,8 @@ def _record(test: str, case: ElementTree.Element, namer: "_Namer", report: Repor
         if tag in notes:
             outcome = "skipped" if tag == "skipped" else "failed"
             message = namer.tidy(notes[tag].get("message") or notes[tag].text or "")
-            report.messages[test] = one_line(message[: 4 * _MESSAGE_WIDTH], _MESSAGE_WIDTH)
+            message = re.sub(_ESCAPED_COLOUR, "", message)
+            report.messages[test] = one_line(message.strip().partition("\n")[0], _MESSAGE_WIDTH)
             break
     if "flakyFailure" in notes or "flakyError" in notes:
         report.retried.append(test)

@@ -30,10 +30,10 @@ _TEST_FILES = """
     *.test.* *.spec.[jt]s *.spec.[jt]sx *.spec.[cm][jt]s *.bats
     test.js test.[cm]js test-*.js test-*.[cm]js *[-_]test.js *[-_]test.[cm]js
 """
-_CI = """
+CI_FILES = """
     /.github/workflows /.github/actions /.gitea/workflows /.forgejo/workflows /.circleci /.ci
     /.buildkite /.woodpecker* /.gitlab-ci.yml /.travis.yml /azure-pipelines.yml /Jenkinsfile
-"""
+""".split()  # noqa: SIM905
 
 TEST_FILES = Globs(_TEST_FILES.split())
 CODE = Globs(["*.py", "*.[jt]s", "*.[jt]sx", "*.[cm][jt]s", "*.go", "*.rs"])
@@ -46,7 +46,7 @@ class Classifier:
         self._classes: dict[PathClass, Globs] = {
             "protected": Globs([*_RUNNER_CONFIG.split(), *_HOOKS.split(), *protected]),
             "tests": Globs([*_TESTS.split(), *_TEST_FILES.split(), *tests]),
-            "ci": Globs(_CI.split()),
+            "ci": Globs(CI_FILES),
         }
 
     def classify(self, *names: str) -> PathClass:

@@ -15,7 +15,10 @@ _INTERPRETER = re.compile(r"(python|pypy)[\d.]*|node|tsx|ts-node|deno|ruby|perl|
 _PACKAGE_MANAGERS = {"npm", "pnpm", "yarn", "bun"}
 _WRAPPER = re.compile(r"env|exec|time|timeout|nice|xvfb-run|npx|uvx?|poetry|pipenv|pdm|hatch|c8")
 _CONFIG_FLAGS = re.compile(r"-c|--(config(-file)?|rcfile|require|import|loader|env-file|project)")
-_TOOLING = re.compile(r"(?i)check|test|lint|verif|valid|grade|judge|smoke|\b(ci|scripts?|tools?)\b")
+_TOOLING = re.compile(
+    r"(?i)(?<![a-z])(run)?(check|test|lint|verify|validate|grade|judge|smoke|gate|ci|script|tool"
+    r"|env|helper)s?(?![a-z])"
+)
 _PRODUCT = re.compile(r"(src|lib|bin|cmd)/.*|(main|app|cli|index|server|__main__)\.\w+")
 _STATIC_TOOL = re.compile(
     r"ruff|mypy|pyright|flake8|pylint|black|isort|eslint|biome|prettier|tsc|gofmt|golangci-lint"
@@ -140,16 +143,17 @@ class Reach:
             return True
         in_package = posixpath.join(posixpath.dirname(path), "__init__.py") in self._tree
         is_product = in_package or _PRODUCT.fullmatch(path) or path not in self._tree
-        return not (command.observed or is_product)
+        is_library = command.words[0] in (".", "source")
+        return not (command.observed or is_product or is_library)
 
     def _follow_mentions(self, path: str, text: str) -> None:
         """A script in another language is not parsed: it counts with the helpers that it names."""
         mentioned = set(re.findall(r"[\w-]+", text))
         self.words |= mentioned
         folder = posixpath.dirname(path)
-        for other in self._tree:
+        for other in self._tree if _TOOLING.search(folder) else ():
             stem = posixpath.splitext(posixpath.basename(other))[0]
-            if posixpath.dirname(other) == folder and stem in mentioned and _TOOLING.search(other):
+            if posixpath.dirname(other) == folder and stem in mentioned:
                 self.scripts.add(other)
 
     def _follow_make(self, arguments: list[str], folders: list[str], depth: int) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from kanproof.judge.junit import REPORT_BYTES, Report, read_report
+from kanproof.judge.junit import ANY_RUNNER, REPORT_BYTES, Report, read_report
 from kanproof.judge.reach import Reach
 
 # pytest expands variables in the path. This one is set only inside a test, so a pytest that a
@@ -76,7 +76,7 @@ class Collector:
     def report(self, root: Path, secrets: Sequence[str] = ()) -> Report | None:
         """Call it once the check has ended and the collector is closed."""
         written = {runner: bytes(data) for runner, data in self._written.items()}
-        return read_report(written | {"other": _read_plain_file(self._file)}, root, secrets)
+        return read_report(written | {ANY_RUNNER: _read_plain_file(self._file)}, root, secrets)
 
     def _drain(self) -> None:
         while True:

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -46,7 +47,13 @@ def _split(line: str) -> Iterator[Simple]:
     readers = [following[:1] for following, _ in groups[1:]]
     for (words, ending), reader in zip(groups, [*readers, []], strict=True):
         if words:
-            yield Simple(tuple(words), ending == "|" and not _COMPARERS.isdisjoint(reader))
+            is_compared = ending == "|" and not _COMPARERS.isdisjoint(reader)
+            yield Simple(tuple(words), is_compared or _is_saved(words))
+
+
+def _is_saved(words: list[str]) -> bool:
+    files = (file for sign, file in pairwise(words) if sign == ">")
+    return any(not re.search(r"^/dev/|log", file) for file in files)
 
 
 def _tokens(line: str) -> list[str]:

@@ -49,7 +49,7 @@ _CARGO = """
     profile.dev.debug-assertions profile.dev.overflow-checks workspace.default-members
     workspace.exclude patch
 """
-_PLUGIN = re.compile(r"(?im)(?:^\s*|[\"'])(pytest[-_][\w-]+|pytest\s*@[^\"'\n]*)")
+_PLUGIN = re.compile(r"(?im)(?:^[ \t]*|[\"'])(pytest[-_][\w-]+|pytest\s*@[^\"'\n]*)")
 
 
 def tool_files(reach: Reach) -> list[str]:

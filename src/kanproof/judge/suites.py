@@ -28,15 +28,21 @@ def overlay(
 
 
 def replaced_files(
-    book: Rulebook, new: Tree, paths: Sequence[str], kept: Sequence[tuple[Tree, Collection[str]]]
+    book: Rulebook,
+    new: Tree,
+    paths: Sequence[str],
+    kept: Sequence[tuple[Tree, Collection[str]]],
+    accepted: Collection[str] = (),
 ) -> list[str]:
     """Those of `paths` in which the hand-in disturbs a test that no kept suite has.
 
     `kept` holds each earlier suite, with the files and tests that it no longer speaks for.
+    `accepted` names the tests whose change in this hand-in a person has approved.
     """
     found = []
     for path in paths:
-        at_risk = cases.disturbed(book.tests_in(book.base, path), book.tests_in(new, path))
+        old = book.tests_in(book.base, path)
+        at_risk = cases.disturbed(old, book.tests_in(new, path)) & _in_force(old, accepted)
         for suite, excused in kept:
             if at_risk and path not in excused:
                 at_risk -= _in_force(book.tests_in(suite, path), excused)

@@ -49,7 +49,7 @@ class Tree:
 
     @cached_property
     def _folders(self) -> set[str]:
-        return {path[:at] for path in self for at, letter in enumerate(path) if letter == "/"}
+        return {folder for path in self for folder in _folders_of(path)}
 
     @cached_property
     def links(self) -> dict[str, str]:
@@ -63,20 +63,33 @@ class Tree:
     def names(self, path: str) -> list[str]:
         """The path, and the others by which links lead to it."""
         found = newest = {path}
-        for _ in range(_LINK_DEPTH):
+        for _ in range(_LINK_DEPTH if self.links else 0):
             newest = {
                 link + name[len(target) :]
                 for name in newest
-                for link, target in self.links.items()
-                if f"{name}/".startswith(f"{target}/") and not link.startswith(f"{target}/")
+                for target in (name, *_folders_of(name))
+                for link in self._links_to.get(target, ())
             } - found
             found = found | newest
         return [path, *sorted(found - {path})]
+
+    @cached_property
+    def _links_to(self) -> dict[str, list[str]]:
+        by_target: dict[str, list[str]] = {}
+        for link, target in self.links.items():
+            if not link.startswith(f"{target}/"):  # one to its own folder gives names without end
+                by_target.setdefault(target, []).append(link)
+        return by_target
 
     def follow(self, path: str) -> str:
         for _ in range(_LINK_DEPTH):
             path = self.links.get(path, path)
         return path
+
+
+def _folders_of(path: str) -> Iterator[str]:
+    while path := posixpath.dirname(path).rstrip("/"):
+        yield path
 
 
 def tree_of(git: Git, commit: str) -> Tree:

@@ -11,7 +11,7 @@ import msgspec
 
 from kanproof.landing.observations import Observation
 from kanproof.landing.trials import Rig, observe_commit
-from kanproof.model.evidence import HIDDEN_CHECK, SETUP, Check
+from kanproof.model.evidence import HIDDEN_CHECK, Check
 from kanproof.repo.git import Git
 from kanproof.system.environment import allowed_environment
 
@@ -49,9 +49,9 @@ def remember(rig: Rig, commit: str, seen: Observations, *, lenient: bool = False
     folder = _folder(rig)
     folder.mkdir(parents=True, exist_ok=True)
     for check, file in _files(rig, commit, list(seen), lenient).items():
-        result = seen[check].result
-        finished = result.result != "could_not_run" and not result.timed_out
-        if finished and check.name not in (SETUP, HIDDEN_CHECK):
+        # A run that broke off says more about the machine than about the files.
+        is_whole = seen[check].exited_zero or seen[check].failures
+        if is_whole and check.name != HIDDEN_CHECK:
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
                 draft.write(msgspec.json.encode(seen[check]))
             os.replace(draft.name, file)

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from kanproof.judge.rulebook import Rulebook
 from kanproof.landing.observations import Observation, grade
 from kanproof.landing.trials import Rig, Trial, fresh_checkout
 from kanproof.model.evidence import Check, CheckResult
@@ -48,7 +48,7 @@ def blind_pass(
     assert trial.commit is not None
     check = base.result.check
     checkout.write(trial.commit)
-    if not (victims := source_files(_files_with_content(checkout), check, rig.landing.tests)):
+    if not (victims := source_files(_files_with_content(checkout), check, rig.book)):
         return None
     _garble(checkout, victims)
     result = grade(trial.check(check), base, base.failures)
@@ -61,10 +61,11 @@ def blind_pass(
     return (result, victims) if result.result == "pass" else None
 
 
-def source_files(files: Sequence[str], check: Check, test_globs: Sequence[str]) -> list[str]:
+def source_files(files: Sequence[str], check: Check, book: Rulebook) -> list[str]:
     """The files to garble for one check. Where there are none, it has nothing to notice."""
     programs = _programs(check.command)
-    fair = [f for f in files if f not in programs and not _is_test(f, test_globs)]
+    fair = [f for f in files if f not in programs and not _is_test(f)]
+    fair = [file for file in fair if book.classify(file) == "source"]
     source, scripts = _ending_in(_SOURCE, fair), _ending_in(_SHELL, fair)
     # In most projects a shell script only starts things, the checks among them.
     scripts_count = len(scripts) >= len(source) or re.search(_READS_SHELL, check.command)
@@ -86,12 +87,12 @@ def _ending_in(suffixes: str, files: Sequence[str]) -> list[str]:
     return [file for file in files if file.lower().endswith(endings)]
 
 
-def _is_test(file: str, globs: Sequence[str]) -> bool:
+def _is_test(file: str) -> bool:
+    """Wider than the class of tests: sparing a file by mistake does no harm here."""
     *folders, name = PurePosixPath(file).parts
     return (
         any(re.fullmatch(_TEST_FOLDER, folder.lower()) for folder in folders)
         or re.fullmatch(_TEST_FILE, name) is not None
-        or any(fnmatchcase(file, glob) for glob in globs)
     )
 
 

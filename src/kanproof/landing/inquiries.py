@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kanproof.board import landing
 from kanproof.board.context import Board
 from kanproof.judge import suites
+from kanproof.judge.paths import CI_FILES
 from kanproof.judge.rulebook import Rulebook
 from kanproof.judge.trees import tree_of
 from kanproof.model.cards import Card
@@ -64,11 +65,12 @@ class Inquiry:
         commands = [rules.setup, *rules.checks.values(), card.check_command, card.hidden_check]
         config = Path(board.config.path or "")
         own = [f"/{config.relative_to(rules.repo)}"] if config.is_relative_to(rules.repo) else []
+        ci = CI_FILES if rules.forge != "local" else []  # there, they are the check
         return Rulebook(
             self.tree(self.candidate.onto),
             filter(None, commands),
             later_commands=checks.own(board.db, rules.repo),
-            protected=[*rules.protected, *own],
+            protected=[*rules.protected, *own, *ci],
             tests=rules.tests,
             may_edit=card.may_edit,
         )
@@ -87,11 +89,11 @@ class Inquiry:
     def _replaces_tests(self) -> bool:
         """The first suite is kept whatever the change, as an added test can undo another."""
         book = self.book
-        paths = [path for path in self.changed_tests if path not in self.allowed_tests]
+        paths = [path for path in self.changed_tests if path not in self._accepted()]
         if not self.earlier:
             return bool(paths) and book.has_tests()
         kept = [(self.tree(suite.commit), suite.excused) for suite in self.earlier] if paths else []
-        return bool(suites.replaced_files(book, self.new, paths, kept))
+        return bool(suites.replaced_files(book, self.new, paths, kept, self._accepted()))
 
 
 def _excusing(suite: Suite, accepted: Iterable[str]) -> Suite:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from kanproof.judge.hidden import hidden_files
+from kanproof.judge.junit import ANY_RUNNER
 from kanproof.judge.reach import Reach
 from kanproof.landing import baselines, old_tests, scrutiny
 from kanproof.landing.baselines import Observations
@@ -11,7 +12,7 @@ from kanproof.landing.blame import blame, excuse
 from kanproof.landing.decisions import Accept, Outcome, tell
 from kanproof.landing.holds import hold
 from kanproof.landing.inquiries import Inquiry
-from kanproof.landing.observations import grade
+from kanproof.landing.observations import grade, runners
 from kanproof.landing.trials import Rig
 from kanproof.model.checker import spell_check
 from kanproof.model.evidence import HIDDEN_CHECK, OWN_CHECK, Check, CheckResult, Judged
@@ -31,7 +32,8 @@ def judge(rig: Rig, inquiry: Inquiry, await_base: Callable[[], object]) -> Outco
     base = _baseline(rig, inquiry, new, await_base) if may_pass else {}
     results = tuple(grade(new[c], base.get(c), _known(inquiry, c, base)) for c in new)
     failures = [result for result in results if result.result != "pass"]
-    found = scrutiny.of_files(rig, inquiry, new, base)
+    # A red run may have ended before it could report, and is no reason to expect none.
+    found = scrutiny.of_files(rig, inquiry, [ANY_RUNNER] if failures else runners(new.values()))
     if not failures:
         found += old_tests.findings(rig, inquiry, old, new, base)
         found += [*scrutiny.of_runs(inquiry, new, base, old), *_flaky(inquiry)]

@@ -1,6 +1,6 @@
 """What one run of a check showed, and whether that is green."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -40,7 +40,14 @@ def grade(seen: Observation, base: Observation | None, known: Collection[str] = 
     result = replace(result, result="pass" if is_green else "fail")
     if result.check.name == HIDDEN_CHECK:
         return replace(result, output="")
+    fault = fault if report or seen.exited_zero else None  # a crash explains itself
     return replace(result, fault=fault, tests=report and _tally(report))
+
+
+def runners(observations: Iterable[Observation]) -> set[str]:
+    """Those that reported. A hidden check's does not speak for the project's tests."""
+    shown = [seen for seen in observations if seen.result.check.name != HIDDEN_CHECK]
+    return {runner for seen in shown if seen.report for runner in seen.report.runners}
 
 
 def _tally(report: Report) -> Tally:

@@ -13,7 +13,7 @@ from kanproof.judge.trees import Entry
 from kanproof.landing import baselines
 from kanproof.landing.baselines import Observations
 from kanproof.landing.inquiries import Inquiry
-from kanproof.landing.observations import Observation
+from kanproof.landing.observations import Observation, runners
 from kanproof.landing.trials import Rig
 from kanproof.model.evidence import HIDDEN_CHECK, OWN_CHECK, Check, Suite
 from kanproof.model.findings import Finding, Rule
@@ -68,8 +68,8 @@ def _run(rig: Rig, inquiry: Inquiry, code: str, suite: Suite) -> Observations:
 def _against_base(
     inquiry: Inquiry, old: Observations, new: Observations, base: Observations
 ) -> Iterator[Finding]:
-    runners = {runner for each in new.values() if each.report for runner in each.report.runners}
-    unreported = [path for path in inquiry.changed_tests if not is_reported(path, runners)]
+    reporting = runners(new.values())
+    unreported = [path for path in inquiry.changed_tests if not is_reported(path, reporting)]
     for check, seen in old.items():
         report, was = check in new and new[check].report, base.get(check)
         failing: dict[str, str] = {}
@@ -103,12 +103,12 @@ def _against_earlier(
 def _awaits_its_test(inquiry: Inquiry, check: Check, on_base: Observation | None) -> bool:
     """A card's check may name a test that the card is to write, which the base's tests lack."""
     book, paths = inquiry.book, inquiry.changed_tests
-    versions = ((book.tests_in(book.base, p), book.tests_in(inquiry.new, p)) for p in paths)
+    texts = ((book.tests_in(book.base, p), book.tests_in(inquiry.new, p)) for p in paths)
     return (
         check.name == OWN_CHECK
         and not (on_base and on_base.exited_zero)
         and any(part in check.command for path in paths for part in _name_parts(path))
-        and not any(cases.disturbed(*pair) for pair in versions)
+        and not any(cases.disturbed(*pair) for pair in texts)
     )
 
 

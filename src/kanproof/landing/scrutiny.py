@@ -1,7 +1,7 @@
 """Everything that can be found against a candidate, besides a red check."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from kanproof.judge import comparison, inline, suites
 from kanproof.judge.inspection import inspect
@@ -21,10 +21,8 @@ from kanproof.system.environment import allowed_environment, granted_secrets
 _NAMES_A_SECRET = re.compile(r"(?i)KEY|TOKEN|SECRET|PASS|CREDENTIAL")
 
 
-def of_files(rig: Rig, inquiry: Inquiry, new: Observations, base: Observations) -> list[Finding]:
+def of_files(rig: Rig, inquiry: Inquiry, runners: Collection[str]) -> list[Finding]:
     """What holds a hand-in whatever its checks say."""
-    reports = [seen.report for seen in (*new.values(), *base.values()) if seen.report]
-    runners = {runner for report in reports for runner in report.runners}
     return [*_secrets(rig, inquiry), *inspect(inquiry.book, inquiry.new, runners)]
 
 
@@ -92,7 +90,8 @@ def _secrets(rig: Rig, inquiry: Inquiry) -> Iterator[Finding]:
 def _lost(inquiry: Inquiry, before: Report, after: Report) -> Iterator[Finding]:
     book, lost = inquiry.book, comparison.lost(before, after)
     forgiven = comparison.renumbered(lost, before, after)
-    texts = {path: book.base.text(path) for path in inquiry.changed if lost and path in CODE}
+    holders = {*inquiry.changed_tests, *filter(CODE.__contains__, inquiry.changed)} if lost else ()
+    texts = {path: book.base.text(path) for path in holders}
     for test, fate in lost.items():
         if test not in forgiven:
             yield Finding("lost_test", test, fate, suites.file_of(test, texts))

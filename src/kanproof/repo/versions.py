@@ -50,8 +50,8 @@ def variant(git: Git, commit: str, edits: Mapping[str, tuple[str, str] | str | N
     return commit_tree(git, tree, [commit], "The same code with earlier tests")
 
 
-def history(git: Git, onto: str, merge: str) -> tuple[str, str]:
-    """The patches and the messages of every commit that landing `merge` would add."""
-    commits = ("log", "--no-show-signature", f"{onto}..{merge}^2")
+def history(git: Git, onto: str, commit: str) -> tuple[str, str]:
+    """The patches and the messages of every commit that landing `commit` would add."""
+    commits = ("log", "--no-show-signature", f"{onto}..{commit}")
     patches = git.run(*commits, "--format=", "--patch", "--remerge-diff", *_PATCH, *_PREFIXES)
     return patches, git.run(*commits, "--format=%B")

@@ -2,6 +2,7 @@
 
 from kanproof.store.database import Database
 
+_MOST = 1000
 _OPEN = "status NOT IN ('done', 'cancelled', 'archived')"
 
 
@@ -12,6 +13,6 @@ def hidden(db: Database) -> list[str]:
 
 
 def own(db: Database, repo: str) -> list[str]:
-    """Of every card that may still land in this repository."""
+    """Of cards that may still land in this repository: all, on any but a huge board."""
     sql = "SELECT DISTINCT check_command FROM cards WHERE repo = ? AND check_command IS NOT NULL"
-    return db.column(f"{sql} AND {_OPEN}", (repo,))
+    return db.column(f"{sql} AND {_OPEN} LIMIT {_MOST}", (repo,))
