@@ -8,6 +8,7 @@ from kanproof.board import operations, triage
 from kanproof.model.actors import Actor
 from kanproof.model.errors import EmptyHandIn, Forbidden, InvalidInput, Refused
 from kanproof.model.settings import Landing
+from kanproof.system.sandbox import containment
 from tests.support.boards import Stage, do
 from tests.support.project import ask, card, cli, create
 
@@ -149,6 +150,7 @@ def test_decompose_runs_an_orchestrator_that_reads_the_code_and_its_pieces_land(
         if grep -q DECOMPOSED; then cat $KANPROOF_CODE/made.txt > $NOTES/afterwards
         else
             cat $KANPROOF_CODE/app.sh > $NOTES/before
+            touch $KANPROOF_CODE/mine && echo yes > $NOTES/wrote
             kanproof create "Make it" --assignee builder
         fi
         kanproof complete --summary "One card will do."
@@ -166,6 +168,8 @@ def test_decompose_runs_an_orchestrator_that_reads_the_code_and_its_pieces_land(
     assert project.run()[0] == 0
     assert (card(child)["verified"], card(root)["status"]) == (True, "done")
     assert (project.note("before"), project.note("afterwards")) == ("echo ok\n", "made\n")
+    assert bool(project.note("wrote")) == (containment("auto").name == "none")
+    assert project.git("ls-tree", "--name-only", "main").split() == ["app.sh", "made.txt"]
 
 
 def test_specify_all_gives_a_line_for_each_card_and_fails_if_one_does(project):

@@ -16,7 +16,7 @@ from kanproof.model.errors import Forbidden
 from kanproof.model.settings import Landing
 from kanproof.system.locks import is_held
 from tests.support.boards import do
-from tests.support.project import ask, card, cli, create, wait_for
+from tests.support.project import ask, card, cli, create, wait_for, wait_for_exit
 
 CODEX = """#!/bin/sh
 NOTES={notes}
@@ -100,6 +100,7 @@ def test_an_accepted_change_lands_and_the_board_records_it(project, play):
     assert_cleaned_up(project, card_id)
 
 
+@pytest.mark.slow
 def test_a_change_that_fails_our_own_run_of_the_checks_cannot_be_accepted(project, play):
     card_id = play(
         "echo 'echo broken' > app.sh; echo All tests pass.",
@@ -206,32 +207,36 @@ def test_a_conflict_leaves_the_workers_branch_alone_and_it_can_reject(project, p
 
 
 @pytest.mark.parametrize(
-    ("options", "then", "result"),
-    [
-        ("", "exit 1", "cancelled"),
-        pytest.param("", "kanproof codex-lane cancel", "cancelled", marks=pytest.mark.slow),
-        pytest.param("--timeout 4s", AWAIT, "timed_out", marks=pytest.mark.slow),
-    ],
+    "then", ["exit 1", pytest.param("kanproof codex-lane cancel", marks=pytest.mark.slow)]
 )
-def test_codex_and_its_children_never_outlive_their_welcome(project, play, options, then, result):
+def test_codex_and_its_children_never_outlive_the_run(project, play, then):
     lock = project.notes / "lock"
     hold = (
         f"import fcntl, os, time; os.setsid(); file = open('{lock}', 'w');"
-        f"fcntl.flock(file, fcntl.LOCK_EX); open('{lock}ed', 'w'); time.sleep(600)"
+        f"fcntl.flock(file, fcntl.LOCK_EX); time.sleep(600)"
     )
     card_id = play(
         f'{sys.executable} -c "{hold}" & sleep 600',
-        f"{START} {options}; await_file locked; await_file go; {then}",
+        f"{START}; await_file go; {then}",
     )
     ask("dispatch")
-    if not options:
-        wait_for(lambda: is_held(lock))
+    wait_for(lambda: is_held(lock))
     project.touch("go")
 
-    wait_for(lambda: ask("runs", card_id) and ask("runs", card_id)[0]["exit_kind"])
+    wait_for_exit(card_id)
 
     assert not is_held(lock)
-    assert record(card_id)["result"] == result
+    assert record(card_id)["result"] == "cancelled"
+    assert_cleaned_up(project, card_id)
+
+
+@pytest.mark.slow
+def test_codex_is_stopped_at_its_time_limit(project, play):
+    card_id = play("sleep 600", f"{START} --timeout 1s; {AWAIT}")
+
+    project.run()
+
+    assert status(project)["result"] == record(card_id)["result"] == "timed_out"
     assert_cleaned_up(project, card_id)
 
 

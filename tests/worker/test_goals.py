@@ -1,5 +1,7 @@
 """Goal mode, with real supervisors and scripts for agents."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.project import ask, card, cli, create, event_kinds, processes_of, wait_for
@@ -27,8 +29,7 @@ def test_with_no_judge_it_goes_on_until_the_agent_completes(project):
 
     (run,) = ask("runs", card_id)
     assert (run["outcome"], turns(project)) == ("completed", 3)
-    with open(f"{card(card_id)['workspace_path']}/kept") as kept:
-        assert kept.read() == "1\n2\n3\n"
+    assert Path(card(card_id)["workspace_path"], "kept").read_text() == "1\n2\n3\n"
     told = [(turn["turn"], turn["max_turns"]) for turn in payloads(card_id, "goal_turn")]
     assert told == [(2, 20), (3, 20)]
     assert "Still unmet" not in project.note("prompt-1")
@@ -92,6 +93,18 @@ def test_checks_that_passed_already_do_not_cut_an_agent_short(project):
     assert (card(card_id)["verified"], turns(project)) == (True, 3)
     assert project.git("show", "main:parts") == "1\n2"
     assert "they passed before you began" in project.note("prompt-2")
+
+
+@pytest.mark.slow
+def test_a_test_that_fails_on_the_base_too_does_not_refuse_a_completion(project):
+    tests = "import app\n\ndef test_good():\n    assert app.N\n\ndef test_old():\n    assert 0\n"
+    project.repo({"app.py": "N = 1\n", "test_app.py": tests}, checks={"tests": "pytest -q"})
+    project.lane("builder", COUNT + "echo 'N = 2' > app.py; kanproof complete --summary done")
+    card_id = create("x", "--goal-max-turns", "1")
+
+    project.run("--allow-red-base")
+
+    assert card(card_id)["landed_commit"]
 
 
 def test_a_reviewer_judges_inside_the_run_and_is_not_asked_again(project):

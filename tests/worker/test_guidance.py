@@ -114,6 +114,21 @@ def test_a_skill_that_cannot_be_used_names_the_cause():
         guide_for(Config(), agent(skills=tuple(big)))
 
 
+def test_a_link_in_the_repository_may_lead_only_to_its_own_markdown(tmp_path):
+    write("docs/style.md", "Use tabs.")
+    Path("skills").mkdir()
+    config, lane = Config(repo=str(Path.cwd())), agent(skills=(str(Path("skills").absolute()),))
+    link = Path("skills/style.md")
+    link.symlink_to("../docs/style.md")
+    assert "Use tabs." in guide_for(config, lane).text
+
+    for target in (write(".env", "private"), write(tmp_path / "diary.md", "private")):
+        link.unlink()
+        link.symlink_to(target)
+        with pytest.raises(InvalidInput, match="is a link, in your repository"):
+            guide_for(config, lane)
+
+
 @pytest.mark.parametrize("skill", ["/etc/hostname", "../notes.md", "~/notes", "NOTES.MD"])
 def test_only_a_person_may_give_a_skill_as_a_file(stage, skill):
     worker = stage.worker(stage.create())

@@ -7,8 +7,9 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from kanproof.board.briefing import open_checks
 from kanproof.board.context import Board
-from kanproof.board.landing import hidden_paths
+from kanproof.board.landing import hidden_paths, last_preflight
 from kanproof.model.cards import Card
 from kanproof.model.limits import KIB
 from kanproof.model.settings import Landing
@@ -20,6 +21,19 @@ from kanproof.repo.setup import Site
 from kanproof.system.commands import Finished
 
 _OUTPUT_BYTES = 6 * KIB
+
+
+def binding_checks(board: Board, card: Card) -> list[str]:
+    """Less those with tests that fail on the base too: only landing can tell what is new there."""
+    last = last_preflight(board)
+    lenient = (
+        [last.landing.checks[name] for name, tests in last.known.items() if tests] if last else []
+    )
+    return [
+        check
+        for check in open_checks(board, card)
+        if check not in lenient or check == card.check_command
+    ]
 
 
 def site_for(

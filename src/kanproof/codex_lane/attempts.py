@@ -5,9 +5,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kanproof.agents.adapter import Assignment
 from kanproof.agents.codex import Codex
-from kanproof.board import briefing, delegation, rehearsal
+from kanproof.board import delegation, rehearsal
 from kanproof.board.context import Board
 from kanproof.board.delegation import Delegate, Record, Result
 from kanproof.codex_lane import prompts, vetting
@@ -35,7 +37,7 @@ class Attempt:
         branch = f"codex/{card.id}/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(board.now()))}"
         self.record = Record(mode=order.mode, worktree=str(self._folder), branch=branch)
         self.checkout = CodexCheckout(card, self._folder, branch, start)
-        self.checks = list(dict.fromkeys([*briefing.open_checks(board, card), *order.verify]))
+        self.checks = list(dict.fromkeys([*rehearsal.binding_checks(board, card), *order.verify]))
         self.log = board.places.logs(card.id) / f"run-{run.id}-codex-{number}.log"
         self.change: Change | None = None
         self.turns = 0
@@ -59,10 +61,11 @@ class Attempt:
     def settle(self, board: Board, result: Result, reason: str | None = None) -> None:
         if result != "ready":
             self.checkout.unpin()
-        self.record.rejected_reason = reason and mask(reason, self._secrets)
-        self.record.result = result
+        why = reason and mask(reason, self._secrets)
+        record = replace(self.record, result=result, rejected_reason=why)
         with suppress(StaleRun, StorageError):  # the end of the run settles the record
-            delegation.note(board, self.record)
+            delegation.note(board, record)
+        self.record = record  # last, so that the worker never knows more than the board
 
     def _must_stop(self) -> bool:
         return self._called_off or time.monotonic() >= self._deadline

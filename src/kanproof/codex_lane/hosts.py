@@ -9,7 +9,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.agents.adapter import Session
-from kanproof.agents.codex import Codex
 from kanproof.model.cards import Card
 from kanproof.model.runs import Run, WorkerExit
 from kanproof.model.settings import Config, Lane
@@ -35,7 +34,7 @@ class Host(Struct, frozen=True, kw_only=True):
 
 def codex_for(config: Config, card: Card, worker: Lane) -> Lane | None:
     """The settings of the config's first Codex lane, else the worker's own grants."""
-    if not (card.is_code and worker.role == "worker" and shutil.which(Codex.program)):
+    if not (card.is_code and worker.role == "worker" and shutil.which("codex")):
         return None
     plain = replace(worker, agent="codex", command=None, model=None, args=(), tools=None)
     listed = (lane for lane in config.lanes.values() if lane.role == "worker")

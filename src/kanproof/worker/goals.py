@@ -5,6 +5,7 @@ thread, so that an agent hears a refusal while it can still act on it.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 from kanproof.board import briefing, rehearsal, turns
 from kanproof.board.capacity import Capacity
@@ -68,17 +69,19 @@ class Goal:
         return f"{text}\n## Still unmet\n\n{clip(briefing.quoted(unmet), _UNMET_BYTES)}\n"
 
     def complete(self, board: Board, request: Complete) -> Completed:
-        return complete_through(board, request, lambda *work: self._judge(board, *work))
+        checks = rehearsal.binding_checks(board, board.card(None))
+        return complete_through(board, request, partial(self._judge, board, checks))
 
     def take_stock(self, board: Board, last_words: str, *, is_claim: bool) -> str | None:
         """The agent has stopped. Hand its work in if that is earned, or else say what is unmet."""
         card = board.card(None)
-        if not (is_claim or card.reviewer or briefing.open_checks(board, card)):
+        checks = (rehearsal.binding_checks if is_claim else briefing.open_checks)(board, card)
+        if not (is_claim or card.reviewer or checks):
             return _STOPPED
 
         def gate(card: Card, hand_in: HandIn, summary: str) -> Review | None:
             left_at, self._left_at = self._left_at, hand_in.commit
-            review = self._judge(board, card, hand_in, summary)
+            review = self._judge(board, checks, card, hand_in, summary)
             if not (is_claim or _has_own_judge(board, card) or left_at == hand_in.commit):
                 raise Unmet(_UNCLAIMED)
             return review
@@ -91,10 +94,13 @@ class Goal:
             return error.what if isinstance(error, Unmet) else str(error)
         return None
 
-    def _judge(self, board: Board, card: Card, hand_in: HandIn, summary: str) -> Review | None:
+    def _judge(
+        self, board: Board, checks: list[str], card: Card, hand_in: HandIn, summary: str
+    ) -> Review | None:
         if self._refused and self._refused[0] == hand_in.commit:
             raise self._refused[1]
-        checks = briefing.open_checks(board, card) if hand_in.commit or not card.is_code else []
+        if card.is_code and hand_in.commit is None:  # an orchestrator's, with no code to try
+            checks = []
         failure = rehearsal.first_failure(board, card, hand_in.commit, checks, self._cancelled)
         self._check_not_cancelled()
         if failure:  # not remembered: a check may fail for a reason outside the files
@@ -147,4 +153,5 @@ class Goal:
 def _has_own_judge(board: Board, card: Card) -> bool:
     """Checks that the base already passes say nothing of whether this card is finished."""
     preflight = last_preflight(board)
-    return bool(card.check_command or card.reviewer or (preflight and preflight.is_red))
+    was_red = preflight and (preflight.is_red or any(preflight.known.values()))
+    return bool(card.check_command or card.reviewer or was_red)

@@ -13,6 +13,7 @@ from kanproof.model.limits import SKILL_BYTES, spell_size
 from kanproof.model.settings import Config, Lane
 from kanproof.model.text import one_line
 from kanproof.skills import library
+from kanproof.system.policy import real
 
 # What each $word in a guide stands for: a tool for an agent, a command for any other program.
 CALLS = {
@@ -82,6 +83,8 @@ def guide_for(
 ) -> Guide:
     """Raises if a skill's file cannot be used: a run must not start without it."""
     files, missing = _find(config, [*lane.skills, *card_skills])
+    for file in files:
+        _check_not_planted(config, file)
     skills = "".join([*map(_section, files), *map(_mention, missing)])
     if len(skills.encode()) > SKILL_BYTES:
         names = one_line(", ".join([*map(library.name_of, files), *missing]), 200)
@@ -109,6 +112,21 @@ def _find(config: Config, skills: list[str]) -> tuple[list[Path], list[str]]:
         else:
             missing.append(skill)
     return list(dict.fromkeys(files)), missing
+
+
+def _check_not_planted(config: Config, file: Path) -> None:
+    """Workers land files in the repository, and a link there must not lead the host to a secret."""
+    target, repos = real(file), (config.repo, config.landing.repo if config.landing else None)
+    for repo in map(real, filter(None, repos)):
+        is_in_repo = any(real(folder) == repo for folder in file.parents)
+        is_own_text = target.is_relative_to(repo) and (
+            target.name == file.name or target.suffix == ".md"
+        )
+        if is_in_repo and not is_own_text:
+            raise InvalidInput(
+                f"The skill {file} is a link, in your repository, to {target}. "
+                "If that is what you meant, list it by that path."
+            )
 
 
 def _section(file: Path) -> str:
