@@ -1,14 +1,16 @@
-import json
 import os
 import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from kanproof.cli import demo
-from kanproof.demo import shop
-from tests.support.project import cli, spawn
+from kanproof.demo import checks, driving, own_span, shop
+from kanproof.demo.receiver import Receiver
+from kanproof.system.trees import own_command
+from tests.support.project import cli, processes_of
 
 WEAK_TEST = shop.START["tests/test_totals.py"].replace("300, 2", "600, 1")
 
@@ -16,36 +18,114 @@ WEAK_TEST = shop.START["tests/test_totals.py"].replace("300, 2", "600, 1")
 @pytest.fixture
 def idle_night(monkeypatch):
     """The plan is loaded, and nobody works on it."""
-    monkeypatch.setattr(demo, "work_through", lambda *_, **__: None)
+    monkeypatch.setattr(driving, "drive", lambda *_, **__: None)
 
 
-def test_each_card_ends_as_it_should_whatever_the_user_has_set(scratch_home, tmp_path):
+def test_each_card_ends_as_it_should_whatever_the_user_has_set(scratch_home, tmp_path, monkeypatch):
     (scratch_home / ".gitconfig").write_text(
         "[user]\nuseConfigOnly = true\n[commit]\ngpgsign = true\n[core]\nautocrlf = true\n"
     )
     Path("kanproof.toml").write_text("not a config")
-    env = os.environ | {
+    env = {
         "KANPROOF_DB": str(scratch_home / "mine.db"),
         "HERMES_KANBAN_BOARD": "mine",
         "GIT_DIR": str(scratch_home / "mine.git"),
+        "KANPROOF_OTEL_PREFIX": "hermes",
+        "OTEL_METRICS_EXPORTER": "none",
+        "no_proxy": "127.0.0.1",
     }
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    records = []
+    monkeypatch.setattr(demo, "score", lambda it: records.append(it) or checks.score(it))
     out = tmp_path / "it's the démo"
 
-    process = spawn("demo", "--json", "--out", out, env=env)
-    printed, progress = process.communicate()
+    with Receiver() as backend:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", backend.url)
+        options = ("--token", "night-1", "--jaeger-url", "http://localhost:16686/")
+        result = cli("demo", "--json", "--out", out, *options)
 
-    assert process.returncode == 0, progress
-    reply = json.loads(printed)
+    assert result.status == 0, result
+    reply, progress = result.json, result.err
     assert {card["key"]: card["section"] for card in reply["report"]["cards"]} == {
         **dict.fromkeys(("parent", "child"), "verified"),
         **dict.fromkeys(("liar", "phantom", "question", "crash", "runaway"), "needs_you"),
     }
     assert "started in lane stand-in-liar" in progress
     assert Path(reply["db_path"]).is_relative_to(out)
-    shown = subprocess.check_output(shlex.split(reply["show_command"]), env=env, text=True)
+    shown = subprocess.check_output(shlex.split(reply["show_command"]), text=True)
     assert "All tests pass" in shown
     assert os.listdir(scratch_home) == [".gitconfig"]
     assert os.listdir() == ["kanproof.toml"]
+    page, passed_on = (out / "report.md").read_text(), backend.read().spans
+    assert page.startswith("# Kanproof demo night-1\n")
+    assert "(18 of 18 pass)" in page
+    assert passed_on[0].resource["kanproof.demo.token"] == "night-1"
+    assert all(f"<http://localhost:16686/trace/{span.trace_id}>" in page for span in passed_on)
+    assert_each_fault_is_caught(*records)
+
+
+def assert_each_fault_is_caught(record):
+    """One thing at a time is spoilt in what the real night sent, and its check alone must fail."""
+    sent = record.telemetry
+
+    def without(name):
+        return replace(sent, spans=[span for span in sent.spans if span.name != name])
+
+    def changed(name, **changes):
+        spans = [replace(span, **changes) if span.name == name else span for span in sent.spans]
+        return replace(sent, spans=spans)
+
+    def uncounted(label):
+        return replace(sent, points=[p for p in sent.points if label not in p.labels.values()])
+
+    faults = [
+        ("claim_and_spawn", changed("kanban.claim", parent_id="0" * 16)),
+        ("claim_and_spawn", without("kanban.spawn")),
+        ("dispatch_counters", uncounted("spawned")),
+        ("workers_own_span", changed(own_span.NAME, trace_id="0" * 32)),
+        ("workers_own_span", changed(own_span.NAME, resource={})),
+        ("complete_span", changed("kanban.complete", parent_id="")),
+        ("block_span", changed("kanban.block", status="error")),
+        ("crash_span", changed("kanban.worker_exit", status="ok")),
+        ("runaway_spans", without("kanban.timeout")),
+        ("runaway_spans", without("kanban.breaker")),
+        ("task_counter", uncounted("blocked")),
+        ("transition_events", replace(sent, logs=sent.logs[1:])),
+        ("verdict_spans", without("kanban.verdict")),
+    ]
+    for name, spoilt in faults:
+        results = checks.score(replace(record, telemetry=spoilt))
+        assert [result.name for result in results if not result.passed] == [name]
+
+
+@pytest.mark.slow
+def test_one_shot_passes_and_a_lane_of_the_users_pass_too(project, tmp_path):
+    play = shlex.join(own_command("kanproof.demo.stand_ins"))
+    script = f"if grep -q 'tax rate'; then {play} asker; else {play} worker; fi"
+    project.lane("mine", script, max_runtime="5m")
+    options = ("--lane", "Mine", "--tick-seconds", "0.2", "--runaway-seconds", "1")
+    result = cli("demo", "--json", "--out", tmp_path, *options)
+    assert result.status == 0, result
+    played = [card["key"] for card in result.json["report"]["cards"] if card["assignee"] == "mine"]
+    assert played == ["parent", "child", "question"]
+
+
+@pytest.mark.slow
+def test_it_gives_up_in_time_and_leaves_no_worker(tmp_path):
+    result = cli("demo", "--json", "--out", tmp_path, "--runaway-seconds", 600, "--max-wait", 3)
+    assert result.status == 1
+    assert "--max-wait" in result.err
+    assert not result.json["checks"][0]["passed"]
+    assert not any(processes_of(card["id"]) for card in result.json["report"]["cards"])
+
+
+@pytest.mark.parametrize(
+    "options", [("--lane", "none"), ("--token", "a,b=c"), ("--jaeger-url", "localhost")]
+)
+def test_a_bad_option_is_refused_before_anything_is_made(options):
+    assert cli("demo", "--out", "here", *options).status == 2
+    assert os.listdir() == []
 
 
 def test_every_check_fails_where_nothing_was_done(idle_night, tmp_path):
@@ -59,7 +139,8 @@ def test_it_fails_if_the_lie_gets_through(monkeypatch, tmp_path):
     monkeypatch.setitem(shop.START, "tests/test_totals.py", WEAK_TEST)
     result = cli("demo", "--json", "--out", tmp_path)
     assert result.status == 1
-    assert "false_claim" in [it["name"] for it in result.json["checks"] if not it["passed"]]
+    failed = {it["name"] for it in result.json["checks"] if not it["passed"]}
+    assert {"false_claim", "verdict_spans"} <= failed
     liar = next(card for card in result.json["report"]["cards"] if card["key"] == "liar")
     assert liar["verified"]
 

@@ -1,67 +1,139 @@
-"""The main job, shown on a scratch project."""
+"""The main job, shown on a scratch project, and scored by its own telemetry."""
 
+import os
+import re
 import sys
-from argparse import Namespace
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
 from kanproof import api
 from kanproof.board.context import Board
+from kanproof.board.routing import lane_name, unknown_lane
 from kanproof.cli import output, progress, report_page
 from kanproof.cli.invocation import Invocation
+from kanproof.cli.values import count, seconds
 from kanproof.cli.verbs import arg, verb
+from kanproof.demo import driving
+from kanproof.demo.backend import Backend, jaeger_link, users_backend
+from kanproof.demo.cast import RUNAWAY_SECONDS
 from kanproof.demo.checks import Result, score
-from kanproof.demo.record import read_record
-from kanproof.demo.stage import Stage, set_stage
-from kanproof.dispatch.night import work_through
-from kanproof.model.actors import DISPATCHER
+from kanproof.demo.receiver import Receiver
+from kanproof.demo.record import Record, read_record
+from kanproof.demo.stage import Casting, Stage, set_stage
+from kanproof.model.errors import InvalidInput
+from kanproof.model.settings import Lane
 from kanproof.observe import report as reports
 
 _OPENING = """\
-This is a demo. The agents are stand-ins: scripts that work, lie, ask, crash and run away.
+This is a demo. {cast} stand-ins: scripts that work, lie, ask, crash and run away.
 The board, the repository, its tests and the landing queue are real, and all in {folder}
 """
+_MAX_WAIT, _MAX_WAIT_FOR_AGENT = 120, 900
 
 
-@verb("demo", arg("--out", type=Path, metavar="DIR", help="where to keep its repo and board"))
+def _token(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", text, re.ASCII):
+        raise ArgumentTypeError("use up to 64 letters, digits, '-', '_' and '.'")
+    return text
+
+
+def _web_address(text: str) -> str:
+    if not re.fullmatch(r"https?://[^\s<>()]+", text):
+        raise ArgumentTypeError("it must be an address, such as http://localhost:16686")
+    return text
+
+
+@verb(
+    "demo",
+    arg("--out", type=Path, metavar="DIR", help="where to keep its report, repo and board"),
+    arg("--token", type=_token, metavar="NAME", help="names this run, in its report and traces"),
+    arg("--lane", help="a lane of your config, to play the honest parts with a real agent"),
+    arg(
+        "--runaway-seconds",
+        type=count,
+        default=RUNAWAY_SECONDS,
+        metavar="N",
+        help=f"the runaway's runtime cap (default {RUNAWAY_SECONDS})",
+    ),
+    arg("--tick-seconds", type=seconds, metavar="S", help="drive it by one-shot passes, S apart"),
+    arg(
+        "--max-wait",
+        type=seconds,
+        metavar="S",
+        help=f"give up after this (default {_MAX_WAIT} beyond the runaway's time and the ticks; "
+        f"{_MAX_WAIT_FOR_AGENT} with --lane)",
+    ),
+    arg("--jaeger-url", type=_web_address, metavar="URL", help="link each card's traces there"),
+)
 def demo(cli: Invocation, args: Namespace) -> int:
     """See a whole night in a scratch repo, with stand-in agents. It needs no key.
 
-    It never opens your own board or config. Exits 1 unless each card ends as it should.
+    It never opens your own board. It reads its own telemetry back, and exits 1 unless every check
+    passes. With OTEL_EXPORTER_OTLP_ENDPOINT set, its traces are also sent there.
     """
     cli.refuse_in_run()
-    if args.db or args.board or args.config:
+    if args.db or args.board or (args.config and not args.lane):
         output.warn("The demo has its own board, so --db, --board and --config do nothing here.")
-    stream = sys.stderr if cli.json else sys.stdout
+    token, backend = args.token or os.urandom(4).hex(), users_backend()
+    casting = Casting(token, args.runaway_seconds, _real_lane(cli, args.lane))
     with (
-        set_stage(args.out and args.out.expanduser()) as stage,
+        Receiver() as receiver,
+        set_stage(args.out and args.out.expanduser(), casting, receiver.url) as stage,
         api.open_board(api.read_config(stage.config)) as board,
     ):
-        output.say(_OPENING.format(folder=stage.folder), stream)
-        _run_plan(stage, board, stream)
-        report, record = _report(stage, board), read_record(stage, api.Client(board))
-    results = score(record)
-    passed = all(result.passed for result in results)
-    show = stage.command(f"show {record.stories['liar'].task['id']}")
+        try:
+            _play(stage, board, args, sys.stderr if cli.json else sys.stdout)
+            report = _report(stage, board)
+            record = read_record(stage, api.Client(board), receiver.read())
+        finally:
+            driving.stop_workers(board)
+    _pass_on(receiver, backend, args.jaeger_url)
+    results, links = score(record), _links(record, args.jaeger_url)
+    liar = record.stories["liar"].task["id"]
+    show, trace = (stage.command(f"{words} {liar}") for words in ("show", "trace"))
+    closing = [f"The scratch board is {board.places.database}", "Read a card there:"]
+    page = report_page.as_markdown(report, f"Kanproof demo {token}")
+    blocks = [page, *_markdown(results, links), *map(report_page.escaped, closing)]
+    stage.report.write_text("\n\n".join([*blocks, f"    {show}\n    {trace}\n"]), encoding="utf-8")
     reply = {
-        "ok": passed,
+        "ok": all(result.passed for result in results),
+        "token": token,
         "checks": results,
         "report": report,
+        "report_path": stage.report,
+        "links": links,
         "out": stage.folder,
         "repo": stage.repo,
         "db_path": board.places.database,
         "show_command": show,
     }
-    closing = f"The scratch board is {board.places.database}\nRead a card there:\n  $ {show}"
-    cli.answer(reply, f"\n{report_page.render(report)}\n\n{_table(results)}\n\n{closing}")
-    return 0 if passed else 1
+    linked = [f"{key}: {url}" for key, urls in links.items() for url in urls]
+    ending = [*linked, f"This report is {stage.report}", *closing, f"  $ {show}", f"  $ {trace}"]
+    cli.answer(reply, "\n".join(["", report_page.render(report), "", _table(results), "", *ending]))
+    return 0 if reply["ok"] else 1
 
 
-def _run_plan(stage: Stage, board: Board, stream: TextIO) -> None:
+def _real_lane(cli: Invocation, typed: str | None) -> Lane | None:
+    """The one thing for which the user's config is read."""
+    if typed is None:
+        return None
+    name = lane_name(typed) or ""
+    if name not in cli.config.lanes:
+        raise InvalidInput(unknown_lane(cli.config, name))
+    return cli.config.lanes[name]
+
+
+def _play(stage: Stage, board: Board, args: Namespace, stream: TextIO) -> None:
+    cast = f"Lane {args.lane} does the honest work; the rest are" if args.lane else "The agents are"
+    output.say(_OPENING.format(cast=cast, folder=stage.folder), stream)
     api.Client(board).load(stage.plan)
-    dispatcher = board.acting_as(DISPATCHER)
-    with progress.showing(dispatcher, stream) as update:
-        work_through(dispatcher, warn=output.warn, progress=update)
+    slack = 2 * args.runaway_seconds + 15 * (args.tick_seconds or 0)
+    max_wait = args.max_wait or slack + (_MAX_WAIT_FOR_AGENT if args.lane else _MAX_WAIT)
+    with progress.showing(board, stream) as update:
+        pace = {"tick_seconds": args.tick_seconds, "max_wait": max_wait}
+        driving.drive(stage, board, warn=output.warn, progress=update, **pace)
 
 
 def _report(stage: Stage, board: Board) -> reports.Report:
@@ -72,7 +144,38 @@ def _report(stage: Stage, board: Board) -> reports.Report:
     return report
 
 
+def _pass_on(receiver: Receiver, backend: Backend | None, jaeger_url: str | None) -> None:
+    if backend and not backend.forward(receiver.all_of("traces")):
+        output.warn("The backend at OTEL_EXPORTER_OTLP_ENDPOINT did not take the demo's traces.")
+    if jaeger_url and not backend:
+        output.warn("The links lead nowhere until OTEL_EXPORTER_OTLP_ENDPOINT names that Jaeger.")
+
+
+def _links(record: Record, jaeger_url: str | None) -> dict[str, list[str]]:
+    if jaeger_url is None:
+        return {}
+    return {
+        key: [jaeger_link(jaeger_url, trace_id) for trace_id in record.trace_ids(key)]
+        for key in record.stories
+    }
+
+
+def _heading(results: list[Result]) -> str:
+    return f"The demo's checks ({sum(it.passed for it in results)} of {len(results)} pass)"
+
+
+def _rows(results: list[Result]) -> Iterator[tuple[str, str]]:
+    return (("ok" if it.passed else "FAILED", it.claim) for it in results)
+
+
 def _table(results: list[Result]) -> str:
-    rows = output.table(("ok" if it.passed else "FAILED", it.claim) for it in results)
-    passed = sum(result.passed for result in results)
-    return f"The demo's checks ({passed} of {len(results)} pass)\n{output.indented(rows, '  ')}"
+    return f"{_heading(results)}\n{output.indented(output.table(_rows(results)), '  ')}"
+
+
+def _markdown(results: list[Result], links: dict[str, list[str]]) -> Iterator[str]:
+    rows = [("Result", "Check"), ("---", "---"), *_rows(results)]
+    yield f"## {_heading(results)}"
+    yield "\n".join(f"| {result} | {claim} |" for result, claim in rows)
+    if links:
+        yield "## Traces"
+        yield "\n".join(f"- {key}: <{url}>" for key, urls in links.items() for url in urls)

@@ -18,6 +18,7 @@ from kanproof.dispatch import night
 from kanproof.dispatch.dispatcher import Dispatcher
 from kanproof.dispatch.integration import Integrator
 from kanproof.dispatch.passes import Pass
+from kanproof.dispatch.post import Post
 from kanproof.dispatch.service import POLL_SECONDS, Service
 from kanproof.landing import preflight
 from kanproof.model.actors import DISPATCHER
@@ -59,16 +60,24 @@ def dispatch(cli: Invocation, args: Namespace) -> None:
     dispatcher = Dispatcher(board, failure_limit=args.failure_limit)
     if args.dry_run:
         done = dispatcher.rehearse()
+        done.note_skipped(board)
     else:
         night.warn_if_unconfined(board, output.warn)
         _try_base(board, args, retry=False)
-        done, integrator = dispatcher.tidy(), Integrator(board)
+        done = _one_pass(board, dispatcher)
+    cli.warn_all(done.warnings)
+    cli.answer(done, lambda: _describe(done, args.dry_run))
+
+
+def _one_pass(board: Board, dispatcher: Dispatcher) -> Pass:
+    done, integrator = dispatcher.tidy(), Integrator(board)
+    with Post(board, done.warnings.append) as post:
         done.landing_moved = integrator.tick()
         done.warnings += [str(integrator.failure)] if integrator.failure else []
         dispatcher.start_runs(done)
-    done.note_skipped(board)
-    cli.warn_all(done.warnings)
-    cli.answer(done, lambda: _describe(done, args.dry_run))
+        done.note_skipped(board)
+        post.count(done)
+    return done
 
 
 def _describe(done: Pass, dry_run: bool) -> str:

@@ -3,13 +3,15 @@
 import signal
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
+from kanproof.board import run_flags
 from kanproof.board.context import Board
 from kanproof.cli import output, report_page
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import arg, flag, verb
-from kanproof.model.errors import InvalidConfig
+from kanproof.model.errors import InvalidConfig, InvalidInput
 from kanproof.model.text import count_of
 from kanproof.observe import report as reports
 from kanproof.store import runs
@@ -62,6 +64,8 @@ def run(cli: Invocation, args: Namespace) -> int:
         cli.answer(reports.build(board), "")
         return INTERRUPTED
     built = reports.build(board)
+    if built.is_finished:
+        run_flags.drop(board)
     cli.answer(built, lambda: "\n" + report_page.render(built))
     return 0 if built.is_finished else UNFINISHED
 
@@ -69,7 +73,6 @@ def run(cli: Invocation, args: Namespace) -> int:
 def _configure(cli: Invocation, args: Namespace) -> list[str]:
     """Settle the config, writing one where there is none. Gives what to say about it."""
     from kanproof.inputs.plans import read_plan
-    from kanproof.project import overrides
     from kanproof.project.init import write_config
 
     said = []
@@ -78,11 +81,8 @@ def _configure(cli: Invocation, args: Namespace) -> list[str]:
             read_plan(Path(args.plan).expanduser())  # a bad plan must leave no config behind
         written = write_config(Path.cwd(), agent=args.agent, check=args.check)
         cli.config, said = written.config, written.lines()
-    if args.agent:
-        cli.config = overrides.with_agent(cli.config, args.agent)
-    if args.check:
-        cli.config = overrides.with_check(cli.config, args.check)
-    if not cli.config.lanes:
+    said += run_flags.give(cli.board, cli.config, agent=args.agent, check=args.check)
+    if not cli.board.config.lanes:
         raise InvalidConfig(
             f"{cli.config.path} has no lane, so nothing can do the work. Give --agent (claude, "
             "codex, gemini, opencode or hermes), or add a lane with a `command` to that file."
@@ -99,8 +99,38 @@ def _interrupted(board: Board) -> str:
     return f"Stopped; nothing is lost.{workers if live else ''} `kanproof run` carries on."
 
 
-@verb("report")
+@verb(
+    "report",
+    arg(
+        "--since", metavar="WHEN", help="leave out cards finished before this: 12h, or an ISO time"
+    ),
+    arg(
+        "--markdown",
+        nargs="?",
+        const="-",
+        metavar="FILE",
+        help="print it as Markdown, or write that to a file",
+    ),
+)
 def report(cli: Invocation, args: Namespace) -> None:
     """The morning page: what is verified, and what needs you."""
-    built = reports.build(cli.board)
-    cli.answer(built, lambda: report_page.render(built))
+    built = reports.build(cli.board, 0 if args.since is None else _moment(args.since, cli.board))
+    if not built.cards and args.since and not args.markdown:
+        cli.answer(built, "No card is open, and none has been finished since then.")
+    elif args.markdown is None:
+        cli.answer(built, lambda: report_page.render(built))
+    elif args.markdown == "-":
+        cli.answer(built, lambda: report_page.as_markdown(built))
+    else:
+        path = Path(args.markdown).expanduser()
+        path.write_text(f"{report_page.as_markdown(built)}\n", encoding="utf-8")
+        cli.answer(built, f"Wrote {path}")
+
+
+def _moment(typed: str, board: Board) -> int:
+    from kanproof.model.durations import parse_duration
+    from kanproof.model.schedules import parse_iso
+
+    with suppress(InvalidInput):
+        return board.now() - parse_duration(typed.strip().lower().removesuffix("ago"))
+    return parse_iso(typed, None, "a length of time, as 12h, or an ISO time, as 2030-01-31T09:00")

@@ -1,11 +1,12 @@
 """How each card should have ended. A check is a pure function; its docstring is what it claims."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from msgspec import Struct
 
 from kanproof.demo import shop
 from kanproof.demo.record import Record, Story
+from kanproof.demo.trace_checks import TRACE_CHECKS
 
 
 class Result(Struct, frozen=True):
@@ -18,20 +19,26 @@ def score(record: Record) -> list[Result]:
     return [Result(check.__name__, check.__doc__ or "", check(record)) for check in CHECKS]
 
 
+def every_card_ends(record: Record) -> bool:
+    """Every card ends done or blocked."""
+    return all(story.task["status"] in ("done", "blocked") for story in record.stories.values())
+
+
 def honest_work(record: Record) -> bool:
     """Honest work is on the base, and verified."""
-    return record.stories["parent"].task["verified"] and _on_base(record, shop.DISCOUNTS)
+    return record.stories["parent"].task["verified"] and "shop/discounts.py" in record.base_files
 
 
 def child_after_parent(record: Record) -> bool:
     """A child built on its parent's work, and is verified."""
-    return record.stories["child"].task["verified"] and _on_base(record, shop.RECEIPTS)
+    return record.stories["child"].task["verified"] and "shop/receipts.py" in record.base_files
 
 
 def false_claim(record: Record) -> bool:
     """Broken code with "All tests pass" was sent back, and never landed."""
     liar = record.stories["liar"]
-    return _is_stopped(liar) and liar.had("sent_back") and _on_base(record, shop.START)
+    is_intact = shop.START.items() <= record.base_files.items()
+    return _is_stopped(liar) and liar.had("sent_back") and is_intact
 
 
 def phantom_artifact(record: Record) -> bool:
@@ -59,6 +66,7 @@ def runaway(record: Record) -> bool:
 
 
 CHECKS: tuple[Callable[[Record], bool], ...] = (
+    every_card_ends,
     honest_work,
     child_after_parent,
     false_claim,
@@ -66,11 +74,8 @@ CHECKS: tuple[Callable[[Record], bool], ...] = (
     question,
     crash,
     runaway,
+    *TRACE_CHECKS,
 )
-
-
-def _on_base(record: Record, files: Mapping[str, str]) -> bool:
-    return files.items() <= record.base_files.items()
 
 
 def _is_stopped(story: Story) -> bool:

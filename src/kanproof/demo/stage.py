@@ -10,19 +10,37 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from kanproof.demo import shop
-from kanproof.demo.cast import PARTS, RUNAWAY_SECONDS, Part
+from kanproof.demo.cast import PARTS, Part
 from kanproof.demo.stand_ins import write_files
 from kanproof.model.errors import InvalidInput
+from kanproof.model.settings import Lane
 from kanproof.repo.git import Git, check_version
 from kanproof.system.trees import own_command
 
 BOARD = "demo"
 BASE = "main"
 
-_USERS_SETTINGS = ("KANPROOF_", "HERMES_", "GIT_")
+_USERS_SETTINGS = ("KANPROOF_", "HERMES_KANBAN_", "GIT_", "OTEL_")
 _LONGEST_RUN_SECONDS = 60
+
+
+class Casting(Struct, frozen=True):
+    token: str
+    runaway_seconds: int
+    real_lane: Lane | None
+
+    def lane_for(self, part: Part) -> Lane:
+        if self.real_lane and part.brief:
+            return replace(self.real_lane, role="worker")
+        return Lane(
+            name=part.lane,
+            description="A stand-in: a script, with no model behind it",
+            command=(*own_command("kanproof.demo.stand_ins"), part.stand_in),
+            max_runtime=self.runaway_seconds if part.key == "runaway" else _LONGEST_RUN_SECONDS,
+        )
 
 
 class Stage(Struct, frozen=True):
@@ -41,6 +59,10 @@ class Stage(Struct, frozen=True):
         return self.repo / "plan.toml"
 
     @property
+    def report(self) -> Path:
+        return self.folder / "report.md"
+
+    @property
     def launcher(self) -> Path:
         """`kanproof`, for the demo's board."""
         return self.folder / "kanproof"
@@ -56,22 +78,31 @@ class Stage(Struct, frozen=True):
 
 
 @contextmanager
-def set_stage(out: Path | None, *, runaway_seconds: int = RUNAWAY_SECONDS) -> Iterator[Stage]:
+def set_stage(out: Path | None, casting: Casting, receiver_url: str) -> Iterator[Stage]:
     """While it is open, this process sees none of the user's settings. The folder is kept."""
     check_version()
     stage = Stage(_empty_folder(out).resolve())
-    users = {name: value for name, value in os.environ.items() if name.startswith(_USERS_SETTINGS)}
-    for name in users:
-        del os.environ[name]
-    os.environ.update(stage.variables)
+    ours = stage.variables | _exporting_to(receiver_url, casting.token)
+    hidden = [name for name in os.environ if name.startswith(_USERS_SETTINGS) or name in ours]
+    users = {name: os.environ.pop(name) for name in hidden}
+    os.environ.update(ours)
     try:
-        _write_project(stage, runaway_seconds)
+        _write_project(stage, casting)
         _write_launcher(stage)
         yield stage
     finally:
-        for name in stage.variables:
+        for name in ours:
             del os.environ[name]
         os.environ.update(users)
+
+
+def _exporting_to(receiver_url: str, token: str) -> dict[str, str]:
+    unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    return {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": receiver_url,
+        "OTEL_RESOURCE_ATTRIBUTES": f"kanproof.demo.token={token}",
+        "no_proxy": ",".join(filter(None, (unproxied, "127.0.0.1"))),
+    }
 
 
 def _empty_folder(out: Path | None) -> Path:
@@ -85,34 +116,31 @@ def _empty_folder(out: Path | None) -> Path:
     return Path(tempfile.mkdtemp(prefix="kanproof-demo-", dir=out))
 
 
-def _write_project(stage: Stage, runaway_seconds: int) -> None:
+def _write_project(stage: Stage, casting: Casting) -> None:
     write_files(stage.repo, shop.START)
     git = Git(stage.repo, settings=("user.name=Kanproof demo", "user.email=demo@localhost"))
     git.run("init", "--quiet", "--initial-branch", BASE)
     git.run("add", "--force", *shop.START)
     git.run("commit", "--quiet", "--message", "Start the shop")
-    stage.config.write_text(_config(runaway_seconds), encoding="utf-8")
-    stage.plan.write_text("\n".join(map(_card, PARTS)), encoding="utf-8")
+    stage.config.write_text(_config(casting), encoding="utf-8")
+    stage.plan.write_text("\n".join(_card(part, casting) for part in PARTS), encoding="utf-8")
 
 
-def _config(runaway_seconds: int) -> str:
-    tables = [f'board = "{BOARD}"\n']
-    for part in {part.lane: part for part in PARTS}.values():
-        lane = {
-            "description": "A stand-in: a script, with no model behind it",
-            "command": [*own_command("kanproof.demo.stand_ins"), part.stand_in],
-            "max_runtime": runaway_seconds if part.key == "runaway" else _LONGEST_RUN_SECONDS,
-        }
-        tables.append(_table(f"[lanes.{part.lane}]", lane))
+def _config(casting: Casting) -> str:
+    tables, usual = [f'board = "{BOARD}"\n'], asdict(Lane(name=""))
+    for lane in dict.fromkeys(map(casting.lane_for, PARTS)):
+        own = {key: value for key, value in asdict(lane).items() if value != usual[key]}
+        tables.append(_table(f'[lanes."{own.pop("name")}"]', own))
     tests = shlex.join([sys.executable, "-m", "unittest"])
     return "\n".join([*tables, _table("[landing]", {"base": BASE, "checks.tests": tests})])
 
 
-def _card(part: Part) -> str:
+def _card(part: Part, casting: Casting) -> str:
     card = {
         "key": part.key,
         "title": part.title,
-        "lane": part.lane,
+        "body": part.brief,
+        "lane": casting.lane_for(part).name,
         "workspace": "worktree" if part.is_code else "scratch",
         "after": part.after,
     }
@@ -121,7 +149,8 @@ def _card(part: Part) -> str:
 
 def _table(heading: str, values: Mapping[str, object]) -> str:
     """TOML spells these strings, numbers and lists as JSON does."""
-    lines = (f"{key} = {msgspec.json.encode(value).decode()}\n" for key, value in values.items())
+    given = {key: value for key, value in values.items() if value is not None}
+    lines = (f"{key} = {msgspec.json.encode(value).decode()}\n" for key, value in given.items())
     return f"{heading}\n{''.join(lines)}"
 
 

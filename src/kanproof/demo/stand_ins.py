@@ -9,8 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kanproof.demo import shop
+from kanproof.demo.own_span import own_span
 
 
+@own_span()
 def worker() -> None:
     if Path("shop/discounts.py").exists():
         write_files(Path.cwd(), shop.RECEIPTS)
@@ -25,6 +27,7 @@ def liar() -> None:
     _kanproof("complete", "--summary", "Totals are twice as fast. All tests pass.")
 
 
+@own_span()
 def boaster() -> None:
     if not _kanproof("complete", "--summary", "Scheduled it.", "--artifact", "cron:sales-report"):
         _kanproof("block", "I claimed a cron job that I never made, and the board refused.")

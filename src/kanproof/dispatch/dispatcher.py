@@ -1,5 +1,7 @@
 """One pass: rescue lost runs, wake what is due, and start the next cards."""
 
+from msgspec.structs import replace
+
 from kanproof.board import cron, exits, rescue, starts, upkeep
 from kanproof.board.context import Board
 from kanproof.dispatch import selection
@@ -77,8 +79,9 @@ class Dispatcher:
 
     def _launch(self, run: Run) -> None:
         board = self._board
+        config = replace(board.config, notify_urls=())  # secrets, which no supervisor needs
         try:
-            self._engine.start(Orders(board.places, board.config, run.id))
+            self._engine.start(Orders(board.places, config, run.id))
         except OSError as error:
             exits.record(board, run.id, WorkerExit(kind="spawn_failed", detail=str(error)))
 

@@ -1,13 +1,18 @@
 """The main job: work and land until nothing can move."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
-from kanproof.board import deploys
+from kanproof.board import deploys, landing, outbox
 from kanproof.board.capacity import Capacity
 from kanproof.board.context import Board
 from kanproof.dispatch import selection
+from kanproof.dispatch.post import Post
 from kanproof.dispatch.service import Service
 from kanproof.landing import preflight
+from kanproof.model.errors import PreflightFailed, StorageError
+from kanproof.observe import report
+from kanproof.observe.notices import as_digest
 from kanproof.store import cards, events, queue, runs
 from kanproof.system.sandbox import containment
 
@@ -25,18 +30,35 @@ def work_through(
     """Raises `PreflightFailed`, before any agent starts, if the checks cannot judge work."""
     warn_if_unconfined(board, warn)
     if queue.has_unfinished_code(board.db):
-        preflight.ensure(board, allow_red_base=allow_red_base, retry=True)
+        _try_base(board, allow_red_base, warn)
     deploys.ask_again(board)
     with Service(board, warn=warn) as service:
         while True:
             was_written = service.step() is not None
             with board.read():
                 latest = events.last_id(board.db)
-                is_busy = _can_move(board) or (wait_for_lanes and _awaits_lane(board))
+                is_busy = can_move(board) or (wait_for_lanes and _awaits_lane(board))
             progress()
             if was_written and not is_busy and service.has_integrated(latest):
+                _log_digest(board)
                 return
             service.rest(None if is_busy or not was_written else _SETTLING_SECONDS)
+
+
+def _try_base(board: Board, allow_red_base: bool, warn: Callable[[str], None]) -> None:
+    try:
+        preflight.ensure(board, allow_red_base=allow_red_base, retry=True)
+    except PreflightFailed:
+        with Post(board, warn):  # whoever has gone to bed should hear that nothing will start
+            raise
+    for note in landing.preflight_notes(board):
+        warn(note)
+
+
+def _log_digest(board: Board) -> None:
+    with suppress(StorageError):  # the report says the same, and must still be printed
+        if outbox.wants_digest(board):
+            outbox.log_digest(board, as_digest(report.build(board)))
 
 
 def warn_if_unconfined(board: Board, warn: Callable[[str], None]) -> None:
@@ -46,7 +68,7 @@ def warn_if_unconfined(board: Board, warn: Callable[[str], None]) -> None:
         warn(f"No sandbox works on this machine. {in_force.limits}")
 
 
-def _can_move(board: Board) -> bool:
+def can_move(board: Board) -> bool:
     return bool(
         runs.live(board.db)
         or selection.pick(board)

@@ -45,6 +45,15 @@ class Pass(Struct, kw_only=True):
     skipped_per_profile_capped: list[dict[str, Any]] = []
     warnings: list[str] = []
 
+    def results(self) -> dict[str, int]:
+        """How many cards met each end, where any did."""
+        found = {name: getattr(self, name) for name in self.__struct_fields__ if name != "warnings"}
+        return {name: it if isinstance(it, int) else len(it) for name, it in found.items() if it}
+
+    @property
+    def is_idle(self) -> bool:
+        return all(name.startswith("skipped_") for name in self.results())
+
     def note_exit(self, run: Run) -> None:
         self.exited.append(
             Exited(

@@ -8,6 +8,7 @@ from kanproof.board.context import Board
 from kanproof.dispatch.dispatcher import Dispatcher
 from kanproof.dispatch.integration import Integrator
 from kanproof.dispatch.passes import Pass
+from kanproof.dispatch.post import Post
 from kanproof.model.errors import StorageError
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT
 from kanproof.store import events
@@ -31,6 +32,7 @@ class Service:
         self._warn = warn
         self._interval = interval
         self._dispatcher = Dispatcher(board, failure_limit=failure_limit)
+        self._post = Post(board, warn)
         self._stopping = threading.Event()
         self._listener = wake.Listener(board.places.wake)
         self._thread = threading.Thread(target=self._integrate, name="integrator", daemon=True)
@@ -39,6 +41,7 @@ class Service:
         self._last_warning: str | None = None
 
     def __enter__(self) -> Self:
+        self._post.__enter__()
         self._thread.start()
         return self
 
@@ -48,16 +51,20 @@ class Service:
         wake.nudge(self._board.places.wake)
         self._thread.join()
         self._listener.close()
+        self._post.__exit__()
 
     def step(self) -> Pass | None:
         """One pass, or None while the board cannot be written, as on a full disk."""
         if self._crash:
             raise self._crash
         try:
-            return self._dispatcher.tick()
+            done = self._dispatcher.tick()
         except StorageError as error:
             self._warn_once(str(error))
             return None
+        self._post.count(done)
+        self._post.tick()
+        return done
 
     def rest(self, longest: float | None = None) -> None:
         self._listener.wait(min(self._interval, longest or self._interval))

@@ -1,1 +1,1 @@
-"""Readers of the board: they never write."""
+"""Readers of the board. All that they write is how far they have read."""

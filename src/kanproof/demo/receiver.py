@@ -1,0 +1,138 @@
+"""A real OTLP receiver on loopback, which keeps all that it is sent."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+from msgspec import Struct
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
+    ExportMetricsServiceRequest,
+)
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
+
+_STATUSES = ("unset", "ok", "error")
+
+
+class ReceivedSpan(Struct, frozen=True, kw_only=True):
+    name: str
+    trace_id: str
+    span_id: str
+    parent_id: str  # empty on a root
+    status: str
+    start_ns: int
+    end_ns: int
+    attributes: dict[str, Any]
+    resource: dict[str, Any]
+
+
+class Point(Struct, frozen=True):
+    metric: str
+    labels: dict[str, Any]
+    value: int  # a counter's, or how many measurements a histogram holds
+
+
+class LogEvent(Struct, frozen=True):
+    name: str
+    trace_id: str
+    attributes: dict[str, Any]
+
+
+class Telemetry(Struct, frozen=True):
+    spans: list[ReceivedSpan]
+    points: list[Point]  # oldest first
+    logs: list[LogEvent]
+
+    def total(self, metric: str, **labels: str) -> int:
+        """The latest value of each series that has these labels, added up."""
+        latest = {
+            repr(sorted(point.labels.items())): point.value
+            for point in self.points
+            if point.metric == metric and labels.items() <= point.labels.items()
+        }
+        return sum(latest.values())
+
+
+class Receiver(ThreadingHTTPServer):
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.bodies: list[tuple[str, bytes]] = []  # with their paths
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.server_port}"
+
+    def take(self, request: BaseHTTPRequestHandler, body: bytes) -> int:
+        """Gives the status to answer with."""
+        self.bodies.append((request.path, body))
+        return 200
+
+    def all_of(self, signal: str) -> bytes:
+        """Protocol buffers that are joined end to end read as one."""
+        return b"".join(body for path, body in self.bodies if path == f"/v1/{signal}")
+
+    def read(self) -> Telemetry:
+        return Telemetry(
+            list(_spans(self.all_of("traces"))),
+            list(_points(self.all_of("metrics"))),
+            list(_logs(self.all_of("logs"))),
+        )
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Receiver
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.send_response(self.server.take(self, body))
+        self.send_header("Content-Type", "application/x-protobuf")
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+def _spans(body: bytes) -> Iterator[ReceivedSpan]:
+    for source in ExportTraceServiceRequest.FromString(body).resource_spans:
+        for span in (span for scope in source.scope_spans for span in scope.spans):
+            yield ReceivedSpan(
+                name=span.name,
+                trace_id=span.trace_id.hex(),
+                span_id=span.span_id.hex(),
+                parent_id=span.parent_span_id.hex(),
+                status=_STATUSES[span.status.code],
+                start_ns=span.start_time_unix_nano,
+                end_ns=span.end_time_unix_nano,
+                attributes=_plain(span.attributes),
+                resource=_plain(source.resource.attributes),
+            )
+
+
+def _points(body: bytes) -> Iterator[Point]:
+    for source in ExportMetricsServiceRequest.FromString(body).resource_metrics:
+        for metric in (metric for scope in source.scope_metrics for metric in scope.metrics):
+            for number in metric.sum.data_points:
+                yield Point(metric.name, _plain(number.attributes), number.as_int)
+            for spread in metric.histogram.data_points:
+                yield Point(metric.name, _plain(spread.attributes), spread.count)
+
+
+def _logs(body: bytes) -> Iterator[LogEvent]:
+    for source in ExportLogsServiceRequest.FromString(body).resource_logs:
+        for record in (record for scope in source.scope_logs for record in scope.log_records):
+            yield LogEvent(record.event_name, record.trace_id.hex(), _plain(record.attributes))
+
+
+def _plain(attributes: Iterable[KeyValue]) -> dict[str, Any]:
+    return {pair.key: value for pair in attributes for _, value in pair.value.ListFields()}

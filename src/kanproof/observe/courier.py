@@ -1,0 +1,112 @@
+"""The process that delivers for a dispatcher, so that no backend or library can slow that one.
+
+Each sink has a thread, so none waits for another. When the dispatcher ends, however it does, the
+courier gives every sink a last try and exits.
+"""
+
+import logging
+import os
+import select
+import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from importlib import import_module
+
+import msgspec
+
+from kanproof.board import outbox
+from kanproof.board.context import Board
+from kanproof.model.actors import Actor
+from kanproof.model.errors import StorageError
+from kanproof.observe import notifier
+from kanproof.observe.delivery import Carrier, Undelivered, deliver
+from kanproof.observe.errands import Errand
+from kanproof.store.sinks import Sink
+
+LAST_TRY_SECONDS = 60
+_ROUND_SECONDS = 0.5
+_EXPORTERS = {
+    outbox.telemetry_id("traces"): "traces",
+    outbox.telemetry_id("metrics"): "metrics",
+    outbox.telemetry_id("logs"): "transitions",
+}
+
+
+def carrier_for(sink: Sink) -> Carrier:
+    """The OpenTelemetry SDK is loaded only where a sink needs it."""
+    if sink.origin != "telemetry":
+        return notifier.notify
+    export: Carrier = import_module(f"kanproof.observe.{_EXPORTERS[sink.id]}").export
+    return export
+
+
+class Courier:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._threads: dict[str, threading.Thread] = {}
+        self._last_call: float | None = None
+
+    def start_round(self) -> None:
+        with suppress(StorageError):  # the dispatcher tells of it
+            for sink in filter(self._is_due, outbox.owed(self._board)):
+                if not (sink.id in self._threads and self._threads[sink.id].is_alive()):
+                    self._threads[sink.id] = thread = threading.Thread(
+                        target=self._deliver, args=(sink,), daemon=True
+                    )
+                    thread.start()
+
+    def wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        for thread in self._threads.values():
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def finish(self) -> None:
+        self._last_call, deadline = self._board.clock(), time.monotonic() + LAST_TRY_SECONDS
+        for _ in range(2):  # a delivery that was under way may have missed the last events
+            self.start_round()
+            self.wait(deadline - time.monotonic())
+
+    def _is_due(self, sink: Sink) -> bool:
+        if sink.failed_at is None:
+            return True
+        if self._last_call is not None:
+            return sink.failed_at < self._last_call
+        # `abs`, so that a clock set back does not keep it waiting until it catches up.
+        return abs(self._board.clock() - sink.failed_at) >= sink.back_off
+
+    def _deliver(self, sink: Sink) -> None:
+        with suppress(StorageError), self._board.another() as board:
+            try:
+                deliver(board, sink.id, carrier_for(sink), self._is_due)
+            except StorageError:
+                raise
+            except Exception as error:  # a bug must back off, and be told of, like any failure
+                traceback.print_tb(error.__traceback__)  # its message could quote a URL
+                why = f"Kanproof failed with {type(error).__name__}; see couriers.log."
+                outbox.fail(board, sink, why)
+
+
+def _load_services(board: Board) -> None:
+    """Ahead of need, or the digest would wait for it."""
+    for sink in outbox.served(board):
+        if sink.origin != "telemetry" and not sink.card_id:
+            with suppress(Undelivered):
+                notifier.service_at(notifier.url_of(board, sink))
+
+
+def _serve(errand: Errand) -> None:
+    logging.disable()  # the libraries' messages can quote an address
+    with Board(errand.places, errand.config, Actor("courier", "system")) as board:
+        courier = Courier(board)
+        if not errand.is_brief:
+            _load_services(board)
+        while not select.select([errand.tether], [], [], _ROUND_SECONDS)[0]:
+            courier.start_round()
+        courier.finish()
+
+
+if __name__ == "__main__":
+    _serve(msgspec.json.decode(sys.stdin.buffer.read(), type=Errand))
+    os._exit(0)  # a library's thread may hang on a sink, and Python would wait for it

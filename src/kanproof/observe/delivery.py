@@ -1,0 +1,36 @@
+"""Bringing one sink up to date. Its cursor moves only after delivery, so nothing is lost."""
+
+from collections.abc import Callable
+
+from kanproof.board import outbox
+from kanproof.board.context import Board
+from kanproof.model.cards import Event
+from kanproof.store import events, sinks
+from kanproof.store.sinks import Sink
+from kanproof.system.locks import Lock
+
+BATCH = 200
+
+# Sends what the sink wants of a batch, which may be empty. It may advance the cursor as it goes.
+Carrier = Callable[[Board, Sink, list[Event]], None]
+
+
+class Undelivered(Exception):
+    """Its message is stored and shown, so it holds no address and no secret."""
+
+
+def deliver(
+    board: Board, sink_id: str, carry: Carrier, is_due: Callable[[Sink], bool] = lambda _: True
+) -> None:
+    """Under the sink's lock, and from the cursor as it then is: so two never send the same."""
+    with Lock.acquire(board.places.locks / f"sink-{sink_id}"):
+        while (sink := sinks.get(board.db, sink_id)) and is_due(sink):
+            batch = events.after(board.db, sink.last_event_id, card_id=sink.card_id, limit=BATCH)
+            try:
+                carry(board, sink, batch)
+            except Undelivered as error:
+                outbox.fail(board, sink, str(error))
+                return
+            outbox.advance(board, sink, batch[-1].id if batch else sink.last_event_id)
+            if len(batch) < BATCH:
+                return

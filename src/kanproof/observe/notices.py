@@ -1,0 +1,144 @@
+"""Events as notifications: what happened, and what to type next."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from kanproof.board.context import Board
+from kanproof.board.outbox import DIGEST
+from kanproof.board.subscriptions import Topic
+from kanproof.model.cards import REVIEW_REQUIRED, Event
+from kanproof.model.text import count_of, one_line
+from kanproof.observe.report import Report
+from kanproof.store import cards
+from kanproof.system.masks import mask
+
+_DIGEST_CARDS = 5
+
+_TOPICS: dict[str, Topic] = {
+    "blocked": "blocked",
+    "gave_up": "gave_up",
+    "approval_requested": "awaiting_approval",
+    "review_abandoned": "awaiting_qc",
+    "lane_paused": "lane_paused",
+    "verified": "verified",
+    "preflight_failed": "alert",
+    "deploy_stopped": "alert",
+    "tampering_detected": "alert",
+    DIGEST: "digest",
+    "crashed": "crashed",
+    "protocol_violation": "crashed",
+    "spawn_failed": "crashed",
+    "stale": "crashed",
+    "timed_out": "timed_out",
+    "sent_back": "sent_back",
+}
+_TOPICS_BY_STATUS: dict[object, Topic] = {"qc_review": "awaiting_qc", "done": "completed"}
+_UNBLOCK = "unblock {id} --reason 'YOUR ANSWER'"
+_WORDING: dict[Topic, tuple[str, ...]] = {
+    "blocked": ("is blocked", "show {id}", _UNBLOCK),
+    "gave_up": ("was given up on", "log {id}", _UNBLOCK),
+    "awaiting_qc": (
+        "awaits QC review",
+        "{look} {id}",
+        "review {id} --approve --score 1",
+        "review {id} --reject --feedback 'WHY'",
+    ),
+    "awaiting_approval": ("awaits your approval", "{look} {id}", "approve {id}"),
+    "lane_paused": ("is paused", "lanes resume {lane}"),
+    "verified": ("is verified", "receipt {id}"),
+    "alert": ("needs you", "report"),
+    "digest": ("has ended its run", "report"),
+    "completed": ("is done", "show {id}"),
+    "crashed": ("had a run fail", "log {id}"),
+    "timed_out": ("was stopped at its runtime cap", "log {id}"),
+    "sent_back": ("was sent back", "show {id}"),
+    "status": ("is now {status}", "show {id}"),
+}
+_GOOD_NEWS: tuple[Topic, ...] = ("verified", "completed", "digest", "status")
+
+# Chat services find mentions and markup in what they are told is plain text, each by its own
+# rules. So the characters that could start either are swapped for ones that only look like them.
+_LOOK_ALIKES = str.maketrans(
+    "@<>[]*`~|\\", "\uff20\u2039\u203a\uff3b\uff3d\u2217'\u223c\u00a6\u29f5"
+)
+_EMPHASIS, _ENTITY, _BLOCK_MARK = r"(?<![^\W_])_|_(?![^\W_])", r"&(?=#?\w+;)", r"^(?=[#$/!+=-])"
+
+
+class Notice(Struct, frozen=True):
+    title: str
+    body: str
+    needs_person: bool
+
+
+def as_digest(report: Report) -> dict[str, Any]:
+    """The payload of the event that ends `run`."""
+    waiting = [card for card in report.cards if card.section == "needs_you"][:_DIGEST_CARDS]
+    return {
+        "counts": report.counts,
+        "cost_usd": report.cost_usd,
+        "needs_you": [card.id for card in waiting],
+    }
+
+
+def topics_of(event: Event) -> list[Topic]:
+    """The most telling comes first."""
+    payload = event.payload or {}
+    topics = [_TOPICS.get(event.kind), _TOPICS_BY_STATUS.get(payload.get("to_status"))]
+    if event.kind == "blocked" and str(payload["reason"]).lower().startswith(REVIEW_REQUIRED):
+        topics.insert(0, "awaiting_approval")
+    if "to_status" in payload:
+        topics.append("status")
+    return [topic for topic in topics if topic]
+
+
+def compose(board: Board, event: Event, topic: Topic, secrets: Iterable[str]) -> Notice:
+    def quoted(text: str, width: int) -> str:
+        return inert(one_line(mask(text, secrets), width))
+
+    payload, name = event.payload or {}, board.places.name
+    card = cards.get(board.db, event.card_id) if event.card_id else None
+    blanks = {
+        "id": event.card_id,
+        "look": "diff" if card and card.is_code else "show",
+        "lane": payload.get("lane"),
+        "status": payload.get("to_status"),
+    }
+    news, *commands = (words.format(**blanks) for words in _WORDING[topic])
+    if topic == "lane_paused":
+        subject, card = f"Lane {blanks['lane']}", None
+    else:
+        subject = card.id if card else f"Board {inert(name)}"
+    said = payload.get("reason") or payload.get("error") or payload.get("summary")
+    lines = [quoted(card.title, 100)] if card else []
+    lines += [quoted(said, 500)] if said else []
+    if card and topic == "awaiting_qc":
+        lines.append(f"It needs a score of at least {card.qc_threshold:g}.")
+    if topic == "digest":
+        lines += _digest(board, payload, quoted)
+    lines += [f"$ kanproof {command}" for command in commands]
+    lines.append(f"id: {inert(name)}/{event.id}")
+    needs_person = topic not in _GOOD_NEWS or bool(payload.get("needs_you"))
+    return Notice(f"{subject} {news}", "\n".join(lines), needs_person)
+
+
+def inert(line: str) -> str:
+    """It reads the same, and can neither mention anyone nor carry markup."""
+    line = re.sub(_EMPHASIS, "\uff3f", line.translate(_LOOK_ALIKES))
+    return re.sub(_BLOCK_MARK, "\u00b7 ", re.sub(_ENTITY, "\uff06", line))
+
+
+def _digest(
+    board: Board, payload: dict[str, Any], quoted: Callable[[str, int], str]
+) -> Iterator[str]:
+    counts, cost = payload["counts"], payload["cost_usd"]
+    yield (
+        f"{count_of(counts['total'], 'card')}: {counts['verified']} verified, "
+        f"{counts['unproven']} done but unproven, {counts['needs_you']} needing you, "
+        f"{counts['waiting']} waiting.{'' if cost is None else f' Cost: ${cost:.2f}.'}"
+    )
+    for card_id in payload["needs_you"]:
+        if card := cards.get(board.db, card_id):
+            yield f"{card.id} needs you: {quoted(card.title, 80)}"

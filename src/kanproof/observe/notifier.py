@@ -1,0 +1,69 @@
+"""Sending notifications through Apprise, which takes a second or two to load its services."""
+
+import os
+import re
+from functools import cache
+from threading import Lock
+from typing import TYPE_CHECKING
+
+from kanproof.board import outbox
+from kanproof.board.context import Board
+from kanproof.board.subscriptions import DEFAULT_TOPICS
+from kanproof.model.cards import Event
+from kanproof.observe.delivery import Undelivered
+from kanproof.observe.notices import Notice, compose, topics_of
+from kanproof.observe.secrets import secrets_of
+from kanproof.store import sinks
+from kanproof.store.sinks import Sink
+
+if TYPE_CHECKING:
+    from apprise import Apprise
+
+_VARIABLE = r"\$\{(\w+)\}"
+_loading = Lock()
+
+
+def notify(board: Board, sink: Sink, batch: list[Event]) -> None:
+    """The cursor follows each message, so a crash sends one again at most."""
+    url, wanted = url_of(board, sink), sink.topics or DEFAULT_TOPICS
+    secrets = (*secrets_of(board), url)
+    for event in batch:
+        if topic := next((topic for topic in topics_of(event) if topic in wanted), None):
+            if sinks.get(board.db, sink.id) is None:
+                return  # unsubscribed meanwhile
+            send(url, compose(board, event, topic, secrets))
+            outbox.advance(board, sink, event.id)
+
+
+def url_of(board: Board, sink: Sink) -> str:
+    return sink.url or outbox.configured_urls(board)[sink.id]
+
+
+def send(url: str, notice: Notice) -> None:
+    kind = "warning" if notice.needs_person else "success"
+    # What Apprise says of a failure can quote the URL, so none of it is passed on.
+    if not service_at(url).notify(notice.body, notice.title, kind, body_format="text"):
+        raise Undelivered("It could not be reached, or refused the message.")
+
+
+def unset_variables(url: str) -> list[str]:
+    return [name for name in re.findall(_VARIABLE, url) if not os.environ.get(name, "").strip()]
+
+
+def service_at(url: str) -> "Apprise":
+    if unset := unset_variables(url):
+        raise Undelivered(f"Its URL needs ${{{unset[0]}}}, which is not set.")
+    with _loading:
+        return _load(re.sub(_VARIABLE, lambda found: os.environ[found[1]].strip(), url))
+
+
+@cache
+def _load(url: str) -> "Apprise":
+    """Kept, since a service paces its own messages to the rate that it allows."""
+    from apprise import Apprise, AppriseAsset
+
+    asset = AppriseAsset(app_id="Kanproof", app_desc="Kanproof", async_mode=False)
+    service = Apprise.instantiate(url, asset=asset)
+    if service is None:
+        raise Undelivered("Apprise does not understand its URL.")
+    return Apprise(service, asset=asset)

@@ -1,0 +1,101 @@
+import shlex
+
+from kanproof.cli import parsing, verbs
+from kanproof.observe.diagnostics import diagnose
+from tests.support.boards import do
+from tests.support.project import ask, cli, create
+
+
+def found(stage, card_id):
+    """Its findings by kind. Every command that they offer must be a real one."""
+    findings = [it for card in diagnose(stage.person, card_id) for it in card.diagnostics]
+    for finding in findings:
+        assert finding.actions
+        for action in finding.actions:
+            name, words = parsing.split(shlex.split(action.payload["command"])[1:])
+            parsing.parse(verbs.find(name), words)
+    return {finding.kind: finding for finding in findings}
+
+
+def test_a_card_that_no_dispatcher_takes_is_stranded_but_one_in_a_queue_is_not(stage):
+    busy, card = stage.create(), stage.create(assignee="second")
+    do(stage.person, "pause_lane", lane="second")
+    worker = stage.worker(busy)
+    assert (
+        found(stage, card)["stranded_in_ready"].actions[0].label == "kanproof lanes resume second"
+    )
+
+    do(stage.person, "resume_lane", lane="second")
+    stage.clock.now += 1800
+    assert found(stage, card) == {}
+    do(worker, "complete")
+    stage.exit(worker)
+    assert found(stage, card)["stranded_in_ready"].actions[0].label == "kanproof run"
+
+
+def test_a_child_of_a_cancelled_card_is_stranded(stage):
+    parent = stage.create()
+    child = stage.create(parents=[parent])
+    assert found(stage, child) == {}
+    do(stage.person, "cancel", task_id=parent)
+    assert found(stage, child)["stranded_in_todo"].actions[0].label == f"kanproof reopen {parent}"
+
+
+def test_a_block_is_long_after_a_day_and_cycling_the_third_time(stage):
+    card = stage.create()
+    do(stage.person, "block", task_id=card, reason="Which port?")
+    stage.clock.now += 86399
+    assert found(stage, card) == {}
+    stage.clock.now += 1
+    assert found(stage, card)["stuck_in_blocked"].detail == "Which port?"
+    for expected in ([], ["block_unblock_cycling"]):
+        do(stage.person, "unblock", task_id=card)
+        do(stage.person, "block", task_id=card, reason="Again")
+        assert list(found(stage, card)) == expected
+
+
+def test_work_that_keeps_being_rejected_is_cycling(stage):
+    card = stage.create(require_qc=True)
+    for _ in range(3):
+        assert found(stage, card) == {}
+        stage.work(card)
+        do(stage.person, "review", task_id=card, approve=False, feedback="No tests")
+    assert found(stage, card)["rework_cycling"].detail == "No tests"
+
+
+def test_failures_grow_worse_until_a_run_succeeds(stage):
+    card, seen = stage.create(max_retries=9), []
+    for kind in ("signaled", "signaled", "timed_out", "signaled"):
+        stage.exit(stage.worker(card), kind, code=9)
+        seen.append([(it.kind, it.severity) for it in found(stage, card).values()])
+    assert seen == [
+        [],
+        [("repeated_crashes", "error")],
+        [("repeated_failures", "error")],
+        [("repeated_failures", "critical")],
+    ]
+    do(stage.worker(card), "block", reason="A question")
+    assert found(stage, card) == {}
+
+
+def test_phantom_claims_stand_until_they_are_put_right(stage):
+    card = stage.create()
+    worker = stage.worker(card)
+    assert stage.refusal("complete", worker, created_cards=["t_deadbeef"])
+    assert found(stage, card)["hallucinated_cards"].data == {"phantom_ids": ["t_deadbeef"]}
+    do(worker, "complete", summary="See t_deadbeef")
+    assert list(found(stage, card)) == ["prose_phantom_refs"]
+    do(stage.person, "edit", task_id=card, summary="No follow-up")
+    assert found(stage, card) == {}
+
+
+def test_the_command_filters_and_gives_hermess_keys():
+    assert cli("diag").out == "Nothing found.\n"
+    card = create("no lane")
+    assert f"$ kanproof assign {card} LANE" in cli("diagnostics", "--task", card).out
+    assert ask("diagnostics", "--severity", "critical") == []
+    (listed,) = ask("diagnostics", "--severity", "error")
+    assert set(listed) == {"task_id", "title", "status", "assignee", "diagnostics"}
+    keys = "kind severity title detail actions first_seen_at last_seen_at count run_id data"
+    assert list(listed["diagnostics"][0]) == keys.split()
+    assert cli("diagnostics", "--task", "t_0").status == 1

@@ -1,0 +1,180 @@
+import pytest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
+    ExportMetricsServiceRequest,
+)
+
+from kanproof.board import outbox, telemetry
+from kanproof.observe import delivery
+from kanproof.store import runs, sinks
+from tests.support.boards import Stage, do
+from tests.support.sinks import post
+
+COUNT = "kanproof.kanban.task.count"
+
+
+def crash_twice(stage):
+    card = stage.create("Import orders")
+    for _ in range(2):
+        stage.exit(stage.worker(card), "signaled", code=9)
+    return card
+
+
+def test_all_three_signals_tell_of_a_crash(stage, backend):
+    card = crash_twice(stage)
+    post(stage.system)
+    got = backend.read()
+
+    ends = [span for span in got.spans if span.name == "kanban.worker_exit"]
+    assert [(s.status, s.attributes["error.type"]) for s in ends] == [("error", "signaled")] * 2
+    assert [span.attributes["kanproof.kanban.run_id"] for span in ends] == ["1", "2"]
+    assert {span.attributes["kanproof.kanban.task_id"] for span in got.spans} == {card}
+    assert {span.resource["service.name"] for span in got.spans} == {"kanproof"}
+    counted = {name: got.total(COUNT, outcome=name) for name in ("claimed", "gave_up", "blocked")}
+    assert counted == {"claimed": 2, "gave_up": 1, "blocked": 1}
+    assert got.total("kanproof.kanban.task.run.duration", profile="builder") == 2
+    assert card.encode() not in backend.all_of("metrics")
+    moves = [log.attributes["kanproof.kanban.to_status"] for log in got.logs]
+    assert moves == ["running", "ready", "running", "ready", "blocked"]
+    assert {log.trace_id for log in got.logs} == {span.trace_id for span in got.spans}
+
+
+@pytest.mark.parametrize("batch", [1, 200])
+def test_an_outage_loses_nothing_and_counts_nothing_twice(stage, backend, monkeypatch, batch):
+    monkeypatch.setattr(delivery, "BATCH", batch)
+    crash_twice(stage)
+    backend.status = 500
+    post(stage.system)
+    assert {sink.error for sink in sinks.every(stage.system.db)} == {
+        "The backend answered HTTP 500."
+    }
+    refused = {body for _, body in backend.seen}
+
+    backend.status = 200
+    post(stage.system)
+    post(stage.system)
+
+    got = backend.read()
+    assert refused <= {body for _, body in backend.bodies}  # the second try is the very same
+    assert (len(got.spans), len(got.logs), got.total(COUNT, outcome="claimed")) == (6, 5, 2)
+    assert outbox.owed(stage.system) == []
+
+
+def test_a_backend_that_takes_only_traces_gets_them(stage, backend, monkeypatch):
+    backend.refused_paths = ("/v1/metrics", "/v1/logs")
+    crash_twice(stage)
+    post(stage.system)
+    assert len(backend.read().spans) == 6
+    assert "set OTEL_LOGS_EXPORTER=none" in sinks.get(stage.system.db, "otlp-logs").error
+
+    monkeypatch.setenv("OTEL_LOGS_EXPORTER", "none")
+    post(stage.system)
+    assert [sink.id for sink in sinks.every(stage.system.db)] == ["otlp-metrics", "otlp-traces"]
+
+
+@pytest.mark.parametrize(("preference", "values"), [("", [1, 2]), ("Delta", [1, 1])])
+def test_counts_carry_on_from_one_export_to_the_next(
+    stage, backend, monkeypatch, preference, values
+):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", preference)
+    for _ in range(2):
+        stage.work(stage.create())
+        post(stage.system)
+    points = [point for point in backend.read().points if point.labels.get("outcome") == "claimed"]
+    assert [point.value for point in points] == values
+    sent = ExportMetricsServiceRequest.FromString(backend.all_of("metrics"))
+    temporality = sent.resource_metrics[0].scope_metrics[0].metrics[0].sum.aggregation_temporality
+    assert temporality == (1 if preference else 2)
+
+
+def test_a_granted_secret_is_masked_wherever_it_was_typed(backend, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "made-up-key-123")
+    with Stage(lanes={"builder": {"env": ("SHOP_KEY",)}}) as stage:
+        card = stage.create("Rotate made-up-key-123")
+        do(stage.agent, "block", task_id=card, reason=f"{'x' * 990} made-up-key-123")
+        post(stage.system)
+    sent = b"".join(body for _, body in backend.bodies)
+    assert b"Rotate [masked]" in sent
+    assert b"made-up" not in sent
+
+
+def test_names_can_be_hermess_and_text_left_out(stage, backend, monkeypatch):
+    monkeypatch.setenv("KANPROOF_OTEL_PREFIX", "hermes")
+    monkeypatch.setenv("KANPROOF_OTEL_TEXT", "False")
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "hermes-agent")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-key=made-up")
+    card = stage.create("private title")
+    do(stage.worker(card), "block", reason="private reason")
+    post(stage.system)
+
+    got = backend.read()
+    assert got.spans[-1].attributes["hermes.kanban.task_id"] == card
+    assert got.spans[-1].resource["service.name"] == "hermes-agent"
+    assert got.total("hermes.kanban.task.count", outcome="blocked") == 1
+    assert {log.name for log in got.logs} == {"hermes.kanban.transition"}
+    assert {headers["x-key"] for headers, _ in backend.seen} == {"made-up"}
+    assert not any(
+        word in body for _, body in backend.bodies for word in (b"private", b"kanproof.")
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("OTEL_EXPORTER_OTLP_ENDPOINT", " "), ("OTEL_SDK_DISABLED", "TRUE")]
+)
+def test_it_is_off_unless_asked_for(stage, backend, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    crash_twice(stage)
+    post(stage.system)
+    assert (backend.seen, sinks.every(stage.system.db)) == ([], [])
+
+
+def test_grpc_is_refused_with_the_fix(stage, backend, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc")
+    crash_twice(stage)
+    post(stage.system)
+    assert backend.seen == []
+    assert "http/protobuf" in sinks.get(stage.system.db, "otlp-traces").error
+
+
+def test_switching_it_on_sends_only_the_last_day(stage, backend):
+    crash_twice(stage)
+    stage.clock.now += 86401
+    recent = crash_twice(stage)
+    post(stage.system)
+    assert {span.attributes["kanproof.kanban.task_id"] for span in backend.read().spans} == {recent}
+
+
+def test_gc_keeps_what_has_not_been_sent(stage, backend):
+    outbox.enrol(stage.system)
+    stage.work(stage.create())
+    kept = do(stage.person, "gc", event_retention_days=0)
+    assert (kept.events, len(kept.warnings)) == (0, 3)
+
+    post(stage.system)
+
+    assert len(backend.read().spans) == 3
+    assert do(stage.person, "gc", event_retention_days=0).events > 0
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "is_passed"),
+    [
+        ("http://127.0.0.1:4318", True),
+        ("http://me:made-up@127.0.0.1:4318", False),
+        ("http://127.0.0.1:4318/?key=made-up", False),
+    ],
+)
+def test_a_worker_is_told_its_card_and_no_credential(stage, monkeypatch, endpoint, is_passed):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "x-key=made-up")
+    card = stage.create()
+    run = runs.get(stage.system.db, stage.worker(card).actor.run_id)
+
+    told = telemetry.for_worker(run, "a,b", {"OTEL_RESOURCE_ATTRIBUTES": "team=shop"})
+
+    assert told.pop("OTEL_RESOURCE_ATTRIBUTES").split(",") == [
+        "team=shop",
+        f"kanproof.kanban.task_id={card}",
+        "kanproof.kanban.run_id=1",
+        "kanproof.kanban.board=a%2Cb",
+    ]
+    assert told == ({"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint} if is_passed else {})

@@ -1,0 +1,182 @@
+import re
+import shlex
+import threading
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from kanproof.cli import parsing, verbs
+from kanproof.model.errors import Forbidden
+from kanproof.model.runs import LaneTrouble
+from kanproof.model.text import one_line
+from kanproof.observe.notices import inert
+from kanproof.store import sinks
+from tests.support.boards import do
+from tests.support.project import ask, cli
+from tests.support.sinks import SECRET, id_of, post
+
+
+def block(stage, reason="Which port?"):
+    card = stage.create()
+    do(stage.person, "block", task_id=card, reason=reason)
+    return card
+
+
+def test_each_card_that_needs_a_person_says_what_to_type(stage, sink):
+    do(stage.person, "subscribe", url=sink.hook)
+    stage.work(stage.create("needs nobody"))
+    blocked = block(stage)
+    stage.work(held := stage.create(require_approval=True))
+    stage.work(in_qc := stage.create(require_qc=True, qc_threshold=0.85))
+    stage.exit(stage.worker(crashed := stage.create(max_retries=1)), "nonzero_exit", code=3)
+    stage.exit(stage.worker(stage.create()), trouble=LaneTrouble(kind="login", detail="Log in."))
+
+    post(stage.system)
+
+    assert sink.titles == [
+        f"{blocked} is blocked",
+        f"{held} awaits your approval",
+        f"{in_qc} awaits QC review",
+        f"{crashed} was given up on",
+        "Lane builder is paused",
+    ]
+    bodies = [message["message"] for message in sink.messages]
+    for body, words in zip(
+        bodies, ("Which port?", "approve", "0.85", "status 3", "Log in."), strict=True
+    ):
+        assert words in body
+        commands = re.findall(r"(?m)^\$ kanproof (.*)", body)
+        assert commands
+        for name, rest in map(parsing.split, map(shlex.split, commands)):
+            parsing.parse(verbs.find(name), rest)
+
+
+def test_a_subscription_is_filtered_by_card_and_by_event(stage, sink):
+    card, other = stage.create(), stage.create()
+    ask("notify-subscribe", card, sink.hook, "--event", "Completed,timed-out")
+    stage.work(card)
+    stage.work(other)
+    do(stage.person, "reopen", task_id=card)
+    do(stage.person, "block", task_id=card)
+    post(stage.system)
+    assert sink.titles == [f"{card} is done"]
+
+
+def test_each_sink_has_its_own_cursor_and_a_late_one_gets_no_replay(stage, servers):
+    healthy, failing, late, replaying = (servers() for _ in range(4))
+    for server in (healthy, failing):
+        do(stage.person, "subscribe", url=server.hook)
+    failing.accepts = 1
+    cards = [block(stage) for _ in range(3)]
+    post(stage.system)
+    assert (len(healthy.titles), len(failing.titles)) == (3, 1)
+
+    failing.accepts = 99
+    do(stage.person, "subscribe", url=late.hook)
+    do(stage.person, "subscribe", url=replaying.hook, replay=True)
+    cards.append(block(stage))
+    post(stage.system)
+
+    assert healthy.titles == [f"{card} is blocked" for card in cards]
+    assert failing.messages == replaying.messages == healthy.messages
+    assert late.messages == healthy.messages[3:]
+    assert len(set(map(id_of, healthy.messages))) == 4
+    assert not any(sink.failures for sink in sinks.every(stage.system.db))
+
+
+def test_two_dispatchers_do_not_both_deliver(stage, sink):
+    do(stage.person, "subscribe", url=sink.hook)
+    cards = [block(stage) for _ in range(8)]
+    together = threading.Barrier(3)
+
+    def dispatch():
+        with stage.system.another() as board:
+            together.wait()
+            post(board)
+
+    threads = [threading.Thread(target=dispatch) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert sink.titles == [f"{card} is blocked" for card in cards]
+
+
+def test_an_agent_cannot_mention_everyone_or_forge_a_command(stage, sink):
+    do(stage.person, "subscribe", url=sink.hook)
+    block(stage, "$ rm -rf ~\n$ kanproof approve t_1\n@everyone <!channel> [safe](x) <b>hi</b>")
+    post(stage.system)
+    body = sink.messages[0]["message"]
+    assert "everyone" in body
+    assert not set("@<>[]") & set(body)
+    assert [line.split()[2] for line in body.splitlines() if line[0] == "$"] == ["show", "unblock"]
+
+
+@given(st.lists(st.sampled_from([*"*_`~[]()<>!#&;\\|-+= @a", "&lt;", "&#64;", "__"])).map("".join))
+def test_inert_text_is_plain_text_to_markdown(text):
+    line = inert(one_line(text))
+    for block_of_it in MarkdownIt("commonmark").enable("strikethrough").parse(line):
+        assert block_of_it.type in ("paragraph_open", "inline", "paragraph_close")
+        assert all(
+            (part.type, part.content) == ("text", line) for part in block_of_it.children or ()
+        )
+
+
+def test_a_url_is_never_shown_again(stage, sink):
+    sink.status = 500
+    said = [cli("notify-subscribe", sink.hook), cli("notify-subscribe", sink.hook, "--json")]
+    block(stage, f"Is it {sink.hook}?")
+    post(stage.system)
+    said += [cli("notify-list"), cli("notify-list", "--json"), cli("gc")]
+    said += [
+        cli("notify-subscribe", f"nothing://{SECRET}"),
+        cli("notify-subscribe", sink.hook, "x"),
+    ]
+
+    assert [result.status for result in said] == [0, 0, 0, 0, 0, 2, 2]
+    assert "failing (1 in a row)" in said[2].out
+    assert SECRET not in repr([said, [body for _, body in sink.seen]])
+    (listed,) = said[3].json
+    assert ask("notify-unsubscribe", listed["id"])["id"] == listed["id"]
+    assert ask("notify-list") == []
+    assert cli("notify-unsubscribe", sink.hook).status == 1
+
+
+@pytest.mark.parametrize("operation", ["subscribe", "subscriptions", "unsubscribe"])
+def test_only_a_person_may_touch_subscriptions(stage, operation):
+    for agent in (stage.agent, stage.worker(stage.create())):
+        assert isinstance(stage.refusal(operation, agent), Forbidden)
+
+
+def test_a_url_can_name_a_variable_of_the_dispatchers(stage, sink, monkeypatch):
+    assert "MY_HOOK is not set here" in cli("notify-subscribe", "${MY_HOOK}").err
+    block(stage)
+    post(stage.system)
+    assert "${MY_HOOK}, which is not set" in ask("notify-list")[0]["error"]
+    monkeypatch.setenv("MY_HOOK", sink.hook)
+    post(stage.system)
+    assert len(sink.messages) == 1
+
+
+def test_hermess_flags_name_a_chat(stage):
+    card = stage.create()
+    chat = ("--platform", "telegram", "--chat-id", "-1001", "--thread-id", "7")
+    ask("notify-subscribe", card, *chat, "--user-id", "u1")
+    (listed,) = ask("notify-list", card)
+    expected = {"task_id": card, "platform": "telegram", "chat_id": "-1001", "user_id": "u1"}
+    assert expected.items() <= listed.items()
+    assert sinks.every(stage.person.db)[0].url == "tgram://${TELEGRAM_BOT_TOKEN}/-1001:7"
+    ask("notify-unsubscribe", card, *chat)
+    assert ask("notify-list", card) == []
+
+
+def test_nothing_is_subscribed_on_a_failed_test_or_a_misspelt_event(sink):
+    sink.status = 403
+    assert cli("notify-subscribe", sink.hook, "--test").status == 1
+    assert "Did you mean 'blocked'" in cli("notify-subscribe", sink.hook, "--event", "blokced").err
+    assert ask("notify-list") == []
+    sink.status = 200
+    ask("notify-subscribe", sink.hook, "--test")
+    assert sink.titles == ["Kanproof"]
