@@ -3,6 +3,7 @@
 import os
 import signal
 from argparse import SUPPRESS, Namespace
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -40,7 +41,6 @@ _CAPS = (
 
 
 def _dispatching(cli: Invocation, args: Namespace) -> Board:
-    cli.warn_all(cli.config.warnings)
     if args.max:
         cli.config = replace(cli.config, max_parallel=args.max)
     return cli.board.acting_as(DISPATCHER)
@@ -57,6 +57,7 @@ def _try_base(board: Board, args: Namespace, *, retry: bool) -> None:
 def dispatch(cli: Invocation, args: Namespace) -> None:
     """Make one pass: rescue lost runs, land what is handed in, start what is ready."""
     board = _dispatching(cli, args)
+    cli.warn_all(cli.config.warnings)
     dispatcher = Dispatcher(board, failure_limit=args.failure_limit)
     if args.dry_run:
         done = dispatcher.rehearse()
@@ -114,10 +115,20 @@ def _describe(done: Pass, dry_run: bool) -> str:
 )
 def daemon(cli: Invocation, args: Namespace) -> None:
     """Dispatch, land and fire cron jobs until stopped. Workers outlive it."""
-    board = _dispatching(cli, args)
-    night.warn_if_unconfined(board, output.warn)
+    dispatch_until_stopped(cli, args)
+    cli.answer({"ok": True}, "")
+
+
+def dispatch_until_stopped(
+    cli: Invocation, args: Namespace, start: Callable[[ExitStack], None] = lambda _: None
+) -> None:
+    """`start` begins whatever runs beside the loops, once the board is open."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
+        board = _dispatching(cli, args)
+        start(stack)
+        cli.warn_all(cli.config.warnings)
+        night.warn_if_unconfined(board, output.warn)
         if args.pidfile:
             args.pidfile.write_text(f"{os.getpid()}\n")
             stack.callback(args.pidfile.unlink, missing_ok=True)
@@ -131,4 +142,3 @@ def daemon(cli: Invocation, args: Namespace) -> None:
             if args.verbose:
                 progress.update()
             service.rest()
-    cli.answer({"ok": True}, "")

@@ -63,7 +63,7 @@ def _entry(board: Board, card: Card, reasons: Reasons) -> ReportedCard:
         **views.fields_of(board, card, reasons),
         section=_section(card, commands),
         commands=[f"kanproof {command}" for command in commands],
-        remarks=[*landing.remarks(board, card), *needs.remarks_on(board, card)],
+        remarks=needs.remarks_on(board, card),
         held_detail=landing.held_detail(board, card),
     )
 

@@ -6,7 +6,7 @@ from kanproof.model.errors import StorageError
 from kanproof.store.database import Database
 
 APPLICATION_ID = 0x4B616E50  # "KanP"
-MIGRATIONS = ("0001_board", "0002_schedules", "0003_proof", "0004_outbox")
+MIGRATIONS = ("0001_board", "0002_schedules", "0003_proof", "0004_outbox", "0005_tallies")
 
 
 def connect(path: str) -> Database:

@@ -1,0 +1,52 @@
+"""Cards that may be waiting for a person, found without reading the ones that are not.
+
+`board.needs` has the last word on each.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from kanproof.model.cards import Card
+from kanproof.store import cards
+from kanproof.store.columns import IS_FINISHED
+from kanproof.store.database import Database
+
+PARENTS_SEARCHED = 500  # the latest cancelled cards, and as many archived ones
+
+_GIVEN_UP = f"""SELECT id FROM (
+    SELECT id, completed_at FROM cards WHERE {IS_FINISHED} AND status = '{{}}'
+    ORDER BY updated_at DESC LIMIT {PARENTS_SEARCHED}) WHERE completed_at IS NULL"""
+
+
+def searches(
+    db: Database,
+    *,
+    able_reviewers: Sequence[str],
+    ready_lanes: Sequence[str | None],
+    limit: int,
+) -> Iterator[list[Card]]:
+    """Up to `limit` cards for each way of being stuck, bar being blocked or in triage."""
+
+    def select(clause: str, *parameters: object) -> list[Card]:
+        return cards.table.select(db, f"{clause} LIMIT {limit:d}", parameters)
+
+    able = ", ".join("?" * len(able_reviewers))
+    yield select(
+        f"""WHERE status = 'qc_review'
+            AND (needs_person OR reviewer IS NULL OR reviewer NOT IN ({able}))""",
+        *able_reviewers,
+    )
+    yield select("WHERE status = 'landing' AND reason IS NOT NULL")
+    yield select(
+        """INDEXED BY cards_landed WHERE landed_commit IS NOT NULL AND verified = 0
+           AND status = 'done' ORDER BY hand_in_id DESC"""
+    )
+    yield select("WHERE status = 'scheduled' AND scheduled_at IS NULL")
+    for lane in ready_lanes:
+        # Code comes last in the index, and is held by more than the other kinds are.
+        yield select("WHERE status = 'ready' AND assignee IS ? ORDER BY workspace_kind DESC", lane)
+    for status in ("cancelled", "archived"):
+        sql = f"""SELECT child.id FROM ({_GIVEN_UP.format(status)}) parent
+                  CROSS JOIN links ON parent_id = parent.id
+                  CROSS JOIN cards child ON child.id = child_id
+                  WHERE child.status = 'todo' LIMIT {limit:d}"""
+        yield [card for each in db.column(sql) if (card := cards.get(db, each))]

@@ -1,0 +1,1 @@
+"""The web board: the operations over HTTP, and the page that uses them."""

@@ -1,0 +1,94 @@
+"""The event log as server-sent events. However many listen, one reader follows the log."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from kanproof.board.reading import EventPage
+from kanproof.model.errors import StorageError
+from kanproof.web.clerks import Clerks
+
+BEAT_SECONDS = 0.5  # each batch makes every open page ask again, so they come no faster than this
+_QUIET_SECONDS = 15  # then a comment is sent, by which either end can tell that the other is gone
+
+
+class _Batch(Struct, frozen=True):
+    """All the events from just past `after` up to `cursor`, ready to send."""
+
+    after: int
+    cursor: int
+    messages: list[tuple[int, bytes]]
+    more: bool = False
+
+
+class Feed:
+    def __init__(self, clerks: Clerks) -> None:
+        self._clerks = clerks
+        self._latest = _Batch(0, 0, [])
+        self._news = asyncio.Event()
+        self._is_open = True
+
+    async def follow(self) -> None:
+        """The one reader. It runs until it is cancelled."""
+        end = await self._end()
+        self._publish(_Batch(end, end, []))
+        while True:
+            await asyncio.sleep(BEAT_SECONDS)
+            with suppress(StorageError):  # a page's own requests tell it of that
+                await self._read_on()
+
+    async def _read_on(self) -> None:
+        more = True
+        while more and (batch := await self._read(self._latest.cursor)).messages:
+            self._publish(batch)
+            more = batch.more
+
+    async def start(self, after: int | None) -> int:
+        """A cursor past the log's end is another board's, or from before a restore."""
+        end = await self._end()
+        return end if after is None else min(after, end)
+
+    async def stream(self, cursor: int) -> AsyncIterator[bytes]:
+        yield b"id: %d\n\n" % cursor
+        while self._is_open:
+            batch = self._latest
+            if cursor >= batch.cursor:
+                if not await self._await_news():
+                    yield b": still here\n\n"
+                continue
+            known_end = batch.cursor
+            if cursor < batch.after:  # it is catching up, which it must do by itself
+                batch = await self._read(cursor)
+            yield b"".join(message for event_id, message in batch.messages if event_id > cursor)
+            cursor = batch.cursor if batch.messages else known_end
+
+    def close(self) -> None:
+        self._is_open = False
+        self._news.set()
+
+    def _publish(self, batch: _Batch) -> None:
+        self._latest = batch
+        self._news.set()
+        self._news = asyncio.Event()
+
+    async def _await_news(self) -> bool:
+        try:
+            async with asyncio.timeout(_QUIET_SECONDS):
+                return await self._news.wait()
+        except TimeoutError:
+            return False
+
+    async def _end(self) -> int:
+        page: EventPage = await self._clerks.perform("events", {})
+        return page.cursor
+
+    async def _read(self, after: int) -> _Batch:
+        page: EventPage = await self._clerks.perform("events", {"after": after})
+        messages = [
+            (event.id, b"id: %d\ndata: %b\n\n" % (event.id, msgspec.json.encode(event)))
+            for event in page.events
+        ]
+        return _Batch(after, page.cursor, messages, page.more)
