@@ -21,6 +21,7 @@ _MODULES = {
     "attaching": ("attach", "attachments", "detach"),
     "blocking": ("block", "unblock", "promote", "schedule"),
     "briefing": ("context",),
+    "browsing": ("browse", "columns"),
     "changes": ("diff",),
     "claiming": ("claim", "heartbeat", "reclaim", "reassign"),
     "closing": ("cancel", "archive", "delete", "reopen"),
