@@ -32,6 +32,7 @@ _MODULES = {
     "editing": ("edit", "assign", "set_model", "comment"),
     "fidelity": ("rate",),
     "housekeeping": ("gc", "backup"),
+    "inbox": ("inbox", "summary"),
     "lanes": ("lanes", "pause_lane", "resume_lane"),
     "linking": ("link", "unlink"),
     "loading": ("load",),
