@@ -37,6 +37,7 @@ _MODULES = {
     "linking": ("link", "unlink"),
     "loading": ("load",),
     "logs": ("log",),
+    "pictures": ("graph", "night", "jobs"),
     "reading": ("show", "list", "runs", "events", "stats"),
     "reviewing": ("review", "approve"),
     "subscriptions": ("subscribe", "subscriptions", "unsubscribe"),
