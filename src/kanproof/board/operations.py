@@ -29,6 +29,7 @@ _MODULES = {
     "creation": ("create",),
     "cron": ("cronjob",),
     "delegation": ("codex_lane",),
+    "dossiers": ("dossier", "download"),
     "editing": ("edit", "assign", "set_model", "comment"),
     "fidelity": ("rate",),
     "housekeeping": ("gc", "backup"),
