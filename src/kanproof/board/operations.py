@@ -38,6 +38,7 @@ _MODULES = {
     "linking": ("link", "unlink"),
     "loading": ("load",),
     "logs": ("log",),
+    "patches": ("patches",),
     "pictures": ("graph", "night", "jobs"),
     "reading": ("show", "list", "runs", "events", "stats"),
     "reviewing": ("review", "approve"),
