@@ -41,6 +41,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "trace": ("trace",),
         "diagnostics": ("diagnostics",),
         "notifications": ("notify-subscribe", "notify-list", "notify-unsubscribe"),
+        "serve": ("serve",),
     },
     "Proof": {
         "proof": ("receipt", "audit", "key", "deploy", "rate"),
