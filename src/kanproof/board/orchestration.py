@@ -5,7 +5,7 @@ from kanproof.board.context import Board
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.errors import EmptyHandIn
 from kanproof.model.evidence import HandIn
-from kanproof.store import cards, links, runs
+from kanproof.store import cards, links
 
 
 def is_planning(board: Board) -> bool:
@@ -14,7 +14,7 @@ def is_planning(board: Board) -> bool:
 
 def hand_in(board: Board, card: Card) -> HandIn:
     """It never holds code, whatever the card's workspace."""
-    if card.is_code and not _made_by(board, card):
+    if card.is_code and not cards.made_by(board.db, card.id):
         raise EmptyHandIn(
             f"{card.id} asks for code, and an orchestrator hands in none. Create the cards that "
             "will write it, or block this one and say why none is needed."
@@ -23,7 +23,7 @@ def hand_in(board: Board, card: Card) -> HandIn:
 
 
 def open_pieces(board: Board, card: Card) -> list[Card]:
-    return [piece for piece in _made_by(board, card) if piece.status not in FINISHED]
+    return [piece for piece in cards.made_by(board.db, card.id) if piece.status not in FINISHED]
 
 
 def last_of(board: Board, pieces: list[Card]) -> list[Card]:
@@ -49,13 +49,3 @@ def wait_for(board: Board, child_id: str, parent_id: str) -> None:
         child = board.card(child_id)
         board.emit("linked", child, parent=parent_id, child=child_id)
         moves.follow_parents(board, child)
-
-
-def _made_by(board: Board, card: Card) -> list[Card]:
-    return [
-        piece
-        for run in runs.of_card(board.db, card.id)
-        for piece in cards.table.select(
-            board.db, "WHERE created_by_run = ? ORDER BY seq", (run.id,)
-        )
-    ]

@@ -94,6 +94,12 @@ def count_made_by(db: Database, run_id: int) -> int:
     return int(db.value("SELECT count(*) FROM cards WHERE created_by_run = ?", (run_id,)))
 
 
+def made_by(db: Database, card_id: str) -> list[Card]:
+    """What any of this card's runs created, oldest first."""
+    clause = "WHERE created_by_run IN (SELECT id FROM runs WHERE card_id = ?) ORDER BY seq"
+    return table.select(db, clause, (card_id,))
+
+
 def maker_of(db: Database, card_id: str) -> str | None:
     """The card whose run created this one."""
     sql = "SELECT r.card_id FROM cards c JOIN runs r ON r.id = c.created_by_run WHERE c.id = ?"
