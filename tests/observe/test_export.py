@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
     ExportMetricsServiceRequest,
@@ -178,3 +180,32 @@ def test_a_worker_is_told_its_card_and_no_credential(stage, monkeypatch, endpoin
         "kanproof.kanban.board=a%2Cb",
     ]
     assert told == ({"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint} if is_passed else {})
+
+
+@pytest.mark.parametrize("status", [301, 429, 503])
+def test_a_refusal_is_left_to_the_back_off(stage, backend, status):
+    backend.status = status
+    crash_twice(stage)
+    post(stage.system)
+    assert len(backend.seen) == len(outbox.owed(stage.system)) == len(telemetry.SIGNALS)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "said"),
+    [
+        ("ENDPOINT", "{closed}/?key=made-up", "did not answer (ConnectionError)"),
+        ("ENDPOINT", "no address", "check the OTEL_EXPORTER_OTLP_ variables"),
+        ("CERTIFICATE", "/no/such/file", None),  # not used without TLS
+        ("COMPRESSION", "zip", None),
+        ("TIMEOUT", "soon", None),
+    ],
+)
+def test_a_bad_setting_is_survived_or_named(stage, backend, monkeypatch, name, value, said):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        closed = f"http://127.0.0.1:{unheard.getsockname()[1]}"
+        monkeypatch.setenv(f"OTEL_EXPORTER_OTLP_{name}", value.format(closed=closed))
+        crash_twice(stage)
+        post(stage.system)
+    error = sinks.get(stage.system.db, "otlp-traces").error
+    assert said in error if said else (error, len(backend.read().spans)) == (None, 6)

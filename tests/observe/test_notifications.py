@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from kanproof.board import landing
 from kanproof.cli import parsing, verbs
 from kanproof.model.errors import Forbidden
 from kanproof.model.runs import LaneTrouble
@@ -84,6 +85,19 @@ def test_each_sink_has_its_own_cursor_and_a_late_one_gets_no_replay(stage, serve
     assert late.messages == healthy.messages[3:]
     assert len(set(map(id_of, healthy.messages))) == 4
     assert not any(sink.failures for sink in sinks.every(stage.system.db))
+
+
+def test_an_obstacle_to_landing_is_told_once_however_often_it_is_retried(stage, sink):
+    do(stage.person, "subscribe", url=sink.hook)
+    stage.work(card_id := stage.create(check="true"))
+    card = stage.system.card(card_id)
+    for reason in ("The disk is full.", "The disk is full.", "The base is locked."):
+        with stage.system.write():
+            landing.start_checks(stage.system, card, None)
+            landing.wait(stage.system, card, reason)
+    post(stage.system)
+    said = [message["message"].splitlines()[1] for message in sink.messages]
+    assert said == ["The disk is full.", "The base is locked."]
 
 
 def test_two_dispatchers_do_not_both_deliver(stage, sink):

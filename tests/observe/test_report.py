@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from kanproof.cli.report_page import escaped
+from kanproof.dispatch.night import work_through
 from kanproof.model.text import one_line
 from tests.support.boards import do
 from tests.support.project import ask, cli
@@ -51,3 +52,16 @@ def test_markdown_is_printed_or_written_and_keeps_text_as_text(stage):
 def test_escaped_text_reads_back_as_it_was(text):
     _, inline, _ = MARKDOWN.parse(escaped(text))
     assert [(part.type, part.content) for part in inline.children] == [("text", one_line(text))]
+
+
+def test_run_says_which_lane_it_waits_for(stage):
+    stage.exit(stage.worker(stage.create()), "rate_limited")
+    said = []
+
+    def lift(line):
+        said.append(line)
+        do(stage.person, "cancel", task_id=ask("list")[0]["id"])
+
+    work_through(stage.system, say=lift)
+
+    assert [line.partition(" until ")[0] for line in said] == ["Waiting for lane builder"]

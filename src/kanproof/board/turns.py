@@ -6,17 +6,18 @@ from kanproof.board import moves, notes
 from kanproof.board.context import Board
 from kanproof.model.evidence import Review
 from kanproof.model.runs import Run, Usage, WorkerExit
-from kanproof.store import events, runs
+from kanproof.store import events, runs, tool_calls
 
 _ENDED = "turn_ended"
 
 
 def note_end(board: Board, run: Run, turn: int, ended: WorkerExit) -> None:
     """A run's usage also holds its judge's and Codex's, so a conversation's own is kept here."""
-    if ended.conversation_id or ended.usage:
+    if ended.conversation_id or ended.usage or ended.tool_calls:
         with board.write():
             facts = {"conversation_id": ended.conversation_id, "usage": ended.usage}
             board.emit(_ENDED, board.card(run.card_id), run=run, turn=turn, **facts)
+            tool_calls.attach(board.db, ended.tool_calls)
 
 
 def last_conversation(board: Board, run: Run) -> tuple[str | None, Usage | None]:

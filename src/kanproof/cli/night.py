@@ -57,6 +57,7 @@ def run(cli: Invocation, args: Namespace) -> int:
                 allow_red_base=args.allow_red_base,
                 wait_for_lanes=not args.no_wait,
                 warn=output.warn,
+                say=output.note,
                 progress=update,
             )
     except KeyboardInterrupt:

@@ -48,9 +48,14 @@ def _sections(report: Report) -> Iterator[tuple[str, str, list[ReportedCard]]]:
 
 
 def _summary(report: Report) -> str:
-    totals = ", ".join(f"{len(listed)} {name.lower()}" for _, name, listed in _sections(report))
+    totals = ", ".join(_tally(len(listed), heading) for _, heading, listed in _sections(report))
     cost = "" if report.cost_usd is None else f" Cost: ${report.cost_usd:.2f}."
     return f"{count_of(len(report.cards), 'card')}{totals and ': '}{totals}.{cost}"
+
+
+def _tally(count: int, heading: str) -> str:
+    words = heading.lower()
+    return f"{count} {words if count == 1 else words.replace('needs', 'need')}"
 
 
 def _card(icon: str, card: ReportedCard) -> Iterator[str]:

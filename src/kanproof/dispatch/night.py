@@ -4,13 +4,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from kanproof.board import deploys, landing, outbox
-from kanproof.board.capacity import Capacity
+from kanproof.board.capacity import Capacity, spell_time
 from kanproof.board.context import Board
 from kanproof.dispatch import selection
 from kanproof.dispatch.post import Post
 from kanproof.dispatch.service import Service
 from kanproof.landing import preflight
 from kanproof.model.errors import PreflightFailed, StorageError
+from kanproof.model.runs import LanePause
 from kanproof.observe import report
 from kanproof.observe.notices import as_digest
 from kanproof.store import cards, events, queue, runs
@@ -25,20 +26,29 @@ def work_through(
     allow_red_base: bool = False,
     wait_for_lanes: bool = True,
     warn: Callable[[str], None] = lambda _: None,
+    say: Callable[[str], None] = lambda _: None,
     progress: Callable[[], None] = lambda: None,
 ) -> None:
     """Raises `PreflightFailed`, before any agent starts, if the checks cannot judge work."""
     warn_if_unconfined(board, warn)
     if queue.has_unfinished_code(board.db):
+        if landing.preflight_obstacle(board):
+            say("Trying the checks on the base, before any agent starts.")
         _try_base(board, allow_red_base, warn)
     deploys.ask_again(board)
+    waiting_for: LanePause | None = None
     with Service(board, warn=warn) as service:
         while True:
             was_written = service.step() is not None
             with board.read():
                 latest = events.last_id(board.db)
-                is_busy = can_move(board) or (wait_for_lanes and _awaits_lane(board))
+                is_moving = can_move(board)
+                pause = _awaited_pause(board) if wait_for_lanes and not is_moving else None
             progress()
+            if pause and pause != waiting_for:
+                until = spell_time(pause.until or 0)
+                say(f"Waiting for lane {pause.lane} until {until}; --no-wait skips this.")
+            is_busy, waiting_for = is_moving or pause is not None, pause
             if was_written and not is_busy and service.has_integrated(latest):
                 _log_digest(board)
                 return
@@ -77,13 +87,15 @@ def can_move(board: Board) -> bool:
     )
 
 
-def _awaits_lane(board: Board) -> bool:
-    """Whether cards wait only for a usage limit to reset."""
+def _awaited_pause(board: Board) -> LanePause | None:
+    """The first to end of the usage limits that cards wait on."""
     config, capacity = board.config, Capacity(board)
     needed = {assignee or config.default_lane for assignee in queue.ready_assignees(board.db)}
-    return any(
-        (pause := capacity.pause(name))
+    awaited = [
+        pause
+        for name in config.lanes
+        if (pause := capacity.pause(name))
         and pause.until is not None
         and (name in needed or queue.awaiting_reviewer(board.db, name, 1))
-        for name in config.lanes
-    )
+    ]
+    return min(awaited, key=lambda pause: pause.until or 0, default=None)

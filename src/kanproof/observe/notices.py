@@ -12,7 +12,7 @@ from kanproof.board.subscriptions import Topic
 from kanproof.model.cards import REVIEW_REQUIRED, Event
 from kanproof.model.text import count_of, one_line
 from kanproof.observe.report import Report
-from kanproof.store import cards
+from kanproof.store import cards, events
 from kanproof.system.masks import mask
 
 _DIGEST_CARDS = 5
@@ -25,6 +25,8 @@ _TOPICS: dict[str, Topic] = {
     "lane_paused": "lane_paused",
     "verified": "verified",
     "preflight_failed": "alert",
+    "landing_waits": "alert",
+    "triage_declined": "alert",
     "deploy_stopped": "alert",
     "tampering_detected": "alert",
     DIGEST: "digest",
@@ -36,10 +38,9 @@ _TOPICS: dict[str, Topic] = {
     "sent_back": "sent_back",
 }
 _TOPICS_BY_STATUS: dict[object, Topic] = {"qc_review": "awaiting_qc", "done": "completed"}
-_UNBLOCK = "unblock {id} --reason 'YOUR ANSWER'"
 _WORDING: dict[Topic, tuple[str, ...]] = {
-    "blocked": ("is blocked", "show {id}", _UNBLOCK),
-    "gave_up": ("was given up on", "log {id}", _UNBLOCK),
+    "blocked": ("is blocked", "show {id}", "unblock {id} --reason 'YOUR ANSWER'"),
+    "gave_up": ("was given up on", "log {id}", "unblock {id}"),
     "awaiting_qc": (
         "awaits QC review",
         "{look} {id}",
@@ -94,6 +95,14 @@ def topics_of(event: Event) -> list[Topic]:
     return [topic for topic in topics if topic]
 
 
+def is_repeat(board: Board, event: Event) -> bool:
+    """The landing queue logs its obstacle again each time that it retries."""
+    if event.kind != "landing_waits" or event.card_id is None:
+        return False
+    waits = events.of_kind(board.db, event.card_id, event.kind)
+    return [wait.payload for wait in waits if wait.id < event.id][-1:] == [event.payload]
+
+
 def compose(board: Board, event: Event, topic: Topic, secrets: Iterable[str]) -> Notice:
     def quoted(text: str, width: int) -> str:
         return inert(one_line(mask(text, secrets), width))
@@ -115,7 +124,12 @@ def compose(board: Board, event: Event, topic: Topic, secrets: Iterable[str]) ->
     lines = [quoted(card.title, 100)] if card else []
     lines += [quoted(said, 500)] if said else []
     if card and topic == "awaiting_qc":
-        lines.append(f"It needs a score of at least {card.qc_threshold:g}.")
+        by = (
+            f" Lane {card.reviewer} reviews it, unless you do."
+            if card.reviewer and "to_status" in payload
+            else ""
+        )
+        lines.append(f"It needs a score of at least {card.qc_threshold:g}.{by}")
     if topic == "digest":
         lines += _digest(board, payload, quoted)
     lines += [f"$ kanproof {command}" for command in commands]

@@ -11,7 +11,7 @@ from kanproof.board.context import Board
 from kanproof.board.subscriptions import DEFAULT_TOPICS
 from kanproof.model.cards import Event
 from kanproof.observe.delivery import Undelivered
-from kanproof.observe.notices import Notice, compose, topics_of
+from kanproof.observe.notices import Notice, compose, is_repeat, topics_of
 from kanproof.observe.secrets import secrets_of
 from kanproof.store import sinks
 from kanproof.store.sinks import Sink
@@ -26,9 +26,10 @@ _loading = Lock()
 def notify(board: Board, sink: Sink, batch: list[Event]) -> None:
     """The cursor follows each message, so a crash sends one again at most."""
     url, wanted = url_of(board, sink), sink.topics or DEFAULT_TOPICS
-    secrets = (*secrets_of(board), url)
+    secrets = secrets_of(board)
     for event in batch:
-        if topic := next((topic for topic in topics_of(event) if topic in wanted), None):
+        topic = next((topic for topic in topics_of(event) if topic in wanted), None)
+        if topic and not is_repeat(board, event):
             if sinks.get(board.db, sink.id) is None:
                 return  # unsubscribed meanwhile
             send(url, compose(board, event, topic, secrets))

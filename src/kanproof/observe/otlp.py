@@ -36,25 +36,40 @@ def send(signal: Signal, kind: Callable[..., Exporter], batches: Iterable[Any]) 
             "Kanproof sends OTLP over HTTP, not gRPC. Set OTEL_EXPORTER_OTLP_PROTOCOL to "
             "http/protobuf, and the endpoint to the backend's HTTP port (usually 4318)."
         )
-    # The exporter only says that it failed, and its log can quote the address.
-    answers: list[int] = []
-    with requests.Session() as session:
-        session.hooks["response"].append(lambda answer, **_: answers.append(answer.status_code))
+    with _OneTry(signal) as session:
         try:
             exporter = kind(session=session)
         except ValueError:
             raise Undelivered("An OTEL_EXPORTER_OTLP_ variable has a bad value.") from None
         for batch in batches:
-            answers.clear()
             if exporter.export(batch).name != "SUCCESS":
-                raise Undelivered(_why(signal, answers))
+                raise Undelivered(session.why)
 
 
-def _why(signal: Signal, answers: list[int]) -> str:
-    if not answers:
-        return "The backend did not answer; OTEL_EXPORTER_OTLP_ENDPOINT is an http(s):// address."
-    advice = f" If it takes no {signal}, set OTEL_{signal.upper()}_EXPORTER=none."
-    return f"The backend answered HTTP {answers[-1]}.{advice if answers[-1] in _NOT_TAKEN else ''}"
+class _OneTry(requests.Session):
+    """The exporter would try again for ten seconds, and then say only that it had failed.
+
+    An error that it does not know ends that at once, and leaves the retry to the sink's back-off.
+    """
+
+    def __init__(self, signal: Signal) -> None:
+        super().__init__()
+        self._signal = signal
+        self.why = "The request could not be made; check the OTEL_EXPORTER_OTLP_ variables."
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        try:
+            answer = super().send(request, **options)
+        except requests.RequestException as error:
+            self.why = f"The backend did not answer ({type(error).__name__})."
+            raise Undelivered(self.why) from None
+        if answer.status_code < 300:  # the exporter takes a redirect for delivery
+            return answer
+        self.why = f"The backend answered HTTP {answer.status_code}."
+        if answer.status_code in _NOT_TAKEN:
+            variable = f"OTEL_{self._signal.upper()}_EXPORTER"
+            self.why += f" If it takes no {self._signal}, set {variable}=none."
+        raise Undelivered(self.why)
 
 
 def resource_of(board: Board) -> Resource:

@@ -1,6 +1,7 @@
 """What must be masked in all that leaves the machine."""
 
 from kanproof.board.context import Board
+from kanproof.store import sinks
 from kanproof.system.environment import granted_secrets
 
 
@@ -9,4 +10,5 @@ def secrets_of(board: Board) -> tuple[str, ...]:
     config = board.config
     names = [name for lane in config.lanes.values() for name in lane.env]
     granted = granted_secrets([*names, *(config.landing.env if config.landing else ())])
-    return (*granted, *config.notify_urls)
+    subscribed = {sink.url for sink in sinks.every(board.db) if sink.url}
+    return (*granted, *config.notify_urls, *subscribed)

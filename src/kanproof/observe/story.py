@@ -63,7 +63,7 @@ class _Teller:
         self._work: Place | None = None  # what happens between runs goes in the last work's trace
         self._latest: Place | None = None
         self._claims: dict[int | None, Event] = {}
-        self._spawns: dict[int | None, Event] = {}
+        self._spawning: Event | None = None
         self._turns: dict[int | None, Turn] = {}
         self._landing: Event | None = None
         self._checking_from = 0
@@ -94,11 +94,11 @@ class _Teller:
             self._claim(event, run)
         if event.kind in ("turn_ended", "goal_turn", "worker_exited") and run.id in self._turns:
             self.story.spans += self._turns.pop(run.id).spans(event, calls)
-        if event.kind == "spawned" and run.id not in self._spawns:
-            self._spawns[run.id] = event
-            _since(self._add(spans.SPAWN, event), self._claims.get(run.id))
-        if event.kind in ("spawned", "goal_turn") and (spawned := self._spawns.get(run.id)):
-            self._turns.setdefault(run.id, Turn(_root_of(run), event, spawned.payload or {}))
+        if event.kind == "goal_turn":
+            self._spawning = event
+        if event.kind == "spawned":
+            _since(self._add(spans.SPAWN, event), self._spawning)
+            self._turns[run.id] = Turn(_root_of(run), event)
         if event.kind == "worker_exited":
             self._exit(event)
 
@@ -109,7 +109,7 @@ class _Teller:
         if run.purpose == "work":
             self._work = span.place
             span.facts["wait_seconds"] = _seconds(self._ready, event)
-        self._claims[run.id] = event
+        self._claims[run.id] = self._spawning = event
         self.story.spans.append(span)
 
     def _exit(self, event: Event) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,8 +23,7 @@ class Turn(Struct):
     """One that has begun."""
 
     root: Place
-    began: Event
-    spawned: dict[str, Any]  # the payload that started its worker
+    began: Event  # its `spawned`
     outcome: str | None = None
 
     @property
@@ -33,13 +31,13 @@ class Turn(Struct):
         return within(self.root, self.began.id, "turn")
 
     def spans(self, ended: Event, calls: Sequence[ToolCall]) -> Iterator[Span]:
-        told = ended.payload or {}
-        usage, agent = told.get("usage") or {}, self.spawned.get("agent")
+        spawned, told = self.began.payload or {}, ended.payload or {}
+        usage, agent = told.get("usage") or {}, spawned.get("agent")
         conventional = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": self.root.lane,
             "gen_ai.provider.name": _PROVIDERS.get(agent, agent) if agent else None,
-            "gen_ai.request.model": self.spawned.get("model"),
+            "gen_ai.request.model": spawned.get("model"),
             "gen_ai.conversation.id": told.get("conversation_id"),
         }
         if usage:
