@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import psutil
@@ -172,6 +173,17 @@ def test_a_dispatcher_tells_of_a_failing_sink_once(stage, sink):
         posting.tick()
         kill_couriers()
     assert [warning.endswith("will try again. It is down.") for warning in warnings] == [True]
+
+
+def test_a_pass_waits_for_a_sink_whose_back_off_is_over(stage, backend):
+    """Where a job's processes end with it, as in a container, it would otherwise never be sent."""
+    stage.work(stage.create())
+    outbox.enrol(stage.system)
+    stage.clock.now = time.time() - 2
+    for sink in sinks.every(stage.system.db):
+        outbox.fail(stage.system, sink, "It was down.")
+    assert ask("dispatch")["warnings"] == []
+    assert len(backend.read().spans) == 3
 
 
 def test_a_dispatcher_itself_loads_neither_library():

@@ -20,7 +20,7 @@ from kanproof.store.sinks import Sink
 from kanproof.system.daemons import spawn_detached
 from kanproof.system.trees import own_command
 
-PATIENCE_SECONDS = 5.0  # at the end, for sinks that have not failed. The courier then goes on alone
+PATIENCE_SECONDS = 5.0  # at the end, unless every sink is backing off; the courier then goes on
 _LOOK_SECONDS = 1.0
 _TALLY_SECONDS = 15.0
 
@@ -102,8 +102,8 @@ class Post:
     def _wait(self) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._courier and self._courier.poll() is None and time.monotonic() < deadline:
-            owed = outbox.owed(self._board)
-            if owed and all(sink.failures for sink in owed):
+            owed, now = outbox.owed(self._board), self._board.clock()
+            if owed and all(sink.is_backing_off(now) for sink in owed):
                 break
             time.sleep(0.02)
         owed = outbox.owed(self._board)

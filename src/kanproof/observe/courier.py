@@ -69,12 +69,9 @@ class Courier:
             self.wait(deadline - time.monotonic())
 
     def _is_due(self, sink: Sink) -> bool:
-        if sink.failed_at is None:
-            return True
-        if self._last_call is not None:
-            return sink.failed_at < self._last_call
-        # `abs`, so that a clock set back does not keep it waiting until it catches up.
-        return abs(self._board.clock() - sink.failed_at) >= sink.back_off
+        if self._last_call is None:
+            return not sink.is_backing_off(self._board.clock())
+        return sink.failed_at is None or sink.failed_at < self._last_call
 
     def _deliver(self, sink: Sink) -> None:
         with suppress(StorageError), self._board.another() as board:

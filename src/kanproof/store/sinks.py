@@ -24,10 +24,10 @@ class Sink(Struct, kw_only=True):
     failed_at: float | None = None
     error: str | None = None
 
-    @property
-    def back_off(self) -> int:
-        """Seconds from the last failure to the next try."""
-        return min(1 << min(self.failures, 16), _LONGEST_BACK_OFF)
+    def is_backing_off(self, now: float) -> bool:
+        seconds = min(1 << min(self.failures, 16), _LONGEST_BACK_OFF)
+        # `abs`, so that a clock set back does not keep it waiting until it catches up.
+        return self.failed_at is not None and abs(now - self.failed_at) < seconds
 
 
 table = Table("sinks", Sink, json={"topics": list, "labels": dict})
