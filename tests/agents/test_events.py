@@ -117,6 +117,22 @@ def test_events_become_a_log_and_an_account(agent):
     account = session.close(0)
     used = Usage(input_tokens=100, cached_tokens=20, output_tokens=10, cost_usd=COSTS.get(agent))
     assert (account.conversation_id, account.usage, account.trouble) == ("c1", used, None)
+    (call,) = account.tool_calls
+    assert f"> {call.name} " in log
+    assert not call.failed
+
+
+def test_an_answer_goes_to_its_own_call():
+    session = start("codex")
+    shell = {"id": "2", "type": "command_execution", "command": "false"}
+    feed(
+        session,
+        {"type": "item.completed", "item": {"id": "1", "type": "file_change", "changes": []}},
+        {"type": "item.started", "item": shell},
+        {"type": "item.completed", "item": shell | {"aggregated_output": "", "status": "failed"}},
+    )
+    calls = session.close(0).tool_calls
+    assert [(call.name, call.failed) for call in calls] == [("edit", False), ("shell", True)]
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])

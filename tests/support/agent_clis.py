@@ -46,13 +46,10 @@ def answer(value):
 
 
 class Machine:
-    def __init__(self, *, as_root=None, sandbox=""):
-        """`as_root` is True, False, or None for whoever runs the tests."""
+    def __init__(self, *, as_root=True, sandbox=""):
+        """Commands run as whoever runs the tests. With `as_root=False`, root becomes `nobody`."""
         self._sandbox = sandbox  # "bubblewrap" or "landlock"; by default the first that works
-        root = os.geteuid() == 0
-        if as_root and not root:
-            missing("the tests are not running as root")
-        self._drops_root = root and as_root is False
+        self._drops_root = os.geteuid() == 0 and not as_root
 
     def __enter__(self):
         with ExitStack() as stack:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from kanproof.model.runs import LaneTrouble, Usage
+from kanproof.model.runs import LaneTrouble, ToolCall, Usage
 from kanproof.model.settings import Lane
 
 
@@ -42,6 +42,7 @@ class Account(Struct, frozen=True, kw_only=True):
     usage: Usage | None = None
     conversation_id: str | None = None
     trouble: LaneTrouble | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
 
 
 class Session(Protocol):

@@ -144,10 +144,11 @@ class ClaudeSession(EventSession):
             match block:
                 case {"type": "text", "text": str(text)}:
                     self.log.said(text)
-                case {"type": "tool_use", "name": name, "input": arguments}:
-                    self.log.called(name, arguments)
+                case {"type": "tool_use", "name": name, "input": arguments, **rest}:
+                    self.log.called(name, arguments, call_id=rest.get("id"))
                 case {"type": "tool_result", "content": result, **rest}:
-                    self.log.returned(result, failed=bool(rest.get("is_error")))
+                    failed = bool(rest.get("is_error"))
+                    self.log.returned(result, failed=failed, call_id=rest.get("tool_use_id"))
 
     def _on_result(self, result: Event) -> None:
         if result.get("subtype") != "success":

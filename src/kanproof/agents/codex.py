@@ -135,7 +135,7 @@ class CodexSession(EventSession):
                 self.began(thread)
             case {"type": "item.started", "item": {"type": "command_execution", "command": line}}:
                 self.answered()
-                self.log.called("shell", line)
+                self.log.called("shell", line, call_id=event["item"].get("id"))
             case {"type": "item.completed", "item": {"type": "error", "message": str(message)}}:
                 self.log.note(message)
             case {"type": "item.completed", "item": dict(item)}:
@@ -155,22 +155,22 @@ class CodexSession(EventSession):
                 self.set_total(total)
 
     def _log(self, item: Event) -> None:
-        failed = item.get("status") == "failed"
+        failed, call_id = item.get("status") == "failed", item.get("id")
         match item:
             case {"type": "agent_message", "text": str(text)}:
                 self.log.said(text)
             case {"type": "command_execution", "aggregated_output": output}:
-                self.log.returned(output, failed=failed)
+                self.log.returned(output, failed=failed, call_id=call_id)
             case {"type": "file_change", "changes": changes}:
-                self.log.called("edit", changes)
+                self.log.called("edit", changes, call_id=call_id)
             case {"type": "web_search", "query": query}:
-                self.log.called("web_search", query)
+                self.log.called("web_search", query, call_id=call_id)
             case {"type": "mcp_tool_call", "tool": tool, "result": {"content": content}}:
-                self.log.called(tool, item.get("arguments"))
-                self.log.returned(content, failed=failed)
+                self.log.called(tool, item.get("arguments"), call_id=call_id)
+                self.log.returned(content, failed=failed, call_id=call_id)
             case {"type": "mcp_tool_call", "tool": tool}:
-                self.log.called(tool, item.get("arguments"))
-                self.log.returned(item.get("error"), failed=True)
+                self.log.called(tool, item.get("arguments"), call_id=call_id)
+                self.log.returned(item.get("error"), failed=True, call_id=call_id)
 
     def _on_failure(self, message: str) -> None:
         if LOGIN_FAILED.match(message):

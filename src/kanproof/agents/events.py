@@ -69,7 +69,10 @@ class EventSession(ABC):
             self._login.sync()
         # A fault that the agent got over is no fault. Some exit 0 on one, so that proves nothing.
         return Account(
-            usage=self.usage, conversation_id=self.conversation_id, trouble=self._trouble
+            usage=self.usage,
+            conversation_id=self.conversation_id,
+            trouble=self._trouble,
+            tool_calls=tuple(self.log.calls),
         )
 
     def began(self, conversation_id: str) -> None:

@@ -99,10 +99,10 @@ class GeminiSession(EventSession):
                 self.began(conversation)
             case {"type": "tool_use", "tool_name": tool}:
                 self.answered()
-                self.log.called(tool, event.get("parameters"))
+                self.log.called(tool, event.get("parameters"), call_id=event.get("tool_id"))
             case {"type": "tool_result", "status": status}:
                 result = event.get("output") or event.get("error")
-                self.log.returned(result, failed=status != "success")
+                self.log.returned(result, failed=status != "success", call_id=event.get("tool_id"))
             case {"type": "error", "message": str(message)}:
                 self.log.note(message)
             case {"type": "result"}:

@@ -123,7 +123,7 @@ class HermesSession(EventSession):
                 self._on_answer(event)
             case {"key": self._key, "type": "tool"}:
                 self.log.called(event["tool"], event["arguments"])
-                self.log.returned(event["result"], failed=event["failed"])
+                self.log.returned(event["result"], failed=bool(event["failed"]))
             case {"key": self._key, "type": "error", "message": str(message)}:
                 status = 402 if event["reason"] == "billing" else event["status"]
                 self.request_failed(status, message)

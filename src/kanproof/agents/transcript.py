@@ -1,22 +1,26 @@
 """The readable log of a conversation, the same for every agent."""
 
 import textwrap
+import time
 
 import msgspec
 
 from kanproof.model.limits import KIB
-from kanproof.model.runs import Usage
-from kanproof.model.text import clip, printable
+from kanproof.model.runs import ToolCall, Usage
+from kanproof.model.text import clip, one_line, printable
 from kanproof.system.logs import mask
 
 SPEECH_BYTES = 16 * KIB
 TOOL_BYTES = 2 * KIB
+CALLS_KEPT = 500
 
 
 class Transcript:
     def __init__(self, secrets: tuple[str, ...]) -> None:
         self._secrets = secrets
         self._entries: list[str] = []
+        self.calls: list[ToolCall] = []
+        self._unanswered: list[tuple[object, ToolCall]] = []
 
     def take(self) -> bytes:
         """What was added since the last call."""
@@ -26,10 +30,20 @@ class Transcript:
     def said(self, text: str) -> None:
         self._add("", text, SPEECH_BYTES)
 
-    def called(self, tool: object, arguments: object) -> None:
+    def called(self, tool: object, arguments: object, *, call_id: object = None) -> None:
+        """A call that is never answered ends where it began."""
+        if len(self.calls) < CALLS_KEPT:
+            name, now = one_line(self.clean(str(tool)), 100), time.time()
+            self.calls.append(ToolCall(name=name, started_at=now, ended_at=now))
+            self._unanswered.append((call_id, self.calls[-1]))
         self._add("> ", f"{tool} {_as_text(arguments)}", TOOL_BYTES)
 
-    def returned(self, result: object, *, failed: bool = False) -> None:
+    def returned(self, result: object, *, failed: bool = False, call_id: object = None) -> None:
+        for place, (waiting, call) in enumerate(self._unanswered):
+            if waiting == call_id:
+                call.ended_at, call.failed = time.time(), failed
+                del self._unanswered[place]
+                break
         self._add("  ! " if failed else "  | ", _as_text(result), TOOL_BYTES)
 
     def note(self, text: str) -> None:
