@@ -97,4 +97,6 @@ def _said(span: Span) -> str:
 
 
 def _spelled(name: str, value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:g}"
     return str(value)[:10] if name == "commit" else str(value)

@@ -87,6 +87,7 @@ class Starter:
             trouble=account.trouble,
             usage=account.usage,
             conversation_id=account.conversation_id,
+            tool_calls=account.tool_calls,
         )
 
 
