@@ -39,7 +39,7 @@ class Work(Struct, kw_only=True):
     sent_back: SentBack | None = None
 
 
-class Receipt(Struct, kw_only=True):
+class Receipt(Struct):
     envelope: str  # as signed; `kanproof audit` is what checks it
     in_git_notes: bool
 
@@ -84,7 +84,7 @@ def dossier(board: Board, request: CardRequest) -> Dossier:
             runs=[views.of_run(run) for run in runs.of_card(db, card.id, RUNS)],
             events=[views.of_event(event) for event in events.of_card(db, card.id, EVENTS)],
             work=_latest_work(board, card),
-            receipt=receipt and Receipt(envelope=receipt.envelope, in_git_notes=receipt.noted),
+            receipt=Receipt(receipt.envelope, receipt.noted) if receipt else None,
         )
 
 

@@ -49,7 +49,7 @@ def need_of(board: Board, card: Card, reasons: Reasons) -> Need | None:
             return Need("triage", [f"promote {card.id}"])
         case "scheduled" if card.scheduled_at is None:
             return Need("waking", [f"unblock {card.id}"])
-        case "landing" if card.reason:
+        case "landing" if card.reason and not card.awaits_forge:
             return Need("landing", ["run"])
         case "todo":
             parents = links.open_parents(board.db, card.id)

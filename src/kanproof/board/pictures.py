@@ -103,7 +103,7 @@ def night(board: Board, request: NightRequest) -> Night:
 def _stint(board: Board, run: Run) -> Stint:
     title = one_line(pictures.title_of(board.db, run.card_id), 120)
     facts = msgspec.structs.asdict(run) | {"task_id": run.card_id, "title": title}
-    return Stint(**{name: facts[name] for name in Stint.__struct_fields__})
+    return msgspec.convert(facts, Stint)
 
 
 class JobView(Struct, kw_only=True):

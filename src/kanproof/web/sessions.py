@@ -21,7 +21,7 @@ class Sessions:
         access = self._tokens.access_for(request.query_params.get("token"))
         is_browser = "text/html" in request.headers.get("accept", "")
         if access is None and is_browser:
-            return RedirectResponse("/#stale-link", 303)
+            return RedirectResponse("/", 303)  # which says how to sign in
         if access is None:
             raise Unauthorised(f"That is not this board's token. {_WAY_IN}")
         to = f"/#key={self._tokens.of(access, 'key')}" if is_browser else "/"

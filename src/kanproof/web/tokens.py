@@ -8,7 +8,7 @@ is private to the port, and sends in a header.
 import hmac
 import secrets
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
 from kanproof.system.locks import Lock
 from kanproof.system.places import Places
@@ -16,6 +16,7 @@ from kanproof.system.places import Places
 Access = Literal["write", "read"]
 Form = Literal["token", "cookie", "key"]  # a cookie and a key are a browser's two halves
 
+_ACCESSES: tuple[Access, ...] = ("write", "read")
 _SHORTEST = 32
 
 
@@ -44,8 +45,7 @@ class Tokens:
 
     def access_for(self, given: str | None, form: Form = "token") -> Access | None:
         offered = (given or "").encode(errors="replace")
-        access: Access
-        for access in get_args(Access):
+        for access in _ACCESSES:
             if hmac.compare_digest(offered, self.of(access, form).encode()):
                 return access
         return None

@@ -41,6 +41,9 @@ export function reasonText(reason) {
   return said.split(/`([^`]+)`/).map((text, n) => (n % 2 ? h("code", null, text) : text));
 }
 
+/** For a list, without the closing advice on what to type: opening the card gives buttons. */
+export const briefReason = (reason) => reasonText(reason.replace(/[.;] `kanproof .*/, "."));
+
 export const button = (label, onclick, { kind, ...rest } = {}) =>
   h("button.button", { type: "button", class: kind, onclick, ...rest }, label);
 
@@ -88,5 +91,6 @@ function proseNode(node) {
   const { href, start, children = [] } = node;
   const tag = PROSE.test(node.tag) ? node.tag.replace(/^h\d/, "h4.$&") : "span";
   const link = href && { href, title: href, target: "_blank", rel: "noreferrer noopener" };
-  return h(tag, { ...link, start }, children.map(proseNode));
+  const isTask = tag === "li" && /^[☐☑]/.test(children[0]);
+  return h(tag, { ...link, start, class: isTask && "task" }, children.map(proseNode));
 }

@@ -93,7 +93,7 @@ function callout({ task, tile, commands, remarks }) {
   ];
   return [
     why && h("div.callout", { class: tile.need && "urgent" }, why),
-    remarks.map((remark) => h("p.remark", null, remark)),
+    remarks.map((remark) => h("p.aside", null, remark)),
   ];
 }
 

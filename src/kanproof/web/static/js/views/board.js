@@ -101,13 +101,14 @@ function column({ status, count, cards }) {
 }
 
 function tile(card) {
+  const cost = card.cost_usd != null && h("span", null, dollars(card.cost_usd));
   const kinds = [`is-${parts.standing(card)}`, isHeld(card) && "held"];
   return h(
     "a.tile",
     { key: card.id, href: cardAddress(card.id), "data-card": card.id, class: kinds, ...draggable(card) },
-    h("div.line", null, h("code", null, card.id), parts.time(card.updated_at)),
+    h("div.line", null, h("code", null, card.id), cost, parts.time(card.updated_at)),
     h("h3", null, card.title),
-    card.reason && h("p.reason", null, parts.reasonText(card.reason)),
+    card.reason && h("p.reason", null, parts.briefReason(card.reason)),
     h(
       "div.chips",
       null,
@@ -115,7 +116,6 @@ function tile(card) {
       card.need && h("span.badge.urgent", null, parts.NEEDS[card.need]),
       card.priority !== 0 && parts.chip(icon("priority"), card.priority),
       card.assignee && parts.chip(card.assignee),
-      card.cost_usd != null && parts.chip(dollars(card.cost_usd)),
     ),
   );
 }

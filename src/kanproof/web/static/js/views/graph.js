@@ -6,7 +6,7 @@ import { NEEDS, nothing, standing, standingName } from "../parts.js";
 import { addressOf, cardAddress } from "../route.js";
 import { layOut } from "./layout.js";
 
-const [WIDTH, HEIGHT, ACROSS, DOWN] = [224, 58, 288, 76];
+const [WIDTH, HEIGHT, ACROSS, DOWN] = [240, 58, 304, 76];
 
 export const title = "Graph";
 export const load = ({ around }, ask) => ask("graph", { task_id: around });
@@ -22,13 +22,13 @@ export function draw({ data: { cards, links } }) {
     const advice = "Open a card and choose Link, or say in a plan what it comes after.";
     return nothing("graph", "No card waits for another", h("p", null, advice));
   }
-  const places = layOut(cards.map((card) => card.id), links);
-  const corner = (id) => [places.get(id).column * ACROSS, places.get(id).row * DOWN];
-  const corners = cards.map((card) => corner(card.id));
-  const width = Math.max(...corners.map(([x]) => x)) + WIDTH;
-  const height = Math.max(...corners.map(([, y]) => y)) + HEIGHT;
-  const isDone = new Set(cards.filter((card) => card.status === "done").map((card) => card.id));
-  const arrows = links.map(([from, to]) => arrow(corner(from), corner(to), isDone.has(from)));
+  const ids = cards.map((card) => card.id);
+  const { places, routes } = layOut(ids, links);
+  const corners = [...places.values()].map(corner);
+  const width = corners.reduce((most, [x]) => Math.max(most, x), 0) + WIDTH;
+  const height = corners.reduce((most, [, y]) => Math.max(most, y), 0) + HEIGHT;
+  const done = new Set(cards.filter((card) => card.status === "done").map((card) => card.id));
+  const arrows = routes.map((route, n) => arrow(route.map(corner), done.has(links[n][0])));
   return h(
     "div.graph",
     null,
@@ -36,17 +36,25 @@ export function draw({ data: { cards, links } }) {
       "div.canvas",
       { style: { width: `${width}px`, height: `${height}px` } },
       h("svg", { width, height, "aria-hidden": "true" }, arrows),
-      cards.map((card, n) => node(card, corners[n])),
+      cards.map((card) => node(card, corner(places.get(card.id)))),
     ),
   );
 }
 
-function arrow([fromX, fromY], [toX, toY], isReleased) {
-  const [x1, y1, x2, y2] = [fromX + WIDTH, fromY + HEIGHT / 2, toX - 3, toY + HEIGHT / 2];
-  const [bend, pull] = [x2 - (ACROSS - WIDTH), (ACROSS - WIDTH) / 2];
-  const curve = `M${x1} ${y1}H${Math.max(bend, x1)}C${x2 - pull} ${y1} ${x2 - pull} ${y2} ${x2} ${y2}`;
-  const kind = isReleased ? "released" : "holds";
-  return [h("path", { class: kind, d: curve }), h("path", { d: `M${x2 - 4} ${y2 - 4}l4 4-4 4` })];
+const corner = ({ column, row }) => [column * ACROSS, row * DOWN];
+
+function arrow(corners, isReleased) {
+  const [[left, top], ...rest] = corners.map(([x, y]) => [x, y + HEIGHT / 2]);
+  const half = (ACROSS - WIDTH) / 2;
+  const legs = rest.map(([x, y], n) => {
+    const from = n ? rest[n - 1][1] : top;
+    return `H${x - 2 * half}C${x - half} ${from} ${x - half} ${y} ${x - 2} ${y}`;
+  });
+  const [tipX, tipY] = rest.at(-1);
+  return [
+    h("path", { class: !isReleased && "holds", d: `M${left + WIDTH} ${top}${legs.join("")}` }),
+    h("path", { d: `M${tipX - 6} ${tipY - 4}l4 4-4 4` }),
+  ];
 }
 
 function node(card, [x, y]) {

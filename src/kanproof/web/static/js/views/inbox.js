@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { pileSize } from "../format.js";
 import { icon } from "../icons.js";
-import { NEEDS, nothing, reasonText, time } from "../parts.js";
+import { NEEDS, nothing, briefReason, time } from "../parts.js";
 import { cardAddress, go } from "../route.js";
 
 export const title = "Inbox";
@@ -33,6 +33,6 @@ function row(card, isOpen) {
     icon(card.status),
     h("h2", null, card.title),
     time(card.updated_at),
-    h("p.reason", null, h("b", null, NEEDS[card.need]), " · ", reasonText(card.reason ?? "")),
+    h("p.reason", null, h("b", null, NEEDS[card.need]), " · ", briefReason(card.reason ?? "")),
   );
 }

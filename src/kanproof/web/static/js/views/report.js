@@ -57,8 +57,8 @@ function row({ card, remarks }) {
       "div.what",
       null,
       h("h3", null, card.title),
-      card.reason && h("p.reason", null, parts.reasonText(card.reason)),
-      remarks.map((remark) => h("p.remark", null, remark)),
+      card.reason && h("p.reason", null, parts.briefReason(card.reason)),
+      remarks.map((remark) => h("p.aside", null, remark)),
     ),
     h(
       "div.chips",

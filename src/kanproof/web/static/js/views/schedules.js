@@ -39,7 +39,8 @@ function row(job) {
         job.next_run_at
           ? chip("Next ", time(Date.parse(job.next_run_at) / 1000))
           : h("span.badge.urgent", null, sentence(job.state)),
-        chip(h("code", null, job.schedule), job.tz),
+        chip(h("code", null, job.schedule)),
+        job.tz && chip(job.tz),
         job.repeat !== "forever" && chip(job.repeat),
         job.assignee && chip(job.assignee),
         last && h("a.chip", { href: cardAddress(job.last_card_id) }, last),

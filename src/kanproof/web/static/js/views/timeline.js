@@ -51,7 +51,7 @@ function bar(run) {
   const label = `${run.title}: ${sentence(run.outcome ?? "running")}, ${duration(run.seconds)}${cost}`;
   const style = { "grid-row": run.row + 1, "margin-left": `${run.left * 100}%`, width: `${run.width * 100}%` };
   const href = addressWith({ card: run.task_id, tab: "runs" });
-  const words = run.width > 0.07 && h("span", null, run.title);
+  const words = run.width > 0.05 && h("span", null, run.title);
   return h("a.bar", { class: kindOf(run), href, style, title: label, "aria-label": label }, words);
 }
 

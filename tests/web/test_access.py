@@ -1,0 +1,103 @@
+"""Who gets in, and what every reply carries."""
+
+import stat
+from http.cookies import SimpleCookie
+
+from kanproof.web import endpoints
+from kanproof.web.tokens import Tokens, token_file
+from tests.support.web import Caller, served
+
+AS_A_BROWSER = {"Accept": "text/html,*/*"}
+
+
+def sign_in(api, headers):
+    answer = api.send("GET", f"/sign-in?token={api.token}", headers=headers)
+    (cookie,) = SimpleCookie(answer.headers["Set-Cookie"]).values()
+    assert answer.status == 303
+    assert (cookie["httponly"], cookie["samesite"]) == (True, "strict")
+    assert api.token not in answer.headers["Location"]
+    return answer.headers["Location"], {"Cookie": f"{cookie.key}={cookie.value}"}
+
+
+def test_everything_but_the_pages_own_files_needs_a_token(api):
+    routes = [(each.method, each.path) for each in endpoints.every()]
+    for method, path in [*routes, ("GET", "/api/stream"), ("GET", "/openapi.json")]:
+        answer = api.send(method, path, headers={})
+        assert (answer.status, answer.json["code"]) == (401, "unauthorised"), path
+    assert api.send("GET", "/", headers={}).status == 401
+    assert api.send("GET", "/static/js/main.js", headers={}).status == 200
+    assert api.send("GET", "/static/../tokens.py").status == 404
+    for wrong in ("", "é", api.token[:-1], api.token + "a"):
+        assert (
+            api.send("GET", "/api/stats", None, {"Authorization": f"Bearer {wrong}"}).status == 401
+        )
+    assert api.send("GET", "/sign-in?token=stale", headers={}).status == 401
+
+
+def test_a_script_signs_in_with_the_link_alone(api):
+    _, cookie = sign_in(api, {})
+    assert api.send("POST", "/api/create", '{"title": "a"}', cookie).status == 200
+    assert api.send("GET", "/openapi.json", headers=cookie).status == 200
+
+
+def test_a_browsers_cookie_is_no_use_to_another_port_that_is_sent_it(api):
+    location, cookie = sign_in(api, AS_A_BROWSER)
+    key = {"Kanproof-Key": location.removeprefix("/#key=")}
+    value = cookie["Cookie"].partition("=")[2]
+    for part in (
+        cookie,
+        key,
+        cookie | {"Kanproof-Key": value},
+        {"Authorization": f"Bearer {value}"},
+    ):
+        assert api.send("GET", "/api/stats", headers=part).status == 401
+    assert api.send("GET", f"/sign-in?token={value}", headers={}).status == 401
+    assert api.send("GET", "/api/stats", headers=cookie | key).status == 200
+
+
+def test_a_read_only_token_reads_everything_and_changes_nothing(stage, server):
+    card_id, reader = stage.create(), Caller(server.link("read"))
+    before = stage.person.db.change_counter()
+    for endpoint in endpoints.every():
+        takes_a_card = "task_id" in endpoint.operation.request.__struct_fields__
+        name, card = endpoint.operation.name, {"task_id": card_id} if takes_a_card else {}
+        if not endpoint.reads:
+            assert reader.post(name, **card).json["code"] == "forbidden", name
+            assert reader.get(name, **card).status == 405
+        elif name not in ("diff", "patches", "download"):
+            assert reader.get(name, **card).status == 200, name
+    assert stage.person.db.change_counter() == before
+
+
+def test_other_sites_and_other_ports_are_refused(stage):
+    with served(stage.person, host_names=["Board.example"]) as server:
+        api = Caller(server.link("write"))
+
+        def status(**headers):
+            return api.send("POST", "/api/create", '{"title": "a"}', api.bearer | headers).status
+
+        for host in ("evil.example", "127.0.0.1.evil.example:80", "localhost.", ""):
+            assert status(Host=host) == 403
+        for origin in ("http://evil.example", "null", "http://127.0.0.1:1", "http://127.0.0.1"):
+            assert status(Origin=origin) == 403
+        assert api.get("list").json == []
+        for host in (api.host, "localhost:9000", "[::1]:9000", "board.example"):
+            assert status(Host=host, Origin=f"http://{host}") == 200
+
+
+def test_every_reply_carries_the_content_policy(api):
+    for path in ("/", "/static/icon.svg", "/api/stats", "/nowhere"):
+        headers = api.send("GET", path).headers
+        assert "default-src 'none'" in headers["Content-Security-Policy"]
+        assert "unsafe" not in headers["Content-Security-Policy"]
+        assert headers["X-Content-Type-Options"] == "nosniff"
+
+
+def test_the_token_is_private_and_lasts_until_it_is_replaced(stage):
+    places = stage.person.places
+    first = Tokens(places).of("write")
+    assert stat.S_IMODE(token_file(places).stat().st_mode) == 0o600
+    assert Tokens(places).access_for(first) == "write"
+    assert Tokens(places, renew=True).access_for(first) is None
+    token_file(places).write_text("\n")
+    assert Tokens(places).access_for("") is None

@@ -1,0 +1,199 @@
+"""The operations that the page reads."""
+
+from pathlib import Path
+
+import msgspec
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kanproof.api import connect
+from kanproof.board import prose
+from kanproof.model.cards import STATUSES
+from kanproof.model.runs import Usage
+from kanproof.observe import report
+from kanproof.store import columns
+from tests.support.boards import Stage, do
+from tests.support.project import ask, create
+
+
+def load(stage, count, prefix="", **draft):
+    entries = [
+        {"key": f"{prefix}{n}", "place": "", "draft": {"title": "a", "priority": n % 3} | draft}
+        for n in range(count)
+    ]
+    return do(stage.person, "load", entries=entries).created
+
+
+def tiles(stage):
+    return do(stage.person, "browse").cards
+
+
+def test_every_offer_is_legal_and_the_counts_and_inbox_keep_up(monkeypatch, tmp_path_factory):
+    @settings(max_examples=4)
+    @given(st.randoms(use_true_random=False))
+    def walk(random):
+        monkeypatch.setenv("KANPROOF_HOME", str(tmp_path_factory.mktemp("state")))
+        with Stage() as stage:
+            for gate in ({}, {"require_qc": True}, {"require_approval": True}):
+                do(stage.person, "complete", task_id=stage.create(**gate), summary="ok")
+            do(stage.person, "claim", task_id=stage.create())
+            stage.create(triage=True), stage.create(assignee="absent")
+            stage.create(parents=[stage.create()])
+            for _ in range(12):
+                card = random.choice(tiles(stage))
+                offer = random.choice(card.offers)
+                assert do(stage.person, offer.operation, task_id=card.id).status == offer.to
+                check_against_the_report(stage)
+
+    walk()
+
+
+def check_against_the_report(stage):
+    whole, summary = report.build(stage.person), do(stage.person, "summary")
+    needy = {card.id for card in whole.cards if card.commands}
+    assert {card.id for card in do(stage.person, "inbox").cards} == needy
+    assert (summary.needs_you.count, summary.unproven) == (len(needy), whole.counts["unproven"])
+    counts = {column.status: column.count for column in do(stage.person, "columns").columns}
+    assert counts == {status: sum(t.status == status for t in tiles(stage)) for status in STATUSES}
+
+
+def test_no_drag_accepts_work_or_starts_a_card_before_its_parents(stage):
+    held = stage.create(require_approval=True)
+    stage.create(parents=[held])
+    stage.work(held, summary="ok")
+    assert [{offer.to for offer in tile.offers} for tile in tiles(stage)] == [
+        {"ready", "scheduled", "cancelled", "archived"},
+        {"blocked", "scheduled", "cancelled", "archived"},
+    ]
+
+
+def test_only_a_workers_own_block_asks_for_an_answer(stage):
+    asked = stage.create()
+    do(stage.worker(asked), "block", reason="Which?")
+    do(stage.person, "block", task_id=stage.create(), reason="Not now")
+    assert [tile.need for tile in tiles(stage)] == ["answer", "stopped"]
+
+
+def test_a_deleted_card_leaves_the_counts(stage):
+    card_id = stage.create()
+    do(stage.person, "archive", task_id=card_id)
+    do(stage.person, "delete", task_id=card_id)
+    assert columns.tallies(stage.person.db) == []
+
+
+def test_pages_hold_each_card_once_in_its_columns_order(stage):
+    made = load(stage, 20)
+    for card_id in made[10:]:
+        do(stage.person, "cancel", task_id=card_id)
+    by_priority = sorted(made[:10], key=lambda card_id: -(made.index(card_id) % 3))
+    for status, expected in ((None, made), ("ready", by_priority), ("cancelled", made[:9:-1])):
+        pages = [do(stage.person, "browse", status=status, limit=3)]
+        while pages[-1].next:
+            pages.append(do(stage.person, "browse", status=status, limit=3, after=pages[-1].next))
+        assert [card.id for page in pages for card in page.cards] == expected
+
+
+def test_filters_take_words_as_they_are(stage):
+    sale, done = stage.create("50% Off_sale", assignee="second"), stage.create("Other")
+    do(stage.person, "complete", task_id=done, summary="ok")
+    for filters, expected in (
+        ({"q": "SALE 50%"}, [sale]),
+        ({"q": "%"}, [sale]),
+        ({"q": done}, [done]),
+        ({"q": "' OR 1 --"}, []),
+        ({"assignee": "Second"}, [sale]),
+        ({"verified": False}, [done]),
+        ({"verified": True}, []),
+    ):
+        found = do(stage.person, "columns", **filters).columns
+        assert [card.id for column in found for card in column.cards] == expected
+        assert sum(column.count for column in found) == len(expected)
+
+
+def test_the_first_screen_reads_no_more_of_a_larger_board(stage):
+    """Counted in the steps of SQLite's engine, which no load on the machine changes."""
+    gate = stage.create(initial_status="blocked")
+    ways = ({}, {"triage": True}, {"assignee": "absent"}, {"parents": [gate]})
+    steps = []
+    for size in (20, 300):
+        for n, way in enumerate(ways):
+            load(stage, size, f"{size}-{n}-", **way)
+        steps.append(0)
+
+        def count():
+            steps[-1] += 1
+            return False  # do not interrupt
+
+        stage.person.db._connection.set_progress_handler(count, 10)
+        do(stage.person, "columns")
+        assert do(stage.person, "summary").needs_you.or_more
+        stage.person.db._connection.set_progress_handler(None)
+    assert steps[1] < steps[0] * 1.1
+
+
+def test_the_graph_and_the_night(stage):
+    first = stage.create()
+    second, _loner = stage.create(parents=[first]), stage.create(initial_status="blocked")
+    for around in (None, second):
+        graph = do(stage.person, "graph", task_id=around)
+        assert ({c.id for c in graph.cards}, graph.links) == ({first, second}, [(first, second)])
+    worker = stage.worker(first)
+    do(worker, "complete", summary="ok")
+    stage.exit(worker, usage=Usage(cost_usd=1.5))
+    night = do(stage.person, "night")
+    assert [(run.task_id, run.outcome) for run in night.runs] == [(first, "completed")]
+    assert ([f.card.id for f in night.finished], night.cost_by_lane) == ([first], {"builder": 1.5})
+    stage.clock.now += 25 * 3600
+    night = do(stage.person, "night")
+    assert (night.runs, night.finished, night.cost_by_lane) == ([], [], {})
+
+
+def test_a_diff_is_split_by_file_whatever_the_files_are_called_or_hold(project):
+    project.repo({"app.sh": "echo ok\n", "old name.txt": "kept\n" * 5})
+    card_id = create("Odd files", "--require-approval")
+    folder = Path(ask("claim", card_id)["workspace"])
+    odd = 'a b/"é"\t.txt'
+    (folder / "a b").mkdir()
+    (folder / odd).write_text("diff --git a/fake b/fake\n@@ -1 +1 @@\n")
+    (folder / "old name.txt").rename(folder / "new name.txt")
+    (folder / "pytest.ini").write_bytes(b"\0binary")
+    ask("complete", card_id, "--summary", "ok")
+    with connect() as client:
+        files = client.call("patches", task_id=card_id)["files"]
+    assert [(f["path"], f["kind"], f["renamed_from"], f["added"]) for f in files] == [
+        ("pytest.ini", "protected", None, 0),
+        (odd, "source", None, 2),
+        ("new name.txt", "source", "old name.txt", 0),
+    ]
+
+
+def nodes(node):
+    yield node
+    for child in node.children:
+        yield from () if isinstance(child, str) else nodes(child)
+
+
+def test_markdown_becomes_a_tree():
+    tree = msgspec.to_builtins(prose.render("3. [x] **a** <b>\n\n![cat](https://c.example/p)"))
+    item = {"tag": "li", "children": ["☑ ", {"tag": "strong", "children": ["a"]}, " <b>"]}
+    image = {"tag": "a", "children": ["[image: cat]"], "href": "https://c.example/p"}
+    assert tree["children"] == [
+        {"tag": "ol", "children": [item], "start": 3},
+        {"tag": "p", "children": [image]},
+    ]
+
+
+PIECES = (
+    *("[a](", "![a](", ")", "<", ">", "javascript:", "JaVa&#115;cript:", "data:image/png;", "//h"),
+    *("https://h", "/api/x", "<script>", "<img src=x>", "*" * 200, "> " * 50, "\n", "a", "|", "`"),
+)
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
+def test_markdown_has_only_harmless_elements_and_links(text):
+    harmless = "div p a em strong code pre blockquote br hr span ul li table thead tr th"
+    tree = prose.render(text)
+    msgspec.json.encode(tree)
+    for node in nodes(tree):
+        assert node.tag in harmless.split()
+        assert node.href is None or node.href.startswith("https://")
