@@ -47,6 +47,7 @@ def approve(queue, card):
     return queue.card(card.id)
 
 
+@pytest.mark.slow
 def test_approved_work_must_still_pass_and_the_next_hand_in_is_asked_about_afresh(start):
     queue = start()
     card = hand_in(queue, BREAK_A | {"run.sh": RUNNER + "# Changed.\n"})
@@ -57,6 +58,7 @@ def test_approved_work_must_still_pass_and_the_next_hand_in_is_asked_about_afres
     assert approve(queue, card).verified
 
 
+@pytest.mark.slow
 def test_an_approval_does_not_cover_what_is_found_later(start):
     queue = start()
     card = hand_in(queue, {"pytest.ini": "", "gate.sh": "true\n"})
@@ -78,6 +80,7 @@ def test_a_replaced_test_judges_until_a_person_accepts_its_successor(start):
     assert hand_in(queue, {"app.txt": "two too\n"}).verified
 
 
+@pytest.mark.slow
 def test_two_steps_fail_like_one_when_tested_at_once(start):
     queue = start(parallel=2)
     first, second = queue.offer(GUT_A), queue.offer(BREAK_A)
@@ -133,12 +136,14 @@ def test_a_base_on_which_every_test_skips_is_not_green(start):
         queue.preflight()
 
 
+@pytest.mark.slow
 def test_a_cards_check_is_run_on_the_base_too(start):
     queue = start()
     card = hand_in(queue, {"new.txt": "x\n"}, check="grep -q one app.txt")
     assert remarks(queue.board, card)[0].startswith("It broke nothing")
 
 
+@pytest.mark.slow
 def test_a_check_that_passes_on_the_files_that_it_failed_is_flaky(start, tmp_path):
     queue = start()
     card = hand_in(queue, {"new.txt": "x\n"}, check=f"! mkdir {tmp_path}/tried")

@@ -10,11 +10,10 @@ from xml.etree import ElementTree
 
 from msgspec import Struct
 
-from kanproof.model.limits import MIB, spell_size
+from kanproof.model.limits import REPORT_BYTES, spell_size
 from kanproof.model.text import one_line
 from kanproof.system.logs import mask
 
-REPORT_BYTES = 64 * MIB
 ANY_RUNNER = "other"  # whichever wrote to $KANPROOF_JUNIT
 _MESSAGE_WIDTH = 300
 _ESCAPED_COLOUR = r"#x1B\[[\d;]*m"  # as pytest writes one

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from kanproof.judge.junit import ANY_RUNNER, REPORT_BYTES, Report, read_report
+from kanproof.judge.junit import ANY_RUNNER, Report, read_report
 from kanproof.judge.reach import Reach
+from kanproof.model.limits import REPORT_BYTES
 
 # pytest expands variables in the path. This one is set only inside a test, so a pytest that a
 # test starts reports elsewhere, while for the check's own the name stays as it is written.

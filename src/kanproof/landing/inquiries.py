@@ -16,12 +16,11 @@ from kanproof.model.cards import Card
 from kanproof.model.checker import approved_findings
 from kanproof.model.evidence import Candidate, Suite
 from kanproof.model.findings import ABOUT_A_TEST, Finding
+from kanproof.model.limits import EARLIER_SUITES
 from kanproof.model.settings import Landing
 from kanproof.repo import versions
 from kanproof.repo.git import Git, readable
 from kanproof.store import checks, evidence
-
-EARLIER_SUITES = 8  # each costs a run of the tests on every hand-in
 
 
 class Inquiry:

@@ -14,6 +14,7 @@ METADATA_DEPTH = 32
 ATTACHMENT_BYTES = 25 * MIB
 REQUEST_BYTES = 40 * MIB  # the largest attachment, as base64
 LOG_BYTES = 8 * MIB
+REPORT_BYTES = 64 * MIB  # a check's JUnit XML
 PROMPT_BYTES = 96 * KIB
 GUIDE_CHARACTERS = 5120
 SKILL_BYTES = 32 * KIB  # all of a run's skills together
@@ -28,6 +29,7 @@ JOBS_PER_RUN = 10
 FOLLOW_UP_DEPTH = 8  # cards made by workers of cards made by workers...
 GOAL_TURNS = 20  # unless the card says
 SEND_BACKS = 3
+EARLIER_SUITES = 8  # of replaced tests; each costs a run on every hand-in
 QC_REJECTIONS = 3
 
 
