@@ -22,6 +22,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "viewing": ("list", "show", "runs", "context", "diff", "stats"),
         "thread": ("comment", "attach", "attachments", "attach-rm"),
         "orchestration": ("decompose", "specify", "swarm"),
+        "importing": ("import",),
     },
     "Moving cards": {
         "working": ("claim", "heartbeat", "complete", "block", "review", "approve"),
