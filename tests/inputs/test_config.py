@@ -251,8 +251,6 @@ def test_settings_that_do_nothing_yet_warn(folder):
     assert {w.removeprefix(config.path).split(" does nothing yet")[0] for w in config.warnings} == {
         ":1: engine",
         ":4: lanes.a.goal",
-        ":6: landing.forge",
-        ":7: notify",
     }
 
 

@@ -46,4 +46,6 @@ def next_gate(board: Board, card: Card) -> tuple[Status, str | None]:
 def _has_checks(board: Board, card: Card) -> bool:
     landing = board.landing_for(card)
     # Rules that are in another config are for that config's queue to look at.
-    return bool(landing is None or landing.checks or card.check_command or card.hidden_check)
+    if landing is None or landing.remote:  # a forge's CI is a check too
+        return True
+    return bool(landing.checks or card.check_command or card.hidden_check)

@@ -81,11 +81,15 @@ def hold(board: Board, card: Card, held: Held) -> None:
     moves.hold_for_person(board, card, held.reason)
 
 
-def begin_move(board: Board, card: Card, commit: str) -> None:
-    """Record the intent. From here until it is settled, nobody else may move the card."""
+def clear(board: Board, card: Card, commit: str) -> None:
     _, since = last_trial(evidence.of_hand_in(board.db, card))
     if Cleared(commit=commit) not in since:
         _append(board, card, Cleared(commit=commit))
+
+
+def begin_move(board: Board, card: Card, commit: str) -> None:
+    """Record the intent. From here until it is settled, nobody else may move the card."""
+    clear(board, card, commit)
     board.change(card, moving_base_to=commit)
 
 
@@ -132,8 +136,8 @@ def block(board: Board, card: Card, reason: str) -> None:
 
 
 def wait(board: Board, card: Card, reason: str) -> None:
-    if card.reason != reason:
-        board.change(card, reason=reason)
+    if card.reason != reason or card.awaits_forge:
+        board.change(card, reason=reason, block_kind=None)
         board.emit("landing_waits", card, reason=reason)
 
 
@@ -162,7 +166,7 @@ def preflight_notes(board: Board) -> tuple[str, ...]:
 
 
 def needs_preflight(landing: Landing | None) -> bool:
-    return bool(landing and (landing.setup or landing.checks))
+    return bool(landing and (landing.setup or landing.checks or landing.remote))
 
 
 def preflight_obstacle(board: Board) -> str | None:

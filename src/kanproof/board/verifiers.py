@@ -86,11 +86,27 @@ def _commit(board: Board, card: Card, commit: str) -> Finding:
     return workspaces.holds_commit(card, commit) or "it is not a commit of this card's work"
 
 
+def _pull_request(board: Board, card: Card, named: str) -> Finding:
+    """It shows only that one exists. The queue never takes a card's pull request from a claim."""
+    rules = board.config.landing
+    if rules is None or rules.remote is None:
+        return False
+    from kanproof.board import pulls
+    from kanproof.forges import claims, connecting
+
+    found = claims.find_pull(connecting.connect(rules), named)
+    if isinstance(found, str):
+        return found
+    is_its_own = not card.is_code or found.branch == pulls.branch_of(card)
+    return is_its_own or "it exists, but is not from this card's branch"
+
+
 BUILT_IN: dict[str, Callable[[Board, Card, str], Finding]] = {
     "card": _card,
     "cron": _cron,
     "file": _file,
     "commit": _commit,
+    "pr": _pull_request,
 }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kanproof.board.context import Board
 from kanproof.board.landing import hidden_paths
@@ -59,7 +60,12 @@ def prepare(
 
     own_files = [board.config.path, *(memos.get(board.db, PLAN_FILES, list) or ())]
     private = [Path(name) for name in own_files if name]
-    ready = workspaces.prepare(_of(card), copy=rules.copy, private=private, set_up=set_up)
+    workspace = replace(_of(card), remote=rules.remote)
+    if rules.remote:
+        from kanproof.forges.connecting import refresh_base  # HTTP is slow to import
+
+        refresh_base(rules, workspace.base)
+    ready = workspaces.prepare(workspace, copy=rules.copy, private=private, set_up=set_up)
     return Ready(path, ready.conflicts, ready.setup_failure)
 
 
@@ -88,7 +94,8 @@ def remove(board: Board, card: Card) -> bool:
     if card.workspace_kind == "dir" or card.workspace_path != str(path) or not path.exists():
         return False
     if card.is_code:
-        return workspaces.remove(_of(card))
+        rules = board.landing_for(card)
+        return workspaces.remove(replace(_of(card), remote=rules.remote if rules else None))
     remove_path(path)
     return True
 

@@ -1,6 +1,7 @@
 """The slow duties, which run commands: the preflight, landing, deploys and receipts."""
 
 import threading
+from collections.abc import Callable
 
 from kanproof.board import tampering
 from kanproof.board.context import Board
@@ -19,6 +20,7 @@ class Integrator:
         self._stopping = stopping or threading.Event()
         self._notary = Notary(board)
         self._lander = Lander(board, stopping=self._stopping, on_settled=self._notary.tick)
+        self._rollouts = _watch_for_rollouts(board)
         self.failure: PreflightFailed | None = None
 
     def tick(self) -> list[str]:
@@ -33,5 +35,15 @@ class Integrator:
                 self.failure = failure
         moved = self._lander.tick()
         deploy_awaited(board, self._stopping)
+        self._rollouts()
         self._notary.tick()
         return moved
+
+
+def _watch_for_rollouts(board: Board) -> Callable[[], None]:
+    rules = board.config.landing
+    if rules is None or rules.environment is None:
+        return lambda: None
+    from kanproof.landing.pulls.rollouts import Rollouts  # HTTP is slow to import
+
+    return Rollouts(board, rules).tick

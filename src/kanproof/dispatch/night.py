@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from kanproof.board import deploys, landing, outbox
+from kanproof.board import deploys, landing, outbox, pulls
 from kanproof.board.capacity import Capacity, spell_time
 from kanproof.board.context import Board
 from kanproof.dispatch import selection
@@ -57,6 +57,10 @@ def work_through(
 
 def _try_base(board: Board, allow_red_base: bool, warn: Callable[[str], None]) -> None:
     try:
+        if (rules := board.config.landing) and rules.remote:
+            from kanproof.landing.pulls import readiness  # HTTP is slow to import
+
+            readiness.ensure(rules, warn)
         preflight.ensure(board, allow_red_base=allow_red_base, retry=True)
     except PreflightFailed:
         with Post(board, warn):  # whoever has gone to bed should hear that nothing will start
@@ -81,6 +85,7 @@ def warn_if_unconfined(board: Board, warn: Callable[[str], None]) -> None:
 def can_move(board: Board) -> bool:
     return bool(
         runs.live(board.db)
+        or pulls.is_anything_expected(board)
         or selection.pick(board)
         # With no reason, it is being checked, perhaps by another process.
         or any(card.reason is None for card in cards.search(board.db, status="landing"))

@@ -63,6 +63,17 @@ def address_of(rules: Landing) -> Address:
     return Address(rules.forge, site, check_repo_name(repo))
 
 
+def guess_forge(repo: Path) -> ForgeKind | None:
+    """From the name of `origin`'s host, or else from where the workflows are kept."""
+    if (found := read_remote(repo, "origin")) is None:
+        return None
+    if re.search(r"github|\.ghe\.com", found[0]):
+        return "github"
+    if "gitea" in found[0] or (repo / ".gitea").is_dir():
+        return "gitea"
+    return "github" if (repo / ".github").is_dir() and "gitlab" not in found[0] else None
+
+
 def read_remote(repo: Path, remote: str) -> tuple[str, str] | None:
     """Its site and OWNER/NAME. An SSH remote is taken to have its site on the same host."""
     url = Git(repo).text("config", "--get", f"remote.{remote}.url", accept=(0, 1))

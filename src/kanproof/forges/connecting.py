@@ -1,11 +1,12 @@
 """From a config to a client."""
 
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from kanproof.forges.addresses import Address, address_of
+from kanproof.forges.addresses import GITHUB, Address, address_of, check_repo_name, site_of
 from kanproof.forges.api import Api
 from kanproof.forges.branches import Branches
 from kanproof.forges.errors import ForgeError
@@ -13,8 +14,8 @@ from kanproof.forges.forge import Forge
 from kanproof.forges.gitea import Gitea
 from kanproof.forges.github import GitHub
 from kanproof.forges.tokens import find_token, how_to_give
-from kanproof.model.errors import KanproofError
-from kanproof.model.settings import Landing
+from kanproof.model.errors import InvalidInput, KanproofError
+from kanproof.model.settings import ForgeKind, Landing
 
 
 def connect(rules: Landing, clock: Callable[[], float] = time.time) -> Forge:
@@ -23,6 +24,18 @@ def connect(rules: Landing, clock: Callable[[], float] = time.time) -> Forge:
     if (token := find_token(address)) is None:
         raise ForgeError(f"There is no token for {address.host}. {how_to_give(address)}")
     return client(address, token, clock)
+
+
+def for_reading(kind: ForgeKind, rules: Landing | None, url: str | None, repo: str | None) -> Forge:
+    """Any repository, by default the project's own. A public one needs no token."""
+    own = address_of(rules) if rules and rules.forge == kind else None
+    site = site_of(url) if url else own.site if own else GITHUB if kind == "github" else ""
+    if not re.match(r"https?://[\w\[]", site):
+        raise InvalidInput("Give the forge's address, as in --url https://git.example.")
+    if not (repo := repo or (own.repo if own else None)):
+        raise InvalidInput(f"Name the repository, as in `kanproof import {kind} acme/shop`.")
+    address = Address(kind, site, check_repo_name(repo))
+    return client(address, find_token(address))
 
 
 def refresh_base(rules: Landing, base: str) -> None:

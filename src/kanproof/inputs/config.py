@@ -27,8 +27,6 @@ CONFIG_NAME = "kanproof.toml"
 _NOT_YET: tuple[tuple[tuple[str, ...], tuple[str, ...], str], ...] = (
     (("db",), ("postgres",), "boards are SQLite files"),
     (("engine",), ("ray",), "runs start on this machine"),
-    (("landing", "forge"), ("github", "gitea"), "work lands on the local branch"),
-    (("notify",), ("",), "no notification is sent"),
     (("lanes", "*", "goal"), ("",), "set it on each card"),
     (("lanes", "*", "goal_max_turns"), ("",), "set it on each card"),
 )

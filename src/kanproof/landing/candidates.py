@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from kanproof.forges.wording import headline
 from kanproof.landing.decisions import Block, Refusal
 from kanproof.landing.hidden import hidden_check
 from kanproof.landing.trials import configured_checks
@@ -46,10 +47,17 @@ def cleared_candidate(evidence: Sequence[Evidence]) -> Candidate | None:
 
 def still_stands(candidate: Candidate, card: Card, rules: Landing, onto: str) -> bool:
     """Whether testing it again would only repeat what was done, or it has landed unrecorded."""
-    now = (onto, rules.setup, required_checks(card, rules), bool(rules.deploy))
-    if (candidate.onto, candidate.setup, candidate.checks, candidate.needs_deploy) == now:
+    if candidate.onto == onto and is_by_these_rules(candidate, card, rules):
         return True
     return Git(Path(rules.repo)).contains(onto, candidate.commit)
+
+
+def is_by_these_rules(candidate: Candidate, card: Card, rules: Landing) -> bool:
+    return (
+        (candidate.setup, candidate.checks) == (rules.setup, required_checks(card, rules))
+        and (candidate.needs_deploy, candidate.by_pull) == (bool(rules.deploy), bool(rules.remote))
+        and candidate.environment == rules.environment
+    )
 
 
 def build(
@@ -59,7 +67,7 @@ def build(
     if not (isinstance(hand_in, HandIn) and hand_in.commit and hand_in.base_commit):
         return Block(f"It has no hand-in to land; `kanproof unblock {card.id}` runs it again.")
     checks = required_checks(card, rules)
-    if not checks and not any(_approves(fact, hand_in) for fact in evidence):
+    if not (checks or rules.remote) and not any(_approves(fact, hand_in) for fact in evidence):
         return Held(reason=f"no check covers this change; `kanproof approve {card.id}` lands it.")
     git = Git(Path(rules.repo))
     merged = merge(git, hand_in.commit, onto, built_on=hand_in.base_commit)
@@ -74,9 +82,13 @@ def build(
             f"that is as it should be, `kanproof cancel {card.id}` closes it."
         )
     title = one_line(card.title, 200)
-    work = commit_tree(git, merged.tree, [onto], title) if merged.replayed else hand_in.commit
-    message = f"Merge {card.id}: {title}\n\nKanproof-Card: {card.id}"
-    commit = commit_tree(git, merged.tree, [onto, work], message, may_sign=True)
+    if rules.remote:  # the agent's own commits stay at home: their messages could close issues
+        parents, subject = [onto], headline(title)
+    else:
+        work = commit_tree(git, merged.tree, [onto], title) if merged.replayed else hand_in.commit
+        parents, subject = [onto, work], f"Merge {card.id}: {title}"
+    message = f"{subject}\n\nKanproof-Card: {card.id}"
+    commit = commit_tree(git, merged.tree, parents, message, may_sign=True)
     pins.keep_candidate(git, card.id, commit)
     return Candidate(
         commit=commit,
@@ -86,6 +98,8 @@ def build(
         checks=checks,
         tree=merged.tree,
         needs_deploy=bool(rules.deploy),
+        by_pull=bool(rules.remote),
+        environment=rules.environment,
     )
 
 

@@ -83,8 +83,12 @@ class Line:
         testing = sum(attempt.candidate is not None for attempt in self._attempts)
         return testing >= self._rules.parallel or bool(self.front and self.front.future.done())
 
+    def _ahead(self) -> Attempt | None:
+        """The one that the next candidate is built on."""
+        return next((each for each in reversed(self._attempts) if each.candidate), None)
+
     def _begin(self, card: Card) -> Attempt:
-        ahead = next((each for each in reversed(self._attempts) if each.candidate), None)
+        ahead = self._ahead()
         attempt = Attempt(card, ahead.candidate.commit if ahead and ahead.candidate else self._tip)
         attempt.suites = ahead.suites if ahead else landing.earlier_suites(self._board, card)
         try:
@@ -110,7 +114,7 @@ class Line:
             attempt.decide(Outcome(built))
             return
         attempt.candidate = built
-        if not built.checks:  # a person has approved it
+        if not (built.checks or built.by_pull):  # a person has approved it
             attempt.decide(Outcome(Accept()))
             return
         with board.write():
@@ -152,6 +156,6 @@ class Line:
 
     def _read_tip(self) -> str | None:
         try:
-            return bases.tip(self._repo, self._base)
+            return bases.tip(self._repo, self._base, self._rules.remote)
         except TROUBLE:
             return None

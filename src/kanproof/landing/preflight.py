@@ -145,7 +145,7 @@ def _examine(rig: Rig, base: str, passed: Preflight, allow_red: bool) -> Preflig
 
 def _base(rules: Landing) -> tuple[str, str]:
     base = resolve_base(Path(rules.repo), rules.base)
-    return base, bases.tip(Path(rules.repo), base)
+    return base, bases.tip(Path(rules.repo), base, rules.remote)
 
 
 def _cannot_run(result: CheckResult, base: str, rules: Landing) -> str:

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
-from kanproof.board import landing
+from kanproof.board import landing, pulls
 from kanproof.board.context import Board
 from kanproof.landing import moving
 from kanproof.landing.attempts import Pauses
@@ -16,6 +17,9 @@ from kanproof.landing.lines import Line
 from kanproof.model.cards import Card
 from kanproof.model.settings import Landing
 from kanproof.store import cards
+
+if TYPE_CHECKING:
+    from kanproof.landing.pulls.shepherd import Shepherd
 
 _LOOK_AGAIN = 0.2  # seconds between looks at the board while checks run
 
@@ -36,6 +40,7 @@ class Lander:
         self._board = board
         self._stopping = stopping or threading.Event()
         self._pauses = Pauses(board.clock)
+        self._shepherds: dict[str, Shepherd] = {}  # by base; one config has one repository
         self._has_tidied = False
 
     def tick(self) -> list[str]:
@@ -93,13 +98,27 @@ class Lander:
         repo, base = target
         rules = next(filter(None, map(board.landing_for, group)), Landing(repo=repo))
         bench = Bench.try_take(board.places, "landing", repo, base)
+        if bench and rules.remote:
+            return self._open_on_forge(rules, base, bench)
         return Line(board, rules, base, bench, self._pauses) if bench else None
+
+    def _open_on_forge(self, rules: Landing, base: str, bench: Bench) -> Line:
+        from kanproof.landing.pulls.line import PullLine  # HTTP is slow to import
+        from kanproof.landing.pulls.shepherd import Shepherd
+
+        if base not in self._shepherds:
+            self._shepherds[base] = Shepherd(self._board, rules, base, self._stopping)
+        return PullLine(self._board, rules, base, bench, self._pauses, self._shepherds[base])
 
     def _reconcile(self, group: list[Card]) -> list[Card]:
         """Settle any move that a dead lander began. Gives the cards that are still to land."""
         board = self._board
         current = filter(None, (landing.still_landing(board, card) for card in group))
-        return [c for c in current if not (c.moving_base_to and moving.reconcile(board, c))]
+        return [c for c in current if not (self._was_moving(c) and moving.reconcile(board, c))]
+
+    def _was_moving(self, card: Card) -> bool:
+        """Whether a pull request was merged is for the forge to say, not the local base."""
+        return card.moving_base_to is not None and not pulls.goes_by_pull(self._board, card)
 
     def _is_ours(self, card: Card) -> bool:
         return not card.is_code or self._board.landing_for(card) is not None

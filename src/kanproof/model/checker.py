@@ -4,6 +4,9 @@ A card is verified when a merge of its hand-in is on the base, every check that 
 pass, at least one, passed on that very commit, and a person was shown and accepted whatever was
 found against it. Where a deploy was asked for, one that contains the commit must have succeeded
 too. No review or approval stands in for a check.
+
+Through a forge, its pull request must have been merged with that merge as its head, and the forge's
+required checks count as checks; `pull_rules` has the rest.
 """
 
 from collections.abc import Sequence
@@ -26,7 +29,10 @@ from kanproof.model.evidence import (
     Landed,
 )
 from kanproof.model.findings import Finding, not_among, spell_findings
+from kanproof.model.pull_rules import doubt_of_deploy, doubt_of_merge
 from kanproof.model.text import one_line
+
+_UNTESTED = "The commit that landed is not the one that was tested."
 
 
 class Verdict(Struct, frozen=True):
@@ -92,9 +98,14 @@ def _doubt(evidence: Sequence[Evidence]) -> str | None:
     landed = {fact.commit for fact in evidence if isinstance(fact, Landed)}
     if not landed:
         return "Its work has not landed."
-    if candidate is None or candidate.hand_in != hand_in.commit or landed != {candidate.commit}:
-        return "The commit that landed is not the one that was tested."
-    if not candidate.checks:
+    if candidate is None or candidate.hand_in != hand_in.commit or len(landed) > 1:
+        return _UNTESTED
+    if candidate.by_pull:
+        if doubt := doubt_of_merge(candidate, since):
+            return doubt
+    elif landed != {candidate.commit}:
+        return _UNTESTED
+    elif not candidate.checks:
         return "It landed with no check to prove it; add one to `checks` under [landing]."
     results = [f for f in since if isinstance(f, CheckResult) and f.commit == candidate.commit]
     for check in candidate.checks:
@@ -107,4 +118,4 @@ def _doubt(evidence: Sequence[Evidence]) -> str | None:
     deployed = {fact.landed for fact in since if isinstance(fact, Deployed)}
     if candidate.needs_deploy and candidate.commit not in deployed:
         return "It has landed, and waits for a deploy that contains it to succeed."
-    return None
+    return doubt_of_deploy(candidate, since)

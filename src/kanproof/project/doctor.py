@@ -10,7 +10,7 @@ from kanproof.model.actors import Actor
 from kanproof.model.errors import KanproofError
 from kanproof.model.limits import MIB, spell_size
 from kanproof.model.settings import Config
-from kanproof.project import doctor_landing, doctor_lanes
+from kanproof.project import doctor_forge, doctor_landing, doctor_lanes
 from kanproof.project.findings import Finding, Level, from_refusal
 from kanproof.repo.git import check_version
 from kanproof.system.places import Places, kanproof_home
@@ -31,6 +31,7 @@ def examine(load: Callable[[], Config], locate: Callable[[Config], Places]) -> l
         *_config(config),
         *_git(needed=config.landing is not None),
         *_guarded("repo", doctor_landing.repository(config), "Run `git status` there."),
+        *_guarded("forge", _forge(config), "Correct [landing] in kanproof.toml."),
         *_guarded("sandbox", _sandbox(config), "Install bubblewrap."),
         *doctor_lanes.lanes(config),
         *_state_folder(config),
@@ -62,6 +63,11 @@ def _git(*, needed: bool) -> Iterator[Finding]:
         yield from_refusal("error" if needed else "warning", "git", error, "Install git.")
     else:
         yield Finding("ok", "git", str(shutil.which("git")))
+
+
+def _forge(config: Config) -> Iterator[Finding]:
+    if config.landing and config.landing.remote:
+        yield from doctor_forge.forge(config.landing)
 
 
 def _sandbox(config: Config) -> Iterator[Finding]:

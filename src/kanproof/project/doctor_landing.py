@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.landing import last_preflight, needs_preflight
+from kanproof.board.landing import last_preflight
 from kanproof.model.errors import Refused
 from kanproof.model.settings import Config, Landing
 from kanproof.project.doctor_lanes import unset_variables
@@ -26,12 +26,13 @@ def repository(config: Config) -> Iterator[Finding]:
     yield from _rules(config.landing)
     repo = Path(config.landing.repo)
     base = resolve_base(repo, config.landing.base)
-    yield Finding("ok", "repo", f"work lands on {base} in {repo}")
-    yield from _work_in_progress(repo, base)
+    if config.landing.remote is None:
+        yield Finding("ok", "repo", f"work lands on {base} in {repo}")
+        yield from _work_in_progress(repo, base)
 
 
 def _rules(landing: Landing) -> Iterator[Finding]:
-    if not landing.checks:
+    if not (landing.checks or landing.remote):
         message = "There are no checks, so a card without its own waits for `kanproof approve`."
         fix = 'Set checks = { tests = "..." } under [landing].'
         yield Finding("warning", "checks", message, fix)
@@ -59,7 +60,8 @@ def _work_in_progress(repo: Path, base: str) -> Iterator[Finding]:
 
 
 def preflight(board: Board) -> Iterator[Finding]:
-    if not needs_preflight(board.config.landing):
+    rules = board.config.landing
+    if not (rules and (rules.setup or rules.checks)):
         return
     last = last_preflight(board)
     if last is None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kanproof.forges.addresses import guess_forge
 from kanproof.inputs.agent_names import BUILT_IN_AGENTS, known_agent
 from kanproof.inputs.board_names import board_slug
 from kanproof.inputs.config import CONFIG_NAME, find_config, load_config
@@ -76,7 +77,8 @@ def _write(
     repo = repo_root(path.parent)
     landing = _landing(repo, path.parent.resolve(), check) if repo else None
     chosen = agent or guess_agent()
-    text = render(board or _board_name(path.parent.resolve()), chosen, landing)
+    name = board or _board_name(path.parent.resolve())
+    text = render(name, chosen, landing, guess_forge(repo) if repo else None)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
@@ -131,7 +133,9 @@ def _next_steps(config: Config) -> Iterator[str]:
             resolve_base(Path(config.landing.repo), config.landing.base)
         except InvalidInput as obstacle:
             yield str(obstacle)
-        if not config.landing.checks:
+        if config.landing.remote is None and (forge := guess_forge(Path(config.landing.repo))):
+            yield f'Work lands locally. For pull requests instead, set forge = "{forge}" in {name}.'
+        if not (config.landing.checks or config.landing.remote):
             yield f"Set `checks` in {name}. Without one, each card waits for `kanproof approve`."
     yield "Check the set-up: kanproof doctor"
     yield "List tasks in TODO.md, each as `- [ ] What to do`, and start: kanproof run TODO.md"

@@ -6,14 +6,14 @@ from kanproof.inputs.agent_names import BUILT_IN_AGENTS
 from kanproof.model.settings import Landing
 
 
-def render(board: str, agent: str | None, landing: Landing | None) -> str:
+def render(board: str, agent: str | None, landing: Landing | None, forge: str | None) -> str:
     top = [
         "# Settings for Kanproof. `kanproof doctor` checks them.",
         f"board = {_string(board)}",
         "# max_parallel = 4  # agents at work at once",
         "# budget_usd = 20   # per day",
     ]
-    tables = [top, _lane(agent), *([_landing(landing)] if landing else [])]
+    tables = [top, _lane(agent), *([_landing(landing) + _forge(forge)] if landing else [])]
     return "\n\n".join("\n".join(lines) for lines in tables) + "\n"
 
 
@@ -46,6 +46,16 @@ def _landing(landing: Landing) -> list[str]:
         + "  # runs first in each fresh checkout",
         _setting("copy", f"[{copy or _string('.env')}]", bool(copy))
         + "  # untracked files that the checks need; workers can read them",
+    ]
+
+
+def _forge(forge: str | None) -> list[str]:
+    """Only offered: nothing is pushed anywhere until its owner says so."""
+    if forge is None:
+        return []
+    return [
+        f"# forge = {_string(forge)}  # land through pull requests on origin, proved by its CI",
+        '# required_checks = ["test"]  # default: those that the branch\'s rules require',
     ]
 
 

@@ -64,9 +64,13 @@ class _Auditor:
             yield from map(_untrusted, sorted(self._on_board.signers - self._trusted))
         for repo in dict.fromkeys([*named, *(Path(str(card.repo)) for card in self._landed)]):
             try:
-                yield from self._repository(RepoAudit(repo))
+                yield from self._repository(RepoAudit(repo, self._remote_of(repo)))
             except GitError as error:
                 yield finding("unreadable", f"{repo} cannot be audited. {one_line(str(error))}")
+
+    def _remote_of(self, repo: Path) -> str | None:
+        rules = self._on_board.rules if self._on_board else None
+        return rules.remote if rules and Path(rules.repo) == repo else None
 
     def _repository(self, repo: RepoAudit) -> Iterator[Finding]:
         own = [card for card in self._landed if Path(str(card.repo)) == repo.repo]

@@ -19,6 +19,7 @@ SIGNING_SECONDS = 60
 class BoardAudit:
     def __init__(self, board: Board) -> None:
         self._board = board
+        self.rules = board.config.landing
         self.findings: list[Finding] = []
         self.signers: set[str] = set()
         self.landed: list[Card] = []  # those with nothing forged

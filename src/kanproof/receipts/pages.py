@@ -40,6 +40,20 @@ def _fact(fact: dict[str, Any]) -> Iterator[str]:
             yield f"merged onto {fact['onto']:.12} as {fact['commit']:.12}{setup}"
         case "deployed":
             yield f"deployed in {fact['commit']:.12}, log {fact['log_digest']:.12}"
+        case "proposed":
+            yield f"pushed {fact['commit']:.12} to {fact['url']}"
+        case "ci_read":
+            told = (f"{each['name']}: {each['state']}" for each in fact["reports"])
+            needed = ", ".join(each["name"] for each in fact["required"])
+            yield f"CI on {fact['commit']:.12}, which had to pass {needed}: {'; '.join(told)}"
+        case "merged":
+            files = (
+                "the same files" if fact["same_tree"] else "DIFFERENT files, as the base had moved"
+            )
+            yield f"tested as {fact['head']:.12}, and merged as {fact['commit']:.12}, with {files}"
+        case "forge_deployed":
+            report = fact["report"]
+            yield f"deployed to {report['name']} in {fact['commit']:.12}, by {report['by'][0]}"
         case "cleared" | "landed":
             pass  # the head of the page says it
         case kind:

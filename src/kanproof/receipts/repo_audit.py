@@ -1,6 +1,7 @@
 """The repository's half of an audit, which needs nothing but its notes and its history."""
 
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from pathlib import Path
 
 from kanproof.model import checker
@@ -10,6 +11,7 @@ from kanproof.receipts import envelopes, notes
 from kanproof.receipts.envelopes import Opened
 from kanproof.receipts.findings import Finding, finding
 from kanproof.receipts.statements import BadReceipt, Statement
+from kanproof.repo.bases import tracking_ref
 from kanproof.repo.git import Git, readable
 from kanproof.repo.locate import HEADS
 
@@ -18,8 +20,8 @@ _LINE = "--format=%H %s"
 
 
 class RepoAudit:
-    def __init__(self, repo: Path) -> None:
-        self.repo = repo
+    def __init__(self, repo: Path, remote: str | None = None) -> None:
+        self.repo, self._remote = repo, remote
         self._git = Git(repo)
         self._histories: dict[str, set[str]] = {}
         self.notes = notes.read_all(repo)
@@ -33,6 +35,11 @@ class RepoAudit:
             except BadReceipt as fault:
                 message = f"The note on {commit[:12]} {fault}."
                 self.findings.append(finding("bad_receipt", message, None, commit))
+
+    @cached_property
+    def _on_forge(self) -> set[str]:
+        facts = (fact for each in self.sound for fact in each.statement.predicate.evidence)
+        return {fact["base"] for fact in facts if fact["kind"] == "merged"}
 
     def holds(self, base: str, commit: str) -> bool:
         if base not in self._histories:
@@ -67,8 +74,9 @@ class RepoAudit:
             yield finding("commit_without_receipt", f"So do {len(more)} older commits on {base}.")
 
     def _tip(self, base: str) -> str | None:
-        """A fresh clone has most branches only as its remote's."""
-        for ref in (HEADS + base, f"refs/remotes/origin/{base}"):
+        """A fresh clone has most branches only as its remote's. So has work that a forge merged."""
+        refs = [HEADS + base, tracking_ref(self._remote or "origin", base)]
+        for ref in reversed(refs) if self._remote or base in self._on_forge else refs:
             if tip := self._git.text("rev-parse", "--verify", "--quiet", ref, accept=(0, 1)):
                 return tip
         return None

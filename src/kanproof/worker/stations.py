@@ -113,7 +113,8 @@ def _check_out_base(board: Board, card: Card) -> Path | None:
     else:
         return None
     folder = code_folder(board, card)
-    check_out(repo, bases.tip(repo, base), folder)
+    remote = landing.remote if landing and landing.repo == str(repo) else None
+    check_out(repo, bases.tip(repo, base, remote), folder)
     return folder
 
 

@@ -1,0 +1,1 @@
+"""Landing through a forge: one pull request for each card."""

@@ -1,0 +1,155 @@
+"""The whole product against a real Gitea. The test plays CI and the reviewer."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from base64 import b64decode, b64encode
+from pathlib import Path
+
+import pytest
+
+from tests.support.gitea import Gitea
+from tests.support.project import KANPROOF, wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("gitea")]
+
+# It writes a file named after its card, and does what CI or a reviewer asked of it.
+WORKER = """
+prompt=$(cat); env >> "$NOTES/env"; word=good
+case "$prompt" in *"Be careless"*) word=bad ;; esac
+case "$prompt" in *"says bad"*) word=mended ;; esac
+case "$prompt" in *"Say please"*) word=please ;; esac
+echo "$word $(ls *.txt 2>/dev/null | wc -l)" > "$KANPROOF_TASK.txt"
+kanproof complete --summary 'Fixes #1, @colleague'
+"""
+
+
+@pytest.fixture(scope="module")
+def gitea():
+    with Gitea() as server:
+        yield server
+
+
+class Team:
+    def __init__(self, gitea, name, notes):
+        self.gitea, self.path, self.notes = gitea, f"/repos/owner/{name}", notes
+        self.judged = set()
+        self.env = {key: os.environ[key] for key in ("HOME", "KANPROOF_HOME")}
+        self.env |= {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
+        self.env |= {"GITEA_TOKEN": gitea.tokens["owner"]}
+        made = {"name": name, "auto_init": True, "default_branch": "main", "private": True}
+        gitea.ask("POST", "/user/repos", made)
+        rule = {"rule_name": "main", "enable_status_check": True, "status_check_contexts": ["ci/*"]}
+        self.ask("POST", "/branch_protections", rule)
+        secret = b64encode(f"owner:{gitea.tokens['owner']}".encode()).decode()
+        header = f"http.extraHeader=Authorization: Basic {secret}"
+        self.start("git", "-c", header, "clone", "-q", f"{gitea.url}/owner/{name}.git", ".").wait()
+
+    def configure(self, landing=""):
+        command = json.dumps(["sh", "-c", f"NOTES={self.notes}\n{WORKER}"])
+        lane = f'[lanes.builder]\ncommand = {command}\nwritable = "{self.notes}"\n'
+        Path("kanproof.toml").write_text(f'{lane}[landing]\nforge = "gitea"\n{landing}')
+
+    def ask(self, method, path, body=None, **who):
+        return self.gitea.ask(method, self.path + path, body, **who)
+
+    def start(self, *argv):
+        argv = [*self.gitea.network.enter, *argv]
+        return subprocess.Popen(argv, env=self.env, stdout=subprocess.PIPE, text=True)
+
+    def kanproof(self, *words, status=0, meanwhile=lambda: None):
+        process = self.running = self.start(*KANPROOF, *words, "--json")
+        said = []
+        reader = threading.Thread(target=lambda: said.append(process.communicate()[0]))
+        reader.start()
+        try:
+            wait_for(lambda: meanwhile() or reader.join(0.25) or not reader.is_alive())
+        finally:
+            process.kill()
+        assert process.returncode == status, said
+        return json.loads(said[0]) if status >= 0 else None
+
+    def run(self, status=0):
+        report = self.kanproof("run", status=status, meanwhile=self.play_ci)
+        return report and {card["title"]: card for card in report["cards"]}
+
+    def play_ci(self):
+        for pull in self.ask("GET", "/pulls?state=open"):
+            if (head := pull["head"]["sha"]) not in self.judged:
+                self.judged.add(head)
+                file = f"{pull['head']['ref'].removeprefix('kanproof/')}.txt"
+                word = self.text(file, head).split()[0]
+                told = {"context": "ci/test", "description": f"{file} says {word}"}
+                state = "failure" if word == "bad" else "success"
+                self.ask("POST", f"/statuses/{head}", told | {"state": state})
+
+    def text(self, file, ref="main"):
+        return b64decode(self.ask("GET", f"/contents/{file}?ref={ref}")["content"]).decode()
+
+
+@pytest.fixture
+def team(gitea, request, tmp_path):
+    gitea.on_request = lambda piece: None
+    return Team(gitea, request.node.name[5:40], tmp_path)
+
+
+def test_issues_become_verified_cards_and_red_ci_is_mended(team):
+    team.configure()
+    label = team.ask("POST", "/labels", {"name": "agent", "color": "#00aabb"})["id"]
+    team.ask("POST", "/issues", {"title": "Not for an agent"})
+    team.ask("POST", "/issues", {"title": "Be careless", "body": "Go.", "labels": [label]})
+    assert not team.kanproof("import", "gitea", "--label", "misspelt")["created"]
+    (careless,) = team.kanproof("import", "gitea", "--label", "agent")["created"]
+    child = team.kanproof("create", "Child", "--parent", careless)["id"]
+
+    cards = team.run()
+
+    assert [card["verified"] for card in cards.values()] == [True, True]
+    assert (team.text(f"{careless}.txt"), team.text(f"{child}.txt")) == ("mended 1\n", "good 1\n")
+    assert team.ask("GET", "/branches/main")["commit"]["id"] == cards["Child"]["landed_commit"]
+    assert [pull["merged"] for pull in team.ask("GET", "/pulls?state=all")] == [True, True]
+    assert [branch["name"] for branch in team.ask("GET", "/branches")] == ["main"]
+    wait_for(lambda: team.ask("GET", "/issues/2")["state"] == "closed")
+    assert team.ask("GET", "/issues/1")["state"] == "open"  # whatever the summary said
+    assert team.env["GITEA_TOKEN"] not in (team.notes / "env").read_text()
+    assert team.kanproof("audit")["receipts"] == 2
+
+
+def test_a_kill_in_mid_merge_lands_the_card_once(team):
+    team.configure('merge = "squash"')
+    team.kanproof("create", "Only")
+    team.gitea.on_request = lambda piece: b"head_commit_id" in piece and team.running.kill()
+    team.run(status=-9)
+    team.gitea.on_request = lambda piece: None
+
+    (card,) = team.run().values()
+
+    assert card["verified"]
+    assert [commit["sha"] for commit in team.ask("GET", "/commits")][:-1] == [card["landed_commit"]]
+    assert len(team.ask("GET", "/pulls?state=all")) == 1
+
+
+def test_a_review_is_answered_and_a_person_merges_and_deploys(team):
+    team.configure('merge = "manual"\nenvironment = { name = "deploy", by = "colleague" }')
+    team.ask("PUT", "/collaborators/colleague", {"permission": "write"})
+    card_id = team.kanproof("create", "Only")["id"]
+    assert team.run(status=3)["Only"]["section"] == "needs_you"
+
+    note = {"path": f"{card_id}.txt", "body": "Say please", "new_position": 1}
+    review = {"event": "REQUEST_CHANGES", "body": "Manners.", "comments": [note]}
+    team.ask("POST", "/pulls/1/reviews", review, user="colleague")
+    assert "colleague must look again" in team.run(status=3)["Only"]["reason"]
+
+    team.ask("POST", "/pulls/1/reviews", {"event": "APPROVED", "body": "Yes."}, user="colleague")
+    wait_for(lambda: team.ask("GET", "/pulls/1")["mergeable"])
+    team.ask("POST", "/pulls/1/merge", {"Do": "rebase", "delete_branch_after_merge": True})
+    landed = team.ask("GET", "/branches/main")["commit"]["id"]
+    for number in range(55):  # more than a page
+        team.ask("POST", f"/statuses/{landed}", {"context": f"other {number}", "state": "pending"})
+    deployed = {"context": "deploy", "state": "success"}
+    team.ask("POST", f"/statuses/{landed}", deployed, user="colleague")
+
+    assert team.run()["Only"]["landed_commit"] == landed
+    assert team.text(f"{card_id}.txt").startswith("please")
