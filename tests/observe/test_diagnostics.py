@@ -33,6 +33,15 @@ def test_a_card_that_no_dispatcher_takes_is_stranded_but_one_in_a_queue_is_not(s
     assert found(stage, card)["stranded_in_ready"].actions[0].label == "kanproof run"
 
 
+def test_a_run_lost_in_a_reboot_is_stranded_and_does_not_hide_those_behind_it(stage):
+    stage.worker(lost := stage.create())
+    waiting = stage.create()
+    assert found(stage, lost) == {}
+    stage.clock.now += 7200
+    assert found(stage, lost)["stranded_in_running"].actions[0].label == "kanproof run"
+    assert list(found(stage, waiting)) == ["stranded_in_ready"]
+
+
 def test_a_child_of_a_cancelled_card_is_stranded(stage):
     parent = stage.create()
     child = stage.create(parents=[parent])

@@ -10,7 +10,7 @@ from kanproof.board.context import Board
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import Card, Event
 from kanproof.model.durations import spell_duration
-from kanproof.model.runs import DEFAULT_FAILURE_LIMIT
+from kanproof.model.runs import DEFAULT_FAILURE_LIMIT, Run
 from kanproof.model.text import count_of, one_line
 from kanproof.store import cards, events, runs
 
@@ -77,7 +77,12 @@ def _rank(finding: Diagnostic) -> int:
 
 def _is_idle(board: Board) -> bool:
     """While runs go on, a card that only waits its turn is not stranded, however long it waits."""
-    return not runs.live(board.db)
+    return all(_is_lost(board, run) for run in runs.live(board.db))
+
+
+def _is_lost(board: Board, run: Run) -> bool:
+    """As after a reboot: nothing renews its lease, and no dispatcher has come to end it."""
+    return board.now() - run.lease_expires_at >= STRANDED_SECONDS
 
 
 class _Examination:
@@ -91,6 +96,7 @@ class _Examination:
         yield from self._named_phantoms()
         if self._card.status != "done":
             yield from self._stranded()
+            yield from self._lost()
             yield from self._long_blocked()
             yield from self._cycling()
             yield from self._failing()
@@ -110,6 +116,20 @@ class _Examination:
             commands = need.commands if need else ["run"]
             kind = f"stranded_in_{card.status}"
             yield self._finding(kind, severity, title, entered, commands, age_seconds=waited)
+
+    def _lost(self) -> Iterator[Diagnostic]:
+        card, (entered, waited) = self._card, self._stay()
+        run = runs.get(self._board.db, card.current_run_id) if card.current_run_id else None
+        if run and _is_lost(self._board, run):
+            yield self._finding(
+                f"stranded_in_{card.status}",
+                "error",
+                f"Stranded in {card.status} for {spell_duration(waited)}",
+                entered,
+                ["run"],
+                detail=f"Run {run.id} has gone silent, and no dispatcher has ended it.",
+                age_seconds=waited,
+            )
 
     def _long_blocked(self) -> Iterator[Diagnostic]:
         status, (entered, waited) = self._card.status, self._stay()
