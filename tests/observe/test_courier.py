@@ -162,7 +162,8 @@ def test_a_failing_sink_backs_off_and_gets_one_last_try(stage, sink):
         stage.clock.now += 1
     assert tried_at == [0, 2, 6, 14]
     courier.finish()
-    assert sinks.get(stage.system.db, name).failures == len(sink.seen) == 5
+    assert sinks.get(stage.system.db, name).failures == 5
+    assert len(sink.seen) == 6  # the fifth try is followed by the bare message
 
 
 def test_a_dispatcher_tells_of_a_failing_sink_once(stage, sink):

@@ -61,6 +61,59 @@ def test_an_outage_loses_nothing_and_counts_nothing_twice(stage, backend, monkey
     assert outbox.owed(stage.system) == []
 
 
+def test_only_what_a_backend_keeps_rejecting_is_left_out(stage, backend, capsys):
+    backend.rejects = lambda body: b"poison" in body or b"task.wait.duration" in body
+    for reason in ("before", "poison", "after"):
+        do(worker := stage.worker(stage.create()), "block", reason=reason)
+        stage.exit(worker)
+    for _ in range(delivery.TRIES - 1):
+        post(stage.system)
+    assert backend.bodies == []
+    assert all("will be left out" in sink.error for sink in sinks.every(stage.system.db))
+
+    post(stage.system)
+
+    got, reason = backend.read(), "kanproof.kanban.reason"
+    for sent, total in ((got.spans, 8), (got.logs, 5)):
+        reasons = [each.attributes[reason] for each in sent if reason in each.attributes]
+        assert (reasons, len(sent)) == (["before", "after"], total)
+    assert got.total(COUNT, outcome="blocked") == 3
+    assert outbox.owed(stage.system) == []
+    assert capsys.readouterr().err.count("left out 1 ") == 3
+
+
+@pytest.mark.parametrize("outage", [401, 500])
+def test_nothing_is_left_out_for_an_outage_or_for_a_rejection_as_it_ends(stage, backend, outage):
+    crash_twice(stage)
+    for backend.status in (*[outage] * 2 * delivery.TRIES, 400, 200):
+        post(stage.system)
+    assert (len(backend.read().spans), len(backend.read().logs)) == (6, 5)
+
+
+def test_a_request_that_is_too_large_is_halved_at_once(stage, backend):
+    backend.rejects, backend.rejection = lambda body: body.count(b"kanban.task_id") > 2, 413
+    crash_twice(stage)
+    post(stage.system)
+    assert (len(backend.read().spans), len(backend.read().logs)) == (6, 5)
+
+
+@pytest.mark.parametrize("temporality", ["cumulative", "delta"])
+def test_metrics_switched_off_and_on_count_nothing_twice(stage, backend, monkeypatch, temporality):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", temporality)
+    for exporter in ("otlp", "none", "otlp"):
+        monkeypatch.setenv("OTEL_METRICS_EXPORTER", exporter)
+        stage.work(stage.create())
+        post(stage.system)
+    assert backend.read().total(COUNT, outcome="claimed") == (2 if temporality == "delta" else 3)
+
+
+def test_a_hold_for_approval_has_its_reason(stage, backend):
+    stage.work(stage.create(require_approval=True))
+    post(stage.system)
+    (block,) = (span for span in backend.read().spans if span.name == "kanban.block")
+    assert "a person's approval" in block.attributes["kanproof.kanban.reason"]
+
+
 def test_a_backend_that_takes_only_traces_gets_them(stage, backend, monkeypatch):
     backend.refused_paths = ("/v1/metrics", "/v1/logs")
     crash_twice(stage)

@@ -12,6 +12,7 @@ from kanproof.cli import parsing, verbs
 from kanproof.model.errors import Forbidden
 from kanproof.model.runs import LaneTrouble
 from kanproof.model.text import one_line
+from kanproof.observe.delivery import TRIES
 from kanproof.observe.notices import inert
 from kanproof.store import sinks
 from tests.support.boards import do
@@ -98,6 +99,50 @@ def test_an_obstacle_to_landing_is_told_once_however_often_it_is_retried(stage, 
     post(stage.system)
     said = [message["message"].splitlines()[1] for message in sink.messages]
     assert said == ["The disk is full.", "The base is locked."]
+
+
+def test_the_same_obstacle_is_told_again_in_a_new_stay(stage, sink):
+    do(stage.person, "subscribe", url=sink.hook, events=["alert"])
+    card_id = stage.create(check="true")
+    for _ in range(2):
+        stage.work(card_id)
+        with stage.system.write():
+            landing.wait(stage.system, stage.system.card(card_id), "The disk is full.")
+        do(stage.person, "cancel", task_id=card_id)
+        do(stage.person, "reopen", task_id=card_id)
+    post(stage.system)
+    assert sink.titles == [f"{card_id} needs you"] * 2
+
+
+def test_a_message_that_is_always_refused_goes_bare_and_holds_up_no_other(stage, sink):
+    do(stage.person, "subscribe", url=sink.hook)
+    sink.rejects = lambda body: b"DROP TABLE" in body
+    cards = [block(stage, "May I DROP TABLE orders?"), block(stage)]
+    for _ in range(TRIES):
+        assert sink.titles == []
+        post(stage.system)
+    assert sink.titles == [f"{card} is blocked" for card in cards]
+    bare, whole = (message["message"] for message in sink.messages)
+    assert f"(text left out)\n$ kanproof show {cards[0]}" in bare
+    assert "Which port?" in whole
+
+
+def test_an_answer_is_asked_for_only_where_a_worker_asked(stage, sink):
+    do(stage.person, "subscribe", url=sink.hook)
+    do(stage.worker(stage.create()), "block", reason="Which port?")
+    block(stage)
+    post(stage.system)
+    assert ["YOUR ANSWER" in message["message"] for message in sink.messages] == [True, False]
+
+
+def test_a_url_held_in_a_variable_is_masked_too(stage, sink, backend, monkeypatch):
+    monkeypatch.setenv("MY_HOOK", sink.hook)
+    do(stage.person, "subscribe", url="${MY_HOOK}")
+    block(stage, f"Is ${{MY_HOOK}} still {sink.hook}?")
+    post(stage.system)
+    assert "MY_HOOK" in sink.messages[0]["message"]
+    assert backend.read().spans
+    assert SECRET not in repr([body for _, body in sink.seen + backend.seen])
 
 
 def test_two_dispatchers_do_not_both_deliver(stage, sink):

@@ -19,6 +19,8 @@ class Server(Receiver):
         self.status = 200
         self.accepts = float("inf")  # how many more, before it answers 500
         self.refused_paths = ()
+        self.rejects = lambda body: False  # then it answers `rejection`
+        self.rejection = 400
         self.hangs = False
         self.seen = []  # (headers, body) of every request, accepted or not
         self._closing = threading.Event()
@@ -35,6 +37,8 @@ class Server(Receiver):
             return 500
         if request.path in self.refused_paths:
             return 404
+        if self.rejects(body):
+            return self.rejection
         self.accepts -= status == 200
         return super().take(request, body) if status == 200 else status
 

@@ -10,6 +10,7 @@ from kanproof.store.sinks import Sink
 from kanproof.system.locks import Lock
 
 BATCH = 200
+TRIES = 5  # of the very same thing, which by the back-off take half a minute
 
 # Sends what the sink wants of a batch, which may be empty. It may advance the cursor as it goes.
 Carrier = Callable[[Board, Sink, list[Event]], None]
@@ -17,6 +18,11 @@ Carrier = Callable[[Board, Sink, list[Event]], None]
 
 class Undelivered(Exception):
     """Its message is stored and shown, so it holds no address and no secret."""
+
+
+def is_last_try(sink: Sink, why: str) -> bool:
+    """Whether a refusal has lasted long enough for the fault to be in what is being sent."""
+    return sink.failures + 1 >= TRIES and sink.error == why
 
 
 def deliver(

@@ -6,7 +6,8 @@ process's: one-shot passes add up, a restart resets nothing, and a second try co
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from msgspec import Struct, field
 from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
@@ -39,6 +40,7 @@ class _Totals(Struct):
     """Each series is named 'METRIC LABEL VALUE'."""
 
     since_ns: int
+    last_event_id: int = 0  # a sink that is switched off and on again reads the last day anew
     counts: dict[str, int] = {}
     spreads: dict[str, _Spread] = {}
 
@@ -54,7 +56,8 @@ class _Totals(Struct):
 def export(board: Board, sink: Sink, batch: list[Event]) -> None:
     totals = memos.get(board.db, _MEMO, _Totals) or _Totals(sink.created_at * 10**9)
     passes = outbox.uncounted_passes(board)
-    spans = [span for story in told_by(board, batch) for span in story.spans]
+    fresh = [event for event in batch if event.id > totals.last_event_id]
+    spans = [span for story in told_by(board, fresh) for span in story.spans]
     if not passes and not spans:
         return
     for series, more in passes.items():
@@ -66,13 +69,19 @@ def export(board: Board, sink: Sink, batch: list[Event]) -> None:
             series = f"{_HISTOGRAMS[fact]} profile {span.place.lane or 'none'}"
             totals.measure(series, float(span.facts[fact]))
     now_ns = int(board.clock() * 1e9)
-    scope = sdk.ScopeMetrics(otlp.SCOPE, list(_metrics(board, totals, now_ns)), "")
-    data = sdk.MetricsData([sdk.ResourceMetrics(otlp.resource_of(board), [scope], "")])
-    otlp.send("metrics", OTLPMetricExporter, [data])
+    metrics = list(_metrics(board, totals, now_ns))
+    otlp.send(sink, "metrics", OTLPMetricExporter, metrics, partial(_packed, board))
+    totals.last_event_id = fresh[-1].id if fresh else totals.last_event_id
+    kept = _Totals(now_ns, totals.last_event_id) if _wants_deltas() else totals
     with board.db.transaction():
-        memos.put(board.db, _MEMO, _Totals(now_ns) if _wants_deltas() else totals)
+        memos.put(board.db, _MEMO, kept)
         outbox.tally_passes(board, sent=passes)
         outbox.advance(board, sink, batch[-1].id if batch else sink.last_event_id)
+
+
+def _packed(board: Board, metrics: Sequence[sdk.Metric]) -> sdk.MetricsData:
+    scope = sdk.ScopeMetrics(otlp.SCOPE, metrics, "")
+    return sdk.MetricsData([sdk.ResourceMetrics(otlp.resource_of(board), [scope], "")])
 
 
 def _wants_deltas() -> bool:

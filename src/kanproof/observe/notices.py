@@ -39,7 +39,7 @@ _TOPICS: dict[str, Topic] = {
 }
 _TOPICS_BY_STATUS: dict[object, Topic] = {"qc_review": "awaiting_qc", "done": "completed"}
 _WORDING: dict[Topic, tuple[str, ...]] = {
-    "blocked": ("is blocked", "show {id}", "unblock {id} --reason 'YOUR ANSWER'"),
+    "blocked": ("is blocked", "show {id}", "unblock {id}{answer}"),
     "gave_up": ("was given up on", "log {id}", "unblock {id}"),
     "awaiting_qc": (
         "awaits QC review",
@@ -88,7 +88,7 @@ def topics_of(event: Event) -> list[Topic]:
     """The most telling comes first."""
     payload = event.payload or {}
     topics = [_TOPICS.get(event.kind), _TOPICS_BY_STATUS.get(payload.get("to_status"))]
-    if event.kind == "blocked" and str(payload["reason"]).lower().startswith(REVIEW_REQUIRED):
+    if event.kind == "blocked" and str(payload.get("reason")).lower().startswith(REVIEW_REQUIRED):
         topics.insert(0, "awaiting_approval")
     if "to_status" in payload:
         topics.append("status")
@@ -96,22 +96,31 @@ def topics_of(event: Event) -> list[Topic]:
 
 
 def is_repeat(board: Board, event: Event) -> bool:
-    """The landing queue logs its obstacle again each time that it retries."""
+    """The landing queue logs its obstacle again each time that it retries. A new stay is news."""
     if event.kind != "landing_waits" or event.card_id is None:
         return False
-    waits = events.of_kind(board.db, event.card_id, event.kind)
-    return [wait.payload for wait in waits if wait.id < event.id][-1:] == [event.payload]
+    earlier = [
+        (each.kind, each.payload)
+        for each in events.of_card(board.db, event.card_id)
+        if each.id < event.id and (each.kind == event.kind or "to_status" in (each.payload or {}))
+    ]
+    return earlier[-1:] == [(event.kind, event.payload)]
 
 
-def compose(board: Board, event: Event, topic: Topic, secrets: Iterable[str]) -> Notice:
+def compose(
+    board: Board, event: Event, topic: Topic, secrets: Iterable[str], *, is_bare: bool = False
+) -> Notice:
+    """A bare one quotes nobody."""
+
     def quoted(text: str, width: int) -> str:
-        return inert(one_line(mask(text, secrets), width))
+        return "(text left out)" if is_bare else inert(one_line(mask(text, secrets), width))
 
     payload, name = event.payload or {}, board.places.name
     card = cards.get(board.db, event.card_id) if event.card_id else None
     blanks = {
         "id": event.card_id,
         "look": "diff" if card and card.is_code else "show",
+        "answer": " --reason 'YOUR ANSWER'" if event.actor == event.lane else "",
         "lane": payload.get("lane"),
         "status": payload.get("to_status"),
     }

@@ -10,16 +10,15 @@ from kanproof.board import outbox
 from kanproof.board.context import Board
 from kanproof.board.subscriptions import DEFAULT_TOPICS
 from kanproof.model.cards import Event
-from kanproof.observe.delivery import Undelivered
+from kanproof.observe.delivery import Undelivered, is_last_try
 from kanproof.observe.notices import Notice, compose, is_repeat, topics_of
-from kanproof.observe.secrets import secrets_of
+from kanproof.observe.secrets import VARIABLE, secrets_of
 from kanproof.store import sinks
 from kanproof.store.sinks import Sink
 
 if TYPE_CHECKING:
     from apprise import Apprise
 
-_VARIABLE = r"\$\{(\w+)\}"
 _loading = Lock()
 
 
@@ -32,7 +31,13 @@ def notify(board: Board, sink: Sink, batch: list[Event]) -> None:
         if topic and not is_repeat(board, event):
             if sinks.get(board.db, sink.id) is None:
                 return  # unsubscribed meanwhile
-            send(url, compose(board, event, topic, secrets))
+            try:
+                send(url, compose(board, event, topic, secrets))
+            except Undelivered as error:
+                if not is_last_try(sink, str(error)):
+                    raise
+                # A filter that objects to an agent's words must not hold up all that follows.
+                send(url, compose(board, event, topic, secrets, is_bare=True))
             outbox.advance(board, sink, event.id)
 
 
@@ -48,14 +53,14 @@ def send(url: str, notice: Notice) -> None:
 
 
 def unset_variables(url: str) -> list[str]:
-    return [name for name in re.findall(_VARIABLE, url) if not os.environ.get(name, "").strip()]
+    return [name for name in re.findall(VARIABLE, url) if not os.environ.get(name, "").strip()]
 
 
 def service_at(url: str) -> "Apprise":
     if unset := unset_variables(url):
         raise Undelivered(f"Its URL needs ${{{unset[0]}}}, which is not set.")
     with _loading:
-        return _load(re.sub(_VARIABLE, lambda found: os.environ[found[1]].strip(), url))
+        return _load(re.sub(VARIABLE, lambda found: os.environ[found[1]].strip(), url))
 
 
 @cache

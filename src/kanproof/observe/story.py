@@ -75,7 +75,7 @@ class _Teller:
         if shape := spans.SHAPES.get(event.kind):
             self._mark(shape, event)
         if payload.get("to_status") == "blocked" and event.kind != "blocked":
-            self._add(spans.BLOCK, event)
+            self._block(event, following)
         self._follow_landing(event, following)
         if event.kind == "created":
             self._created = self._ready = moment(event)
@@ -126,6 +126,12 @@ class _Teller:
         span.start_ns -= int((event.payload or {}).get("seconds", 0) * 1e9)
         if turn and "outcome" in span.facts:
             turn.outcome = str(span.facts["outcome"])
+
+    def _block(self, event: Event, following: Event | None) -> None:
+        """Why a hand-in is held is logged next, in the same transaction."""
+        span = self._add(spans.BLOCK, event)
+        if following and following.kind == "approval_requested":
+            span.text["reason"] = (following.payload or {})["reason"]
 
     def _follow_landing(self, event: Event, following: Event | None) -> None:
         payload = event.payload or {}

@@ -13,7 +13,6 @@ from kanproof.observe.spans import Place, Span
 from kanproof.observe.story import told_by
 from kanproof.store.sinks import Sink
 
-_SPANS_PER_REQUEST = 512
 _CAUSES = ("exit_kind", "result", "outcome", "event")
 
 
@@ -24,8 +23,7 @@ def export(board: Board, sink: Sink, batch: list[Event]) -> None:
         for story in told_by(board, batch)
         for span in story.spans
     ]
-    starts = range(0, len(spans), _SPANS_PER_REQUEST)
-    otlp.send("traces", OTLPSpanExporter, (spans[at : at + _SPANS_PER_REQUEST] for at in starts))
+    otlp.send(sink, "traces", OTLPSpanExporter, spans)
 
 
 def _readable(

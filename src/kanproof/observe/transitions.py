@@ -28,7 +28,7 @@ def export(board: Board, sink: Sink, batch: list[Event]) -> None:
         for story in told_by(board, batch)
         for move in story.transitions
     ]
-    otlp.send("logs", OTLPLogExporter, [records] if records else [])
+    otlp.send(sink, "logs", OTLPLogExporter, records)
 
 
 def _record(card: Card, move: Transition, attributes: otlp.Attributes) -> LogRecord:
