@@ -77,7 +77,7 @@ def conversation(session, said="Finished", result="a.txt"):
             return [
                 keyed(session, type="request", session="c1"),
                 keyed(session, type="tool", tool="sh", arguments="ls", result=result, failed=False),
-                keyed(session, type="answer", text=None, last=True, usage=used, cost=0.5),
+                keyed(session, type="answer", text=said, last=True, usage=used, cost=0.5),
                 said,
             ]
 
@@ -270,3 +270,36 @@ def test_an_event_of_an_unexpected_shape_does_not_end_the_reading(agent):
     for event in (*conversation(session), failure(session, 500)[0]):
         for version in spoiled(event):
             assert feed(session, json.dumps(version), "next").endswith("next\n")
+
+
+@each_agent
+def test_the_last_message_is_the_models_and_not_the_end_of_the_log(agent):
+    session = start(agent)
+    feed(session, "a warning", *conversation(session, said="Which one?"))
+    account = session.close(0)
+    assert (account.last_message, account.last_error) == ("Which one?", None)
+
+
+@pytest.mark.parametrize(
+    ("agent", "event"),
+    [
+        ("claude", {"error": "invalid_request", "message": {"content": [{"text": "No model"}]}}),
+        ("codex", {"type": "turn.failed", "error": {"message": "No model"}}),
+        ("gemini", {"type": "result", "error": {"message": "No model"}}),
+        ("opencode", {"type": "error", "error": {"name": "x", "data": {"message": "No model"}}}),
+        ("hermes", "No model"),
+    ],
+)
+def test_the_last_error_is_the_clis_own(agent, event):
+    session = start(agent)
+    feed(session, event)
+    assert session.close(1).last_error == "No model"
+
+
+@pytest.mark.parametrize(("left", "is_ours"), [(1.0, True), (5.0, False), (None, False)])
+def test_claude_stopping_at_our_budget_is_told_from_a_cap_of_the_users(left, is_ours):
+    session = start("claude", budget_usd=left)
+    result = {"type": "result", "subtype": "error_max_budget_usd", "total_cost_usd": 1.2}
+    feed(session, result | {"modelUsage": {}})
+    account = session.close(1)
+    assert (account.out_of_budget, "budget" in account.last_error) == (is_ours, True)

@@ -98,10 +98,10 @@ def test_codex_keeps_the_users_instructions_and_provider_key(scratch_home, monke
 
 
 def test_codex_gets_the_board_but_not_the_users_own_servers(scratch_home):
-    write(scratch_home / ".codex/config.toml", '[mcp_servers.mail]\ncommand = "mail-server"\n')
+    write(scratch_home / ".codex/config.toml", '[mcp_servers."my.mail"]\ncommand = "mail-server"\n')
     servers = codex_settings(start("codex"))["mcp_servers"]
     assert {name: server["enabled"] for name, server in servers.items()} == {
-        "mail": False,
+        "my.mail": False,
         "board": True,
     }
 

@@ -137,3 +137,8 @@ def test_a_worker_cannot_borrow_an_orchestrators_rights_or_land_code_by_proxy(pr
         assert stage.refusal("create", worker, title="t", assignee="planner").code == "forbidden"
         made = do(worker, "create", title="t", max_runtime="300d")
         assert (made.require_approval, made.max_runtime_seconds) == (True, 60)
+
+
+def test_a_wrong_choice_is_told_the_right_ones(stage):
+    refusal = stage.refusal("create", title="x", initial_status="Ready")
+    assert "initial_status: 'Ready' is not one of running, blocked." in str(refusal)

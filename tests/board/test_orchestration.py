@@ -5,6 +5,7 @@ import json
 import pytest
 
 from kanproof.board import operations, triage
+from kanproof.board.reasons import Reasons
 from kanproof.model.actors import Actor
 from kanproof.model.errors import EmptyHandIn, Forbidden, InvalidInput, Refused
 from kanproof.model.settings import Landing
@@ -73,6 +74,50 @@ def test_a_split_cards_own_checks_go_to_the_piece_that_ends_it(stage):
     assert (stage.card(root).check, stage.card(root).has_hidden_check) == (None, False)
 
 
+@pytest.mark.parametrize("first_lane", ["planner", "builder"])
+def test_an_orchestrators_own_card_passes_its_checks_on_too(stage, first_lane):
+    root = stage.create(assignee=first_lane, check="./whole", hidden_check="./secret", priority=7)
+    do(stage.person, "reassign", task_id=root, assignee="planner")
+    planner = stage.worker(root)
+    assert isinstance(stage.refusal("complete", planner, summary="x"), Refused | EmptyHandIn)
+    parts = [piece(planner, "left"), piece(planner, "right", priority=2)]
+    assert [stage.card(part).status for part in parts] == ["todo", "todo"]
+    assert "Make one code card wait" in str(stage.refusal("complete", planner, summary="x"))
+
+    last = piece(planner, "join", parents=parts)
+    do(planner, "complete", summary="Split.")
+
+    assert (stage.card(last).check, stage.card(last).has_hidden_check) == ("./whole", True)
+    assert [stage.card(each).status for each in (root, *parts)] == ["done", "ready", "ready"]
+    assert [stage.card(each).priority for each in (*parts, last)] == [7, 2, 7]
+
+
+def test_a_live_decompose_shows_and_can_be_reclaimed(stage):
+    root = stage.create("rough", triage=True)
+    planner = start(stage, root)
+    assert stage.card(root).reason.startswith("Lane planner is at work on it (decompose)")
+    stage.exit(planner, "nonzero_exit", code=1)
+    assert Reasons(stage.person).for_triage(stage.person.card(root)) == [f"decompose {root}"]
+    start(stage, root)
+
+    do(stage.person, "reclaim", task_id=root)
+
+    assert (stage.card(root).status, stage.card(root).current_run_id) == ("triage", None)
+    assert do(stage.person, "runs", task_id=root)[-1].outcome == "reclaimed"
+
+
+def test_one_idempotency_key_cannot_fold_a_plan_into_one_card(stage):
+    root = stage.create("rough", triage=True)
+    planner, same = start(stage, root), {"assignee": "builder", "idempotency_key": root}
+    first = do(planner, "tool_create", title="first", **same).task_id
+    assert "a key of its own" in str(stage.refusal("tool_create", planner, title="next", **same))
+    stage.exit(planner, "nonzero_exit", code=1)
+
+    again = do(start(stage, root), "tool_create", title="reworded", **same)
+
+    assert (again.task_id, again.warnings[0][:19]) == (first, "Nothing was created")
+
+
 def test_a_second_try_takes_up_the_pieces_of_one_that_crashed(stage):
     root = stage.create("rough", triage=True)
     planner = start(stage, root)
@@ -110,6 +155,8 @@ def test_a_question_leaves_the_card_in_triage(stage):
 
     assert stage.card(root).status == "triage"
     assert stage.card(root).reason.startswith("Which database? Answer with `kanproof comment`")
+    commands = Reasons(stage.person).for_triage(stage.person.card(root))
+    assert commands == [f"comment {root} 'YOUR ANSWER'", f"decompose {root}"]
 
 
 def test_what_waited_for_an_orchestrators_card_waits_for_its_pieces(stage):

@@ -227,6 +227,7 @@ def test_codex_and_its_children_never_outlive_the_run(project, play, then):
 
     assert not is_held(lock)
     assert record(card_id)["result"] == "cancelled"
+    assert record(card_id)["attempts"] == 1
     assert_cleaned_up(project, card_id)
 
 
@@ -249,6 +250,48 @@ def test_a_codex_that_fails_says_why(project, play):
 
     assert record(card_id)["result"] == "failed"
     assert "401 Unauthorized" in record(card_id)["rejected_reason"]
+
+
+@pytest.mark.parametrize("has_lane", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_usage_limit_pauses_codex_and_not_the_worker(project, play, has_lane):
+    failure = {"type": "turn.failed", "error": {"message": "Quota exceeded"}}
+    worker = f"{START}; {AWAIT}; {START} 2> $NOTES/again; kanproof block x"
+    card_id = play(f"echo '{json.dumps(failure)}'; exit 1", worker, "--assignee", "builder")
+    if has_lane:
+        project.table("lanes.helper", agent="codex", writable=[str(project.notes)])
+
+    project.run("--no-wait")
+
+    assert [lane["name"] for lane in ask("lanes") if lane["paused"]] == ["helper"] * has_lane
+    assert status(project)["message"].endswith("Make the edit yourself.")
+    assert "Quota exceeded" in project.note("again")
+    assert "Quota exceeded" in cli("log", card_id).out.partition("--- Codex, attempt 1")[2]
+
+
+def test_on_a_red_base_only_the_known_failures_are_excused(project, play):
+    tests = "import app\n\ndef test_good():\n    assert app.N\n\ndef test_old():\n    assert 0\n"
+    project.repo({"app.py": "N = 1\n", "test_app.py": tests}, checks={"tests": "pytest -q"})
+    start = f"{START} --path $PWD/app.py"
+    worker = f"{start}; {AWAIT}; mv $NOTES/status $NOTES/first; {start}; {AWAIT}; kanproof block x"
+    play('echo "N = $((2 * TURN - 2))" > app.py', worker)
+
+    project.run("--allow-red-base")
+
+    first = json.loads(project.note("first"))
+    assert first["result"] == "rejected"
+    assert first["rejected_reason"].endswith("reported 1 failure: test_app.py::test_good")
+    assert (status(project)["result"], status(project)["checks_passed"]) == ("ready", ["pytest -q"])
+
+
+@pytest.mark.slow
+def test_a_change_that_nothing_checked_is_not_said_to_have_passed(project, play):
+    project.table("landing", checks={})
+    play(EDIT, f"{START} --path ../x 2> $NOTES/refusal; {START}; {AWAIT}; kanproof block x")
+
+    project.run()
+
+    assert "no check ran" in status(project)["message"]
+    assert "with no '..' in it" in project.note("refusal")
 
 
 @pytest.mark.slow

@@ -53,7 +53,7 @@ def test_arguments_spelled_as_strings_are_understood(call):
     ("tool", "arguments", "code", "words"),
     [
         ("kanban_create", {"title": "A", "asignee": "x"}, "invalid_input", "mean 'assignee'"),
-        ("kanban_create", {"title": "A", "nope": None}, "invalid_input", "for kanban_create."),
+        ("kanban_create", {"title": "A", "nope": None}, "invalid_input", "for kanban_create:"),
         ("kanban_create", {"title": "A", "triage": "maybe"}, "invalid_input", "triage"),
         ("kanban_create", {"title": "A", "assignee": "invented"}, "invalid_input", "builder"),
         ("kanban_create", {}, "invalid_input", "title"),

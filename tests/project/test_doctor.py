@@ -8,6 +8,7 @@ from kanproof.board import catalog
 from kanproof.inputs.config import find_config, load_config
 from kanproof.landing import preflight
 from kanproof.model.errors import PreflightFailed
+from kanproof.project import doctor_lanes
 from kanproof.project.doctor import examine
 from tests.support.boards import SYSTEM, do, open_board
 from tests.support.repos import git, make_repo, write
@@ -147,3 +148,38 @@ def test_a_disk_that_is_nearly_full(repo, monkeypatch, mebibytes, level):
     usage = shutil.disk_usage(repo)._replace(free=mebibytes * 2**20)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
     assert_trouble(f"{level} state", f"Only {mebibytes} MiB")
+
+
+@pytest.mark.parametrize(
+    ("agent", "key", "login"),
+    [
+        ("claude", "ANTHROPIC_API_KEY", ".claude/.credentials.json"),
+        ("codex", "CODEX_API_KEY", ".codex/auth.json"),
+        ("gemini", "GEMINI_API_KEY", ".gemini/oauth_creds.json"),
+        ("opencode", "OPENAI_API_KEY", ".local/share/opencode/auth.json"),
+        ("hermes", "OPENAI_API_KEY", ".hermes/auth.json"),
+    ],
+)
+def test_an_agent_with_neither_key_nor_login(agent, key, login, tmp_path, monkeypatch):
+    for name in set(os.environ) - {"HOME", "PATH", "PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
+    (tmp_path / agent).touch(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    configure(f'[lanes.builder]\nagent = "{agent}"')
+
+    def levels():
+        return [finding.level for finding in doctor_lanes.lanes(config())]
+
+    assert levels() == ["ok", "warning"]
+    monkeypatch.setenv(key, "made-up")
+    assert levels() == ["ok"]
+    monkeypatch.delenv(key)
+    (Path.home() / login).parent.mkdir(parents=True)
+    (Path.home() / login).touch()
+    assert levels() == ["ok"]
+
+
+def test_tools_that_codex_does_not_have():
+    configure('[lanes.builder]\nagent = "codex"\ntools = ["Read"]')
+    *_, finding = doctor_lanes.lanes(config())
+    assert (finding.level, "lists the tool 'Read'" in finding.message) == ("error", True)

@@ -28,6 +28,9 @@ def test_a_refused_claim_and_a_rework_end_in_a_verified_card(agent):
     """As root where the tests are, which some of the CLIs treat differently."""
     with Machine() as machine:
         machine.set_up(agent)
+        if agent == "codex":  # a server of the user's own, which would stop Codex if it started
+            with (machine.home / SETTINGS[agent]).open("a") as settings:
+                settings.write('\n[mcp_servers."my.docs"]\ncommand = "false"\nrequired = true\n')
         before = files_in(machine.home)
         wrong_edit, complete = answer(-1)
         first = [

@@ -46,10 +46,9 @@ def test_claude_hands_an_edit_to_codex_and_lands_it(machine):
     assert run["usage"]["output_tokens"] == OUTPUT * len(machine.model.requests)
 
 
-@pytest.mark.parametrize("agent", ["claude", "codex"])
-def test_a_goal_resumes_the_conversation_and_sums_its_usage(machine, agent):
-    machine.set_up(agent)
-    machine.configure(f'[lanes.builder]\nagent = "{agent}"')
+def test_a_goal_resumes_the_conversation_and_sums_its_usage(machine):
+    machine.set_up("claude")
+    machine.configure('[lanes.builder]\nagent = "claude"')
     machine.kanproof("create", TITLE, "--goal", "--check", "grep 42 answer.py")
     machine.model.play(
         Shell("echo 'ANSWER = 41' > answer.py"),

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.support.agent_clis import AGENTS, KEY, answer
+from tests.support.agent_clis import KEY, answer
 from tests.support.models import Fail
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -48,7 +48,7 @@ def test_a_usage_limit_pauses_the_lane_until_it_resets(machine, agent):
     assert [run["outcome"] for run in machine.runs(first)] == ["rate_limited", "completed"]
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", ["claude", "codex"])
 def test_a_failed_login_pauses_the_lane_for_a_person(machine, agent):
     give_lane(machine, agent, cards=2)
     machine.model.play(Fail(401))

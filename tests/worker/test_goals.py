@@ -33,7 +33,9 @@ def test_with_no_judge_it_goes_on_until_the_agent_completes(project):
     told = [(turn["turn"], turn["max_turns"]) for turn in payloads(card_id, "goal_turn")]
     assert told == [(2, 20), (3, 20)]
     assert "Still unmet" not in project.note("prompt-1")
-    assert "> You stopped without completing" in project.note("prompt-2")
+    assert "> The turn ended with the card neither completed nor blocked. Finish" in project.note(
+        "prompt-2"
+    )
 
 
 def test_out_of_turns_it_blocks_with_what_is_unmet(project):
@@ -82,29 +84,35 @@ def test_work_that_passes_its_own_check_is_handed_in_for_an_agent_that_only_stop
     assert "the board judged its work as it stood" in ask("show", card_id)["latest_summary"]
 
 
-@pytest.mark.slow
-def test_checks_that_passed_already_do_not_cut_an_agent_short(project):
+@pytest.mark.parametrize("own", [(), ("--check", "test -f app.sh")])
+def test_checks_that_the_base_passes_too_hand_nothing_in(project, own):
     project.repo()
-    project.lane("builder", COUNT + "[ $TURN -gt 2 ] || echo $TURN >> parts")
-    card_id = create("x", "--goal")
+    project.lane("builder", COUNT + "echo stub > cache; echo Redis or a file?")
+    card_id = create("x", "--goal-max-turns", "2", *own)
 
     project.run()
 
-    assert (card(card_id)["verified"], turns(project)) == (True, 3)
-    assert project.git("show", "main:parts") == "1\n2"
-    assert "they passed before you began" in project.note("prompt-2")
+    stopped = card(card_id)
+    assert (stopped["status"], stopped["landed_commit"], turns(project)) == ("blocked", None, 2)
+    assert "they pass without this work too. Finish what is left" in project.note("prompt-2")
+    assert stopped["reason"].endswith("without this work too. It last said: Redis or a file?")
 
 
 @pytest.mark.slow
 def test_a_test_that_fails_on_the_base_too_does_not_refuse_a_completion(project):
     tests = "import app\n\ndef test_good():\n    assert app.N\n\ndef test_old():\n    assert 0\n"
     project.repo({"app.py": "N = 1\n", "test_app.py": tests}, checks={"tests": "pytest -q"})
-    project.lane("builder", COUNT + "echo 'N = 2' > app.py; kanproof complete --summary done")
+    project.lane(
+        "builder",
+        "echo 'N = 0' > app.py; kanproof complete --summary broken 2> $NOTES/refusal\n"
+        "echo 'N = 2' > app.py; kanproof complete --summary done",
+    )
     card_id = create("x", "--goal-max-turns", "1")
 
     project.run("--allow-red-base")
 
     assert card(card_id)["landed_commit"]
+    assert "test_good" in project.note("refusal").partition("Beyond the base's failures")[2]
 
 
 def test_a_reviewer_judges_inside_the_run_and_is_not_asked_again(project):
@@ -131,22 +139,25 @@ def test_a_reviewer_judges_inside_the_run_and_is_not_asked_again(project):
 
 
 @pytest.mark.parametrize(
-    "judge",
+    ("judge", "why"),
     [
-        "exit 1",
-        pytest.param("echo Approved.", marks=pytest.mark.slow),
-        pytest.param("kanproof block I cannot tell", marks=pytest.mark.slow),
+        ("exit 1", "It exited with status 1."),
+        ("sleep 600", "It was stopped at its runtime cap of 3s."),
+        pytest.param("echo Approved.", "It exited with status 0.", marks=pytest.mark.slow),
+        pytest.param("kanproof block I cannot tell", "I cannot tell", marks=pytest.mark.slow),
     ],
 )
-def test_a_judge_that_fails_passes_nothing(project, judge):
+def test_a_judge_that_fails_passes_nothing(project, judge, why):
     project.lane("builder", COUNT + "kanproof complete --summary done 2> $NOTES/refusal")
-    project.lane("critic", judge, role="reviewer")
+    cap = 3 if "sleep" in judge else 600
+    project.lane("critic", f"echo Judging.; {judge}", role="reviewer", max_runtime=cap)
     card_id = create("x", "--assignee", "builder", "--goal", "--reviewer", "critic")
 
     project.run()
 
     assert (card(card_id)["status"], turns(project)) == ("blocked", 1)
-    assert "Lane critic gave no verdict" in card(card_id)["reason"]
+    assert card(card_id)["reason"] == f"Lane critic gave no verdict on the goal. {why}"
+    assert "--- the goal's judge in run 1 ---\nJudging." in cli("log", card_id).out
     assert "Stop and exit" in project.note("refusal")
 
 
@@ -178,6 +189,7 @@ def test_a_worker_cannot_give_the_verdict_or_ask_for_reviews_without_end(project
 
     assert "worker role may not" in project.note("refusal")
     assert (card(card_id)["status"], project.note("reviews")) == ("blocked", "\n\n")
+    assert "rejected the work 2 times" in card(card_id)["reason"]
 
 
 @pytest.mark.parametrize(("status", "outcome"), [(3, "crashed"), (75, "rate_limited")])

@@ -43,6 +43,9 @@ class Account(Struct, frozen=True, kw_only=True):
     conversation_id: str | None = None
     trouble: LaneTrouble | None = None
     tool_calls: tuple[ToolCall, ...] = ()
+    last_message: str | None = None  # the model's, only to be quoted; None leaves that to the log
+    last_error: str | None = None  # the CLI's own, unless it got over it
+    out_of_budget: bool = False  # it stopped itself at the assignment's `budget_usd`
 
 
 class Session(Protocol):

@@ -151,8 +151,10 @@ class ClaudeSession(EventSession):
                     self.log.returned(result, failed=failed, call_id=rest.get("tool_use_id"))
 
     def _on_result(self, result: Event) -> None:
-        if result.get("subtype") != "success":
-            self.log.note(f"Stopped: {result.get('subtype')} {result.get('errors') or ''}")
+        subtype, errors = result.get("subtype"), result.get("errors")
+        if subtype != "success":
+            why = " ".join(map(str, errors)) if isinstance(errors, list) else ""
+            self.failed(f"Stopped: {why or subtype}")
         match result:
             case {"modelUsage": dict(by_model), "total_cost_usd": int(cost) | float(cost)}:
                 models = by_model.values()
@@ -165,3 +167,7 @@ class ClaudeSession(EventSession):
                     cost_usd=cost,
                 )
                 self.set_total(total)
+        # A lower cap in the lane's `args` is not ours, and a new run would only meet it again.
+        left, spent = self.assignment.budget_usd, self.usage and self.usage.cost_usd
+        is_spent = left is not None and (spent or 0) >= left
+        self.out_of_budget = is_spent and subtype == "error_max_budget_usd"

@@ -39,7 +39,7 @@ class Codex:
 
     def start(self, assignment: Assignment) -> "CodexSession":
         home = user_folder(assignment, "CODEX_HOME", ".codex")
-        config = _user_config(home / "config.toml")
+        config = user_config(home / "config.toml")
         env, login = {}, None
         if assignment.contained:
             stand_in = StandIn(assignment, home, fresh_folder(assignment) / "codex")
@@ -50,10 +50,10 @@ class Codex:
 
         guide = f"{config.get('developer_instructions', '')}\n\n{assignment.guide}".strip()
         settings: dict[str, object] = {"approval_policy": "never", "developer_instructions": guide}
-        for name in config.get("mcp_servers", ()):  # the user's own can edit, whatever the role
-            settings[f"mcp_servers.{name}.enabled"] = False
-        for name, server in _servers(assignment).items():
-            settings[f"mcp_servers.{name}"] = server
+        # The user's own can edit, whatever the role. One table, as Codex splits a key at each dot.
+        theirs = {name: {"enabled": False} for name in config.get("mcp_servers", ())}
+        if servers := {**theirs, **_servers(assignment)}:
+            settings["mcp_servers"] = servers
         resume = conversations.in_files(assignment.resume, home, "sessions/*/*/*/*-{}.jsonl")
         argv = [
             *(self.program, "exec", "--json", "--skip-git-repo-check"),
@@ -65,13 +65,17 @@ class Codex:
             *(("resume", resume) if resume else ()),
             "-",
         ]
-        providers = config.get("model_providers", {}).values()
-        keys = [provider["env_key"] for provider in providers if "env_key" in provider]
+        keys = provider_keys(config)
         started = launch(assignment, argv, passed_on=(*VARIABLES, *keys), env=env, login=login)
         return CodexSession(assignment, started, login)
 
 
-def _user_config(path: Path) -> dict[str, Any]:
+def provider_keys(config: dict[str, Any]) -> list[str]:
+    providers = config.get("model_providers", {}).values()
+    return [provider["env_key"] for provider in providers if "env_key" in provider]
+
+
+def user_config(path: Path) -> dict[str, Any]:
     """Codex itself reports a file that is broken."""
     with suppress(OSError, ValueError):
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -91,11 +95,11 @@ def _servers(assignment: Assignment) -> dict[str, dict[str, object]]:
 
 def _toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{key}={_toml(item)}" for key, item in value.items()) + "}"
+        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _tools(lane: Lane) -> tuple[str, ...]:
+def tools_of(lane: Lane) -> tuple[str, ...]:
     tools = TOOLS if lane.tools is None else lane.tools
     if unknown := [tool for tool in tools if tool not in TOOLS]:
         raise InvalidConfig(
@@ -106,7 +110,7 @@ def _tools(lane: Lane) -> tuple[str, ...]:
 
 
 def _rights(assignment: Assignment) -> list[str]:
-    tools = _tools(assignment.lane)
+    tools = tools_of(assignment.lane)
     flags = [] if "shell" in tools else ["--disable=shell_tool"]
     flags += [] if "web_search" in tools else ['--config=web_search="disabled"']
     if not may_edit(assignment.lane) or "edit" not in tools:
@@ -142,7 +146,7 @@ class CodexSession(EventSession):
                 self.answered()
                 self._log(item)
             case {"type": "error", "message": str(message)}:
-                self.log.note(message)
+                self.failed(message)
             case {"type": "turn.failed", "error": {"message": str(message)}}:
                 self._on_failure(message)
             case {"type": "turn.completed", "usage": tokens}:
@@ -173,6 +177,7 @@ class CodexSession(EventSession):
                 self.log.returned(item.get("error"), failed=True, call_id=call_id)
 
     def _on_failure(self, message: str) -> None:
+        self.last_error = message
         if LOGIN_FAILED.match(message):
             self.troubled("login", message)
         elif LIMIT_REACHED.match(message):

@@ -1,6 +1,7 @@
 """What all agents that print a JSON event per line have in common."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from typing import Any, Literal
 
 import msgspec
@@ -25,6 +26,7 @@ TROUBLE_BY_STATUS: dict[object, TroubleKind] = {
     429: "usage_limit",
 }
 NO_BOARD = "The agent started without the board's tools."
+_STRAY_LINES = 3  # a CLI that fails before its first event says why in plain text
 
 
 class EventSession(ABC):
@@ -41,13 +43,17 @@ class EventSession(ABC):
         self._trouble: LaneTrouble | None = None
         self._hopeless = False
         self._answered = False
+        self.out_of_budget = False
+        self.last_error: str | None = None
+        self._strays: deque[str] = deque(maxlen=_STRAY_LINES)
 
     @abstractmethod
     def on_event(self, event: Event) -> None: ...
 
     def on_text(self, line: str) -> None:
         """A line that is no event, such as a warning on stderr."""
-        self.log.said(line)
+        self.log.printed(line)
+        self._strays.extend(filter(None, [line.strip()]))
 
     def read(self, output: bytes) -> bytes:
         for line in self._lines.feed(output):
@@ -67,12 +73,16 @@ class EventSession(ABC):
     def close(self, exit_code: int | None) -> Account:
         if self._login:
             self._login.sync()
+        error = self.last_error or " ".join(self._strays)
         # A fault that the agent got over is no fault. Some exit 0 on one, so that proves nothing.
         return Account(
             usage=self.usage,
             conversation_id=self.conversation_id,
             trouble=self._trouble,
             tool_calls=tuple(self.log.calls),
+            last_message=self.log.last_said,
+            last_error=one_line(self.log.clean(error), 300) or None,
+            out_of_budget=self.out_of_budget,
         )
 
     def began(self, conversation_id: str) -> None:
@@ -87,6 +97,8 @@ class EventSession(ABC):
 
     def answered(self) -> None:
         """The model has replied: earlier faults are over, and the board should be connected."""
+        self.last_error = None
+        self._strays.clear()
         if not self._hopeless:
             self._trouble = None
         if not self._answered and not has_connected(self.assignment):
@@ -109,7 +121,12 @@ class EventSession(ABC):
             self.troubled(TROUBLE_BY_STATUS[status], message, until=until)
         else:
             self._trouble = self._trouble if self._hopeless else None
-            self.log.note(message)
+            self.failed(message)
+
+    def failed(self, message: str) -> None:
+        """The CLI has reported an error."""
+        self.last_error = message
+        self.log.note(message)
 
     def add_usage(self, more: Usage) -> None:
         self.usage = Usage.total([self.usage or Usage(), more])

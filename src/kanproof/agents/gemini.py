@@ -104,7 +104,7 @@ class GeminiSession(EventSession):
                 result = event.get("output") or event.get("error")
                 self.log.returned(result, failed=status != "success", call_id=event.get("tool_id"))
             case {"type": "error", "message": str(message)}:
-                self.log.note(message)
+                self.failed(message)
             case {"type": "result"}:
                 self._on_result(event)
 
@@ -112,7 +112,7 @@ class GeminiSession(EventSession):
         match result:
             case {"error": {"message": str(message)}}:
                 self._error = message
-                self.log.note(message)
+                self.failed(message)
         tokens = result.get("stats")
         cached = count(tokens, "cached")
         self.usage = Usage(

@@ -111,6 +111,9 @@ class HermesSession(EventSession):
         self._key = key
 
     def on_text(self, line: str) -> None:
+        if line.strip() in self.log.last_said:  # that answer, and so no error
+            self.log.printed(line)
+            return
         super().on_text(line)
         if self.conversation_id is None and NO_LOGIN.search(line):  # the model has not spoken yet
             self.troubled("login", line, hopeless=True)
@@ -141,6 +144,7 @@ class HermesSession(EventSession):
                 cost_usd=answer["cost"],
             )
         )
-        self.log.said(str(answer["text"] or ""))
+        # Hermes prints its last answer itself.
+        (self.log.remember if answer["last"] else self.log.said)(str(answer["text"] or ""))
         if answer["last"] and self.usage:
             self.log.used(self.usage)

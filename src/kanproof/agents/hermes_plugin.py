@@ -37,7 +37,7 @@ def _report_events(context: Any) -> None:
 
     def on_answer(usage: dict[str, Any] | None, assistant_message: Any, **call: Any) -> None:
         last = not assistant_message.tool_calls
-        text = None if last else assistant_message.content
+        text = assistant_message.content
         emit("answer", text=text, last=last, usage=usage, cost=_cost(usage, call))
 
     def on_error(status_code: int | None, reason: str, error: dict[str, str], **_: object) -> None:

@@ -19,6 +19,7 @@ class Transcript:
     def __init__(self, secrets: tuple[str, ...]) -> None:
         self._secrets = secrets
         self._entries: list[str] = []
+        self.last_said = ""
         self.calls: list[ToolCall] = []
         self._unanswered: list[tuple[object, ToolCall]] = []
 
@@ -28,6 +29,14 @@ class Transcript:
         return text.encode()
 
     def said(self, text: str) -> None:
+        """By the model."""
+        self.remember(text)
+        self.printed(text)
+
+    def remember(self, text: str) -> None:
+        self.last_said = clip(self.clean(text), SPEECH_BYTES).strip() or self.last_said
+
+    def printed(self, text: str) -> None:
         self._add("", text, SPEECH_BYTES)
 
     def called(self, tool: object, arguments: object, *, call_id: object = None) -> None:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from kanproof.board.context import Board
 from kanproof.board.routing import unknown_lane
-from kanproof.model.runs import LanePause
+from kanproof.model.runs import LanePause, Spending
 from kanproof.model.settings import Lane
 from kanproof.store import pauses, runs
 
@@ -27,7 +27,12 @@ class Capacity:
 
     @cached_property
     def spent(self) -> dict[str, float]:
+        """Only what was reported."""
         return runs.spent_by_lane(self._board.db, self._board.now() - BUDGET_WINDOW)
+
+    @cached_property
+    def spending(self) -> dict[str, Spending]:
+        return runs.spending_by_lane(self._board.db, self._board.now() - BUDGET_WINDOW)
 
     def free_slots(self, lane: Lane) -> int:
         free = self._board.config.max_parallel - sum(self.live.values())
@@ -54,7 +59,7 @@ class Capacity:
         return pause if in_force else None
 
     def money_left(self, lane: Lane) -> float | None:
-        left = [budget - spent for _, budget, spent in self._budgets(lane)]
+        left = [budget - sum(costs) for _, budget, *costs in self._budgets(lane)]
         return min(left, default=None)
 
     def _find_fault(self, name: str) -> str | None:
@@ -69,21 +74,27 @@ class Capacity:
             )
         if pause := self.pause(name):
             return describe_pause(pause)
-        for whose, budget, spent in self._budgets(lane):
-            if spent >= budget:
+        for whose, budget, reported, estimated in self._budgets(lane):
+            if (spent := reported + estimated) >= budget:
+                guess = f" (${estimated:.2f} of that is an estimate)" if estimated else ""
                 return (
-                    f"{whose} has spent ${spent:.2f} of its ${budget:g} budget in the last day. "
-                    "Wait, or raise budget_usd."
+                    f"{whose} has spent ${spent:.2f} of its ${budget:g} budget in the last day"
+                    f"{guess}. Wait, or raise budget_usd."
                 )
         return None
 
-    def _budgets(self, lane: Lane) -> list[tuple[str, float, float]]:
+    def _budgets(self, lane: Lane) -> list[tuple[str, float, float, float]]:
+        """Whose it is, its size, and the reported and the estimated cost against it."""
         budgets = []
         if (budget := self._board.config.budget_usd) is not None:
-            budgets.append(("The board", budget, sum(self.spent.values())))
+            budgets.append(("The board", budget, *self._costs(list(self.spending))))
         if lane.budget_usd is not None:
-            budgets.append((f"Lane {lane.name}", lane.budget_usd, self.spent.get(lane.name, 0)))
+            budgets.append((f"Lane {lane.name}", lane.budget_usd, *self._costs([lane.name])))
         return budgets
+
+    def _costs(self, names: list[str]) -> tuple[float, float]:
+        spent = [self.spending[name] for name in names if name in self.spending]
+        return sum(s.reported_usd or 0 for s in spent), sum(s.estimated_usd or 0 for s in spent)
 
     def _crowding(self, lane: Lane) -> str | None:
         if self.free_slots(lane):

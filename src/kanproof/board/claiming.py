@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from kanproof.board import editing, moves, notes, starts, stopping
+from kanproof.board import editing, exits, moves, notes, starts, stopping
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.model.actors import ANYONE, PERSON, Actor
@@ -29,7 +29,7 @@ class Claimed(CardReply, kw_only=True):
 @operation("claim", PERSON)
 def claim(board: Board, request: Claim) -> Claimed:
     """Take a ready card to work on by hand. The claim lapses `ttl` seconds after a heartbeat."""
-    from kanproof.board import exits, workspaces
+    from kanproof.board import workspaces
 
     with board.write():
         card = board.card(request.task_id)
@@ -91,7 +91,7 @@ def reassign(board: Board, request: Reassign) -> editing.Assigned:
     """Give a card to another lane, first stopping its worker if `reclaim` is set."""
     with board.write():
         card = board.card(request.task_id)
-        if taken := request.reclaim and card.status == "running":
+        if taken := request.reclaim and _is_taken(card):
             _take_back(board, card, request.reason)
         assigned = editing.give_to_lane(board, card, request.assignee)
     if taken:
@@ -99,17 +99,15 @@ def reassign(board: Board, request: Reassign) -> editing.Assigned:
     return assigned
 
 
+def _is_taken(card: Card) -> bool:
+    """By a worker, or in triage by an orchestrator."""
+    return card.status == "running" or (card.status == "triage" and card.current_run_id is not None)
+
+
 def _take_back(board: Board, card: Card, typed_reason: str | None) -> None:
-    if card.status != "running":
+    if not _is_taken(card):
         raise wrong_status("reclaim", card)
     reason = notes.optional_note("The reason", typed_reason)
-    moves.move(
-        board,
-        card,
-        "requeue",
-        moves.queue_status(board, card),
-        "reclaimed",
-        {"manual": True, "reason": reason},
-        ending=moves.Ending("reclaimed", error=reason or f"Reclaimed by {board.actor.name}."),
-        consecutive_failures=0,
-    )
+    ending = moves.Ending("reclaimed", error=reason or f"Reclaimed by {board.actor.name}.")
+    exits.put_back(board, card, "reclaimed", {"manual": True, "reason": reason}, ending)
+    board.change(card, consecutive_failures=0)

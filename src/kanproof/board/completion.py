@@ -91,6 +91,7 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
         if review:
             _record_approval(board, card, review)
         if orchestration.is_planning(board):
+            orchestration.pass_on_checks(board, card)
             orchestration.pass_on_dependents(board, card)
         acceptance.advance(
             board,

@@ -38,6 +38,10 @@ def create(board: Board, request: Draft) -> Created:
         warnings += skills.warnings_for(board, card.skills)
     with board.write():
         known = card.idempotency_key and cards.by_idempotency_key(board.db, card.idempotency_key)
+        if known and board.actor.in_run:
+            from kanproof.board import follow_ups
+
+            warnings += follow_ups.vet_reuse(board, known, card)
         if not known:
             parents = [board.card(parent) for parent in request.parents]
             waits = any(parent.completed_at is None for parent in parents)

@@ -90,9 +90,9 @@ def with_record(
     own = metadata and {key: value for key, value in metadata.items() if key != KEY}
     if not records:
         return own
+    attempts = sum(record.result == "running" for record in records)
     last = records[-1]
     last.accepted_commits = [commit for record in records for commit in record.accepted_commits]
     if last.result in UNSETTLED:
         last.result, last.rejected_reason = "cancelled", "The run ended before it was accepted."
-    attempts = sum(record.result == "running" for record in records)
     return (own or {}) | {KEY: msgspec.structs.asdict(last) | {"attempts": attempts}}

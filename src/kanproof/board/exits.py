@@ -10,6 +10,8 @@ from kanproof.model.runs import LaneTrouble, Outcome, Run, WorkerExit
 from kanproof.model.text import count_of, one_line
 from kanproof.store import pauses, runs
 
+_OUT_OF_BUDGET = "The agent stopped itself, having spent what was left of `budget_usd`."
+
 
 def begin(board: Board, run_id: int) -> Run | None:
     """A supervisor takes its run over, unless it came so late that the run was given up."""
@@ -41,7 +43,7 @@ def abandon_launch(board: Board, run_id: int) -> bool:
             return False
         if run.is_open:
             ending = moves.Ending("reclaimed", error="Its supervisor never started.")
-            _put_back(board, board.card(run.card_id), "reclaimed", {"manual": False}, ending)
+            put_back(board, board.card(run.card_id), "reclaimed", {"manual": False}, ending)
         runs.update(board.db, run, live=False)
     return True
 
@@ -56,11 +58,14 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
         _account(board, card, run, ended)
         trouble = _trouble(ended)
         if trouble and run.lane and (run.is_open or trouble.kind != "no_board"):
-            lanes.pause_for(board, run, trouble)
+            lanes.pause_for(board, run.lane, run, trouble)
         elif not run.is_open:
             _forgive_lane(board, run)
         if run.is_open and trouble:
             _excuse(board, card, run, trouble)
+        elif run.is_open and ended.out_of_budget:
+            ending = moves.Ending("out_of_budget", error=_OUT_OF_BUDGET)
+            put_back(board, card, "requeued", _facts(run) | {"error": _OUT_OF_BUDGET}, ending)
         elif run.is_open:
             _fail(board, card, run, ended)
         if run.supervised:
@@ -126,7 +131,7 @@ def _forgive_lane(board: Board, run: Run) -> None:
 def _excuse(board: Board, card: Card, run: Run, trouble: LaneTrouble) -> None:
     outcome: Outcome = "rate_limited" if trouble.kind == "usage_limit" else "lane_paused"
     event = "rate_limited" if trouble.kind == "usage_limit" else "requeued"
-    _put_back(board, card, event, _facts(run), moves.Ending(outcome, error=trouble.detail))
+    put_back(board, card, event, _facts(run), moves.Ending(outcome, error=trouble.detail))
 
 
 def _fail(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
@@ -137,7 +142,7 @@ def _fail(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
         elapsed = board.now() - run.started_at
         facts |= {"elapsed_seconds": elapsed, "limit_seconds": run.max_runtime_seconds}
     metadata = {"protocol_violation": True} if event == "protocol_violation" else None
-    _put_back(board, card, event, facts, moves.Ending(outcome, metadata=metadata, error=error))
+    put_back(board, card, event, facts, moves.Ending(outcome, metadata=metadata, error=error))
     board.change(card, consecutive_failures=failures)
     if failures >= run.failure_limit:
         why = f"Gave up after {count_of(failures, 'failed run')}. {one_line(error, 400)}"
@@ -145,7 +150,7 @@ def _fail(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
         give_up(board, card, why, run, trigger_outcome=outcome, **facts)
 
 
-def _put_back(
+def put_back(
     board: Board, card: Card, event: str, facts: dict[str, Any], ending: moves.Ending
 ) -> None:
     if card.status == "running":
@@ -158,21 +163,28 @@ def _put_back(
 
 def _diagnose(run: Run, ended: WorkerExit) -> tuple[Outcome, str, str]:
     """The run's outcome, the event's kind, and a sentence."""
-    detail = f" {ended.detail}" if ended.detail else ""
+    told = describe("The worker", ended, run.max_runtime_seconds)
     match ended.kind:
         case "clean_exit":
             silent = "The worker exited without completing or blocking its card."
             return "crashed", "protocol_violation", ended.detail or silent
-        case "nonzero_exit":
-            return "crashed", "crashed", f"The worker exited with status {ended.code}.{detail}"
-        case "signaled":
-            return "crashed", "crashed", f"The worker was killed by signal {ended.code}.{detail}"
-        case "timed_out":
-            cap = spell_duration(run.max_runtime_seconds or 0)
-            return "timed_out", "timed_out", f"The worker was stopped at its runtime cap of {cap}."
-        case "spawn_failed":
-            return "spawn_failed", "spawn_failed", f"The worker could not be started.{detail}"
-    return "stale", "stale", f"The run was lost.{detail}"
+        case "nonzero_exit" | "signaled":
+            return "crashed", "crashed", told
+        case "timed_out" | "spawn_failed":
+            return ended.kind, ended.kind, told
+    return "stale", "stale", f"The run was lost. {ended.detail or ''}".strip()
+
+
+def describe(who: str, ended: WorkerExit, cap: int | None = None) -> str:
+    """How a worker, a judge or Codex ended, for a person."""
+    how = {
+        "signaled": f"was killed by signal {ended.code}",
+        "timed_out": f"was stopped at its runtime cap of {spell_duration(cap or 0)}",
+        "stopped": "was stopped",
+        "spawn_failed": "could not be started",
+    }.get(ended.kind, f"exited with status {ended.code}")
+    detail = ended.detail or (ended.last_error and f"Its last error: {ended.last_error}")
+    return f"{who} {how}. {detail or ''}".strip()
 
 
 def _facts(run: Run) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from kanproof.board.context import Board
 from kanproof.model.cards import Card
-from kanproof.model.errors import Forbidden, LimitExceeded
+from kanproof.model.errors import Forbidden, InvalidInput, LimitExceeded
 from kanproof.model.limits import CARDS_PER_RUN, FOLLOW_UP_DEPTH
 from kanproof.store import cards, runs
 
@@ -38,6 +38,19 @@ def check_allowance(board: Board) -> None:
         f"This card is already {FOLLOW_UP_DEPTH} follow-ups away from a person's request, which is "
         "the limit. Name the remaining work in your hand-off instead."
     )
+
+
+def vet_reuse(board: Board, known: Card, wanted: Card) -> list[str]:
+    """One key for several cards would fold a plan into its first. Only a retry may reword one."""
+    if known.title == wanted.title:
+        return []
+    told = (
+        f"Nothing was created: {known.id} has that idempotency key, and another title. "
+        f"Give each card a key of its own, such as {board.actor.card_id}:parser."
+    )
+    if known.created_by_run == board.actor.run_id:
+        raise InvalidInput(told)
+    return [told]
 
 
 def made_by_own_card(board: Board, card: Card) -> bool:

@@ -8,7 +8,7 @@ from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.routing import lane_name, unknown_lane
 from kanproof.model.actors import DOERS, PERSON, SYSTEM
 from kanproof.model.errors import NotFound
-from kanproof.model.runs import LanePause, LaneTrouble, Run
+from kanproof.model.runs import LanePause, LaneTrouble, Run, Spending
 from kanproof.model.text import one_line
 from kanproof.store import pauses
 
@@ -32,6 +32,8 @@ class LaneView(Struct, kw_only=True):
     paused_until: int | None
     budget_usd: float | None
     spent_usd: float | None
+    unpriced_runs: int
+    estimated_usd: float | None  # for those runs, on top of `spent_usd`
     reason: str | None
 
 
@@ -49,6 +51,7 @@ def lanes(board: Board, request: Request) -> Lanes:
 
 def _view(board: Board, capacity: Capacity, name: str) -> LaneView:
     lane, pause = board.config.lanes[name], capacity.pause(name)
+    spending = capacity.spending.get(name, Spending(None, 0, 0, 0))
     return LaneView(
         name=name,
         description=lane.description,
@@ -61,7 +64,9 @@ def _view(board: Board, capacity: Capacity, name: str) -> LaneView:
         paused=pause is not None,
         paused_until=pause.until if pause else None,
         budget_usd=lane.budget_usd,
-        spent_usd=capacity.spent.get(name),
+        spent_usd=spending.reported_usd,
+        unpriced_runs=spending.unpriced_runs,
+        estimated_usd=spending.estimated_usd,
         reason=capacity.obstacle(name),
     )
 
@@ -97,19 +102,18 @@ def resume_lane(board: Board, request: LaneRequest) -> Reply:
     return Reply()
 
 
-def pause_for(board: Board, run: Run, trouble: LaneTrouble) -> None:
-    """Pause the run's lane, once, however many of its runs meet the same trouble."""
-    assert run.lane is not None
-    standing = Capacity(board).pause(run.lane)
+def pause_for(board: Board, lane: str, run: Run, trouble: LaneTrouble) -> None:
+    """Pause the lane, once, however many runs meet the same trouble."""
+    standing = Capacity(board).pause(lane)
     timed = trouble.kind == "usage_limit"
     if standing and (timed or standing.until is None):
         return
-    last, now = pauses.get(board.db, run.lane), board.now()
+    last, now = pauses.get(board.db, lane), board.now()
     strikes = last.strikes + 1 if last else 1
     guess = min(FIRST_PAUSE * 2 ** min(strikes - 1, 10), LONGEST_GUESS)
     wait = guess if trouble.until is None else trouble.until - now
     pause = LanePause(
-        lane=run.lane,
+        lane=lane,
         kind=trouble.kind,
         reason=one_line(trouble.detail, 400),
         paused_at=now,

@@ -1,4 +1,4 @@
-"""A card's logs: what its workers printed, and the checks that their work failed."""
+"""A card's logs: what its workers and their helpers printed, and the checks that failed."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -47,6 +47,14 @@ def _logs(board: Board, card: Card) -> Iterator[tuple[str, Path]]:
             failed.setdefault(run_id, []).append(fact)
     for run in runs.of_card(board.db, card.id):
         yield f"run {run.id} ({run.lane})", board.places.run_log(card.id, run.id)
+        yield from _of_helpers(board.places.logs(card.id), run.id)
         for result in failed.get(run.id, ()):
             heading = f"check {result.check.name} on the work of run {run.id}: {result.result}"
             yield heading, board.places.logs(card.id) / result.log
+
+
+def _of_helpers(folder: Path, run_id: int) -> Iterator[tuple[str, Path]]:
+    attempts = folder.glob(f"run-{run_id}-codex-*.log")
+    for path in sorted(attempts, key=lambda path: (len(path.name), path.name)):
+        yield f"Codex, attempt {path.stem.rpartition('-')[2]} in run {run_id}", path
+    yield f"the goal's judge in run {run_id}", folder / f"run-{run_id}-judge.log"

@@ -6,7 +6,7 @@ The command line, the run's socket and the agent tools are all views of these.
 import re
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
@@ -142,6 +142,16 @@ def _parse(declared: Operation, arguments: Mapping[str, Any]) -> Struct:
         hint = ""
         if unknown := re.search(r"unknown field `(.*)`", problem):
             hint = did_you_mean(unknown[1], declared.request.__struct_fields__)
+        if wrong := re.match(r"(\w+)(?:\[\d+\])?: Invalid enum value (.*)", problem):
+            fields = {field.name: field.type for field in msgspec.structs.fields(declared.request)}
+            choices = ", ".join(_choices(fields[wrong[1]]))
+            problem = f"{wrong[1]}: {wrong[2]} is not one of {choices}"
         raise InvalidInput(
             f"Bad argument for {declared.name.removeprefix('tool_')}: {problem}.{hint}"
         ) from None
+
+
+def _choices(annotation: object) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return [str(choice) for choice in get_args(annotation)]
+    return [choice for part in get_args(annotation) for choice in _choices(part)]

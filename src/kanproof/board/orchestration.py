@@ -3,7 +3,7 @@
 from kanproof.board import moves
 from kanproof.board.context import Board
 from kanproof.model.cards import FINISHED, Card
-from kanproof.model.errors import EmptyHandIn
+from kanproof.model.errors import EmptyHandIn, Refused
 from kanproof.model.evidence import HandIn
 from kanproof.store import cards, links
 
@@ -30,6 +30,39 @@ def last_of(board: Board, pieces: list[Card]) -> list[Card]:
     """Those for which no other piece waits."""
     awaited = {parent for piece in pieces for parent in links.parent_ids(board.db, piece.id)}
     return [piece for piece in pieces if piece.id not in awaited]
+
+
+def has_own_checks(card: Card) -> bool:
+    return bool(card.check_command or card.hidden_check)
+
+
+def pass_on_checks(board: Board, card: Card) -> None:
+    """A card's own checks are about the finished whole, so they go to the piece that ends it."""
+    pieces = open_pieces(board, card)
+    if not has_own_checks(card) or (card.workspace_kind == "dir" and not pieces):
+        return
+    last = last_of(board, pieces)
+    if len(last) != 1 or last[0].hand_in_id or not _sees_the_whole(card, last[0], pieces):
+        is_code = card.is_code or any(piece.is_code for piece in pieces)
+        raise Refused(
+            f"{card.id} has a check of its own, which only the finished whole can pass. Make one "
+            f"{'code card' if is_code else 'card'} wait for all the others, in the place where the "
+            "work is done, and complete again: that card takes the check."
+        )
+    board.change(
+        last[0],
+        check_command=card.check_command or last[0].check_command,
+        hidden_check=card.hidden_check or last[0].hidden_check,
+    )
+    board.change(card, check_command=None, hidden_check=None)
+
+
+def _sees_the_whole(card: Card, last: Card, pieces: list[Card]) -> bool:
+    if card.workspace_kind == "dir":
+        return last.workspace_path == card.workspace_path
+    if card.is_code:
+        return last.repo == card.repo
+    return last.is_code or not any(piece.is_code for piece in pieces)
 
 
 def pass_on_dependents(board: Board, card: Card) -> None:

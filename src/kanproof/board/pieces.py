@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
+from kanproof.board.orchestration import has_own_checks
 from kanproof.board.routing import lane_name
 from kanproof.model.cards import Card
 from kanproof.model.drafts import Draft
@@ -11,7 +12,7 @@ from kanproof.store import runs
 
 
 def shape(board: Board, draft: Draft) -> Draft:
-    """A piece works where its maker's card would have, with the same leave to edit."""
+    """A piece works where its maker's card would have, with its priority and leave to edit."""
     config, maker = board.config, board.card(None)
     purpose = runs.get(board.db, board.actor.run_id or 0).purpose
     if purpose == "specify":
@@ -21,11 +22,14 @@ def shape(board: Board, draft: Draft) -> Draft:
     plans = lane is not None and lane.role == "orchestrator"
     if named is None and (lane is None or plans):
         raise InvalidInput("Give the card an assignee: a lane that will do the work.")
+    # Any piece may yet be given the maker's checks, so none may finish before the plan does.
+    is_held = purpose == "decompose" or has_own_checks(maker)
     return replace(
         draft,
         workspace=draft.workspace or (None if plans else _place_of(maker)),
+        priority=draft.priority or maker.priority,
         may_edit=draft.may_edit or maker.may_edit,
-        parents=[*draft.parents, maker.id] if purpose == "decompose" else draft.parents,
+        parents=[*draft.parents, maker.id] if is_held else draft.parents,
     )
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from kanproof.board.capacity import Capacity, spell_time
 from kanproof.board.context import Board
 from kanproof.model.cards import FINISHED, Card
-from kanproof.store import links, queue
+from kanproof.store import links, queue, runs
 
 _PARENTS_NAMED = 5
 
@@ -19,6 +19,12 @@ class Reasons:
 
     def of(self, card: Card) -> str | None:
         match card.status:
+            case "triage" if card.current_run_id is not None:
+                run = runs.get(self._board.db, card.current_run_id)
+                return (
+                    f"Lane {run.lane} is at work on it ({run.purpose}); "
+                    f"`kanproof reclaim {card.id}` stops that."
+                )
             case "triage":
                 return card.reason or (
                     f"It is in triage; `kanproof promote {card.id}` queues it, and "
@@ -46,6 +52,16 @@ class Reasons:
         if card.is_code and self._board.landing_for(card) is None:
             return f"Its landing rules are in {card.config_path}; run the dispatcher from there."
         return self.capacity.fault(lane) or (self._preflight if card.is_code else None)
+
+    def for_triage(self, card: Card) -> list[str]:
+        """What a person can type next. Once planning has begun, `promote` would skip it."""
+        if card.current_run_id is not None:
+            return []
+        for run in runs.of_card(self._board.db, card.id, last=1):
+            if run.purpose in ("specify", "decompose") and run.outcome != "completed":
+                answer = [f"comment {card.id} 'YOUR ANSWER'"] if run.outcome == "blocked" else []
+                return [*answer, f"{run.purpose} {card.id}"]
+        return [f"promote {card.id}"]
 
     def _turn(self, card: Card) -> str:
         if not queue.is_quiet(self._board.db, card.id):

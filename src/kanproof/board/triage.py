@@ -138,7 +138,7 @@ def _rewrite(board: Board, card: Card, request: Complete, *, needs_body: bool) -
 
 def _hand_over(board: Board, card: Card, pieces: list[Card]) -> None:
     """The pieces take the card's place in the graph. It comes last, to look over their results."""
-    _pass_on_checks(board, card, orchestration.last_of(board, pieces))
+    orchestration.pass_on_checks(board, card)
     earlier = links.parent_ids(board.db, card.id)
     for piece in pieces:
         links.remove(board.db, card.id, piece.id)
@@ -151,17 +151,4 @@ def _hand_over(board: Board, card: Card, pieces: list[Card]) -> None:
     board.change(card, assignee=board.actor.name, goal_mode=False, model_override=None)
     if card.is_code:
         board.change(card, workspace_kind="scratch", repo=None, base=None, branch_name=None)
-        board.change(card, config_path=None, check_command=None, hidden_check=None)
-
-
-def _pass_on_checks(board: Board, card: Card, last: list[Card]) -> None:
-    """A code card's own checks are about the whole, so they go to the piece that ends it."""
-    if not (card.is_code and (card.check_command or card.hidden_check)):
-        return
-    if len(last) != 1 or last[0].repo != card.repo:
-        raise Refused(
-            f"{card.id} has a check of its own, which only the finished whole can pass. Make one "
-            "code card wait for all the others, and complete again: that card takes the check."
-        )
-    check = card.check_command or last[0].check_command
-    board.change(last[0], check_command=check, hidden_check=card.hidden_check)
+        board.change(card, config_path=None)

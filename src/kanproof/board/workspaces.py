@@ -60,7 +60,7 @@ def prepare(
 
     own_files = [board.config.path, *(memos.get(board.db, PLAN_FILES, list) or ())]
     private = [Path(name) for name in own_files if name]
-    workspace = replace(_of(card), remote=rules.remote)
+    workspace = replace(workspace_of(card), remote=rules.remote)
     if rules.remote:
         from kanproof.forges.connecting import refresh_base  # HTTP is slow to import
 
@@ -73,7 +73,7 @@ def pin(board: Board, card: Card) -> HandIn:
     if card.workspace_path is None:
         raise Refused(f"{card.id} has no work to hand in: it has never been run or claimed.")
     message = one_line(card.title, 200)
-    pinned = hand_ins.pin(_of(card), copy=_rules(board, card).copy, message=message)
+    pinned = hand_ins.pin(workspace_of(card), copy=_rules(board, card).copy, message=message)
     return HandIn(
         run_id=card.current_run_id,
         commit=pinned.commit,
@@ -84,7 +84,7 @@ def pin(board: Board, card: Card) -> HandIn:
 
 def holds_commit(card: Card, commit: str) -> bool:
     has_clone = card.is_code and card.workspace_path is not None
-    return has_clone and hand_ins.holds_commit(_of(card), commit)
+    return has_clone and hand_ins.holds_commit(workspace_of(card), commit)
 
 
 def remove(board: Board, card: Card) -> bool:
@@ -95,7 +95,9 @@ def remove(board: Board, card: Card) -> bool:
         return False
     if card.is_code:
         rules = board.landing_for(card)
-        return workspaces.remove(replace(_of(card), remote=rules.remote if rules else None))
+        return workspaces.remove(
+            replace(workspace_of(card), remote=rules.remote if rules else None)
+        )
     remove_path(path)
     return True
 
@@ -106,7 +108,7 @@ def _rules(board: Board, card: Card) -> Landing:
     return rules
 
 
-def _of(card: Card) -> Workspace:
+def workspace_of(card: Card) -> Workspace:
     return Workspace(
         path=Path(str(card.workspace_path)),
         repo=Path(str(card.repo)),

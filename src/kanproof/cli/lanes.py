@@ -6,6 +6,7 @@ from typing import Any
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import arg, verb
+from kanproof.model.text import count_of
 
 _LANE = arg("lane", metavar="LANE")
 
@@ -24,9 +25,16 @@ def _row(lane: dict[str, Any]) -> tuple[object, ...]:
         lane["role"],
         " ".join(filter(None, (lane["agent"] or "command", lane["model"]))),
         "/".join(str(n) for n in (lane["running"], lane["max_parallel"]) if n is not None),
-        "none reported" if lane["spent_usd"] is None else f"${lane['spent_usd']:.2f}",
+        _spent(lane),
         lane["reason"] or lane["description"],
     )
+
+
+def _spent(lane: dict[str, Any]) -> str:
+    spent = "none reported" if lane["spent_usd"] is None else f"${lane['spent_usd']:.2f}"
+    if lane["unpriced_runs"]:
+        spent += f", {count_of(lane['unpriced_runs'], 'run')} unpriced"
+    return spent + (f" (estimate ${lane['estimated_usd']:.2f})" if lane["estimated_usd"] else "")
 
 
 @verb("lanes pause", _LANE)

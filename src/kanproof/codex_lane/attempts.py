@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from kanproof.agents.adapter import Assignment
 from kanproof.agents.codex import Codex
-from kanproof.board import delegation, rehearsal
+from kanproof.board import briefing, delegation, exits, lanes, rehearsal
 from kanproof.board.context import Board
 from kanproof.board.delegation import Delegate, Record, Result
 from kanproof.codex_lane import prompts, vetting
 from kanproof.codex_lane.checkouts import Change, CodexCheckout
 from kanproof.codex_lane.hosts import Host
 from kanproof.model.errors import KanproofError, StaleRun, StorageError
-from kanproof.model.runs import Usage, WorkerExit
+from kanproof.model.runs import LaneTrouble, Usage, WorkerExit
 from kanproof.model.text import one_line
 from kanproof.repo.environments import project_environment
 from kanproof.repo.files import remove_path
@@ -37,10 +37,11 @@ class Attempt:
         branch = f"codex/{card.id}/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(board.now()))}"
         self.record = Record(mode=order.mode, worktree=str(self._folder), branch=branch)
         self.checkout = CodexCheckout(card, self._folder, branch, start)
-        self.checks = list(dict.fromkeys([*rehearsal.binding_checks(board, card), *order.verify]))
+        self.checks = list(dict.fromkeys([*briefing.open_checks(board, card), *order.verify]))
         self.log = board.places.logs(card.id) / f"run-{run.id}-codex-{number}.log"
         self.change: Change | None = None
         self.turns = 0
+        self.trouble: LaneTrouble | None = None
         self._conversation: str | None = None
         self._spent: list[Usage] = []
         self._secrets = host.secrets()
@@ -94,21 +95,33 @@ class Attempt:
         while self.turns < most and not self._must_stop():
             self.turns += 1
             ended = self._take_turn(board, site, unmet)
-            if ended.kind != "clean_exit" or ended.trouble:
-                why = ended.trouble.detail if ended.trouble else ended.detail
-                return "failed", f"Codex did not finish: {why or f'{ended.kind} {ended.code}'}"
+            if ended.trouble:
+                self._note_trouble(board, ended.trouble)
+                return "failed", f"Codex could not work: {ended.trouble.detail}"
+            if ended.kind != "clean_exit":
+                return "failed", exits.describe("Codex", ended)
             if (unmet := self._judge(board, site)) is None:
                 return "ready", None
         return "rejected", unmet
+
+    def _note_trouble(self, board: Board, trouble: LaneTrouble) -> None:
+        """Where Codex only borrows the worker's settings, it has no lane to pause."""
+        self.trouble, name = trouble, self._host.lane.name
+        if board.config.lanes[name].agent == "codex":
+            with suppress(StaleRun, StorageError), board.write():
+                lanes.pause_for(board, name, self._host.run, trouble)
 
     def _judge(self, board: Board, site: Site) -> str | None:
         card, order = self._host.card, self._order
         message = f"{one_line(str(order.prompt), 72)}\n\nMade by Codex on {self.record.branch}."
         self.change = change = self.checkout.change(message)
         secrets = (*self._secrets, *granted_secrets(site.landing.env))
+        known = rehearsal.known_failures(board, card)
         return vetting.objection(
             change, card, site.landing, order.paths, secrets
-        ) or rehearsal.first_failure(board, card, change.commit, self.checks, self._must_stop)
+        ) or rehearsal.first_failure(
+            board, card, change.commit, self.checks, self._must_stop, known
+        )
 
     def _take_turn(self, board: Board, site: Site, unmet: str | None) -> WorkerExit:
         lane, assignment = self._host.lane, self._assignment(board, unmet)

@@ -6,12 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.board.rehearsal import describe_failure
+from kanproof.board.workspaces import workspace_of
 from kanproof.model.cards import Card
 from kanproof.model.errors import BadHandIn, KanproofError
 from kanproof.repo import clones, ledgers, pins, snapshots
 from kanproof.repo.commits import commit_tree
 from kanproof.repo.git import Git
-from kanproof.repo.ledgers import Ledger, Saved, Workspace
+from kanproof.repo.ledgers import Ledger, Saved
 from kanproof.repo.setup import Site
 
 
@@ -22,11 +23,6 @@ class Change(Struct, frozen=True):
     commit: str
     files: list[str]
     problem: str | None
-
-
-def workspace_of(card: Card) -> Workspace:
-    path, repo = Path(str(card.workspace_path)), Path(str(card.repo))
-    return Workspace(path, repo, str(card.base), str(card.branch_name), card.id)
 
 
 def save_workers_files(card: Card, copy: tuple[str, ...]) -> Saved:

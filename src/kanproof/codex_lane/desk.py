@@ -1,5 +1,6 @@
 """The `codex_lane` operation, as one run's supervisor serves it."""
 
+import os
 import threading
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from kanproof.codex_lane.adoption import adopt
 from kanproof.codex_lane.attempts import Attempt
 from kanproof.codex_lane.checkouts import save_workers_files
 from kanproof.codex_lane.hosts import Host
+from kanproof.model.cards import Card
 from kanproof.model.errors import InvalidInput, Refused
 from kanproof.model.limits import COMMAND_BYTES, KIB
 from kanproof.model.text import check_text, printable, require_text
@@ -25,6 +27,11 @@ _NEXT: dict[Result, str] = {
     "accepted": "The change is on your branch. Test the whole before you complete.",
 }
 _OVER = "Nothing of it is on your branch. Start again with a better prompt, or do it yourself."
+_UNCHECKED = (
+    "The change is within its bounds, but no check ran: the card has none, and you gave nothing "
+    "to verify. Read the diff, then accept or reject."
+)
+_UNAVAILABLE = "Codex is not available, and no prompt will change that. Make the edit yourself."
 
 
 class Desk:
@@ -68,11 +75,14 @@ class Desk:
                 self._attempt.checkout.unpin()
 
     def _start(self, board: Board, order: Delegate) -> None:
+        order.paths = [_within(self._host.card, path) for path in order.paths]
         _check_order(order)
         if self._attempt and (result := self._attempt.record.result) in UNSETTLED:
             raise Refused(f"The last edit is still {result}. Accept, reject or cancel it first.")
         if pause := Capacity(board).pause(self._host.lane.name):
             raise Refused(f"{describe_pause(pause)} Make the edit yourself.")
+        if self._attempt and (trouble := self._attempt.trouble):
+            raise Refused(f"{trouble.detail} {_UNAVAILABLE}")
         start = save_workers_files(self._host.card, self._copied(board)).commit
         with self._starting:
             if self._closed:
@@ -102,7 +112,7 @@ class Desk:
         output = read_log(attempt.log, _OUTPUT_BYTES).decode(errors="replace")
         return Delegated(
             result=result,
-            message=_NEXT.get(result, _OVER),
+            message=_advice(attempt, result),
             branch=record.branch,
             turns=attempt.turns,
             files=[readable(path) for path in change.files[:_FILES_SHOWN]] if change else [],
@@ -112,6 +122,23 @@ class Desk:
             rejected_reason=record.rejected_reason,
             codex_output=printable(output).strip() or None,
         )
+
+
+def _advice(attempt: Attempt, result: Result) -> str:
+    if result == "ready" and not attempt.checks:
+        return _UNCHECKED
+    return _NEXT.get(result, _UNAVAILABLE if attempt.trouble else _OVER)
+
+
+def _within(card: Card, glob: str) -> str:
+    """Codex has a checkout of its own, so a full path means the same place in that."""
+    if ".." in glob.split("/"):
+        raise InvalidInput(f"Give '{glob}' from the top of the workspace, with no '..' in it.")
+    for root in (str(card.workspace_path), str(card.repo)):
+        for spelling in (root, os.path.realpath(root)):
+            if f"{glob}/".startswith(f"{spelling}/"):
+                return f".{glob.removeprefix(spelling)}"
+    return glob
 
 
 def _check_order(order: Delegate) -> None:
@@ -125,5 +152,5 @@ def _check_order(order: Delegate) -> None:
 
 def _check_ready(attempt: Attempt, action: str) -> None:
     if (result := attempt.record.result) != "ready":
-        raise Refused(f"There is nothing to {action}: it is {result}. {_NEXT.get(result, _OVER)}")
+        raise Refused(f"There is nothing to {action}: it is {result}. {_advice(attempt, result)}")
     attempt.wait()

@@ -50,7 +50,8 @@ class Toolbox:
         try:
             result: dict[str, Any] = self._caller.call(TOOLS[name], mended, board)
         except InvalidInput as error:  # the agent knows the tool, not the operation behind it
-            message = str(error).replace(f"for {TOOLS[name]}.", f"for {name}.")
+            operation = TOOLS[name].removeprefix("tool_")
+            message = str(error).replace(f"for {operation}:", f"for {name}:")
             raise InvalidInput(message, **error.details) from None
         return {"ok": True} | result
 

@@ -18,6 +18,7 @@ Outcome = Literal[
     "reclaimed",
     "rate_limited",
     "lane_paused",
+    "out_of_budget",
 ]
 ExitKind = Literal[
     "clean_exit",
@@ -54,6 +55,22 @@ class Usage(Struct, kw_only=True):
         return whole if parts else None
 
 
+class Spending(Struct, frozen=True):
+    """What a lane's runs have used. A run is unpriced if it used tokens and reported no cost."""
+
+    reported_usd: float | None
+    priced_tokens: int
+    unpriced_runs: int
+    unpriced_tokens: int
+
+    @property
+    def estimated_usd(self) -> float | None:
+        """For the unpriced runs, at what a token cost in the others."""
+        if not (self.reported_usd and self.priced_tokens and self.unpriced_tokens):
+            return None
+        return self.reported_usd / self.priced_tokens * self.unpriced_tokens
+
+
 class LaneTrouble(Struct, frozen=True, kw_only=True):
     """A fault of the lane, not of the card: it pauses the lane and spends no retry."""
 
@@ -81,6 +98,9 @@ class WorkerExit(Struct, kw_only=True):
     usage: Usage | None = None
     conversation_id: str | None = None
     tool_calls: tuple[ToolCall, ...] = ()
+    last_message: str | None = None  # None from a plain program, which has only its output
+    last_error: str | None = None
+    out_of_budget: bool = False
 
 
 class Run(Struct, kw_only=True):

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from fnmatch import filter as matching
 
+from kanproof.agents import readiness
 from kanproof.agents.registry import adapter_for
 from kanproof.board.capacity import Capacity, describe_pause
 from kanproof.board.context import Board
@@ -23,6 +24,7 @@ def lanes(config: Config) -> Iterator[Finding]:
     for lane in config.lanes.values():
         topic = f"lane {lane.name}"
         yield from _program(topic, lane, config)
+        yield from _tools(topic, lane)
         yield from unset_variables(topic, lane.env)
         for skill in lane.skills:
             if os.path.isabs(skill) and not os.path.exists(skill):
@@ -38,6 +40,10 @@ def _program(topic: str, lane: Lane, config: Config) -> Iterator[Finding]:
         return
     if found := shutil.which(adapter.program):
         yield Finding("ok", topic, found)
+        if login := readiness.missing_login(lane):
+            message = f"No key for {lane.agent} is set, and there is no login at {login}."
+            fix = f"Log in with `{lane.agent}`, or export its key, unless it has another way in."
+            yield Finding("warning", topic, message, fix)
     elif os.path.isabs(adapter.program) and os.path.isfile(adapter.program):
         yield Finding("error", topic, f"{adapter.program} is not executable.", "`chmod +x` it.")
     else:
@@ -46,6 +52,13 @@ def _program(topic: str, lane: Lane, config: Config) -> Iterator[Finding]:
     if (lane.budget_usd or config.budget_usd) and not adapter.reports_cost:
         message = "It reports no cost, so `budget_usd` cannot stop it."
         yield Finding("warning", topic, message, "Bound it with `max_runtime` instead.")
+
+
+def _tools(topic: str, lane: Lane) -> Iterator[Finding]:
+    try:
+        readiness.check_tools(lane)
+    except InvalidConfig as error:
+        yield from_refusal("error", topic, error, "Correct the lane's `tools`.")
 
 
 def unset_variables(topic: str, granted: Iterable[str]) -> Iterator[Finding]:

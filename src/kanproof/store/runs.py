@@ -1,6 +1,6 @@
 """Runs."""
 
-from kanproof.model.runs import Run, Usage
+from kanproof.model.runs import Run, Spending, Usage
 from kanproof.store.database import Database
 from kanproof.store.tables import Table
 
@@ -59,3 +59,14 @@ def spent_by_lane(db: Database, since: int) -> dict[str, float]:
     sql = """SELECT lane, sum(cost_usd) FROM runs
              WHERE cost_usd IS NOT NULL AND ended_at > ? GROUP BY lane"""
     return dict(db.execute(sql, (since,)))
+
+
+def spending_by_lane(db: Database, since: int) -> dict[str, Spending]:
+    kinds = ("input", "cached", "output")
+    tokens = " + ".join(f"json_extract(CAST(usage AS TEXT), '$.{kind}_tokens')" for kind in kinds)
+    sql = f"""SELECT lane, sum(cost_usd), sum(iif(cost_usd IS NULL, 0, tokens)),
+                     sum(cost_usd IS NULL AND tokens > 0), sum(iif(cost_usd IS NULL, tokens, 0))
+              FROM (SELECT lane, cost_usd, coalesce({tokens}, 0) AS tokens
+                    FROM runs WHERE ended_at > ?)
+              GROUP BY lane"""
+    return {lane: Spending(*sums) for lane, *sums in db.execute(sql, (since,))}

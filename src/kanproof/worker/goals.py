@@ -7,11 +7,12 @@ thread, so that an agent hears a refusal while it can still act on it.
 from collections.abc import Callable
 from functools import partial
 
-from kanproof.board import briefing, rehearsal, turns
+from msgspec import Struct
+
+from kanproof.board import briefing, exits, orchestration, rehearsal, turns
 from kanproof.board.capacity import Capacity
 from kanproof.board.completion import Complete, Completed, complete_through
 from kanproof.board.context import Board
-from kanproof.board.landing import last_preflight
 from kanproof.board.operations import AnyHandler
 from kanproof.board.tools import with_summary
 from kanproof.model.actors import Actor
@@ -21,28 +22,42 @@ from kanproof.model.evidence import HandIn, Review
 from kanproof.model.limits import GOAL_TURNS, KIB
 from kanproof.model.runs import Run
 from kanproof.model.settings import Lane
-from kanproof.model.text import clip, count_of
+from kanproof.model.text import clip, count_of, one_line
 from kanproof.worker import guidance
 from kanproof.worker.judges import Hearing
 from kanproof.worker.turns import Starter
 
 _UNMET_BYTES = 8 * KIB
-_STOPPED = "You stopped without completing or blocking the card."
-_UNCLAIMED = (
-    f"{_STOPPED} The project's checks pass, but they passed before you began. Finish what is "
-    "left, and complete."
-)
+_STOPPED = "The turn ended with the card neither completed nor blocked."
+_UNCLAIMED = f"{_STOPPED} The checks pass, but they pass without this work too."
+_GO_ON = "Finish what is left and complete, or block and say what you need."
+
+
+class Shortfall(Struct, frozen=True):
+    """Why a turn's work was not handed in."""
+
+    fact: str
+    advice: str = ""
+
+    def for_agent(self) -> str:
+        return f"{self.fact} {self.advice}".strip()
+
+    def for_person(self, last_words: str) -> str:
+        """Where no judge has anything to say, the agent's own words are the best clue."""
+        if not (self.advice and last_words):
+            return self.fact
+        return f"{self.fact} It last said: {one_line(last_words.splitlines()[-1], 300)}"
 
 
 class Unmet(Refused):
-    """The work falls short. `what` says how, with no advice around it."""
+    """The work falls short."""
 
-    def __init__(self, what: str) -> None:
+    def __init__(self, what: str, advice: str = "") -> None:
         super().__init__(
             f"Not completed, as the goal is not met yet. {what}\n\n"
             "Put that right and complete again, or block and say why it cannot be done."
         )
-        self.what = what
+        self.shortfall = Shortfall(what, advice)
 
 
 class Goal:
@@ -52,8 +67,8 @@ class Goal:
         self.max_turns = card.goal_max_turns or GOAL_TURNS
         self._run, self._starter, self._cancelled = run, starter, cancelled
         self._refused: tuple[str, Unmet] | None = None  # the last commit judged, and why not
-        self._left_at: str | None = None  # the commit at which the agent last stopped
-        self._hearings = 0
+        self._failed_on: dict[str, bool] = {}  # whether the checks fail on a base commit
+        self._hearings = self._rejections = 0
 
     def stand_ins(self) -> dict[str, AnyHandler]:
         return {
@@ -69,44 +84,58 @@ class Goal:
         return f"{text}\n## Still unmet\n\n{clip(briefing.quoted(unmet), _UNMET_BYTES)}\n"
 
     def complete(self, board: Board, request: Complete) -> Completed:
-        checks = rehearsal.binding_checks(board, board.card(None))
-        return complete_through(board, request, partial(self._judge, board, checks))
+        return complete_through(board, request, partial(self._judge, board, is_claim=True))
 
-    def take_stock(self, board: Board, last_words: str, *, is_claim: bool) -> str | None:
+    def take_stock(self, board: Board, last_words: str, *, is_claim: bool) -> Shortfall | None:
         """The agent has stopped. Hand its work in if that is earned, or else say what is unmet."""
         card = board.card(None)
-        checks = (rehearsal.binding_checks if is_claim else briefing.open_checks)(board, card)
-        if not (is_claim or card.reviewer or checks):
-            return _STOPPED
+        if not (is_claim or card.reviewer or _checks(board, card)):
+            return Shortfall(_STOPPED, _GO_ON)
 
         def gate(card: Card, hand_in: HandIn, summary: str) -> Review | None:
-            left_at, self._left_at = self._left_at, hand_in.commit
-            review = self._judge(board, checks, card, hand_in, summary)
-            if not (is_claim or _has_own_judge(board, card) or left_at == hand_in.commit):
-                raise Unmet(_UNCLAIMED)
+            review = self._judge(board, card, hand_in, summary, is_claim=is_claim)
+            if not (is_claim or card.reviewer or self._failed_before(board, card, hand_in)):
+                raise Unmet(_UNCLAIMED, _GO_ON)
             return review
 
         note = "The worker stopped without completing, so the board judged its work as it stood."
         summary = last_words if is_claim and last_words else f"{note}\n\n{last_words}"
         try:
             complete_through(board, Complete(summary=summary), gate)
-        except KanproofError as error:
-            return error.what if isinstance(error, Unmet) else str(error)
+        except Unmet as unmet:
+            return unmet.shortfall
+        except KanproofError as error:  # a refusal gives its cause, and then tells the agent more
+            cause, stop, advice = str(error).partition(". ")
+            return Shortfall(cause + stop.strip(), advice)
         return None
 
+    def _failed_before(self, board: Board, card: Card, hand_in: HandIn) -> bool:
+        """Checks that pass without the work say nothing of whether it is finished."""
+        if (base := hand_in.base_commit) is None:  # not code, so there is no earlier state to try
+            return True
+        if base not in self._failed_on:
+            checks = _checks(board, card)
+            failure = rehearsal.first_failure(board, card, base, checks, self._cancelled)
+            self._check_not_cancelled()
+            self._failed_on[base] = failure is not None
+        return self._failed_on[base]
+
     def _judge(
-        self, board: Board, checks: list[str], card: Card, hand_in: HandIn, summary: str
+        self, board: Board, card: Card, hand_in: HandIn, summary: str, *, is_claim: bool
     ) -> Review | None:
         if self._refused and self._refused[0] == hand_in.commit:
             raise self._refused[1]
-        if card.is_code and hand_in.commit is None:  # an orchestrator's, with no code to try
-            checks = []
-        failure = rehearsal.first_failure(board, card, hand_in.commit, checks, self._cancelled)
+        checks = _checks(board, card)
+        known = rehearsal.known_failures(board, card) if is_claim else None
+        failure = rehearsal.first_failure(
+            board, card, hand_in.commit, checks, self._cancelled, known
+        )
         self._check_not_cancelled()
         if failure:  # not remembered: a check may fail for a reason outside the files
             raise Unmet(f"The check {failure}")
         review = self._ask_reviewer(board, card, hand_in, summary) if card.reviewer else None
         if review and not review.approved:
+            self._rejections += 1
             score = "" if review.score is None else f", scoring it {review.score:g}"
             feedback = clip(review.feedback or f"It needs {card.qc_threshold:g}.", _UNMET_BYTES)
             unmet = Unmet(f"Lane {review.by} rejected it{score}: {feedback}")
@@ -122,9 +151,10 @@ class Goal:
         if Capacity(board).fault(name):
             return None
         if self._hearings >= self.max_turns:
-            times = count_of(self._hearings, "time")
             raise self._abandon(
-                board, f"Lane {name} rejected the work {times}, once for each turn."
+                board,
+                f"Lane {name} rejected the work {count_of(self._rejections, 'time')}, and a run "
+                f"has only as many reviews as turns ({self.max_turns}).",
             )
         self._hearings += 1
         hearing = Hearing(card, self._run, board.config.lanes[name], hand_in)
@@ -138,7 +168,7 @@ class Goal:
             return hearing.review
         if ended.trouble or ended.kind == "rate_limited":
             return None
-        why = hearing.refusal or ended.detail or f"Its process ended: {ended.kind}, {ended.code}."
+        why = hearing.refusal or exits.describe("It", ended, board.config.lanes[name].max_runtime)
         raise self._abandon(board, f"Lane {name} gave no verdict on the goal. {why}")
 
     def _abandon(self, board: Board, why: str) -> StaleRun:
@@ -150,8 +180,6 @@ class Goal:
             raise StaleRun("This run was stopped while its work was being judged.")
 
 
-def _has_own_judge(board: Board, card: Card) -> bool:
-    """Checks that the base already passes say nothing of whether this card is finished."""
-    preflight = last_preflight(board)
-    was_red = preflight and (preflight.is_red or any(preflight.known.values()))
-    return bool(card.check_command or card.reviewer or was_red)
+def _checks(board: Board, card: Card) -> list[str]:
+    """An orchestrator's are for its pieces to pass."""
+    return [] if orchestration.is_planning(board) else briefing.open_checks(board, card)

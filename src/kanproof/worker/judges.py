@@ -62,9 +62,11 @@ class Hearing:
             ):
                 server.secrets, server.stand_ins = command.secrets, self._stand_ins()
                 log = board.places.logs(card.id) / f"run-{run.id}-judge.log"
-                return starter.errand(
+                ended = starter.errand(
                     session, command, log, lambda: cancelled() or time.monotonic() > self._leave_by
                 )
+            is_late = ended.kind == "stopped" and time.monotonic() > self._leave_by
+            return replace(ended, kind="timed_out") if is_late else ended
         finally:
             remove_path(folder)
 

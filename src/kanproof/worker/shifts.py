@@ -29,7 +29,10 @@ from kanproof.worker.vigil import Vigil
 _LAST_OUTPUT_BYTES = 2000
 
 
-def last_words(board: Board, run: Run) -> str:
+def last_words(board: Board, run: Run, ended: WorkerExit) -> str:
+    """An agent's last message, or how a plain program's output ended."""
+    if ended.last_message is not None:
+        return ended.last_message
     output = read_log(board.places.run_log(run.card_id, run.id), _LAST_OUTPUT_BYTES)
     return printable(output.decode(errors="replace")).strip()
 
@@ -113,18 +116,18 @@ class Shift:
             ended = self._take_turn(outfit, turn, goal.section(self._lane, turn, unmet))
             if ended.kind != "clean_exit" or ended.trouble or not runs.is_open(board.db, run.id):
                 return ended
-            words, is_claim = last_words(board, run), self._lane.complete_on_exit
+            words, is_claim = last_words(board, run, ended), self._lane.complete_on_exit
             take_stock = partial(goal.take_stock, last_words=words, is_claim=is_claim)
-            unmet = self._vigil.wait_for(partial(server.in_turn, take_stock))
-            if unmet is None or not runs.is_open(board.db, run.id):
+            short = self._vigil.wait_for(partial(server.in_turn, take_stock))
+            if short is None or not runs.is_open(board.db, run.id):
                 return ended
             if stop := self._vigil.verdict():
                 return replace(ended, kind=stop)
             if why := self._why_no_more(outfit, turn, goal.max_turns):
-                turns.abandon_goal(board, run, why, unmet)
+                turns.abandon_goal(board, run, why, short.for_person(words))
                 return ended
-            turn += 1
-            turns.note_next(board, run, turn, goal.max_turns, unmet)
+            turn, unmet = turn + 1, short.for_agent()
+            turns.note_next(board, run, turn, goal.max_turns, short.fact)
 
     def _why_no_more(self, outfit: Outfit, turn: int, max_turns: int) -> str | None:
         if turn >= max_turns:

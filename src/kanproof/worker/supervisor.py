@@ -74,14 +74,14 @@ class Supervisor:
         """Add what the exit status alone does not say about a run that gave no ending."""
         if ended.trouble or not runs.is_open(self._board.db, self._run.id):
             return ended
-        output = last_words(self._board, self._run)
+        output = last_words(self._board, self._run, ended)
         if ended.kind == "clean_exit" and self._completes_on_exit():
             claim = {"summary": output or "The worker exited with status 0."}
             try:
                 operations.perform(self._board.acting_as(self._actor), "complete", claim)
             except KanproofError as error:
                 return replace(ended, detail=f"The worker exited 0, but was refused. {error}")
-        elif ended.kind in ("nonzero_exit", "signaled") and output:
+        elif ended.kind in ("nonzero_exit", "signaled") and output and not ended.last_error:
             return replace(ended, detail=f"It last said: {one_line(output.splitlines()[-1], 300)}")
         elif ended.kind == "stopped":
             return replace(ended, detail="Its supervisor was told to stop.")

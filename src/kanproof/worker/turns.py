@@ -11,6 +11,7 @@ from kanproof.model.runs import RATE_LIMITED_EXIT, ExitKind, Run, Usage, WorkerE
 from kanproof.system.commands import Command
 from kanproof.system.locks import Lock
 from kanproof.system.logs import CappedLog
+from kanproof.system.masks import mask
 from kanproof.system.trees import Exit, ProcessTree
 from kanproof.worker.vigil import Stop, Vigil
 
@@ -88,6 +89,9 @@ class Starter:
             usage=account.usage,
             conversation_id=account.conversation_id,
             tool_calls=account.tool_calls,
+            last_message=account.last_message and mask(account.last_message, command.secrets),
+            last_error=account.last_error and mask(account.last_error, command.secrets),
+            out_of_budget=account.out_of_budget,
         )
 
 
