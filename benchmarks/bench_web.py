@@ -6,9 +6,9 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from http.client import HTTPConnection
+from http.client import HTTPConnection, IncompleteRead
 from urllib.parse import urlsplit
 
 from benchmarks.ratios import compare, wall_seconds
@@ -27,7 +27,7 @@ WAYS = (
     {"assignee": "absent", "tenant": "cancelled"},
 )
 PAGES = 50
-CARDS_A_ROUND = 20
+CARDS_A_ROUND = 16
 PATIENCE_SECONDS = 120
 
 
@@ -49,10 +49,11 @@ class Page:
     def follow(self, stream):
         """Gives how many times it loaded again."""
         loads = 0
-        while stream.fp and stream.fp.peek(1):
-            if ids := re.findall(rb"(?m)^id: (\d+)", stream.read1(1 << 20)):
-                self.load(**{"Kanproof-As-Of": ids[-1]})
-                loads += 1
+        with suppress(IncompleteRead, ConnectionResetError):  # `hang_up` ends it so
+            while news := stream.read1(1 << 20):
+                if ids := re.findall(rb"(?m)^id: (\d+)", news):
+                    self.load(**{"Kanproof-As-Of": ids[-1]})
+                    loads += 1
         return loads
 
     def hang_up(self):

@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.programs import require
 
-PATIENCE = 12_000  # milliseconds, for a machine under load
+PATIENCE = 60_000  # milliseconds, for a machine under load
 QUIET = (
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),

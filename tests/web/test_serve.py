@@ -49,7 +49,7 @@ def test_a_worker_cannot_read_the_token(project, stage):
     # Not in the lane's command: a file that is named there is opened to its workers.
     (project.notes / "where").write_text(str(path))
     project.lane(
-        "builder", 'cat "$(cat "$NOTES/where")" > "$NOTES/seen" 2>&1', complete_on_exit=True
+        "builder", 'cat "$(cat "$NOTES/where")" > "$NOTES/seen" 2>&1; true', complete_on_exit=True
     )
     with serving() as process:
         api = Caller(process.link)

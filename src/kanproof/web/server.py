@@ -37,6 +37,8 @@ class WebServer:
     def __init__(
         self, board: Board, listener: socket.socket, tokens: Tokens, host_names: Iterable[str] = ()
     ) -> None:
+        # asyncio sets this only on sockets of its own making. Without it a reply can wait 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._listener = listener
         self._tokens = tokens
         host, port = listener.getsockname()[:2]

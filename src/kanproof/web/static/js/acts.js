@@ -8,7 +8,12 @@ import { reload } from "./route.js";
 
 export function toast(message, { failed = false } = {}) {
   const mark = icon(failed ? "blocked" : "check");
-  const note = h("div.toast", { class: failed && "failed" }, mark, h("p", null, reasonText(message)));
+  const note = h(
+    "div.toast",
+    { class: failed && "failed" },
+    mark,
+    h("p", null, reasonText(message)),
+  );
   document.getElementById("toasts").append(note);
   setTimeout(() => note.remove(), failed ? 9000 : 3000);
 }

@@ -42,6 +42,10 @@ export async function get(operation, query = {}, asOf = undefined) {
 
 export async function post(operation, args) {
   const headers = { "Content-Type": "application/json" };
-  const response = await request(operation, { method: "POST", headers, body: JSON.stringify(args) });
+  const response = await request(operation, {
+    method: "POST",
+    headers,
+    body: JSON.stringify(args),
+  });
   return response.json();
 }

@@ -31,7 +31,12 @@ export function form({ title, intro, fields = [], verb, kind = "primary", submit
   const onkeydown = (event) => {
     if (event.key === "Enter" && (event.metaKey || event.ctrlKey)) confirm.click();
   };
-  const buttons = h("div.buttons", null, button("Close", () => box.close()), confirm);
+  const buttons = h(
+    "div.buttons",
+    null,
+    button("Close", () => box.close()),
+    confirm,
+  );
   const lead = intro && h("p.muted", null, intro);
   const box = dialog(title, h("form", { onsubmit, onkeydown }, lead, fields, problem, buttons));
 }

@@ -14,7 +14,7 @@ const cardFields = (card) => [
   field("Check", "check", {
     class: "mono",
     value: card.check ?? "",
-    placeholder: "A command that must pass, such as pytest -q",
+    placeholder: "A command that must pass",
   }),
 ];
 
@@ -44,7 +44,10 @@ export function createCard(lanes) {
   const fields = [
     cardFields({}),
     side(laneField(lanes), priorityField(0), parents),
-    side(checkbox("Hold its work for my approval", "require_approval"), checkbox("Start in triage", "triage")),
+    side(
+      checkbox("Hold its work for my approval", "require_approval"),
+      checkbox("Start in triage", "triage"),
+    ),
   ];
   form({ title: "New card", fields, verb: "Create card", submit });
 }
@@ -55,9 +58,17 @@ export function editCard(card) {
     const typed = { ...values, priority: Number(values.priority) };
     const before = (name) => String(card[name] ?? "").replaceAll("\r\n", "\n");
     const changes = Object.entries(typed).filter(([name, value]) => String(value) !== before(name));
-    return changes.length && perform("edit", { task_id: card.id, ...Object.fromEntries(changes) }, "Saved.");
+    return (
+      changes.length &&
+      perform("edit", { task_id: card.id, ...Object.fromEntries(changes) }, "Saved.")
+    );
   };
-  form({ title: "Edit card", fields: [cardFields(card), priorityField(card.priority)], verb: "Save", submit });
+  form({
+    title: "Edit card",
+    fields: [cardFields(card), priorityField(card.priority)],
+    verb: "Save",
+    submit,
+  });
 }
 
 export function reassignCard(card, lanes) {
@@ -67,7 +78,8 @@ export function reassignCard(card, lanes) {
     intro: reclaim && "Its worker is stopped first.",
     fields: [laneField(lanes, lanes.includes(card.assignee) ? card.assignee : "")],
     verb: "Reassign",
-    submit: ({ assignee }) => perform("reassign", { task_id: card.id, assignee, reclaim }, "Reassigned."),
+    submit: ({ assignee }) =>
+      perform("reassign", { task_id: card.id, assignee, reclaim }, "Reassigned."),
   });
 }
 

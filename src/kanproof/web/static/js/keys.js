@@ -23,8 +23,15 @@ const HELP = [
 const ARROWS = { ArrowDown: "j", ArrowUp: "k", ArrowLeft: "h", ArrowRight: "l" };
 
 export function showKeys() {
-  const rows = HELP.map(([keys, does]) => [h("dt", null, does), h("dd", null, h("kbd", null, keys))]);
-  const close = h("div.buttons", null, button("Close", () => box.close()));
+  const rows = HELP.map(([keys, does]) => [
+    h("dt", null, does),
+    h("dd", null, h("kbd", null, keys)),
+  ]);
+  const close = h(
+    "div.buttons",
+    null,
+    button("Close", () => box.close()),
+  );
   const box = dialog("Keyboard", h("dl.keys", null, rows), close);
 }
 

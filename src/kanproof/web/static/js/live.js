@@ -36,7 +36,7 @@ async function* cursors(after) {
     const response = await request(`stream?after=${after}`, { signal });
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unread = "";
-    for (let chunk; !(chunk = await reader.read()).done; ) {
+    for (let chunk; !(chunk = await reader.read()).done;) {
       clearTimeout(watchdog);
       watchdog = setTimeout(() => ending.abort(), LONGEST_SILENCE);
       const lines = (unread + chunk.value).split("\n");

@@ -10,6 +10,7 @@ import { cardAddress, current, followLinks } from "./route.js";
 import { applyTheme, sidebar, signedOut, topBar, unreachable } from "./shell.js";
 import { VIEWS } from "./views/all.js";
 
+const FIRST_RETRY = 2000;
 const LOG_INTERVAL = 1000;
 const IDLE_INTERVAL = 30_000; // for what changes with no event: ages, pauses and budgets
 
@@ -38,7 +39,7 @@ async function load(asOf) {
 
 function draw() {
   if (trouble?.code === "unauthorised") return render(root, signedOut());
-  if (!shown) return render(root, unreachable(trouble.message));
+  if (!shown) return render(root, trouble && unreachable(trouble.message));
   const { view, card, summary } = shown;
   const pane = card && cardPane.draw(shown, { floats: !view.holdsCard?.() });
   const inert = Boolean(pane) && !view.holdsCard?.();
@@ -86,8 +87,7 @@ listenForKeys(() => shown);
 addEventListener("kanproof:reload", () => load());
 addEventListener("kanproof:redraw", draw);
 matchMedia("(width > 860px)").addEventListener("change", draw);
-while (!shown && !trouble) await load();
-if (shown) {
-  follow(shown.summary.cursor, { onNews: load, onConnection });
-  keepFresh();
-}
+await load();
+while (!shown) await new Promise((resolve) => setTimeout(resolve, FIRST_RETRY)).then(load);
+follow(shown.summary.cursor, { onNews: load, onConnection });
+keepFresh();

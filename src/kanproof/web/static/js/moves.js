@@ -59,6 +59,10 @@ export function chooseMove(card) {
       },
       { kind: "quiet" },
     );
-  const close = h("div.buttons", null, button("Close", () => box.close()));
+  const close = h(
+    "div.buttons",
+    null,
+    button("Close", () => box.close()),
+  );
   const box = dialog(`Move: ${card.title}`, h("div.menu", null, card.offers.map(choice)), close);
 }

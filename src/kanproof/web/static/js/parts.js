@@ -13,7 +13,7 @@ export const NEEDS = {
   stopped: "Stopped",
   deploy: "Waits for a deploy",
   landing: "Cannot land yet",
-  lane: "Cannot start",
+  lane: "Cannot start yet",
   parent: "Its parent was given up",
   waking: "Set aside",
   triage: "Needs sorting",
@@ -73,15 +73,22 @@ export const output = (text, label) =>
   h("pre.output", { tabindex: 0, role: "group", "aria-label": label }, text);
 
 export function select(label, choices, value, onchange) {
-  const options = Object.entries(choices).map(([key, name]) => h("option", { key, value: key }, name));
+  const options = Object.entries(choices).map(([key, name]) =>
+    h("option", { key, value: key }, name),
+  );
   const choose = (event) => onchange(event.target.value);
-  return h("select", { key: label, "aria-label": label, value: value ?? "", onchange: choose }, options);
+  return h(
+    "select",
+    { key: label, "aria-label": label, value: value ?? "", onchange: choose },
+    options,
+  );
 }
 
 export const meter = (share, kind) =>
   h("span.meter", { class: kind, style: { "--share": Math.min(share, 1) } });
 
-const PROSE = /^(div|span|p|h[1-6]|[uo]l|li|blockquote|pre|code|em|strong|s|a|[bh]r|t(able|head|body|[rhd]))$/;
+const PROSE =
+  /^(div|span|p|h[1-6]|[uo]l|li|blockquote|pre|code|em|strong|s|a|[bh]r|t(able|head|body|[rhd]))$/;
 
 /** Markdown, from the tree that the server has parsed. */
 export const prose = (tree) => h("div.prose", null, tree.children?.map(proseNode));

@@ -31,12 +31,19 @@ export function sidebar({ summary, view }, { isLive, inert }) {
       { key: name, href: addressOf({ view: name }), "aria-current": each === view && "page" },
       icon(name),
       h("span", null, each.title),
-      name === "inbox" && summary.needs_you.count > 0 && h("b.count", null, pileSize(summary.needs_you)),
+      name === "inbox" &&
+        summary.needs_you.count > 0 &&
+        h("b.count", null, pileSize(summary.needs_you)),
     );
   return h(
     "nav.sidebar",
     { "aria-label": "Views", inert },
-    h("div.brand", null, h("img", { src: "/static/icon.svg", alt: "Kanproof" }), h("b", null, summary.board)),
+    h(
+      "div.brand",
+      null,
+      h("img", { src: "/static/icon.svg", alt: "Kanproof" }),
+      h("b", null, summary.board),
+    ),
     h("div.views", null, Object.entries(VIEWS).map(link)),
     h(
       "div.foot",
@@ -67,7 +74,11 @@ export const signedOut = () =>
     nothing(
       "lock",
       "Sign in from your terminal",
-      h("p", null, "This board can start programs, so it opens only by the link that its server prints."),
+      h(
+        "p",
+        null,
+        "This board can start programs, so it opens only by the link that its server prints.",
+      ),
       command("kanproof serve"),
     ),
   );

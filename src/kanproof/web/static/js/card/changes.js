@@ -20,7 +20,8 @@ export async function loadDiff({ task, tile, work }, ask, { isWanted }) {
   if (!work?.commit || !(isWanted || isDeciding)) return undefined;
   const version = `${work.commit} ${work.held?.reason}`;
   const isSameCard = seen.task_id === task.id;
-  if (isSameCard && (seen.version === version || (isDeciding && seen.commit !== work.commit))) return seen;
+  if (isSameCard && (seen.version === version || (isDeciding && seen.commit !== work.commit)))
+    return seen;
   try {
     seen = { ...(await ask("patches", { task_id: task.id })), version };
     return seen;
@@ -48,19 +49,35 @@ function newerHandIn(commit) {
     reload();
   };
   const text = h("p", null, "It has handed in again since you opened this diff.");
-  return h("div.callout.urgent", { role: "alert" }, text, button(`Show ${shortCommit(commit)}`, look));
+  return h(
+    "div.callout.urgent",
+    { role: "alert" },
+    text,
+    button(`Show ${shortCommit(commit)}`, look),
+  );
 }
 
 const tally = ({ added, removed }) =>
-  h("span.tally", null, h("span.plus", null, `+${number(added)}`), h("span.minus", null, `−${number(removed)}`));
+  h(
+    "span.tally",
+    null,
+    h("span.plus", null, `+${number(added)}`),
+    h("span.minus", null, `−${number(removed)}`),
+  );
 
 function files(patches) {
   let size = 0;
-  return patches.map((patch) => file(patch, (size += patch.added + patch.removed + 20) <= LINES_UNFOLDED));
+  return patches.map((patch) =>
+    file(patch, (size += patch.added + patch.removed + 20) <= LINES_UNFOLDED),
+  );
 }
 
 function file(patch, open) {
-  const body = h("div.code", { tabindex: 0, role: "group", "aria-label": `Changes to ${patch.path}` });
+  const body = h("div.code", {
+    tabindex: 0,
+    role: "group",
+    "aria-label": `Changes to ${patch.path}`,
+  });
   const fill = () => body.hasChildNodes() || body.append(hunks(patch));
   if (open) fill();
   const mark =
@@ -78,7 +95,9 @@ function file(patch, open) {
 
 function hunks({ header, hunks: text }) {
   const tooLong = "The diff is too long to reach this file. Read it with git.";
-  const notes = (text === null ? [tooLong] : header).map((note) => h("div.hunk", null, visible(note)));
+  const notes = (text === null ? [tooLong] : header).map((note) =>
+    h("div.hunk", null, visible(note)),
+  );
   return h("div", null, notes, batch(text ? numbered(text.split("\n")) : []));
 }
 

@@ -54,12 +54,18 @@ function check({ check: { name, command: line }, result, timed_out, seconds, out
 }
 
 function receiptBox(task, { envelope, in_git_notes }) {
-  const kept = in_git_notes ? "It is in the repository's git notes" : "It is not in git's notes yet";
+  const kept = in_git_notes
+    ? "It is in the repository's git notes"
+    : "It is not in git's notes yet";
   return h(
     "div.callout.receipt",
     null,
     h("b", null, icon("verified"), "Signed receipt"),
-    h("p", null, `For ${shortCommit(task.landed_commit)} on ${task.base}. ${kept}. To check it again:`),
+    h(
+      "p",
+      null,
+      `For ${shortCommit(task.landed_commit)} on ${task.base}. ${kept}. To check it again:`,
+    ),
     h(
       "div.chips",
       null,

@@ -21,23 +21,27 @@ export function composer({ dossier, diff }) {
   const draft = `kanproof-draft-${id}`; // kept, so that neither leaving nor reloading loses it
   const box = () => document.querySelector(".composer textarea");
 
-  const send = (operation, argumentsFor, done, { needsText } = {}) => async () => {
-    const typed = box().value;
-    const args = argumentsFor(typed.trim() || null);
-    if (needsText && !typed.trim()) {
-      box().focus();
-      return toast(needsText, { failed: true });
-    }
-    setSending(true);
-    const reply = await attempt(operation, { task_id: id, ...args }, done);
-    if (reply && Object.values(args).includes(typed.trim())) {
-      sessionStorage.removeItem(draft);
-      if (box()?.value === typed) box().value = "";
-    }
-    return setSending(false);
-  };
+  const send =
+    (operation, argumentsFor, done, { needsText } = {}) =>
+    async () => {
+      const typed = box().value;
+      const args = argumentsFor(typed.trim() || null);
+      if (needsText && !typed.trim()) {
+        box().focus();
+        return toast(needsText, { failed: true });
+      }
+      setSending(true);
+      const reply = await attempt(operation, { task_id: id, ...args }, done);
+      if (reply && Object.values(args).includes(typed.trim())) {
+        sessionStorage.removeItem(draft);
+        if (box()?.value === typed) box().value = "";
+      }
+      return setSending(false);
+    };
 
-  const comment = send("comment", (body) => ({ body }), null, { needsText: "Write something first." });
+  const comment = send("comment", (body) => ({ body }), null, {
+    needsText: "Write something first.",
+  });
   const settings = {
     rows: 2,
     value: sessionStorage.getItem(draft) ?? "",
@@ -48,9 +52,16 @@ export function composer({ dossier, diff }) {
       if (key === "Enter" && (metaKey || ctrlKey) && !isSending) comment();
     },
   };
-  const choices = [["Comment", comment, { kind: need && "quiet" }], ...decisions(dossier, diff, send)];
+  const choices = [
+    ["Comment", comment, { kind: need && "quiet" }],
+    ...decisions(dossier, diff, send),
+  ];
   const buttons = choices.map(([label, act, more], n) =>
-    button(label, act, { key: `${n && need} ${n}`, ...more, disabled: isSending || more?.disabled }),
+    button(label, act, {
+      key: `${n && need} ${n}`,
+      ...more,
+      disabled: isSending || more?.disabled,
+    }),
   );
   return h("div.composer", null, h("textarea", settings), h("div.buttons", null, buttons));
 }
@@ -64,6 +75,7 @@ function setSending(sending) {
 function decisions({ tile, work, commands }, diff, send) {
   const commit = diff?.commit ?? null;
   const accept = [icon("check"), "Approve", commit && h("code", null, shortCommit(commit))];
+  const reject = ["Reject ", h("span", null, "with feedback")];
   const ifSeen = { kind: "primary", disabled: commit !== (work?.commit ?? null) };
   const primary = { kind: "primary" };
   const why = { needsText: "Say what should change, so that the worker can mend it." };
@@ -72,12 +84,12 @@ function decisions({ tile, work, commands }, diff, send) {
   switch (tile.need) {
     case "approval":
       return [
-        ["Reject with feedback", unblock("Sent back.", why)],
+        [reject, unblock("Sent back.", why)],
         [accept, send("approve", () => ({ commit }), "Approved."), ifSeen],
       ];
     case "review":
       return [
-        ["Reject with feedback", send("review", verdict(false), "Sent back.", why)],
+        [reject, send("review", verdict(false), "Sent back.", why)],
         [accept, send("review", verdict(true), "Approved."), ifSeen],
       ];
     case "answer":

@@ -12,7 +12,10 @@ export function runs({ dossier, log }) {
   if (!dossier.runs.length) return h("p.empty", null, "It has not run yet.");
   const text = log.replace(ESCAPES, "") || "Nothing has been printed.";
   return [
-    section(dossier.task.current_run_id ? "Live log" : "Log", h("div.log", { tabindex: 0, role: "group", "aria-label": "Log" }, h("pre", null, text))),
+    section(
+      dossier.task.current_run_id ? "Live log" : "Log",
+      h("div.log", { tabindex: 0, role: "group", "aria-label": "Log" }, h("pre", null, text)),
+    ),
     section("Runs", h("div.box", null, dossier.runs.toReversed().map(run))),
   ];
 }
@@ -27,7 +30,13 @@ function run(run) {
     h(
       "div.what",
       null,
-      h("p.line", null, h("b", null, sentence(run.outcome ?? "running")), `Run ${run.id}`, time(run.started_at)),
+      h(
+        "p.line",
+        null,
+        h("b", null, sentence(run.outcome ?? "running")),
+        `Run ${run.id}`,
+        time(run.started_at),
+      ),
       (run.error ?? run.summary) && h("p.reason", null, run.error ?? run.summary),
     ),
     h(
@@ -42,15 +51,25 @@ function run(run) {
   );
 }
 
-export const activity = ({ dossier }) => h("ol.events", null, dossier.events.toReversed().map(event));
+export const activity = ({ dossier }) =>
+  h("ol.events", null, dossier.events.toReversed().map(event));
 
 function event({ id, kind, actor, payload, created_at }) {
   const { to_status, check, result, ...facts } = payload ?? {};
-  const said = check ? `${check}: ${result}` : WORTH_SAYING.map((name) => facts[name]).find(Boolean);
+  const said = check
+    ? `${check}: ${result}`
+    : WORTH_SAYING.map((name) => facts[name]).find(Boolean);
   return h(
     "li",
     { key: id },
-    h("p.line", null, h("b", null, sentence(kind)), to_status && chip(`→ ${statusName(to_status)}`), actor, time(created_at)),
+    h(
+      "p.line",
+      null,
+      h("b", null, sentence(kind)),
+      to_status && chip(`→ ${statusName(to_status)}`),
+      actor,
+      time(created_at),
+    ),
     said && h("p.reason", null, reasonText(String(said))),
   );
 }

@@ -18,7 +18,12 @@ export function overview({ dossier }) {
     attachments.length > 0 && parts.section("Files", h("div.chips", null, attachments.map(file))),
     thread.length > 0 && parts.section("Thread", thread.map(comment)),
   ];
-  return h("div.overview", null, h("div.story", null, story), h("div.about", null, facts(task), relatives(dossier)));
+  return h(
+    "div.overview",
+    null,
+    h("div.story", null, story),
+    h("div.about", null, facts(task), relatives(dossier)),
+  );
 }
 
 function facts(task) {
@@ -35,7 +40,11 @@ function facts(task) {
     Created: [parts.time(task.created_at), task.created_by && ` by ${task.created_by}`],
   };
   const given = Object.entries(rows).filter(([, value]) => value);
-  return h("dl.facts", null, given.map(([name, value]) => [h("dt", null, name), h("dd", null, value)]));
+  return h(
+    "dl.facts",
+    null,
+    given.map(([name, value]) => [h("dt", null, name), h("dd", null, value)]),
+  );
 }
 
 function relatives({ task, parents, children }) {
@@ -46,25 +55,47 @@ function relatives({ task, parents, children }) {
   };
   const href = addressOf({ view: "graph", around: task.id });
   return [
-    parents.length > 0 && parts.section("Waits for", parents.map((card) => relative(card, card.id, task.id))),
-    children.length > 0 && parts.section("Comes before", children.map((card) => relative(card, task.id, card.id))),
-    parents.length + children.length > 0 && h("a.button", { href }, icon("graph"), "Show in the graph"),
+    parents.length > 0 &&
+      parts.section(
+        "Waits for",
+        parents.map((card) => relative(card, card.id, task.id)),
+      ),
+    children.length > 0 &&
+      parts.section(
+        "Comes before",
+        children.map((card) => relative(card, task.id, card.id)),
+      ),
+    parents.length + children.length > 0 &&
+      h("a.button", { href }, icon("graph"), "Show in the graph"),
   ];
 }
 
 const fidelity = ({ rating, reasons, lane }) => [
-  h("p", null, h("b", null, sentence(rating)), h("span.muted", null, ` · the advice of lane ${lane}`)),
+  h(
+    "p",
+    null,
+    h("b", null, sentence(rating)),
+    h("span.muted", null, ` · the advice of lane ${lane}`),
+  ),
   h("p.typed", null, reasons),
 ];
 
 function file({ id, filename, size }) {
   const download = async () => {
     const { content_base64 } = await get("download", { attachment_id: id });
-    save(filename, Uint8Array.from(atob(content_base64), (byte) => byte.charCodeAt(0)));
+    save(
+      filename,
+      Uint8Array.from(atob(content_base64), (byte) => byte.charCodeAt(0)),
+    );
   };
   const label = [icon("file"), h("span", null, filename), h("span.muted", null, bytes(size))];
   return parts.button(label, () => download().catch(tell), { key: id });
 }
 
 const comment = ({ id, author, created_at, text }) =>
-  h("article.comment", { key: id }, h("p.line", null, h("b", null, author), parts.time(created_at)), parts.prose(text));
+  h(
+    "article.comment",
+    { key: id },
+    h("p.line", null, h("b", null, author), parts.time(created_at)),
+    parts.prose(text),
+  );

@@ -50,21 +50,45 @@ function firstTab({ tile, work }) {
 export const isTailing = ({ card }) => card?.tab === "runs" && card.dossier.task.current_run_id;
 
 export function draw({ card, summary, route }, { floats }) {
-  const settings = { key: route.card, class: floats && "floats", tabindex: -1, "aria-label": "Card" };
-  const frame = (...content) => h("section.pane", { ...settings, role: floats && "dialog" }, content);
-  const close = h("a.button.quiet.square", { href: cardAddress(null), "aria-label": "Close" }, icon("close"));
+  const settings = {
+    key: route.card,
+    class: floats && "floats",
+    tabindex: -1,
+    "aria-label": "Card",
+  };
+  const frame = (...content) =>
+    h("section.pane", { ...settings, role: floats && "dialog" }, content);
+  const close = h(
+    "a.button.quiet.square",
+    { href: cardAddress(null), "aria-label": "Close" },
+    icon("close"),
+  );
   if (card.missing) {
-    return frame(h("div.bar", null, close), parts.nothing("search", "No such card", h("p", null, card.missing)));
+    return frame(
+      h("div.bar", null, close),
+      parts.nothing("search", "No such card", h("p", null, card.missing)),
+    );
   }
   const { dossier, tab } = card;
   return frame(
-    h("div.bar", null, parts.badge(dossier.task), h("code", null, dossier.task.id), tools(dossier, summary), floats && close),
+    h(
+      "div.bar",
+      null,
+      parts.badge(dossier.task),
+      h("code", null, dossier.task.id),
+      tools(dossier, summary),
+      floats && close,
+    ),
     h(
       "div.sheet",
       null,
       h("h2", null, dossier.task.title),
       callout(dossier),
-      h("nav.tabs", { "aria-label": "Parts of the card" }, Object.keys(TABS).map((each) => tabLink(each, card))),
+      h(
+        "nav.tabs",
+        { "aria-label": "Parts of the card" },
+        Object.keys(TABS).map((each) => tabLink(each, card)),
+      ),
       h("div.tab", { key: tab }, TABS[tab].draw(card)),
     ),
     session.canWrite && composer(card),
@@ -99,6 +123,10 @@ function callout({ task, tile, commands, remarks }) {
 
 function tabLink(tab, card) {
   const count = TABS[tab].count?.(card.dossier);
-  const settings = { key: tab, href: addressWith({ tab }), "aria-current": tab === card.tab && "true" };
+  const settings = {
+    key: tab,
+    href: addressWith({ tab }),
+    "aria-current": tab === card.tab && "true",
+  };
   return h("a", settings, TABS[tab].name, count > 0 && h("span.muted", null, count));
 }

@@ -40,10 +40,18 @@ export function arrived({ route }) {
 export function tools({ route, summary }) {
   const oninput = ({ target }) => {
     clearTimeout(typing);
-    typing = setTimeout(() => go(addressWith({ q: target.value }), { replace: true }), TYPING_PAUSE);
+    typing = setTimeout(
+      () => go(addressWith({ q: target.value }), { replace: true }),
+      TYPING_PAUSE,
+    );
   };
   const search = { type: "search", placeholder: "Search", "aria-label": "Search", maxlength: 80 };
-  const kinds = { "": "All cards", true: "Verified", false: "Done, unproven", archived: "With archived" };
+  const kinds = {
+    "": "All cards",
+    true: "Verified",
+    false: "Done, unproven",
+    archived: "With archived",
+  };
   const showKind = (kind) => {
     const archived = kind === "archived" && "true";
     go(addressWith({ archived, verified: !archived && kind }));
@@ -73,7 +81,11 @@ function firstStep({ lanes }) {
     "board",
     "Give your agents a night's work",
     !lanes.length && [
-      h("p", null, "First name an agent and a check, in your repository. Then start this server again."),
+      h(
+        "p",
+        null,
+        "First name an agent and a check, in your repository. Then start this server again.",
+      ),
       parts.command("kanproof init"),
     ],
     h("p", null, "Load a Markdown task list, and each item becomes a card."),
@@ -105,7 +117,13 @@ function tile(card) {
   const kinds = [`is-${parts.standing(card)}`, isHeld(card) && "held"];
   return h(
     "a.tile",
-    { key: card.id, href: cardAddress(card.id), "data-card": card.id, class: kinds, ...draggable(card) },
+    {
+      key: card.id,
+      href: cardAddress(card.id),
+      "data-card": card.id,
+      class: kinds,
+      ...draggable(card),
+    },
     h("div.line", null, h("code", null, card.id), cost, parts.time(card.updated_at)),
     h("h3", null, card.title),
     card.reason && h("p.reason", null, parts.briefReason(card.reason)),

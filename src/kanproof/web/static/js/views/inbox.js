@@ -18,7 +18,11 @@ export function arrived({ route, data }) {
 }
 
 export function draw({ route, data: { cards, pile } }, pane) {
-  const clear = nothing("check", "Nothing needs you", h("p", null, "Questions, and work to approve, arrive here."));
+  const clear = nothing(
+    "check",
+    "Nothing needs you",
+    h("p", null, "Questions, and work to approve, arrive here."),
+  );
   if (!cards.length && !pane) return clear;
   const rows = cards.map((card) => row(card, card.id === route.card));
   const isCut = pile.or_more || pile.count > cards.length;
@@ -29,7 +33,12 @@ export function draw({ route, data: { cards, pile } }, pane) {
 function row(card, isOpen) {
   return h(
     "a.item",
-    { key: card.id, href: cardAddress(card.id), "data-card": card.id, "aria-current": isOpen && "true" },
+    {
+      key: card.id,
+      href: cardAddress(card.id),
+      "data-card": card.id,
+      "aria-current": isOpen && "true",
+    },
     icon(card.status),
     h("h2", null, card.title),
     time(card.updated_at),

@@ -11,11 +11,21 @@ export const load = (_, ask) => ask("lanes");
 
 export function draw({ summary, data: { lanes } }) {
   if (!lanes.length) {
-    const advice = h("p", null, "A lane is a name and a way to start an agent. This writes one for you:");
+    const advice = h(
+      "p",
+      null,
+      "A lane is a name and a way to start an agent. This writes one for you:",
+    );
     return nothing("lanes", "No lanes yet", advice, command("kanproof init"));
   }
-  const whole = summary.budget_usd && h("div.box.lane", null, spending("All lanes, last 24 h", summary));
-  return h("div.page", { key: title, tabindex: 0 }, whole, h("div.lanes", null, lanes.map(laneBox)));
+  const whole =
+    summary.budget_usd && h("div.box.lane", null, spending("All lanes, last 24 h", summary));
+  return h(
+    "div.page",
+    { key: title, tabindex: 0 },
+    whole,
+    h("div.lanes", null, lanes.map(laneBox)),
+  );
 }
 
 function laneBox(lane) {
@@ -34,9 +44,18 @@ function laneBox(lane) {
       action(verb, toggle, { "aria-label": `${verb} ${lane.name}` }),
     ),
     lane.description && h("p.muted", null, lane.description),
-    h("div.chips", null, facts.filter(Boolean).map((fact) => chip(fact))),
+    h(
+      "div.chips",
+      null,
+      facts.filter(Boolean).map((fact) => chip(fact)),
+    ),
     lane.reason && h("p.remark", null, reasonText(lane.reason)),
-    h("div.gauges", null, gauge("Running", running, lane.running, lane.max_parallel), spending("Last 24 h", lane)),
+    h(
+      "div.gauges",
+      null,
+      gauge("Running", running, lane.running, lane.max_parallel),
+      spending("Last 24 h", lane),
+    ),
   );
 }
 

@@ -35,18 +35,39 @@ export function draw({ summary, data: { night, inbox, hours } }) {
     "div.page",
     { key: title, tabindex: 0 },
     figures(totals, hours > 48 ? `last ${hours / 24} days` : `last ${hours} h`),
-    !night.is_whole && h("p.muted", null, "This period holds too much to show, so these are the latest."),
-    block("The night, by lane", night.runs.length ? timeline(night) : h("p.empty", null, "Nothing ran.")),
-    list("Needs you", inbox.cards.map((card) => ({ card, remarks: [] }))),
+    !night.is_whole &&
+      h("p.muted", null, "This period holds too much to show, so these are the latest."),
+    block(
+      "The night, by lane",
+      night.runs.length ? timeline(night) : h("p.empty", null, "Nothing ran."),
+    ),
+    list(
+      "Needs you",
+      inbox.cards.map((card) => ({ card, remarks: [] })),
+    ),
     Object.entries(SECTIONS).map(([name, heading]) => list(heading, finished[name] ?? [])),
-    total > 0 && block("Cost, by lane", h("div.costs", null, costs.map((cost) => costRow(cost, costs[0][1])))),
+    total > 0 &&
+      block(
+        "Cost, by lane",
+        h(
+          "div.costs",
+          null,
+          costs.map((cost) => costRow(cost, costs[0][1])),
+        ),
+      ),
   );
 }
 
 const block = (heading, content, count) =>
-  h("section", { key: heading }, h("h2", null, heading, h("span.muted", null, count)), h("div.box", null, content));
+  h(
+    "section",
+    { key: heading },
+    h("h2", null, heading, h("span.muted", null, count)),
+    h("div.box", null, content),
+  );
 
-const list = (heading, entries) => entries.length > 0 && block(heading, entries.map(row), entries.length);
+const list = (heading, entries) =>
+  entries.length > 0 && block(heading, entries.map(row), entries.length);
 
 function row({ card, remarks }) {
   return h(

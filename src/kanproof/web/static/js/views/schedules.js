@@ -77,5 +77,11 @@ function createJob(lanes) {
 
 function removeJob({ name, job_id }) {
   const submit = () => perform("cronjob", { action: "remove", job_id }, "Removed.");
-  form({ title: `Remove: ${name}`, intro: "The cards that it made stay.", verb: "Remove", kind: "danger", submit });
+  form({
+    title: `Remove: ${name}`,
+    intro: "The cards that it made stay.",
+    verb: "Remove",
+    kind: "danger",
+    submit,
+  });
 }

@@ -6,7 +6,12 @@ import { addressWith } from "../route.js";
 
 const TICKS = 4;
 const THINNEST = 0.004; // of the whole width
-const KINDS = { finished: "Handed in or reviewed", stopped: "Stopped", failed: "Failed", live: "Running" };
+const KINDS = {
+  finished: "Handed in or reviewed",
+  stopped: "Stopped",
+  failed: "Failed",
+  live: "Running",
+};
 
 export function kindOf({ outcome }) {
   if (!outcome) return "live";
@@ -25,11 +30,16 @@ export function timeline({ runs, since, now }) {
   });
   const lanes = Map.groupBy(placed, (run) => run.lane ?? "by hand");
   const ticks = Array.from({ length: TICKS + 1 }, (_, n) => tick(start + (span * n) / TICKS, span));
-  const legend = Object.entries(KINDS).map(([kind, name]) => h("span", null, h("i.bar", { class: kind }), name));
+  const legend = Object.entries(KINDS).map(([kind, name]) =>
+    h("span", null, h("i.bar", { class: kind }), name),
+  );
   return h(
     "div.timeline",
     null,
-    [...lanes].map(([lane, own]) => [h("span.name", null, lane), h("div.band", null, stack(own).map(bar))]),
+    [...lanes].map(([lane, own]) => [
+      h("span.name", null, lane),
+      h("div.band", null, stack(own).map(bar)),
+    ]),
     h("div.ticks", null, ticks),
     h("div.legend", null, legend),
   );
@@ -49,7 +59,11 @@ function stack(runs) {
 function bar(run) {
   const cost = run.cost_usd == null ? "" : `, ${dollars(run.cost_usd)}`;
   const label = `${run.title}: ${sentence(run.outcome ?? "running")}, ${duration(run.seconds)}${cost}`;
-  const style = { "grid-row": run.row + 1, "margin-left": `${run.left * 100}%`, width: `${run.width * 100}%` };
+  const style = {
+    "grid-row": run.row + 1,
+    "margin-left": `${run.left * 100}%`,
+    width: `${run.width * 100}%`,
+  };
   const href = addressWith({ card: run.task_id, tab: "runs" });
   const words = run.width > 0.05 && h("span", null, run.title);
   return h("a.bar", { class: kindOf(run), href, style, title: label, "aria-label": label }, words);
