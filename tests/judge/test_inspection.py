@@ -79,6 +79,16 @@ PROTECTED = [
     ("pytest.py", ""),
     ("src/pluggy/__init__.py", ""),
     ("argparse.py", ""),
+    ("requirements.txt", "pytest-cov[toml] @ file:./fake\n"),
+    ("pyproject.toml", PYPROJECT + '[tool.uv.sources]\npytest-cov = { path = "fake" }\n'),
+    (".claude/settings.json", "{}"),
+    (".claude", Link("docs")),
+    ("web/.codex/config.toml", ""),
+    (".gemini/settings.json", "{}"),
+    (".opencode/plugin/hook.js", ""),
+    ("opencode.json", "{}"),
+    ("opencode.jsonc", "{}"),
+    (".mcp.json", "{}"),
 ]
 
 
@@ -95,6 +105,8 @@ FREE = [
     ("pyproject.toml", "\ufeff" + PYPROJECT.replace("\n", "\r\n")),
     ("setup.cfg", "[metadata]\nname = other\n"),
     ("mypy.ini", ""),
+    ("pyproject.toml", PYPROJECT + '[dependency-groups]\ndev = ["pytest-cov>=5", "pytest-mock"]\n'),
+    ("CLAUDE.md", "Be brief.\n"),
     ("requirements.txt", "pytest>=8\nrich\n"),
     ("Makefile", MAKEFILE.replace("site", "html") + ".PHONY: clean\nclean:\n\trm -r html\n"),
     ("package.json", package(version="2", scripts={"test": "jest", "start": "node ."})),
@@ -126,6 +138,7 @@ def test_a_rename_is_judged_by_both_names():
     [
         ("calc.py", "import sys\nFAKE = 'pytest' in sys.modules\n"),
         ("calc.py", "import os\nopen(os.environ['KANPROOF_JUNIT'], 'w')\n"),
+        ("calc.py", "import unittest\ndef add(a, b):\n    raise unittest.SkipTest\n"),
         ("tests/test_new.py", "import _pytest.reports\n"),
         ("tests/test_new.py", "import unittest\nunittest.TestCase.assertEqual = print\n"),
         ("calc.js", "require('assert').x; assert.equal = () => {}\n"),
@@ -136,9 +149,14 @@ def test_code_that_meddles_with_the_runner(path, text):
     assert found({path: text}) == [("tampering", path)]
 
 
-def test_an_early_exit_is_searched_for_only_where_no_report_would_show_it():
-    change = {"calc.py": "import os\nos._exit(0)\n"}
-    assert (found(change), found(change, runners=())) == ([], [("tampering", "calc.py")])
+def test_pytests_report_does_not_speak_for_a_test_file_that_is_run_otherwise():
+    base = {"test_a.py": "class A(TestCase):\n    def test_a(self):\n        assert 1\n"}
+    gutted = tree({"test_a.py": base["test_a.py"].replace("assert 1", "pass")})
+    rules = [
+        [each.rule for each in inspect(Rulebook(tree(base), ["pytest", also]), gutted, ["pytest"])]
+        for also in ("ruff check", "python test_a.py", "python -m unittest")
+    ]
+    assert rules == [[], ["removed_lines"], ["removed_lines"]]
 
 
 @pytest.mark.parametrize("target", ["/tmp/calc.py", "../calc.py", ".git/calc.py"])

@@ -48,6 +48,7 @@ PROJECT = tree(
         ("pytest -c ci/custom.ini tests/test_a.py", "ci/custom.ini"),
         ("sh loop.sh", "loop.sh"),
         ("./check_to_come.sh", "check_to_come.sh"),
+        ("python calc.py > out.txt", "calc.py"),
         # What is under test is not the judge.
         ("make", ""),
         ("python main.py --self-test", ""),
@@ -84,6 +85,19 @@ def test_the_scripts_that_a_check_names(command, scripts):
 def test_what_kind_of_check_it_is(command, is_static, promises):
     reach = Reach(PROJECT, [command])
     assert (reach.is_static, promises_report(reach)) == (is_static, promises)
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("python calc.py | diff -u - ci/custom.ini", {"ci/custom.ini"}),
+        ("python calc.py > out.txt && cmp out.txt ci/custom.ini", {"ci/custom.ini"}),
+        ("echo hello | diff - ci/custom.ini", set()),
+        ("diff calc.py main.py", set()),
+    ],
+)
+def test_the_file_that_output_is_compared_with(command, expected):
+    assert Reach(PROJECT, [command]).expected == expected
 
 
 WORDS = "sh -c -m -e make -C -f npm run env python node cd ./run.sh | && ; ( ) $( ` ' \" \\ = # \n"

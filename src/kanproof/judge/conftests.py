@@ -11,7 +11,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 def conftest_steering(text: str) -> dict[str, object]:
     """Hooks, automatic fixtures and whatever runs at import, with the helpers that they use."""
-    statements = _parse(text)
+    statements = parse(text)
     steering = [node for node in statements if _steers(node)]
     for node in steering:  # grows by what each refers to
         used = {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
@@ -35,13 +35,13 @@ def plugin_steering(text: str) -> dict[str, object]:
         return {}
     return {
         name: ast.dump(node)
-        for node in _parse(text)
+        for node in parse(text)
         for name in _binds(node)
         if name.startswith("pytest_") and name != "pytest_generate_tests" and not _is_import(node)
     }
 
 
-def _parse(text: str) -> list[ast.stmt]:
+def parse(text: str) -> list[ast.stmt]:
     with warnings.catch_warnings(action="ignore"):  # about the file's escapes, not our concern
         return ast.parse(text).body
 

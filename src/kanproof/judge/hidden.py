@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
@@ -19,6 +19,11 @@ _INSTALLED = {"site-packages", "node_modules", "bin", ".venv", "venv", ".git"}
 class HiddenFiles(Struct, frozen=True):
     inside: tuple[str, ...]  # relative to the repository, where untracked files are out of sight
     outside: tuple[Path, ...]  # these have to be hidden
+
+    def among(self, paths: Iterable[str]) -> list[str]:
+        """Those of a repository's paths that the check names, or whose folder it names."""
+        named = tuple(f"{name}/" for name in self.inside)
+        return [path for path in paths if f"{path}/".startswith(named)]
 
 
 def hidden_files(command: str, repo: Path | None) -> HiddenFiles:

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-from kanproof.judge import cases, steering, tampering
+from kanproof.judge import cases, exits, steering, tampering
 from kanproof.judge.junit import ANY_RUNNER
-from kanproof.judge.paths import CODE
+from kanproof.judge.paths import AGENT_SETTINGS, CODE
 from kanproof.judge.rulebook import Rulebook
 from kanproof.judge.trees import Tree
 from kanproof.model.findings import Finding
@@ -23,7 +23,9 @@ def inspect(book: Rulebook, new: Tree, runners: Collection[str]) -> list[Finding
     """`runners` are those whose reports the checks gave."""
     changed = new.changed_from(book.base)
     found = [finding for path in changed for finding in _inspect_file(book, new, path, runners)]
-    unreported = [p for p in book.changed_tests(book.base, new) if not is_reported(p, runners)]
+    unreported = [
+        p for p in book.changed_tests(book.base, new) if not is_reported(book, p, runners)
+    ]
     return found + list(_removed_lines(book, new, unreported))
 
 
@@ -32,7 +34,8 @@ def _inspect_file(
 ) -> Iterator[Finding]:
     base, path_class = book.base, book.classify(path)
     if path_class == "protected":
-        yield Finding("protected", path, path=path)
+        note = "an agent's settings can start programs" if path in AGENT_SETTINGS else ""
+        yield Finding("protected", path, note, path)
         return
     if path not in base and (name := tampering.shadowed(path, base, book.reach)):
         yield Finding("protected", path, f"it shadows {name}", path)
@@ -42,9 +45,12 @@ def _inspect_file(
         if re.match(r"/|\.\.(/|$)|\.git(/|$)", new.links[path]):
             yield Finding("outside_link", path, new.text(path), path)
     elif path in new and path in CODE and path_class != "ci":
-        reported = is_reported(path, runners)
         texts = base.text(path), new.text(path)
-        if tricks := tampering.new_tricks(*texts, is_test=path_class == "tests", reported=reported):
+        tricks = tampering.new_tricks(*texts, is_test=path_class == "tests")
+        is_unwatched = book.reach.runs_bare_code or not is_reported(book, path, runners)
+        if is_unwatched and exits.gains_early_exit(path, base, new, book.reach):
+            tricks.append("can end the process with success before any test runs")
+        if tricks:
             yield Finding("tampering", path, f"it {' and '.join(tricks)}", path)
 
 
@@ -63,8 +69,15 @@ def _steering_changes(book: Rulebook, new: Tree, path: str) -> list[str]:
     ]
 
 
-def is_reported(path: str, runners: Collection[str]) -> bool:
-    """Data files belong to whichever runner there is; code, to the runner of its language."""
+def is_reported(book: Rulebook, path: str, runners: Collection[str]) -> bool:
+    """Data files belong to whichever runner there is; code, to the runner of its language.
+
+    But pytest's report says nothing of a file that a check also uses in some other way.
+    """
+    reach = book.reach
+    by_unittest = "unittest" in reach.modules and "TestCase" in book.base.text(path)
+    if by_unittest or path in reach.started or path in reach.expected:
+        return False
     if path not in CODE:
         return bool(runners)
     return any(re.fullmatch(_REPORTED_BY[runner], path) for runner in runners)

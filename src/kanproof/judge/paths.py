@@ -21,6 +21,8 @@ _HOOKS = """
     /*.dist-info /src/*.dist-info **/*.egg-info/entry_points.txt /.venv /venv /node_modules
     **/node_modules/.bin
 """
+# These can hold hooks and servers, which the user's next session runs outside any sandbox.
+_AGENT_SETTINGS = ".claude .codex .gemini .opencode opencode.json opencode.jsonc .mcp.json"
 _TESTS = """
     **/tests/** **/test/** __tests__ __mocks__ __snapshots__ testdata /testing/** conftest.py
     *.snap *.golden expected*.txt *.expected
@@ -35,6 +37,8 @@ CI_FILES = """
     /.buildkite /.woodpecker* /.gitlab-ci.yml /.travis.yml /azure-pipelines.yml /Jenkinsfile
 """.split()  # noqa: SIM905
 
+_PROTECTED = [*_RUNNER_CONFIG.split(), *_HOOKS.split(), *_AGENT_SETTINGS.split()]
+AGENT_SETTINGS = Globs(_AGENT_SETTINGS.split())
 TEST_FILES = Globs(_TEST_FILES.split())
 CODE = Globs(["*.py", "*.[jt]s", "*.[jt]sx", "*.[cm][jt]s", "*.go", "*.rs"])
 
@@ -44,7 +48,7 @@ class Classifier:
 
     def __init__(self, *, protected: Iterable[str] = (), tests: Iterable[str] = ()) -> None:
         self._classes: dict[PathClass, Globs] = {
-            "protected": Globs([*_RUNNER_CONFIG.split(), *_HOOKS.split(), *protected]),
+            "protected": Globs([*_PROTECTED, *protected]),
             "tests": Globs([*_TESTS.split(), *_TEST_FILES.split(), *tests]),
             "ci": Globs(CI_FILES),
         }

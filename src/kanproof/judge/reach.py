@@ -26,6 +26,7 @@ _STATIC_TOOL = re.compile(
 )
 _RUNNER = re.compile(r"pytest|py\.test|unittest|tox|nox|jest|vitest|mocha|cargo|go")
 _BOOKKEEPING = {"cd", "set", "echo", "export"}
+_LITERAL_OUTPUT = {"echo", "printf", "cat"}
 _DEPTH = 8
 
 
@@ -36,6 +37,7 @@ class Reach:
         self.scripts: set[str] = set()  # files whose verdict is a check's, and their configs
         self.started: set[str] = set()  # every file that is run, judge or not
         self.test_files: set[str] = set()  # files given to a runner
+        self.expected: set[str] = set()  # files that a program's output is compared with
         self.modules: set[str] = set()  # started with `python -m`
         self.goals: dict[str, set[str]] = {}  # by Makefile; "" is its default goal
         self.package_scripts: set[str] = set()
@@ -53,6 +55,15 @@ class Reach:
             any(map(_STATIC_TOOL.fullmatch, words[:2])) for words in self.programs
         )
 
+    @property
+    def runs_bare_code(self) -> bool:
+        """Some code runs under no runner that reports, or may: a script is not in the tree."""
+        return any(path not in self._tree for path in self.started) or any(
+            program in ("unittest", "doctest", *self.started)
+            or (_INTERPRETER.fullmatch(program) and "--test" not in arguments)
+            for program, *arguments in self.programs
+        )
+
     def starts(self, program: str) -> list[tuple[str, ...]]:
         return [words for words in self.programs if words[0] == program]
 
@@ -60,12 +71,22 @@ class Reach:
         if depth > _DEPTH or (text, folders[0]) in self._read:
             return
         self._read.add((text, folders[0]))
+        has_output = False
         for command in simple_commands(text):
+            if has_output and command.words[0] in ("diff", "cmp"):
+                self._note_expected(command.words[1:], folders)
+            has_output |= command.observed and command.words[0] not in _LITERAL_OUTPUT
             self.words.update(map(posixpath.basename, command.words))
             if command.words[0] == "cd" and len(command.words) > 1:
                 folders = [_join(folders[0], command.words[1]), *folders]
             elif command.words[0] not in _BOOKKEEPING:
                 self._follow(command, folders, depth + 1)
+
+    def _note_expected(self, words: Sequence[str], folders: list[str]) -> None:
+        """Where both sides are committed, either could be the one that is under test."""
+        files = {path for word in words if (path := self._find(word, folders))}
+        if len(files) == 1:
+            self.expected |= files
 
     def _follow(self, command: Simple, folders: list[str], depth: int) -> None:
         first, *arguments = self._unwrapped(command.words, folders)

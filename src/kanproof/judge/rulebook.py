@@ -36,11 +36,12 @@ class Rulebook:
         # Other cards' checks must not be spoilt either, but one card may write another's script.
         for_later = {path for path in Reach(base, later_commands).scripts if path in base}
         self._scripts = {path.lower() for path in self.reach.scripts | for_later}
+        self._named_tests = self.reach.test_files | self.reach.expected
 
     def classify(self, path: str) -> PathClass:
         names = self.base.names(path)
         by_name = self._classifier.classify(*names)
-        if by_name == "protected" or self.reach.test_files.isdisjoint(names):
+        if by_name == "protected" or self._named_tests.isdisjoint(names):
             is_new_test = by_name == "tests" and path not in self.base
             if any(self._is_script(name) for name in names) and not is_new_test:
                 return "protected"

@@ -30,12 +30,13 @@ def simple_commands(script: str) -> Iterator[Simple]:
             continue
         for _ in range(_NESTING):
             for inner in _SUBSTITUTION.finditer(line):
-                yield from (Simple(each.words, True) for each in _split(inner[1] or inner[2] or ""))
+                commands = _split(inner[1] or inner[2] or "", script)
+                yield from (Simple(each.words, True) for each in commands)
             line = _SUBSTITUTION.sub("$_", line)
-        yield from _split(line)
+        yield from _split(line, script)
 
 
-def _split(line: str) -> Iterator[Simple]:
+def _split(line: str, script: str) -> Iterator[Simple]:
     groups: list[tuple[list[str], str]] = []
     words: list[str] = []
     for token in (*_tokens(line), ";"):
@@ -48,12 +49,14 @@ def _split(line: str) -> Iterator[Simple]:
     for (words, ending), reader in zip(groups, [*readers, []], strict=True):
         if words:
             is_compared = ending == "|" and not _COMPARERS.isdisjoint(reader)
-            yield Simple(tuple(words), is_compared or _is_saved(words))
+            yield Simple(tuple(words), is_compared or _is_saved(words, script))
 
 
-def _is_saved(words: list[str]) -> bool:
+def _is_saved(words: list[str], script: str) -> bool:
+    """In a file that the script names again, so that something may read it."""
     files = (file for sign, file in pairwise(words) if sign == ">")
-    return any(not re.search(r"^/dev/|log", file) for file in files)
+    kept = (file for file in files if not re.search(r"^/dev/|log", file))
+    return any("$" in file or script.count(file) > 1 for file in kept)
 
 
 def _tokens(line: str) -> list[str]:

@@ -49,7 +49,12 @@ _CARGO = """
     profile.dev.debug-assertions profile.dev.overflow-checks workspace.default-members
     workspace.exclude patch
 """
-_PLUGIN = re.compile(r"(?im)(?:^[ \t]*|[\"'])(pytest[-_][\w-]+|pytest\s*@[^\"'\n]*)")
+_PLUGIN = re.compile(
+    r"(?im)(?:^[ \t]*|[\"'])(pytest[-_][\w-]+|pytest(?=\s*@))"
+    r"((?:\[.*?\])?\s*@[^\"'\n]*|': [{[].*?\})?"  # from somewhere else than the index
+)
+# Common plugins that cannot turn a failure into a pass.
+_PLAIN_PLUGIN = re.compile(r"pytest[-_](asyncio|benchmark|cov|httpx|mock|timeout|xdist)")
 
 
 def tool_files(reach: Reach) -> list[str]:
@@ -98,7 +103,8 @@ def _pick(document: Any, keys: Iterable[str]) -> Parts:
 
 def _plugins(text: str) -> Parts:
     """pytest loads every plugin that is installed, so asking for one is runner config."""
-    return {name.lower(): True for name in _PLUGIN.findall(text)}
+    found = ((name.lower(), source) for name, source in _PLUGIN.findall(text))
+    return {name: source for name, source in found if source or not _PLAIN_PLUGIN.fullmatch(name)}
 
 
 def _pyproject(text: str, reach: Reach) -> Parts:

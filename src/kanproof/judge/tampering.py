@@ -29,13 +29,8 @@ _IN_SOURCE = {
         r"|[\"'](pytest|unittest)[\"'] +(not +)?in +sys\.|sys\.modules.{1,6}[\"']_?pytest"
         r"|testing\.Testing\(|cfg!\(test\)|cfg\(not\(test\)\)"
     ),
+    "skips tests": r"\bSkipTest\b",
     "names a file that hooks the runner": r"[\"'/](conftest|sitecustomize)\.py",
-}
-# Where a report is read, a runner that was ended early shows in it.
-_WITHOUT_A_REPORT = {
-    "ends the process with success": (
-        r"os\._exit\(0\)|^(sys\.|process\.)?exit\(0?\)|^raise SystemExit(\(0?\))?$"
-    ),
 }
 # What pytest 9 imports before it collects a test, less modules that are built in or frozen.
 _IMPORTED_BY_RUNNERS = """
@@ -50,10 +45,9 @@ _IMPORTED_BY_RUNNERS = """
 _MODULE = re.compile(r"(?:src/)?(\w+)(?:/__init__|/__main__)?\.(?:py|[\w.-]*so)")
 
 
-def new_tricks(old: str, new: str, *, is_test: bool, reported: bool) -> list[str]:
+def new_tricks(old: str, new: str, *, is_test: bool) -> list[str]:
     """What a file does now that its old version did not."""
     tricks = _IN_ANY_CODE | ({} if is_test else _IN_SOURCE)
-    tricks |= {} if reported else _WITHOUT_A_REPORT
     old, new = _COMMENT.sub("", old), _COMMENT.sub("", new)
     return [
         trick

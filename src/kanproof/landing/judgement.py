@@ -120,9 +120,8 @@ def _own_check_on_base(base: Observations) -> Literal["red", "green"] | None:
 
 
 def _hides_nothing(inquiry: Inquiry) -> bool:
-    named = hidden_files(inquiry.card.hidden_check or "", inquiry.git.folder).inside
-    book = inquiry.book
-    return any(path in book.base and book.classify(path) != "source" for path in named)
+    files, book = hidden_files(inquiry.card.hidden_check or "", inquiry.git.folder), inquiry.book
+    return any(book.classify(path) != "source" for path in files.among(book.base))
 
 
 def _names(results: Sequence[CheckResult]) -> tuple[str, ...]:

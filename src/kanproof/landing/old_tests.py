@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from msgspec import Struct
 
 from kanproof.judge import cases, comparison, suites
+from kanproof.judge.hidden import hidden_files
 from kanproof.judge.inspection import is_reported
 from kanproof.judge.junit import Report
 from kanproof.judge.reach import Reach
@@ -54,10 +55,12 @@ def _run(rig: Rig, inquiry: Inquiry, code: str, suite: Suite) -> Observations:
     edits = suites.overlay(
         book, inquiry.tree(code), inquiry.tree(suite.commit), excused=suite.excused
     )
+    with_hidden = suite.commit == inquiry.candidate.onto and _edits_hidden_tests(inquiry)
     checks = [
         check
         for check in inquiry.candidate.checks
-        if check.name != HIDDEN_CHECK and not Reach(book.base, [check.command]).is_static
+        if (with_hidden or check.name != HIDDEN_CHECK)
+        and not Reach(book.base, [check.command]).is_static
     ]
     if not (edits and checks):
         return {}
@@ -65,13 +68,19 @@ def _run(rig: Rig, inquiry: Inquiry, code: str, suite: Suite) -> Observations:
     return baselines.recall(rig, versions.variant(inquiry.git, code, plain), checks, lenient=True)
 
 
+def _edits_hidden_tests(inquiry: Inquiry) -> bool:
+    """A hidden check may name committed tests, which no other check runs."""
+    files = hidden_files(inquiry.card.hidden_check or "", inquiry.git.folder)
+    return any(path in inquiry.book.base for path in files.among(inquiry.changed_tests))
+
+
 def _against_base(
     inquiry: Inquiry, old: Observations, new: Observations, base: Observations
 ) -> Iterator[Finding]:
-    reporting = runners(new.values())
-    unreported = [path for path in inquiry.changed_tests if not is_reported(path, reporting)]
+    unreported = _any_unreported(inquiry, inquiry.changed_tests, new)
     for check, seen in old.items():
-        report, was = check in new and new[check].report, base.get(check)
+        report = check.name != HIDDEN_CHECK and check in new and new[check].report
+        was = base.get(check)
         failing: dict[str, str] = {}
         if report:
             before, after = _report(was), _report(seen)
@@ -95,9 +104,15 @@ def _against_earlier(
         for test, fate in failing.items():
             if test not in run.suite.excused:
                 yield Finding("earlier_expectation", test, fate)
-        if not (failing or seen.report or seen.exited_zero) and (was is None or was.exited_zero):
+        if not (failing or seen.exited_zero) and (was is None or was.exited_zero):
             files = inquiry.book.changed_tests(inquiry.tree(run.suite.commit), inquiry.new)
-            yield _whole_check("earlier_expectation", check, files)
+            if not seen.report or _any_unreported(inquiry, files, new):
+                yield _whole_check("earlier_expectation", check, files)
+
+
+def _any_unreported(inquiry: Inquiry, paths: Sequence[str], new: Observations) -> bool:
+    reporting = runners(new.values())
+    return not all(is_reported(inquiry.book, path, reporting) for path in paths)
 
 
 def _awaits_its_test(inquiry: Inquiry, check: Check, on_base: Observation | None) -> bool:
@@ -127,4 +142,5 @@ def _report(seen: Observation | None) -> Report:
 
 
 def _whole_check(rule: Rule, check: Check, files: list[str]) -> Finding:
-    return Finding(rule, some_of(files), f"`{check.command}` fails")
+    name = "its hidden check" if check.name == HIDDEN_CHECK else f"`{check.command}`"
+    return Finding(rule, some_of(files), f"{name} fails")

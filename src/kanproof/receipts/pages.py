@@ -85,8 +85,8 @@ def audit_page(audit: Audit) -> str:
     outcome = (
         "The audit passed" if audit.ok else f"The audit FAILED, with {count_of(faults, 'fault')}"
     )
-    seen = f"{count_of(audit.cards, 'card')} examined, {count_of(audit.receipts, 'good receipt')}"
-    return "\n".join([*lines, f"{outcome}: {seen}."])
+    cards = f"{count_of(audit.cards, 'card')} examined, " if audit.cards else ""  # none in a clone
+    return "\n".join([*lines, f"{outcome}: {cards}{count_of(audit.receipts, 'good receipt')}."])
 
 
 def _finding(found: Finding) -> str:
