@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kanproof.api import connect
-from kanproof.board import prose
+from kanproof.board import exits, prose, starts
 from kanproof.model.cards import STATUSES
-from kanproof.model.runs import Usage
+from kanproof.model.runs import Usage, WorkerExit
 from kanproof.observe import report
 from kanproof.store import columns
 from tests.support.boards import Stage, do
@@ -72,6 +72,22 @@ def test_only_a_workers_own_block_asks_for_an_answer(stage):
     do(stage.worker(asked), "block", reason="Which?")
     do(stage.person, "block", task_id=stage.create(), reason="Not now")
     assert [tile.need for tile in tiles(stage)] == ["answer", "stopped"]
+
+
+def test_a_card_that_is_being_planned_needs_nobody_until_that_fails(stage):
+    card_id, lane = stage.create(triage=True), stage.person.config.lanes["builder"]
+
+    def pile():
+        inbox = do(stage.person, "inbox")
+        assert inbox.pile.count == len(inbox.cards)
+        return [tile.need for tile in inbox.cards]
+
+    assert pile() == ["triage"]
+    with stage.system.write():
+        run = starts.open_side_run(stage.system, stage.system.card(card_id), lane, "decompose", 2)
+    assert pile() == []
+    exits.record(stage.system, run.id, WorkerExit(kind="nonzero_exit", code=1))
+    assert pile() == ["planning"]
 
 
 def test_a_deleted_card_leaves_the_counts(stage):

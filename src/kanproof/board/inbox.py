@@ -13,7 +13,7 @@ from kanproof.model.actors import PERSON
 from kanproof.model.cards import Card, Status
 from kanproof.store import columns, events, queue, stoppages
 
-_ALWAYS_NEED_A_PERSON: tuple[Status, ...] = ("blocked", "triage")
+_STOPPED: tuple[Status, ...] = ("blocked", "triage")  # all need a person, unless a run has them
 _MOST_URGENT_FIRST = get_args(needs.Kind)
 
 
@@ -37,10 +37,11 @@ def inbox(board: Board, request: InboxRequest) -> Inbox:
     with board.read():
         tiler = Tiler(board)
         found, pile = _search(board, tiler, request.limit)
-        for status in _ALWAYS_NEED_A_PERSON:
+        for status in _STOPPED:
             first = columns.page(board.db, status, columns.Sieve(), after=None, limit=request.limit)
             found += [card for _, card in first]
-        tiles = sorted(map(tiler.tile, found), key=lambda t: _MOST_URGENT_FIRST.index(t.need))
+        tiles = [tile for tile in map(tiler.tile, found) if tile.need]
+    tiles.sort(key=lambda tile: _MOST_URGENT_FIRST.index(tile.need))
     return Inbox(cards=tiles[: request.limit], pile=pile)
 
 
@@ -79,7 +80,7 @@ def summary(board: Board, request: Request) -> Summary:
 
 
 def _search(board: Board, tiler: Tiler, limit: int) -> tuple[list[Card], Pile]:
-    """The needy cards outside the statuses that always are, and the size of the whole pile."""
+    """The needy cards outside the stopped statuses, and the size of the whole pile."""
     searches = stoppages.searches(
         board.db,
         able_reviewers=[
@@ -94,5 +95,5 @@ def _search(board: Board, tiler: Tiler, limit: int) -> tuple[list[Card], Pile]:
         found |= {card.id: card for card in candidates[:limit] if tiler.need(card)}
         or_more |= any(map(tiler.need, candidates[limit:]))
     counts = columns.counts(board.db, columns.Sieve())
-    certain = sum(counts.get(status, 0) for status in _ALWAYS_NEED_A_PERSON)
+    certain = sum(counts.get(status, 0) for status in _STOPPED) - stoppages.being_planned(board.db)
     return list(found.values()), Pile(count=certain + len(found), or_more=or_more)

@@ -15,6 +15,7 @@ Kind = Literal[
     "review",
     "answer",
     "stopped",
+    "planning",
     "deploy",
     "landing",
     "lane",
@@ -45,8 +46,9 @@ def need_of(board: Board, card: Card, reasons: Reasons) -> Need | None:
             return Need("review", [look, *(f"review {card.id} {each}" for each in verdicts)])
         case "done" if deploys.is_awaited(board, card):
             return Need("deploy", ["deploy"])
-        case "triage":
-            return Need("triage", [f"promote {card.id}"])
+        case "triage" if commands := reasons.for_triage(card):
+            is_unplanned = commands == [f"promote {card.id}"]
+            return Need("triage" if is_unplanned else "planning", commands)
         case "scheduled" if card.scheduled_at is None:
             return Need("waking", [f"unblock {card.id}"])
         case "landing" if card.reason and not card.awaits_forge:

@@ -35,7 +35,8 @@ def searches(
             AND (needs_person OR reviewer IS NULL OR reviewer NOT IN ({able}))""",
         *able_reviewers,
     )
-    yield select("WHERE status = 'landing' AND reason IS NOT NULL")
+    # Those that only await their forge have a block_kind, and so come last.
+    yield select("WHERE status = 'landing' AND reason IS NOT NULL ORDER BY block_kind")
     yield select(
         """INDEXED BY cards_landed WHERE landed_commit IS NOT NULL AND verified = 0
            AND status = 'done' ORDER BY hand_in_id DESC"""
@@ -50,3 +51,10 @@ def searches(
                   CROSS JOIN cards child ON child.id = child_id
                   WHERE child.status = 'todo' LIMIT {limit:d}"""
         yield [card for each in db.column(sql) if (card := cards.get(db, each))]
+
+
+def being_planned(db: Database) -> int:
+    """How many cards in triage have a run at work on them."""
+    sql = """SELECT count(*) FROM runs INDEXED BY one_open_run_per_card
+             CROSS JOIN cards ON cards.id = card_id WHERE ended_at IS NULL AND status = 'triage'"""
+    return int(db.value(sql))

@@ -11,6 +11,7 @@ export const NEEDS = {
   review: "Needs your review",
   answer: "Needs an answer",
   stopped: "Stopped",
+  planning: "Its planning stopped",
   deploy: "Waits for a deploy",
   landing: "Cannot land yet",
   lane: "Cannot start yet",

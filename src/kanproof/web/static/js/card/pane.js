@@ -109,7 +109,7 @@ function tools({ task, tile }, { lanes }) {
 }
 
 function callout({ task, tile, commands, remarks }) {
-  const needsTerminal = tile.need === "deploy" || commands.includes("doctor");
+  const needsTerminal = ["deploy", "planning"].includes(tile.need) || commands.includes("doctor");
   const why = task.reason && [
     tile.need && h("b", null, parts.NEEDS[tile.need]),
     h("p", null, parts.reasonText(task.reason)),

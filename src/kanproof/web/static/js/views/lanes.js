@@ -2,7 +2,7 @@
 
 import { attempt } from "../acts.js";
 import { h } from "../dom.js";
-import { dollars } from "../format.js";
+import { countOf, dollars } from "../format.js";
 import { action, chip, command, meter, nothing, reasonText } from "../parts.js";
 import { addressOf } from "../route.js";
 
@@ -49,6 +49,7 @@ function laneBox(lane) {
       null,
       facts.filter(Boolean).map((fact) => chip(fact)),
     ),
+    lane.unpriced_runs > 0 && h("p.aside", null, unpriced(lane)),
     lane.reason && h("p.remark", null, reasonText(lane.reason)),
     h(
       "div.gauges",
@@ -57,6 +58,11 @@ function laneBox(lane) {
       spending("Last 24 h", lane),
     ),
   );
+}
+
+function unpriced({ unpriced_runs, estimated_usd }) {
+  const estimate = estimated_usd ? `, at an estimated ${dollars(estimated_usd)} more` : "";
+  return `${countOf(unpriced_runs, "run")} reported no cost${estimate}.`;
 }
 
 function spending(label, { spent_usd: spent, budget_usd: budget }) {
