@@ -99,7 +99,7 @@ def test_issues_become_verified_cards_and_red_ci_is_mended(team):
     team.configure()
     label = team.ask("POST", "/labels", {"name": "agent", "color": "#00aabb"})["id"]
     team.ask("POST", "/issues", {"title": "Not for an agent"})
-    team.ask("POST", "/issues", {"title": "Be careless", "body": "Go.", "labels": [label]})
+    team.ask("POST", "/issues", {"title": "Parent", "body": "Be careless", "labels": [label]})
     assert not team.kanproof("import", "gitea", "--label", "misspelt")["created"]
     (careless,) = team.kanproof("import", "gitea", "--label", "agent")["created"]
     child = team.kanproof("create", "Child", "--parent", careless)["id"]
@@ -146,10 +146,10 @@ def test_a_review_is_answered_and_a_person_merges_and_deploys(team):
     wait_for(lambda: team.ask("GET", "/pulls/1")["mergeable"])
     team.ask("POST", "/pulls/1/merge", {"Do": "rebase", "delete_branch_after_merge": True})
     landed = team.ask("GET", "/branches/main")["commit"]["id"]
-    for number in range(55):  # more than a page
-        team.ask("POST", f"/statuses/{landed}", {"context": f"other {number}", "state": "pending"})
     deployed = {"context": "deploy", "state": "success"}
     team.ask("POST", f"/statuses/{landed}", deployed, user="colleague")
+    for number in range(12):  # which push that off the first page
+        team.ask("POST", f"/statuses/{landed}", {"context": f"other {number}", "state": "pending"})
 
     assert team.run()["Only"]["landed_commit"] == landed
     assert team.text(f"{card_id}.txt").startswith("please")

@@ -3,7 +3,8 @@
 import pytest
 
 from kanproof.board import pulls
-from kanproof.model.ci import Requirement
+from kanproof.forges.github import GitHub
+from kanproof.landing.pulls import proposing
 from kanproof.model.errors import Refused
 from kanproof.model.evidence import CheckResult, Merged, SentBack
 from tests.support import repos
@@ -142,6 +143,8 @@ def test_an_administrators_token_does_not_bypass_a_required_review(queue, github
     card = queue.look(card_id)
     assert "approving review" in card.reason
     assert not card.awaits_forge
+    github.pulls[1]["mergeable_state"] = "unknown"
+    assert queue.look(card_id).awaits_forge
     assert not github.asked("PUT", "/merge")
 
 
@@ -220,9 +223,6 @@ def test_the_merge_queue_is_joined_and_being_dropped_is_told(queue, github):
 @slow
 @pytest.mark.parametrize("call", ["_push", "open_pull", "merge"])
 def test_a_crash_just_after_any_write_is_made_good(queue, github, monkeypatch, call):
-    from kanproof.forges.github import GitHub
-    from kanproof.landing.pulls import proposing
-
     owner = proposing if call == "_push" else GitHub
     real = getattr(owner, call)
 
@@ -280,6 +280,6 @@ def test_local_checks_still_run_and_nothing_is_pushed_until_they_pass(make_queue
 
 @slow
 def test_a_way_of_merging_that_the_repository_forbids_is_named(make_queue, github):
-    queue = make_queue(merge="rebase", required_checks=(Requirement("test"),))
+    queue = make_queue(merge="rebase")
     github.on_push = github.job
     assert "one of: merge, squash, manual" in queue.look(queue.offer({"app.txt": "two\n"})).reason

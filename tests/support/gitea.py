@@ -33,6 +33,8 @@ PATH = {root}/gitea.db
 [security]
 INSTALL_LOCK = true
 PASSWORD_HASH_ALGO = pbkdf2_v1
+[api]
+MAX_RESPONSE_ITEMS = 10
 [cron.update_checker]
 ENABLED = false
 [log]
@@ -49,7 +51,7 @@ class Gitea:
             self.network = stack.enter_context(Network())
             listener = stack.enter_context(self.network.listen())
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            self.on_request = lambda start: None  # called once its first bytes are passed on
+            self.on_request = lambda piece: None  # given each piece once it has been passed on
             self._configure()
             self._gitea("migrate")
             self.tokens = {name: self._add_user(name) for name in ("owner", "colleague")}
@@ -124,11 +126,14 @@ class Gitea:
                 client, _ = listener.accept()
                 threading.Thread(target=self._relay, args=(client,), daemon=True).start()
 
+    def _tell(self, piece):
+        self.on_request(piece)
+
     def _relay(self, client):
         with client, self._connect() as server:
             answers = threading.Thread(target=_copy, args=(server, client), daemon=True)
             answers.start()
-            _copy(client, server, lambda piece: self.on_request(piece))
+            _copy(client, server, self._tell)
             answers.join()
 
 

@@ -247,7 +247,7 @@ class GitHub(Server):
 
     @route("GET", "")
     def repository(self, request):
-        rights = {"permissions": {"push": self.may_push}, "allow_rebase_merge": False}
+        rights = {"permissions": {"pull": True, "push": self.may_push}, "allow_rebase_merge": False}
         return {"id": self.id, "full_name": self.name} | rights | self.allows
 
     @route("GET", "/pulls")

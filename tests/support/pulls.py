@@ -19,7 +19,7 @@ class PullQueue(Queue):
     def restart(self):
         self.tick = Integrator(self.board).tick
 
-    def look(self, card_id, seconds=121):
+    def look(self, card_id, seconds=301):
         """The card, after a pause long enough for every pull request to be due a look."""
         self.clock.now += seconds
         self.tick()

@@ -59,7 +59,7 @@ def complete(board: Board, request: Complete) -> Completed:
     """Hand in a card's work, which ends its run.
 
     The summary and metadata are the hand-off that later cards read. List every card and artifact
-    that you created (kinds: cron, card, file, commit). Each is checked, and one that does not
+    that you created (kinds: cron, card, file, commit, pr). Each is checked, and one that does not
     exist refuses the completion.
     """
     return complete_through(board, request, lambda *_: None)

@@ -37,7 +37,7 @@ def heartbeat(cli: Invocation, args: Namespace) -> None:
         action="append",
         type=artifact,
         metavar="KIND:ID",
-        help="something that the work created (cron, card, file, commit); may be repeated",
+        help="something that the work created (cron, card, file, commit, pr); may be repeated",
     ),
     repeated("--created-card", "created_cards", "ID", "a card that the work created"),
 )

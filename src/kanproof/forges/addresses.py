@@ -7,11 +7,10 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from kanproof.model.errors import InvalidConfig
-from kanproof.model.settings import ForgeKind, Landing
+from kanproof.model.settings import REPO_PATTERN, ForgeKind, Landing
 from kanproof.repo.git import Git
 
 GITHUB = "https://github.com"
-_REPO_NAME = r"(?!\.\.?/)[\w.-]+/(?!\.\.?$)[\w.-]+"
 _LIKE_SCP = r"(?:[^/@]+@)?([^/:]+):(?!//)(.+)"
 _API_ENDING = r"/api/v[13]$"
 
@@ -79,7 +78,10 @@ def read_remote(repo: Path, remote: str) -> tuple[str, str] | None:
     url = Git(repo).text("config", "--get", f"remote.{remote}.url", accept=(0, 1))
     if like_scp := re.fullmatch(_LIKE_SCP, url):
         url = "ssh://{}/{}".format(*like_scp.groups())
-    parts = urlsplit(url)
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return None
     steps = [step for step in parts.path.rstrip("/").removesuffix(".git").split("/") if step]
     if not parts.hostname or len(steps) < 2:
         return None
@@ -99,7 +101,7 @@ def site_of(url: str) -> str:
 
 
 def check_repo_name(name: str) -> str:
-    if not re.fullmatch(_REPO_NAME, name, re.ASCII):
+    if not re.fullmatch(REPO_PATTERN, name):
         raise InvalidConfig(f"{name!r:.80} is not a repository's name. Write it as OWNER/NAME.")
     return name
 

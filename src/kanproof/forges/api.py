@@ -14,13 +14,14 @@ from kanproof.forges import transport
 from kanproof.forges.addresses import Address, is_private
 from kanproof.forges.errors import Denied, ForgeError, Outage
 from kanproof.forges.tokens import how_to_give
-from kanproof.model.limits import KIB, MIB
+from kanproof.model.limits import KIB, LONGEST_DURATION, MIB
 from kanproof.model.text import one_line
 
 T = TypeVar("T")
 
 MOST_PAGES = 200
 LOG_END = 64 * KIB
+_PAGE_SIZE = 100  # Gitea gives fewer, as its administrator has set
 _LONGEST_ANSWER = 32 * MIB
 _REMEMBERED_BYTES = 16 * MIB
 _MOST_REDIRECTS = 5
@@ -76,11 +77,14 @@ class Api:
 
     def pages(self, path: str, kind: type[T], **query: object) -> Iterator[T]:
         """Every page, or an error: part of a list must never pass for the whole."""
-        query |= {"per_page": 100} if self.address.kind == "github" else {"limit": 50}
+        query |= {"per_page" if self.address.kind == "github" else "limit": _PAGE_SIZE}
         url, seen = self._url(path, query), 0
         for number in range(1, MOST_PAGES + 1):
             answer = self.ask("GET", url)
-            yield (page := self.decode(answer, kind))
+            page = self.decode(answer, kind)
+            if isinstance(page, list) and len(page) >= _PAGE_SIZE:
+                self._remembered.pop(answer.url, None)  # it can gain a next page, and keep its ETag
+            yield page
             # Gitea's links are missing from some lists, and name a host that may not be ours.
             if self.address.kind == "gitea":
                 seen += len(page) if isinstance(page, list) else 0
@@ -137,8 +141,8 @@ class Api:
         elif headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
             seconds = int(reset) - now
         else:
-            seconds, self._next_rest = self._next_rest, 2 * self._next_rest
-        self._quiet_until = now + min(max(seconds, 1), _LONGEST_REST)
+            seconds, self._next_rest = self._next_rest, min(2 * self._next_rest, _LONGEST_REST)
+        self._quiet_until = now + min(max(seconds, 1), LONGEST_DURATION)
         return self._limited()
 
     def _exchange(self, method: str, url: str, body: object) -> Answer:
@@ -149,10 +153,6 @@ class Api:
         with transport.exchange(method, url, headers, data) as response:
             answer = Answer(url, response.status, response.headers, response.read(_LONGEST_ANSWER))
         if known and answer.status == 304:
-            # A list can gain a page, and so a link, while the page before stays as it was.
-            if "Link" in answer.headers:
-                del known.headers["Link"]
-                known.headers["Link"] = answer.headers["Link"]
             return known
         if method == "GET" and answer.status == 200 and "ETag" in answer.headers:
             if sum(len(each.body) for each in self._remembered.values()) > _REMEMBERED_BYTES:

@@ -15,7 +15,7 @@ from kanproof.forges.gitea import Gitea
 from kanproof.forges.github import GitHub
 from kanproof.forges.tokens import find_token, how_to_give
 from kanproof.model.errors import InvalidInput, KanproofError
-from kanproof.model.settings import ForgeKind, Landing
+from kanproof.model.settings import SITE_PATTERN, ForgeKind, Landing
 
 
 def connect(rules: Landing, clock: Callable[[], float] = time.time) -> Forge:
@@ -29,12 +29,12 @@ def connect(rules: Landing, clock: Callable[[], float] = time.time) -> Forge:
 def for_reading(kind: ForgeKind, rules: Landing | None, url: str | None, repo: str | None) -> Forge:
     """Any repository, by default the project's own. A public one needs no token."""
     own = address_of(rules) if rules and rules.forge == kind else None
-    site = site_of(url) if url else own.site if own else GITHUB if kind == "github" else ""
-    if not re.match(r"https?://[\w\[]", site):
+    site = url or (own.site if own else GITHUB if kind == "github" else "")
+    if not re.fullmatch(SITE_PATTERN, site):
         raise InvalidInput("Give the forge's address, as in --url https://git.example.")
     if not (repo := repo or (own.repo if own else None)):
         raise InvalidInput(f"Name the repository, as in `kanproof import {kind} acme/shop`.")
-    address = Address(kind, site, check_repo_name(repo))
+    address = Address(kind, site_of(site), check_repo_name(repo))
     return client(address, find_token(address))
 
 

@@ -12,6 +12,7 @@ from kanproof.forges.records import Issue, Method, Objection, Pull, QueuePlace, 
 from kanproof.model.ci import Report, Requirement
 
 _HUNK_LINES = 4
+_MAY_MERGE = ("clean", "unstable", "has_hooks", "")  # Gitea tells none, and refuses instead
 
 
 class Forge(ABC):
@@ -40,7 +41,8 @@ class Forge(ABC):
         return Repository(
             id=found.id,
             name=found.full_name,
-            may_push=found.permissions is None or found.permissions.push,
+            # An app's token is shown no rights at all, whatever it may do.
+            may_push=found.permissions != wire.Rights(pull=True, push=False),
             methods=tuple(method for method, is_allowed in allowed.items() if is_allowed),
         )
 
@@ -151,5 +153,6 @@ def as_pull(found: wire.Pull) -> Pull:
         is_draft=found.draft,
         is_stacked=bool(found.stack),
         lacks_approval=found.mergeable_state == "blocked",
+        is_allowed=found.mergeable_state in _MAY_MERGE,
         must_catch_up=found.mergeable_state == "behind",
     )

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import partial
+from math import ceil
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -48,7 +50,8 @@ class _Job(Struct):
 
 
 class _Jobs(Struct):
-    jobs: list[_Job] | None = None
+    jobs: list[_Job]
+    total_count: int
 
 
 class Gitea(Forge):
@@ -108,8 +111,7 @@ class Gitea(Forge):
         if "/actions/runs/" not in report.url:
             return ""
         with suppress(Denied):
-            failed = self.api.get(f"{self.path}/actions/jobs", _Jobs, status="failure", limit=50)
-            for job in failed.jobs or ():
+            for job in self._failed_jobs():
                 if job.head_sha == commit and job.html_url.endswith(report.url):
                     return self.api.log(f"{self.path}/actions/jobs/{job.id}/logs")
         return ""
@@ -121,6 +123,14 @@ class Gitea(Forge):
             for report in current(self.reports(commit))
             if report.name == environment
         ]
+
+    def _failed_jobs(self) -> list[_Job]:
+        """The first page and the last, as Gitea does not say which end is the newest."""
+        ask = partial(self.api.get, f"{self.path}/actions/jobs", _Jobs, status="failure")
+        first = ask()
+        if len(first.jobs) in (0, first.total_count):
+            return first.jobs
+        return first.jobs + ask(page=ceil(first.total_count / len(first.jobs))).jobs
 
     def _may_write(self, review: wire.Review) -> bool:
         return review.official

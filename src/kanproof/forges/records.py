@@ -26,6 +26,7 @@ class Pull(Struct, frozen=True, kw_only=True):
     is_draft: bool = False
     is_stacked: bool = False
     lacks_approval: bool = False  # or anything else that the base's rules ask for
+    is_allowed: bool = True  # False also while the forge has yet to work out what the rules say
     must_catch_up: bool = False  # the rules allow no merge while it is behind the base
 
 

@@ -24,11 +24,11 @@ def exchange(
     proxies = ProxyHandler({} if is_loopback(url) else None)
     for handler in (proxies, HTTPSHandler() if url.startswith("https:") else HTTPHandler()):
         opener.add_handler(handler)
-    request = Request(url, body, {"User-Agent": "kanproof", **headers}, method=method)
     try:
+        request = Request(url, body, {"User-Agent": "kanproof", **headers}, method=method)
         with opener.open(request, timeout=TIMEOUT_SECONDS) as response:
             yield response
-    except (OSError, HTTPException) as error:
+    except (OSError, HTTPException, UnicodeError) as error:
         cause = one_line(str(getattr(error, "reason", error)), 160) or type(error).__name__
         raise Outage(f"{urlsplit(url).netloc} cannot be reached ({cause}).") from None
 

@@ -16,6 +16,7 @@ class Numbered(Struct):
 
 
 class Rights(Struct):
+    pull: bool = False
     push: bool = False
 
 

@@ -6,7 +6,7 @@ from kanproof.model.limits import KIB
 from kanproof.model.text import clip, one_line, printable
 
 _GAP = "\u200b"  # it has no width, and ends a name or a reference
-_LIVE_SIGNS = r"(?i)(@|[#!](?=\d)|&(?=#?\w+;)|\bGH-(?=\d)|/(?:issues|pulls?)/(?=\d))"
+_LIVE_SIGNS = r"(?i)(@|[#!](?=\d)|&(?=#?\w+;)|GH-(?=\d)|/(?:issues|pulls?)/(?=\d))"
 _SKIPS_CI = r"(?i)(\[)(?=(?:skip|ci|no|actions)[ _-])"
 _DRAFT_MARK = r"(?i)^(?=\[?WIP)"  # Gitea will not merge such a title
 _SUMMARY_BYTES = 16 * KIB
@@ -24,7 +24,7 @@ def headline(title: str) -> str:
 def description(card_id: str, summary: str | None, closes: str | None) -> str:
     parts = [f"Closes {closes}" if closes else None]
     if summary:
-        quoted = inert(clip(summary.strip(), _SUMMARY_BYTES)).replace("skip-checks", "skip checks")
+        quoted = inert(clip(summary.strip(), _SUMMARY_BYTES))
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", quoted))])
         parts += ["The agent's own account, which nothing has checked:"]
         parts += [f"{fence}text\n{quoted}\n{fence}"]

@@ -8,17 +8,17 @@ from typing import Any, get_args
 from kanproof.inputs import values
 from kanproof.inputs.values import Mistake, Reader
 from kanproof.model.ci import Requirement
-from kanproof.model.settings import TOKEN_VARIABLES, Config, MergeWay
+from kanproof.model.settings import REPO_PATTERN, SITE_PATTERN, TOKEN_VARIABLES, Config, MergeWay
 
 
 def _url(value: object) -> str:
-    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./~%-]*)?", url := values.text(value), re.A):
+    if not re.fullmatch(SITE_PATTERN, url := values.text(value)):
         raise Mistake('must be an address with no password in it, such as "https://git.example".')
     return url
 
 
 def _repo_name(value: object) -> str:
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+", name := values.text(value), re.ASCII):
+    if not re.fullmatch(REPO_PATTERN, name := values.text(value)):
         raise values.expected('an owner and a name, such as "acme/shop"', value)
     return name.removesuffix(".git")
 

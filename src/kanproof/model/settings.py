@@ -11,6 +11,9 @@ SandboxMode = Literal["auto", "required", "off"]
 ForgeKind = Literal["github", "gitea"]
 MergeWay = Literal["auto", "merge", "squash", "rebase", "manual"]
 
+SITE_PATTERN = r"(?a)https?://([\w.-]+|\[::1\])(:\d+)?(/[\w./~%-]*)?"
+REPO_PATTERN = r"(?a)(?!\.\.?/)[\w.-]+/(?!\.\.?$)[\w.-]+"  # OWNER/NAME
+
 # Where a forge's token is looked for, in order. No worker or check may be given one of these.
 TOKEN_VARIABLES: dict[ForgeKind, tuple[str, ...]] = {
     "github": ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"),

@@ -6,7 +6,7 @@ from kanproof.inputs.agent_names import BUILT_IN_AGENTS
 from kanproof.model.settings import Landing
 
 
-def render(board: str, agent: str | None, landing: Landing | None, forge: str | None) -> str:
+def render(board: str, agent: str | None, landing: Landing | None, forge: str | None = None) -> str:
     top = [
         "# Settings for Kanproof. `kanproof doctor` checks them.",
         f"board = {_string(board)}",

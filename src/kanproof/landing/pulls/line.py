@@ -29,7 +29,7 @@ class PullLine(Line):
     def admit(self, cards: list[Card]) -> None:
         busy = {attempt.card.id for attempt in self._attempts}
         wanting = self._shepherd.look(cards, busy, (self._bench.lock.fileno(),))
-        if wanting:
+        if len(wanting) > len(busy) and not self._is_full():
             self._tip = self._read_tip()
         for card in wanting:
             if self._pauses.holds(card, self._tip):

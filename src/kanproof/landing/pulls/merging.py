@@ -17,6 +17,7 @@ from kanproof.model.pull_rules import last_reading
 from kanproof.model.text import one_line
 from kanproof.repo import versions
 
+_A_WHILE = 4 * A_MOMENT
 _PASSING = r"(?i)try again|was modified|in progress|is working|out of date"
 
 
@@ -35,7 +36,11 @@ def merge(visit: Visit, candidate: Candidate, pull: Pull) -> Step:
         return Expect("rules", f"CI is green on {pull.url}, but {rules}.", A_MOMENT)
     if not visit.take_turn():
         return Expect(TURN, f"CI is green on {pull.url}. It merges after the cards ahead of it.")
-    return Rebuild() if is_behind else _merge_now(visit, candidate, pull)
+    if is_behind:
+        return Rebuild()
+    if not pull.is_allowed:
+        return Expect("leave", f"The forge has yet to say that {pull.url} may be merged.", _A_WHILE)
+    return _merge_now(visit, candidate, pull)
 
 
 def method_for(on: Round) -> Method:
@@ -91,7 +96,7 @@ def _merge_now(visit: Visit, candidate: Candidate, pull: Pull) -> Step:
     reason = f"{visit.forge.address.title} has not merged {pull.url}"
     reason += f" ({refusal.words})." if refusal else "."
     if refusal is None or refusal.status == 409 or re.search(_PASSING, refusal.words):
-        return Expect("merge", reason, 4 * A_MOMENT)
+        return Expect("merge", reason, _A_WHILE)
     return Wait(f"{reason} See to that there, and it is tried again.")
 
 

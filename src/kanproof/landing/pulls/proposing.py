@@ -21,10 +21,10 @@ def propose(visit: Visit, candidate: Candidate, bound: Pull | None) -> Pull:
     if pull is None or pull.state == "open":
         _push(visit, candidate, branch)
         title, body = wording.headline(visit.card.title), _description(visit)
-        if pull:
-            visit.forge.describe(pull.number, title, body)
-        else:
+        if pull is None:
             pull = visit.forge.open_pull(branch, visit.round.base, title, body)
+        elif not pulls.all_of(visit.facts, Proposed):  # a mere catch-up keeps a person's edits
+            visit.forge.describe(pull.number, title, body)
     proposed = Proposed(
         commit=candidate.commit,
         repo_id=visit.round.repository.id,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kanproof.board import landing, pulls
-from kanproof.forges.errors import ForgeError
+from kanproof.forges.errors import Denied, ForgeError
 from kanproof.forges.forge import Forge
 from kanproof.forges.records import Objection, Pull
 from kanproof.landing.decisions import Wait
@@ -24,13 +24,13 @@ _FAILURES_SHOWN = 4
 def required(
     forge: Forge, rules: Landing, base: str, reports: Sequence[Report] = ()
 ) -> tuple[Requirement, ...]:
-    if found := rules.required_checks or tuple(forge.required(base, reports)):
-        return found
-    raise ForgeError(
-        f"No check is required on {base}, so nothing could verify a card. Name CI's checks under "
-        '[landing] in kanproof.toml, as in required_checks = ["test"], or require them in the '
-        f"branch's rules on {forge.address.title}."
-    )
+    fix = 'Name CI\'s checks under [landing] in kanproof.toml, as in required_checks = ["test"].'
+    try:
+        if found := rules.required_checks or tuple(forge.required(base, reports)):
+            return found
+    except Denied as denial:  # some of GitHub's plans have no rules, and refuse to list them
+        raise ForgeError(f"The rules of {base} cannot be read ({denial.words}). {fix}") from None
+    raise ForgeError(f"The rules of {base} require no check, so no card could be verified. {fix}")
 
 
 class Reading:

@@ -12,7 +12,7 @@ from kanproof.model.evidence import SentBack
 
 A_MOMENT = 30  # seconds for a forge to catch up with itself
 _FIRST_PAUSE, _GROWTH = 1.0, 1.3
-_LONGEST_PAUSE, _LONGEST_FOR_A_PERSON = 30, 120
+_LONGEST_PAUSE, _LONGEST_FOR_A_PERSON = 30, 300
 
 
 class Expect(Struct, frozen=True):
@@ -66,7 +66,8 @@ class Watch:
         if isinstance(step, Expect) and step.topic != TURN:  # the one ahead has a limit of its own
             patience = min(step.patience or self._timeout, self._timeout)
             if now >= self._deadlines.setdefault(step.topic, now + patience):
-                step = Wait(f"{step.reason} That has lasted over {spell_duration(patience)}.")
+                long = f"That has lasted over {spell_duration(patience)}, so look into it there."
+                step = Wait(f"{step.reason} {long}")
         longest = max(_LONGEST_PAUSE if isinstance(step, Expect) else _LONGEST_FOR_A_PERSON, crowd)
         is_same = _topic(step) == _topic(self.last)
         self._pause = min(self._pause * _GROWTH, longest) if is_same else _FIRST_PAUSE

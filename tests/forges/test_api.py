@@ -1,0 +1,154 @@
+"""Addresses, tokens and transport."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kanproof.forges import wording
+from kanproof.forges.addresses import Address, address_of
+from kanproof.forges.branches import Branches
+from kanproof.forges.errors import ForgeError, Outage
+from kanproof.forges.tokens import find_token
+from kanproof.model.errors import InvalidConfig
+from kanproof.model.settings import Landing
+from tests.support.github import TOKEN, Reply, Server
+from tests.support.repos import git, make_repo
+
+COMMIT = "c" * 40
+
+
+@pytest.fixture
+def elsewhere():
+    server = Server(lambda request: Reply(200, b"the log"))
+    yield server
+    server.close()
+
+
+def test_the_address_comes_from_the_remote(tmp_path):
+    repo = make_repo(tmp_path / "project")
+
+    def api_for(url, forge="github", **rules):
+        git(repo, "config", "remote.origin.url", url)
+        address = address_of(Landing(repo=str(repo), forge=forge, remote="origin", **rules))
+        assert address.repo == "acme/shop"
+        return address.api
+
+    for url in (
+        "git@github.com:acme/shop.git",
+        "ssh://git@ssh.github.com:443/acme/shop",
+        "https://name:password@GitHub.com/acme/shop.git/",
+    ):
+        assert api_for(url) == "https://api.github.com"
+    assert api_for("https://acme.ghe.com/acme/shop") == "https://api.acme.ghe.com"
+    assert api_for("git@hub.example:acme/shop") == "https://hub.example/api/v3"
+    assert api_for("https://x.example:3/git/acme/shop", "gitea") == "https://x.example:3/git/api/v1"
+    plain = "http://tea.example"
+    assert api_for(f"{plain}/acme/shop", "gitea", forge_url=f"{plain}/api/v1/") == f"{plain}/api/v1"
+    for url, fault in (f"{plain}/acme/shop", "plain HTTP"), ("/srv/acme/shop.git", "no remote"):
+        with pytest.raises(InvalidConfig, match=fault):
+            api_for(url)
+
+
+def test_each_host_gets_only_its_own_token(monkeypatch, no_real_token):
+    hosted = Address("github", "https://github.com", "a/b")
+    enterprise = Address("github", "https://hub.example", "a/b")
+    monkeypatch.setenv("GH_ENTERPRISE_TOKEN", "for-enterprise\n")
+    assert (find_token(hosted), find_token(enterprise)) == (None, "for-enterprise")
+    no_real_token.write_text('#!/bin/sh\necho "for-$4"\n')
+    assert find_token(hosted) == "for-github.com"
+    assert find_token(Address("gitea", "https://tea.example", "a/b")) is None
+    monkeypatch.setenv("GH_TOKEN", "two\nlines")
+    with pytest.raises(ForgeError, match="GH_TOKEN holds") as refusal:
+        find_token(hosted)
+    assert "lines" not in str(refusal.value)
+
+
+def test_the_token_follows_no_redirect_or_link_to_another_host(forge, github, repo, elsewhere):
+    for reply in (
+        Reply(302, b"", {"Location": f"{elsewhere.url}/x.git/info/refs?service=git-upload-pack"}),
+        Reply(200, [], {"Link": f'<{elsewhere.url}/next>; rel="next"'}),
+    ):
+        github.intercept = lambda request, reply=reply: reply
+        with pytest.raises(ForgeError):
+            forge.issues("agent")
+        with pytest.raises(ForgeError):
+            Branches(forge, repo, "origin").fetch("main")
+    assert not elsewhere.requests
+
+    github.intercept = lambda request: Reply(302, b"", {"Location": f"{elsewhere.url}/log"})
+    assert forge.api.log("/logs") == "the log"
+    assert "Authorization" not in elsewhere.requests[0].headers
+
+
+def test_git_gets_the_token_by_no_argument_and_beside_no_other(forge, repo, no_real_token):
+    spy = no_real_token.with_name("git")
+    spy.write_text('#!/bin/sh\necho "$*" >> "$0.said"\nPATH=${PATH#*:} exec git "$@"\n')
+    spy.chmod(0o755)
+    git(repo, "config", "http.extraHeader", "Authorization: Basic b2xk")
+    Branches(forge, repo, "origin").push(git(repo, "rev-parse", "HEAD"), "side", over=None)
+    push = next(
+        line for line in spy.with_suffix(".said").read_text().splitlines() if "push" in line
+    )
+    assert TOKEN not in push
+    assert "Basic" not in push
+
+
+def test_a_renamed_repository_is_followed(forge, github):
+    old, github.name = github.name, "acme/store"
+    moved = Reply(301, {}, {"Location": f"/api/v3/repos/{github.name}"})
+    github.intercept = lambda request: moved if request.path.endswith(old) else None
+    assert (forge.repository().name, forge.issues("agent")) == ("acme/store", [])
+
+
+def test_an_unchanged_answer_is_not_sent_twice_and_hides_no_new_page(forge, github):
+    assert forge.repository() == forge.repository()
+    assert "If-None-Match" in github.requests[-1].headers
+    for _ in range(100):
+        github.issue("An issue", "")
+    assert len(forge.issues("agent")) == 100
+    github.issues.insert(0, github.issues[0] | {"number": 1})  # it is listed last
+    assert len(forge.issues("agent")) == 101
+
+
+@pytest.mark.parametrize(
+    ("reply", "seconds"),
+    [
+        (Reply(429, {}, {"Retry-After": "7"}), 7),
+        (Reply(403, {}, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1800000900"}), 900),
+        (Reply(403, {"message": "You have exceeded a secondary rate limit."}), 60),
+    ],
+)
+def test_nothing_is_sent_until_a_rate_limit_has_passed(forge, github, clock, reply, seconds):
+    github.intercept = lambda request: reply if len(github.requests) == 1 else None
+    for wait in (seconds - 1, 1):
+        with pytest.raises(Outage, match="rate limit"):
+            forge.repository()
+        clock.now += wait
+    assert len(github.requests) == 1
+    assert forge.repository().id == github.id
+
+
+def test_a_forge_that_is_down_is_an_outage_and_a_bad_token_is_not(forge, github, repo):
+    github.intercept = lambda request: Reply(401, {"message": f"Bad credentials: {TOKEN}"})
+    for ask in (forge.repository, lambda: Branches(forge, repo, "origin").fetch("main")):
+        with pytest.raises(ForgeError) as refusal:
+            ask()
+        assert not isinstance(refusal.value, Outage)
+        assert TOKEN not in str(refusal.value)
+    github.intercept = lambda request: Reply(503, b"")
+    for ask in (forge.repository, lambda: Branches(forge, repo, "origin").fetch("main")):
+        with pytest.raises(Outage):
+            ask()
+
+
+LIVE = ["@ada", "#12", "a/b#12", "!12", "GH-12", "/issues/12", "&#64;", "[skip ci]", "[ci skip]"]
+
+
+@given(st.lists(st.sampled_from([*LIVE, "fixes ", "```", "````\n", "\n", "\x1b", "@", "#"])))
+def test_an_agents_words_do_nothing_on_the_forge(pieces):
+    text = "".join(pieces)
+    body = wording.description("t_1", f"Done. {text}", "#7")
+    assert body.startswith("Closes #7\n")
+    assert not [live for live in LIVE if live in body + wording.headline(text)]
+    fence = body.split("\n")[4].removesuffix("text")
+    assert body.count(fence) == 2

@@ -1,0 +1,70 @@
+"""The checker, on the evidence of a pull request."""
+
+import pytest
+from msgspec.structs import replace
+
+from kanproof.model.checker import verdict
+from kanproof.model.ci import Report, Requirement
+from kanproof.model.evidence import (
+    Candidate,
+    Check,
+    CiRead,
+    ForgeDeployed,
+    HandIn,
+    Judged,
+    Landed,
+    Merged,
+    Proposed,
+)
+
+PASSED = Report(id=1, name="test", state="success", by=("ci",), source="status")
+LIVE = replace(PASSED, name="live")
+EVIDENCE = [
+    HandIn(run_id=1, commit="work", base_commit="base"),
+    Candidate(
+        commit="head",
+        hand_in="work",
+        onto="base",
+        setup=None,
+        checks=(),
+        by_pull=True,
+        environment=Requirement("live", "ci"),
+    ),
+    Judged(commit="head"),
+    Proposed(commit="head", repo_id=7, number=1, url="", branch="side", base="main"),
+    CiRead(commit="head", required=(Requirement("test", "ci"),), reports=(PASSED,)),
+    Merged(repo_id=7, number=1, base="main", head="head", commit="new", same_tree=True),
+    Landed(commit="new", base="main"),
+    ForgeDeployed(landed="new", commit="later", report=LIVE),
+]
+
+
+def test_it_takes_every_fact_to_verify():
+    assert verdict(EVIDENCE).verified
+    for left_out in EVIDENCE:
+        assert not verdict([fact for fact in EVIDENCE if fact is not left_out]).verified
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        (Candidate, {"checks": (Check("local", "never run"),)}),
+        (Proposed, {"commit": "earlier"}),
+        (CiRead, {"commit": "earlier"}),
+        (CiRead, {"required": ()}),
+        (CiRead, {"reports": ()}),
+        (CiRead, {"reports": (replace(PASSED, by=("stranger",)),)}),
+        (CiRead, {"reports": (PASSED, replace(PASSED, id=2, state="pending"))}),
+        (Merged, {"repo_id": 8}),
+        (Merged, {"number": 2}),
+        (Merged, {"base": "side"}),
+        (Merged, {"head": "theirs"}),
+        (Merged, {"commit": "other"}),
+        (ForgeDeployed, {"landed": "other"}),
+        (ForgeDeployed, {"report": replace(LIVE, state="failure")}),
+        (ForgeDeployed, {"report": replace(LIVE, name="preview")}),
+    ],
+)
+def test_evidence_that_does_not_fit_together_verifies_nothing(kind, changes):
+    changed = [replace(fact, **changes) if isinstance(fact, kind) else fact for fact in EVIDENCE]
+    assert not verdict(changed).verified
