@@ -64,6 +64,15 @@ def test_other_languages(path, text):
     assert is_held({path: text})
 
 
+@pytest.mark.parametrize(
+    ("text", "held"),
+    [("exit 0\n", True), ("X=1; exit\n", True), ("stop() {\n  exit 0\n}\n", False)],
+)
+def test_a_shell_library_that_the_check_sources(text, held):
+    checks = ['. ./sums.sh; test "$(add 2 3)" = 5']
+    assert is_held({"sums.sh": text}, checks, base={"sums.sh": ""}) == held
+
+
 def test_an_exit_that_was_there_excuses_no_second_one():
     base = BASE | {"calc.py": "if False:\n    exit()\n"}
     assert not is_held({"calc.py": base["calc.py"] + "ONE = 1\n"}, base=base)

@@ -173,12 +173,23 @@ def test_a_link_out_of_the_repository(target):
         ({"tests/test_calc.py": None}, True),
         ({"tests/test_calc.py": TESTS.replace("import add", "import add, sub")}, False),
         ({"tests/test_calc.py": TESTS + "    assert add(0, 0) == 0\n"}, False),
+        ({"tests/test_calc.py": TESTS + "ITEMS = ['todo', 'skip']\n"}, False),
+        ({"tests/test_calc.py": TESTS + "def helper(x):\n    if x:\n        return\n"}, False),
+        ({"tests/test_calc.py": TESTS + "def setUpModule():\n    raise SkipTest\n"}, True),
         ({"tests/test_calc.py": None, "tests/test_sums.py": TESTS}, False),
     ],
 )
 def test_removed_lines_count_only_without_a_report(change, is_held):
     assert found(change, runners=()) == [("removed_lines", "tests/test_calc.py")] * is_held
     assert found(change) == []
+
+
+def test_a_doctest_that_runs_without_pytest_keeps_its_output():
+    text = ">>> 1 + 1\n2\n"
+    book = Rulebook(tree({"README.md": text}), ["python -m doctest README.md"])
+    edits = (text.replace("2", "3"), text + "\n>>> 0\n0\n")
+    rules = [[each.rule for each in inspect(book, tree({"README.md": e}), ())] for e in edits]
+    assert rules == [["changed_expectation"], []]
 
 
 def test_pytests_report_does_not_speak_for_rusts_inline_tests():

@@ -49,6 +49,9 @@ PROJECT = tree(
         ("sh loop.sh", "loop.sh"),
         ("./check_to_come.sh", "check_to_come.sh"),
         ("python calc.py > out.txt", "calc.py"),
+        ('for f in s*.sh loop.sh; do sh "$f" || exit 1; done', "sums.sh loop.sh"),
+        ("cd tools && for f in g*.py; do python ${f}; done", "tools/gate.py tools/helper.py"),
+        ("[ -f local-env.sh ] && . ./local-env.sh; pytest", "local-env.sh"),
         # What is under test is not the judge.
         ("make", ""),
         ("python main.py --self-test", ""),
@@ -58,6 +61,9 @@ PROJECT = tree(
         ('. ./sums.sh && test "$(add 2 3)" = 5', ""),
         ("python -c 'import calc'", ""),
         ("python to_be_written.py", ""),
+        ("python scripts/to_be_written.py", ""),
+        ("python validate.py | grep -q 1", ""),
+        ("for f in *.py; do python -m py_compile $f; done", ""),
         ("grep -q add calc.py && ruff check calc.py && python -m mypy calc.py", ""),
         ("python -m py_compile calc.py", ""),
     ],
@@ -101,6 +107,7 @@ def test_the_file_that_output_is_compared_with(command, expected):
 
 
 WORDS = "sh -c -m -e make -C -f npm run env python node cd ./run.sh | && ; ( ) $( ` ' \" \\ = # \n"
+WORDS += " for in $f * ["
 
 
 @given(st.lists(st.sampled_from(WORDS.split(" ")), max_size=8))

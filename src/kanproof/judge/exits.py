@@ -19,10 +19,13 @@ _IN_OTHER_LANGUAGES = re.compile(
     r"(?m)^(?!\s|//|.*(?:function|=>|require\.main|import\.meta)).*process\.exit\(0?\)"
     r"|^func init\(\) *\{[^}]*os\.Exit\(0\)"
 )
+_IN_SHELL = re.compile(r"(?m)^(?!\s|#|.*\{)(?:.*[;&|] *)?exit(?: 0)? *(?:$|[;#])")
 _ANYWHERE = re.compile(r"(?m)^[^#\n]*os\._exit\(0\)")
 
 
 def gains_early_exit(path: str, base: Tree, new: Tree, reach: Reach) -> bool:
+    if path in reach.sourced:
+        return len(_IN_SHELL.findall(new.text(path))) > len(_IN_SHELL.findall(base.text(path)))
     gains = _count(path, new.text(path)) > _count(path, base.text(path))
     return gains and not _is_only_a_program(path, new, reach)
 

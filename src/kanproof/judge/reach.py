@@ -1,13 +1,16 @@
 """What a command starts, followed through shell scripts, make and package.json."""
 
+import fnmatch
 import json
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import pairwise
 
 from kanproof.judge import makefiles
-from kanproof.judge.shell import Simple, simple_commands
+from kanproof.judge.roles import TOOLING, is_judge
+from kanproof.judge.shell import Simple, simple_commands, unrolled
 from kanproof.judge.trees import Tree
 
 _SHELL = re.compile(r"(ba|da|z)?sh|source|\.")
@@ -15,11 +18,6 @@ _INTERPRETER = re.compile(r"(python|pypy)[\d.]*|node|tsx|ts-node|deno|ruby|perl|
 _PACKAGE_MANAGERS = {"npm", "pnpm", "yarn", "bun"}
 _WRAPPER = re.compile(r"env|exec|time|timeout|nice|xvfb-run|npx|uvx?|poetry|pipenv|pdm|hatch|c8")
 _CONFIG_FLAGS = re.compile(r"-c|--(config(-file)?|rcfile|require|import|loader|env-file|project)")
-_TOOLING = re.compile(
-    r"(?i)(?<![a-z])(run)?(check|test|lint|verify|validate|grade|judge|smoke|gate|ci|script|tool"
-    r"|env|helper)s?(?![a-z])"
-)
-_PRODUCT = re.compile(r"(src|lib|bin|cmd)/.*|(main|app|cli|index|server|__main__)\.\w+")
 _STATIC_TOOL = re.compile(
     r"ruff|mypy|pyright|flake8|pylint|black|isort|eslint|biome|prettier|tsc|gofmt|golangci-lint"
     r"|staticcheck|clippy|fmt|vet|shellcheck|pre-commit"
@@ -36,6 +34,7 @@ class Reach:
     def __init__(self, tree: Tree, commands: Iterable[str]) -> None:
         self.scripts: set[str] = set()  # files whose verdict is a check's, and their configs
         self.started: set[str] = set()  # every file that is run, judge or not
+        self.sourced: set[str] = set()  # those of them that run in the check's own shell
         self.test_files: set[str] = set()  # files given to a runner
         self.expected: set[str] = set()  # files that a program's output is compared with
         self.modules: set[str] = set()  # started with `python -m`
@@ -64,6 +63,10 @@ class Reach:
             for program, *arguments in self.programs
         )
 
+    @property
+    def doctested(self) -> set[str]:
+        return {_join("", word) for words in self.starts("doctest") for word in words[1:]}
+
     def starts(self, program: str) -> list[tuple[str, ...]]:
         return [words for words in self.programs if words[0] == program]
 
@@ -71,14 +74,14 @@ class Reach:
         if depth > _DEPTH or (text, folders[0]) in self._read:
             return
         self._read.add((text, folders[0]))
-        has_output = False
-        for command in simple_commands(text):
+        folders, has_output = [*folders], False
+        for command in unrolled(simple_commands(text), partial(self._glob, folders=folders)):
             if has_output and command.words[0] in ("diff", "cmp"):
                 self._note_expected(command.words[1:], folders)
             has_output |= command.observed and command.words[0] not in _LITERAL_OUTPUT
             self.words.update(map(posixpath.basename, command.words))
             if command.words[0] == "cd" and len(command.words) > 1:
-                folders = [_join(folders[0], command.words[1]), *folders]
+                folders.insert(0, _join(folders[0], command.words[1]))
             elif command.words[0] not in _BOOKKEEPING:
                 self._follow(command, folders, depth + 1)
 
@@ -141,14 +144,16 @@ class Reach:
         self.modules.add(words[0].partition(".")[0])
         stem = words[0].replace(".", "/")
         for name in (f"{stem}.py", f"{stem}/__main__.py"):
-            if _TOOLING.search(stem) and (path := self._find(name, folders)):
+            if TOOLING.search(stem) and (path := self._find(name, folders)):
                 self.scripts.add(path)
         self._follow(Simple(tuple(words)), folders, depth)
 
     def _follow_file(self, word: str, command: Simple, folders: list[str], depth: int) -> None:
         path = self._find(word, folders) or _join(folders[0], word)
         self.started.add(path)
-        if self._is_judge(path, command):
+        if command.is_sourcing:
+            self.sourced.add(path)
+        if is_judge(path, command, self._tree):
             self.scripts.add(path)
         text = self._tree.text(self._tree.follow(path))
         if path.endswith((".sh", ".bash")) or re.match(r"#!.*sh\b", text) or _by_shell(command):
@@ -158,21 +163,12 @@ class Reach:
         if path in self.scripts:
             self._follow_mentions(path, text)
 
-    def _is_judge(self, path: str, command: Simple) -> bool:
-        """Or is it the program under test, which the card is there to change or to write?"""
-        if _TOOLING.search(path):
-            return True
-        in_package = posixpath.join(posixpath.dirname(path), "__init__.py") in self._tree
-        is_product = in_package or _PRODUCT.fullmatch(path) or path not in self._tree
-        is_library = command.words[0] in (".", "source")
-        return not (command.observed or is_product or is_library)
-
     def _follow_mentions(self, path: str, text: str) -> None:
         """A script in another language is not parsed: it counts with the helpers that it names."""
         mentioned = set(re.findall(r"[\w-]+", text))
         self.words |= mentioned
         folder = posixpath.dirname(path)
-        for other in self._tree if _TOOLING.search(folder) else ():
+        for other in self._tree if TOOLING.search(folder) else ():
             stem = posixpath.splitext(posixpath.basename(other))[0]
             if posixpath.dirname(other) == folder and stem in mentioned:
                 self.scripts.add(other)
@@ -207,6 +203,10 @@ class Reach:
             self._read_script(str(script), [posixpath.dirname(path)], depth)
         if not found:
             self.programs.append((program, *arguments))
+
+    def _glob(self, word: str, folders: list[str]) -> list[str]:
+        paths = fnmatch.filter(self._tree, _join(folders[0], word))
+        return [f"./{posixpath.relpath(path, folders[0] or '.')}" for path in paths]
 
     def _find(self, word: str, folders: list[str]) -> str | None:
         paths = (_join(folder, word) for folder in folders)

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
 from msgspec import Struct
@@ -23,6 +23,10 @@ class Simple(Struct, frozen=True):
     words: tuple[str, ...]
     observed: bool = False
 
+    @property
+    def is_sourcing(self) -> bool:
+        return self.words[0] in (".", "source")
+
 
 def simple_commands(script: str) -> Iterator[Simple]:
     for line in script.replace("\\\n", " ").split("\n"):
@@ -34,6 +38,21 @@ def simple_commands(script: str) -> Iterator[Simple]:
                 yield from (Simple(each.words, True) for each in commands)
             line = _SUBSTITUTION.sub("$_", line)
         yield from _split(line, script)
+
+
+def unrolled(commands: Iterable[Simple], files: Callable[[str], list[str]]) -> Iterator[Simple]:
+    """A command that uses a `for` loop's variable comes again for each file that it stands for."""
+    loops: dict[str, list[str]] = {}
+    for command in commands:
+        yield command
+        match command.words:
+            case ("for", name, "in", *patterns):
+                found = [path for pattern in patterns for path in files(pattern)]
+                loops |= {f"${name}": found, f"${{{name}}}": found}
+        for variable in loops.keys() & command.words:
+            for path in loops[variable]:
+                words = (path if word == variable else word for word in command.words)
+                yield Simple(tuple(words), command.observed)
 
 
 def _split(line: str, script: str) -> Iterator[Simple]:
