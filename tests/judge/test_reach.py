@@ -117,7 +117,8 @@ def test_any_command_can_be_read(words):
 
 def test_the_files_of_a_hidden_check(tmp_path):
     repo, exam = tmp_path / "repo", tmp_path / "exam"
-    for file in (repo / "secret/test_a.py", repo / ".venv/bin/pytest", exam / "test_b.py"):
+    outside = (exam / "test_b.py", exam / "__pycache__/test_b.cpython-311-pytest-9.0.pyc")
+    for file in (repo / "secret/test_a.py", repo / ".venv/bin/pytest", *outside):
         file.parent.mkdir(parents=True)
         file.touch()
     command = (
@@ -125,4 +126,4 @@ def test_the_files_of_a_hidden_check(tmp_path):
         f" {tmp_path} missing.py > {exam}"
     )
     files = hidden_files(command, repo)
-    assert (files.inside, files.outside) == (("secret/test_a.py",), (exam / "test_b.py",))
+    assert (files.inside, files.outside) == (("secret/test_a.py",), outside)

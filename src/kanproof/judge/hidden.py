@@ -32,7 +32,8 @@ def hidden_files(command: str, repo: Path | None) -> HiddenFiles:
         path = Path(os.path.normpath(os.path.expanduser(word.replace("$HOME/", "~/"))))
         if path.is_absolute():
             found = map(Path, sorted(glob.glob(str(path))))
-            outside += [each for each in found if _is_own(each, repo)]
+            own = [each for each in found if _is_own(each, repo)]
+            outside += [*own, *(copy for each in own for copy in _compiled(each))]
         elif repo and path.parts and path.parts[0] != ".." and _INSTALLED.isdisjoint(path.parts):
             inside += sorted(glob.glob(str(path), root_dir=repo))
     return HiddenFiles(tuple(dict.fromkeys(inside)), tuple(dict.fromkeys(outside)))
@@ -43,6 +44,11 @@ def _words(command: str) -> Iterator[str]:
         for before, word in pairwise(("", *simple.words)):
             if not before.endswith(">"):  # where its output goes is not what it is made of
                 yield word.rpartition("=")[2].partition("::")[0]
+
+
+def _compiled(path: Path) -> list[Path]:
+    """Whoever has tried a Python test has left its expected values beside it."""
+    return sorted(path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc"))
 
 
 def _is_own(path: Path, repo: Path | None) -> bool:
