@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -24,6 +23,7 @@ from kanproof.system.environment import allowed_environment, granted_secrets
 from kanproof.system.rights import confine
 from kanproof.system.sandbox import containment
 from kanproof.system.trees import own_command
+from kanproof.worker import scripts
 from kanproof.worker.client import SOCKET_VARIABLE, TOKEN_VARIABLE, RunClient
 from kanproof.worker.guidance import Guide, guide_for
 from kanproof.worker.stations import Station
@@ -167,15 +167,10 @@ class Outfit(Struct, frozen=True):
             if card_id == self.card.id or attachments.of_card(self.board.db, card_id):
                 yield attaching.write_copies(self.board, card_id)
 
-    def _lane_files(self) -> Iterator[Path]:
-        """The lane's own scripts stay readable, though the user's other working files are not."""
-        words = [*(self.lane.command or ()), *self.lane.args]
-        for line in tuple(words):
-            with suppress(ValueError):
-                words += shlex.split(line)
-        for word in words:
-            if os.path.isabs(word) and os.path.isfile(word):
-                yield Path(word)
+    def _lane_files(self) -> list[Path]:
+        if self.lane.command:
+            return scripts.started_by([*self.lane.command, *self.lane.args], self.board.places)
+        return []
 
     def money_left(self, used: Usage | None) -> float | None:
         card, so_far = self.card, (used and used.cost_usd) or 0
