@@ -57,7 +57,7 @@ def unreported(db: Database) -> list[Run]:
 
 def spent_by_lane(db: Database, since: int) -> dict[str, float]:
     sql = """SELECT lane, sum(cost_usd) FROM runs
-             WHERE cost_usd IS NOT NULL AND ended_at > ? GROUP BY lane"""
+             WHERE usage IS NOT NULL AND cost_usd IS NOT NULL AND ended_at > ? GROUP BY lane"""
     return dict(db.execute(sql, (since,)))
 
 
@@ -67,6 +67,6 @@ def spending_by_lane(db: Database, since: int) -> dict[str, Spending]:
     sql = f"""SELECT lane, sum(cost_usd), sum(iif(cost_usd IS NULL, 0, tokens)),
                      sum(cost_usd IS NULL AND tokens > 0), sum(iif(cost_usd IS NULL, tokens, 0))
               FROM (SELECT lane, cost_usd, coalesce({tokens}, 0) AS tokens
-                    FROM runs WHERE ended_at > ?)
+                    FROM runs WHERE usage IS NOT NULL AND ended_at > ?)
               GROUP BY lane"""
     return {lane: Spending(*sums) for lane, *sums in db.execute(sql, (since,))}

@@ -116,7 +116,7 @@ CREATE INDEX runs_by_card ON runs (card_id, id);
 CREATE UNIQUE INDEX one_open_run_per_card ON runs (card_id) WHERE ended_at IS NULL;
 CREATE UNIQUE INDEX one_live_run_per_card ON runs (card_id) WHERE live = 1;
 CREATE INDEX runs_to_report ON runs (id) WHERE reported = 0;
-CREATE INDEX runs_with_cost ON runs (ended_at) WHERE cost_usd IS NOT NULL;
+CREATE INDEX runs_by_end ON runs (ended_at) WHERE usage IS NOT NULL;
 
 CREATE TABLE events (
     id         INTEGER PRIMARY KEY AUTOINCREMENT,
