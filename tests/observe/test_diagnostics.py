@@ -107,4 +107,4 @@ def test_the_command_filters_and_gives_hermess_keys():
     assert set(listed) == {"task_id", "title", "status", "assignee", "diagnostics"}
     keys = "kind severity title detail actions first_seen_at last_seen_at count run_id data"
     assert list(listed["diagnostics"][0]) == keys.split()
-    assert cli("diagnostics", "--task", "t_0").status == 1
+    assert cli("diagnostics", "--task", "t_00000000").status == 1
