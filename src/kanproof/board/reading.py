@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from kanproof.board import views
+from kanproof.board import verdicts, views
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Request, operation
 from kanproof.board.reasons import Reasons
@@ -49,7 +49,7 @@ def show(board: Board, request: RunFilter) -> Shown:
         is_person = board.actor.role == "person"
         facts = evidence.of_latest_hand_in(board.db, card.id) if is_person else []
         return Shown(
-            task=views.of_card(board, card),
+            task=views.of_card(board, verdicts.as_evidenced(board, card)),
             latest_summary=hand_off.summary if hand_off else None,
             parents=links.parent_ids(board.db, card.id),
             children=links.child_ids(board.db, card.id),

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from kanproof.board.capacity import Capacity, spell_time
 from kanproof.board.context import Board
-from kanproof.model.cards import FINISHED, Card
+from kanproof.model.cards import Card
 from kanproof.store import links, queue, runs
 
 _PARENTS_NAMED = 5
@@ -72,7 +72,7 @@ class Reasons:
     def _parents(self, card: Card) -> str:
         waited_for = links.open_parents(self._board.db, card.id)
         for parent_id, status in waited_for:
-            if status in FINISHED:
+            if status in ("cancelled", "archived"):
                 return (
                     f"Its parent {parent_id} was {status} before it was done; reopen that card, "
                     f"or run `kanproof unlink {parent_id} {card.id}`."

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kanproof.board import landing, needs, views
+from kanproof.board import landing, needs, verdicts, views
 from kanproof.board.context import Board
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import FINISHED, Card
@@ -42,7 +42,7 @@ def build(board: Board, since: int = 0) -> Report:
     with board.read():
         reasons = Reasons(board)
         listed = [
-            _entry(board, card, reasons)
+            _entry(board, verdicts.as_evidenced(board, card), reasons)
             for card in cards.search(board.db, order="created")
             if card.status not in FINISHED
             or card.updated_at >= since
