@@ -3,16 +3,20 @@
 from pathlib import Path
 
 import msgspec
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kanproof import api
 from kanproof.api import connect
 from kanproof.board import exits, prose, starts
+from kanproof.landing import preflight
 from kanproof.model.cards import STATUSES
+from kanproof.model.errors import PreflightFailed
 from kanproof.model.runs import Usage, WorkerExit
 from kanproof.observe import report
 from kanproof.store import columns
-from tests.support.boards import Stage, do
+from tests.support.boards import SYSTEM, Stage, do
 from tests.support.project import ask, create
 
 
@@ -88,6 +92,22 @@ def test_a_card_that_is_being_planned_needs_nobody_until_that_fails(stage):
     assert pile() == []
     exits.record(stage.system, run.id, WorkerExit(kind="nonzero_exit", code=1))
     assert pile() == ["planning"]
+
+
+def test_a_base_needs_a_person_only_once_its_checks_have_failed(project):
+    project.repo(checks={"app": "false"})
+    project.lane("builder", "true")
+    create("Code")
+
+    def needy():
+        with connect() as client:
+            pile = client.call("inbox")["pile"]["count"]
+        return pile, ask("report")["counts"]["needs_you"]
+
+    assert needy() == (0, 0)
+    with api.open_board(api.read_config(None)) as board, pytest.raises(PreflightFailed):
+        preflight.ensure(board.acting_as(SYSTEM))
+    assert needy() == (1, 1)
 
 
 def test_a_deleted_card_leaves_the_counts(stage):

@@ -78,7 +78,11 @@ def _for_stranded(board: Board, card: Card, reasons: Reasons) -> list[str]:
         return [f"assign {card.id} {board.config.default_lane or 'LANE'}"]
     if pause := reasons.capacity.pause(lane):
         return [] if pause.until else [f"lanes resume {lane}"]
-    return ["doctor"] if reasons.capacity.fault(lane) else ["run"]
+    if reasons.capacity.fault(lane):
+        return ["doctor"]
+    # The dispatcher tries the base by itself. Only a try that has failed is a person's business.
+    awaits_first_try = board.landing_for(card) and landing.last_preflight(board) is None
+    return [] if awaits_first_try else ["run"]
 
 
 def remarks_on(board: Board, card: Card) -> list[str]:
