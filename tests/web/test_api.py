@@ -32,6 +32,8 @@ def test_refusals_have_a_status_a_code_and_a_way_on(api, stage):
     for answer, status, code, words in (
         (api.get("show", task_id="t_ffffffffff"), 404, "not_found", "No card"),
         (api.get("list", limit="many"), 400, "invalid_input", "limit"),
+        (api.get("browse", limit=5000), 400, "invalid_input", "at most 1000"),
+        (api.get("browse", status=["ready", "done"]), 400, "invalid_input", "takes one value"),
         (api.get("list", limti=1), 400, "invalid_input", "Did you mean 'limit'"),
         (api.post("unblock", task_id=card_id), 409, "refused", "waiting for a worker"),
         (api.post("create", title="x" * 5000), 413, "limit_exceeded", "limit"),

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import cache
-from typing import Any, get_origin
+from typing import Any, get_origin, get_type_hints
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
@@ -26,7 +26,10 @@ def from_query(request: Request, kind: type[msgspec.Struct]) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
     for name in request.query_params:
         wanted, values = _field_types(kind).get(name, str), request.query_params.getlist(name)
-        arguments[name] = values if get_origin(wanted) is list else values[-1]
+        is_list = get_origin(wanted) is list
+        if len(values) > 1 and not is_list:
+            raise InvalidInput(f"`{name}` takes one value, and was given {len(values)}.")
+        arguments[name] = values if is_list else values[0]
         with suppress(msgspec.ValidationError):
             arguments[name] = msgspec.convert(arguments[name], wanted, strict=False)
     return arguments
@@ -34,7 +37,8 @@ def from_query(request: Request, kind: type[msgspec.Struct]) -> dict[str, Any]:
 
 @cache
 def _field_types(kind: type[msgspec.Struct]) -> dict[str, Any]:
-    return {field.name: field.type for field in msgspec.structs.fields(kind)}
+    """Without their bounds, so that a number out of range is refused as that, and not as text."""
+    return get_type_hints(kind)
 
 
 async def _body(request: Request) -> bytearray:
