@@ -89,6 +89,8 @@ def test_the_mornings_walk(project, network, browser):
 
         page.keyboard.press("j")
         expect(page.locator(".callout")).to_contain_text("Which tax rate?")
+        press(page, "Answer and unblock")
+        expect(page.locator(".toast.failed")).to_contain_text("Write an answer first")
         page.locator(".composer textarea").fill("Use 5%")
         press(page, "Answer and unblock")
         page.get_by_role("link", name="Runs").click()
@@ -207,6 +209,42 @@ def test_making_finding_and_moving_cards(stage, page):
     expect(page.locator(".tile")).to_have_count(1)
 
 
+def test_a_form_loses_nothing(stage, page):
+    card_id = stage.create(check="make\nmake test")
+    page.locator(".tile").click()
+    press(page, "Edit")
+    expect(page.locator("[name=check]")).to_have_value("make\nmake test")
+    page.get_by_label("Priority").fill("3")
+    page.keyboard.press("Escape")
+    expect(page.locator(".problem")).to_contain_text("not saved")
+    press(page, "Save")
+    expect(page.locator("dialog")).to_have_count(0)
+    saved = do(stage.person, "dossier", task_id=card_id).task
+    assert (saved.priority, saved.check) == (3, "make\nmake test")
+    press(page, "Edit")
+    page.get_by_label("Title").fill("Second thoughts")
+    for _ in range(2):
+        page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_have_count(0)
+
+
+def test_the_inbox_frees_stranded_cards_and_a_bad_address_has_a_way_out(stage, page):
+    parent = stage.create()
+    stage.create(assignee="absent"), stage.create(parents=[parent])
+    do(stage.person, "cancel", task_id=parent)
+    page.goto("/?view=graph&around=t_gone")
+    page.get_by_role("link", name="Go to the board").click()
+    page.get_by_role("link", name="Inbox").click()
+    press(page, "Choose a lane")
+    page.locator("dialog select").select_option(label="Default (builder)")
+    page.locator("dialog .primary").click()
+    page.locator(".item", has_text="given up").click()
+    press(page, f"Go on without {parent}")
+    expect(page.locator(".pile")).to_contain_text("Nothing needs you")
+    page.get_by_role("link", name="Runs").click()
+    expect(page.locator(".tab")).to_have_text("It has not run yet.")
+
+
 def test_lanes_schedules_and_long_columns(stage, page):
     for _ in range(14):
         stage.create()
@@ -220,8 +258,10 @@ def test_lanes_schedules_and_long_columns(stage, page):
     page.get_by_role("link", name="Schedules").click()
     press(page, "New schedule")
     page.get_by_label("What each card asks for").fill("Audit")
-    page.get_by_label("When").fill("0 2 * * *")
+    page.get_by_label("When").fill("every 6h")
+    page.clock.set_fixed_time(stage.clock.now + 5)
     press(page, "Create schedule")
+    expect(page.locator(".row time")).to_have_text("in 6h")
     press(page, "Run now")
     expect(page.locator(".row")).to_contain_text("Last card: ready")
 
@@ -241,10 +281,10 @@ def test_every_view_keeps_hostile_text_as_text_and_passes_axe(project, network, 
     project.repo(checks={"app": "! cat a.txt"})
     project.lane("builder", "true", description=HOSTILE, budget_usd=5)
     body = f"# Goal\n{HOSTILE}\n\n[a](javascript:alert(3)) ![b](http://elsewhere.invalid/b) `c`"
-    held = create(HOSTILE, "--body", body, "--require-approval")
+    held = create(f"{HOSTILE}\u202e", "--body", body, "--require-approval")
     hand_in(held, {"<img src=x onerror=alert(4)>": f"{HOSTILE}\u202e\n", "pytest.ini": "x\n"})
     red = create("Red")
-    hand_in(red, {"a.txt": HOSTILE})
+    hand_in(red, {"a.txt": f"\x1b[31m{HOSTILE}\u202e"})
     create("x" * 300, "--parent", held)
     ask("block", create(HOSTILE), HOSTILE)
     ask("cron", "create", "every 1h", HOSTILE)

@@ -55,6 +55,7 @@ class Summary(Reply, kw_only=True):
     spent_usd: float | None  # in the last day, as budgets count it
     budget_usd: float | None
     lanes: list[str]
+    default_lane: str | None
     cursor: int  # of the last event that these numbers take in
 
 
@@ -75,6 +76,7 @@ def summary(board: Board, request: Request) -> Summary:
             spent_usd=sum(spent.values()) if spent else None,
             budget_usd=board.config.budget_usd,
             lanes=list(board.config.lanes),
+            default_lane=board.config.default_lane,
             cursor=events.last_id(board.db),
         )
 

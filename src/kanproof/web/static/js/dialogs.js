@@ -3,6 +3,8 @@
 import { h } from "./dom.js";
 import { button, reasonText } from "./parts.js";
 
+const UNSENT = "This is not saved. Press Esc again to throw it away.";
+
 export function dialog(title, ...content) {
   const heading = h("h2", { id: "dialog-title" }, title);
   const onclose = () => box.remove();
@@ -12,16 +14,18 @@ export function dialog(title, ...content) {
   return box;
 }
 
-/** `submit` gets the fields' values. If it throws, the form stays, with the reason. */
+/** `submit` gets the fields' values, then the changed ones. If it throws, the form stays. */
 export function form({ title, intro, fields = [], verb, kind = "primary", submit }) {
   const problem = h("p.problem", { role: "alert" });
   const confirm = h("button.button", { class: kind }, verb);
+  const values = () => Object.fromEntries(new FormData(box.querySelector("form")));
+  const changes = () => Object.entries(values()).filter(([name, value]) => value !== first[name]);
   const onsubmit = async (event) => {
     event.preventDefault();
     if (confirm.disabled) return;
     confirm.disabled = true;
     try {
-      await submit(Object.fromEntries(new FormData(event.target)));
+      await submit(values(), Object.fromEntries(changes()));
       box.close();
     } catch (refusal) {
       problem.replaceChildren(...reasonText(refusal.message));
@@ -39,6 +43,12 @@ export function form({ title, intro, fields = [], verb, kind = "primary", submit
   );
   const lead = intro && h("p.muted", null, intro);
   const box = dialog(title, h("form", { onsubmit, onkeydown }, lead, fields, problem, buttons));
+  const first = values();
+  box.oncancel = (event) => {
+    if (!changes().length || problem.textContent === UNSENT) return;
+    event.preventDefault();
+    problem.textContent = UNSENT;
+  };
 }
 
 export function field(label, name, { tag = "input", choices = {}, ...settings } = {}) {
@@ -54,3 +64,10 @@ export const side = (...fields) => h("div.side-by-side", null, fields);
 
 export const laneChoices = (lanes, none) =>
   Object.fromEntries([["", none], ...lanes.map((lane) => [lane, lane])]);
+
+/** Where there is no default lane, a card that is given none does not start. */
+export function laneField({ lanes, default_lane }, lane) {
+  const choices = laneChoices(lanes, default_lane ? `Default (${default_lane})` : "None yet");
+  const value = lanes.includes(lane) ? lane : "";
+  return field("Lane", "assignee", { tag: "select", value, choices });
+}

@@ -2,6 +2,8 @@
 // Text only ever becomes a text node, so nothing that a card says can become markup.
 
 const SVG = new Set(["svg", "path"]);
+const ESCAPES = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)/g;
+const REORDERINGS = /[\u202a-\u202e\u2066-\u2069]/g; // they make text read as something else
 
 /**
  * h("a.tile.new", { href, onclick }, ...children). Beside attributes, the properties take:
@@ -32,8 +34,13 @@ function set(element, name, setting) {
 }
 
 function append(element, children) {
-  for (const child of children.flat(Infinity)) if (child || child === 0) element.append(child);
+  for (const child of children.flat(Infinity)) {
+    if (!child && child !== 0) continue;
+    element.append(typeof child === "string" ? plain(child) : child);
+  }
 }
+
+const plain = (text) => text.replace(ESCAPES, "").replace(REORDERINGS, "");
 
 /** Make `root` hold `children`, keeping focus, scrolling and whatever is being typed. */
 export function render(root, ...children) {

@@ -36,7 +36,8 @@ export function duration(seconds) {
 export function relative(moment) {
   const gap = now() - moment;
   if (Math.abs(gap) < 60) return gap < -1 ? "in a moment" : "just now";
-  const [rough] = duration(Math.abs(gap)).split(" ");
+  const [size, unit] = UNITS.find(([least]) => Math.abs(gap) >= least);
+  const rough = `${Math.round(Math.abs(gap) / size)}${unit}`;
   return gap > 0 ? `${rough} ago` : `in ${rough}`;
 }
 

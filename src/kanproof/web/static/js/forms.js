@@ -1,7 +1,7 @@
 // The forms that make and change cards.
 
 import { perform } from "./acts.js";
-import { checkbox, field, form, laneChoices, side } from "./dialogs.js";
+import { checkbox, field, form, laneField, side } from "./dialogs.js";
 
 const cardFields = (card) => [
   field("Title", "title", { value: card.title, required: true }),
@@ -12,6 +12,7 @@ const cardFields = (card) => [
     placeholder: "What to do, and how to tell that it is done",
   }),
   field("Check", "check", {
+    tag: card.check?.includes("\n") ? "textarea" : "input", // an input would join its lines
     class: "mono",
     value: card.check ?? "",
     placeholder: "A command that must pass",
@@ -19,13 +20,11 @@ const cardFields = (card) => [
 ];
 
 const priorityField = (value) => field("Priority", "priority", { type: "number", value });
-const laneField = (lanes, value = "") =>
-  field("Lane", "assignee", { tag: "select", value, choices: laneChoices(lanes, "Default") });
 
 /** Sending the form twice, after a lost reply, makes one card. */
 export const oneTimeKey = () => `web-${crypto.getRandomValues(new Uint32Array(3)).join("-")}`;
 
-export function createCard(lanes) {
+export function createCard(summary) {
   const idempotency_key = oneTimeKey();
   const submit = (values) => {
     const draft = {
@@ -43,7 +42,7 @@ export function createCard(lanes) {
   const parents = field("Waits for", "parents", { placeholder: "Card ids" });
   const fields = [
     cardFields({}),
-    side(laneField(lanes), priorityField(0), parents),
+    side(laneField(summary), priorityField(0), parents),
     side(
       checkbox("Hold its work for my approval", "require_approval"),
       checkbox("Start in triage", "triage"),
@@ -54,14 +53,10 @@ export function createCard(lanes) {
 
 /** Only what was changed is sent, so that another's edit to another field stands. */
 export function editCard(card) {
-  const submit = (values) => {
-    const typed = { ...values, priority: Number(values.priority) };
-    const before = (name) => String(card[name] ?? "").replaceAll("\r\n", "\n");
-    const changes = Object.entries(typed).filter(([name, value]) => String(value) !== before(name));
-    return (
-      changes.length &&
-      perform("edit", { task_id: card.id, ...Object.fromEntries(changes) }, "Saved.")
-    );
+  const submit = (_, changes) => {
+    if ("priority" in changes) changes.priority = Number(changes.priority);
+    const isChanged = Object.keys(changes).length > 0;
+    return isChanged && perform("edit", { task_id: card.id, ...changes }, "Saved.");
   };
   form({
     title: "Edit card",
@@ -71,12 +66,12 @@ export function editCard(card) {
   });
 }
 
-export function reassignCard(card, lanes) {
+export function reassignCard(card, summary) {
   const reclaim = card.status === "running";
   form({
     title: `Reassign: ${card.title}`,
     intro: reclaim && "Its worker is stopped first.",
-    fields: [laneField(lanes, lanes.includes(card.assignee) ? card.assignee : "")],
+    fields: [laneField(summary, card.assignee)],
     verb: "Reassign",
     submit: ({ assignee }) =>
       perform("reassign", { task_id: card.id, assignee, reclaim }, "Reassigned."),

@@ -63,7 +63,7 @@ function actions({ summary, data, view, card }) {
     l: () => cross(1),
     m: () => session.canWrite && tile && chooseMove(tile),
     r: () => document.querySelector(".composer textarea")?.focus(),
-    c: () => session.canWrite && createCard(summary.lanes),
+    c: () => session.canWrite && createCard(summary),
     "/": () => document.querySelector("input[type=search]")?.focus(),
     "?": showKeys,
     Escape: () => current().card && go(cardAddress(null)),

@@ -63,7 +63,7 @@ export function topBar(shown) {
     h("h1", null, view.title),
     h("div.tools", { key: view.title }, view.tools?.(shown)),
     !session.canWrite && chip(icon("lock"), "Read-only"),
-    action([icon("plus"), "New card"], () => createCard(summary.lanes), { kind: "primary" }),
+    action([icon("plus"), "New card"], () => createCard(summary), { kind: "primary" }),
   );
 }
 
@@ -83,5 +83,9 @@ export const signedOut = () =>
     ),
   );
 
-export const unreachable = (problem) =>
-  h("main.alone", null, nothing("blocked", "The board cannot be read", h("p", null, problem)));
+/** The fault may lie in the address: an old bookmark, say. */
+export function unreachable(problem) {
+  const home = location.search && h("a.button", { href: "/" }, "Go to the board");
+  const why = h("p", null, problem);
+  return h("main.alone", null, nothing("blocked", "This cannot be shown", why, home));
+}

@@ -3,6 +3,7 @@
 import { attempt, toast } from "../acts.js";
 import { h } from "../dom.js";
 import { shortCommit } from "../format.js";
+import { reassignCard } from "../forms.js";
 import { icon } from "../icons.js";
 import { button } from "../parts.js";
 import { redraw } from "../route.js";
@@ -16,7 +17,7 @@ const PROMPTS = {
 
 let isSending = false;
 
-export function composer({ dossier, diff }) {
+export function composer({ dossier, diff }, summary) {
   const { id, need } = dossier.tile;
   const draft = `kanproof-draft-${id}`; // kept, so that neither leaving nor reloading loses it
   const box = () => document.querySelector(".composer textarea");
@@ -54,7 +55,7 @@ export function composer({ dossier, diff }) {
   };
   const choices = [
     ["Comment", comment, { kind: need && "quiet" }],
-    ...decisions(dossier, diff, send),
+    ...decisions(dossier, diff, send, summary),
   ];
   const buttons = choices.map(([label, act, more], n) =>
     button(label, act, {
@@ -72,13 +73,14 @@ function setSending(sending) {
 }
 
 /** An approval names the commit whose diff is on show, and the server refuses any other. */
-function decisions({ tile, work, commands }, diff, send) {
+function decisions({ task, tile, work, commands }, diff, send, summary) {
   const commit = diff?.commit ?? null;
   const accept = [icon("check"), "Approve", commit && h("code", null, shortCommit(commit))];
   const reject = ["Reject ", h("span", null, "with feedback")];
   const ifSeen = { kind: "primary", disabled: commit !== (work?.commit ?? null) };
   const primary = { kind: "primary" };
   const why = { needsText: "Say what should change, so that the worker can mend it." };
+  const answer = { needsText: "Write an answer first. To unblock it without one, use Move." };
   const verdict = (approve) => (feedback) => ({ approve, feedback, commit });
   const unblock = (done, options) => send("unblock", (reason) => ({ reason }), done, options);
   switch (tile.need) {
@@ -93,7 +95,7 @@ function decisions({ tile, work, commands }, diff, send) {
         [accept, send("review", verdict(true), "Approved."), ifSeen],
       ];
     case "answer":
-      return [["Answer and unblock", unblock("Unblocked."), primary]];
+      return [["Answer and unblock", unblock("Unblocked.", answer), primary]];
     case "stopped":
       return [["Unblock and try again", unblock("Unblocked."), primary]];
     case "waking":
@@ -101,15 +103,22 @@ function decisions({ tile, work, commands }, diff, send) {
     case "triage":
       return [["Queue it", send("promote", (reason) => ({ reason }), "Queued."), primary]];
     default:
-      return commands.flatMap(remedy);
+      return commands.flatMap((command) => remedy(command, task, summary));
   }
 }
 
 /** A button for each suggested command that the page can carry out. */
-function remedy(command) {
+function remedy(command, task, summary) {
   const [verb, first, second] = command.split(" ");
+  if (verb === "assign" && summary.lanes.length) {
+    return [["Choose a lane", () => reassignCard(task, summary), { kind: "primary" }]];
+  }
   if (verb === "reopen") {
-    return [[`Reopen ${first}`, () => attempt("reopen", { task_id: first }, "Reopened.")]];
+    const link = { parent_id: first, child_id: task.id };
+    return [
+      [`Go on without ${first}`, () => attempt("unlink", link, "Unlinked.")],
+      [`Reopen ${first}`, () => attempt("reopen", { task_id: first }, "Reopened.")],
+    ];
   }
   if (verb === "lanes") {
     return [[`Resume ${second}`, () => attempt("resume_lane", { lane: second }, "Resumed.")]];

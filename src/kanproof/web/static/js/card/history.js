@@ -5,12 +5,11 @@ import { countOf, dollars, duration, now, sentence, statusName } from "../format
 import { chip, reasonText, section, time } from "../parts.js";
 import { kindOf } from "../views/timeline.js";
 
-const ESCAPES = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)/g;
 const WORTH_SAYING = ["reason", "error", "feedback", "reasons", "summary", "note", "filename"];
 
 export function runs({ dossier, log }) {
   if (!dossier.runs.length) return h("p.empty", null, "It has not run yet.");
-  const text = log.replace(ESCAPES, "") || "Nothing has been printed.";
+  const text = log || "Nothing has been printed.";
   return [
     section(
       dossier.task.current_run_id ? "Live log" : "Log",

@@ -9,7 +9,7 @@ import * as parts from "../parts.js";
 import { addressOf } from "../route.js";
 import { save } from "./saving.js";
 
-export function overview({ dossier }) {
+export function overview({ dossier }, summary) {
   const { task, body, hand_off, thread, attachments } = dossier;
   const story = [
     body ? parts.prose(body) : h("p.muted", null, "No description."),
@@ -22,14 +22,14 @@ export function overview({ dossier }) {
     "div.overview",
     null,
     h("div.story", null, story),
-    h("div.about", null, facts(task), relatives(dossier)),
+    h("div.about", null, facts(task, summary), relatives(dossier)),
   );
 }
 
-function facts(task) {
+function facts(task, { default_lane }) {
   const budget = task.budget_usd ? ` of ${dollars(task.budget_usd)}` : "";
   const rows = {
-    Lane: task.assignee ?? "Default",
+    Lane: task.assignee ?? default_lane ?? "None yet",
     Model: task.model_override,
     Priority: String(task.priority),
     Cost: (task.cost_usd != null || budget) && dollars(task.cost_usd ?? 0) + budget,

@@ -89,20 +89,20 @@ export function draw({ card, summary, route }, { floats }) {
         { "aria-label": "Parts of the card" },
         Object.keys(TABS).map((each) => tabLink(each, card)),
       ),
-      h("div.tab", { key: tab }, TABS[tab].draw(card)),
+      h("div.tab", { key: tab }, TABS[tab].draw(card, summary)),
     ),
-    session.canWrite && composer(card),
+    session.canWrite && composer(card, summary),
   );
 }
 
-function tools({ task, tile }, { lanes }) {
+function tools({ task, tile }, summary) {
   const tool = (mark, label, act) =>
     parts.action([icon(mark), h("span", null, label)], act, { kind: "quiet", "aria-label": label });
   return h(
     "div.tools",
     null,
     tool("edit", "Edit", () => editCard(task)),
-    tool("lanes", "Reassign", () => reassignCard(task, lanes)),
+    tool("lanes", "Reassign", () => reassignCard(task, summary)),
     tool("graph", "Link", () => linkCard(task)),
     tile.offers.length > 0 && tool("move", "Move", () => chooseMove(tile)),
   );

@@ -76,11 +76,11 @@ export function draw({ summary, data: columns }) {
   ];
 }
 
-function firstStep({ lanes }) {
+function firstStep(summary) {
   return parts.nothing(
     "board",
     "Give your agents a night's work",
-    !lanes.length && [
+    !summary.lanes.length && [
       h(
         "p",
         null,
@@ -90,7 +90,7 @@ function firstStep({ lanes }) {
     ],
     h("p", null, "Load a Markdown task list, and each item becomes a card."),
     parts.command("kanproof load TODO.md"),
-    parts.action("Or write the first card here", () => createCard(lanes)),
+    parts.action("Or write the first card here", () => createCard(summary)),
   );
 }
 

@@ -19,7 +19,8 @@ export function draw({ summary, data: { lanes } }) {
     return nothing("lanes", "No lanes yet", advice, command("kanproof init"));
   }
   const whole =
-    summary.budget_usd && h("div.box.lane", null, spending("All lanes, last 24 h", summary));
+    summary.budget_usd &&
+    h("div.box.lane", null, spending("Cost of all lanes, last 24 h", summary));
   return h(
     "div.page",
     { key: title, tabindex: 0 },
@@ -55,7 +56,7 @@ function laneBox(lane) {
       "div.gauges",
       null,
       gauge("Running", running, lane.running, lane.max_parallel),
-      spending("Last 24 h", lane),
+      spending("Cost, last 24 h", lane),
     ),
   );
 }

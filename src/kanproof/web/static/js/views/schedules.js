@@ -1,7 +1,7 @@
 // Jobs, each of which makes a card when its time comes.
 
 import { attempt, perform } from "../acts.js";
-import { field, form, laneChoices, side } from "../dialogs.js";
+import { field, form, laneField, side } from "../dialogs.js";
 import { h } from "../dom.js";
 import { oneTimeKey } from "../forms.js";
 import { sentence, statusName } from "../format.js";
@@ -11,7 +11,7 @@ import { cardAddress } from "../route.js";
 
 export const title = "Schedules";
 export const load = (_, ask) => ask("jobs");
-export const tools = ({ summary }) => action("New schedule", () => createJob(summary.lanes));
+export const tools = ({ summary }) => action("New schedule", () => createJob(summary));
 
 export function draw({ data: { jobs } }) {
   const advice = h("p", null, "A schedule makes a card each time it fires: a nightly audit, say.");
@@ -57,7 +57,7 @@ function row(job) {
   );
 }
 
-function createJob(lanes) {
+function createJob(summary) {
   const fixed = {
     action: "create",
     idempotency_key: oneTimeKey(),
@@ -68,7 +68,7 @@ function createJob(lanes) {
     field("What each card asks for", "prompt", { tag: "textarea", rows: 4, required: true }),
     side(
       field("When", "schedule", { required: true, placeholder: "every 6h, or 0 2 * * *" }),
-      field("Lane", "assignee", { tag: "select", choices: laneChoices(lanes, "Default") }),
+      laneField(summary),
     ),
   ];
   const submit = (values) => perform("cronjob", { ...fixed, ...values }, "Scheduled.");
