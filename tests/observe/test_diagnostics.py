@@ -1,8 +1,9 @@
 import shlex
 
 from kanproof.cli import parsing, verbs
-from kanproof.observe.diagnostics import diagnose
-from tests.support.boards import do
+from kanproof.model.settings import Landing
+from kanproof.observe.diagnostics import STRANDED_SECONDS, diagnose
+from tests.support.boards import Stage, do
 from tests.support.project import ask, cli, create
 
 
@@ -108,3 +109,13 @@ def test_the_command_filters_and_gives_hermess_keys():
     keys = "kind severity title detail actions first_seen_at last_seen_at count run_id data"
     assert list(listed["diagnostics"][0]) == keys.split()
     assert cli("diagnostics", "--task", "t_00000000").status == 1
+
+
+def test_a_code_card_whose_base_nobody_has_tried_is_stranded_in_time(project):
+    project.repo()
+    with Stage(landing=Landing(repo=str(project.folder), checks={"tests": "true"})) as stage:
+        stage.create()
+        assert diagnose(stage.person) == []
+        stage.clock.now += STRANDED_SECONDS
+        (stranded,) = diagnose(stage.person)
+    assert [each.kind for each in stranded.diagnostics] == ["stranded_in_ready"]

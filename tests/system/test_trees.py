@@ -86,7 +86,7 @@ def test_a_command_that_cannot_start_says_why(bare, change, cause):
 
 
 def test_the_pid_is_the_commands_as_we_see_it(site):
-    with ProcessTree(site.command("echo; exec sleep 300")) as tree:
+    with ProcessTree(site.command("echo; sleep 300; true")) as tree:  # mid-exec, it has no environ
         assert tree.ready(30)
         assert psutil.Process(tree.pid).environ()["KANPROOF_TREE"] == tree.marker
         os.kill(tree.pid, signal.SIGUSR1)

@@ -78,11 +78,7 @@ def _for_stranded(board: Board, card: Card, reasons: Reasons) -> list[str]:
         return [f"assign {card.id} {board.config.default_lane or 'LANE'}"]
     if pause := reasons.capacity.pause(lane):
         return [] if pause.until else [f"lanes resume {lane}"]
-    if reasons.capacity.fault(lane):
-        return ["doctor"]
-    # The dispatcher tries the base by itself. Only a try that has failed is a person's business.
-    awaits_first_try = board.landing_for(card) and landing.last_preflight(board) is None
-    return [] if awaits_first_try else ["run"]
+    return ["doctor"] if reasons.capacity.fault(lane) else ["run"]
 
 
 def remarks_on(board: Board, card: Card) -> list[str]:

@@ -51,7 +51,7 @@ class Reasons:
             return f"It has no lane; `kanproof assign {card.id} LANE` gives it one."
         if card.is_code and self._board.landing_for(card) is None:
             return f"Its landing rules are in {card.config_path}; run the dispatcher from there."
-        return self.capacity.fault(lane) or (self._preflight if card.is_code else None)
+        return self.capacity.fault(lane) or (self._failed_preflight if card.is_code else None)
 
     def for_triage(self, card: Card) -> list[str]:
         """What a person can type next. Once planning has begun, `promote` would skip it."""
@@ -66,6 +66,8 @@ class Reasons:
     def _turn(self, card: Card) -> str:
         if not queue.is_quiet(self._board.db, card.id):
             return "It is waiting for an earlier run's processes to end."
+        if card.is_code and self._preflight:
+            return self._preflight
         lane = card.assignee or self._board.config.default_lane
         return self.capacity.obstacle(str(lane)) or "It is waiting for the dispatcher's next pass."
 
@@ -95,3 +97,11 @@ class Reasons:
         from kanproof.board.landing import preflight_obstacle
 
         return preflight_obstacle(self._board)
+
+    @cached_property
+    def _failed_preflight(self) -> str | None:
+        """The dispatcher tries the base by itself, so only a try that has failed is a fault."""
+        from kanproof.board.landing import last_preflight
+
+        last = last_preflight(self._board)
+        return last.failure if last else None
