@@ -153,3 +153,21 @@ def test_a_review_is_answered_and_a_person_merges_and_deploys(team):
 
     assert team.run()["Only"]["landed_commit"] == landed
     assert team.text(f"{card_id}.txt").startswith("please")
+
+
+def test_run_waits_for_a_check_that_only_the_rules_name(team):
+    team.configure('required_checks = ["ci/test"]')
+    team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/test", "lint"]})
+    team.kanproof("create", "Only")
+    merges = []
+    team.gitea.on_request = lambda piece: b"head_commit_id" in piece and merges.append(piece)
+
+    def lint_after_refusals():
+        team.play_ci()
+        if len(merges) > 2:
+            (head,) = team.judged
+            team.ask("POST", f"/statuses/{head}", {"context": "lint", "state": "success"})
+
+    (card,) = team.kanproof("run", meanwhile=lint_after_refusals)["cards"]
+
+    assert card["verified"]

@@ -41,7 +41,7 @@ class Forge(ABC):
         return Repository(
             id=found.id,
             name=found.full_name,
-            # An app's token is shown no rights at all, whatever it may do.
+            # These are a user's rights. An app's token is shown none, whatever it may do.
             may_push=found.permissions != wire.Rights(pull=True, push=False),
             methods=tuple(method for method, is_allowed in allowed.items() if is_allowed),
         )
@@ -89,6 +89,10 @@ class Forge(ABC):
             if not each.pull_request
             and label.lower() in (str(tag.get("name")).lower() for tag in each.labels or ())
         ]
+
+    def barred_methods(self, base: str) -> set[Method]:
+        """The ways of merging that the base's rules forbid, whatever the repository allows."""
+        return set()
 
     def queue_place(self, number: int, base: str) -> QueuePlace | None:
         """None where the base has no merge queue."""

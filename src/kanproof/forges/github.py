@@ -1,7 +1,9 @@
 """GitHub, hosted or Enterprise."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
+from typing import get_args
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -39,6 +41,7 @@ class _Branch(Struct):
 
 class _Parameters(Struct):
     required_status_checks: list[_Wanted] = []
+    allowed_merge_methods: list[str] = []
 
 
 class _Rule(Struct):
@@ -77,6 +80,17 @@ class GitHub(Forge):
         order = {"sha": pull.head, "merge_method": method}
         self.api.write("PUT", f"{self.path}/pulls/{pull.number}/merge", order)
 
+    def barred_methods(self, base: str) -> set[Method]:
+        """By rulesets. Only an administrator is shown what classic protection says of this."""
+        barred: set[Method] = set()
+        with suppress(Denied):  # some plans have no rulesets, and refuse to list them
+            for rule in self._rules(base):
+                if rule.type == "required_linear_history":
+                    barred.add("merge")
+                if rule.parameters and (allowed := rule.parameters.allowed_merge_methods):
+                    barred.update(each for each in get_args(Method) if each not in allowed)
+        return barred
+
     def queue_place(self, number: int, base: str) -> QueuePlace | None:
         return github_queue.place(self.api, self.name, number, base)
 
@@ -85,11 +99,11 @@ class GitHub(Forge):
 
     def required(self, base: str, reports: Sequence[Report]) -> list[Requirement]:
         """Classic protection and rulesets both apply."""
-        branch = quote(base, safe="")
-        protection = self.api.get(f"{self.path}/branches/{branch}", _Branch).protection
+        path = f"{self.path}/branches/{quote(base, safe='')}"
+        protection = self.api.get(path, _Branch).protection
         classic = (protection and protection.required_status_checks) or _ClassicChecks()
         wanted = [*(classic.checks or map(_Wanted, classic.contexts))]
-        for rule in self._rules(branch):
+        for rule in self._rules(base):
             if rule.type == "required_status_checks" and rule.parameters:
                 wanted += rule.parameters.required_status_checks
         return list(dict.fromkeys(map(_as_requirement, wanted)))
@@ -122,8 +136,8 @@ class GitHub(Forge):
             url=last.log_url,
         )
 
-    def _rules(self, branch: str) -> list[_Rule]:
-        return self.api.listing(f"{self.path}/rules/branches/{branch}", _Rule)
+    def _rules(self, base: str) -> list[_Rule]:
+        return self.api.listing(f"{self.path}/rules/branches/{quote(base, safe='')}", _Rule)
 
     def _may_write(self, review: wire.Review) -> bool:
         if review.user is None:

@@ -7,7 +7,7 @@ from kanproof.forges.errors import Denied, ForgeError
 from kanproof.forges.records import Method, Pull, QueuePlace
 from kanproof.landing.decisions import Wait
 from kanproof.landing.pulls import proposing
-from kanproof.landing.pulls.readings import Reading
+from kanproof.landing.pulls.readings import Reading, other_checks
 from kanproof.landing.pulls.steps import A_MOMENT, TURN, Expect, Over, Rebuild, Step
 from kanproof.landing.pulls.visits import Round, Visit
 from kanproof.model.checker import last_trial
@@ -29,6 +29,8 @@ def merge(visit: Visit, candidate: Candidate, pull: Pull) -> Step:
         if is_behind and pull.must_catch_up and visit.take_turn():
             return Rebuild()
         return Wait(f"CI is green on {pull.url}. Merge it there, and it is verified.")
+    if pull.lacks_approval and (step := other_checks(visit, pull)):
+        return step
     if place := visit.forge.queue_place(pull.number, pull.base):
         return _through_queue(visit, pull, place, is_behind)
     if pull.lacks_approval:  # asking anyway would let an administrator's token bypass the rules
@@ -44,13 +46,14 @@ def merge(visit: Visit, candidate: Candidate, pull: Pull) -> Step:
 
 
 def method_for(on: Round) -> Method:
-    asked, allowed = on.rules.merge, on.repository.methods
+    asked, barred = on.rules.merge, on.forge.barred_methods(on.base)
+    allowed = [method for method in on.repository.methods if method not in barred]
     for method in allowed:
         if asked in ("auto", method):
             return method
     raise ForgeError(
-        f'{on.repository.name} does not allow merge = "{asked}". Under [landing] in '
-        f"kanproof.toml, set it to one of: {', '.join([*allowed, 'manual'])}."
+        f'{on.repository.name} does not allow merge = "{asked}" into {on.base}. Under [landing] '
+        f"in kanproof.toml, set it to one of: {', '.join([*allowed, 'manual'])}."
     )
 
 
@@ -95,6 +98,8 @@ def _merge_now(visit: Visit, candidate: Candidate, pull: Pull) -> Step:
         return arrive(visit, after, has_just_read=after.head == pull.head)
     reason = f"{visit.forge.address.title} has not merged {pull.url}"
     reason += f" ({refusal.words})." if refusal else "."
+    if refusal and "status check" in refusal.words:  # which may have passed since
+        return other_checks(visit, pull) or Expect("merge", reason, _A_WHILE)
     if refusal is None or refusal.status == 409 or re.search(_PASSING, refusal.words):
         return Expect("merge", reason, _A_WHILE)
     return Wait(f"{reason} See to that there, and it is tried again.")
@@ -106,7 +111,10 @@ def _through_queue(visit: Visit, pull: Pull, place: QueuePlace, is_behind: bool)
     enqueued = Enqueued(commit=pull.head)
     if enqueued not in visit.since:
         if not place.is_taken:
-            visit.forge.enqueue(pull)
+            try:
+                visit.forge.enqueue(pull)
+            except Denied as refusal:  # as for a merge, the forge may be slow to see that CI passed
+                return Expect("joining", f"CI is green on {pull.url}, but {refusal}", A_MOMENT)
         visit.record(enqueued)
         return waiting
     if place.is_taken:

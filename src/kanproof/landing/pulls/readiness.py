@@ -21,6 +21,7 @@ def examine(rules: Landing) -> tuple[Round, tuple[Requirement, ...]]:
         raise ForgeError(f"The token may only read {on.repository.name}. Use one that may write.")
     if rules.merge != "manual":
         method_for(on)
+    on.forge.reports(on.tip)  # a token that may write need not be one that may read CI
     return on, required(on.forge, rules, on.base)
 
 

@@ -95,6 +95,19 @@ class Reading:
         return SentBack(reason=reason, output="\n\n".join(parts).strip())
 
 
+def other_checks(visit: Visit, pull: Pull) -> Step | None:
+    """The forge will not merge it. The base's rules may require checks that the config omits."""
+    reports = visit.forge.reports(pull.head)
+    try:
+        found = ci.standings(visit.forge.required(pull.base, reports), reports)
+    except Denied:
+        return None
+    reason = f"The rules of {pull.base} also require {ci.spell_standings(found)} on {pull.url}."
+    if (colour := ci.colour_of(found)) == "red":
+        return Wait(f"{reason} Run it again there, or add it to `required_checks` for a rework.")
+    return Expect("ci", reason) if colour == "pending" else None
+
+
 def unanswered(visit: Visit, objections: list[Objection]) -> list[Objection]:
     """Each review goes to the worker once. It then stands until its writer has looked again."""
     told = {review for fact in pulls.all_of(visit.history, Objected) for review in fact.reviews}

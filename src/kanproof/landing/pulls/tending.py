@@ -106,7 +106,7 @@ def _give_up(visit: Visit, bound: Proposed, what: str) -> Over:
     card_id = visit.card.id
     reason = (
         f"{what}. `kanproof unblock {card_id}` reworks the card for a new pull request, and "
-        f"`kanproof cancel {card_id}` closes it."
+        f"`kanproof cancel {card_id}` gives the card up."
     )
     with visit.board.write():
         card = visit.current()
