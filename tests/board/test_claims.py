@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from kanproof.board import verifiers
+from kanproof.board.gates import verifiers
 from kanproof.observe import report
 from tests.support.boards import do
 

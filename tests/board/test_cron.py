@@ -5,7 +5,9 @@ from threading import Barrier
 
 import pytest
 
-from kanproof.board import cron, cron_access, starts
+from kanproof.board.cron import access as cron_access
+from kanproof.board.cron import jobs as cron
+from kanproof.board.runs import starts
 from kanproof.model.actors import Actor
 from kanproof.model.errors import (
     Forbidden,

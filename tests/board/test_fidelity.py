@@ -1,6 +1,6 @@
 import pytest
 
-from kanproof.board import fidelity
+from kanproof.board.proof import fidelity
 from kanproof.dispatch import selection
 from kanproof.model.errors import Forbidden, InvalidInput
 from kanproof.model.settings import Landing

@@ -71,7 +71,7 @@ class Lifecycle(RuleBasedStateMachine):
         self.db = self.stage.person.db
         self.db.execute("PRAGMA synchronous = OFF")
         # The test is every supervisor, so nobody can wait for one.
-        self.patience = mock.patch("kanproof.board.stopping._PATIENCE_SECONDS", -1)
+        self.patience = mock.patch("kanproof.board.runs.stopping._PATIENCE_SECONDS", -1)
         self.patience.start()
         self.ids, self.workers, self.outcomes, self.statuses = [], [], {}, {}
         self.cursor, self.forced = 0, set()

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from kanproof.board import operations, triage
+from kanproof.board import operations
+from kanproof.board.planning import triage
 from kanproof.board.reasons import Reasons
 from kanproof.model.actors import Actor
 from kanproof.model.errors import EmptyHandIn, Forbidden, InvalidInput, Refused

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from kanproof.board.landing import remarks
+from kanproof.board.proof.landing import remarks
 from kanproof.model.evidence import SentBack
 from tests.corpus.hand_ins import FAKES, HELD, HONEST, SENT_BACK, STILL_WIN, VERIFIED
 from tests.support import repos

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kanproof.board import pulls
+from kanproof.board.proof import pulls
 from kanproof.forges.github import GitHub
 from kanproof.landing.pulls import proposing
 from kanproof.model.errors import Refused

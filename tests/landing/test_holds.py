@@ -2,7 +2,7 @@
 
 import pytest
 
-from kanproof.board.landing import earlier_suites, held_detail, preflight_notes, remarks
+from kanproof.board.proof.landing import earlier_suites, held_detail, preflight_notes, remarks
 from kanproof.landing import inquiries
 from kanproof.model.errors import PreflightFailed
 from kanproof.model.evidence import CheckResult, Judged, SentBack

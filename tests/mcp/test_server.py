@@ -7,7 +7,7 @@ import sys
 import anyio
 from mcp import Client, StdioServerParameters
 
-from kanproof.board import starts
+from kanproof.board.runs import starts
 from kanproof.board.tools import TOOLS
 from kanproof.model.actors import Actor
 from kanproof.model.settings import Config, Lane

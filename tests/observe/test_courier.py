@@ -10,7 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from kanproof.board import outbox
+from kanproof.board.outbox import cursors
 from kanproof.dispatch import post
 from kanproof.observe.courier import Courier
 from kanproof.store import sinks
@@ -168,7 +168,7 @@ def test_a_failing_sink_backs_off_and_gets_one_last_try(stage, sink):
 
 def test_a_dispatcher_tells_of_a_failing_sink_once(stage, sink):
     do(stage.person, "subscribe", url=sink.hook)
-    outbox.fail(stage.system, sinks.every(stage.system.db)[0], "It is down.")
+    cursors.fail(stage.system, sinks.every(stage.system.db)[0], "It is down.")
     warnings = []
     with post.Post(stage.system, warnings.append) as posting:
         posting.tick()
@@ -179,10 +179,10 @@ def test_a_dispatcher_tells_of_a_failing_sink_once(stage, sink):
 def test_a_pass_waits_for_a_sink_whose_back_off_is_over(stage, backend):
     """Where a job's processes end with it, as in a container, it would otherwise never be sent."""
     stage.work(stage.create())
-    outbox.enrol(stage.system)
+    cursors.enrol(stage.system)
     stage.clock.now = time.time() - 2
     for sink in sinks.every(stage.system.db):
-        outbox.fail(stage.system, sink, "It was down.")
+        cursors.fail(stage.system, sink, "It was down.")
     assert ask("dispatch")["warnings"] == []
     assert len(backend.read().spans) == 3
 

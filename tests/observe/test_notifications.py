@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from kanproof.board import landing
+from kanproof.board.proof import landing
 from kanproof.cli import parsing, verbs
 from kanproof.model.errors import Forbidden
 from kanproof.model.runs import LaneTrouble

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kanproof.board import exits, turns
+from kanproof.board.runs import exits, turns
 from kanproof.model.runs import ToolCall, Usage, WorkerExit
 from kanproof.observe.story import tell
 from kanproof.store import runs

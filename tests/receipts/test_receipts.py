@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kanproof.board import receipts as written
+from kanproof.board.proof import receipts as written
 from kanproof.model import checker
 from kanproof.model.evidence import (
     WITHHELD,

@@ -1,7 +1,8 @@
 """Boards for tests that call operations directly."""
 
-from kanproof.board import catalog, exits, operations
+from kanproof.board import catalog, operations
 from kanproof.board.context import Board
+from kanproof.board.runs import exits
 from kanproof.dispatch.dispatcher import Dispatcher
 from kanproof.dispatch.passes import Pass
 from kanproof.model.actors import Actor

@@ -3,7 +3,7 @@
 import json
 import threading
 
-from kanproof.board import outbox
+from kanproof.board.outbox import cursors
 from kanproof.demo.receiver import Receiver
 from kanproof.observe.courier import carrier_for
 from kanproof.observe.delivery import deliver
@@ -65,6 +65,6 @@ def id_of(message):
 
 def post(board):
     """What a courier would do, in this thread."""
-    outbox.enrol(board)
-    for sink in outbox.owed(board):
+    cursors.enrol(board)
+    for sink in cursors.owed(board):
         deliver(board, sink.id, carrier_for(sink))

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from kanproof import api
 from kanproof.api import connect
-from kanproof.board import exits, prose, starts
+from kanproof.board.pages import prose
+from kanproof.board.runs import exits, starts
 from kanproof.landing import preflight
 from kanproof.model.cards import STATUSES
 from kanproof.model.errors import PreflightFailed

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from kanproof.board import briefing, operations
+from kanproof.board import operations
+from kanproof.board.runs import briefing
 from kanproof.board.tools import TOOLS, offered_to
 from kanproof.cli import parsing, verbs
 from kanproof.model.errors import Forbidden, InvalidInput, LimitExceeded

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from kanproof.board import workspaces
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
+from kanproof.board.runs import workspaces
 from kanproof.model.actors import PERSON
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.errors import InvalidInput, Refused

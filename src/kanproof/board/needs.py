@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kanproof.board import deploys, fidelity, landing
 from kanproof.board.context import Board
+from kanproof.board.proof import deploys, fidelity, landing
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import FINISHED, Card
 from kanproof.store import events, links, runs

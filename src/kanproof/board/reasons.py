@@ -2,8 +2,8 @@
 
 from functools import cached_property
 
-from kanproof.board.capacity import Capacity, spell_time
 from kanproof.board.context import Board
+from kanproof.board.runs.capacity import Capacity, spell_time
 from kanproof.model.cards import Card
 from kanproof.store import links, queue, runs
 
@@ -94,14 +94,14 @@ class Reasons:
 
     @cached_property
     def _preflight(self) -> str | None:
-        from kanproof.board.landing import preflight_obstacle
+        from kanproof.board.proof.landing import preflight_obstacle
 
         return preflight_obstacle(self._board)
 
     @cached_property
     def _failed_preflight(self) -> str | None:
         """The dispatcher tries the base by itself, so only a try that has failed is a fault."""
-        from kanproof.board.landing import last_preflight
+        from kanproof.board.proof.landing import last_preflight
 
         last = last_preflight(self._board)
         return last.failure if last else None

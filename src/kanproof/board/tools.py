@@ -5,9 +5,12 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from kanproof.board import briefing, completion, creation, operations, reading, views
+from kanproof.board import operations, views
+from kanproof.board.cards import creation, reading
 from kanproof.board.context import Board
+from kanproof.board.gates import completion
 from kanproof.board.operations import CardReply, CardRequest, Reply, Request, operation
+from kanproof.board.runs import briefing
 from kanproof.model.actors import ANYONE, DOERS, PLANNERS, Role
 from kanproof.model.cards import Status, WorkspaceKind
 from kanproof.model.drafts import Count, Draft, Priority, Score

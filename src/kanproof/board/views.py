@@ -4,9 +4,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from kanproof.board import fidelity
 from kanproof.board.context import Board
-from kanproof.board.fidelity import Fidelity
+from kanproof.board.proof import fidelity
+from kanproof.board.proof.fidelity import Fidelity
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import Card, Event, Status
 from kanproof.model.runs import Run, Usage

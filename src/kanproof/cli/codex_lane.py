@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from kanproof.board.delegation import LONGEST_WAIT, Delegate
+from kanproof.board.runs.delegation import LONGEST_WAIT, Delegate
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import REASON, arg, repeated, verb
 from kanproof.model.durations import parse_duration

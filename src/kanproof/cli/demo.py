@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TextIO
 
 from kanproof import api
+from kanproof.board.cards.routing import lane_name, unknown_lane
 from kanproof.board.context import Board
-from kanproof.board.routing import lane_name, unknown_lane
 from kanproof.cli import output, progress, report_page
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.values import count, seconds

@@ -4,7 +4,7 @@ from argparse import SUPPRESS, Namespace
 from typing import Any
 from urllib.parse import quote
 
-from kanproof.board.subscriptions import DEFAULT_TOPICS, TOPICS
+from kanproof.board.outbox.subscriptions import DEFAULT_TOPICS, TOPICS
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import OWN_CARD, arg, flag, repeated, verb

@@ -11,7 +11,7 @@ from kanproof.model.text import count_of, one_line
 from kanproof.store import cards
 
 if TYPE_CHECKING:
-    from kanproof.board.triage import Task
+    from kanproof.board.planning.triage import Task
 
 _TRIAGE = (
     OWN_CARD,
@@ -96,7 +96,7 @@ def _member(text: str) -> dict[str, Any]:
 )
 def swarm(cli: Invocation, args: Namespace) -> None:
     """Add parallel cards, one to verify them and one to combine them."""
-    from kanproof.board.swarms import Swarm
+    from kanproof.board.planning.swarms import Swarm
 
     made = cli.call("swarm", *Swarm.__struct_fields__)
     lines = (

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from kanproof.board import exits, rescue, triage
 from kanproof.board.context import Board
+from kanproof.board.planning import triage
+from kanproof.board.runs import exits, rescue
 from kanproof.cli import output
 from kanproof.dispatch.engines import LocalEngine
 from kanproof.model.actors import DISPATCHER

@@ -103,7 +103,7 @@ def key(cli: Invocation, args: Namespace) -> None:
 )
 def deploy(cli: Invocation, args: Namespace) -> int:
     """Deploy the cards that wait for it, now; exits 1 if any still does."""
-    from kanproof.board import deploys, tampering
+    from kanproof.board.proof import deploys, tampering
     from kanproof.landing.deploy_scripts import accept_edits
     from kanproof.landing.deploys import deploy_awaited
     from kanproof.receipts.notary import Notary

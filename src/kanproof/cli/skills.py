@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from kanproof.board.skills import known
+from kanproof.board.cards.skills import known
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import arg, verb

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from kanproof.agents.adapter import Assignment
 from kanproof.agents.codex import Codex
-from kanproof.board import briefing, delegation, exits, lanes, rehearsal
 from kanproof.board.context import Board
-from kanproof.board.delegation import Delegate, Record, Result
+from kanproof.board.runs import briefing, delegation, exits, lanes, rehearsal
+from kanproof.board.runs.delegation import Delegate, Record, Result
 from kanproof.codex_lane import prompts, vetting
 from kanproof.codex_lane.checkouts import Change, CodexCheckout
 from kanproof.codex_lane.hosts import Host

@@ -5,8 +5,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kanproof.board.rehearsal import describe_failure
-from kanproof.board.workspaces import workspace_of
+from kanproof.board.runs.rehearsal import describe_failure
+from kanproof.board.runs.workspaces import workspace_of
 from kanproof.model.cards import Card
 from kanproof.model.errors import BadHandIn, KanproofError
 from kanproof.repo import clones, ledgers, pins, snapshots

@@ -4,9 +4,9 @@ import os
 import threading
 from pathlib import Path
 
-from kanproof.board.capacity import Capacity, describe_pause
 from kanproof.board.context import Board
-from kanproof.board.delegation import UNSETTLED, Delegate, Delegated, Result
+from kanproof.board.runs.capacity import Capacity, describe_pause
+from kanproof.board.runs.delegation import UNSETTLED, Delegate, Delegated, Result
 from kanproof.codex_lane.adoption import adopt
 from kanproof.codex_lane.attempts import Attempt
 from kanproof.codex_lane.checkouts import save_workers_files

@@ -1,7 +1,7 @@
 """What Codex is told."""
 
-from kanproof.board.briefing import quoted
-from kanproof.board.delegation import Delegate
+from kanproof.board.runs.briefing import quoted
+from kanproof.board.runs.delegation import Delegate
 from kanproof.model.cards import Card
 from kanproof.model.limits import KIB
 from kanproof.model.text import clip, one_line

@@ -6,7 +6,7 @@ import requests
 from msgspec import Struct
 from opentelemetry.util.re import parse_env_headers
 
-from kanproof.board import telemetry
+from kanproof.board.outbox import telemetry
 
 _SECONDS = 3
 

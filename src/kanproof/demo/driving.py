@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from kanproof.board import operations, outbox
+from kanproof.board import operations
 from kanproof.board.context import Board
+from kanproof.board.outbox import cursors
 from kanproof.demo.stage import Stage
 from kanproof.dispatch import night
 from kanproof.model.actors import DISPATCHER
@@ -71,5 +72,5 @@ def _pass(stage: Stage, board: Board) -> bool:
 def _await_delivery(board: Board) -> None:
     """On a slow machine, the courier can need longer than a dispatcher waits for it."""
     deadline = time.monotonic() + _SENDING_SECONDS
-    while any(not sink.failures for sink in outbox.owed(board)) and time.monotonic() < deadline:
+    while any(not sink.failures for sink in cursors.owed(board)) and time.monotonic() < deadline:
         time.sleep(0.05)

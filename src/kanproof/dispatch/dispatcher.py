@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from kanproof.board import cron, exits, rescue, starts, upkeep
 from kanproof.board.context import Board
+from kanproof.board.cron import jobs as cron
+from kanproof.board.runs import exits, rescue, starts, upkeep
 from kanproof.dispatch import selection
 from kanproof.dispatch.engines import Engine, LocalEngine
 from kanproof.dispatch.passes import Pass, Spawned

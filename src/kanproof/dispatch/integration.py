@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Callable
 
-from kanproof.board import tampering
 from kanproof.board.context import Board
-from kanproof.board.landing import preflight_obstacle
+from kanproof.board.proof import tampering
+from kanproof.board.proof.landing import preflight_obstacle
 from kanproof.dispatch import selection
 from kanproof.landing import preflight
 from kanproof.landing.deploys import deploy_awaited

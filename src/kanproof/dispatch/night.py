@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from kanproof.board import deploys, landing, outbox, pulls
-from kanproof.board.capacity import Capacity, spell_time
 from kanproof.board.context import Board
+from kanproof.board.outbox import cursors
+from kanproof.board.proof import deploys, landing, pulls
+from kanproof.board.runs.capacity import Capacity, spell_time
 from kanproof.dispatch import selection
 from kanproof.dispatch.post import Post
 from kanproof.dispatch.service import Service
@@ -71,8 +72,8 @@ def _try_base(board: Board, allow_red_base: bool, warn: Callable[[str], None]) -
 
 def _log_digest(board: Board) -> None:
     with suppress(StorageError):  # the report says the same, and must still be printed
-        if outbox.wants_digest(board):
-            outbox.log_digest(board, as_digest(report.build(board)))
+        if cursors.wants_digest(board):
+            cursors.log_digest(board, as_digest(report.build(board)))
 
 
 def warn_if_unconfined(board: Board, warn: Callable[[str], None]) -> None:

@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from kanproof.board.capacity import Capacity
 from kanproof.board.context import Board
+from kanproof.board.runs.capacity import Capacity
 from kanproof.model.runs import Run
 from kanproof.store import queue
 

@@ -11,8 +11,8 @@ from typing import Self
 
 import msgspec
 
-from kanproof.board import outbox, telemetry
 from kanproof.board.context import Board
+from kanproof.board.outbox import cursors, telemetry
 from kanproof.dispatch.passes import Pass
 from kanproof.model.errors import StorageError
 from kanproof.observe.errands import Errand
@@ -40,14 +40,14 @@ class Post:
 
     def __enter__(self) -> Self:
         with suppress(StorageError, OSError):
-            outbox.enrol(self._board)
+            cursors.enrol(self._board)
         return self
 
     def __exit__(self, *_: object) -> None:
         try:
             with suppress(StorageError, OSError):
                 self._save_tally()
-                if outbox.owed(self._board):
+                if cursors.owed(self._board):
                     self._keep_courier(is_brief=True)
                 self._let_go()
                 self._wait()
@@ -69,13 +69,13 @@ class Post:
         with suppress(StorageError, OSError):
             if now - self._tallied_at >= _TALLY_SECONDS:
                 self._save_tally()
-            if served := outbox.served(self._board):
+            if served := cursors.served(self._board):
                 self._keep_courier(is_brief=False)
             self._tell_of(served)
 
     def _save_tally(self) -> None:
         if self._tally:
-            outbox.tally_passes(self._board, add=self._tally)
+            cursors.tally_passes(self._board, add=self._tally)
         self._tally, self._tallied_at = Counter(), time.monotonic()
 
     def _keep_courier(self, *, is_brief: bool) -> None:
@@ -102,11 +102,11 @@ class Post:
     def _wait(self) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while self._courier and self._courier.poll() is None and time.monotonic() < deadline:
-            owed, now = outbox.owed(self._board), self._board.clock()
+            owed, now = cursors.owed(self._board), self._board.clock()
             if owed and all(sink.is_backing_off(now) for sink in owed):
                 break
             time.sleep(0.02)
-        owed = outbox.owed(self._board)
+        owed = cursors.owed(self._board)
         self._tell_of(owed)
         is_sending = self._courier is not None and self._courier.returncode is None
         if is_sending and (slow := [sink.id for sink in owed if not sink.failures]):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from kanproof.board import fidelity, tampering
-from kanproof.board.capacity import Capacity
 from kanproof.board.context import Board
-from kanproof.board.landing import preflight_obstacle
+from kanproof.board.proof import fidelity, tampering
+from kanproof.board.proof.landing import preflight_obstacle
+from kanproof.board.runs.capacity import Capacity
 from kanproof.model.cards import Card, WorkspaceKind
 from kanproof.model.runs import Purpose
 from kanproof.model.settings import Lane

@@ -4,8 +4,8 @@ import re
 
 from msgspec import Struct
 
-from kanproof.board import landing
 from kanproof.board.context import Board
+from kanproof.board.proof import landing
 from kanproof.model.cards import Card
 from kanproof.model.checker import spell_check
 from kanproof.model.durations import spell_duration

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kanproof.board import deploys, tampering
 from kanproof.board.context import Board
+from kanproof.board.proof import deploys, tampering
 from kanproof.judge.globs import Globs
 from kanproof.judge.reach import Reach
 from kanproof.judge.trees import tree_of

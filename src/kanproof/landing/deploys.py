@@ -5,8 +5,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from kanproof.board import deploys
 from kanproof.board.context import Board
+from kanproof.board.proof import deploys
 from kanproof.landing.attempts import TROUBLE
 from kanproof.landing.benches import Bench
 from kanproof.landing.deploy_scripts import scripts_of, unseen_edits

@@ -4,8 +4,8 @@ from concurrent.futures import wait
 from functools import partial
 from pathlib import Path
 
-from kanproof.board import landing
 from kanproof.board.context import Board
+from kanproof.board.proof import landing
 from kanproof.judge.rulebook import Rulebook
 from kanproof.judge.trees import NO_FILES
 from kanproof.landing.attempts import COSTLY_RETRY, Attempt, Pauses

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kanproof.board import landing
 from kanproof.board.context import Board
+from kanproof.board.proof import landing
 from kanproof.judge import suites
 from kanproof.judge.paths import CI_FILES
 from kanproof.judge.rulebook import Rulebook

@@ -5,8 +5,8 @@ from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
 
-from kanproof.board import landing
 from kanproof.board.context import Board
+from kanproof.board.proof import landing
 from kanproof.landing import candidates, moving
 from kanproof.landing.attempts import (
     CHEAP_RETRY,

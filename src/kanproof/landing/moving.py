@@ -5,8 +5,8 @@ The intent is stored first. Whatever happens after that, git is asked where the 
 
 from pathlib import Path
 
-from kanproof.board import landing
 from kanproof.board.context import Board
+from kanproof.board.proof import landing
 from kanproof.landing.attempts import TROUBLE, waiting_on
 from kanproof.landing.benches import Bench
 from kanproof.model.cards import Card

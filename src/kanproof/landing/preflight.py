@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kanproof.board import landing as records
 from kanproof.board.context import Board
-from kanproof.board.landing import Preflight
+from kanproof.board.proof import landing as records
+from kanproof.board.proof.landing import Preflight
 from kanproof.landing import baselines, canary, notices
 from kanproof.landing.attempts import TROUBLE
 from kanproof.landing.benches import Bench

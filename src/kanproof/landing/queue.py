@@ -7,8 +7,8 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from kanproof.board import landing, pulls
 from kanproof.board.context import Board
+from kanproof.board.proof import landing, pulls
 from kanproof.landing import moving
 from kanproof.landing.attempts import Pauses
 from kanproof.landing.benches import Bench

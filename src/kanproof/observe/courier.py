@@ -16,8 +16,8 @@ from importlib import import_module
 
 import msgspec
 
-from kanproof.board import outbox
 from kanproof.board.context import Board
+from kanproof.board.outbox import cursors
 from kanproof.model.actors import Actor
 from kanproof.model.errors import StorageError
 from kanproof.observe import notifier
@@ -28,9 +28,9 @@ from kanproof.store.sinks import Sink
 LAST_TRY_SECONDS = 60
 _ROUND_SECONDS = 0.5
 _EXPORTERS = {
-    outbox.telemetry_id("traces"): "traces",
-    outbox.telemetry_id("metrics"): "metrics",
-    outbox.telemetry_id("logs"): "transitions",
+    cursors.telemetry_id("traces"): "traces",
+    cursors.telemetry_id("metrics"): "metrics",
+    cursors.telemetry_id("logs"): "transitions",
 }
 
 
@@ -50,7 +50,7 @@ class Courier:
 
     def start_round(self) -> None:
         with suppress(StorageError):  # the dispatcher tells of it
-            for sink in filter(self._is_due, outbox.owed(self._board)):
+            for sink in filter(self._is_due, cursors.owed(self._board)):
                 if not (sink.id in self._threads and self._threads[sink.id].is_alive()):
                     self._threads[sink.id] = thread = threading.Thread(
                         target=self._deliver, args=(sink,), daemon=True
@@ -82,12 +82,12 @@ class Courier:
             except Exception as error:  # a bug must back off, and be told of, like any failure
                 traceback.print_tb(error.__traceback__)  # its message could quote a URL
                 why = f"Kanproof failed with {type(error).__name__}; see couriers.log."
-                outbox.fail(board, sink, why)
+                cursors.fail(board, sink, why)
 
 
 def _load_services(board: Board) -> None:
     """Ahead of need, or the digest would wait for it."""
-    for sink in outbox.served(board):
+    for sink in cursors.served(board):
         if sink.origin != "telemetry" and not sink.card_id:
             with suppress(Undelivered):
                 notifier.service_at(notifier.url_of(board, sink))

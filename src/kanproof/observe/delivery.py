@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from kanproof.board import outbox
 from kanproof.board.context import Board
+from kanproof.board.outbox import cursors
 from kanproof.model.cards import Event
 from kanproof.store import events, sinks
 from kanproof.store.sinks import Sink
@@ -35,8 +35,8 @@ def deliver(
             try:
                 carry(board, sink, batch)
             except Undelivered as error:
-                outbox.fail(board, sink, str(error))
+                cursors.fail(board, sink, str(error))
                 return
-            outbox.advance(board, sink, batch[-1].id if batch else sink.last_event_id)
+            cursors.advance(board, sink, batch[-1].id if batch else sink.last_event_id)
             if len(batch) < BATCH:
                 return

@@ -5,8 +5,9 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
-from kanproof.board import claims, needs
+from kanproof.board import needs
 from kanproof.board.context import Board
+from kanproof.board.gates import claims
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import Card, Event
 from kanproof.model.durations import spell_duration

@@ -13,8 +13,8 @@ from msgspec import Struct, field
 from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
 from opentelemetry.sdk.metrics import export as sdk
 
-from kanproof.board import outbox, telemetry
 from kanproof.board.context import Board
+from kanproof.board.outbox import cursors, telemetry
 from kanproof.model.cards import Event
 from kanproof.observe import otlp
 from kanproof.observe.story import told_by
@@ -55,7 +55,7 @@ class _Totals(Struct):
 
 def export(board: Board, sink: Sink, batch: list[Event]) -> None:
     totals = memos.get(board.db, _MEMO, _Totals) or _Totals(sink.created_at * 10**9)
-    passes = outbox.uncounted_passes(board)
+    passes = cursors.uncounted_passes(board)
     fresh = [event for event in batch if event.id > totals.last_event_id]
     spans = [span for story in told_by(board, fresh) for span in story.spans]
     if not passes and not spans:
@@ -75,8 +75,8 @@ def export(board: Board, sink: Sink, batch: list[Event]) -> None:
     kept = _Totals(now_ns, totals.last_event_id) if _wants_deltas() else totals
     with board.db.transaction():
         memos.put(board.db, _MEMO, kept)
-        outbox.tally_passes(board, sent=passes)
-        outbox.advance(board, sink, batch[-1].id if batch else sink.last_event_id)
+        cursors.tally_passes(board, sent=passes)
+        cursors.advance(board, sink, batch[-1].id if batch else sink.last_event_id)
 
 
 def _packed(board: Board, metrics: Sequence[sdk.Metric]) -> sdk.MetricsData:

@@ -6,9 +6,9 @@ from functools import cache
 from threading import Lock
 from typing import TYPE_CHECKING
 
-from kanproof.board import outbox
 from kanproof.board.context import Board
-from kanproof.board.subscriptions import DEFAULT_TOPICS
+from kanproof.board.outbox import cursors
+from kanproof.board.outbox.subscriptions import DEFAULT_TOPICS
 from kanproof.model.cards import Event
 from kanproof.observe.delivery import Undelivered, is_last_try
 from kanproof.observe.notices import Notice, compose, is_repeat, topics_of
@@ -38,11 +38,11 @@ def notify(board: Board, sink: Sink, batch: list[Event]) -> None:
                     raise
                 # A filter that objects to an agent's words must not hold up all that follows.
                 send(url, compose(board, event, topic, secrets, is_bare=True))
-            outbox.advance(board, sink, event.id)
+            cursors.advance(board, sink, event.id)
 
 
 def url_of(board: Board, sink: Sink) -> str:
-    return sink.url or outbox.configured_urls(board)[sink.id]
+    return sink.url or cursors.configured_urls(board)[sink.id]
 
 
 def send(url: str, notice: Notice) -> None:

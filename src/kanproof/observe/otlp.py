@@ -12,9 +12,9 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, TraceFlags
 
-from kanproof.board import telemetry
 from kanproof.board.context import Board
-from kanproof.board.telemetry import Signal, prefixed
+from kanproof.board.outbox import telemetry
+from kanproof.board.outbox.telemetry import Signal, prefixed
 from kanproof.model.cards import Card
 from kanproof.model.text import one_line
 from kanproof.observe.delivery import Undelivered, is_last_try

@@ -5,8 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kanproof.board import landing, needs, verdicts, views
+from kanproof.board import needs, views
 from kanproof.board.context import Board
+from kanproof.board.proof import landing, verdicts
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import FINISHED, Card
 from kanproof.store import cards

@@ -6,7 +6,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Link, Status, StatusCode
 
 from kanproof.board.context import Board
-from kanproof.board.telemetry import prefixed
+from kanproof.board.outbox.telemetry import prefixed
 from kanproof.model.cards import Card, Event
 from kanproof.observe import otlp
 from kanproof.observe.spans import Place, Span

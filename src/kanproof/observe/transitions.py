@@ -6,7 +6,7 @@ from opentelemetry.sdk.logs import ReadableLogRecord
 from opentelemetry.trace import NonRecordingSpan, set_span_in_context
 
 from kanproof.board.context import Board
-from kanproof.board.telemetry import prefixed
+from kanproof.board.outbox.telemetry import prefixed
 from kanproof.model.cards import Card, Event
 from kanproof.observe import otlp
 from kanproof.observe.spans import Facts, moment

@@ -7,9 +7,9 @@ from fnmatch import filter as matching
 
 from kanproof.agents import readiness
 from kanproof.agents.registry import adapter_for
-from kanproof.board.capacity import Capacity, describe_pause
+from kanproof.board.cards.routing import unknown_lane
 from kanproof.board.context import Board
-from kanproof.board.routing import unknown_lane
+from kanproof.board.runs.capacity import Capacity, describe_pause
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.settings import Config, Lane
 from kanproof.model.text import count_of

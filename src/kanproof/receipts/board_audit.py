@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from kanproof.board import tampering
 from kanproof.board.context import Board
-from kanproof.board.receipts import SIGNED
+from kanproof.board.proof import tampering
+from kanproof.board.proof.receipts import SIGNED
 from kanproof.model.cards import Card
 from kanproof.receipts import envelopes, issuing
 from kanproof.receipts.findings import Finding, finding

@@ -4,8 +4,8 @@ import hashlib
 
 import msgspec
 
-from kanproof.board import tampering
 from kanproof.board.context import Board
+from kanproof.board.proof import tampering
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_trial
 from kanproof.model.errors import Refused

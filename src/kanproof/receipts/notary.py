@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from kanproof.board import receipts as written
-from kanproof.board import tampering
 from kanproof.board.context import Board
+from kanproof.board.proof import receipts as written
+from kanproof.board.proof import tampering
 from kanproof.model.errors import GitError, Refused
 from kanproof.model.text import one_line
 from kanproof.receipts import notes

@@ -7,7 +7,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from kanproof.board.reading import EventPage
+from kanproof.board.cards.reading import EventPage
 from kanproof.model.errors import StorageError
 from kanproof.web.clerks import Clerks
 

@@ -9,11 +9,12 @@ from functools import partial
 
 from msgspec import Struct
 
-from kanproof.board import briefing, exits, orchestration, rehearsal, turns
-from kanproof.board.capacity import Capacity
-from kanproof.board.completion import Complete, Completed, complete_through
 from kanproof.board.context import Board
+from kanproof.board.gates.completion import Complete, Completed, complete_through
 from kanproof.board.operations import AnyHandler
+from kanproof.board.planning import orchestration
+from kanproof.board.runs import briefing, exits, rehearsal, turns
+from kanproof.board.runs.capacity import Capacity
 from kanproof.board.tools import with_summary
 from kanproof.model.actors import Actor
 from kanproof.model.cards import Card

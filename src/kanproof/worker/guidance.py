@@ -6,7 +6,7 @@ from string import Template
 
 from msgspec import Struct
 
-from kanproof.board.skills import known
+from kanproof.board.cards.skills import known
 from kanproof.inputs.files import read_text
 from kanproof.model.errors import InvalidInput, LimitExceeded
 from kanproof.model.limits import SKILL_BYTES, spell_size

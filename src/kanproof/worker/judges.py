@@ -9,11 +9,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kanproof.agents.registry import adapter_for
-from kanproof.board import changes, notes
-from kanproof.board.blocking import Block, Blocked
+from kanproof.board.cards import notes
+from kanproof.board.cards.blocking import Block, Blocked
 from kanproof.board.context import Board
+from kanproof.board.gates import changes
+from kanproof.board.gates.reviewing import Reviewed, Verdict
 from kanproof.board.operations import AnyHandler, CardRequest
-from kanproof.board.reviewing import Reviewed, Verdict
 from kanproof.board.tools import offered_to
 from kanproof.model.actors import Actor
 from kanproof.model.cards import Card

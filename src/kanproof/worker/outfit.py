@@ -8,10 +8,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.agents.adapter import Assignment, Launch
-from kanproof.board import attaching, skills, telemetry, turns
-from kanproof.board.capacity import Capacity
+from kanproof.board.cards import attaching, skills
 from kanproof.board.context import Board
-from kanproof.board.landing import hidden_paths
+from kanproof.board.outbox import telemetry
+from kanproof.board.proof.landing import hidden_paths
+from kanproof.board.runs import turns
+from kanproof.board.runs.capacity import Capacity
 from kanproof.model.cards import Card
 from kanproof.model.limits import PROMPT_BYTES
 from kanproof.model.runs import Run, Usage

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from kanproof.agents.adapter import Launch
 from kanproof.agents.registry import adapter_for
-from kanproof.board import exits, turns
 from kanproof.board.context import Board
+from kanproof.board.runs import exits, turns
 from kanproof.board.tools import offered_to
 from kanproof.codex_lane.hosts import Host, codex_for
 from kanproof.model.errors import StorageError
@@ -60,7 +60,7 @@ class Shift:
             if codex:
                 self._offer_codex(stack, codex, outfit)
             if run.purpose in ("specify", "decompose"):
-                from kanproof.board import triage
+                from kanproof.board.planning import triage
 
                 self._server.stand_ins |= triage.STAND_INS
             if card.goal_mode and run.purpose == "work":

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kanproof.board import briefing, workspaces
-from kanproof.board.changes import latest_hand_in
 from kanproof.board.context import Board
+from kanproof.board.gates.changes import latest_hand_in
+from kanproof.board.runs import briefing, workspaces
 from kanproof.model.cards import Card
 from kanproof.model.evidence import HandIn
 from kanproof.model.limits import KIB

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kanproof.board import exits, operations, rescue, stopping
+from kanproof.board import operations
 from kanproof.board.context import Board
+from kanproof.board.runs import exits, rescue, stopping
 from kanproof.model.actors import Actor
 from kanproof.model.errors import KanproofError, StorageError
 from kanproof.model.runs import Run, WorkerExit

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kanproof.agents.adapter import Session
-from kanproof.board import rescue
+from kanproof.board.runs import rescue
 from kanproof.model.runs import RATE_LIMITED_EXIT, ExitKind, Run, Usage, WorkerExit
 from kanproof.system.commands import Command
 from kanproof.system.locks import Lock

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal, TypeVar
 
-from kanproof.board import exits
 from kanproof.board.context import Board
+from kanproof.board.runs import exits
 from kanproof.model.errors import StorageError
 from kanproof.model.runs import Run
 from kanproof.model.settings import Lane

@@ -1,7 +1,7 @@
 """The line of cards for a base that is on a forge. Here, only the local checks are run."""
 
-from kanproof.board import landing
 from kanproof.board.context import Board
+from kanproof.board.proof import landing
 from kanproof.landing.attempts import COSTLY_RETRY, Attempt, Pauses
 from kanproof.landing.benches import Bench
 from kanproof.landing.decisions import Accept, Wait, refuse

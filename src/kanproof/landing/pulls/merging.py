@@ -2,7 +2,7 @@
 
 import re
 
-from kanproof.board import landing, pulls
+from kanproof.board.proof import landing, pulls
 from kanproof.forges.errors import Denied, ForgeError
 from kanproof.forges.records import Method, Pull, QueuePlace
 from kanproof.landing.decisions import Wait

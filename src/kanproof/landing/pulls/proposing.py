@@ -1,6 +1,6 @@
 """Pushing a cleared candidate, and giving it its pull request. Doing it twice does no harm."""
 
-from kanproof.board import pulls
+from kanproof.board.proof import pulls
 from kanproof.forges import wording
 from kanproof.forges.errors import ForgeError
 from kanproof.forges.issues import issue_of

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kanproof.board import landing, pulls
+from kanproof.board.proof import landing, pulls
 from kanproof.forges.errors import Denied, ForgeError
 from kanproof.forges.forge import Forge
 from kanproof.forges.records import Objection, Pull

@@ -1,7 +1,7 @@
 """Waiting for the forge to show a deploy of a merged card. The deploy is CI's own to start."""
 
-from kanproof.board import pulls
 from kanproof.board.context import Board
+from kanproof.board.proof import pulls
 from kanproof.landing.attempts import TROUBLE
 from kanproof.landing.decisions import Wait
 from kanproof.landing.pulls import steps

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
-from kanproof.board import landing, pulls
 from kanproof.board.context import Board
+from kanproof.board.proof import landing, pulls
 from kanproof.forges.connecting import connect
 from kanproof.forges.errors import Outage
 from kanproof.forges.forge import Forge

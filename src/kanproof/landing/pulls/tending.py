@@ -1,6 +1,6 @@
 """One look at one card: from what is stored and what the forge shows, to the next step."""
 
-from kanproof.board import landing, pulls
+from kanproof.board.proof import landing, pulls
 from kanproof.forges.records import Pull
 from kanproof.landing import candidates
 from kanproof.landing.decisions import Wait

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from kanproof.board import landing, pulls
 from kanproof.board.context import Board
+from kanproof.board.proof import landing, pulls
 from kanproof.forges.connecting import branches_of
 from kanproof.forges.forge import Forge
 from kanproof.landing.pulls.steps import Watch

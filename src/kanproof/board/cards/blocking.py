@@ -1,0 +1,184 @@
+"""Holding a card back, and letting it go on. A block stays until it is lifted."""
+
+from kanproof.board import moves
+from kanproof.board.cards import notes
+from kanproof.board.context import Board
+from kanproof.board.operations import CardReply, CardRequest, operation
+from kanproof.board.runs import starts, stopping
+from kanproof.model.actors import DOERS, PLANNERS
+from kanproof.model.cards import REVIEW_REQUIRED, BlockKind, Card
+from kanproof.model.errors import BadHandIn, EmptyHandIn, InvalidInput, Refused
+from kanproof.model.evidence import HandIn
+from kanproof.model.lifecycle import check_move
+from kanproof.store import evidence, links
+
+
+class Block(CardRequest, kw_only=True):
+    reason: str | None = None
+    kind: BlockKind | None = None
+
+
+class Blocked(CardReply, kw_only=True):
+    run_id: int | None
+    block_kind: BlockKind | None
+
+
+@operation("block", DOERS | {"reviewer"})
+def block(board: Board, request: Block) -> Blocked:
+    """Stop a card, which ends its run, and say what a person must do or decide.
+
+    A reason that starts `review-required:` offers the work as it stands for a person's approval.
+    With the kind `dependency`, a card that has an open parent waits for that parent instead.
+    """
+    reason = notes.optional_note("The reason", request.reason)
+    if reason is None and board.actor.role != "person":
+        raise InvalidInput("A block needs a reason: the one thing that a person must do or decide.")
+    board.check_run_is_open()
+    seen = board.own_card(request.task_id, "block")
+    if board.actor.role == "reviewer":
+        return _decline_review(board, seen.id, str(reason))
+    check_move("block", seen, board.actor)
+    for_review = (reason or "").lower().startswith(REVIEW_REQUIRED)
+    offer = None
+    if for_review and seen.hand_in_id is None:
+        offer, caveat = _work_as_it_stands(board, seen)
+        reason = f"{reason}{caveat}"
+
+    with board.write():
+        card = board.card(seen.id)
+        moves.check_unchanged(card, seen)
+        if reason:
+            notes.add_comment(board, card, f"BLOCKED: {reason}")
+        if offer:
+            board.change(card, hand_in_id=evidence.append(board.db, card.id, offer, board.now()))
+        run_id = _block(board, card, reason, request.kind, for_review)
+    stopping.wait_until_stopped(board, card)
+    return Blocked(task_id=card.id, status=card.status, run_id=run_id, block_kind=request.kind)
+
+
+def _block(
+    board: Board, card: Card, reason: str | None, kind: BlockKind | None, for_review: bool
+) -> int | None:
+    ending = moves.Ending("blocked", summary=reason)
+    if card.hand_in_id is None:
+        starts.open_for_hand_off(board, card, ending)
+    run_id, payload = card.current_run_id, {"reason": reason, "kind": kind}
+    if kind == "dependency" and not for_review and links.has_open_parent(board.db, card.id):
+        moves.move(board, card, "block", "todo", "dependency_wait", payload, ending=ending)
+        return run_id
+    moves.move(
+        board,
+        card,
+        "block",
+        "blocked",
+        "blocked",
+        payload,
+        ending=ending,
+        reason=notes.as_reason(reason or f"{board.actor.name} blocked it."),
+        block_kind=kind,
+        needs_person=for_review or card.hand_in_id is not None,  # so it can be approved as it is
+    )
+    return run_id
+
+
+def _work_as_it_stands(board: Board, card: Card) -> tuple[HandIn | None, str]:
+    """Blocking must always work, so work that cannot be handed in is simply not on offer."""
+    from kanproof.board.gates.completion import take_hand_in
+
+    try:
+        return take_hand_in(board, card), ""
+    except EmptyHandIn:
+        caveat = " (It changed no file, so approving it lands nothing and runs no check.)"
+        return HandIn(run_id=card.current_run_id), caveat
+    except (BadHandIn, Refused) as error:
+        return None, f" (There is nothing to approve. {error})"
+
+
+def _decline_review(board: Board, card_id: str, reason: str) -> Blocked:
+    from kanproof.board.runs import exits
+
+    with board.write():
+        card = board.card(card_id)
+        notes.add_comment(board, card, f"BLOCKED: {reason}")
+        run = moves.end_run(board, card, moves.Ending("blocked", summary=reason))
+        board.change(card, current_run_id=None)
+        exits.give_up(board, card, notes.as_reason(reason))
+    return Blocked(task_id=card.id, status=card.status, run_id=run.id, block_kind=None)
+
+
+class Unblock(CardRequest, kw_only=True):
+    reason: str | None = None
+
+
+@operation("unblock", PLANNERS)
+def unblock(board: Board, request: Unblock) -> CardReply:
+    """Put a blocked or scheduled card back in line. Its next run reads the whole thread."""
+    reason = notes.optional_note("The reason", request.reason)
+    with board.write():
+        card = board.card(request.task_id)
+        to = moves.queue_status(board, card)
+        moves.move(board, card, "unblock", to, "unblocked", {"status": to})
+        moves.forgive(board, card)
+        if reason:
+            notes.add_comment(board, card, f"UNBLOCK: {reason}")
+    return CardReply(task_id=card.id, status=card.status)
+
+
+class Promote(Unblock, kw_only=True):
+    force: bool = False
+    dry_run: bool = False
+
+
+@operation("promote", PLANNERS)
+def promote(board: Board, request: Promote) -> CardReply:
+    """Make a waiting card ready. `force` does so even though its parents are not done."""
+    reason = notes.optional_note("The reason", request.reason)
+    with board.write():
+        card = board.card(request.task_id)
+        check_move("promote", card, board.actor)
+        to = "ready" if request.force else moves.queue_status(board, card)
+        if to != "ready" and card.status != "triage":
+            waiting = ", ".join(parent for parent, _ in links.open_parents(board.db, card.id)[:10])
+            raise Refused(f"{card.id} still waits for {waiting}. --force starts it regardless.")
+        if not request.dry_run:
+            facts = {"actor": board.actor.name, "reason": reason, "forced": request.force}
+            moves.move(board, card, "promote", to, "promoted_manual", facts)
+            moves.forgive(board, card)
+    return CardReply(task_id=card.id, status=card.status)
+
+
+class Schedule(Unblock, kw_only=True):
+    at: str | None = None
+    tz: str | None = None
+
+
+class Scheduled(CardReply, kw_only=True):
+    scheduled_at: int | None
+
+
+@operation("schedule", DOERS)
+def schedule(board: Board, request: Schedule) -> Scheduled:
+    """Set a card aside until the time `at`, or else until it is unblocked."""
+    from kanproof.model.schedules import parse_time
+
+    reason = notes.optional_note("The reason", request.reason)
+    at = None if request.at is None else parse_time(request.at, tz=request.tz, now=board.now())
+    with board.write():
+        card = board.own_card(request.task_id, "schedule")
+        if reason:
+            notes.add_comment(board, card, f"SCHEDULED: {reason}")
+        moves.move(
+            board,
+            card,
+            "schedule",
+            "scheduled",
+            "scheduled",
+            {"reason": reason, "at": at},
+            ending=moves.Ending("scheduled", summary=reason),
+            scheduled_at=at,
+            reason=notes.as_reason(
+                reason or "It is set aside, with no time, until it is unblocked."
+            ),
+        )
+    stopping.wait_until_stopped(board, card)
+    return Scheduled(task_id=card.id, status=card.status, scheduled_at=at)

@@ -1,0 +1,94 @@
+"""Taking a card off the board, and bringing it back."""
+
+from kanproof.board import moves
+from kanproof.board.cards import notes
+from kanproof.board.context import Board
+from kanproof.board.operations import CardReply, CardRequest, operation
+from kanproof.board.runs import stopping
+from kanproof.model.actors import PERSON
+from kanproof.model.errors import Refused
+from kanproof.store import cards, links, runs
+
+
+class Close(CardRequest, kw_only=True):
+    reason: str | None = None
+
+
+@operation("cancel", PERSON)
+def cancel(board: Board, request: Close) -> CardReply:
+    """Give a card up. Its worker is stopped, its workspace is kept, and its children stay held."""
+    reason = notes.optional_note("The reason", request.reason)
+    with board.write():
+        card = board.card(request.task_id)
+        why = notes.as_reason(reason or f"{board.actor.name} cancelled it.")
+        moves.move(board, card, "cancel", "cancelled", "cancelled", {"reason": reason}, reason=why)
+    stopping.wait_until_stopped(board, card)
+    return CardReply(task_id=card.id, status=card.status)
+
+
+@operation("archive", PERSON)
+def archive(board: Board, request: CardRequest) -> CardReply:
+    """Hide a card, and remove the workspace that the board made for it."""
+    from kanproof.board.runs import workspaces
+
+    with board.write():
+        card = board.card(request.task_id)
+        unfinished = f"It was archived while {card.status}."
+        reason = card.reason if card.completed_at else unfinished
+        moves.move(board, card, "archive", "archived", "archived", reason=reason)
+    if stopping.wait_until_stopped(board, card):
+        workspaces.remove(board, card)
+    return CardReply(task_id=card.id, status=card.status)
+
+
+@operation("delete", PERSON)
+def delete(board: Board, request: CardRequest) -> CardReply:
+    """Delete an archived card for good, with its runs, logs and attachments."""
+    from kanproof.board import housekeeping
+
+    with board.write():
+        card = board.card(request.task_id)
+        if card.status != "archived":
+            raise Refused(f"Only an archived card can be deleted, and {card.id} is {card.status}.")
+        if runs.live_of_card(board.db, card.id):
+            raise Refused(f"The last worker of {card.id} has not stopped yet. Try again shortly.")
+        if card.landed_commit:
+            raise Refused(f"{card.id} holds the evidence for a commit on the base, so it stays.")
+        if not card.completed_at and (held := links.child_ids(board.db, card.id)):
+            # Dropping the links would start work whose parent never finished.
+            raise Refused(f"{held[0]} still waits for it: `kanproof unlink {card.id} {held[0]}`.")
+        cards.delete(board.db, card.id)
+        board.emit("deleted", None, task_id=card.id, title=card.title)
+    housekeeping.remove_files(board, card)
+    return CardReply(task_id=card.id, status="deleted")
+
+
+@operation("reopen", PERSON)
+def reopen(board: Board, request: Close) -> CardReply:
+    """Put a finished card back in line. Children that have not started wait for it again."""
+    reason = notes.optional_note("The reason", request.reason)
+    with board.write():
+        card = board.card(request.task_id)
+        twin = card.idempotency_key and cards.by_idempotency_key(board.db, card.idempotency_key)
+        if twin and twin.id != card.id:
+            raise Refused(
+                f"{twin.id} has since taken this card's idempotency key. Archive it first."
+            )
+        moves.move(
+            board,
+            card,
+            "reopen",
+            moves.queue_status(board, card),
+            "reopened",
+            {"reason": reason, "landed_commit": card.landed_commit},
+            completed_at=None,
+            landed_commit=None,
+            verified=False,
+            runs_spent=0,
+        )
+        moves.forgive(board, card)
+        if reason:
+            notes.add_comment(board, card, f"REOPEN: {reason}")
+        for child_id in links.child_ids(board.db, card.id):
+            moves.follow_parents(board, board.card(child_id))
+    return CardReply(task_id=card.id, status=card.status)

@@ -1,0 +1,146 @@
+"""Changing what a card says. Only the fields given are written, so edits never undo each other."""
+
+from typing import Any
+
+from kanproof.board.cards import notes
+from kanproof.board.cards.routing import lane_name, vet_lanes
+from kanproof.board.context import Board
+from kanproof.board.operations import CardReply, CardRequest, Reply, operation
+from kanproof.model import limits
+from kanproof.model.actors import ANYONE, PERSON, PLANNERS
+from kanproof.model.cards import Card
+from kanproof.model.drafts import Count, Dollars, Priority
+from kanproof.model.errors import InvalidInput, Refused
+from kanproof.model.lifecycle import wrong_status
+from kanproof.model.text import check_text, require_text
+from kanproof.store import runs
+
+
+class Edit(CardRequest, kw_only=True):
+    title: str | None = None
+    body: str | None = None
+    priority: Priority | None = None
+    check: str | None = None  # blank removes it
+    budget_usd: Dollars | None = None
+    result: str | None = None
+    summary: str | None = None
+    metadata: dict[str, Any] | None = None
+
+
+@operation("edit", PERSON)
+def edit(board: Board, request: Edit) -> CardReply:
+    """Change a card's text, priority, check or budget, or a done card's hand-off."""
+    changes, hand_off = _card_changes(request), _hand_off_changes(request)
+    if not changes and not hand_off:
+        raise InvalidInput("Nothing to change. Give --title, --body, --priority or another field.")
+    with board.write():
+        card = board.card(request.task_id)
+        if (hand_off or "result" in changes) and card.completed_at is None:
+            raise Refused(f"{card.id} is not done, so it has no result or hand-off to edit.")
+        if "check_command" in changes and card.hand_in_id is not None:
+            raise wrong_status("change the check of", card)
+        board.change(card, **changes)
+        if hand_off:
+            run = runs.last_hand_off(board.db, card.id)
+            if run is None:
+                raise Refused(f"{card.id} has no run, so only its --result can be edited.")
+            runs.update(board.db, run, **hand_off)
+        board.emit(
+            "edited",
+            card,
+            fields=[*changes, *hand_off],
+            result_len=len(card.result or ""),
+            summary=notes.preview(hand_off.get("summary")),
+        )
+    return CardReply(task_id=card.id, status=card.status)
+
+
+def _card_changes(request: Edit) -> dict[str, Any]:
+    check_text("The body", request.body, limits.BODY_BYTES)
+    check_text("The check", request.check, limits.COMMAND_BYTES)
+    changes: dict[str, Any] = _given(
+        body=request.body,
+        priority=request.priority,
+        budget_usd=request.budget_usd,
+        result=notes.optional_note("The result", request.result),
+    )
+    if request.title is not None:
+        changes["title"] = require_text("The title", request.title, limits.TITLE_BYTES)
+    if request.check is not None:
+        changes["check_command"] = request.check.strip() or None
+    return changes
+
+
+def _hand_off_changes(request: Edit) -> dict[str, Any]:
+    notes.check_metadata(request.metadata)
+    summary = notes.optional_note("The summary", request.summary)
+    return _given(summary=summary, metadata=request.metadata)
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+class Assign(CardRequest, kw_only=True):
+    assignee: str | None
+
+
+class Assigned(CardReply, kw_only=True):
+    assignee: str | None
+    warnings: list[str]
+
+
+@operation("assign", PLANNERS)
+def assign(board: Board, request: Assign) -> Assigned:
+    """Give a card that is not running to a lane, or to none."""
+    with board.write():
+        return give_to_lane(board, board.card(request.task_id), request.assignee)
+
+
+def give_to_lane(board: Board, card: Card, typed: str | None) -> Assigned:
+    lane = lane_name(typed)
+    warnings = vet_lanes(board, lane)
+    if card.status == "running":
+        raise Refused(
+            f"{card.id} is running. `kanproof reassign {card.id} {lane or 'none'} --reclaim` "
+            "stops its worker first."
+        )
+    board.change(card, assignee=lane, consecutive_failures=0)
+    board.emit("assigned", card, assignee=lane)
+    return Assigned(task_id=card.id, status=card.status, assignee=lane, warnings=warnings)
+
+
+class SetModel(CardRequest, kw_only=True):
+    model: str | None
+
+
+@operation("set_model", PERSON)
+def set_model(board: Board, request: SetModel) -> CardReply:
+    """Choose the model for a card's next runs. None goes back to its lane's."""
+    check_text("The model", request.model, limits.NAME_BYTES)
+    with board.write():
+        card = board.card(request.task_id)
+        board.change(card, model_override=request.model or None)
+        board.emit("edited", card, fields=["model_override"], model=card.model_override)
+    return CardReply(task_id=card.id, status=card.status)
+
+
+class AddComment(CardRequest, kw_only=True):
+    body: str
+    author: str | None = None
+    max_len: Count | None = None
+
+
+class Commented(Reply, kw_only=True):
+    task_id: str
+    comment_id: int
+
+
+@operation("comment", ANYONE)
+def comment(board: Board, request: AddComment) -> Commented:
+    """Add to a card's thread, which people and its later runs will read."""
+    body = require_text("A comment", request.body[: request.max_len], limits.NOTE_BYTES)
+    with board.write():
+        card = board.card(request.task_id)
+        added = notes.add_comment(board, card, body, request.author)
+    return Commented(task_id=card.id, comment_id=added.id)

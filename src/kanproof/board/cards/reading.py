@@ -1,0 +1,171 @@
+"""Operations that only read."""
+
+from collections import Counter
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from kanproof.board import views
+from kanproof.board.cards.routing import lane_name
+from kanproof.board.context import Board
+from kanproof.board.operations import CardRequest, Request, operation
+from kanproof.board.proof import verdicts
+from kanproof.board.reasons import Reasons
+from kanproof.model.actors import ANYONE, PLANNERS, SYSTEM
+from kanproof.model.cards import Card, Comment, Status
+from kanproof.model.drafts import Size
+from kanproof.model.errors import InvalidInput
+from kanproof.model.limits import NAME_BYTES
+from kanproof.model.text import check_text
+from kanproof.store import cards, comments, events, evidence, links, runs
+from kanproof.store.cards import Order
+
+_EVENT_PAGE = 1000
+
+
+class RunFilter(CardRequest, kw_only=True):
+    state_type: Literal["status", "outcome"] | None = None
+    state_name: str | None = None
+
+
+class Shown(Struct, kw_only=True):
+    task: views.CardView
+    latest_summary: str | None
+    parents: list[str]
+    children: list[str]
+    comments: list[Comment]
+    events: list[views.EventView]
+    runs: list[views.RunView]
+    evidence: list[dict[str, Any]]
+
+
+@operation("show", ANYONE)
+def show(board: Board, request: RunFilter) -> Shown:
+    """A card with its thread, events, runs and the evidence on its hand-in."""
+    with board.read():
+        card = board.card(request.task_id)
+        hand_off = runs.last_hand_off(board.db, card.id)
+        # Evidence may quote a hidden check, so no agent reads it.
+        is_person = board.actor.role == "person"
+        facts = evidence.of_latest_hand_in(board.db, card.id) if is_person else []
+        return Shown(
+            task=views.of_card(board, verdicts.as_evidenced(board, card)),
+            latest_summary=hand_off.summary if hand_off else None,
+            parents=links.parent_ids(board.db, card.id),
+            children=links.child_ids(board.db, card.id),
+            comments=comments.of_card(board.db, card.id),
+            events=[views.of_event(event) for event in events.of_card(board.db, card.id)],
+            runs=_runs(board, card, request),
+            evidence=msgspec.to_builtins(facts),
+        )
+
+
+@operation("runs", ANYONE)
+def runs_of(board: Board, request: RunFilter) -> list[views.RunView]:
+    """A card's attempts, oldest first."""
+    return _runs(board, board.card(request.task_id), request)
+
+
+def _runs(board: Board, card: Card, wanted: RunFilter) -> list[views.RunView]:
+    if (wanted.state_type is None) != (wanted.state_name is None):
+        raise InvalidInput("Give both --state-type and --state-name, or neither.")
+    found = map(views.of_run, runs.of_card(board.db, card.id))
+    field = wanted.state_type
+    return [run for run in found if field is None or getattr(run, field) == wanted.state_name]
+
+
+class Search(Request, kw_only=True):
+    status: Status | None = None
+    assignee: str | None = None
+    tenant: str | None = None
+    include_archived: bool = False
+    sort: Order = "priority"
+    limit: Size | None = None
+
+
+@operation("list", PLANNERS | SYSTEM)
+def search(board: Board, request: Search) -> list[views.CardView]:
+    """The cards that match, highest priority first."""
+    check_text("The tenant", request.tenant, NAME_BYTES)
+    with board.read():
+        found = cards.search(
+            board.db,
+            status=request.status,
+            assignee=lane_name(request.assignee),
+            tenant=request.tenant,
+            archived=request.include_archived,
+            order=request.sort,
+            limit=request.limit,
+        )
+        reasons = Reasons(board)
+        return [views.of_card(board, card, reasons) for card in found]
+
+
+class EventQuery(CardRequest, kw_only=True):
+    after: Size | None = None  # None starts from now
+    kinds: list[str] = []
+    assignee: str | None = None
+    tenant: str | None = None
+
+
+class EventPage(Struct, kw_only=True):
+    events: list[views.EventView]
+    cursor: int
+    more: bool = False
+
+
+@operation("events", PLANNERS | SYSTEM)
+def events_after(board: Board, request: EventQuery) -> EventPage:
+    """The next page of events. Pass its cursor back as `after`."""
+    if request.after is None:
+        return EventPage(events=[], cursor=events.last_id(board.db))
+    with board.read():
+        card_id = board.card(request.task_id).id if request.task_id else None
+        page = events.after(board.db, request.after, card_id=card_id, limit=_EVENT_PAGE)
+        wanted = [
+            views.of_event(event)
+            for event in page
+            if (not request.kinds or event.kind in request.kinds)
+            and _concerns(board, event.card_id, request)
+        ]
+    cursor = page[-1].id if page else request.after
+    return EventPage(events=wanted, cursor=cursor, more=len(page) == _EVENT_PAGE)
+
+
+def _concerns(board: Board, card_id: str | None, query: EventQuery) -> bool:
+    if query.assignee is None and query.tenant is None:
+        return True
+    card = cards.get(board.db, card_id) if card_id else None
+    return (
+        card is not None
+        and lane_name(query.assignee) in (None, card.assignee)
+        and query.tenant in (None, card.tenant)
+    )
+
+
+class Stats(Struct, kw_only=True):
+    by_status: dict[str, int]
+    by_assignee: dict[str, dict[str, int]]
+    oldest_ready_age_seconds: int | None
+    now: int
+
+
+@operation("stats", PLANNERS | SYSTEM)
+def stats(board: Board, request: Request) -> Stats:
+    """How many unarchived cards are in each status, in all and by lane."""
+    by_status: Counter[str] = Counter()
+    by_assignee: dict[str, dict[str, int]] = {}
+    with board.read():
+        for status, assignee, count in cards.tally(board.db):
+            if status != "archived":
+                by_status[status] += count
+                if assignee:
+                    by_assignee.setdefault(assignee, {})[status] = count
+        oldest, now = cards.oldest_ready(board.db), board.now()
+    return Stats(
+        by_status=dict(by_status),
+        by_assignee=by_assignee,
+        oldest_ready_age_seconds=None if oldest is None else now - oldest,
+        now=now,
+    )

@@ -1,0 +1,1 @@
+"""Cron jobs, each firing of which creates a card."""

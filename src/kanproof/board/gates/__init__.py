@@ -1,0 +1,1 @@
+"""What a completion must pass: its claims, review, and a person's approval."""

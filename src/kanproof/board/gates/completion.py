@@ -1,0 +1,154 @@
+"""Completing a card: check what is claimed, pin the work, and send it on through the gates."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from kanproof.board import moves
+from kanproof.board.cards import attaching, notes
+from kanproof.board.context import Board
+from kanproof.board.gates import acceptance, claims
+from kanproof.board.operations import CardReply, CardRequest, operation
+from kanproof.board.planning import orchestration
+from kanproof.board.runs import delegation, starts, stopping
+from kanproof.model.actors import DOERS
+from kanproof.model.cards import Card
+from kanproof.model.claims import Artifact
+from kanproof.model.errors import Refused
+from kanproof.model.evidence import HandIn, Review
+from kanproof.model.lifecycle import check_move
+from kanproof.store import cards, evidence, links
+
+_NEXT = {
+    "done": "It is done.",
+    "landing": "It is handed in, and lands if its checks pass.",
+    "qc_review": "It is handed in, and awaits QC review.",
+    "blocked": "It is handed in, and awaits a person's approval.",
+}
+
+# Judges a hand-in, given its summary. It refuses by raising, and gives any review that approved.
+Gate = Callable[[Card, HandIn, str], Review | None]
+
+
+class Complete(CardRequest, kw_only=True):
+    summary: str | None = None
+    result: str | None = None
+    metadata: dict[str, Any] | None = None
+    created_cards: list[str] = []
+    created_artifacts: list[Artifact] = []
+    artifacts: list[str] = []  # files in the workspace, kept as attachments
+
+
+class Completed(CardReply, kw_only=True):
+    run_id: int | None
+    message: str
+    commit: str | None
+    verified_artifacts: list[Artifact]
+    advisory_artifacts: list[Artifact]
+    warnings: list[str]
+
+
+@operation("complete", DOERS)
+def complete(board: Board, request: Complete) -> Completed:
+    """Hand in a card's work, which ends its run.
+
+    The summary and metadata are the hand-off that later cards read. List every card and artifact
+    that you created (kinds: cron, card, file, commit, pr). Each is checked, and one that does not
+    exist refuses the completion.
+    """
+    return complete_through(board, request, lambda *_: None)
+
+
+def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
+    summary = notes.optional_note("The summary", request.summary)
+    result = notes.optional_note("The result", request.result)
+    notes.check_metadata(request.metadata)
+    seen = _completable(board, request.task_id)
+    claimed = claims.gather(request.created_cards, request.created_artifacts, request.artifacts)
+    checked = claims.check(board, seen, claimed, summary or result)
+    files = claims.read_files(seen, request.artifacts)
+    hand_in = take_hand_in(board, seen)
+    review = gate(seen, hand_in, summary or result or "")
+
+    with board.write():
+        card = _completable(board, seen.id)
+        moves.check_unchanged(card, seen)
+        for path, content in files.items():
+            attaching.add(board, card, path, content)
+        metadata = delegation.with_record(board, card.id, card.current_run_id, request.metadata)
+        if request.artifacts:
+            metadata = (metadata or {}) | {"artifacts": request.artifacts}
+        ending = moves.Ending("completed", summary or result, metadata)
+        starts.open_for_hand_off(board, card, ending)
+        run_id = card.current_run_id
+        board.change(card, hand_in_id=evidence.append(board.db, card.id, hand_in, board.now()))
+        if review:
+            _record_approval(board, card, review)
+        if orchestration.is_planning(board):
+            orchestration.pass_on_checks(board, card)
+            orchestration.pass_on_dependents(board, card)
+        acceptance.advance(
+            board,
+            card,
+            "complete",
+            "completed_awaiting_qc" if card.require_qc and not review else "completed",
+            {
+                "summary": notes.preview(ending.summary),
+                "result_len": len(result or ""),
+                "commit": hand_in.commit,
+                **claims.as_payload(board, card, checked),
+            },
+            ending=ending,
+            result=result,
+            consecutive_failures=0,
+        )
+        warnings = _flag_unknown_ids(board, card, f"{summary or ''} {result or ''}")
+    if delegation.KEY in (request.metadata or {}):
+        warnings.append(f"Only the board records metadata.{delegation.KEY}, so yours was dropped.")
+    if files:
+        attaching.write_copies(board, card.id)
+    stopping.wait_until_stopped(board, card)
+    return Completed(
+        task_id=card.id,
+        status=card.status,
+        run_id=run_id,
+        message=_NEXT[card.status],
+        commit=hand_in.commit,
+        verified_artifacts=checked.verified,
+        advisory_artifacts=checked.advisory,
+        warnings=warnings,
+    )
+
+
+def take_hand_in(board: Board, card: Card) -> HandIn:
+    """Pin a code card's work. Call it outside a transaction."""
+    if orchestration.is_planning(board):
+        return orchestration.hand_in(board, card)
+    if not card.is_code:
+        return HandIn(run_id=card.current_run_id)
+    from kanproof.board.runs import workspaces
+
+    return workspaces.pin(board, card)
+
+
+def _record_approval(board: Board, card: Card, review: Review) -> None:
+    evidence.append(board.db, card.id, review, board.now())
+    board.change(card, qc_score=review.score, last_qc_feedback=review.feedback)
+
+
+def _completable(board: Board, reference: str | None) -> Card:
+    board.check_run_is_open()
+    card = board.own_card(reference, "complete")
+    check_move("complete", card, board.actor)
+    if card.status == "blocked" and links.has_open_parent(board.db, card.id):
+        raise Refused(f"Cannot complete {card.id} before its parents are done.")
+    return card
+
+
+def _flag_unknown_ids(board: Board, card: Card, prose: str) -> list[str]:
+    named = dict.fromkeys(re.findall(r"\bt_[0-9a-f]{8,}\b", prose))
+    unknown = [card_id for card_id in named if not cards.exists(board.db, card_id)][:50]
+    if not unknown:
+        return []
+    board.emit("suspected_hallucinated_references", card, phantom_refs=unknown, source="summary")
+    return [f"The summary names cards that do not exist: {', '.join(unknown)}."]

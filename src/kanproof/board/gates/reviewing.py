@@ -1,0 +1,134 @@
+"""Judgements on a hand-in. They can hold it or pass it on; none of them touches `verified`."""
+
+from kanproof.board import moves
+from kanproof.board.cards import notes
+from kanproof.board.context import Board
+from kanproof.board.gates import acceptance
+from kanproof.board.operations import CardReply, CardRequest, operation
+from kanproof.board.runs import stopping
+from kanproof.model.actors import PERSON, PLANNERS
+from kanproof.model.cards import Card
+from kanproof.model.drafts import Score
+from kanproof.model.errors import Forbidden, InvalidInput, Refused
+from kanproof.model.evidence import Approval, HandIn, Review
+from kanproof.model.lifecycle import check_move
+from kanproof.model.limits import QC_REJECTIONS
+from kanproof.model.text import one_line
+from kanproof.store import evidence, links, runs
+
+
+class Verdict(CardRequest, kw_only=True):
+    approve: bool
+    score: Score | None = None
+    feedback: str | None = None
+    commit: str | None = None  # refuse unless this is the hand-in under review
+
+
+class Reviewed(CardReply, kw_only=True):
+    approved: bool
+    qc_score: float | None
+    qc_threshold: float
+    rework_count: int
+
+
+@operation("review", PLANNERS | {"reviewer"})
+def review(board: Board, request: Verdict) -> Reviewed:
+    """Approve or reject work that awaits QC, with a score from 0 to 1 and feedback.
+
+    An approval scored under the card's threshold is a rejection. The worker reads the feedback.
+    """
+    feedback = notes.optional_note("The feedback", request.feedback or None)
+    if request.approve and request.score is None and board.actor.role != "person":
+        raise InvalidInput("An approval needs a score from 0 to 1.")
+    with board.write():
+        card = _reviewable(board, request.task_id)
+        _hand_in_meant(board, card, request.commit)
+        approved = request.approve and (request.score is None or request.score >= card.qc_threshold)
+        if request.approve and not approved and feedback is None:
+            feedback = f"It scored {request.score:g}, under the threshold of {card.qc_threshold:g}."
+        fact = Review(
+            by=board.actor.name, approved=approved, score=request.score, feedback=feedback
+        )
+        evidence.append(board.db, card.id, fact, board.now())
+        board.change(card, qc_score=fact.score, last_qc_feedback=feedback, consecutive_failures=0)
+        _act_on(board, card, fact)
+    stopping.wait_until_stopped(board, card)
+    return Reviewed(
+        task_id=card.id,
+        status=card.status,
+        approved=approved,
+        qc_score=card.qc_score,
+        qc_threshold=card.qc_threshold,
+        rework_count=card.rework_count,
+    )
+
+
+def _reviewable(board: Board, reference: str | None) -> Card:
+    if board.actor.role == "reviewer":
+        card = board.own_card(reference, "review")
+    else:
+        card = board.card(reference)
+    own = runs.get(board.db, board.actor.run_id) if board.actor.run_id else None
+    if own and own.card_id == card.id and own.purpose == "work":
+        raise Forbidden("A run never reviews its own work.")
+    check_move("review", card, board.actor)
+    return card
+
+
+def _act_on(board: Board, card: Card, fact: Review) -> None:
+    payload = {"score": fact.score, "threshold": card.qc_threshold, "feedback": fact.feedback}
+    by_its_lane = card.current_run_id == board.actor.run_id
+    ending = moves.Ending("reviewed", summary=fact.feedback) if by_its_lane else None
+    if fact.approved:
+        acceptance.advance(board, card, "review", "qc_approved", payload, ending=ending)
+        return
+    rejections = card.rework_count + 1
+    board.change(card, rework_count=rejections)
+    payload["rework_count"] = rejections
+    if rejections % QC_REJECTIONS:
+        to = moves.queue_status(board, card)
+        moves.move(board, card, "review", to, "qc_rejected", payload, ending=ending)
+        return
+    why = f"QC rejected it {rejections} times. {one_line(fact.feedback or '', 400)}".strip()
+    moves.move(board, card, "review", "blocked", "qc_rejected", payload, ending=ending, reason=why)
+    board.emit("gave_up", card, error=why)
+
+
+class Approve(CardRequest, kw_only=True):
+    commit: str | None = None  # refuse unless this is the hand-in on hold
+
+
+class Approved(CardReply, kw_only=True):
+    commit: str | None
+
+
+@operation("approve", PERSON)
+def approve(board: Board, request: Approve) -> Approved:
+    """Accept the held hand-in as it is, with no new run. Its checks must still pass."""
+    with board.write():
+        card = board.card(request.task_id)
+        check_move("approve", card, board.actor)
+        if not card.awaits_approval:
+            raise Refused(
+                f"{card.id} has no hand-in on hold to approve. "
+                f"`kanproof unblock {card.id}` starts another run."
+            )
+        if card.started_at is None and links.has_open_parent(board.db, card.id):
+            raise Refused(f"Cannot approve {card.id} before its parents are done.")
+        hand_in = _hand_in_meant(board, card, request.commit)
+        fact = Approval(by=board.actor.name, commit=hand_in.commit, reason=card.reason)
+        evidence.append(board.db, card.id, fact, board.now())
+        acceptance.advance(board, card, "approve", "approved", {"commit": hand_in.commit})
+    return Approved(task_id=card.id, status=card.status, commit=hand_in.commit)
+
+
+def _hand_in_meant(board: Board, card: Card, commit: str | None) -> HandIn:
+    """The card's hand-in, unless the caller was looking at another."""
+    hand_in = evidence.of_hand_in(board.db, card)[0]
+    assert isinstance(hand_in, HandIn)
+    if commit and not (hand_in.commit or "").startswith(commit.lower()):
+        raise Refused(
+            f"The hand-in on hold is {hand_in.commit}, not {commit}. "
+            f"Look again with `kanproof diff {card.id}`."
+        )
+    return hand_in

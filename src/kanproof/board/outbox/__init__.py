@@ -1,0 +1,1 @@
+"""Who reads the event log from outside, and how far each has read."""

@@ -1,0 +1,1 @@
+"""The reads that the web board is drawn from."""

@@ -1,0 +1,1 @@
+"""Orchestrators' work: splitting a card into more cards."""

@@ -1,0 +1,1 @@
+"""What landing, deploys and receipts record, and the verdict drawn from it."""

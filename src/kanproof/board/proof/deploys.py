@@ -1,0 +1,107 @@
+"""What the deployer reads and writes. The intent is stored before the command starts."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kanproof.board.context import Board
+from kanproof.board.proof.verdicts import record_verdict
+from kanproof.model.cards import Card
+from kanproof.model.checker import last_trial
+from kanproof.model.evidence import Deployed
+from kanproof.store import evidence, memos, receipts
+
+
+class Deploys(Struct, frozen=True, kw_only=True):
+    """Where the deploys of one base stand."""
+
+    unended: int = 0  # starts in a row whose end was never recorded
+    stopped_at: tuple[str, str] | None = None  # a commit and a command not to try again unasked
+    accepted: str | None = None  # up to this commit, edits to the deploy's scripts may run
+
+
+def is_awaited(board: Board, card: Card) -> bool:
+    """Whether the card has landed under a rule that asks for a deploy, and has had none."""
+    if card.verified or not card.landed_commit:
+        return False
+    candidate, since = last_trial(evidence.of_hand_in(board.db, card))
+    deployed = any(isinstance(fact, Deployed) for fact in since)
+    return bool(candidate and candidate.needs_deploy and not deployed)
+
+
+def awaiting(board: Board) -> dict[str, list[Card]]:
+    """This config's cards that await a deploy, by base."""
+    landing, found = board.config.landing, dict[str, list[Card]]()
+    if landing and landing.deploy:
+        with board.read():
+            for card in receipts.landed_unverified(board.db, landing.repo):
+                if is_awaited(board, card):
+                    found.setdefault(str(card.base), []).append(card)
+    return found
+
+
+def standing(board: Board, base: str) -> Deploys:
+    return memos.get(board.db, _memo_name(board, base), Deploys) or Deploys()
+
+
+def begin(board: Board, base: str, cards: Iterable[Card], commit: str) -> None:
+    with board.write():
+        _remember(board, base, unended=standing(board, base).unended + 1, stopped_at=None)
+        for card in _still_awaiting(board, cards):
+            record_verdict(board, card)  # which drops the reason that an earlier failure left
+            board.emit("deploy_started", card, commit=commit)
+
+
+def succeed(board: Board, base: str, cards: Iterable[Card], deployed: Deployed) -> None:
+    """Each card gets `deployed` for its own commit, which git has shown the deploy to contain."""
+    with board.write():
+        _remember(board, base, unended=0, accepted=deployed.commit)
+        for card in _still_awaiting(board, cards):
+            fact = replace(deployed, landed=str(card.landed_commit))
+            evidence.append(board.db, card.id, fact, board.now())
+            board.emit("deployed", card, commit=deployed.commit, seconds=deployed.seconds)
+            record_verdict(board, card)
+
+
+def stop(board: Board, base: str, cards: Iterable[Card], at: tuple[str, str], why: str) -> None:
+    with board.write():
+        _remember(board, base, unended=0, stopped_at=at)
+        explain(board, cards, why)
+
+
+def explain(board: Board, cards: Iterable[Card], why: str) -> None:
+    with board.write():
+        for card in _still_awaiting(board, cards):
+            if card.reason != why:
+                board.change(card, reason=why)
+                board.emit("deploy_stopped", card, reason=why)
+
+
+def ask_again(board: Board) -> None:
+    """Let a deploy that was stopped have one more try."""
+    for base in awaiting(board):
+        with board.write():
+            _remember(board, base, unended=0, stopped_at=None)
+
+
+def accept(board: Board, base: str, commit: str) -> None:
+    with board.write():
+        _remember(board, base, accepted=commit, stopped_at=None)
+        board.emit("deploy_edits_accepted", None, base=base, commit=commit)
+
+
+def _still_awaiting(board: Board, cards: Iterable[Card]) -> Iterator[Card]:
+    for seen in cards:
+        card = board.card(seen.id)
+        if card.landed_commit == seen.landed_commit and is_awaited(board, card):
+            yield card
+
+
+def _remember(board: Board, base: str, **changes: object) -> None:
+    memos.put(board.db, _memo_name(board, base), replace(standing(board, base), **changes))
+
+
+def _memo_name(board: Board, base: str) -> str:
+    assert board.config.landing is not None
+    return f"deploy:{base}:{board.config.landing.repo}"

@@ -1,0 +1,78 @@
+"""What the queue knows of a card's pull request, and writes about it.
+
+The binding is evidence that we recorded ourselves. Nothing that an agent says is read here.
+"""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from kanproof.board.context import Board
+from kanproof.board.proof.verdicts import record_verdict
+from kanproof.model.cards import Card
+from kanproof.model.checker import last_trial
+from kanproof.model.evidence import Evidence, ForgeDeployed, Merged, Proposed, Unbound
+from kanproof.store import cards, evidence, receipts
+
+F = TypeVar("F")
+
+
+def branch_of(card: Card) -> str:
+    """An agent may not choose it: on a forge, a branch's name can start a release."""
+    return (card.created_by_run is None and card.branch_name) or f"kanproof/{card.id}"
+
+
+def binding(history: Sequence[Evidence]) -> Proposed | None:
+    """The card's pull request, which it keeps from one hand-in to the next."""
+    last = next((f for f in reversed(history) if isinstance(f, Proposed | Unbound | Merged)), None)
+    return last if isinstance(last, Proposed) else None
+
+
+def all_of(facts: Sequence[Evidence], kind: type[F]) -> list[F]:
+    return [fact for fact in facts if isinstance(fact, kind)]
+
+
+def goes_by_pull(board: Board, card: Card) -> bool:
+    candidate, _ = last_trial(evidence.of_hand_in(board.db, card))
+    return bool(candidate and candidate.by_pull)
+
+
+def is_anything_expected(board: Board) -> bool:
+    """Whether one of this config's cards waits for what the forge will do by itself."""
+    rules = board.config.landing
+    if rules is None or rules.remote is None:
+        return False
+    waiting = [card for card in cards.search(board.db, status="landing") if card.repo == rules.repo]
+    if rules.environment:
+        waiting += receipts.landed_unverified(board.db, rules.repo)
+    return any(card.awaits_forge for card in waiting)
+
+
+def record(board: Board, card: Card, *facts: Evidence) -> None:
+    for fact in facts:
+        evidence.append(board.db, card.id, fact, board.now())
+
+
+def propose(board: Board, card: Card, proposed: Proposed, *, is_new: bool) -> None:
+    record(board, card, proposed)
+    kind = "pull_opened" if is_new else "pull_updated"
+    board.emit(kind, card, number=proposed.number, url=proposed.url, commit=proposed.commit)
+
+
+def expect(board: Board, card: Card, reason: str) -> None:
+    """The card waits, and no person need do anything."""
+    if card.reason != reason or not card.awaits_forge:
+        board.change(card, reason=reason, block_kind="transient")
+        board.emit("forge_waits", card, reason=reason)
+
+
+def miss_deploy(board: Board, card: Card, reason: str) -> None:
+    if card.reason != reason or card.awaits_forge:
+        board.change(card, reason=reason, block_kind=None)
+        board.emit("deploy_stopped", card, reason=reason)
+
+
+def see_deploy(board: Board, card: Card, deployed: ForgeDeployed) -> None:
+    record(board, card, deployed)
+    board.change(card, block_kind=None)
+    board.emit("deployed", card, commit=deployed.commit, environment=deployed.report.name)
+    record_verdict(board, card)

@@ -1,0 +1,1 @@
+"""Starting runs, and what their endings do to a card and its lane."""

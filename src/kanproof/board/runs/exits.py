@@ -1,0 +1,192 @@
+"""What a supervisor records of its run, and what a run that ends badly does to its card."""
+
+from typing import Any
+
+from kanproof.board import moves
+from kanproof.board.context import Board
+from kanproof.board.runs import delegation, lanes, starts
+from kanproof.model.cards import Card
+from kanproof.model.durations import spell_duration
+from kanproof.model.runs import LaneTrouble, Outcome, Run, WorkerExit
+from kanproof.model.text import count_of, one_line
+from kanproof.store import pauses, runs
+
+_OUT_OF_BUDGET = "The agent stopped itself, having spent what was left of `budget_usd`."
+
+
+def begin(board: Board, run_id: int) -> Run | None:
+    """A supervisor takes its run over, unless it came so late that the run was given up."""
+    with board.write():
+        run = runs.get(board.db, run_id)
+        if not run.is_open or run.began_at is not None:
+            return None
+        runs.update(board.db, run, began_at=board.now(), lease_seconds=starts.LEASE_SECONDS)
+        renew(board, run)
+    return run
+
+
+def renew(board: Board, run: Run) -> None:
+    with board.db.transaction():  # not `write`: a renewal is no reason to wake anyone
+        runs.update(board.db, run, lease_expires_at=board.now() + run.lease_seconds)
+
+
+def spawned(board: Board, run: Run, pid: int, **facts: Any) -> None:
+    with board.write():
+        runs.update(board.db, run, worker_pid=pid)
+        board.emit("spawned", board.card(run.card_id), run=run, pid=pid, **facts)
+
+
+def abandon_launch(board: Board, run_id: int) -> bool:
+    """No worker was started, so no failure is counted."""
+    with board.write():
+        run = runs.get(board.db, run_id)
+        if run.began_at is not None or not run.live:
+            return False
+        if run.is_open:
+            ending = moves.Ending("reclaimed", error="Its supervisor never started.")
+            put_back(board, board.card(run.card_id), "reclaimed", {"manual": False}, ending)
+        runs.update(board.db, run, live=False)
+    return True
+
+
+def record(board: Board, run_id: int, ended: WorkerExit) -> None:
+    """Store how a run's processes ended. A run that gave no ending of its own has failed."""
+    with board.write():
+        run = runs.get(board.db, run_id)
+        if not run.live and not run.is_open:
+            return
+        card = board.card(run.card_id)
+        _account(board, card, run, ended)
+        trouble = _trouble(ended)
+        if trouble and run.lane and (run.is_open or trouble.kind != "no_board"):
+            lanes.pause_for(board, run.lane, run, trouble)
+        elif not run.is_open:
+            _forgive_lane(board, run)
+        if run.is_open and trouble:
+            _excuse(board, card, run, trouble)
+        elif run.is_open and ended.out_of_budget:
+            ending = moves.Ending("out_of_budget", error=_OUT_OF_BUDGET)
+            put_back(board, card, "requeued", _facts(run) | {"error": _OUT_OF_BUDGET}, ending)
+        elif run.is_open:
+            _fail(board, card, run, ended)
+        if run.supervised:
+            run = runs.get(board.db, run.id)
+            metadata = delegation.with_record(board, card.id, run.id, run.metadata)
+            runs.update(board.db, run, metadata=metadata)
+            board.emit("worker_exited", card, run=run, **_facts(run), outcome=run.outcome)
+
+
+def give_up(board: Board, card: Card, why: str, run: Run | None = None, **facts: Any) -> None:
+    """Stop trying, and leave the card for a person."""
+    if card.status in ("ready", "todo"):
+        moves.move(
+            board,
+            card,
+            "give up",
+            "blocked",
+            "gave_up",
+            {"error": why, **facts},
+            run=run,
+            reason=why,
+            needs_person=starts.exhaustion(board, card) is not None,
+        )
+    elif card.status == "qc_review":
+        leave_review_to_person(board, card, why)
+
+
+def leave_review_to_person(board: Board, card: Card, why: str) -> None:
+    reason = f"Lane {card.reviewer} gave no verdict, so a person must. {why}"
+    board.change(card, current_run_id=None, needs_person=True, reason=reason)
+    board.emit("review_abandoned", card, reason=reason)
+
+
+def _account(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
+    cost = ended.usage.cost_usd if ended.usage else None
+    runs.update(
+        board.db,
+        run,
+        live=False,
+        exit_kind=ended.kind,
+        exit_code=ended.code,
+        usage=ended.usage,
+        cost_usd=cost,
+        conversation_id=ended.conversation_id,
+    )
+    if cost is not None:
+        board.change(card, cost_usd=round((card.cost_usd or 0) + cost, 6))
+
+
+def _trouble(ended: WorkerExit) -> LaneTrouble | None:
+    if ended.trouble is None and ended.kind == "rate_limited":
+        return LaneTrouble(kind="usage_limit", detail="Its worker exited with status 75.")
+    return ended.trouble
+
+
+def _forgive_lane(board: Board, run: Run) -> None:
+    """A run begun since the last pause has come to its own ending, so the next starts short."""
+    pause = pauses.get(board.db, run.lane or "")
+    if pause and pause.until is not None and pause.until <= run.started_at:
+        pauses.delete(board.db, pause.lane)
+
+
+def _excuse(board: Board, card: Card, run: Run, trouble: LaneTrouble) -> None:
+    outcome: Outcome = "rate_limited" if trouble.kind == "usage_limit" else "lane_paused"
+    event = "rate_limited" if trouble.kind == "usage_limit" else "requeued"
+    put_back(board, card, event, _facts(run), moves.Ending(outcome, error=trouble.detail))
+
+
+def _fail(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
+    outcome, event, error = _diagnose(run, ended)
+    failures = card.consecutive_failures + 1
+    facts = _facts(run) | {"error": error, "failures": failures}
+    if outcome == "timed_out":
+        elapsed = board.now() - run.started_at
+        facts |= {"elapsed_seconds": elapsed, "limit_seconds": run.max_runtime_seconds}
+    metadata = {"protocol_violation": True} if event == "protocol_violation" else None
+    put_back(board, card, event, facts, moves.Ending(outcome, metadata=metadata, error=error))
+    board.change(card, consecutive_failures=failures)
+    if failures >= run.failure_limit:
+        why = f"Gave up after {count_of(failures, 'failed run')}. {one_line(error, 400)}"
+        facts = {"failures": failures, "effective_limit": run.failure_limit}
+        give_up(board, card, why, run, trigger_outcome=outcome, **facts)
+
+
+def put_back(
+    board: Board, card: Card, event: str, facts: dict[str, Any], ending: moves.Ending
+) -> None:
+    if card.status == "running":
+        to = moves.queue_status(board, card)
+        moves.move(board, card, "requeue", to, event, facts, ending=ending)
+    else:
+        board.emit(event, card, run=moves.end_run(board, card, ending), **facts)
+        board.change(card, current_run_id=None)
+
+
+def _diagnose(run: Run, ended: WorkerExit) -> tuple[Outcome, str, str]:
+    """The run's outcome, the event's kind, and a sentence."""
+    told = describe("The worker", ended, run.max_runtime_seconds)
+    match ended.kind:
+        case "clean_exit":
+            silent = "The worker exited without completing or blocking its card."
+            return "crashed", "protocol_violation", ended.detail or silent
+        case "nonzero_exit" | "signaled":
+            return "crashed", "crashed", told
+        case "timed_out" | "spawn_failed":
+            return ended.kind, ended.kind, told
+    return "stale", "stale", f"The run was lost. {ended.detail or ''}".strip()
+
+
+def describe(who: str, ended: WorkerExit, cap: int | None = None) -> str:
+    """How a worker, a judge or Codex ended, for a person."""
+    how = {
+        "signaled": f"was killed by signal {ended.code}",
+        "timed_out": f"was stopped at its runtime cap of {spell_duration(cap or 0)}",
+        "stopped": "was stopped",
+        "spawn_failed": "could not be started",
+    }.get(ended.kind, f"exited with status {ended.code}")
+    detail = ended.detail or (ended.last_error and f"Its last error: {ended.last_error}")
+    return f"{who} {how}. {detail or ''}".strip()
+
+
+def _facts(run: Run) -> dict[str, Any]:
+    return {"pid": run.worker_pid, "exit_kind": run.exit_kind, "exit_code": run.exit_code}
