@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from kanproof.board import needs
 from kanproof.board.context import Board
-from kanproof.board.pages import offers
+from kanproof.board.pages.offers import Offer, offers_for
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import Card, Status
 from kanproof.model.text import one_line
@@ -22,7 +22,7 @@ class Tile(Struct, kw_only=True):
     cost_usd: float | None
     landed_commit: str | None
     updated_at: int
-    offers: list[offers.Offer]
+    offers: list[Offer]
 
 
 class Tiler:
@@ -49,5 +49,5 @@ class Tiler:
             cost_usd=card.cost_usd,
             landed_commit=card.landed_commit,
             updated_at=card.updated_at,
-            offers=offers.offers_for(self._board, card),
+            offers=offers_for(self._board, card),
         )
