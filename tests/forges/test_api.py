@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kanproof.forges import wording
+from kanproof.forges import connecting, wording
 from kanproof.forges.addresses import Address, address_of
 from kanproof.forges.branches import Branches
 from kanproof.forges.errors import ForgeError, Outage
@@ -15,6 +15,7 @@ from tests.support.github import TOKEN, Reply, Server
 from tests.support.repos import git, make_repo
 
 COMMIT = "c" * 40
+SPENT = {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1800000900"}
 
 
 @pytest.fixture
@@ -114,7 +115,8 @@ def test_an_unchanged_answer_is_not_sent_twice_and_hides_no_new_page(forge, gith
     ("reply", "seconds"),
     [
         (Reply(429, {}, {"Retry-After": "7"}), 7),
-        (Reply(403, {}, {"X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "1800000900"}), 900),
+        (Reply(403, {}, SPENT), 900),
+        (Reply(429, {}, {"Retry-After": "7", **SPENT}), 900),
         (Reply(403, {"message": "You have exceeded a secondary rate limit."}), 60),
     ],
 )
@@ -126,6 +128,20 @@ def test_nothing_is_sent_until_a_rate_limit_has_passed(forge, github, clock, rep
         clock.now += wait
     assert len(github.requests) == 1
     assert forge.repository().id == github.id
+
+
+def test_a_limit_that_goes_on_is_waited_out_for_longer_and_by_every_client(forge, github, clock):
+    limit = Reply(403, {"message": "You have exceeded a secondary rate limit."})
+    github.intercept = lambda request: limit if request.path.endswith("/issues") else None
+    another = connecting.client(forge.address, TOKEN, clock)
+    for seconds in (60, 120, 240):
+        another.repository()
+        with pytest.raises(Outage):
+            forge.issues("agent")
+        clock.now += seconds - 1
+        with pytest.raises(Outage, match="rate limit"):
+            another.repository()
+        clock.now += 1
 
 
 def test_a_forge_that_is_down_is_an_outage_and_a_bad_token_is_not(forge, github, repo):

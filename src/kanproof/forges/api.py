@@ -1,4 +1,4 @@
-"""A forge's JSON API: its token, redirects, pages, ETags and rate limits."""
+"""A forge's JSON API: its token, redirects, pages, ETags and refusals."""
 
 import re
 import time
@@ -13,8 +13,9 @@ from msgspec import Struct
 from kanproof.forges import transport
 from kanproof.forges.addresses import Address, is_private
 from kanproof.forges.errors import Denied, ForgeError, Outage
+from kanproof.forges.pace import pace_of
 from kanproof.forges.tokens import how_to_give
-from kanproof.model.limits import KIB, LONGEST_DURATION, MIB
+from kanproof.model.limits import KIB, MIB
 from kanproof.model.text import one_line
 
 T = TypeVar("T")
@@ -26,8 +27,6 @@ _LONGEST_ANSWER = 32 * MIB
 _REMEMBERED_BYTES = 16 * MIB
 _MOST_REDIRECTS = 5
 _REDIRECTS = (301, 302, 307, 308)
-_WRITE_GAP = 1.0  # seconds, as GitHub asks
-_FIRST_REST, _LONGEST_REST = 60, 3600
 _GITHUB_HEADERS = {
     "Accept": "application/vnd.github+json",
     "X-GitHub-Api-Version": "2022-11-28",  # later ones leave out `merge_commit_sha`
@@ -54,21 +53,16 @@ class Api:
     ) -> None:
         self.address = address
         self.token = token
-        self._clock = clock
+        self.pace = pace_of(address, token, clock)
         self._headers = dict(_GITHUB_HEADERS) if address.kind == "github" else {}
         self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
         self._remembered: dict[str, Answer] = {}
-        self._quiet_until = 0.0
-        self._next_rest = _FIRST_REST
-        self._next_write = 0.0
 
     def get(self, path: str, kind: type[T], **query: object) -> T:
         return self.decode(self.ask("GET", self._url(path, query)), kind)
 
     def write(self, method: str, path: str, body: object) -> Answer:
-        if self.address.is_hosted_github:
-            time.sleep(max(self._next_write - time.monotonic(), 0))
-            self._next_write = time.monotonic() + _WRITE_GAP
+        self.pace.wait_to_write()
         return self.ask(method, self._url(path, {}), body)
 
     def listing(self, path: str, item: type[T], **query: object) -> list[T]:
@@ -99,20 +93,23 @@ class Api:
 
     def log(self, path: str) -> str:
         """The end of a text. It may be kept on another host, which is not sent the token."""
+        self.pace.check()
         url = self._url(path, {})
         for _ in range(_MOST_REDIRECTS):
             is_ours = transport.same_origin(url, self.address.api)
             with transport.exchange("GET", url, self._headers if is_ours else {}) as response:
                 if response.status == 200:
                     return self.hide_token(transport.read_end(response, LOG_END))
+                if is_ours and response.status >= 400:
+                    body = response.read(_LONGEST_ANSWER)
+                    self._checked("GET", Answer(url, response.status, response.headers, body))
                 url = urljoin(url, response.headers.get("Location", ""))
             if response.status not in _REDIRECTS or not is_private(url):
                 break
         return ""
 
     def ask(self, method: str, url: str, body: object = None) -> Answer:
-        if self._clock() < self._quiet_until:
-            raise self._limited()
+        self.pace.check()
         for _ in range(_MOST_REDIRECTS):
             answer = self._exchange(method, url, body)
             if answer.status not in _REDIRECTS:
@@ -133,18 +130,6 @@ class Api:
         text = said.decode("utf-8-sig", "replace")
         return text.replace(self.token, "***") if self.token else text
 
-    def rest(self, headers: Message) -> Outage:
-        """Obey a rate limit: nothing is sent until it has passed."""
-        now, reset = self._clock(), headers.get("X-RateLimit-Reset", "")
-        if (asked := headers.get("Retry-After", "")).isdecimal():
-            seconds = float(asked)
-        elif headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
-            seconds = int(reset) - now
-        else:
-            seconds, self._next_rest = self._next_rest, min(2 * self._next_rest, _LONGEST_REST)
-        self._quiet_until = now + min(max(seconds, 1), LONGEST_DURATION)
-        return self._limited()
-
     def _exchange(self, method: str, url: str, body: object) -> Answer:
         known = self._remembered.get(url) if method == "GET" else None
         headers = self._headers | ({"If-None-Match": known.headers["ETag"]} if known else {})
@@ -163,13 +148,12 @@ class Api:
     def _checked(self, method: str, answer: Answer) -> Answer:
         status, title = answer.status, self.address.title
         if status < 300:
-            self._next_rest = _FIRST_REST
             return answer
         words = self._words(answer)
         is_spent = answer.headers.get("X-RateLimit-Remaining") == "0"
         is_limit = is_spent or "Retry-After" in answer.headers or "rate limit" in words.lower()
         if status == 429 or (status == 403 and is_limit):
-            raise self.rest(answer.headers)
+            raise self.pace.rest(answer.headers)
         if status >= 500 or status == 408:
             raise Outage(f"{title} is failing, with status {status}.")
         if status == 401:
@@ -188,10 +172,6 @@ class Api:
             each.get("message") if isinstance(each, dict) else each for each in said.errors or ()
         )
         return one_line(": ".join(map(str, filter(None, (said.message, *more)))), 300)
-
-    def _limited(self) -> Outage:
-        until = time.strftime("%H:%M:%S", time.localtime(self._quiet_until))
-        return Outage(f"{self.address.title}'s rate limit allows no request until {until}.")
 
     def _on_this_host(self, url: str, target: str) -> str:
         if not transport.same_origin(joined := urljoin(url, target), self.address.api):

@@ -93,7 +93,7 @@ class Checks:
         with suppress(Denied):  # logs expire, and not every token may read them
             said = self._api.get(path, _CheckRun).output or _Output()
             parts += [said.summary, said.text]
-            notes = self._api.get(f"{path}/annotations", list[_Annotation])
+            notes = self._api.get(f"{path}/annotations", list[_Annotation], per_page=100)
             parts += [f"{note.path}:{note.start_line}: {note.message}" for note in notes]
             if f"{_ACTIONS}[bot]" in report.by:  # a job has its check run's id
                 parts.append(_up_to_failure(self._api.log(f"{repo}/actions/jobs/{report.id}/logs")))

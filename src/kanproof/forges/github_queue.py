@@ -77,6 +77,7 @@ def place(api: Api, repo: str, number: int, base: str) -> QueuePlace | None:
 
 def join(api: Api, repo: str, pull: Pull) -> None:
     if found := _queued_pull(api, repo, pull.number, pull.base):
+        api.pace.wait_to_write()
         _raise_any(_ask(api, JOIN, pull=found.id, head=pull.head))
 
 
@@ -97,7 +98,7 @@ def _ask(api: Api, query: str, **variables: object) -> _Reply:
     answer = api.ask("POST", api.address.graphql, {"query": query, "variables": variables})
     reply = api.decode(answer, _Reply)
     if any(e.type.startswith("RATE_LIMIT") or "rate limit" in e.message for e in reply.errors):
-        raise api.rest(answer.headers)  # here a limit comes with status 200
+        raise api.pace.rest(answer.headers)  # here a limit comes with status 200
     return reply
 
 
