@@ -125,7 +125,7 @@ class Machine:
 
     def logs(self):
         """Every run's log, oldest first."""
-        logs = Path(self.env["KANPROOF_HOME"]).glob("**/logs/*/run-*.log")
+        logs = Path(self.env["KANPROOF_HOME"]).glob("*/*/logs/*/run-*.log")
         return "".join(log.read_text() for log in sorted(logs, key=lambda log: log.name))
 
     def _make_repository(self):

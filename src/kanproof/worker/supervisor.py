@@ -37,7 +37,9 @@ def supervise(orders: Orders) -> None:
             return
         with lock:
             if run := exits.begin(board, claimed.id):
-                _record(board, run, Supervisor(board, run, lock).attend())
+                ended = Supervisor(board, run, lock).attend()
+                _clear_all_but_lock(run)
+                _record(board, run, ended)
             remove_path(Path(str(claimed.directory)))
 
 
@@ -90,6 +92,14 @@ class Supervisor:
 
     def _completes_on_exit(self) -> bool:
         return self._lane.complete_on_exit and self._run.purpose == "work"
+
+
+def _clear_all_but_lock(run: Run) -> None:
+    """Done before the end is recorded, so that whoever waits for the run finds it tidied."""
+    lock = rescue.lock_path(run)
+    with suppress(OSError):  # what is left goes with the folder
+        for path in set(lock.parent.iterdir()) - {lock}:
+            remove_path(path)
 
 
 def _record(board: Board, run: Run, ended: WorkerExit) -> None:
