@@ -5,7 +5,7 @@ The names in `__all__` are the whole public API; docs/python.md describes them.
 
 from importlib import import_module
 
-# Not `typing`'s: the command turns the garbage collector off before any heavy import.
+# Not `typing`'s: the command quiets the garbage collector before any heavy import.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kanproof.api import Client, connect

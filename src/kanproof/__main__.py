@@ -2,15 +2,17 @@
 
 import gc
 
+# More objects than a short command ever makes, so only a long one pays for collecting.
+_OBJECTS_BEFORE_COLLECTING = 100_000
+
 
 def console() -> None:
-    # Imports make nothing to collect, and collecting during them is a tenth of a short command.
-    gc.disable()
+    gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
     from kanproof.cli.main import main
 
-    gc.freeze()
-    gc.enable()
-    raise SystemExit(main())
+    status = main()
+    gc.freeze()  # spares the collection that Python makes as it exits
+    raise SystemExit(status)
 
 
 if __name__ == "__main__":
