@@ -168,3 +168,15 @@ def test_an_agents_words_do_nothing_on_the_forge(pieces):
     assert not [live for live in LIVE if live in body + wording.headline(text)]
     fence = body.split("\n")[4].removesuffix("text")
     assert body.count(fence) == 2
+
+
+def test_the_projects_token_is_not_sent_to_another_forge_to_import_from(tmp_path, monkeypatch):
+    monkeypatch.setenv("GITEA_TOKEN", TOKEN)
+    repo = make_repo(tmp_path / "project")
+    git(repo, "config", "remote.origin.url", "https://git.example/acme/shop.git")
+    rules = Landing(repo=str(repo), forge="gitea", remote="origin")
+
+    sites = ("https://git.example", "https://other.example")
+    tokens = [connecting.for_reading("gitea", rules, site, "a/b").api.token for site in sites]
+
+    assert tokens == [TOKEN, None]

@@ -35,7 +35,8 @@ def for_reading(kind: ForgeKind, rules: Landing | None, url: str | None, repo: s
     if not (repo := repo or (own.repo if own else None)):
         raise InvalidInput(f"Name the repository, as in `kanproof import {kind} acme/shop`.")
     address = Address(kind, site_of(site), check_repo_name(repo))
-    return client(address, find_token(address))
+    is_another_host = own is not None and own.site != address.site
+    return client(address, None if is_another_host else find_token(address))
 
 
 def refresh_base(rules: Landing, base: str) -> None:
