@@ -12,13 +12,13 @@ from kanproof.agents.registry import adapter_for
 from kanproof.board.cards import notes
 from kanproof.board.cards.blocking import Block, Blocked
 from kanproof.board.context import Board
-from kanproof.board.gates import changes
+from kanproof.board.gates import changes, reviewing
 from kanproof.board.gates.reviewing import Reviewed, Verdict
 from kanproof.board.operations import AnyHandler, CardRequest
 from kanproof.board.tools import offered_to
 from kanproof.model.actors import Actor
 from kanproof.model.cards import Card
-from kanproof.model.errors import InvalidInput, NotFound, StaleRun
+from kanproof.model.errors import NotFound, StaleRun
 from kanproof.model.evidence import HandIn, Review
 from kanproof.model.limits import MIB
 from kanproof.model.runs import Run, WorkerExit
@@ -76,11 +76,9 @@ class Hearing:
 
     def _take_verdict(self, board: Board, request: Verdict) -> Reviewed:
         card = board.own_card(request.task_id, "review")
-        feedback = notes.optional_note("The feedback", request.feedback or None)
-        if request.approve and request.score is None:
-            raise InvalidInput("An approval needs a score from 0 to 1.")
+        feedback = reviewing.vet(board, request)
         self._conclude()
-        approved = request.approve and (request.score or 0) >= card.qc_threshold
+        approved = reviewing.passes(card, request)
         self.review = Review(
             by=board.actor.name, approved=approved, score=request.score, feedback=feedback
         )

@@ -37,13 +37,11 @@ def review(board: Board, request: Verdict) -> Reviewed:
 
     An approval scored under the card's threshold is a rejection. The worker reads the feedback.
     """
-    feedback = notes.optional_note("The feedback", request.feedback or None)
-    if request.approve and request.score is None and board.actor.role != "person":
-        raise InvalidInput("An approval needs a score from 0 to 1.")
+    feedback = vet(board, request)
     with board.write():
         card = _reviewable(board, request.task_id)
         _hand_in_meant(board, card, request.commit)
-        approved = request.approve and (request.score is None or request.score >= card.qc_threshold)
+        approved = passes(card, request)
         if request.approve and not approved and feedback is None:
             feedback = f"It scored {request.score:g}, under the threshold of {card.qc_threshold:g}."
         fact = Review(
@@ -61,6 +59,18 @@ def review(board: Board, request: Verdict) -> Reviewed:
         qc_threshold=card.qc_threshold,
         rework_count=card.rework_count,
     )
+
+
+def vet(board: Board, verdict: Verdict) -> str | None:
+    """Refuse a verdict that is not fit to record, and give its feedback."""
+    feedback = notes.optional_note("The feedback", verdict.feedback or None)
+    if verdict.approve and verdict.score is None and board.actor.role != "person":
+        raise InvalidInput("An approval needs a score from 0 to 1.")
+    return feedback
+
+
+def passes(card: Card, verdict: Verdict) -> bool:
+    return verdict.approve and (verdict.score is None or verdict.score >= card.qc_threshold)
 
 
 def _reviewable(board: Board, reference: str | None) -> Card:
