@@ -10,6 +10,10 @@ from kanproof.store import links, queue, runs
 _PARENTS_NAMED = 5
 
 
+def governed_elsewhere(card: Card) -> str:
+    return f"Its landing rules are in {card.config_path}; run the dispatcher from there."
+
+
 class Reasons:
     """Good for one transaction."""
 
@@ -50,7 +54,7 @@ class Reasons:
         if lane is None:
             return f"It has no lane; `kanproof assign {card.id} LANE` gives it one."
         if card.is_code and self._board.landing_for(card) is None:
-            return f"Its landing rules are in {card.config_path}; run the dispatcher from there."
+            return governed_elsewhere(card)
         return self.capacity.fault(lane) or (self._failed_preflight if card.is_code else None)
 
     def for_triage(self, card: Card) -> list[str]:

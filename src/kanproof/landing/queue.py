@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from kanproof.board.context import Board
 from kanproof.board.proof import landing, pulls
+from kanproof.board.reasons import governed_elsewhere
 from kanproof.landing import moving
 from kanproof.landing.attempts import Pauses
 from kanproof.landing.benches import Bench
@@ -124,7 +125,7 @@ class Lander:
         return not card.is_code or self._board.landing_for(card) is not None
 
     def _explain_foreign(self, card: Card) -> None:
-        reason = f"Its landing rules are in {card.config_path}; run the dispatcher from there."
+        reason = governed_elsewhere(card)
         with self._board.write():
             if current := landing.still_landing(self._board, card):
                 landing.wait(self._board, current, reason)

@@ -78,10 +78,6 @@ def search(
     return table.select(db, clause, parameters)
 
 
-def any_in(db: Database, status: Status) -> bool:
-    return bool(db.value("SELECT 1 FROM cards WHERE status = ? LIMIT 1", (status,)))
-
-
 def tally(db: Database) -> list[tuple[Status, str | None, int]]:
     return db.execute("SELECT status, assignee, count(*) FROM cards GROUP BY status, assignee")
 

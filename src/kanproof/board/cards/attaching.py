@@ -85,6 +85,12 @@ def _plain_name(filename: str) -> str:
     return name
 
 
+def find(board: Board, attachment_id: int) -> Attachment:
+    if (attachment := attachments.get(board.db, attachment_id)) is None:
+        raise NotFound(f"No attachment {attachment_id}.")
+    return attachment
+
+
 def path_of(board: Board, attachment: Attachment) -> Path:
     return board.places.attachments(attachment.card_id) / f"{attachment.id}-{attachment.filename}"
 
@@ -130,9 +136,7 @@ class Detach(Request, kw_only=True):
 def detach(board: Board, request: Detach) -> Reply:
     """Delete an attachment."""
     with board.write():
-        attachment = attachments.get(board.db, request.attachment_id)
-        if attachment is None:
-            raise NotFound(f"No attachment {request.attachment_id}.")
+        attachment = find(board, request.attachment_id)
         attachments.delete(board.db, attachment.id)
         board.emit(
             "attachment_removed", board.card(attachment.card_id), filename=attachment.filename

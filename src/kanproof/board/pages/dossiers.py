@@ -4,6 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from kanproof.board import needs, views
+from kanproof.board.cards import attaching
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Reply, Request, operation
 from kanproof.board.pages import prose
@@ -12,7 +13,6 @@ from kanproof.board.pages.tiles import Tile, Tiler
 from kanproof.model.actors import PERSON
 from kanproof.model.cards import Attachment, Card, Comment
 from kanproof.model.drafts import Size
-from kanproof.model.errors import NotFound
 from kanproof.model.evidence import CheckResult, HandIn, Held, SentBack
 from kanproof.store import attachments, comments, events, evidence, links, receipts, runs
 
@@ -125,8 +125,6 @@ class Downloaded(Attachment, kw_only=True):
 def download(board: Board, request: Download) -> Downloaded:
     """An attachment's content."""
     with board.read():
-        found = attachments.get(board.db, request.attachment_id)
-        if found is None:
-            raise NotFound(f"No attachment {request.attachment_id}.")
+        found = attaching.find(board, request.attachment_id)
         content = attachments.content(board.db, found.id)
     return Downloaded(**msgspec.structs.asdict(found), content_base64=content)
