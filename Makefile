@@ -12,7 +12,7 @@ IS_NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 # The stamps name this checkout, since a .venv that was copied here still imports the old one.
 STAMP := $(VENV)/.kanproof-$(firstword $(shell pwd | cksum))
 
-.PHONY: help demo test test-slow lint format bench setup constraints environment
+.PHONY: help demo test test-slow lint format bench setup setup-all constraints environment
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -23,10 +23,10 @@ demo: $(STAMP)-run ## See a whole night in a scratch repo; it needs no key
 test: setup ## Run the quick tests
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-slow: setup ## Run the slow tests
+test-slow: setup-all ## Run the slow tests
 	$(PYTEST) -m slow $(ARGS)
 
-lint: setup ## Check style, layers and types
+lint: setup-all ## Check style, layers and types
 	$(PY) -m ruff check
 	$(PY) -m ruff format --check
 	$(PY) "$(VENV)/bin/lint-imports" --no-logo
@@ -38,10 +38,13 @@ format: setup ## Mend what ruff can
 	$(PY) -m ruff check --fix-only
 	$(PY) -m ruff format
 
-bench: $(STAMP)-run ## Measure speed against its targets
+bench: setup-all ## Measure speed against its targets
+	@.ci/install-agents hermes >&2 || true # a benchmark that lacks its peer says so
 	@$(PY) -m benchmarks $(ARGS)
 
 setup: $(STAMP)-dev ## Install the project and its tools
+
+setup-all: $(STAMP)-all ## The same, with Ray and the benchmarks' peers
 
 constraints: ## Pin the versions that .venv now holds
 	$(PY) -m pip freeze --exclude-editable > constraints.txt
@@ -53,6 +56,10 @@ $(STAMP)-run: pyproject.toml constraints.txt | environment
 $(STAMP)-dev: pyproject.toml constraints.txt | environment
 	$(PY) -m pip install -qq --constraint constraints.txt --editable '.[dev]'
 	@touch "$@" "$(STAMP)-run"
+
+$(STAMP)-all: pyproject.toml constraints.txt | environment
+	$(PY) -m pip install -qq --constraint constraints.txt --editable '.[bench]'
+	@touch "$@" "$(STAMP)-dev" "$(STAMP)-run"
 
 # One that works is kept, though it may lack pip, as uv's do. One whose Python is gone is remade.
 environment:

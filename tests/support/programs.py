@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import shutil
 
@@ -10,6 +11,12 @@ def require(program):
     if path is None:
         missing(f"{program} is not installed")
     return path
+
+
+def require_library(name):
+    """Like `require`, for a Python package. It imports nothing."""
+    if importlib.util.find_spec(name) is None:
+        missing(f"{name} is not installed: run `make setup-all`")
 
 
 def missing(why):
