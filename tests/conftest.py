@@ -13,6 +13,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+TEST_DB = os.environ.get("KANPROOF_TEST_DB") or "sqlite"
+
+
+def pytest_configure(config):
+    if TEST_DB not in ("sqlite", "postgres"):
+        raise pytest.UsageError("KANPROOF_TEST_DB is sqlite or postgres.")
+    config.addinivalue_line("markers", "sqlite_only: skipped with KANPROOF_TEST_DB=postgres")
+
 
 @pytest.fixture(autouse=True)
 def scratch_home(tmp_path_factory, monkeypatch):
@@ -29,6 +37,24 @@ def scratch_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
     return home
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One server for all tests. A test that stops it starts it again."""
+    from tests.support.postgres import Postgres
+
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def chosen_database(request, scratch_home, monkeypatch):
+    """With KANPROOF_TEST_DB=postgres, a test's board is there unless it names another."""
+    if TEST_DB == "postgres":
+        if request.node.get_closest_marker("sqlite_only"):
+            pytest.skip("about SQLite's files")
+        monkeypatch.setenv("KANPROOF_DB", request.getfixturevalue("postgres").new_board())
 
 
 @pytest.fixture

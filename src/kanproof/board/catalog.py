@@ -124,8 +124,7 @@ def _at_path(location: str) -> Places:
     import zlib
 
     if "://" in location:
-        scheme = location.partition("://")[0]
-        raise InvalidConfig(f"{scheme}:// boards are not supported yet. Give the path of a file.")
+        return at_url(location)
     path, home = Path(location).expanduser().resolve(), kanproof_home()
     if path.name == "board.db" and path.parent.parent == home / "boards":
         return named(path.parent.name)
@@ -133,8 +132,21 @@ def _at_path(location: str) -> Places:
     return Places(path.stem, str(home), str(path), str(state))
 
 
+def at_url(location: str, password: str | None = None) -> Places:
+    """This machine's places for a board on a server."""
+    import zlib
+
+    from kanproof.system import addresses
+
+    (url, own_password), home = addresses.split(location), kanproof_home()
+    name = addresses.database_name(url)
+    state = home / "external" / f"{name}-{zlib.crc32(os.fsencode(url)):08x}"
+    return Places(name, str(home), url, str(state), own_password or password)
+
+
 def _prepared(places: Places) -> Places:
-    for folder in (places.state, os.path.dirname(places.database)):
+    beside = () if places.is_shared else (os.path.dirname(places.database),)
+    for folder in (places.state, *beside):
         try:
             os.makedirs(folder, mode=0o700, exist_ok=True)
         except OSError as error:

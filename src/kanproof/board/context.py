@@ -1,6 +1,5 @@
 """An open board, as one actor sees it."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
@@ -27,14 +26,16 @@ class Board:
         config: Config,
         actor: Actor,
         *,
-        clock: Callable[[], float] = time.time,
+        clock: Callable[[], float] | None = None,
         db: Database | None = None,
+        patient: bool = False,
     ) -> None:
+        """The clock is the database's unless one is given. `patient` waits for its server."""
         self.places = places
         self.config = config
         self.actor = actor
-        self.clock = clock
-        self.db = db or schema.connect(places.database)
+        self.db = db or schema.connect(places.database, places.password, patient=patient)
+        self.clock = clock or self.db.clock
 
     def acting_as(self, actor: Actor) -> "Board":
         """The same connection, for another actor."""
@@ -42,7 +43,8 @@ class Board:
 
     def another(self, actor: Actor | None = None) -> "Board":
         """A new connection, for another thread."""
-        return Board(self.places, self.config, actor or self.actor, clock=self.clock)
+        clock = None if self.clock == self.db.clock else self.clock
+        return Board(self.places, self.config, actor or self.actor, clock=clock, patient=True)
 
     def close(self) -> None:
         self.db.close()
@@ -65,7 +67,24 @@ class Board:
         with self.db.transaction():
             self.check_run_is_open()
             yield
+            self.db.announce()
         wake.nudge(self.places.wake)
+
+    def listener(self, run_id: int | None = None) -> wake.Listener:
+        """Hears each `write` from any machine, or with `run_id` only `wake_run`. Poll as well."""
+        folder = self.places.wake if run_id is None else self.places.run_wake(run_id)
+        if not self.places.is_shared:
+            return wake.Listener(folder)
+        from kanproof.board.relay import RelayedListener
+
+        return RelayedListener(folder, self.places)
+
+    def wake_run(self, run_id: int) -> None:
+        """Have its supervisor look at the board, on whichever machine it is."""
+        if self.places.is_shared:
+            with self.db.transaction():
+                self.db.announce(str(run_id))
+        wake.nudge(self.places.run_wake(run_id))
 
     def read(self) -> AbstractContextManager[None]:
         """One consistent view across several queries."""

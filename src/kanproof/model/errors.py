@@ -102,3 +102,21 @@ class StorageError(KanproofError):
     """The board's file cannot be used: it is foreign, too new, locked, or the disk is full."""
 
     code = "storage_failed"
+
+
+class ForeignDatabase(StorageError):
+    def __init__(self, place: str) -> None:
+        super().__init__(
+            f"{place} is another program's database, not a Kanproof board. "
+            "It was left as it is; name another with --db or --board."
+        )
+
+
+class Unreachable(StorageError):
+    """The board's server is down, cut off or full. Loops wait for it; nothing is half saved.
+
+    With `in_doubt` among its details, the change may have been saved whole.
+    """
+
+    def __init__(self, message: str, **details: Any) -> None:
+        super().__init__(message, unreachable=True, **details)

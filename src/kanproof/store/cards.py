@@ -22,7 +22,7 @@ _ORDERS: dict[Order, str] = {
     "created": "seq",
     "created-desc": "seq DESC",
     "status": "status, seq",
-    "assignee": "assignee, seq",
+    "assignee": "assignee NULLS FIRST, seq",
     "title": "title, seq",
     "updated": "updated_at DESC, seq DESC",
 }
@@ -68,8 +68,9 @@ def search(
     archived: bool = False,
     order: Order = "priority",
     limit: int | None = None,
+    **labels: str | None,
 ) -> list[Card]:
-    conditions, parameters = where(status=status, assignee=assignee, tenant=tenant)
+    conditions, parameters = where(status=status, assignee=assignee, tenant=tenant, **labels)
     if not archived and status is None:
         conditions.append("status <> 'archived'")
     clause = f"WHERE {' AND '.join(conditions) or 'TRUE'} ORDER BY {_ORDERS[order]}"

@@ -7,7 +7,7 @@ from msgspec import Struct
 from kanproof.model.cards import FINISHED, Card, Status
 from kanproof.store import cards
 from kanproof.store.database import Database
-from kanproof.store.tables import where
+from kanproof.store.tables import lowered, where
 
 Place = tuple[int, int]  # where a card stands in its order: a rank, and then its `seq`
 
@@ -74,6 +74,6 @@ def _conditions(sieve: Sieve) -> tuple[list[str], list[Any]]:
     if sieve.verified is not None:
         conditions.append("completed_at IS NOT NULL")
     for word in sieve.words:
-        conditions.append("instr(lower(concat_ws(' ', title, id, key, reason)), lower(?))")
-        parameters.append(word)
+        conditions.append("instr(lower(concat_ws(' ', title, id, key, reason)), ?) > 0")
+        parameters.append(lowered(word))
     return conditions, parameters

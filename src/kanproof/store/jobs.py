@@ -3,7 +3,7 @@
 from kanproof.model.cards import Card
 from kanproof.model.jobs import Job, Schedule
 from kanproof.store.database import Database
-from kanproof.store.tables import Table
+from kanproof.store.tables import Table, lowered
 
 table = Table("jobs", Job, json={"schedule": Schedule, "template": Card})
 insert = table.insert
@@ -21,7 +21,7 @@ def by_idempotency_key(db: Database, key: str) -> Job | None:
 
 
 def named(db: Database, name: str) -> list[Job]:
-    return table.select(db, f"{_PRESENT} AND name = ? COLLATE NOCASE ORDER BY seq", (name,))
+    return table.select(db, f"{_PRESENT} AND lower(name) = ? ORDER BY seq", (lowered(name),))
 
 
 def names(db: Database) -> list[str]:
@@ -46,7 +46,7 @@ def count_made_by(db: Database, run_id: int) -> int:
 
 
 def count_live_from_runs(db: Database) -> int:
-    sql = "SELECT count(*) FROM jobs WHERE created_by_card NOT NULL AND state IN (?, ?)"
+    sql = "SELECT count(*) FROM jobs WHERE created_by_card IS NOT NULL AND state IN (?, ?)"
     return int(db.value(sql, ("scheduled", "paused")))
 
 

@@ -55,6 +55,7 @@ def children_to_release(db: Database, card_id: str) -> list[Card]:
 
 def leads_to(db: Database, ancestor_id: str, card_id: str) -> bool:
     sql = """WITH RECURSIVE below (id) AS (
-                 SELECT ? UNION SELECT child_id FROM links JOIN below ON parent_id = below.id)
+                 SELECT id FROM cards WHERE id = ?
+                 UNION SELECT child_id FROM links JOIN below ON parent_id = below.id)
              SELECT 1 FROM below WHERE id = ? LIMIT 1"""
     return bool(db.value(sql, (ancestor_id, card_id)))

@@ -19,11 +19,10 @@ def linked_with(db: Database, card_id: str, limit: int) -> list[str]:
     """The card, and those joined to it by any chain of links, nearest first."""
     return db.column(
         """WITH RECURSIVE near (id) AS (
-               SELECT ?1
-               UNION SELECT parent_id FROM links JOIN near ON child_id = near.id
-               UNION SELECT child_id FROM links JOIN near ON parent_id = near.id
-               LIMIT ?2)
-           SELECT id FROM near""",
+               SELECT id FROM cards WHERE id = ?
+               UNION SELECT CASE near.id WHEN child_id THEN parent_id ELSE child_id END
+                     FROM near JOIN links ON child_id = near.id OR parent_id = near.id)
+           SELECT id FROM near LIMIT ?""",
         (card_id, limit),
     )
 

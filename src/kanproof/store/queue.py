@@ -34,7 +34,7 @@ def next_in_line(
     for assignee, kind in queues:
         places += db.execute(
             f"""SELECT -priority, seq, id FROM cards
-                WHERE status = 'ready' AND {_assignee_is(assignee)} AND workspace_kind = ?
+                WHERE status = 'ready' AND {assignee_is(assignee)} AND workspace_kind = ?
                   AND (config_path IS NULL OR repo = ?) AND {_QUIET}
                 ORDER BY priority DESC, seq LIMIT ?""",
             (assignee, kind, repo, limit),
@@ -59,12 +59,12 @@ def ready_assignees(db: Database) -> list[str | None]:
 
 
 def ready_ids(db: Database, assignee: str | None, limit: int) -> list[str]:
-    sql = f"SELECT id FROM cards WHERE status = 'ready' AND {_assignee_is(assignee)} LIMIT ?"
+    sql = f"SELECT id FROM cards WHERE status = 'ready' AND {assignee_is(assignee)} LIMIT ?"
     return db.column(sql, (assignee, limit))
 
 
 def has_ready_code(db: Database, assignee: str | None) -> bool:
-    sql = f"""SELECT 1 FROM cards WHERE status = 'ready' AND {_assignee_is(assignee)}
+    sql = f"""SELECT 1 FROM cards WHERE status = 'ready' AND {assignee_is(assignee)}
               AND workspace_kind = 'worktree' LIMIT 1"""
     return bool(db.value(sql, (assignee,)))
 
@@ -79,6 +79,6 @@ def due_to_wake(db: Database, now: int) -> list[Card]:
     return cards.table.select(db, "WHERE scheduled_at <= ? ORDER BY scheduled_at", (now,))
 
 
-def _assignee_is(assignee: str | None) -> str:
+def assignee_is(assignee: str | None) -> str:
     """Either way it takes the assignee as its one parameter."""
-    return "assignee IS NULL AND ? IS NULL" if assignee is None else "assignee = ?"
+    return "assignee IS NULL AND CAST(? AS TEXT) IS NULL" if assignee is None else "assignee = ?"

@@ -7,7 +7,7 @@ from kanproof.store.tables import Table
 table = Table(
     "runs",
     Run,
-    flags=("supervised", "live", "reported"),
+    flags=("supervised", "live", "reported", "hurried"),
     json={"metadata": dict, "usage": Usage},
     serial=True,
 )
@@ -36,7 +36,7 @@ def last_hand_off(db: Database, card_id: str) -> Run | None:
 
 
 def live(db: Database) -> list[Run]:
-    return table.select(db, "WHERE live = 1")
+    return table.select(db, "WHERE live = 1 ORDER BY card_id")
 
 
 def live_of_card(db: Database, card_id: str) -> Run | None:
@@ -44,7 +44,7 @@ def live_of_card(db: Database, card_id: str) -> Run | None:
 
 
 def claimed_by_hand(db: Database) -> list[Run]:
-    return table.select(db, "WHERE ended_at IS NULL AND supervised = 0")
+    return table.select(db, "WHERE ended_at IS NULL AND supervised = 0 ORDER BY card_id")
 
 
 def live_by_lane(db: Database) -> dict[str, int]:
@@ -63,10 +63,13 @@ def spent_by_lane(db: Database, since: int) -> dict[str, float]:
 
 def spending_by_lane(db: Database, since: int) -> dict[str, Spending]:
     kinds = ("input", "cached", "output")
-    tokens = " + ".join(f"json_extract(CAST(usage AS TEXT), '$.{kind}_tokens')" for kind in kinds)
-    sql = f"""SELECT lane, sum(cost_usd), sum(iif(cost_usd IS NULL, 0, tokens)),
-                     sum(cost_usd IS NULL AND tokens > 0), sum(iif(cost_usd IS NULL, tokens, 0))
+    tokens = " + ".join(
+        f"CAST(json_extract(CAST(usage AS TEXT), '$.{kind}_tokens') AS BIGINT)" for kind in kinds
+    )
+    sql = f"""SELECT lane, sum(cost_usd), sum(CASE WHEN cost_usd IS NULL THEN 0 ELSE tokens END),
+                     count(*) FILTER (WHERE cost_usd IS NULL AND tokens > 0),
+                     sum(CASE WHEN cost_usd IS NULL THEN tokens ELSE 0 END)
               FROM (SELECT lane, cost_usd, coalesce({tokens}, 0) AS tokens
-                    FROM runs WHERE usage IS NOT NULL AND ended_at > ?)
+                    FROM runs WHERE usage IS NOT NULL AND ended_at > ?) AS spent
               GROUP BY lane"""
     return {lane: Spending(*sums) for lane, *sums in db.execute(sql, (since,))}

@@ -2,20 +2,25 @@
 
 import os
 
-from kanproof.model.errors import StorageError
+from kanproof.model.errors import InvalidConfig, StorageError
 from kanproof.store.database import Database
+from kanproof.store.sqlite import APPLICATION_ID as APPLICATION_ID
+from kanproof.store.sqlite import SQLite
 
-APPLICATION_ID = 0x4B616E50  # "KanP"
-MIGRATIONS = ("0001_board", "0002_schedules", "0003_proof", "0004_outbox", "0005_tallies")
+_FOLDER = os.path.join(os.path.dirname(__file__), "migrations")
+MIGRATIONS = tuple(sorted(name[:-4] for name in os.listdir(_FOLDER) if name.endswith(".sql")))
 
 
-def connect(path: str) -> Database:
-    """Open the board at `path`, creating or migrating it. Any other file is left untouched."""
-    db = Database(path)
+def connect(path: str, password: str | None = None, *, patient: bool = False) -> Database:
+    """Open the board at a path or URL, creating or migrating it. All else is left untouched.
+
+    A `patient` caller waits for a server that is down, as all do once they have reached it.
+    """
+    db = _postgres(path, password, patient) if "://" in path else SQLite(path)
     try:
         version = _version(db)
-        db.execute("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
-        if version < len(MIGRATIONS) or db.value("PRAGMA journal_mode") != "wal":
+        db.prepare()
+        if version < len(MIGRATIONS):
             _migrate(db)
     except BaseException:
         db.close(untouched=True)
@@ -23,15 +28,18 @@ def connect(path: str) -> Database:
     return db
 
 
+def _postgres(url: str, password: str | None, patient: bool) -> Database:
+    try:
+        from kanproof.store.postgres import Postgres
+    except ImportError as error:
+        raise InvalidConfig(
+            f"A PostgreSQL board needs an extra: pip install 'kanproof[postgres]' ({error})."
+        ) from None
+    return Postgres(url, password, patient=patient)
+
+
 def _version(db: Database) -> int:
-    with db.transaction(write=False):
-        owner = db.value("PRAGMA application_id")
-        version = int(db.value("PRAGMA user_version"))
-        if owner != APPLICATION_ID and (owner or version or db.value("PRAGMA schema_version")):
-            raise StorageError(
-                f"{db.path} is another program's database, not a Kanproof board. "
-                "It was left as it is; name another with --db or --board."
-            )
+    version = db.version()
     if version > len(MIGRATIONS):
         raise StorageError(
             f"{db.path} was written by a newer Kanproof (format {version}; this one reads up to "
@@ -41,12 +49,8 @@ def _version(db: Database) -> int:
 
 
 def _migrate(db: Database) -> None:
-    db.use_wal()
     with db.transaction():
-        # Read again under the lock: another process may have got here first.
-        for name in MIGRATIONS[_version(db) :]:
-            script = os.path.join(os.path.dirname(__file__), "migrations", f"{name}.sql")
-            with open(script, encoding="utf-8") as file:
-                db.execute(file.read())
-        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        done = _version(db)  # again, under the lock: another process may have got here first
+        for version, name in enumerate(MIGRATIONS[done:], done + 1):
+            with open(os.path.join(_FOLDER, f"{name}.sql"), encoding="utf-8") as file:
+                db.migrate(file.read(), name, version)

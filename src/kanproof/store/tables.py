@@ -24,7 +24,7 @@ class Table(Generic[R]):
         self.name = name
         self._record = record
         self._fields: tuple[str, ...] = record.__struct_fields__
-        self._flags = flags
+        self._flags = [name for name in flags if name in self._fields]
         self._json = json or {}
         self._serial = serial
         self._select = f"SELECT {', '.join(f'{name}.{f}' for f in self._fields)} FROM {name} "
@@ -37,18 +37,19 @@ class Table(Generic[R]):
         return found[0] if found else None
 
     def insert(self, db: Database, record: R, **extra: Any) -> R:
-        values = msgspec.structs.asdict(record) | extra
-        if self._serial:
-            del values["id"]
-        # Leaving out the nulls spares binding most of a wide row.
-        values = {name: value for name, value in values.items() if value is not None}
-        marks = ", ".join("?" * len(values))
-        sql = f"INSERT INTO {self.name} ({', '.join(values)}) VALUES ({marks})"
-        if self._serial:
-            setattr(record, "id", db.value(f"{sql} RETURNING id", self._dump(values)))  # noqa: B010
-        else:
-            db.execute(sql, self._dump(values))
+        if not self._serial:
+            return self.insert_numbered(db, record, **extra)
+        sql, parameters = self._insertion(record, extra | {"id": None})
+        setattr(record, "id", db.value(f"{sql} RETURNING id", parameters))  # noqa: B010
         return record
+
+    def insert_numbered(self, db: Database, record: R, **extra: Any) -> R:
+        """Keeping the record's own id. A serial table then needs `resume_numbering`."""
+        db.execute(*self._insertion(record, extra))
+        return record
+
+    def resume_numbering(self, db: Database) -> None:
+        db.number_past(self.name, "id", db.value(f"SELECT max(id) FROM {self.name}") or 0)
 
     def update(self, db: Database, record: Any, **changes: Any) -> None:
         """Write only what changed, to the row and to `record`."""
@@ -59,6 +60,13 @@ class Table(Generic[R]):
             db.execute(sql, [*self._dump(changes), record.id])
         for name, new in changes.items():
             setattr(record, name, new)
+
+    def _insertion(self, record: R, extra: dict[str, Any]) -> tuple[str, list[Any]]:
+        # Leaving out the nulls spares binding most of a wide row.
+        values = msgspec.structs.asdict(record) | extra
+        values = {name: value for name, value in values.items() if value is not None}
+        marks = ", ".join("?" * len(values))
+        return f"INSERT INTO {self.name} ({', '.join(values)}) VALUES ({marks})", self._dump(values)
 
     def _load(self, row: Sequence[Any]) -> R:
         values = dict(zip(self._fields, row, strict=True))
@@ -78,6 +86,11 @@ class Table(Generic[R]):
 
 def as_json(value: Any) -> str:
     return msgspec.json.encode(value).decode()
+
+
+def lowered(text: str) -> str:
+    """As SQL's `lower` makes a column: in ASCII alone."""
+    return text.encode().lower().decode()
 
 
 def where(**equal: Any) -> tuple[list[str], list[Any]]:

@@ -23,8 +23,17 @@ class Places(Struct, frozen=True):
 
     name: str
     home: str
-    database: str
+    database: str  # a file, or a URL without its password
     state: str
+    password: str | None = None
+
+    def __repr__(self) -> str:
+        return f"Places({self.name!r}, {self.home!r}, {self.database!r}, {self.state!r})"
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the board is on a server, where other machines may use it too."""
+        return "://" in self.database
 
     @property
     def wake(self) -> Path:
@@ -50,6 +59,9 @@ class Places(Struct, frozen=True):
     def run(self, run_id: int) -> Path:
         """A live run's lock, socket and private files. It goes when the run does."""
         return self.runs / str(run_id)
+
+    def run_wake(self, run_id: int) -> Path:
+        return self.run(run_id) / "wake"
 
     def agent_state(self, card_id: str) -> Path:
         """What an agent needs from one run of a card to the next, such as its conversation."""

@@ -1,0 +1,230 @@
+"""A board in PostgreSQL: the tables of one schema, behind one advisory lock.
+
+A lost connection is made again. Only a transaction that it cut in two is given up.
+"""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+
+from kanproof.model.errors import ForeignDatabase, InvalidConfig, StorageError, Unreachable
+from kanproof.store import postgres_sql
+from kanproof.store.database import BUSY_SECONDS, Database
+from kanproof.store.postgres_wire import Call, Wire
+from kanproof.store.sqlite import APPLICATION_ID
+
+PATIENCE_SECONDS = 30.0  # for a server that has gone away
+FROZEN_SECONDS = 15.0  # after which the server takes the write lock from a silent client
+_MOST_UNSENT = 200
+_NOW = "CAST(extract(epoch FROM clock_timestamp()) AS float8)"
+_SETTINGS = {
+    "lock_timeout": f"{BUSY_SECONDS}s",
+    "extra_float_digits": "3",
+    "jit": "off",
+    # So that the server, too, soon notices a machine that is cut off, and frees its locks.
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+    "tcp_user_timeout": "25000",
+}
+_GREETING = f"""
+    SELECT (SELECT CAST(oid AS int) FROM pg_namespace WHERE nspname = current_schema()),
+           current_setting('server_encoding'), {_NOW},
+           {", ".join(f"set_config('{name}', '{to}', false)" for name, to in _SETTINGS.items())}
+""".encode()
+_LOCK = f"""SELECT set_config('idle_in_transaction_session_timeout', $2, true),
+                   pg_advisory_xact_lock({APPLICATION_ID}, CAST($1 AS int)), {_NOW}""".encode()
+_RECORD = b"""INSERT INTO kanproof_commits VALUES ($1, $2, now())
+              ON CONFLICT (writer) DO UPDATE SET number = $2, at = now()"""
+_FORGET = b"DELETE FROM kanproof_commits WHERE at < now() - interval '15 minutes'"
+
+
+class Postgres(Database):
+    is_shared = True
+
+    def __init__(self, url: str, password: str | None, *, patient: bool) -> None:
+        self.path = url
+        self.patience = PATIENCE_SECONDS
+        self._password = password
+        self._writer = int.from_bytes(os.urandom(7))
+        self._commits = 0
+        self._unsent: list[Call] = []  # whatever needs no answer goes with the next that does
+        self._is_open = self._is_begun = self._has_written = False
+        self._connect(self.patience if patient else 0)
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        statement = postgres_sql.statement(sql)
+        if statement.writes and not self._is_open:
+            with self.transaction():
+                return self.execute(sql, parameters)
+        self._has_written |= statement.writes
+        self._unsent.append((statement.sql, tuple(parameters)))
+        if statement.answers or len(self._unsent) > _MOST_UNSENT:
+            return self._send()
+        return []
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._is_open
+
+    @property
+    def channel(self) -> str:
+        return f"kanproof_{self.schema_id & 0xFFFFFFFF}"
+
+    def clock(self) -> float:
+        return self._clock_offset + time.monotonic()
+
+    def announce(self, topic: str = "") -> None:
+        if self._has_written or topic:
+            self._unsent.append((b"SELECT pg_notify($1, $2)", (self.channel, topic)))
+
+    def rest(self) -> None:
+        if not self._is_open:
+            self.wire.close()
+
+    def version(self) -> int:
+        sql = "SELECT relname FROM pg_class WHERE relnamespace = ? AND relkind IN ('r', 'p')"
+        tables = self.column(sql, (self.schema_id & 0xFFFFFFFF,))
+        if "kanproof_format" in tables:
+            return int(self.value("SELECT version FROM kanproof_format"))
+        if tables:
+            raise ForeignDatabase(self.path)
+        return 0
+
+    def prepare(self) -> None:
+        """Its settings last only as long as a connection, so `_connect` makes them."""
+
+    def migrate(self, script: str, name: str, version: int) -> None:
+        try:
+            self.wire.connection.execute(postgres_sql.migration(script, name).encode())
+        except psycopg.Error as fault:
+            raise self._explain(fault) from None
+        self.execute("UPDATE kanproof_format SET version = ? RETURNING 1", (version,))
+
+    def number_past(self, table: str, column: str, used: int) -> None:
+        sql = """SELECT setval(numbers, ?3) FROM pg_get_serial_sequence(?1, ?2) AS numbers
+                 WHERE coalesce(pg_sequence_last_value(numbers), 0) < ?3"""
+        self.execute(sql, (table, column, used))
+
+    def change_counter(self) -> int:
+        return int(self.value("SELECT coalesce(sum(number), 0) FROM kanproof_commits"))
+
+    def integrity_problems(self) -> list[str]:
+        """The server checks its own pages and references, so this asks only if it is durable."""
+        return [
+            f"the server's {name} is off, so a crash can lose what was saved"
+            for name in ("fsync", "synchronous_commit")
+            if self.value("SELECT current_setting(?)", (name,)) == "off"
+        ]
+
+    def close(self, *, untouched: bool = False) -> None:
+        self.wire.close()
+
+    def _begin(self, *, write: bool) -> None:
+        self._is_open = True
+        if write:
+            # Each later statement then sees all that was committed before the lock was won.
+            self._unsent = [(b"BEGIN ISOLATION LEVEL READ COMMITTED", ())]
+            self._unsent.append((_LOCK, (self.schema_id, f"{FROZEN_SECONDS}s")))
+            self._clock_offset = self._send()[0][-1] - time.monotonic()
+        else:
+            self._unsent = [(b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ())]
+
+    def _commit(self) -> None:
+        if self._has_written:
+            self._commits += 1
+            self._unsent.append((_RECORD, (self._writer, self._commits)))
+            if self._commits == 1:
+                self._unsent.append((_FORGET, ()))
+        self._unsent.append((b"COMMIT", ()))
+        has_written = self._has_written
+        try:
+            self._send()
+        except Unreachable:
+            self._end()
+            if has_written and not self._was_committed():
+                raise
+        self._end()
+
+    def _was_committed(self) -> bool:
+        """Under the write lock, which the lost transaction holds until its fate is settled."""
+        sql = "SELECT number FROM kanproof_commits WHERE writer = ?"
+        try:
+            with self.transaction():
+                return bool(self.value(sql, (self._writer,)) == self._commits)
+        except Unreachable:
+            raise Unreachable(
+                f"Lost {self.path} while saving, so the change may or may not have been made. "
+                "Look, once the server is back.",
+                in_doubt=True,
+            ) from None
+
+    def _roll_back(self) -> None:
+        is_begun = self._is_begun
+        self._end()
+        if is_begun and not self.wire.is_closed:
+            with suppress(psycopg.OperationalError):  # the server then does it unasked
+                self.wire.exchange([(b"ROLLBACK", ())])
+
+    def _end(self) -> None:
+        self._unsent = []
+        self._is_open = self._is_begun = self._has_written = False
+
+    def _send(self) -> list[Any]:
+        calls, self._unsent = self._unsent, []
+        may_repeat, self._is_begun = not self._is_begun, self._is_open
+        deadline = time.monotonic() + self.patience
+        while True:
+            if self.wire.is_closed and may_repeat:
+                self._connect(deadline - time.monotonic())
+            try:
+                return self.wire.exchange(calls)
+            except psycopg.Error as fault:
+                if not (may_repeat and self.wire.is_closed and time.monotonic() < deadline):
+                    raise self._explain(fault) from None
+
+    def _connect(self, patience: float) -> None:
+        deadline, pause = time.monotonic() + patience, 0.05
+        while True:
+            try:
+                self.wire = Wire(self.path, self._password)
+                ((schema_id, encoding, now, *_),) = self.wire.exchange([(_GREETING, ())])
+                break
+            except psycopg.OperationalError as fault:
+                if time.monotonic() + pause > deadline:
+                    raise Unreachable(f"Cannot reach {self.path}: {_first_line(fault)}") from None
+            except psycopg.ProgrammingError as fault:
+                raise InvalidConfig(f"Cannot use {self.path}: {_first_line(fault)}") from None
+            time.sleep(pause)
+            pause = min(pause * 2, 1)
+        if schema_id is None or encoding != "UTF8":
+            self.wire.close()
+            lack = "schema in its search_path" if schema_id is None else "UTF8 encoding"
+            raise StorageError(f"{self.path} has no {lack}. Create a database that has.")
+        self.schema_id: int = schema_id
+        self._clock_offset: float = now - time.monotonic()
+
+    def _explain(self, fault: psycopg.Error) -> Exception:
+        if self.wire.is_closed:
+            return Unreachable(f"Lost {self.path}, so nothing was changed: {_first_line(fault)}")
+        if isinstance(fault, psycopg.errors.LockNotAvailable):
+            return StorageError(f"Another process keeps {self.path} locked. Try again.", busy=True)
+        if isinstance(fault, _FAULTS):
+            return StorageError(f"Cannot use the board at {self.path}: {_first_line(fault)}")
+        return fault  # a broken invariant or bad SQL is a bug, as on SQLite
+
+
+_FAULTS = (
+    psycopg.OperationalError,
+    psycopg.errors.InsufficientPrivilege,
+    psycopg.errors.ReadOnlySqlTransaction,
+    psycopg.errors.DataCorrupted,
+)
+
+
+def _first_line(fault: psycopg.Error) -> str:
+    return str(fault).partition("\n")[0].rstrip(".") + "."

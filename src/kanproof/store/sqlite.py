@@ -1,0 +1,134 @@
+"""The connection to a board's SQLite file.
+
+Only SQLite may touch that file: opening and closing it by any other means drops this process's
+locks, and so does mixing in the standard library's `sqlite3`.
+"""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import apsw
+
+from kanproof.model.errors import ForeignDatabase, StorageError
+from kanproof.store.database import BUSY_SECONDS, Database
+
+APPLICATION_ID = 0x4B616E50  # "KanP"
+_NEARLY_FULL = 128 * 1024
+_FAULTS = (
+    apsw.BusyError,
+    apsw.CantOpenError,
+    apsw.CorruptError,
+    apsw.FullError,
+    apsw.IOError,
+    apsw.NotADBError,
+    apsw.ReadOnlyError,
+)
+
+
+class SQLite(Database):
+    def __init__(self, path: str) -> None:
+        self.path = path
+        try:
+            self._connection = apsw.Connection(path)
+        except _FAULTS as fault:
+            raise self._explain(fault) from None
+        self._connection.set_busy_timeout(BUSY_SECONDS * 1000)
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        try:
+            return self._connection.execute(sql, parameters).fetchall()
+        except _FAULTS as fault:
+            raise self._explain(fault) from None
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._connection.in_transaction
+
+    def version(self) -> int:
+        with self.transaction(write=False):
+            owner = self.value("PRAGMA application_id")
+            version = int(self.value("PRAGMA user_version"))
+            is_used = owner or version or self.value("PRAGMA schema_version")
+        if owner != APPLICATION_ID and is_used:
+            if self.value("SELECT 1 FROM sqlite_schema WHERE name = 'task_runs'"):
+                raise StorageError(
+                    f"{self.path} is a Hermes board, and was left as it is. `kanproof import "
+                    "hermes PATH` brings it over; unset HERMES_KANBAN_DB if that named it."
+                )
+            raise ForeignDatabase(self.path)
+        return version
+
+    def prepare(self) -> None:
+        self.execute("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
+        if self.value("PRAGMA journal_mode") != "wal":
+            self._use_wal()
+
+    def migrate(self, script: str, name: str, version: int) -> None:
+        self.execute(script)
+        self.execute(f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}")
+
+    def number_past(self, table: str, column: str, used: int) -> None:
+        sql = "UPDATE sqlite_sequence SET seq = max(seq, ?2) WHERE name = ?1 RETURNING 1"
+        if used and not self.execute(sql, (table, used)):
+            self.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, used))
+
+    def change_counter(self) -> int:
+        return int(self.value("PRAGMA data_version"))
+
+    def integrity_problems(self) -> list[str]:
+        problems = [line for line in self.column("PRAGMA integrity_check") if line != "ok"]
+        orphans = set(self.column("PRAGMA foreign_key_check"))
+        return problems + [f"{table} has rows that refer to nothing" for table in sorted(orphans)]
+
+    def copy_to(self, path: str) -> None:
+        """A consistent copy, made while others go on writing."""
+        self.execute("VACUUM INTO ?", (path,))
+
+    def close(self, *, untouched: bool = False) -> None:
+        if untouched:
+            self._connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        self._connection.close()
+
+    def _begin(self, *, write: bool) -> None:
+        self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+
+    def _commit(self) -> None:
+        self.execute("COMMIT")
+
+    def _roll_back(self) -> None:
+        self.execute("ROLLBACK")
+
+    def _use_wal(self) -> None:
+        # Changing the journal mode fails at once when others race for it: no busy handler runs.
+        deadline = time.monotonic() + BUSY_SECONDS
+        while True:
+            try:
+                self.execute("PRAGMA journal_mode = WAL")
+                return
+            except StorageError as error:
+                if not error.details.get("busy") or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _explain(self, fault: apsw.Error) -> StorageError:
+        if isinstance(fault, apsw.BusyError):
+            return StorageError(f"Another process keeps {self.path} locked. Try again.", busy=True)
+        if isinstance(fault, apsw.NotADBError):
+            return StorageError(f"{self.path} is not a Kanproof board. It was left as it is.")
+        if isinstance(fault, apsw.CorruptError):
+            return StorageError(f"{self.path} is damaged ({fault}). Restore it from a backup.")
+        if isinstance(fault, apsw.FullError) or self._disk_is_full():
+            return StorageError(
+                f"The disk is full, so this was not saved ({self.path}). Free some space and "
+                "try again; everything saved before is safe."
+            )
+        return StorageError(f"Cannot use the board at {self.path}: {fault}.")
+
+    def _disk_is_full(self) -> bool:
+        """With no room for its shared-memory file, SQLite reports a plain I/O error."""
+        import shutil
+
+        folder = os.path.dirname(self.path)
+        return os.path.isdir(folder) and shutil.disk_usage(folder).free < _NEARLY_FULL
