@@ -53,7 +53,9 @@ def measure(lab):
         "Idle pass of `dispatch`": Backlog.one_shot_pass,
     }
     for way, waiting in WAYS_TO_WAIT.items():
-        long, short = (Backlog(lab, size, *waiting) for size in (100_000, 1_000))
+        long, short = (
+            Backlog(lab, size, *waiting) for size in (lab.size(100_000), lab.size(1_000))
+        )
         with long.board, short.board:
             for name, action in actions.items():
                 yield compare(
@@ -61,5 +63,5 @@ def measure(lab):
                     partial(action, long),
                     partial(action, short),
                     at_most=2,
-                    rounds=100,
+                    rounds=lab.size(100),
                 )

@@ -35,7 +35,7 @@ def measure(lab):
                 partial(hand_off, client, rings),
                 partial(wall_seconds, partial(subprocess.run, lab.bare_python, check=True)),
                 at_most=25,
-                rounds=15,
+                rounds=lab.size(15),
             )
         finally:
             daemon.terminate()

@@ -23,15 +23,12 @@ def measure(lab):
 
 def landing_seconds(lab, parallel):
     """One `dispatch`, from its start until every card is verified and has its receipt."""
-    check = f"sleep {CHECK_SECONDS}"
-    config = lab.config(f'[landing]\nchecks = {{ slow = "{check}" }}\nparallel = {parallel}\n')
-    git = ["git", "-C", config.parent, "-c", "user.name=Lab", "-c", "user.email=lab@localhost"]
-    subprocess.run([*git, "init", "--quiet", "--initial-branch=main"], check=True)
-    subprocess.run([*git, "commit", "--quiet", "--allow-empty", "--message=Start"], check=True)
+    check = f"sleep {lab.size(CHECK_SECONDS, 0)}"
+    config = lab.repository(f'[landing]\nchecks = {{ slow = "{check}" }}\nparallel = {parallel}\n')
     with api.open_board(api.read_config(config)) as board:
         preflight.ensure(board)  # as before any night's work; it is not part of landing
     with api.connect(config=config) as client:
-        cards = [hand_in(client, number) for number in range(CARDS)]
+        cards = [hand_in(client, number) for number in range(lab.size(CARDS))]
         argv = [lab.kanproof, "dispatch", "--config", config]
         seconds = wall_seconds(partial(subprocess.run, argv, check=True, stdout=subprocess.DEVNULL))
         if reasons := [card["reason"] for card in map(client.card, cards) if not card["verified"]]:

@@ -71,13 +71,13 @@ class Page:
 
 
 def measure(lab):
-    with still_board(lab, 100_000) as large, still_board(lab, 100) as small:
+    with still_board(lab, lab.size(100_000, 100)) as large, still_board(lab, 100) as small:
         yield compare(
             "The page's first screen, 100,000 cards against 100",
             partial(wall_seconds, large.load),
             partial(wall_seconds, small.load),
             at_most=2,
-            rounds=100,
+            rounds=lab.size(100),
         )
     config = lab.config(CONFIG)
     argv = [lab.kanproof, "serve", "--port", "0", "--config", config]
@@ -92,7 +92,7 @@ def measure(lab):
                 partial(watched_round, client, link),
                 partial(one_round, client),
                 at_most=1.2,
-                rounds=7,
+                rounds=lab.size(5),
             )
         finally:
             server.terminate()
