@@ -22,6 +22,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "sqlite_only: skipped with KANPROOF_TEST_DB=postgres")
 
 
+def pytest_collection_modifyitems(items):
+    """Slow tests first, so that the quick ones fill the gaps at the end of a parallel run."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
+
+
 @pytest.fixture(autouse=True)
 def scratch_home(tmp_path_factory, monkeypatch):
     """No test sees the developer's boards, git settings or working folder."""
@@ -54,7 +59,7 @@ def chosen_database(request, scratch_home, monkeypatch):
     if TEST_DB == "postgres":
         if request.node.get_closest_marker("sqlite_only"):
             pytest.skip("about SQLite's files")
-        monkeypatch.setenv("KANPROOF_DB", request.getfixturevalue("postgres").new_board())
+        monkeypatch.setenv("KANPROOF_DB", request.getfixturevalue("postgres").emptied_board())
 
 
 @pytest.fixture

@@ -277,7 +277,8 @@ def test_an_idle_pass_is_one_indexed_read_that_waits_for_no_writer(board, monkey
         )
         assert fire(board, 1) == []
     (statement,) = statements
-    assert "INDEX jobs_to_fire" in str(execute(f"EXPLAIN QUERY PLAN {statement}"))
+    explain = "EXPLAIN" if board.db.is_shared else "EXPLAIN QUERY PLAN"
+    assert " jobs_to_fire" in str(execute(f"{explain} {statement}"))
 
 
 def test_the_dispatcher_loads_no_schedule_parser_until_a_job_is_due():

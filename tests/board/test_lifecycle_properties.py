@@ -12,7 +12,7 @@ from kanproof.model.cards import FINISHED
 from kanproof.model.errors import KanproofError
 from kanproof.model.lifecycle import MOVES
 from kanproof.store import cards, events, links, runs
-from tests.support.boards import Stage, do
+from tests.support.boards import Stage, do, empty
 
 INDEX = st.integers(0, 5)
 OPTIONS = st.sampled_from(
@@ -69,7 +69,10 @@ class Lifecycle(RuleBasedStateMachine):
         with mock.patch.dict(os.environ, KANPROOF_HOME=self.home.name):
             self.stage = Stage(max_parallel=2, max_runs=6)
         self.db = self.stage.person.db
-        self.db.execute("PRAGMA synchronous = OFF")
+        if self.db.is_shared:
+            empty(self.db)  # of the last example's cards
+        else:
+            self.db.execute("PRAGMA synchronous = OFF")
         # The test is every supervisor, so nobody can wait for one.
         self.patience = mock.patch("kanproof.board.runs.stopping._PATIENCE_SECONDS", -1)
         self.patience.start()

@@ -1,5 +1,7 @@
 """Boards for tests that call operations directly."""
 
+from functools import cache
+
 from kanproof.board import catalog, operations
 from kanproof.board.context import Board
 from kanproof.board.runs import exits
@@ -9,11 +11,13 @@ from kanproof.model.actors import Actor
 from kanproof.model.errors import KanproofError
 from kanproof.model.runs import WorkerExit
 from kanproof.model.settings import Config, Lane
-from kanproof.store import runs
+from kanproof.store import copying, runs
 from kanproof.system.locks import Lock
 
 PERSON = Actor("ada", "person")
 SYSTEM = Actor("dispatcher", "system")
+
+_shapes = cache(copying.shapes)
 
 
 class Clock:
@@ -31,6 +35,16 @@ def open_board(config=None, actor=PERSON, **options):
 
 def do(board, operation, **arguments):
     return operations.perform(board, operation, arguments)
+
+
+def empty(db):
+    """Make a used board on PostgreSQL as new, which is far quicker than making another."""
+    with db.transaction():
+        for table in _shapes():
+            db.execute(f"DELETE FROM {table.name}")
+        db.execute(
+            "SELECT setval(CAST(oid AS regclass), 1, false) FROM pg_class WHERE relkind = 'S'"
+        )
 
 
 class _LockingEngine:

@@ -6,6 +6,7 @@ with Postgres() as server:
 """
 
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -18,6 +19,7 @@ import psycopg
 
 from kanproof.store import schema
 from tests.support.agent_clis import NOBODY, TOOLS
+from tests.support.boards import empty
 from tests.support.netns import Network
 from tests.support.programs import missing, require
 from tests.support.project import wait_for
@@ -38,16 +40,21 @@ class Postgres:
         self._settings |= settings
         self._numbers = count(1)
         self._server = None
+        self._has_spare = False
 
     def __enter__(self):
         if not (TOOLS / "postgres").exists():
             missing("PostgreSQL is not installed: run .ci/install-postgres")
         with ExitStack() as stack:
-            self.root = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
+            self.root, self._data = (
+                Path(stack.enter_context(tempfile.TemporaryDirectory(dir=parent)))
+                for parent in ("/var/tmp", self._place_for_data())
+            )
             self.network = self.network or stack.enter_context(Network())
             self.socket = self.root / ".s.PGSQL.5432"
             if os.geteuid() == 0:
                 os.chown(self.root, NOBODY, NOBODY)
+                os.chown(self._data, NOBODY, NOBODY)
             self._initialize()
             stack.callback(self.stop, crash=True)
             self.start()
@@ -64,7 +71,7 @@ class Postgres:
     def start(self):
         settings = self._settings | {"unix_socket_directories": self.root}
         options = [f"--{name}={value}" for name, value in settings.items()]
-        self._server = self._spawn("postgres", "-D", "data", *options)
+        self._server = self._spawn("postgres", "-D", self._data, *options)
         wait_for(lambda: self._server.poll() is not None or self._answers())
         assert self._server.poll() is None, (self.root / "log").read_text()
 
@@ -78,11 +85,21 @@ class Postgres:
         self.start()
 
     def new_board(self, *, password=False, migrated=True, folder=None):
-        """The URL of a database of its own."""
+        """The URL of a database of its own, which is some hundreds of files."""
         name = f"board{next(self._numbers)}"
         template = "migrated" if migrated else "template0"
         self.admin(f"CREATE DATABASE {name} OWNER kanproof TEMPLATE {template}")
         return self.url(name, f"guarded:{PASSWORD}" if password else "kanproof", folder)
+
+    def emptied_board(self, *, password=False):
+        """The same database each time, as new. Those who were using it are cut off."""
+        if not self._has_spare:
+            self._has_spare = True
+            self.admin("CREATE DATABASE spare OWNER kanproof TEMPLATE migrated")
+        self.admin("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'spare'")
+        with schema.connect(self.url("spare")) as db:
+            empty(db)
+        return self.url("spare", f"guarded:{PASSWORD}" if password else "kanproof")
 
     def url(self, database, user="kanproof", folder=None):
         """`folder` holds another socket that leads here, such as a relay's that a test can cut."""
@@ -98,13 +115,18 @@ class Postgres:
             cursor = connection.execute(sql, parameters)
             return cursor.fetchall() if cursor.description else []
 
+    def _place_for_data(self):
+        """Memory, where there is room: on a disk, deleting its files can take a minute."""
+        has_room = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 2**31
+        return "/dev/shm" if has_room and self._settings["fsync"] == "off" else "/var/tmp"
+
     def _answers(self):
         return psycopg.pq.PGconn.ping(self.url("postgres", "admin").encode()) == psycopg.pq.Ping.OK
 
     def _initialize(self):
-        made = self._spawn("initdb", "--no-sync", "--username=admin", *LOCALE, "data")
+        made = self._spawn("initdb", "--no-sync", "--username=admin", *LOCALE, self._data)
         assert made.wait() == 0, (self.root / "log").read_text()
-        (self.root / "data" / "pg_hba.conf").write_text(ACCESS)
+        (self._data / "pg_hba.conf").write_text(ACCESS)
 
     def _spawn(self, program, *arguments):
         as_nobody = [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]

@@ -9,11 +9,14 @@ from msgspec import Meta
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.runs import workspaces
+from kanproof.board.travel import clearing
 from kanproof.model.actors import PERSON
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.errors import InvalidInput, Refused
 from kanproof.repo.files import remove_path
-from kanproof.store import cards, events, runs, sinks
+from kanproof.store import cards, copying, events, runs, schema, sinks
+from kanproof.store.database import Database
+from kanproof.store.sqlite import SQLite
 
 Days = Annotated[int, Meta(ge=0, le=36_500)]
 _DAY = 86400
@@ -47,12 +50,13 @@ def gc(board: Board, request: Collect) -> Collected:
                 undelivered.update(behind)
             else:
                 removed.events += events.prune(board.db, card_id, before)
-        for log in board.places.logs(card_id).glob("run-*"):
+        for log in board.places.logs(card_id).glob("*.log"):
             if log.stat().st_mtime < now - request.log_retention_days * _DAY:
                 log.unlink()
                 removed.logs += 1
         if card.status == "archived" or card.landed_commit:
             removed.workspaces += workspaces.remove(board, card)
+    removed.logs += clearing.sweep(board, logs_before=now - request.log_retention_days * _DAY)
     removed.warnings = [
         f"Old events are kept until {sink} has been sent them. `kanproof dispatch` sends them; "
         f"`kanproof notify-unsubscribe {sink}` gives them up."
@@ -63,6 +67,7 @@ def gc(board: Board, request: Collect) -> Collected:
 
 def remove_files(board: Board, card: Card) -> None:
     workspaces.remove(board, card)
+    clearing.release(board, card.id, None)
     remove_path(board.places.logs(card.id))
     remove_path(board.places.attachments(card.id))
 
@@ -89,9 +94,18 @@ def backup(board: Board, request: Backup) -> BackedUp:
     # Under another name until it is whole, so that a full disk leaves no half of a backup.
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
-        board.db.copy_to(str(draft))
+        _copy(board.db, str(draft))
         draft.chmod(0o600)
         draft.rename(target)
     finally:
         draft.unlink(missing_ok=True)
     return BackedUp(path=str(target), size=target.stat().st_size)
+
+
+def _copy(db: Database, path: str) -> None:
+    """A backup is a SQLite file, wherever the board is."""
+    if isinstance(db, SQLite):
+        db.copy_to(path)
+        return
+    with schema.connect(path) as file:
+        copying.copy(db, file)

@@ -23,8 +23,8 @@ class Described(catalog.Label, kw_only=True):
 
 def describe(places: Places, current: Places) -> Described:
     counts: Counter[str] = Counter()
-    if os.path.exists(places.database):
-        with schema.connect(places.database) as db:
+    if places.is_shared or os.path.exists(places.database):
+        with schema.connect(places.database, places.password) as db:
             for status, _, count in cards.tally(db):
                 counts[status] += count
     return Described(
@@ -58,8 +58,7 @@ def remove(places: Places, *, for_good: bool) -> Path | None:
     with schema.connect(places.database) as db:
         if runs.live(db):
             raise Refused(f"Board {places.name} has workers running. Cancel their cards first.")
-        wake.nudge(places.wake)  # which clears away the listeners that have died
-        if any(places.wake.glob("*")):
+        if wake.is_heard(places.wake):
             raise Refused(f"A dispatcher is using board {places.name}. Stop it first.")
         unlanded = [
             card.id

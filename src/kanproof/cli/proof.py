@@ -65,7 +65,7 @@ def audit(cli: Invocation, args: Namespace) -> int:
 
     keys, config = [trust.read_key(named) for named in args.keys or ()], cli.config
     places = catalog.locate(config, db=args.db, board=args.board, create=False)
-    board = cli.board if os.path.exists(places.database) else None
+    board = cli.board if places.is_shared or os.path.exists(places.database) else None
     repo = repo_root(Path(config.landing.repo) if config.landing else Path.cwd())
     if board is None and (repo is None or args.db):
         raise InvalidInput(

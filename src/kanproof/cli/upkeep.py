@@ -1,4 +1,4 @@
-"""Freeing space, and backing up."""
+"""Freeing space, backing up, and copying the board."""
 
 from argparse import Namespace
 
@@ -24,3 +24,17 @@ def backup(cli: Invocation, args: Namespace) -> None:
     """Copy the board, safely, while it is in use."""
     reply = cli.call("backup", "path")
     cli.answer(reply, f"Backed up to {reply['path']}")
+
+
+@verb("copy-board", arg("target", help="an empty board: a postgresql:// URL, or a file"))
+def copy_board(cli: Invocation, args: Namespace) -> None:
+    """Copy the board, with its logs and workspaces, to or from PostgreSQL."""
+    from kanproof.board import copying
+
+    cli.refuse_in_run()
+    copied = copying.copy_board(cli.board, args.target)
+    cli.answer(
+        copied,
+        f"Copied {count_of(copied.rows['cards'], 'card')} to {copied.target}\n"
+        "Name it as `db` in kanproof.toml. The old board is left as it was.",
+    )

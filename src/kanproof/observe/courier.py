@@ -95,7 +95,7 @@ def _load_services(board: Board) -> None:
 
 def _serve(errand: Errand) -> None:
     logging.disable()  # the libraries' messages can quote an address
-    with Board(errand.places, errand.config, Actor("courier", "system")) as board:
+    with Board(errand.places, errand.config, Actor("courier", "system"), patient=True) as board:
         courier = Courier(board)
         if not errand.is_brief:
             _load_services(board)

@@ -2,8 +2,8 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
 BUSY_SECONDS = 60
@@ -12,8 +12,12 @@ BUSY_SECONDS = 60
 class Database(ABC):
     """One connection, for one thread at a time. SQL is written as for SQLite."""
 
-    path: str  # a file, or a URL without its password
     is_shared = False  # whether other machines may use it too
+    commits = 0  # on a server: how many of this connection's writes were saved, or may have been
+
+    def __init__(self, path: str) -> None:
+        self.path = path  # a file, or a URL without its password
+        self.fences: list[Callable[[], None]] = []  # each may refuse any write, by raising
 
     def __enter__(self) -> Self:
         return self
@@ -43,6 +47,8 @@ class Database(ABC):
             return
         try:
             self._begin(write=write)
+            for fence in self.fences if write else ():
+                fence()
             yield
             self._commit()
         finally:
@@ -73,6 +79,14 @@ class Database(ABC):
 
     @abstractmethod
     def migrate(self, script: str, name: str, version: int) -> None: ...
+
+    @abstractmethod
+    def loading(self) -> AbstractContextManager[None]:
+        """Inside a transaction: takes a whole board's rows in any order."""
+
+    @abstractmethod
+    def last_number(self, table: str, column: str) -> int:
+        """The highest that the table has given to a row, even to one since deleted."""
 
     @abstractmethod
     def number_past(self, table: str, column: str, used: int) -> None:

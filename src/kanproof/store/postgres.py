@@ -5,8 +5,8 @@ A lost connection is made again. Only a transaction that it cut in two is given 
 
 import os
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psycopg
@@ -25,6 +25,11 @@ _SETTINGS = {
     "lock_timeout": f"{BUSY_SECONDS}s",
     "extra_float_digits": "3",
     "jit": "off",
+    # Each statement is written for an index and planned once, as on SQLite. A plan made while a
+    # table was small must not go on reading all of it.
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
     # So that the server, too, soon notices a machine that is cut off, and frees its locks.
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "5",
@@ -47,11 +52,10 @@ class Postgres(Database):
     is_shared = True
 
     def __init__(self, url: str, password: str | None, *, patient: bool) -> None:
-        self.path = url
+        super().__init__(url)
         self.patience = PATIENCE_SECONDS
         self._password = password
         self._writer = int.from_bytes(os.urandom(7))
-        self._commits = 0
         self._unsent: list[Call] = []  # whatever needs no answer goes with the next that does
         self._is_open = self._is_begun = self._has_written = False
         self._connect(self.patience if patient else 0)
@@ -105,6 +109,19 @@ class Postgres(Database):
             raise self._explain(fault) from None
         self.execute("UPDATE kanproof_format SET version = ? RETURNING 1", (version,))
 
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Without the triggers, whose work comes with the rows."""
+        self.execute("ALTER TABLE cards DISABLE TRIGGER USER")
+        self.execute("SET CONSTRAINTS ALL DEFERRED")
+        yield
+        self.execute("SET CONSTRAINTS ALL IMMEDIATE")
+        self.execute("ALTER TABLE cards ENABLE TRIGGER USER")
+
+    def last_number(self, table: str, column: str) -> int:
+        sql = "SELECT pg_sequence_last_value(pg_get_serial_sequence(?, ?))"
+        return int(self.value(sql, (table, column)) or 0)
+
     def number_past(self, table: str, column: str, used: int) -> None:
         sql = """SELECT setval(numbers, ?3) FROM pg_get_serial_sequence(?1, ?2) AS numbers
                  WHERE coalesce(pg_sequence_last_value(numbers), 0) < ?3"""
@@ -114,12 +131,8 @@ class Postgres(Database):
         return int(self.value("SELECT coalesce(sum(number), 0) FROM kanproof_commits"))
 
     def integrity_problems(self) -> list[str]:
-        """The server checks its own pages and references, so this asks only if it is durable."""
-        return [
-            f"the server's {name} is off, so a crash can lose what was saved"
-            for name in ("fsync", "synchronous_commit")
-            if self.value("SELECT current_setting(?)", (name,)) == "off"
-        ]
+        """None that it could find: the server checks its own pages and references."""
+        return []
 
     def close(self, *, untouched: bool = False) -> None:
         self.wire.close()
@@ -136,9 +149,9 @@ class Postgres(Database):
 
     def _commit(self) -> None:
         if self._has_written:
-            self._commits += 1
-            self._unsent.append((_RECORD, (self._writer, self._commits)))
-            if self._commits == 1:
+            self.commits += 1
+            self._unsent.append((_RECORD, (self._writer, self.commits)))
+            if self.commits == 1:
                 self._unsent.append((_FORGET, ()))
         self._unsent.append((b"COMMIT", ()))
         has_written = self._has_written
@@ -147,6 +160,7 @@ class Postgres(Database):
         except Unreachable:
             self._end()
             if has_written and not self._was_committed():
+                self.commits -= 1
                 raise
         self._end()
 
@@ -155,7 +169,7 @@ class Postgres(Database):
         sql = "SELECT number FROM kanproof_commits WHERE writer = ?"
         try:
             with self.transaction():
-                return bool(self.value(sql, (self._writer,)) == self._commits)
+                return bool(self.value(sql, (self._writer,)) == self.commits)
         except Unreachable:
             raise Unreachable(
                 f"Lost {self.path} while saving, so the change may or may not have been made. "

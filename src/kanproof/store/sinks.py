@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from kanproof.model.imports import HERMES_HISTORY
 from kanproof.store.database import Database
 from kanproof.store.tables import Table
 
@@ -62,5 +63,7 @@ def awaiting(db: Database, card_id: str) -> list[str]:
 
 
 def last_event_before(db: Database, moment: float) -> int:
-    sql = "SELECT id FROM events WHERE created_at + microseconds / 1e6 < ? ORDER BY id DESC LIMIT 1"
-    return int(db.value(sql, (moment,)) or 0)
+    """Imported events do not count: their times are old, and their ids new."""
+    sql = """SELECT id FROM events WHERE created_at + microseconds / 1e6 < ? AND actor <> ?
+             ORDER BY id DESC LIMIT 1"""
+    return int(db.value(sql, (moment, HERMES_HISTORY)) or 0)

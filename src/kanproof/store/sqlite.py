@@ -6,7 +6,8 @@ locks, and so does mixing in the standard library's `sqlite3`.
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import apsw
@@ -29,7 +30,7 @@ _FAULTS = (
 
 class SQLite(Database):
     def __init__(self, path: str) -> None:
-        self.path = path
+        super().__init__(path)
         try:
             self._connection = apsw.Connection(path)
         except _FAULTS as fault:
@@ -69,10 +70,20 @@ class SQLite(Database):
         self.execute(script)
         self.execute(f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}")
 
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        self.execute("PRAGMA defer_foreign_keys = ON")  # until the transaction ends
+        yield
+
+    def last_number(self, table: str, column: str) -> int:
+        return int(self.value("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)) or 0)
+
     def number_past(self, table: str, column: str, used: int) -> None:
         sql = "UPDATE sqlite_sequence SET seq = max(seq, ?2) WHERE name = ?1 RETURNING 1"
         if used and not self.execute(sql, (table, used)):
-            self.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, used))
+            sql = """INSERT INTO sqlite_sequence SELECT name, ?2 FROM sqlite_schema
+                     WHERE name = ?1 AND instr(sql, 'AUTOINCREMENT')"""
+            self.execute(sql, (table, used))
 
     def change_counter(self) -> int:
         return int(self.value("PRAGMA data_version"))

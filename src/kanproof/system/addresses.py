@@ -1,11 +1,15 @@
-"""A database's URL, taken apart from its password."""
+"""A database's URL, taken apart: its password, its name, and its server's sockets."""
 
+import os
 import re
-from urllib.parse import unquote
+from pathlib import Path
+from urllib.parse import parse_qsl, unquote
 
 from kanproof.model.errors import InvalidConfig
 
 _SCHEMES = ("postgresql", "postgres")
+_THIS_MACHINE = ("", "localhost", "127.0.0.1", "[::1]", "::1")
+_USUAL_SOCKET_FOLDERS = ("/run/postgresql", "/tmp")
 _IN_QUERY = re.compile(r"(?<=[?&])password=([^&]*)&?", re.IGNORECASE)
 # To the last @, since people do not escape theirs. `host:5432/name?user=a@b` has no password.
 _BEFORE_HOST = re.compile(r"([^:/?\[]*):(?!\d+[/,?].*=[^&]*@)(.*)@(.*)", re.DOTALL)
@@ -31,3 +35,30 @@ def split(url: str) -> tuple[str, str | None]:
 def database_name(url: str) -> str:
     path = url.partition("://")[2].partition("?")[0].partition("/")[2]
     return re.sub(r"[^\w.-]", "-", unquote(path))[:64] or "postgres"
+
+
+def socket_paths(url: str) -> list[Path]:
+    """Where its server takes connections on this machine, often asking no password.
+
+    Whole folders where they hold little else, since a restart makes the socket anew.
+    """
+    import platform
+
+    place, _, query = url.partition("://")[2].partition("?")
+    hosts = place.partition("/")[0].rpartition("@")[2].split(",")
+    named = dict(parse_qsl(query)).get("host", "").split(",")
+    given = [unquote(re.sub(r":\d*$", "", host)) for host in (*hosts, *named) if host]
+    given = given or os.environ.get("PGHOST", "").split(",")
+    folders = [Path(host) for host in given if host.startswith("/")]
+    if any(host in (*_THIS_MACHINE, platform.node()) for host in given):
+        folders += map(Path, _USUAL_SOCKET_FOLDERS)
+    return [path for folder in folders for path in _sockets_in(folder)]
+
+
+def _sockets_in(folder: Path) -> list[Path]:
+    is_broad = folder in (Path("/tmp"), Path("/var/tmp"), Path("/run"))
+    return (
+        list(folder.glob(".s.PGSQL.*"))
+        if is_broad or Path.home().is_relative_to(folder)
+        else [folder]
+    )

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.model.settings import Config
+from kanproof.system import addresses
 from kanproof.system.caches import cache_environment
 from kanproof.system.confinement import Confinement
 from kanproof.system.credentials import credential_paths
@@ -72,7 +73,9 @@ def _cache_folder(places: Places, workdir: Path, private: Path) -> Path:
 
 def _state_paths(config: Config, places: Places) -> Iterator[str]:
     yield from (places.home, places.state)
-    if "://" not in places.database:
+    if places.is_shared:
+        yield from map(str, addresses.socket_paths(places.database))
+    else:
         database = real(places.database)
         yield from (f"{database}{suffix}" for suffix in ("", "-wal", "-shm", "-journal"))
     if config.path:

@@ -1,6 +1,7 @@
 """The event log as server-sent events. However many listen, one reader follows the log."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -29,16 +30,23 @@ class Feed:
         self._clerks = clerks
         self._latest = _Batch(0, 0, [])
         self._news = asyncio.Event()
+        self._published_at = 0.0
         self._is_open = True
 
     async def follow(self) -> None:
         """The one reader. It runs until it is cancelled."""
         end = await self._end()
         self._publish(_Batch(end, end, []))
-        while True:
-            await asyncio.sleep(BEAT_SECONDS)
-            with suppress(StorageError):  # a page's own requests tell it of that
-                await self._read_on()
+        written = asyncio.Event()
+        with self._clerks.calling(written.set):
+            while True:
+                written.clear()
+                with suppress(StorageError):  # a page's own requests tell it of that
+                    await self._read_on()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(BEAT_SECONDS):
+                        await written.wait()
+                await asyncio.sleep(self._published_at + BEAT_SECONDS - time.monotonic())
 
     async def _read_on(self) -> None:
         more = True
@@ -70,7 +78,7 @@ class Feed:
         self._news.set()
 
     def _publish(self, batch: _Batch) -> None:
-        self._latest = batch
+        self._latest, self._published_at = batch, time.monotonic()
         self._news.set()
         self._news = asyncio.Event()
 
