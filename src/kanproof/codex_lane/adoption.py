@@ -29,4 +29,4 @@ def adopt(host: Host, commit: str, copy: tuple[str, ...]) -> str:
             "Commit your own edits and accept again; if it conflicts with them, reject it. "
             f"Git said: {clip(picked.tail.strip(), 2000)}"
         )
-    return save_workers_files(host.card, copy).parents[0]
+    return save_workers_files(host.workspace, copy).parents[0]

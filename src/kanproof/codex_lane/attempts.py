@@ -36,7 +36,7 @@ class Attempt:
         self._folder = self._private / "files" / Path(str(card.repo)).name
         branch = f"codex/{card.id}/{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(board.now()))}"
         self.record = Record(mode=order.mode, worktree=str(self._folder), branch=branch)
-        self.checkout = CodexCheckout(card, self._folder, branch, start)
+        self.checkout = CodexCheckout(host.workspace, self._folder, branch, start)
         self.checks = list(dict.fromkeys([*briefing.open_checks(board, card), *order.verify]))
         self.log = board.places.logs(card.id) / f"run-{run.id}-codex-{number}.log"
         self.change: Change | None = None
@@ -117,8 +117,9 @@ class Attempt:
         self.change = change = self.checkout.change(message)
         secrets = (*self._secrets, *granted_secrets(site.landing.env))
         known = rehearsal.known_failures(board, card)
+        rules = replace(site.landing, repo=str(self._host.workspace.repo))
         return vetting.objection(
-            change, card, site.landing, order.paths, secrets
+            change, card, rules, order.paths, secrets
         ) or rehearsal.first_failure(
             board, card, change.commit, self.checks, self._must_stop, known
         )

@@ -6,13 +6,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.board.runs.rehearsal import describe_failure
-from kanproof.board.runs.workspaces import workspace_of
-from kanproof.model.cards import Card
 from kanproof.model.errors import BadHandIn, KanproofError
 from kanproof.repo import clones, ledgers, pins, snapshots
 from kanproof.repo.commits import commit_tree
 from kanproof.repo.git import Git
-from kanproof.repo.ledgers import Ledger, Saved
+from kanproof.repo.ledgers import Ledger, Saved, Workspace
 from kanproof.repo.setup import Site
 
 
@@ -25,8 +23,7 @@ class Change(Struct, frozen=True):
     problem: str | None
 
 
-def save_workers_files(card: Card, copy: tuple[str, ...]) -> Saved:
-    workspace = workspace_of(card)
+def save_workers_files(workspace: Workspace, copy: tuple[str, ...]) -> Saved:
     if (ledger := ledgers.load(workspace)) is None:
         raise BadHandIn(f"The board has lost its notes on {workspace.path}. Block the card.")
     snapshot = snapshots.take(workspace, ledger, "Save unfinished work", copy)
@@ -36,10 +33,10 @@ def save_workers_files(card: Card, copy: tuple[str, ...]) -> Saved:
 
 
 class CodexCheckout:
-    def __init__(self, card: Card, folder: Path, branch: str, start: str) -> None:
+    def __init__(self, workers: Workspace, folder: Path, branch: str, start: str) -> None:
         # Its commits are pinned apart from the card's, to be let go of whole.
         self._workspace = replace(
-            workspace_of(card), path=folder, branch=branch, card_id=f"{card.id}/codex"
+            workers, path=folder, branch=branch, card_id=f"{workers.card_id}/codex"
         )
         self._ledger = Ledger(ready=True, bases=[start], heads=(start,), tree=start)
         self._git = Git(self._workspace.repo)

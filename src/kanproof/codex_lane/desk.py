@@ -2,7 +2,6 @@
 
 import os
 import threading
-from pathlib import Path
 
 from kanproof.board.context import Board
 from kanproof.board.runs.capacity import Capacity, describe_pause
@@ -83,7 +82,7 @@ class Desk:
             raise Refused(f"{describe_pause(pause)} Make the edit yourself.")
         if self._attempt and (trouble := self._attempt.trouble):
             raise Refused(f"{trouble.detail} {_UNAVAILABLE}")
-        start = save_workers_files(self._host.card, self._copied(board)).commit
+        start = save_workers_files(self._host.workspace, self._copied(board)).commit
         with self._starting:
             if self._closed:
                 raise Refused("This run is ending.")
@@ -107,7 +106,7 @@ class Desk:
         record, result = attempt.record, attempt.record.result
         change, diff = None if result == "running" else attempt.change, None
         if change and result == "ready":
-            repo = Path(str(self._host.card.repo))
+            repo = self._host.workspace.repo
             diff = hand_ins.diff(repo, change.start, change.commit, limit=_DIFF_BYTES)
         output = read_log(attempt.log, _OUTPUT_BYTES).decode(errors="replace")
         return Delegated(

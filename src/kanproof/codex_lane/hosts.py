@@ -12,6 +12,7 @@ from kanproof.agents.adapter import Session
 from kanproof.model.cards import Card
 from kanproof.model.runs import Run, WorkerExit
 from kanproof.model.settings import Config, Lane
+from kanproof.repo.ledgers import Workspace
 from kanproof.system.commands import Command
 
 
@@ -25,6 +26,7 @@ class Errand(Protocol):
 
 class Host(Struct, frozen=True, kw_only=True):
     card: Card
+    workspace: Workspace  # the worker's
     run: Run
     lane: Lane  # how Codex is started
     errand: Errand

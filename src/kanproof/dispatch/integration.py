@@ -2,14 +2,17 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from kanproof.board.context import Board
 from kanproof.board.proof import tampering
 from kanproof.board.proof.landing import preflight_obstacle
+from kanproof.board.travel import homes
 from kanproof.dispatch import selection
 from kanproof.landing import preflight
 from kanproof.landing.deploys import deploy_awaited
 from kanproof.landing.queue import Lander
+from kanproof.landing.trials import Elsewhere
 from kanproof.model.errors import PreflightFailed
 from kanproof.receipts.notary import Notary
 
@@ -33,11 +36,23 @@ class Integrator:
                 preflight.ensure(board, cancelled=self._stopping.is_set)
             except PreflightFailed as failure:
                 self.failure = failure
-        moved = self._lander.tick()
-        deploy_awaited(board, self._stopping)
-        self._rollouts()
+        with _place_for_checks(board) as elsewhere:
+            moved = self._lander.tick(elsewhere)
+        rules = board.config.landing
+        if not (rules and homes.elsewhere(board, rules.repo)):
+            deploy_awaited(board, self._stopping)
+            self._rollouts()
         self._notary.tick()
         return moved
+
+
+def _place_for_checks(board: Board) -> AbstractContextManager[Elsewhere | None]:
+    rules = board.config.landing
+    if board.config.engine != "ray" or not (rules and rules.needs):
+        return nullcontext()
+    from kanproof.dispatch.ray_trials import on_cluster
+
+    return on_cluster(board)
 
 
 def _watch_for_rollouts(board: Board) -> Callable[[], None]:

@@ -11,8 +11,9 @@ from kanproof.board.context import Board
 from kanproof.board.proof.landing import hidden_paths
 from kanproof.judge.rulebook import Rulebook
 from kanproof.landing.decisions import Outcome, Wait
-from kanproof.landing.trials import Interrupted, Rig
+from kanproof.landing.trials import Elsewhere, Interrupted, Rig
 from kanproof.model.cards import Card
+from kanproof.model.clocks import Onward
 from kanproof.model.errors import KanproofError
 from kanproof.model.evidence import Candidate, Suite
 from kanproof.model.settings import Landing
@@ -28,7 +29,11 @@ _LOOK_AGAIN = 0.2
 
 
 def waiting_on(trouble: Exception) -> Wait:
-    return Wait(one_line(str(trouble)))
+    return Wait(one_line(str(trouble)), may_pass=True)
+
+
+def retry_for(wait: Wait) -> tuple[int, int]:
+    return (CHEAP_RETRY[0], COSTLY_RETRY[1]) if wait.may_pass else COSTLY_RETRY
 
 
 class Attempt:
@@ -53,6 +58,7 @@ class Attempt:
         book: Rulebook,
         bench: Path,
         job: Callable[[Rig], Outcome],
+        elsewhere: Elsewhere | None = None,
     ) -> None:
         rig = Rig(
             landing=rules,
@@ -64,6 +70,8 @@ class Attempt:
             book=book,
             hidden=tuple(hidden_paths(board)),
             hidden_check=self.card.hidden_check,
+            base=self.candidate.onto if self.candidate else None,
+            elsewhere=elsewhere,
         )
         thread = ThreadPoolExecutor(1, "checks")
         self.future = thread.submit(job, rig)
@@ -94,9 +102,9 @@ class Pauses:
     """Keeps waiting cards from being tried in a hot loop. A new base ends a pause early."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
+        self._clock = Onward(clock)
         self._pauses: dict[str, _Pause] = {}
-        self._now = clock()
+        self._now = self._clock()
 
     def begin_tick(self, cards: list[Card]) -> None:
         """No pause runs out during a tick, so that every tick ends."""

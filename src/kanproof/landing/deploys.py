@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kanproof.board.context import Board
 from kanproof.board.proof import deploys
+from kanproof.board.travel import logs
 from kanproof.landing.attempts import TROUBLE
 from kanproof.landing.benches import Bench
 from kanproof.landing.deploy_scripts import scripts_of, unseen_edits
@@ -25,7 +26,7 @@ from kanproof.system.environment import granted_secrets
 
 MOST_UNENDED = 3  # a deploy that takes its dispatcher down with it must not do so for ever
 _BENCH_POLL = 0.1
-_SECRET_NAMES = ("*KEY*", "*TOKEN*", "*SECRET*", "*PASS*")
+_SECRET_NAMES = ("KANPROOF_DB", "*KEY*", "*TOKEN*", "*SECRET*", "*PASS*")
 _RETRY = "`kanproof deploy` tries again, and so does a new commit on the base."
 
 
@@ -43,7 +44,7 @@ def deploy_awaited(board: Board, stopping: threading.Event) -> None:
 def _wait_for_bench(board: Board, rules: Landing, stopping: threading.Event) -> Bench | None:
     """Another process's deploy is waited out, since `run` must not end before it does."""
     while not stopping.is_set():
-        if bench := Bench.try_take(board.places, "deploy", rules.repo):
+        if bench := Bench.try_hold(board, "deploy", rules.repo):
             return bench
         stopping.wait(_BENCH_POLL)
     return None
@@ -86,6 +87,9 @@ class _Deployer:
             return why
         log = Path(board.places.state, "logs", "deploys", f"{board.now()}-{tip[:12]}.log")
         finished = self._run(tip, contained, log)
+        with board.db.transaction():
+            for card in contained:
+                logs.keep(board, card.id, log, logs.DEPLOY_PREFIX)
         if finished.cancelled:
             return None
         if not finished.succeeded:
@@ -132,8 +136,11 @@ class _Deployer:
         log.parent.mkdir(parents=True, exist_ok=True)
         deploys.begin(self._board, self._base, cards, tip)
         # Its processes share the lock, so the next deploy starts only once they are gone.
-        hold, stop = (self._bench.lock.fileno(),), self._stopping.is_set
+        hold, stop = (self._bench.lock.fileno(),), self._must_stop
         return commands.run(command, timeout=rules.timeout, log=log, cancelled=stop, hold=hold)
+
+    def _must_stop(self) -> bool:
+        return self._stopping.is_set() or not self._bench.tenure.is_sure
 
     def _at(self, tip: str | None) -> tuple[str, str]:
         return tip or "", self._command

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from kanproof.board.context import Board
 from kanproof.board.proof import landing
+from kanproof.board.travel import folders
 from kanproof.judge.rulebook import Rulebook
 from kanproof.judge.trees import NO_FILES
-from kanproof.landing.attempts import COSTLY_RETRY, Attempt, Pauses
+from kanproof.landing.attempts import TROUBLE, Attempt, Pauses, retry_for, waiting_on
 from kanproof.landing.benches import Bench
 from kanproof.landing.blame import blame
 from kanproof.landing.candidates import own_checks
@@ -47,7 +48,7 @@ class FolderLine:
                 landing.accept(board, card)
                 return
             if isinstance(outcome.decision, Wait):
-                self._pauses.begin(card, None, COSTLY_RETRY)
+                self._pauses.begin(card, None, retry_for(outcome.decision))
             refuse(board, card, outcome.decision)
 
     def close(self) -> None:
@@ -64,9 +65,12 @@ class FolderLine:
             if current := landing.still_landing(board, card):
                 landing.start_checks(board, current, None)
         rules = board.config.landing or Landing(repo="")  # for its `env`, `writable` and `timeout`
-        attempt.start(
-            board, rules, Rulebook(NO_FILES, []), self._bench.folder, partial(_judge, card=card)
-        )
+        try:
+            job = partial(_judge, card=card, folder=folders.fetch(board, card))
+        except TROUBLE as trouble:
+            attempt.decide(Outcome(waiting_on(trouble)))
+        else:
+            attempt.start(board, rules, Rulebook(NO_FILES, []), self._bench.folder, job)
         return attempt
 
     def _call_off(self) -> None:
@@ -76,8 +80,7 @@ class FolderLine:
         self.front = None
 
 
-def _judge(rig: Rig, card: Card) -> Outcome:
-    folder = Path(card.workspace_path or rig.places.workspaces / card.id)
+def _judge(rig: Rig, card: Card, folder: Path) -> Outcome:
     folder.mkdir(parents=True, exist_ok=True)  # a person may have completed it without a run
     seen = [try_folder(rig, folder, check) for check in own_checks(card)]
     results = tuple(grade(each, None) for each in seen)

@@ -7,22 +7,24 @@ from pathlib import Path
 
 from kanproof.board.context import Board
 from kanproof.board.proof import landing
+from kanproof.board.travel import work
 from kanproof.landing import candidates, moving
 from kanproof.landing.attempts import (
     CHEAP_RETRY,
-    COSTLY_RETRY,
     TROUBLE,
     Attempt,
     Pauses,
+    retry_for,
     waiting_on,
 )
 from kanproof.landing.benches import Bench
 from kanproof.landing.decisions import Accept, Outcome, Wait, refuse
 from kanproof.landing.inquiries import Inquiry
 from kanproof.landing.judgement import judge
+from kanproof.landing.trials import Elsewhere
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_judgement
-from kanproof.model.evidence import Candidate
+from kanproof.model.evidence import Candidate, HandIn
 from kanproof.model.settings import Landing
 from kanproof.repo import bases
 from kanproof.store import evidence
@@ -41,6 +43,7 @@ class Line:
         self._attempts: deque[Attempt] = deque()
         self._called_off: list[Future[Outcome]] = []
         self._tip: str | None = None
+        self.elsewhere: Elsewhere | None = None  # where checks run, if not on this machine
 
     @property
     def front(self) -> Attempt | None:
@@ -102,6 +105,8 @@ class Line:
     def _prepare(self, attempt: Attempt, ahead: Attempt | None, onto: str) -> None:
         board, card, rules = self._board, attempt.card, self._rules
         facts = evidence.of_hand_in(board.db, card)
+        if facts and isinstance(facts[0], HandIn):
+            work.fetch(board, card, facts[0])
         cleared = candidates.cleared_candidate(facts)
         if cleared and candidates.still_stands(cleared, card, rules, onto):
             attempt.candidate, attempt.is_repeat = cleared, True
@@ -123,7 +128,7 @@ class Line:
         inquiry = Inquiry(board, card, rules, built, attempt.suites)
         attempt.suites = inquiry.suites
         job = partial(judge, inquiry=inquiry, await_base=partial(attempt.wait_for, ahead))
-        attempt.start(board, rules, inquiry.book, self._bench.folder, job)
+        attempt.start(board, rules, inquiry.book, self._bench.folder, job, self.elsewhere)
 
     def _act(self, attempt: Attempt) -> bool:
         """Record the outcome and carry it out. Says whether the card landed."""
@@ -138,7 +143,7 @@ class Line:
                 )
             if not isinstance(outcome.decision, Accept):
                 if isinstance(outcome.decision, Wait):
-                    self._pauses.begin(card, self._tip, COSTLY_RETRY)
+                    self._pauses.begin(card, self._tip, retry_for(outcome.decision))
                 refuse(board, card, outcome.decision)
                 return False
             assert attempt.candidate is not None

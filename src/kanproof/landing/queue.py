@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 from kanproof.board.context import Board
 from kanproof.board.proof import landing, pulls
 from kanproof.board.reasons import governed_elsewhere
+from kanproof.board.travel import homes
 from kanproof.landing import moving
 from kanproof.landing.attempts import Pauses
 from kanproof.landing.benches import Bench
 from kanproof.landing.folders import FolderLine
 from kanproof.landing.lines import Line
+from kanproof.landing.trials import Elsewhere
 from kanproof.model.cards import Card
 from kanproof.model.settings import Landing
 from kanproof.store import cards
@@ -37,6 +39,7 @@ class Lander:
         stopping: threading.Event | None = None,
         on_settled: Callable[[], None] = lambda: None,
     ) -> None:
+        self._elsewhere: Elsewhere | None = None
         self._on_settled = on_settled
         self._board = board
         self._stopping = stopping or threading.Event()
@@ -44,8 +47,9 @@ class Lander:
         self._shepherds: dict[str, Shepherd] = {}  # by base; one config has one repository
         self._has_tidied = False
 
-    def tick(self) -> list[str]:
+    def tick(self, elsewhere: Elsewhere | None = None) -> list[str]:
         """Land all that can land, including cards that arrive meanwhile. Gives the ids moved."""
+        self._elsewhere = elsewhere
         if not self._has_tidied:
             self._has_tidied = True
             Bench.clear_abandoned(self._board.places)
@@ -92,16 +96,23 @@ class Lander:
     def _open(self, target: Target, group: list[Card]) -> Line | FolderLine | None:
         board = self._board
         if target is None:
-            bench = Bench.try_take(board.places, "folders", board.places.state)
+            bench = Bench.try_hold(board, "folders", board.places.state)
             return FolderLine(board, bench, self._pauses) if bench else None
         if not any(card.moving_base_to or self._is_ours(card) for card in group):
             return None
         repo, base = target
+        if not homes.is_here(board, repo):
+            return None
         rules = next(filter(None, map(board.landing_for, group)), Landing(repo=repo))
-        bench = Bench.try_take(board.places, "landing", repo, base)
-        if bench and rules.remote:
-            return self._open_on_forge(rules, base, bench)
-        return Line(board, rules, base, bench, self._pauses) if bench else None
+        bench = Bench.try_hold(board, "landing", repo, base)
+        if bench is None:
+            return None
+        if rules.remote:
+            line = self._open_on_forge(rules, base, bench)
+        else:
+            line = Line(board, rules, base, bench, self._pauses)
+        line.elsewhere = self._elsewhere if rules.needs else None
+        return line
 
     def _open_on_forge(self, rules: Landing, base: str, bench: Bench) -> Line:
         from kanproof.landing.pulls.line import PullLine  # HTTP is slow to import

@@ -40,6 +40,10 @@ class Interrupted(Exception):
     """The trial was called off, so it shows nothing."""
 
 
+# Runs set-up and checks on a commit, on some other machine. The last argument is `lenient`.
+Elsewhere = Callable[["Rig", str, Sequence[Check], bool], list[Observation]]
+
+
 class Rig(Struct, frozen=True, kw_only=True):
     """All that a trial needs besides a commit."""
 
@@ -52,6 +56,17 @@ class Rig(Struct, frozen=True, kw_only=True):
     book: Rulebook = _NO_RULES  # the base's, whichever commit is on trial
     hidden: tuple[Path, ...] = ()  # the files of every card's hidden check
     hidden_check: str | None = None  # this card's
+    base: str | None = None  # the commit that `book` was made from
+    watched: tuple[str, ...] | None = None  # where `book` is only the base's files
+    elsewhere: Elsewhere | None = None
+
+    def watched_files(self) -> tuple[str, ...]:
+        """The code under test runs before some tests are read, and could rewrite them."""
+        if self.watched is not None:
+            return self.watched
+        book = self.book
+        judges = [path for path in book.base if path in CODE and book.classify(path) != "source"]
+        return tuple({*judges, *book.reach.scripts})
 
     def ruled_by(self, commit: str) -> "Rig":
         rules = self.landing
@@ -97,10 +112,7 @@ class Trial(Struct, frozen=True):
         )
 
     def _stamps(self) -> dict[str, object]:
-        """The code under test runs before some tests are read, and could rewrite them."""
-        book = self.rig.book
-        judges = [path for path in book.base if path in CODE and book.classify(path) != "source"]
-        return {path: _stamp(self.site.folder / path) for path in {*judges, *book.reach.scripts}}
+        return {path: _stamp(self.site.folder / path) for path in self.rig.watched_files()}
 
     def _new_log(self) -> Path:
         if self.rig.cancelled():
@@ -142,6 +154,9 @@ def observe_commit(
     rig: Rig, commit: str, checks: Sequence[Check], *, lenient: bool = False
 ) -> list[Observation]:
     """What each check showed; or only set-up, if that fails."""
+    # A hidden check's files never leave the repository's machine.
+    if rig.elsewhere and all(check.name != HIDDEN_CHECK for check in checks):
+        return rig.elsewhere(rig, commit, checks, lenient)
     with fresh_checkout(rig, commit) as (checkout, trial):
         return run_all(checkout, replace(trial, lenient=lenient), checks)
 

@@ -7,12 +7,14 @@ from pathlib import Path
 from kanproof.board.context import Board
 from kanproof.board.proof import receipts as written
 from kanproof.board.proof import tampering
+from kanproof.board.tenures import Tenure
+from kanproof.board.travel import homes
+from kanproof.model.clocks import Onward
 from kanproof.model.errors import GitError, Refused
 from kanproof.model.text import one_line
 from kanproof.receipts import notes
 from kanproof.store import receipts
 from kanproof.store.receipts import StoredReceipt
-from kanproof.system.locks import Lock
 
 RETRY_SECONDS = 30
 
@@ -22,17 +24,20 @@ class Notary:
 
     def __init__(self, board: Board) -> None:
         self._board = board
+        self._clock = Onward(board.clock)
         self._resting: dict[str, float] = {}
 
     def tick(self) -> None:
         board = self._board
-        self._resting = {card: end for card, end in self._resting.items() if end > board.clock()}
+        self._resting = {card: end for card, end in self._resting.items() if end > self._clock()}
         for card_id in receipts.cards_without(board.db):
-            if card_id not in self._resting:
+            if card_id not in self._resting and not homes.elsewhere(
+                board, board.card(card_id).repo
+            ):
                 with self._trying(card_id):
                     self._sign(card_id)
         for receipt in receipts.not_noted(board.db):
-            if receipt.card_id not in self._resting:
+            if receipt.card_id not in self._resting and not homes.elsewhere(board, receipt.repo):
                 with self._trying(receipt.card_id, "Its receipt is not in git's notes yet. "):
                     publish(board, receipt)
 
@@ -53,11 +58,11 @@ class Notary:
         try:
             yield
         except (GitError, Refused) as trouble:
-            self._resting[card_id] = self._board.clock() + RETRY_SECONDS
+            self._resting[card_id] = self._clock() + RETRY_SECONDS
             written.tell_delay(self._board, card_id, preface + one_line(str(trouble)))
 
 
 def publish(board: Board, receipt: StoredReceipt) -> None:
-    with Lock.acquire(Path(board.places.home, "locks", "notes")):
+    with Tenure.take(board, "notes", Path(board.places.home, "locks", "notes")):
         notes.write(Path(receipt.repo), receipt.landed, receipt.envelope)
     written.mark_noted(board, receipt)

@@ -3,6 +3,7 @@
 import os
 import subprocess
 from pathlib import Path
+from typing import IO
 
 from msgspec import Struct
 
@@ -38,6 +39,16 @@ class Git(Struct, frozen=True):
     hold: tuple[int, ...] = ()  # descriptors of locks that must last as long as git does
 
     def attempt(self, *args: str, stdin: str = "") -> subprocess.CompletedProcess[bytes]:
+        return self._start(args, os.fsencode(stdin), None)
+
+    def stream(self, *args: str, source: bytes | IO[bytes], sink: IO[bytes] | None = None) -> None:
+        """For what is too big to hold in memory."""
+        if (done := self._start(args, source, sink)).returncode:
+            raise self.failure(args[0], done)
+
+    def _start(
+        self, args: tuple[str, ...], source: bytes | IO[bytes], sink: IO[bytes] | None
+    ) -> subprocess.CompletedProcess[bytes]:
         settings = [word for pair in (*_SETTINGS, *self.settings) for word in ("-c", pair)]
         inherited = {
             name: value
@@ -47,8 +58,10 @@ class Git(Struct, frozen=True):
         try:
             return subprocess.run(
                 ["git", "--no-pager", "-C", self.folder, *settings, *args],
-                input=os.fsencode(stdin),
-                capture_output=True,
+                input=source if isinstance(source, bytes) else None,
+                stdin=None if isinstance(source, bytes) else source,
+                stdout=sink or subprocess.PIPE,
+                stderr=subprocess.PIPE,
                 env=inherited | _VARIABLES | self.variables,
                 timeout=TIMEOUT,
                 pass_fds=self.hold,
@@ -73,7 +86,7 @@ class Git(Struct, frozen=True):
         return self.run(*args, accept=accept).split("\0")[:-1]
 
     def failure(self, verb: str, done: subprocess.CompletedProcess[bytes]) -> GitError:
-        words = one_line((done.stderr or done.stdout).decode(errors="replace"), 600)
+        words = one_line((done.stderr or done.stdout or b"").decode(errors="replace"), 600)
         return GitError(f"git {verb} failed in {self.folder}: {words}")
 
     def config(self) -> dict[str, str]:

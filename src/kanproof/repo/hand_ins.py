@@ -32,6 +32,11 @@ def pin(workspace: Workspace, *, copy: Sequence[str], message: str) -> Pinned:
         snapshot = snapshots.take(workspace, ledger, message, copy)
     except GitError as error:
         raise BadHandIn(f"The workspace could not be read. {error}") from None
+    return pinned(workspace, snapshot)
+
+
+def pinned(workspace: Workspace, snapshot: snapshots.Snapshot) -> Pinned:
+    """The snapshot as a hand-in, if it is fit to be one."""
     if snapshot.problem:
         raise BadHandIn(snapshot.problem)
     if not snapshot.files:

@@ -40,6 +40,7 @@ class Ledger(Struct, kw_only=True):
     ready: bool = False  # until it is, no worker has had the files, and `saved` is all the work
     is_set_up: bool = False
     saved: Saved | None = None
+    shared: str | None = None  # the saved commit that it last sent to other machines, or took
     bases: list[str] = []  # every commit of the base that it has been given, the latest last
     heads: tuple[str, ...] = ()  # the HEAD that it was last given, then any MERGE_HEAD
     tree: str = ""  # and the files

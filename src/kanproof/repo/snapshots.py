@@ -67,6 +67,13 @@ def take(workspace: Workspace, ledger: Ledger, message: str, copy: Sequence[str]
     )
 
 
+def of_saved(git: Git, saved: Saved, conflicts: list[str]) -> Snapshot:
+    """Of work that was saved on another machine."""
+    files = [entry.path for _, entry in _changes(git, saved.built_on, saved.tree)]
+    unresolved = _with_new_markers(git, saved, conflicts)
+    return Snapshot(saved=saved, files=files, unresolved=unresolved, nested=[])
+
+
 def _capture(checkout: Checkout, tracked: str, ignored: Sequence[str]) -> tuple[str, list[str]]:
     """The files as a tree, and the repositories among them whose changes that tree lacks."""
     git = checkout.git

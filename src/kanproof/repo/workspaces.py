@@ -13,7 +13,7 @@ from kanproof.repo.commits import Merge, commit_tree, merge
 from kanproof.repo.excludes import is_under
 from kanproof.repo.files import remove_path
 from kanproof.repo.git import Git, readable
-from kanproof.repo.ledgers import Ledger
+from kanproof.repo.ledgers import Ledger, Saved
 from kanproof.repo.ledgers import Workspace as Workspace
 
 _UNFINISHED = "Save unfinished work"
@@ -61,6 +61,26 @@ def prepare(
     ledger.ready, ledger.is_set_up = True, failure is None
     ledgers.store(workspace, ledger)
     return Prepared(tip, tuple(map(readable, ledger.conflicts)), failure)
+
+
+def save(workspace: Workspace, copy: Sequence[str] = ()) -> None:
+    """Pin whatever work the folder holds."""
+    ledger = ledgers.load(workspace)
+    if ledger and ledger.ready and workspace.path.is_dir():
+        snapshots.take(workspace, ledger, _UNFINISHED, copy)
+
+
+def start_from(workspace: Workspace, saved: Saved, conflicts: Sequence[str]) -> None:
+    """Have `prepare` lay out work that was done on another machine. What is here stays pinned."""
+    if ledgers.load(workspace) is None:
+        _first_ledger(workspace)
+    save(workspace)
+    ledger = Ledger(
+        saved=saved, shared=saved.commit, bases=[saved.built_on], conflicts=[*conflicts]
+    )
+    ledgers.store(workspace, ledger)
+    remove_path(workspace.path)
+    workspace.checkout.index.unlink(missing_ok=True)
 
 
 def remove(workspace: Workspace) -> bool:

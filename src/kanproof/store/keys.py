@@ -9,6 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from kanproof.model.errors import StorageError
 from kanproof.system.places import kanproof_home
 
@@ -18,19 +20,55 @@ if TYPE_CHECKING:
 _KEY_BYTES = 32
 
 
+class Deputy(Struct, frozen=True):
+    """A key that a dispatcher makes for a run on another machine. It counts for one card only."""
+
+    card_id: str
+    secret: str
+    warrant: str  # `KEY_ID:SIGNATURE`, by the dispatcher's key
+
+    def __repr__(self) -> str:
+        return f"Deputy({self.card_id!r})"
+
+
+_deputy: Deputy | None = None
+
+
+def deputise(card_id: str) -> Deputy:
+    secret, own = os.urandom(_KEY_BYTES).hex(), private_key()
+    signature = own.sign(warrant_text(card_id, id_of(_from_secret(secret))))
+    return Deputy(card_id, secret, f"{id_of(own)}:{signature.hex()}")
+
+
+def act_as(deputy: Deputy | None) -> None:
+    """For the rest of this process, as a machine's own key is."""
+    global _deputy
+    _deputy = deputy
+
+
+def key_for(card_id: str) -> "tuple[Ed25519PrivateKey, str | None]":
+    """The key with which to seal a card's records, and its warrant if it is a deputy's."""
+    if _deputy and _deputy.card_id == card_id:
+        return _from_secret(_deputy.secret), _deputy.warrant
+    return private_key(), None
+
+
+def warrant_text(card_id: str, key_id: str) -> bytes:
+    """The prefix keeps a warrant from ever passing for a seal or a receipt's signature."""
+    return f"kanproof warrant 1\0{card_id}\0{key_id}".encode()
+
+
 def folder() -> Path:
     return kanproof_home() / "keys"
 
 
 def private_key() -> "Ed25519PrivateKey":
     """Made on first use."""
-    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
     path = _key_file()
     if not path.exists():
         _create(path)
     try:
-        return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(path.read_text("utf-8-sig")))
+        return _from_secret(path.read_text("utf-8-sig"))
     except ValueError:
         raise StorageError(
             f"The signing key {path} is damaged. Restore it from a backup, or delete it to have "
@@ -57,6 +95,12 @@ def has_signed(key_id: str, signature: str, message: bytes) -> bool:
     except (InvalidSignature, ValueError):
         return False
     return True
+
+
+def _from_secret(secret: str) -> "Ed25519PrivateKey":
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+    return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(secret))
 
 
 def _key_file() -> Path:

@@ -1,6 +1,7 @@
 """Seals: signatures on each piece of evidence, and on each card's reaching done.
 
 A row that was written or edited by hand has no seal that fits. A seal is `KEY_ID:SIGNATURE`.
+One made on a node is followed by `/` and its warrant, and counts as made by the warrant's signer.
 """
 
 from msgspec import Struct
@@ -53,7 +54,7 @@ def done_unsealed(db: Database) -> list[str]:
     )
 
 
-def _done(card: Card) -> tuple[object, ...]:
+def _done(card: Card) -> tuple[str, str, object, object, object]:
     return "done", card.id, card.completed_at, card.hand_in_id, card.landed_commit
 
 
@@ -62,14 +63,23 @@ def _seal_before(db: Database, card_id: str, row_id: int) -> object:
     return db.value(sql, (card_id, row_id))
 
 
-def _seal(*parts: object) -> str:
-    key = keys.private_key()
-    return f"{keys.id_of(key)}:{key.sign(_message(parts)).hex()}"
+def _seal(what: str, card_id: str, *facts: object) -> str:
+    key, warrant = keys.key_for(card_id)
+    seal = f"{keys.id_of(key)}:{key.sign(_message((what, card_id, *facts))).hex()}"
+    return f"{seal}/{warrant}" if warrant else seal
 
 
-def _sealer(seal: object, *parts: object) -> str | None:
-    key_id, _, signature = str(seal).partition(":")
-    return key_id if keys.has_signed(key_id, signature, _message(parts)) else None
+def _sealer(seal: object, what: str, card_id: str, *facts: object) -> str | None:
+    own, has_warrant, warrant = str(seal).partition("/")
+    key_id = _signer(own, _message((what, card_id, *facts)))
+    if key_id and has_warrant:
+        return _signer(warrant, keys.warrant_text(card_id, key_id))
+    return key_id
+
+
+def _signer(signed: str, message: bytes) -> str | None:
+    key_id, _, signature = signed.partition(":")
+    return key_id if keys.has_signed(key_id, signature, message) else None
 
 
 def _message(parts: tuple[object, ...]) -> bytes:

@@ -16,6 +16,7 @@ from kanproof.board.gates import changes, reviewing
 from kanproof.board.gates.reviewing import Reviewed, Verdict
 from kanproof.board.operations import AnyHandler, CardRequest
 from kanproof.board.tools import offered_to
+from kanproof.board.travel import homes
 from kanproof.model.actors import Actor
 from kanproof.model.cards import Card
 from kanproof.model.errors import NotFound, StaleRun
@@ -107,7 +108,8 @@ class Hearing:
         card, work = board.own_card(request.task_id, "see the diff of"), self._hand_in
         if not (work.commit and work.base_commit):
             raise NotFound(f"{card.id} has no code to show.")
-        text = hand_ins.diff(Path(str(card.repo)), work.base_commit, work.commit, limit=16 * MIB)
+        repo = homes.at_hand(board, card.repo)
+        text = hand_ins.diff(repo, work.base_commit, work.commit, limit=16 * MIB)
         return changes.Diff(
             task_id=card.id, commit=work.commit, base_commit=work.base_commit, diff=text
         )

@@ -14,6 +14,7 @@ from kanproof.board.outbox import telemetry
 from kanproof.board.proof.landing import hidden_paths
 from kanproof.board.runs import turns
 from kanproof.board.runs.capacity import Capacity
+from kanproof.board.travel import homes
 from kanproof.model.cards import Card
 from kanproof.model.limits import PROMPT_BYTES
 from kanproof.model.runs import Run, Usage
@@ -25,7 +26,7 @@ from kanproof.system.environment import allowed_environment, granted_secrets
 from kanproof.system.rights import confine
 from kanproof.system.sandbox import containment
 from kanproof.system.trees import own_command
-from kanproof.worker import scripts
+from kanproof.worker import hermes_variables, scripts
 from kanproof.worker.client import SOCKET_VARIABLE, TOKEN_VARIABLE, RunClient
 from kanproof.worker.guidance import Guide, guide_for
 from kanproof.worker.stations import Station
@@ -89,7 +90,7 @@ class Outfit(Struct, frozen=True):
             hidden=hidden_paths(board),
             workdir_writable=self.station.writable,
             private=self.folder,
-            repo=Path(card.repo) if card.repo else None,
+            repo=homes.at_hand(board, card.repo) if card.repo else self._mirror_of_code(),
             writable=[self._private, self._state, *launch.writable, *map(Path, self.lane.writable)],
             readable=[
                 self._post,
@@ -107,6 +108,11 @@ class Outfit(Struct, frozen=True):
             confinement=rights.confinement,
             secrets=(*granted_secrets(self.lane.env), *launch.secrets, self.client.token),
         )
+
+    def _mirror_of_code(self) -> Path | None:
+        """A checkout of the base borrows its objects."""
+        landing = self.board.config.landing
+        return homes.at_hand(self.board, landing.repo) if landing and self.station.code else None
 
     @property
     def _post(self) -> Path:
@@ -136,6 +142,7 @@ class Outfit(Struct, frozen=True):
         }
         for prefix in ("KANPROOF_", "HERMES_KANBAN_"):
             env |= {prefix + name: value for name, value in shared.items()}
+        env |= hermes_variables.for_worker(card, self.lane)
         env |= telemetry.for_worker(self.run, self.board.places.name, env)
         if self.station.code:
             env["KANPROOF_CODE"] = str(self.station.code)

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from kanproof.agents.adapter import Launch
 from kanproof.agents.registry import adapter_for
 from kanproof.board.context import Board
-from kanproof.board.runs import exits, turns
+from kanproof.board.runs import exits, turns, workspaces
 from kanproof.board.tools import offered_to
+from kanproof.board.travel import homes
 from kanproof.codex_lane.hosts import Host, codex_for
 from kanproof.model.errors import StorageError
 from kanproof.model.runs import Run, WorkerExit
@@ -48,12 +49,16 @@ class Shift:
     def work(self, client: RunClient) -> WorkerExit:
         board, card, run, lane = self._board, self._card, self._run, self._lane
         with ExitStack() as stack:
+            if homes.travels(board):
+                self._keep_others_informed(stack)
             stack.callback(remove_path, stations.code_folder(board, card))
             station = stations.prepare(board, card, run, lane, lambda: bool(self._vigil.verdict()))
             if self._vigil.verdict():
                 return WorkerExit(kind="stopped")
             codex = codex_for(board.config, card, lane)
-            tools = offered_to(lane.role, run.purpose, has_codex=codex is not None)
+            tools = offered_to(
+                lane.role, run.purpose, has_codex=codex is not None, may_fetch=not lane.tools
+            )
             folder = Path(str(run.directory))
             outfit = Outfit.of(board, card, run, lane, station, client, folder, tools)
             self._server.stand_ins["tools"] = lambda *_: tools
@@ -67,12 +72,19 @@ class Shift:
                 return self._pursue_goal(outfit)
             return self._take_turn(outfit)
 
+    def _keep_others_informed(self, stack: ExitStack) -> None:
+        from kanproof.worker.forwarding import Forwarder
+
+        logs = self._board.places.logs(self._card.id)
+        stack.enter_context(Forwarder(self._run, logs, self._server, self._vigil))
+
     def _offer_codex(self, stack: ExitStack, codex: Lane, outfit: Outfit) -> None:
         from kanproof.codex_lane.desk import Desk
 
         git = outfit.command(Launch(argv=(), env=outfit.environment(), stdin=""))
         host = Host(
             card=self._card,
+            workspace=workspaces.workspace_of(self._board, self._card),
             run=self._run,
             lane=codex,
             errand=self._starter.errand,

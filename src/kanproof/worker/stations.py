@@ -8,13 +8,14 @@ from msgspec import Struct
 from kanproof.board.context import Board
 from kanproof.board.gates.changes import latest_hand_in
 from kanproof.board.runs import briefing, workspaces
+from kanproof.board.travel import folders, homes, mirroring, work
 from kanproof.model.cards import Card
 from kanproof.model.evidence import HandIn
 from kanproof.model.limits import KIB
 from kanproof.model.runs import Run
 from kanproof.model.settings import Lane
 from kanproof.model.text import clip
-from kanproof.repo import bases, hand_ins, locate
+from kanproof.repo import bases, hand_ins
 from kanproof.repo.workspaces import check_out
 from kanproof.store import links
 from kanproof.worker import guidance
@@ -35,10 +36,12 @@ def prepare(
     board: Board, card: Card, run: Run, lane: Lane, cancelled: Callable[[], bool]
 ) -> Station:
     if lane.role == "reviewer":
+        if card.repo:
+            mirroring.for_run(board, card.repo, run, cancelled)
         folder = Path(str(run.directory), "review")
         return for_review(board, card, latest_hand_in(board, card), folder)
     if lane.role == "orchestrator":
-        return _for_planning(board, card, run, lane)
+        return _for_planning(board, card, run, lane, cancelled)
     return _for_work(board, card, run, cancelled)
 
 
@@ -53,12 +56,12 @@ def for_review(
     """A reviewer gets a copy of the very hand-in, or else a look at the workspace."""
     text = briefing.brief_for_review(board, card, summary)
     if hand_in and hand_in.commit and hand_in.base_commit:
-        repo = Path(str(card.repo))
+        repo = work.fetch(board, card, hand_in)
         check_out(repo, hand_in.commit, folder)
         diff = hand_ins.diff(repo, hand_in.base_commit, hand_in.commit, limit=_DIFF_BYTES)
         text += f"\n## The diff (`kanproof diff` has it whole)\n\n{diff}\n"
-    elif card.workspace_path and Path(card.workspace_path).is_dir():
-        return Station(Path(card.workspace_path), lambda room: clip(text, room), writable=False)
+    elif card.workspace_path and (workspace := folders.fetch(board, card)).is_dir():
+        return Station(workspace, lambda room: clip(text, room), writable=False)
     folder.mkdir(parents=True, exist_ok=True)
     return Station(folder, lambda room: clip(text, room))
 
@@ -72,23 +75,25 @@ def _for_work(board: Board, card: Card, run: Run, cancelled: Callable[[], bool])
     if ready.setup_failure:
         trouble.append(ready.setup_failure)
     notes = "\n## State of the workspace\n\n" + "\n\n".join(trouble) + "\n" if trouble else ""
-    code = _check_out_base(board, card) if _follows_code(board, card) else None
+    code = _check_out_base(board, card, run, cancelled) if _follows_code(board, card) else None
     return Station(ready.path, _brief(board, card), notes + _point_at(code), code=code)
 
 
-def _for_planning(board: Board, card: Card, run: Run, lane: Lane) -> Station:
+def _for_planning(
+    board: Board, card: Card, run: Run, lane: Lane, cancelled: Callable[[], bool]
+) -> Station:
     """An agent starts in the code, as some read nowhere else. A program keeps a folder to write."""
-    code = _check_out_base(board, card)
+    code = _check_out_base(board, card, run, cancelled)
     notes = _point_at(code)
     if run.purpose != "work":
         notes += "\n" + guidance.section(run.purpose, lane)
     folder, writable = Path(str(run.directory), "desk"), True
     if card.workspace_kind == "dir":
-        folder, writable = Path(str(card.workspace_path)), False
+        folder, writable = folders.fetch(board, card), False
     elif code and lane.agent:
         folder, writable = code, False
     elif card.workspace_kind == "scratch" and card.workspace_path:
-        folder = Path(card.workspace_path)
+        folder = workspaces.folder_for(board, card)
     folder.mkdir(parents=True, exist_ok=True)
     return Station(folder, _brief(board, card), notes, writable, code)
 
@@ -103,17 +108,17 @@ def _follows_code(board: Board, card: Card) -> bool:
     return any(parent.landed_commit for parent in parents)
 
 
-def _check_out_base(board: Board, card: Card) -> Path | None:
+def _check_out_base(
+    board: Board, card: Card, run: Run, cancelled: Callable[[], bool]
+) -> Path | None:
     landing = board.config.landing
-    if card.repo:
-        repo, base = Path(card.repo), str(card.base)
-    elif landing and card.workspace_kind == "scratch":
-        repo = Path(landing.repo)
-        base = locate.resolve_base(repo, landing.base)
-    else:
+    named = card.repo or (landing.repo if landing and card.workspace_kind == "scratch" else None)
+    if named is None:
         return None
+    repo = mirroring.for_run(board, named, run, cancelled)
+    base = card.base or homes.base_for(board, named, landing.base if landing else None)
     folder = code_folder(board, card)
-    remote = landing.remote if landing and landing.repo == str(repo) else None
+    remote = landing.remote if landing and landing.repo == named else None
     check_out(repo, bases.tip(repo, base, remote), folder)
     return folder
 

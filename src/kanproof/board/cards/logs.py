@@ -1,18 +1,17 @@
 """A card's logs: what its workers and their helpers printed, and the checks that failed."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, operation
+from kanproof.board.travel import logs
 from kanproof.model.actors import PERSON
 from kanproof.model.cards import Card
 from kanproof.model.drafts import Size
 from kanproof.model.evidence import CheckResult, HandIn
-from kanproof.store import evidence, runs
-from kanproof.system.logs import read_log
+from kanproof.store import evidence, log_pieces, runs
 
 
 class LogQuery(CardRequest, kw_only=True):
@@ -30,14 +29,17 @@ def log(board: Board, request: LogQuery) -> Log:
     card = board.card(request.task_id)
     whole = b"\n".join(
         f"--- {heading} ---\n".encode() + output
-        for heading, path in _logs(board, card)
-        if (output := read_log(path, request.tail))
+        for heading, name in _logs(board, card)
+        if (output := logs.read(board, card.id, name, request.tail))
     )
     wanted = whole if request.tail is None else whole[max(len(whole) - request.tail, 0) :]
     return Log(task_id=card.id, log=wanted.decode(errors="replace"))
 
 
-def _logs(board: Board, card: Card) -> Iterator[tuple[str, Path]]:
+def _logs(board: Board, card: Card) -> Iterator[tuple[str, str]]:
+    """The heading and name of each, whether this machine has the file or only the board does."""
+    here = (path.name for path in board.places.logs(card.id).glob("*.log"))
+    names = sorted({*here, *log_pieces.names(board.db, card.id)}, key=lambda n: (len(n), n))
     failed: dict[int | None, list[CheckResult]] = {}
     run_id = None
     for fact in evidence.of_card(board.db, card.id):
@@ -46,15 +48,20 @@ def _logs(board: Board, card: Card) -> Iterator[tuple[str, Path]]:
         elif isinstance(fact, CheckResult) and fact.result != "pass" and fact.log:
             failed.setdefault(run_id, []).append(fact)
     for run in runs.of_card(board.db, card.id):
-        yield f"run {run.id} ({run.lane})", board.places.run_log(card.id, run.id)
-        yield from _of_helpers(board.places.logs(card.id), run.id)
+        yield f"run {run.id} ({run.lane})", board.places.run_log(card.id, run.id).name
+        yield from _of_helpers(names, run.id)
         for result in failed.get(run.id, ()):
             heading = f"check {result.check.name} on the work of run {run.id}: {result.result}"
-            yield heading, board.places.logs(card.id) / result.log
+            yield heading, result.log
+    for name in names:
+        if name.startswith(logs.DEPLOY_PREFIX):
+            yield f"deploy {name.removeprefix(logs.DEPLOY_PREFIX).removesuffix('.log')}", name
 
 
-def _of_helpers(folder: Path, run_id: int) -> Iterator[tuple[str, Path]]:
-    attempts = folder.glob(f"run-{run_id}-codex-*.log")
-    for path in sorted(attempts, key=lambda path: (len(path.name), path.name)):
-        yield f"Codex, attempt {path.stem.rpartition('-')[2]} in run {run_id}", path
-    yield f"the goal's judge in run {run_id}", folder / f"run-{run_id}-judge.log"
+def _of_helpers(names: list[str], run_id: int) -> Iterator[tuple[str, str]]:
+    prefix = f"run-{run_id}-codex-"
+    for name in names:
+        if name.startswith(prefix):
+            number = name.removeprefix(prefix).removesuffix(".log")
+            yield f"Codex, attempt {number} in run {run_id}", name
+    yield f"the goal's judge in run {run_id}", f"run-{run_id}-judge.log"

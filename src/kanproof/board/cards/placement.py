@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from kanproof.board import catalog
 from kanproof.board.context import Board
+from kanproof.board.travel import homes
 from kanproof.model.cards import WorkspaceKind
 from kanproof.model.drafts import Draft
 from kanproof.model.errors import Forbidden, InvalidInput
@@ -50,6 +51,7 @@ class Placer:
         kind, _, path = spelling.strip().partition(":")
         match kind.lower(), path:
             case "scratch", "":
+                self._note_home()
                 return Placement("scratch")
             case "dir", _:
                 return self._in_folder(_absolute(path, kind))
@@ -79,15 +81,19 @@ class Placer:
 
     def _in_repo(self, folder: Path) -> Placement:
         board, landing = self._board, self._board.config.landing
-        if not folder.is_dir():
-            raise InvalidInput(f"There is no repository at {folder}.")
-        repo = locate.repo_root(folder) or folder
-        if landing and landing.repo == str(repo):
-            base = locate.resolve_base(repo, landing.base)
-            return Placement("worktree", None, str(repo), base, board.config.path)
-        if board.actor.in_run and board.card(None).repo != str(repo):
-            raise _beyond_maker(repo)
-        return Placement("worktree", None, str(repo), locate.resolve_base(repo, None))
+        repo = str(folder if homes.elsewhere(board, str(folder)) else _top_of(folder))
+        rules = landing if landing and landing.repo == repo else None
+        if board.actor.in_run and not rules and board.card(None).repo != repo:
+            raise _beyond_maker(Path(repo))
+        base = homes.base_for(board, repo, rules.base if rules else None)
+        if not board.actor.in_run:
+            homes.claim(board, repo)
+        return Placement("worktree", None, repo, base, board.config.path if rules else None)
+
+    def _note_home(self) -> None:
+        """Its worker may make cards for the repository, on a machine that cannot see it."""
+        if self._board.config.landing and not self._board.actor.in_run:
+            homes.claim(self._board, self._board.config.landing.repo)
 
     def _usual_repo(self) -> Path:
         config = self._board.config
@@ -98,6 +104,12 @@ class Placer:
         raise InvalidInput(
             "A worktree of which repository? Run `kanproof init` in it, or use worktree:PATH."
         )
+
+
+def _top_of(folder: Path) -> Path:
+    if not folder.is_dir():
+        raise InvalidInput(f"There is no repository at {folder}.")
+    return locate.repo_root(folder) or folder
 
 
 def _absolute(path: str, kind: str) -> Path:

@@ -1,9 +1,8 @@
 """What a hand-in changes, for whoever must judge it."""
 
-from pathlib import Path
-
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Reply, operation
+from kanproof.board.travel import work
 from kanproof.model.actors import ANYONE
 from kanproof.model.cards import Card
 from kanproof.model.errors import NotFound
@@ -27,7 +26,8 @@ def diff(board: Board, request: CardRequest) -> Diff:
     hand_in = latest_hand_in(board, card)
     if not (hand_in and hand_in.commit and hand_in.base_commit):
         raise NotFound(f"{card.id} has handed in no code.")
-    text = hand_ins.diff(Path(str(card.repo)), hand_in.base_commit, hand_in.commit, limit=16 * MIB)
+    repo = work.fetch(board, card, hand_in)
+    text = hand_ins.diff(repo, hand_in.base_commit, hand_in.commit, limit=16 * MIB)
     return Diff(task_id=card.id, commit=hand_in.commit, base_commit=hand_in.base_commit, diff=text)
 
 

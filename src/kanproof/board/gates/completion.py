@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from kanproof.board import moves
@@ -11,6 +12,7 @@ from kanproof.board.gates import acceptance, claims
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.planning import orchestration
 from kanproof.board.runs import delegation, starts, stopping
+from kanproof.board.travel import homes
 from kanproof.model.actors import DOERS
 from kanproof.model.cards import Card
 from kanproof.model.claims import Artifact
@@ -37,6 +39,8 @@ class Complete(CardRequest, kw_only=True):
     created_cards: list[str] = []
     created_artifacts: list[Artifact] = []
     artifacts: list[str] = []  # files in the workspace, kept as attachments
+    request_review: bool = False
+    review_lane: str | None = None
 
 
 class Completed(CardReply, kw_only=True):
@@ -66,13 +70,17 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
     seen = _completable(board, request.task_id)
     claimed = claims.gather(request.created_cards, request.created_artifacts, request.artifacts)
     checked = claims.check(board, seen, claimed, summary or result)
-    files = claims.read_files(seen, request.artifacts)
+    files = claims.read_files(seen, request.artifacts, board.places.database)
     hand_in = take_hand_in(board, seen)
     review = gate(seen, hand_in, summary or result or "")
 
     with board.write():
         card = _completable(board, seen.id)
         moves.check_unchanged(card, seen)
+        if request.request_review:
+            from kanproof.board.gates import requested_reviews
+
+            requested_reviews.add_gate(board, card, request.review_lane)
         for path, content in files.items():
             attaching.add(board, card, path, content)
         metadata = delegation.with_record(board, card.id, card.current_run_id, request.metadata)
@@ -106,7 +114,8 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
     if delegation.KEY in (request.metadata or {}):
         warnings.append(f"Only the board records metadata.{delegation.KEY}, so yours was dropped.")
     if files:
-        attaching.write_copies(board, card.id)
+        with suppress(OSError):  # the completion is saved, and whoever needs them writes them
+            attaching.write_copies(board, card.id)
     stopping.wait_until_stopped(board, card)
     return Completed(
         task_id=card.id,
@@ -125,6 +134,11 @@ def take_hand_in(board: Board, card: Card) -> HandIn:
     if orchestration.is_planning(board):
         return orchestration.hand_in(board, card)
     if not card.is_code:
+        is_judged = card.check_command or card.hidden_check or card.require_qc
+        if is_judged and card.workspace_kind == "scratch" and homes.travels(board):
+            from kanproof.board.travel import folders
+
+            folders.send(board, card)
         return HandIn(run_id=card.current_run_id)
     from kanproof.board.runs import workspaces
 

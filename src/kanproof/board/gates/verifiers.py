@@ -83,7 +83,7 @@ def _file(board: Board, card: Card, path: str) -> Finding:
 def _commit(board: Board, card: Card, commit: str) -> Finding:
     from kanproof.board.runs import workspaces
 
-    return workspaces.holds_commit(card, commit) or "it is not a commit of this card's work"
+    return workspaces.holds_commit(board, card, commit) or "it is not a commit of this card's work"
 
 
 def _pull_request(board: Board, card: Card, named: str) -> Finding:

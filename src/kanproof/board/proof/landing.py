@@ -10,6 +10,7 @@ from kanproof.board import moves
 from kanproof.board.context import Board
 from kanproof.board.proof.remarks import on_judgement
 from kanproof.board.proof.verdicts import record_verdict
+from kanproof.board.travel import homes
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_judgement, last_trial
 from kanproof.model.evidence import (
@@ -64,6 +65,10 @@ def record_trial(
         _append(board, card, candidate)
     for fact in results:
         _append(board, card, fact)
+        if fact.log and homes.travels(board):
+            from kanproof.board.travel import logs  # not at the top: short commands import us
+
+            logs.keep(board, card.id, board.places.logs(card.id) / fact.log)
         board.emit(
             "check_finished",
             card,
@@ -174,7 +179,11 @@ def preflight_obstacle(board: Board) -> str | None:
     if not needs_preflight(board.config.landing):
         return None
     last = last_preflight(board)
-    return last.failure if last else "It is waiting for the checks to be tried on the base."
+    if last:
+        return last.failure
+    assert board.config.landing is not None
+    elsewhere = homes.awaited(board, board.config.landing.repo)
+    return elsewhere or "It is waiting for the checks to be tried on the base."
 
 
 def earlier_suites(board: Board, card: Card) -> tuple[Suite, ...]:

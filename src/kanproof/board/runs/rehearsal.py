@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kanproof.board.context import Board
 from kanproof.board.proof.landing import hidden_paths, last_preflight
+from kanproof.board.travel import homes
 from kanproof.judge import comparison
 from kanproof.judge.reach import Reach
 from kanproof.judge.reports import Collector
@@ -46,7 +47,7 @@ def site_for(
     return Site(
         folder=folder,
         private=private,
-        repo=Path(card.repo) if card.repo else None,
+        repo=homes.at_hand(board, card.repo) if card.repo else None,
         landing=rules or Landing(repo=""),
         config=board.config,
         places=board.places,
@@ -73,7 +74,7 @@ def first_failure(
         if commit is None:
             site = site_for(board, card, Path(str(card.workspace_path)), private, cancelled)
             return next(filter(None, (_run(site, command) for command in commands)), None)
-        repo = Path(str(card.repo))
+        repo = homes.at_hand(board, card.repo)
         checkout = Checkout(repo, private / "files" / repo.name, private / "index")
         site = site_for(board, card, checkout.folder, private, cancelled)
         clones.fill(checkout, commit, copy=site.landing.copy)

@@ -12,17 +12,19 @@ from msgspec.structs import replace
 from kanproof.board.cards.loading import PLAN_FILES
 from kanproof.board.context import Board
 from kanproof.board.proof.landing import hidden_paths
+from kanproof.board.travel import folders, homes, mirroring, work
 from kanproof.model.cards import Card
 from kanproof.model.errors import KanproofError, Refused
 from kanproof.model.evidence import HandIn
 from kanproof.model.runs import Run
 from kanproof.model.settings import Landing
 from kanproof.model.text import clip, one_line
-from kanproof.repo import hand_ins, workspaces
+from kanproof.repo import hand_ins, snapshots, workspaces
 from kanproof.repo.files import remove_path
+from kanproof.repo.git import Git
 from kanproof.repo.setup import run_setup
 from kanproof.repo.workspaces import Workspace
-from kanproof.store import memos
+from kanproof.store import memos, runs
 
 
 class Ready(Struct, frozen=True):
@@ -36,11 +38,12 @@ class Ready(Struct, frozen=True):
 def prepare(
     board: Board, card: Card, run: Run, cancelled: Callable[[], bool] | None = None
 ) -> Ready:
-    path = Path(str(card.workspace_path))
     if not card.is_code:
-        path.mkdir(parents=True, exist_ok=True)
-        return Ready(path)
+        return Ready(folder_for(board, card))
+    _seat(board, card)
     rules = _rules(board, card)
+    repo = mirroring.for_run(board, rules.repo, run, cancelled or (lambda: False))
+    is_mirror, rules = str(repo) != rules.repo, replace(rules, repo=str(repo))
 
     def set_up(folder: Path) -> None:
         log = board.places.logs(card.id) / f"run-{run.id}-setup.log"
@@ -60,20 +63,35 @@ def prepare(
 
     own_files = [board.config.path, *(memos.get(board.db, PLAN_FILES, list) or ())]
     private = [Path(name) for name in own_files if name]
-    workspace = replace(workspace_of(card), remote=rules.remote)
-    if rules.remote:
+    workspace = replace(workspace_of(board, card), remote=rules.remote)
+    work.catch_up(board, card, workspace)
+    if rules.remote and not is_mirror:
         from kanproof.forges.connecting import refresh_base  # HTTP is slow to import
 
         refresh_base(rules, workspace.base)
     ready = workspaces.prepare(workspace, copy=rules.copy, private=private, set_up=set_up)
-    return Ready(path, ready.conflicts, ready.setup_failure)
+    return Ready(workspace.path, ready.conflicts, ready.setup_failure)
+
+
+def folder_for(board: Board, card: Card) -> Path:
+    """The workspace of a card that lands no code."""
+    _seat(board, card)
+    folder = folders.fetch(board, card)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def pin(board: Board, card: Card) -> HandIn:
     if card.workspace_path is None:
         raise Refused(f"{card.id} has no work to hand in: it has never been run or claimed.")
     message = one_line(card.title, 200)
-    pinned = hand_ins.pin(workspace_of(card), copy=_rules(board, card).copy, message=message)
+    workspace, copy = workspace_of(board, card), _rules(board, card).copy
+    if sent := work.newer(board, card, workspace):  # a person hands in what was done elsewhere
+        snapshot = snapshots.of_saved(Git(workspace.repo), sent.saved, sent.conflicts)
+        pinned = hand_ins.pinned(workspace, snapshot)
+    else:
+        pinned = hand_ins.pin(workspace, copy=copy, message=message)
+        work.send(board, card, workspace)
     return HandIn(
         run_id=card.current_run_id,
         commit=pinned.commit,
@@ -82,24 +100,52 @@ def pin(board: Board, card: Card) -> HandIn:
     )
 
 
-def holds_commit(card: Card, commit: str) -> bool:
+def leave(board: Board, run: Run) -> None:
+    """Put a run's unfinished work on the board, so that any machine can go on with it."""
+    card = board.card(run.card_id)
+    if run.purpose != "work" or card.status == "done":
+        return
+    if card.workspace_kind == "scratch":
+        folders.send(board, card)
+    elif card.is_code and runs.get(board.db, run.id).outcome != "completed":
+        workspace = workspace_of(board, card)
+        if work.is_current(board, card, workspace):
+            workspaces.save(workspace, _rules(board, card).copy)
+            work.send(board, card, workspace)
+
+
+def holds_commit(board: Board, card: Card, commit: str) -> bool:
     has_clone = card.is_code and card.workspace_path is not None
-    return has_clone and hand_ins.holds_commit(workspace_of(card), commit)
+    return has_clone and hand_ins.holds_commit(workspace_of(board, card), commit)
 
 
 def remove(board: Board, card: Card) -> bool:
     """Remove what the board made. A `dir` is the user's, and unlanded code is pinned first."""
     remove_path(board.places.agent_state(card.id))
     path = board.places.workspaces / card.id
-    if card.workspace_kind == "dir" or card.workspace_path != str(path) or not path.exists():
+    if card.workspace_kind == "dir" or _path(board, card) != path or not path.exists():
         return False
     if card.is_code:
         rules = board.landing_for(card)
         return workspaces.remove(
-            replace(workspace_of(card), remote=rules.remote if rules else None)
+            replace(workspace_of(board, card), remote=rules.remote if rules else None)
         )
     remove_path(path)
+    remove_path(folders.note_of(path))
     return True
+
+
+def _seat(board: Board, card: Card) -> None:
+    """The card says where its workspace is now, which is on the machine of its latest run."""
+    if card.workspace_path != (path := str(_path(board, card))):
+        with board.write():
+            board.change(card, workspace_path=path)
+
+
+def _path(board: Board, card: Card) -> Path:
+    if homes.travels(board) and card.workspace_kind != "dir":
+        return board.places.workspaces / card.id
+    return Path(str(card.workspace_path))
 
 
 def _rules(board: Board, card: Card) -> Landing:
@@ -108,10 +154,10 @@ def _rules(board: Board, card: Card) -> Landing:
     return rules
 
 
-def workspace_of(card: Card) -> Workspace:
+def workspace_of(board: Board, card: Card) -> Workspace:
     return Workspace(
-        path=Path(str(card.workspace_path)),
-        repo=Path(str(card.repo)),
+        path=_path(board, card),
+        repo=homes.at_hand(board, card.repo),
         base=str(card.base),
         branch=str(card.branch_name),
         card_id=card.id,

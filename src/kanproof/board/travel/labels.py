@@ -1,0 +1,55 @@
+"""What is written on each kind of parcel, and on the base as a whole."""
+
+from msgspec import Struct
+
+from kanproof.board.context import Board
+from kanproof.board.travel import freight
+from kanproof.repo.ledgers import Saved
+from kanproof.repo.mirrors import Part
+from kanproof.store import memos, parcels
+from kanproof.store.parcels import Parcel
+
+
+class History(Struct, frozen=True):
+    """Commits of the base. Each such parcel builds on those before it."""
+
+    part: str
+    tips: list[str]
+
+
+class Work(Struct, frozen=True):
+    """A card's work so far: all that its commit has and the base it was built on lacks."""
+
+    repo: str
+    saved: Saved
+    conflicts: list[str]
+
+
+class Folder(Struct, frozen=True):
+    """A scratch workspace, whole."""
+
+    fingerprint: str
+
+
+class Manifest(Struct, frozen=True):
+    parts: list[Part]
+    originals: list[str]  # those of the `copy` files that the repository's own machine has
+
+
+def histories(board: Board, repo: str, part: str) -> list[tuple[Parcel, History]]:
+    sent = parcels.of_owner(board.db, "base", repo)
+    labelled = ((parcel, freight.from_text(parcel.label, History)) for parcel in sent)
+    return [(parcel, label) for parcel, label in labelled if label.part == part]
+
+
+def work_in(parcel: Parcel) -> Work:
+    return freight.from_text(parcel.label, Work)
+
+
+def manifest_of(board: Board, repo: str) -> Manifest | None:
+    text = memos.get(board.db, f"published:{repo}", str)
+    return freight.from_text(text, Manifest) if text else None
+
+
+def put_manifest(board: Board, repo: str, manifest: Manifest | None) -> None:
+    memos.put(board.db, f"published:{repo}", freight.as_text(manifest) if manifest else "")

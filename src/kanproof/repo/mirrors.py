@@ -1,0 +1,115 @@
+"""A mirror stands in for the user's repository on a machine that does not have it.
+
+It has the same name and layout, submodules included, but none of the working files.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from kanproof.model.errors import Refused
+from kanproof.repo import excludes, packs
+from kanproof.repo.checkouts import SUBMODULE
+from kanproof.repo.commits import identity
+from kanproof.repo.files import make_room
+from kanproof.repo.git import Git
+from kanproof.repo.locate import common_dir, is_repo
+
+_CARRIED_OVER = ("core.autocrlf", "core.eol")
+_MOST_PACKS = 50
+
+
+class Part(Struct, frozen=True, kw_only=True):
+    """What a mirror needs, besides objects, of the repository or of one submodule."""
+
+    path: str  # from the top of the repository
+    refs: dict[str, str]
+    settings: dict[str, str]
+    files: dict[str, str]  # by their path in the part
+
+
+def describe(repo: Path, refs: Mapping[str, str], path: str = "") -> Iterator[Part]:
+    """The repository with these refs and its tags, then each submodule that the user has."""
+    git, shared = Git(repo), common_dir(repo)
+    if any(shared.glob("lfs/objects/*")):
+        raise Refused(f"{repo} keeps files in Git LFS, and those do not travel.")
+    config = git.config()
+    carried = {key: config[key] for key in _CARRIED_OVER if key in config}
+    files = {".git/info/exclude": os.fsdecode(excludes.users_patterns(repo, config))}
+    for name, file in ((".git/shallow", shared / "shallow"), (".gitmodules", repo / ".gitmodules")):
+        if file.is_file():
+            files[name] = os.fsdecode(file.read_bytes())
+    tags = _refs(git, *(f"--merged={tip}" for tip in refs.values()), "refs/tags")
+    yield Part(path=path, refs={**tags, **refs}, settings=identity(config) | carried, files=files)
+    if ".gitmodules" in files:
+        for name, commits in _submodules(git, list(refs.values())).items():
+            if is_repo(repo / name) and (here := packs.present(Git(repo / name), commits)):
+                pinned = {f"refs/kanproof/{commit}": commit for commit in here}
+                yield from describe(repo / name, pinned, f"{path}{name}/")
+
+
+def lay_out(mirror: Path, part: Part) -> Git:
+    """Make the part ready to take objects."""
+    git = Git(mirror / part.path)
+    if not is_repo(git.folder):
+        make_room(mirror, f"{part.path}.git")
+        hashing = "sha256" if len(next(iter(part.refs.values()))) == 64 else "sha1"
+        git.run("init", "--quiet", "--template=", f"--object-format={hashing}")
+    for name in (".git/info/exclude", ".git/shallow", ".gitmodules"):
+        if name in part.files:
+            _replace(git.folder / name, os.fsencode(part.files[name]))
+        else:
+            (git.folder / name).unlink(missing_ok=True)
+    config = git.config()
+    for key, value in part.settings.items():
+        if config.get(key) != value:
+            git.run("config", "--", key, value)
+    return git
+
+
+def point(git: Git, part: Part) -> None:
+    """Give the part just these branches and tags. Cards' pins stay."""
+    had = _refs(git, "refs/heads", "refs/tags")
+    gone = [f"delete {name}\n" for name in had if name not in part.refs]
+    moved = [f"update {name} {tip}\n" for name, tip in part.refs.items() if had.get(name) != tip]
+    for orders in filter(None, (gone, moved)):  # apart, as `a/b` may take the place of `a`
+        git.run("update-ref", "--stdin", stdin="".join(orders))
+    if len(list(git.folder.glob(".git/objects/pack/*.pack"))) > _MOST_PACKS:
+        git.run("repack", "--quiet", "-d", "--geometric=2")  # which drops no object
+
+
+def link_originals(mirror: Path, repo: Path, names: Sequence[str]) -> None:
+    """Untracked files are often secrets, so they never travel: each machine has its own."""
+    for name in names:
+        if not (repo / name).exists():
+            raise Refused(
+                f"`copy` names {name}, and such files do not travel. Put it at {repo / name} "
+                "on every machine that runs cards, or have `setup` make it."
+            )
+        if not (mirror / name).exists():
+            make_room(mirror, name).symlink_to(repo / name)
+
+
+def _refs(git: Git, *selection: str) -> dict[str, str]:
+    listing = git.text("for-each-ref", "--format=%(refname) %(objectname)", *selection)
+    return dict(line.partition(" ")[::2] for line in listing.split("\n") if line)
+
+
+def _submodules(git: Git, commits: Sequence[str]) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for commit in commits:
+        for line in git.fields("ls-tree", "-r", "-d", "-z", commit):
+            facts, _, name = line.partition("\t")
+            if facts.startswith(SUBMODULE):
+                found.setdefault(name, set()).add(facts.split()[2])
+    return found
+
+
+def _replace(file: Path, content: bytes) -> None:
+    """Other runs are reading it."""
+    file.parent.mkdir(exist_ok=True)
+    draft = file.with_name(f"{file.name}.new")
+    draft.write_bytes(content)
+    draft.replace(file)
