@@ -99,7 +99,7 @@ def test_issues_are_imported_once_and_set_nothing(team, github):
 @pytest.mark.parametrize(
     ("words", "said"),
     [
-        (("hermes", "old.db"), "not supported yet"),
+        (("hermes", "old.db"), "Name a Hermes home"),
         (("github",), "Give --label"),
         (("github", "../..", "--label", "x"), "OWNER/NAME"),
         (("github", "acme/other", "--label", "x"), "has no repository acme/other"),

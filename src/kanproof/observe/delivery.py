@@ -5,6 +5,7 @@ from collections.abc import Callable
 from kanproof.board.context import Board
 from kanproof.board.outbox import cursors
 from kanproof.model.cards import Event
+from kanproof.model.imports import HERMES_HISTORY
 from kanproof.store import events, sinks
 from kanproof.store.sinks import Sink
 from kanproof.system.locks import Lock
@@ -33,7 +34,7 @@ def deliver(
         while (sink := sinks.get(board.db, sink_id)) and is_due(sink):
             batch = events.after(board.db, sink.last_event_id, card_id=sink.card_id, limit=BATCH)
             try:
-                carry(board, sink, batch)
+                carry(board, sink, [event for event in batch if event.actor != HERMES_HISTORY])
             except Undelivered as error:
                 cursors.fail(board, sink, str(error))
                 return

@@ -10,6 +10,7 @@ from kanproof.board.context import Board
 from kanproof.board.proof import landing, verdicts
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import FINISHED, Card
+from kanproof.model.imports import DONE_IN_HERMES
 from kanproof.store import cards
 
 Section = Literal["verified", "unproven", "needs_you", "waiting", "cancelled"]
@@ -30,10 +31,11 @@ class Report(Struct, kw_only=True):
 
     @property
     def is_finished(self) -> bool:
-        """Every card is done or cancelled, and all code that is done is verified."""
+        """Every card is done or cancelled, and all code that was done here is verified."""
         return all(
             card.section in ("verified", "cancelled")
             or (card.section == "unproven" and card.workspace_kind != "worktree")
+            or (card.section == "unproven" and card.reason == DONE_IN_HERMES)
             for card in self.cards
         )
 

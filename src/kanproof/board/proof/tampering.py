@@ -7,11 +7,12 @@ from kanproof.board.context import Board
 from kanproof.board.proof.verdicts import record_verdict
 from kanproof.model import checker
 from kanproof.model.cards import Card
+from kanproof.model.imports import IMPORTED
 from kanproof.store import cards, events, evidence, links, receipts, seals
 
 ALERT = "tampering_detected"
 # After one of these, nothing rests on how the card came by its earlier statuses.
-_FRESH_STARTS = (ALERT, "reopened", "archived")
+_FRESH_STARTS = (ALERT, "reopened", "archived", IMPORTED)
 _ALL = 2**62
 
 

@@ -1,0 +1,1 @@
+"""Bringing boards and cron jobs over from Hermes."""
