@@ -12,10 +12,11 @@ IS_NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 # The stamps name this checkout, since a .venv that was copied here still imports the old one.
 STAMP := $(VENV)/.kanproof-$(firstword $(shell pwd | cksum))
 
-.PHONY: help demo test test-slow lint format bench setup setup-all constraints environment
+.PHONY: help demo test test-slow test-all test-postgres bad-night lint format bench
+.PHONY: setup setup-all constraints environment
 
 help: ## List these targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 16
 
 demo: $(STAMP)-run ## See a whole night in a scratch repo; it needs no key
 	@$(PY) -m kanproof demo $(ARGS)
@@ -25,6 +26,16 @@ test: setup ## Run the quick tests
 
 test-slow: setup-all ## Run the slow tests
 	$(PYTEST) -m slow $(ARGS)
+
+test-all: setup-all ## Run both kinds, which takes less time than one after the other
+	$(PYTEST) $(ARGS)
+
+test-postgres: setup ## Run the board's quick tests on PostgreSQL
+	@.ci/install-postgres
+	KANPROOF_TEST_DB=postgres $(PYTEST) -m "not slow" tests/store tests/board $(ARGS)
+
+bad-night: setup ## Work 1,000 cards through kills, a full disk and clock jumps
+	@$(PY) -m tests.night $(ARGS)
 
 lint: setup-all ## Check style, layers and types
 	$(PY) -m ruff check
@@ -40,6 +51,7 @@ format: setup ## Mend what ruff can
 
 bench: setup-all ## Measure speed against its targets
 	@.ci/install-agents hermes >&2 || true # a benchmark that lacks its peer says so
+	@.ci/install-postgres >&2 || true
 	@$(PY) -m benchmarks $(ARGS)
 
 setup: $(STAMP)-dev ## Install the project and its tools
