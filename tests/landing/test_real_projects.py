@@ -76,7 +76,8 @@ def assert_only_sound_work_is_verified(queue, source, broken, sound):
     assert queue.card(good).verified
 
 
-@pytest.mark.parametrize(("top", "options"), [("src", ["-e"]), (".", [])])
+@pytest.mark.parametrize("options", [["-e"], []], ids=["editable", "copied"])
+@pytest.mark.parametrize("top", ["src", "."])
 def test_bare_pytest_reads_the_candidate_not_the_installed_copy(
     tmp_path, activate, make_queue, top, options
 ):
