@@ -55,6 +55,10 @@ def is_current(board: Board, card: Card, workspace: Workspace) -> bool:
 
 
 def catch_up(board: Board, card: Card, workspace: Workspace) -> None:
+    """Even a workspace that is not behind needs its commits, if the repository has moved."""
+    if homes.travels(board):
+        for parcel in parcels.of_owner(board.db, "work", card.id)[-1:]:
+            unpack(board, parcel)
     if work := newer(board, card, workspace):
         workspaces.start_from(workspace, work.saved, work.conflicts)
 

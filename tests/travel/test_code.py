@@ -1,0 +1,204 @@
+import os
+
+import pytest
+
+from kanproof.board.runs import starts, workspaces
+from kanproof.board.travel import adoption, freight, homes, mirroring, publishing, supply
+from kanproof.landing.queue import Lander
+from kanproof.model.errors import BadHandIn, Refused, StaleRun
+from kanproof.store import parcels, runs
+from tests.support.boards import SYSTEM, do
+from tests.support.machines import Machines
+from tests.support.repos import add_submodule, commit, files_in, git, head, write
+
+
+def land(board):
+    return Lander(board.acting_as(SYSTEM)).tick()
+
+
+def on_board(machines, kind):
+    return parcels.of_kind(machines.home.db, kind)
+
+
+def test_work_done_on_a_node_is_read_anywhere_and_lands_only_at_home(machines, repo, monkeypatch):
+    monkeypatch.setattr(freight, "CHUNK_BYTES", 100)
+    git(repo, "tag", "--annotate", "-m", "First", "v1")
+    card_id = machines.create()
+    worker, folder = machines.start(machines.one, card_id)
+    assert folder.is_relative_to(machines.one.places.state)
+    assert git(folder, "describe") == "v1"
+    own = commit(folder, {"new.txt": "from the node\n"})
+    claim = [{"kind": "commit", "id": own}]
+    assert machines.do(worker, "complete", created_artifacts=claim).verified_artifacts
+    assert "+from the node" in machines.do(machines.two, "diff", task_id=card_id).diff
+
+    assert land(machines.two) == []  # though it sees a repository at that very path
+    assert "waiting for a dispatcher on" in homes.awaited(machines.two, str(repo))
+    assert land(machines.home) == [card_id]
+    assert head(repo, "main^2") == own
+
+    do(machines.home, "gc")
+    assert not on_board(machines, "work")
+
+
+def test_a_stale_workspace_gives_way_to_newer_work_and_a_newer_base(machines, repo):
+    card_id = machines.create()
+    worker, first = machines.start(machines.one, card_id)
+    write(first, {"work.txt": "first try\n", "dropped.txt": "a mistake\n"})
+    machines.interrupt(worker)
+
+    worker, second = machines.start(machines.two, card_id)
+    assert (second / "work.txt").read_text() == "first try\n"
+    write(second, {"work.txt": "second try\n", "dropped.txt": None})
+    machines.interrupt(worker)
+
+    commit(repo, {"landed.txt": "meanwhile\n"})
+    assert machines.start(machines.one, card_id)[1] == first
+    assert (first / "work.txt").read_text() == "second try\n"
+    assert files_in(first) == {"app.txt", "landed.txt", "work.txt"}
+    assert not (first / "dropped.txt").exists()
+    assert len(on_board(machines, "work")) == 1
+
+
+def test_a_run_that_was_given_up_cannot_send_its_work(machines):
+    card_id = machines.create()
+    worker, folder = machines.start(machines.one, card_id)
+    write(folder, {"late.txt": "from a node that was cut off\n"})
+    do(machines.home, "reclaim", task_id=card_id)
+    with pytest.raises(StaleRun):
+        workspaces.leave(worker, runs.get(worker.db, worker.actor.run_id))
+    assert machines.home.db.value("SELECT count(*) FROM parcels WHERE kind = 'work'") == 0
+
+
+@pytest.mark.slow
+def test_a_conflict_follows_the_card_and_cannot_be_handed_in_from_afar(machines, repo):
+    card_id = machines.create()
+    worker, folder = machines.start(machines.one, card_id)
+    write(folder, {"app.txt": "ours\n"})
+    machines.interrupt(worker)
+    commit(repo, {"app.txt": "theirs\n"})
+    worker, folder = machines.start(machines.two, card_id)
+    assert "<<<<<<<" in (folder / "app.txt").read_text()
+    machines.interrupt(worker)
+    with pytest.raises(BadHandIn, match="Conflict markers"):
+        do(machines.home, "complete", task_id=card_id)
+
+    worker, folder = machines.start(machines.one, card_id)
+    write(folder, {"app.txt": "both\n"})
+    machines.interrupt(worker)
+    do(machines.home, "complete", task_id=card_id)
+    assert land(machines.home) == [card_id]
+    assert (repo / "app.txt").read_text() == "both\n"
+
+
+def test_unlanded_work_outlives_its_card(machines, repo):
+    card_id = machines.create()
+    worker, folder = machines.start(machines.one, card_id)
+    own = commit(folder, {"idea.txt": "not landed\n"})
+    machines.interrupt(worker)
+    do(machines.two, "archive", task_id=card_id)
+    do(machines.two, "delete", task_id=card_id)
+    assert on_board(machines, "work")
+    do(machines.home, "gc")
+    assert not on_board(machines, "work")
+    assert head(repo, f"refs/kanproof/{card_id}/{own}") == own
+
+
+def test_the_base_goes_in_increments_which_are_folded(machines, repo, monkeypatch):
+    monkeypatch.setattr(publishing, "MOST_INCREMENTS", 2)
+    commit(repo, {"big.txt": os.urandom(50_000).hex()})
+    machines.create()
+    for number in range(4):
+        tip = commit(repo, {"count.txt": str(number)})
+        supply.refresh(machines.home, str(repo))
+        if number == 1:
+            mirroring.receive(machines.one, str(repo))
+    sizes = [len(parcels.chunk(machines.home.db, p.id, 0)) for p in on_board(machines, "base")]
+    assert len(sizes) == 2
+    assert sizes[1] < 2000 < sizes[0]
+    for node in (machines.one, machines.two):
+        mirror = mirroring.receive(node, str(repo))
+        assert head(mirror, "main") == tip
+        git(mirror, "fsck", "--connectivity-only")
+
+
+@pytest.mark.slow
+def test_a_shallow_clone_travels_with_its_submodules_and_excludes(repo, tmp_path):
+    commit(repo, {"app.txt": "later\n"})
+    git(tmp_path, "clone", "--quiet", "--depth=1", f"file://{repo}", "shallow")
+    shallow = tmp_path / "shallow"
+    add_submodule(shallow, "vendor/library", {"library.txt": "shared\n"})
+    write(shallow, {".git/info/exclude": "*.mine\n"})
+    with Machines(shallow) as machines:
+        card_id = machines.create()
+        worker, folder = machines.start(machines.one, card_id)
+        assert (folder / "vendor/library/library.txt").read_text() == "shared\n"
+        write(folder, {"new.txt": "new\n", "notes.mine": "private\n"})
+        machines.do(worker, "complete")
+        assert land(machines.home) == [card_id]
+    assert files_in(shallow) == {".gitmodules", "app.txt", "new.txt", "vendor/library"}
+
+
+def test_copy_files_never_travel(repo):
+    write(repo, {".env": "KEY=made-up\n"})
+    with Machines(repo, copy=(".env",)) as machines:
+        with pytest.raises(Refused, match=r"`copy` names \.env, and such files do not travel"):
+            machines.start(machines.one, machines.create())
+        mirroring.link_originals(machines.one, str(repo))  # as if the node had its own there
+        assert (homes.mirror_of(machines.one, str(repo)) / ".env").read_text() == "KEY=made-up\n"
+
+
+@pytest.mark.parametrize("cause", ["over the limit", "Git LFS"])
+def test_what_cannot_travel_is_refused_on_the_node_with_its_cause(
+    machines, repo, monkeypatch, cause
+):
+    if cause == "Git LFS":
+        write(repo, {".git/lfs/objects/ab/cd/abcd": "large"})
+    else:
+        monkeypatch.setattr(freight, "PARCEL_BYTES", 10)
+    with pytest.raises(Refused, match=f"cannot be sent from .*{cause}"):
+        machines.start(machines.one, machines.create())
+
+
+def test_a_node_says_whom_it_waits_for_and_then_gives_up(machines, repo, monkeypatch):
+    monkeypatch.setattr(mirroring, "PATIENCE_SECONDS", -1)
+    monkeypatch.setattr(mirroring, "LONGEST_WAIT_SECONDS", -1)
+    card = machines.one.card(machines.create())
+    with machines.one.write():
+        run = starts.claim_by_hand(machines.one, card, 3600)
+    with pytest.raises(Refused, match="Run `kanproof daemon` there"):
+        workspaces.prepare(machines.one, card, run)
+    last = do(machines.home, "show", task_id=card.id).events[-1]
+    assert f"{repo} has not been sent" in last.payload["note"]
+
+    supply.answer(machines.two)
+    assert not on_board(machines, "base")
+    supply.answer(machines.home)
+    assert (workspaces.prepare(machines.one, card, run).path / "app.txt").exists()
+
+
+def test_a_worker_on_a_node_makes_cards_for_the_real_repository(machines, repo):
+    worker, _ = machines.start(machines.one, machines.create(workspace="scratch"))
+    made = machines.home.card(machines.do(worker, "create", title="a follow-up").id)
+    assert (made.repo, made.base) == (str(repo), "main")
+
+
+@pytest.mark.slow
+def test_only_a_clone_that_has_the_landed_work_can_be_adopted(machines, repo):
+    first, second = machines.create(), machines.create()
+    for card_id in (first, second):
+        worker, folder = machines.start(machines.two, card_id)
+        write(folder, {f"{card_id}.txt": "work\n"})
+        if card_id == first:
+            machines.do(worker, "complete")
+            land(machines.home)
+    machines.do(worker, "complete")
+    landed = head(repo)
+    git(repo, "reset", "--quiet", "--hard", "HEAD^")
+    with pytest.raises(Refused, match=f"lacks {landed[:12]}"):
+        adoption.adopt(machines.one, repo)
+
+    git(repo, "merge", "--quiet", landed)
+    adoption.adopt(machines.one, repo)
+    assert land(machines.home) == []
+    assert land(machines.one) == [second]

@@ -1,0 +1,52 @@
+import io
+import tarfile
+
+import pytest
+
+from kanproof.board.travel import folders, freight
+from kanproof.board.travel.labels import Folder
+from kanproof.landing.queue import Lander
+from kanproof.model.errors import Refused
+from tests.support.boards import SYSTEM
+from tests.support.repos import write
+
+
+def test_a_scratch_workspace_follows_its_card_to_rework_and_to_its_check(machines):
+    card_id = machines.create(workspace="scratch", check="./tools/check.sh")
+    worker, first = machines.start(machines.one, card_id)
+    write(first, {"tools/check.sh": "#!/bin/sh\ngrep -q final report\n", "draft": "old\n"})
+    (first / "python").symlink_to("/usr/bin/python3")
+    machines.interrupt(worker)
+
+    worker, second = machines.start(machines.two, card_id)
+    assert str((second / "python").readlink()) == "/usr/bin/python3"
+    write(second, {"draft": None, "report": "nearly\n"})
+    machines.interrupt(worker)
+
+    worker, first = machines.start(machines.one, card_id)
+    assert sorted(path.name for path in first.iterdir()) == ["python", "report", "tools"]
+    write(first, {"report": "final\n"})
+    machines.do(worker, "complete")
+    Lander(machines.home.acting_as(SYSTEM)).tick()
+    assert machines.home.card(card_id).status == "done"
+
+
+def test_nothing_is_unpacked_outside_the_workspace(machines, tmp_path):
+    def fill(file):
+        with tarfile.open(fileobj=file, mode="w") as archive:
+            link = tarfile.TarInfo("out")
+            link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
+            archive.addfile(link)
+            archive.addfile(tarfile.TarInfo("out/planted"), io.BytesIO())
+
+    card = machines.home.card(machines.create(workspace="scratch"))
+    freight.send(machines.one, "folder", card.id, Folder("any"), fill)
+    with pytest.raises(Refused, match="cannot be unpacked"):
+        folders.fetch(machines.home, card)
+    assert not (tmp_path / "planted").exists()
+
+
+def test_a_dir_workspace_that_a_node_lacks_is_not_made_there(machines, tmp_path):
+    card_id = machines.create(workspace=f"dir:{tmp_path / 'reports'}")
+    with pytest.raises(Refused, match="a dir workspace does not travel"):
+        machines.start(machines.one, card_id)
