@@ -4,6 +4,7 @@ from functools import cached_property
 
 from kanproof.board.context import Board
 from kanproof.board.runs.capacity import Capacity, spell_time
+from kanproof.board.travel import homes
 from kanproof.model.cards import Card
 from kanproof.store import links, queue, runs
 
@@ -43,7 +44,8 @@ class Reasons:
             case "qc_review":
                 return card.reason or self._review(card)
             case "landing":
-                return card.reason or "It is in the landing queue, waiting for its checks."
+                awaited = card.reason or homes.awaited(self._board, card.repo)
+                return awaited or "It is in the landing queue, waiting for its checks."
             case "done" if not card.verified:
                 return card.reason or "It landed no code, so there is nothing to verify."
         return card.reason

@@ -17,13 +17,14 @@ from kanproof.cli.values import count, seconds
 from kanproof.cli.verbs import arg, flag, verb
 from kanproof.dispatch import night
 from kanproof.dispatch.dispatcher import Dispatcher
+from kanproof.dispatch.engines import open_engine
 from kanproof.dispatch.integration import Integrator
 from kanproof.dispatch.passes import Pass
 from kanproof.dispatch.post import Post
 from kanproof.dispatch.service import POLL_SECONDS, Service
 from kanproof.landing import preflight
 from kanproof.model.actors import DISPATCHER
-from kanproof.model.errors import PreflightFailed
+from kanproof.model.errors import PreflightFailed, Unreachable
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT
 from kanproof.store import queue
 
@@ -58,14 +59,14 @@ def dispatch(cli: Invocation, args: Namespace) -> None:
     """Make one pass: rescue lost runs, land what is handed in, start what is ready."""
     board = _dispatching(cli, args)
     cli.warn_all(cli.config.warnings)
-    dispatcher = Dispatcher(board, failure_limit=args.failure_limit)
     if args.dry_run:
-        done = dispatcher.rehearse()
+        done = Dispatcher(board).rehearse()
         done.note_skipped(board)
     else:
         night.warn_if_unconfined(board, output.warn)
         _try_base(board, args, retry=False)
-        done = _one_pass(board, dispatcher)
+        with open_engine(board) as engine:
+            done = _one_pass(board, Dispatcher(board, engine, failure_limit=args.failure_limit))
     cli.warn_all(done.warnings)
     cli.answer(done, lambda: _describe(done, args.dry_run))
 
@@ -140,5 +141,6 @@ def dispatch_until_stopped(
         while True:
             service.step()
             if args.verbose:
-                progress.update()
+                with suppress(Unreachable):  # `step` tells of it
+                    progress.update()
             service.rest()

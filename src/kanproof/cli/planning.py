@@ -4,16 +4,15 @@ from typing import Any
 
 from kanproof.board.context import Board
 from kanproof.board.planning import triage
-from kanproof.board.runs import exits, rescue
+from kanproof.board.runs import rescue
 from kanproof.cli import output
-from kanproof.dispatch.engines import LocalEngine
+from kanproof.dispatch.engines import Engine, launch, open_engine
 from kanproof.model.actors import DISPATCHER
 from kanproof.model.errors import NotFound, Refused
-from kanproof.model.runs import Run, WorkerExit
+from kanproof.model.runs import Run
 from kanproof.model.settings import Lane
 from kanproof.store import events, runs
 from kanproof.system.wake import Listener
-from kanproof.worker.orders import Orders
 
 _POLL_SECONDS = 0.5  # a supervisor that is killed sends no nudge
 
@@ -24,10 +23,10 @@ def plan(
     """The card's line of JSON."""
     try:
         card = board.card(reference)
-        with Listener(board.places.wake) as listener:
-            chosen = triage.choose_lane(board, card, lane)
+        chosen = triage.choose_lane(board, card, lane)
+        with board.listener() as listener, open_engine(board) as engine:
             run = _begin(board, card.id, task, chosen, author, listener)
-            run = _see_out(board.acting_as(DISPATCHER), run, listener)
+            run = _see_out(board.acting_as(DISPATCHER), run, engine, listener)
     except (NotFound, Refused) as error:
         return _line(task, reference, False, str(error)) | {"code": error.code}
     for event in events.of_kind(board.db, card.id, triage.EVENTS[task]):
@@ -51,13 +50,9 @@ def _begin(
     return run
 
 
-def _see_out(board: Board, run: Run, wake: Listener) -> Run:
+def _see_out(board: Board, run: Run, engine: Engine, wake: Listener) -> Run:
     """The run goes on, and takes effect, even if this command is interrupted."""
-    engine = LocalEngine()
-    try:
-        engine.start(Orders(board.places, board.config, run.id))
-    except OSError as error:
-        exits.record(board, run.id, WorkerExit(kind="spawn_failed", detail=str(error)))
+    launch(engine, board, run)
     while (run := runs.get(board.db, run.id)).live:
         if not rescue.settle_if_lost(board, run):
             wake.wait(_POLL_SECONDS)

@@ -1,15 +1,13 @@
 """One pass: rescue lost runs, wake what is due, and start the next cards."""
 
-from msgspec.structs import replace
-
 from kanproof.board.context import Board
 from kanproof.board.cron import jobs as cron
 from kanproof.board.runs import exits, rescue, starts, upkeep
+from kanproof.board.travel import supply
 from kanproof.dispatch import selection
-from kanproof.dispatch.engines import Engine, LocalEngine
+from kanproof.dispatch.engines import Engine, LocalEngine, launch
 from kanproof.dispatch.passes import Pass, Spawned
-from kanproof.model.runs import DEFAULT_FAILURE_LIMIT, Run, WorkerExit
-from kanproof.worker.orders import Orders
+from kanproof.model.runs import DEFAULT_FAILURE_LIMIT, Run
 
 
 class Dispatcher:
@@ -26,15 +24,16 @@ class Dispatcher:
         self._engine = engine or LocalEngine()
         self._failure_limit = failure_limit
 
-    def tick(self) -> Pass:
-        done = self.tidy()
+    def tick(self, *, rescuing: bool = True) -> Pass:
+        done = self.tidy(rescuing=rescuing)
         self.start_runs(done)
         return done
 
-    def tidy(self) -> Pass:
+    def tidy(self, *, rescuing: bool = True) -> Pass:
         board = self._board
         self._engine.reap()
-        rescue.settle_lost_runs(board)
+        if rescuing:
+            rescue.settle_lost_runs(board)
         done = Pass(promoted=upkeep.wake_scheduled(board), fired=cron.fire_due(board))
         for run in upkeep.take_ended_runs(board):
             done.note_exit(run)
@@ -49,9 +48,10 @@ class Dispatcher:
             with board.write():
                 claimed = [self._claim(pick, done) for pick in selection.pick(board)]
             for run in filter(None, claimed):
-                self._launch(run)
+                launch(self._engine, board, run)
             if all(claimed):
-                return
+                break
+        supply.answer(board)
 
     def rehearse(self) -> Pass:
         """What a pass would start. It changes nothing."""
@@ -77,14 +77,6 @@ class Dispatcher:
             run = starts.claim_for_lane(board, card, pick.lane, self._failure_limit)
         done.spawned.append(_spawned(pick, run.id))
         return run
-
-    def _launch(self, run: Run) -> None:
-        board = self._board
-        config = replace(board.config, notify_urls=())  # secrets, which no supervisor needs
-        try:
-            self._engine.start(Orders(board.places, config, run.id))
-        except OSError as error:
-            exits.record(board, run.id, WorkerExit(kind="spawn_failed", detail=str(error)))
 
 
 def _spawned(pick: selection.Pick, run_id: int | None = None) -> Spawned:

@@ -6,13 +6,12 @@ from contextlib import suppress
 from kanproof.board.context import Board
 from kanproof.board.outbox import cursors
 from kanproof.board.proof import deploys, landing, pulls
-from kanproof.board.runs.capacity import Capacity, spell_time
 from kanproof.dispatch import selection
+from kanproof.dispatch.patience import Patience
 from kanproof.dispatch.post import Post
 from kanproof.dispatch.service import Service
 from kanproof.landing import preflight
-from kanproof.model.errors import PreflightFailed, StorageError
-from kanproof.model.runs import LanePause
+from kanproof.model.errors import PreflightFailed, StorageError, Unreachable
 from kanproof.observe import report
 from kanproof.observe.notices import as_digest
 from kanproof.store import cards, events, queue, runs
@@ -37,19 +36,24 @@ def work_through(
             say("Trying the checks on the base, before any agent starts.")
         _try_base(board, allow_red_base, warn)
     deploys.ask_again(board)
-    waiting_for: LanePause | None = None
+    patience = Patience(board)
+    waiting_for: str | None = None
     with Service(board, warn=warn) as service:
         while True:
             was_written = service.step() is not None
-            with board.read():
-                latest = events.last_id(board.db)
-                is_moving = can_move(board)
-                pause = _awaited_pause(board) if wait_for_lanes and not is_moving else None
-            progress()
-            if pause and pause != waiting_for:
-                until = spell_time(pause.until or 0)
-                say(f"Waiting for lane {pause.lane} until {until}; --no-wait skips this.")
-            is_busy, waiting_for = is_moving or pause is not None, pause
+            try:
+                with board.read():
+                    latest = events.last_id(board.db)
+                    is_moving = can_move(board)
+                    patience.note_served()
+                    awaited = patience.awaited() if wait_for_lanes and not is_moving else None
+                progress()
+            except Unreachable:  # `step` tells of it, and the server may come back
+                service.rest()
+                continue
+            if awaited and awaited != waiting_for:
+                say(awaited)
+            is_busy, waiting_for = is_moving or awaited is not None, awaited
             if was_written and not is_busy and service.has_integrated(latest):
                 _log_digest(board)
                 return
@@ -91,17 +95,3 @@ def can_move(board: Board) -> bool:
         # With no reason, it is being checked, perhaps by another process.
         or any(card.reason is None for card in cards.search(board.db, status="landing"))
     )
-
-
-def _awaited_pause(board: Board) -> LanePause | None:
-    """The first to end of the usage limits that cards wait on."""
-    config, capacity = board.config, Capacity(board)
-    needed = {assignee or config.default_lane for assignee in queue.ready_assignees(board.db)}
-    awaited = [
-        pause
-        for name in config.lanes
-        if (pause := capacity.pause(name))
-        and pause.until is not None
-        and (name in needed or queue.awaiting_reviewer(board.db, name, 1))
-    ]
-    return min(awaited, key=lambda pause: pause.until or 0, default=None)

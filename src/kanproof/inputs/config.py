@@ -8,28 +8,19 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from kanproof.inputs import config_forge, values
+from kanproof.inputs import config_cluster, config_forge, values
 from kanproof.inputs.board_names import board_slug
 from kanproof.inputs.config_landing import read_landing
-from kanproof.inputs.config_lanes import read_lanes
+from kanproof.inputs.config_lanes import CARD_KEYS, read_lanes
 from kanproof.inputs.files import locate
 from kanproof.inputs.toml_files import TomlFile
-from kanproof.inputs.values import Keys, Mistake, Reader
+from kanproof.inputs.values import Mistake, Reader
 from kanproof.model.errors import InvalidConfig, InvalidInput
 from kanproof.model.limits import CONFIG_BYTES
 from kanproof.model.settings import Config, Landing, Lane, SandboxMode
 from kanproof.repo.locate import repo_root
 
 CONFIG_NAME = "kanproof.toml"
-
-# Settings that are accepted but do nothing yet: their keys ("*" is any), the start of the
-# values that are meant, and what happens instead.
-_NOT_YET: tuple[tuple[tuple[str, ...], tuple[str, ...], str], ...] = (
-    (("db",), ("postgres",), "boards are SQLite files"),
-    (("engine",), ("ray",), "runs start on this machine"),
-    (("lanes", "*", "goal"), ("",), "set it on each card"),
-    (("lanes", "*", "goal_max_turns"), ("",), "set it on each card"),
-)
 
 _SETTINGS: dict[str, Reader] = {
     "board": lambda name: board_slug(values.text(name)),
@@ -39,15 +30,21 @@ _SETTINGS: dict[str, Reader] = {
     "default_lane": values.lower_text,
     "sandbox": values.one_of(get_args(SandboxMode)),
     "engine": values.one_of(("local", "ray")),
+    "ray_address": config_cluster.ray_address,
+    "lease": config_cluster.lease,
     "budget_usd": values.dollars,
 }
 # TOML gives a key to the last table above it, which surprises whoever appends a line.
 _MISPLACED = {
     **dict.fromkeys(Landing.__struct_fields__, "belongs in the [landing] table. Move it there."),
     **dict.fromkeys(Lane.__struct_fields__[1:], "belongs in a [lanes.NAME] table. Move it there."),
-    **dict.fromkeys(("env", "writable"), "belongs in a [lanes.NAME] or the [landing] table."),
+    **dict.fromkeys(
+        ("env", "writable", *config_cluster.NEEDS),
+        "belongs in a [lanes.NAME] or the [landing] table.",
+    ),
     **dict.fromkeys(_SETTINGS, "is a top-level key. Move it above the first [table] of the file."),
 }
+del _MISPLACED["needs"]  # a field, but no key
 
 
 def find_config(start: Path) -> Path | None:
@@ -111,19 +108,6 @@ def _only_worker(lanes: dict[str, Lane]) -> str | None:
 
 
 def _warnings(document: dict[str, Any], file: TomlFile) -> Iterator[str]:
-    for pattern, meant, instead in _NOT_YET:
-        for keys, value in _find(document, pattern):
-            if str(value).strip().lower().startswith(meant):
-                yield file.remark(keys, f"does nothing yet: {instead}.")
-
-
-def _find(document: dict[str, Any], pattern: tuple[str, ...]) -> list[tuple[Keys, Any]]:
-    found: list[tuple[Keys, Any]] = [((), document)]
-    for wanted in pattern:
-        found = [
-            ((*keys, key), value)
-            for keys, table in found
-            for key, value in table.items()
-            if wanted in (key, "*")
-        ]
-    return found
+    for name, lane in document.get("lanes", {}).items():
+        for key in filter(lane.__contains__, CARD_KEYS):
+            yield file.remark(("lanes", name, key), "does nothing yet: set it on each card.")

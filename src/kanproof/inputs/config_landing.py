@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from kanproof.inputs import config_forge, values
+from kanproof.inputs import config_cluster, config_forge, values
 from kanproof.inputs.config_lanes import paths_from, variable_name
 from kanproof.inputs.files import locate
 from kanproof.inputs.values import Mistake, Reader, several
@@ -36,11 +36,13 @@ def read_landing(value: object, folder: Path, misplaced: Mapping[str, str]) -> L
         "deploy": values.text,
         "fidelity": values.lower_text,
         "forge": values.one_of(("local", "github", "gitea")),
+        **config_cluster.NEEDS,
     }
     fields = config_forge.settle(
         values.read_table(settings, readers | config_forge.READERS, misplaced)
     )
     fields["repo"] = str(repo)
+    fields["needs"] = config_cluster.take_needs(fields)
     landing = Landing(**fields)
     for name in () if isinstance(landing.canary, bool) else landing.canary:
         if name not in landing.checks:

@@ -5,13 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from kanproof.inputs import values
+from kanproof.inputs import config_cluster, values
 from kanproof.inputs.agent_names import known_agent
 from kanproof.inputs.files import locate, locate_skill
 from kanproof.inputs.values import Mistake, Reader, several
+from kanproof.model.cluster import Needs
 from kanproof.model.settings import Lane, LaneRole
 
-_UNUSED: dict[str, Reader] = {"goal": values.flag, "goal_max_turns": values.count}
+# Accepted in a lane, with a warning.
+CARD_KEYS: dict[str, Reader] = {"goal": values.flag, "goal_max_turns": values.count}
 
 
 def read_lanes(value: object, folder: Path, misplaced: Mapping[str, str]) -> dict[str, Lane]:
@@ -54,14 +56,15 @@ def _lane(value: object, name: str, folder: Path, misplaced: Mapping[str, str]) 
         "env": several(variable_name),
         "writable": paths_from(folder),
     }
-    fields = values.read_table(value, readers | _UNUSED, misplaced)
+    fields = values.read_table(value, readers | config_cluster.NEEDS | CARD_KEYS, misplaced)
     if "agent" in fields and "command" in fields:
         raise Mistake(
             "cannot stand beside `agent`. Keep one; `args` adds to an agent's.", "command"
         )
     if "agent" not in fields and "command" not in fields:
         raise Mistake('needs a way to start a worker. Add agent = "claude", or a `command`.')
-    return Lane(name=name, **{key: fields[key] for key in fields.keys() & readers})
+    needs = config_cluster.take_needs(fields) or Needs()
+    return Lane(name=name, needs=needs, **{key: fields[key] for key in fields.keys() & readers})
 
 
 def _command(value: object, folder: Path) -> tuple[str, ...]:

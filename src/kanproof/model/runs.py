@@ -101,6 +101,7 @@ class WorkerExit(Struct, kw_only=True):
     last_message: str | None = None  # None from a plain program, which has only its output
     last_error: str | None = None
     out_of_budget: bool = False
+    machine_lost: bool = False  # or cut off from the board, which is no fault of the card's
 
 
 class Run(Struct, kw_only=True):
@@ -112,6 +113,7 @@ class Run(Struct, kw_only=True):
     purpose: Purpose = "work"
     supervised: bool = False  # False for a claim made by hand
     host: str
+    machine: str | None = None  # which holds it, on a shared board. None until Ray has placed it
     directory: str | None = None  # holds the lock that proves its supervisor alive
     trace_parent: str
     failure_limit: int = DEFAULT_FAILURE_LIMIT

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from kanproof.model.ci import Requirement
+from kanproof.model.cluster import Needs
 
 LaneRole = Literal["worker", "orchestrator", "reviewer"]
 SandboxMode = Literal["auto", "required", "off"]
@@ -41,6 +42,11 @@ class Lane(Struct, frozen=True, kw_only=True):
     skills: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
+    needs: Needs = Needs()  # of a node, where Ray places the runs
+
+    @property
+    def program(self) -> str:
+        return self.command[0] if self.command else str(self.agent)
 
 
 class Landing(Struct, frozen=True, kw_only=True):
@@ -68,6 +74,7 @@ class Landing(Struct, frozen=True, kw_only=True):
     merge: MergeWay = "auto"
     environment: Requirement | None = None  # where the forge must show a deploy
     forge_timeout: int = 2 * 3600  # how long `run` waits for CI, a deploy or an outage
+    needs: Needs | None = None  # of a node, for the checks; None keeps them with the lander
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -82,6 +89,8 @@ class Config(Struct, frozen=True, kw_only=True):
     default_lane: str | None = None  # filled in where there is one lane
     sandbox: SandboxMode = "auto"
     engine: Literal["local", "ray"] = "local"
+    ray_address: str | None = None  # None leaves it to $RAY_ADDRESS
+    lease: int = 120  # how long a run on another machine may be silent
     budget_usd: float | None = None
     lanes: dict[str, Lane] = {}
     landing: Landing | None = None

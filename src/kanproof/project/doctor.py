@@ -3,14 +3,19 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 
 from kanproof.board.context import Board
 from kanproof.model.actors import Actor
 from kanproof.model.errors import KanproofError
 from kanproof.model.limits import MIB, spell_size
 from kanproof.model.settings import Config
-from kanproof.project import doctor_forge, doctor_landing, doctor_lanes
+from kanproof.project import (
+    doctor_cluster,
+    doctor_forge,
+    doctor_landing,
+    doctor_lanes,
+    doctor_server,
+)
 from kanproof.project.findings import Finding, Level, from_refusal
 from kanproof.repo.git import check_version
 from kanproof.system.places import Places, kanproof_home
@@ -97,12 +102,14 @@ def _state_folder(config: Config) -> Iterator[Finding]:
 
 def _board(config: Config, locate: Callable[[Config], Places]) -> Iterator[Finding]:
     with Board(locate(config), config, Actor("doctor", "system")) as board:
-        path = Path(board.places.database)
+        path = board.places.database
         if problems := board.db.integrity_problems():
             message = f"{path} is damaged: {'; '.join(problems[:3])}."
             yield Finding("error", "board", message, "Restore a copy made by `kanproof backup`.")
             return
         yield Finding("ok", "board", f"{board.places.name}, at {path}, is intact")
+        yield from doctor_server.server(board)
         with board.read():
             yield from doctor_lanes.holds(board)
             yield from doctor_landing.preflight(board)
+        yield from _guarded("cluster", doctor_cluster.cluster(board), "Correct kanproof.toml.")

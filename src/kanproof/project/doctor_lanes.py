@@ -23,9 +23,10 @@ def lanes(config: Config) -> Iterator[Finding]:
         yield Finding("warning", "lanes", "There is no lane, so no card can start.", fix)
     for lane in config.lanes.values():
         topic = f"lane {lane.name}"
-        yield from _program(topic, lane, config)
+        if config.engine == "local":  # otherwise it is the nodes that need them
+            yield from _program(topic, lane, config)
+            yield from unset_variables(topic, lane.env)
         yield from _tools(topic, lane)
-        yield from unset_variables(topic, lane.env)
         for skill in lane.skills:
             if os.path.isabs(skill) and not os.path.exists(skill):
                 fix = "Create it, or take it out of the lane's `skills`."

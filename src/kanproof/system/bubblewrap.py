@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from kanproof.system import gpus
 from kanproof.system.confinement import SHARED_LIMITS, Access, Confinement
 
 # The keeper is pid 1: it sees the true exit status, and the kernel ends the rest when it goes.
@@ -44,6 +45,8 @@ def _try_out(program: str) -> str | None:
 def prefix(confinement: Confinement) -> list[str]:
     """The arguments that go before a command to confine it."""
     argv = [shutil.which("bwrap") or "bwrap", *_ISOLATION, *_scratch_tmp(confinement)]
+    for device in gpus.devices():
+        argv += ["--dev-bind", device, device]
     covers = []
     for path, access in sorted(_mounts(confinement).items()):
         if access != "hidden":

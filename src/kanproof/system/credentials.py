@@ -8,18 +8,20 @@ from kanproof.system import posix
 _IN_HOME = (
     *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".git-credential-cache", ".tea"),
     *(".cache/git/credential", ".local/share/keyrings", ".password-store", ".pypirc"),
-    *(".cargo/credentials", ".cargo/credentials.toml"),
+    *(".cargo/credentials", ".cargo/credentials.toml", ".ray/auth_token"),
+    *(".pgpass", ".pg_service.conf", ".postgresql"),
 )
 _IN_CONFIG = ("gh", "hub", "glab-cli", "tea", "git/credentials")
 _NAMED_BY = (
     *("GH_CONFIG_DIR", "GLAB_CONFIG_DIR", "GNUPGHOME", "NETRC"),
-    *("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"),
+    *("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR", "RAY_AUTH_TOKEN_PATH"),
+    *("PGPASSFILE", "PGSERVICEFILE", "PGSSLKEY"),
 )
 _SERVICES = (
     *("/run/user", "/run/dbus", "/run/systemd/private", "/run/screen"),
     *("/run/docker.sock", "/run/containerd", "/run/podman"),
 )
-_SESSIONS_IN_TMP = ("tmux-[0-9]*", ".X11-unix")
+_SESSIONS_IN_TMP = ("tmux-[0-9]*", ".X11-unix", "ray")
 
 
 def credential_paths() -> list[Path]:

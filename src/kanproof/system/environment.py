@@ -7,6 +7,8 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
+from kanproof.system import gpus
+
 _BASICS = "PATH HOME USER LOGNAME SHELL TZ TZDIR LANG LANGUAGE LC_*"
 _PROXIES = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy"
 _CERTIFICATES = """
@@ -23,7 +25,8 @@ _PACKAGE_INDEXES = """
     CARGO_REGISTRIES_*_INDEX
 """
 _TOOLCHAINS = "PYENV_ROOT PYENV_VERSION RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT GOFLAGS JAVA_HOME"
-_ALWAYS = " ".join((_BASICS, _PROXIES, _CERTIFICATES, _PACKAGE_INDEXES, _TOOLCHAINS)).split()
+_GPUS = " ".join(gpus.VARIABLES)
+_ALWAYS = f"{_BASICS} {_PROXIES} {_CERTIFICATES} {_PACKAGE_INDEXES} {_TOOLCHAINS} {_GPUS}".split()
 
 # Masking "1" or "true" would garble a log and hide nothing.
 _SHORTEST_SECRET = 8

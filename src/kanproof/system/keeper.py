@@ -1,9 +1,10 @@
 """The parent of one command. It outlives every descendant, and none outlives it.
 
 `ProcessTree` starts it in an isolated interpreter; under bubblewrap it is the sandbox's pid 1.
-Its stdin is a socket to the owner, who sends the orders and then a line, the grace in seconds,
-to stop the tree. The socket closing means that the owner is dead. The keeper answers in lines:
-`pid N`, then `error TEXT` if the command could not start, `exit N`, and last `gone`.
+Its stdin is a socket to the owner, who sends the orders and then lines: `stop GRACE`, in seconds,
+and `until MOMENT`, which moves the curfew. The socket closing means that the owner is dead. The
+keeper answers in lines: `pid N`, then `error TEXT` if the command could not start, `exit N`, and
+last `gone`.
 
 Every worker and check pays for this module's imports: the standard library's cheapest only.
 """
@@ -35,7 +36,9 @@ def main() -> None:
     kernel.adopt_orphans()
     kernel.refuse_inspection()
     size = int.from_bytes(_receive(8))
-    argv, cwd, env, stdin, hold, ruleset = marshal.loads(_receive(size))
+    argv, cwd, env, stdin, hold, ruleset, curfew = marshal.loads(_receive(size))
+    if curfew is not None and kernel.uptime() >= curfew:
+        sys.exit("Its time was up before it started.")
     for held in hold:
         os.set_inheritable(held, False)
     signals = _watch_signals()
@@ -46,13 +49,17 @@ def main() -> None:
         _become(argv, cwd, env, source, ruleset)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     os.close(source)
-    Keeper(pid, signals, sink, stdin).keep()
+    Keeper(pid, signals, sink, stdin, curfew).keep()
     _report("gone")
     os._exit(0)
 
 
 class Keeper:
-    def __init__(self, pid: int, signals: int, sink: int, stdin: bytes) -> None:
+    def __init__(
+        self, pid: int, signals: int, sink: int, stdin: bytes, curfew: float | None
+    ) -> None:
+        self.curfew = curfew
+        self.unread = b""
         self.pid = pid
         self.signals = signals
         self.sink = sink
@@ -69,13 +76,23 @@ class Keeper:
     def keep(self) -> None:
         while self.reap():
             if self.deadline is None:
-                self.attend(None)
+                self.stand_by()
             elif (left := self.deadline - time.monotonic()) > 0:
                 self.attend(min(left, GRACE))
             elif self.signal_all(signal.SIGKILL):
                 self.attend(0.01)
             else:
                 return  # all that is left is another user's, through sudo say
+
+    def stand_by(self) -> None:
+        if self.curfew is None:
+            self.attend(None)
+            return
+        # The time is read first, so that a new curfew that was sent before it is always heard.
+        now = kernel.uptime()
+        self.attend(min(max(self.curfew - now, 0), GRACE))  # poll's clock stops during a suspend
+        if now >= self.curfew:
+            self.stop(GRACE)
 
     def reap(self) -> bool:
         """Collect the dead, and say whether anything lives."""
@@ -109,7 +126,13 @@ class Keeper:
             orders = b""
         if not orders:
             self.events.unregister(OWNER)
-        self.stop(min(map(float, orders.split()), default=GRACE))
+            self.stop(GRACE)
+        *lines, self.unread = (self.unread + orders).split(b"\n")
+        for word, seconds in map(bytes.split, lines):
+            if word == b"until":
+                self.curfew = float(seconds)
+            else:
+                self.stop(float(seconds))
 
     def feed(self) -> None:
         try:

@@ -6,6 +6,7 @@ Every keeper imports this, so it imports next to nothing.
 import ctypes
 import os
 import sys
+import time
 
 LINUX = sys.platform == "linux"
 
@@ -14,7 +15,8 @@ if sys.platform == "linux":
 else:
     NAME_ONLY = os.O_RDONLY
 
-_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 4, 36, 38
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 4, 36, 38
+_SIGKILL = 9
 _PIDFD_SEND_SIGNAL, _LANDLOCK_RESTRICT_SELF = 424, 446
 _CAPABILITY_VERSION_3 = 0x20080522
 
@@ -32,6 +34,21 @@ def adopt_orphans() -> None:
     """Become the parent of every descendant whose own parent dies, so that none gets away."""
     if LINUX:
         call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with(parent: int) -> None:
+    """Be killed when the thread of `parent` that started this process ends, as it may have."""
+    if LINUX:
+        call("prctl", _PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def uptime() -> float:
+    """A clock that nobody sets, that all processes share, and that runs on during a suspend."""
+    if sys.platform == "linux":
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.monotonic()
 
 
 def refuse_inspection() -> None:

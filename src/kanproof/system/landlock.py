@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from kanproof.system import kernel
+from kanproof.system import gpus, kernel
 from kanproof.system.confinement import SHARED_LIMITS, Access, Confinement
 
 _CREATE_RULESET, _ADD_RULE = 444, 445
@@ -67,7 +67,8 @@ def ruleset(confinement: Confinement) -> int:
     scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if version() >= _WITH_SCOPES else 0
     attributes = struct.pack("=QQQ", handled, 0, scopes)
     descriptor = kernel.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
-    whole = Confinement("landlock", _DEVICE_RULES | confinement.rules)
+    given: dict[str, Access] = dict.fromkeys(gpus.devices(), "write")
+    whole = Confinement("landlock", _DEVICE_RULES | given | confinement.rules)
     # Every folder can be listed, or nothing above a hidden path could be: not even `/`.
     for path, rights in (("/", _READ_DIR), *_grants(whole, Path("/"))):
         with suppress(OSError):  # what has gone, or cannot be reached, stays forbidden

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kanproof.system import bubblewrap, landlock, posix
+from kanproof.system import bubblewrap, curfew, landlock, posix
 from kanproof.system.sweeps import MARKER
 
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ class KeeperLine:
             )
             on_failure.pop_all()
         self.send(len(orders).to_bytes(8) + orders)
+        curfew.enrol(self.send)
         self._heard, self.pid = self._await_start()
 
     def send(self, data: bytes) -> None:
@@ -69,6 +70,7 @@ class KeeperLine:
         return {word: rest for word, _, rest in (line.partition(" ") for line in lines)}
 
     def close(self) -> None:
+        curfew.dismiss(self.send)
         self._socket.close()
 
     def _await_start(self) -> tuple[bytes, int]:
@@ -104,6 +106,7 @@ def _orders(command: "Command", marker: str, hold: Sequence[int], ruleset: int |
             command.stdin,
             list(hold),
             ruleset,
+            curfew.current(),
         )
     )
 

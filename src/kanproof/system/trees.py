@@ -54,6 +54,7 @@ class ProcessTree:
     ) -> None:
         self.marker = marker or os.urandom(16).hex()
         self.pid = 0
+        self.lost_keeper = False  # it was killed before it could say how the command ended
         self._exit = Exit()
         self._line: KeeperLine | None = None
         self._lock = threading.Lock()
@@ -105,7 +106,7 @@ class ProcessTree:
             overdue = time.monotonic() + grace + _KEEPER_MARGIN
             if self._line and overdue < self._overdue:
                 self._overdue = overdue
-                self._line.send(f"{grace:f}\n".encode())
+                self._line.send(f"stop {grace:f}\n".encode())
 
     def wait(self) -> Exit:
         """How the command ended, once every descendant is gone. Someone must `read` meanwhile."""
@@ -156,6 +157,7 @@ class ProcessTree:
                 break
         line.process.wait()
         said = line.reports()
+        self.lost_keeper = not ("exit" in said or "error" in said)
         if "gone" not in said or sys.platform != "linux":
             sweep(self.marker, session=None if "exit" in said else self.pid)
         if "error" in said:

@@ -149,7 +149,7 @@ class Goal:
     ) -> Review | None:
         """None where its lane cannot run just now. The card then waits in review like any other."""
         name = str(card.reviewer)
-        if Capacity(board).fault(name):
+        if Capacity(board, here=True).fault(name):
             return None
         if self._hearings >= self.max_turns:
             raise self._abandon(

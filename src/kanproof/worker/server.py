@@ -19,6 +19,7 @@ from kanproof.store import runs
 from kanproof.system import sockets
 from kanproof.system.masks import mask
 from kanproof.worker.client import Call
+from kanproof.worker.lease import Lease
 
 _READ_SECONDS = 10
 _ENDINGS = ("complete", "tool_complete", "block", "schedule", "review", "rate")
@@ -29,14 +30,14 @@ T = TypeVar("T")
 class RunServer:
     """Answers one call at a time, on a thread and a connection of its own."""
 
-    def __init__(self, board: Board, path: Path, token: str) -> None:
+    def __init__(self, board: Board, path: Path, token: str, lease: Lease) -> None:
         self.secrets: tuple[str, ...] = ()
         self.stand_ins: dict[str, operations.AnyHandler] = {}  # by the operation's name
         self.has_reported = False  # the run was ended by its own call
         self.is_answering = False
         self._board = board
         self._path = path
-        self._token = token
+        self._token, self._lease = token, lease
         self.is_refusing = self._closing = False
         self._one_at_a_time = threading.Lock()
         self._listener = sockets.listen(path)
@@ -65,6 +66,7 @@ class RunServer:
                 return work(self._board)
             finally:
                 self.is_answering = False
+                self._board.db.rest()
 
     def _serve(self) -> None:
         while not self._closing:
@@ -95,13 +97,24 @@ class RunServer:
             raise Forbidden("That is not this run's token.")
         if self.is_refusing:
             raise StaleRun("This run has been stopped, so it can change nothing more.")
-        board, stand_in = self._board, self.stand_ins.get(call.operation)
-        may_end = call.operation in _ENDINGS and runs.is_open(board.db, board.actor.run_id or 0)
+        return self._perform(call.operation, arguments)
+
+    def _perform(self, operation: str, arguments: dict[str, Any]) -> Any:
+        """A call that the board's server dropped is made again, unless it could count twice."""
+        board, stand_in = self._board, self.stand_ins.get(operation)
+        may_end, commits = operation in _ENDINGS and self._is_open(), board.db.commits
         try:
-            return operations.call(board, call.operation, arguments, stand_in)
+            return self._lease.ride_out(
+                lambda: operations.call(board, operation, arguments, stand_in),
+                may_repeat=lambda: self._is_open() if may_end else board.db.commits == commits,
+            )
         finally:
             if may_end:  # even by a refusal, as when a goal's judge fails
-                self.has_reported = not runs.is_open(board.db, board.actor.run_id or 0)
+                self.has_reported = not self._is_open()
+
+    def _is_open(self) -> bool:
+        board = self._board
+        return self._lease.ride_out(lambda: runs.is_open(board.db, board.actor.run_id or 0))
 
     def _masked(self, value: Any) -> Any:
         if isinstance(value, str):

@@ -10,16 +10,17 @@ from msgspec.structs import replace
 
 from kanproof.board import operations
 from kanproof.board.context import Board
-from kanproof.board.runs import exits, rescue, stopping
+from kanproof.board.runs import exits, rescue
 from kanproof.model.actors import Actor
-from kanproof.model.errors import KanproofError, StorageError
+from kanproof.model.errors import KanproofError, StorageError, Unreachable
 from kanproof.model.runs import Run, WorkerExit
 from kanproof.model.text import one_line, printable
 from kanproof.repo.files import remove_path
-from kanproof.store import runs
+from kanproof.store import keys, runs
+from kanproof.system import kernel
 from kanproof.system.locks import Lock
-from kanproof.system.wake import Listener
 from kanproof.worker.client import RunClient
+from kanproof.worker.lease import Lease, SharedLease
 from kanproof.worker.orders import Orders
 from kanproof.worker.server import RunServer
 from kanproof.worker.shifts import Shift, last_words
@@ -30,22 +31,32 @@ _RECORDING_ATTEMPTS = 3600
 
 
 def supervise(orders: Orders) -> None:
-    with Board(orders.places, orders.config, Actor("supervisor", "system")) as board:
-        claimed = runs.get(board.db, orders.run_id)
-        # The lock comes first: from the moment the run is begun, its absence means our death.
-        if (lock := Lock.try_acquire(rescue.lock_path(claimed))) is None:
-            return
-        with lock:
-            if run := exits.begin(board, claimed.id):
-                ended = Supervisor(board, run, lock).attend()
+    if orders.dies_with:
+        kernel.die_with(orders.dies_with)
+    keys.act_as(orders.deputy)
+    # The lock comes first: from the moment the run is begun, its absence means our death.
+    folder = orders.places.run(orders.run_id)
+    with Lock(orders.lock) if orders.lock else Lock.acquire(folder / "lock") as lock:
+        # Where the board cannot be reached, the dispatcher gives the launch up.
+        with suppress(Unreachable):
+            _take_over(orders, lock)
+        remove_path(folder)
+
+
+def _take_over(orders: Orders, lock: Lock) -> None:
+    with Board(orders.places, orders.config, Actor("supervisor", "system"), patient=True) as board:
+        asked_at = kernel.uptime()
+        if run := exits.begin(board, orders.run_id):
+            with (SharedLease if board.places.is_shared else Lease)(board, run, asked_at) as lease:
+                ended = Supervisor(board, run, lock, lease).attend()
                 _clear_all_but_lock(run)
                 _record(board, run, ended)
-            remove_path(Path(str(claimed.directory)))
 
 
 class Supervisor:
-    def __init__(self, board: Board, run: Run, lock: Lock) -> None:
-        self._board, self._run, self._lock = board, run, lock
+    def __init__(self, board: Board, run: Run, lock: Lock, lease: Lease) -> None:
+        self._board, self._run, self._lock, self._lease = board, run, lock, lease
+        self._was_told_to_stop = False
         lane = board.config.lanes[str(run.lane)]
         if run.purpose in ("review", "fidelity"):
             lane = replace(lane, role="reviewer")
@@ -62,16 +73,32 @@ class Supervisor:
         try:
             with (
                 board.another(self._actor) as as_worker,
-                Listener(stopping.wake_folder(run)) as listener,
-                RunServer(as_worker, Path(client.socket), client.token) as server,
+                board.listener(run.id) as listener,
+                RunServer(as_worker, Path(client.socket), client.token, self._lease) as server,
             ):
-                vigil = Vigil(board, run, server, listener, grace_for(lane))
-                signal.signal(signal.SIGTERM, lambda *_: setattr(vigil, "interrupted", True))
+                vigil = Vigil(self._lease, run, server, listener, grace_for(lane))
+                signal.signal(signal.SIGTERM, lambda *_: self._interrupt(vigil))
+                as_worker.db.rest()
                 ended = Shift(board, run, lane, starter, server, vigil).work(client)
-            ended = self._conclude(ended)
+            if why := self._why_lost():
+                ended = replace(ended, kind="stopped", detail=why, machine_lost=True)
+            else:
+                ended = self._lease.ride_out(lambda: self._conclude(ended))
         except (KanproofError, OSError) as error:
-            ended = WorkerExit(kind="spawn_failed", detail=printable(str(error)))
+            is_lost = isinstance(error, Unreachable) or self._why_lost() is not None
+            detail = printable(str(error))
+            ended = WorkerExit(kind="spawn_failed", detail=detail, machine_lost=is_lost)
         return replace(ended, usage=starter.usage)
+
+    def _interrupt(self, vigil: Vigil) -> None:
+        self._was_told_to_stop = vigil.interrupted = True
+
+    def _why_lost(self) -> str | None:
+        if self._lease.is_lost:
+            return f"{self._run.host} could not renew its lease, and ended the worker."
+        if self._was_told_to_stop and self._board.config.engine == "ray":
+            return f"{self._run.host} was told to stop."
+        return None
 
     def _conclude(self, ended: WorkerExit) -> WorkerExit:
         """Add what the exit status alone does not say about a run that gave no ending."""
@@ -82,6 +109,8 @@ class Supervisor:
             claim = {"summary": output or "The worker exited with status 0."}
             try:
                 operations.perform(self._board.acting_as(self._actor), "complete", claim)
+            except Unreachable:
+                raise
             except KanproofError as error:
                 return replace(ended, detail=f"The worker exited 0, but was refused. {error}")
         elif ended.kind in ("nonzero_exit", "signaled") and output and not ended.last_error:

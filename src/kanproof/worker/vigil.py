@@ -2,22 +2,17 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Literal, TypeVar
 
-from kanproof.board.context import Board
-from kanproof.board.runs import exits
-from kanproof.model.errors import StorageError
 from kanproof.model.runs import Run
 from kanproof.model.settings import Lane
-from kanproof.store import runs
 from kanproof.system.wake import Listener
+from kanproof.worker.lease import Lease
 from kanproof.worker.server import RunServer
 
 Stop = Literal["timed_out", "stopped"]
 
 LOOK_SECONDS = 0.5
-_RENEWALS_PER_LEASE = 3
 _WAIT_SECONDS = 0.1
 # An agent says a last word after its last tool call, and reports its cost only then.
 COMMAND_GRACE, AGENT_GRACE = 5, 45
@@ -35,15 +30,14 @@ class Vigil:
     """Times are monotonic, so a jump of the clock neither ends a run nor prolongs it."""
 
     def __init__(
-        self, board: Board, run: Run, server: RunServer, listener: Listener, grace: float
+        self, lease: Lease, run: Run, server: RunServer, listener: Listener, grace: float
     ) -> None:
         self.listener = listener
         self.interrupted = False
-        self._board, self._run, self._server = board, run, server
+        self._lease, self._run, self._server = lease, run, server
         self._grace = grace
         self._deadline = self._ended_at = float("inf")
         self._next_look = 0.0
-        self._renewed_at = time.monotonic()
         self._hurried = False
         self._verdict: Stop | None = None
 
@@ -55,6 +49,7 @@ class Vigil:
     def nudged(self) -> None:
         """Someone is waiting for this run's processes to end."""
         self.listener.drain()
+        self._lease.hurry()
         self._hurried, self._next_look = True, 0.0
 
     def until_next_look(self) -> float:
@@ -82,7 +77,7 @@ class Vigil:
         return future.result()
 
     def _judge(self, now: float) -> Stop | None:
-        if self.interrupted:
+        if self.interrupted or self._lease.is_lost:
             return "stopped"
         if now >= self._next_look or now >= self._deadline:
             self._look(now)
@@ -95,9 +90,5 @@ class Vigil:
 
     def _look(self, now: float) -> None:
         self._next_look = now + LOOK_SECONDS
-        with suppress(StorageError):  # a full disk is no reason to end a healthy worker
-            if not runs.is_open(self._board.db, self._run.id):
-                self._ended_at = min(self._ended_at, now)
-            elif now - self._renewed_at > self._run.lease_seconds / _RENEWALS_PER_LEASE:
-                self._renewed_at = now
-                exits.renew(self._board, self._run)
+        if not self._lease.look():
+            self._ended_at = min(self._ended_at, now)

@@ -6,9 +6,11 @@ from functools import cached_property
 
 from kanproof.board.cards.routing import unknown_lane
 from kanproof.board.context import Board
+from kanproof.board.runs.room import Room
 from kanproof.model.runs import LanePause, Spending
 from kanproof.model.settings import Lane
 from kanproof.store import pauses, runs
+from kanproof.system import disks
 
 # A rolling day, since a night's work crosses midnight.
 BUDGET_WINDOW = 24 * 3600
@@ -17,13 +19,19 @@ BUDGET_WINDOW = 24 * 3600
 class Capacity:
     """Good for one transaction, or one pass."""
 
-    def __init__(self, board: Board) -> None:
+    def __init__(self, board: Board, *, here: bool = False) -> None:
+        """`here` asks about starting an agent on this machine, whatever the engine."""
         self._board = board
+        self._is_placed = board.config.engine == "ray" and not here
         self._faults: dict[str, str | None] = {}
 
     @cached_property
     def live(self) -> dict[str, int]:
         return runs.live_by_lane(self._board.db)
+
+    @cached_property
+    def room(self) -> Room | None:
+        return Room(self._board) if self._is_placed else None
 
     @cached_property
     def spent(self) -> dict[str, float]:
@@ -35,6 +43,10 @@ class Capacity:
         return runs.spending_by_lane(self._board.db, self._board.now() - BUDGET_WINDOW)
 
     def free_slots(self, lane: Lane) -> int:
+        allowed = self._under_caps(lane)
+        return min(allowed, self.room.slots(lane)) if allowed and self.room else allowed
+
+    def _under_caps(self, lane: Lane) -> int:
         free = self._board.config.max_parallel - sum(self.live.values())
         if lane.max_parallel is not None:
             free = min(free, lane.max_parallel - self.live.get(lane.name, 0))
@@ -42,6 +54,8 @@ class Capacity:
 
     def take_slot(self, lane: Lane) -> None:
         self.live[lane.name] = self.live.get(lane.name, 0) + 1
+        if self.room:
+            self.room.take(lane)
 
     def obstacle(self, name: str) -> str | None:
         """Why the lane cannot start a run now, in a sentence."""
@@ -67,11 +81,15 @@ class Capacity:
         lane = config.lanes.get(name)
         if lane is None:
             return unknown_lane(config, name)
-        if program := _missing_program(lane):
+        if self.room and (unserved := self.room.fault(lane)):
+            return unserved
+        if not self.room and (program := missing_program(lane)):
             return (
                 f"Lane {name} cannot start: '{program}' was not found or is not executable. "
                 "Install it, or mend the lane in kanproof.toml."
             )
+        if full := disks.shortage(self._board.places.state, config.landing and config.landing.repo):
+            return full
         if pause := self.pause(name):
             return describe_pause(pause)
         for whose, budget, reported, estimated in self._budgets(lane):
@@ -99,6 +117,8 @@ class Capacity:
     def _crowding(self, lane: Lane) -> str | None:
         if self.free_slots(lane):
             return None
+        if self.room and self._under_caps(lane):
+            return self.room.crowding(lane)
         if lane.max_parallel and self.live.get(lane.name, 0) >= lane.max_parallel:
             return f"Lane {lane.name} is full (max_parallel = {lane.max_parallel})."
         return f"The board is full (max_parallel = {self._board.config.max_parallel})."
@@ -115,12 +135,12 @@ def spell_time(moment: int) -> str:
     return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(moment))
 
 
-def _missing_program(lane: Lane) -> str | None:
+def missing_program(lane: Lane) -> str | None:
     from kanproof.inputs.agent_names import BUILT_IN_AGENTS
 
     if lane.command is None and lane.agent not in BUILT_IN_AGENTS:
         return None  # only its adapter knows; a failure to start it says the rest
-    program = lane.command[0] if lane.command else str(lane.agent)
+    program = lane.program
     # Joining an absolute path keeps it. shutil.which would import three compression libraries.
     paths = (os.path.join(folder, program) for folder in os.get_exec_path())
     return None if any(os.path.isfile(p) and os.access(p, os.X_OK) for p in paths) else program

@@ -20,14 +20,10 @@ def begin(board: Board, run_id: int) -> Run | None:
         run = runs.get(board.db, run_id)
         if not run.is_open or run.began_at is not None:
             return None
-        runs.update(board.db, run, began_at=board.now(), lease_seconds=starts.LEASE_SECONDS)
-        renew(board, run)
+        now, lease = board.now(), board.config.lease
+        held = {"began_at": now, "lease_seconds": lease, "lease_expires_at": now + lease}
+        runs.update(board.db, run, **held, **starts.whereabouts(board, run))
     return run
-
-
-def renew(board: Board, run: Run) -> None:
-    with board.db.transaction():  # not `write`: a renewal is no reason to wake anyone
-        runs.update(board.db, run, lease_expires_at=board.now() + run.lease_seconds)
 
 
 def spawned(board: Board, run: Run, pid: int, **facts: Any) -> None:
@@ -36,15 +32,16 @@ def spawned(board: Board, run: Run, pid: int, **facts: Any) -> None:
         board.emit("spawned", board.card(run.card_id), run=run, pid=pid, **facts)
 
 
-def abandon_launch(board: Board, run_id: int) -> bool:
-    """No worker was started, so no failure is counted."""
+def abandon_launch(board: Board, run_id: int, why: str = "", *, is_free: bool = False) -> bool:
+    """No worker was started, so no failure is counted. Nor is a free one against `max_runs`."""
     with board.write():
         run = runs.get(board.db, run_id)
         if run.began_at is not None or not run.live:
             return False
         if run.is_open:
-            ending = moves.Ending("reclaimed", error="Its supervisor never started.")
-            put_back(board, board.card(run.card_id), "reclaimed", {"manual": False}, ending)
+            card = board.card(run.card_id)
+            _let_off(board, card, f"Its supervisor never started. {why}")
+            board.change(card, runs_spent=max(card.runs_spent - is_free, 0))
         runs.update(board.db, run, live=False)
     return True
 
@@ -53,11 +50,13 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
     """Store how a run's processes ended. A run that gave no ending of its own has failed."""
     with board.write():
         run = runs.get(board.db, run_id)
-        if not run.live and not run.is_open:
-            return
         card = board.card(run.card_id)
+        if not run.live and not run.is_open:
+            if ended.usage and run.usage is None:  # given up for lost, but what it spent counts
+                _account(board, card, run, ended)
+            return
         _account(board, card, run, ended)
-        trouble = _trouble(ended)
+        trouble = None if ended.machine_lost else _trouble(ended)
         if trouble and run.lane and (run.is_open or trouble.kind != "no_board"):
             lanes.pause_for(board, run.lane, run, trouble)
         elif not run.is_open:
@@ -67,6 +66,8 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
         elif run.is_open and ended.out_of_budget:
             ending = moves.Ending("out_of_budget", error=_OUT_OF_BUDGET)
             put_back(board, card, "requeued", _facts(run) | {"error": _OUT_OF_BUDGET}, ending)
+        elif run.is_open and ended.machine_lost:
+            _let_off(board, card, f"The run was lost with its machine. {ended.detail}")
         elif run.is_open:
             _fail(board, card, run, ended)
         if run.supervised:
@@ -127,6 +128,11 @@ def _forgive_lane(board: Board, run: Run) -> None:
     pause = pauses.get(board.db, run.lane or "")
     if pause and pause.until is not None and pause.until <= run.started_at:
         pauses.delete(board.db, pause.lane)
+
+
+def _let_off(board: Board, card: Card, why: str) -> None:
+    ending = moves.Ending("reclaimed", error=why.strip())
+    put_back(board, card, "reclaimed", {"manual": False, "reason": ending.error}, ending)
 
 
 def _excuse(board: Board, card: Card, run: Run, trouble: LaneTrouble) -> None:

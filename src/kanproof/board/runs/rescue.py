@@ -1,13 +1,14 @@
 """Runs whose holder has gone.
 
-A supervisor's proof of life is the lock that it holds. So a jump of the clock cannot take a run
-from a live supervisor, and no stored pid is ever trusted or signalled.
+On its own machine, a supervisor's proof of life is the lock that it holds. So a jump of the clock
+cannot take a run from a live supervisor, and no stored pid is ever trusted or signalled. To other
+machines its proof is its lease, and its worker is ended before that lapses.
 """
 
 from pathlib import Path
 
 from kanproof.board.context import Board
-from kanproof.board.runs import exits
+from kanproof.board.runs import exits, leases, starts
 from kanproof.model.durations import spell_duration
 from kanproof.model.runs import Run, WorkerExit
 from kanproof.repo.files import remove_path
@@ -24,6 +25,10 @@ def marker(run: Run) -> str:
     return run.trace_parent
 
 
+def is_here(board: Board, run: Run) -> bool:
+    return not board.places.is_shared or run.machine == starts.machine(board)
+
+
 def settle_lost_runs(board: Board) -> None:
     for run in runs.live(board.db):
         settle_if_lost(board, run)
@@ -36,28 +41,54 @@ def settle_lost_runs(board: Board) -> None:
 
 
 def settle_if_lost(board: Board, run: Run) -> bool:
-    """Close a live run whose supervisor has died, or never came."""
-    if locks.is_held(lock_path(run)):
+    """Close a live run whose supervisor has died, is cut off, or never came."""
+    here = is_here(board, run)
+    if here and locks.is_held(lock_path(run)):
         return False
     if run.began_at is None:
-        # `abs`, so that a clock set back does not keep the card waiting until it catches up.
-        if run.is_open and abs(board.now() - run.started_at) <= run.lease_seconds:
-            return False
-        return exits.abandon_launch(board, run.id)
+        return _settle_launch(board, run, here)
+    if not here:
+        return _settle_lease(board, run)
     from kanproof.system.trees import sweep
 
     sweep(marker(run))
     detail = "Its supervisor was killed, or the machine restarted."
-    exits.record(board, run.id, WorkerExit(kind="unknown", detail=detail))
+    # As the other machines would have it, had one of them come first.
+    excused = board.places.is_shared and (
+        board.config.engine == "ray" or leases.has_lapsed(board, run)
+    )
+    exits.record(board, run.id, WorkerExit(kind="unknown", detail=detail, machine_lost=excused))
     remove_path(Path(str(run.directory)))
     return True
+
+
+def _settle_launch(board: Board, run: Run, here: bool) -> bool:
+    """Nothing runs yet, and a supervisor that comes too late starts nothing."""
+    patience = run.lease_seconds if here else max(run.lease_seconds, starts.DISTANT_LAUNCH_SECONDS)
+    # `abs`, so that a clock set back does not keep the card waiting until it catches up.
+    if run.is_open and abs(board.now() - run.started_at) <= patience:
+        return False
+    return exits.abandon_launch(board, run.id, is_free=starts.is_placed(run))
+
+
+def _settle_lease(board: Board, run: Run) -> bool:
+    if not leases.has_lapsed(board, run):
+        return False
+    with board.write():
+        run = runs.get(board.db, run.id)  # it may have been renewed since it was read
+        if lapsed := leases.has_lapsed(board, run):
+            detail = f"{run.host} was silent for {spell_duration(run.lease_seconds)}."
+            exits.record(
+                board, run.id, WorkerExit(kind="unknown", detail=detail, machine_lost=True)
+            )
+    return lapsed
 
 
 def _lapsed(board: Board, run: Run) -> WorkerExit | None:
     now, cap = board.now(), run.max_runtime_seconds
     if cap is not None and now > run.started_at + cap:
         return WorkerExit(kind="timed_out")
-    if now > run.lease_expires_at:
+    if leases.has_lapsed(board, run):
         silence = spell_duration(run.lease_seconds)
         return WorkerExit(kind="unknown", detail=f"Its claim lapsed after {silence} of silence.")
     return None

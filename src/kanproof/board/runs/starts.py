@@ -12,10 +12,35 @@ from kanproof.model.lifecycle import check_move
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT, Purpose, Run
 from kanproof.model.settings import Lane
 from kanproof.store import queue, runs
+from kanproof.system.machines import machine_id
 
-# How long a supervisor has to take a run over, and then between renewals of its lease.
-LAUNCH_SECONDS = 10
-LEASE_SECONDS = 120
+# How long a run may wait for its supervisor: until one is started on this machine, until one on
+# another has begun it, and once Ray has accepted it.
+LAUNCH_SECONDS, DISTANT_LAUNCH_SECONDS, PLACED_SECONDS = 10, 60, 300
+
+
+def machine(board: Board) -> str | None:
+    """This machine, where there can be others."""
+    return machine_id(board.places.home) if board.places.is_shared else None
+
+
+def whereabouts(board: Board, run: Run) -> dict[str, Any]:
+    """The fields of a run that this machine holds."""
+    directory = str(board.places.run(run.id))
+    return {"host": platform.node(), "machine": machine(board), "directory": directory}
+
+
+def note_placed(board: Board, run_id: int) -> None:
+    """Ray has accepted the run, and may take its time to start it."""
+    with board.db.transaction():
+        if (run := runs.get(board.db, run_id)).began_at is None:
+            expires = run.started_at + PLACED_SECONDS
+            runs.update(board.db, run, lease_seconds=PLACED_SECONDS, lease_expires_at=expires)
+
+
+def is_placed(run: Run) -> bool:
+    """Whether it waits for Ray to start it."""
+    return run.began_at is None and run.lease_seconds == PLACED_SECONDS
 
 
 def claim_by_hand(board: Board, card: Card, ttl: int) -> Run:
@@ -120,7 +145,8 @@ def _open_supervised(
         failure_limit=_failure_limit(card, lane, failure_limit),
         max_runtime_seconds=own_cap or lane.max_runtime,
     )
-    runs.update(board.db, run, directory=str(board.places.run(run.id)))
+    if board.config.engine == "local":
+        runs.update(board.db, run, **whereabouts(board, run))
     return run
 
 

@@ -1,0 +1,2 @@
+-- On a board that several machines share, the one that holds a run.
+ALTER TABLE runs ADD COLUMN machine TEXT;

@@ -1,0 +1,34 @@
+"""Telling apart the machines that share a board. To us a machine is a host and a state folder."""
+
+import os
+import platform
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kanproof.system.places import Places, kanproof_home
+
+
+@cache
+def machine_id(home: str) -> str:
+    """The host alone will not do: containers share names, and hosts may share a home folder."""
+    path = Path(home, "machine")
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".machine.{os.urandom(8).hex()}")
+        draft.write_text(os.urandom(4).hex())
+        with suppress(FileExistsError):  # another process came first
+            os.link(draft, path)
+        draft.unlink()
+    return f"{platform.node()}/{path.read_text().strip()}"
+
+
+def own_places(theirs: Places) -> Places:
+    """Where this machine keeps its files for the board that another keeps at `theirs`."""
+    home = kanproof_home()
+    state = home / Path(theirs.state).relative_to(theirs.home)
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    state.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return replace(theirs, home=str(home), state=str(state))
