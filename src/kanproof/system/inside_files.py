@@ -2,13 +2,15 @@
 
 import os
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 
-def read(workspace: Path, path: str, limit: int) -> bytes | None:
+def read(workspace: Path, path: str, limit: int, *, never: Iterable[str] = ()) -> bytes | None:
     """Up to `limit` bytes of a plain file in the workspace, or None if it is anything else.
 
-    The worker is still running and we can read what it cannot, so no link is followed.
+    The worker is still running and we can read what it cannot, so no link is followed. The files
+    in `never` are not even opened, by any name.
     """
     inside = locate(workspace, path)
     if inside is None:
@@ -16,7 +18,11 @@ def read(workspace: Path, path: str, limit: int) -> bytes | None:
     flags = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
     opened = [os.open(workspace, os.O_RDONLY)]
     try:
+        closed = [os.stat(name) for name in never if os.path.exists(name)]
         for part in inside.parts:
+            found = os.stat(part, dir_fd=opened[-1], follow_symlinks=False)
+            if any(os.path.samestat(found, other) for other in closed):
+                return None
             opened.append(os.open(part, flags, dir_fd=opened[-1]))
         if not stat.S_ISREG(os.fstat(opened[-1]).st_mode):
             return None

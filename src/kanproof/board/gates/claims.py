@@ -86,11 +86,13 @@ def as_payload(board: Board, card: Card, checked: Checked) -> dict[str, Any]:
     }
 
 
-def read_files(card: Card, paths: list[str]) -> dict[str, bytes]:
+def read_files(card: Card, paths: list[str], database: str) -> dict[str, bytes]:
     """The files that a worker leaves for later cards, which cannot see its workspace."""
-    contents, room = {}, limits.ATTACHMENT_BYTES
+    # The board's own files hold hidden checks, and closing one would drop SQLite's locks on it.
+    own = [database + suffix for suffix in ("", "-wal", "-shm")]
+    workspace, contents, room = Path(str(card.workspace_path)), {}, limits.ATTACHMENT_BYTES
     for path in paths:
-        content = inside_files.read(Path(str(card.workspace_path)), path.strip(), room + 1)
+        content = inside_files.read(workspace, path.strip(), room + 1, never=own)
         if content is not None:
             contents[path], room = content, room - len(content)
         if room < 0:
