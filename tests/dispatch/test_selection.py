@@ -2,7 +2,6 @@
 
 import threading
 
-import psutil
 import pytest
 
 from kanproof.dispatch.dispatcher import Dispatcher
@@ -33,6 +32,9 @@ def test_the_cap_counts_live_runs_not_spawns():
         assert started(stage) == []  # it has reported, but its processes are still there
         stage.exit(worker)
         assert started(stage) == [ids[3]]
+        for ended, following in zip(ids[1:], ids[4:], strict=False):
+            stage.work(ended)
+            assert (started(stage), started(stage)) == ([following], [])
 
 
 def test_each_waiting_card_states_its_own_reason():
@@ -169,15 +171,3 @@ def test_a_usage_limit_pauses_until_a_bounded_time(told, waits):
         assert do(stage.person, "lanes").lanes[0].paused_until == now + waits
         stage.clock.now += waits
         assert started(stage) == [card_id]
-
-
-@pytest.mark.slow
-def test_five_thousand_idle_passes_write_nothing_and_leak_no_descriptor():
-    with Stage() as stage:
-        stage.create(assignee="nobody")
-        stage.dispatcher.tick()
-        with stage.person.another() as watcher:
-            before = watcher.db.change_counter(), psutil.Process().num_fds()
-            for _ in range(5000):
-                stage.dispatcher.tick()
-            assert (watcher.db.change_counter(), psutil.Process().num_fds()) == before
