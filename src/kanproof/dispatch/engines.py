@@ -1,13 +1,15 @@
 """An engine has one job: to start a run's supervisor somewhere."""
 
 import subprocess
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Protocol
 
-import msgspec
-
-from kanproof.system.daemons import spawn_detached
-from kanproof.system.trees import own_command
+from kanproof.board.context import Board
+from kanproof.board.runs import exits
+from kanproof.model.cluster import ClusterError
+from kanproof.model.runs import Run, WorkerExit
+from kanproof.worker.nursery import Nursery
 from kanproof.worker.orders import Orders
 
 
@@ -25,12 +27,29 @@ class LocalEngine:
         self._children: list[subprocess.Popen[bytes]] = []
 
     def start(self, orders: Orders) -> None:
-        child = spawn_detached(
-            own_command("kanproof.worker"),
-            stdin=msgspec.json.encode(orders),
-            stderr=Path(orders.places.state, "supervisors.log"),
-        )
-        self._children.append(child)
+        self._children.append(orders.start_supervisor())
 
     def reap(self) -> None:
         self._children = [child for child in self._children if child.poll() is None]
+
+
+@contextmanager
+def open_engine(board: Board) -> Iterator[Engine]:
+    """The one that the config names. Its runs go on after it is closed."""
+    if board.config.engine == "local":
+        with Nursery(board.places) as nursery:
+            yield nursery
+        return
+    from kanproof.cluster.engine import RayEngine
+
+    with RayEngine(board) as engine:
+        yield engine
+
+
+def launch(engine: Engine, board: Board, run: Run) -> None:
+    try:
+        engine.start(Orders.of(board, run))
+    except ClusterError as error:
+        exits.abandon_launch(board, run.id, str(error), is_free=True)
+    except OSError as error:
+        exits.record(board, run.id, WorkerExit(kind="spawn_failed", detail=str(error)))

@@ -18,7 +18,7 @@ else:
     from pwd import getpwuid
     from selectors import DefaultSelector
     from signal import SIGCONT, SIGKILL
-    from socket import AF_UNIX, CMSG_SPACE, socket
+    from socket import AF_UNIX, CMSG_SPACE, recv_fds, send_fds, socket
 
     recvmsg = socket.recvmsg
     selector_fileno = DefaultSelector.fileno  # epoll and kqueue can themselves be waited on
@@ -37,7 +37,9 @@ else:
         "getsid",
         "getuid",
         "mkfifo",
+        "recv_fds",
         "recvmsg",
         "selector_fileno",
+        "send_fds",
         "set_blocking",
     ]

@@ -1,10 +1,18 @@
-"""A supervisor's process. Its orders come on stdin."""
+"""A supervisor's process. Its orders come on stdin; if that is a socket, many runs' orders do."""
 
+import os
+import socket
+import stat
 import sys
 
 import msgspec
 
+from kanproof.worker import nursery
 from kanproof.worker.orders import Orders
 from kanproof.worker.supervisor import supervise
 
-supervise(msgspec.json.decode(sys.stdin.buffer.read(), type=Orders))
+if not stat.S_ISSOCK(os.fstat(0).st_mode):
+    supervise(msgspec.json.decode(sys.stdin.buffer.read(), type=Orders))
+elif orders := nursery.fork_for_each(socket.socket(fileno=0)):
+    supervise(orders)
+os._exit(0)  # all is closed by now, and taking the modules apart would only cost time
