@@ -5,7 +5,7 @@ from kanproof.store.database import Database
 from kanproof.store.tables import Table, where
 
 table = Table("events", Event, json={"payload": dict}, serial=True)
-insert = table.insert
+insert = table.append
 
 
 def of_card(db: Database, card_id: str, last: int = 2**62) -> list[Event]:

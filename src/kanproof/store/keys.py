@@ -65,10 +65,11 @@ def folder() -> Path:
 def private_key() -> "Ed25519PrivateKey":
     """Made on first use."""
     path = _key_file()
-    if not path.exists():
+    if not os.path.exists(path):
         _create(path)
     try:
-        return _from_secret(path.read_text("utf-8-sig"))
+        with open(path, "rb", buffering=0) as file:
+            return _from_secret(file.read().decode("utf-8-sig"))
     except ValueError:
         raise StorageError(
             f"The signing key {path} is damaged. Restore it from a backup, or delete it to have "
@@ -97,6 +98,7 @@ def has_signed(key_id: str, signature: str, message: bytes) -> bool:
     return True
 
 
+@lru_cache(maxsize=4)  # working out the public half takes as long as signing
 def _from_secret(secret: str) -> "Ed25519PrivateKey":
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 

@@ -1,6 +1,7 @@
 """Rows as records: a table's columns are its record's fields."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -33,8 +34,8 @@ class Table(Generic[R]):
         return [self._load(row) for row in db.execute(self._select + clause, parameters)]
 
     def first(self, db: Database, clause: str, parameters: Sequence[Any] = ()) -> R | None:
-        found = self.select(db, f"{clause} LIMIT 1", parameters)
-        return found[0] if found else None
+        rows = db.execute(f"{self._select}{clause} LIMIT 1", parameters)
+        return self._load(rows[0]) if rows else None
 
     def insert(self, db: Database, record: R, **extra: Any) -> R:
         if not self._serial:
@@ -42,6 +43,10 @@ class Table(Generic[R]):
         sql, parameters = self._insertion(record, extra | {"id": None})
         setattr(record, "id", db.value(f"{sql} RETURNING id", parameters))  # noqa: B010
         return record
+
+    def append(self, db: Database, record: R) -> None:
+        """As `insert` to a serial table, but quicker, as it does not ask for the new id."""
+        db.execute(*self._insertion(record, {"id": None}))
 
     def insert_numbered(self, db: Database, record: R, **extra: Any) -> R:
         """Keeping the record's own id. A serial table then needs `resume_numbering`."""
@@ -55,9 +60,7 @@ class Table(Generic[R]):
         """Write only what changed, to the row and to `record`."""
         changes = {name: new for name, new in changes.items() if getattr(record, name) != new}
         if changes:
-            assignments = ", ".join(f"{name} = ?" for name in changes)
-            sql = f"UPDATE {self.name} SET {assignments} WHERE id = ?"
-            db.execute(sql, [*self._dump(changes), record.id])
+            db.execute(_update(self.name, *changes), [*self._dump(changes), record.id])
         for name, new in changes.items():
             setattr(record, name, new)
 
@@ -65,8 +68,7 @@ class Table(Generic[R]):
         # Leaving out the nulls spares binding most of a wide row.
         values = msgspec.structs.asdict(record) | extra
         values = {name: value for name, value in values.items() if value is not None}
-        marks = ", ".join("?" * len(values))
-        return f"INSERT INTO {self.name} ({', '.join(values)}) VALUES ({marks})", self._dump(values)
+        return _insert(self.name, *values), self._dump(values)
 
     def _load(self, row: Sequence[Any]) -> R:
         values = dict(zip(self._fields, row, strict=True))
@@ -82,6 +84,16 @@ class Table(Generic[R]):
             as_json(value) if name in self._json and value is not None else value
             for name, value in values.items()
         ]
+
+
+@lru_cache(maxsize=256)
+def _insert(table: str, *columns: str) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+
+
+@lru_cache(maxsize=256)
+def _update(table: str, *columns: str) -> str:
+    return f"UPDATE {table} SET {', '.join(f'{name} = ?' for name in columns)} WHERE id = ?"
 
 
 def as_json(value: Any) -> str:

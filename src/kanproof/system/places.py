@@ -2,20 +2,34 @@
 
 import os
 import sys
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct
 
 
 def kanproof_home() -> Path:
-    if named := os.environ.get("KANPROOF_HOME"):
-        return Path(named).expanduser().resolve()
+    named = os.path.expanduser(os.environ.get("KANPROOF_HOME") or _usual_home())
+    return _resolved(named) if os.path.isabs(named) else Path(named).resolve()
+
+
+@lru_cache(maxsize=1)  # each seal asks, and following links takes longer than signing
+def _resolved(path: str) -> Path:
+    return Path(path).resolve()
+
+
+def _usual_home() -> str:
     # platformdirs would add a fifth to the start-up of every command, for these three lines.
     data = {
         "darwin": "~/Library/Application Support",
         "win32": os.environ.get("LOCALAPPDATA") or "~/AppData/Local",
     }.get(sys.platform, os.environ.get("XDG_DATA_HOME") or "~/.local/share")
-    return Path(data, "kanproof").expanduser().resolve()
+    return os.path.join(data, "kanproof")
+
+
+@lru_cache(maxsize=16)  # for the few that every write or claim asks for
+def _inside(folder: str, name: str) -> Path:
+    return Path(folder, name)
 
 
 class Places(Struct, frozen=True):
@@ -37,7 +51,7 @@ class Places(Struct, frozen=True):
 
     @property
     def wake(self) -> Path:
-        return Path(self.state, "wake")
+        return _inside(self.state, "wake")
 
     @property
     def locks(self) -> Path:
@@ -50,7 +64,7 @@ class Places(Struct, frozen=True):
 
     @property
     def workspaces(self) -> Path:
-        return Path(self.state, "workspaces")
+        return _inside(self.state, "workspaces")
 
     @property
     def runs(self) -> Path:

@@ -22,6 +22,12 @@ def nudge(folder: Path) -> None:
                     _ring(folder / name)
 
 
+def is_heard(folder: Path) -> bool:
+    """Whether anyone listens."""
+    nudge(folder)  # which clears away the listeners that have died
+    return any(folder.glob("*"))
+
+
 def _ring(path: Path) -> None:
     if sys.platform == "win32":
         return

@@ -74,6 +74,7 @@ def build(board: Board, draft: Draft, placer: Placer) -> Card:
         priority=draft.priority,
         tenant=draft.tenant or None,
         project_id=draft.project or None,
+        session_id=draft.session_id or None,
         idempotency_key=draft.idempotency_key or None,
         workspace_kind=place.kind,
         workspace_path=place.path,
@@ -152,7 +153,7 @@ def _check_texts(draft: Draft) -> None:
     check_text("The body", draft.body, limits.BODY_BYTES)
     check_text("The workspace", draft.workspace, limits.TITLE_BYTES)
     check_text("The idempotency key", draft.idempotency_key, limits.TITLE_BYTES)
-    for name in ("tenant", "project", "branch", "created_by", "model"):
+    for name in ("tenant", "project", "branch", "created_by", "model", "session_id"):
         check_text(f"The {name}", getattr(draft, name), limits.NAME_BYTES)
     for name, entries in (("skills", draft.skills), ("may_edit", draft.may_edit)):
         check_text(f"The list of {name}", " ".join(entries), limits.COMMAND_BYTES)

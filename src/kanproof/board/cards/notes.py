@@ -35,6 +35,8 @@ def optional_note(what: str, text: str | None) -> str | None:
 
 
 def check_metadata(metadata: dict[str, Any] | None) -> None:
+    if metadata is None:
+        return
     level: list[Any] = [metadata]
     for _ in range(METADATA_DEPTH + 1):
         nested = (
