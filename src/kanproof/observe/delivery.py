@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from kanproof.board.context import Board
 from kanproof.board.outbox import cursors
+from kanproof.board.tenures import Tenure
 from kanproof.model.cards import Event
 from kanproof.model.imports import HERMES_HISTORY
 from kanproof.store import events, sinks
 from kanproof.store.sinks import Sink
-from kanproof.system.locks import Lock
 
 BATCH = 200
 TRIES = 5  # of the very same thing, which by the back-off take half a minute
@@ -30,7 +30,7 @@ def deliver(
     board: Board, sink_id: str, carry: Carrier, is_due: Callable[[Sink], bool] = lambda _: True
 ) -> None:
     """Under the sink's lock, and from the cursor as it then is: so two never send the same."""
-    with Lock.acquire(board.places.locks / f"sink-{sink_id}"):
+    with Tenure.take(board, f"sink {sink_id}", board.places.locks / f"sink-{sink_id}"):
         while (sink := sinks.get(board.db, sink_id)) and is_due(sink):
             batch = events.after(board.db, sink.last_event_id, card_id=sink.card_id, limit=BATCH)
             try:
