@@ -5,7 +5,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.model.errors import GitError, Refused
-from kanproof.repo.git import Git, some_of
+from kanproof.repo.fast_forwards import WAY_ON, forward
+from kanproof.repo.git import Git
 from kanproof.repo.locate import HEADS, common_dir, git_dir, is_repo, resolve_base
 
 # Files in a git directory that name a branch which git will return to, or reset, when it is done.
@@ -23,8 +24,6 @@ _UNFINISHED = {
     "sequencer": "cherry-pick or revert",
     "rebase-apply": "`git am`",
 }
-_WAY_ON = "landing then goes on, under a daemon or the next `kanproof run`"
-_FAST_FORWARD = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
 
 
 class Holder(Struct, frozen=True):
@@ -64,7 +63,7 @@ def move(repo: Path, base: str, old: str, new: str, *, hold: tuple[int, ...] = (
     if holder is None:
         Git(repo, hold=hold).run("update-ref", "-m", "kanproof: land", HEADS + base, new, old)
     elif holder.head == old:
-        _fast_forward(holder.folder, base, new, hold)
+        forward(holder.folder, base, old, new, hold)
     else:
         raise Refused(f"{base} has moved since it was tested.")
 
@@ -111,22 +110,7 @@ def _holders(repo: Path, base: str) -> list[Holder]:
     return holders
 
 
-def _fast_forward(folder: Path, base: str, new: str, hold: tuple[int, ...]) -> None:
-    no_options = f"branch.{base}.mergeOptions="  # one such as --squash would change the outcome
-    git = Git(folder, (no_options,), {"GIT_REFLOG_ACTION": "kanproof"}, hold)
-    done = git.attempt("merge", "--quiet", *_FAST_FORWARD, new)
-    if done.returncode == 0:
-        return
-    lines = done.stderr.decode(errors="replace").splitlines()
-    if in_the_way := [line[1:] for line in lines if line.startswith("\t")]:
-        raise Refused(
-            f"Landing would overwrite your uncommitted {some_of(in_the_way)} in {folder}. "
-            f"Commit, stash or move what is yours; {_WAY_ON}."
-        )
-    raise git.failure("merge", done)
-
-
 def _in_progress(activity: str, base: str, folder: Path) -> Refused:
     return Refused(
-        f"A {activity} of {base} is in progress in {folder}. Finish or abort it; {_WAY_ON}."
+        f"A {activity} of {base} is in progress in {folder}. Finish or abort it; {WAY_ON}."
     )
