@@ -24,6 +24,7 @@ class Wait(Struct, frozen=True):
     """The trouble is not the card's: it stays in the queue, and is tried again."""
 
     reason: str
+    may_pass: bool = False  # of itself and soon, as the machine's troubles do
 
 
 class Block(Struct, frozen=True):

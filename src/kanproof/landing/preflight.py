@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kanproof.board.context import Board
 from kanproof.board.proof import landing as records
 from kanproof.board.proof.landing import Preflight
+from kanproof.board.travel import homes
 from kanproof.landing import baselines, canary, notices
 from kanproof.landing.attempts import TROUBLE
 from kanproof.landing.benches import Bench
@@ -16,7 +17,7 @@ from kanproof.landing.decisions import last_words, tell
 from kanproof.landing.observations import grade
 from kanproof.landing.trials import Interrupted, Rig, configured_checks, fresh_checkout, run_all
 from kanproof.model.checker import spell_check
-from kanproof.model.errors import PreflightFailed
+from kanproof.model.errors import PreflightFailed, StorageError
 from kanproof.model.evidence import SETUP, CheckResult
 from kanproof.model.limits import KIB
 from kanproof.model.settings import Landing
@@ -25,6 +26,7 @@ from kanproof.repo import bases
 from kanproof.repo.files import remove_path
 from kanproof.repo.git import check_version, some_of
 from kanproof.repo.locate import resolve_base
+from kanproof.system import disks
 
 obstacle = records.preflight_obstacle
 
@@ -46,7 +48,7 @@ def ensure(
     unless that is given again. If it is cancelled, nothing is raised or remembered.
     """
     rules = board.config.landing
-    if rules is None or not records.needs_preflight(rules):
+    if rules is None or not records.needs_preflight(rules) or homes.elsewhere(board, rules.repo):
         return
     outcome = records.last_preflight(board)
     if outcome is None or _is_stale(outcome, allow_red_base, retry):
@@ -115,7 +117,10 @@ def _run(rig: Rig, allow_red: bool) -> Preflight:
         passed = replace(passed, commit=commit)
         check_version()
         return _examine(rig.ruled_by(commit), base, passed, allow_red)
+    except (StorageError, ChildProcessError):
+        raise  # that says nothing of the base, so it is not remembered
     except TROUBLE as trouble:
+        disks.check_room(rig.places.state, rig.landing.repo)
         return replace(passed, failure=one_line(str(trouble)))
 
 

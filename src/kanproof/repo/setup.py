@@ -12,7 +12,7 @@ from msgspec import Struct
 from kanproof.model.settings import Config, Landing
 from kanproof.repo.environments import VENV, project_environment
 from kanproof.repo.files import remove_path
-from kanproof.system import commands
+from kanproof.system import commands, disks
 from kanproof.system.commands import Command, Finished
 from kanproof.system.environment import allowed_environment, granted_secrets
 from kanproof.system.places import Places
@@ -84,10 +84,16 @@ class Site(Struct, frozen=True, kw_only=True):
         )
 
     def _run(self, command: Command, log: Path | None) -> Finished:
+        """Raises where the machine failed, for which the work must not get the blame."""
         if log:
             log.parent.mkdir(parents=True, exist_ok=True)
         timeout = self.landing.timeout
-        return commands.run(command, timeout=timeout, log=log, cancelled=self.cancelled)
+        finished = commands.run(command, timeout=timeout, log=log, cancelled=self.cancelled)
+        if finished.lost_keeper:
+            raise ChildProcessError("A check or set-up was cut short, as its keeper was killed")
+        if not (finished.succeeded or finished.cancelled):
+            disks.check_room(self.places.state, self.folder, self.private)
+        return finished
 
 
 def run_setup(

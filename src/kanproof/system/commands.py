@@ -37,6 +37,7 @@ class Finished(Struct, frozen=True):
     tail: str  # the end of the output, masked and printable
     log_digest: str  # SHA-256 of the stored log; of no bytes where none was asked for
     seconds: float
+    lost_keeper: bool = False  # it was killed, so nothing is known of how the command would end
 
     @property
     def succeeded(self) -> bool:
@@ -75,6 +76,7 @@ def run(
         tail=mask(printable(tail.decode(errors="replace")), command.secrets),
         log_digest=hashlib.sha256(read_log(log) if log else b"").hexdigest(),
         seconds=time.monotonic() - started,
+        lost_keeper=tree.lost_keeper and not (watch.timed_out or watch.cancelled),
     )
 
 

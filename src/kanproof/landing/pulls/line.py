@@ -2,7 +2,7 @@
 
 from kanproof.board.context import Board
 from kanproof.board.proof import landing
-from kanproof.landing.attempts import COSTLY_RETRY, Attempt, Pauses
+from kanproof.landing.attempts import COSTLY_RETRY, Attempt, Pauses, retry_for
 from kanproof.landing.benches import Bench
 from kanproof.landing.decisions import Accept, Wait, refuse
 from kanproof.landing.lines import Line
@@ -54,7 +54,7 @@ class PullLine(Line):
                 self._shepherd.has_new_candidate(card)
                 return
             if isinstance(outcome.decision, Wait):
-                self._pauses.begin(card, self._tip, COSTLY_RETRY)
+                self._pauses.begin(card, self._tip, retry_for(outcome.decision))
             refuse(board, card, outcome.decision)
 
     def _ahead(self) -> Attempt | None:

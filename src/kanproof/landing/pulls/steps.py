@@ -7,6 +7,7 @@ from msgspec import Struct
 from kanproof.forges.errors import Outage
 from kanproof.landing.attempts import waiting_on
 from kanproof.landing.decisions import Block, Wait
+from kanproof.model.clocks import Onward
 from kanproof.model.durations import spell_duration
 from kanproof.model.evidence import SentBack
 
@@ -48,7 +49,7 @@ class Watch:
     """One card's waiting. Forgetting it costs only an early look, and more patience."""
 
     def __init__(self, clock: Callable[[], float], timeout: int) -> None:
-        self._clock, self._timeout = clock, timeout
+        self._clock, self._timeout = Onward(clock), timeout
         self._deadlines: dict[str, float] = {}
         self._pause = _FIRST_PAUSE
         self._due = 0.0

@@ -1,0 +1,109 @@
+"""The machine's troubles count against no card, and hold none up once they have passed."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from kanproof.board.proof import landing
+from kanproof.landing.pulls.steps import Expect, Watch
+from kanproof.model.errors import StorageError
+from kanproof.model.evidence import CheckResult
+from kanproof.receipts import notes
+from kanproof.receipts.notary import RETRY_SECONDS, Notary
+from kanproof.system import disks
+from tests.support.boards import Clock, Stage, do
+from tests.support.repos import write
+from tests.support.small_disk import fill, run_on_small_disk
+
+A_MONTH = 30 * 86400
+
+
+@pytest.fixture(params=["is full", "keeper was killed"])
+def mishap(request, repo, make_queue, tmp_path, monkeypatch):
+    """A queue whose check meets the trouble, what is said of it, and a way to end it."""
+    flag, is_disk = tmp_path / "trouble", "full" in request.param
+    flag.touch()
+    monkeypatch.setattr(disks, "_is_full", lambda _: is_disk and flag.exists())
+    failing = "exit 1" if is_disk else "kill -KILL $PPID; sleep 60"
+    queue = make_queue(repo, checks={"tests": f"if [ -e {flag} ]; then {failing}; fi"})
+    return queue, request.param, flag.unlink
+
+
+def test_a_check_that_was_cut_short_blames_nobody_and_is_soon_run_again(mishap):
+    queue, said, end_it = mishap
+    card_id = queue.offer({"new.txt": "x\n"})
+    queue.tick()
+    card = queue.card(card_id)
+    assert (card.status, card.send_backs, queue.facts(card_id, CheckResult)) == ("landing", 0, [])
+    assert said in card.reason
+    end_it()
+    queue.clock.now += 2
+    queue.tick()
+    assert queue.card(card_id).verified
+
+
+def test_a_preflight_that_was_cut_short_is_not_remembered(mishap):
+    queue, said, end_it = mishap
+    with pytest.raises((StorageError, ChildProcessError), match=said):
+        queue.preflight()
+    end_it()
+    queue.preflight()
+    assert landing.preflight_obstacle(queue.board) is None
+
+
+def test_a_clock_set_back_does_not_prolong_a_wait_to_land(repo, queue):
+    card_id = queue.offer({"new.txt": "x\n"})
+    write(repo, {"new.txt": "mine\n"})
+    assert queue.tick() == []
+    write(repo, {"new.txt": None})
+    queue.clock.now -= A_MONTH
+    assert queue.tick() == []
+    queue.clock.now += 2
+    assert queue.tick() == [card_id]
+
+
+def test_a_clock_set_back_does_not_hold_up_a_receipt(repo, queue):
+    queue.offer({"new.txt": "x\n"})
+    queue.tick()
+    notary, lock = Notary(queue.board), f".git/{notes.REF}.lock"
+    write(repo, {lock: ""})
+    notary.tick()
+    write(repo, {lock: None})
+    queue.clock.now -= A_MONTH
+    notary.tick()
+    assert notes.read_all(repo) == {}
+    queue.clock.now += RETRY_SECONDS
+    notary.tick()
+    assert len(notes.read_all(repo)) == 1
+
+
+def test_a_clock_set_back_does_not_put_off_a_look_at_the_forge():
+    watch = Watch(clock := Clock(), timeout=600)
+    watch.note(Expect("ci", "CI is running."), crowd=1)
+    clock.now -= A_MONTH
+    assert not watch.is_due
+    clock.now += 60
+    assert watch.is_due
+
+
+def work_on_a_full_disk():
+    os.environ["KANPROOF_HOME"] = str(Path("state").absolute())
+    with Stage() as stage:
+        card_id = stage.create()
+        ballast = fill(spare_pages=400)  # room for the board's megabyte, and not for the copy's
+        file = {"filename": "big", "content_base64": bytes(1 << 20)}
+        assert stage.refusal("attach", task_id=card_id, **file) is None
+        assert "disk is full" in str(stage.refusal("attachments", task_id=card_id))
+        assert stage.dispatcher.tick().spawned == []
+        assert "is full" in stage.card(card_id).reason
+
+        ballast.unlink()
+        assert [started.task_id for started in stage.dispatcher.tick().spawned] == [card_id]
+        (kept,) = do(stage.person, "attachments", task_id=card_id).attachments
+        (copy,) = Path(kept.stored_path).parent.iterdir()
+        assert copy.read_bytes() == file["content_base64"]
+
+
+def test_on_a_full_disk_no_run_starts_and_what_was_saved_is_acknowledged():
+    run_on_small_disk(work_on_a_full_disk)
