@@ -1,0 +1,56 @@
+"""The cards of a night. A card's kind is its lane, and tells worker.sh how to behave."""
+
+import random
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    share: int  # of every 30 cards
+    is_code: bool = True
+    may_finish: bool = True
+    is_sound: bool = True  # nothing but a fault can stop it
+
+
+KINDS = {
+    "adds": Kind(4),  # leaves its file uncommitted
+    "commits": Kind(2),
+    "lingers": Kind(3),  # leaves a process behind that ignores TERM
+    "wavers": Kind(1),  # tries to block the card that it has completed
+    "fumbles": Kind(1),  # fails the check once
+    "collides": Kind(2, is_sound=False),  # all edit one line, so they conflict
+    "races": Kind(2, is_sound=False),  # two merge cleanly, and are red together
+    "breaks": Kind(1, may_finish=False, is_sound=False),
+    "writes": Kind(13, is_code=False),  # some have a check of their own
+    "asks": Kind(1, is_code=False, may_finish=False, is_sound=False),
+}
+_NEARBY = 6  # a parent is among the latest cards, so that its child has to wait
+
+
+class Planned(NamedTuple):
+    kind: str
+    parents: list[int]  # places in the same backlog
+    check: str | None
+
+
+def backlogs(size, seed, writers):
+    """A list of cards for each writer. Few cards wait for one that will never be done."""
+    dice = random.Random(seed)
+    deck = [name for name, kind in KINDS.items() for _ in range(kind.share)]
+    dealt = []
+    while len(dealt) < size:
+        dealt += dice.sample(deck, len(deck))
+    return [_plan(dealt[writer:size:writers], dice) for writer in range(writers)]
+
+
+def _plan(kinds, dice):
+    planned = []
+    for place, name in enumerate(kinds):
+        nearby = range(max(place - _NEARBY, 0), place)
+        parents = [at for at in nearby if dice.random() < _chance_as_parent(planned[at])]
+        has_check = name == "writes" and dice.random() < 0.3
+        planned.append(Planned(name, parents, "test -s result.txt" if has_check else None))
+    return planned
+
+
+def _chance_as_parent(card):
+    return 0.08 if KINDS[card.kind].is_sound else 0.01

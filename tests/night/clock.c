@@ -1,0 +1,42 @@
+/* Preloaded, it moves the wall clock of one process by the seconds in the file $NIGHT_CLOCK.
+ * libfaketime 0.9.10 would do, but it breaks Python's time.sleep if told to spare CLOCK_MONOTONIC. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+
+static int (*real_clock)(clockid_t, struct timespec *);
+static volatile int64_t *offset;
+
+__attribute__((constructor)) static void start(void) {
+    int file = open(getenv("NIGHT_CLOCK"), O_RDONLY);
+    offset = mmap(NULL, sizeof *offset, PROT_READ, MAP_SHARED, file, 0);
+    if (offset == MAP_FAILED) abort();
+    close(file);
+    real_clock = dlsym(RTLD_NEXT, "clock_gettime");
+}
+
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    if (!real_clock) start();
+    int status = real_clock(clock, now);
+    if (clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE) now->tv_sec += *offset;
+    return status;
+}
+
+int gettimeofday(struct timeval *restrict now, void *restrict zone) {
+    struct timespec exact;
+    clock_gettime(CLOCK_REALTIME, &exact);
+    TIMESPEC_TO_TIMEVAL(now, &exact);
+    return 0;
+}
+
+time_t time(time_t *into) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return into ? (*into = now.tv_sec) : now.tv_sec;
+}

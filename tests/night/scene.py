@@ -1,0 +1,111 @@
+"""The files of a night. The product's are on `disk`, which fills up; the witnesses' are not."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import apsw
+
+from tests.night.backlog import KINDS
+
+HERE = Path(__file__).parent
+KANPROOF = (sys.executable, "-m", "kanproof")
+CHECK = """#!/bin/sh
+set -e
+sort parts/* >"$TMPDIR/lines"
+! grep BROKEN "$TMPDIR/lines" && ! uniq --repeated "$TMPDIR/lines" | grep .
+"""
+_CONFIG = """board = "night"
+max_parallel = 6
+max_runs = 40
+sandbox = "required"
+
+[landing]
+checks = { parts = "sh check.sh" }
+parallel = 2
+"""
+_LANE = """
+[lanes.{kind}]
+command = {command}
+writable = {writable}
+max_retries = 6
+"""
+
+
+class Scene:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.disk = self.folder / "disk"
+        self.repo = self.disk / "repo"
+        self.state = self.disk / "state"
+        self.journal = self.folder / "journal"
+        self.logs = self.folder / "logs"
+        self.clock = self.folder / "clock"
+
+    def build(self):
+        for folder in (self.repo / "parts", self.journal / "locks", self.logs):
+            folder.mkdir(parents=True)
+        (self.folder / ".gitconfig").write_text("[user]\nname = Night\nemail = n@example.invalid\n")
+        self.clock.write_bytes(bytes(8))
+        compiling = ("cc", "-shared", "-fPIC", "-w", "-o", self.folder / "clock.so")
+        subprocess.run([*compiling, HERE / "clock.c", "-ldl"], check=True)
+        files = {"check.sh": CHECK, "shared.txt": "first\n", "parts/first.txt": "first\n"}
+        for name, text in (files | {"kanproof.toml": self._config()}).items():
+            (self.repo / name).write_text(text)
+        self.git("init", "--quiet", "--initial-branch=main")
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--message=Start")
+        self.kanproof("stats").check_returncode()
+
+    @property
+    def environment(self):
+        return {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.folder),
+            "KANPROOF_HOME": str(self.state),
+            "LD_PRELOAD": str(self.folder / "clock.so"),
+            "NIGHT_CLOCK": str(self.clock),
+        }
+
+    def start(self, log, *command):
+        with (self.logs / log).open("ab") as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            return subprocess.Popen(command, cwd=self.repo, env=self.environment, **streams)
+
+    def run(self, *command):
+        options = {"capture_output": True, "text": True, "timeout": 120}
+        return subprocess.run(command, cwd=self.repo, env=self.environment, **options)
+
+    def kanproof(self, *words):
+        return self.run(*KANPROOF, *words)
+
+    def git(self, *words):
+        done = self.run("git", *words)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    @property
+    def database(self):
+        return self.state / "boards" / "night" / "board.db"
+
+    def query(self, sql, *parameters):
+        """Straight from the file, so that the product is no witness for itself."""
+        with closing(apsw.Connection(str(self.database))) as connection:
+            connection.set_busy_timeout(60_000)
+            return connection.execute(sql, parameters).fetchall()
+
+    def notes(self, name):
+        """The words of each whole line in the journals that match."""
+        texts = (file.read_text() for file in sorted(self.journal.glob(name)))
+        return [line.split() for text in texts for line in text.split("\n")[:-1]]
+
+    def _config(self):
+        writable = json.dumps([str(self.journal)])
+        commands = {kind: [str(HERE / "worker.sh"), str(self.journal), kind] for kind in KINDS}
+        return _CONFIG + "".join(
+            _LANE.format(kind=kind, command=json.dumps(command), writable=writable)
+            for kind, command in commands.items()
+        )
