@@ -6,6 +6,7 @@ KIB = 1024
 MIB = 1024 * KIB
 
 NAME_BYTES = 256
+BRANCH_PART_BYTES = 250  # between slashes: git's lock file for it must have a name
 TITLE_BYTES = 2 * KIB
 COMMAND_BYTES = 16 * KIB
 BODY_BYTES = 2 * MIB
@@ -20,6 +21,7 @@ GUIDE_CHARACTERS = 5120
 SKILL_BYTES = 32 * KIB  # all of a run's skills together
 CONFIG_BYTES = 1 * MIB
 PLAN_BYTES = 64 * MIB
+PARCEL_BYTES = 2048 * MIB  # what travels between machines at once
 PLAN_CARDS = 100_000
 LONGEST_DURATION = 366 * 86400
 
@@ -34,7 +36,7 @@ QC_REJECTIONS = 3
 
 
 def spell_size(size: int) -> str:
-    for unit, name in ((MIB, "MiB"), (KIB, "KiB")):
+    for unit, name in ((1024 * MIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
         if size >= unit:
             return f"{size / unit:.4g} {name}"
     return f"{size} bytes"

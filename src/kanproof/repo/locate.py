@@ -1,9 +1,10 @@
 """Finding a repository and its base branch, cheaply: by reading files where that will do."""
 
+import os
 from pathlib import Path
 
 from kanproof.model.errors import InvalidInput
-from kanproof.model.limits import NAME_BYTES, check_size
+from kanproof.model.limits import BRANCH_PART_BYTES, NAME_BYTES, check_size
 from kanproof.model.text import did_you_mean
 
 HEADS = "refs/heads/"
@@ -48,7 +49,9 @@ def resolve_base(repo: Path, base: str | None) -> str:
 
 def check_branch_name(name: str) -> None:
     """The rules of `git check-ref-format --branch`."""
-    check_size("A branch name", len(name), NAME_BYTES)
+    encoded = os.fsencode(name)
+    check_size("A branch name", len(encoded), NAME_BYTES)
+    check_size("A part of a branch name", max(map(len, encoded.split(b"/"))), BRANCH_PART_BYTES)
     if (
         name in ("HEAD", "@")
         or name.startswith("-")
