@@ -1,14 +1,17 @@
-"""The board's file under races, damage and a full disk."""
+"""The board's database under races, damage and a full disk."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import apsw
+import psycopg
 import pytest
 
 from kanproof.store import schema
+from kanproof.store.sqlite import APPLICATION_ID
 from tests.support.programs import missing, require
 from tests.support.project import ask, cli, spawn
 
@@ -19,22 +22,33 @@ def finish(processes):
     return [json.loads(out) for out, _ in outputs]
 
 
+@pytest.fixture
+def unused(request):
+    """A database that no command has opened."""
+    if "KANPROOF_DB" in os.environ:
+        return request.getfixturevalue("postgres").new_board(migrated=False)
+    return "board.db"
+
+
 @pytest.mark.parametrize("migrated", [0, 1])
-def test_sixteen_commands_race_to_migrate_and_share_one_idempotency_key(monkeypatch, migrated):
+def test_sixteen_commands_race_to_migrate_and_share_one_idempotency_key(
+    monkeypatch, unused, migrated
+):
     if migrated:
         with monkeypatch.context() as earlier_release:
             earlier_release.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[:migrated])
-            schema.connect("board.db").close()
+            schema.connect(unused).close()
 
-    words = ("--db", "board.db", "create", "t", "--idempotency-key", "k", "--json")
+    words = ("--db", unused, "create", "t", "--idempotency-key", "k", "--json")
     made = finish([spawn(*words) for _ in range(16)])
 
     assert len({card["id"] for card in made}) == 1
     assert sum(not card["reused"] for card in made) == 1
-    with schema.connect("board.db") as db:
-        assert db.value("PRAGMA user_version") == len(schema.MIGRATIONS)
+    with schema.connect(unused) as db:
+        assert db.version() == len(schema.MIGRATIONS)
 
 
+@pytest.mark.sqlite_only
 def test_a_board_is_fully_durable():
     with schema.connect("board.db") as db:
         assert (db.value("PRAGMA journal_mode"), db.value("PRAGMA synchronous")) == ("wal", 2)
@@ -44,10 +58,11 @@ def test_a_board_is_fully_durable():
     ("sql", "said"),
     [
         ("CREATE TABLE tasks (id)", "another program's database"),
-        (f"PRAGMA application_id = {schema.APPLICATION_ID}; PRAGMA user_version = 99", "newer"),
+        (f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 99", "newer"),
         (None, "not a Kanproof board"),
     ],
 )
+@pytest.mark.sqlite_only
 def test_a_foreign_or_newer_file_is_refused_untouched(sql, said):
     path = Path("other.db")
     if sql:
@@ -72,13 +87,16 @@ def test_a_foreign_or_newer_file_is_refused_untouched(sql, said):
         "UPDATE cards SET status = 'finished'",
         "UPDATE cards SET verified = 1",
         "UPDATE runs SET ended_at = NULL, outcome = NULL",
+        "UPDATE runs SET live = 1",
+        "UPDATE runs SET card_id = 'nowhere'",
+        "INSERT INTO links SELECT id, id FROM cards",
     ],
 )
 def test_invariants_live_in_the_schema(stage, sql):
     card_id = stage.create()
     stage.exit(stage.worker(card_id), kind="signaled")
     stage.work(card_id)
-    with pytest.raises(apsw.ConstraintError):
+    with pytest.raises((apsw.ConstraintError, psycopg.IntegrityError)):
         stage.person.db.execute(sql)
 
 
@@ -128,6 +146,7 @@ print(json.dumps([saved, found[:-1], errors]))
 
 
 @pytest.mark.slow
+@pytest.mark.sqlite_only
 def test_a_full_disk_is_named_and_loses_no_acknowledged_write(scratch_home):
     unshare = [require("unshare"), "--map-root-user", "--mount"]
     if subprocess.run([*unshare, "true"], capture_output=True).returncode:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
+from kanproof.model.errors import StorageError
+
 BUSY_SECONDS = 60
 
 
@@ -64,6 +66,12 @@ class Database(ABC):
 
     def rest(self) -> None:  # noqa: B027
         """Give a server's connection back until the next statement."""
+
+    def _kept_waiting(self) -> StorageError:
+        return StorageError(
+            f"Another process has kept {self.path} locked for {BUSY_SECONDS} seconds. Try again.",
+            busy=True,
+        )
 
     @property
     @abstractmethod

@@ -226,7 +226,7 @@ class Postgres(Database):
         if self.wire.is_closed:
             return Unreachable(f"Lost {self.path}, so nothing was changed: {_first_line(fault)}")
         if isinstance(fault, psycopg.errors.LockNotAvailable):
-            return StorageError(f"Another process keeps {self.path} locked. Try again.", busy=True)
+            return self._kept_waiting()
         if isinstance(fault, _FAULTS):
             return StorageError(f"Cannot use the board at {self.path}: {_first_line(fault)}")
         return fault  # a broken invariant or bad SQL is a bug, as on SQLite

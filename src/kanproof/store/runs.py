@@ -7,7 +7,7 @@ from kanproof.store.tables import Table
 table = Table(
     "runs",
     Run,
-    flags=("supervised", "live", "reported", "hurried"),
+    flags=("supervised", "live", "reported"),
     json={"metadata": dict, "usage": Usage},
     serial=True,
 )

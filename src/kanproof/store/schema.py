@@ -4,7 +4,6 @@ import os
 
 from kanproof.model.errors import InvalidConfig, StorageError
 from kanproof.store.database import Database
-from kanproof.store.sqlite import APPLICATION_ID as APPLICATION_ID
 from kanproof.store.sqlite import SQLite
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "migrations")

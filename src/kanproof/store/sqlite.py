@@ -125,7 +125,7 @@ class SQLite(Database):
 
     def _explain(self, fault: apsw.Error) -> StorageError:
         if isinstance(fault, apsw.BusyError):
-            return StorageError(f"Another process keeps {self.path} locked. Try again.", busy=True)
+            return self._kept_waiting()
         if isinstance(fault, apsw.NotADBError):
             return StorageError(f"{self.path} is not a Kanproof board. It was left as it is.")
         if isinstance(fault, apsw.CorruptError):

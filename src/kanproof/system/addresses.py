@@ -11,8 +11,9 @@ _SCHEMES = ("postgresql", "postgres")
 _THIS_MACHINE = ("", "localhost", "127.0.0.1", "[::1]", "::1")
 _USUAL_SOCKET_FOLDERS = ("/run/postgresql", "/tmp")
 _IN_QUERY = re.compile(r"(?<=[?&])password=([^&]*)&?", re.IGNORECASE)
-# To the last @, since people do not escape theirs. `host:5432/name?user=a@b` has no password.
-_BEFORE_HOST = re.compile(r"([^:/?\[]*):(?!\d+[/,?].*=[^&]*@)(.*)@(.*)", re.DOTALL)
+# People do not escape their passwords, so one runs to the last @ that is not in a parameter.
+_BEFORE_HOST = re.compile(r"([^:/?\[]*):(.*)@(.*)", re.DOTALL)
+_PARAMETERS = re.compile(r"\?(?:user|host|port|dbname|options|application_name|ssl\w+)=.*")
 
 
 def split(url: str) -> tuple[str, str | None]:
@@ -24,9 +25,8 @@ def split(url: str) -> tuple[str, str | None]:
         )
     passwords = _IN_QUERY.findall(rest)
     rest = _IN_QUERY.sub("", rest).rstrip("?&")
-    if found := _BEFORE_HOST.fullmatch(rest):
-        user, password, place = found.groups()
-        rest, passwords = f"{user}@{place}", [password, *passwords]
+    if found := _BEFORE_HOST.fullmatch(_PARAMETERS.sub("", rest)):
+        rest, passwords = found[1] + rest[found.end(2) :], [found[2], *passwords]
     if "sslpassword=" in rest:
         raise InvalidConfig("Put sslpassword in a service file: in a URL it would be shown.")
     return f"postgresql://{rest}", unquote(passwords[-1]) if passwords else None
