@@ -62,11 +62,13 @@ def test_parents_release_their_children_as_they_did(home):
     assert ask("audit")["ok"]
 
 
-def test_work_that_awaited_a_person_can_be_accepted(home):
-    home.card("t_review", "review")
-    home.card("t_asked", "blocked")
+@pytest.mark.parametrize("kind", ["scratch", "worktree"])
+def test_work_that_awaited_a_person_can_be_accepted(home, project, kind):
+    project.repo()
+    home.card("t_review", "review", workspace_kind=kind)
+    home.card("t_asked", "blocked", workspace_kind=kind)
     home.event("t_asked", "blocked", {"reason": "review-required: see the notes"})
-    home.bring()
+    assert len(warned(home.bring(), "lands nothing")) == (2 if kind == "worktree" else 0)
     assert ask("review", "t_review", "--approve")["status"] == "done"
     assert ask("approve", "t_asked")["status"] == "done"
     assert ask("audit")["ok"]

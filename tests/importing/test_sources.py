@@ -31,6 +31,7 @@ def ids(*options):
     return [card["id"] for card in ask("list", *options)]
 
 
+@pytest.mark.sqlite_only
 def test_a_closed_board_gets_no_new_file(home):
     home.card("t_1")
     before = files_under(home.path)
@@ -76,6 +77,7 @@ def test_a_source_on_a_read_only_disk_is_imported(home):
     assert ids() == ["t_1"]
 
 
+@pytest.mark.sqlite_only
 def test_hermes_s_own_variable_does_not_make_the_source_the_target(home, monkeypatch):
     home.card("t_1")
     before = files_under(home.path)

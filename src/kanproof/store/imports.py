@@ -33,8 +33,8 @@ def _is_usable(number: int | None) -> bool:
 
 
 def drop_history(db: Database, card_id: str) -> None:
-    for table in HISTORY:
-        db.execute(f"DELETE FROM {table.name} WHERE card_id = ?", (card_id,))
+    for name in (*(table.name for table in HISTORY), "log_pieces"):
+        db.execute(f"DELETE FROM {name} WHERE card_id = ?", (card_id,))
 
 
 def has_job(db: Database, job_id: str) -> bool:

@@ -34,6 +34,7 @@ _STATUSES |= {"running": "ready", "review": "qc_review"}
 _BLOCK_KINDS: dict[str | None, BlockKind] = {kind: kind for kind in get_args(BlockKind)}
 _STOPS = ("blocked", "block_loop_detected", "gave_up", "scheduled")
 _RELEASES = ("unblocked", "promoted", "promoted_manual", "claimed")
+_LANDS_NOTHING = "Approving it lands nothing. Merge Hermes's branch yourself, or run it again."
 # A claim is in its run too, and the count of blocks in their events.
 _REPEATED = (
     *("id", "claim_lock", "claim_expires", "worker_pid", "last_heartbeat_at", "current_run_id"),
@@ -179,7 +180,8 @@ def _place(arrival: Arrival, row: Row, settler: Settler) -> None:
     if branch and card.branch_name is None:
         row.warn("Its branch's name cannot be used here. It is in the card's `imported` event.")
     if arrival.is_on_offer and card.is_code:
-        row.warn("Approving it lands nothing. Merge Hermes's branch yourself, or run it again.")
+        row.warn(_LANDS_NOTHING)
+        card.reason = f"{card.reason or 'It was in review in Hermes.'} ({_LANDS_NOTHING})"
 
 
 def _is_branch(name: str) -> bool:

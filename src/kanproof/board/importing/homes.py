@@ -60,6 +60,8 @@ def import_hermes(path: Path, target: Places, open_board: Callable[[], Board]) -
                 if name != DEFAULT and (places := catalog.named(name)).database != target.database:
                     _make(places, origin, written, notes)
                     board = pending.enter_context(Board(places, main.config, main.actor))
+                elif origin.label:
+                    notes.add(origin.path, "Its board.json stays there. See `kanproof boards`.")
                 pending.enter_context(board.write())
                 cards = BoardImport(board, origin, notes).run(written)
                 done.append(ImportedBoard(str(origin.path), board.places.name, cards))

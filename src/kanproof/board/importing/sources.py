@@ -64,12 +64,15 @@ def board_files(path: Path, notes: Notes) -> dict[str, Path]:
             notes.add(folder, f"It has no {_BOARD_FILE}, so there is no board to import.")
     for removed in sorted(path.glob(f"kanban/boards/_archived/*/{_BOARD_FILE}")):
         notes.add(removed, "Hermes had removed this board. To import it, name this file.")
+    if len(found) > 1 and (path / "kanban" / "current").is_file():
+        notes.add(path, "Its choice of current board stays there. See `kanproof boards switch`.")
     return found
 
 
 def profile_folders(path: Path) -> dict[str, Path]:
     """The profiles that have cron jobs."""
-    folders = {DEFAULT: path} | {folder.name: folder for folder in sorted(path.glob("profiles/*/"))}
+    own = path.name if path.parent.name == "profiles" else DEFAULT
+    folders = {own: path} | {folder.name: folder for folder in sorted(path.glob("profiles/*/"))}
     return {name: folder for name, folder in folders.items() if jobs_file(folder).is_file()}
 
 
@@ -106,7 +109,7 @@ def read_board(path: Path, notes: Notes) -> SourceBoard:
                     owner, f"No such card is in Hermes, so its rows in {table} were left out."
                 )
     # A named board's files are beside it. The default board's are spread over two folders.
-    beside = path.resolve().parent
+    beside = path.parent
     is_default = (beside / "kanban").is_dir()
     label_file = beside / (f"kanban/boards/{DEFAULT}" if is_default else "") / "board.json"
     label = read_json(label_file, notes) if label_file.is_file() else None

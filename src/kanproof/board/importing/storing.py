@@ -11,6 +11,7 @@ from kanproof.board.importing import files
 from kanproof.board.importing.arrivals import Arrival
 from kanproof.board.importing.notes import Warn
 from kanproof.board.importing.sources import SourceBoard, SourceCard
+from kanproof.board.travel import logs
 from kanproof.model.evidence import HandIn
 from kanproof.repo.files import remove_path
 from kanproof.store import attachments, cards, comments, events, evidence, imports, runs, seals
@@ -94,6 +95,7 @@ class Storer:
         path.parent.mkdir(parents=True)
         path.touch(0o600)
         path.write_bytes(log)
+        logs.keep(self._board, arrival.card.id, path)
 
     def _number(self, table: Table[Any], records: Sequence[Any], warn: Warn) -> None:
         wanted = [record.id for record in records]
