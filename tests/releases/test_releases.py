@@ -1,0 +1,75 @@
+"""Whatever an earlier release made or offered, this one opens and offers too."""
+
+import json
+from importlib.metadata import version
+
+import pytest
+
+from kanproof import api
+from tests.releases import surface
+from tests.releases.fixtures import KEPT, answer, unpack
+from tests.support.project import ask, cli
+
+pytestmark = pytest.mark.sqlite_only
+
+RELEASES = sorted(folder.name for folder in KEPT.glob("[0-9]*/"))
+each_release = pytest.mark.parametrize("release", RELEASES)
+
+
+@pytest.fixture
+def root(release, tmp_path, monkeypatch):
+    monkeypatch.setenv("KANPROOF_HOME", str(tmp_path / "state"))
+    unpack(KEPT / release, tmp_path)
+    ask("key", "--trust", KEPT / release / "key.pub")
+    return tmp_path
+
+
+def known_to(recorded, now):
+    """A later release may add keys."""
+    if isinstance(recorded, dict) and isinstance(now, dict):
+        return {key: known_to(recorded[key], now[key]) for key in recorded if key in now}
+    if isinstance(recorded, list) and isinstance(now, list) and len(recorded) == len(now):
+        return list(map(known_to, recorded, now))
+    return now
+
+
+def test_this_release_is_kept():
+    assert version("kanproof") in RELEASES, "Run `python -m tests.releases.make`."
+
+
+@each_release
+def test_all_that_it_offered_is_still_offered(release):
+    recorded = (KEPT / release / "surface.txt").read_text().splitlines()
+    assert sorted({*recorded} - {*surface.current()}) == []
+
+
+@each_release
+def test_its_board_opens_whole(release, root):
+    config = api.read_config(None)
+    assert (bool(config.lanes), list(config.warnings)) == (True, [])
+    with api.open_board(config) as board:
+        assert board.db.integrity_problems() == []
+    for command, recorded in json.loads((KEPT / release / "answers.json").read_text()).items():
+        assert known_to(recorded, answer(command, root)) == recorded, command
+    assert ask("audit")["findings"] == []
+
+
+@each_release
+def test_its_receipt_verifies_without_its_board(release, root, monkeypatch):
+    monkeypatch.setenv("KANPROOF_HOME", str(root / "stranger"))
+    assert cli("audit").status == 1
+    assert ask("audit", "--key", KEPT / release / "key.pub")["ok"]
+
+
+@pytest.mark.slow
+@each_release
+def test_work_goes_on(root):
+    ids = {card["title"]: card["id"] for card in ask("list")}
+    ask("approve", ids["Awaits approval"])
+    ask("review", ids["Awaits review"], "--approve")
+    ask("assign", ids["Failed"], "builder")
+    ask("unblock", ids["Failed"])
+    cards = cli("run", "--json").json["cards"]
+    verified = [card["title"] for card in cards if card["verified"]]
+    assert verified == ["Verified", "Awaits approval", "Waits for its parents"]
+    assert ask("audit")["ok"]
