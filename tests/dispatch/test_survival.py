@@ -5,7 +5,6 @@ import signal
 import subprocess
 import time
 
-import psutil
 import pytest
 
 from kanproof import api
@@ -19,6 +18,7 @@ from tests.support.project import (
     create,
     processes_of,
     spawn,
+    supervisor_of,
     wait_for,
     wait_for_exit,
 )
@@ -28,11 +28,6 @@ WAITS = 'setsid sleep 600 & touch "$NOTES/started"; await_file go; kanproof comp
 
 def started(project):
     wait_for((project.notes / "started").exists)
-
-
-def supervisor_of(card_id):
-    process = psutil.Process(wait_for(lambda: ask("runs", card_id)[-1]["worker_pid"]))
-    return next(parent for parent in process.parents() if "kanproof.worker" in parent.cmdline())
 
 
 class Forgetful:

@@ -13,7 +13,16 @@ import pytest
 from kanproof import api
 from kanproof.model.limits import LOG_BYTES, MIB
 from tests.support.boards import Stage, do
-from tests.support.project import ask, card, cli, create, spawn, wait_for, wait_for_exit
+from tests.support.project import (
+    ask,
+    card,
+    cli,
+    create,
+    spawn,
+    supervisor_of,
+    wait_for,
+    wait_for_exit,
+)
 from tests.support.web import Caller, served
 
 WRITER = """
@@ -176,8 +185,3 @@ def test_four_agents_print_200_mb_each_while_a_user_adds_cards(project, scratch_
 
 def size_of(paths):
     return sum(path.stat().st_size for path in paths)
-
-
-def supervisor_of(card_id):
-    worker = psutil.Process(wait_for(lambda: ask("runs", card_id)[-1]["worker_pid"]))
-    return next(parent for parent in worker.parents() if "kanproof.worker" in parent.cmdline())

@@ -96,6 +96,11 @@ def processes_of(card_id):
     return found
 
 
+def supervisor_of(card_id):
+    process = psutil.Process(wait_for(lambda: ask("runs", card_id)[-1]["worker_pid"]))
+    return next(parent for parent in process.parents() if "kanproof.worker" in parent.cmdline())
+
+
 class Project:
     """The current folder, its kanproof.toml, and a folder of notes that workers can write."""
 
