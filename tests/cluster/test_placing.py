@@ -5,7 +5,7 @@ import pytest
 from tests.support.postgres import PASSWORD
 from tests.support.project import ask, card, cli, create, wait_for, wait_for_exit
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 TELLS = """
     { echo "$NODE_NAME gpu=$CUDA_VISIBLE_DEVICES"; env; } > "$NOTES/$KANPROOF_TASK.new"

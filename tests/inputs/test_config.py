@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from kanproof.inputs.config import find_config, load_config
+from kanproof.model.cluster import Needs
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.settings import Config, Landing, Lane
 
@@ -119,8 +120,12 @@ def test_every_setting_is_read(folder, scratch_home):
 
 @pytest.mark.parametrize(
     ("table", "field"),
-    [("lanes.a", field) for field in Lane.__struct_fields__ if field != "name"]
-    + [("landing", field) for field in Landing.__struct_fields__],
+    [
+        (table, field)
+        for table, record in (("lanes.a", Lane), ("landing", Landing))
+        for field in (*record.__struct_fields__, *Needs.__struct_fields__)
+        if field not in ("name", "needs")
+    ],
 )
 def test_each_field_of_the_model_is_a_key_with_a_checked_value(folder, table, field):
     with pytest.raises(InvalidConfig, match=rf"toml:2: {table}\.{field} must "):
@@ -249,7 +254,6 @@ def test_settings_that_do_nothing_yet_warn(folder):
     config = load(folder, text)
     assert config.notify_urls == ("x://",)
     assert {w.removeprefix(config.path).split(" does nothing yet")[0] for w in config.warnings} == {
-        ":1: engine",
         ":4: lanes.a.goal",
     }
 

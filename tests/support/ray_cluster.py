@@ -27,6 +27,7 @@ from tests.support.relays import Relay
 
 ADDRESS = "127.0.0.1:6379"
 CPUS = 2  # of each node
+_PORTS = "dashboard-agent-grpc dashboard-agent-listen runtime-env-agent metrics-export min-worker"
 _RAY_SETTINGS = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": "made-up-ray-token",
@@ -34,6 +35,7 @@ _RAY_SETTINGS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_health_check_initial_delay_ms": "1000",  # so that a killed node is soon known to be dead
     "RAY_health_check_period_ms": "1000",
+    "RAY_agent_register_timeout_ms": "180000",
     "RAY_enable_worker_prestart": "false",
 }
 
@@ -60,7 +62,7 @@ class Node:
         ray = [
             *(Path(sys.executable).with_name("ray"), "start", "--block", "--disable-usage-stats"),
             *(f"--num-cpus={cluster.cpus}", f"--object-store-memory={80 << 20}"),
-            *(f"--resources={json.dumps({self.name: 100})}", *self._options),
+            *(f"--resources={json.dumps({self.name: 100})}", *self._options, *self._ports()),
         ]
         own = {"HOME": self.folder, "KANPROOF_HOME": self.state, "NODE_NAME": self.name}
         with log.open("wb") as output:
@@ -73,6 +75,13 @@ class Node:
             )
         wait_for(lambda: not self.is_up or "Ray runtime started" in log.read_text(), 180)
         assert self.is_up, log.read_text()
+
+    def _ports(self):
+        """Left to choose them, Ray waits on its agents, and gives up on a busy machine."""
+        first = 10_000 if self.name == "head" else 20_000
+        return [f"--{name}-port={first + n}" for n, name in enumerate(_PORTS.split())] + [
+            f"--max-worker-port={first + 9_999}"
+        ]
 
     @property
     def is_up(self):

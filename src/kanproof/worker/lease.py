@@ -53,16 +53,6 @@ class Lease:
     def hurry(self) -> None:
         """There is news on the board."""
 
-    def ride_out(self, work: Callable[[], T], may_repeat: Callable[[], bool] = lambda: True) -> T:
-        """Try `work` again while the board's server is away, for as long as the run is ours."""
-        while True:
-            try:
-                return work()
-            except Unreachable:
-                if self.is_lost or not may_repeat():
-                    raise
-            time.sleep(_RETRY_SECONDS)
-
     @property
     def _is_due(self) -> bool:
         return uptime() - self._asked_at > self._run.lease_seconds / _RENEWALS_PER_LEASE
@@ -129,3 +119,16 @@ class SharedLease(Lease):
 
     def _curfew_from(self, asked_at: float) -> float:
         return asked_at + self._run.lease_seconds * _WORKING_PART
+
+
+def ride_out(
+    lease: Lease | None, work: Callable[[], T], may_repeat: Callable[[], bool] = lambda: True
+) -> T:
+    """Try `work` again while the board's server is away, for as long as the lease holds."""
+    while True:
+        try:
+            return work()
+        except Unreachable:
+            if lease is None or lease.is_lost or not may_repeat():
+                raise
+        time.sleep(_RETRY_SECONDS)

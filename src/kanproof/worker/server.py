@@ -19,7 +19,7 @@ from kanproof.store import runs
 from kanproof.system import sockets
 from kanproof.system.masks import mask
 from kanproof.worker.client import Call
-from kanproof.worker.lease import Lease
+from kanproof.worker.lease import Lease, ride_out
 
 _READ_SECONDS = 10
 _ENDINGS = ("complete", "tool_complete", "block", "schedule", "review", "rate")
@@ -30,14 +30,15 @@ T = TypeVar("T")
 class RunServer:
     """Answers one call at a time, on a thread and a connection of its own."""
 
-    def __init__(self, board: Board, path: Path, token: str, lease: Lease) -> None:
+    def __init__(self, board: Board, path: Path, token: str, lease: Lease | None = None) -> None:
         self.secrets: tuple[str, ...] = ()
         self.stand_ins: dict[str, operations.AnyHandler] = {}  # by the operation's name
         self.has_reported = False  # the run was ended by its own call
         self.is_answering = False
         self._board = board
         self._path = path
-        self._token, self._lease = token, lease
+        self._token = token
+        self._lease = lease  # with one, calls outlast an outage of the board's server
         self.is_refusing = self._closing = False
         self._one_at_a_time = threading.Lock()
         self._listener = sockets.listen(path)
@@ -104,7 +105,8 @@ class RunServer:
         board, stand_in = self._board, self.stand_ins.get(operation)
         may_end, commits = operation in _ENDINGS and self._is_open(), board.db.commits
         try:
-            return self._lease.ride_out(
+            return ride_out(
+                self._lease,
                 lambda: operations.call(board, operation, arguments, stand_in),
                 may_repeat=lambda: self._is_open() if may_end else board.db.commits == commits,
             )
@@ -114,7 +116,7 @@ class RunServer:
 
     def _is_open(self) -> bool:
         board = self._board
-        return self._lease.ride_out(lambda: runs.is_open(board.db, board.actor.run_id or 0))
+        return ride_out(self._lease, lambda: runs.is_open(board.db, board.actor.run_id or 0))
 
     def _masked(self, value: Any) -> Any:
         if isinstance(value, str):

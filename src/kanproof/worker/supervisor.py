@@ -20,7 +20,7 @@ from kanproof.store import keys, runs
 from kanproof.system import kernel
 from kanproof.system.locks import Lock
 from kanproof.worker.client import RunClient
-from kanproof.worker.lease import Lease, SharedLease
+from kanproof.worker.lease import Lease, SharedLease, ride_out
 from kanproof.worker.orders import Orders
 from kanproof.worker.server import RunServer
 from kanproof.worker.shifts import Shift, last_words
@@ -83,7 +83,7 @@ class Supervisor:
             if why := self._why_lost():
                 ended = replace(ended, kind="stopped", detail=why, machine_lost=True)
             else:
-                ended = self._lease.ride_out(lambda: self._conclude(ended))
+                ended = ride_out(self._lease, lambda: self._conclude(ended))
         except (KanproofError, OSError) as error:
             is_lost = isinstance(error, Unreachable) or self._why_lost() is not None
             detail = printable(str(error))

@@ -1,0 +1,89 @@
+"""Two machines with the local engine, one board. This test's own machine only looks on."""
+
+import os
+import subprocess
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.support.project import ask, card, cli, create, processes_of, spawn, wait_for
+from tests.support.relays import Relay
+
+pytestmark = pytest.mark.slow
+
+WORKS = """
+    setsid sleep 600 &
+    touch "$NOTES/$KANPROOF_TASK"
+    await_file go
+    kanproof complete --summary ok
+"""
+
+
+@pytest.fixture
+def elsewhere(project, postgres, chosen_database, monkeypatch, tmp_path_factory):
+    """Has another machine dispatch. Its way to the board is the relay."""
+    url = postgres.new_board()
+    monkeypatch.setenv("KANPROOF_DB", url)
+    project.set(lease=10)
+    project.lane("only", WORKS, max_retries=1)
+    with Relay(postgres.socket, postgres.root / f"relay-{os.urandom(4).hex()}") as relay:
+        own = {
+            "KANPROOF_HOME": str(tmp_path_factory.mktemp("elsewhere")),
+            "KANPROOF_DB": url.replace(
+                postgres.root.name, f"{postgres.root.name}/{relay.folder.name}"
+            ),
+        }
+
+        def start_card():
+            card_id = create()
+            with spawn("dispatch", env=os.environ | own, stdout=subprocess.DEVNULL):
+                wait_for((project.notes / card_id).exists)
+            assert processes_of(card_id)
+            return card_id
+
+        yield start_card, relay
+
+
+def supervisor_of(card_id):
+    above = psutil.Process(wait_for(lambda: ask("runs", card_id)[0]["worker_pid"])).parents()
+    return next(parent for parent in above if "kanproof.worker" in parent.cmdline())
+
+
+def test_a_worker_is_gone_before_its_card_is_free(project, elsewhere):
+    """One supervisor hangs on a silent database, and the other cannot even look at a clock."""
+    start_card, relay = elsewhere
+    cut_off, frozen = start_card(), start_card()
+    supervisors = [supervisor_of(card_id) for card_id in (cut_off, frozen)]
+    project.table("lanes.only", command=["no-such-agent"])  # so that this machine starts no retry
+    supervisors[1].suspend()
+    relay.go_silent()
+    try:
+        waiting = {cut_off, frozen}
+        while waiting:
+            for ended in wait_for(lambda: ask("dispatch")["exited"]):
+                assert processes_of(ended["task_id"]) == []
+                waiting.remove(ended["task_id"])
+    finally:
+        relay.mend()
+        supervisors[1].resume()
+
+    wait_for(lambda: not any(map(is_alive, supervisors)))
+    for card_id in (cut_off, frozen):
+        assert [run["outcome"] for run in ask("runs", card_id)] == ["reclaimed"]
+        assert card(card_id)["status"] == "ready"
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize("verb", ["block", "archive", "reclaim"])
+def test_stopping_a_card_waits_for_its_end_on_the_other_machine(elsewhere, verb):
+    card_id = elsewhere[0]()
+
+    assert cli(verb, card_id).status == 0
+
+    assert processes_of(card_id) == []
+    assert ask("runs", card_id)[0]["exit_kind"] == "stopped"
