@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.project import ask, card, cli, create, wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(420)]
 
 # The first line tells the nodes from the lander's machine, which tries the checks on the base.
 CHECK = """[ "$NODE_NAME" ] || exit 0
@@ -27,11 +27,15 @@ def daemon(cluster, ray_project):
         process.terminate()
 
 
-def test_the_very_commit_is_checked_on_a_node_and_its_receipt_holds(ray_project, daemon):
+def test_the_very_commit_is_checked_on_a_node_and_its_receipt_holds(
+    ray_project, daemon, scratch_home
+):
     card_id = create("mend it", "--assignee", "careless")
     wait_for(lambda: card(card_id)["verified"], 180)
     assert "on far" in ask("log", card_id)["log"]  # the check that failed the first hand-in
-    assert f"checked {ray_project.git('rev-parse', 'main')} on far" in cli("receipt", card_id, "--json").out
+    logs = [log.read_text() for log in scratch_home.glob(f"state/*/*/logs/{card_id}/check-*")]
+    assert f"checked {ray_project.git('rev-parse', 'main')} on far\n" in logs
+    assert ray_project.git("log", "-1", "--format=%s", "main^2") == "mend it"
     assert ray_project.git("ls-tree", "--name-only", "main").split() == ["app.sh", "good.txt"]
     wait_for(lambda: ask("audit")["receipts"] == 1)
 

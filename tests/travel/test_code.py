@@ -1,13 +1,26 @@
 import os
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from kanproof.board.runs import starts, workspaces
-from kanproof.board.travel import adoption, freight, homes, mirroring, publishing, supply
+from kanproof.board.travel import (
+    adoption,
+    freight,
+    homes,
+    labels,
+    mirroring,
+    nodes,
+    publishing,
+    supply,
+    work,
+)
 from kanproof.landing.queue import Lander
 from kanproof.model.errors import BadHandIn, Refused, StaleRun
+from kanproof.repo.ledgers import Saved
 from kanproof.store import parcels, runs
-from tests.support.boards import SYSTEM, do
+from tests.support.boards import SYSTEM, do, open_board
 from tests.support.machines import Machines
 from tests.support.repos import add_submodule, commit, files_in, git, head, write
 
@@ -202,3 +215,41 @@ def test_only_a_clone_that_has_the_landed_work_can_be_adopted(machines, repo):
     adoption.adopt(machines.one, repo)
     assert land(machines.home) == []
     assert land(machines.one) == [second]
+
+
+def test_a_board_that_leaves_the_cluster_keeps_the_work_of_its_nodes(machines):
+    card_id = machines.create()
+    worker, folder = machines.start(machines.one, card_id)
+    write(folder, {"work.txt": "begun on a node\n"})
+    machines.interrupt(worker)
+    with open_board(replace(machines.home.config, engine="local")) as alone:
+        folder = Path(do(alone, "claim", task_id=card_id).workspace)
+    assert folder.is_relative_to(alone.places.state)
+    assert (folder / "work.txt").read_text() == "begun on a node\n"
+
+
+def test_a_node_frees_its_disk_of_cards_that_are_over(machines):
+    gone, kept = (machines.create(workspace="scratch") for _ in range(2))
+    folders = [machines.start(machines.one, card_id)[1] for card_id in (gone, kept)]
+    do(machines.home, "archive", task_id=gone)
+    nodes.tidy(machines.one)
+    assert [folder.exists() for folder in folders] == [False, True]
+
+
+@pytest.mark.parametrize("edit", [{"path": "../../"}, {"settings": {"core.pager": "less"}}])
+def test_a_mirror_takes_no_other_place_or_setting_from_the_board(machines, repo, edit):
+    machines.create()
+    supply.refresh(machines.home, str(repo))
+    part = replace(labels.manifest_of(machines.home, str(repo)).parts[0], **edit)
+    labels.put_manifest(machines.home, str(repo), labels.Manifest([part], []))
+    with pytest.raises(Refused, match="was edited"):
+        mirroring.receive(machines.one, str(repo))
+
+
+def test_a_label_that_names_no_commit_never_reaches_git(machines, repo):
+    tip = head(repo)
+    saved = Saved(commit=f"{tip}\ndelete refs/heads/main", tree=tip, parents=(), built_on=tip)
+    label = labels.Work(str(repo), saved, [])
+    parcel = freight.send(machines.one, "work", machines.create(), label, lambda file: None)
+    with pytest.raises(Refused, match="was edited"):
+        work.unpack(machines.home, parcel)

@@ -1,7 +1,8 @@
 """Having Ray place a candidate's set-up and checks on a node."""
 
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from kanproof.board.context import Board
@@ -10,7 +11,10 @@ from kanproof.cluster.link import Link
 from kanproof.landing import errands
 from kanproof.landing.errands import Errand, Tidings
 from kanproof.landing.trials import Elsewhere
-from kanproof.model.cluster import ClusterError, Survey
+from kanproof.model.cluster import ClusterError, Needs, Survey
+from kanproof.model.errors import StorageError
+
+_LOOK_SECONDS = 5
 
 
 @contextmanager
@@ -23,11 +27,28 @@ def on_cluster(board: Board) -> Iterator[Elsewhere]:
 def _place(
     link: Link, board: Board, errand: Errand, cancelled: Callable[[], bool]
 ) -> Tidings | None:
-    needs, fit = errand.landing.needs, room.fit_nodes(board)
+    needs = errand.landing.needs
     assert needs is not None
-    nodes = (room.last_survey(board) or Survey()).nodes
-    able = [node.id for node in nodes if node.id in fit and needs.times_within(node.total)]
-    if not able:
+    if not (able := _able(board, needs)):
         raise ClusterError(f"No node that is fit for work has {needs}, as [landing] asks.")
-    board.db.rest()
-    return link.run(errands.carry_out, errand, needs=needs, nodes=able, cancelled=cancelled)
+    next_look = time.monotonic() + _LOOK_SECONDS
+
+    def must_stop() -> bool:
+        """Ray would keep a task waiting for ever for nodes that have gone."""
+        nonlocal next_look
+        if time.monotonic() < next_look:
+            return cancelled()
+        next_look = time.monotonic() + _LOOK_SECONDS
+        with suppress(StorageError):  # the checks need no database
+            return cancelled() or not set(able) & set(_able(board, needs))
+        return cancelled()
+
+    tidings = link.run(errands.carry_out, errand, needs=needs, nodes=able, cancelled=must_stop)
+    if tidings is None and not cancelled():
+        raise ClusterError("The nodes that could run them have gone.")
+    return tidings
+
+
+def _able(board: Board, needs: Needs) -> list[str]:
+    nodes, fit = (room.last_survey(board) or Survey()).nodes, room.fit_nodes(board)
+    return [node.id for node in nodes if node.id in fit and needs.times_within(node.total)]

@@ -31,6 +31,7 @@ from kanproof.system.locks import Lock
 from kanproof.system.logs import read_log
 from kanproof.system.machines import own_places
 from kanproof.system.places import Places
+from kanproof.worker.orders import Orders
 
 
 class Errand(Struct, frozen=True, kw_only=True):
@@ -67,7 +68,7 @@ def observe(
         parcel = _send(board, rig.landing.repo, [commit, rig.base])
         errand = Errand(
             places=board.places,
-            config=replace(board.config, notify_urls=(), db=None),
+            config=Orders.settings(board),
             landing=rig.landing,
             parcel=parcel,
             commit=commit,

@@ -83,6 +83,7 @@ class Trial(Struct, frozen=True):
     site: Site
     commit: str | None
     lenient: bool = False  # old tests are not failed for using what the new code deprecates
+    hasty: bool = False  # only whether it fails is wanted
 
     def set_up(self) -> CheckResult | None:
         """Its result if it failed."""
@@ -101,7 +102,9 @@ class Trial(Struct, frozen=True):
         reach, granted = Reach(base, [command]), self.rig.landing.env
         stamps = {} if reach.is_static else self._stamps()
         with Collector(make_room(site.private, f"tmp/{log.stem}")) as collector:
-            asking = collector.variables(allowed_environment(granted), reach, lenient=self.lenient)
+            asking = collector.variables(
+                allowed_environment(granted), reach, lenient=self.lenient, hasty=self.hasty
+            )
             finished = site.run(line, log, asking)
         rewritten = (path for path, stamp in stamps.items() if _stamp(site.folder / path) != stamp)
         return Observation(

@@ -13,7 +13,7 @@ from kanproof.model.errors import Refused
 from kanproof.repo import excludes, packs
 from kanproof.repo.checkouts import SUBMODULE
 from kanproof.repo.commits import identity
-from kanproof.repo.files import make_room
+from kanproof.repo.files import is_inside, make_room
 from kanproof.repo.git import Git
 from kanproof.repo.locate import common_dir, is_repo
 
@@ -53,6 +53,8 @@ def describe(repo: Path, refs: Mapping[str, str], path: str = "") -> Iterator[Pa
 def lay_out(mirror: Path, part: Part) -> Git:
     """Make the part ready to take objects."""
     git = Git(mirror / part.path)
+    if not (is_inside(mirror, part.path) and set(part.settings) <= {*_CARRIED_OVER, *identity({})}):
+        raise Refused("What the board says of the repository was edited. Find out who did that.")
     if not is_repo(git.folder):
         make_room(mirror, f"{part.path}.git")
         hashing = "sha256" if len(next(iter(part.refs.values()))) == 64 else "sha1"

@@ -14,17 +14,16 @@ from kanproof.model.errors import KanproofError, StorageError
 from kanproof.model.runs import Run
 from kanproof.model.text import one_line
 from kanproof.worker.server import RunServer
-from kanproof.worker.vigil import Vigil
 
 LOOK_SECONDS = 2.0
-_LAST_ATTEMPTS = 30
+_INSISTING_SECONDS = 60
 
 
 class Forwarder:
     """It borrows the connection that serves the worker, which is idle nearly all the time."""
 
-    def __init__(self, run: Run, folder: Path, server: RunServer, vigil: Vigil) -> None:
-        self._run, self._folder, self._server, self._vigil = run, folder, server, vigil
+    def __init__(self, run: Run, folder: Path, server: RunServer) -> None:
+        self._run, self._folder, self._server = run, folder, server
         self._copies: dict[Path, logs.Copy] = {}
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="logs", daemon=True)
@@ -35,7 +34,10 @@ class Forwarder:
 
     def __exit__(self, *_: object) -> None:
         self._ending.set()
-        self._vigil.wait_for(self._finish)
+        self._thread.join()
+        deadline = time.monotonic() + _INSISTING_SECONDS
+        for step in (self._send_work, self._send_logs, _tidy):
+            self._insist(step, deadline)
 
     def _follow(self) -> None:
         while not self._ending.wait(LOOK_SECONDS):
@@ -43,18 +45,15 @@ class Forwarder:
                 if grown := [copy for copy in self._all_copies() if copy.is_behind()]:
                     self._server.in_turn(lambda board: _catch_up(board, grown))
 
-    def _finish(self) -> None:
-        self._thread.join()
-        for step in (self._send_work, self._send_logs, _tidy):
-            self._insist(step)
-
-    def _insist(self, step: Callable[[Board], None]) -> None:
+    def _insist(self, step: Callable[[Board], None], deadline: float) -> None:
         """Whatever cannot be sent is still on this machine, and the run's end must be recorded."""
-        for _ in range(_LAST_ATTEMPTS):
-            with suppress(StorageError):
-                self._server.in_turn(step)
-                return
-            time.sleep(1)
+        while True:
+            try:
+                return self._server.in_turn(step)
+            except StorageError:
+                if time.monotonic() > deadline:
+                    return None
+                time.sleep(1)
 
     def _send_work(self, board: Board) -> None:
         try:

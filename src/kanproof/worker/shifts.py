@@ -76,7 +76,7 @@ class Shift:
         from kanproof.worker.forwarding import Forwarder
 
         logs = self._board.places.logs(self._card.id)
-        stack.enter_context(Forwarder(self._run, logs, self._server, self._vigil))
+        stack.enter_context(Forwarder(self._run, logs, self._server))
 
     def _offer_codex(self, stack: ExitStack, codex: Lane, outfit: Outfit) -> None:
         from kanproof.codex_lane.desk import Desk

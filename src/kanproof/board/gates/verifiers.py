@@ -8,6 +8,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from kanproof.board.context import Board
+from kanproof.board.travel import homes
 from kanproof.model.cards import Card
 from kanproof.model.claims import Artifact, Claim
 from kanproof.model.errors import KanproofError
@@ -91,6 +92,8 @@ def _pull_request(board: Board, card: Card, named: str) -> Finding:
     rules = board.config.landing
     if rules is None or rules.remote is None:
         return False
+    if homes.elsewhere(board, rules.repo) and not (rules.forge_url and rules.forge_repo):
+        return "this machine can check it only with `forge_url` and `forge_repo` under [landing]"
     from kanproof.board.proof import pulls
     from kanproof.forges import claims, connecting
 

@@ -19,7 +19,7 @@ from kanproof.model.evidence import HandIn
 from kanproof.model.runs import Run
 from kanproof.model.settings import Landing
 from kanproof.model.text import clip, one_line
-from kanproof.repo import hand_ins, snapshots, workspaces
+from kanproof.repo import hand_ins, ledgers, snapshots, workspaces
 from kanproof.repo.files import remove_path
 from kanproof.repo.git import Git
 from kanproof.repo.setup import run_setup
@@ -84,13 +84,12 @@ def folder_for(board: Board, card: Card) -> Path:
 def pin(board: Board, card: Card) -> HandIn:
     if card.workspace_path is None:
         raise Refused(f"{card.id} has no work to hand in: it has never been run or claimed.")
-    message = one_line(card.title, 200)
     workspace, copy = workspace_of(board, card), _rules(board, card).copy
     if sent := work.newer(board, card, workspace):  # a person hands in what was done elsewhere
         snapshot = snapshots.of_saved(Git(workspace.repo), sent.saved, sent.conflicts)
         pinned = hand_ins.pinned(workspace, snapshot)
     else:
-        pinned = hand_ins.pin(workspace, copy=copy, message=message)
+        pinned = hand_ins.pin(workspace, copy=copy, message=_message(card))
         work.send(board, card, workspace)
     return HandIn(
         run_id=card.current_run_id,
@@ -109,8 +108,10 @@ def leave(board: Board, run: Run) -> None:
         folders.send(board, card)
     elif card.is_code and runs.get(board.db, run.id).outcome != "completed":
         workspace = workspace_of(board, card)
-        if work.is_current(board, card, workspace):
-            workspaces.save(workspace, _rules(board, card).copy)
+        ledger = ledgers.load(workspace)
+        if ledger and ledger.ready and work.is_current(board, card, workspace):
+            # With its title, as this very commit is handed in if nothing more changes.
+            snapshots.take(workspace, ledger, _message(card), _rules(board, card).copy)
             work.send(board, card, workspace)
 
 
@@ -123,7 +124,7 @@ def remove(board: Board, card: Card) -> bool:
     """Remove what the board made. A `dir` is the user's, and unlanded code is pinned first."""
     remove_path(board.places.agent_state(card.id))
     path = board.places.workspaces / card.id
-    if card.workspace_kind == "dir" or _path(board, card) != path or not path.exists():
+    if card.workspace_kind == "dir" or folders.path_of(board, card) != path or not path.exists():
         return False
     if card.is_code:
         rules = board.landing_for(card)
@@ -137,15 +138,13 @@ def remove(board: Board, card: Card) -> bool:
 
 def _seat(board: Board, card: Card) -> None:
     """The card says where its workspace is now, which is on the machine of its latest run."""
-    if card.workspace_path != (path := str(_path(board, card))):
+    if card.workspace_path != (path := str(folders.path_of(board, card))):
         with board.write():
             board.change(card, workspace_path=path)
 
 
-def _path(board: Board, card: Card) -> Path:
-    if homes.travels(board) and card.workspace_kind != "dir":
-        return board.places.workspaces / card.id
-    return Path(str(card.workspace_path))
+def _message(card: Card) -> str:
+    return one_line(card.title, 200)
 
 
 def _rules(board: Board, card: Card) -> Landing:
@@ -156,7 +155,7 @@ def _rules(board: Board, card: Card) -> Landing:
 
 def workspace_of(board: Board, card: Card) -> Workspace:
     return Workspace(
-        path=_path(board, card),
+        path=folders.path_of(board, card),
         repo=homes.at_hand(board, card.repo),
         base=str(card.base),
         branch=str(card.branch_name),

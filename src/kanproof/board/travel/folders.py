@@ -4,10 +4,9 @@ import hashlib
 import os
 import platform
 import stat
-import tarfile
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from kanproof.board.context import Board
 from kanproof.board.travel import freight, homes
@@ -15,9 +14,12 @@ from kanproof.board.travel.labels import Folder
 from kanproof.board.travel.work import check_turn
 from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
-from kanproof.model.limits import check_size
+from kanproof.model.limits import PARCEL_BYTES, check_size
 from kanproof.repo.files import remove_path
 from kanproof.store import parcels
+
+if TYPE_CHECKING:
+    from tarfile import TarInfo
 
 
 def send(board: Board, card: Card) -> None:
@@ -35,7 +37,7 @@ def send(board: Board, card: Card) -> None:
         if fingerprint == last or not (entries or earlier):
             return
         size = sum(size for _, size, _ in entries)
-        check_size(f"The workspace of {card.id}, which must travel,", size, freight.PARCEL_BYTES)
+        check_size(f"The workspace of {card.id}, which must travel,", size, PARCEL_BYTES)
         fill = partial(_archive, folder, [name for name, _, _ in entries])
         fence = partial(check_turn, board)
         freight.send(board, "folder", card.id, Folder(fingerprint), fill, on_arrival=fence)
@@ -47,11 +49,9 @@ def send(board: Board, card: Card) -> None:
 
 def fetch(board: Board, card: Card) -> Path:
     """The folder of a card that lands no code, on this machine and up to date."""
-    folder = board.places.workspaces / card.id
-    if not homes.travels(board):
-        return Path(card.workspace_path or folder)
+    folder = path_of(board, card)
     if card.workspace_kind == "dir":
-        return _shared(board, Path(str(card.workspace_path)))
+        return _shared(board, folder)
     for parcel in parcels.of_owner(board.db, "folder", card.id)[-1:]:
         fingerprint = freight.from_text(parcel.label, Folder).fingerprint
         if fingerprint != _last_shared(folder) or not folder.is_dir():
@@ -62,6 +62,15 @@ def fetch(board: Board, card: Card) -> Path:
                 _extract(file, folder)
             note_of(folder).write_text(fingerprint)
     return folder
+
+
+def path_of(board: Board, card: Card) -> Path:
+    """Where a card's workspace is on this machine. The card may name another machine's."""
+    has_moved = card.workspace_kind != "dir" and (
+        homes.travels(board) or parcels.exist_for(board.db, card.id)
+    )
+    own = board.places.workspaces / card.id
+    return own if has_moved else Path(card.workspace_path or own)
 
 
 def note_of(folder: Path) -> Path:
@@ -96,12 +105,16 @@ def _entries(folder: Path) -> list[tuple[str, int, int]]:
 
 
 def _archive(folder: Path, names: list[str], file: IO[bytes]) -> None:
+    import tarfile  # not at the top: every supervisor imports us
+
     with tarfile.open(fileobj=file, mode="w") as archive:
         for name in names:
             archive.add(folder / name, name, recursive=False)
 
 
 def _extract(file: IO[bytes], folder: Path) -> None:
+    import tarfile
+
     if not hasattr(tarfile, "tar_filter"):
         raise Refused("Taking in a scratch workspace safely needs Python 3.11.4 or newer.")
     try:
@@ -111,6 +124,8 @@ def _extract(file: IO[bytes], folder: Path) -> None:
         raise Refused(f"What was sent for {folder.name} cannot be unpacked: {error}.") from None
 
 
-def _kept_inside(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
+def _kept_inside(member: "TarInfo", folder: str) -> "TarInfo | None":
     """A symbolic link may point anywhere, as a virtualenv's do, but nothing is written there."""
-    return (tarfile.tar_filter if member.issym() else tarfile.data_filter)(member, folder)
+    from tarfile import data_filter, tar_filter
+
+    return (tar_filter if member.issym() else data_filter)(member, folder)

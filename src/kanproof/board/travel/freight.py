@@ -12,11 +12,10 @@ from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.model.errors import KanproofError, StorageError
-from kanproof.model.limits import MIB, check_size
+from kanproof.model.limits import MIB, PARCEL_BYTES, check_size
 from kanproof.store import parcels
 from kanproof.store.parcels import Kind, Parcel
 
-PARCEL_BYTES = 2048 * MIB
 CHUNK_BYTES = 2 * MIB
 
 T = TypeVar("T")

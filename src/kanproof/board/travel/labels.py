@@ -1,9 +1,12 @@
 """What is written on each kind of parcel, and on the base as a whole."""
 
+import re
+
 from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.board.travel import freight
+from kanproof.model.errors import Refused
 from kanproof.repo.ledgers import Saved
 from kanproof.repo.mirrors import Part
 from kanproof.store import memos, parcels
@@ -43,7 +46,12 @@ def histories(board: Board, repo: str, part: str) -> list[tuple[Parcel, History]
 
 
 def work_in(parcel: Parcel) -> Work:
-    return freight.from_text(parcel.label, Work)
+    """Its words reach git in the user's repository, so an edit must not slip an order in."""
+    work = freight.from_text(parcel.label, Work)
+    names = (work.saved.commit, work.saved.tree, work.saved.built_on, *work.saved.parents)
+    if not (all(re.fullmatch("[0-9a-f]{40,64}", n) for n in names) and parcel.owner.isidentifier()):
+        raise Refused(f"Parcel {parcel.id} was edited in the database. Find out who did that.")
+    return work
 
 
 def manifest_of(board: Board, repo: str) -> Manifest | None:

@@ -56,9 +56,8 @@ def is_current(board: Board, card: Card, workspace: Workspace) -> bool:
 
 def catch_up(board: Board, card: Card, workspace: Workspace) -> None:
     """Even a workspace that is not behind needs its commits, if the repository has moved."""
-    if homes.travels(board):
-        for parcel in parcels.of_owner(board.db, "work", card.id)[-1:]:
-            unpack(board, parcel)
+    for parcel in parcels.of_owner(board.db, "work", card.id)[-1:]:
+        unpack(board, parcel)
     if work := newer(board, card, workspace):
         workspaces.start_from(workspace, work.saved, work.conflicts)
 
@@ -66,7 +65,7 @@ def catch_up(board: Board, card: Card, workspace: Workspace) -> None:
 def fetch(board: Board, card: Card, hand_in: HandIn) -> Path:
     """A repository on this machine that has the hand-in."""
     assert card.repo is not None
-    if not (homes.travels(board) and hand_in.commit):
+    if not hand_in.commit:
         return Path(card.repo)
     for parcel in parcels.of_owner(board.db, "work", card.id):
         if labels.work_in(parcel).saved.commit == hand_in.commit:
@@ -85,7 +84,7 @@ def unpack(board: Board, parcel: Parcel) -> Path:
 
 
 def _ahead_of(board: Board, card: Card, workspace: Workspace) -> Parcel | None:
-    sent = parcels.of_owner(board.db, "work", card.id) if homes.travels(board) else []
+    sent = parcels.of_owner(board.db, "work", card.id)
     ledger = ledgers.load(workspace) if sent else None
     known = (ledger.shared, ledger.saved and ledger.saved.commit) if ledger else ()
     return sent[-1] if sent and labels.work_in(sent[-1]).saved.commit not in known else None
