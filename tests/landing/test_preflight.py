@@ -94,6 +94,15 @@ def test_garbled_tests_and_scripts_do_not_pass_for_noticing(repo, make_queue):
         make_queue(repo, checks={"tests": "tools/go.sh"}).preflight()
 
 
+def test_the_canary_stops_at_its_first_failure(repo, make_queue):
+    commit(repo, {f"test_{name}.py": "import app\ndef test_it(): pass\n" for name in "abc"})
+    check = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q"
+    queue = make_queue(repo, checks={"tests": check})
+    queue.preflight()
+    logs = [log.read_text() for log in queue.board.places.logs("preflight").iterdir()]
+    assert {log.splitlines()[-1].partition(" in ")[0] for log in logs} == {"3 passed", "1 error"}
+
+
 def test_a_check_of_what_setup_built_is_not_blind(repo, make_queue):
     build = "mkdir build && cp app.py build/built.py"
     make_queue(repo, setup=build, checks={"t": f"{sys.executable} -S build/built.py"}).preflight()

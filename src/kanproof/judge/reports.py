@@ -48,10 +48,16 @@ class Collector:
         self._pipes = {"pytest": folder / _OUTSIDE_ANY_TEST / "pytest", "node": folder / "node"}
         self._written = {runner: bytearray() for runner in self._pipes}
 
-    def variables(self, env: dict[str, str], reach: Reach, *, lenient: bool) -> dict[str, str]:
-        """To set over `env`, to ask for reports. `lenient` keeps deprecations from failing."""
+    def variables(
+        self, env: dict[str, str], reach: Reach, *, lenient: bool, hasty: bool = False
+    ) -> dict[str, str]:
+        """To set over `env`, to ask for reports.
+
+        `lenient` keeps deprecations from failing, and `hasty` stops at the first failure.
+        """
         options = [f"--junitxml={self._pipes['pytest']}", "--continue-on-collection-errors"]
         options += [f"-Wdefault::{warning}" for warning in _DEPRECATIONS if lenient]
+        options += ["--maxfail=1"] if hasty else []
         added = {"PYTEST_ADDOPTS": shlex.join(options)}
         if _starts_node_tests(reach):
             added["NODE_OPTIONS"] = (

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
+from msgspec.structs import replace
+
 from kanproof.judge.rulebook import Rulebook
 from kanproof.landing.observations import Observation, grade
 from kanproof.landing.trials import Rig, Trial, fresh_checkout
@@ -51,14 +53,20 @@ def blind_pass(
     if not (victims := source_files(_files_with_content(checkout), check, rig.book)):
         return None
     _garble(checkout, victims)
-    result = grade(trial.check(check), base, base.failures)
+    result = _try_garbled(trial, base)
     if result.result == "pass" and rig.landing.setup:
         # It may rightly read what set-up built from the source, so garble before set-up too.
         with fresh_checkout(rig, trial.commit) as (second, retrial):
             _garble(second, victims)
             retrial.set_up()
-            result = grade(retrial.check(check), base, base.failures)
+            result = _try_garbled(retrial, base)
     return (result, victims) if result.result == "pass" else None
+
+
+def _try_garbled(trial: Trial, base: Observation) -> CheckResult:
+    """One failure is enough, unless it could be one that the base has too."""
+    seen = replace(trial, hasty=not base.failures).check(base.result.check)
+    return grade(seen, base, base.failures)
 
 
 def source_files(files: Sequence[str], check: Check, book: Rulebook) -> list[str]:
