@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from functools import lru_cache
 from pathlib import Path
 from typing import IO
 
@@ -101,7 +102,13 @@ class Git(Struct, frozen=True):
         return commit == ancestor or self.merge_base(commit, ancestor) == ancestor
 
     def tree_of(self, commit: str) -> str:
-        return self.text("rev-parse", "--verify", f"{commit}^{{tree}}")
+        """`commit` is an id, never a name that can move, since the answer is remembered."""
+        return _tree_of(self.folder, commit)
+
+
+@lru_cache(maxsize=64)
+def _tree_of(repo: Path, commit: str) -> str:
+    return Git(repo).text("rev-parse", "--verify", f"{commit}^{{tree}}")
 
 
 def literally(path: str) -> str:

@@ -63,18 +63,18 @@ def prepare(
     return Prepared(tip, tuple(map(readable, ledger.conflicts)), failure)
 
 
-def save(workspace: Workspace, copy: Sequence[str] = ()) -> None:
+def _save(workspace: Workspace) -> None:
     """Pin whatever work the folder holds."""
     ledger = ledgers.load(workspace)
     if ledger and ledger.ready and workspace.path.is_dir():
-        snapshots.take(workspace, ledger, _UNFINISHED, copy)
+        snapshots.take(workspace, ledger, _UNFINISHED)
 
 
 def start_from(workspace: Workspace, saved: Saved, conflicts: Sequence[str]) -> None:
     """Have `prepare` lay out work that was done on another machine. What is here stays pinned."""
     if ledgers.load(workspace) is None:
         _first_ledger(workspace)
-    save(workspace)
+    _save(workspace)
     ledger = Ledger(
         saved=saved, shared=saved.commit, bases=[saved.built_on], conflicts=[*conflicts]
     )

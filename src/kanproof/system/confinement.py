@@ -1,5 +1,6 @@
 """What a sandboxed command may do with each path, in terms that every backend can enforce."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -22,5 +23,7 @@ class Confinement(Struct, frozen=True):
     links: dict[str, str] = {}  # symbolic links on the way to what is open, and their targets
 
     def access(self, path: Path) -> Access:
-        ruled = (self.rules.get(str(place)) for place in (path, *path.parents))
-        return next(filter(None, ruled), "read")
+        place = str(path)  # each start asks some eighty times, and `parents` is slow
+        while place not in self.rules and place != (parent := os.path.dirname(place)):
+            place = parent
+        return self.rules.get(place, "read")

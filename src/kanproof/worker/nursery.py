@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Self
@@ -24,10 +25,6 @@ from kanproof.system.locks import Lock
 from kanproof.system.places import Places
 from kanproof.system.trees import own_command
 from kanproof.worker.orders import Orders
-
-# What a supervisor would import only on use.
-_FOR_EVERY_RUN = ("cryptography.hazmat.primitives.asymmetric.ed25519",)
-_FOR_A_SHARED_BOARD = ("kanproof.store.postgres", "kanproof.board.relay")
 
 
 class Nursery:
@@ -89,8 +86,7 @@ def fork_for_each(line: socket.socket) -> Orders | None:
     assert sys.platform != "win32"
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so the kernel reaps them
     for orders in _received(line):
-        for module in _FOR_EVERY_RUN + (_FOR_A_SHARED_BOARD if orders.places.is_shared else ()):
-            import_module(module)
+        _warm_up(orders.places)
         gc.freeze()  # or a child's collector would touch, and so copy, every page
         if os.fork() == 0:
             os.setsid()
@@ -101,6 +97,19 @@ def fork_for_each(line: socket.socket) -> Orders | None:
         assert orders.lock is not None
         os.close(orders.lock)
     return None
+
+
+@cache
+def _warm_up(places: Places) -> None:
+    """Load what each supervisor would otherwise load on first use."""
+    from kanproof.board.tools import offered_to
+    from kanproof.model.evidence import Evidence
+
+    offered_to("worker", "work", has_codex=False)
+    msgspec.json.Decoder(Evidence)
+    import_module("cryptography.hazmat.primitives.asymmetric.ed25519")
+    if places.is_shared:
+        import_module("kanproof.store.postgres")
 
 
 def _received(line: socket.socket) -> Iterator[Orders]:
