@@ -4,6 +4,7 @@ import json
 import subprocess
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.ratios import compare, wall_seconds
 from kanproof import api
@@ -15,57 +16,69 @@ TEST = "from {0} import double\n\n\ndef test_double():\n    assert double(2) == 
 PROJECT = {".gitignore": "__pycache__/\n", "pytest.ini": "[pytest]\npythonpath = .\n"}
 PROJECT |= {f"part_{n}.py": MODULE for n in range(MODULES)}
 PROJECT |= {f"tests/test_part_{n}.py": TEST.format(f"part_{n}") for n in range(MODULES)}
-# The worker adds a module and its test, and takes no time to think.
-EDIT = (
-    'cp part_0.py "$KANPROOF_TASK.py" && '
-    'sed "s/part_0/$KANPROOF_TASK/" tests/test_part_0.py > "tests/test_$KANPROOF_TASK.py" && '
-    'git add . && git -c user.name=Lab -c user.email=lab@localhost commit -qm "Add $KANPROOF_TASK"'
-)
+# The workers take no time to think.
+ADD_MODULE = 'cp part_0.py "$KANPROOF_TASK.py"'
+ADD_TEST = 'sed "s/part_0/$KANPROOF_TASK/" tests/test_part_0.py > "tests/test_$KANPROOF_TASK.py"'
+COMMIT = 'git add . && git -c user.name=Lab -c user.email=lab@localhost commit -qm "Add a module"'
+
+
+class Night(NamedTuple):
+    cards: int
+    is_chain: bool
+    edit: str
+    check: str
 
 
 def measure(lab):
-    checks = {"pytest": (f"{lab.python} -m pytest -q", 2), "grep": ("grep -q def part_0.py", None)}
-    shapes = {
-        "10 independent cards": (lab.size(10), False),
-        "A chain of 3": (lab.size(3, 2), True),
+    pytest, code = f"{lab.python} -m pytest -q", f"{ADD_MODULE} && {COMMIT}"
+    ways = {
+        "checked by `pytest`": (code, pytest, 2),
+        "checked by `grep`": (code, "grep -q def part_0.py", None),
+        # Kanproof then runs the earlier tests on the new code as well, which the script does not.
+        "each adding a test": (f"{ADD_TEST} && {code}", pytest, None),
     }
-    for check_name, (check, at_most) in checks.items():
-        for shape, (cards, is_chain) in shapes.items():
+    shapes = {"10 independent cards": (10, False), "A chain of 3": (3, True)}
+    if lab.smoke:
+        ways, shapes = {"checked by `grep`": ways["checked by `grep`"]}, {"A chain of 2": (2, True)}
+    for way, (edit, check, at_most) in ways.items():
+        for name, shape in shapes.items():
+            night = Night(*shape, edit, check)
             yield compare(
-                f"{shape} checked by `{check_name}`, against a script",
-                partial(by_kanproof, lab, check, cards, is_chain),
-                partial(by_script, lab, check, cards),
+                f"{name}, {way}, against a script",
+                partial(by_kanproof, lab, night),
+                partial(by_script, lab, night),
                 at_most=at_most,
-                rounds=lab.size(3),
+                rounds=lab.size(3 if at_most else 1),
             )
 
 
-def set_up(lab, check, cards, is_chain):
+def set_up(lab, night):
     """A new repository and board, so that the preflight is part of the time."""
     config = lab.repository(
-        f"[lanes.editor]\ncommand = {json.dumps(EDIT)}\ncomplete_on_exit = true\n"
-        f"[landing]\nchecks = {json.dumps(check)}\n",
+        f"[lanes.editor]\ncommand = {json.dumps(night.edit)}\ncomplete_on_exit = true\n"
+        f"[landing]\nchecks = {json.dumps(night.check)}\n",
         PROJECT,
     )
     plan = lab.folder() / "plan.toml"
     with plan.open("w") as file:
-        for n in range(cards):
-            after = [f"c{n - 1}"] if is_chain and n else []
+        for n in range(night.cards):
+            after = [f"c{n - 1}"] if night.is_chain and n else []
             print(f'[[card]]\nkey = "c{n}"\ntitle = "Card {n}"\nafter = {after}', file=file)
     return config, plan
 
 
-def by_kanproof(lab, check, cards, is_chain):
-    config, plan = set_up(lab, check, cards, is_chain)
-    seconds = timed([lab.kanproof, "run", plan], config.parent, cards)
+def by_kanproof(lab, night):
+    config, plan = set_up(lab, night)
+    seconds = timed([lab.kanproof, "run", plan], config.parent, night.cards)
     with api.connect(config=config) as client:
-        assert [card["verified"] for card in client.report()["cards"]] == [True] * cards
+        assert [card["verified"] for card in client.report()["cards"]] == [True] * night.cards
     return seconds
 
 
-def by_script(lab, check, cards):
+def by_script(lab, night):
     repo = lab.repository("", PROJECT).parent
-    return timed(["sh", SCRIPT, lab.folder(), str(cards), EDIT, check], repo, cards)
+    argv = ["sh", SCRIPT, lab.folder(), str(night.cards), night.edit, night.check]
+    return timed(argv, repo, night.cards)
 
 
 def timed(argv, repo, cards):
