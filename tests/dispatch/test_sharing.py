@@ -55,7 +55,7 @@ def test_each_thing_is_done_once_through_a_restart(url, postgres, project):
         wait_for(lambda: all(card(each)["verified"] for each in ids))
         wait_for(lambda: {each["status"] for each in ask("list")} == {"done"})
         ask("block", create("Stuck", "--assignee", "nobody"), "It needs a person")
-        wait_for(lambda: any("Stuck" in title for title in sink.titles))
+        wait_for(lambda: any("is blocked" in title for title in sink.titles))
         wait_for(lambda: next_event(stream)["kind"] == "blocked")
         assert [process.poll() for process in serves] == [None, None]
 

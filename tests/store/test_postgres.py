@@ -17,9 +17,9 @@ from kanproof.model.settings import Config
 from kanproof.store import copying, memos, runs, schema
 from kanproof.store import postgres as dialect
 from tests.support.boards import do, open_board
+from tests.support.lossy_relay import LossyRelay
 from tests.support.postgres import PASSWORD
 from tests.support.project import ask, cli, wait_for
-from tests.support.lossy_relay import LossyRelay
 
 pytestmark = pytest.mark.slow
 
@@ -136,6 +136,14 @@ def test_leases_go_by_the_servers_clock(url, monkeypatch):
         do(board, "claim", task_id=card_id)
         (run,) = runs.of_card(board.db, card_id)
     assert began - 1 <= run.lease_expires_at - run.lease_seconds <= true_time()
+
+
+def test_a_reader_that_slept_finds_the_time_again(here, monkeypatch):
+    true_time = time.time
+    monkeypatch.setattr(time, "time", lambda: true_time() + 3600)
+    monkeypatch.setattr(time, "monotonic", lambda awake=time.monotonic: awake() - 3600)
+    do(here, "list")
+    assert abs(here.clock() - true_time()) < 1800
 
 
 def test_a_write_wakes_other_machines_on_one_connection_each(here, there, postgres):

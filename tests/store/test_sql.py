@@ -76,6 +76,16 @@ def test_the_cards_near_one_come_nearest_first(stage):
     assert (near[0], set(near)) == (chain[2], set(chain[1:4]))
 
 
+def test_tallies_follow_many_changes_in_one_transaction(stage):
+    entries = [{"key": str(n), "place": "", "draft": {"title": "t"}} for n in range(400)]
+    db = stage.person.db
+    with db.transaction():
+        do(stage.person, "load", entries=entries)
+        db.execute("UPDATE cards SET status = 'triage' WHERE seq % 4 = 0")
+        db.execute("DELETE FROM cards WHERE seq % 8 = 0")
+    assert sorted(columns.tallies(db)) == [("ready", 0, 300), ("triage", 0, 50)]
+
+
 def test_a_read_is_one_snapshot(stage):
     board = stage.person
     with board.another() as other, board.read():

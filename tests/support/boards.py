@@ -40,7 +40,7 @@ def do(board, operation, **arguments):
 def empty(db):
     """Make a used board on PostgreSQL as new, which is far quicker than making another."""
     with db.transaction():
-        for table in _shapes():
+        for table in _shapes():  # cards come before their tallies
             db.execute(f"DELETE FROM {table.name}")
         db.execute(
             "SELECT setval(CAST(oid AS regclass), 1, false) FROM pg_class WHERE relkind = 'S'"

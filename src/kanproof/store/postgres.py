@@ -11,41 +11,29 @@ from typing import Any
 
 import psycopg
 
-from kanproof.model.errors import ForeignDatabase, InvalidConfig, StorageError, Unreachable
-from kanproof.store import postgres_sql
-from kanproof.store.database import BUSY_SECONDS, Database
+from kanproof.model.errors import ForeignDatabase, StorageError, Unreachable
+from kanproof.store import postgres_sessions, postgres_sql
+from kanproof.store.postgres_sessions import cause
+from kanproof.store.database import Database
 from kanproof.store.postgres_wire import Call, Wire
 from kanproof.store.sqlite import APPLICATION_ID
 
 PATIENCE_SECONDS = 30.0  # for a server that has gone away
 FROZEN_SECONDS = 15.0  # after which the server takes the write lock from a silent client
 _MOST_UNSENT = 200
+_CLOCK_SECONDS = 30  # how long the server's time is reckoned from ours before it is asked again
 _NOW = "CAST(extract(epoch FROM clock_timestamp()) AS float8)"
-_SETTINGS = {
-    "lock_timeout": f"{BUSY_SECONDS}s",
-    "extra_float_digits": "3",
-    "jit": "off",
-    # Each statement is written for an index and planned once, as on SQLite. A plan made while a
-    # table was small must not go on reading all of it.
-    "plan_cache_mode": "force_generic_plan",
-    "enable_seqscan": "off",
-    "enable_bitmapscan": "off",
-    # So that the server, too, soon notices a machine that is cut off, and frees its locks.
-    "tcp_keepalives_idle": "10",
-    "tcp_keepalives_interval": "5",
-    "tcp_keepalives_count": "3",
-    "tcp_user_timeout": "25000",
-}
-_GREETING = f"""
-    SELECT (SELECT CAST(oid AS int) FROM pg_namespace WHERE nspname = current_schema()),
-           current_setting('server_encoding'), {_NOW},
-           {", ".join(f"set_config('{name}', '{to}', false)" for name, to in _SETTINGS.items())}
-""".encode()
 _LOCK = f"""SELECT set_config('idle_in_transaction_session_timeout', $2, true),
-                   pg_advisory_xact_lock({APPLICATION_ID}, CAST($1 AS int)), {_NOW}""".encode()
+                   pg_advisory_xact_lock($1), {_NOW}""".encode()
 _RECORD = b"""INSERT INTO kanproof_commits VALUES ($1, $2, now())
               ON CONFLICT (writer) DO UPDATE SET number = $2, at = now()"""
-_FORGET = b"DELETE FROM kanproof_commits WHERE at < now() - interval '15 minutes'"
+_FORGET = b"DELETE FROM kanproof_commits WHERE at < now() - interval '1 hour'"
+_FAULTS = (
+    psycopg.OperationalError,
+    psycopg.errors.InsufficientPrivilege,
+    psycopg.errors.ReadOnlySqlTransaction,
+    psycopg.errors.DataCorrupted,
+)
 
 
 class Postgres(Database):
@@ -77,7 +65,7 @@ class Postgres(Database):
 
     @property
     def channel(self) -> str:
-        return f"kanproof_{self.schema_id & 0xFFFFFFFF}"
+        return f"kanproof_{self._schema_id}"
 
     def clock(self) -> float:
         return self._clock_offset + time.monotonic()
@@ -92,7 +80,7 @@ class Postgres(Database):
 
     def version(self) -> int:
         sql = "SELECT relname FROM pg_class WHERE relnamespace = ? AND relkind IN ('r', 'p')"
-        tables = self.column(sql, (self.schema_id & 0xFFFFFFFF,))
+        tables = self.column(sql, (self._schema_id,))
         if "kanproof_format" in tables:
             return int(self.value("SELECT version FROM kanproof_format"))
         if tables:
@@ -100,7 +88,7 @@ class Postgres(Database):
         return 0
 
     def prepare(self) -> None:
-        """Its settings last only as long as a connection, so `_connect` makes them."""
+        """Its settings last only as long as a connection, so each makes its own."""
 
     def migrate(self, script: str, name: str, version: int) -> None:
         try:
@@ -142,8 +130,10 @@ class Postgres(Database):
         if write:
             # Each later statement then sees all that was committed before the lock was won.
             self._unsent = [(b"BEGIN ISOLATION LEVEL READ COMMITTED", ())]
-            self._unsent.append((_LOCK, (self.schema_id, f"{FROZEN_SECONDS}s")))
-            self._clock_offset = self._send()[0][-1] - time.monotonic()
+            self._unsent.append(
+                (_LOCK, (APPLICATION_ID << 32 | self._schema_id, f"{FROZEN_SECONDS}s"))
+            )
+            self._set_clock(self._send()[0][-1])
         else:
             self._unsent = [(b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ())]
 
@@ -168,14 +158,16 @@ class Postgres(Database):
         """Under the write lock, which the lost transaction holds until its fate is settled."""
         sql = "SELECT number FROM kanproof_commits WHERE writer = ?"
         try:
-            with self.transaction():
-                return bool(self.value(sql, (self._writer,)) == self.commits)
+            self._begin(write=True)
+            return bool(self.value(sql, (self._writer,)) == self.commits)
         except Unreachable:
             raise Unreachable(
                 f"Lost {self.path} while saving, so the change may or may not have been made. "
                 "Look, once the server is back.",
                 in_doubt=True,
             ) from None
+        finally:
+            self._roll_back()
 
     def _roll_back(self) -> None:
         is_begun = self._is_begun
@@ -196,49 +188,26 @@ class Postgres(Database):
             if self.wire.is_closed and may_repeat:
                 self._connect(deadline - time.monotonic())
             try:
+                if may_repeat and abs(time.time() - self._clock_set_at) > _CLOCK_SECONDS:
+                    self._set_clock(self.wire.exchange([(f"SELECT {_NOW}".encode(), ())])[0][0])
                 return self.wire.exchange(calls)
             except psycopg.Error as fault:
                 if not (may_repeat and self.wire.is_closed and time.monotonic() < deadline):
                     raise self._explain(fault) from None
 
     def _connect(self, patience: float) -> None:
-        deadline, pause = time.monotonic() + patience, 0.05
-        while True:
-            try:
-                self.wire = Wire(self.path, self._password)
-                ((schema_id, encoding, now, *_),) = self.wire.exchange([(_GREETING, ())])
-                break
-            except psycopg.OperationalError as fault:
-                if time.monotonic() + pause > deadline:
-                    raise Unreachable(f"Cannot reach {self.path}: {_first_line(fault)}") from None
-            except psycopg.ProgrammingError as fault:
-                raise InvalidConfig(f"Cannot use {self.path}: {_first_line(fault)}") from None
-            time.sleep(pause)
-            pause = min(pause * 2, 1)
-        if schema_id is None or encoding != "UTF8":
-            self.wire.close()
-            lack = "schema in its search_path" if schema_id is None else "UTF8 encoding"
-            raise StorageError(f"{self.path} has no {lack}. Create a database that has.")
-        self.schema_id: int = schema_id
-        self._clock_offset: float = now - time.monotonic()
+        self.wire, self._schema_id = postgres_sessions.begin(self.path, self._password, patience)
+        self._clock_set_at = 0.0
+
+    def _set_clock(self, now: float) -> None:
+        self._clock_offset = now - time.monotonic()
+        self._clock_set_at = time.time()  # which, unlike the other, runs on while a laptop sleeps
 
     def _explain(self, fault: psycopg.Error) -> Exception:
         if self.wire.is_closed:
-            return Unreachable(f"Lost {self.path}, so nothing was changed: {_first_line(fault)}")
+            return Unreachable(f"Lost {self.path}, so nothing was changed: {cause(fault)}")
         if isinstance(fault, psycopg.errors.LockNotAvailable):
             return self._kept_waiting()
         if isinstance(fault, _FAULTS):
-            return StorageError(f"Cannot use the board at {self.path}: {_first_line(fault)}")
+            return StorageError(f"Cannot use the board at {self.path}: {cause(fault)}")
         return fault  # a broken invariant or bad SQL is a bug, as on SQLite
-
-
-_FAULTS = (
-    psycopg.OperationalError,
-    psycopg.errors.InsufficientPrivilege,
-    psycopg.errors.ReadOnlySqlTransaction,
-    psycopg.errors.DataCorrupted,
-)
-
-
-def _first_line(fault: psycopg.Error) -> str:
-    return str(fault).partition("\n")[0].rstrip(".") + "."

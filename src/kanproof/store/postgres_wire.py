@@ -45,7 +45,7 @@ class Wire:
         self._prepared: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
         self._names = 0
         self._selector = selectors.DefaultSelector()
-        self._selector.register(self._libpq.socket, selectors.EVENT_READ)
+        self._awaited = self._selector.register(self._libpq.socket, selectors.EVENT_READ).events
 
     def exchange(self, calls: Sequence[Call]) -> list[Any]:
         """The rows of the last call. After a failure the rest are skipped."""
@@ -83,7 +83,7 @@ class Wire:
         fresh: dict[tuple[bytes, tuple[int, ...]], bytes],
     ) -> None:
         types = tuple([_TYPES.get(type(each), 0) for each in parameters])
-        values = [_dump(each) for each in parameters]
+        values = list(map(_dump, parameters))
         formats = [int(each == _BYTES) for each in types] if _BYTES in types else None
         name = self._prepared.get((sql, types)) or fresh.get((sql, types), b"")
         if not name:
@@ -112,7 +112,8 @@ class Wire:
                 last = result
 
     def _await(self, events: int) -> None:
-        self._selector.modify(self._libpq.socket, events)
+        if events != self._awaited:
+            self._awaited = self._selector.modify(self._libpq.socket, events).events
         if not self._selector.select(_SILENT_SECONDS):
             raise psycopg.OperationalError(f"no answer in {_SILENT_SECONDS} s")
         self._libpq.consume_input()

@@ -36,6 +36,8 @@ class SQLite(Database):
         except _FAULTS as fault:
             raise self._explain(fault) from None
         self._connection.set_busy_timeout(BUSY_SECONDS * 1000)
+        # Otherwise a statement with a bound LIMIT is compiled again each time that it runs.
+        self._connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         try:

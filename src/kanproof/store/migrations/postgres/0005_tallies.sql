@@ -1,11 +1,31 @@
+-- A row keeps every version until its transaction ends, and a search by key reads them all. So the
+-- transaction remembers where the latest is, or loading a plan would take the square of its size.
+CREATE FUNCTION add_to_tally(of_status TEXT, of_verified BIGINT, change BIGINT) RETURNS TEXT
+LANGUAGE plpgsql AS $$
+DECLARE
+    memo TEXT := 'kanproof.tally_' || of_status || of_verified;
+    place TID := nullif(current_setting(memo, true), '');
+BEGIN
+    IF place IS NOT NULL THEN
+        UPDATE tallies SET cards = cards + change WHERE ctid = place RETURNING ctid INTO place;
+    END IF;
+    IF place IS NULL THEN
+        INSERT INTO tallies VALUES (of_status, of_verified, change)
+            ON CONFLICT (status, verified) DO UPDATE SET cards = tallies.cards + change
+            RETURNING ctid INTO place;
+    END IF;
+    RETURN set_config(memo, CAST(place AS TEXT), true);
+END $$;
+
 CREATE FUNCTION tally() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    unused TEXT;  -- an assignment costs less than a PERFORM
 BEGIN
     IF TG_OP <> 'INSERT' THEN
-        UPDATE tallies SET cards = cards - 1 WHERE status = OLD.status AND verified = OLD.verified;
+        unused := add_to_tally(OLD.status, OLD.verified, -1);
     END IF;
     IF TG_OP <> 'DELETE' THEN
-        INSERT INTO tallies VALUES (NEW.status, NEW.verified, 1)
-            ON CONFLICT (status, verified) DO UPDATE SET cards = tallies.cards + 1;
+        unused := add_to_tally(NEW.status, NEW.verified, 1);
     END IF;
     RETURN NULL;
 END $$;
