@@ -15,6 +15,7 @@ from msgspec.structs import asdict, replace
 from kanproof.demo import shop
 from kanproof.demo.cast import PARTS, Part
 from kanproof.demo.stand_ins import write_files
+from kanproof.model.cluster import Needs
 from kanproof.model.errors import InvalidInput
 from kanproof.model.settings import Lane
 from kanproof.repo.git import Git, check_version
@@ -34,7 +35,7 @@ class Casting(Struct, frozen=True):
 
     def lane_for(self, part: Part) -> Lane:
         if self.real_lane and part.brief:
-            return replace(self.real_lane, role="worker")
+            return replace(self.real_lane, role="worker", needs=Needs())  # there is no cluster
         return Lane(
             name=part.lane,
             description="A stand-in: a script, with no model behind it",
@@ -128,7 +129,8 @@ def _write_project(stage: Stage, casting: Casting) -> None:
 
 def _config(casting: Casting) -> str:
     tables, usual = [f'board = "{BOARD}"\n'], asdict(Lane(name=""))
-    for lane in dict.fromkeys(map(casting.lane_for, PARTS)):
+    lanes = {lane.name: lane for lane in map(casting.lane_for, PARTS)}
+    for lane in lanes.values():
         own = {key: value for key, value in asdict(lane).items() if value != usual[key]}
         tables.append(_table(f'[lanes."{own.pop("name")}"]', own))
     tests = shlex.join([sys.executable, "-m", "unittest"])
