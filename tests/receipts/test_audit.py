@@ -228,3 +228,17 @@ def test_known_failures_are_named_in_the_receipt_and_excused_in_a_rerun(project)
     ask("dispatch", "--allow-red-base")
     assert "known_failures test_app.py::test_old" in cli("receipt", card_id).out
     assert faults("--rerun") == set()
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize("cascade", ["ON", "OFF"])
+def test_a_verified_card_cannot_be_deleted_unseen(landed, cascade):
+    sql(f"PRAGMA foreign_keys = {cascade}; DELETE FROM cards WHERE id = ?", landed)
+    assert faults() == {"board_edited"}
+    assert landed in cli("audit").out
+
+
+def test_a_card_that_was_reopened_may_be_deleted(landed):
+    for words in (["reopen"], ["archive"], ["archive", "--rm"]):
+        ask(*words, landed)
+    assert faults() == set()

@@ -28,6 +28,9 @@ class BoardAudit:
             self.cards = {card.id: card for card in cards.search(board.db, archived=True)}
             for card in self.cards.values():
                 self.findings += self._examine(card)
+            for card_id, commit in receipts.of_lost_cards(board.db).items():
+                message = "It was verified, and its row has been deleted. A backup will have it."
+                self.findings.append(finding("board_edited", message, card_id, commit))
 
     def is_fresh(self, card: Card) -> bool:
         return self._board.now() - card.updated_at < SIGNING_SECONDS

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from kanproof.model.cards import Card
-from kanproof.store import cards
+from kanproof.store import cards, memos
 from kanproof.store.database import Database
 from kanproof.store.tables import Table
 
@@ -18,8 +18,31 @@ class StoredReceipt(Struct, kw_only=True):
 
 
 table = Table("receipts", StoredReceipt, flags=("noted",))
-insert = table.insert
 update = table.update
+
+_SIGNED = "signed:"  # and a card's id, as the name of a memo
+
+
+def insert(db: Database, receipt: StoredReceipt) -> None:
+    """The memo outlives a card's row, which takes its receipts with it."""
+    table.insert(db, receipt)
+    memos.put(db, _SIGNED + receipt.card_id, receipt.landed)
+
+
+def forget(db: Database, card_id: str) -> None:
+    memos.delete(db, _SIGNED + card_id)
+
+
+def of_lost_cards(db: Database) -> dict[str, str]:
+    """By card, the commits that were signed for cards that are no longer there."""
+    names = db.column(
+        "SELECT name FROM memos WHERE name > ? AND name < ?", (_SIGNED, _SIGNED + "~")
+    )
+    signed = (name.removeprefix(_SIGNED) for name in names)
+    lost = {i: str(memos.get(db, _SIGNED + i, str)) for i in signed if not cards.exists(db, i)}
+    # A receipt that was signed before memos were kept is left only if the delete did not cascade.
+    orphans = "SELECT card_id, landed FROM receipts WHERE card_id NOT IN (SELECT id FROM cards)"
+    return dict(db.execute(orphans)) | lost
 
 
 def of_card(db: Database, card: Card) -> StoredReceipt | None:
