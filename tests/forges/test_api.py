@@ -180,3 +180,19 @@ def test_the_projects_token_is_not_sent_to_another_forge_to_import_from(tmp_path
     tokens = [connecting.for_reading("gitea", rules, site, "a/b").api.token for site in sites]
 
     assert tokens == [TOKEN, None]
+
+
+def test_with_no_forge_configured_a_token_goes_only_to_origin_or_github(tmp_path, monkeypatch):
+    """Only clients are made: nothing is sent."""
+    for name in ("GITEA_TOKEN", "GH_TOKEN"):
+        monkeypatch.setenv(name, TOKEN)
+
+    def token(kind, site):
+        return connecting.for_reading(kind, None, site, "a/b").api.token
+
+    assert (token("github", None), token("gitea", "https://git.example")) == (TOKEN, None)
+    monkeypatch.chdir(repo := make_repo(tmp_path / "project"))
+    git(repo, "config", "remote.origin.url", "git@git.example:acme/shop.git")
+    assert token("gitea", "https://git.example") == TOKEN
+    for site in ("https://other.example", "http://git.example"):
+        assert (token("gitea", site), token("github", site)) == (None, None)

@@ -156,6 +156,13 @@ class Api:
             raise self.pace.rest(answer.headers)
         if status >= 500 or status == 408:
             raise Outage(f"{title} is failing, with status {status}.")
+        if self.token is None and status in (401, 403, 404):
+            raise Denied(
+                f"{title} refused with {status} ({words}), and was sent no token. One goes only to "
+                f"your project's own forge. {how_to_give(self.address)}",
+                status,
+                words,
+            )
         if status == 401:
             fix = how_to_give(self.address)
             raise Denied(f"{title} does not accept the token. {fix}", status, words)

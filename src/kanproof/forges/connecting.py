@@ -6,7 +6,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from kanproof.forges.addresses import GITHUB, Address, address_of, check_repo_name, site_of
+from kanproof.forges.addresses import (
+    GITHUB,
+    Address,
+    address_of,
+    check_repo_name,
+    is_private,
+    read_remote,
+    site_of,
+)
 from kanproof.forges.api import Api
 from kanproof.forges.branches import Branches
 from kanproof.forges.errors import ForgeError
@@ -35,8 +43,15 @@ def for_reading(kind: ForgeKind, rules: Landing | None, url: str | None, repo: s
     if not (repo := repo or (own.repo if own else None)):
         raise InvalidInput(f"Name the repository, as in `kanproof import {kind} acme/shop`.")
     address = Address(kind, site_of(site), check_repo_name(repo))
-    is_another_host = own is not None and own.site != address.site
-    return client(address, None if is_another_host else find_token(address))
+    is_own = address.site == own.site if own else address.site in _usual_sites(kind, rules)
+    return client(address, find_token(address) if is_own else None)
+
+
+def _usual_sites(kind: ForgeKind, rules: Landing | None) -> list[str]:
+    """Where a token may go if the config names no forge. A mistyped --url must not get it."""
+    origin = read_remote(Path(rules.repo) if rules else Path.cwd(), "origin")
+    sites = [origin[0]] if origin and is_private(origin[0]) else []
+    return [*sites, GITHUB] if kind == "github" else sites
 
 
 def refresh_base(rules: Landing, base: str) -> None:
