@@ -61,6 +61,9 @@ class Forge(ABC):
     def describe(self, number: int, title: str, body: str) -> None:
         self.api.write("PATCH", f"{self.path}/pulls/{number}", {"title": title, "body": body})
 
+    def close_pull(self, number: int) -> None:
+        self.api.write("PATCH", f"{self.path}/pulls/{number}", {"state": "closed"})
+
     def delete_branch(self, branch: str) -> None:
         """Tidying is worth no trouble: the forge may have done it already, or may forbid it."""
         with suppress(ForgeError):

@@ -6,16 +6,21 @@ from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import stopping
 from kanproof.model.actors import PERSON
+from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
-from kanproof.store import cards, links, runs
+from kanproof.store import cards, links, receipts, runs
 
 
 class Close(CardRequest, kw_only=True):
     reason: str | None = None
 
 
+class Closed(CardReply, kw_only=True):
+    warnings: list[str]
+
+
 @operation("cancel", PERSON)
-def cancel(board: Board, request: Close) -> CardReply:
+def cancel(board: Board, request: Close) -> Closed:
     """Give a card up. Its worker is stopped, its workspace is kept, and its children stay held."""
     reason = notes.optional_note("The reason", request.reason)
     with board.write():
@@ -23,11 +28,11 @@ def cancel(board: Board, request: Close) -> CardReply:
         why = notes.as_reason(reason or f"{board.actor.name} cancelled it.")
         moves.move(board, card, "cancel", "cancelled", "cancelled", {"reason": reason}, reason=why)
     stopping.wait_until_stopped(board, card)
-    return CardReply(task_id=card.id, status=card.status)
+    return _closed(board, card)
 
 
 @operation("archive", PERSON)
-def archive(board: Board, request: CardRequest) -> CardReply:
+def archive(board: Board, request: CardRequest) -> Closed:
     """Hide a card, and remove the workspace that the board made for it."""
     from kanproof.board.runs import workspaces
 
@@ -38,7 +43,16 @@ def archive(board: Board, request: CardRequest) -> CardReply:
         moves.move(board, card, "archive", "archived", "archived", reason=reason)
     if stopping.wait_until_stopped(board, card):
         workspaces.remove(board, card)
-    return CardReply(task_id=card.id, status=card.status)
+    return _closed(board, card)
+
+
+def _closed(board: Board, card: Card) -> Closed:
+    warnings = []
+    if card.is_code:
+        from kanproof.board.proof import withdrawals
+
+        warnings = withdrawals.withdraw(board, card)
+    return Closed(task_id=card.id, status=card.status, warnings=warnings)
 
 
 @operation("delete", PERSON)
@@ -58,6 +72,7 @@ def delete(board: Board, request: CardRequest) -> CardReply:
             # Dropping the links would start work whose parent never finished.
             raise Refused(f"{held[0]} still waits for it: `kanproof unlink {card.id} {held[0]}`.")
         cards.delete(board.db, card.id)
+        receipts.forget(board.db, card.id)
         board.emit("deleted", None, task_id=card.id, title=card.title)
     housekeeping.remove_files(board, card)
     return CardReply(task_id=card.id, status="deleted")

@@ -1,0 +1,40 @@
+"""A card that is given up takes its pull request with it."""
+
+import pytest
+
+from tests.support.boards import do
+
+
+def do(queue.person, operation, task_id=card_id):
+    return do(queue.board.acting_as(Actor("ann", "person")), operation, task_id=card_id)
+
+
+@pytest.mark.parametrize("verb", ["cancel", "archive"])
+def test_its_pull_request_is_closed_and_a_new_try_gets_another(queue, github, verb):
+    card_id, _ = queue.propose()
+    assert do(queue.person, verb, task_id=card_id).warnings == []
+    assert github.pulls[1]["state"] == "closed"
+
+    do(queue.person, "reopen", task_id=card_id)
+    github.on_push = github.job
+    queue.offer({"app.txt": "three\n"}, card_id)
+    assert queue.look(card_id).verified
+    assert len(github.pulls) == 2
+
+
+def test_it_is_cancelled_with_a_warning_where_the_forge_cannot_be_asked(queue, github, monkeypatch):
+    card_id, _ = queue.propose()
+    with monkeypatch.context() as patched:
+        patched.delenv("GH_TOKEN")
+        reply = do(queue.person, "cancel", task_id=card_id)
+    assert (reply.status, github.pulls[1]["state"]) == ("cancelled", "open")
+    assert "/pull/1 is still open" in reply.warnings[0]
+
+    assert do(queue.person, "archive", task_id=card_id).warnings == []
+    assert github.pulls[1]["state"] == "closed"
+
+
+def test_a_merge_that_came_first_is_told(queue, github):
+    card_id, _ = queue.propose()
+    github.merge(1, "merge")
+    assert "already been merged" in do(queue.person, "cancel", task_id=card_id).warnings[0]
