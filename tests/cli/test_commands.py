@@ -54,7 +54,7 @@ def test_the_lines_that_scripts_parse():
     card_id = re.fullmatch(r"Created (t_[0-9a-f]{8})  \(ready, assignee=ada\)\n", line)[1]
     assert cli("ls").out.split() == ["▶", card_id, "ready", "ada", "[acme]", "Fix", "it"]
     assert cli("block", card_id, "need", "a key").out == f"Blocked {card_id}: need a key\n"
-    assert cli("unblock", card_id, "--reason", "here").out == f"Unblocked {card_id}\n"
+    assert cli("unblock", card_id, "--reason", "here").out == f"Unblocked {card_id}: here\n"
     assert cli("claim", card_id).out.startswith(f"Claimed {card_id}\nWorkspace: /")
     assert cli("complete", card_id).out == f"Completed {card_id}\n"
     assert cli("archive", card_id).out == f"Archived {card_id}\n"

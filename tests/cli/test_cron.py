@@ -20,7 +20,7 @@ def cron(capsys):
 def test_a_job_from_start_to_end(cron):
     made = cron("create 'every 5m' --name look 'Look around' --idempotency-key k --json")
     job_id = made["job_id"]
-    assert cron("create @daily Other --idempotency-key k").startswith(f"Reused job {job_id}")
+    assert cron("create @daily Other --idempotency-key k").startswith(f"Reused job: {job_id}")
     assert "(@weekly; next at " in cron("update look --schedule @weekly --skill a --skill b")
     assert cron("pause k --reason Holiday").endswith("(@weekly; paused)\n")
     card_id = cron("run look --json")["task_id"]

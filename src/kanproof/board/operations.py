@@ -50,6 +50,7 @@ NAMES = {name: module for module, names in _MODULES.items() for name in names}
 
 AnyHandler = Callable[[Board, Any], Any]
 Handler = TypeVar("Handler", bound=AnyHandler)
+Parsed = TypeVar("Parsed", bound=Struct)
 
 
 class Request(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -119,7 +120,12 @@ def perform(
             f"The {board.actor.role} role may not use '{name}'. "
             "If it needs doing, say so in a comment or in the reason for a block."
         )
-    return (handler or declared.handler)(board, _parse(declared, arguments))
+    try:
+        return (handler or declared.handler)(board, parse(name, declared.request, arguments))
+    except OSError as error:
+        from kanproof.system.disks import explain
+
+        raise explain(error) from None
 
 
 def call(
@@ -129,11 +135,11 @@ def call(
     return msgspec.to_builtins(perform(board, name, arguments, handler))
 
 
-def _parse(declared: Operation, arguments: Mapping[str, Any]) -> Struct:
+def parse(name: str, request: type[Parsed], arguments: Mapping[str, Any]) -> Parsed:
     try:
-        return msgspec.convert(arguments, declared.request)
+        return msgspec.convert(arguments, request)
     except UnicodeEncodeError:
-        raise InvalidInput(f"An argument of {declared.name} is not valid UTF-8.") from None
+        raise InvalidInput(f"An argument of {name} is not valid UTF-8.") from None
     except msgspec.ValidationError as error:
         problem = re.sub(r"(.*) - at `\$\.(.*)`", r"\2: \1", str(error))
         problem = re.sub(
@@ -141,13 +147,13 @@ def _parse(declared: Operation, arguments: Mapping[str, Any]) -> Struct:
         )
         hint = ""
         if unknown := re.search(r"unknown field `(.*)`", problem):
-            hint = did_you_mean(unknown[1], declared.request.__struct_fields__)
+            hint = did_you_mean(unknown[1], request.__struct_fields__)
         if wrong := re.match(r"(\w+)(?:\[\d+\])?: Invalid enum value (.*)", problem):
-            fields = {field.name: field.type for field in msgspec.structs.fields(declared.request)}
+            fields = {field.name: field.type for field in msgspec.structs.fields(request)}
             choices = ", ".join(_choices(fields[wrong[1]]))
             problem = f"{wrong[1]}: {wrong[2]} is not one of {choices}"
         raise InvalidInput(
-            f"Bad argument for {declared.name.removeprefix('tool_')}: {problem}.{hint}"
+            f"Bad argument for {name.removeprefix('tool_')}: {problem}.{hint}"
         ) from None
 
 

@@ -29,8 +29,11 @@ TOOLS = {
     "kanban_block": "block",
     "kanban_unblock": "unblock",
     "kanban_attach": "attach",
+    "kanban_attach_url": "attach",
     "kanban_attachments": "attachments",
     "kanban_review": "review",
+    "kanban_request_review": "tool_complete",
+    "kanban_request_changes": "review",
     "kanban_lanes": "lanes",
     "kanban_rate": "rate",
     "cronjob": "cronjob",
@@ -39,9 +42,15 @@ TOOLS = {
 _EVENTS_SHOWN = 50
 
 
-def offered_to(role: Role, purpose: Purpose = "work", *, has_codex: bool = False) -> list[str]:
+def offered_to(
+    role: Role, purpose: Purpose = "work", *, has_codex: bool = False, may_fetch: bool = False
+) -> list[str]:
+    """`may_fetch` is false where a download would be the lane's only way onto the network."""
+    verdicts = ("kanban_review", "kanban_request_changes")
     withheld = {
-        "kanban_review" if purpose == "fidelity" else "kanban_rate",
+        *(verdicts if purpose == "fidelity" else ("kanban_rate",)),
+        *(() if purpose == "work" else ("kanban_request_review",)),
+        *(() if may_fetch and role != "reviewer" else ("kanban_attach_url",)),
         *(() if has_codex else ("codex_lane",)),
         *(("kanban_create", "kanban_link", "cronjob") if purpose == "specify" else ()),
     }
@@ -159,6 +168,7 @@ class CreateCard(Request, kw_only=True):
     qc_threshold: Score | None = None
     reviewer: str | None = None
     require_approval: bool = False
+    session_id: str | None = None
 
 
 class CardCreated(CardReply, kw_only=True):

@@ -61,10 +61,9 @@ class CardView(Struct, kw_only=True):
     rework_count: int
     last_qc_feedback: str | None
     fidelity: Fidelity | None
-    # Hermes's, which Kanproof never sets.
-    session_id: None = None
-    workflow_template_id: None = None
-    current_step_key: None = None
+    session_id: str | None
+    workflow_template_id: str | None
+    current_step_key: str | None
 
 
 class RunView(Struct, kw_only=True):

@@ -32,6 +32,7 @@ _BUDGET = arg("--budget-usd", type=float, metavar="USD", help="no new run once i
     arg("--initial-status", type=str.lower, choices=("blocked", "running")),
     arg("--idempotency-key", metavar="KEY", help="the same key gives the same card"),
     arg("--created-by", metavar="NAME", default="user"),
+    arg("--session", dest="session_id", metavar="ID", help="a label, for `list --session`"),
     arg("--max-runtime", metavar="TIME", help="for each run, such as 90s, 30m or 2h"),
     arg("--max-retries", type=int, metavar="N", help="block on the Nth failure in a row"),
     _BUDGET,

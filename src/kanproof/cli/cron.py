@@ -1,17 +1,21 @@
 """Jobs: cards that the board makes on a schedule."""
 
 import time
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from kanproof.cli import output
+from kanproof.cli import output, rendering
 from kanproof.cli.invocation import Invocation
+from kanproof.cli.values import count
 from kanproof.cli.verbs import REASON, arg, flag, repeated, verb
+from kanproof.model.actors import DISPATCHER
 from kanproof.model.errors import InvalidInput
-from kanproof.model.text import one_line
+from kanproof.model.text import count_of, one_line
 
 _LONGEST_PREVIEW = 10_000
+_LATE_SECONDS = 60
 _FORMS = "'every 30m', 'in 2h', '0 9 * * MON-FRI', '@daily', or an ISO time"
 _JOB = arg("job_id", metavar="JOB", help="a job's id, unique name or idempotency key")
 _TZ = arg("--tz", metavar="ZONE", help="such as Europe/Berlin; default: this machine's")
@@ -24,10 +28,14 @@ _SETTINGS = (
     arg("--workdir", metavar="PATH", help="the same as --workspace dir:PATH"),
     arg("--model"),
     repeated("--skill", "skills", "SKILL", "a skill for its cards"),
+    # Hermes's. The operation refuses what it cannot do, and says what to use instead.
+    arg("--deliver", help=SUPPRESS),
+    arg("--script", help=SUPPRESS),
+    arg("--no-agent", action="store_true", help=SUPPRESS),
 )
 _PASSED_ON = (
     *("schedule", "prompt", "name", "assignee", "tz", "repeat"),
-    *("workspace", "workdir", "model", "skills"),
+    *("workspace", "workdir", "model", "skills", "deliver", "script", "no_agent"),
 )
 
 
@@ -65,10 +73,31 @@ def _row(job: dict[str, Any]) -> tuple[object, ...]:
     return job["job_id"], name, job["schedule"], job["state"], job["next_run_at"], note
 
 
-@verb("cron update", _JOB, arg("--schedule", help=_FORMS), arg("--prompt"), *_SETTINGS)
+@verb(
+    "cron update",
+    _JOB,
+    arg("--schedule", help=_FORMS),
+    arg("--prompt"),
+    *_SETTINGS,
+    repeated("--add-skill", "added", "SKILL", "one more skill"),
+    repeated("--remove-skill", "removed", "SKILL", "a skill to drop"),
+    flag("--clear-skills", "drop every skill"),
+    arg("--agent", dest="no_agent", action="store_false", help=SUPPRESS),
+)
 def update(cli: Invocation, args: Namespace) -> None:
     """Change a job."""
+    if args.added or args.removed or args.clear_skills:
+        kept = [] if args.clear_skills else args.skills or _skills_of(cli)
+        args.skills = [s for s in (*kept, *(args.added or ())) if s not in (args.removed or ())]
+    if args.workdir == "":  # how Hermes clears it
+        args.workspace = args.workspace or "scratch"
     _tell(cli, cli.call("cronjob", "job_id", *_PASSED_ON, action="update"), "Updated")
+
+
+def _skills_of(cli: Invocation) -> list[str]:
+    """The update that follows refuses a name that fits no job, or several."""
+    jobs = cli.call("cronjob", "job_id", action="list")["jobs"]
+    return [skill for job in jobs for skill in job["skills"]]
 
 
 @verb("cron pause", _JOB, REASON)
@@ -98,6 +127,45 @@ def remove(cli: Invocation, args: Namespace) -> None:
 
 
 @verb(
+    "cron runs",
+    arg(*_JOB.names, **_JOB.options, nargs="?"),
+    arg("--limit", type=count, default=20, metavar="N", help="default: 20"),
+)
+def runs(cli: Invocation, args: Namespace) -> None:
+    """List the cards that jobs have made, newest first."""
+    newest = {"sort": "created-desc", "include_archived": True}
+    cards = [
+        card
+        for job in cli.call("cronjob", "job_id", action="list")["jobs"]
+        for card in cli.call("list", "limit", created_by=f"cron:{job['job_id']}", **newest)
+    ]
+    cards = sorted(cards, key=lambda card: -card["created_at"])[: args.limit]
+    cli.answer(cards, "\n".join(map(rendering.card_row, cards)) or "No job has fired.")
+
+
+@verb("cron status")
+def status(cli: Invocation, args: Namespace) -> None:
+    """Say when the next job is due, and whether any is late."""
+    jobs = cli.call("cronjob", action="list", include_disabled=False)["jobs"]
+    due = {job["job_id"]: datetime.fromisoformat(job["next_run_at"]) for job in jobs}
+    late = [job_id for job_id, at in due.items() if at.timestamp() < time.time() - _LATE_SECONDS]
+    soonest = min(due.values()).isoformat() if due else None
+    said = count_of(len(jobs), "active job") + (f"; the next is due at {soonest}" if due else "")
+    if late:
+        said += f".\nNo dispatcher has fired {', '.join(late)}. Start `kanproof daemon`"
+    cli.answer({"active": len(jobs), "next_run_at": soonest, "late": late}, f"{said}.")
+
+
+@verb("cron tick")
+def tick(cli: Invocation, args: Namespace) -> None:
+    """Make the cards of the jobs that are due, without running them."""
+    from kanproof.board.cron.firing import fire_due
+
+    fired = fire_due(cli.board.acting_as(DISPATCHER))
+    cli.answer({"fired": fired}, f"Created {', '.join(fired)}" if fired else "No job is due.")
+
+
+@verb(
     "cron next",
     arg("schedule", metavar="SCHEDULE", help=_FORMS),
     _TZ,
@@ -120,4 +188,4 @@ def preview(cli: Invocation, args: Namespace) -> None:
 def _tell(cli: Invocation, reply: dict[str, Any], done: str) -> None:
     job = reply["job"]
     following = f"next at {job['next_run_at']}" if job["next_run_at"] else job["state"]
-    cli.answer(reply, f"{done} job {job['job_id']} ({job['schedule']}; {following})")
+    cli.answer(reply, f"{done} job: {job['job_id']} ({job['schedule']}; {following})")

@@ -37,6 +37,24 @@ def _spent(lane: dict[str, Any]) -> str:
     return spent + (f" (estimate ${lane['estimated_usd']:.2f})" if lane["estimated_usd"] else "")
 
 
+@verb("assignees")
+def assignees(cli: Invocation, args: Namespace) -> None:
+    """Count the cards of each lane, and of each assignee that is not one."""
+    configured = {lane["name"] for lane in cli.call("lanes")["lanes"]}
+    counts = cli.call("stats")["by_assignee"]
+    found = [
+        {"name": name, "on_disk": name in configured, "counts": counts.get(name, {})}
+        for name in sorted({*configured, *counts})
+    ]
+    rows = [("NAME", "LANE", "COUNTS"), *map(_assignee_row, found)]
+    cli.answer(found, output.table(rows) if found else "(no assignees)")
+
+
+def _assignee_row(assignee: dict[str, Any]) -> tuple[object, ...]:
+    counts = ", ".join(f"{status}={n}" for status, n in sorted(assignee["counts"].items()))
+    return assignee["name"], "yes" if assignee["on_disk"] else "no", counts or "(idle)"
+
+
 @verb("lanes pause", _LANE)
 def pause(cli: Invocation, args: Namespace) -> None:
     """Start no more runs in a lane."""

@@ -1,13 +1,12 @@
 """Runs one command, and turns whatever goes wrong into a message and an exit status."""
 
-import errno
 import os
 import sys
 from collections.abc import Sequence
 
 from kanproof.cli import output, parsing, verbs
 from kanproof.cli.invocation import Invocation
-from kanproof.model.errors import InvalidInput, KanproofError, StorageError
+from kanproof.model.errors import InvalidInput, KanproofError
 
 INTERRUPTED = 130
 
@@ -23,12 +22,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except OSError as error:
-        return output.fail(_explain(error), as_json="--json" in words)
+        from kanproof.system.disks import explain
+
+        return output.fail(explain(error), as_json="--json" in words)
     except KeyboardInterrupt:
         return INTERRUPTED
 
 
 def _run(words: list[str]) -> int:
+    if "_ARGCOMPLETE" in os.environ:  # a shell is asking what to offer for Tab
+        from kanproof.cli import completion
+
+        completion.answer_shell()
     for word in words:
         if not word.isascii() and word != os.fsencode(word).decode(errors="replace"):
             raise InvalidInput(f"The argument {word[:40]!a} is not valid UTF-8.")
@@ -43,11 +48,15 @@ def _run(words: list[str]) -> int:
     verb = verbs.find(name)
     args = parsing.parse(verb, rest)
     with Invocation(name, args) as cli:
+        if not cli.run:
+            cli.warn_all(_unread_variables())
         return verb.handler(cli, args) or 0
 
 
-def _explain(error: OSError) -> KanproofError:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return StorageError("The disk is full. Free some space and try again.")
-    where = f"{error.filename}: " if error.filename else ""
-    return KanproofError(f"{where}{error.strerror or error}.")
+def _unread_variables() -> list[str]:
+    names = [name for name in os.environ if name.startswith(("HERMES_KANBAN_", "HERMES_BIN"))]
+    if not names:
+        return []
+    from kanproof.cli import hermes
+
+    return list(hermes.unread_variables(names))

@@ -2,8 +2,9 @@
 
 from argparse import SUPPRESS, Namespace
 from typing import Any
-from urllib.parse import quote
 
+from kanproof.api import user_name
+from kanproof.board.outbox.chats import bot_url
 from kanproof.board.outbox.subscriptions import DEFAULT_TOPICS, TOPICS
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
@@ -18,7 +19,6 @@ _CHAT = (
     arg("--chat-id", help="with --platform, in place of a URL"),
     arg("--thread-id"),
 )
-_BOTS = {"telegram": "tgram://${TELEGRAM_BOT_TOKEN}", "slack": "slack://${SLACK_BOT_TOKEN}"}
 _LABELS = ("platform", "chat_id", "thread_id", "user_id", "notifier_profile")
 _EVENTS = f"one of {', '.join(TOPICS)} (default: those up to {DEFAULT_TOPICS[-1]})"
 
@@ -38,6 +38,8 @@ def subscribe(cli: Invocation, args: Namespace) -> None:
     cli.refuse_in_run()
     card_id, url = _card_and_sink(args)
     _try(url, cli.board.places.name, send=args.test)
+    if args.platform:
+        args.notifier_profile = args.notifier_profile or user_name()
     reply = cli.call(
         "subscribe",
         "replay",
@@ -113,7 +115,8 @@ def _chat_url(args: Namespace) -> list[str]:
     if not (args.platform and args.chat_id):
         raise InvalidInput("--platform and --chat-id go together.")
     platform = args.platform.lower()
-    if platform not in _BOTS:
-        return [f"{platform}://{args.chat_id}"]
-    thread = f":{args.thread_id}" if args.thread_id else ""
-    return [f"{_BOTS[platform]}/{quote(args.chat_id + thread, ':@')}"]
+    if url := bot_url(platform, args.chat_id, args.thread_id):
+        return [url]
+    if args.thread_id:
+        raise InvalidInput(f"For {platform}, give an Apprise URL that names the thread.")
+    return [f"{platform}://{args.chat_id}"]

@@ -91,7 +91,7 @@ def _member(text: str) -> dict[str, Any]:
     arg("--workspace", help="the workers', as in create; use scratch for research"),
     arg("--tenant"),
     arg("--priority", type=int, metavar="N"),
-    arg("--created-by", metavar="NAME", default="user"),
+    arg("--created-by", metavar="NAME", help="default: you"),
     arg("--idempotency-key", metavar="KEY", help="the same key gives the same swarm"),
 )
 def swarm(cli: Invocation, args: Namespace) -> None:

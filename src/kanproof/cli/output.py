@@ -47,6 +47,10 @@ def table(rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
+def with_reason(said: str, reason: str | None) -> str:
+    return f"{said}: {one_line(reason)}" if reason else said
+
+
 def indented(text: str, by: str = "    ") -> str:
     return "\n".join(by + line for line in printable(text).splitlines())
 

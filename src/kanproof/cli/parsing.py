@@ -26,6 +26,8 @@ class Parser(argparse.ArgumentParser):
 def split(argv: list[str]) -> tuple[str | None, list[str]]:
     """The verb's name, and all the other words. Global options may stand anywhere."""
     first = _next_word(argv, 0)
+    if first is not None and argv[first] == "kanban":  # as in `hermes kanban list`
+        return split([*argv[:first], *argv[first + 1 :]])
     if first is None:
         return None, argv
     second = _next_word(argv, first + 1)
@@ -34,6 +36,7 @@ def split(argv: list[str]) -> tuple[str | None, list[str]]:
         name, used = f"{name} {argv[second]}", {first, second}
     name, _, implied = verbs.ALIASES.get(name, name).partition(" --")
     if name not in verbs.MODULES:
+        _refuse_if_hermes("", argv[: first + 1])
         hint = did_you_mean(name, verbs.MODULES)
         raise InvalidInput(f"'{name}' is not a command.{hint} See `kanproof --help`.")
     rest = [word for index, word in enumerate(argv) if index not in used]
@@ -41,6 +44,20 @@ def split(argv: list[str]) -> tuple[str | None, list[str]]:
 
 
 def parse(verb: Verb, words: list[str]) -> argparse.Namespace:
+    try:
+        return _parse(verb, words)
+    except InvalidInput:
+        _refuse_if_hermes(verb.name, words)
+        raise
+
+
+def _refuse_if_hermes(verb: str, words: list[str]) -> None:
+    from kanproof.cli import hermes
+
+    hermes.refuse_words(verb, words)
+
+
+def _parse(verb: Verb, words: list[str]) -> argparse.Namespace:
     parser = build(verb)
     args, unknown = parser.parse_known_args(words)
     if unknown:  # the slower way, which lets options stand between a verb's words

@@ -1,5 +1,6 @@
 """Holding cards back, sending them on, and taking them off the board."""
 
+import re
 from argparse import Namespace
 from typing import Any
 
@@ -22,7 +23,11 @@ def _move_each(cli: Invocation, ids: list[str], operation: str, done: str, *opti
 @verb("unblock", CARDS, REASON)
 def unblock(cli: Invocation, args: Namespace) -> int:
     """Put a blocked or scheduled card back in line."""
-    return _move_each(cli, args.ids, "unblock", "Unblocked", "reason")
+    return cli.for_each(
+        args.ids,
+        lambda card_id: cli.call("unblock", "reason", task_id=card_id),
+        lambda reply: output.with_reason(f"Unblocked {reply['task_id']}", args.reason),
+    )
 
 
 @verb(
@@ -36,6 +41,8 @@ def unblock(cli: Invocation, args: Namespace) -> int:
 )
 def promote(cli: Invocation, args: Namespace) -> int:
     """Make a waiting card ready."""
+    if all(re.fullmatch("t_[0-9a-f]{8}", word) for word in args.words):
+        args.ids, args.words = [*args.words, *args.ids], []
     args.reason = " ".join(args.words) or args.reason
     asked = {"dry_run": args.dry_run, "forced": args.force, "reason": args.reason}
 
@@ -47,8 +54,12 @@ def promote(cli: Invocation, args: Namespace) -> int:
             raise
         return {**reply, "promoted": True, **asked, "error": None}
 
-    done = "Would promote" if args.dry_run else "Promoted"
-    return cli.for_each([args.task_id, *args.ids], act, lambda reply: f"{done} {reply['task_id']}")
+    def tell(reply: dict[str, Any]) -> str:
+        move = f"{reply['task_id']} -> {reply['status']}"
+        said = f"Would promote {move} (dry)" if args.dry_run else f"Promoted {move}"
+        return output.with_reason(said, args.reason)
+
+    return cli.for_each(dict.fromkeys([args.task_id, *args.ids]), act, tell)
 
 
 @verb(
@@ -66,7 +77,8 @@ def schedule(cli: Invocation, args: Namespace) -> int:
 
     def tell(reply: dict[str, Any]) -> str:
         at = output.moment(reply["scheduled_at"])
-        return f"Scheduled {reply['task_id']}{f' for {at}' if at else ''}"
+        said = f"Scheduled {reply['task_id']}{f' for {at}' if at else ''}"
+        return output.with_reason(said, args.reason)
 
     return cli.for_each(
         [first, *args.ids] if first or not args.ids else args.ids,
@@ -83,15 +95,23 @@ def reclaim(cli: Invocation, args: Namespace) -> int:
 
 @verb(
     "reassign",
-    CARD,
+    CARDS,
     arg("assignee", metavar="LANE", help="or `none`"),
     flag("--reclaim", "stop its worker first"),
     REASON,
 )
-def reassign(cli: Invocation, args: Namespace) -> None:
+def reassign(cli: Invocation, args: Namespace) -> int:
     """Give a card to another lane."""
-    reply = cli.call("reassign", "task_id", "assignee", "reclaim", "reason")
-    cli.answer(reply, f"Reassigned {reply['task_id']} to {reply['assignee'] or '(unassigned)'}")
+
+    def tell(reply: dict[str, Any]) -> str:
+        said = f"Reassigned {reply['task_id']} to {reply['assignee'] or '(unassigned)'}"
+        return f"{said} (claim reclaimed)" if args.reclaim else said
+
+    return cli.for_each(
+        args.ids,
+        lambda card_id: cli.call("reassign", "assignee", "reclaim", "reason", task_id=card_id),
+        tell,
+    )
 
 
 @verb("cancel", CARDS, REASON)

@@ -39,7 +39,8 @@ def attach(cli: Invocation, args: Namespace) -> None:
     check_size(str(path), path.stat().st_size, ATTACHMENT_BYTES)
     file = {"filename": args.name or path.name, "content_base64": path.read_bytes()}
     reply = cli.call("attach", "task_id", "content_type", "author", **file)
-    cli.answer(reply, f"Attached {file['filename']!s} to {reply['task_id']}")
+    facts = f"attachment {reply['attachment_id']}, {reply['size']} bytes"
+    cli.answer(reply, f"Attached {file['filename']!s} to {reply['task_id']} ({facts})")
 
 
 @verb("attachments", OWN_CARD)
@@ -53,4 +54,6 @@ def attachments(cli: Invocation, args: Namespace) -> None:
 @verb("attach-rm", arg("attachment_id", type=int, metavar="N"))
 def detach(cli: Invocation, args: Namespace) -> None:
     """Delete an attachment."""
-    cli.answer(cli.call("detach", "attachment_id"), f"Deleted attachment {args.attachment_id}")
+    reply = cli.call("detach", "attachment_id")
+    which = f"{args.attachment_id} ({reply['filename']})"
+    cli.answer(reply, f"Deleted attachment {which} from {reply['task_id']}")

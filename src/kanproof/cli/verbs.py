@@ -26,6 +26,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "Moving cards": {
         "working": ("claim", "heartbeat", "complete", "block", "review", "approve"),
+        "reviews": ("request-review", "request-changes", "reopen-review"),
         "steering": (
             *("unblock", "promote", "schedule", "reclaim", "reassign"),
             *("cancel", "reopen", "archive"),
@@ -34,10 +35,13 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     "Running and watching": {
         "dispatching": ("dispatch", "daemon"),
         "watching": ("tail", "watch", "log"),
-        "lanes": ("lanes", "lanes pause", "lanes resume"),
+        "lanes": ("lanes", "lanes pause", "lanes resume", "assignees"),
         "cron": tuple(
             f"cron {action}"
-            for action in ("create", "list", "update", "pause", "resume", "run", "remove", "next")
+            for action in (
+                *("create", "list", "update", "pause", "resume", "run", "remove"),
+                *("runs", "status", "tick", "next"),
+            )
         ),
         "trace": ("trace",),
         "diagnostics": ("diagnostics",),
@@ -60,7 +64,9 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
                 "set-default-workdir",
             )
         ),
-        "upkeep": ("gc", "backup"),
+        "upkeep": ("gc", "backup", "copy-board"),
+        "travel": ("adopt-repo",),
+        "completion": ("completion",),
     },
     "For agents": {
         "mcp": ("mcp",),
@@ -77,7 +83,10 @@ ALIASES = {
     "lanes list": "lanes",
     "cron": "cron list",
     "cron edit": "cron update",
+    "cron add": "cron create",
     "cron rm": "cron remove",
+    "cron delete": "cron remove",
+    "cron history": "cron runs",
     "boards": "boards list",
     "boards ls": "boards list",
     "boards new": "boards create",

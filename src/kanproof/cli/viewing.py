@@ -16,27 +16,30 @@ _RUN_FILTER = (
 )
 
 
+def _status(typed: str) -> str:
+    return "qc_review" if typed.lower() == "review" else typed.lower()  # Hermes's name for it
+
+
 @verb(
     "list",
     flag("--mine", "only those assigned to you"),
     arg("--assignee", metavar="LANE"),
-    arg("--status", type=str.lower, choices=STATUSES, metavar="STATUS", help=", ".join(STATUSES)),
+    arg("--status", type=_status, choices=STATUSES, metavar="STATUS", help=", ".join(STATUSES)),
     arg("--tenant"),
     flag("--archived", "include archived cards"),
     arg("--sort", choices=get_args(Order), metavar="ORDER", help=", ".join(get_args(Order))),
     arg("--limit", type=int, metavar="N"),
-    arg("--session", help="as in Hermes; no card here has one"),
-    arg("--workflow-template-id", metavar="ID", help="likewise"),
-    arg("--step-key", "--current-step-key", metavar="KEY", help="likewise"),
+    arg("--session", dest="session_id", metavar="ID", help="created in this agent's session"),
+    arg("--workflow-template-id", metavar="ID", help="of cards imported from Hermes"),
+    arg("--current-step-key", "--step-key", metavar="KEY", help="likewise"),
 )
 def list_cards(cli: Invocation, args: Namespace) -> None:
     """List cards."""
     args.assignee = args.assignee or (user_name() if args.mine else None)
-    if args.session or args.workflow_template_id or args.step_key:
-        args.limit = 0
     filters = ("assignee", "status", "tenant", "sort", "limit")
-    cards = cli.call("list", *filters, include_archived=args.archived)
-    cli.answer(cards, lambda: "\n".join(map(rendering.card_row, cards)) or "(no matching cards)")
+    labels = ("session_id", "workflow_template_id", "current_step_key")
+    cards = cli.call("list", *filters, *labels, include_archived=args.archived)
+    cli.answer(cards, lambda: "\n".join(map(rendering.card_row, cards)) or "(no matching tasks)")
 
 
 @verb("show", OWN_CARD, *_RUN_FILTER)

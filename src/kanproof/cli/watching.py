@@ -4,7 +4,7 @@ import time
 from argparse import Namespace
 from typing import Any
 
-from kanproof.cli import output, rendering
+from kanproof.cli import hermes, output, rendering
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.values import seconds
 from kanproof.cli.verbs import CARD, arg, flag, verb
@@ -31,6 +31,7 @@ def tail(cli: Invocation, args: Namespace) -> None:
 def watch(cli: Invocation, args: Namespace) -> None:
     """Follow the whole board's new events until Ctrl-C."""
     kinds = args.kinds.replace(",", " ").split()
+    cli.warn_all(hermes.unsent_events(kinds))
     start = cli.call("events")["cursor"]
     output.note("Watching for events. Ctrl-C stops.")
     _follow(cli, after=start, once=False, kinds=kinds, assignee=args.assignee, tenant=args.tenant)

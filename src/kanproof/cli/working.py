@@ -1,19 +1,26 @@
 """Doing a card's work, and judging it."""
 
+import os
 from argparse import Namespace
 from typing import Any, get_args
 
+from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.values import artifact, json_object
 from kanproof.cli.verbs import CARD, OWN_CARD, arg, flag, repeated, verb
 from kanproof.model.cards import BlockKind
 from kanproof.model.errors import InvalidInput
-from kanproof.model.text import one_line
+
+_TTL_VARIABLE = "HERMES_KANBAN_CLAIM_TTL_SECONDS"
 
 
 @verb("claim", CARD, arg("--ttl", type=int, metavar="SECONDS", help="default 900"))
 def claim(cli: Invocation, args: Namespace) -> None:
     """Take a ready card to work on by hand."""
+    if args.ttl is None and (seconds := os.environ.get(_TTL_VARIABLE)):
+        if not seconds.strip().isdecimal():
+            raise InvalidInput(f"{_TTL_VARIABLE} must be a whole number of seconds.")
+        args.ttl = int(seconds)
     reply = cli.call("claim", "task_id", "ttl")
     cli.answer(reply, f"Claimed {reply['task_id']}\nWorkspace: {reply['workspace']}")
 
@@ -69,11 +76,16 @@ def block(cli: Invocation, args: Namespace) -> int:
     """Stop a card until it is unblocked."""
     first, words = cli.card_and_words(args.words)
     reason = " ".join(filter(None, (*words, args.reason))) or None
-    why = f": {one_line(reason)}" if reason else ""
+
+    def tell(reply: dict[str, Any]) -> str:
+        card_id, waits = reply["task_id"], reply["status"] == "todo"
+        said = f"{card_id} → todo (dependency wait)" if waits else f"Blocked {card_id}"
+        return output.with_reason(said, reason)
+
     return cli.for_each(
         [first, *args.ids] if first or not args.ids else args.ids,
         lambda card_id: cli.call("block", "kind", task_id=card_id, reason=reason),
-        lambda reply: f"Blocked {reply['task_id']}{why}",
+        tell,
     )
 
 

@@ -39,9 +39,15 @@ def read_table(
     fields = {}
     for key, item in table(value).items():
         if key not in readers:
-            raise Mistake(misplaced.get(key) or f"is not a known key.{hint(key, readers)}", key)
+            raise Mistake(misplaced.get(key) or _unknown(key, item, readers), key)
         fields[key] = read_at(key, readers[key], item)
     return fields
+
+
+def _unknown(key: str, value: object, known: Iterable[str]) -> str:
+    from kanproof.inputs import hermes_settings
+
+    return hermes_settings.advice(key, value) or f"is not a known key.{hint(key, known)}"
 
 
 def hint(word: str, choices: Iterable[str]) -> str:

@@ -44,7 +44,7 @@ class OwnAgent(Struct, frozen=True, kw_only=True):
     board: str | None = None
 
     def offered(self) -> list[str]:
-        return tools.offered_to(OWN_AGENT.role)
+        return tools.offered_to(OWN_AGENT.role, may_fetch=True)
 
     def call(self, operation: str, arguments: dict[str, Any], board: str | None) -> Any:
         config = load_config(self.config or find_config(Path.cwd()))

@@ -1,5 +1,6 @@
 """Models often spell an argument as a string. Take what they plainly mean."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -10,6 +11,13 @@ from kanproof.mcp.schemas import Schema
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _FROM_JSON: dict[str, Any] = {"integer": int, "number": float, "object": dict, "array": list}
+_FROM_VARIABLES = {"kanban_create": {"tenant": "HERMES_TENANT", "session_id": "HERMES_SESSION_ID"}}
+
+
+def defaults_for(tool: str) -> dict[str, str]:
+    """The arguments that Hermes takes from the environment when they are left out."""
+    variables = _FROM_VARIABLES.get(tool, {})
+    return {name: value for name in variables if (value := os.environ.get(variables[name]))}
 
 
 def mend(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:

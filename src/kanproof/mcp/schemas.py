@@ -8,7 +8,7 @@ Schema = dict[str, Any]
 
 BOARD = {"type": "string", "description": "The board's name. Usually left out."}
 _TASK = "A card's id. Inside a run it defaults to the run's own card."
-_COMMAND_LINE_ONLY = ("author", "max_len")
+_UNLISTED = ("author", "max_len", "request_review", "review_lane", "session_id")
 _KEPT = ("type", "description", "enum", "required")
 
 
@@ -17,7 +17,7 @@ def input_schema(request: type) -> Schema:
     whole = msgspec.json.schema(request)
     schema = _plain(whole, whole.get("$defs", {}))
     schema.pop("description", None)
-    properties = {k: v for k, v in schema["properties"].items() if k not in _COMMAND_LINE_ONLY}
+    properties = {k: v for k, v in schema["properties"].items() if k not in _UNLISTED}
     if "task_id" in properties:
         properties["task_id"].setdefault("description", _TASK)
     return schema | {"properties": properties | {"board": BOARD}, "additionalProperties": False}

@@ -8,7 +8,8 @@ from msgspec import Struct
 from kanproof.board import operations
 from kanproof.board.tools import TOOLS
 from kanproof.mcp.callers import Caller
-from kanproof.mcp.leniency import mend
+from kanproof.mcp.leniency import defaults_for, mend
+from kanproof.mcp.respellings import RESPELLINGS
 from kanproof.mcp.results import bounded
 from kanproof.mcp.schemas import Schema, input_schema
 from kanproof.model.errors import Forbidden, InvalidInput, KanproofError, NotFound
@@ -43,10 +44,12 @@ class Toolbox:
             raise Forbidden(f"Your role may not use {name}. You have {', '.join(self.tools)}.")
         if name not in self.tools:
             raise NotFound(f"There is no tool '{name}'.{did_you_mean(name, self.tools)}")
-        mended = mend(arguments, self.tools[name].schema)
+        mended = defaults_for(name) | mend(arguments, self.tools[name].schema)
         board = mended.pop("board", None)
         if not isinstance(board, str | None):
             raise InvalidInput("`board` is the name of a board. Usually it is left out.")
+        if name in RESPELLINGS:
+            mended = operations.parse(name, RESPELLINGS[name], mended).arguments()
         try:
             result: dict[str, Any] = self._caller.call(TOOLS[name], mended, board)
         except InvalidInput as error:  # the agent knows the tool, not the operation behind it
@@ -57,5 +60,7 @@ class Toolbox:
 
 
 def _describe(name: str) -> Tool:
+    if respelling := RESPELLINGS.get(name):
+        return Tool(name, str(respelling.__doc__), input_schema(respelling))
     declared = operations.find(TOOLS[name])
     return Tool(name, declared.description, input_schema(declared.request))

@@ -48,6 +48,9 @@ class Card(Struct, kw_only=True):
     completed_at: int | None = None  # set only by reaching done, and kept by archiving
     scheduled_at: int | None = None
     result: str | None = None
+    session_id: str | None = None  # of the agent that asked for it
+    workflow_template_id: str | None = None  # these two come only with an imported card
+    current_step_key: str | None = None
 
     workspace_kind: WorkspaceKind = "scratch"
     workspace_path: str | None = None

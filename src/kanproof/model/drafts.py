@@ -25,6 +25,7 @@ class Draft(Struct, kw_only=True, forbid_unknown_fields=True):
     initial_status: Literal["running", "blocked"] = "running"  # "running" means "as usual"
     idempotency_key: str | None = None
     created_by: str | None = None
+    session_id: str | None = None
     max_runtime: int | str | None = None
     max_retries: Count | None = None
     budget_usd: Dollars | None = None

@@ -1,6 +1,7 @@
 """Attachments. The board holds their content; the files that workers read are copies."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -45,7 +46,8 @@ def attach(board: Board, request: Attach) -> Attached:
             request.content_type,
             request.author,
         )
-    write_copies(board, card.id)
+    with suppress(OSError):  # it is saved, and is copied when next wanted
+        write_copies(board, card.id)
     return Attached(task_id=card.id, attachment_id=added.id, size=added.size)
 
 
@@ -61,7 +63,7 @@ def add(
 
     limits.check_size("The attachment", len(content), limits.ATTACHMENT_BYTES)
     check_text("The content type", content_type, limits.NAME_BYTES)
-    name = _plain_name(filename)
+    name = plain_name(filename)
     attachment = Attachment(
         id=0,
         card_id=card.id,
@@ -76,7 +78,7 @@ def add(
     return attachment
 
 
-def _plain_name(filename: str) -> str:
+def plain_name(filename: str) -> str:
     name = filename.replace("\\", "/").rpartition("/")[2]
     check_text("The file's name", name, _FILENAME_BYTES)
     name = one_line(name)
@@ -102,8 +104,11 @@ def write_copies(board: Board, card_id: str) -> Path:
     for attachment in attachments.of_card(board.db, card_id):
         if not (path := path_of(board, attachment)).exists():
             draft = folder / f".{attachment.id}.{os.getpid()}"
-            draft.write_bytes(attachments.content(board.db, attachment.id))
-            draft.replace(path)
+            try:
+                draft.write_bytes(attachments.content(board.db, attachment.id))
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
     return folder
 
 
@@ -132,8 +137,13 @@ class Detach(Request, kw_only=True):
     attachment_id: Size
 
 
+class Detached(Reply, kw_only=True):
+    task_id: str
+    filename: str
+
+
 @operation("detach", PERSON)
-def detach(board: Board, request: Detach) -> Reply:
+def detach(board: Board, request: Detach) -> Detached:
     """Delete an attachment."""
     with board.write():
         attachment = find(board, request.attachment_id)
@@ -142,4 +152,4 @@ def detach(board: Board, request: Detach) -> Reply:
             "attachment_removed", board.card(attachment.card_id), filename=attachment.filename
         )
     path_of(board, attachment).unlink(missing_ok=True)
-    return Reply()
+    return Detached(task_id=attachment.card_id, filename=attachment.filename)

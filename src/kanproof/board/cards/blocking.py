@@ -116,11 +116,11 @@ def unblock(board: Board, request: Unblock) -> CardReply:
     reason = notes.optional_note("The reason", request.reason)
     with board.write():
         card = board.card(request.task_id)
+        if reason:
+            notes.add_comment(board, card, f"UNBLOCK: {reason}")
         to = moves.queue_status(board, card)
         moves.move(board, card, "unblock", to, "unblocked", {"status": to})
         moves.forgive(board, card)
-        if reason:
-            notes.add_comment(board, card, f"UNBLOCK: {reason}")
     return CardReply(task_id=card.id, status=card.status)
 
 
@@ -144,7 +144,7 @@ def promote(board: Board, request: Promote) -> CardReply:
             facts = {"actor": board.actor.name, "reason": reason, "forced": request.force}
             moves.move(board, card, "promote", to, "promoted_manual", facts)
             moves.forgive(board, card)
-    return CardReply(task_id=card.id, status=card.status)
+    return CardReply(task_id=card.id, status=to)
 
 
 class Schedule(Unblock, kw_only=True):
@@ -167,6 +167,8 @@ def schedule(board: Board, request: Schedule) -> Scheduled:
         card = board.own_card(request.task_id, "schedule")
         if reason:
             notes.add_comment(board, card, f"SCHEDULED: {reason}")
+        ending = moves.Ending("scheduled", summary=reason)
+        starts.open_for_hand_off(board, card, ending)
         moves.move(
             board,
             card,
@@ -174,7 +176,7 @@ def schedule(board: Board, request: Schedule) -> Scheduled:
             "scheduled",
             "scheduled",
             {"reason": reason, "at": at},
-            ending=moves.Ending("scheduled", summary=reason),
+            ending=ending,
             scheduled_at=at,
             reason=notes.as_reason(
                 reason or "It is set aside, with no time, until it is unblocked."

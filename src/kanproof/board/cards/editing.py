@@ -40,14 +40,15 @@ def edit(board: Board, request: Edit) -> CardReply:
         if "check_command" in changes and card.hand_in_id is not None:
             raise wrong_status("change the check of", card)
         board.change(card, **changes)
+        run = runs.last_hand_off(board.db, card.id) if hand_off or "result" in changes else None
         if hand_off:
-            run = runs.last_hand_off(board.db, card.id)
             if run is None:
                 raise Refused(f"{card.id} has no run, so only its --result can be edited.")
             runs.update(board.db, run, **hand_off)
         board.emit(
             "edited",
             card,
+            run=run,
             fields=[*changes, *hand_off],
             result_len=len(card.result or ""),
             summary=notes.preview(hand_off.get("summary")),
@@ -139,8 +140,16 @@ class Commented(Reply, kw_only=True):
 @operation("comment", ANYONE)
 def comment(board: Board, request: AddComment) -> Commented:
     """Add to a card's thread, which people and its later runs will read."""
-    body = require_text("A comment", request.body[: request.max_len], limits.NOTE_BYTES)
+    body = require_text("A comment", _trimmed(request.body, request.max_len), limits.NOTE_BYTES)
     with board.write():
         card = board.card(request.task_id)
         added = notes.add_comment(board, card, body, request.author)
     return Commented(task_id=card.id, comment_id=added.id)
+
+
+def _trimmed(text: str, most: int | None) -> str:
+    """A reader is told that it was cut, where there is room to say so."""
+    if most is None or len(text) <= most:
+        return text
+    mark = f"\n\n[trimmed to {most} chars by --max-len]"
+    return text[: most - len(mark)].rstrip() + mark if most > len(mark) else text[:most]

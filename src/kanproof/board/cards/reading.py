@@ -13,15 +13,17 @@ from kanproof.board.operations import CardRequest, Request, operation
 from kanproof.board.proof import verdicts
 from kanproof.board.reasons import Reasons
 from kanproof.model.actors import ANYONE, PLANNERS, SYSTEM
-from kanproof.model.cards import Card, Comment, Status
+from kanproof.model.cards import Comment, Status
 from kanproof.model.drafts import Size
 from kanproof.model.errors import InvalidInput
 from kanproof.model.limits import NAME_BYTES
+from kanproof.model.runs import Run
 from kanproof.model.text import check_text
 from kanproof.store import cards, comments, events, evidence, links, runs
 from kanproof.store.cards import Order
 
 _EVENT_PAGE = 1000
+_LABELS = ("tenant", "created_by", "session_id", "workflow_template_id", "current_step_key")
 
 
 class RunFilter(CardRequest, kw_only=True):
@@ -45,18 +47,19 @@ def show(board: Board, request: RunFilter) -> Shown:
     """A card with its thread, events, runs and the evidence on its hand-in."""
     with board.read():
         card = board.card(request.task_id)
-        hand_off = runs.last_hand_off(board.db, card.id)
+        attempts = runs.of_card(board.db, card.id)
+        summaries = [run.summary for run in attempts if run.summary and run.purpose == "work"]
         # Evidence may quote a hidden check, so no agent reads it.
         is_person = board.actor.role == "person"
         facts = evidence.of_latest_hand_in(board.db, card.id) if is_person else []
         return Shown(
             task=views.of_card(board, verdicts.as_evidenced(board, card)),
-            latest_summary=hand_off.summary if hand_off else None,
+            latest_summary=summaries[-1] if summaries else None,
             parents=links.parent_ids(board.db, card.id),
             children=links.child_ids(board.db, card.id),
             comments=comments.of_card(board.db, card.id),
             events=[views.of_event(event) for event in events.of_card(board.db, card.id)],
-            runs=_runs(board, card, request),
+            runs=_filtered(attempts, request),
             evidence=msgspec.to_builtins(facts),
         )
 
@@ -64,13 +67,13 @@ def show(board: Board, request: RunFilter) -> Shown:
 @operation("runs", ANYONE)
 def runs_of(board: Board, request: RunFilter) -> list[views.RunView]:
     """A card's attempts, oldest first."""
-    return _runs(board, board.card(request.task_id), request)
+    return _filtered(runs.of_card(board.db, board.card(request.task_id).id), request)
 
 
-def _runs(board: Board, card: Card, wanted: RunFilter) -> list[views.RunView]:
+def _filtered(attempts: list[Run], wanted: RunFilter) -> list[views.RunView]:
     if (wanted.state_type is None) != (wanted.state_name is None):
         raise InvalidInput("Give both --state-type and --state-name, or neither.")
-    found = map(views.of_run, runs.of_card(board.db, card.id))
+    found = map(views.of_run, attempts)
     field = wanted.state_type
     return [run for run in found if field is None or getattr(run, field) == wanted.state_name]
 
@@ -79,6 +82,10 @@ class Search(Request, kw_only=True):
     status: Status | None = None
     assignee: str | None = None
     tenant: str | None = None
+    created_by: str | None = None
+    session_id: str | None = None
+    workflow_template_id: str | None = None
+    current_step_key: str | None = None
     include_archived: bool = False
     sort: Order = "priority"
     limit: Size | None = None
@@ -87,16 +94,18 @@ class Search(Request, kw_only=True):
 @operation("list", PLANNERS | SYSTEM)
 def search(board: Board, request: Search) -> list[views.CardView]:
     """The cards that match, highest priority first."""
-    check_text("The tenant", request.tenant, NAME_BYTES)
+    labels = {name: getattr(request, name) for name in _LABELS}
+    for name, label in labels.items():
+        check_text(f"The {name}", label, NAME_BYTES)
     with board.read():
         found = cards.search(
             board.db,
             status=request.status,
             assignee=lane_name(request.assignee),
-            tenant=request.tenant,
             archived=request.include_archived,
             order=request.sort,
             limit=request.limit,
+            **labels,
         )
         reasons = Reasons(board)
         return [views.of_card(board, card, reasons) for card in found]

@@ -1,0 +1,91 @@
+"""Fetching a public URL for an agent. It runs in the agent's own process tree and sandbox.
+
+The address is judged once it is connected and before a byte is sent, so neither a redirect nor
+a name that changes its answer can lead a request to this machine or its network.
+"""
+
+import ipaddress
+import time
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from pathlib import PurePosixPath
+from urllib import request
+from urllib.parse import unquote, urlsplit
+
+from msgspec import Struct
+
+from kanproof.model.errors import Forbidden, InvalidInput, KanproofError
+from kanproof.model.limits import ATTACHMENT_BYTES, MIB, check_size
+from kanproof.model.text import one_line
+
+_SECONDS = 60
+_BY_HAND = "Fetch it yourself, and use kanban_attach."
+
+
+class Download(Struct, frozen=True):
+    name: str
+    content_type: str | None
+    content: bytes
+
+
+def download(url: str) -> Download:
+    if not url.lower().startswith(("http://", "https://")):
+        raise InvalidInput(f"Only an http or https URL can be attached. {_BY_HAND}")
+    try:
+        with _opener().open(url, timeout=_SECONDS) as response:
+            content, headers = _read(response), response.headers
+    except (OSError, HTTPException, ValueError) as error:
+        cause = one_line(str(error), 200)
+        raise KanproofError(f"The download failed ({cause}). {_BY_HAND}") from None
+    name = PurePosixPath(unquote(urlsplit(url).path)).name or "download"
+    return Download(name, headers["Content-Type"] and headers.get_content_type(), content)
+
+
+def is_public(address: str) -> bool:
+    parsed = ipaddress.ip_address(address)
+    return bool((getattr(parsed, "ipv4_mapped", None) or parsed).is_global)
+
+
+def _read(response: HTTPResponse) -> bytes:
+    content, deadline = bytearray(), time.monotonic() + _SECONDS
+    while piece := response.read1(MIB):
+        content += piece
+        check_size("The download", len(content), ATTACHMENT_BYTES)
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"it took over {_SECONDS} seconds")
+    if response.length:
+        raise ConnectionError("it was cut short")
+    return bytes(content)
+
+
+class _Public(HTTPConnection):
+    def connect(self) -> None:
+        super().connect()
+        if not is_public(self.sock.getpeername()[0]):
+            self.close()
+            raise Forbidden(f"{self.host} is not a public address. {_BY_HAND}")
+
+
+class _PublicTls(HTTPSConnection, _Public):
+    """In this order, so that the address is judged before the handshake."""
+
+
+class _PublicHandler(request.HTTPHandler, request.HTTPSHandler):
+    def http_open(self, req: request.Request) -> HTTPResponse:
+        return self.do_open(_Public, req)
+
+    def https_open(self, req: request.Request) -> HTTPResponse:
+        return self.do_open(_PublicTls, req)
+
+
+def _opener() -> request.OpenerDirector:
+    """With no handler for files, FTP or proxies: a proxy would hide the address."""
+    opener = request.OpenerDirector()
+    for handler in (
+        _PublicHandler,
+        request.UnknownHandler,
+        request.HTTPRedirectHandler,
+        request.HTTPDefaultErrorHandler,
+        request.HTTPErrorProcessor,
+    ):
+        opener.add_handler(handler())
+    return opener
