@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -43,7 +44,7 @@ class Forwarder:
         while not self._ending.wait(LOOK_SECONDS):
             with suppress(StorageError, OSError):  # the next look catches up
                 if grown := [copy for copy in self._all_copies() if copy.is_behind()]:
-                    self._server.in_turn(lambda board: _catch_up(board, grown))
+                    self._server.in_turn(partial(_catch_up, copies=grown))
 
     def _insist(self, step: Callable[[Board], None], deadline: float) -> None:
         """Whatever cannot be sent is still on this machine, and the run's end must be recorded."""

@@ -103,8 +103,9 @@ def usual_branch(board: Board, repo: str) -> str | None:
 
 def awaited(board: Board, repo: str | None) -> str | None:
     """For a card that only the repository's machine can move on, where that is another."""
-    home = elsewhere(board, repo)
-    return home and (
+    if (home := elsewhere(board, repo)) is None:
+        return None
+    return (
         f"It is waiting for a dispatcher on {home.host}, which has {repo}. If the repository has "
         "moved, run `kanproof adopt-repo` in it."
     )
