@@ -1,0 +1,331 @@
+"""The limits past which a request is refused.
+
+A case is given a stage and a size. It sets the scene, and gives the one step that meets the limit.
+Edges are written out as the manual has them, so that a changed limit fails here.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+import msgspec
+from msgspec import Struct
+
+from kanproof.api import Client
+from kanproof.board.travel import freight
+from kanproof.inputs.config import load_config
+from kanproof.judge.junit import ANY_RUNNER, read_report
+from kanproof.model.errors import LimitExceeded
+from kanproof.model.limits import KIB, MIB
+from kanproof.store import parcels, runs
+from kanproof.worker.client import Call, RunClient
+from kanproof.worker.guidance import guide_for
+from kanproof.worker.lease import Lease
+from kanproof.worker.server import RunServer
+from tests.support.boards import do
+from tests.support.repos import commit, make_repo
+
+
+class Refusal(NamedTuple):
+    name: str
+    constant: str | None  # in model/limits.py
+    row: str | None  # how its row in docs/limits.md starts
+    edge: int
+    says: str
+    prepare: Callable
+    mib: int = 256
+    seconds: int = 5
+
+
+REFUSALS = []
+
+
+def refusal(*facts, **caps):
+    def add(prepare):
+        REFUSALS.append(Refusal(prepare.__name__, *facts, prepare, **caps))
+
+    return add
+
+
+def text(size):
+    """Fewer characters than bytes, where a limit in bytes could be taken for one in characters."""
+    return "é" * 8 + "x" * (size - 16)
+
+
+def stored(stage):
+    tables = ("cards", "comments", "attachments", "runs", "events", "jobs")
+    return [stage.person.db.execute(f"SELECT * FROM {table}") for table in tables]
+
+
+def _saves_text(operation, field, others, stage, size):
+    if operation not in ("create", "cronjob"):
+        others = others | {"task_id": stage.create()}
+
+    def act():
+        do(stage.person, operation, **others | {field: text(size)})
+        assert text(size) in repr(stored(stage))
+
+    return act
+
+
+def texts(constant, row, edge, says, *uses):
+    required = {
+        "create": {"title": "a card"},
+        "comment": {"body": "a comment"},
+        "cronjob": {"action": "create", "schedule": "every 1h", "prompt": "a job"},
+    }
+    for use in uses:
+        operation, field = use.split(".")
+        prepare = partial(_saves_text, operation, field, required.get(operation, {}))
+        REFUSALS.append(Refusal(use, constant, row, edge, says, prepare))
+
+
+texts(
+    *("TITLE_BYTES", "A title", 2 * KIB, "2 KiB"),
+    *("create.title", "create.idempotency_key", "edit.title", "cronjob.name"),
+)
+texts("BODY_BYTES", "A body", 2 * MIB, "2 MiB", "create.body", "edit.body", "cronjob.prompt")
+texts(
+    *("NOTE_BYTES", "A comment", 256 * KIB, "256 KiB"),
+    *("comment.body", "complete.summary", "complete.result", "block.reason", "cancel.reason"),
+)
+texts(
+    *("NAME_BYTES", "A name", 256, "256 bytes"),
+    *("create.tenant", "create.model", "create.assignee", "comment.author", "set_model.model"),
+)
+texts(
+    *("COMMAND_BYTES", "A card's check", 16 * KIB, "16 KiB"),
+    *("create.check", "create.hidden_check", "edit.check"),
+)
+
+
+@refusal("NAME_BYTES", "A name", 256, "256 bytes")
+def branch(stage, size):
+    repo = make_repo(Path("repo").absolute())
+    name = f"{'b' * 100}/{text(size - 101)}"
+    return partial(stage.create, workspace=f"worktree:{repo}", branch=name)
+
+
+@refusal("BRANCH_PART_BYTES", "A part of a branch", 250, "250 bytes")
+def part_of_a_branch(stage, size):
+    repo = make_repo(Path("repo").absolute())
+
+    def act():
+        card_id = stage.create(workspace=f"worktree:{repo}", branch=text(size))
+        workspace = Path(do(stage.person, "claim", task_id=card_id).workspace)
+        commit(workspace, {"new.txt": "x\n"})
+
+    return act
+
+
+@refusal("TITLE_BYTES", "A title", 2 * KIB, "2 KiB")
+def key_in_a_plan(stage, size):
+    return _loads(stage, "plan.toml", f'[[card]]\ntitle = "a card"\nkey = "{text(size)}"\n', 1)
+
+
+@refusal("TITLE_BYTES", "A title", 2 * KIB, "2 KiB")
+def workspace(stage, size):
+    path = (f"dir:{Path.cwd()}" + f"/{'d' * 99}" * 30)[: size - 1]
+    return partial(stage.create, workspace=f"{path}d")
+
+
+@refusal("NOTE_BYTES", "A comment", 256 * KIB, "256 KiB")
+def metadata(stage, size):
+    return _completes(stage, metadata={"k": text(size - len('{"k":""}'))})
+
+
+@refusal("METADATA_DEPTH", "Metadata's nesting", 32, "32 deep")
+def nesting(stage, depth):
+    nested = {"k": 1}
+    for _ in range(depth - 1):
+        nested = {"k": nested}
+    return _completes(stage, metadata=nested)
+
+
+@refusal("CLAIMS_PER_COMPLETION", "Claims", 200, "200")
+def claims(stage, count):
+    return _completes(stage, created_artifacts=[{"kind": "x", "id": f"{n}"} for n in range(count)])
+
+
+def _completes(stage, **hand_off):
+    return partial(do, stage.worker(stage.create()), "complete", **hand_off)
+
+
+@refusal("ATTACHMENT_BYTES", "An attachment", 25 * MIB, "25 MiB")
+def attachment(stage, size):
+    file = {"filename": "big", "content_base64": bytes(size)}
+    return partial(do, stage.person, "attach", task_id=stage.create(), **file)
+
+
+@refusal(None, "An attachment's name", 200, "200 bytes")
+def name_of_an_attachment(stage, size):
+    card_id = stage.create()
+
+    def act():
+        do(stage.person, "attach", task_id=card_id, filename=text(size), content_base64=b"x")
+        (listed,) = do(stage.person, "attachments", task_id=card_id).attachments
+        assert Path(listed.stored_path).read_bytes() == b"x"
+
+    return act
+
+
+@refusal("ATTACHMENT_BYTES", "An attachment", 25 * MIB, "25 MiB")
+def artifacts(stage, size):
+    Path("one").write_bytes(bytes(MIB))
+    Path("two").write_bytes(bytes(size - MIB))
+    worker = stage.worker(stage.create(workspace=f"dir:{Path.cwd()}"))
+    return partial(do, worker, "complete", artifacts=["one", "two"])
+
+
+@refusal("REQUEST_BYTES", "One call", 40 * MIB, "40 MiB", mib=512)
+def call_from_a_worker(stage, size):
+    worker, client = stage.worker(stage.create()), RunClient(f"{Path.cwd()}/socket", "token")
+    comment = {"body": "", "max_len": 10}
+    comment["body"] = "x" * (size - len(msgspec.json.encode(Call("token", "comment", comment))))
+
+    def act():
+        lease = Lease(worker, runs.get(worker.db, worker.actor.run_id), 0)
+        with worker.another() as board, RunServer(board, Path(client.socket), "token", lease):
+            client.call("comment", comment)
+
+    return act
+
+
+@refusal("CONFIG_BYTES", "A config", MIB, "1 MiB")
+def config(_, size):
+    file = Path("kanproof.toml")
+    file.write_text(_padded("max_parallel = 7\n", "# a remark\n", size))
+    return lambda: _expect(load_config(file).max_parallel, 7)
+
+
+@refusal("PLAN_BYTES", "A plan", 64 * MIB, "64 MiB", mib=1024, seconds=30)
+def size_of_a_toml_plan(stage, size):
+    body = "A line of the specification.\n" * 2000
+    cards = [f"[[card]]\ntitle = 'Card {n}'\nbody = '''\n{body}'''\n" for n in range(1150)]
+    return _loads(stage, "plan.toml", _padded("".join(cards), "# a remark\n", size), len(cards))
+
+
+@refusal("PLAN_BYTES", "A plan", 64 * MIB, "64 MiB", mib=1024, seconds=30)
+def size_of_a_task_list(stage, size):
+    body = "  A line of the specification.\n" * 2000
+    cards = [f"- [ ] Card {n}\n{body}" for n in range(1080)]
+    return _loads(stage, "plan.md", _padded("".join(cards) + "\n", "A remark.\n", size), len(cards))
+
+
+@refusal("PLAN_CARDS", "A plan", 100_000, "100,000", mib=1024, seconds=60)
+def cards_in_a_plan(stage, count):
+    return _loads(stage, "plan.md", "".join(f"- [ ] Card {n}\n" for n in range(count)), count)
+
+
+def _loads(stage, name, plan, cards):
+    Path(name).write_text(plan)
+
+    def act():
+        Client(stage.person).load(name)
+        _expect(stage.person.db.value("SELECT count(*) FROM cards"), cards)
+
+    return act
+
+
+@refusal("REPORT_BYTES", "A check's test report", 64 * MIB, "64 MiB", mib=1024, seconds=30)
+def report_of_a_check(_, size):
+    output = f"<system-out>{'x' * 600}</system-out>"
+    tests = "".join(f'<testcase name="t{n}">{output}</testcase>' for n in range(100_000))
+    written = _padded(f"<testsuite>{tests}</testsuite>", "\n", size).encode()
+
+    def act():
+        report = read_report({ANY_RUNNER: written}, Path.cwd())
+        if report.fault:  # which fails the check, with these words
+            raise LimitExceeded(report.fault)
+        _expect(len(report.having("passed")), 100_000)
+
+    return act
+
+
+@refusal("PARCEL_BYTES", "What travels", 2048 * MIB, "2 GiB", seconds=30)
+def parcel(stage, size):
+    """Of a file with a hole. At the edge it is read whole, but counted in place of being stored."""
+    sizes = []
+
+    def act():
+        with patch.object(parcels, "add_chunk", lambda *given: sizes.append(len(given[-1]))):
+            freight.send(stage.system, "folder", "t_1", Struct(), lambda file: file.truncate(size))
+        _expect(sum(sizes), size)
+
+    return act
+
+
+@refusal("LONGEST_DURATION", "A duration", 366 * 86400, "a year")
+def duration(stage, seconds):
+    return lambda: stage.work(stage.create(max_runtime=f"{seconds}s"))
+
+
+@refusal("SKILL_BYTES", "A run's skills", 32 * KIB, "32 KiB")
+def skills(stage, size):
+    """Their headings count too."""
+    files, config = [Path("a.md").absolute(), Path("b.md").absolute()], stage.person.config
+    files[0].write_text(text(KIB))
+    files[1].write_text(text(size - KIB - 2 * len("\n# Skill: a\n\n\n")))
+    return partial(guide_for, config, config.lanes["builder"], [*map(str, files)])
+
+
+@refusal("CARDS_PER_RUN", "What one run", 100, "100 cards")
+def cards_of_a_run(stage, count):
+    return _last_of(count, partial(do, stage.worker(stage.create()), "create", title="more"))
+
+
+@refusal("CARDS_PER_RUN", None, 100, "100 workers")
+def workers_of_a_swarm(stage, count):
+    workers = [{"assignee": "builder", "title": f"Part {n}"} for n in range(count)]
+    lanes = {"verifier": "second", "synthesizer": "second"}
+    return partial(do, stage.person, "swarm", goal="A goal", workers=workers, **lanes)
+
+
+@refusal("JOBS_PER_RUN", "What one run", 10, "10 jobs")
+def jobs_of_a_run(stage, count):
+    worker, numbers = stage.worker(stage.create()), iter(range(count))
+    return _last_of(count, lambda: _add_job(worker, next(numbers)))
+
+
+@refusal(None, "Live cron jobs", 200, "200")
+def jobs_of_all_runs(stage, count):
+    worker = None
+    for number in range(count):
+        if number % 10 == 0:
+            if worker:
+                stage.work(worker.actor.card_id)
+            worker = stage.worker(stage.create())
+        if number < count - 1:
+            _add_job(worker, number)
+    return partial(_add_job, worker, count)
+
+
+def _add_job(worker, number):
+    do(worker, "cronjob", action="create", schedule="every 1h", prompt=f"Job {number}")
+
+
+@refusal("FOLLOW_UP_DEPTH", "Cards made by workers", 8, "8 follow-ups")
+def follow_ups(stage, depth):
+    card_id = stage.create()
+    for _ in range(depth - 1):
+        made = do(stage.worker(card_id), "create", title="more").id
+        stage.work(card_id)
+        card_id = made
+    return partial(do, stage.worker(card_id), "create", title="more")
+
+
+def _last_of(count, step):
+    for _ in range(count - 1):
+        step()
+    return step
+
+
+def _padded(start, filler, size):
+    assert len(start) <= size
+    return (start + filler * ((size - len(start)) // len(filler) + 1))[:size]
+
+
+def _expect(found, wanted):
+    assert found == wanted
