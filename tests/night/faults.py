@@ -101,6 +101,8 @@ def role_of(process):
             return "lander" if _holds(process, "locks/bench-*") else "dispatcher"
         if words[-1:] == ["kanproof.worker"]:
             return "supervisor" if _holds(process, "runs/*/lock") else "nursery"
+        if words == psutil.Process(process.ppid()).cmdline():  # a fork, soon to be something else
+            return None
     except (psutil.Error, OSError):
         return None
     if words[1:4] == ["-I", "-S", "-c"]:
