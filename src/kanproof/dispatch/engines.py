@@ -1,7 +1,7 @@
 """An engine has one job: to start a run's supervisor somewhere."""
 
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -34,12 +34,21 @@ class LocalEngine:
 
 
 @contextmanager
-def open_engine(board: Board) -> Iterator[Engine]:
-    """The one that the config names. Its runs go on after it is closed."""
+def open_engine(board: Board, first: Callable[[], None] | None = None) -> Iterator[Engine]:
+    """The one that the config names. Its runs go on after it is closed.
+
+    `first` is slow work that must come before any run. A nursery gets ready meanwhile, while a
+    cluster is surveyed afterwards, so that the survey is fresh.
+    """
     if board.config.engine == "local":
         with Nursery(board.places) as nursery:
+            if first:
+                nursery.warm_up()
+                first()
             yield nursery
         return
+    if first:
+        first()
     from kanproof.cluster.engine import RayEngine
 
     with RayEngine(board) as engine:

@@ -31,14 +31,17 @@ def work_through(
 ) -> None:
     """Raises `PreflightFailed`, before any agent starts, if the checks cannot judge work."""
     warn_if_unconfined(board, warn)
-    if queue.has_unfinished_code(board.db):
-        if landing.preflight_obstacle(board):
-            say("Trying the checks on the base, before any agent starts.")
-        _try_base(board, allow_red_base, warn)
-    deploys.ask_again(board)
+
+    def get_ready() -> None:
+        if queue.has_unfinished_code(board.db):
+            if landing.preflight_obstacle(board):
+                say("Trying the checks on the base, before any agent starts.")
+            _try_base(board, allow_red_base, warn)
+        deploys.ask_again(board)
+
     patience = Patience(board)
     waiting_for: str | None = None
-    with Service(board, warn=warn) as service:
+    with Service(board, warn=warn, first=get_ready) as service:
         while True:
             was_written = service.step() is not None
             try:

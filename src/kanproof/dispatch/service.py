@@ -32,7 +32,10 @@ class Service:
         warn: Callable[[str], None],
         failure_limit: int = DEFAULT_FAILURE_LIMIT,
         interval: float = POLL_SECONDS,
+        first: Callable[[], None] | None = None,
     ) -> None:
+        """`first` is done on entering, before either loop begins."""
+        self._first = first
         self._board = board
         self._warn = warn
         self._interval = interval
@@ -48,7 +51,7 @@ class Service:
     def __enter__(self) -> Self:
         board = self._board
         with ExitStack() as stack:
-            engine = stack.enter_context(open_engine(board))
+            engine = stack.enter_context(open_engine(board, self._first))
             self._dispatcher = Dispatcher(board, engine, failure_limit=self._failure_limit)
             stack.enter_context(self._post)
             self._listener = stack.enter_context(board.listener())

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from functools import cache
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Self
@@ -56,6 +56,11 @@ class Nursery:
                 self._hang_up()
                 posix.send_fds(self._open(), [b"!"], enclosures)
 
+    def warm_up(self) -> None:
+        """Start the process ahead of need. If that fails, so will `start`, which can tell."""
+        with suppress(OSError):
+            self._open()
+
     def reap(self) -> None:
         if self._process and self._process.poll() is not None:
             self._hang_up()
@@ -85,8 +90,10 @@ def fork_for_each(line: socket.socket) -> Orders | None:
     """Returns in each child, with its orders; and at last in the nursery, with none."""
     assert sys.platform != "win32"
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so the kernel reaps them
+    _load_ahead()
     for orders in _received(line):
-        _warm_up(orders.places)
+        if orders.places.is_shared:
+            import_module("kanproof.store.postgres")
         gc.freeze()  # or a child's collector would touch, and so copy, every page
         if os.fork() == 0:
             os.setsid()
@@ -99,17 +106,14 @@ def fork_for_each(line: socket.socket) -> Orders | None:
     return None
 
 
-@cache
-def _warm_up(places: Places) -> None:
-    """Load what each supervisor would otherwise load on first use."""
+def _load_ahead() -> None:
+    """What each supervisor would otherwise load on first use."""
     from kanproof.board.tools import offered_to
     from kanproof.model.evidence import Evidence
 
     offered_to("worker", "work", has_codex=False)
     msgspec.json.Decoder(Evidence)
     import_module("cryptography.hazmat.primitives.asymmetric.ed25519")
-    if places.is_shared:
-        import_module("kanproof.store.postgres")
 
 
 def _received(line: socket.socket) -> Iterator[Orders]:
