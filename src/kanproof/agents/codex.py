@@ -51,7 +51,7 @@ class Codex:
         guide = f"{config.get('developer_instructions', '')}\n\n{assignment.guide}".strip()
         settings: dict[str, object] = {"approval_policy": "never", "developer_instructions": guide}
         # The user's own can edit, whatever the role. One table, as Codex splits a key at each dot.
-        theirs = {name: {"enabled": False} for name in config.get("mcp_servers", ())}
+        theirs = {name: {"enabled": False} for name in _table(config, "mcp_servers")}
         if servers := {**theirs, **_servers(assignment)}:
             settings["mcp_servers"] = servers
         resume = conversations.in_files(assignment.resume, home, "sessions/*/*/*/*-{}.jsonl")
@@ -71,8 +71,9 @@ class Codex:
 
 
 def provider_keys(config: dict[str, Any]) -> list[str]:
-    providers = config.get("model_providers", {}).values()
-    return [provider["env_key"] for provider in providers if "env_key" in provider]
+    providers = _table(config, "model_providers")
+    keys = (_table(providers, name).get("env_key") for name in providers)
+    return [key for key in keys if isinstance(key, str)]
 
 
 def user_config(path: Path) -> dict[str, Any]:
@@ -80,6 +81,12 @@ def user_config(path: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError):
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     return {}
+
+
+def _table(config: dict[str, Any], key: str) -> dict[str, Any]:
+    """Empty where the user wrote something else there, which Codex also reports itself."""
+    found = config.get(key)
+    return found if isinstance(found, dict) else {}
 
 
 def _servers(assignment: Assignment) -> dict[str, dict[str, object]]:
