@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from kanproof.judge.junit import Report
-from kanproof.model.text import count_of, one_line
+from kanproof.model.text import count_of, first_few, one_line
 
 _PARAMETERS = re.compile(r"\[.*\]$", re.DOTALL)
 _NAMED = 3
@@ -74,8 +74,7 @@ def skips(report: Report) -> dict[str, list[str]]:
 
 
 def some(tests: Sequence[str]) -> str:
-    named = ", ".join(one_line(test, 160) for test in tests[:_NAMED])
-    return named if len(tests) <= _NAMED else f"{named} and {len(tests) - _NAMED} more"
+    return first_few(tests, _NAMED, lambda test: one_line(test, 160))
 
 
 def _function(test: str) -> str:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kanproof.model.text import one_line
+from kanproof.model.text import first_few, one_line
 
 # From worst to best. A stalled check has ended, and neither passed nor failed.
 Colour = Literal["red", "pending", "stalled", "green"]
@@ -75,9 +75,8 @@ def colour_of(found: Sequence[Standing]) -> Colour:
 
 def spell_standings(found: Sequence[Standing], most: int = 4) -> str:
     """Those that give the whole its colour."""
-    named = [str(each) for each in found if each.colour == colour_of(found)]
-    more = f" and {len(named) - most} more" if len(named) > most else ""
-    return ", ".join(named[:most]) + more
+    colour = colour_of(found)
+    return first_few([each for each in found if each.colour == colour], most)
 
 
 def current(reports: Sequence[Report]) -> list[Report]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kanproof.model.text import one_line
+from kanproof.model.text import first_few, one_line
 
 Rule = Literal[
     "secret",
@@ -63,7 +63,6 @@ def spell_findings(findings: Sequence[Finding], most: int = _NAMED) -> list[str]
     """A clause for each rule, which names up to `most` of its files or tests."""
     clauses = []
     for rule, charge in _CHARGES.items():
-        if named := [str(finding) for finding in findings if finding.rule == rule]:
-            more = f" and {len(named) - most} more" if len(named) > most else ""
-            clauses.append(f"{charge}: {', '.join(named[:most])}{more}")
+        if under_rule := [finding for finding in findings if finding.rule == rule]:
+            clauses.append(f"{charge}: {first_few(under_rule, most)}")
     return clauses

@@ -1,10 +1,13 @@
 """Keeping people's and agents' text as text, and within bounds."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from kanproof.model.errors import InvalidInput
 from kanproof.model.limits import check_size
+
+T = TypeVar("T")
 
 # Patterns stay strings until used: compiling them all would slow every short command.
 _ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
@@ -61,6 +64,12 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
     near = difflib.get_close_matches(word.lower(), list(choices), n=1)
     return f" Did you mean '{near[0]}'?" if near else ""
+
+
+def first_few(items: Sequence[T], most: int, spell: Callable[[T], str] = str) -> str:
+    """As in "a, b and 3 more"."""
+    named = ", ".join(map(spell, items[:most]))
+    return named if len(items) <= most else f"{named} and {len(items) - most} more"
 
 
 def count_of(number: int, noun: str) -> str:
