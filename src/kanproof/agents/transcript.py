@@ -8,7 +8,7 @@ import msgspec
 from kanproof.model.limits import KIB
 from kanproof.model.runs import ToolCall, Usage
 from kanproof.model.text import clip, one_line, printable
-from kanproof.system.logs import mask
+from kanproof.system.masks import mask
 
 SPEECH_BYTES = 16 * KIB
 TOOL_BYTES = 2 * KIB

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from kanproof.model.limits import REPORT_BYTES, spell_size
 from kanproof.model.text import one_line
-from kanproof.system.logs import mask
+from kanproof.system.masks import mask
 
 ANY_RUNNER = "other"  # whichever wrote to $KANPROOF_JUNIT
 _MESSAGE_WIDTH = 300
