@@ -8,11 +8,11 @@ import pytest
 
 from kanproof.agents import opencode
 from kanproof.agents.codex import reset_time
-from kanproof.agents.registry import BUILT_IN
+from kanproof.inputs.agent_names import BUILT_IN_AGENTS
 from kanproof.model.runs import Usage
 from tests.support.agent_clis_offline import feed, start
 
-each_agent = pytest.mark.parametrize("agent", BUILT_IN)
+each_agent = pytest.mark.parametrize("agent", BUILT_IN_AGENTS)
 COSTS = {"claude": 0.5, "opencode": 0.5, "hermes": 0.5}
 
 

@@ -6,12 +6,12 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kanproof.agents.registry import BUILT_IN
+from kanproof.inputs.agent_names import BUILT_IN_AGENTS
 from kanproof.model.errors import InvalidConfig, LimitExceeded
 from tests.support.agent_clis_offline import start
 
 KEYS = {"codex": "CODEX_API_KEY", "gemini": "GEMINI_API_KEY"}
-each_agent = pytest.mark.parametrize("agent", BUILT_IN)
+each_agent = pytest.mark.parametrize("agent", BUILT_IN_AGENTS)
 
 
 def write(path, text):

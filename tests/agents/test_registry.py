@@ -1,13 +1,14 @@
 import pytest
 
 from kanproof.agents.adapter import Account
-from kanproof.agents.registry import BUILT_IN, adapter_for
+from kanproof.agents.registry import adapter_for
+from kanproof.inputs.agent_names import BUILT_IN_AGENTS
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.settings import Lane
 from tests.support.agent_clis_offline import feed, start
 
 
-@pytest.mark.parametrize("agent", BUILT_IN)
+@pytest.mark.parametrize("agent", BUILT_IN_AGENTS)
 def test_each_built_in_agent_has_an_adapter(agent):
     assert adapter_for(Lane(name="a", agent=agent)).program == agent
 

@@ -4,28 +4,19 @@ from importlib import import_module
 
 from kanproof.agents.adapter import Adapter
 from kanproof.agents.command import CommandAdapter
+from kanproof.inputs.agent_names import BUILT_IN_AGENTS, ENTRY_POINT_GROUP
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.settings import Lane
 from kanproof.model.text import did_you_mean
-
-ENTRY_POINT_GROUP = "kanproof.agents"
-
-# A table, because reading entry points takes longer than most commands do.
-BUILT_IN = {
-    "claude": "Claude",
-    "codex": "Codex",
-    "gemini": "Gemini",
-    "opencode": "Opencode",
-    "hermes": "Hermes",
-}
 
 
 def adapter_for(lane: Lane) -> Adapter:
     if lane.command is not None:
         return CommandAdapter(lane.command)
-    if lane.agent in BUILT_IN:
+    # Built-in agents are not entry points, as reading those takes longer than most commands do.
+    if lane.agent in BUILT_IN_AGENTS:
         module = import_module(f"kanproof.agents.{lane.agent}")
-        adapter: Adapter = getattr(module, BUILT_IN[lane.agent])()
+        adapter: Adapter = getattr(module, lane.agent.capitalize())()
         return adapter
     return _installed_adapter(lane)
 
@@ -36,7 +27,7 @@ def _installed_adapter(lane: Lane) -> Adapter:
     installed = entry_points(group=ENTRY_POINT_GROUP)
     name = lane.agent or ""
     if name not in installed.names:
-        known = [*BUILT_IN, *sorted(installed.names)]
+        known = [*BUILT_IN_AGENTS, *sorted(installed.names)]
         raise InvalidConfig(
             f"Lane '{lane.name}' names the unknown agent '{name}'.{did_you_mean(name, known)} "
             f"Use one of {', '.join(known)}, or give the lane a `command`."

@@ -4,7 +4,9 @@ from kanproof.inputs.values import hint
 from kanproof.model.errors import InvalidInput
 from kanproof.model.text import one_line
 
+# Each has a module in `agents`, whose adapter is the class of the same name.
 BUILT_IN_AGENTS = ("claude", "codex", "gemini", "opencode", "hermes")
+ENTRY_POINT_GROUP = "kanproof.agents"  # where other packages add theirs
 
 
 def known_agent(name: str) -> str:
@@ -14,7 +16,7 @@ def known_agent(name: str) -> str:
         return wanted
     from importlib.metadata import entry_points
 
-    added = {entry.lower(): entry for entry in entry_points(group="kanproof.agents").names}
+    added = {entry.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP).names}
     if wanted in added:
         return added[wanted]
     raise InvalidInput(
