@@ -16,7 +16,7 @@ from opentelemetry.sdk.metrics import export as sdk
 from kanproof.board.context import Board
 from kanproof.board.outbox import cursors, telemetry
 from kanproof.model.cards import Event
-from kanproof.observe import otlp
+from kanproof.observe import labels, otlp
 from kanproof.observe.story import told_by
 from kanproof.store import memos
 from kanproof.store.sinks import Sink
@@ -80,8 +80,8 @@ def export(board: Board, sink: Sink, batch: list[Event]) -> None:
 
 
 def _packed(board: Board, metrics: Sequence[sdk.Metric]) -> sdk.MetricsData:
-    scope = sdk.ScopeMetrics(otlp.SCOPE, metrics, "")
-    return sdk.MetricsData([sdk.ResourceMetrics(otlp.resource_of(board), [scope], "")])
+    scope = sdk.ScopeMetrics(labels.SCOPE, metrics, "")
+    return sdk.MetricsData([sdk.ResourceMetrics(labels.resource_of(board), [scope], "")])
 
 
 def _wants_deltas() -> bool:

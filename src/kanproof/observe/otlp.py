@@ -1,32 +1,19 @@
-"""What the three signals share: the resource, the attributes, and the way to the backend."""
+"""Sending one signal to the backend, and what to do about what it rejects."""
 
-import os
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
-from hashlib import sha256
 from typing import Any, Protocol, TypeVar
 
 import requests
-from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import SpanContext, TraceFlags
 
-from kanproof.board.context import Board
 from kanproof.board.outbox import telemetry
-from kanproof.board.outbox.telemetry import Signal, prefixed
-from kanproof.model.cards import Card
-from kanproof.model.text import one_line
+from kanproof.board.outbox.telemetry import Signal
 from kanproof.observe.delivery import Undelivered, is_last_try
-from kanproof.observe.secrets import secrets_of
-from kanproof.observe.spans import Facts, Place, known
 from kanproof.store.sinks import Sink
-from kanproof.system.masks import mask
 
 T = TypeVar("T")
 
-SCOPE = InstrumentationScope("kanproof")
-_TEXT_WIDTH = 1000
 _ITEMS_PER_REQUEST = 512
 _NOT_TAKEN = (404, 405, 501)
 _TOO_LARGE = 413
@@ -105,44 +92,3 @@ class _OneTry(requests.Session):
         if answer.status_code in _REJECTED:
             self.why += " What it keeps rejecting will be left out."
         raise Undelivered(self.why)
-
-
-def resource_of(board: Board) -> Resource:
-    """The instance is the board and not the process, whose series would each end with it."""
-    detected = Resource.create()
-    ours = {
-        "service.instance.id": sha256(os.fsencode(board.places.database)).hexdigest()[:16],
-        prefixed("kanban.board"): board.places.name,
-    }
-    if str(detected.attributes["service.name"]).startswith("unknown_service"):
-        ours["service.name"] = "kanproof"
-    return detected.merge(Resource(ours))
-
-
-def context_of(place: Place) -> SpanContext:
-    ids = int(place.trace_id, 16), int(place.span_id, 16)
-    return SpanContext(*ids, is_remote=False, trace_flags=TraceFlags(TraceFlags.SAMPLED))
-
-
-class Attributes:
-    """Gives names their prefix, and masks every string."""
-
-    def __init__(self, board: Board) -> None:
-        self._board = board.places.name
-        self._secrets = secrets_of(board)
-
-    def of(self, card: Card, place: Place | None, facts: Facts, text: dict[str, str]) -> Facts:
-        identity = {
-            "task_id": card.id,
-            "board": self._board,
-            "run_id": str(place.run_id) if place and place.run_id else None,
-            "assignee": place and place.lane,
-        }
-        ours = known(identity) | facts | (text if telemetry.sends_text() else {})
-        return self.masked({prefixed(f"kanban.{name}"): value for name, value in ours.items()})
-
-    def masked(self, facts: Facts) -> Facts:
-        return {k: self.clean(v) if isinstance(v, str) else v for k, v in facts.items()}
-
-    def clean(self, text: str) -> str:
-        return one_line(mask(text, self._secrets), _TEXT_WIDTH)

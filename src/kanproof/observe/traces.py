@@ -8,7 +8,7 @@ from opentelemetry.trace import Link, Status, StatusCode
 from kanproof.board.context import Board
 from kanproof.board.outbox.telemetry import prefixed
 from kanproof.model.cards import Card, Event
-from kanproof.observe import otlp
+from kanproof.observe import labels, otlp
 from kanproof.observe.spans import Place, Span
 from kanproof.observe.story import told_by
 from kanproof.store.sinks import Sink
@@ -17,7 +17,7 @@ _CAUSES = ("exit_kind", "result", "outcome", "event")
 
 
 def export(board: Board, sink: Sink, batch: list[Event]) -> None:
-    resource, attributes = otlp.resource_of(board), otlp.Attributes(board)
+    resource, attributes = labels.resource_of(board), labels.Attributes(board)
     spans = [
         _readable(story.card, span, resource, attributes)
         for story in told_by(board, batch)
@@ -27,7 +27,7 @@ def export(board: Board, sink: Sink, batch: list[Event]) -> None:
 
 
 def _readable(
-    card: Card, span: Span, resource: Resource, attributes: otlp.Attributes
+    card: Card, span: Span, resource: Resource, attributes: labels.Attributes
 ) -> ReadableSpan:
     text = span.text if span.parent_id else span.text | {"title": card.title}
     named = attributes.of(card, span.place, span.facts, text) | attributes.masked(span.standard)
@@ -38,13 +38,13 @@ def _readable(
     parent = Place(span.place.trace_id, span.parent_id) if span.parent_id else None
     return ReadableSpan(
         name=attributes.clean(span.name),
-        context=otlp.context_of(span.place),
-        parent=otlp.context_of(parent) if parent else None,
+        context=labels.context_of(span.place),
+        parent=labels.context_of(parent) if parent else None,
         resource=resource,
         attributes=named,
-        links=[Link(otlp.context_of(span.follows))] if span.follows else [],
+        links=[Link(labels.context_of(span.follows))] if span.follows else [],
         status=Status(StatusCode[span.status.upper()]),
         start_time=span.start_ns,
         end_time=span.end_ns,
-        instrumentation_scope=otlp.SCOPE,
+        instrumentation_scope=labels.SCOPE,
     )
