@@ -1,4 +1,4 @@
-"""Finding credentials among the lines that a diff adds."""
+"""Finding credentials in a text, or among the lines that a diff adds."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -38,14 +38,24 @@ class Secret(Struct, frozen=True):
 
 def find_secrets(diff: str, known: Sequence[str] = ()) -> list[Secret]:
     """Scan a unified diff, or several in a row. `known` holds values that must not be in it."""
-    parts = {part.strip() for value in known for part in value.splitlines()}
-    values = [part for part in parts if len(part) >= SHORTEST_KNOWN]
+    values = _telling_lines(known)
     found = (
         Secret(path, number, kind)
         for path, number, line in _added_lines(diff)
         for kind in _kinds(line, values)
     )
     return list(dict.fromkeys(found))
+
+
+def holds_secret(text: str, known: Sequence[str] = ()) -> bool:
+    values = _telling_lines(known)
+    return any(any(_kinds(line, values)) for line in text.split("\n"))
+
+
+def _telling_lines(known: Sequence[str]) -> list[str]:
+    """Text is searched a line at a time, so each line of a value counts by itself."""
+    lines = {line.strip() for value in known for line in value.splitlines()}
+    return [line for line in lines if len(line) >= SHORTEST_KNOWN]
 
 
 def _kinds(line: str, known: Sequence[str]) -> Iterator[str]:

@@ -8,7 +8,7 @@ import hmac
 from collections.abc import Sequence
 from typing import Any
 
-from kanproof.judge.secrets import find_secrets
+from kanproof.judge.secrets import holds_secret
 from kanproof.model.evidence import WITHHELD
 
 # Free text, which may quote a check's output; and a command that often holds a secret address.
@@ -45,6 +45,4 @@ class Censor:
     def _gives_away(self, text: str) -> bool:
         if text.startswith(WITHHELD):  # a plain digest, against which guesses could be tried
             return True
-        lines = text.split("\n")
-        as_diff = "\n+".join([f"@@ -0,0 +1,{len(lines)} @@", *lines])
-        return bool(find_secrets(as_diff, self._secrets))
+        return holds_secret(text, self._secrets)
