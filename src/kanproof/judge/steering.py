@@ -10,6 +10,7 @@ from typing import Any
 
 from kanproof.judge.conftests import conftest_steering, plugin_steering
 from kanproof.judge.makefiles import Makefile
+from kanproof.judge.manifests import dig
 from kanproof.judge.reach import Reach
 
 Parts = dict[str, object]
@@ -92,13 +93,7 @@ def _tools(reach: Reach, among: Iterable[str]) -> list[str]:
 
 
 def _pick(document: Any, keys: Iterable[str]) -> Parts:
-    parts: Parts = {}
-    for key in keys:
-        value = document
-        for step in key.split("."):
-            value = value.get(step) if isinstance(value, dict) else None
-        parts[key] = value
-    return parts
+    return {key: dig(document, *key.split(".")) for key in keys}
 
 
 def _plugins(text: str) -> Parts:
@@ -139,7 +134,7 @@ def _package(text: str, reach: Reach) -> Parts:
 
 
 def _table(document: Any, key: str) -> Iterator[tuple[str, object]]:
-    table = _pick(document, [key])[key]
+    table = dig(document, key)
     yield from table.items() if isinstance(table, dict) else ()
 
 

@@ -6,9 +6,11 @@ import shutil
 from pathlib import Path
 
 from kanproof.inputs.agent_names import BUILT_IN_AGENTS
+from kanproof.judge import makefiles
+from kanproof.judge.manifests import dig
 from kanproof.model.settings import Landing
 from kanproof.project.python_recipe import python_recipe
-from kanproof.project.survey import Recipe, Survey, dig
+from kanproof.project.survey import Recipe, Survey
 
 # The file that gives a package manager away, and its way to install without changing that file.
 _NODE_INSTALLS = {
@@ -67,6 +69,6 @@ def _node_recipe(survey: Survey) -> Recipe:
 
 
 def _make_test(survey: Survey) -> str | None:
-    rules = "\n".join(map(survey.text, ("GNUmakefile", "makefile", "Makefile")))
+    rules = "\n".join(map(survey.text, makefiles.NAMES))
     targets = (name for name in ("test", "check") if re.search(rf"(?m)^{name} *:(?!=)", rules))
     return next((f"make {target}" for target in targets), None)

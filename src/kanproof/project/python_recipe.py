@@ -7,7 +7,8 @@ import tomllib
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from kanproof.project.survey import Recipe, Survey, dig
+from kanproof.judge.manifests import dig
+from kanproof.project.survey import Recipe, Survey
 from kanproof.repo.environments import VENV
 
 _TEST_FILE = re.compile(r"(?:^|/)(?:test_[^/]*|tests|[^/]*_test)\.py$")

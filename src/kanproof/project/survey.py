@@ -50,10 +50,3 @@ class Survey:
     def _list(self, *options: str) -> set[str]:
         names = Git(self.repo).fields("ls-files", "-z", *options)
         return {name for name in names if not _NOT_THE_PROJECT.search(name)}
-
-
-def dig(document: Any, *keys: str) -> Any:
-    """The value at `keys` in a parsed manifest of any shape, or None."""
-    for key in keys:
-        document = document.get(key) if isinstance(document, dict) else None
-    return document
