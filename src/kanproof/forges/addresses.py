@@ -85,11 +85,12 @@ def read_remote(repo: Path, remote: str) -> tuple[str, str] | None:
     steps = [step for step in parts.path.rstrip("/").removesuffix(".git").split("/") if step]
     if not parts.hostname or len(steps) < 2:
         return None
-    if parts.scheme not in ("http", "https"):
-        return site_of(f"https://{parts.hostname}"), "/".join(steps[-2:])
-    return site_of("/".join([f"{parts.scheme}://{parts.netloc}", *steps[:-2]])), "/".join(
-        steps[-2:]
-    )
+    *prefix, owner, name = steps
+    if parts.scheme in ("http", "https"):
+        site = "/".join([f"{parts.scheme}://{parts.netloc}", *prefix])
+    else:
+        site = f"https://{parts.hostname}"
+    return site_of(site), f"{owner}/{name}"
 
 
 def site_of(url: str) -> str:

@@ -34,7 +34,8 @@ def _translate_piece(piece: str) -> str:
     if piece in _WILDCARDS:
         return _WILDCARDS[piece]
     negated = piece[1] == "!" and len(piece) > 3
-    members = "-".join(map(re.escape, piece[1 + negated : -1].split("-")))
+    listed = piece[2:-1] if negated else piece[1:-1]
+    members = "-".join(map(re.escape, listed.split("-")))
     choice = f"[{'^/' if negated else ''}{members}]"
     try:
         re.compile(choice)

@@ -86,6 +86,12 @@ def _is_lost(board: Board, run: Run) -> bool:
     return board.now() - run.lease_expires_at >= STRANDED_SECONDS
 
 
+def _words_of(event: Event) -> str | None:
+    payload = event.payload or {}
+    words: str | None = payload.get("error") or payload.get("reason") or payload.get("feedback")
+    return words
+
+
 class _Examination:
     def __init__(self, board: Board, card: Card, reasons: Reasons, is_idle: bool) -> None:
         self._board, self._card, self._reasons, self._is_idle = board, card, reasons, is_idle
@@ -219,9 +225,8 @@ class _Examination:
         **data: Any,
     ) -> Diagnostic:
         times = [event.created_at for event in signs] or [self._card.updated_at]
-        last = signs[-1].payload or {} if signs else {}
-        is_stay = "age_seconds" in data
-        said = None if is_stay else last.get("error") or last.get("reason") or last.get("feedback")
+        # The event that began a stay tells how the card came there, and not why it is still there.
+        said = _words_of(signs[-1]) if signs and "age_seconds" not in data else None
         typed = [f"kanproof {command}" for command in commands]
         return Diagnostic(
             kind=kind,
@@ -229,8 +234,8 @@ class _Examination:
             title=title,
             detail=one_line(detail or said or self._reasons.of(self._card) or "", 500),
             actions=[
-                Action(label=line, payload={"command": line}, suggested=line is typed[0])
-                for line in typed
+                Action(label=line, payload={"command": line}, suggested=place == 0)
+                for place, line in enumerate(typed)
             ],
             first_seen_at=times[0],
             last_seen_at=times[-1],

@@ -59,10 +59,12 @@ def _patch(text: str) -> Patch:
     both_names, *header = head.split("\n")
     hunks = at[1:] + rest
     renamed = dict(line.split(" ", 2)[1:] for line in header if line.startswith("rename "))
+    if "to" in renamed:
+        path = _unquote(renamed["to"])
+    else:  # "a/NAME b/NAME", where the name may hold spaces
+        path = _unquote(both_names[: len(both_names) // 2]).removeprefix("a/")
     return Patch(
-        path=_unquote(renamed["to"])
-        if "to" in renamed
-        else _unquote(both_names[: len(both_names) // 2]).removeprefix("a/"),
+        path=path,
         renamed_from=_unquote(renamed["from"]) if "from" in renamed else None,
         header=[line for line in header if not line.startswith(("index ", "--- ", "+++ "))],
         hunks=hunks,

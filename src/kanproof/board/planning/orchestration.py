@@ -76,9 +76,9 @@ def pass_on_dependents(board: Board, card: Card) -> None:
 
 def wait_for(board: Board, child_id: str, parent_id: str) -> None:
     """Link them, unless the orchestrator has already put them the other way round."""
-    if not links.leads_to(board.db, child_id, parent_id) and links.add(
-        board.db, parent_id, child_id
-    ):
+    if links.leads_to(board.db, child_id, parent_id):
+        return
+    if links.add(board.db, parent_id, child_id):
         child = board.card(child_id)
         board.emit("linked", child, parent=parent_id, child=child_id)
         moves.follow_parents(board, child)

@@ -64,13 +64,13 @@ class Swarmed(Reply, kw_only=True):
 @operation("swarm", PERSON)
 def swarm(board: Board, request: Swarm) -> Swarmed:
     """Add the whole graph, or nothing. A repeated idempotency key returns the first."""
-    made = root, *workers, verifier, synthesizer = _build(board, request)
+    made = _build(board, request)
+    root, *workers, verifier, synthesizer = made
     warnings = vet_lanes(board, *dict.fromkeys(card.assignee for card in made))
     warnings += skills.warnings_for(board, [skill for card in workers for skill in card.skills])
     with board.write():
-        if known := root.idempotency_key and cards.by_idempotency_key(
-            board.db, root.idempotency_key
-        ):
+        key = root.idempotency_key
+        if known := key and cards.by_idempotency_key(board.db, key):
             return _earlier(board, known)
         creation.insert(board, root)
         for worker in workers:
@@ -88,6 +88,7 @@ def swarm(board: Board, request: Swarm) -> Swarmed:
 
 
 def _build(board: Board, request: Swarm) -> list[Card]:
+    """The root, the workers, the verifier and the synthesizer, in that order."""
     goal = require_text("The goal", request.goal, BODY_BYTES)
     if not request.workers:
         raise InvalidInput("A swarm needs at least one worker: --worker LANE:TITLE.")
