@@ -6,7 +6,7 @@ from kanproof.board.context import Board
 from kanproof.board.runs.capacity import Capacity, spell_time
 from kanproof.board.travel import homes
 from kanproof.model.cards import Card
-from kanproof.store import links, queue, runs
+from kanproof.store import folders, links, queue, runs
 
 _PARENTS_NAMED = 5
 
@@ -72,6 +72,9 @@ class Reasons:
     def _turn(self, card: Card) -> str:
         if not queue.is_quiet(self._board.db, card.id):
             return "It is waiting for an earlier run's processes to end."
+        busy = folders.in_use(self._board.db) if card.workspace_kind == "dir" else {}
+        if user := busy.get(str(card.workspace_path)):
+            return f"It is waiting for {user}, which is using its folder."
         if card.is_code and self._preflight:
             return self._preflight
         lane = card.assignee or self._board.config.default_lane

@@ -11,7 +11,7 @@ from kanproof.board.runs.capacity import Capacity
 from kanproof.model.cards import Card, WorkspaceKind
 from kanproof.model.runs import Purpose
 from kanproof.model.settings import Lane
-from kanproof.store import queue, ratings
+from kanproof.store import folders, queue, ratings
 
 
 class Pick(Struct, frozen=True):
@@ -74,10 +74,26 @@ def _candidates(board: Board, capacity: Capacity) -> Iterator[Pick]:
         kinds.append("worktree")
     lanes = {name: lane for name, lane in _lanes_by_assignee(board).items() if lane in open_lanes}
     queues = [(assignee, kind) for assignee in lanes for kind in kinds]
-    repo = config.landing.repo if config.landing else None
     room = max(map(capacity.free_slots, open_lanes), default=0)
-    for card in queue.next_in_line(board.db, queues, repo=repo, limit=room):
+    for card in _in_line(board, queues, room):
         yield Pick(card, lanes[card.assignee], "work")
+
+
+def _in_line(board: Board, queues: list[tuple[str | None, WorkspaceKind]], room: int) -> list[Card]:
+    """One card for each `dir:` folder. Asking again finds those that its others crowded out."""
+    repo = board.config.landing.repo if board.config.landing else None
+    line: dict[str, Card] = {}
+    taken = set(folders.in_use(board.db)) if queues else set()
+    while len(line) < room * len(queues):
+        for card in queue.next_in_line(board.db, queues, repo=repo, limit=room, apart_from=taken):
+            if card.workspace_kind == "dir":
+                if card.workspace_path in taken:
+                    break
+                taken.add(str(card.workspace_path))
+            line[card.id] = card
+        else:
+            break
+    return list(line.values())
 
 
 def _lanes_by_assignee(board: Board) -> dict[str | None, Lane]:

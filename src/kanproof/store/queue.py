@@ -1,6 +1,6 @@
 """The dispatcher's questions. Each is answered from an index, however many cards wait."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from kanproof.model.cards import Card, WorkspaceKind
 from kanproof.store import cards
@@ -25,19 +25,23 @@ def next_in_line(
     *,
     repo: str | None,
     limit: int,
+    apart_from: Collection[str] = (),
 ) -> list[Card]:
     """The first ready cards of each assignee and workspace kind, best first.
 
     Code cards that another config governs are left for that config's dispatcher.
+    `apart_from` holds the `dir:` workspaces that are in use.
     """
     places = []
     for assignee, kind in queues:
+        busy = apart_from if kind == "dir" else ()
+        free = f"AND workspace_path NOT IN ({', '.join('?' * len(busy))})" if busy else ""
         places += db.execute(
             f"""SELECT -priority, seq, id FROM cards
                 WHERE status = 'ready' AND {assignee_is(assignee)} AND workspace_kind = ?
-                  AND (config_path IS NULL OR repo = ?) AND {_QUIET}
+                  AND (config_path IS NULL OR repo = ?) {free} AND {_QUIET}
                 ORDER BY priority DESC, seq LIMIT ?""",
-            (assignee, kind, repo, limit),
+            (assignee, kind, repo, *busy, limit),
         )
     return [card for *_, card_id in sorted(places) if (card := cards.get(db, card_id))]
 
