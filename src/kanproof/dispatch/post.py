@@ -12,7 +12,7 @@ from typing import Self
 import msgspec
 
 from kanproof.board.context import Board
-from kanproof.board.outbox import cursors, telemetry
+from kanproof.board.outbox import cursors, stranded, telemetry
 from kanproof.dispatch.passes import Pass
 from kanproof.model.errors import StorageError
 from kanproof.observe.errands import Errand
@@ -70,6 +70,7 @@ class Post:
             if now - self._tallied_at >= _TALLY_SECONDS:
                 self._save_tally()
             if served := cursors.served(self._board):
+                stranded.log_new(self._board)
                 self._keep_courier(is_brief=False)
             self._tell_of(served)
 

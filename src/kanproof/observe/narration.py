@@ -26,6 +26,7 @@ _SENTENCES = {
     "goal_turn": "goes on towards its goal (turn {turn} of {max_turns})",
     "skill_missing": "{reason}",
     "triage_declined": "needs you: {reason}",
+    "stranded": "cannot start: {reason}",
     "check_finished": "check {check}: {result}",
     "sent_back": "sent back: {reason}",
     "landing_waits": "waits to land: {reason}",

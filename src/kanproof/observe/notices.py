@@ -27,6 +27,7 @@ _TOPICS: dict[str, Topic] = {
     "preflight_failed": "alert",
     "landing_waits": "alert",
     "triage_declined": "alert",
+    "stranded": "alert",
     "deploy_stopped": "alert",
     "tampering_detected": "alert",
     DIGEST: "digest",
