@@ -16,13 +16,12 @@ sleep 0.2
 set -e
 line=$card
 case $kind in
-asks) report block "Which way?" && exit ;;
-writes) echo "$card" >result.txt && report complete --summary=Written && exit ;;
+asks) report block "Which way?"; exit ;;
+writes) echo "$card" >result.txt; report complete --summary=Written; exit ;;
 breaks) line=BROKEN ;;
 fumbles) [ -e "parts/$card.txt" ] || line=BROKEN ;;
 races) line="seat $(grep -r '^seat ' parts --exclude="$card.txt" | wc -l)" ;;
-collides) { grep -v '^[<=>|]\{7\}' shared.txt | grep -vx "$card" && echo "$card"; } >"$TMPDIR/shared"
-    cat "$TMPDIR/shared" >shared.txt ;;
+collides) echo "$card" >shared.txt ;;
 esac
 echo "$line" >"parts/$card.txt"
 if [ "$kind" = commits ]; then git add --all && git commit --quiet --allow-empty -m "Add $card"; fi
