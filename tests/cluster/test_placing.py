@@ -5,7 +5,7 @@ import pytest
 from tests.support.postgres import PASSWORD
 from tests.support.project import ask, card, cli, create, wait_for, wait_for_exit
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray"), pytest.mark.timeout(400)]
 
 TELLS = """
     { echo "$NODE_NAME gpu=$CUDA_VISIBLE_DEVICES"; env; } > "$NOTES/$KANPROOF_TASK.new"
@@ -65,6 +65,20 @@ def test_a_run_on_a_node_is_stopped_from_here_and_dies_with_its_actor(cluster, r
     wait_for(lambda: not sleepers() and not far.processes("kanproof.worker"))
     assert cli("reclaim", killed).status == 0  # which waits out the lease, knowing no better
     assert wait_for_exit(killed, 1)["exit_kind"] == "unknown"
+
+
+def test_specify_runs_on_a_node_with_no_dispatcher_about(cluster, ray_project):
+    ray_project.repo()
+    script = r"""
+        body="$NODE_NAME read: $(cat "$KANPROOF_CODE/app.sh")"
+        kanproof complete --metadata "{\"body\": \"$body\"}"
+    """
+    ray_project.lane("only", script, role="orchestrator", resources={"far": 1}, env=["NODE_NAME"])
+    card_id = create("vague", "--triage")
+
+    done = cluster.kanproof("specify", card_id)
+
+    assert card(card_id)["body"].startswith("far read: echo ok"), done
 
 
 def test_doctor_examines_the_nodes_and_a_wrong_token_is_named(cluster, ray_project):

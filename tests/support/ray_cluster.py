@@ -27,6 +27,7 @@ from tests.support.relays import Relay
 
 ADDRESS = "127.0.0.1:6379"
 CPUS = 2  # of each node
+_START_ATTEMPTS = 3
 _PORTS = "dashboard-agent-grpc dashboard-agent-listen runtime-env-agent metrics-export min-worker"
 _RAY_SETTINGS = {
     "RAY_AUTH_MODE": "token",
@@ -52,7 +53,17 @@ class Node:
         self._process = None
 
     def start(self):
-        cluster, log = self._cluster, self.folder / "ray-start.log"
+        """Ray allows itself a fixed 30 seconds, which a busy machine can miss."""
+        log = self.folder / "ray-start.log"
+        for _ in range(_START_ATTEMPTS):
+            self._spawn(log)
+            wait_for(lambda: not self.is_up or "Ray runtime started" in log.read_text(), 180)
+            if self.is_up or "timed out during startup" not in log.read_text():
+                break
+        assert self.is_up, log.read_text()
+
+    def _spawn(self, log):
+        cluster = self._cluster
         apart = [
             *(require("bwrap"), "--dev-bind", "/", "/", "--die-with-parent"),
             *("--unshare-pid", "--proc", "/proc", "--unshare-uts", "--hostname", self.name),
@@ -72,9 +83,8 @@ class Node:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                start_new_session=True,
             )
-        wait_for(lambda: not self.is_up or "Ray runtime started" in log.read_text(), 180)
-        assert self.is_up, log.read_text()
 
     def _ports(self):
         """Left to choose them, Ray waits on its agents, and gives up on a busy machine."""

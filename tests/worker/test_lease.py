@@ -1,16 +1,24 @@
-"""Two machines with the local engine, one board. This test's own machine only looks on."""
+"""A run on a shared board, with the local engine: on another machine, and when the server goes."""
 
 import os
 import subprocess
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import psutil
 import pytest
 
+from kanproof import api
+from kanproof.board.cards import notes
+from kanproof.board.runs import exits
+from kanproof.model.errors import StorageError
+from kanproof.system.kernel import uptime
+from kanproof.worker.client import RunClient
+from kanproof.worker.lease import Lease
+from kanproof.worker.server import RunServer
+from tests.support.boards import Stage, do
 from tests.support.project import ask, card, cli, create, processes_of, spawn, wait_for
 from tests.support.relays import Relay
-
-pytestmark = pytest.mark.slow
+from tests.support.web import Caller, served
 
 WORKS = """
     setsid sleep 600 &
@@ -50,6 +58,7 @@ def supervisor_of(card_id):
     return next(parent for parent in above if "kanproof.worker" in parent.cmdline())
 
 
+@pytest.mark.slow
 def test_a_worker_is_gone_before_its_card_is_free(project, elsewhere):
     """One supervisor hangs on a silent database, and the other cannot even look at a clock."""
     start_card, relay = elsewhere
@@ -79,11 +88,46 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
 
 
-@pytest.mark.parametrize("verb", ["block", "archive", "reclaim"])
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", ["block", "archive", "reclaim", "cancel on the web"])
 def test_stopping_a_card_waits_for_its_end_on_the_other_machine(elsewhere, verb):
     card_id = elsewhere[0]()
 
-    assert cli(verb, card_id).status == 0
+    if verb.endswith("web"):
+        with api.open_board(api.read_config(None)) as board, served(board) as server:
+            assert Caller(server.link("write")).post("cancel", task_id=card_id).status == 200
+    else:
+        assert cli(verb, card_id).status == 0
 
     assert processes_of(card_id) == []
     assert ask("runs", card_id)[0]["exit_kind"] == "stopped"
+
+
+@pytest.mark.parametrize("was_saved", [False, True])
+def test_a_call_that_the_server_drops_counts_once(
+    postgres, chosen_database, monkeypatch, tmp_path, was_saved
+):
+    monkeypatch.setenv("KANPROOF_DB", postgres.new_board())
+    cuts = ["SELECT pg_terminate_backend(pg_backend_pid())"]
+
+    def comment(board, request):
+        with board.write():
+            notes.add_comment(board, board.card(None), request.body)
+            if cuts and not was_saved:
+                board.db.execute(cuts.pop())
+        with board.read():
+            board.card(None)
+            if cuts:
+                board.db.execute(cuts.pop())
+
+    with Stage() as stage, stage.worker(card_id := stage.create()).another() as board:
+        lease = Lease(board, exits.begin(stage.system, board.actor.run_id), uptime())
+        client = RunClient(str(tmp_path / "socket"), "token")
+        with RunServer(board, tmp_path / "socket", client.token, lease) as server:
+            server.stand_ins["comment"] = comment
+            with pytest.raises(StorageError) if was_saved else nullcontext():
+                client.call("comment", {"body": "once"})
+
+        assert [each.body for each in do(stage.person, "show", task_id=card_id).comments] == [
+            "once"
+        ]

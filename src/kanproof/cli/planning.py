@@ -5,6 +5,7 @@ from typing import Any
 from kanproof.board.context import Board
 from kanproof.board.planning import triage
 from kanproof.board.runs import rescue
+from kanproof.board.travel import supply
 from kanproof.cli import output
 from kanproof.dispatch.engines import Engine, launch, open_engine
 from kanproof.model.actors import DISPATCHER
@@ -54,6 +55,7 @@ def _see_out(board: Board, run: Run, engine: Engine, wake: Listener) -> Run:
     """The run goes on, and takes effect, even if this command is interrupted."""
     launch(engine, board, run)
     while (run := runs.get(board.db, run.id)).live:
+        supply.answer(board)  # no dispatcher need be running, and a node may want the code
         if not rescue.settle_if_lost(board, run):
             wake.wait(_POLL_SECONDS)
     engine.reap()

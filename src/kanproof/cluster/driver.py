@@ -1,5 +1,6 @@
 """Ray's client, in a process of its own. It answers its `Link` on stdin, and ends with it."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -22,10 +23,11 @@ class Driver:
         self._shell: Any = ray.remote(Shell)
 
     def connect(self, address: str) -> None:
-        ray.init(address=address, log_to_driver=False, logging_level="ERROR")
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
 
     def nodes(self) -> list[Node]:
-        free = available_resources_per_node()
+        free = available_resources_per_node()  # type: ignore[no-untyped-call]
+        known = ray.nodes()  # type: ignore[no-untyped-call]
         return [
             Node(
                 id=node["NodeID"],
@@ -33,7 +35,7 @@ class Driver:
                 total=_offered(node["Resources"]),
                 free=_offered(free.get(node["NodeID"], {})),
             )
-            for node in sorted(ray.nodes(), key=lambda node: node["NodeID"])
+            for node in sorted(known, key=lambda node: node["NodeID"])
             if node["Alive"]
         ]
 

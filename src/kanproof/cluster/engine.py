@@ -14,6 +14,7 @@ from kanproof.cluster.link import Link
 from kanproof.cluster.surveyor import Surveyor
 from kanproof.model.cluster import ClusterError, Survey
 from kanproof.model.errors import InvalidConfig, StorageError
+from kanproof.model.runs import Run
 from kanproof.store import memos, runs
 from kanproof.worker.orders import Orders
 
@@ -35,6 +36,7 @@ class RayEngine:
         self._saved: Survey | None = None
         self._saved_at = 0.0
         self._over_since: dict[str, float] = {}
+        self._silent: set[int] = set()
         self._closing = threading.Event()
         self._crash: BaseException | None = None
 
@@ -77,10 +79,7 @@ class RayEngine:
 
     def _tend(self, board: Board) -> None:
         live = runs.live(board.db)  # before the actors, so that one just placed is not missed
-        for run in live:
-            # So that a node that is cut off gets no more runs, least of all this one's retry.
-            if run.began_at and run.lease_expires_at - board.now() < run.lease_seconds / 2:
-                self._surveyor.doubt(run.machine)
+        self._doubt_the_silent(live, board.now())
         survey = self._surveyor.look(board)
         if self._closing.is_set():
             return  # it may have seen no more than our own hanging up
@@ -91,6 +90,17 @@ class RayEngine:
                 if self._name(run.id) not in actors:
                     self._give_up_launch(board, run.id)
             self._clear(actors - {self._name(run.id) for run in live})
+
+    def _doubt_the_silent(self, live: list[Run], now: int) -> None:
+        """So that a node that is cut off gets no more runs, least of all its own run's retry."""
+        silent = {
+            run.id: run.machine
+            for run in live
+            if run.began_at and run.lease_expires_at - now < run.lease_seconds / 2
+        }
+        for run_id in silent.keys() - self._silent:
+            self._surveyor.doubt(silent[run_id])
+        self._silent = set(silent)
 
     def _give_up_launch(self, board: Board, run_id: int) -> None:
         """Ray does not say where it died. The nodes are asked again before its card is free."""

@@ -11,7 +11,7 @@ from kanproof.cluster.link import Link
 from kanproof.model.cluster import ClusterError, Fitness, Needs, Node, Survey
 from kanproof.store import runs
 
-_FIT_SECONDS, _UNFIT_SECONDS = 300, 5  # for which a node's answer stands
+_FIT_SECONDS, _UNFIT_SECONDS = 300, 60  # the longest that a node's answer stands
 _ANSWER_SECONDS = 60
 _POLL_SECONDS = 0.1
 
@@ -23,6 +23,7 @@ class Surveyor:
         self._link = link
         self._answers: dict[str, tuple[Fitness, float]] = {}  # by node, with when it runs out
         self._asked: dict[str, tuple[str, float]] = {}  # the ticket, likewise
+        self._pauses: dict[str, int] = {}
 
     def look(self, board: Board) -> Survey:
         # Read first: by the time a run has begun, Ray has long counted it.
@@ -69,11 +70,15 @@ class Surveyor:
             else:
                 return None
         except ClusterError as error:
-            found = Fitness(fault=f"cannot run this version of Kanproof ({error})")
+            found = Fitness(fault=f"could not be examined, and may lack this Kanproof ({error})")
         del self._asked[node.id]
-        is_whole = not (found.fault or found.missing_programs)
-        stands_for = (
-            _FIT_SECONDS if is_whole else _UNFIT_SECONDS if found.fault else _ANSWER_SECONDS
-        )
-        self._answers[node.id] = found, time.monotonic() + stands_for
+        self._answers[node.id] = found, time.monotonic() + self._standing(node, found)
         return found
+
+    def _standing(self, node: Node, found: Fitness) -> float:
+        """Trouble is looked at again soon, and then ever less often: each look costs a process."""
+        if not (found.fault or found.missing_programs):
+            self._pauses.pop(node.id, None)
+            return _FIT_SECONDS
+        self._pauses[node.id] = min(2 * self._pauses.get(node.id, 1), _UNFIT_SECONDS)
+        return self._pauses[node.id]

@@ -88,7 +88,8 @@ class Capacity:
                 f"Lane {name} cannot start: '{program}' was not found or is not executable. "
                 "Install it, or mend the lane in kanproof.toml."
             )
-        if full := disks.shortage(self._board.places.state, config.landing and config.landing.repo):
+        repo = config.landing.repo if config.landing else None
+        if full := disks.shortage(self._board.places.state, repo):
             return full
         if pause := self.pause(name):
             return describe_pause(pause)
