@@ -5,10 +5,6 @@ import pytest
 from tests.support.boards import do
 
 
-def do(queue.person, operation, task_id=card_id):
-    return do(queue.board.acting_as(Actor("ann", "person")), operation, task_id=card_id)
-
-
 @pytest.mark.parametrize("verb", ["cancel", "archive"])
 def test_its_pull_request_is_closed_and_a_new_try_gets_another(queue, github, verb):
     card_id, _ = queue.propose()
