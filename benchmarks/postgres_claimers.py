@@ -4,6 +4,7 @@ It works through one line of orders at a time, and says when it has.
 """
 
 import asyncio
+import logging
 import sys
 
 
@@ -48,4 +49,5 @@ if __name__ == "__main__":
     if queue == "Kanproof":
         kanproof_claimer(url)
     else:
+        logging.disable(logging.WARNING)  # it warns of an app that is made in the main module
         asyncio.run(procrastinate_claimer(url))

@@ -1,5 +1,6 @@
 """Two `serve` processes, each with a state folder of its own, on one PostgreSQL board."""
 
+import os
 import sys
 from collections import Counter
 from contextlib import ExitStack
@@ -12,7 +13,7 @@ from kanproof.store import schema
 from kanproof.system.sandbox import containment
 from tests.support.postgres import PASSWORD
 from tests.support.programs import missing
-from tests.support.project import ask, card, create, wait_for
+from tests.support.project import ask, card, cli, create, spawn, wait_for
 from tests.support.sinks import Server, id_of
 from tests.support.web import Caller, next_event, serving
 
@@ -65,7 +66,12 @@ def test_each_thing_is_done_once_through_a_restart(url, postgres, project):
     assert [deployed[each] for each in ids] == [1, 1]
     assert set(Counter(map(id_of, sink.messages)).values()) == {1}
     assert all((project.folder / f"{each}.txt").exists() for each in ids)
-    assert ask("audit")["ok"]
+    second_key = project.notes / "second.pem"
+    second_key.write_text(
+        spawn("key", env=os.environ | {"KANPROOF_HOME": str(homes[1])}).communicate()[0]
+    )
+    audit = cli("audit", "--key", second_key)
+    assert audit.status == 0, audit.out
     files = [path for home in homes for path in home.rglob("*") if path.is_file()]
     assert not [path for path in files if PASSWORD.encode() in path.read_bytes()]
 

@@ -17,7 +17,7 @@ from kanproof.model.errors import PreflightFailed
 from kanproof.model.runs import Usage, WorkerExit
 from kanproof.observe import report
 from kanproof.store import columns
-from tests.support.boards import SYSTEM, Stage, do
+from tests.support.boards import SYSTEM, Stage, do, empty
 from tests.support.project import ask, create
 
 
@@ -39,6 +39,8 @@ def test_every_offer_is_legal_and_the_counts_and_inbox_keep_up(monkeypatch, tmp_
     def walk(random):
         monkeypatch.setenv("KANPROOF_HOME", str(tmp_path_factory.mktemp("state")))
         with Stage() as stage:
+            if stage.person.db.is_shared:
+                empty(stage.person.db)  # of the last example's cards
             for gate in ({}, {"require_qc": True}, {"require_approval": True}):
                 do(stage.person, "complete", task_id=stage.create(**gate), summary="ok")
             do(stage.person, "claim", task_id=stage.create())
@@ -147,6 +149,7 @@ def test_filters_take_words_as_they_are(stage):
         assert sum(column.count for column in found) == len(expected)
 
 
+@pytest.mark.sqlite_only
 def test_the_first_screen_reads_no_more_of_a_larger_board(stage):
     """Counted in the steps of SQLite's engine, which no load on the machine changes."""
     gate = stage.create(initial_status="blocked")

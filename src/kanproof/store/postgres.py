@@ -13,9 +13,9 @@ import psycopg
 
 from kanproof.model.errors import ForeignDatabase, StorageError, Unreachable
 from kanproof.store import postgres_sessions, postgres_sql
-from kanproof.store.postgres_sessions import cause
 from kanproof.store.database import Database
-from kanproof.store.postgres_wire import Call, Wire
+from kanproof.store.postgres_sessions import cause
+from kanproof.store.postgres_wire import Call
 from kanproof.store.sqlite import APPLICATION_ID
 
 PATIENCE_SECONDS = 30.0  # for a server that has gone away
