@@ -1,6 +1,5 @@
 """OpenAI's Codex CLI."""
 
-import json
 import re
 import tomllib
 from contextlib import suppress
@@ -17,6 +16,7 @@ from kanproof.agents.usage import count
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.runs import Usage
 from kanproof.model.settings import Lane
+from kanproof.model.toml_text import as_toml
 
 VARIABLES = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_HOME", "OPENAI_API_KEY")
 SETTINGS = ("config.toml", ".env", "AGENTS.md", "AGENTS.override.md", "hooks.json", "rules")
@@ -58,7 +58,7 @@ class Codex:
         argv = [
             *(self.program, "exec", "--json", "--skip-git-repo-check"),
             *("--disable=plugins", "--disable=apps"),  # they reach the user's other accounts
-            *(f"--config={key}={_toml(value)}" for key, value in settings.items()),
+            *(f"--config={key}={as_toml(value)}" for key, value in settings.items()),
             *_rights(assignment),
             *option("--model", assignment.model),
             *assignment.lane.args,
@@ -98,12 +98,6 @@ def _servers(assignment: Assignment) -> dict[str, dict[str, object]]:
         startup_timeout_sec=board_server.START_SECONDS,
         tool_timeout_sec=board_server.CALL_SECONDS,
     )
-
-
-def _toml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def tools_of(lane: Lane) -> tuple[str, ...]:

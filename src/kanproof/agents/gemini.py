@@ -11,6 +11,7 @@ from kanproof.agents.launches import launch, option, own_tools
 from kanproof.agents.transcript import SPEECH_BYTES
 from kanproof.agents.usage import count
 from kanproof.model.runs import Usage
+from kanproof.model.toml_text import as_toml
 
 VARIABLES = (
     *("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL"),
@@ -72,7 +73,7 @@ def _write_policy(assignment: Assignment, home: StandIn) -> Path | None:
     rules = [
         ('toolName = "*"', "deny", 900),
         (f'toolName = "*"\nmcpName = "{board_server.NAME}"', "allow", 901),
-        *((f"toolName = {json.dumps(tool)}", "allow", 901) for tool in tools),
+        *((f"toolName = {as_toml(tool)}", "allow", 901) for tool in tools),
     ]
     text = "".join(
         f'[[rule]]\n{subject}\ndecision = "{decision}"\npriority = {priority}\n'

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
@@ -18,6 +17,7 @@ from kanproof.demo.stand_ins import write_files
 from kanproof.model.cluster import Needs
 from kanproof.model.errors import InvalidInput
 from kanproof.model.settings import Lane
+from kanproof.model.toml_text import as_toml
 from kanproof.repo.git import Git, check_version
 from kanproof.system.trees import own_command
 
@@ -150,9 +150,8 @@ def _card(part: Part, casting: Casting) -> str:
 
 
 def _table(heading: str, values: Mapping[str, object]) -> str:
-    """TOML spells these strings, numbers and lists as JSON does."""
     given = {key: value for key, value in values.items() if value is not None}
-    lines = (f"{key} = {msgspec.json.encode(value).decode()}\n" for key, value in given.items())
+    lines = (f"{key} = {as_toml(value)}\n" for key, value in given.items())
     return f"{heading}\n{''.join(lines)}"
 
 

@@ -1,15 +1,14 @@
 """The text of a new kanproof.toml."""
 
-import json
-
 from kanproof.inputs.agent_names import BUILT_IN_AGENTS
 from kanproof.model.settings import Landing
+from kanproof.model.toml_text import as_toml
 
 
 def render(board: str, agent: str | None, landing: Landing | None, forge: str | None = None) -> str:
     top = [
         "# Settings for Kanproof. `kanproof doctor` checks them.",
-        f"board = {_string(board)}",
+        f"board = {as_toml(board)}",
         "# max_parallel = 4  # agents at work at once",
         "# budget_usd = 20   # per day",
     ]
@@ -29,22 +28,22 @@ def _lane(agent: str | None) -> list[str]:
     return [
         "# A lane is a way to start a worker.",
         "[lanes.builder]",
-        f"agent = {_string(agent)}  # {agents}",
+        f"agent = {as_toml(agent)}  # {agents}",
         '# max_runtime = "2h"',
     ]
 
 
 def _landing(landing: Landing) -> list[str]:
-    checks = ", ".join(f"{name} = {_string(line)}" for name, line in landing.checks.items())
-    copy = ", ".join(map(_string, landing.copy))
+    checks = ", ".join(f"{name} = {as_toml(line)}" for name, line in landing.checks.items())
+    copy = ", ".join(map(as_toml, landing.copy))
     return [
         "# Work lands on `base` once every check passes on the merged result.",
         "[landing]",
-        _setting("base", _string(landing.base or "main"), bool(landing.base)),
-        _setting("checks", f"{{ {checks or 'tests = ' + _string('make test')} }}", bool(checks)),
-        _setting("setup", _string(landing.setup or "make deps"), bool(landing.setup))
+        _setting("base", as_toml(landing.base or "main"), bool(landing.base)),
+        _setting("checks", f"{{ {checks or 'tests = ' + as_toml('make test')} }}", bool(checks)),
+        _setting("setup", as_toml(landing.setup or "make deps"), bool(landing.setup))
         + "  # runs first in each fresh checkout",
-        _setting("copy", f"[{copy or _string('.env')}]", bool(copy))
+        _setting("copy", f"[{copy or as_toml('.env')}]", bool(copy))
         + "  # untracked files that the checks need; workers can read them",
     ]
 
@@ -54,15 +53,10 @@ def _forge(forge: str | None) -> list[str]:
     if forge is None:
         return []
     return [
-        f"# forge = {_string(forge)}  # land through pull requests on origin, proved by its CI",
+        f"# forge = {as_toml(forge)}  # land through pull requests on origin, proved by its CI",
         '# required_checks = ["test"]  # default: those that the branch\'s rules require',
     ]
 
 
 def _setting(key: str, value: str, in_force: bool) -> str:
     return f"{key} = {value}" if in_force else f"# {key} = {value}"
-
-
-def _string(text: str) -> str:
-    """A JSON string is a TOML string too, except that TOML wants DEL escaped."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
