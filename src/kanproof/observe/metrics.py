@@ -15,13 +15,12 @@ from opentelemetry.sdk.metrics import export as sdk
 
 from kanproof.board.context import Board
 from kanproof.board.outbox import cursors, telemetry
+from kanproof.board.outbox.totals import save_totals, saved_totals
 from kanproof.model.cards import Event
 from kanproof.observe import labels, otlp
 from kanproof.observe.story import told_by
-from kanproof.store import memos
 from kanproof.store.sinks import Sink
 
-_MEMO = "metric totals"
 _COUNTERS = {"task.count": "{transition}", "dispatch.count": "{tick}", "dispatch.result": "{task}"}
 _HISTOGRAMS = {  # by the fact on a span that each measures
     "wait_seconds": "task.wait.duration",
@@ -54,7 +53,7 @@ class _Totals(Struct):
 
 
 def export(board: Board, sink: Sink, batch: list[Event]) -> None:
-    totals = memos.get(board.db, _MEMO, _Totals) or _Totals(sink.created_at * 10**9)
+    totals = saved_totals(board, _Totals) or _Totals(sink.created_at * 10**9)
     passes = cursors.uncounted_passes(board)
     fresh = [event for event in batch if event.id > totals.last_event_id]
     spans = [span for story in told_by(board, fresh) for span in story.spans]
@@ -73,10 +72,8 @@ def export(board: Board, sink: Sink, batch: list[Event]) -> None:
     otlp.send(sink, "metrics", OTLPMetricExporter, metrics, partial(_packed, board))
     totals.last_event_id = fresh[-1].id if fresh else totals.last_event_id
     kept = _Totals(now_ns, totals.last_event_id) if _wants_deltas() else totals
-    with board.db.transaction():
-        memos.put(board.db, _MEMO, kept)
-        cursors.tally_passes(board, sent=passes)
-        cursors.advance(board, sink, batch[-1].id if batch else sink.last_event_id)
+    cursor = batch[-1].id if batch else sink.last_event_id
+    save_totals(board, sink, kept, passes=passes, event_id=cursor)
 
 
 def _packed(board: Board, metrics: Sequence[sdk.Metric]) -> sdk.MetricsData:
