@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 from xml.etree import ElementTree
 
 from msgspec import Struct
@@ -20,7 +20,7 @@ _ESCAPED_COLOUR = r"#x1B\[[\d;]*m"  # as pytest writes one
 _DEPTH = 64
 
 Outcome = Literal["passed", "skipped", "failed"]
-_WORST_LAST: tuple[Outcome, ...] = ("passed", "skipped", "failed")
+_WORST_LAST: tuple[Outcome, ...] = get_args(Outcome)
 
 
 class Report(Struct, kw_only=True):

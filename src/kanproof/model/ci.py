@@ -1,7 +1,7 @@
 """What a forge's CI says of one commit, and the rule for when that is green."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -9,7 +9,7 @@ from kanproof.model.text import first_few, one_line
 
 # From worst to best. A stalled check has ended, and neither passed nor failed.
 Colour = Literal["red", "pending", "stalled", "green"]
-_WORST_FIRST: tuple[Colour, ...] = ("red", "pending", "stalled", "green")
+_WORST_FIRST: tuple[Colour, ...] = get_args(Colour)
 _RED = ("failure", "error", "timed_out")
 _PENDING = ("pending", "queued", "in_progress", "waiting", "requested")
 

@@ -1,7 +1,7 @@
 """The morning report: what is verified, what is not, and what to type about it."""
 
 from collections import Counter
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -14,7 +14,7 @@ from kanproof.model.imports import DONE_IN_HERMES
 from kanproof.store import cards
 
 Section = Literal["verified", "unproven", "needs_you", "waiting", "cancelled"]
-SECTIONS: tuple[Section, ...] = ("verified", "unproven", "needs_you", "waiting", "cancelled")
+SECTIONS: tuple[Section, ...] = get_args(Section)
 
 
 class ReportedCard(views.CardView, kw_only=True):

@@ -8,7 +8,7 @@ is private to the port, and sends in a header.
 import hmac
 import secrets
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from kanproof.system.locks import Lock
 from kanproof.system.places import Places
@@ -16,7 +16,7 @@ from kanproof.system.places import Places
 Access = Literal["write", "read"]
 Form = Literal["token", "cookie", "key"]  # a cookie and a key are a browser's two halves
 
-_ACCESSES: tuple[Access, ...] = ("write", "read")
+_ACCESSES: tuple[Access, ...] = get_args(Access)
 _SHORTEST = 32
 
 

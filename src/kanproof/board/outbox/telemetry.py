@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, get_args
 from urllib.parse import quote
 
 from kanproof.model.runs import Run
 
 Signal = Literal["traces", "metrics", "logs"]
-SIGNALS: tuple[Signal, ...] = ("traces", "metrics", "logs")
+SIGNALS: tuple[Signal, ...] = get_args(Signal)
 
 _OTLP = "OTEL_EXPORTER_OTLP_"
 _SCOPES = ("", *(f"{signal.upper()}_" for signal in SIGNALS))
