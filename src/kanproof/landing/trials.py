@@ -157,8 +157,8 @@ def observe_commit(
     rig: Rig, commit: str, checks: Sequence[Check], *, lenient: bool = False
 ) -> list[Observation]:
     """What each check showed; or only set-up, if that fails."""
-    # A hidden check's files never leave the repository's machine.
-    if rig.elsewhere and all(check.name != HIDDEN_CHECK for check in checks):
+    # A hidden check's files never leave this machine, so the base is tried here too, like for like.
+    if rig.elsewhere and not rig.hidden_check:
         return rig.elsewhere(rig, commit, checks, lenient)
     with fresh_checkout(rig, commit) as (checkout, trial):
         return run_all(checkout, replace(trial, lenient=lenient), checks)

@@ -1,0 +1,55 @@
+"""Trials on another machine, with a plain call in the place of Ray."""
+
+import os
+from functools import partial
+from unittest.mock import patch
+
+from kanproof.landing import errands
+from kanproof.landing.queue import Lander
+from kanproof.model.cluster import ClusterError, Needs
+from kanproof.store import parcels
+from tests.support.boards import SYSTEM
+from tests.support.machines import Machines
+from tests.support.repos import head, write
+
+
+def hand_in(machines, **options):
+    card_id = machines.create(**options)
+    worker, folder = machines.start(machines.home, card_id)
+    write(folder, {"new.txt": "work\n"})
+    machines.do(worker, "complete")
+    return card_id
+
+
+def land(machines, courier):
+    board = machines.home.acting_as(SYSTEM)
+    return Lander(board).tick(partial(errands.observe, board, courier))
+
+
+def lose_it(board, errand, cancelled):
+    raise ClusterError("The node died.")
+
+
+def test_the_commit_that_lands_is_the_one_that_a_node_checked(repo):
+    def on_node(board, errand, cancelled):
+        with patch.dict(os.environ, KANPROOF_HOME=machines.one.places.home):
+            return errands.carry_out(errand)
+
+    checks = {"where": "git rev-parse HEAD; pwd"}
+    with Machines(repo, checks=checks, needs=Needs()) as machines:
+        card_id = hand_in(machines)
+        assert land(machines, on_node) == [card_id]
+        logs = [log.read_text() for log in machines.home.places.logs(card_id).iterdir()]
+        assert any(log.startswith(f"{head(repo)}\n{machines.one.places.home}/") for log in logs)
+        assert machines.home.card(card_id).verified
+        assert not parcels.of_kind(machines.home.db, "trial")
+
+
+def test_a_lost_trial_is_no_pass_and_no_fault_and_a_hidden_check_stays_at_home(repo):
+    with Machines(repo, needs=Needs()) as machines:
+        lost, hidden = hand_in(machines), hand_in(machines, hidden_check="test -e new.txt")
+        land(machines, lose_it)
+        card = machines.home.card(lost)
+        assert (card.status, card.send_backs) == ("landing", 0)
+        assert "could not run on the cluster, and are tried again. The node died" in card.reason
+        assert machines.home.card(hidden).verified
