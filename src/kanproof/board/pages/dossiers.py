@@ -1,18 +1,15 @@
 """All that a person needs to judge one card."""
 
-import msgspec
 from msgspec import Struct
 
 from kanproof.board import needs, views
-from kanproof.board.cards import attaching
 from kanproof.board.context import Board
-from kanproof.board.operations import CardRequest, Reply, Request, operation
+from kanproof.board.operations import CardRequest, Reply, operation
 from kanproof.board.pages import prose
 from kanproof.board.pages.prose import Node
 from kanproof.board.pages.tiles import Tile, Tiler
 from kanproof.model.actors import PERSON
 from kanproof.model.cards import Attachment, Card, Comment
-from kanproof.model.drafts import Size
 from kanproof.model.evidence import CheckResult, HandIn, Held, SentBack
 from kanproof.store import attachments, comments, events, evidence, links, receipts, runs
 
@@ -111,20 +108,3 @@ def _latest_work(board: Board, card: Card) -> Work | None:
             case SentBack() if work:
                 work.sent_back = fact
     return work
-
-
-class Download(Request, kw_only=True):
-    attachment_id: Size
-
-
-class Downloaded(Attachment, kw_only=True):
-    content_base64: bytes
-
-
-@operation("download", PERSON)
-def download(board: Board, request: Download) -> Downloaded:
-    """An attachment's content."""
-    with board.read():
-        found = attaching.find(board, request.attachment_id)
-        content = attachments.content(board.db, found.id)
-    return Downloaded(**msgspec.structs.asdict(found), content_base64=content)

@@ -1,4 +1,4 @@
-"""The board as pictures: its graph, its night, and its schedules."""
+"""The last hours, for a timeline and the morning report."""
 
 from typing import Annotated
 
@@ -7,42 +7,16 @@ from msgspec import Meta, Struct
 
 from kanproof.board import needs
 from kanproof.board.context import Board
-from kanproof.board.cron import views as cron_views
-from kanproof.board.operations import CardRequest, Reply, Request, operation
+from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.pages.tiles import Tile, Tiler
 from kanproof.model.actors import PERSON
 from kanproof.model.cards import Status
 from kanproof.model.runs import Run
 from kanproof.model.text import one_line
-from kanproof.store import columns, jobs, links, pictures, runs
+from kanproof.store import columns, pictures, runs
 
-GRAPH_CARDS = 200
 NIGHT_RUNS = 1000
 NIGHT_CARDS = 200  # done, and as many cancelled
-
-
-class Graph(Reply, kw_only=True):
-    cards: list[Tile]
-    links: list[tuple[str, str]]  # a parent, then its child
-    is_whole: bool
-
-
-@operation("graph", PERSON)
-def graph(board: Board, request: CardRequest) -> Graph:
-    """Which cards wait for which: around one card, or else among the latest that have links."""
-    with board.read():
-        if request.task_id is None:
-            found = pictures.latest_linked(board.db, GRAPH_CARDS + 1)[::-1]
-            shown = found[-GRAPH_CARDS:]
-        else:
-            found = pictures.linked_with(board.db, board.card(request.task_id).id, GRAPH_CARDS + 1)
-            shown = found[:GRAPH_CARDS]
-        tiler, known = Tiler(board), set(shown)
-        return Graph(
-            cards=[tiler.tile(board.card(card_id)) for card_id in shown],
-            links=[(p, c) for c in shown for p in links.parent_ids(board.db, c) if p in known],
-            is_whole=len(found) <= GRAPH_CARDS,
-        )
 
 
 class NightRequest(Request, kw_only=True):
@@ -105,32 +79,3 @@ def _stint(board: Board, run: Run) -> Stint:
     title = one_line(pictures.title_of(board.db, run.card_id), 120)
     facts = msgspec.structs.asdict(run) | {"task_id": run.card_id, "title": title}
     return msgspec.convert(facts, Stint)
-
-
-class JobView(Struct, kw_only=True):
-    job_id: str
-    name: str
-    prompt_preview: str
-    schedule: str
-    tz: str | None
-    repeat: str
-    state: str
-    assignee: str | None
-    next_run_at: str | None
-    last_run_at: str | None
-    last_card_id: str | None
-    last_status: Status | None
-    paused_reason: str | None
-    reason: str | None
-
-
-class Jobs(Reply, kw_only=True):
-    jobs: list[JobView]
-
-
-@operation("jobs", PERSON)
-def jobs_of(board: Board, request: Request) -> Jobs:
-    """The jobs that make cards on a schedule. Unlike `cronjob`, it can only read."""
-    with board.read():
-        views = [cron_views.view_of(board, job) for job in jobs.every(board.db)]
-    return Jobs(jobs=msgspec.convert(views, list[JobView]))
