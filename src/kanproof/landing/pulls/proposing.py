@@ -5,7 +5,7 @@ from kanproof.forges import wording
 from kanproof.forges.errors import ForgeError
 from kanproof.forges.issues import issue_of
 from kanproof.forges.records import Pull
-from kanproof.judge.secrets import find_secrets
+from kanproof.judge.secrets import holds_secret
 from kanproof.landing.pulls.visits import Visit
 from kanproof.model.evidence import Candidate, CaughtUp, Proposed, Unbound
 from kanproof.model.pull_rules import own_heads
@@ -90,7 +90,6 @@ def _description(visit: Visit) -> str:
     run = runs.last_hand_off(visit.board.db, card.id)
     summary = run.summary if run else None
     granted = [*visit.rules.env, *(name for lane in config.lanes.values() for name in lane.env)]
-    lines = (summary or "").split("\n")
-    if find_secrets("\n+".join([f"@@ -0,0 +1,{len(lines)} @@", *lines]), granted_secrets(granted)):
+    if holds_secret(summary or "", granted_secrets(granted)):
         summary = "(Left out, as it seems to hold a secret.)"
     return wording.description(card.id, summary, issue_of(visit.forge, card.key))
