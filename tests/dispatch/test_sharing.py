@@ -46,8 +46,10 @@ def test_each_thing_is_done_once_through_a_restart(url, postgres, project):
         with schema.connect(url) as db:
             db.execute("UPDATE jobs SET next_run_at = ?", (int(db.clock()),))
         wait_for(lambda: len(project.note("ran").split()) == 3)
-        family = [each for one in serves for each in psutil.Process(one.pid).children(True)]
-        assert not any(PASSWORD in str(each.as_dict(["cmdline", "environ"])) for each in family)
+        listed = [each.info for each in psutil.process_iter(["cmdline", "environ"])]
+        ours = [each for each in listed if (each["environ"] or {}).get("HOME") == str(Path.home())]
+        assert len(ours) > 5
+        assert PASSWORD not in str(ours)
 
         postgres.stop(crash=True)
         project.touch("go")
