@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from kanproof.model.text import one_line
+from kanproof.model.text import first_few, one_line
 
 Warn = Callable[[str], None]
 
@@ -26,8 +26,7 @@ class Notes:
         return {sentence: list(subjects) for sentence, subjects in self._subjects.items()}
 
     def in_brief(self) -> list[str]:
-        lines = []
-        for sentence, subjects in self.in_full().items():
-            more = f" and {len(subjects) - _NAMED} more" if len(subjects) > _NAMED else ""
-            lines.append(f"{', '.join(subjects[:_NAMED])}{more}: {sentence}")
-        return lines
+        return [
+            f"{first_few(subjects, _NAMED)}: {sentence}"
+            for sentence, subjects in self.in_full().items()
+        ]
