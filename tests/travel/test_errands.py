@@ -4,6 +4,8 @@ import os
 from functools import partial
 from unittest.mock import patch
 
+import pytest
+
 from kanproof.landing import errands
 from kanproof.landing.queue import Lander
 from kanproof.model.cluster import ClusterError, Needs
@@ -16,7 +18,7 @@ from tests.support.repos import head, write
 def hand_in(machines, **options):
     card_id = machines.create(**options)
     worker, folder = machines.start(machines.home, card_id)
-    write(folder, {"new.txt": "work\n"})
+    write(folder, {f"{card_id}.txt": "work\n"})
     machines.do(worker, "complete")
     return card_id
 
@@ -45,9 +47,10 @@ def test_the_commit_that_lands_is_the_one_that_a_node_checked(repo):
         assert not parcels.of_kind(machines.home.db, "trial")
 
 
+@pytest.mark.slow
 def test_a_lost_trial_is_no_pass_and_no_fault_and_a_hidden_check_stays_at_home(repo):
     with Machines(repo, needs=Needs()) as machines:
-        lost, hidden = hand_in(machines), hand_in(machines, hidden_check="test -e new.txt")
+        lost, hidden = hand_in(machines), hand_in(machines, hidden_check="ls t_*.txt")
         land(machines, lose_it)
         card = machines.home.card(lost)
         assert (card.status, card.send_backs) == ("landing", 0)
