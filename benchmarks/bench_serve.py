@@ -43,7 +43,7 @@ def watch(lab, client, server):
     yield Ratio(f"Memory {after}", memory, memory_before, 1.1, "MB")
     yield Ratio(f"Descriptors {after}", files, files_before, 1, "")
     share = server.cpu_percent(lab.size(IDLE_SECONDS, 0.1))
-    yield Figure("Share of a core that `serve` then takes, idle", share, "%", 1)
+    yield Figure("Share of a core that an idle `serve` takes", share, "%", 1)
 
 
 def work(client, runs):
