@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tests.night import morning
 from tests.night.campaign import FEWEST_CARDS, Campaign
-from tests.night.scene import HERE, Scene
+from tests.night.scene import Scene
 
 
 def main():
@@ -23,34 +23,26 @@ def main():
     parser.add_argument("--cards", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="a new folder, to stay afterwards")
-    parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.cards < FEWEST_CARDS:
         parser.error(f"it takes {FEWEST_CARDS} cards for every kind of fault to strike")
-    if args.inside:
-        return run_inside(Scene(args.inside), args.cards, args.seed)
-    folder = (args.keep or Path(tempfile.mkdtemp(prefix="night-", dir="/var/tmp"))).resolve()
-    status = enter_namespaces(folder)
-    if status or args.keep:
-        print(f"Its files are in {folder}.")
-    else:
-        shutil.rmtree(folder)
-    return status
+    if not args.inside:
+        enter_namespaces()
+    assert os.getpid() == 1, "--inside is for the first process of the namespaces"
+    folder = args.keep or Path(tempfile.mkdtemp(prefix="night-", dir="/var/tmp"))
+    return run_night(Scene(folder.resolve()), args.cards, args.seed, keep=bool(args.keep))
 
 
-def enter_namespaces(folder):
+def enter_namespaces():
     """In them, the disk is ours alone, no other process can be seen, and none outlives us."""
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
     unshare = ["unshare", *as_root, "--mount", "--net", "--pid", "--mount-proc", "--kill-child"]
-    again = [sys.executable, "-m", "tests.night", *sys.argv[1:], "--inside", folder]
-    return subprocess.run(
-        [*unshare, *again], env=os.environ | {"PYTHONPATH": HERE.parents[1]}
-    ).returncode
+    os.execvp("unshare", [*unshare, sys.executable, "-m", "tests.night", *sys.argv[1:], "--inside"])
 
 
-def run_inside(scene, cards, seed):
-    assert os.getpid() == 1, "--inside is for the first process of the namespaces"
-    started = time.monotonic()
+def run_night(scene, cards, seed, *, keep):
+    started, is_good = time.monotonic(), False
     scene.disk.mkdir(parents=True)
     size = f"size={64 + cards // 2}m"
     subprocess.run(["mount", "-t", "tmpfs", "-o", size, "night", scene.disk], check=True)
@@ -60,10 +52,9 @@ def run_inside(scene, cards, seed):
         campaign.run(progress(cards, started))
         is_good = judge(scene, campaign.faults.struck)
     finally:
-        save_disk(scene)
-    print(
-        f"{'Survived' if is_good else 'FAILED'}: seed {seed}, {time.monotonic() - started:.0f} s."
-    )
+        put_away(scene, keep=keep or not is_good)
+    verdict = "Survived" if is_good else "FAILED"
+    print(f"{verdict}: seed {seed}, {time.monotonic() - started:.0f} s.")
     return 0 if is_good else 1
 
 
@@ -103,13 +94,18 @@ def spell(counts):
     return ", ".join(f"{name} {count}" for name, count in counts.items())
 
 
-def save_disk(scene):
-    """The mount goes with its namespace, so put its files in the folder that it covers."""
+def put_away(scene, *, keep):
+    """The mount goes with its namespace, so what is kept moves to the folder that it covers."""
     copy = scene.folder / "copy"
-    (scene.disk / "ballast").unlink(missing_ok=True)
-    subprocess.run(["cp", "--archive", scene.disk, copy], check=True)
+    if keep:
+        (scene.disk / "ballast").unlink(missing_ok=True)
+        subprocess.run(["cp", "--archive", scene.disk, copy], check=True)
     subprocess.run(["umount", "--lazy", scene.disk], check=True)
-    copy.replace(scene.disk)
+    if keep:
+        copy.replace(scene.disk)
+        print(f"Its files are in {scene.folder}.")
+    else:
+        shutil.rmtree(scene.folder)
 
 
 sys.exit(main())

@@ -10,9 +10,10 @@ import sys
 import time
 
 import kanproof
-from kanproof.model.errors import StorageError
+from kanproof.model.errors import GitError, StorageError
 
 _BUSY = ("ready", "running", "landing")
+_CARDS_PER_GC = 30
 _IN_HAND = 10  # cards are added as others finish, so that adding goes on all night
 
 
@@ -21,11 +22,15 @@ class Writer:
         self.journal, self.backlog, self.seed = journal, backlog, seed
         self.dice = random.Random(seed)
         self.made = []
+        self.next_gc = self.dice.randrange(5, 9)
 
     def write(self, board):
         counts = board.call("stats")["by_status"]
         has_room = sum(counts.get(status, 0) for status in _BUSY) < _IN_HAND
-        if not self.made or (has_room and len(self.made) < len(self.backlog)):
+        if len(self.made) >= self.next_gc:  # or landed workspaces would fill the disk for good
+            self.next_gc += _CARDS_PER_GC
+            board.call("gc", event_retention_days=36_500, log_retention_days=36_500)
+        elif not self.made or (has_room and len(self.made) < len(self.backlog)):
             self.create(board)
         elif self.dice.random() < 0.5:
             self.comment(board)
@@ -74,7 +79,7 @@ def main(journal, backlog, seed):
                     for _ in range(10):
                         time.sleep(0.4)
                         writer.write(board)
-            except StorageError:
+            except (StorageError, GitError):
                 writer.note("refused", "-", "-")
 
 
