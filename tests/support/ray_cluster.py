@@ -53,7 +53,7 @@ class Node:
         self._process = None
 
     def start(self):
-        """Ray allows itself a fixed 30 seconds, which a busy machine can miss."""
+        """Ray allows its agents a fixed time to start, which a busy machine can miss."""
         log = self.folder / "ray-start.log"
         for _ in range(_START_ATTEMPTS):
             self._spawn(log)
@@ -87,7 +87,7 @@ class Node:
             )
 
     def _ports(self):
-        """Left to choose them, Ray waits on its agents, and gives up on a busy machine."""
+        """A range of its own, since the nodes share one network."""
         first = 10_000 if self.name == "head" else 20_000
         return [f"--{name}-port={first + n}" for n, name in enumerate(_PORTS.split())] + [
             f"--max-worker-port={first + 9_999}"
