@@ -37,8 +37,8 @@ def supervise(orders: Orders) -> None:
     # The lock comes first: from the moment the run is begun, its absence means our death.
     folder = orders.places.run(orders.run_id)
     with Lock(orders.lock) if orders.lock else Lock.acquire(folder / "lock") as lock:
-        # Where the board cannot be reached, the dispatcher gives the launch up.
-        with suppress(Unreachable):
+        # Where the board cannot be reached or written, the dispatcher gives the launch up.
+        with suppress(StorageError):
             _take_over(orders, lock)
         remove_path(folder)
 
