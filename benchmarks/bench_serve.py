@@ -37,13 +37,18 @@ def watch(lab, client, server):
     for runs in (batch, batch * lab.size(BATCHES - 1)):
         work(client, runs)
         time.sleep(lab.size(SETTLING_SECONDS, 0))
-        sizes.append((server.memory_info().rss / 2**20, server.num_fds()))
+        sizes.append((server.memory_info().rss / 2**20, lasting_descriptors(server)))
     (memory_before, files_before), (memory, files) = sizes
     after = f"of `serve` after {RUNS:,} runs, against {RUNS // BATCHES}"
     yield Ratio(f"Memory {after}", memory, memory_before, 1.1, "MB")
     yield Ratio(f"Descriptors {after}", files, files_before, 1, "")
     share = server.cpu_percent(lab.size(IDLE_SECONDS, 0.1))
     yield Figure("Share of a core that an idle `serve` takes", share, "%", 1)
+
+
+def lasting_descriptors(server):
+    """A pass opens one or two for a moment."""
+    return min(time.sleep(0.05) or server.num_fds() for _ in range(5))
 
 
 def work(client, runs):
