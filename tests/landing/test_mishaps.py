@@ -12,6 +12,8 @@ from kanproof.model.evidence import CheckResult
 from kanproof.receipts import notes
 from kanproof.receipts.notary import RETRY_SECONDS, Notary
 from kanproof.system import disks
+from kanproof.worker.orders import Orders
+from kanproof.worker.supervisor import supervise
 from tests.support.boards import Clock, Stage, do
 from tests.support.repos import write
 from tests.support.small_disk import fill, run_on_small_disk
@@ -105,5 +107,26 @@ def work_on_a_full_disk():
         assert copy.read_bytes() == file["content_base64"]
 
 
+@pytest.mark.sqlite_only
 def test_on_a_full_disk_no_run_starts_and_what_was_saved_is_acknowledged():
     run_on_small_disk(work_on_a_full_disk)
+
+
+def supervise_on_a_full_disk():
+    os.environ["KANPROOF_HOME"] = str(Path("state").absolute())
+    with Stage() as stage:
+        run_id = stage.worker(card_id := stage.create()).actor.run_id
+        stage.engine.locks[run_id].release()
+        stage.person.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        ballast = fill()
+        supervise(Orders(stage.system.places, stage.system.config, run_id))
+
+        ballast.unlink()
+        stage.clock.now += 60
+        stage.dispatcher.tidy()
+        assert stage.events(card_id)[-1] == "reclaimed"
+
+
+@pytest.mark.sqlite_only
+def test_a_supervisor_that_cannot_begin_leaves_quietly_and_no_failure_is_counted():
+    run_on_small_disk(supervise_on_a_full_disk)
