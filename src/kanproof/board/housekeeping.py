@@ -1,6 +1,7 @@
 """Freeing space, and backing up. Only what the board made is deleted, and never unlanded work."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -51,9 +52,10 @@ def gc(board: Board, request: Collect) -> Collected:
             else:
                 removed.events += events.prune(board.db, card_id, before)
         for log in board.places.logs(card_id).glob("*.log"):
-            if log.stat().st_mtime < now - request.log_retention_days * _DAY:
-                log.unlink()
-                removed.logs += 1
+            with suppress(FileNotFoundError):  # another `gc` came first
+                if log.stat().st_mtime < now - request.log_retention_days * _DAY:
+                    log.unlink()
+                    removed.logs += 1
         if card.status == "archived" or card.landed_commit:
             removed.workspaces += workspaces.remove(board, card)
     removed.logs += clearing.sweep(board, logs_before=now - request.log_retention_days * _DAY)

@@ -25,6 +25,7 @@ from kanproof.repo.git import Git
 from kanproof.repo.setup import run_setup
 from kanproof.repo.workspaces import Workspace
 from kanproof.store import memos, runs
+from kanproof.system.locks import Lock
 
 
 class Ready(Struct, frozen=True):
@@ -122,6 +123,11 @@ def holds_commit(board: Board, card: Card, commit: str) -> bool:
 
 def remove(board: Board, card: Card) -> bool:
     """Remove what the board made. A `dir` is the user's, and unlanded code is pinned first."""
+    with Lock.acquire(board.places.locks / "removing"):  # or two would pull files from each other
+        return _remove(board, card)
+
+
+def _remove(board: Board, card: Card) -> bool:
     remove_path(board.places.agent_state(card.id))
     path = board.places.workspaces / card.id
     if card.workspace_kind == "dir" or folders.path_of(board, card) != path or not path.exists():
