@@ -28,8 +28,8 @@ def read_tables(path: Path) -> dict[str, list[RawRow]]:
         copy = _copy(path.resolve(), Path(folder))
         try:
             with closing(apsw.Connection(str(copy))) as connection:
-                listed = connection.execute(_TABLES).fetchall()
-                tables = {name: _rows(connection, name) for (name,) in listed}
+                names = [str(name) for (name,) in connection.execute(_TABLES)]
+                tables = {name: _rows(connection, name) for name in names}
         except apsw.Error as fault:
             raise InvalidInput(f"{path} cannot be read as a Hermes board: {fault}.") from None
     if "tasks" not in tables:

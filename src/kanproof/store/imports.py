@@ -14,13 +14,13 @@ _LARGEST = 2**31  # anything more leaves little room for the rows that follow
 class Numbering:
     """Ids for one table's arrivals. Good for one transaction."""
 
-    def __init__(self, db: Database, table: Table[Any], wanted: Sequence[int | None]) -> None:
+    def __init__(self, db: Database, table: Table[Any], wanted: Sequence[int]) -> None:
         self._taken = set(db.column(f"SELECT id FROM {table.name}"))
-        self._last = max((*self._taken, *filter(_is_usable, wanted)), default=0) or 0
+        self._last = max((*self._taken, *filter(_is_usable, wanted)), default=0)
 
-    def give(self, wanted: Sequence[int | None]) -> list[int]:
+    def give(self, wanted: Sequence[int]) -> list[int]:
         """One card's rows keep all of their ids or none, since the ids are their order."""
-        free = [each for each in dict.fromkeys(wanted) if each and _is_usable(each)]
+        free = [each for each in dict.fromkeys(wanted) if _is_usable(each)]
         if len(free) < len(wanted) or not self._taken.isdisjoint(free):
             free = list(range(self._last + 1, self._last + 1 + len(wanted)))
             self._last += len(wanted)
@@ -28,8 +28,8 @@ class Numbering:
         return free
 
 
-def _is_usable(number: int | None) -> bool:
-    return number is not None and 0 < number < _LARGEST
+def _is_usable(number: int) -> bool:
+    return 0 < number < _LARGEST
 
 
 def drop_history(db: Database, card_id: str) -> None:

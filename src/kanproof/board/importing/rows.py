@@ -62,12 +62,12 @@ class Row:
         if not (text := self.text(name, NOTE_BYTES)):
             return None
         try:
-            decoded = msgspec.json.decode(text, type=dict[str, Any] | None)
+            decoded: dict[str, Any] | None = msgspec.json.decode(text, type=dict[str, Any] | None)
             check_metadata(decoded)
         except (msgspec.MsgspecError, RecursionError, KanproofError):
             self._fault(name, "is not a JSON object within the limits, so it is kept as `raw` text")
             return {"raw": text}
-        return decoded  # type: ignore[no-any-return]
+        return decoded
 
     def names(self, name: str) -> list[str]:
         """A list of text, or one in JSON."""
