@@ -8,7 +8,7 @@ import pytest
 from kanproof.board import catalog
 from kanproof.model.settings import Config
 from tests.support.boards import open_board
-from tests.support.hermes_homes import THEN, files_under, look_at_everything, warned, write
+from tests.support.hermes_homes import THEN, Home, files_under, look_at_everything, warned, write
 from tests.support.project import ask, card, cli, create
 from tests.support.sinks import Server, post
 
@@ -176,3 +176,24 @@ def test_history_is_sent_to_nobody(home, monkeypatch):
             post(board)
         assert len(chat.messages) == 1
         assert backend.seen
+
+
+def test_a_row_or_a_link_cannot_bring_in_a_file_from_elsewhere(home, tmp_path):
+    write(key := tmp_path / ".ssh" / "key", b"secret")
+    write(moved := tmp_path / "other root" / "t_1" / "moved", b"kept")
+    home.attachment(home.card("t_1", "done"), "moved", stored_path=str(moved))
+    home.attachment("t_1", "named", stored_path=str(key))
+    home.attachment(home.card(".ssh", "done"), "by its id", stored_path=str(key))
+    home.attachment("t_1", "linked")
+    home.run("t_1")
+    for link in (home.files / "attachments/t_1/stored", home.files / "logs/t_1.log"):
+        link.parent.mkdir(parents=True)
+        link.symlink_to(key)
+    assert len(warned(home.bring(), "not among Hermes's attachments")) == 3
+    assert [each["filename"] for each in ask("attachments", "t_1")] == ["moved"]
+    assert "secret" not in cli("log", "t_1").out
+
+
+def test_a_named_board_is_said_to_need_its_own_dispatcher(home):
+    Home(home.path, "web").card("t_1")
+    assert warned(home.bring(), "daemon --board") == ["board web"]

@@ -27,7 +27,7 @@ def attachment_from(
     name, path = row.text("filename") or "", _stored(board, source, raw)
     try:
         if path is None:
-            raise KanproofError("its file is missing")
+            raise KanproofError("its file is missing, or is not among Hermes's attachments")
         if path.stat().st_size > ATTACHMENT_BYTES:
             raise KanproofError(f"it is over the limit of {spell_size(ATTACHMENT_BYTES)}")
         content = path.read_bytes()
@@ -61,11 +61,23 @@ def log_of(board: SourceBoard, source: SourceCard, warn: Warn) -> bytes:
 
 
 def _stored(board: SourceBoard, source: SourceCard, row: RawRow) -> Path | None:
-    """The stored path is absolute, and the home may have been moved or copied since."""
+    """The stored path is absolute, and the home may have been moved or copied since.
+
+    Workers will read the file, and a row can name any path, such as that of a key.
+    """
     written = as_text(row.get("stored_path"))
     name = written.replace("\\", "/").rpartition("/")[2]
     places = (board.folder / "attachments" / source.id / name, Path(written))
-    return next(filter(os.path.isfile, places), None)
+    for path in filter(os.path.isfile, places):
+        # HERMES_KANBAN_ATTACHMENTS_ROOT may have put the cards' folders anywhere.
+        is_its_own = source.id.startswith("t_") and path.resolve().parent.name == source.id
+        if is_its_own or _is_under(board.folder / "attachments", path):
+            return path
+    return None
+
+
+def _is_under(folder: Path, file: Path) -> bool:
+    return os.path.isfile(file) and file.resolve().is_relative_to(folder.resolve())
 
 
 def _logs(board: SourceBoard, source: SourceCard) -> list[Path]:
@@ -74,7 +86,7 @@ def _logs(board: SourceBoard, source: SourceCard) -> list[Path]:
     found = [latest]
     while os.path.isfile(older := f"{latest}.{len(found)}"):
         found.append(older)
-    return [Path(path) for path in reversed(found) if os.path.isfile(path)]
+    return [path for path in map(Path, reversed(found)) if _is_under(board.folder / "logs", path)]
 
 
 def _name(written: str, warn: Warn) -> str:

@@ -22,6 +22,7 @@ from kanproof.repo.files import remove_path
 from kanproof.system.places import Places
 
 _LABELS = ("name", "description", "icon", "color", "default_workdir")
+_OWN_DISPATCHER = "A dispatcher works one board, so this needs a `kanproof daemon --board NAME`."
 
 
 class ImportedBoard(Struct):
@@ -60,6 +61,7 @@ def import_hermes(path: Path, target: Places, open_board: Callable[[], Board]) -
                 if name != DEFAULT and (places := catalog.named(name)).database != target.database:
                     _make(places, origin, written, notes)
                     board = pending.enter_context(Board(places, main.config, main.actor))
+                    notes.add(f"board {places.name}", _OWN_DISPATCHER)
                 elif origin.label:
                     notes.add(origin.path, "Its board.json stays there. See `kanproof boards`.")
                 pending.enter_context(board.write())
