@@ -123,6 +123,17 @@ def test_hermes_uses_the_active_profile(scratch_home):
     assert yaml.safe_load(config)["model"] == {"default": "theirs"}
 
 
+@pytest.mark.parametrize("login", [".hermes", ".hermes/profiles/builder"])
+def test_a_hermes_lane_uses_the_profile_of_its_name(scratch_home, login):
+    write(scratch_home / ".hermes/active_profile", "work\n")
+    write(scratch_home / ".hermes/profiles/builder/SOUL.md", "Be terse.")
+    write(scratch_home / ".hermes/auth.json", '{"from": ".hermes"}')
+    write(scratch_home / login / "auth.json", f'{{"from": "{login}"}}')
+    home = Path(start("hermes").launch.env["HERMES_HOME"])
+    assert (home / "SOUL.md").read_text() == "Be terse."
+    assert yaml.safe_load((home / "auth.json").read_text()) == {"from": login}
+
+
 def test_a_broken_hermes_config_is_named(scratch_home):
     write(scratch_home / ".hermes/config.yaml", "model: [")
     with pytest.raises(InvalidConfig, match=r"config\.yaml cannot be read"):

@@ -35,9 +35,13 @@ class Hermes:
     reports_cost = True
 
     def start(self, assignment: Assignment) -> "HermesSession":
-        home = StandIn(assignment, _profile(assignment), fresh_folder(assignment) / "hermes")
+        root = user_folder(assignment, "HERMES_HOME", ".hermes")
+        profile = _profile(root, assignment.lane.name)
+        home = StandIn(assignment, profile, fresh_folder(assignment) / "hermes")
         home.share(*SETTINGS)
-        login = home.lend("auth.json")
+        # As in Hermes, a profile with no login of its own uses the root's.
+        login = Login((profile if (profile / "auth.json").exists() else root) / "auth.json")
+        login.link_from(home.path / "auth.json")
         (home.path / "auth.lock").symlink_to(login.folder / "auth.lock")
         database = assignment.state / "hermes.db"
         (home.path / "state.db").symlink_to(database)
@@ -70,9 +74,10 @@ def _harmless(env: dict[str, str]) -> dict[str, str]:
     return kept
 
 
-def _profile(assignment: Assignment) -> Path:
-    """The home of the profile that a bare `hermes` would use."""
-    root = user_folder(assignment, "HERMES_HOME", ".hermes")
+def _profile(root: Path, lane_name: str) -> Path:
+    """The home of the profile that has the lane's name, or else of the one `hermes` would use."""
+    if (namesake := root / "profiles" / lane_name).is_dir():
+        return namesake
     with suppress(OSError):
         name = (root / "active_profile").read_text().strip()
         if name and name != "default":
