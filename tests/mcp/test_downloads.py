@@ -1,6 +1,7 @@
 """kanban_attach_url, against a server of the test's own that is passed off as public."""
 
 import json
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -15,6 +16,7 @@ from tests.support.project import ask, create
 ANSWERS = {
     "/my%20notes.txt": (200, {"Content-Type": "text/x-notes; charset=utf-8"}, b"hello"),
     "/moved": (302, {"Location": "/my%20notes.txt"}, b""),
+    "/wordy": (302, {"Location": "/my%20notes.txt", "Content-Length": "999999999"}, b""),
     "/to-a-file": (302, {"Location": "file:///no/such/file"}, b""),
     "/short": (200, {"Content-Length": "9"}, b"hello"),
     "/long": (200, {}, b"x" * 11),
@@ -49,7 +51,8 @@ def attach(url):
 
 
 @pytest.mark.parametrize(
-    ("path", "name"), [("/my%20notes.txt", "my notes.txt"), ("/moved", "moved")]
+    ("path", "name"),
+    [("/my%20notes.txt", "my notes.txt"), ("/moved", "moved"), ("/wordy", "wordy")],
 )
 def test_a_file_is_stored(server, monkeypatch, path, name):
     monkeypatch.setattr(downloads, "is_public", lambda address: True)
@@ -74,6 +77,12 @@ def test_a_bad_answer_stores_nothing(server, monkeypatch, path, told):
 def test_this_machine_is_never_asked(server, scheme):
     assert attach(f"{scheme}://{server.address}/moved")[0]["code"] == "forbidden"
     assert server.asked == []
+
+
+def test_a_closed_port_is_not_told_from_an_open_one():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert attach(f"http://127.0.0.1:{closed.getsockname()[1]}/")[0]["code"] == "forbidden"
 
 
 def test_a_redirect_is_judged_afresh(server, monkeypatch):

@@ -1,13 +1,16 @@
 """Fetching a public URL for an agent. It runs in the agent's own process tree and sandbox.
 
-The address is judged once it is connected and before a byte is sent, so neither a redirect nor
-a name that changes its answer can lead a request to this machine or its network.
+Each connection goes to an address that has just been judged, so neither a redirect nor a name that
+changes its answer can lead to this machine or its network, even to learn which ports are open.
 """
 
 import ipaddress
+import socket
 import time
+from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from pathlib import PurePosixPath
+from typing import IO, Any
 from urllib import request
 from urllib.parse import unquote, urlsplit
 
@@ -59,10 +62,15 @@ def _read(response: HTTPResponse) -> bytes:
 
 class _Public(HTTPConnection):
     def connect(self) -> None:
-        super().connect()
-        if not is_public(self.sock.getpeername()[0]):
-            self.close()
+        found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+        *others, last = addresses = [str(address[0]) for *_, address in found]
+        if not all(map(is_public, addresses)):
             raise Forbidden(f"{self.host} is not a public address. {_BY_HAND}")
+        for address in others:
+            with suppress(OSError):
+                self.sock = socket.create_connection((address, self.port), _SECONDS)
+                return
+        self.sock = socket.create_connection((last, self.port), _SECONDS)
 
 
 class _PublicTls(HTTPSConnection, _Public):
@@ -77,13 +85,21 @@ class _PublicHandler(request.HTTPHandler, request.HTTPSHandler):
         return self.do_open(_PublicTls, req)
 
 
+class _Redirects(request.HTTPRedirectHandler):
+    def redirect_request(
+        self, req: request.Request, fp: IO[bytes], *rest: Any, **named: Any
+    ) -> Any:
+        fp.close()  # or urllib would read its body whole, however long
+        return super().redirect_request(req, fp, *rest, **named)
+
+
 def _opener() -> request.OpenerDirector:
     """With no handler for files, FTP or proxies: a proxy would hide the address."""
     opener = request.OpenerDirector()
     for handler in (
         _PublicHandler,
         request.UnknownHandler,
-        request.HTTPRedirectHandler,
+        _Redirects,
         request.HTTPDefaultErrorHandler,
         request.HTTPErrorProcessor,
     ):
