@@ -1,7 +1,10 @@
 """What Hermes gained after 0.19.0, and what is refused in favour of something else."""
 
 import json
+import os
 import shlex
+import subprocess
+import sys
 import time
 from pathlib import Path
 from unittest import mock
@@ -161,3 +164,31 @@ def test_what_would_be_ignored_is_warned_of(monkeypatch):
     assert "'respawn_guarded'. See `lane_paused`" in told
     Path("kanproof.toml").write_text("[kanban]\nmax_in_progress = 3\n")
     assert "max_in_progress: Set `max_parallel`" in cli("list").err
+
+
+def test_a_model_may_fill_in_blanks_and_shout_a_choice():
+    card_id = create("billed", "--tenant", "acme")
+    assert tool("kanban_list", tenant="", assignee="", status="Ready")["count"] == 1
+    assert tool("kanban_complete", task_id=card_id, summary="", result="")["ok"] is False
+    assert tool("kanban_complete", task_id=card_id, summary="Done", result="")["status"] == "done"
+    assert tool("cronjob", action="LIST")["count"] == 0
+
+
+def test_the_runs_of_an_unknown_job_are_refused():
+    assert cli("cron", "runs", "nightly", "--json").json["code"] == "not_found"
+
+
+def test_a_thread_that_no_bot_can_use_is_kept_as_a_label():
+    chat = (create(), "--platform", "json", "--chat-id", "localhost:9/hook", "--thread-id", "7")
+    assert "only a label" in cli("notify-subscribe", *chat).err
+    assert [each["thread_id"] for each in ask("notify-list")] == ["7"]
+    assert ask("notify-unsubscribe", *chat)["ok"]
+
+
+def test_a_refusal_keeps_its_status_when_nobody_reads_it():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as gone:
+        words = [sys.executable, "-m", "kanproof", "nonsense", "--json"]
+        ended = subprocess.run(words, stdout=gone, stderr=subprocess.PIPE, text=True, check=False)
+    assert (ended.returncode, ended.stderr.count("\n")) == (2, 1)

@@ -11,7 +11,7 @@ from kanproof.cli.invocation import Invocation
 from kanproof.cli.values import count
 from kanproof.cli.verbs import REASON, arg, flag, repeated, verb
 from kanproof.model.actors import DISPATCHER
-from kanproof.model.errors import InvalidInput
+from kanproof.model.errors import InvalidInput, NotFound
 from kanproof.model.text import count_of, one_line
 
 _LONGEST_PREVIEW = 10_000
@@ -134,9 +134,14 @@ def remove(cli: Invocation, args: Namespace) -> None:
 def runs(cli: Invocation, args: Namespace) -> None:
     """List the cards that jobs have made, newest first."""
     newest = {"sort": "created-desc", "include_archived": True}
+    jobs = cli.call("cronjob", "job_id", action="list")["jobs"]
+    if args.job_id and not jobs:
+        raise NotFound(
+            f"No job '{one_line(args.job_id, 80)}'. `kanproof cron list` shows them all."
+        )
     cards = [
         card
-        for job in cli.call("cronjob", "job_id", action="list")["jobs"]
+        for job in jobs
         for card in cli.call("list", "limit", created_by=f"cron:{job['job_id']}", **newest)
     ]
     cards = sorted(cards, key=lambda card: -card["created_at"])[: args.limit]

@@ -16,17 +16,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _run(words)
     except KanproofError as error:
-        return output.fail(error, as_json="--json" in words)
+        return _fail(error, words)
     except BrokenPipeError:
-        # The reader has had enough, as `head` does. Keep Python's own last flush quiet too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _fall_silent()
         return 0
     except OSError as error:
         from kanproof.system.disks import explain
 
-        return output.fail(explain(error), as_json="--json" in words)
+        return _fail(explain(error), words)
     except KeyboardInterrupt:
         return INTERRUPTED
+
+
+def _fail(error: KanproofError, words: list[str]) -> int:
+    try:
+        return output.fail(error, as_json="--json" in words)
+    except BrokenPipeError:
+        _fall_silent()
+        return error.exit_status
+
+
+def _fall_silent() -> None:
+    """The reader has had enough, as `head` does. Keep Python's own last flush quiet too."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _run(words: list[str]) -> int:

@@ -118,5 +118,5 @@ def _chat_url(args: Namespace) -> list[str]:
     if url := bot_url(platform, args.chat_id, args.thread_id):
         return [url]
     if args.thread_id:
-        raise InvalidInput(f"For {platform}, give an Apprise URL that names the thread.")
+        output.warn(f"--thread-id is only a label for {platform}. An Apprise URL can name one.")
     return [f"{platform}://{args.chat_id}"]

@@ -11,6 +11,8 @@ from kanproof.mcp.schemas import Schema
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _FROM_JSON: dict[str, Any] = {"integer": int, "number": float, "object": dict, "array": list}
+# Some models fill in every argument. Elsewhere, as in a job's `workdir`, a blank clears a value.
+_BLANK_IS_UNSAID = ("task_id", "board", "summary", "result", "note", "tenant", "project")
 _FROM_VARIABLES = {"kanban_create": {"tenant": "HERMES_TENANT", "session_id": "HERMES_SESSION_ID"}}
 
 
@@ -24,7 +26,7 @@ def mend(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     """What cannot be mended is left as it is, for the operation to refuse."""
     fields = schema["properties"]
     return {
-        name: _mended(value, fields[name].get("type")) if name in fields else value
+        name: _mended(value, fields[name]) if name in fields else value
         for name, value in arguments.items()
         if not _left_out(name, value, fields.get(name))
     }
@@ -34,10 +36,13 @@ def _left_out(name: str, value: object, field: Schema | None) -> bool:
     if field is None:
         return name == "wait_for_previous"  # Gemini CLI adds it to every tool, and passes it on
     is_text = field.get("type") == "string" and "enum" not in field
-    return value is None or (value == "" and (name in ("task_id", "board") or not is_text))
+    return value is None or (value == "" and (name in _BLANK_IS_UNSAID or not is_text))
 
 
-def _mended(value: object, kind: str | None) -> object:
+def _mended(value: object, field: Schema) -> object:
+    kind = field.get("type")
+    if isinstance(value, str) and (choice := value.strip().lower()) in field.get("enum", ()):
+        return choice
     if kind == "boolean" and isinstance(value, str | int):
         return _BOOLEANS.get(str(value).strip().lower(), value)
     if isinstance(value, str) and kind in _FROM_JSON:
