@@ -59,7 +59,7 @@ def warrant_text(card_id: str, key_id: str) -> bytes:
 
 
 def folder() -> Path:
-    return kanproof_home() / "keys"
+    return _key_file().parent
 
 
 def private_key() -> "Ed25519PrivateKey":
@@ -106,7 +106,12 @@ def _from_secret(secret: str) -> "Ed25519PrivateKey":
 
 
 def _key_file() -> Path:
-    return folder() / "signing.key"
+    return _key_file_in(kanproof_home())
+
+
+@lru_cache(maxsize=1)  # each seal asks, and joining paths takes as long as signing
+def _key_file_in(home: Path) -> Path:
+    return home / "keys" / "signing.key"
 
 
 def _create(path: Path) -> None:

@@ -1,7 +1,6 @@
 """Where a new card's work will happen. A bad place is refused now, not in the night."""
 
 import os
-from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
@@ -29,10 +28,13 @@ class Placer:
 
     def __init__(self, board: Board) -> None:
         self._board = board
-        self._resolve = cache(self._place)
+        self._placed: dict[str, Placement] = {}
 
     def place(self, draft: Draft, assignee: str | None) -> Placement:
-        placement = self._resolve(draft.workspace or self._default(assignee))
+        workspace = draft.workspace or self._default(assignee)
+        if workspace not in self._placed:
+            self._placed[workspace] = self._place(workspace)
+        placement = self._placed[workspace]
         if draft.branch is not None:
             if placement.kind != "worktree":
                 raise InvalidInput("A branch needs a worktree: add --workspace worktree.")
