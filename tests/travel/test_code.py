@@ -16,6 +16,7 @@ from kanproof.board.travel import (
     supply,
     work,
 )
+from kanproof.landing.lines import Line
 from kanproof.landing.queue import Lander
 from kanproof.model.errors import BadHandIn, Refused, StaleRun
 from kanproof.repo.ledgers import Saved
@@ -197,6 +198,22 @@ def test_a_worker_on_a_node_makes_cards_for_the_real_repository(machines, repo):
 
 
 @pytest.mark.slow
+def test_a_machine_moves_no_base_once_another_has_adopted_it(machines, repo, monkeypatch):
+    card_id, before = machines.create(), head(repo)
+    worker, folder = machines.start(machines.home, card_id)
+    write(folder, {"new.txt": "work\n"})
+    do(worker, "complete")
+
+    def adopted_during_the_checks(line, settle=Line.settle):
+        adoption.adopt(machines.one, repo)
+        settle(line)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Line, "settle", adopted_during_the_checks)
+        assert (land(machines.home), head(repo)) == ([], before)
+    assert land(machines.one) == [card_id]
+
+
 def test_only_a_clone_that_has_the_landed_work_can_be_adopted(machines, repo):
     first, second = machines.create(), machines.create()
     for card_id in (first, second):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kanproof.board.context import Board
 from kanproof.board.proof import landing
-from kanproof.board.travel import work
+from kanproof.board.travel import homes, work
 from kanproof.landing import candidates, moving
 from kanproof.landing.attempts import (
     CHEAP_RETRY,
@@ -51,6 +51,8 @@ class Line:
 
     def admit(self, cards: list[Card]) -> None:
         """Drop attempts on cards that have left the queue, and start more while there is room."""
+        if self._is_deposed():
+            cards = []
         queued = {(card.id, card.hand_in_id) for card in cards}
         for place, attempt in enumerate(self._attempts):
             if (attempt.card.id, attempt.card.hand_in_id) not in queued:
@@ -81,6 +83,10 @@ class Line:
         self._call_off(0)
         wait(self._called_off)
         self._bench.release()
+
+    def _is_deposed(self) -> bool:
+        """Whether another machine has adopted the repository since this line was opened."""
+        return homes.elsewhere(self._board, self._rules.repo) is not None
 
     def _is_full(self) -> bool:
         testing = sum(attempt.candidate is not None for attempt in self._attempts)
@@ -135,7 +141,7 @@ class Line:
         board, outcome = self._board, attempt.outcome()
         with board.write():
             card = landing.still_landing(board, attempt.card)
-            if card is None:
+            if card is None or self._is_deposed():
                 return False
             if not attempt.is_repeat:
                 landing.record_trial(

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from kanproof.board.context import Board
 from kanproof.board.travel import homes, labels
+from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
 from kanproof.repo import bases, locate, packs
 from kanproof.repo.git import Git
@@ -17,22 +18,29 @@ def adopt(board: Board, repo: Path) -> None:
         raise Refused("This board is a file that one machine uses, so there is nothing to adopt.")
     if not locate.is_repo(repo):
         raise Refused(f"{repo} is not a git repository. Run this in your clone of the project.")
-    _check_up_to_date(board, repo)
+    landed = _last_landed(board, repo)
+    _check_up_to_date(board, repo, landed)
     branch = homes.usual_branch(board, name)
     with board.write():
-        if any(card.moving_base_to for card in cards.search(board.db, status="landing")):
+        is_moving = any(card.moving_base_to for card in cards.search(board.db, status="landing"))
+        if is_moving or _last_landed(board, repo) != landed:
             raise Refused("A card is being landed at this moment. Try again shortly.")
         homes.change(board, name, machine=homes.this_machine(board), branch=branch, trouble=None)
         labels.put_manifest(board, name, None)
         board.emit("repository_adopted", None, repo=name, host=homes.of(board, name).host)
 
 
-def _check_up_to_date(board: Board, repo: Path) -> None:
+def _last_landed(board: Board, repo: Path) -> dict[str, Card]:
+    """On each base."""
     with board.read():
         own = [card for card in cards.search(board.db, archived=True) if card.repo == str(repo)]
     landed = sorted(filter(lambda card: card.landed_commit, own), key=lambda c: c.completed_at or 0)
+    return {str(card.base): card for card in landed}
+
+
+def _check_up_to_date(board: Board, repo: Path, landed: dict[str, Card]) -> None:
     git = Git(repo)
-    for base, card in {str(card.base): card for card in landed}.items():
+    for base, card in landed.items():
         rules, commit = board.landing_for(card), str(card.landed_commit)
         tip = bases.tip(repo, base, rules.remote if rules else None)
         if not (packs.present(git, [commit]) and git.contains(tip, commit)):
