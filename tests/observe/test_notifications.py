@@ -6,16 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
+from kanproof.board.context import Board
 from kanproof.board.proof import landing
 from kanproof.cli import parsing, verbs
-from kanproof.model.errors import Forbidden
+from kanproof.model.errors import Forbidden, Refused
 from kanproof.model.runs import LaneTrouble
 from kanproof.model.text import one_line
 from kanproof.observe.delivery import TRIES
 from kanproof.observe.notices import inert
 from kanproof.store import sinks
-from tests.support.boards import do
+from tests.support.boards import PERSON, do
 from tests.support.project import ask, cli
 from tests.support.sinks import SECRET, id_of, post
 
@@ -161,6 +163,22 @@ def test_two_dispatchers_do_not_both_deliver(stage, sink):
     for thread in threads:
         thread.join()
     assert sink.titles == [f"{card} is blocked" for card in cards]
+
+
+def test_configs_that_name_one_url_send_once_and_either_will_do(stage, sink, tmp_path):
+    def machine(name):
+        (path := tmp_path / name).touch()
+        config = replace(stage.system.config, path=str(path), notify_urls=(sink.hook,))
+        return Board(stage.system.places, config, PERSON, db=stage.system.db)
+
+    here, there = machine("here.toml"), machine("there.toml")
+    for count, boards in enumerate([(here, there), (there,)], 1):
+        do(here, "block", task_id=do(here, "create", title="t").id, reason="Why?")
+        for board in boards:
+            post(board)
+        assert len(sink.messages) == count
+    with pytest.raises(Refused, match="remove it there"):
+        do(there, "unsubscribe", sink=sinks.every(here.db)[0].id)
 
 
 def test_an_agent_cannot_mention_everyone_or_forge_a_command(stage, sink):

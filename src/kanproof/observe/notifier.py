@@ -42,7 +42,9 @@ def notify(board: Board, sink: Sink, batch: list[Event]) -> None:
 
 
 def url_of(board: Board, sink: Sink) -> str:
-    return sink.url or cursors.configured_urls(board)[sink.id]
+    url = sink.url or cursors.configured_url(board, sink)
+    assert url is not None
+    return url
 
 
 def send(url: str, notice: Notice) -> None:

@@ -27,9 +27,10 @@ def telemetry_id(signal: telemetry.Signal) -> str:
     return f"otlp-{signal}"
 
 
-def configured_urls(board: Board) -> dict[str, str]:
-    config = board.config
-    return {sink_id(url, None, config.path): url for url in config.notify_urls}
+def configured_url(board: Board, sink: Sink) -> str | None:
+    """Its URL, if this config has it. Configs that name the same one share the first's sink."""
+    urls = board.config.notify_urls if sink.origin == "config" else ()
+    return next((url for url in urls if sink_id(url, None, sink.config_path) == sink.id), None)
 
 
 def served(board: Board) -> list[Sink]:
@@ -40,7 +41,7 @@ def _is_served(board: Board, sink: Sink) -> bool:
     """Whether this process has what it takes to deliver to the sink."""
     if sink.origin == "telemetry":
         return sink.id in map(telemetry_id, filter(telemetry.is_wanted, telemetry.SIGNALS))
-    return sink.origin == "subscription" or sink.id in configured_urls(board)
+    return sink.origin == "subscription" or configured_url(board, sink) is not None
 
 
 def enrol(board: Board) -> None:
@@ -63,7 +64,7 @@ def enrolled(board: Board) -> list[Sink]:
 def _changes(board: Board) -> tuple[list[Sink], list[str]]:
     """Telemetry starts a day back. A URL hears of nothing from before it was in the config."""
     stored = {sink.id: sink for sink in sinks.every(board.db)}
-    urls, path, day_ago = configured_urls(board), board.config.path, board.clock() - _DAY
+    path, day_ago = board.config.path, board.clock() - _DAY
     added, gone = [], []
     for signal in telemetry.SIGNALS:
         name = telemetry_id(signal)
@@ -71,12 +72,16 @@ def _changes(board: Board) -> tuple[list[Sink], list[str]]:
             added.append(_starting(board, day_ago, id=name, origin="telemetry"))
         elif telemetry.is_switched_off(signal) and name in stored:
             gone.append(name)
-    for name in urls.keys() - stored.keys():
-        since = max(os.path.getmtime(path), day_ago) if path else board.clock()
-        added.append(_starting(board, since, id=name, origin="config", config_path=path))
+    unheard = set(board.config.notify_urls)
     for sink in stored.values():
-        if (sink.origin, sink.config_path) == ("config", path) and sink.id not in urls:
+        if (url := configured_url(board, sink)) in unheard:
+            unheard.discard(url)
+        elif (sink.origin, sink.config_path) == ("config", path):
             gone.append(sink.id)
+    for url in unheard:
+        since = max(os.path.getmtime(path), day_ago) if path else board.clock()
+        name = sink_id(url, None, path)
+        added.append(_starting(board, since, id=name, origin="config", config_path=path))
     return added, gone
 
 

@@ -120,11 +120,12 @@ class Unsubscribed(Reply, kw_only=True):
 @operation("unsubscribe", PERSON)
 def unsubscribe(board: Board, request: Unsubscribe) -> Unsubscribed:
     """End a subscription, and give up whatever it has not been sent."""
-    named, configured = request.sink.strip(), cursors.configured_urls(board)
+    named = request.sink.strip()
     with board.write():
         card_id = None if request.task_id is None else board.card(request.task_id).id
         sink = sinks.get(board.db, named) or sinks.get(board.db, cursors.sink_id(named, card_id))
-        if named in configured or (sink is None and named in configured.values()):
+        ours = {each.id for each in cursors.enrolled(board) if cursors.configured_url(board, each)}
+        if named in ours or (sink is None and named in board.config.notify_urls):
             raise Refused(f"That URL is under [notify] in {board.config.path}; remove it there.")
         if sink is None:
             raise NotFound("There is no such subscription. `kanproof notify-list` gives their ids.")
