@@ -35,7 +35,7 @@ class Feed:
 
     async def follow(self) -> None:
         """The one reader. It runs until it is cancelled."""
-        end = await self._end()
+        end = await self._end_once_reached()
         self._publish(_Batch(end, end, []))
         written = asyncio.Event()
         with self._clerks.calling(written.set):
@@ -69,7 +69,10 @@ class Feed:
                 continue
             known_end = batch.cursor
             if cursor < batch.after:  # it is catching up, which it must do by itself
-                batch = await self._read(cursor)
+                try:
+                    batch = await self._read(cursor)
+                except StorageError:  # a browser then asks again, from where it had got to
+                    return
             yield b"".join(message for event_id, message in batch.messages if event_id > cursor)
             cursor = batch.cursor if batch.messages else known_end
 
@@ -88,6 +91,12 @@ class Feed:
                 return await self._news.wait()
         except TimeoutError:
             return False
+
+    async def _end_once_reached(self) -> int:
+        while True:
+            with suppress(StorageError):
+                return await self._end()
+            await asyncio.sleep(BEAT_SECONDS)
 
     async def _end(self) -> int:
         page: EventPage = await self._clerks.perform("events", {})
