@@ -2,7 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from kanproof.board import catalog
 from kanproof.model.errors import InvalidConfig
+from kanproof.model.settings import Config
 from kanproof.system.addresses import socket_paths, split
 
 
@@ -17,11 +19,21 @@ from kanproof.system.addresses import socket_paths, split
         ("postgresql://db/shop?user=ada&password=pw", "db/shop?user=ada", "pw"),
         ("postgresql://db:5432/shop?user=ada@corp", "db:5432/shop?user=ada@corp", None),
         ("postgresql://ada:pw@db/shop?user=ada@corp", "ada@db/shop?user=ada@corp", "pw"),
+        ("postgresql://db:1/s?keepalives=1&user=a@b", "db:1/s?keepalives=1&user=a@b", None),
         ("postgresql://[::1]:5432/shop", "[::1]:5432/shop", None),
     ],
 )
 def test_a_password_is_taken_out_of_its_url(typed, shown, password):
     assert split(typed) == (f"postgresql://{shown}", password)
+
+
+@pytest.mark.parametrize(
+    "typed", ["host=db dbname=shop password=s3cret", "postgresql:/ada:s3cret@db/shop"]
+)
+def test_what_was_meant_for_a_server_does_not_become_a_file(typed):
+    with pytest.raises(InvalidConfig, match="by a URL") as refusal:
+        catalog.locate(Config(), db=typed)
+    assert "s3cret" not in str(refusal.value)
 
 
 def test_another_scheme_is_refused_without_quoting_the_rest():

@@ -15,6 +15,7 @@ from kanproof.system.places import Places, kanproof_home
 
 DEFAULT = "default"
 _ARCHIVE = "_archived"
+_MEANT_FOR_A_SERVER = ("dbname=", "password=", "postgresql:", "postgres:")
 
 
 class Label(Struct, kw_only=True):
@@ -125,6 +126,8 @@ def _at_path(location: str) -> Places:
 
     if "://" in location:
         return at_url(location)
+    if any(word in location for word in _MEANT_FOR_A_SERVER):  # not quoted: it may have a password
+        raise InvalidConfig("Name a PostgreSQL board by a URL: postgresql://USER@HOST/DATABASE.")
     path, home = Path(location).expanduser().resolve(), kanproof_home()
     if path.name == "board.db" and path.parent.parent == home / "boards":
         return named(path.parent.name)

@@ -12,7 +12,7 @@ from kanproof.model.text import did_you_mean
 GLOBAL_OPTIONS = (
     arg("--config", metavar="FILE", help="kanproof.toml, if it is not in this folder or above"),
     arg("--board", metavar="NAME", help="a named board"),
-    arg("--db", metavar="PATH", help="a board's file"),
+    arg("--db", metavar="PATH", help="a board's file, or its postgresql:// URL"),
     flag("--json", "print one JSON document"),
 )
 _TAKE_A_VALUE = ("--config", "--board", "--db")

@@ -41,6 +41,8 @@ def begin(url: str, password: str | None, patience: float) -> tuple[Wire, int]:
                 raise Unreachable(f"Cannot reach {url}: {cause(fault)}") from None
         except psycopg.Error as fault:
             raise InvalidConfig(f"Cannot use {url}: {cause(fault)}") from None
+        except UnicodeError:
+            raise InvalidConfig(f"Cannot use {url}: it is not UTF-8. Write a % as %25.") from None
         time.sleep(pause)
         pause = min(pause * 2, 1)
 

@@ -13,7 +13,9 @@ _USUAL_SOCKET_FOLDERS = ("/run/postgresql", "/tmp")
 _IN_QUERY = re.compile(r"(?<=[?&])password=([^&]*)&?", re.IGNORECASE)
 # People do not escape their passwords, so one runs to the last @ that is not in a parameter.
 _BEFORE_HOST = re.compile(r"([^:/?\[]*):(.*)@(.*)", re.DOTALL)
-_PARAMETERS = re.compile(r"\?(?:user|host|port|dbname|options|application_name|ssl\w+)=.*")
+_PARAMETERS = re.compile(
+    r"\?(?:\w+=[^&@]*&)*(?:user|host|port|dbname|options|application_name|passfile|ssl\w+)=.*"
+)
 
 
 def split(url: str) -> tuple[str, str | None]:
