@@ -10,9 +10,10 @@ from urllib.parse import urlsplit
 import pytest
 
 from kanproof.board import tenures
+from kanproof.board.copying import copy_board
 from kanproof.board.tenures import Tenure
 from kanproof.landing.benches import Bench
-from kanproof.model.errors import StorageError, Unreachable
+from kanproof.model.errors import Refused, StorageError, Unreachable
 from kanproof.model.settings import Config
 from kanproof.store import copying, memos, runs, schema
 from kanproof.store import postgres as dialect
@@ -215,6 +216,14 @@ def test_a_bench_is_held_against_other_machines_through_a_restart(here, there, p
     Bench.try_hold(there, "folders", there.places.state).release()
 
 
+def test_one_machine_that_spells_the_url_in_two_ways_has_a_duty_once(url, here):
+    with (
+        machine(f"{url}&port=5432", "here") as twin,
+        Tenure.take(here, "sink", here.places.locks / "sink"),
+    ):
+        assert Tenure.try_take(twin, "sink", twin.places.locks / "sink") is None
+
+
 def test_a_machine_that_lost_its_tenure_can_write_nothing_more(here, there):
     with Tenure.take(here, "landing", here.places.locks / "landing") as lost:
         there.db.execute("UPDATE tenures SET expires_at = 0")
@@ -259,6 +268,14 @@ def test_no_command_shows_or_stores_the_password(postgres, url, project, tmp_pat
         assert "Move the password" in results["doctor"].out
     else:
         assert "password authentication failed" in results["list"].out + results["list"].err
+
+
+def test_no_copy_is_made_while_another_machine_waits_for_work(here, there, tmp_path):
+    with there.listener() as dispatcher:
+        assert dispatcher.wait(60)  # the relay's greeting
+        with pytest.raises(Refused, match="another machine"):
+            copy_board(here, str(tmp_path / "copy.db"))
+    wait_for(lambda: not here.db.is_heard())
 
 
 def contents(location):

@@ -50,6 +50,8 @@ def _refuse_if_busy(board: Board) -> None:
         raise Refused("Workers are running on this board. Let them end, or cancel their cards.")
     if wake.is_heard(board.places.wake):
         raise Refused("A dispatcher is using this board. Stop it first.")
+    if board.db.is_heard():
+        raise Refused("A dispatcher on another machine is using this board. Stop it first.")
 
 
 def _copy_files(source: Places, target: Places) -> None:

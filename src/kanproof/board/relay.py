@@ -48,7 +48,7 @@ class RelayedListener(wake.Listener):
             Postgres(places.database, places.password, patient=False) as db,
             selectors.DefaultSelector() as selector,
         ):
-            db.execute(f"LISTEN {db.channel}")
+            db.listen()
             wake.nudge(places.wake)  # for whatever was written while nobody listened
             connection = db.wire.connection
             selector.register(connection, selectors.EVENT_READ)

@@ -29,12 +29,12 @@ class Tenure:
 
     @classmethod
     def try_take(cls, board: Board, duty: str, lock_path: Path) -> Self | None:
-        """Call it outside a transaction, and with one `lock_path` for each duty."""
+        """Call it outside a transaction."""
         if (lock := Lock.try_acquire(lock_path)) is None:
             return None
         if not board.places.is_shared:
             return cls(lock)
-        lease, is_won = _Lease(board, duty), False
+        lease, is_won = _Lease(board, duty, lock_path), False
         try:
             is_won = lease.try_begin()
         finally:
@@ -69,9 +69,10 @@ class Tenure:
 
 
 class _Lease:
-    def __init__(self, board: Board, duty: str) -> None:
+    def __init__(self, board: Board, duty: str, lock_path: Path) -> None:
         self._board, self._duty = board, duty
-        self._machine = machine_id(board.places.home)
+        # With the lock's path, as a machine has a state folder for each spelling of a board's URL.
+        self._holder = f"{machine_id(board.places.home)} {str(lock_path)!a}"
         self._ended = threading.Event()
         self.sure_until = 0.0
 
@@ -83,7 +84,7 @@ class _Lease:
             if not self._is_free():
                 return False
             self.sure_until = time.monotonic() + LEASE_SECONDS * _SURE_FOR
-            tenures.give(board.db, self._duty, self._machine, board.clock() + LEASE_SECONDS)
+            tenures.give(board.db, self._duty, self._holder, board.clock() + LEASE_SECONDS)
         board.db.fences.append(self._fence)
         threading.Thread(target=self._keep, name="tenure", daemon=True).start()
         return True
@@ -92,12 +93,12 @@ class _Lease:
         self._ended.set()
         self._board.db.fences.remove(self._fence)
         with suppress(StorageError):  # then it lapses
-            tenures.end(self._board.db, self._duty, self._machine)
+            tenures.end(self._board.db, self._duty, self._holder)
 
     def _is_free(self) -> bool:
-        """With the file lock in hand, a lease of this machine's is a dead process's."""
+        """With the file lock in hand, a lease taken under it is a dead process's."""
         board = self._board
-        return tenures.holder(board.db, self._duty, board.clock()) in (None, self._machine)
+        return tenures.holder(board.db, self._duty, board.clock()) in (None, self._holder)
 
     def _fence(self) -> None:
         if not self._extend(self._board):
@@ -118,7 +119,7 @@ class _Lease:
                 self.sure_until = asked_at + LEASE_SECONDS * _SURE_FOR
 
     def _extend(self, board: Board) -> bool:
-        is_held = tenures.extend(board.db, self._duty, self._machine, board.clock() + LEASE_SECONDS)
+        is_held = tenures.extend(board.db, self._duty, self._holder, board.clock() + LEASE_SECONDS)
         if not is_held:
             self.sure_until = 0
         return is_held

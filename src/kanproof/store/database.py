@@ -64,6 +64,10 @@ class Database(ABC):
     def announce(self, topic: str = "") -> None:  # noqa: B027
         """Tell other machines of this transaction, once it commits."""
 
+    def is_heard(self) -> bool:
+        """Whether any machine listens for what is announced."""
+        return False
+
     def rest(self) -> None:  # noqa: B027
         """Give a server's connection back until the next statement."""
 

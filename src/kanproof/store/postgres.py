@@ -21,6 +21,7 @@ from kanproof.store.sqlite import APPLICATION_ID
 PATIENCE_SECONDS = 30.0  # for a server that has gone away
 FROZEN_SECONDS = 15.0  # after which the server takes the write lock from a silent client
 _MOST_UNSENT = 200
+_WRITING, _LISTENING = APPLICATION_ID, APPLICATION_ID + 1  # a board's two advisory locks
 _CLOCK_SECONDS = 30  # how long the server's time is reckoned from ours before it is asked again
 _NOW = "CAST(extract(epoch FROM clock_timestamp()) AS float8)"
 _LOCK = f"""SELECT set_config('idle_in_transaction_session_timeout', $2, true),
@@ -63,16 +64,20 @@ class Postgres(Database):
     def in_transaction(self) -> bool:
         return self._is_open
 
-    @property
-    def channel(self) -> str:
-        return f"kanproof_{self._schema_id}"
-
     def clock(self) -> float:
         return self._clock_offset + time.monotonic()
 
     def announce(self, topic: str = "") -> None:
         if self._has_written or topic:
-            self._unsent.append((b"SELECT pg_notify($1, $2)", (self.channel, topic)))
+            self._unsent.append((b"SELECT pg_notify($1, $2)", (self._channel, topic)))
+
+    def listen(self) -> None:
+        """For as long as this connection lasts. A lock shows it, since any role can see one."""
+        self.execute("SELECT pg_advisory_lock_shared(?)", (self._key(_LISTENING),))
+        self.execute(f"LISTEN {self._channel}")
+
+    def is_heard(self) -> bool:
+        return not self.value("SELECT pg_try_advisory_xact_lock(?)", (self._key(_LISTENING),))
 
     def rest(self) -> None:
         if not self._is_open:
@@ -125,14 +130,19 @@ class Postgres(Database):
     def close(self, *, untouched: bool = False) -> None:
         self.wire.close()
 
+    @property
+    def _channel(self) -> str:
+        return f"kanproof_{self._schema_id}"
+
+    def _key(self, lock: int) -> int:
+        return lock << 32 | self._schema_id
+
     def _begin(self, *, write: bool) -> None:
         self._is_open = True
         if write:
             # Each later statement then sees all that was committed before the lock was won.
             self._unsent = [(b"BEGIN ISOLATION LEVEL READ COMMITTED", ())]
-            self._unsent.append(
-                (_LOCK, (APPLICATION_ID << 32 | self._schema_id, f"{FROZEN_SECONDS}s"))
-            )
+            self._unsent.append((_LOCK, (self._key(_WRITING), f"{FROZEN_SECONDS}s")))
             self._set_clock(self._send()[0][-1])
         else:
             self._unsent = [(b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ())]
@@ -160,7 +170,7 @@ class Postgres(Database):
         try:
             self._begin(write=True)
             return bool(self.value(sql, (self._writer,)) == self.commits)
-        except Unreachable:
+        except StorageError:  # or kept from the lock, which must not be told as "try again"
             raise Unreachable(
                 f"Lost {self.path} while saving, so the change may or may not have been made. "
                 "Look, once the server is back.",
