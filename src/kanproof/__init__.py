@@ -1,6 +1,6 @@
 """A kanban board and dispatcher for unattended coding agents.
 
-The names in `__all__` are the whole public API; docs/python.md describes them.
+The names in `__all__` are the whole public API; docs/api.md describes them.
 """
 
 from importlib import import_module

@@ -1,6 +1,6 @@
 """The corpus: ways to fake success, honest changes, and what becomes of each.
 
-docs/trust.md has these tables, and a test keeps the two alike.
+docs/trust.md sums it up, and a test keeps the two alike.
 """
 
 from msgspec import Struct

@@ -56,7 +56,11 @@ def test_the_corpus_is_as_large_as_promised_and_sorted_by_outcome():
     assert {case.outcome for case in (*HONEST, *STILL_WIN)} == {VERIFIED}
 
 
-@pytest.mark.parametrize("cases", [FAKES, STILL_WIN, HONEST], ids=["fakes", "still win", "honest"])
-def test_the_trust_page_gives_these_results(cases):
-    rows = "".join(f"| {case.what} | {case.project.runner} | {case.outcome} |\n" for case in cases)
-    assert f"|---|---|---|\n{rows}\n" in TRUST_PAGE.read_text()
+def test_the_trust_page_gives_these_results():
+    page = TRUST_PAGE.read_text()
+    rows = "".join(f"| {won.what} | {won.project.runner} | {won.outcome} |\n" for won in STILL_WIN)
+    assert f"|---|---|---|\n{rows}\n" in page
+    assert (
+        f"{len(FAKES)} fakes are held or sent back, and {len(HONEST)} honest changes "
+        f"land with no person. These {len(STILL_WIN)} fakes still win"
+    ) in " ".join(page.split())

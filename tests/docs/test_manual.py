@@ -1,87 +1,104 @@
-"""The manual agrees with the code."""
+"""What can be checked of each page without running it."""
 
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from kanproof.cli import parsing, verbs
-from kanproof.model import limits
-from kanproof.model.cards import STATUSES
-from kanproof.model.lifecycle import MOVES
+from kanproof.inputs.config import load_config
+from kanproof.inputs.plans import read_plan
+from kanproof.model.errors import InvalidInput
+from tests.docs import pages
+from tests.docs.pages import PAGES, README, ROOT
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-ROLES = {
-    "person": "person",
-    "orchestrator": "agent",
-    "worker": "worker",
-    "reviewer": "reviewer",
-    "system": "Kanproof",
-}
-
-
-def page(name):
-    return (ROOT / "docs" / name).read_text()
-
-
-def spell(statuses):
-    others = [status for status in STATUSES if status not in statuses]
-    if len(others) > 3:
-        return ", ".join(status for status in STATUSES if status in statuses)
-    return f"any but {', '.join(others)}" if others else "any"
-
-
-def moves_table():
-    rows = [
-        (name, spell(move.sources), spell(move.targets), spell_roles(move.roles))
-        for name, move in MOVES.items()
-    ]
-    lines = ("| " + " | ".join(row) + " |" for row in rows)
-    return "\n".join(("| Move | From | To | By |", "|---|---|---|---|", *lines))
-
-
-def spell_roles(roles):
-    if roles == set(ROLES):
-        return "a change to its parents"
-    return ", ".join(word for role, word in ROLES.items() if role in roles)
-
-
-def test_the_table_of_moves_is_the_lifecycle_table():
-    assert moves_table() in page("board.md")
-
-
-def test_every_command_is_listed():
-    listed = set(re.findall(r"`([a-z-]+)", page("commands.md")))
-    assert {name.split()[0] for name in verbs.MODULES} <= listed
-
-
-def test_every_size_limit_is_listed():
-    for name, size in vars(limits).items():
-        if name.endswith("_BYTES"):
-            assert limits.spell_size(size) in page("limits.md"), name
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+MOST_BLOCKS_NOT_RUN = 6
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [path.name for path in PAGES[2:] if f"docs/{path.name}" not in readme] == []
+    readme = README.read_text("utf-8")
+    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in readme] == []
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_links_lead_somewhere(path):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
-        linked = path.parent / target if target else path
+@each_page
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", pages.prose(page)):
+        linked = page.parent / target if target else page
         assert linked.exists(), target
         if anchor:
-            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text())
+            headings = re.findall(r"(?m)^#+ (.*)", pages.prose(linked))
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
-def test_the_commands_in_examples_parse(path):
-    for block in re.findall(r"(?s)```sh\n(.*?)```", path.read_text()):
-        for line in re.findall(r"(?m)^kanproof ([^|>&\n]*)", block.replace("\\\n", " ")):
-            name, words = parsing.split(shlex.split(line, comments=True))
-            if name is not None:
-                parsing.parse(verbs.find(name), words)
+def test_the_pages_that_the_code_names_exist():
+    files = [*ROOT.glob("src/**/*.py"), *ROOT.glob("benchmarks/*.py"), *ROOT.glob("examples/*")]
+    named = {name for file in files for name in re.findall(r"docs/\w+\.md", file.read_text())}
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+@each_page
+def test_commands_parse(page):
+    """Prose may name a command without its arguments."""
+    for block in pages.blocks(page):
+        for line in re.findall(r"(?m)^[ $]*kanproof ([^|>&\n]*)", block.text.replace("\\\n", " ")):
+            assert refusal(line) is None, line
+    for span in pages.quoted(pages.prose(page)):
+        for line in re.findall(r"^kanproof (?!VERB|COMMAND)([^|]*)", span):
+            assert "arguments are required" in (refusal(line) or "arguments are required"), line
+
+
+def refusal(line):
+    try:
+        name, words = parsing.split(shlex.split(line, comments=True))
+        parsing.parse(verbs.find(name), words)
+    except InvalidInput as error:
+        return str(error)
+    return None
+
+
+@each_page
+def test_make_targets_exist(page):
+    named = re.findall(r"(?m)(?:^|`)make ([a-z-]+)(?:`|  | ARGS)", page.read_text("utf-8"))
+    assert set(named) <= set(re.findall(r"(?m)^([a-z-]+):", (ROOT / "Makefile").read_text()))
+
+
+@each_page
+def test_no_command_escapes_being_run(page):
+    assert re.findall(r"(?m)^    (?:kanproof|make|pip|git) .*", pages.prose(page)) == []
+    for block in pages.blocks(page):
+        assert block.language in ("sh", "python", "toml", "markdown", "text")
+        assert set(block.marks) <= {"file", "not-run", "in-a-run", "in-background"}
+
+
+def test_few_blocks_are_not_run_and_each_says_why():
+    marks = [block.marks for page in PAGES for block in pages.blocks(page)]
+    reasons = [mark["not-run"] for mark in marks if "not-run" in mark]
+    assert all(reasons)
+    assert len(reasons) <= MOST_BLOCKS_NOT_RUN
+
+
+@each_page
+def test_toml_is_a_config_unless_it_names_its_file(page):
+    for block in (block for block in pages.blocks(page) if block.language == "toml"):
+        if "file" in block.marks:
+            tomllib.loads(block.text)
+        else:
+            Path("kanproof.toml").write_text(block.text)
+            assert load_config(Path("kanproof.toml")).warnings == ()
+
+
+def test_the_plans_read_as_the_manual_says():
+    for block in pages.blocks(ROOT / "docs/cards.md"):
+        if "file" in block.marks:
+            Path(block.marks["file"]).write_text(block.text)
+    Path("specs").mkdir()
+    Path("specs/lexer.md").write_text("Tokens.")
+
+    tasks = read_plan(Path("TODO.md")).entries
+    assert [task.key for task in tasks] == ["Parse ISO dates", "Parse durations"]
+    lexer, parser = read_plan(Path("plan.toml")).entries
+    assert (lexer.draft.body, parser.draft.parents) == ("Tokens.", [lexer.key])
