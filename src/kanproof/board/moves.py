@@ -68,23 +68,11 @@ def move(
         release_children(board, card)
 
 
-def finish(
-    board: Board,
-    card: Card,
-    name: str,
-    event: str,
-    payload: dict[str, Any] | None = None,
-    **changes: Any,
-) -> None:
-    """Move to done, which releases the children."""
-    move(board, card, name, "done", event, payload, **changes)
-
-
-def hold_for_person(board: Board, card: Card, why: str, *, name: str = "block") -> None:
+def hold_for_person(board: Board, card: Card, why: str) -> None:
     """Keep the hand-in from going on until a person approves it."""
     reason = f"{REVIEW_REQUIRED} {why}"
     payload = {"reason": reason, "kind": None}
-    move(board, card, name, "blocked", "blocked", payload, reason=reason, needs_person=True)
+    move(board, card, "block", "blocked", "blocked", payload, reason=reason, needs_person=True)
 
 
 def queue_status(board: Board, card: Card) -> Status:

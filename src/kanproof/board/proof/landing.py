@@ -109,13 +109,13 @@ def land(board: Board, card: Card, commit: str) -> None:
     if judged := last_judgement(evidence.of_hand_in(board.db, card)):
         _carry_forward(board, card, judged)
     payload = {"commit": commit, "base": card.base}
-    moves.finish(board, card, "land", "landed", payload, landed_commit=commit)
+    moves.move(board, card, "land", "done", "landed", payload, landed_commit=commit)
     record_verdict(board, card)
 
 
 def accept(board: Board, card: Card) -> None:
     """A card with no code to land has passed its check."""
-    moves.finish(board, card, "land", "accepted")
+    moves.move(board, card, "land", "done", "accepted")
     record_verdict(board, card)
 
 
