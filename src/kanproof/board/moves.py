@@ -85,6 +85,12 @@ def release_children(board: Board, card: Card) -> None:
         move(board, child, "release", "ready", "promoted")
 
 
+def hold_children(board: Board, card: Card) -> None:
+    """The card is done no longer, so children that have not started wait for it again."""
+    for child_id in links.child_ids(board.db, card.id):
+        follow_parents(board, board.card(child_id))
+
+
 def follow_parents(board: Board, card: Card) -> None:
     """Keep a queued card in step with its parents, after a link or a parent has changed."""
     if card.status in ("todo", "ready") and card.status != (to := queue_status(board, card)):

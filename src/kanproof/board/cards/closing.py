@@ -104,6 +104,5 @@ def reopen(board: Board, request: Close) -> CardReply:
         moves.forgive(board, card)
         if reason:
             notes.add_comment(board, card, f"REOPEN: {reason}")
-        for child_id in links.child_ids(board.db, card.id):
-            moves.follow_parents(board, board.card(child_id))
+        moves.hold_children(board, card)
     return CardReply(task_id=card.id, status=card.status)

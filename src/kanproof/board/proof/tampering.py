@@ -119,5 +119,4 @@ def _block(board: Board, card: Card, what: str) -> None:
         landed_commit=None,
         verified=False,
     )
-    for child_id in links.child_ids(board.db, card.id):
-        moves.follow_parents(board, board.card(child_id))
+    moves.hold_children(board, card)
