@@ -42,7 +42,7 @@ def _examine(wanted: str, settings: bytes) -> Fitness:
     except (KanproofError, OSError) as error:
         return Fitness(fault=f"cannot work: {one_line(str(error), 300).rstrip('.')}")
     lanes = config.lanes.values()
-    granted = {name for lane in lanes for name in lane.env}
+    granted = set(config.granted_to_lanes)
     return Fitness(
         machine=machine_id(places.home),
         missing_programs=tuple(sorted({it for it in map(missing_program, lanes) if it})),

@@ -81,7 +81,7 @@ def _secrets(rig: Rig, inquiry: Inquiry) -> Iterator[Finding]:
     )
     lines = messages.split("\n")
     as_patch = "\n+".join([f"\n+++ a commit message\n@@ -0 +1,{len(lines)} @@", *lines])
-    granted = [*rig.landing.env, *(name for lane in rig.config.lanes.values() for name in lane.env)]
+    granted = [*rig.landing.env, *rig.config.granted_to_lanes]
     known = granted_secrets(filter(_NAMES_A_SECRET.search, allowed_environment(granted)))
     for secret in find_secrets(patches + as_patch, known):
         yield Finding("secret", secret.path, f"{secret.kind}, on line {secret.line}")

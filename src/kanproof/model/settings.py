@@ -96,3 +96,13 @@ class Config(Struct, frozen=True, kw_only=True):
     landing: Landing | None = None
     notify_urls: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    @property
+    def granted_to_lanes(self) -> list[str]:
+        """The names, or globs, of the variables that any lane's worker is given."""
+        return [name for lane in self.lanes.values() for name in lane.env]
+
+    @property
+    def granted(self) -> list[str]:
+        """Those, and the ones that set-up and checks are given."""
+        return [*self.granted_to_lanes, *(self.landing.env if self.landing else ())]

@@ -12,8 +12,6 @@ VARIABLE = r"\$\{(\w+)\}"  # in a URL to notify
 def secrets_of(board: Board) -> tuple[str, ...]:
     """A worker's words are masked as they come in. A person's, or a card's title, are not."""
     config = board.config
-    names = [name for lane in config.lanes.values() for name in lane.env]
-    names += config.landing.env if config.landing else ()
     urls = {*config.notify_urls, *(sink.url for sink in sinks.every(board.db) if sink.url)}
-    names += [name for url in urls for name in re.findall(VARIABLE, url)]
+    names = [*config.granted, *(name for url in urls for name in re.findall(VARIABLE, url))]
     return (*granted_secrets(names), *(url for url in urls if not re.fullmatch(VARIABLE, url)))

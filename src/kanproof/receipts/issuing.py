@@ -58,7 +58,7 @@ def _predicate(board: Board, card: Card) -> Predicate:
     facts, chain = evidence.of_hand_in(board.db, card), seals.chain(board.db, card)
     assert isinstance(facts[0], HandIn)
     assert card.completed_at is not None
-    censor = Censor(str(chain[0].seal), _secrets(board))
+    censor = Censor(str(chain[0].seal), granted_secrets(board.config.granted))
     return Predicate(
         card=CardName(card.id, censor.copy(card.title)),
         base=str(card.base),
@@ -69,12 +69,6 @@ def _predicate(board: Board, card: Card) -> Predicate:
         evidence=tuple(censor.copy(msgspec.to_builtins(facts))),
         seal_digest=seal_digest(chain[-1]),
     )
-
-
-def _secrets(board: Board) -> tuple[str, ...]:
-    config = board.config
-    to_lanes = [name for lane in config.lanes.values() for name in lane.env]
-    return granted_secrets([*to_lanes, *(config.landing.env if config.landing else ())])
 
 
 def _containment(facts: list[Evidence]) -> tuple[Containment, ...]:

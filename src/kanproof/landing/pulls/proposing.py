@@ -89,7 +89,7 @@ def _description(visit: Visit) -> str:
     card, config = visit.card, visit.board.config
     run = runs.last_hand_off(visit.board.db, card.id)
     summary = run.summary if run else None
-    granted = [*visit.rules.env, *(name for lane in config.lanes.values() for name in lane.env)]
+    granted = [*visit.rules.env, *config.granted_to_lanes]
     if holds_secret(summary or "", granted_secrets(granted)):
         summary = "(Left out, as it seems to hold a secret.)"
     return wording.description(card.id, summary, issue_of(visit.forge, card.key))
