@@ -2,6 +2,7 @@
 
 import re
 
+from kanproof.model.cards import TRAILER
 from kanproof.model.limits import KIB
 from kanproof.model.text import clip, one_line, printable
 
@@ -28,4 +29,4 @@ def description(card_id: str, summary: str | None, closes: str | None) -> str:
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", quoted))])
         parts += ["The agent's own account, which nothing has checked:"]
         parts += [f"{fence}text\n{quoted}\n{fence}"]
-    return "\n\n".join(filter(None, [*parts, f"Kanproof-Card: {card_id}"]))
+    return "\n\n".join(filter(None, [*parts, f"{TRAILER}: {card_id}"]))

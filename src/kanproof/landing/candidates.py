@@ -7,7 +7,7 @@ from kanproof.forges.wording import headline
 from kanproof.landing.decisions import Block, Refusal
 from kanproof.landing.hidden import hidden_check
 from kanproof.landing.trials import configured_checks
-from kanproof.model.cards import Card
+from kanproof.model.cards import TRAILER, Card
 from kanproof.model.checker import last_trial
 from kanproof.model.evidence import (
     OWN_CHECK,
@@ -87,7 +87,7 @@ def build(
     else:
         work = commit_tree(git, merged.tree, [onto], title) if merged.replayed else hand_in.commit
         parents, subject = [onto, work], f"Merge {card.id}: {title}"
-    message = f"{subject}\n\nKanproof-Card: {card.id}"
+    message = f"{subject}\n\n{TRAILER}: {card.id}"
     commit = commit_tree(git, merged.tree, parents, message, may_sign=True)
     pins.keep_candidate(git, card.id, commit)
     return Candidate(

@@ -13,6 +13,7 @@ from kanproof.board.proof import deploys, tampering
 from kanproof.judge.globs import Globs
 from kanproof.judge.reach import Reach
 from kanproof.judge.trees import tree_of
+from kanproof.model.cards import TRAILER
 from kanproof.model.errors import InvalidInput
 from kanproof.model.evidence import Approval
 from kanproof.repo import bases
@@ -20,7 +21,7 @@ from kanproof.repo.git import Git
 from kanproof.store import cards, evidence
 
 _MERGES = ("--merges", "--topo-order", "--ignore-missing", "--no-commit-header")
-_WITH_CARD = "--format=%H %(trailers:key=Kanproof-Card,valueonly,separator=%x20)"
+_WITH_CARD = f"--format=%H %(trailers:key={TRAILER},valueonly,separator=%x20)"
 
 
 class Edit(Struct, frozen=True):

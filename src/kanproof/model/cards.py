@@ -19,6 +19,7 @@ Status = Literal[
 ]
 STATUSES: tuple[Status, ...] = get_args(Status)
 FINISHED: tuple[Status, ...] = ("done", "cancelled", "archived")
+TRAILER = "Kanproof-Card"  # names the card in the message of the commit that lands it
 
 WorkspaceKind = Literal["scratch", "dir", "worktree"]
 BlockKind = Literal["dependency", "needs_input", "capability", "transient"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.board.context import Board
-from kanproof.model.cards import Card
+from kanproof.model.cards import TRAILER, Card
 from kanproof.model.errors import GitError
 from kanproof.model.text import one_line
 from kanproof.receipts import notes, trust
@@ -129,5 +129,5 @@ def _adopted(key_id: str) -> Finding:
 
 
 def _has_landings(repo: Path) -> bool:
-    merges = ("--all", "--merges", "--max-count=1", "--grep=Kanproof-Card: ")
+    merges = ("--all", "--merges", "--max-count=1", f"--grep={TRAILER}: ")
     return bool(Git(repo).text("rev-list", *merges))
