@@ -98,6 +98,10 @@ class Card(Struct, kw_only=True):
         return self.workspace_kind == "worktree"
 
     @property
+    def default_branch(self) -> str:
+        return f"kanproof/{self.id}"
+
+    @property
     def awaits_forge(self) -> bool:
         """Its reason names something that needs no person, such as CI that is still running."""
         return self.status in ("landing", "done") and self.block_kind == "transient"

@@ -18,7 +18,7 @@ F = TypeVar("F")
 
 def branch_of(card: Card) -> str:
     """An agent may not choose it: on a forge, a branch's name can start a release."""
-    return (card.created_by_run is None and card.branch_name) or f"kanproof/{card.id}"
+    return (card.created_by_run is None and card.branch_name) or card.default_branch
 
 
 def binding(history: Sequence[Evidence]) -> Proposed | None:

@@ -126,7 +126,7 @@ def _claim(board: Board, card: Card, run: Run) -> None:
         runs_spent=card.runs_spent + 1,
         started_at=card.started_at or run.started_at,
         workspace_path=path,
-        branch_name=card.branch_name or (f"kanproof/{card.id}" if card.is_code else None),
+        branch_name=card.branch_name or (card.default_branch if card.is_code else None),
     )
 
 
