@@ -6,6 +6,7 @@ from kanproof.board.context import Board
 from kanproof.board.runs.capacity import Capacity, spell_time
 from kanproof.board.travel import homes
 from kanproof.model.cards import Card
+from kanproof.model.text import first_few
 from kanproof.store import folders, links, queue, runs
 
 _PARENTS_NAMED = 5
@@ -90,9 +91,8 @@ class Reasons:
                 )
         if not waited_for:
             return "Its parents read as done, but none released it; run `kanproof audit`."
-        named = ", ".join(f"{parent} ({status})" for parent, status in waited_for[:_PARENTS_NAMED])
-        others = len(waited_for) - _PARENTS_NAMED
-        return f"It is waiting for {named}{f' and {others} more' if others > 0 else ''}."
+        named = [f"{parent} ({status})" for parent, status in waited_for]
+        return f"It is waiting for {first_few(named, _PARENTS_NAMED)}."
 
     def _review(self, card: Card) -> str:
         if card.reviewer is None:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
@@ -9,7 +10,7 @@ from typing import IO
 from msgspec import Struct
 
 from kanproof.model.errors import GitError
-from kanproof.model.text import one_line
+from kanproof.model.text import first_few, one_line
 
 OLDEST_VERSION = (2, 38)  # the first that can merge without a working tree
 TIMEOUT = 15 * 60
@@ -121,9 +122,8 @@ def readable(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def some_of(paths: list[str] | tuple[str, ...], most: int = 5) -> str:
-    named = ", ".join(one_line(readable(path), 120) for path in paths[:most])
-    return named if len(paths) <= most else f"{named} and {len(paths) - most} more"
+def some_of(paths: Sequence[str], most: int = 5) -> str:
+    return first_few(paths, most, lambda path: one_line(readable(path), 120))
 
 
 def check_version() -> None:
