@@ -6,7 +6,7 @@ from threading import Barrier
 import pytest
 
 from kanproof.board.cron import access as cron_access
-from kanproof.board.cron import jobs as cron
+from kanproof.board.cron import firing
 from kanproof.board.runs import starts
 from kanproof.model.actors import Actor
 from kanproof.model.errors import (
@@ -49,7 +49,7 @@ def shown(board):
 
 def fire(board, at):
     board.clock.now = START + at
-    return cron.fire_due(board.acting_as(SYSTEM))
+    return firing.fire_due(board.acting_as(SYSTEM))
 
 
 def fire_and_finish(board, at):
@@ -86,7 +86,7 @@ def test_a_firing_makes_the_card_that_the_job_describes(board):
     assert made["success"]
     assert (made["schedule"], made["repeat"], made["reused"]) == ("every 1h", "forever", False)
     assert made["next_run_at"] == "2027-01-15T09:00:00+00:00"
-    assert cron.next_due(board) == START + HOUR
+    assert firing.next_due(board) == START + HOUR
     assert fire(board, HOUR - 1) == []
 
     (card_id,) = fire(board, HOUR)
@@ -105,7 +105,7 @@ def test_a_firing_makes_the_card_that_the_job_describes(board):
 def test_racing_dispatchers_fire_once(board):
     create(board)
     board.clock.now += HOUR
-    made = race(board, lambda own: cron.fire_due(own.acting_as(SYSTEM)))
+    made = race(board, lambda own: firing.fire_due(own.acting_as(SYSTEM)))
     assert sum(map(len, made)) == len(cards.search(board.db)) == 1
 
 
@@ -128,7 +128,7 @@ def test_downtime_is_made_up_for_once_and_keeps_the_rhythm(board):
     create(board)
     assert fire_and_finish(board, 100 * HOUR + 60) == 1
     assert fire_and_finish(board, 100 * HOUR + 61) == 0
-    assert cron.next_due(board) == START + 101 * HOUR
+    assert firing.next_due(board) == START + 101 * HOUR
 
 
 def test_a_job_skips_its_turns_while_its_card_is_unfinished(board):
@@ -155,7 +155,7 @@ def test_a_clock_set_back_does_not_repeat_a_firing(board):
 def test_a_job_that_ends_can_be_started_again(board, options, times):
     job_id = create(board, **options)["job_id"]
     assert sum(fire_and_finish(board, n * HOUR) for n in range(5)) == times
-    assert (shown(board)["state"], cron.next_due(board)) == ("completed", None)
+    assert (shown(board)["state"], firing.next_due(board)) == ("completed", None)
     with pytest.raises(Refused, match="Update its schedule"):
         act(board, "resume", job_id)
     act(board, "update", job_id, schedule="in 1h")
@@ -173,7 +173,7 @@ def test_a_pause_owes_nothing_but_a_single_firing(board):
     for name in "hourly", "once":
         assert act(board, "resume", name)["job"]["paused_at"] is None
     assert [board.card(card_id).title for card_id in fire(board, 5 * HOUR + 1)] == ["once"]
-    assert cron.next_due(board) == START + 6 * HOUR
+    assert firing.next_due(board) == START + 6 * HOUR
 
 
 def test_run_makes_a_card_now_and_leaves_the_schedule(board):

@@ -4,8 +4,8 @@ import resource
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kanproof.system.logs import CappedLog, mask, read_log
-from kanproof.system.masks import Masker
+from kanproof.system.logs import CappedLog, read_log
+from kanproof.system.masks import Masker, mask
 
 
 @given(sizes=st.lists(st.integers(0, 700), max_size=8), limit=st.integers(256, 600))

@@ -13,7 +13,8 @@ import pytest
 from kanproof.system import trees
 from kanproof.system.commands import Command, run, shell
 from kanproof.system.locks import Lock, is_held
-from kanproof.system.trees import Exit, ProcessTree, own_command, sweep
+from kanproof.system.sweeps import sweep
+from kanproof.system.trees import Exit, ProcessTree, own_command
 
 # Four ways to outlive a parent. Each holds the pulse, and beats once it is in place.
 STRAGGLERS = """

@@ -1,7 +1,7 @@
 """One pass: rescue lost runs, wake what is due, and start the next cards."""
 
 from kanproof.board.context import Board
-from kanproof.board.cron import jobs as cron
+from kanproof.board.cron import firing
 from kanproof.board.runs import exits, rescue, starts, upkeep
 from kanproof.board.travel import supply
 from kanproof.dispatch import selection
@@ -34,7 +34,7 @@ class Dispatcher:
         self._engine.reap()
         if rescuing:
             rescue.settle_lost_runs(board)
-        done = Pass(promoted=upkeep.wake_scheduled(board), fired=cron.fire_due(board))
+        done = Pass(promoted=upkeep.wake_scheduled(board), fired=firing.fire_due(board))
         for run in upkeep.take_ended_runs(board):
             done.note_exit(run)
             if upkeep.was_last_straw(board, run):

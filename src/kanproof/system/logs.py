@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from kanproof.model.limits import LOG_BYTES
-from kanproof.system.masks import Masker, mask
-
-__all__ = ["CappedLog", "mask", "read_log"]
+from kanproof.system.masks import Masker
 
 _SMALLEST_LIMIT = 256  # a quarter of it must hold the note
 

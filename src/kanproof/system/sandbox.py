@@ -9,9 +9,7 @@ from kanproof.model.errors import InvalidConfig, SandboxUnavailable
 from kanproof.model.settings import SandboxMode
 from kanproof.model.text import one_line
 from kanproof.system import bubblewrap, landlock
-from kanproof.system.confinement import Backend, Confinement
-
-__all__ = ["Confinement", "Containment", "containment"]
+from kanproof.system.confinement import Backend
 
 _BACKENDS: tuple[Backend, ...] = ("bubblewrap", "landlock")
 _UNCONFINED = "Workers, set-up and checks can read and write all that you can, the board included."

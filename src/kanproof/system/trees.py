@@ -17,7 +17,6 @@ from kanproof.system.sweeps import sweep
 if TYPE_CHECKING:
     from kanproof.system.commands import Command
 
-__all__ = ["Exit", "ProcessTree", "own_command", "sweep"]
 
 _PIPE_BYTES = 1 << 20  # the most that a pipe holds, so one read empties it
 _KEEPER_MARGIN = 5.0  # past the grace, before a keeper that does not answer is killed

@@ -1,6 +1,6 @@
 """Jobs on the board: each firing creates a card.
 
-The dispatcher imports this module on every pass, so what parses schedules is imported late.
+Every supervisor imports this module, so what parses schedules is imported late.
 """
 
 import os
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kanproof.board.cards.routing import vet_lanes
 from kanproof.board.context import Board
 from kanproof.board.cron.access import check_allowance, matching, own_job, reference_in
-from kanproof.board.cron.firing import fire_due, make_card, next_due
+from kanproof.board.cron.firing import make_card
 from kanproof.board.cron.requests import CronRequest, check_request, new_template, template_changes
 from kanproof.board.cron.views import View, view_of
 from kanproof.board.operations import operation
@@ -24,8 +24,6 @@ from kanproof.model.errors import (
 )
 from kanproof.model.jobs import Job, Schedule
 from kanproof.store import jobs
-
-__all__ = ["cronjob", "fire_due", "next_due"]
 
 _SUMMED_UP = ("job_id", "name", "skill", "skills", "schedule", "repeat", "deliver", "next_run_at")
 

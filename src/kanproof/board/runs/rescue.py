@@ -49,7 +49,7 @@ def settle_if_lost(board: Board, run: Run) -> bool:
         return _settle_launch(board, run, here)
     if not here:
         return _settle_lease(board, run)
-    from kanproof.system.trees import sweep
+    from kanproof.system.sweeps import sweep
 
     sweep(marker(run))
     detail = "Its supervisor was killed, or the machine restarted."
