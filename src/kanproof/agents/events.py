@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
@@ -12,12 +12,11 @@ from kanproof.agents.lines import Lines
 from kanproof.agents.logins import Login
 from kanproof.agents.transcript import Transcript
 from kanproof.agents.usage import since
-from kanproof.model.runs import LaneTrouble, Usage
+from kanproof.model.runs import LaneTrouble, TroubleKind, Usage
 from kanproof.model.text import one_line
 from kanproof.system.environment import granted_secrets
 
 Event = dict[str, Any]
-TroubleKind = Literal["usage_limit", "login", "no_board"]
 
 # 403 is left out: it also answers a request that only this card made.
 TROUBLE_BY_STATUS: dict[object, TroubleKind] = {

@@ -71,10 +71,13 @@ class Spending(Struct, frozen=True):
         return self.reported_usd / self.priced_tokens * self.unpriced_tokens
 
 
+TroubleKind = Literal["usage_limit", "login", "no_board"]
+
+
 class LaneTrouble(Struct, frozen=True, kw_only=True):
     """A fault of the lane, not of the card: it pauses the lane and spends no retry."""
 
-    kind: Literal["usage_limit", "login", "no_board"]
+    kind: TroubleKind
     detail: str
     until: int | None = None  # where the agent says when its limit resets
 
