@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kanproof.system.places import Places, kanproof_home
+from kanproof.system.places import Places, kanproof_home, make_private
 
 
 @cache
@@ -29,6 +29,4 @@ def own_places(theirs: Places) -> Places:
     """Where this machine keeps its files for the board that another keeps at `theirs`."""
     home = kanproof_home()
     state = home / Path(theirs.state).relative_to(theirs.home)
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return replace(theirs, home=str(home), state=str(state))
+    return replace(theirs, home=str(make_private(home)), state=str(make_private(state)))

@@ -13,6 +13,12 @@ def kanproof_home() -> Path:
     return _resolved(named) if os.path.isabs(named) else Path(named).resolve()
 
 
+def make_private(folder: Path) -> Path:
+    """Make a folder that only this user can enter, unless it is there already."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
 @lru_cache(maxsize=1)  # each seal asks, and following links takes longer than signing
 def _resolved(path: str) -> Path:
     return Path(path).resolve()

@@ -12,7 +12,7 @@ from kanproof.system import addresses
 from kanproof.system.caches import cache_environment
 from kanproof.system.confinement import Confinement
 from kanproof.system.credentials import credential_paths
-from kanproof.system.places import Places
+from kanproof.system.places import Places, make_private
 from kanproof.system.policy import Policy, real
 from kanproof.system.repositories import survey
 from kanproof.system.sandbox import containment
@@ -41,12 +41,12 @@ def confine(
     `hidden` adds to what is hidden, and `readable` re-opens parts of it. A missing `writable`
     path is made, as a folder.
     """
-    temporary = _made(private / "tmp")
+    temporary = real(make_private(private / "tmp"))
     env = {"TMPDIR": str(temporary)}
     backend = containment(config.sandbox).name
     if backend == "none":
         return Rights(None, env)
-    caches = _made(_cache_folder(places, workdir, private))
+    caches = real(make_private(_cache_folder(places, workdir, private)))
     named = {repo, config.repo, config.landing.repo if config.landing else None}
     repos = [survey(path) for path in {real(path) for path in named if path}]
     policy = Policy(backend, _state_paths(config, places), repos, credential_paths(), hidden)
@@ -89,8 +89,3 @@ def _own_installation() -> Iterator[Path]:
     for prefix in {sys.prefix, sys.base_prefix}:  # by parts: the prefix may be the repo itself
         yield from (Path(prefix, part) for part in ("bin", "lib", "lib64", "pyvenv.cfg"))
     yield Path(sys.executable)
-
-
-def _made(folder: Path) -> Path:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return real(folder)

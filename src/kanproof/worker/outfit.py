@@ -23,6 +23,7 @@ from kanproof.repo.environments import project_environment
 from kanproof.store import attachments, links
 from kanproof.system.commands import Command
 from kanproof.system.environment import allowed_environment, granted_secrets
+from kanproof.system.places import make_private
 from kanproof.system.rights import confine
 from kanproof.system.sandbox import containment
 from kanproof.system.trees import own_command
@@ -70,8 +71,8 @@ class Outfit(Struct, frozen=True):
             prompt=self._prompt(self.station.notes + more),
             guide=self.guide.text,
             workspace=self.station.folder,
-            private=_made(self._private),
-            state=_made(self._state),
+            private=make_private(self._private),
+            state=make_private(self._state),
             env=self.environment(),
             board_server=(*own_command("kanproof.mcp"), self.client.socket, self.client.token),
             board_tools=() if lane.command else tuple(self.tools),
@@ -158,7 +159,7 @@ class Outfit(Struct, frozen=True):
 
     def _write_shim(self) -> Path:
         """A `kanproof` that is tied to this run even where an agent scrubs the environment."""
-        shim = _made(self._post / "bin") / "kanproof"
+        shim = make_private(self._post / "bin") / "kanproof"
         variables = " ".join(f"{k}={shlex.quote(v)}" for k, v in self._way_to_board().items())
         program = shlex.join(own_command("kanproof"))
         shim.write_text(f'#!/bin/sh\nexport {variables}\nexec {program} "$@"\n')
@@ -191,8 +192,3 @@ class Outfit(Struct, frozen=True):
 def _does_card(run: Run, lane: Lane) -> bool:
     """As against judging it, or planning it while it is in triage."""
     return run.purpose == "work" and lane.role != "reviewer"
-
-
-def _made(folder: Path) -> Path:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
