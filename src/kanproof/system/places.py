@@ -76,9 +76,17 @@ class Places(Struct, frozen=True):
     def runs(self) -> Path:
         return Path(self.state, "runs")
 
+    @property
+    def supervisors_log(self) -> Path:
+        """Where supervisors' own errors go."""
+        return Path(self.state, "supervisors.log")
+
     def run(self, run_id: int) -> Path:
         """A live run's lock, socket and private files. It goes when the run does."""
         return self.runs / str(run_id)
+
+    def run_lock(self, run_id: int) -> Path:
+        return self.run(run_id) / "lock"
 
     def run_wake(self, run_id: int) -> Path:
         return self.run(run_id) / "wake"

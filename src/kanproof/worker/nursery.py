@@ -14,7 +14,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
-from pathlib import Path
 from typing import Self
 
 import msgspec
@@ -31,7 +30,7 @@ class Nursery:
     """The dispatcher's end, which is an engine. The process starts when it is first needed."""
 
     def __init__(self, places: Places) -> None:
-        self._state = Path(places.state)
+        self._places = places
         self._process: subprocess.Popen[bytes] | None = None
         self._line: socket.socket | None = None
 
@@ -44,8 +43,8 @@ class Nursery:
     def start(self, orders: Orders) -> None:
         """The run's lock travels with its orders, so it is held until a supervisor has both."""
         with (
-            Lock.acquire(orders.places.run(orders.run_id) / "lock") as lock,
-            tempfile.TemporaryFile(dir=self._state) as letter,
+            Lock.acquire(orders.places.run_lock(orders.run_id)) as lock,
+            tempfile.TemporaryFile(dir=self._places.state) as letter,
         ):
             letter.write(msgspec.json.encode(orders))
             letter.seek(0)
@@ -68,7 +67,7 @@ class Nursery:
     def _open(self) -> socket.socket:
         if self._line is None:
             ours, theirs = socket.socketpair()
-            with theirs, open(self._state / "supervisors.log", "ab") as log:
+            with theirs, open(self._places.supervisors_log, "ab") as log:
                 self._process = subprocess.Popen(
                     own_command("kanproof.worker"),
                     stdin=theirs.fileno(),

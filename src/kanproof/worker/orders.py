@@ -1,7 +1,6 @@
 """All that a supervisor is told. It reads no config file, which may change under it."""
 
 import subprocess
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
@@ -44,10 +43,10 @@ class Orders(Struct, frozen=True):
 
     def start_supervisor(self) -> "subprocess.Popen[bytes]":
         """It holds the run's lock from birth, so a slow start is never taken for a death."""
-        with Lock.acquire(self.places.run(self.run_id) / "lock") as lock:
+        with Lock.acquire(self.places.run_lock(self.run_id)) as lock:
             return spawn_detached(
                 own_command("kanproof.worker"),
                 stdin=msgspec.json.encode(replace(self, lock=lock.fileno())),
-                stderr=Path(self.places.state, "supervisors.log"),
+                stderr=self.places.supervisors_log,
                 pass_fds=[lock.fileno()],
             )

@@ -35,12 +35,12 @@ def supervise(orders: Orders) -> None:
         kernel.die_with(orders.dies_with)
     keys.act_as(orders.deputy)
     # The lock comes first: from the moment the run is begun, its absence means our death.
-    folder = orders.places.run(orders.run_id)
-    with Lock(orders.lock) if orders.lock else Lock.acquire(folder / "lock") as lock:
+    path = orders.places.run_lock(orders.run_id)
+    with Lock(orders.lock) if orders.lock else Lock.acquire(path) as lock:
         # Where the board cannot be reached or written, the dispatcher gives the launch up.
         with suppress(StorageError):
             _take_over(orders, lock)
-        remove_path(folder)
+        remove_path(orders.places.run(orders.run_id))
 
 
 def _take_over(orders: Orders, lock: Lock) -> None:
