@@ -71,6 +71,11 @@ class Spending(Struct, frozen=True):
         return self.reported_usd / self.priced_tokens * self.unpriced_tokens
 
 
+def reported_costs(by_lane: dict[str, Spending]) -> dict[str, float]:
+    """Without estimates, and without the lanes that reported no cost."""
+    return {lane: it.reported_usd for lane, it in by_lane.items() if it.reported_usd is not None}
+
+
 TroubleKind = Literal["usage_limit", "login", "no_board"]
 
 

@@ -55,12 +55,6 @@ def unreported(db: Database) -> list[Run]:
     return table.select(db, "WHERE reported = 0 AND live = 0 AND ended_at IS NOT NULL ORDER BY id")
 
 
-def spent_by_lane(db: Database, since: int) -> dict[str, float]:
-    sql = """SELECT lane, sum(cost_usd) FROM runs
-             WHERE usage IS NOT NULL AND cost_usd IS NOT NULL AND ended_at > ? GROUP BY lane"""
-    return dict(db.execute(sql, (since,)))
-
-
 def spending_by_lane(db: Database, since: int) -> dict[str, Spending]:
     kinds = ("input", "cached", "output")
     tokens = " + ".join(

@@ -11,6 +11,7 @@ from kanproof.board.pages.browsing import FIRST_PAGE, Limit
 from kanproof.board.pages.tiles import Tile, Tiler
 from kanproof.model.actors import PERSON
 from kanproof.model.cards import Card, Status
+from kanproof.model.runs import reported_costs
 from kanproof.store import columns, events, queue, stoppages
 
 _STOPPED: tuple[Status, ...] = ("blocked", "triage")  # all need a person, unless a run has them
@@ -65,7 +66,7 @@ def summary(board: Board, request: Request) -> Summary:
     with board.read():
         tiler = Tiler(board)
         tallies = {(status, bool(is_it)): n for status, is_it, n in columns.tallies(board.db)}
-        spent = tiler.reasons.capacity.spent
+        spent = reported_costs(tiler.reasons.capacity.spending)
         return Summary(
             board=board.places.name,
             cards=sum(tallies.values()),

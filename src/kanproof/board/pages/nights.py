@@ -11,7 +11,7 @@ from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.pages.tiles import Tile, Tiler
 from kanproof.model.actors import PERSON
 from kanproof.model.cards import Status
-from kanproof.model.runs import Run
+from kanproof.model.runs import Run, reported_costs
 from kanproof.model.text import one_line
 from kanproof.store import columns, pictures, runs
 
@@ -70,7 +70,7 @@ def night(board: Board, request: NightRequest) -> Night:
                 for card in cards
             ],
             runs=[_stint(board, run) for run in ran],
-            cost_by_lane=runs.spent_by_lane(board.db, since),
+            cost_by_lane=reported_costs(runs.spending_by_lane(board.db, since)),
             is_whole=len(ran) < NIGHT_RUNS and all(len(cards) < NIGHT_CARDS for cards in ended),
         )
 

@@ -34,11 +34,6 @@ class Capacity:
         return Room(self._board) if self._is_placed else None
 
     @cached_property
-    def spent(self) -> dict[str, float]:
-        """Only what was reported."""
-        return runs.spent_by_lane(self._board.db, self._board.now() - BUDGET_WINDOW)
-
-    @cached_property
     def spending(self) -> dict[str, Spending]:
         return runs.spending_by_lane(self._board.db, self._board.now() - BUDGET_WINDOW)
 
