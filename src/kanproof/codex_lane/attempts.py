@@ -108,7 +108,7 @@ class Attempt:
         """Where Codex only borrows the worker's settings, it has no lane to pause."""
         self.trouble, name = trouble, self._host.lane.name
         if board.config.lanes[name].agent == "codex":
-            with suppress(StaleRun, StorageError), board.write():
+            with suppress(StaleRun, StorageError):
                 lanes.pause_for(board, name, self._host.run, trouble)
 
     def _judge(self, board: Board, site: Site) -> str | None:

@@ -104,15 +104,19 @@ def resume_lane(board: Board, request: LaneRequest) -> Reply:
 
 def pause_for(board: Board, lane: str, run: Run, trouble: LaneTrouble) -> None:
     """Pause the lane, once, however many runs meet the same trouble."""
-    standing = Capacity(board).pause(lane)
+    with board.write():
+        standing = Capacity(board).pause(lane)
+        if not standing or (standing.until is not None and trouble.kind != "usage_limit"):
+            _put(board, _next_pause(board, lane, trouble), run)
+
+
+def _next_pause(board: Board, lane: str, trouble: LaneTrouble) -> LanePause:
     timed = trouble.kind == "usage_limit"
-    if standing and (timed or standing.until is None):
-        return
     last, now = pauses.get(board.db, lane), board.now()
     strikes = last.strikes + 1 if last else 1
     guess = min(FIRST_PAUSE * 2 ** min(strikes - 1, 10), LONGEST_GUESS)
     wait = guess if trouble.until is None else trouble.until - now
-    pause = LanePause(
+    return LanePause(
         lane=lane,
         kind=trouble.kind,
         reason=one_line(trouble.detail, 400),
@@ -120,7 +124,6 @@ def pause_for(board: Board, lane: str, run: Run, trouble: LaneTrouble) -> None:
         until=now + min(max(wait, SHORTEST_PAUSE), LONGEST_PAUSE) if timed else None,
         strikes=strikes,
     )
-    _put(board, pause, run)
 
 
 def _put(board: Board, pause: LanePause, run: Run | None) -> None:
