@@ -16,7 +16,7 @@ from kanproof.repo.files import make_room, remove_path
 from kanproof.repo.git import Git
 from kanproof.repo.locate import HEADS, common_dir
 
-_CARRIED_OVER = ("core.autocrlf", "core.eol")
+LINE_ENDINGS = ("core.autocrlf", "core.eol")
 
 
 def fill(checkout: Checkout, commit: str, *, copy: Sequence[str] = ()) -> None:
@@ -32,10 +32,7 @@ def attach(
     """Give written files a new `.git`, at `commit`, on `branch` if one is named."""
     own, users = checkout.folder / ".git", Git(checkout.repo)
     remove_path(own)
-    hashing = "sha256" if len(commit) == 64 else "sha1"
-    Git(checkout.folder, variables={"GIT_DEFAULT_REF_FORMAT": "files"}).run(
-        "init", "--quiet", "--template=", f"--object-format={hashing}"
-    )
+    Git(checkout.folder, variables={"GIT_DEFAULT_REF_FORMAT": "files"}).run(*init_like(commit))
     shared = common_dir(checkout.repo)
     _write(own / "objects/info/alternates", f"{shared / 'objects'}\n")
     if (shared / "shallow").exists():
@@ -71,10 +68,20 @@ def leave_conflicts(checkout: Checkout, merge: Merge, merging: Sequence[str]) ->
         _write(own / "MERGE_MSG", "Merge the base\n")
 
 
+def init_like(commit: str) -> tuple[str, ...]:
+    """Git's arguments for an empty repository, with no hooks, that could hold `commit`."""
+    hashing = "sha256" if len(commit) == 64 else "sha1"
+    return "init", "--quiet", "--template=", f"--object-format={hashing}"
+
+
+def carried_over(users: Mapping[str, str]) -> dict[str, str]:
+    """The user's settings that a copy of their repository must share."""
+    return identity(users) | {key: users[key] for key in LINE_ENDINGS if key in users}
+
+
 def _configure(file: Path, users: Mapping[str, str]) -> None:
     settings = {
-        **identity(users),
-        **{key: users[key] for key in _CARRIED_OVER if key in users},
+        **carried_over(users),
         "commit.gpgsign": "false",  # only the host signs
         "tag.gpgsign": "false",
         "gc.auto": "0",

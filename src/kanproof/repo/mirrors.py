@@ -12,12 +12,12 @@ from msgspec import Struct
 from kanproof.model.errors import Refused
 from kanproof.repo import excludes, packs
 from kanproof.repo.checkouts import SUBMODULE
+from kanproof.repo.clones import LINE_ENDINGS, carried_over, init_like
 from kanproof.repo.commits import identity
 from kanproof.repo.files import is_inside, make_room
 from kanproof.repo.git import Git
 from kanproof.repo.locate import common_dir, is_repo
 
-_CARRIED_OVER = ("core.autocrlf", "core.eol")
 _MOST_PACKS = 50
 
 
@@ -36,13 +36,12 @@ def describe(repo: Path, refs: Mapping[str, str], path: str = "") -> Iterator[Pa
     if any(shared.glob("lfs/objects/*")):
         raise Refused(f"{repo} keeps files in Git LFS, and those do not travel.")
     config = git.config()
-    carried = {key: config[key] for key in _CARRIED_OVER if key in config}
     files = {".git/info/exclude": os.fsdecode(excludes.users_patterns(repo, config))}
     for name, file in ((".git/shallow", shared / "shallow"), (".gitmodules", repo / ".gitmodules")):
         if file.is_file():
             files[name] = os.fsdecode(file.read_bytes())
     tags = _refs(git, *(f"--merged={tip}" for tip in refs.values()), "refs/tags")
-    yield Part(path=path, refs={**tags, **refs}, settings=identity(config) | carried, files=files)
+    yield Part(path=path, refs={**tags, **refs}, settings=carried_over(config), files=files)
     if ".gitmodules" in files:
         for name, commits in _submodules(git, list(refs.values())).items():
             if is_repo(repo / name) and (here := packs.present(Git(repo / name), commits)):
@@ -53,12 +52,11 @@ def describe(repo: Path, refs: Mapping[str, str], path: str = "") -> Iterator[Pa
 def lay_out(mirror: Path, part: Part) -> Git:
     """Make the part ready to take objects."""
     git = Git(mirror / part.path)
-    if not (is_inside(mirror, part.path) and set(part.settings) <= {*_CARRIED_OVER, *identity({})}):
+    if not (is_inside(mirror, part.path) and set(part.settings) <= {*LINE_ENDINGS, *identity({})}):
         raise Refused("What the board says of the repository was edited. Find out who did that.")
     if not is_repo(git.folder):
         make_room(mirror, f"{part.path}.git")
-        hashing = "sha256" if len(next(iter(part.refs.values()))) == 64 else "sha1"
-        git.run("init", "--quiet", "--template=", f"--object-format={hashing}")
+        git.run(*init_like(next(iter(part.refs.values()))))
     for name in (".git/info/exclude", ".git/shallow", ".gitmodules"):
         if name in part.files:
             _replace(git.folder / name, os.fsencode(part.files[name]))
