@@ -2,13 +2,13 @@
 
 from kanproof.model.cards import Event
 from kanproof.store.database import Database
-from kanproof.store.tables import Table, where
+from kanproof.store.tables import HIGHEST, Table, where
 
 table = Table("events", Event, json={"payload": dict}, serial=True)
 insert = table.append
 
 
-def of_card(db: Database, card_id: str, last: int = 2**62) -> list[Event]:
+def of_card(db: Database, card_id: str, last: int = HIGHEST) -> list[Event]:
     """Oldest first."""
     return table.select(db, "WHERE card_id = ? ORDER BY id DESC LIMIT ?", (card_id, last))[::-1]
 

@@ -3,6 +3,7 @@
 from kanproof.model.cards import Card
 from kanproof.store import cards
 from kanproof.store.database import Database
+from kanproof.store.tables import HIGHEST
 
 _OPEN_PARENT = """
     SELECT 1 FROM links up JOIN cards parent ON parent.id = up.parent_id
@@ -39,7 +40,7 @@ def open_parents(db: Database, card_id: str) -> list[tuple[str, str]]:
     return db.execute(sql, (card_id,))
 
 
-def done_parents(db: Database, card_id: str, limit: int) -> list[Card]:
+def done_parents(db: Database, card_id: str, limit: int = HIGHEST) -> list[Card]:
     clause = """JOIN links ON id = parent_id WHERE child_id = ? AND completed_at IS NOT NULL
                 ORDER BY seq LIMIT ?"""
     return cards.table.select(db, clause, (card_id, limit))

@@ -1,6 +1,7 @@
 """The board's copies of logs, for machines other than the one that has the file."""
 
 from kanproof.store.database import Database
+from kanproof.store.tables import HIGHEST
 
 _PIECES_AT_ONCE = 16
 
@@ -24,7 +25,7 @@ def read(db: Database, card_id: str, name: str, tail: int | None = None) -> byte
     """From the end backward, so that a tail costs no more than its size."""
     sql = """SELECT id, content FROM log_pieces WHERE card_id = ? AND name = ? AND id < ?
              ORDER BY id DESC LIMIT ?"""
-    pieces, size, before = list[bytes](), 0, 2**62
+    pieces, size, before = list[bytes](), 0, HIGHEST
     while tail is None or size < tail:
         if not (rows := db.execute(sql, (card_id, name, before, _PIECES_AT_ONCE))):
             break

@@ -2,7 +2,7 @@
 
 from kanproof.model.runs import Run, Spending, Usage
 from kanproof.store.database import Database
-from kanproof.store.tables import Table
+from kanproof.store.tables import HIGHEST, Table
 
 table = Table(
     "runs",
@@ -23,7 +23,7 @@ def is_open(db: Database, run_id: int) -> bool:
     return bool(db.value("SELECT 1 FROM runs WHERE id = ? AND ended_at IS NULL", (run_id,)))
 
 
-def of_card(db: Database, card_id: str, last: int = 2**62) -> list[Run]:
+def of_card(db: Database, card_id: str, last: int = HIGHEST) -> list[Run]:
     """Oldest first."""
     return table.select(db, "WHERE card_id = ? ORDER BY id DESC LIMIT ?", (card_id, last))[::-1]
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 from kanproof.model.cards import Card
 from kanproof.store import keys
 from kanproof.store.database import Database
+from kanproof.store.tables import HIGHEST
 
 
 class Link(Struct, frozen=True):
@@ -22,7 +23,7 @@ class Link(Struct, frozen=True):
 
 def for_fact(db: Database, card_id: str, fact: str) -> str:
     """The seal for the card's next piece of evidence."""
-    return _seal("evidence", card_id, _seal_before(db, card_id, 2**62), fact)
+    return _seal("evidence", card_id, _seal_before(db, card_id, HIGHEST), fact)
 
 
 def chain(db: Database, card: Card) -> list[Link]:

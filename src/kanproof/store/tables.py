@@ -8,6 +8,8 @@ import msgspec
 
 from kanproof.store.database import Database
 
+HIGHEST = 2**62  # beyond any id, and any count of rows
+
 R = TypeVar("R", bound=msgspec.Struct)
 
 

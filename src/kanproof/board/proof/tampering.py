@@ -13,7 +13,6 @@ from kanproof.store import cards, events, evidence, links, receipts, seals
 ALERT = "tampering_detected"
 # After one of these, nothing rests on how the card came by its earlier statuses.
 _FRESH_STARTS = (ALERT, "reopened", "archived", IMPORTED)
-_ALL = 2**62
 
 
 def forgery(board: Board, card: Card) -> str | None:
@@ -23,7 +22,7 @@ def forgery(board: Board, card: Card) -> str | None:
 
 def suspects(board: Board, card: Card) -> list[Card]:
     """The card, and the parents that let it start, where they show a forgery."""
-    family = (card, *links.done_parents(board.db, card.id, _ALL))
+    family = (card, *links.done_parents(board.db, card.id))
     return [member for member in family if forgery(board, member)]
 
 
