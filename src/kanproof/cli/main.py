@@ -8,8 +8,6 @@ from kanproof.cli import output, parsing, verbs
 from kanproof.cli.invocation import Invocation
 from kanproof.model.errors import InvalidInput, KanproofError
 
-INTERRUPTED = 130
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
@@ -25,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         return _fail(explain(error), words)
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return output.INTERRUPTED
 
 
 def _fail(error: KanproofError, words: list[str]) -> int:

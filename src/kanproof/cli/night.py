@@ -17,7 +17,6 @@ from kanproof.observe import report as reports
 from kanproof.store import runs
 
 UNFINISHED = 3
-INTERRUPTED = 130
 
 
 @verb(
@@ -63,7 +62,7 @@ def run(cli: Invocation, args: Namespace) -> int:
     except KeyboardInterrupt:
         output.note(_interrupted(board))
         cli.answer(reports.build(board), "")
-        return INTERRUPTED
+        return output.INTERRUPTED
     built = reports.build(board)
     if built.is_finished:
         run_flags.drop(board)

@@ -10,6 +10,8 @@ import msgspec
 from kanproof.model.errors import KanproofError
 from kanproof.model.text import one_line, printable
 
+INTERRUPTED = 130  # the exit status after Ctrl-C, as shells give it
+
 
 def say(text: str, stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
