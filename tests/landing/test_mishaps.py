@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kanproof.board.proof import landing
+from kanproof.board.proof import preflights
 from kanproof.landing.pulls.steps import Expect, Watch
 from kanproof.model.errors import StorageError
 from kanproof.model.evidence import CheckResult
@@ -51,7 +51,7 @@ def test_a_preflight_that_was_cut_short_is_not_remembered(mishap):
         queue.preflight()
     end_it()
     queue.preflight()
-    assert landing.preflight_obstacle(queue.board) is None
+    assert preflights.preflight_obstacle(queue.board) is None
 
 
 def test_a_clock_set_back_does_not_prolong_a_wait_to_land(repo, queue):

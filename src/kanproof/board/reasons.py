@@ -1,6 +1,7 @@
 """Why a card is not moving, or not verified. Worked out on reading, so it is never stale."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from kanproof.board.context import Board
 from kanproof.board.runs.capacity import Capacity, spell_time
@@ -8,6 +9,9 @@ from kanproof.board.travel import homes
 from kanproof.model.cards import Card
 from kanproof.model.text import first_few
 from kanproof.store import folders, links, queue, runs
+
+if TYPE_CHECKING:
+    from kanproof.board.proof.preflights import Preflight
 
 _PARENTS_NAMED = 5
 
@@ -58,7 +62,10 @@ class Reasons:
             return f"It has no lane; `kanproof assign {card.id} LANE` gives it one."
         if card.is_code and self._board.landing_for(card) is None:
             return governed_elsewhere(card)
-        return self.capacity.fault(lane) or (self._failed_preflight if card.is_code else None)
+        if lane_fault := self.capacity.fault(lane):
+            return lane_fault
+        # The dispatcher tries the base by itself, so only a try that has failed is a fault.
+        return self._preflight.failure if card.is_code and self._preflight else None
 
     def for_triage(self, card: Card) -> list[str]:
         """What a person can type next. Once planning has begun, `promote` would skip it."""
@@ -76,8 +83,8 @@ class Reasons:
         busy = folders.in_use(self._board.db) if card.workspace_kind == "dir" else {}
         if user := busy.get(str(card.workspace_path)):
             return f"It is waiting for {user}, which is using its folder."
-        if card.is_code and self._preflight:
-            return self._preflight
+        if card.is_code and self._why_untried:
+            return self._why_untried
         lane = card.assignee or self._board.config.default_lane
         return self.capacity.obstacle(str(lane)) or "It is waiting for the dispatcher's next pass."
 
@@ -102,15 +109,13 @@ class Reasons:
         return self.capacity.obstacle(card.reviewer) or f"It is waiting for lane {card.reviewer}."
 
     @cached_property
-    def _preflight(self) -> str | None:
-        from kanproof.board.proof.landing import preflight_obstacle
+    def _preflight(self) -> "Preflight | None":
+        from kanproof.board.proof.preflights import last_preflight
 
-        return preflight_obstacle(self._board)
+        return last_preflight(self._board)
 
     @cached_property
-    def _failed_preflight(self) -> str | None:
-        """The dispatcher tries the base by itself, so only a try that has failed is a fault."""
-        from kanproof.board.proof.landing import last_preflight
+    def _why_untried(self) -> str | None:
+        from kanproof.board.proof.preflights import why_untried
 
-        last = last_preflight(self._board)
-        return last.failure if last else None
+        return None if self._preflight else why_untried(self._board)

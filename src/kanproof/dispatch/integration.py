@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from kanproof.board.context import Board
 from kanproof.board.proof import tampering
-from kanproof.board.proof.landing import preflight_obstacle
+from kanproof.board.proof.preflights import preflight_obstacle
 from kanproof.board.travel import homes
 from kanproof.dispatch import selection
 from kanproof.landing import preflight

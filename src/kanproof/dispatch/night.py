@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from kanproof.board.context import Board
 from kanproof.board.outbox import cursors
-from kanproof.board.proof import deploys, landing, pulls
+from kanproof.board.proof import deploys, preflights, pulls
 from kanproof.dispatch import selection
 from kanproof.dispatch.patience import Patience
 from kanproof.dispatch.post import Post
@@ -34,7 +34,7 @@ def work_through(
 
     def get_ready() -> None:
         if queue.has_unfinished_code(board.db):
-            if landing.preflight_obstacle(board):
+            if preflights.preflight_obstacle(board):
                 say("Trying the checks on the base, before any agent starts.")
             _try_base(board, allow_red_base, warn)
         deploys.ask_again(board)
@@ -73,7 +73,7 @@ def _try_base(board: Board, allow_red_base: bool, warn: Callable[[str], None]) -
     except PreflightFailed:
         with Post(board, warn):  # whoever has gone to bed should hear that nothing will start
             raise
-    for note in landing.preflight_notes(board):
+    for note in preflights.preflight_notes(board):
         warn(note)
 
 

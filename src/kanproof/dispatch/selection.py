@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.board.proof import fidelity, tampering
-from kanproof.board.proof.landing import preflight_obstacle
+from kanproof.board.proof.preflights import preflight_obstacle
 from kanproof.board.runs.capacity import Capacity
 from kanproof.model.cards import Card, WorkspaceKind
 from kanproof.model.runs import Purpose

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.proof import landing
+from kanproof.board.proof import preflights
 from kanproof.judge import suites
 from kanproof.judge.paths import CI_FILES
 from kanproof.judge.rulebook import Rulebook
@@ -37,7 +37,7 @@ class Inquiry:
         self.book = self._rulebook(board, rules)
         self.history = evidence.of_card(board.db, card.id)
         self.approved = approved_findings(evidence.of_hand_in(board.db, card))
-        preflight = landing.last_preflight(board) if rules is board.config.landing else None
+        preflight = preflights.last_preflight(board) if rules is board.config.landing else None
         self.red_allowed = bool(preflight and preflight.red_allowed)
         self.known = preflight.known if preflight else {}
         self.changed = self.new.changed_from(self.book.base)

@@ -7,8 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.proof import landing as records
-from kanproof.board.proof.landing import Preflight
+from kanproof.board.proof import preflights
+from kanproof.board.proof.landing import hidden_paths
+from kanproof.board.proof.preflights import Preflight
 from kanproof.board.travel import homes
 from kanproof.landing import baselines, canary, notices
 from kanproof.landing.attempts import TROUBLE
@@ -28,8 +29,6 @@ from kanproof.repo.git import check_version, some_of
 from kanproof.repo.locate import resolve_base
 from kanproof.system import disks
 
-obstacle = records.preflight_obstacle
-
 _OUTPUT_SHOWN = 3 * KIB
 _LOCK_POLL = 0.1
 
@@ -48,9 +47,9 @@ def ensure(
     unless that is given again. If it is cancelled, nothing is raised or remembered.
     """
     rules = board.config.landing
-    if rules is None or not records.needs_preflight(rules) or homes.elsewhere(board, rules.repo):
+    if rules is None or not preflights.needs_preflight(rules) or homes.elsewhere(board, rules.repo):
         return
-    outcome = records.last_preflight(board)
+    outcome = preflights.last_preflight(board)
     if outcome is None or _is_stale(outcome, allow_red_base, retry):
         try:
             outcome = _run_once(board, rules, outcome, allow_red_base, cancelled or (lambda: False))
@@ -61,7 +60,7 @@ def ensure(
         raise PreflightFailed(f"{outcome.failure}\n\n{shown}".strip(), reason=outcome.failure)
     if (allow_red_base or retry) and outcome.red_allowed != allow_red_base:
         with board.write():
-            records.remember_preflight(board, replace(outcome, red_allowed=allow_red_base))
+            preflights.remember_preflight(board, replace(outcome, red_allowed=allow_red_base))
 
 
 def _is_stale(last: Preflight, allow_red_base: bool, retry: bool) -> bool:
@@ -89,7 +88,7 @@ def _run_once(
             raise Interrupted
         time.sleep(_LOCK_POLL)
     try:
-        if (latest := records.last_preflight(board)) and latest != stale and not latest.failure:
+        if (latest := preflights.last_preflight(board)) and latest != stale and not latest.failure:
             return latest
         logs = places.logs("preflight")
         remove_path(logs)
@@ -100,11 +99,11 @@ def _run_once(
             bench=bench.folder,
             logs=logs,
             cancelled=cancelled,
-            hidden=tuple(records.hidden_paths(board)),
+            hidden=tuple(hidden_paths(board)),
         )
         outcome = _run(rig, allow_red)
         with board.write():
-            records.remember_preflight(board, outcome)
+            preflights.remember_preflight(board, outcome)
         return outcome
     finally:
         bench.release()

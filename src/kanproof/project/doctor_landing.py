@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.proof.landing import last_preflight
+from kanproof.board.proof.preflights import last_preflight
 from kanproof.model.errors import Refused
 from kanproof.model.settings import Config, Landing
 from kanproof.project.doctor_lanes import unset_variables

@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from msgspec import Struct
-from msgspec.structs import replace
-
 from kanproof.board import moves
 from kanproof.board.context import Board
+from kanproof.board.proof import preflights
 from kanproof.board.proof.remarks import on_judgement
 from kanproof.board.proof.verdicts import record_verdict
 from kanproof.board.travel import homes
@@ -25,22 +23,7 @@ from kanproof.model.evidence import (
     Suite,
 )
 from kanproof.model.limits import SEND_BACKS
-from kanproof.model.settings import Landing, SandboxMode
 from kanproof.store import cards, checks, evidence, memos
-
-
-class Preflight(Struct, frozen=True, kw_only=True):
-    """How set-up and the checks fared on the base, and under which rules."""
-
-    landing: Landing
-    sandbox: SandboxMode
-    commit: str | None
-    failure: str | None = None  # one sentence with the cause, and one with the fix
-    output: str = ""
-    is_red: bool = False  # the checks ran, and the base failed them
-    red_allowed: bool = False
-    known: dict[str, tuple[str, ...]] = {}  # by check: tests that have failed ever since
-    notes: tuple[str, ...] = ()  # skipped tests, and the like
 
 
 def still_landing(board: Board, card: Card) -> Card | None:
@@ -107,7 +90,8 @@ def land(board: Board, card: Card, commit: str) -> None:
     assert card.base is not None
     _append(board, card, Landed(commit=commit, base=card.base))
     if judged := last_judgement(evidence.of_hand_in(board.db, card)):
-        _carry_forward(board, card, judged)
+        memos.put(board.db, _suites_memo(card), judged.suites)  # they judge the next card too
+        preflights.narrow_known(board, card.repo, judged.known_failures)
     payload = {"commit": commit, "base": card.base}
     moves.move(board, card, "land", "done", "landed", payload, landed_commit=commit)
     record_verdict(board, card)
@@ -146,46 +130,6 @@ def wait(board: Board, card: Card, reason: str) -> None:
         board.emit("landing_waits", card, reason=reason)
 
 
-def remember_preflight(board: Board, outcome: Preflight) -> None:
-    before = last_preflight(board)
-    memos.put(board.db, _memo_name(outcome.landing), outcome)
-    if before is None or before.failure != outcome.failure:
-        kind = "preflight_failed" if outcome.failure else "preflight_passed"
-        board.emit(kind, None, commit=outcome.commit, reason=outcome.failure)
-
-
-def last_preflight(board: Board) -> Preflight | None:
-    """The latest outcome, if it still speaks for this config."""
-    landing = board.config.landing
-    last = landing and memos.get(board.db, _memo_name(landing), Preflight)
-    if not landing or not last or last.sandbox != board.config.sandbox:
-        return None
-    if last.failure:  # any setting may be the fix
-        return last if last.landing == landing else None
-    return last if _essentials(last.landing) == _essentials(landing) else None
-
-
-def preflight_notes(board: Board) -> tuple[str, ...]:
-    last = last_preflight(board)
-    return last.notes if last else ()
-
-
-def needs_preflight(landing: Landing | None) -> bool:
-    return bool(landing and (landing.setup or landing.checks or landing.remote))
-
-
-def preflight_obstacle(board: Board) -> str | None:
-    """Why no agent may start on code yet, if so. It costs one query."""
-    if not needs_preflight(board.config.landing):
-        return None
-    last = last_preflight(board)
-    if last:
-        return last.failure
-    assert board.config.landing is not None
-    elsewhere = homes.awaited(board, board.config.landing.repo)
-    return elsewhere or "It is waiting for the checks to be tried on the base."
-
-
 def earlier_suites(board: Board, card: Card) -> tuple[Suite, ...]:
     """Replaced tests that still judge whatever lands on this card's base."""
     return memos.get(board.db, _suites_memo(card), tuple[Suite, ...]) or ()
@@ -213,28 +157,8 @@ def hidden_paths(board: Board) -> list[Path]:
     return sorted({path for command in commands for path in hidden_files(command, repo).outside})
 
 
-def _carry_forward(board: Board, card: Card, judged: Judged) -> None:
-    """Keep what the next card on this base is judged by. Known failures only ever get fewer."""
-    memos.put(board.db, _suites_memo(card), judged.suites)
-    last = last_preflight(board)
-    if last and last.known and last.landing.repo == card.repo:
-        still = set(judged.known_failures)
-        known = {
-            name: tuple(filter(still.__contains__, tests)) for name, tests in last.known.items()
-        }
-        memos.put(board.db, _memo_name(last.landing), replace(last, known=known))
-
-
 def _suites_memo(card: Card) -> str:
     return f"suites:{card.repo}:{card.base}"
-
-
-def _essentials(landing: Landing) -> tuple[object, ...]:
-    return landing.setup, landing.checks, landing.canary
-
-
-def _memo_name(landing: Landing) -> str:
-    return f"preflight:{landing.repo}"
 
 
 def _append(board: Board, card: Card, fact: Evidence) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kanproof.board.proof import landing, pulls
+from kanproof.board.proof import preflights, pulls
 from kanproof.forges.errors import Denied, ForgeError
 from kanproof.forges.forge import Forge
 from kanproof.forges.records import Objection, Pull
@@ -79,7 +79,7 @@ class Reading:
         return [r for r in ci.current(self._reports) if r.colour == "red" and r.source in skipped]
 
     def _also_fail_on(self, base_commit: str, failures: list[Report]) -> bool:
-        preflight = landing.last_preflight(self._visit.board)
+        preflight = preflights.last_preflight(self._visit.board)
         if preflight and preflight.red_allowed:
             return False
         on_base = ci.current(self._visit.forge.reports(base_commit))

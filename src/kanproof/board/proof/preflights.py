@@ -1,0 +1,89 @@
+"""What the board remembers of the preflight: the try of set-up and the checks on the base."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kanproof.board.context import Board
+from kanproof.board.travel import homes
+from kanproof.model.settings import Landing, SandboxMode
+from kanproof.store import memos
+
+
+class Preflight(Struct, frozen=True, kw_only=True):
+    """How set-up and the checks fared on the base, and under which rules."""
+
+    landing: Landing
+    sandbox: SandboxMode
+    commit: str | None
+    failure: str | None = None  # one sentence with the cause, and one with the fix
+    output: str = ""
+    is_red: bool = False  # the checks ran, and the base failed them
+    red_allowed: bool = False
+    known: dict[str, tuple[str, ...]] = {}  # by check: tests that have failed ever since
+    notes: tuple[str, ...] = ()  # skipped tests, and the like
+
+
+def remember_preflight(board: Board, outcome: Preflight) -> None:
+    before = last_preflight(board)
+    memos.put(board.db, _memo_name(outcome.landing), outcome)
+    if before is None or before.failure != outcome.failure:
+        kind = "preflight_failed" if outcome.failure else "preflight_passed"
+        board.emit(kind, None, commit=outcome.commit, reason=outcome.failure)
+
+
+def last_preflight(board: Board) -> Preflight | None:
+    """The latest outcome, if it still speaks for this config."""
+    landing = board.config.landing
+    last = landing and memos.get(board.db, _memo_name(landing), Preflight)
+    if not landing or not last or last.sandbox != board.config.sandbox:
+        return None
+    if last.failure:  # any setting may be the fix
+        return last if last.landing == landing else None
+    return last if _essentials(last.landing) == _essentials(landing) else None
+
+
+def preflight_notes(board: Board) -> tuple[str, ...]:
+    last = last_preflight(board)
+    return last.notes if last else ()
+
+
+def needs_preflight(landing: Landing | None) -> bool:
+    return bool(landing and (landing.setup or landing.checks or landing.remote))
+
+
+def preflight_obstacle(board: Board) -> str | None:
+    """Why no agent may start on code yet, if so. It costs one query."""
+    if not needs_preflight(board.config.landing):
+        return None
+    last = last_preflight(board)
+    return last.failure if last else why_untried(board)
+
+
+def why_untried(board: Board) -> str | None:
+    """What code waits for while no outcome speaks for this config."""
+    if not needs_preflight(board.config.landing):
+        return None
+    assert board.config.landing is not None
+    elsewhere = homes.awaited(board, board.config.landing.repo)
+    return elsewhere or "It is waiting for the checks to be tried on the base."
+
+
+def narrow_known(board: Board, repo: str | None, still_failing: Collection[str]) -> None:
+    """After a landing. Known failures only ever get fewer."""
+    last = last_preflight(board)
+    if last and last.known and last.landing.repo == repo:
+        still = set(still_failing)
+        known = {
+            name: tuple(filter(still.__contains__, tests)) for name, tests in last.known.items()
+        }
+        memos.put(board.db, _memo_name(last.landing), replace(last, known=known))
+
+
+def _essentials(landing: Landing) -> tuple[object, ...]:
+    return landing.setup, landing.checks, landing.canary
+
+
+def _memo_name(landing: Landing) -> str:
+    return f"preflight:{landing.repo}"
