@@ -18,6 +18,7 @@ from kanproof.model.text import did_you_mean
 
 # Where each is declared, so that a short command imports only its own.
 _MODULES = {
+    "backups": ("backup",),
     "cards.attaching": ("attach", "attachments", "detach"),
     "cards.blocking": ("block", "unblock", "promote", "schedule"),
     "cards.closing": ("cancel", "archive", "delete", "reopen"),
@@ -31,7 +32,7 @@ _MODULES = {
     "gates.changes": ("diff",),
     "gates.completion": ("complete",),
     "gates.reviewing": ("review", "approve"),
-    "housekeeping": ("gc", "backup"),
+    "housekeeping": ("gc",),
     "outbox.subscriptions": ("subscribe", "subscriptions", "unsubscribe"),
     "pages.browsing": ("browse", "columns"),
     "pages.dossiers": ("dossier",),
