@@ -48,7 +48,8 @@ _MODULES = {
     "runs.claiming": ("claim", "heartbeat", "reclaim", "reassign"),
     "runs.delegation": ("codex_lane",),
     "runs.lanes": ("lanes", "pause_lane", "resume_lane"),
-    "tools": ("tools", "tool_create", "tool_complete", "tool_list", "tool_show"),
+    "tool_shapes": ("tool_create", "tool_complete", "tool_list", "tool_show"),
+    "tools": ("tools",),
 }
 NAMES = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -15,7 +15,7 @@ from kanproof.board.operations import AnyHandler
 from kanproof.board.planning import orchestration
 from kanproof.board.runs import briefing, exits, rehearsal, turns
 from kanproof.board.runs.capacity import Capacity
-from kanproof.board.tools import with_summary
+from kanproof.board.tool_shapes import with_summary
 from kanproof.model.actors import Actor
 from kanproof.model.cards import Card
 from kanproof.model.errors import KanproofError, Refused, StaleRun
