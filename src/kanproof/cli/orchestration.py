@@ -35,8 +35,8 @@ def specify(cli: Invocation, args: Namespace) -> int:
 
 
 def _plan_each(cli: Invocation, args: Namespace, task: "Task") -> int:
-    from kanproof.cli.planning import plan
     from kanproof.dispatch.night import warn_if_unconfined
+    from kanproof.dispatch.planning import plan
 
     if args.all == (args.task_id is not None):
         raise InvalidInput("Name one card, or give --all.")
@@ -46,7 +46,7 @@ def _plan_each(cli: Invocation, args: Namespace, task: "Task") -> int:
     if args.all and not waiting:
         output.note("No card is in triage.")
     for reference in [card.id for card in waiting] if args.all else [args.task_id]:
-        line = plan(board, reference, task, lane=args.lane, author=args.author)
+        line = plan(board, reference, task, lane=args.lane, author=args.author, say=output.note)
         if cli.json:
             output.say_json(line, indent=-1)
         if not line["ok"]:

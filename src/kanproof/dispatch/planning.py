@@ -1,12 +1,12 @@
 """Running an orchestrator on one triage card, and waiting for what it makes of it."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kanproof.board.context import Board
 from kanproof.board.planning import triage
 from kanproof.board.runs import rescue
 from kanproof.board.travel import supply
-from kanproof.cli import output
 from kanproof.dispatch.engines import Engine, launch, open_engine
 from kanproof.model.actors import DISPATCHER
 from kanproof.model.errors import NotFound, Refused
@@ -19,14 +19,20 @@ _POLL_SECONDS = 0.5  # a supervisor that is killed sends no nudge
 
 
 def plan(
-    board: Board, reference: str, task: triage.Task, *, lane: str | None, author: str | None
+    board: Board,
+    reference: str,
+    task: triage.Task,
+    *,
+    lane: str | None,
+    author: str | None,
+    say: Callable[[str], None],
 ) -> dict[str, Any]:
     """The card's line of JSON."""
     try:
         card = board.card(reference)
         chosen = triage.choose_lane(board, card, lane)
         with board.listener() as listener, open_engine(board) as engine:
-            run = _begin(board, card.id, task, chosen, author, listener)
+            run = _begin(board, card.id, task, chosen, author, listener, say)
             run = _see_out(board.acting_as(DISPATCHER), run, engine, listener)
     except (NotFound, Refused) as error:
         return _line(task, reference, False, str(error)) | {"code": error.code}
@@ -38,12 +44,18 @@ def plan(
 
 
 def _begin(
-    board: Board, card_id: str, task: triage.Task, lane: Lane, author: str | None, wake: Listener
+    board: Board,
+    card_id: str,
+    task: triage.Task,
+    lane: Lane,
+    author: str | None,
+    wake: Listener,
+    say: Callable[[str], None],
 ) -> Run:
     has_said = False
     while (run := triage.begin(board, card_id, task, lane, author)) is None:
         if not has_said:
-            output.note(f"Waiting for room in lane {lane.name}.")
+            say(f"Waiting for room in lane {lane.name}.")
             has_said = True
         rescue.settle_lost_runs(board.acting_as(DISPATCHER))
         wake.drain()  # of the nudge that we have just sent ourselves
