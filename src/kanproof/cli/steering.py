@@ -6,10 +6,8 @@ from typing import Any
 
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
-from kanproof.cli.verbs import CARD, CARDS, REASON, arg, flag, verb
+from kanproof.cli.verbs import CARD, CARDS, MORE_CARDS, REASON, arg, flag, verb
 from kanproof.model.errors import InvalidInput, KanproofError
-
-_MORE_CARDS = arg("--ids", nargs="+", default=[], metavar="ID", help="more cards")
 
 
 def _move_each(cli: Invocation, ids: list[str], operation: str, done: str, *options: str) -> int:
@@ -35,7 +33,7 @@ def unblock(cli: Invocation, args: Namespace) -> int:
     CARD,
     arg("words", nargs="*", metavar="REASON"),
     REASON,
-    _MORE_CARDS,
+    MORE_CARDS,
     flag("--force", "even though its parents are not done"),
     flag("--dry-run", "only say whether it could be"),
 )
@@ -68,7 +66,7 @@ def promote(cli: Invocation, args: Namespace) -> int:
     arg("--at", metavar="TIME", help="when to wake it: an ISO time, or such as 'in 2h'"),
     arg("--tz", metavar="ZONE", help="for a time with no offset; default: this machine's"),
     REASON,
-    _MORE_CARDS,
+    MORE_CARDS,
 )
 def schedule(cli: Invocation, args: Namespace) -> int:
     """Set a card aside until a time."""

@@ -148,4 +148,5 @@ def find(name: str) -> Verb:
 CARD = arg("task_id", metavar="ID", help="a card's id, a unique prefix of it, or its plan key")
 OWN_CARD = arg(*CARD.names, **CARD.options, nargs="?")
 CARDS = arg("ids", metavar="ID", nargs="+")
+MORE_CARDS = arg("--ids", nargs="+", default=[], metavar="ID", help="more cards")
 REASON = arg("--reason", metavar="TEXT")

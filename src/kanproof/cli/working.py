@@ -7,7 +7,7 @@ from typing import Any, get_args
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.values import artifact, json_object
-from kanproof.cli.verbs import CARD, OWN_CARD, arg, flag, repeated, verb
+from kanproof.cli.verbs import CARD, MORE_CARDS, OWN_CARD, arg, flag, repeated, verb
 from kanproof.model.cards import BlockKind
 from kanproof.model.errors import InvalidInput
 
@@ -70,7 +70,7 @@ def _tell_completed(reply: dict[str, Any]) -> str:
     arg("words", nargs="*", metavar="ID REASON"),
     arg("--reason", metavar="TEXT", help="another way to give the reason"),
     arg("--kind", type=str.lower, choices=get_args(BlockKind)),
-    arg("--ids", nargs="+", default=[], metavar="ID", help="more cards"),
+    MORE_CARDS,
 )
 def block(cli: Invocation, args: Namespace) -> int:
     """Stop a card until it is unblocked."""
