@@ -23,9 +23,10 @@ from kanproof.model.evidence import HandIn, Review
 from kanproof.model.limits import GOAL_TURNS, KIB
 from kanproof.model.runs import Run
 from kanproof.model.settings import Lane
-from kanproof.model.text import clip, count_of, one_line
+from kanproof.model.text import clip, count_of
 from kanproof.worker import guidance
 from kanproof.worker.judges import Hearing
+from kanproof.worker.last_words import as_clue
 from kanproof.worker.turns import Starter
 
 _UNMET_BYTES = 8 * KIB
@@ -47,7 +48,7 @@ class Shortfall(Struct, frozen=True):
         """Where no judge has anything to say, the agent's own words are the best clue."""
         if not (self.advice and last_words):
             return self.fact
-        return f"{self.fact} It last said: {one_line(last_words.splitlines()[-1], 300)}"
+        return f"{self.fact} {as_clue(last_words)}"
 
 
 class Unmet(Refused):

@@ -16,26 +16,16 @@ from kanproof.codex_lane.hosts import Host, codex_for
 from kanproof.model.errors import StorageError
 from kanproof.model.runs import Run, WorkerExit
 from kanproof.model.settings import Lane
-from kanproof.model.text import count_of, printable
+from kanproof.model.text import count_of
 from kanproof.repo.files import remove_path
 from kanproof.store import runs
-from kanproof.system.logs import read_log
 from kanproof.worker import stations
 from kanproof.worker.client import RunClient
+from kanproof.worker.last_words import last_words
 from kanproof.worker.outfit import Outfit
 from kanproof.worker.server import RunServer
 from kanproof.worker.turns import Starter
 from kanproof.worker.vigil import Vigil
-
-_LAST_OUTPUT_BYTES = 2000
-
-
-def last_words(board: Board, run: Run, ended: WorkerExit) -> str:
-    """An agent's last message, or how a plain program's output ended."""
-    if ended.last_message is not None:
-        return ended.last_message
-    output = read_log(board.places.run_log(run.card_id, run.id), _LAST_OUTPUT_BYTES)
-    return printable(output.decode(errors="replace")).strip()
 
 
 class Shift:

@@ -14,16 +14,17 @@ from kanproof.board.runs import exits, rescue
 from kanproof.model.actors import Actor
 from kanproof.model.errors import KanproofError, StorageError, Unreachable
 from kanproof.model.runs import Run, WorkerExit
-from kanproof.model.text import one_line, printable
+from kanproof.model.text import printable
 from kanproof.repo.files import remove_path
 from kanproof.store import keys, runs
 from kanproof.system import kernel
 from kanproof.system.locks import Lock
 from kanproof.worker.client import RunClient
+from kanproof.worker.last_words import as_clue, last_words
 from kanproof.worker.lease import Lease, SharedLease, ride_out
 from kanproof.worker.orders import Orders
 from kanproof.worker.server import RunServer
-from kanproof.worker.shifts import Shift, last_words
+from kanproof.worker.shifts import Shift
 from kanproof.worker.turns import Starter
 from kanproof.worker.vigil import Vigil, grace_for
 
@@ -114,7 +115,7 @@ class Supervisor:
             except KanproofError as error:
                 return replace(ended, detail=f"The worker exited 0, but was refused. {error}")
         elif ended.kind in ("nonzero_exit", "signaled") and output and not ended.last_error:
-            return replace(ended, detail=f"It last said: {one_line(output.splitlines()[-1], 300)}")
+            return replace(ended, detail=as_clue(output))
         elif ended.kind == "stopped":
             return replace(ended, detail="Its supervisor was told to stop.")
         return ended
