@@ -90,6 +90,25 @@ def test_an_agents_edit_to_a_deploy_script_does_not_run_unseen(project, script):
     assert (project.notes / "edited").exists()
 
 
+@pytest.mark.parametrize(
+    ("held_for", "is_deployed"),
+    [("deploy.sh", True), ("old/deploy.sh", False), ("deploy.sh.txt", False)],
+)
+def test_an_approval_lets_a_script_run_only_if_it_named_that_very_file(
+    project, held_for, is_deployed
+):
+    files = {"deploy.sh": "true\n", held_for: "true\n"}
+    rules = {"checks": {"any": "true"}, "canary": False, "protected": [f"/{held_for}"]}
+    proof.start(project, files, deploy="sh deploy.sh", **rules)
+    card_id = proof.hand_in(dict.fromkeys(files, f"touch {project.notes}/edited\n"))
+    ask("dispatch")
+    assert held_for in card(card_id)["reason"]
+    ask("approve", card_id)
+    ask("dispatch")
+    assert card(card_id)["landed_commit"]
+    assert (project.notes / "edited").exists() == is_deployed
+
+
 def test_an_edit_that_the_cards_author_allowed_is_deployed(project):
     start(project)
     edit = {"deploy.sh": f"touch {project.notes}/edited\n"}

@@ -4,6 +4,7 @@ The command has the operator's rights, and its scripts come from the commit that
 """
 
 import posixpath
+import re
 from pathlib import Path
 
 from msgspec import Struct
@@ -82,6 +83,11 @@ def _is_allowed(board: Board, card_id: str, merge: str, path: str) -> bool:
     if card is None or card.landed_commit != merge or tampering.forgery(board, card):
         return False
     return path in Globs(card.may_edit) or any(
-        isinstance(fact, Approval) and path in (fact.reason or "")
+        isinstance(fact, Approval) and _names(fact.reason or "", path)
         for fact in evidence.of_hand_in(board.db, card)
     )
+
+
+def _names(text: str, path: str) -> bool:
+    """As a word of its own, and not as part of another file's name."""
+    return re.search(rf"(?<![^\s`]){re.escape(path)}[`.,;:]*(?!\S)", text) is not None
