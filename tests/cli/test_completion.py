@@ -4,6 +4,7 @@ import os
 import pty
 import select
 import subprocess
+import sys
 
 import pytest
 
@@ -75,6 +76,15 @@ def test_every_option_of_every_verb_is_offered():
             parser = parser._subparsers._group_actions[0].choices[word]
         real = parsing.build(verbs.find(name))
         assert parser._option_string_actions.keys() == real._option_string_actions.keys()
+
+
+@pytest.mark.parametrize("line", ["kanproof list --board s", "kanproof boards switch s"])
+def test_a_boards_name_is_offered(line, tmp_path):
+    cli("boards", "create", "shop")
+    asking = {"_ARGCOMPLETE": "1", "COMP_LINE": line, "COMP_POINT": str(len(line))}
+    asking["_ARGCOMPLETE_STDOUT_FILENAME"] = str(tmp_path / "offers")
+    subprocess.run([sys.executable, "-m", "kanproof"], env=os.environ | asking, check=True)
+    assert (tmp_path / "offers").read_text().split() == ["shop"]
 
 
 def test_another_shell_is_refused():

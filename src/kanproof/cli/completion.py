@@ -68,7 +68,8 @@ def _add(parser: argparse.ArgumentParser, arguments: tuple[Argument, ...]) -> No
         if argument in parsing.GLOBAL_OPTIONS:
             action.default = argparse.SUPPRESS
         placeholder = str(action.metavar or action.dest).upper().split()[0].strip("[]")
-        if not action.choices and (completer := _COMPLETERS.get(placeholder)):
+        completer = _boards if action.dest in ("board", "slug") else _COMPLETERS.get(placeholder)
+        if completer and not action.choices:
             vars(action)["completer"] = completer
 
 
@@ -107,6 +108,5 @@ def _boards(prefix: str, args: Namespace) -> Iterator[tuple[str, str]]:
 _COMPLETERS: dict[str, Completer] = {
     **dict.fromkeys(("ID", "PARENT", "CHILD"), _cards),
     **dict.fromkeys(("LANE", "ASSIGNEE"), _lanes),
-    **dict.fromkeys(("SLUG", "BOARD"), _boards),
     **dict.fromkeys(("FILE", "DIR", "PATH", "PLAN", "PLACE"), FilesCompleter()),
 }
