@@ -1,6 +1,6 @@
 import os
 
-from kanproof.system.wake import Listener, nudge
+from kanproof.system.wake import Listener, is_heard, nudge
 
 
 def test_a_nudge_wakes_every_listener_once(tmp_path):
@@ -26,3 +26,10 @@ def test_dead_listeners_are_cleared_and_nothing_else(tmp_path):
     (tmp_path / "notes").write_text("mine")
     nudge(tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_listener_killed_before_it_was_ready_is_not_heard(tmp_path):
+    os.mkfifo(tmp_path / "0123456789abcdef")
+    assert not is_heard(tmp_path)
+    with Listener(tmp_path):
+        assert is_heard(tmp_path)

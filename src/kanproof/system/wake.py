@@ -25,7 +25,7 @@ def nudge(folder: Path) -> None:
 def is_heard(folder: Path) -> bool:
     """Whether anyone listens."""
     nudge(folder)  # which clears away the listeners that have died
-    return any(folder.glob("*"))
+    return any(folder.glob(f"*{_SUFFIX}"))
 
 
 def _ring(path: Path) -> None:
