@@ -1,6 +1,8 @@
 """Claiming and completing on one PostgreSQL server, by several processes: against Procrastinate.
 
 Both commit twice for each piece of work, and each commit is on the disk before it returns.
+Kanproof is told its cards, where Procrastinate finds its jobs and starts a worker for each round.
+Kanproof also signs twice and makes a workspace.
 """
 
 import asyncio

@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 from urllib.parse import urlsplit
 
+import psycopg
 import pytest
 
 from kanproof.board import tenures
@@ -170,6 +171,16 @@ def test_a_frozen_writer_loses_the_lock_and_saves_nothing(here, there, monkeypat
 
     assert memos.get(here.db, "frozen", int) is None
     assert len(do(here, "list")) == 1
+
+
+def test_statements_that_a_failure_skipped_can_be_sent_again(here):
+    save = "INSERT INTO memos VALUES ('n', '1')"
+    with pytest.raises(psycopg.IntegrityError), here.write():  # noqa: PT012
+        for sql in (save, save, "DELETE FROM memos"):
+            here.db.execute(sql)
+    here.db.execute(save)
+    here.db.execute("DELETE FROM memos")
+    assert memos.get(here.db, "n", int) is None
 
 
 @pytest.mark.parametrize("lost", ["request", "answer"])

@@ -49,11 +49,10 @@ class Wire:
 
     def exchange(self, calls: Sequence[Call]) -> list[Any]:
         """The rows of the last call. After a failure the rest are skipped."""
-        fresh: dict[tuple[bytes, tuple[int, ...]], bytes] = {}
         try:
             self._libpq.enter_pipeline_mode()
             for sql, parameters in calls:
-                self._send(sql, parameters, fresh)
+                self._send(sql, parameters)
             self._libpq.pipeline_sync()
             last = self._last_result()
             self._libpq.exit_pipeline_mode()
@@ -61,8 +60,8 @@ class Wire:
             self.close()
             raise
         if last.status == _FAILED:
+            self._prepared.clear()  # as the preparing of some may have been skipped
             raise psycopg.errors.error_from_result(last)
-        self._prepared |= fresh
         if not last.ntuples:
             return []
         self._rows.set_pgresult(last)
@@ -76,20 +75,15 @@ class Wire:
         self._selector.close()
         self.connection.close()
 
-    def _send(
-        self,
-        sql: bytes,
-        parameters: Sequence[Any],
-        fresh: dict[tuple[bytes, tuple[int, ...]], bytes],
-    ) -> None:
+    def _send(self, sql: bytes, parameters: Sequence[Any]) -> None:
         types = tuple([_TYPES.get(type(each), 0) for each in parameters])
         values = list(map(_dump, parameters))
         formats = [int(each == _BYTES) for each in types] if _BYTES in types else None
-        name = self._prepared.get((sql, types)) or fresh.get((sql, types), b"")
+        name = self._prepared.get((sql, types), b"")
         if not name:
             if len(self._prepared) < _MOST_PREPARED:
                 self._names += 1
-                name = fresh[sql, types] = b"s%d" % self._names
+                name = self._prepared[sql, types] = b"s%d" % self._names
             self._libpq.send_prepare(name, sql, types)
         self._libpq.send_query_prepared(name, values, formats)
 
