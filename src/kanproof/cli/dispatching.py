@@ -18,9 +18,8 @@ from kanproof.cli.verbs import arg, flag, verb
 from kanproof.dispatch import night
 from kanproof.dispatch.dispatcher import Dispatcher
 from kanproof.dispatch.engines import open_engine
-from kanproof.dispatch.integration import Integrator
+from kanproof.dispatch.once import one_pass
 from kanproof.dispatch.passes import Pass
-from kanproof.dispatch.post import Post
 from kanproof.dispatch.service import POLL_SECONDS, Service
 from kanproof.landing import preflight
 from kanproof.model.actors import DISPATCHER
@@ -66,20 +65,9 @@ def dispatch(cli: Invocation, args: Namespace) -> None:
         night.warn_if_unconfined(board, output.warn)
         _try_base(board, args, retry=False)
         with open_engine(board) as engine:
-            done = _one_pass(board, Dispatcher(board, engine, failure_limit=args.failure_limit))
+            done = one_pass(board, Dispatcher(board, engine, failure_limit=args.failure_limit))
     cli.warn_all(done.warnings)
     cli.answer(done, lambda: _describe(done, args.dry_run))
-
-
-def _one_pass(board: Board, dispatcher: Dispatcher) -> Pass:
-    done, integrator = dispatcher.tidy(), Integrator(board)
-    with Post(board, done.warnings.append) as post:
-        done.landing_moved = integrator.tick()
-        done.warnings += [str(integrator.failure)] if integrator.failure else []
-        dispatcher.start_runs(done)
-        done.note_skipped(board)
-        post.count(done)
-    return done
 
 
 def _describe(done: Pass, dry_run: bool) -> str:
