@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from kanproof.board.context import Board
-from kanproof.board.outbox import cursors
+from kanproof.board.outbox import digests
 from kanproof.board.proof import deploys, preflights, pulls
 from kanproof.dispatch import selection
 from kanproof.dispatch.patience import Patience
@@ -79,8 +79,8 @@ def _try_base(board: Board, allow_red_base: bool, warn: Callable[[str], None]) -
 
 def _log_digest(board: Board) -> None:
     with suppress(StorageError):  # the report says the same, and must still be printed
-        if cursors.wants_digest(board):
-            cursors.log_digest(board, as_digest(report.build(board)))
+        if digests.wants_digest(board):
+            digests.log_digest(board, as_digest(report.build(board)))
 
 
 def warn_if_unconfined(board: Board, warn: Callable[[str], None]) -> None:

@@ -12,7 +12,7 @@ from typing import Self
 import msgspec
 
 from kanproof.board.context import Board
-from kanproof.board.outbox import cursors, stranded, telemetry
+from kanproof.board.outbox import cursors, stranded, tallies, telemetry
 from kanproof.dispatch.passes import Pass
 from kanproof.model.errors import StorageError
 from kanproof.observe.errands import Errand
@@ -76,7 +76,7 @@ class Post:
 
     def _save_tally(self) -> None:
         if self._tally:
-            cursors.tally_passes(self._board, add=self._tally)
+            tallies.tally_passes(self._board, add=self._tally)
         self._tally, self._tallied_at = Counter(), time.monotonic()
 
     def _keep_courier(self, *, is_brief: bool) -> None:

@@ -14,7 +14,7 @@ from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExp
 from opentelemetry.sdk.metrics import export as sdk
 
 from kanproof.board.context import Board
-from kanproof.board.outbox import cursors, telemetry
+from kanproof.board.outbox import tallies, telemetry
 from kanproof.board.outbox.totals import save_totals, saved_totals
 from kanproof.model.cards import Event
 from kanproof.observe import labels, otlp
@@ -54,7 +54,7 @@ class _Totals(Struct):
 
 def export(board: Board, sink: Sink, batch: list[Event]) -> None:
     totals = saved_totals(board, _Totals) or _Totals(sink.created_at * 10**9)
-    passes = cursors.uncounted_passes(board)
+    passes = tallies.uncounted_passes(board)
     fresh = [event for event in batch if event.id > totals.last_event_id]
     spans = [span for story in told_by(board, fresh) for span in story.spans]
     if not passes and not spans:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from kanproof.board.context import Board
-from kanproof.board.outbox.cursors import DIGEST
+from kanproof.board.outbox.digests import DIGEST
 from kanproof.board.outbox.subscriptions import Topic
 from kanproof.model.cards import REVIEW_REQUIRED, Event
 from kanproof.model.text import count_of, one_line

@@ -1,19 +1,16 @@
 """Which sinks read the event log, and how far each has got. None of this wakes a dispatcher."""
 
 import os
-from collections import Counter
-from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
 from kanproof.board.context import Board
 from kanproof.board.outbox import telemetry
-from kanproof.store import events, memos, sinks
+from kanproof.board.outbox.tallies import uncounted_passes
+from kanproof.store import sinks
 from kanproof.store.sinks import Sink
 
-DIGEST = "run_finished"
 _DAY = 86400
-_PASSES = "uncounted passes"
 
 
 def sink_id(url: str, card_id: str | None = None, config_path: str | None = None) -> str:
@@ -109,27 +106,3 @@ def fail(board: Board, sink: Sink, error: str) -> None:
     failure = {"failures": sink.failures + 1, "failed_at": board.clock(), "error": error}
     with board.db.transaction():
         sinks.update(board.db, sink, **failure)
-
-
-def wants_digest(board: Board) -> bool:
-    """Whether anyone listens, and anything has happened since the last."""
-    latest = events.after(board.db, events.last_id(board.db) - 1, limit=1)
-    is_news = any(event.kind != DIGEST for event in latest)
-    return is_news and any(sink.origin != "telemetry" for sink in served(board))
-
-
-def log_digest(board: Board, facts: Mapping[str, Any]) -> None:
-    with board.db.transaction():
-        board.emit(DIGEST, None, **facts)
-
-
-def uncounted_passes(board: Board) -> Counter[str]:
-    """What passes did, by 'METRIC LABEL VALUE'. A pass logs no event, so it is tallied here."""
-    return Counter(memos.get(board.db, _PASSES, dict[str, int]))
-
-
-def tally_passes(
-    board: Board, *, add: Mapping[str, int] = {}, sent: Mapping[str, int] = {}
-) -> None:
-    with board.db.transaction():
-        memos.put(board.db, _PASSES, dict(uncounted_passes(board) + Counter(add) - Counter(sent)))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TypeVar
 
 from kanproof.board.context import Board
-from kanproof.board.outbox import cursors
+from kanproof.board.outbox import cursors, tallies
 from kanproof.store import memos
 from kanproof.store.sinks import Sink
 
@@ -23,5 +23,5 @@ def save_totals(
     """They take in these passes, and the events up to this one, so neither is counted again."""
     with board.db.transaction():
         memos.put(board.db, _MEMO, totals)
-        cursors.tally_passes(board, sent=passes)
+        tallies.tally_passes(board, sent=passes)
         cursors.advance(board, sink, event_id)
