@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kanproof.model import limits
+from tests.support.boards import empty, open_board
 from tests.support.hermes_homes import Home, look_at_everything, warned, write
 from tests.support.project import ask, card
 
@@ -110,6 +111,9 @@ def rows(columns, values=VALUES):
 def test_any_values_make_a_card_that_every_view_can_show(fields, runs, events):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("KANPROOF_HOME", f"{folder}/state")
+        with open_board() as board:
+            if board.db.is_shared:  # which is the same for every example
+                empty(board.db)
         home = Home(Path(folder, "hermes"))
         home.card("t_1", **fields)
         for run in runs:
