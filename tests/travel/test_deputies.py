@@ -1,24 +1,36 @@
+from contextlib import contextmanager
+
 import pytest
 from msgspec.structs import replace
 
 from kanproof.board.proof import tampering
+from kanproof.model.evidence import Approval
 from kanproof.receipts import issuing, trust
-from kanproof.store import keys
-from tests.support.boards import do
+from kanproof.store import evidence, keys, runs, seals
+from kanproof.worker.orders import Orders
+from tests.support.boards import Stage, do
 
 
 @pytest.fixture
-def on_node(stage, monkeypatch, tmp_path):
+def as_node(monkeypatch, tmp_path):
+    @contextmanager
+    def acting(deputy):
+        with monkeypatch.context() as node:
+            node.setenv("KANPROOF_HOME", str(tmp_path / "node"))
+            node.setattr(keys, "_deputy", None)  # which is put back afterwards
+            keys.act_as(deputy)
+            yield
+
+    return acting
+
+
+@pytest.fixture
+def on_node(stage, as_node):
     """Completes a card with another machine's keys, and gives the card."""
 
     def complete(card_id, deputy):
-        with monkeypatch.context() as node:
-            node.setenv("KANPROOF_HOME", str(tmp_path / "node"))
-            keys.act_as(deputy)
-            try:
-                do(stage.person, "complete", task_id=card_id)
-            finally:
-                keys.act_as(None)
+        with as_node(deputy):
+            do(stage.person, "complete", task_id=card_id)
         return stage.person.card(card_id)
 
     return complete
@@ -49,3 +61,33 @@ def test_a_warrant_is_no_good_for_another_card_or_key(stage, on_node, change):
     else:
         deputy = replace(keys.deputise(card_id), secret="00" * 32)
     assert "edit to the board" in tampering.forgery(stage.person, on_node(card_id, deputy))
+
+
+def test_an_orchestrators_verdict_on_another_card_counts_as_its_dispatchers(stage, as_node):
+    card_id = stage.create(require_qc=True)
+    do(stage.person, "complete", task_id=card_id)
+    with as_node(keys.deputise(stage.create(), may_review=True)):
+        do(stage.agent, "review", task_id=card_id, approve=True, score=0.9)
+    card = stage.person.card(card_id)
+    assert (card.status, tampering.forgery(stage.person, card)) == ("done", None)
+    assert issuing.sealers(stage.person, card) == trust.own()
+
+
+def test_the_right_to_review_seals_no_other_evidence_and_no_landing(stage, as_node):
+    db, card_id = stage.person.db, stage.create()
+    do(stage.person, "complete", task_id=card_id)
+    card = replace(stage.person.card(card_id), landed_commit="a" * 40)
+    with as_node(keys.deputise(stage.create(), may_review=True)), db.transaction():
+        evidence.append(db, card_id, Approval(by="ada", commit=None, reason="It looks fine."), 0)
+        seals.seal_done(db, card)
+    assert [bool(link.key_id) for link in seals.chain(db, card)] == [True, False]
+    assert seals.sealer_of_done(db, card) is None
+
+
+@pytest.mark.parametrize("lane", ["builder", "planner"])
+def test_only_an_orchestrator_is_sent_the_right_to_review(lane):
+    with Stage({"planner": {"role": "orchestrator"}}, engine="ray") as stage:
+        card_id = stage.create(assignee=lane)
+        do(stage.person, "claim", task_id=card_id)
+        deputy = Orders.of(stage.system, runs.of_card(stage.system.db, card_id)[0]).deputy
+    assert bool(deputy.review_warrant) == (lane == "planner")

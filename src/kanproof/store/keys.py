@@ -21,11 +21,12 @@ _KEY_BYTES = 32
 
 
 class Deputy(Struct, frozen=True):
-    """A key that a dispatcher makes for a run on another machine. It counts for one card only."""
+    """A key that a dispatcher makes for a run on another machine. It counts for that card."""
 
     card_id: str
     secret: str
     warrant: str  # `KEY_ID:SIGNATURE`, by the dispatcher's key
+    review_warrant: str | None = None  # an orchestrator's, which may review any card as well
 
     def __repr__(self) -> str:
         return f"Deputy({self.card_id!r})"
@@ -34,10 +35,15 @@ class Deputy(Struct, frozen=True):
 _deputy: Deputy | None = None
 
 
-def deputise(card_id: str) -> Deputy:
+def deputise(card_id: str, *, may_review: bool = False) -> Deputy:
     secret, own = os.urandom(_KEY_BYTES).hex(), private_key()
-    signature = own.sign(warrant_text(card_id, id_of(_from_secret(secret))))
-    return Deputy(card_id, secret, f"{id_of(own)}:{signature.hex()}")
+    key_id = id_of(_from_secret(secret))
+    review_warrant = signed(own, review_warrant_text(key_id)) if may_review else None
+    return Deputy(card_id, secret, signed(own, warrant_text(card_id, key_id)), review_warrant)
+
+
+def signed(key: "Ed25519PrivateKey", message: bytes) -> str:
+    return f"{id_of(key)}:{key.sign(message).hex()}"
 
 
 def act_as(deputy: Deputy | None) -> None:
@@ -50,12 +56,18 @@ def key_for(card_id: str) -> "tuple[Ed25519PrivateKey, str | None]":
     """The key with which to seal a card's records, and its warrant if it is a deputy's."""
     if _deputy and _deputy.card_id == card_id:
         return _from_secret(_deputy.secret), _deputy.warrant
+    if _deputy and _deputy.review_warrant:
+        return _from_secret(_deputy.secret), _deputy.review_warrant
     return private_key(), None
 
 
 def warrant_text(card_id: str, key_id: str) -> bytes:
     """The prefix keeps a warrant from ever passing for a seal or a receipt's signature."""
     return f"kanproof warrant 1\0{card_id}\0{key_id}".encode()
+
+
+def review_warrant_text(key_id: str) -> bytes:
+    return f"kanproof review warrant 1\0{key_id}".encode()
 
 
 def folder() -> Path:

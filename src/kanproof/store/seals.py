@@ -4,9 +4,11 @@ A row that was written or edited by hand has no seal that fits. A seal is `KEY_I
 One made on a node is followed by `/` and its warrant, and counts as made by the warrant's signer.
 """
 
+import msgspec
 from msgspec import Struct
 
 from kanproof.model.cards import Card
+from kanproof.model.evidence import Evidence, Review
 from kanproof.store import keys
 from kanproof.store.database import Database
 from kanproof.store.tables import HIGHEST
@@ -66,16 +68,29 @@ def _seal_before(db: Database, card_id: str, row_id: int) -> object:
 
 def _seal(what: str, card_id: str, *facts: object) -> str:
     key, warrant = keys.key_for(card_id)
-    seal = f"{keys.id_of(key)}:{key.sign(_message((what, card_id, *facts))).hex()}"
+    seal = keys.signed(key, _message((what, card_id, *facts)))
     return f"{seal}/{warrant}" if warrant else seal
 
 
 def _sealer(seal: object, what: str, card_id: str, *facts: object) -> str | None:
     own, has_warrant, warrant = str(seal).partition("/")
     key_id = _signer(own, _message((what, card_id, *facts)))
-    if key_id and has_warrant:
-        return _signer(warrant, keys.warrant_text(card_id, key_id))
-    return key_id
+    if not (key_id and has_warrant):
+        return key_id
+    voucher = _signer(warrant, keys.warrant_text(card_id, key_id))
+    if voucher is None and _comes_of_review(what, facts[-1]):
+        return _signer(warrant, keys.review_warrant_text(key_id))
+    return voucher
+
+
+def _comes_of_review(what: str, last_fact: object) -> bool:
+    """A verdict, or the end of a card that landed no commit. Neither can make a card verified."""
+    if what == "done":
+        return last_fact is None
+    try:
+        return isinstance(msgspec.json.decode(str(last_fact), type=Evidence), Review)
+    except msgspec.DecodeError:
+        return False
 
 
 def _signer(signed: str, message: bytes) -> str | None:

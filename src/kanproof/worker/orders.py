@@ -23,13 +23,16 @@ class Orders(Struct, frozen=True):
     places: Places
     config: Config
     run_id: int
-    deputy: keys.Deputy | None = None  # a key for this card alone, for a node to seal with
+    deputy: keys.Deputy | None = None  # a key for this run alone, for a node to seal with
     lock: int | None = None  # the descriptor of the run's lock, where its starter took that for it
     dies_with: int | None = None  # the pid of a starter that it must not outlive
 
     @staticmethod
     def of(board: Board, run: Run) -> "Orders":
-        deputy = keys.deputise(run.card_id) if board.config.engine == "ray" else None
+        deputy = None
+        if board.config.engine == "ray":
+            role = board.config.lanes[str(run.lane)].role
+            deputy = keys.deputise(run.card_id, may_review=role == "orchestrator")
         return Orders(board.places, Orders.settings(board), run.id, deputy)
 
     @staticmethod
