@@ -6,9 +6,13 @@ from unittest.mock import patch
 
 import pytest
 
+from kanproof.board.runs import room
+from kanproof.board.travel import work
+from kanproof.dispatch import patience
 from kanproof.landing import errands
 from kanproof.landing.queue import Lander
-from kanproof.model.cluster import ClusterError, Needs
+from kanproof.model.cluster import ClusterError, Fitness, Needs, Node, Survey
+from kanproof.model.errors import Unreachable
 from kanproof.store import parcels
 from tests.support.boards import SYSTEM
 from tests.support.machines import Machines
@@ -56,3 +60,26 @@ def test_a_lost_trial_is_no_pass_and_no_fault_and_a_hidden_check_stays_at_home(r
         assert (card.status, card.send_backs) == ("landing", 0)
         assert "could not run on the cluster, and are tried again. The node died" in card.reason
         assert machines.home.card(hidden).verified
+
+
+def test_run_waits_a_while_for_lost_checks_if_it_ever_had_a_node_for_them(repo, monkeypatch):
+    node = Node(id="a", name="a", total={"CPU": 1}, free={}, fitness=Fitness())
+    with Machines(repo, needs=Needs()) as machines:
+        hand_in(machines)
+        land(machines, lose_it)
+        waiter, waits = patience.Patience(machines.home), []
+        for nodes in (), (node,), ():
+            room.save_survey(machines.home, Survey(nodes=nodes))
+            waiter.note_served()
+            waits.append(waiter.awaited() is not None)
+        assert waits == [False, True, True]
+        monkeypatch.setattr(patience, "_OUTAGE_SECONDS", 0)
+        assert waiter.awaited() is None
+
+
+def test_an_outage_of_the_board_is_no_reason_for_run_to_leave_a_card_unlanded(machines):
+    card_id = hand_in(machines)
+    with patch.object(work, "fetch", side_effect=Unreachable("Away.")), pytest.raises(Unreachable):
+        Lander(machines.home.acting_as(SYSTEM)).tick()
+    card = machines.home.card(card_id)
+    assert (card.status, card.reason) == ("landing", None)

@@ -3,9 +3,11 @@
 import time
 
 from kanproof.board.context import Board
+from kanproof.board.runs import room
 from kanproof.board.runs.capacity import Capacity, spell_time
+from kanproof.landing.errands import TRIED_AGAIN
 from kanproof.model.settings import Lane
-from kanproof.store import queue
+from kanproof.store import cards, queue
 
 _OUTAGE_SECONDS = 600  # for a cluster that served a lane earlier in this `run` to come back
 
@@ -14,12 +16,17 @@ class Patience:
     def __init__(self, board: Board) -> None:
         self._board = board
         self._served_at: dict[str, float] = {}
+        self._had_node_for_checks = False
+        self._checks_lost_at: dict[int | None, float] = {}  # by hand-in
 
     def note_served(self) -> None:
         """Call it on every pass, to tell an outage from a lane that no node ever could serve."""
-        if room := Capacity(self._board).room:
-            served = [lane for lane in self._board.config.lanes.values() if not room.fault(lane)]
+        config = self._board.config
+        if cluster := Capacity(self._board).room:
+            served = [lane for lane in config.lanes.values() if not cluster.fault(lane)]
             self._served_at |= {lane.name: time.monotonic() for lane in served}
+            if config.landing and (needs := config.landing.needs):
+                self._had_node_for_checks |= bool(room.fit_nodes(self._board, needs))
 
     def awaited(self) -> str | None:
         """What cards wait on that will pass by itself, as a line for the person who waits."""
@@ -33,7 +40,20 @@ class Patience:
                 return (
                     f"Waiting for the cluster to have room for {lane.name}; --no-wait skips this."
                 )
+        if self._awaits_checks():
+            return "Waiting for the cluster to run checks again; --no-wait skips this."
         return None
+
+    def _awaits_checks(self) -> bool:
+        """Counted from a hand-in's first loss, since its own checks may be what kills each node."""
+        if not self._had_node_for_checks:
+            return False
+        now = time.monotonic()
+        return any(
+            now - self._checks_lost_at.setdefault(card.hand_in_id, now) < _OUTAGE_SECONDS
+            for card in cards.search(self._board.db, status="landing")
+            if (card.reason or "").startswith(TRIED_AGAIN)
+        )
 
     def _awaits_cluster(self, capacity: Capacity, lane: Lane) -> bool:
         if capacity.room is None:

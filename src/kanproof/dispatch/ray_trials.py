@@ -11,7 +11,7 @@ from kanproof.cluster.link import Link
 from kanproof.landing import errands
 from kanproof.landing.errands import Errand, Tidings
 from kanproof.landing.trials import Elsewhere
-from kanproof.model.cluster import ClusterError, Needs, Survey
+from kanproof.model.cluster import ClusterError
 from kanproof.model.errors import StorageError
 
 _LOOK_SECONDS = 5
@@ -29,7 +29,7 @@ def _place(
 ) -> Tidings | None:
     needs = errand.landing.needs
     assert needs is not None
-    if not (able := _able(board, needs)):
+    if not (able := room.fit_nodes(board, needs)):
         raise ClusterError(f"No node that is fit for work has {needs}, as [landing] asks.")
     next_look = time.monotonic() + _LOOK_SECONDS
 
@@ -40,15 +40,10 @@ def _place(
             return cancelled()
         next_look = time.monotonic() + _LOOK_SECONDS
         with suppress(StorageError):  # the checks need no database
-            return cancelled() or not set(able) & set(_able(board, needs))
+            return cancelled() or not set(able) & set(room.fit_nodes(board, needs))
         return cancelled()
 
     tidings = link.run(errands.carry_out, errand, needs=needs, nodes=able, cancelled=must_stop)
     if tidings is None and not cancelled():
         raise ClusterError("The nodes that could run them have gone.")
     return tidings
-
-
-def _able(board: Board, needs: Needs) -> list[str]:
-    nodes, fit = (room.last_survey(board) or Survey()).nodes, room.fit_nodes(board)
-    return [node.id for node in nodes if node.id in fit and needs.times_within(node.total)]

@@ -14,7 +14,7 @@ from kanproof.landing.decisions import Outcome, Wait
 from kanproof.landing.trials import Elsewhere, Interrupted, Rig
 from kanproof.model.cards import Card
 from kanproof.model.clocks import Onward
-from kanproof.model.errors import KanproofError
+from kanproof.model.errors import KanproofError, Unreachable
 from kanproof.model.evidence import Candidate, Suite
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
@@ -29,6 +29,9 @@ _LOOK_AGAIN = 0.2
 
 
 def waiting_on(trouble: Exception) -> Wait:
+    """An outage is over by the time it could be recorded, so the whole pass is made again."""
+    if isinstance(trouble, Unreachable):
+        raise trouble
     return Wait(one_line(str(trouble)), may_pass=True)
 
 

@@ -33,6 +33,8 @@ from kanproof.system.machines import own_places
 from kanproof.system.places import Places
 from kanproof.worker.orders import Orders
 
+TRIED_AGAIN = "Its checks could not run on the cluster, and are tried again."
+
 
 class Errand(Struct, frozen=True, kw_only=True):
     """It holds the board's password, so it goes inside a call, and never into a log."""
@@ -137,8 +139,7 @@ def _take_in(rig: Rig, tidings: Tidings | None) -> list[Observation]:
     if tidings is None:
         raise Interrupted
     if tidings.trouble:
-        why = one_line(tidings.trouble)
-        raise Refused(f"Its checks could not run on the cluster, and are tried again. {why}")
+        raise Refused(f"{TRIED_AGAIN} {one_line(tidings.trouble)}")
     rig.logs.mkdir(parents=True, exist_ok=True)
     for name, content in tidings.logs.items():
         log = rig.logs / Path(name).name

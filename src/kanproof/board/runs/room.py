@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from kanproof.board.context import Board
 from kanproof.board.runs import starts
-from kanproof.model.cluster import Node, Survey
+from kanproof.model.cluster import Needs, Node, Survey
 from kanproof.model.settings import Lane
 from kanproof.store import memos, runs
 
@@ -33,9 +33,10 @@ def last_survey(board: Board) -> Survey | None:
     return surveys.get(str(starts.machine(board)), latest)
 
 
-def fit_nodes(board: Board) -> list[str]:
-    """The ids of the nodes that have this version of Kanproof, and can reach the board."""
-    return [node.id for node in (last_survey(board) or Survey()).nodes if _is_fit(node)]
+def fit_nodes(board: Board, needs: Needs) -> list[str]:
+    """The ids of the nodes that are large enough, have this version, and can reach the board."""
+    nodes = (last_survey(board) or Survey()).nodes
+    return [node.id for node in nodes if _is_fit(node) and needs.times_within(node.total)]
 
 
 def nodes_for(survey: Survey, lane: Lane) -> list[Node]:
