@@ -7,7 +7,7 @@ from kanproof.board.travel import folders, freight
 from kanproof.board.travel.labels import Folder
 from kanproof.landing.queue import Lander
 from kanproof.model.errors import Refused
-from tests.support.boards import SYSTEM
+from tests.support.boards import SYSTEM, do
 from tests.support.repos import write
 
 
@@ -50,3 +50,22 @@ def test_a_dir_workspace_that_a_node_lacks_is_not_made_there(machines, tmp_path)
     card_id = machines.create(workspace=f"dir:{tmp_path / 'reports'}")
     with pytest.raises(Refused, match="a dir workspace does not travel"):
         machines.start(machines.one, card_id)
+
+
+def test_a_workspace_is_sent_before_its_review_is_asked_for(machines):
+    card_id = machines.create(workspace="scratch")
+    worker, folder = machines.start(machines.one, card_id)
+    write(folder, {"report": "final\n"})
+    machines.do(worker, "complete", request_review=True)
+    arrived = folders.fetch(machines.two, machines.home.card(card_id))
+    assert (arrived / "report").read_text() == "final\n"
+
+
+def test_what_a_lost_run_left_behind_never_passes_for_a_later_hand_in(machines):
+    card_id = machines.create(workspace="scratch", require_qc=True)
+    _, left = machines.start(machines.one, card_id)
+    write(left, {"report": "never handed in\n"})
+    do(machines.home, "reclaim", task_id=card_id)
+    worker, _ = machines.start(machines.two, card_id)
+    machines.do(worker, "complete")
+    assert not list(folders.fetch(machines.one, machines.home.card(card_id)).iterdir())

@@ -71,7 +71,7 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
     claimed = claims.gather(request.created_cards, request.created_artifacts, request.artifacts)
     checked = claims.check(board, seen, claimed, summary or result)
     files = claims.read_files(seen, request.artifacts, board.places.database)
-    hand_in = take_hand_in(board, seen)
+    hand_in = take_hand_in(board, seen, for_review=request.request_review)
     review = gate(seen, hand_in, summary or result or "")
 
     with board.write():
@@ -129,12 +129,12 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
     )
 
 
-def take_hand_in(board: Board, card: Card) -> HandIn:
+def take_hand_in(board: Board, card: Card, *, for_review: bool = False) -> HandIn:
     """Pin a code card's work. Call it outside a transaction."""
     if orchestration.is_planning(board):
         return orchestration.hand_in(board, card)
     if not card.is_code:
-        is_judged = card.check_command or card.hidden_check or card.require_qc
+        is_judged = for_review or card.require_qc or card.check_command or card.hidden_check
         if is_judged and card.workspace_kind == "scratch" and homes.travels(board):
             from kanproof.board.travel import folders
 

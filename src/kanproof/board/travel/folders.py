@@ -16,7 +16,7 @@ from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
 from kanproof.model.limits import PARCEL_BYTES, check_size
 from kanproof.repo.files import remove_path
-from kanproof.store import parcels
+from kanproof.store import parcels, runs
 
 if TYPE_CHECKING:
     from tarfile import TarInfo
@@ -34,7 +34,7 @@ def send(board: Board, card: Card) -> None:
     try:
         entries = _entries(folder)
         fingerprint = hashlib.sha256(ascii(entries).encode()).hexdigest()
-        if fingerprint == last or not (entries or earlier):
+        if fingerprint == last or not (entries or earlier or _has_run_before(board, card)):
             return
         size = sum(size for _, size, _ in entries)
         check_size(f"The workspace of {card.id}, which must travel,", size, PARCEL_BYTES)
@@ -78,6 +78,11 @@ def path_of(board: Board, card: Card) -> Path:
 def note_of(folder: Path) -> Path:
     """Beside the folder, out of a worker's reach: which parcel it last sent or came from."""
     return folder.with_name(f"{folder.name}.shared")
+
+
+def _has_run_before(board: Board, card: Card) -> bool:
+    """Then even an empty folder is sent, to replace what a lost run has left on its machine."""
+    return len(runs.of_card(board.db, card.id, last=2)) > 1
 
 
 def _last_shared(folder: Path) -> str | None:
