@@ -14,10 +14,10 @@ if sys.platform == "win32":
 
 else:
     from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
-    from os import O_NONBLOCK, getsid, getuid, mkfifo, set_blocking
+    from os import O_NONBLOCK, fork, getsid, getuid, mkfifo, set_blocking, setsid
     from pwd import getpwuid
     from selectors import DefaultSelector
-    from signal import SIGCONT, SIGKILL
+    from signal import SIGCHLD, SIGCONT, SIGKILL
     from socket import AF_UNIX, CMSG_SPACE, recv_fds, send_fds, socket
 
     recvmsg = socket.recvmsg
@@ -30,9 +30,11 @@ else:
         "LOCK_NB",
         "LOCK_SH",
         "O_NONBLOCK",
+        "SIGCHLD",
         "SIGCONT",
         "SIGKILL",
         "flock",
+        "fork",
         "getpwuid",
         "getsid",
         "getuid",
@@ -42,4 +44,5 @@ else:
         "selector_fileno",
         "send_fds",
         "set_blocking",
+        "setsid",
     ]

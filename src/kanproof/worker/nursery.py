@@ -9,7 +9,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -87,16 +86,15 @@ class Nursery:
 
 def fork_for_each(line: socket.socket) -> Orders | None:
     """Returns in each child, with its orders; and at last in the nursery, with none."""
-    assert sys.platform != "win32"
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so the kernel reaps them
+    signal.signal(posix.SIGCHLD, signal.SIG_IGN)  # so the kernel reaps them
     _load_ahead()
     for orders in _received(line):
         if orders.places.is_shared:
             import_module("kanproof.store.postgres")
         gc.freeze()  # or a child's collector would touch, and so copy, every page
-        if os.fork() == 0:
-            os.setsid()
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        if posix.fork() == 0:
+            posix.setsid()
+            signal.signal(posix.SIGCHLD, signal.SIG_DFL)
             with open(os.devnull) as nothing:
                 os.dup2(nothing.fileno(), line.detach())
             return orders
