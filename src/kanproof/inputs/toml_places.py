@@ -11,8 +11,9 @@ from kanproof.inputs.values import Keys
 from kanproof.model.text import one_line
 
 # Strings and comments are tokens only so that the punctuation inside them is passed over.
+# The first repeat is not possessive, which with a lookahead goes wrong on Python 3.11.2.
 _TOKENS = re.compile(
-    r'''"""(?:[^"\\]++|\\.|"(?!""))*+"{3,5}|"(?:[^"\\\n]++|\\.)*+"'''
+    r'''"""(?:[^"\\]++|\\.|"(?!""))*"{3,5}|"(?:[^"\\\n]++|\\.)*+"'''
     r"""|'''.*?'{3,5}|'[^'\n]*+'|#[^\n]*+|[\[\]{}=\n]""",
     re.DOTALL,
 )

@@ -90,7 +90,7 @@ def _words(what: str, text: str) -> str:
 
 
 def _is_duration(words: str) -> bool:
-    return re.fullmatch(r"(?:[0-9.]++ ?[smhdw][a-z]*+ ?)++", words) is not None
+    return re.fullmatch(r"(?:[0-9.]++ ?[smhdw][a-z]*+ ?)+", words) is not None
 
 
 def _length(words: str) -> int:
