@@ -6,7 +6,7 @@ import platform
 import stat
 from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 from kanproof.board.context import Board
 from kanproof.board.travel import freight, homes
@@ -17,9 +17,6 @@ from kanproof.model.errors import Refused
 from kanproof.model.limits import PARCEL_BYTES, check_size
 from kanproof.repo.files import remove_path
 from kanproof.store import parcels, runs
-
-if TYPE_CHECKING:
-    from tarfile import TarInfo
 
 
 def send(board: Board, card: Card) -> None:
@@ -120,19 +117,11 @@ def _archive(folder: Path, names: list[str], file: IO[bytes]) -> None:
 
 
 def _extract(file: IO[bytes], folder: Path) -> None:
-    import tarfile
+    from tarfile import TarError
 
-    if not hasattr(tarfile, "tar_filter"):
-        raise Refused("Taking in a scratch workspace safely needs Python 3.11.4 or newer.")
+    from kanproof.system.archives import unpack
+
     try:
-        with tarfile.open(fileobj=file, mode="r:") as archive:
-            archive.extractall(folder, filter=_kept_inside)
-    except tarfile.TarError as error:
+        unpack(file, folder)
+    except TarError as error:
         raise Refused(f"What was sent for {folder.name} cannot be unpacked: {error}.") from None
-
-
-def _kept_inside(member: "TarInfo", folder: str) -> "TarInfo | None":
-    """A symbolic link may point anywhere, as a virtualenv's do, but nothing is written there."""
-    from tarfile import data_filter, tar_filter
-
-    return (tar_filter if member.issym() else data_filter)(member, folder)
