@@ -13,9 +13,22 @@ def cluster(tmp_path_factory):
         yield started
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    """Ray is busy even when idle, so it does not stay for the rest of the session."""
+    try:
+        return (yield)
+    finally:
+        is_last = nextitem is None or "cluster" not in nextitem.fixturenames
+        if is_last and "cluster" in item.funcargs:
+            item.funcargs["cluster"].stop_ray()
+
+
 @pytest.fixture
-def ray_project(cluster, chosen_database, monkeypatch):
+def ray_project(cluster, chosen_database, monkeypatch, request):
     """A project whose runs go to the cluster, on a board of its own that has a password."""
+    groups = [mark.args for mark in request.node.iter_markers("xdist_group")]
+    assert groups == [("ray",)], "or each test process would start a cluster of its own"
     monkeypatch.delenv("KANPROOF_DB", raising=False)
     cluster.mend()
     project = Project(Path(tempfile.mkdtemp(dir=cluster.notes)))

@@ -4,8 +4,9 @@ import pytest
 
 from tests.support.postgres import PASSWORD
 from tests.support.project import ask, card, cli, create, wait_for, wait_for_exit
+from tests.support.ray_cluster import command_line
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray"), pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray"), pytest.mark.timeout(600)]
 
 TELLS = """
     { echo "$NODE_NAME gpu=$CUDA_VISIBLE_DEVICES"; env; } > "$NOTES/$KANPROOF_TASK.new"
@@ -31,7 +32,8 @@ def test_lanes_get_what_they_ask_for_or_say_why_not(cluster, ray_project):
     assert "The cluster is full: no node has 0.5 CPU, 1 GPU free" in card(third)["reason"]
     assert "has too little CPU" in card(huge)["reason"]
     assert "has no 'no-such-agent'" in card(absent)["reason"]
-    lines = " ".join(word for process in cluster.far.processes() for word in process.cmdline())
+    lines = " ".join(map(command_line, cluster.far.processes()))
+    assert "kanproof.worker" in lines
     assert not any(secret in "".join(told) + lines for secret in (PASSWORD, "ray-token"))
 
     project.touch("go")
@@ -47,14 +49,14 @@ def test_lanes_get_what_they_ask_for_or_say_why_not(cluster, ray_project):
 
 def test_a_run_on_a_node_is_stopped_from_here_and_dies_with_its_actor(cluster, ray_project):
     project, far = ray_project, cluster.far
-    project.set(lease=10)
+    project.set(lease=15)
     project.lane("only", "setsid sleep 6001 &" + TELLS, resources={"far": 1}, max_retries=1)
     cancelled, killed = create(), create()
     assert cluster.kanproof("dispatch").status == 0
     wait_for(lambda: project.note(cancelled) and project.note(killed))
 
     def sleepers():
-        return [each for each in far.processes("sleep 6001") if each.name() == "sleep"]
+        return [each for each in far.processes() if command_line(each) == "sleep 6001"]
 
     wait_for(lambda: len(sleepers()) == 2)
     assert cli("cancel", cancelled).status == 0

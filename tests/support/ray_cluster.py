@@ -27,7 +27,7 @@ from tests.support.relays import Relay
 
 ADDRESS = "127.0.0.1:6379"
 CPUS = 2  # of each node
-_START_ATTEMPTS = 3
+_START_ATTEMPTS = 5
 _PORTS = "dashboard-agent-grpc dashboard-agent-listen runtime-env-agent metrics-export min-worker"
 _RAY_SETTINGS = {
     "RAY_AUTH_MODE": "token",
@@ -36,7 +36,12 @@ _RAY_SETTINGS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_health_check_initial_delay_ms": "1000",  # so that a killed node is soon known to be dead
     "RAY_health_check_period_ms": "1000",
+    # For a machine that is busy with other tests.
     "RAY_agent_register_timeout_ms": "180000",
+    "RAY_worker_register_timeout_seconds": "180",
+    "RAY_gcs_server_request_timeout_seconds": "180",
+    "RAY_NUM_REDIS_GET_RETRIES": "120",
+    "RAY_memory_monitor_refresh_ms": "0",
     "RAY_enable_worker_prestart": "false",
 }
 
@@ -53,12 +58,15 @@ class Node:
         self._process = None
 
     def start(self):
-        """Ray allows its agents a fixed time to start, which a busy machine can miss."""
+        """Ray allows its agents a fixed time to start, which a busy machine can miss.
+
+        What it then says depends on which of its processes gave up first, so any failure will do.
+        """
         log = self.folder / "ray-start.log"
         for _ in range(_START_ATTEMPTS):
             self._spawn(log)
             wait_for(lambda: not self.is_up or "Ray runtime started" in log.read_text(), 180)
-            if self.is_up or "timed out during startup" not in log.read_text():
+            if self.is_up:
                 break
         assert self.is_up, log.read_text()
 
@@ -100,8 +108,7 @@ class Node:
     def processes(self, word=""):
         """Those with this in their command line."""
         below = psutil.Process(self._process.pid).children(recursive=True) if self.is_up else []
-        told = [(process, process.as_dict(["cmdline"])["cmdline"]) for process in _alive(below)]
-        return [process for process, line in told if word in " ".join(line or ())]
+        return [process for process in _alive(below) if word in command_line(process)]
 
     def kill(self):
         """All its processes at once, as when the power goes."""
@@ -131,9 +138,8 @@ class Cluster:
             self.head = Node(self, "head", [*head, "--node-ip-address=127.0.0.1", "--num-gpus=0"])
             far = [f"--address={ADDRESS}", "--node-ip-address=127.0.0.2", "--num-gpus=2"]
             self.far = Node(self, "far", far, ("--bind", self.relay.folder, self.postgres.root))
-            for node in (self.head, self.far):
-                stack.callback(node.kill)
-                node.start()
+            stack.callback(self.stop_ray)
+            self.mend()
             self._stack = stack.pop_all()
         return self
 
@@ -143,8 +149,14 @@ class Cluster:
     def mend(self):
         """Undo what a test has broken."""
         self.relay.mend()
-        if not self.far.is_up:
-            self.far.start()
+        for node in (self.head, self.far):
+            if not node.is_up:
+                node.start()
+
+    def stop_ray(self):
+        """Until the next `mend`."""
+        self.far.kill()
+        self.head.kill()
 
     def spawn(self, *words, env=(), **options):
         """Start a command on the dispatcher's machine: the current folder, HOME and state."""
@@ -162,6 +174,14 @@ class Cluster:
             finally:
                 command.kill()
         return Result(command.returncode, out, err)
+
+
+def command_line(process):
+    """Empty once it has gone, as any process may at any moment."""
+    try:
+        return " ".join(process.cmdline())
+    except psutil.Error:
+        return ""
 
 
 def _environment(own):

@@ -1,16 +1,22 @@
-"""A plan runs to verified on two nodes, through each fault that a cluster must survive."""
+"""A plan runs to verified on two nodes, through each fault that a cluster must survive.
+
+It leaves a node dead, so it comes last, which saves starting that node again.
+"""
 
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from kanproof.board.runs import room
+from kanproof.inputs.config import load_config
+from tests.support.boards import open_board
 from tests.support.postgres import PASSWORD
 from tests.support.project import ask, card, cli, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
-LEASE = 20
+LEASE = 24  # the longest that the database may take to come back is two thirds of it
 # Whatever a worker leaves running shares its lock, so a second worker would meet that too.
 WORKS = """
     exec 9> "$NOTES/$KANPROOF_TASK.lock"
@@ -69,6 +75,12 @@ def outcomes(card_id):
     return [run["outcome"] for run in ask("runs", card_id)]
 
 
+def last_surveyed():
+    """A dispatcher saves a survey of the cluster as it starts work."""
+    with open_board(load_config(Path("kanproof.toml"))) as board:
+        return room.last_survey(board).taken_at
+
+
 def is_calling(node):
     """Whether a worker's `kanproof complete` has opened its socket."""
     folders = [Path(f"/proc/{each.pid}/fd") for each in node.processes("-m kanproof complete")]
@@ -85,22 +97,24 @@ def test_a_plan_is_verified_through_every_fault(cluster, ray_project, request):
             near, far = night.started("a", "b")
         finally:
             first.kill()
+    before = last_surveyed()
     second = cluster.spawn("run", stderr=subprocess.STDOUT)
     request.addfinalizer(second.kill)
+    wait_for(lambda: last_surveyed() > before, 180)
 
-    # The database crashes. A worker hands in while it is down, and its call waits.
+    # The database crashes under the next one. A worker hands in meanwhile, and its call waits.
     cluster.postgres.stop(crash=True)
     try:
         night.release(near)
         wait_for(lambda: is_calling(cluster.head))
     finally:
         cluster.postgres.start()
-    wait_for(lambda: card(near)["status"] == "done")
+    wait_for(lambda: card(near)["status"] == "done", 180)
     assert (outcomes(near), outcomes(far)) == (["completed"], [None])
 
     # A node is cut off from the database, though not from Ray. Its card goes on elsewhere.
     cluster.relay.go_silent()
-    wait_for(lambda: night.nodes_of(far) == ["far", "head"])
+    wait_for(lambda: night.nodes_of(far) == ["far", "head"], 180)
     assert not cluster.far.processes("sleep 600")
     cluster.relay.mend()
     night.release(far)
