@@ -68,6 +68,14 @@ def test_a_card_is_found_by_a_unique_prefix_or_its_key(stage):
         assert stage.refusal("show", task_id=nothing).code == "not_found"
 
 
+def test_a_short_word_is_not_taken_for_the_start_of_an_id(stage):
+    (only,) = do(stage.person, "load", entries=[entry("key")]).created
+
+    for word in (only[2:3], only[2:5]):
+        assert stage.refusal("cancel", task_id=word).code == "not_found"
+    assert stage.card(only[:3]).id == stage.card(only[2:6]).id == only
+
+
 def test_loading_again_adds_only_new_keys(stage):
     first = do(stage.person, "load", entries=[entry("b", parents=["a"]), entry("a")])
     do(stage.person, "complete", task_id="a")

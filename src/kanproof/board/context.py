@@ -16,6 +16,9 @@ from kanproof.store.database import Database
 from kanproof.system import wake
 from kanproof.system.places import Places
 
+# Or `cancel ID not a bug` would also cancel the card whose id starts with "a".
+_SHORTEST_BARE_PREFIX = 4
+
 
 class Board:
     """What every operation is given. It holds one connection, so each thread opens its own."""
@@ -151,7 +154,8 @@ class Board:
         if by_key := cards.id_by_key(self.db, reference):
             return by_key
         digits = reference.lower().removeprefix("t_")
-        matches = cards.ids_starting(self.db, f"t_{digits}", 6) if digits else []
+        shortest = 1 if reference.lower().startswith("t_") else _SHORTEST_BARE_PREFIX
+        matches = cards.ids_starting(self.db, f"t_{digits}", 6) if len(digits) >= shortest else []
         if not matches:
             raise NotFound(f"No card '{reference}' on board {self.places.name}.")
         if len(matches) > 1:
