@@ -32,7 +32,7 @@ def test_a_sqlite_board_is_refused(project):
 def test_a_missing_extra_is_named(with_ray, monkeypatch):
     monkeypatch.setattr(link, "find_spec", lambda _: None)
 
-    assert "pip install 'kanproof[ray]'" in cli("dispatch").err
+    assert "pip install '.[ray]'" in cli("dispatch").err
 
 
 def test_no_cluster_is_ever_started(with_ray, monkeypatch):

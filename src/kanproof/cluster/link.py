@@ -18,7 +18,7 @@ from typing import Any, Self, TypeVar
 from kanproof.inputs.config_cluster import ray_address
 from kanproof.inputs.values import Mistake
 from kanproof.model.cluster import ClusterError, Needs
-from kanproof.model.errors import InvalidConfig
+from kanproof.model.errors import InvalidConfig, how_to_install
 from kanproof.model.settings import Config
 from kanproof.system.places import Places
 from kanproof.system.trees import own_command
@@ -37,8 +37,7 @@ class Link:
     def __init__(self, config: Config, places: Places) -> None:
         if find_spec("ray") is None:
             raise InvalidConfig(
-                "engine = \"ray\" needs an extra. Run `pip install 'kanproof[ray]'`, here and on "
-                "every node."
+                f'engine = "ray" needs an extra, here and on every node. {how_to_install("ray")}'
             )
         self.address = _address(config)
         self._log = Path(places.state, "ray.log")

@@ -120,3 +120,11 @@ class Unreachable(StorageError):
 
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(message, unreachable=True, **details)
+
+
+def how_to_install(extra: str) -> str:
+    """Kanproof is in no package index, so its extras come from a clone too."""
+    return (
+        f"In a clone of Kanproof, run `pipx install --force '.[{extra}]'`, or "
+        f"`pip install '.[{extra}]'` if you installed it with pip."
+    )

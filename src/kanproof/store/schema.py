@@ -2,7 +2,7 @@
 
 import os
 
-from kanproof.model.errors import InvalidConfig, StorageError
+from kanproof.model.errors import InvalidConfig, StorageError, how_to_install
 from kanproof.store.database import Database
 from kanproof.store.sqlite import SQLite
 
@@ -31,9 +31,8 @@ def _postgres(url: str, password: str | None, patient: bool) -> Database:
     try:
         from kanproof.store.postgres import Postgres
     except ImportError as error:
-        raise InvalidConfig(
-            f"A PostgreSQL board needs an extra: pip install 'kanproof[postgres]' ({error})."
-        ) from None
+        advice = how_to_install("postgres")
+        raise InvalidConfig(f"A PostgreSQL board needs an extra ({error}). {advice}") from None
     return Postgres(url, password, patient=patient)
 
 
