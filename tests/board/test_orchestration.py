@@ -220,6 +220,13 @@ def test_decompose_runs_an_orchestrator_that_reads_the_code_and_its_pieces_land(
     assert project.git("ls-tree", "--name-only", "main").split() == ["app.sh", "made.txt"]
 
 
+def test_an_empty_triage_still_gives_one_json_document(project):
+    project.lane("planner", "true", role="orchestrator")
+
+    assert cli("specify", "--all", "--json").json == {"specified": 0, "total": 0}
+    assert cli("decompose", "--all", "--json").json == {"decomposed": 0, "total": 0}
+
+
 def test_specify_all_gives_a_line_for_each_card_and_fails_if_one_does(project):
     project.lane(
         "planner",

@@ -20,6 +20,7 @@ _TRIAGE = (
     arg("--author", metavar="NAME", help="who asked, for the card's thread"),
     arg("--lane", help="the orchestrator, where there are several"),
 )
+_DONE = {"decompose": "decomposed", "specify": "specified"}
 
 
 @verb("decompose", *_TRIAGE)
@@ -45,6 +46,8 @@ def _plan_each(cli: Invocation, args: Namespace, task: "Task") -> int:
     waiting = cards.search(board.db, status="triage", tenant=args.tenant) if args.all else []
     if args.all and not waiting:
         output.note("No card is in triage.")
+        if cli.json:  # what Hermes prints
+            output.say_json({_DONE[task]: 0, "total": 0}, indent=-1)
     for reference in [card.id for card in waiting] if args.all else [args.task_id]:
         line = plan(board, reference, task, lane=args.lane, author=args.author, say=output.note)
         if cli.json:
