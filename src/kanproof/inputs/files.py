@@ -1,6 +1,7 @@
 """Reading the files that people write by hand."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from kanproof.model.errors import InvalidInput
@@ -13,7 +14,7 @@ def read_text(path: Path, limit: int) -> str:
         with path.open("rb") as file:
             data = file.read(limit + 1)
     except OSError as error:
-        raise InvalidInput(f"{path}: cannot be read: {error.strerror}. Check the path.") from None
+        raise InvalidInput(f"{path}: cannot be read: {error.strerror}. {_advice(path)}") from None
     if len(data) > limit:
         raise InvalidInput(f"{path}: is over the limit of {spell_size(limit)}. Make it smaller.")
     try:
@@ -42,3 +43,11 @@ def locate_skill(written: str, folder: Path) -> str:
     """A skill is a file, or else a name that the agent knows."""
     path = locate(written, folder)
     return path if "/" in written or written.endswith(".md") or os.path.exists(path) else written
+
+
+def _advice(path: Path) -> str:
+    with suppress(OSError):
+        for name in os.listdir(path.parent):
+            if name != path.name and name.casefold() == path.name.casefold():
+                return f"Did you mean '{path.with_name(name)}'?"
+    return "Check the path."
