@@ -21,5 +21,6 @@ def known_agent(name: str) -> str:
         return added[wanted]
     raise InvalidInput(
         f"'{one_line(name, 60)}' is not a known agent.{hint(wanted, {*BUILT_IN_AGENTS, *added})}"
-        " For any other program, give a lane a `command`."
+        " For any other program, give a lane a `command` in kanproof.toml, which `kanproof init`"
+        " writes."
     )
