@@ -32,7 +32,7 @@ _CHARGES: dict[Rule, str] = {
     "protected": "it changes how the checks run",
     "tampering": "its code meddles with the test runner",
     "outside_link": "it links to files outside the repository",
-    "lost_test": "tests that the base has no longer run",
+    "lost_test": "some of the base's tests no longer run",
     "changed_expectation": "the base's tests do not pass against its code",
     "earlier_expectation": "tests that an earlier card replaced do not pass against its code",
     "removed_lines": "it takes away from tests that give no report",
