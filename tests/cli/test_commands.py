@@ -68,6 +68,7 @@ def test_the_lines_that_scripts_parse():
         (["show", "t_00000000"], 1, "not_found", "No card"),
         (["show"], 2, "invalid_input", "Name a card"),
         (["craete"], 2, "invalid_input", "Did you mean 'create'?"),
+        (["add", "t"], 2, "invalid_input", "Did you mean 'create'?"),
         (["cron", "lsit"], 2, "invalid_input", "Did you mean 'cron list'?"),
         (["create", "t", "--asignee", "x"], 2, "invalid_input", "Did you mean '--assignee'?"),
         (["create", "t", "--priority", "high"], 2, "invalid_input", "--priority"),

@@ -16,6 +16,8 @@ GLOBAL_OPTIONS = (
     flag("--json", "print one JSON document"),
 )
 _TAKE_A_VALUE = ("--config", "--board", "--db")
+# What other tools call these, which no likeness of spelling would find.
+_MEANT = {"add": "create", "new": "create", "status": "report", "done": "complete"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -37,7 +39,7 @@ def split(argv: list[str]) -> tuple[str | None, list[str]]:
     name, _, implied = verbs.ALIASES.get(name, name).partition(" --")
     if name not in verbs.MODULES:
         _refuse_if_hermes("", argv[: first + 1])
-        hint = did_you_mean(name, verbs.MODULES)
+        hint = did_you_mean(_MEANT.get(name, name), verbs.MODULES)
         raise InvalidInput(f"'{name}' is not a command.{hint} See `kanproof --help`.")
     rest = [word for index, word in enumerate(argv) if index not in used]
     return name, [f"--{implied}", *rest] if implied else rest
