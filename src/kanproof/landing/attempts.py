@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.board.context import Board
-from kanproof.board.proof.landing import hidden_paths
+from kanproof.board.proof.hidden_checks import hidden_paths
 from kanproof.judge.rulebook import Rulebook
 from kanproof.landing.decisions import Outcome, Wait
 from kanproof.landing.trials import Elsewhere, Interrupted, Rig

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kanproof.board.context import Board
 from kanproof.board.proof import preflights
-from kanproof.board.proof.landing import hidden_paths
+from kanproof.board.proof.hidden_checks import hidden_paths
 from kanproof.board.proof.preflights import Preflight
 from kanproof.board.travel import homes
 from kanproof.landing import baselines, canary, notices

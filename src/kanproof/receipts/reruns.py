@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.proof.landing import hidden_paths
+from kanproof.board.proof.hidden_checks import hidden_paths
 from kanproof.landing.attempts import TROUBLE
 from kanproof.landing.decisions import last_words, tell
 from kanproof.landing.trials import Rig, try_commit

@@ -11,7 +11,7 @@ from kanproof.agents.adapter import Assignment, Launch
 from kanproof.board.cards import attaching, skills
 from kanproof.board.context import Board
 from kanproof.board.outbox import telemetry
-from kanproof.board.proof.landing import hidden_paths
+from kanproof.board.proof.hidden_checks import hidden_paths
 from kanproof.board.runs import turns
 from kanproof.board.runs.capacity import Capacity
 from kanproof.board.travel import homes

@@ -1,7 +1,6 @@
 """What the landing queue writes. Call these in `board.write()`, on a card that is still landing."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
 from kanproof.board import moves
 from kanproof.board.context import Board
@@ -23,7 +22,7 @@ from kanproof.model.evidence import (
     Suite,
 )
 from kanproof.model.limits import SEND_BACKS
-from kanproof.store import cards, checks, evidence, memos
+from kanproof.store import cards, evidence, memos
 
 
 def still_landing(board: Board, card: Card) -> Card | None:
@@ -145,16 +144,6 @@ def held_detail(board: Board, card: Card) -> str | None:
     """For a person only: all that was found against a held hand-in, old and new side by side."""
     facts = evidence.of_hand_in(board.db, card) if card.awaits_approval else []
     return (facts[-1].detail or None) if facts and isinstance(facts[-1], Held) else None
-
-
-def hidden_paths(board: Board) -> list[Path]:
-    """The files of open cards' hidden checks that nothing else keeps out of a worker's sight."""
-    if not (commands := checks.hidden(board.db)):
-        return []
-    from kanproof.judge.hidden import hidden_files  # not at the top: short commands import us
-
-    repo = Path(board.config.landing.repo) if board.config.landing else None
-    return sorted({path for command in commands for path in hidden_files(command, repo).outside})
 
 
 def _suites_memo(card: Card) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from kanproof.board.context import Board
-from kanproof.board.proof.landing import hidden_paths
+from kanproof.board.proof.hidden_checks import hidden_paths
 from kanproof.board.proof.preflights import last_preflight
 from kanproof.board.travel import homes
 from kanproof.judge import comparison

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from kanproof.board.cards.loading import PLAN_FILES
 from kanproof.board.context import Board
-from kanproof.board.proof.landing import hidden_paths
+from kanproof.board.proof.hidden_checks import hidden_paths
 from kanproof.board.travel import folders, homes, mirroring, work
 from kanproof.model.cards import Card
 from kanproof.model.errors import KanproofError, Refused
