@@ -1,11 +1,9 @@
-"""One try at landing one card, and when to try again if it has to wait."""
+"""One try at landing one card."""
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-
-from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.board.proof.hidden_checks import hidden_paths
@@ -13,7 +11,6 @@ from kanproof.judge.rulebook import Rulebook
 from kanproof.landing.decisions import Outcome, Wait
 from kanproof.landing.trials import Elsewhere, Interrupted, Rig
 from kanproof.model.cards import Card
-from kanproof.model.clocks import Onward
 from kanproof.model.errors import KanproofError, Unreachable
 from kanproof.model.evidence import Candidate, Suite
 from kanproof.model.settings import Landing
@@ -22,9 +19,6 @@ from kanproof.model.text import one_line
 # Faults of the machine or the repository, which are a reason to wait and no reason to crash.
 TROUBLE = (KanproofError, OSError)
 
-# The first and the longest pause, in seconds.
-CHEAP_RETRY = (2, 30)
-COSTLY_RETRY = (60, 3600)
 _LOOK_AGAIN = 0.2
 
 
@@ -33,10 +27,6 @@ def waiting_on(trouble: Exception) -> Wait:
     if isinstance(trouble, Unreachable):
         raise trouble
     return Wait(one_line(str(trouble)), may_pass=True)
-
-
-def retry_for(wait: Wait) -> tuple[int, int]:
-    return (CHEAP_RETRY[0], COSTLY_RETRY[1]) if wait.may_pass else COSTLY_RETRY
 
 
 class Attempt:
@@ -93,34 +83,3 @@ class Attempt:
 
     def call_off(self) -> None:
         self._called_off.set()
-
-
-class _Pause(Struct):
-    facing: tuple[int | None, str | None]  # the hand-in and the base that it could not land with
-    seconds: int
-    until: float
-
-
-class Pauses:
-    """Keeps waiting cards from being tried in a hot loop. A new base ends a pause early."""
-
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = Onward(clock)
-        self._pauses: dict[str, _Pause] = {}
-        self._now = self._clock()
-
-    def begin_tick(self, cards: list[Card]) -> None:
-        """No pause runs out during a tick, so that every tick ends."""
-        self._now = self._clock()
-        self._pauses = {c.id: self._pauses[c.id] for c in cards if c.id in self._pauses}
-
-    def holds(self, card: Card, tip: str | None) -> bool:
-        pause = self._pauses.get(card.id)
-        return bool(pause and pause.facing == (card.hand_in_id, tip) and self._now < pause.until)
-
-    def begin(self, card: Card, tip: str | None, retry: tuple[int, int]) -> None:
-        first, longest = retry
-        facing, last = (card.hand_in_id, tip), self._pauses.get(card.id)
-        doubled = 2 * last.seconds if last and last.facing == facing else first
-        seconds = min(max(doubled, first), longest)
-        self._pauses[card.id] = _Pause(facing, seconds, self._clock() + seconds)

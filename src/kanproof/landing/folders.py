@@ -9,12 +9,13 @@ from kanproof.board.proof import landing
 from kanproof.board.travel import folders
 from kanproof.judge.rulebook import Rulebook
 from kanproof.judge.trees import NO_FILES
-from kanproof.landing.attempts import TROUBLE, Attempt, Pauses, retry_for, waiting_on
+from kanproof.landing.attempts import TROUBLE, Attempt, waiting_on
 from kanproof.landing.benches import Bench
 from kanproof.landing.blame import blame
 from kanproof.landing.candidates import own_checks
 from kanproof.landing.decisions import Accept, Outcome, Wait, refuse
 from kanproof.landing.observations import grade
+from kanproof.landing.retries import Pauses, retry_for
 from kanproof.landing.trials import Rig, try_folder
 from kanproof.model.cards import Card
 from kanproof.model.settings import Landing

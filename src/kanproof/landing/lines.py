@@ -9,18 +9,12 @@ from kanproof.board.context import Board
 from kanproof.board.proof import landing
 from kanproof.board.travel import homes, work
 from kanproof.landing import candidates, moving
-from kanproof.landing.attempts import (
-    CHEAP_RETRY,
-    TROUBLE,
-    Attempt,
-    Pauses,
-    retry_for,
-    waiting_on,
-)
+from kanproof.landing.attempts import TROUBLE, Attempt, waiting_on
 from kanproof.landing.benches import Bench
 from kanproof.landing.decisions import Accept, Outcome, Wait, refuse
 from kanproof.landing.inquiries import Inquiry
 from kanproof.landing.judgement import judge
+from kanproof.landing.retries import CHEAP_RETRY, Pauses, retry_for
 from kanproof.landing.trials import Elsewhere
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_judgement

@@ -12,10 +12,10 @@ from kanproof.board.proof import landing, pulls
 from kanproof.board.reasons import governed_elsewhere
 from kanproof.board.travel import homes
 from kanproof.landing import moving
-from kanproof.landing.attempts import Pauses
 from kanproof.landing.benches import Bench
 from kanproof.landing.folders import FolderLine
 from kanproof.landing.lines import Line
+from kanproof.landing.retries import Pauses
 from kanproof.landing.trials import Elsewhere
 from kanproof.model.cards import Card
 from kanproof.model.settings import Landing

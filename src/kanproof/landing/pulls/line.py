@@ -2,11 +2,12 @@
 
 from kanproof.board.context import Board
 from kanproof.board.proof import landing
-from kanproof.landing.attempts import COSTLY_RETRY, Attempt, Pauses, retry_for
+from kanproof.landing.attempts import Attempt
 from kanproof.landing.benches import Bench
 from kanproof.landing.decisions import Accept, Wait, refuse
 from kanproof.landing.lines import Line
 from kanproof.landing.pulls.shepherd import Shepherd
+from kanproof.landing.retries import COSTLY_RETRY, Pauses, retry_for
 from kanproof.model.cards import Card
 from kanproof.model.settings import Landing
 
