@@ -1,9 +1,9 @@
 """What is held for a person, and what an approval covers. The check reports with no runner."""
 
 import pytest
-from kanproof.board.proof.preflights import preflight_notes
 
 from kanproof.board.proof.landing import earlier_suites, held_detail, remarks
+from kanproof.board.proof.preflights import preflight_notes
 from kanproof.landing import inquiries
 from kanproof.model.errors import PreflightFailed
 from kanproof.model.evidence import CheckResult, Judged, SentBack

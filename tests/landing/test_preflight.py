@@ -1,8 +1,8 @@
 import sys
 
 import pytest
-from kanproof.board.proof.preflights import preflight_obstacle
 
+from kanproof.board.proof.preflights import preflight_obstacle
 from kanproof.judge.rulebook import Rulebook
 from kanproof.judge.trees import NO_FILES
 from kanproof.landing.canary import source_files
