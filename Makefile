@@ -24,10 +24,10 @@ demo: $(STAMP)-run ## See a whole night in a scratch repo; it needs no key
 test: setup ## Run the quick tests
 	$(PYTEST) -m "not slow" $(ARGS)
 
-test-slow: setup-all ## Run the slow tests
-	$(PYTEST) -m slow $(ARGS)
+test-slow: setup-all ## Run the slow tests that CI does
+	$(PYTEST) -m "slow and not extra" $(ARGS)
 
-test-all: setup-all ## Run both kinds, which takes less time than one after the other
+test-all: setup-all ## Run every test, even those that CI has no time for
 	$(PYTEST) $(ARGS)
 
 test-postgres: setup ## Run the board's quick tests on PostgreSQL

@@ -14,6 +14,7 @@ ROWS = {"commands": 4, "library": 4, "night": 1, "plans": 4, "serve": 3}
 
 
 @pytest.mark.slow
+@pytest.mark.extra
 def test_a_smoke_run_prints_every_row():
     require_library("huey")
     if not (TOOLS / "hermes").exists():

@@ -155,6 +155,7 @@ def test_a_review_is_answered_and_a_person_merges_and_deploys(team):
     assert team.text(f"{card_id}.txt").startswith("please")
 
 
+@pytest.mark.extra
 def test_run_waits_for_a_check_that_only_the_rules_name(team):
     team.configure('required_checks = ["ci/test"]')
     team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/test", "lint"]})

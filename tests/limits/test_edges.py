@@ -27,13 +27,15 @@ ELSEWHERE = {
 }
 
 
-def each(cases):
+def each(cases, *, extra=None):
     slow = {case.name: [pytest.mark.slow] for case in REFUSALS if case.seconds > 5}
+    if extra:
+        slow[extra].append(pytest.mark.extra)
     marked = [pytest.param(case, id=case.name, marks=slow.get(case.name, ())) for case in cases]
     return pytest.mark.parametrize("case", marked)
 
 
-@each(REFUSALS)
+@each(REFUSALS, extra="cards_in_a_plan")
 def test_at_its_edge_it_works(case):
     def work():
         with Stage() as stage:

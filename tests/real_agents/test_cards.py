@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.agent_clis import AGENTS, KEY, TITLE, Machine, answer
+from tests.support.agent_clis import AGENTS, KEY, TITLE, Machine, answer, mostly_extra
 from tests.support.agent_clis_logins import NEW_ACCESS, NEW_REFRESH, store_login
 from tests.support.models import Call, Say, Shell
 from tests.support.models_wire import CACHED, INPUT, OUTPUT
@@ -76,7 +76,7 @@ def test_a_refused_claim_and_a_rework_end_in_a_verified_card(agent):
         assert "-- Resumed conversation" in log
 
 
-@each_agent
+@pytest.mark.parametrize("agent", mostly_extra(AGENTS))
 def test_an_ordinary_users_stored_login_is_used_and_renewed(agent):
     with Machine(as_root=False) as machine:
         login = store_login(machine, agent)

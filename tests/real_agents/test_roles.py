@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.agent_clis import TITLE
+from tests.support.agent_clis import TITLE, mostly_extra
 from tests.support.models import Call, Shell
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -67,7 +67,7 @@ def test_an_orchestrator_makes_a_graph_that_workers_finish(machine):
     assert "Made the left file." in machine.model.requests[-1].text
 
 
-@pytest.mark.parametrize("agent", ["codex", "gemini", "opencode", "hermes"])
+@pytest.mark.parametrize("agent", mostly_extra(["codex", "gemini", "opencode", "hermes"]))
 def test_a_reviewer_gives_its_verdict_and_cannot_write(machine, agent):
     machine.set_up(agent)
     proof = machine.home / "open/written"

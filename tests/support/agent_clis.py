@@ -19,6 +19,8 @@ import textwrap
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
 import kanproof
 from tests.support.models import Call, Model, Shell
 from tests.support.netns import Network
@@ -191,3 +193,9 @@ def _as_nobody(search_path):
         *(require("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"),
         "--inh-caps=-all",
     ]
+
+
+def mostly_extra(agents):
+    """As parameters, of which CI runs only the agents that start quickly."""
+    quick = ("claude", "codex")
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.extra) for name in agents]
