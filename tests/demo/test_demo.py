@@ -60,7 +60,8 @@ def test_each_card_ends_as_it_should_whatever_the_user_has_set(scratch_home, tmp
     page, passed_on = (out / "report.md").read_text(), backend.read().spans
     assert page.startswith("# Kanproof demo night-1\n")
     assert "(18 of 18 pass)" in page
-    assert passed_on[0].resource["kanproof.demo.token"] == "night-1"
+    boards_own = [span for span in passed_on if span.name != own_span.NAME]
+    assert {span.resource["kanproof.demo.token"] for span in boards_own} == {"night-1"}
     assert all(f"<http://localhost:16686/trace/{span.trace_id}>" in page for span in passed_on)
     assert_each_fault_is_caught(*records)
 
