@@ -7,6 +7,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 import kanproof
 from kanproof import api
 from kanproof.dispatch.dispatcher import Dispatcher
@@ -205,6 +207,7 @@ def test_the_python_api_runs_the_main_job(project):
     assert sorted(kanproof.__all__) == ["Claim", "Client", "KanproofError", "connect"]
 
 
+@pytest.mark.slow
 def test_a_check_given_by_flag_still_stands_when_a_plain_run_carries_on(project):
     project.repo()
     project.lane("only", 'echo "$KANPROOF_RUN_ID" > forbidden.txt; kanproof complete')

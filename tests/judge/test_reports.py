@@ -35,6 +35,7 @@ def collect(folder, command, files):
     return collector.report(root)
 
 
+@pytest.mark.slow
 def test_pytest_reports_each_time_that_the_check_starts_it(tmp_path):
     files = {
         "tests/test_a.py": MIXED,

@@ -38,6 +38,7 @@ def put_note(project, commit, text):
     project.git("notes", "--ref=kanproof", "add", "--force", "-m", text, commit)
 
 
+@pytest.mark.slow
 def test_ordinary_life_raises_no_alarm(project, landed, tmp_path, monkeypatch):
     chore = create("a chore", "--workspace", "scratch")
     ask("complete", chore)

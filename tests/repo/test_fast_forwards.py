@@ -43,6 +43,7 @@ def fill_the_disk_at_each_page():
     assert spare > 3
 
 
+@pytest.mark.slow
 def test_wherever_the_disk_fills_the_next_try_lands_and_the_users_work_is_kept():
     run_on_small_disk(fill_the_disk_at_each_page)
 

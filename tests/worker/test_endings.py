@@ -73,6 +73,7 @@ def test_the_runtime_cap_ends_the_whole_tree_and_refuses_a_late_completion(proje
     assert processes_of(card_id) == []
 
 
+@pytest.mark.slow
 def test_a_worker_that_reports_but_will_not_exit_is_ended_before_its_child_starts(project):
     project.lane(
         "stubborn",

@@ -52,6 +52,7 @@ def test_out_of_turns_it_blocks_with_what_is_unmet(project):
     assert [run["outcome"] for run in ask("runs", card_id)] == ["blocked"]
 
 
+@pytest.mark.slow
 def test_an_agent_that_completes_too_soon_hears_why_and_can_still_act(project):
     project.repo()
     project.lane(
@@ -85,6 +86,7 @@ def test_work_that_passes_its_own_check_is_handed_in_for_an_agent_that_only_stop
 
 
 @pytest.mark.parametrize("own", [(), ("--check", "test -f app.sh")])
+@pytest.mark.slow
 def test_checks_that_the_base_passes_too_hand_nothing_in(project, own):
     project.repo()
     project.lane("builder", COUNT + "echo stub > cache; echo Redis or a file?")
@@ -115,6 +117,7 @@ def test_a_test_that_fails_on_the_base_too_does_not_refuse_a_completion(project)
     assert "test_good" in project.note("refusal").partition("Beyond the base's failures")[2]
 
 
+@pytest.mark.slow
 def test_a_reviewer_judges_inside_the_run_and_is_not_asked_again(project):
     project.repo()
     project.lane("builder", COUNT + "echo $TURN > answer")
