@@ -189,7 +189,8 @@ show @2 --json
 @pytest.mark.slow
 def test_a_dispatched_worker_is_told_and_recorded_alike(both, project, tmp_path):
     worker = tmp_path / "worker"
-    worker.write_text("#!/bin/sh\n" + WORKER.format(kanban=f"{both.hermes.program} kanban"))
+    work = WORKER.format(kanban=f"{both.hermes.program} kanban")
+    worker.write_text(f"#!/bin/sh\ntrap 'touch {tmp_path}/$HERMES_TENANT.ended' EXIT\n({work})\n")
     worker.chmod(0o755)
     both.their_env |= {"HERMES_BIN": str(worker), "HERMES_KANBAN_CRASH_GRACE_SECONDS": "0"}
     for name in ("alice", "bob"):
@@ -205,6 +206,8 @@ def test_a_dispatched_worker_is_told_and_recorded_alike(both, project, tmp_path)
 
     lines = WORKING.splitlines()
     play(both, lines[:3])
+    # Hermes can lose a worker's write to a dispatch that overlaps it, so its board is left alone.
+    wait_for(lambda: len(list(tmp_path.glob("*.ended"))) == 2)
     wait_for(have_ended)
     play(both, lines[3:])
 
