@@ -6,10 +6,11 @@ from pathlib import Path
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
 from kanproof.model.actors import PERSON
-from kanproof.model.errors import InvalidInput, Refused
+from kanproof.model.errors import InvalidInput, Refused, StorageError
 from kanproof.store import copying, schema
 from kanproof.store.database import Database
 from kanproof.store.sqlite import SQLite
+from kanproof.system.files import atomic_draft
 
 
 class Backup(Request, kw_only=True):
@@ -31,14 +32,11 @@ def backup(board: Board, request: Backup) -> BackedUp:
         raise Refused(f"{target} already exists, and a backup overwrites nothing. Name a new file.")
     if not target.parent.is_dir():
         raise InvalidInput(f"There is no folder {target.parent}.")
-    # Under another name until it is whole, so that a full disk leaves no half of a backup.
-    draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:
-        _copy(board.db, str(draft))
-        draft.chmod(0o600)
-        draft.rename(target)
-    finally:
-        draft.unlink(missing_ok=True)
+        with atomic_draft(target) as draft:
+            _copy(board.db, str(draft))
+    except OSError as error:
+        raise StorageError(f"Cannot write {target}: {error.strerror}.") from None
     return BackedUp(path=str(target), size=target.stat().st_size)
 
 
