@@ -1,6 +1,7 @@
 """A scratch project, driven through the command line as a user would."""
 
 import contextlib
+import inspect
 import io
 import json
 import os
@@ -17,6 +18,7 @@ import psutil
 from kanproof.cli.main import main
 
 KANPROOF = (sys.executable, "-m", "kanproof")
+_latest = {}  # the last command that `cli` ran, for a wait that fails
 
 
 class Result(NamedTuple):
@@ -37,7 +39,9 @@ def cli(*words):
             status = main([str(word) for word in words])
         except SystemExit as stop:
             status = stop.code
-    return Result(status, *(stream.buffer.getvalue().decode() for stream in (out, err)))
+    result = Result(status, *(stream.buffer.getvalue().decode() for stream in (out, err)))
+    _latest.update(command=words, result=result)
+    return result
 
 
 def ask(*words):
@@ -66,12 +70,22 @@ def event_kinds(card_id):
 
 
 def wait_for(condition, seconds=90):
-    """The condition's first true value."""
-    deadline = time.monotonic() + seconds
+    """The condition's first true value. It asks less often as it waits, since asking costs CPU."""
+    began = time.monotonic()
+    _latest.clear()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.03)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"After {seconds} s, {_describe(condition, value)}"
+        time.sleep(min(0.02 + waited / 10, 0.5))
     return value
+
+
+def _describe(condition, value):
+    """What a condition last saw: its value, its variables, and the last command that it ran."""
+    variables = inspect.getclosurevars(condition).nonlocals if inspect.isfunction(condition) else {}
+    seen = variables | _latest
+    details = "".join(f"\n  {key} = {each!r:.4000}" for key, each in seen.items())
+    return f"{condition!r} still gave {value!r}.{details}"
 
 
 def wait_for_exit(card_id, runs=1):
@@ -82,6 +96,12 @@ def wait_for_exit(card_id, runs=1):
         return len(found) >= runs and found[runs - 1]["exit_kind"] and found[runs - 1]
 
     return wait_for(ended)
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def processes_of(card_id):

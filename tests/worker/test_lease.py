@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 
 import psutil
 import pytest
@@ -16,7 +16,7 @@ from kanproof.worker.client import RunClient
 from kanproof.worker.lease import Lease
 from kanproof.worker.server import RunServer
 from tests.support.boards import Stage, do
-from tests.support.project import ask, card, cli, create, processes_of, spawn, wait_for
+from tests.support.project import ask, card, cli, create, is_alive, processes_of, spawn, wait_for
 from tests.support.relays import Relay
 from tests.support.web import Caller, served
 
@@ -81,11 +81,6 @@ def test_a_worker_is_gone_before_its_card_is_free(project, elsewhere):
     for card_id in (cut_off, frozen):
         assert [run["outcome"] for run in ask("runs", card_id)] == ["reclaimed"]
         assert card(card_id)["status"] == "ready"
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
 
 
 @pytest.mark.slow
