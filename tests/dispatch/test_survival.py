@@ -1,6 +1,8 @@
 """Killing a dispatcher or a supervisor loses no run, and never gives a card two workers."""
 
+import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -8,14 +10,20 @@ import time
 import pytest
 
 from kanproof import api
+from kanproof.board.runs import exits
 from kanproof.dispatch.dispatcher import Dispatcher
 from kanproof.model.actors import DISPATCHER
+from kanproof.model.errors import StorageError
+from kanproof.model.runs import WorkerExit
 from kanproof.store import runs
+from kanproof.worker.shifts import Shift
+from kanproof.worker.supervisor import supervise
 from tests.support.project import (
     ask,
     card,
     cli,
     create,
+    is_alive,
     processes_of,
     spawn,
     supervisor_of,
@@ -66,6 +74,40 @@ def test_a_run_outlives_its_dispatcher(project, board):
     assert wait_for_exit(card_id)["outcome"] == "completed"
     assert len(ask("runs", card_id)) == 1
     assert processes_of(card_id) == []
+
+
+def test_a_supervisor_whose_board_is_deleted_ends_when_told_to(project, board):
+    card_id = create()
+    ask("dispatch")
+    started(project)
+    supervisor = supervisor_of(card_id)
+    shutil.rmtree(board.places.state)
+
+    supervisor.terminate()
+
+    wait_for(lambda: not is_alive(supervisor))
+    assert processes_of(card_id) == []
+
+
+def test_a_supervisor_that_cannot_record_the_end_stops_trying_when_told_to(board, monkeypatch):
+    create()
+    engine, tries = Forgetful(), []
+    Dispatcher(board, engine).tick()
+
+    def refuse(*_):
+        tries.append("refused")
+        if len(tries) == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+        raise StorageError("The disk is full.")
+
+    monkeypatch.setattr(exits, "record", refuse)
+    monkeypatch.setattr(Shift, "work", lambda *_: WorkerExit(kind="nonzero_exit", code=1))
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        supervise(engine.orders[0])
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    assert len(tries) == 2
 
 
 def test_ctrl_c_is_safe_and_running_again_carries_on(project, board):

@@ -1,6 +1,7 @@
 """A run's socket. Every call is made as that run, so a worker cannot pass for anyone else."""
 
 import hmac
+import selectors
 import socket
 import threading
 import traceback
@@ -36,12 +37,13 @@ class RunServer:
         self.has_reported = False  # the run was ended by its own call
         self.is_answering = False
         self._board = board
-        self._path = path
         self._token = token
         self._lease = lease  # with one, calls outlast an outage of the board's server
-        self.is_refusing = self._closing = False
+        self.is_refusing = False
         self._one_at_a_time = threading.Lock()
         self._listener = sockets.listen(path)
+        # The thread is not woken through `path`, which anyone may have deleted by then.
+        self._closing, self._closed = socket.socketpair()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
@@ -50,9 +52,8 @@ class RunServer:
 
     def __exit__(self, *_: object) -> None:
         """Waits for a call that is under way: a completion counts though its caller has gone."""
-        self.is_refusing = self._closing = True
-        with suppress(OSError):
-            sockets.connect(self._path).close()
+        self.is_refusing = True
+        self._closing.close()
         self._thread.join()
         self._listener.close()
 
@@ -70,9 +71,12 @@ class RunServer:
                 self._board.db.rest()
 
     def _serve(self) -> None:
-        while not self._closing:
-            with suppress(OSError), self._listener.accept()[0] as connection:
-                self._converse(connection)
+        with self._closed, selectors.DefaultSelector() as selector:
+            selector.register(self._closed, selectors.EVENT_READ)
+            selector.register(self._listener, selectors.EVENT_READ)
+            while all(key.fileobj is self._listener for key, _ in selector.select()):
+                with suppress(OSError), self._listener.accept()[0] as connection:
+                    self._converse(connection)
 
     def _converse(self, connection: socket.socket) -> None:
         connection.settimeout(_READ_SECONDS)

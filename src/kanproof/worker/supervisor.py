@@ -28,7 +28,7 @@ from kanproof.worker.shifts import Shift
 from kanproof.worker.turns import Starter
 from kanproof.worker.vigil import Vigil, grace_for
 
-_RECORDING_ATTEMPTS = 3600
+_RECORDING_SECONDS = 3600
 
 
 def supervise(orders: Orders) -> None:
@@ -49,9 +49,10 @@ def _take_over(orders: Orders, lock: Lock) -> None:
         asked_at = kernel.uptime()
         if run := exits.begin(board, orders.run_id):
             with (SharedLease if board.places.is_shared else Lease)(board, run, asked_at) as lease:
-                ended = Supervisor(board, run, lock, lease).attend()
+                supervisor = Supervisor(board, run, lock, lease)
+                ended = supervisor.attend()
                 _clear_all_but_lock(run)
-                _record(board, run, ended)
+                supervisor.record(ended)
 
 
 class Supervisor:
@@ -90,6 +91,20 @@ class Supervisor:
             detail = printable(str(error))
             ended = WorkerExit(kind="spawn_failed", detail=detail, machine_lost=is_lost)
         return replace(ended, usage=starter.usage)
+
+    def record(self, ended: WorkerExit) -> None:
+        """Nobody else knows how the worker ended, so wait out a full disk or a locked board.
+
+        If we are told to stop first, a dispatcher will find the run lost.
+        """
+        deadline = time.monotonic() + _RECORDING_SECONDS
+        while True:
+            with suppress(StorageError):
+                exits.record(self._board, self._run.id, ended)
+                return
+            if self._was_told_to_stop or time.monotonic() > deadline:
+                return
+            time.sleep(1)
 
     def _interrupt(self, vigil: Vigil) -> None:
         self._was_told_to_stop = vigil.interrupted = True
@@ -130,12 +145,3 @@ def _clear_all_but_lock(run: Run) -> None:
     with suppress(OSError):  # what is left goes with the folder
         for path in set(lock.parent.iterdir()) - {lock}:
             remove_path(path)
-
-
-def _record(board: Board, run: Run, ended: WorkerExit) -> None:
-    """Nobody else knows how the worker ended, so wait out a full disk or a locked board."""
-    for _ in range(_RECORDING_ATTEMPTS):
-        with suppress(StorageError):
-            exits.record(board, run.id, ended)
-            return
-        time.sleep(1)
