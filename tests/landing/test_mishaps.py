@@ -45,6 +45,20 @@ def test_a_check_that_was_cut_short_blames_nobody_and_is_soon_run_again(mishap):
     assert queue.card(card_id).verified
 
 
+def test_a_check_that_is_killed_every_time_blocks_its_card_but_a_full_disk_never_does(mishap):
+    queue, said, _ = mishap
+    card_id, statuses = queue.offer({"new.txt": "x\n"}), []
+    for _ in range(4):
+        queue.tick()
+        queue.clock.now += 60
+        statuses.append(queue.card(card_id).status)
+    if said == "is full":
+        assert statuses == ["landing"] * 4
+    else:
+        assert statuses == ["landing", "landing", "blocked", "blocked"]
+        assert f"`kanproof unblock {card_id}`" in queue.card(card_id).reason
+
+
 def test_a_preflight_that_was_cut_short_is_not_remembered(mishap):
     queue, said, end_it = mishap
     with pytest.raises((StorageError, ChildProcessError), match=said):

@@ -33,7 +33,11 @@ def land(machines, courier):
 
 
 def lose_it(board, errand, cancelled):
-    raise ClusterError("The node died.")
+    raise ChildProcessError("The node died.")
+
+
+def find_no_node(board, errand, cancelled):
+    raise ClusterError("No node is fit for work.")
 
 
 def test_the_commit_that_lands_is_the_one_that_a_node_checked(repo):
@@ -60,6 +64,16 @@ def test_a_lost_trial_is_no_pass_and_no_fault_and_a_hidden_check_stays_at_home(r
         assert (card.status, card.send_backs) == ("landing", 0)
         assert "could not run on the cluster, and are tried again. The node died" in card.reason
         assert machines.home.card(hidden).verified
+
+
+def test_checks_that_lose_three_nodes_block_their_card_and_an_outage_does_not_count(repo):
+    with Machines(repo, needs=Needs()) as machines:
+        card_id, statuses = hand_in(machines), []
+        for courier in (lose_it, find_no_node, lose_it, lose_it):
+            land(machines, courier)
+            statuses.append(machines.home.card(card_id).status)
+        assert statuses == ["landing", "landing", "landing", "blocked"]
+        assert "cut short 3 times" in machines.home.card(card_id).reason
 
 
 def test_run_waits_a_while_for_lost_checks_if_it_ever_had_a_node_for_them(repo, monkeypatch):

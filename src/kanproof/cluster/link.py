@@ -87,13 +87,19 @@ class Link:
         nodes: Sequence[str],
         cancelled: Callable[[], bool] = lambda: False,
     ) -> T | None:
-        """Call a module's function once, on one of these nodes. None if it was cancelled."""
+        """Call a module's function once, on one of these nodes. None if it was cancelled.
+
+        Raises ChildProcessError if the call is lost after Ray has taken it.
+        """
         ticket = self.call("submit", function, argument, needs, nodes)
-        while not (results := self.call("collect", ticket)):
-            if cancelled():
-                self.call("cancel", ticket)
-                return None
-            time.sleep(_POLL_SECONDS)
+        try:
+            while not (results := self.call("collect", ticket)):
+                if cancelled():
+                    self.call("cancel", ticket)
+                    return None
+                time.sleep(_POLL_SECONDS)
+        except ClusterError as error:
+            raise ChildProcessError(str(error)) from None
         result: T = results[0]
         return result
 

@@ -45,5 +45,5 @@ def _place(
 
     tidings = link.run(errands.carry_out, errand, needs=needs, nodes=able, cancelled=must_stop)
     if tidings is None and not cancelled():
-        raise ClusterError("The nodes that could run them have gone.")
+        raise ChildProcessError("The nodes that could run them have gone.")
     return tidings

@@ -26,7 +26,8 @@ def waiting_on(trouble: Exception) -> Wait:
     """An outage is over by the time it could be recorded, so the whole pass is made again."""
     if isinstance(trouble, Unreachable):
         raise trouble
-    return Wait(one_line(str(trouble)), may_pass=True)
+    cut_short = isinstance(trouble, ChildProcessError)
+    return Wait(one_line(str(trouble)), may_pass=True, cut_short=cut_short)
 
 
 class Attempt:

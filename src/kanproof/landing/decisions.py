@@ -25,6 +25,7 @@ class Wait(Struct, frozen=True):
 
     reason: str
     may_pass: bool = False  # of itself and soon, as the machine's troubles do
+    cut_short: bool = False  # its checks were killed, perhaps by their own doing
 
 
 class Block(Struct, frozen=True):
@@ -44,6 +45,8 @@ def refuse(board: Board, card: Card, refusal: Refusal) -> None:
     match refusal:
         case SentBack():
             landing.send_back(board, card, refusal)
+        case Wait(reason, cut_short=True):
+            landing.retry_cut_short(board, card, reason)
         case Wait(reason):
             landing.wait(board, card, reason)
         case Held():

@@ -55,6 +55,11 @@ class Tidings(Struct, frozen=True, kw_only=True):
     seen: list[Observation] = []
     logs: dict[str, bytes] = {}
     trouble: str | None = None  # why the checks could not be run at all
+    cut_short: bool = False  # they began, and were killed
+
+    @staticmethod
+    def of_error(error: Exception) -> "Tidings":
+        return Tidings(trouble=str(error), cut_short=isinstance(error, ChildProcessError))
 
 
 # Has `carry_out` called on some machine. It gives None once it is cancelled, and raises if lost.
@@ -82,8 +87,8 @@ def observe(
         )
         try:
             tidings = courier(board, errand, rig.cancelled)
-        except KanproofError as error:
-            tidings = Tidings(trouble=str(error))
+        except (KanproofError, ChildProcessError) as error:
+            tidings = Tidings.of_error(error)
         finally:
             with suppress(StorageError):  # then `gc` finds it
                 freight.discard(board, [parcel])
@@ -111,7 +116,7 @@ def carry_out(errand: Errand) -> Tidings:
             seen = observe_commit(rig, errand.commit, errand.checks, lenient=errand.lenient)
             return Tidings(seen=seen, logs={log.name: read_log(log) for log in rig.logs.glob("*")})
     except (KanproofError, OSError) as error:
-        return Tidings(trouble=str(error))
+        return Tidings.of_error(error)
 
 
 def _send(board: Board, repo: str, commits: list[str]) -> Parcel:
@@ -139,7 +144,8 @@ def _take_in(rig: Rig, tidings: Tidings | None) -> list[Observation]:
     if tidings is None:
         raise Interrupted
     if tidings.trouble:
-        raise Refused(f"{TRIED_AGAIN} {one_line(tidings.trouble)}")
+        kind = ChildProcessError if tidings.cut_short else Refused
+        raise kind(f"{TRIED_AGAIN} {one_line(tidings.trouble)}")
     rig.logs.mkdir(parents=True, exist_ok=True)
     for name, content in tidings.logs.items():
         log = rig.logs / Path(name).name

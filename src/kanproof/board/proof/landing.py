@@ -22,7 +22,7 @@ from kanproof.model.evidence import (
     Suite,
 )
 from kanproof.model.limits import SEND_BACKS
-from kanproof.store import cards, evidence, memos
+from kanproof.store import cards, events, evidence, memos
 
 
 def still_landing(board: Board, card: Card) -> Card | None:
@@ -127,6 +127,21 @@ def wait(board: Board, card: Card, reason: str) -> None:
     if card.reason != reason or card.awaits_forge:
         board.change(card, reason=reason, block_kind=None)
         board.emit("landing_waits", card, reason=reason)
+
+
+def retry_cut_short(board: Board, card: Card, reason: str) -> None:
+    """Wait to run its checks again, unless they are killed so often that they may be the cause."""
+    waits = (event.payload or {} for event in events.of_kind(board.db, card.id, "landing_waits"))
+    count = 1 + sum(facts.get("cut_short_hand_in") == card.hand_in_id for facts in waits)
+    if count < SEND_BACKS:
+        board.change(card, reason=reason, block_kind=None)
+        board.emit("landing_waits", card, reason=reason, cut_short_hand_in=card.hand_in_id)
+        return
+    why = (
+        f"Its checks were cut short {count} times, so they may be killing their machine or using "
+        f"up its memory. See to that; `kanproof unblock {card.id}` gives it another try."
+    )
+    block(board, card, why)
 
 
 def earlier_suites(board: Board, card: Card) -> tuple[Suite, ...]:
