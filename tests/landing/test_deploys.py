@@ -38,6 +38,31 @@ def test_cards_share_one_deploy_of_an_exact_commit(project, scratch_home, monkey
     assert proof.faults() == set()
 
 
+def test_a_deploys_log_keeps_no_secret_of_its_environment_or_a_copied_file(
+    project, scratch_home, monkeypatch
+):
+    variables = {
+        "DATABASE_URL": "postgres://app:leak-in-url@db.invalid/shop",
+        "GCP_CREDENTIALS": '{"private_key": "leak-line-one\\nleak-line-two"}',
+        "api_token": "leak-lower-case",
+        "STRIPE": "leak4eC39HqLyjWDarjt",
+        "STAGE": "production",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    script = "env; echo leak-line-two; set -x; . ./.env"
+    proof.start(project, {"app.sh": "echo ok\n"}, deploy=script, copy=[".env"])
+    (project.folder / ".env").write_text("export SMTP_PASSWORD='leak in a file'\n")
+    proof.land({"a": "a"})
+
+    (log,) = scratch_home.glob("state/boards/*/logs/deploys/*")
+    text = log.read_text()
+    assert "leak" not in text
+    assert "DATABASE_URL=postgres://app:[masked]@db.invalid/shop" in text
+    assert "SMTP_PASSWORD=[masked]" in text
+    assert "STAGE=production" in text
+
+
 def test_a_failed_deploy_leaves_the_card_done_and_unverified_until_one_succeeds(project):
     start(project, f"test -e {project.notes}/up")
     child = create("child", "--parent", card_id := proof.land({"a": "a"}))

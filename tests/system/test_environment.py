@@ -34,6 +34,7 @@ def test_passwords_in_addresses_and_escaped_forms_are_secrets_too(environ):
     environ.update(HTTPS_PROXY="http://me:pr0xy-pass@proxy.invalid:3128", PEM='line "1"\nline 2')
     assert set(granted_secrets(["PEM"])) == {
         "pr0xy-pass",
+        'line "1"',
         'line "1"\nline 2',
         r"line \"1\"\nline 2",
     }

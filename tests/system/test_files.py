@@ -3,6 +3,7 @@ import stat
 
 import pytest
 
+from kanproof import connect
 from kanproof.system.files import atomic_draft, atomic_write
 
 
@@ -41,3 +42,12 @@ def test_without_overwrite_the_first_writer_wins(tmp_path):
     with pytest.raises(FileExistsError), atomic_draft(path, overwrite=False):
         atomic_write(path, b"first", overwrite=False)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["first"]
+
+
+def test_a_board_and_its_backup_are_private_wherever_they_are_put(project, open_umask):
+    folder = project.folder / "public"
+    folder.mkdir()
+    with connect(db=folder / "board.db") as client:
+        client.call("backup", path=str(folder / "backup.db"))
+        modes = {file.name: mode_of(file) for file in folder.glob("*.db*")}
+    assert modes == dict.fromkeys(["board.db", "board.db-wal", "board.db-shm", "backup.db"], 0o600)

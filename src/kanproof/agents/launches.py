@@ -1,16 +1,15 @@
 """The parts of a launch that are worked out the same way for every agent."""
 
 import os
-import re
 from collections.abc import Iterable
 
 from kanproof.agents.adapter import Assignment, Launch
 from kanproof.agents.logins import Login
 from kanproof.model.limits import KIB, check_size
 from kanproof.model.settings import Lane
+from kanproof.system.secrets import secrets_in
 
 ARGUMENT_BYTES = 127 * KIB  # Linux refuses a longer argument or variable
-SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|HEADERS)(_|$)")
 
 # For the agents that can use any provider. Others go in the lane's `env`.
 PROVIDER_VARIABLES = (
@@ -47,7 +46,6 @@ def launch(
     stdin: str | None = None,
 ) -> Launch:
     usual = {name: os.environ[name] for name in passed_on if os.environ.get(name)}
-    secrets = tuple(value for name, value in usual.items() if SECRET_NAME.search(name))
     argv = tuple(argv)
     for text in (*argv, *env.values()):
         check_size("The prompt or guide, with its skills,", len(text.encode()), ARGUMENT_BYTES)
@@ -56,5 +54,5 @@ def launch(
         env=usual | assignment.env | env,
         stdin=assignment.prompt if stdin is None else stdin,
         writable=(login.folder,) if login else (),
-        secrets=secrets + (login.secrets() if login else ()),
+        secrets=(*secrets_in(usual), *(login.secrets() if login else ())),
     )

@@ -7,21 +7,19 @@ one copy instead, as a refresh token works only once. Nothing but tokens travels
 import hashlib
 import os
 import re
-import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from kanproof.model.limits import MIB
+from kanproof.system.files import atomic_write
 from kanproof.system.locks import Lock
 from kanproof.system.places import kanproof_home
+from kanproof.system.secrets import secrets_in
 
 LOGIN_BYTES = 4 * MIB
 RENEWABLE = re.compile(r"token|access|refresh|expir|obtained|agent_key", re.IGNORECASE)
-SECRET = re.compile(r"(token|key|^access|^refresh)$", re.IGNORECASE)
-SHORTEST_SECRET = 7  # masking a shorter word would garble the log
 
 
 class Login:
@@ -41,7 +39,7 @@ class Login:
         self._link = link
 
     def secrets(self) -> tuple[str, ...]:
-        return tuple(_secrets(_parse(_read(self.copy))))
+        return tuple(secrets_in(_parse(_read(self.copy))))
 
     def sync(self, *, reset: bool = False) -> None:
         """`reset` also drops whatever else workers have done to the copy."""
@@ -57,15 +55,15 @@ class Login:
             else:
                 reset = True  # the user's own agent has been at it
             if reset:
-                _write(self.copy, original)
-                _write(self._agreed, _digest(original))
+                atomic_write(self.copy, original)
+                atomic_write(self._agreed, _digest(original))
 
     def _adopt_file_over_link(self) -> None:
         """An agent that saves by renaming replaces the link instead of writing through it."""
         saved = _read(self._link) if self._link else None
         if saved is not None and saved != self._over_link:
             self._over_link = saved
-            _write(self.copy, saved)
+            atomic_write(self.copy, saved)
 
     def _write_back(self, original: bytes) -> bytes:
         stored = _parse(original)
@@ -73,8 +71,8 @@ class Login:
         if renewed == stored:
             return original
         content = msgspec.json.format(msgspec.json.encode(renewed)) + b"\n"
-        _write(self.original.resolve(), content)
-        _write(self._agreed, _digest(content))
+        atomic_write(self.original.resolve(), content)
+        atomic_write(self._agreed, _digest(content))
         return content
 
 
@@ -91,17 +89,6 @@ def _renew(old: object, new: object, key: str = "") -> object:
 
 def _id(entry: object) -> str:
     return str(entry.get("id", "")) if isinstance(entry, dict) else ""
-
-
-def _secrets(value: object, key: str = "") -> Iterator[str]:
-    if isinstance(value, dict):
-        for name, item in value.items():
-            yield from _secrets(item, name)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _secrets(item)
-    elif isinstance(value, str) and SECRET.search(key) and len(value) >= SHORTEST_SECRET:
-        yield value
 
 
 def _parse(content: bytes | None) -> object:
@@ -123,15 +110,3 @@ def _read(path: Path) -> bytes | None:
             return file.read(LOGIN_BYTES)
     except OSError:
         return None
-
-
-def _write(path: Path, content: bytes) -> None:
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".kanproof-")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)

@@ -15,6 +15,7 @@ from kanproof.model.cards import Card
 from kanproof.model.durations import spell_duration
 from kanproof.model.errors import GitError, StorageError
 from kanproof.model.evidence import Deployed
+from kanproof.model.limits import CONFIG_BYTES
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
 from kanproof.repo import bases, clones
@@ -22,11 +23,10 @@ from kanproof.repo.checkouts import Checkout
 from kanproof.repo.git import Git, some_of
 from kanproof.system import commands
 from kanproof.system.commands import Command, Finished
-from kanproof.system.environment import granted_secrets
+from kanproof.system.environment import granted_secrets, likely_secrets, parse_env_file
 
 MOST_UNENDED = 3  # a deploy that takes its dispatcher down with it must not do so for ever
 _BENCH_POLL = 0.1
-_SECRET_NAMES = ("KANPROOF_DB", "*KEY*", "*TOKEN*", "*SECRET*", "*PASS*")
 _RETRY = "`kanproof deploy` tries again, and so does a new commit on the base."
 
 
@@ -131,13 +131,21 @@ class _Deployer:
             argv=commands.shell(self._command),
             cwd=checkout.folder,
             env=dict(os.environ) | facts,
-            secrets=granted_secrets((*rules.env, *_SECRET_NAMES)),
+            secrets=self._secrets(checkout.folder),
         )
         log.parent.mkdir(parents=True, exist_ok=True)
         deploys.begin(self._board, self._base, cards, tip)
         # Its processes share the lock, so the next deploy starts only once they are gone.
         hold, stop = (self._bench.lock.fileno(),), self._must_stop
         return commands.run(command, timeout=rules.timeout, log=log, cancelled=stop, hold=hold)
+
+    def _secrets(self, checkout: Path) -> tuple[str, ...]:
+        """A deploy has the operator's whole environment, and may read a copied `.env` too."""
+        secrets = [*granted_secrets(self._board.config.granted), *likely_secrets(os.environ)]
+        for name in self._rules.copy:
+            if (file := checkout / name).is_file() and file.stat().st_size <= CONFIG_BYTES:
+                secrets += likely_secrets(parse_env_file(os.fsdecode(file.read_bytes())))
+        return tuple(secrets)
 
     def _must_stop(self) -> bool:
         return self._stopping.is_set() or not self._bench.tenure.is_sure

@@ -1,6 +1,5 @@
 """Everything that can be found against a candidate, besides a red check."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from kanproof.judge import comparison, inline, suites
@@ -17,8 +16,7 @@ from kanproof.model.findings import ABOUT_A_TEST, Finding
 from kanproof.repo import versions
 from kanproof.repo.git import readable
 from kanproof.system.environment import allowed_environment, granted_secrets
-
-_NAMES_A_SECRET = re.compile(r"(?i)KEY|TOKEN|SECRET|PASS|CREDENTIAL")
+from kanproof.system.secrets import is_secret_name
 
 
 def of_files(rig: Rig, inquiry: Inquiry, runners: Collection[str]) -> list[Finding]:
@@ -82,7 +80,7 @@ def _secrets(rig: Rig, inquiry: Inquiry) -> Iterator[Finding]:
     lines = messages.split("\n")
     as_patch = "\n+".join([f"\n+++ a commit message\n@@ -0 +1,{len(lines)} @@", *lines])
     granted = [*rig.landing.env, *rig.config.granted_to_lanes]
-    known = granted_secrets(filter(_NAMES_A_SECRET.search, allowed_environment(granted)))
+    known = granted_secrets(filter(is_secret_name, allowed_environment(granted)))
     for secret in find_secrets(patches + as_patch, known):
         yield Finding("secret", secret.path, f"{secret.kind}, on line {secret.line}")
 

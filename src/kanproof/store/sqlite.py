@@ -7,13 +7,14 @@ locks, and so does mixing in the standard library's `sqlite3`.
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import apsw
 
 from kanproof.model.errors import ForeignDatabase, StorageError
 from kanproof.store.database import BUSY_SECONDS, Database
+from kanproof.system.files import create_private
 
 APPLICATION_ID = 0x4B616E50  # "KanP"
 _NEARLY_FULL = 128 * 1024
@@ -31,6 +32,10 @@ _FAULTS = (
 class SQLite(Database):
     def __init__(self, path: str) -> None:
         super().__init__(path)
+        if path != ":memory:":
+            # SQLite would let everyone read a new file. Its side files take this one's mode.
+            with suppress(OSError):  # it exists, or SQLite will say what is wrong
+                os.close(create_private(path))
         try:
             self._connection = apsw.Connection(path)
         except _FAULTS as fault:

@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
-import msgspec
-
 from kanproof.system import gpus
+from kanproof.system.secrets import SHORTEST_SECRET, looks_random, printed_forms, secrets_in
 
 _BASICS = "PATH HOME USER LOGNAME SHELL TZ TZDIR LANG LANGUAGE LC_*"
 _PROXIES = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy"
@@ -28,11 +27,7 @@ _TOOLCHAINS = "PYENV_ROOT PYENV_VERSION RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT GOFL
 _GPUS = " ".join(gpus.VARIABLES)
 _ALWAYS = f"{_BASICS} {_PROXIES} {_CERTIFICATES} {_PACKAGE_INDEXES} {_TOOLCHAINS} {_GPUS}".split()
 
-# Masking "1" or "true" would garble a log and hide nothing.
-_SHORTEST_SECRET = 8
-_SHORTEST_NAMED_SECRET = 6  # where the name says that it is one
-_SECRET_NAME = r"(?i)KEY|TOKEN|SECRET|PASS"
-_URL_CREDENTIAL = r"://(?:[^/@:\s]*:)?([^/@\s]+)@"
+_ENV_FILE_LINE = r"""(?m)^[ \t]*(?:export )?(\w+) *= *(?:"([^"]*)"|'([^']*)'|(\S*))"""
 
 
 def allowed_environment(granted: Iterable[str]) -> dict[str, str]:
@@ -44,11 +39,23 @@ def granted_secrets(granted: Iterable[str]) -> tuple[str, ...]:
     """What to mask: granted values, and the password in any address that is passed on."""
     ordinary = _matching(_ALWAYS)
     extra = {name: value for name, value in _matching(granted).items() if name not in ordinary}
-    secrets = {value.strip() for name, value in extra.items() if _could_be_secret(name, value)}
-    for value in (ordinary | extra).values():
-        passwords = re.findall(_URL_CREDENTIAL, value)
-        secrets.update(found for found in passwords if len(found) >= _SHORTEST_NAMED_SECRET)
-    return tuple(sorted(secrets | {_as_in_json(secret) for secret in secrets}))
+    values = (value.strip() for value in extra.values() if len(value.strip()) >= SHORTEST_SECRET)
+    return _to_mask([*values, *secrets_in(ordinary | extra)])
+
+
+def likely_secrets(variables: Mapping[str, str]) -> tuple[str, ...]:
+    """What to mask among variables that nobody picked out, most of which are harmless."""
+    ordinary = _matching(_ALWAYS)
+    others = (value.strip() for name, value in variables.items() if name not in ordinary)
+    return _to_mask([*filter(looks_random, others), *secrets_in(dict(variables))])
+
+
+def parse_env_file(text: str) -> dict[str, str]:
+    return {name: "".join(value) for name, *value in re.findall(_ENV_FILE_LINE, text)}
+
+
+def _to_mask(secrets: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted({form for secret in secrets for form in printed_forms(secret)}))
 
 
 def _matching(patterns: Iterable[str]) -> dict[str, str]:
@@ -59,13 +66,3 @@ def _matching(patterns: Iterable[str]) -> dict[str, str]:
         for name, value in os.environ.items()
         if name in names or any(fnmatchcase(name, glob) for glob in globs)
     }
-
-
-def _could_be_secret(name: str, value: str) -> bool:
-    shortest = _SHORTEST_NAMED_SECRET if re.search(_SECRET_NAME, name) else _SHORTEST_SECRET
-    return len(value.strip()) >= shortest
-
-
-def _as_in_json(secret: str) -> str:
-    """Agents print JSON events, where quotes and line breaks are escaped."""
-    return msgspec.json.encode(os.fsencode(secret).decode(errors="replace")).decode()[1:-1]
