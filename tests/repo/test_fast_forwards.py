@@ -5,6 +5,7 @@ import pytest
 
 from kanproof.model.errors import GitError, Refused
 from kanproof.repo import bases
+from tests.support.flaky_git import before_git
 from tests.support.repos import commit, git, head, make_repo, write
 from tests.support.small_disk import fill, run_on_small_disk
 
@@ -48,22 +49,46 @@ def test_wherever_the_disk_fills_the_next_try_lands_and_the_users_work_is_kept()
     run_on_small_disk(fill_the_disk_at_each_page)
 
 
-@pytest.mark.parametrize(("mine", "when"), [("new\nmine\n", "since"), ("new\n", "before")])
-def test_a_file_of_the_users_is_not_taken_for_half_a_landing(tmp_path, mine, when):
+@pytest.mark.parametrize("lock", ["index.lock", "refs/heads/main.lock"])
+@pytest.mark.parametrize("mine", ["old\n" * 10, "new\n" * 128, ""], ids=["old", "new", "empty"])
+def test_an_edit_made_after_a_failed_landing_is_never_overwritten(tmp_path, lock, mine):
     repo, old, new = make_step(tmp_path / "repo")
-    mark = repo / ".git" / f"kanproof-forward-{old}-{new}"
-    mark.touch()
-    write(repo, {"edited": mine})
-    while when == "before" and mark.stat().st_ctime_ns <= (repo / "edited").stat().st_ctime_ns:
-        mark.touch()
+    write(repo, {f".git/{lock}": ""})
+    with pytest.raises(GitError, match=f"{lock} exists"):
+        bases.move(repo, "main", old, new)
+    write(repo, {f".git/{lock}": None, "edited": mine})
     with pytest.raises(Refused, match="your uncommitted edited"):
         bases.move(repo, "main", old, new)
     assert (repo / "edited").read_text() == mine
-    assert not mark.exists()
+    assert git(repo, "status", "--porcelain").split() == ["M", "edited"]
 
 
-def test_a_mark_whose_commit_was_pruned_holds_nothing_up(tmp_path):
+def test_a_landing_that_fails_at_the_branch_leaves_the_checkout_as_it_was(tmp_path):
+    repo = make_repo(tmp_path / "repo", OLD | {"folder": "a file\n", "was/a-folder": "old\n"})
+    old = head(repo)
+    git(repo, "rm", "--quiet", "-r", "folder", "was")
+    new = commit(repo, NEW | {"was": "a file\n", "staged": "new\n", "kept": "new\n"})
+    git(repo, "reset", "--quiet", "--hard", old)
+    write(repo, {"staged": "new\n", "kept": None, ".git/refs/heads/main.lock": ""})
+    git(repo, "add", "staged")
+    mine = git(repo, "status", "--porcelain")
+    with pytest.raises(GitError):
+        bases.move(repo, "main", old, new)
+    assert git(repo, "status", "--porcelain") == mine
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "left"),
+    [
+        ("yes new | head -c 4096 > edited; kill -KILL $$", OLD["edited"]),
+        ("echo new > edited; kill -KILL $$", "new\n"),
+        (": > edited; : > .git/index.lock", ""),
+    ],
+    ids=["torn by git", "saved by the user", "emptied by the user"],
+)
+def test_only_what_git_wrote_is_taken_back(tmp_path, monkeypatch, meanwhile, left):
     repo, old, new = make_step(tmp_path / "repo")
-    (repo / ".git" / f"kanproof-forward-{old}-{'1' * 40}").touch()
-    bases.move(repo, "main", old, new)
-    assert head(repo) == new
+    before_git(monkeypatch, tmp_path, "merge", f"cd {repo}; {meanwhile}")
+    with pytest.raises(GitError):
+        bases.move(repo, "main", old, new)
+    assert (repo / "edited").read_text() == left

@@ -91,6 +91,8 @@ class PreflightFailed(KanproofError):
 
 
 class GitError(KanproofError):
+    """With `busy` true among its details, git was killed or met a lock."""
+
     code = "git_failed"
 
 

@@ -1,7 +1,9 @@
 """The one way the host runs git: no hooks, prompts or background work, and nothing inherited."""
 
 import os
+import re
 import subprocess
+import time
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -14,6 +16,7 @@ from kanproof.model.text import first_few, one_line
 
 OLDEST_VERSION = (2, 38)  # the first that can merge without a working tree
 TIMEOUT = 15 * 60
+RETRY_PAUSES = (0.1, 0.5, 1.5)  # seconds before each new try of a git that was killed or locked out
 
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
@@ -23,7 +26,12 @@ _SETTINGS = (
     "maintenance.auto=false",
     "submodule.recurse=false",
 )
-_VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
+_VARIABLES = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "LANGUAGE": "C",  # git names a lock only in its message, so that must be in English
+}
 # Of git's own variables, only those pass that say who the user is and how to reach a remote.
 _INHERITED = (
     *("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH"),
@@ -40,8 +48,23 @@ class Git(Struct, frozen=True):
     variables: dict[str, str] = {}
     hold: tuple[int, ...] = ()  # descriptors of locks that must last as long as git does
 
-    def attempt(self, *args: str, stdin: str = "") -> subprocess.CompletedProcess[bytes]:
+    def once(self, *args: str, stdin: str = "") -> subprocess.CompletedProcess[bytes]:
+        """For a command that is not safe to repeat, or not worth it."""
         return self._start(args, os.fsencode(stdin), None)
+
+    def attempt(self, *args: str, stdin: str = "") -> subprocess.CompletedProcess[bytes]:
+        """Git's answer, with any exit status. Being killed or locked out is no answer."""
+        done = self.once(*args, stdin=stdin)
+        for pause in RETRY_PAUSES:
+            if not _is_busy(done):
+                break
+            if done.returncode < 0 and (own_index := self.variables.get("GIT_INDEX_FILE")):
+                Path(f"{own_index}.lock").unlink(missing_ok=True)
+            time.sleep(pause)
+            done = self.once(*args, stdin=stdin)
+        if _is_busy(done):
+            raise self.failure(args[0], done)
+        return done
 
     def stream(self, *args: str, source: bytes | IO[bytes], sink: IO[bytes] | None = None) -> None:
         """For what is too big to hold in memory."""
@@ -76,6 +99,8 @@ class Git(Struct, frozen=True):
 
     def run(self, *args: str, stdin: str = "", accept: tuple[int, ...] = (0,)) -> str:
         done = self.attempt(*args, stdin=stdin)
+        if done.returncode not in accept:  # it may have been short of memory or processes
+            done = self.attempt(*args, stdin=stdin)
         if done.returncode not in accept:
             raise self.failure(args[0], done)
         return os.fsdecode(done.stdout)
@@ -88,8 +113,14 @@ class Git(Struct, frozen=True):
         return self.run(*args, accept=accept).split("\0")[:-1]
 
     def failure(self, verb: str, done: subprocess.CompletedProcess[bytes]) -> GitError:
-        words = one_line((done.stderr or done.stdout or b"").decode(errors="replace"), 600)
-        return GitError(f"git {verb} failed in {self.folder}: {words}")
+        if lock := lock_in_the_way(done):
+            cause = f"{readable(str(lock))} exists. If no git is running there, delete it."
+        elif done.returncode < 0:
+            cause = f"it was killed by signal {-done.returncode}."
+        else:
+            words = one_line((done.stderr or done.stdout or b"").decode(errors="replace"), 600)
+            cause = words or f"it exited with status {done.returncode}."
+        return GitError(f"git {verb} failed in {self.folder}: {cause}", busy=_is_busy(done))
 
     def config(self) -> dict[str, str]:
         """Every setting in force, by its name in lower case."""
@@ -105,6 +136,15 @@ class Git(Struct, frozen=True):
     def tree_of(self, commit: str) -> str:
         """`commit` is an id, never a name that can move, since the answer is remembered."""
         return _tree_of(self.folder, commit)
+
+
+def lock_in_the_way(done: subprocess.CompletedProcess[bytes]) -> Path | None:
+    found = re.search(rb"Unable to create '(.+\.lock)': File exists", done.stderr)
+    return Path(os.fsdecode(found[1])) if found and done.returncode else None
+
+
+def _is_busy(done: subprocess.CompletedProcess[bytes]) -> bool:
+    return done.returncode < 0 or lock_in_the_way(done) is not None
 
 
 @lru_cache(maxsize=64)

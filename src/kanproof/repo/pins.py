@@ -11,9 +11,11 @@ def ref(card_id: str, name: str) -> str:
 
 def keep(git: Git, card_id: str, *commits: str, drop: Iterable[str] = ()) -> None:
     """Each commit gets a ref of its own, so that pinning one never lets go of another."""
-    orders = [f"update {ref(card_id, commit)} {commit}\n" for commit in set(commits)]
-    orders += [f"delete {name}\n" for name in set(drop)]
-    git.run("update-ref", "--stdin", stdin="".join(orders))
+    updates = "".join(f"update {ref(card_id, commit)} {commit}\n" for commit in set(commits))
+    deletions = "".join(f"delete {name}\n" for name in set(drop))
+    # Only deleting needs packed-refs.lock, and a ref that stays too long holds up no work.
+    if git.once("update-ref", "--stdin", stdin=updates + deletions).returncode:
+        git.run("update-ref", "--stdin", stdin=updates)
 
 
 def keep_candidate(git: Git, card_id: str, commit: str) -> None:
