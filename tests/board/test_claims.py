@@ -162,3 +162,24 @@ def test_a_bad_hand_off_is_refused(stage, running, hand_off):
         "limit_exceeded",
     )
     assert stage.card(running[0]).status == "running"
+
+
+def test_a_claimed_job_must_be_this_cards(stage):
+    def new_job(board):
+        return do(board, "cronjob", action="create", schedule="every 1h", prompt="Tidy")["job_id"]
+
+    def refused(board, card_id, *job_ids):
+        claims = [claim("cron", job_id) for job_id in job_ids]
+        error = stage.refusal("complete", board, task_id=card_id, created_artifacts=claims)
+        return [phantom["id"] for phantom in error.details["phantoms"]] if error else []
+
+    older = new_job(stage.person)
+    stage.clock.now += 1
+    worker = stage.worker(card_id := stage.create())
+    other_worker = stage.worker(stage.create(assignee="second"))
+    by_hand = stage.create()
+    own, anothers, persons = map(new_job, (worker, other_worker, stage.person))
+
+    assert refused(worker, card_id, own, anothers, persons) == [anothers, persons]
+    assert refused(stage.agent, by_hand, older, own, persons) == [older, own]
+    assert refused(worker, card_id, own) == refused(stage.agent, by_hand, persons) == []

@@ -18,6 +18,7 @@ from kanproof.system import inside_files
 
 ENTRY_POINT_GROUP = "kanproof.verifiers"
 TIMEOUT_SECONDS = 15.0
+_ANOTHERS = "it exists, but this card's work did not create it"
 
 # True: it exists. A string: why not. False: nothing can check this kind.
 Finding = bool | str
@@ -60,13 +61,19 @@ def _card(board: Board, card: Card, claimed_id: str) -> Finding:
         or card.id in links.parent_ids(board.db, claimed.id)
     ):
         return True
-    return "it exists, but this card's work did not create it"
+    return _ANOTHERS
 
 
 def _cron(board: Board, card: Card, job_id: str) -> Finding:
     from kanproof.store import jobs
 
-    return jobs.get(board.db, job_id) is not None or "there is no cron job with this id"
+    job = jobs.get(board.db, job_id)
+    if job is None:
+        return "there is no cron job with this id"
+    by_hand = not board.actor.in_run and job.created_by_card is None
+    if job.created_by_card == card.id or (by_hand and job.created_at >= card.created_at):
+        return True
+    return _ANOTHERS
 
 
 def _file(board: Board, card: Card, path: str) -> Finding:
