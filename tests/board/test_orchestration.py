@@ -1,7 +1,5 @@
 """Orchestrators, triage cards and swarms."""
 
-import json
-
 import pytest
 
 from kanproof.board import operations
@@ -223,11 +221,11 @@ def test_decompose_runs_an_orchestrator_that_reads_the_code_and_its_pieces_land(
 def test_an_empty_triage_still_gives_one_json_document(project):
     project.lane("planner", "true", role="orchestrator")
 
-    assert cli("specify", "--all", "--json").json == {"specified": 0, "total": 0}
-    assert cli("decompose", "--all", "--json").json == {"decomposed": 0, "total": 0}
+    assert cli("specify", "--all", "--json").json == {"specified": 0, "total": 0, "cards": []}
+    assert cli("decompose", "--all", "--json").json == {"decomposed": 0, "total": 0, "cards": []}
 
 
-def test_specify_all_gives_a_line_for_each_card_and_fails_if_one_does(project):
+def test_specify_all_gives_one_document_and_fails_if_one_card_does(project):
     project.lane(
         "planner",
         """
@@ -241,8 +239,8 @@ def test_specify_all_gives_a_line_for_each_card_and_fails_if_one_does(project):
 
     result = cli("specify", "--all", "--tenant", "a", "--json")
 
-    bad, good = map(json.loads, result.out.splitlines())
-    assert result.status == 1
+    bad, good = result.json["cards"]
+    assert (result.status, result.json["specified"], result.json["total"]) == (1, 1, 2)
     assert (bad["task_id"], bad["ok"], "status 9" in bad["reason"]) == (ids[0], False, True)
     assert good == {"task_id": ids[1], "ok": True, "reason": "ok", "new_title": "Better"}
     assert [card(card_id)["status"] for card_id in (*ids, other)] == ["triage", "ready", "triage"]

@@ -90,13 +90,6 @@ def test_a_refusal_has_a_status_a_code_and_a_cause(words, status, code, said):
     assert list(Path().iterdir()) == []
 
 
-def test_one_refusal_in_a_bulk_call_does_not_stop_the_rest():
-    first, last = create(), create()
-    result = cli("complete", first, "t_00000000", last, "--json")
-    assert (result.status, [reply["ok"] for reply in result.json]) == (1, [True, False, True])
-    assert card(last)["status"] == "done"
-
-
 def test_text_cannot_forge_output():
     forged = "real\n✓ t_00000000  done\x1b[2K\x1b]0;owned\x07\r\u202e\x9b"
     card_id = create(forged, "--body", forged, "--tenant", forged, "--assignee", forged)

@@ -9,7 +9,7 @@ from typing import Any, Self
 from kanproof import api
 from kanproof.board.context import Board
 from kanproof.cli import output
-from kanproof.model.errors import Forbidden, KanproofError
+from kanproof.model.errors import Forbidden, KanproofError, NotFound
 from kanproof.model.settings import Config
 from kanproof.worker.client import RunClient
 
@@ -70,13 +70,16 @@ class Invocation:
     def for_each(
         self, ids: Iterable[Any], act: Callable[[Any], Any], tell: Callable[[Any], str]
     ) -> int:
-        """One card's refusal does not stop the rest. Several cards' JSON is a list."""
+        """Every card is found first. After that, one's refusal does not stop the rest.
+
+        Several cards' JSON is a list.
+        """
         first, *others = ids
         if not others:
             self.answer(reply := act(first), tell(reply))
             return 0
         replies, status = [], 0
-        for card_id in (first, *others):
+        for card_id in dict.fromkeys(map(self._find, (first, *others))):
             try:
                 replies.append(act(card_id))
             except KanproofError as error:
@@ -87,6 +90,15 @@ class Invocation:
                     output.say(tell(replies[-1]))
         self.answer(replies, "")
         return status
+
+    def _find(self, reference: str) -> str:
+        try:
+            if self.run:
+                return str(self.client.call("show", task_id=reference)["task"]["id"])
+            return self.board.card(reference).id
+        except NotFound as error:
+            hint = " Give text with --reason." if "reason" in self.args else ""
+            raise NotFound(f"{error} Nothing was changed.{hint}") from None
 
     def card_and_words(self, words: list[str]) -> tuple[str | None, list[str]]:
         """Inside a run the card's id may be left out, so the first word may be text."""

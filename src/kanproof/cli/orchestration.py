@@ -41,23 +41,22 @@ def _plan_each(cli: Invocation, args: Namespace, task: "Task") -> int:
 
     if args.all == (args.task_id is not None):
         raise InvalidInput("Name one card, or give --all.")
-    board, status = cli.board, 0
+    board, results = cli.board, []
     warn_if_unconfined(board, output.warn)
     waiting = cards.search(board.db, status="triage", tenant=args.tenant) if args.all else []
     if args.all and not waiting:
         output.note("No card is in triage.")
-        if cli.json:  # what Hermes prints
-            output.say_json({_DONE[task]: 0, "total": 0}, indent=-1)
     for reference in [card.id for card in waiting] if args.all else [args.task_id]:
         line = plan(board, reference, task, lane=args.lane, author=args.author, say=output.note)
-        if cli.json:
-            output.say_json(line, indent=-1)
+        results.append(line)
         if not line["ok"]:
             output.note(f"error: {line['task_id']}: {one_line(line['reason'])}")
-            status = 1
         elif not cli.json:
             output.say(_tell(line))
-    return status
+    done = sum(result["ok"] for result in results)
+    totals = {_DONE[task]: done, "total": len(results), "cards": results}
+    cli.answer(totals if args.all else results[0], "")
+    return int(done < len(results))
 
 
 def _tell(line: dict[str, Any]) -> str:
