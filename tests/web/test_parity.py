@@ -56,7 +56,7 @@ def surface(request, project):
         yield by_http
 
 
-def test_one_story_ends_the_same_by_any_surface(surface):
+def test_one_story_ends_the_same_by_any_surface(request, surface):
     def create(title, **options):
         reply = surface("create", title=title, assignee="builder", **options)
         return reply.get("id") or reply["task_id"]
@@ -72,7 +72,10 @@ def test_one_story_ends_the_same_by_any_surface(surface):
     assert shown["task"] == ask("show", parent)["task"]
     assert [said["body"] for said in shown["comments"]] == ["A note", "BLOCKED: Which grammar?"]
     assert ask("show", child)["task"]["status"] == "todo"
-    surface("unblock", task_id=parent)
+    is_lifted = surface("unblock", task_id=parent)["ok"]
+    assert is_lifted == (request.node.callspec.id != "mcp")  # an agent cannot answer for a person
+    if not is_lifted:
+        ask("unblock", parent)
     assert surface("complete", task_id=parent, summary="Lexed")["status"] == "done"
     assert ask("show", child)["task"]["status"] == "ready"
 

@@ -74,5 +74,5 @@ def check_move(name: str, card: Card, actor: Actor) -> None:
             f"{card.id} is being put on its base right now. Try again in a moment; "
             "if no dispatcher is running, `kanproof dispatch` settles it."
         )
-    if card.status == "blocked" and card.needs_person and actor.role != "person":
+    if card.needs_person and actor.role not in PERSON | SYSTEM:
         raise Forbidden(f"Only a person may move {card.id}: {card.reason}")

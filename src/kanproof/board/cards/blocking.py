@@ -12,6 +12,8 @@ from kanproof.model.evidence import HandIn
 from kanproof.model.lifecycle import check_move
 from kanproof.store import evidence, links
 
+FOR_A_PERSON: tuple[BlockKind, ...] = ("needs_input", "capability")
+
 
 class Block(CardRequest, kw_only=True):
     reason: str | None = None
@@ -29,6 +31,7 @@ def block(board: Board, request: Block) -> Blocked:
 
     A reason that starts `review-required:` offers the work as it stands for a person's approval.
     With the kind `dependency`, a card that has an open parent waits for that parent instead.
+    Only a person can lift an agent's block, unless its kind is `dependency` or `transient`.
     """
     reason = notes.optional_note("The reason", request.reason)
     if reason is None and board.actor.role != "person":
@@ -66,6 +69,8 @@ def _block(
     if kind == "dependency" and not for_review and links.has_open_parent(board.db, card.id):
         moves.move(board, card, "block", "todo", "dependency_wait", payload, ending=ending)
         return run_id
+    is_question = kind in FOR_A_PERSON or (kind is None and board.actor.role != "person")
+    is_offer = for_review or card.hand_in_id is not None  # so it can be approved as it is
     moves.move(
         board,
         card,
@@ -76,7 +81,7 @@ def _block(
         ending=ending,
         reason=notes.as_reason(reason or f"{board.actor.name} blocked it."),
         block_kind=kind,
-        needs_person=for_review or card.hand_in_id is not None,  # so it can be approved as it is
+        needs_person=is_question or is_offer,
     )
     return run_id
 

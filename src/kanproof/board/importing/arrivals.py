@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 from msgspec import Struct
 
+from kanproof.board.cards.blocking import FOR_A_PERSON
 from kanproof.board.cards.notes import as_reason
 from kanproof.board.cards.routing import lane_name, vet_lanes
 from kanproof.board.context import Board
@@ -51,7 +52,9 @@ class Arrival(Struct):
 
     @property
     def is_on_offer(self) -> bool:
-        return self.card.status == "qc_review" or self.card.needs_person
+        card = self.card
+        is_held = card.status == "blocked" and str(card.reason).lower().startswith(REVIEW_REQUIRED)
+        return card.status == "qc_review" or is_held
 
 
 def translate(
@@ -145,7 +148,8 @@ def _explain(arrival: Arrival, row: Row) -> None:
                 as_reason(said or error or "It was blocked in Hermes."),
                 kind,
             )
-            card.needs_person = card.reason.lower().startswith(REVIEW_REQUIRED)
+            has_asked = kind is None and any(run.outcome == "blocked" for run in arrival.runs[-1:])
+            card.needs_person = arrival.is_on_offer or kind in FOR_A_PERSON or has_asked
         case "scheduled":
             card.scheduled_at = row.moment("scheduled_at")
             card.reason = as_reason(said or "It was set aside in Hermes, until it is unblocked.")

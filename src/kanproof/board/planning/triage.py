@@ -63,7 +63,7 @@ def begin(board: Board, card_id: str, task: Task, lane: Lane, author: str | None
         if not capacity.free_slots(lane):
             return None
         notes.add_comment(board, card, f"{task.upper()}: given to lane {lane.name}.", author)
-        board.change(card, reason=None)
+        board.change(card, reason=None, needs_person=False)
         return starts.open_side_run(board, card, lane, task)
 
 
@@ -111,7 +111,8 @@ def decline(board: Board, request: Block) -> Blocked:
         notes.add_comment(board, card, f"BLOCKED: {reason}")
         run = moves.end_run(board, card, moves.Ending("blocked", summary=reason))
         way_on = f"Answer with `kanproof comment`, then `kanproof {run.purpose} {card.id}`."
-        board.change(card, current_run_id=None, reason=f"{notes.as_reason(reason)} {way_on}")
+        question = f"{notes.as_reason(reason)} {way_on}"
+        board.change(card, current_run_id=None, reason=question, needs_person=True)
         board.emit("triage_declined", card, run=run, reason=reason)
     return Blocked(task_id=card.id, status=card.status, run_id=run.id, block_kind=None)
 

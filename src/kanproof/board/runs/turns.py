@@ -57,5 +57,13 @@ def abandon_goal(board: Board, run: Run, why: str, detail: str = "") -> None:
         notes.add_comment(board, card, f"BLOCKED: {why}\n\n{detail}".strip())
         payload, ending = {"reason": reason, "kind": None}, moves.Ending("blocked", summary=reason)
         moves.move(
-            board, card, "block", "blocked", "blocked", payload, ending=ending, reason=reason
+            board,
+            card,
+            "block",
+            "blocked",
+            "blocked",
+            payload,
+            ending=ending,
+            reason=reason,
+            needs_person=True,
         )
