@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import msgspec
 
-from kanproof.board import catalog, operations, run_flags
+from kanproof.board import catalog, operations, relocation, run_flags
 from kanproof.board.context import Board
 from kanproof.model.actors import DISPATCHER, Actor
 from kanproof.model.errors import Forbidden
@@ -35,6 +35,7 @@ def read_config(path: StrPath | None) -> Config:
 
 def open_board(config: Config, *, db: str | None = None, board: str | None = None) -> Board:
     opened = Board(catalog.locate(config, db=db, board=board), config, Actor(user_name(), "person"))
+    relocation.follow_project(opened)
     run_flags.restore(opened)
     return opened
 

@@ -121,9 +121,14 @@ def retire(places: Places) -> Path:
     return Path(places.state).rename(folder)
 
 
-def _at_path(location: str) -> Places:
+def state_of_file(path: Path) -> str:
+    """The folder for the logs and workspaces of a board that is named by its path."""
     import zlib
 
+    return str(kanproof_home() / "external" / f"{path.stem[:64]}-{zlib.crc32(bytes(path)):08x}")
+
+
+def _at_path(location: str) -> Places:
     if "://" in location:
         return at_url(location)
     if any(word in location for word in _MEANT_FOR_A_SERVER):  # not quoted: it may have a password
@@ -131,8 +136,7 @@ def _at_path(location: str) -> Places:
     path, home = Path(location).expanduser().resolve(), kanproof_home()
     if path.name == "board.db" and path.parent.parent == home / "boards":
         return named(path.parent.name)
-    state = home / "external" / f"{path.stem[:64]}-{zlib.crc32(bytes(path)):08x}"
-    return Places(path.stem, str(home), str(path), str(state))
+    return Places(path.stem, str(home), str(path), state_of_file(path))
 
 
 def at_url(location: str, password: str | None = None) -> Places:

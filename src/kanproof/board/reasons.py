@@ -1,8 +1,10 @@
 """Why a card is not moving, or not verified. Worked out on reading, so it is never stale."""
 
+import shlex
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from kanproof.board import relocation
 from kanproof.board.context import Board
 from kanproof.board.runs.capacity import Capacity, spell_time
 from kanproof.board.travel import homes
@@ -17,6 +19,11 @@ _PARENTS_NAMED = 5
 
 
 def governed_elsewhere(card: Card) -> str:
+    if relocation.has_left(str(card.repo)):
+        return (
+            f"Its repository is not at {card.repo} on this machine. If it has moved, run "
+            f"`kanproof adopt-repo {shlex.quote(str(card.repo))}` in its new folder."
+        )
     return f"Its landing rules are in {card.config_path}; run the dispatcher from there."
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from kanproof.board.cards import basing
 from kanproof.board.context import Board
 from kanproof.board.proof import fidelity
 from kanproof.board.proof.fidelity import Fidelity
@@ -110,6 +111,7 @@ _FROM_EVENT = _shared_fields(EventView, Event)
 def fields_of(board: Board, card: Card, reasons: Reasons | None = None) -> dict[str, Any]:
     return {name: getattr(card, name) for name in _FROM_CARD} | {
         "reason": (reasons or Reasons(board)).of(card),
+        "base": basing.shown(board, card),
         "parents": links.parent_ids(board.db, card.id),
         "fidelity": fidelity.view(board, card),
         "check": card.check_command,

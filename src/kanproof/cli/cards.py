@@ -14,6 +14,7 @@ _BODY = (
 )
 _PRIORITY = arg("--priority", type=int, metavar="N", help="higher runs first (default 0)")
 _CHECK = arg("--check", metavar="CMD", help="must pass, as well as the configured checks")
+_BASE = arg("--base", metavar="BRANCH", help="where it lands, in place of the config's base")
 _BUDGET = arg("--budget-usd", type=float, metavar="USD", help="no new run once it has cost this")
 
 
@@ -25,6 +26,7 @@ _BUDGET = arg("--budget-usd", type=float, metavar="USD", help="no new run once i
     repeated("--parent", "parents", "ID", "a card that must be done first"),
     arg("--workspace", help="scratch, dir:PATH, worktree or worktree:PATH"),
     arg("--branch", help="a worktree's branch"),
+    _BASE,
     arg("--project"),
     arg("--tenant"),
     _PRIORITY,
@@ -78,6 +80,7 @@ def describe_load(plan: str, created: int, existing: int) -> str:
     *_BODY,
     _PRIORITY,
     _CHECK,
+    _BASE,
     _BUDGET,
     arg("--result", help="of a done card"),
     arg("--summary", help="of a done card"),
@@ -87,7 +90,7 @@ def edit(cli: Invocation, args: Namespace) -> None:
     """Change a card."""
     args.body = body_from(args)
     fields = ("title", "body", "priority", "check", "budget_usd", "result", "summary", "metadata")
-    reply = cli.call("edit", "task_id", *fields)
+    reply = cli.call("edit", "task_id", "base", *fields)
     cli.answer(reply, f"Edited {reply['task_id']}")
 
 

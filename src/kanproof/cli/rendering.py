@@ -95,6 +95,7 @@ def _facts(shown: Json) -> Json:
         "priority": card["priority"],
         "workspace": f"{card['workspace_kind']} {card['workspace_path'] or ''}",
         "branch": card["branch_name"],
+        "base": not card["landed_commit"] and card["base"],
         "check": card["check"],
         "model": card["model_override"],
         "qc": card["require_qc"] and _qc(card),

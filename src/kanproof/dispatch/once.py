@@ -1,6 +1,7 @@
 """All of a dispatcher's duties, once and on one thread, for a caller that does not stay."""
 
 from kanproof.board.context import Board
+from kanproof.dispatch import startup
 from kanproof.dispatch.dispatcher import Dispatcher
 from kanproof.dispatch.integration import Integrator
 from kanproof.dispatch.passes import Pass
@@ -9,6 +10,7 @@ from kanproof.dispatch.post import Post
 
 def one_pass(board: Board, dispatcher: Dispatcher) -> Pass:
     """Landing comes before starting, so that the children it releases start in the same pass."""
+    startup.catch_up(board)
     done, integrator = dispatcher.tidy(), Integrator(board)
     with Post(board, done.warnings.append) as post:
         done.landing_moved = integrator.tick()

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from typing import Self
 
 from kanproof.board.context import Board
+from kanproof.dispatch import startup
 from kanproof.dispatch.dispatcher import Dispatcher
 from kanproof.dispatch.engines import open_engine
 from kanproof.dispatch.integration import Integrator
@@ -50,6 +51,7 @@ class Service:
 
     def __enter__(self) -> Self:
         board = self._board
+        startup.catch_up(board)
         with ExitStack() as stack:
             engine = stack.enter_context(open_engine(board, self._first))
             self._dispatcher = Dispatcher(board, engine, failure_limit=self._failure_limit)

@@ -22,6 +22,8 @@ FINISHED: tuple[Status, ...] = ("done", "cancelled", "archived")
 TRAILER = "Kanproof-Card"  # names the card in the message of the commit that lands it
 
 WorkspaceKind = Literal["scratch", "dir", "worktree"]
+# A card's base is its own, or the config's, or the branch that was checked out when it was made.
+BaseSource = Literal["card", "config", "checkout"]
 BlockKind = Literal["dependency", "needs_input", "capability", "transient"]
 
 REVIEW_REQUIRED = "review-required:"
@@ -57,6 +59,7 @@ class Card(Struct, kw_only=True):
     workspace_path: str | None = None
     repo: str | None = None
     base: str | None = None
+    base_source: BaseSource = "checkout"
     branch_name: str | None = None
     config_path: str | None = None  # where its landing rules were when it was created
 

@@ -18,6 +18,7 @@ class Draft(Struct, kw_only=True, forbid_unknown_fields=True):
     parents: list[str] = []
     workspace: str | None = None  # scratch, dir:PATH, worktree or worktree:PATH
     branch: str | None = None
+    base: str | None = None  # in place of the config's
     project: str | None = None
     tenant: str | None = None
     priority: Priority = 0

@@ -112,4 +112,5 @@ def _board(config: Config, locate: Callable[[Config], Places]) -> Iterator[Findi
         with board.read():
             yield from doctor_lanes.holds(board)
             yield from doctor_landing.preflight(board)
+            yield from doctor_landing.other_bases(board)
         yield from _guarded("cluster", doctor_cluster.cluster(board), "Correct kanproof.toml.")

@@ -5,15 +5,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from kanproof.board.cards import basing
 from kanproof.board.context import Board
 from kanproof.board.proof.preflights import last_preflight
+from kanproof.board.travel import homes
+from kanproof.model.cards import FINISHED
 from kanproof.model.errors import Refused
 from kanproof.model.settings import Config, Landing
+from kanproof.model.text import first_few
 from kanproof.project.doctor_lanes import unset_variables
 from kanproof.project.findings import Finding, from_refusal
 from kanproof.repo import bases
 from kanproof.repo.git import Git, some_of
 from kanproof.repo.locate import resolve_base
+from kanproof.store import locations
 
 
 def repository(config: Config) -> Iterator[Finding]:
@@ -57,6 +62,24 @@ def _work_in_progress(repo: Path, base: str) -> Iterator[Finding]:
             "a card that changes the same file will wait."
         )
         yield Finding("warning", "repo", message, "Commit or stash them.")
+
+
+def other_bases(board: Board) -> Iterator[Finding]:
+    """The cards that will not land where the config says that work does."""
+    rules = board.config.landing
+    if not (rules and (usual := homes.usual_branch(board, rules.repo))):
+        return
+    for sample in locations.one_card_per_base(board.db):
+        if sample.repo != rules.repo or (base := basing.due(board, sample)[0]) == usual:
+            continue
+        alike = locations.sharing_base_with(board.db, sample)
+        if not (ids := first_few([card.id for card in alike if card.status not in FINISHED], 5)):
+            continue
+        if basing.is_gone(board, sample):
+            fix = "Give each another, with `kanproof edit ID --base BRANCH`."
+            yield Finding("warning", "repo", f"The base of {ids} is {base}, which is gone.", fix)
+        else:
+            yield Finding("ok", "repo", f"{ids} will land on {base} instead")
 
 
 def preflight(board: Board) -> Iterator[Finding]:

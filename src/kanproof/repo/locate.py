@@ -42,7 +42,7 @@ def resolve_base(repo: Path, base: str | None) -> str:
     if base is not None:
         check_branch_name(base)
     branch = base or _read(git_dir(repo) / "HEAD").partition(f"ref: {HEADS}")[2]
-    if branch and _is_stored_plainly(common_dir(repo), HEADS + branch):
+    if branch and stored_tip(repo, branch):
         return branch
     return _ask_git(repo, base)
 
@@ -65,8 +65,13 @@ def check_branch_name(name: str) -> None:
         )
 
 
-def _is_stored_plainly(common: Path, ref: str) -> bool:
-    return bool(_read(common / ref)) or f" {ref}\n" in _read(common / "packed-refs") + "\n"
+def stored_tip(repo: Path, branch: str) -> str | None:
+    """The branch's commit, if a plain file holds it."""
+    common, ref = common_dir(repo), HEADS + branch
+    if loose := _read(common / ref):
+        return loose
+    before, found, _ = (_read(common / "packed-refs") + "\n").partition(f" {ref}\n")
+    return before.rpartition("\n")[2] if found else None
 
 
 def _ask_git(repo: Path, base: str | None) -> str:
@@ -89,7 +94,8 @@ def _ask_git(repo: Path, base: str | None) -> str:
     if branch not in branches:
         raise InvalidInput(
             f"{repo} has no branch '{branch}'.{did_you_mean(branch, branches)} Set `base` under "
-            f"[landing] in kanproof.toml to one that it has: {', '.join(branches[:10])}."
+            "[landing] in kanproof.toml, or for one card run `kanproof edit ID --base BRANCH`. "
+            f"It has: {', '.join(branches[:10])}."
         )
     return branch
 

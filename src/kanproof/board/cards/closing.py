@@ -1,7 +1,7 @@
 """Taking a card off the board, and bringing it back."""
 
 from kanproof.board import moves
-from kanproof.board.cards import notes
+from kanproof.board.cards import basing, notes
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import stopping
@@ -102,6 +102,7 @@ def reopen(board: Board, request: Close) -> CardReply:
             runs_spent=0,
         )
         moves.forgive(board, card)
+        basing.follow(board, card)
         if reason:
             notes.add_comment(board, card, f"REOPEN: {reason}")
         moves.hold_children(board, card)

@@ -80,6 +80,7 @@ def build(board: Board, draft: Draft, placer: Placer) -> Card:
         workspace_path=place.path,
         repo=place.repo,
         base=place.base,
+        base_source=place.base_source,
         branch_name=draft.branch,
         config_path=place.config_path,
         model_override=draft.model or None,
@@ -153,7 +154,7 @@ def _check_texts(draft: Draft) -> None:
     check_text("The body", draft.body, limits.BODY_BYTES)
     check_text("The workspace", draft.workspace, limits.TITLE_BYTES)
     check_text("The idempotency key", draft.idempotency_key, limits.TITLE_BYTES)
-    for name in ("tenant", "project", "branch", "created_by", "model", "session_id"):
+    for name in ("tenant", "project", "branch", "base", "created_by", "model", "session_id"):
         check_text(f"The {name}", getattr(draft, name), limits.NAME_BYTES)
     for name, entries in (("skills", draft.skills), ("may_edit", draft.may_edit)):
         check_text(f"The list of {name}", " ".join(entries), limits.COMMAND_BYTES)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kanproof.board.cards import notes
+from kanproof.board.cards import basing, notes
 from kanproof.board.cards.routing import lane_name, vet_lanes
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, Reply, operation
@@ -21,6 +21,7 @@ class Edit(CardRequest, kw_only=True):
     body: str | None = None
     priority: Priority | None = None
     check: str | None = None  # blank removes it
+    base: str | None = None  # blank goes back to the config's
     budget_usd: Dollars | None = None
     result: str | None = None
     summary: str | None = None
@@ -29,9 +30,9 @@ class Edit(CardRequest, kw_only=True):
 
 @operation("edit", PERSON)
 def edit(board: Board, request: Edit) -> CardReply:
-    """Change a card's text, priority, check or budget, or a done card's hand-off."""
+    """Change a card's text, priority, check, base or budget, or a done card's hand-off."""
     changes, hand_off = _card_changes(request), _hand_off_changes(request)
-    if not changes and not hand_off:
+    if not changes and not hand_off and request.base is None:
         raise InvalidInput("Nothing to change. Give --title, --body, --priority or another field.")
     with board.write():
         card = board.card(request.task_id)
@@ -39,6 +40,8 @@ def edit(board: Board, request: Edit) -> CardReply:
             raise Refused(f"{card.id} is not done, so it has no result or hand-off to edit.")
         if "check_command" in changes and card.hand_in_id is not None:
             raise wrong_status("change the check of", card)
+        if request.base is not None:
+            changes["base"], changes["base_source"] = basing.edited(board, card, request.base)
         board.change(card, **changes)
         run = runs.last_hand_off(board.db, card.id) if hand_off or "result" in changes else None
         if hand_off:
@@ -59,6 +62,7 @@ def edit(board: Board, request: Edit) -> CardReply:
 def _card_changes(request: Edit) -> dict[str, Any]:
     check_text("The body", request.body, limits.BODY_BYTES)
     check_text("The check", request.check, limits.COMMAND_BYTES)
+    check_text("The base", request.base, limits.NAME_BYTES)
     changes: dict[str, Any] = _given(
         body=request.body,
         priority=request.priority,

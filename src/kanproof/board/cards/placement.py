@@ -5,10 +5,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kanproof.board import catalog
+from kanproof.board import catalog, relocation
+from kanproof.board.cards import basing
 from kanproof.board.context import Board
 from kanproof.board.travel import homes
-from kanproof.model.cards import WorkspaceKind
+from kanproof.model.cards import BaseSource, WorkspaceKind
 from kanproof.model.drafts import Draft
 from kanproof.model.errors import Forbidden, InvalidInput
 from kanproof.model.text import did_you_mean
@@ -21,6 +22,7 @@ class Placement(Struct, frozen=True):
     repo: str | None = None
     base: str | None = None
     config_path: str | None = None
+    base_source: BaseSource = "checkout"
 
 
 class Placer:
@@ -28,13 +30,17 @@ class Placer:
 
     def __init__(self, board: Board) -> None:
         self._board = board
-        self._placed: dict[str, Placement] = {}
+        self._placed: dict[tuple[str, str | None], Placement] = {}
 
     def place(self, draft: Draft, assignee: str | None) -> Placement:
         workspace = draft.workspace or self._default(assignee)
-        if workspace not in self._placed:
-            self._placed[workspace] = self._place(workspace)
-        placement = self._placed[workspace]
+        if draft.base and self._board.actor.in_run:
+            raise Forbidden("Only a person may choose a card's base.")
+        if (workspace, draft.base) not in self._placed:
+            self._placed[workspace, draft.base] = self._place(workspace, draft.base)
+        placement = self._placed[workspace, draft.base]
+        if draft.base and placement.kind != "worktree":
+            raise InvalidInput("A base needs a worktree: add --workspace worktree.")
         if draft.branch is not None:
             if placement.kind != "worktree":
                 raise InvalidInput("A branch needs a worktree: add --workspace worktree.")
@@ -49,7 +55,7 @@ class Placer:
         plans_only = lane is not None and lane.role == "orchestrator"
         return "worktree" if config.landing and not plans_only else "scratch"
 
-    def _place(self, spelling: str) -> Placement:
+    def _place(self, spelling: str, base: str | None) -> Placement:
         kind, _, path = spelling.strip().partition(":")
         match kind.lower(), path:
             case "scratch", "":
@@ -58,9 +64,9 @@ class Placer:
             case "dir", _:
                 return self._in_folder(_absolute(path, kind))
             case "worktree", "":
-                return self._in_repo(self._usual_repo())
+                return self._in_repo(self._usual_repo(), base)
             case "worktree", _:
-                return self._in_repo(_absolute(path, kind))
+                return self._in_repo(_absolute(path, kind), base)
         raise InvalidInput(
             f"'{spelling}' is not a workspace. Use scratch, dir:PATH, worktree or worktree:PATH."
             + did_you_mean(kind, ("scratch", "dir", "worktree"))
@@ -81,16 +87,21 @@ class Placer:
             raise InvalidInput(f"{folder} cannot be a workspace: {nearest} is not writable.")
         return Placement("dir", str(folder))
 
-    def _in_repo(self, folder: Path) -> Placement:
+    def _in_repo(self, folder: Path, own_base: str | None) -> Placement:
         board, landing = self._board, self._board.config.landing
         repo = str(folder if homes.elsewhere(board, str(folder)) else _top_of(folder))
         rules = landing if landing and landing.repo == repo else None
-        if board.actor.in_run and not rules and board.card(None).repo != repo:
+        maker = board.card(None) if board.actor.in_run else None
+        if maker and not rules and maker.repo != repo:
             raise _beyond_maker(Path(repo))
-        base = homes.base_for(board, repo, rules.base if rules else None)
-        if not board.actor.in_run:
+        if maker and maker.base and maker.repo in (repo, None):  # None once it has been split up
+            base, source = maker.base, maker.base_source
+        else:
+            base, source = basing.choose(board, repo, own_base)
+        if maker is None:
             homes.claim(board, repo)
-        return Placement("worktree", None, repo, base, board.config.path if rules else None)
+            relocation.note_commit(board, repo, base)
+        return Placement("worktree", None, repo, base, board.config.path if rules else None, source)
 
     def _note_home(self) -> None:
         """Its worker may make cards for the repository, on a machine that cannot see it."""

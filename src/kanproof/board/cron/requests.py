@@ -29,7 +29,7 @@ _INSTEAD = {
     "provider": _ON_THE_LANE,
     "base_url": _ON_THE_LANE,
 }
-_PLACEMENT = ("workspace_kind", "workspace_path", "repo", "base", "config_path")
+_PLACEMENT = ("workspace_kind", "workspace_path", "repo", "base", "base_source", "config_path")
 
 
 class ModelChoice(Struct, forbid_unknown_fields=True):

@@ -28,6 +28,7 @@ class Settler:
             return why
         card.workspace_kind, card.workspace_path = place.kind, place.path
         card.repo, card.base, card.config_path = place.repo, place.base, place.config_path
+        card.base_source = place.base_source
         if path and path not in (place.path, place.repo) and _has_files(path):
             warn("Its next run starts afresh. What it has done so far stays in Hermes's workspace.")
         return None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kanproof.board.cards import basing
 from kanproof.board.context import Board
 from kanproof.board.proof.verdicts import record_verdict
 from kanproof.model.cards import Card
@@ -37,7 +38,7 @@ def awaiting(board: Board) -> dict[str, list[Card]]:
         with board.read():
             for card in receipts.landed_unverified(board.db, landing.repo):
                 if is_awaited(board, card):
-                    found.setdefault(str(card.base), []).append(card)
+                    found.setdefault(basing.deployed_from(board, card), []).append(card)
     return found
 
 

@@ -44,6 +44,12 @@ def last_preflight(board: Board) -> Preflight | None:
     return last if _essentials(last.landing) == _essentials(landing) else None
 
 
+def commit_tried(board: Board, repo: str) -> str | None:
+    """Under whichever config."""
+    last = memos.get(board.db, _memo_name(Landing(repo=repo)), Preflight)
+    return last.commit if last else None
+
+
 def preflight_notes(board: Board) -> tuple[str, ...]:
     last = last_preflight(board)
     return last.notes if last else ()
@@ -82,7 +88,7 @@ def narrow_known(board: Board, repo: str | None, still_failing: Collection[str])
 
 
 def _essentials(landing: Landing) -> tuple[object, ...]:
-    return landing.setup, landing.checks, landing.canary
+    return landing.repo, landing.base, landing.setup, landing.checks, landing.canary
 
 
 def _memo_name(landing: Landing) -> str:

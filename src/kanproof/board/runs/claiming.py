@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from kanproof.board import moves
-from kanproof.board.cards import editing, notes
+from kanproof.board.cards import basing, editing, notes
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import exits, starts, stopping
@@ -36,6 +36,7 @@ def claim(board: Board, request: Claim) -> Claimed:
     with board.write():
         card = board.card(request.task_id)
         run = starts.claim_by_hand(board, card, request.ttl)
+        basing.follow(board, card)
     try:
         ready = workspaces.prepare(board, card, run)
     except KanproofError as error:

@@ -113,7 +113,8 @@ def _check_claimable(board: Board, card: Card) -> None:
 
 
 def _claim(board: Board, card: Card, run: Run) -> None:
-    path = card.workspace_path or str(board.places.workspaces / card.id)
+    is_own = card.workspace_kind != "dir"
+    path = str(board.places.workspaces / card.id) if is_own else card.workspace_path
     moves.move(
         board,
         card,

@@ -62,14 +62,10 @@ def fetch(board: Board, card: Card) -> Path:
 
 
 def path_of(board: Board, card: Card) -> Path:
-    """Where a card's workspace is on this machine. The card may name another machine's."""
-    own = board.places.workspaces / card.id
-    if not card.workspace_path or card.workspace_path == str(own):
-        return own
-    has_moved = card.workspace_kind != "dir" and (
-        homes.travels(board) or parcels.exist_for(board.db, card.id)
-    )
-    return own if has_moved else Path(card.workspace_path)
+    """Where a card's workspace is on this machine. The card may name another machine or home."""
+    if card.workspace_kind == "dir":
+        return Path(str(card.workspace_path))
+    return board.places.workspaces / card.id
 
 
 def note_of(folder: Path) -> Path:

@@ -1,5 +1,6 @@
 """Waiting for the forge to show a deploy of a merged card. The deploy is CI's own to start."""
 
+from kanproof.board.cards import basing
 from kanproof.board.context import Board
 from kanproof.board.proof import pulls
 from kanproof.landing.attempts import TROUBLE
@@ -30,7 +31,7 @@ class Rollouts:
         landed = [c for c in receipts.landed_unverified(board.db, self._rules.repo) if _is_done(c)]
         self._watches = {card.hand_in_id: self._watch_of(card) for card in landed}
         for card in landed:
-            watch, base = self._watches[card.hand_in_id], str(card.base)
+            watch, base = self._watches[card.hand_in_id], basing.deployed_from(self._board, card)
             if not (watch and watch.is_due and (wanted := self._awaited(card))):
                 continue
             try:

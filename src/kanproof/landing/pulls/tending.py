@@ -44,7 +44,8 @@ def _next_step(visit: Visit) -> Step:
             return step
     if not (candidate and candidates.is_by_these_rules(candidate, visit.card, visit.rules)):
         return Rebuild()
-    if pull is None or not pulls.all_of(visit.since, Proposed):
+    proposed_for = {each.base for each in pulls.all_of(visit.since, Proposed)}
+    if pull is None or visit.round.base not in proposed_for:
         pull = proposing.propose(visit, candidate, pull)
     return _if_astray(visit, pull) or _follow(visit, candidate, pull)
 
@@ -60,7 +61,7 @@ def _if_astray(visit: Visit, pull: Pull) -> Step | None:
             return _give_up(visit, bound, f"{pull.url} was merged into {pull.base}, not {base}")
         return merging.arrive(visit, pull)
     if pull.base != base:
-        return Wait(f"{pull.url} now leads to {pull.base}. Change its base back to {base}.")
+        return Wait(f"{pull.url} leads to {pull.base}. Change its base to {base}.")
     if pull.is_stacked:
         return Wait(f"{pull.url} is in a stack, and would merge others with it. Take it out.")
     return _if_tampered(visit, bound, pull)

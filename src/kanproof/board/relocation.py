@@ -1,0 +1,122 @@
+"""Following a project whose folder has been renamed or moved."""
+
+import os
+from pathlib import Path
+
+from kanproof.board import catalog
+from kanproof.board.context import Board
+from kanproof.board.travel import homes
+from kanproof.model.cards import Card
+from kanproof.model.errors import InvalidInput
+from kanproof.repo import locate
+from kanproof.store import cards, jobs, locations, memos, sinks
+
+
+def note_commit(board: Board, repo: str, base: str) -> None:
+    """Remember a commit by which the repository can be known in another folder."""
+    tip = locate.stored_tip(Path(repo), base)
+    if tip and tip != memos.get(board.db, f"commit:{repo}", str):
+        with board.db.transaction():  # not `write`: this is no news to anyone else
+            memos.put(board.db, f"commit:{repo}", tip)
+
+
+def follow_project(board: Board) -> None:
+    """Take over the cards of a repository that is gone, if git shows that this is the same one.
+
+    Projects can share a board, so a missing folder alone proves nothing. Where machines share it,
+    the folder may be another machine's.
+    """
+    config = board.config
+    here = config.landing.repo if config.landing else config.repo
+    if here is None or homes.travels(board):
+        return
+    for old in locations.repos(board.db):
+        if old != here and has_left(old) and _is_same_repository(board, old, here):
+            relocate(board, old, here)
+
+
+def has_left(repo: str) -> bool:
+    """A link to the new folder may stand in its place."""
+    return not locate.is_repo(Path(repo)) or os.path.realpath(repo) != repo
+
+
+def relocate(board: Board, old: str, new: str) -> None:
+    """Have all that names the folder `old` name `new`."""
+    if old not in (known := locations.repos(board.db)):
+        raise InvalidInput(f"No card is for {old}. There are cards for: {', '.join(known) or '-'}.")
+    if not locate.is_repo(Path(new)):
+        raise InvalidInput(f"{new} is not a git repository. Run this in the project's new folder.")
+    _bring_state(board, old, new)
+    with board.write():
+        for card in cards.search(board.db, archived=True):
+            if changes := _moved_paths(card, old, new):
+                cards.update(board.db, card, **changes)
+                _rebuild_workspace(board, card)
+        for job in jobs.every(board.db):
+            locations.change_job(board.db, job.id, **_moved_paths(job.template, old, new))
+        locations.move_receipts(board.db, old, new)
+        locations.rename_memos(board.db, old, new)
+        _move_plans(board, old, new)
+        _move_sinks(board, old, new)
+        board.emit("repository_moved", None, repo=new, was=old)
+
+
+def _is_same_repository(board: Board, old: str, here: str) -> bool:
+    from kanproof.board.proof.preflights import commit_tried
+    from kanproof.repo import packs
+    from kanproof.repo.git import Git
+
+    known = (
+        memos.get(board.db, f"commit:{old}", str),
+        commit_tried(board, old),
+        locations.last_landed_commit(board.db, old),
+    )
+    commits = list(filter(None, known))
+    return bool(commits and locate.is_repo(Path(here)) and packs.present(Git(Path(here)), commits))
+
+
+def _moved(path: str, old: str, new: str) -> str:
+    return str(Path(new, Path(path).relative_to(old))) if Path(path).is_relative_to(old) else path
+
+
+def _moved_paths(card: Card, old: str, new: str) -> dict[str, str]:
+    paths = {name: getattr(card, name) for name in ("repo", "config_path", "workspace_path")}
+    moved = {name: _moved(path, old, new) for name, path in paths.items() if path}
+    return {name: path for name, path in moved.items() if path != paths[name]}
+
+
+def _bring_state(board: Board, old: str, new: str) -> None:
+    """A board that is a file in the project keeps its logs and workspaces by that file's path."""
+    before = Path(catalog.state_of_file(Path(_moved(board.places.database, new, old))))
+    if before.is_dir() and str(before) != board.places.state:
+        for kept in before.iterdir():
+            if not (target := Path(board.places.state, kept.name)).exists():
+                kept.rename(target)
+
+
+def _rebuild_workspace(board: Board, card: Card) -> None:
+    """Its clone borrows objects from the old folder, so its next run gets a new one."""
+    from kanproof.board.runs.workspaces import workspace_of
+    from kanproof.repo import ledgers
+
+    if card.is_code and (ledger := ledgers.load(workspace := workspace_of(board, card))):
+        ledger.is_set_up = False
+        ledgers.store(workspace, ledger)
+
+
+def _move_plans(board: Board, old: str, new: str) -> None:
+    from kanproof.board.cards.loading import PLAN_FILES
+
+    plans = memos.get(board.db, PLAN_FILES, list) or []
+    memos.put(board.db, PLAN_FILES, [_moved(plan, old, new) for plan in plans])
+
+
+def _move_sinks(board: Board, old: str, new: str) -> None:
+    """Or each URL in the config would start afresh, and be told things twice."""
+    from kanproof.board.outbox.cursors import sink_id
+
+    if path := board.config.path:
+        for url in board.config.notify_urls:
+            sink = sinks.get(board.db, sink_id(url, None, _moved(path, new, old)))
+            if sink and not sinks.get(board.db, name := sink_id(url, None, path)):
+                sinks.update(board.db, sink, id=name, config_path=path)

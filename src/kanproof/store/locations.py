@@ -1,0 +1,56 @@
+"""The repositories and bases that a board's rows name."""
+
+import re
+from typing import Any
+
+from msgspec.structs import replace
+
+from kanproof.model.cards import Card
+from kanproof.store import cards, jobs
+from kanproof.store.database import Database
+
+
+def repos(db: Database) -> list[str]:
+    """Hops from one to the next along the index, where DISTINCT would read it all."""
+    found, repo = [], ""
+    while repo := db.value("SELECT min(repo) FROM cards WHERE repo > ?", (repo,)):
+        found.append(repo)
+    return found
+
+
+def one_card_per_base(db: Database) -> list[Card]:
+    """Of the code cards that have not landed, one for each repository, base and source of it."""
+    clause = """WHERE seq IN (SELECT min(seq) FROM cards
+                WHERE repo IS NOT NULL AND completed_at IS NULL GROUP BY repo, base, base_source)"""
+    return cards.table.select(db, clause)
+
+
+def sharing_base_with(db: Database, card: Card) -> list[Card]:
+    clause = "WHERE repo = ? AND base = ? AND base_source = ? AND completed_at IS NULL ORDER BY seq"
+    return cards.table.select(db, clause, (card.repo, card.base, card.base_source))
+
+
+def last_landed_commit(db: Database, repo: str) -> str | None:
+    sql = """SELECT landed_commit FROM cards WHERE repo = ? AND landed_commit IS NOT NULL
+             ORDER BY completed_at DESC LIMIT 1"""
+    found: str | None = db.value(sql, (repo,))
+    return found
+
+
+def change_job(db: Database, job_id: str, **changes: Any) -> None:
+    """Change the card that it makes."""
+    if job := jobs.get(db, job_id):
+        jobs.update(db, job, template=replace(job.template, **changes))
+
+
+def move_receipts(db: Database, old: str, new: str) -> None:
+    db.execute("UPDATE receipts SET repo = ? WHERE repo = ?", (new, old))
+
+
+def rename_memos(db: Database, old: str, new: str) -> None:
+    """`old` is whole parts of a name, which colons join, or a folder that starts a part."""
+    part = re.compile(f"(?<=:){re.escape(old)}(?=$|[:/])")
+    names = set(db.column("SELECT name FROM memos"))
+    for name in filter(part.search, names):
+        if (renamed := part.sub(lambda _: new, name)) not in names:
+            db.execute("UPDATE memos SET name = ? WHERE name = ?", (renamed, name))
