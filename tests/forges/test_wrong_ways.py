@@ -4,6 +4,8 @@ import pytest
 
 from kanproof.forges.errors import ForgeError
 from kanproof.model.ci import Requirement, colour_of, standings
+from tests.support import repos
+from tests.support.boards import do
 from tests.support.github import Reply
 
 slow = pytest.mark.slow
@@ -38,9 +40,23 @@ def test_no_pull_request_but_our_own_into_our_base_is_the_cards(queue, github):
 
     github.job(github.pulls[2]["head"])
     github.pulls[2]["base"] = "side"
-    assert "now leads to side" in queue.look(card_id).reason
+    assert "leads to side" in queue.look(card_id).reason
     github.merge(2)
     assert queue.look(card_id).status == "blocked"
+
+
+@slow
+def test_a_pull_request_that_follows_its_card_to_another_base_is_verified(queue, github):
+    card_id, _ = queue.propose()
+    github.git("branch", "night", "main")
+    repos.git(queue.repo, "branch", "night", "main")
+    do(queue.person, "edit", task_id=card_id, base="night")
+    assert "Change its base to night" in queue.look(card_id).reason
+
+    github.pulls[1]["base"] = "night"
+    github.job(github.pulls[1]["head"])
+
+    assert queue.look(card_id).verified
 
 
 @slow

@@ -8,7 +8,7 @@ import pytest
 
 from kanproof import api
 from kanproof.store import memos
-from tests.support.project import ask, card, cli, create
+from tests.support.project import ask, card, cli, create, spawn, wait_for
 
 CHECKS = {"checks": {"app": "sh app.sh"}, "canary": False}
 
@@ -88,6 +88,25 @@ def test_edit_gives_a_base_and_takes_it_away(shop):
     assert "lands no code" in cli("edit", scratch, "--base", "night").err
     ask("edit", card_id, "--base", "")
     assert card(card_id)["base"] == "main"
+
+
+@pytest.mark.slow
+def test_a_card_that_is_given_another_base_during_its_checks_lands_only_there(shop):
+    check = f"cd {shop.notes} && touch begun && until [ -e go ]; do sleep 0.02; done"
+    shop.table(
+        "landing", base="main", checks={"app": f"test ! -e t_*.txt || ({check})"}, canary=False
+    )
+    shop.git("branch", "night")
+    hand_in(card_id := create())
+
+    with spawn("run") as night:
+        wait_for((shop.notes / "begun").exists)
+        ask("edit", card_id, "--base", "night")
+        shop.touch("go")
+        night.communicate()
+
+    assert card(card_id)["verified"]
+    assert (len(files_on(shop, "main")), len(files_on(shop, "night"))) == (1, 2)
 
 
 def test_a_workers_card_lands_where_its_maker_does(shop):

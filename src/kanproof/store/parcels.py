@@ -65,9 +65,3 @@ def last_run_in(db: Database, repo: str) -> int:
     sql = """SELECT max(runs.id) FROM runs JOIN cards ON cards.id = runs.card_id
              WHERE runs.live = 1 AND cards.repo = ?"""
     return int(db.value(sql, (repo,)) or 0)
-
-
-def exist_for(db: Database, card_id: str) -> bool:
-    """They may even where nothing travels now, as on a board that was copied from a cluster's."""
-    sql = "SELECT 1 FROM parcels WHERE kind IN ('work', 'folder') AND owner = ? LIMIT 1"
-    return bool(db.value(sql, (card_id,)))

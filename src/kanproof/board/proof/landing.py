@@ -26,9 +26,10 @@ from kanproof.store import cards, events, evidence, memos
 
 
 def still_landing(board: Board, card: Card) -> Card | None:
-    """The card as it is now, unless someone has moved it or it has handed in again."""
+    """The card as it is now, unless it has been moved, handed in again or given another base."""
     now = cards.get(board.db, card.id)
-    return now if now and (now.status, now.hand_in_id) == ("landing", card.hand_in_id) else None
+    is_same = now and (now.hand_in_id, now.base) == (card.hand_in_id, card.base)
+    return now if now and is_same and now.status == "landing" else None
 
 
 def start_checks(board: Board, card: Card, commit: str | None) -> None:
