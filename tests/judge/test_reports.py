@@ -74,6 +74,36 @@ def document(inside):
     return f'<?xml version="1.0"?><testsuites><testsuite>{inside}</testsuite></testsuites>'.encode()
 
 
+# As CTest 3.25 and GoogleTest 1.12 wrote them, less times and line numbers.
+CTEST = """
+<testcase name="ok" classname="ok" status="run"><system-out></system-out></testcase>
+<testcase name="bad" classname="bad" status="fail"><failure message=""/></testcase>
+<testcase name="off" classname="off" status="disabled"><system-out>Disabled</system-out></testcase>
+<testcase name="skip" classname="skip" status="notrun">
+  <skipped message="SKIP_RETURN_CODE=1"/></testcase>
+"""
+GOOGLETEST = """
+<testcase name="Ok" status="run" result="completed" classname="A" />
+<testcase name="Bad" status="run" result="completed" classname="A">
+  <failure message="Failed&#x0A;&lt;?xml version" type=""><![CDATA[Failed
+<?xml version]]></failure></testcase>
+<testcase name="DISABLED_Off" status="notrun" result="suppressed" classname="A" />
+<testcase name="Skip" status="run" result="skipped" classname="A">
+  <skipped message="&lt;?xml version"><![CDATA[<?xml version]]></skipped></testcase>
+"""
+BY_STATUS_ALONE = """
+<testcase name="a" status="PASSED"/><testcase name="b" status="failed"/><!-- <?xml version -->
+<testcase name="c" status="unheard-of"/><testcase name="d" status="run" result="skipped"/>
+"""
+
+
+@pytest.mark.parametrize("cases", [CTEST, GOOGLETEST, BY_STATUS_ALONE], ids=["c", "g", "other"])
+def test_only_a_case_that_ran_and_passed_counts_as_passed(tmp_path, cases):
+    report = read_report({"other": document(cases) * 2}, tmp_path)
+    assert report.fault is None
+    assert [*report.outcomes.values()] == ["passed", "failed", "skipped", "skipped"]
+
+
 def test_a_second_run_cannot_take_back_a_failure(tmp_path):
     red = document('<testcase classname="m" name="t"><failure/></testcase>')
     green = document('<testcase classname="m" name="t"/>')

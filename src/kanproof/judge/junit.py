@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, get_args
 from xml.etree import ElementTree
@@ -18,6 +19,12 @@ ANY_RUNNER = "other"  # whichever wrote to $KANPROOF_JUNIT
 _MESSAGE_WIDTH = 300
 _ESCAPED_COLOUR = r"#x1B\[[\d;]*m"  # as pytest writes one
 _DEPTH = 64
+# A declaration starts a document, but not inside CDATA or a comment, where test output is quoted.
+_DECLARATION = re.compile(rb"(?s)<!\[CDATA\[.*?(?:\]\]>|\Z)|<!--.*?(?:-->|\Z)|(<\?xml\s)")
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+# Values of a case's `status` or `result`. One that is in neither set counts as skipped.
+_PASSING = {"", "run", "completed", "pass", "passed", "success", "successful", "ok"}
+_FAILING = {"fail", "failed", "failure", "error", "errored", "timeout"}
 
 Outcome = Literal["passed", "skipped", "failed"]
 _WORST_LAST: tuple[Outcome, ...] = get_args(Outcome)
@@ -48,10 +55,16 @@ def read_report(
         if len(written[runner]) > REPORT_BYTES:
             report.fault = f"is over the limit of {spell_size(REPORT_BYTES)}"
             continue
-        for document in re.split(rb"(?=<\?xml )", written[runner].removeprefix(b"\xef\xbb\xbf")):
-            if document.strip():
-                _read_document(document, _Namer(root, runner, secrets), report)
+        for document in _documents(written[runner]):
+            _read_document(document, _Namer(root, runner, secrets), report)
     return report if report.runners else None
+
+
+def _documents(data: bytes) -> Iterator[bytes]:
+    starts = [found.start() for found in _DECLARATION.finditer(data) if found[1]]
+    for start, end in pairwise([0, *starts, len(data)]):
+        if document := data[start:end].removesuffix(_BYTE_ORDER_MARK).strip():
+            yield document
 
 
 def _read_document(document: bytes, namer: "_Namer", report: Report) -> None:
@@ -85,10 +98,15 @@ def _cases(
 def _record(test: str, case: ElementTree.Element, namer: "_Namer", report: Report) -> None:
     notes = {child.tag: child for child in case}
     outcome: Outcome = "passed"
+    # CTest and GoogleTest mark a disabled test by an attribute alone.
+    for status in (case.get(name, "").lower() for name in ("result", "status")):
+        if status not in _PASSING and outcome != "failed":
+            outcome = "failed" if status in _FAILING else "skipped"
+            report.messages[test] = one_line(namer.tidy(status), _MESSAGE_WIDTH)
     # node gives a failing `todo` test both marks, and does not count it as a failure.
     for tag in ("skipped", "failure", "error"):
         if tag in notes:
-            outcome = "skipped" if tag == "skipped" else "failed"
+            outcome = "skipped" if tag == "skipped" and outcome != "failed" else "failed"
             message = namer.tidy(notes[tag].get("message") or notes[tag].text or "")
             message = re.sub(_ESCAPED_COLOUR, "", message)
             report.messages[test] = one_line(message.strip().partition("\n")[0], _MESSAGE_WIDTH)
