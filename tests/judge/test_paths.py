@@ -53,6 +53,27 @@ def test_globs(pattern, inside, outside):
     assert outside not in Globs([pattern])
 
 
+@pytest.mark.parametrize(
+    ("patterns", "matched"),
+    [
+        ("tests/ !tests/security/", "tests/a.py"),
+        ("tests/ !tests/security/ b.py", "tests/a.py tests/security/b.py"),
+        ("!tests/security/", ""),
+        ("*.py !A.py", "tests/security/b.py !c.py"),
+        ("\\!c.py", "!c.py"),
+    ],
+)
+def test_the_last_glob_that_matches_decides(patterns, matched):
+    paths = ["tests/a.py", "tests/security/b.py", "!c.py"]
+    assert [path for path in paths if path in Globs(patterns.split())] == matched.split()
+
+
+def test_a_configs_negation_leaves_the_defaults_alone():
+    classifier = Classifier(protected=["etc/", "!*.toml"], tests=["!tests/"])
+    paths = ["etc/a.ini", "etc/a.toml", "kanproof.toml", "tests/a.py"]
+    assert [*map(classifier.classify, paths)] == ["protected", "source", "protected", "tests"]
+
+
 def test_no_pattern_matches_nothing():
     assert "a" not in Globs([])
     assert "a" not in Globs(["", "/"])

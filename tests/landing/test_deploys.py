@@ -3,6 +3,7 @@ import os
 import psutil
 import pytest
 
+from kanproof.landing.deploy_scripts import scripts_of
 from kanproof.system import commands
 from tests.support import proof, repos
 from tests.support.project import ask, card, cli, create, event_kinds, spawn, wait_for
@@ -132,6 +133,34 @@ def test_an_approval_lets_a_script_run_only_if_it_named_that_very_file(
     ask("dispatch")
     assert card(card_id)["landed_commit"]
     assert (project.notes / "edited").exists() == is_deployed
+
+
+def test_an_approval_covers_a_script_that_its_reason_had_no_room_to_name(project):
+    files = dict.fromkeys([*(f"{letter}.sh" for letter in "abcde"), "ship.sh"], "true\n")
+    rules = {"checks": {"any": "true"}, "canary": False, "protected": ["*.sh"]}
+    proof.start(project, files, deploy="sh ship.sh", **rules)
+    card_id = proof.hand_in(dict.fromkeys(files, f"touch {project.notes}/edited\n"))
+    ask("dispatch")
+    assert "ship.sh" not in card(card_id)["reason"]
+    ask("approve", card_id)
+    ask("dispatch")
+    assert card(card_id)["verified"]
+
+
+@pytest.mark.parametrize(
+    ("command", "guarded"),
+    [
+        ("sudo ./deploy.sh", "deploy.sh"),
+        ("sudo ./untracked.sh", "untracked.sh"),
+        ("ansible-playbook -i hosts site.yml", "site.yml"),
+        ("scp app.py host: && aws s3 cp index.html s3://site", ""),
+    ],
+)
+def test_the_files_that_a_deploy_obeys_are_guarded_and_those_that_it_ships_are_not(
+    project, command, guarded
+):
+    proof.start(project, dict.fromkeys(["deploy.sh", "site.yml", "app.py", "index.html"], "\n"))
+    assert scripts_of(project.folder, "main", command) == set(guarded.split())
 
 
 def test_an_edit_that_the_cards_author_allowed_is_deployed(project):

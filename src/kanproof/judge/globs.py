@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import groupby
 
 _PIECES = re.compile(r"(\*\*/|\*\*|\*|\?|\[[^\]/]+\])")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -10,15 +11,27 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 class Globs:
     """A pattern without a slash matches at any depth; one that names a folder covers all in it.
 
+    One that starts with `!` takes paths out again, and the last pattern that matches decides.
     Case is ignored because `Conftest.py` is `conftest.py` on the next machine to check it out.
     """
 
     def __init__(self, patterns: Iterable[str]) -> None:
-        either = "|".join(_translate(pattern) for pattern in patterns if pattern.strip("./ "))
-        self._regex = re.compile(f"(?:{either or '(?!)'})(?:/.*)?", re.IGNORECASE | re.DOTALL)
+        runs = groupby(map(str.strip, patterns), is_negated)
+        self._last_first = [(negated, _compile(run)) for negated, run in runs][::-1]
 
     def __contains__(self, path: str) -> bool:
-        return self._regex.fullmatch(path) is not None
+        verdicts = (not negated for negated, regex in self._last_first if regex.fullmatch(path))
+        return next(verdicts, False)
+
+
+def is_negated(pattern: str) -> bool:
+    return pattern.lstrip().startswith("!")
+
+
+def _compile(patterns: Iterable[str]) -> re.Pattern[str]:
+    plain = (re.sub(r"^!|^\\(?=!)", "", pattern) for pattern in patterns)
+    either = "|".join(_translate(pattern) for pattern in plain if pattern.strip("./ "))
+    return re.compile(f"(?:{either or '(?!)'})(?:/.*)?", re.IGNORECASE | re.DOTALL)
 
 
 def _translate(pattern: str) -> str:

@@ -3,7 +3,6 @@
 import glob
 import os
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from pathlib import Path
 
 from msgspec import Struct
@@ -41,9 +40,8 @@ def hidden_files(command: str, repo: Path | None) -> HiddenFiles:
 
 def _words(command: str) -> Iterator[str]:
     for simple in simple_commands(command):
-        for before, word in pairwise(("", *simple.words)):
-            if not before.endswith(">"):  # where its output goes is not what it is made of
-                yield word.rpartition("=")[2].partition("::")[0]
+        for word in (*simple.assignments, *simple.words, *simple.reads, *simple.document.split()):
+            yield word.rpartition("=")[2].partition("::")[0]
 
 
 def _compiled(path: Path) -> list[Path]:

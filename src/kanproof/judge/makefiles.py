@@ -1,7 +1,8 @@
 """The part of a Makefile that some targets depend on."""
 
+import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
@@ -13,6 +14,7 @@ _REFERENCE = re.compile(r"(?<!\$)\$[({]([\w.-]+)[)}]")
 _INCLUDE = re.compile(r"[-s]?include\s+(.*)")
 # These reach a recipe without being named in it.
 _AMBIENT = re.compile(r"\..*|SHELL|MAKE.*|.*PATH|PYTEST.*|PYTHON[A-Z]+|NODE_.*")
+_OPTION_WITH_VALUE = re.compile(r"(?:-[Bdeiknrsw]*([CfIoW])|--(directory|file|makefile)=?)(.*)")
 _EXPANSIONS = 4
 _LONGEST_RECIPE_LINE = 65536
 
@@ -21,6 +23,32 @@ class Rule(Struct):
     targets: list[str]
     needs: list[str]
     recipe: list[str]
+
+
+class Call(Struct):
+    """What make's command line asks for."""
+
+    folder: str = ""
+    files: list[str] = []
+    goals: set[str] = set()  # "" is the default goal
+    values: list[str] = []  # of the variables that it sets
+
+
+def read_call(arguments: Sequence[str]) -> Call:
+    call, words = Call(), iter(arguments)
+    for word in words:
+        if option := _OPTION_WITH_VALUE.fullmatch(word):
+            name, value = option[1] or option[2], option[3] or next(words, "")
+            if name in ("C", "directory"):
+                call.folder = posixpath.join(call.folder, value)
+            elif name in ("f", "file", "makefile"):
+                call.files.append(value)
+        elif variable := _VARIABLE.fullmatch(word):
+            call.values.append(variable[2])
+        elif not re.match(r"-|\d+$|\$_$", word):
+            call.goals.add(word)
+    call.goals = call.goals or {""}
+    return call
 
 
 class Makefile:
@@ -64,8 +92,15 @@ class Makefile:
 
     def script(self, goals: Iterable[str]) -> str:
         """The goals' recipes as the shell would get them."""
-        lines = (line for rule in self.rules_for(goals) for line in rule.recipe)
-        return "\n".join(self._expand(line).lstrip("@+- ").replace("$$", "$") for line in lines)
+        rules = self.rules_for(goals)
+        lines = [self._for_shell(line, rule) for rule in rules for line in rule.recipe]
+        is_one_shell = any(".ONESHELL" in rule.targets for rule in rules)
+        return "\n".join(line if is_one_shell else f"( {line}\n)" for line in lines)
+
+    def _for_shell(self, line: str, rule: Rule) -> str:
+        automatic = {"$$": "$", "$<": "".join(rule.needs[:1]), "$^": " ".join(rule.needs)}
+        line = re.sub(r"\$[$<^]", lambda name: self._expand(automatic[name[0]]), self._expand(line))
+        return line.lstrip("@+- ")
 
     def steering(self, goals: Iterable[str]) -> object:
         rules = self.rules_for(goals)

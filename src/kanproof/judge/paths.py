@@ -47,9 +47,10 @@ class Classifier:
     """The defaults for Python, JavaScript, Go and Rust, plus a config's own globs."""
 
     def __init__(self, *, protected: Iterable[str] = (), tests: Iterable[str] = ()) -> None:
+        # The defaults come last, so that a config's `!` narrows only the config's own globs.
         self._classes: dict[PathClass, Globs] = {
-            "protected": Globs([*_PROTECTED, *protected]),
-            "tests": Globs([*_TESTS.split(), *_TEST_FILES.split(), *tests]),
+            "protected": Globs([*protected, *_PROTECTED]),
+            "tests": Globs([*tests, *_TESTS.split(), *_TEST_FILES.split()]),
             "ci": Globs(CI_FILES),
         }
 

@@ -1,31 +1,75 @@
-"""What a command starts, followed through shell scripts, make and package.json."""
+"""What a command starts, followed through shell scripts, make and package.json.
+
+A tracked file that a command names is guarded unless it is known to be what the command tests.
+So a program that is missing from the lists below makes more files guarded, never fewer.
+"""
 
 import fnmatch
 import json
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
-from kanproof.judge import makefiles
-from kanproof.judge.roles import TOOLING, is_judge
-from kanproof.judge.shell import Simple, simple_commands, unrolled
+from msgspec.structs import replace
+
+from kanproof.judge import makefiles, roles
+from kanproof.judge.shell import (
+    ASSIGNMENT,
+    INLINE_SCRIPT,
+    INTERPRETER,
+    SHELL,
+    UNKNOWN,
+    Simple,
+    simple_commands,
+)
 from kanproof.judge.trees import Tree
+from kanproof.judge.variables import DECLARATIONS, Variables
 
-_SHELL = re.compile(r"(ba|da|z)?sh|source|\.")
-_INTERPRETER = re.compile(r"(python|pypy)[\d.]*|node|tsx|ts-node|deno|ruby|perl|coverage")
-_PACKAGE_MANAGERS = {"npm", "pnpm", "yarn", "bun"}
-_WRAPPER = re.compile(r"env|exec|time|timeout|nice|xvfb-run|npx|uvx?|poetry|pipenv|pdm|hatch|c8")
-_CONFIG_FLAGS = re.compile(r"-c|--(config(-file)?|rcfile|require|import|loader|env-file|project)")
+_MAKE = re.compile(r"g?make")
+_PACKAGE_MANAGER = re.compile(r"npm|pnpm|yarn|bun|npm-run-all|run-[sp]")
+# These start the rest of their line here, and in the same environment.
+_WRAPPER = re.compile(
+    r"env|exec|time|timeout|nice|nohup|stdbuf|xvfb-run|npx|uvx?|poetry|pipenv|pdm|hatch|c8"
+)
+# These start it in another environment, or perhaps not at all.
+_OTHER_WRAPPER = re.compile(r"sudo|doas|xargs|command")
 _STATIC_TOOL = re.compile(
     r"ruff|mypy|pyright|flake8|pylint|black|isort|eslint|biome|prettier|tsc|gofmt|golangci-lint"
     r"|staticcheck|clippy|fmt|vet|shellcheck|pre-commit"
 )
-_RUNNER = re.compile(r"pytest|py\.test|unittest|tox|nox|jest|vitest|mocha|cargo|go")
-_BOOKKEEPING = {"cd", "set", "echo", "export"}
+_TEST_RUNNER = re.compile(r"pytest|py\.test|jest|vitest|mocha")
+_OTHER_RUNNER = re.compile(r"unittest|tox|nox|cargo|go")
+# These examine the files that they are given, but for the one after a config option.
+_EXAMINER = re.compile(
+    r"doctest|py_compile|compileall|json\.tool|pyflakes|pycodestyle|bandit|codespell|yamllint|shfmt"
+    r"|stylelint|rubocop|luacheck|hadolint|xmllint|esbuild|pip3?"
+)
+# These only read, copy or look for them. A filter takes its own program from `-f FILE`.
+_FILTER = re.compile(r"[ef]?grep|rg|sed|[gm]?awk|[jy]q")
+_FILE_UTILITY = re.compile(
+    r"\[\[?|test|cat|head|tail|wc|sort|uniq|cut|tr|tee|diff|cmp|ls|stat|file|du|(md5|sha\d+)sum"
+    r"|dirname|basename|realpath|readlink|printf|touch|chmod|chown|mkdir|rm|tar|zip|gzip|git"
+)
+_COPIER = re.compile(r"cp|mv|ln|install|scp|rsync")
+_BOOKKEEPING = {"set", "echo", "for", "case", "esac", "read", *DECLARATIONS}
 _LITERAL_OUTPUT = {"echo", "printf", "cat"}
-_DEPTH = 8
+
+_CONFIG_OPTION = re.compile(r"-c|--(config(-file)?|rcfile|require|import|loader|env-file|project)")
+_PROGRAM_OPTION = re.compile(r"-f|--(from-)?file")
+_PRELOAD_OPTION = re.compile(r"-r")
+_FOLDER_OPTION = re.compile(r"-C|--(chdir|directory|cwd)")
+# The value of one of these can look like the program that a wrapper starts.
+_NAMING_OPTION = re.compile(r"-[puw]|--(with|from|package|group|extra|python|user|name)")
+_CODE_OPTION = re.compile(r"-[BIOSEbsu]*c|-[lnw]*[ep]|--(eval|print)")
+_SYNTAX_CHECKS = {"sh -n", "bash -n", "zsh -n", "node --check", "node -c", "ruby -c", "php -l"}
+_PATH = re.compile(r"""(?:\$\{\w+\}|[^\s=:,;&|()<>'"`@])+""")
+_SHELL_ENDINGS = (".sh", ".bash")
+_SETTINGS_ENDINGS = (".json", ".toml", ".ini", ".cfg", ".yml", ".yaml")
+_DEEPEST = 24
+_MOST_SCRIPTS = 2000
 
 
 class Reach:
@@ -34,6 +78,7 @@ class Reach:
     def __init__(self, tree: Tree, commands: Iterable[str]) -> None:
         self.scripts: set[str] = set()  # files whose verdict is a check's, and their configs
         self.started: set[str] = set()  # every file that is run, judge or not
+        self.named: set[str] = set()  # files given to a program that may run or obey them
         self.sourced: set[str] = set()  # those of them that run in the check's own shell
         self.test_files: set[str] = set()  # files given to a runner
         self.expected: set[str] = set()  # files that a program's output is compared with
@@ -43,9 +88,11 @@ class Reach:
         self.words: set[str] = set()
         self.programs: list[tuple[str, ...]] = []  # all that could not be followed further
         self._tree = tree
-        self._read: set[tuple[str, str]] = set()
+        self._read: set[tuple[str, ...]] = set()
+        self._depth = 0
+        self._scripts_left = _MOST_SCRIPTS
         for command in commands:
-            self._read_script(command, [""], 0)
+            self._read_script(command, [""])
 
     @property
     def is_static(self) -> bool:
@@ -59,7 +106,7 @@ class Reach:
         """Some code runs under no runner that reports, or may: a script is not in the tree."""
         return any(path not in self._tree for path in self.started) or any(
             program in ("unittest", "doctest", *self.started)
-            or (_INTERPRETER.fullmatch(program) and "--test" not in arguments)
+            or (INTERPRETER.fullmatch(program) and "--test" not in arguments)
             for program, *arguments in self.programs
         )
 
@@ -70,20 +117,57 @@ class Reach:
     def starts(self, program: str) -> list[tuple[str, ...]]:
         return [words for words in self.programs if words[0] == program]
 
-    def _read_script(self, text: str, folders: list[str], depth: int) -> None:
-        if depth > _DEPTH or (text, folders[0]) in self._read:
+    def _read_script(self, text: str, folders: list[str], arguments: Sequence[str] = ()) -> None:
+        """`folders` are those where a relative path may start, with the likeliest first."""
+        key = (text, folders[0], *arguments)
+        if key in self._read:
             return
-        self._read.add((text, folders[0]))
-        folders, has_output = [*folders], False
-        for command in unrolled(simple_commands(text), partial(self._glob, folders=folders)):
-            if has_output and command.words[0] in ("diff", "cmp"):
-                self._note_expected(command.words[1:], folders)
-            has_output |= command.observed and command.words[0] not in _LITERAL_OUTPUT
-            self.words.update(map(posixpath.basename, command.words))
-            if command.words[0] == "cd" and len(command.words) > 1:
-                folders.insert(0, _join(folders[0], command.words[1]))
-            elif command.words[0] not in _BOOKKEEPING:
-                self._follow(command, folders, depth + 1)
+        self._read.add(key)
+        self._scripts_left -= 1
+        if self._depth >= _DEEPEST or self._scripts_left < 0:
+            unread = set(self._files_in([text, *arguments], folders))
+            self.named |= unread
+            self.scripts |= unread
+            return
+        self._depth += 1
+        self._read_commands(simple_commands(text), folders, Variables(arguments))
+        self._depth -= 1
+
+    def _read_commands(
+        self, commands: list[Simple], start: list[str], variables: Variables
+    ) -> None:
+        by_subshell: dict[tuple[int, ...], list[str]] = {(): [*start]}
+        has_output = False
+        for written in commands:
+            for size in range(1, len(written.subshell) + 1):
+                inner = written.subshell[:size]
+                by_subshell.setdefault(inner, [*by_subshell[inner[:-1]]])
+            folders = by_subshell[written.subshell]
+            written.fed_by = _with_found(written.fed_by)
+            variables.learn(written, partial(self._glob, folders=folders))
+            self._note_environment(written, folders)
+            for words in filter(None, variables.expand(written.words)):
+                if has_output and words[0] in ("diff", "cmp"):
+                    self._note_expected(words[1:], folders)
+                has_output |= written.observed and words[0] not in _LITERAL_OUTPUT
+                self.words.update(map(posixpath.basename, words))
+                if words[0] in ("cd", "pushd"):
+                    folders.insert(0, _join(folders[0], words[-1]))
+                elif words[0] not in _BOOKKEEPING:
+                    program = self._on_path(words[0], variables.values("PATH"), folders)
+                    self._follow(replace(written, words=(program, *words[1:])), folders)
+
+    def _note_environment(self, command: Simple, folders: list[str]) -> None:
+        exported = command.words[1:] if command.words[:1] == ("export",) else ()
+        if command.words:
+            assignments = map(ASSIGNMENT.fullmatch, command.assignments + exported)
+            values = [each[2] for each in assignments if each and not each[1].endswith("PATH")]
+            self._note_given(values, command, folders, of_own_script=True)
+
+    def _on_path(self, program: str, search_paths: list[str], folders: list[str]) -> str:
+        paths = (f"{folder}/{program}" for each in search_paths for folder in each.split(":"))
+        own = (path for path in paths if "$PATH" not in path and self._find(path, folders))
+        return next(own, program)
 
     def _note_expected(self, words: Sequence[str], folders: list[str]) -> None:
         """Where both sides are committed, either could be the one that is under test."""
@@ -91,104 +175,276 @@ class Reach:
         if len(files) == 1:
             self.expected |= files
 
-    def _follow(self, command: Simple, folders: list[str], depth: int) -> None:
-        first, *arguments = self._unwrapped(command.words, folders)
+    def _follow(self, command: Simple, folders: list[str]) -> None:
+        first, *arguments = command.words
         program = posixpath.basename(first)
         if "/" in first and (self._find(first, folders) or re.match(r"\./\w", first)):
-            self._follow_file(first, command, folders, depth)
-        elif _SHELL.fullmatch(program) and re.fullmatch(r"-\w*c", "".join(arguments[:1])):
-            self._read_script("".join(arguments[1:2]), folders, depth)
-        elif program == "make":
-            self._follow_make(arguments, folders, depth)
-        elif program in _PACKAGE_MANAGERS:
-            self._follow_package(program, arguments, depth)
-        elif "-m" in arguments[:-1] and _INTERPRETER.fullmatch(program):
-            self._follow_module(arguments[arguments.index("-m") + 1 :], folders, depth)
+            self._follow_file(first, arguments, command, folders)
+        elif " ".join([program, *arguments[:1]]) in _SYNTAX_CHECKS:
+            self.programs.append((program, *arguments))
+        elif SHELL.fullmatch(program):
+            self._follow_shell(command, folders)
+        elif _MAKE.fullmatch(program):
+            self._follow_make(command, folders)
+        elif _PACKAGE_MANAGER.fullmatch(program):
+            self._follow_package(command, folders)
+        elif INTERPRETER.fullmatch(program) or ("$" in program and arguments[:1] == ["-m"]):
+            self._follow_interpreter(command, folders)
+        elif _TEST_RUNNER.fullmatch(program):
+            self._note_runner(command, folders)
+        elif _only_reads(program):
+            self._note_reader(command, folders)
         else:
-            self._follow_program(program, arguments, command, folders, depth)
+            self._follow_unknown(command, folders)
 
-    def _unwrapped(self, words: Sequence[str], folders: list[str]) -> Sequence[str]:
-        if not _WRAPPER.fullmatch(words[0]):
-            return words
-        known = (_SHELL, _INTERPRETER, _RUNNER, _STATIC_TOOL)
-        for at, word in enumerate(words[1:], 1):
-            if word in ("make", *_PACKAGE_MANAGERS) or (
-                word != "." and any(names.fullmatch(word) for names in known)
-            ):
-                return words[at:]
-            if not words[at - 1].startswith("-") and self._find(word, folders):
-                return [f"./{word}", *words[at + 1 :]]
-        return words
+    def _follow_unknown(self, command: Simple, folders: list[str]) -> None:
+        """It may start the rest of its line, or any one argument, or obey a file that it names."""
+        first, *arguments = command.words
+        program = posixpath.basename(first)
+        is_wrapper = _WRAPPER.fullmatch(program) is not None
+        for option, value in pairwise(_split_options(arguments)):
+            if _FOLDER_OPTION.fullmatch(option):
+                folders = [_join(folders[0], value), *folders]
+        at = self._inner_command(
+            arguments, folders, is_wrapper or bool(_OTHER_WRAPPER.fullmatch(program))
+        )
+        own, inner = arguments[:at], arguments[at:]
+        if inner and self._find(inner[0], folders) and "/" not in inner[0]:
+            inner[0] = f"./{inner[0]}"
+        if program == "find":  # what it finds is at most input for what it starts
+            own, command = [], replace(command, fed_by=_with_found(("find", *own)))
+        with self._only_guarding():
+            for line in (*own, command.document):
+                if len(line.split()) > 1:
+                    self._read_script(line, folders)
+            if inner and not is_wrapper:
+                self._follow(replace(command, words=tuple(inner)), folders)
+        given = [word for word in own if len(word.split()) == 1]
+        given += command.fed_by if program == "eval" else ()
+        self._note_given([*given, *(() if inner else command.reads)], command, folders)
+        if inner and is_wrapper:
+            self._follow(replace(command, words=tuple(inner)), folders)
+        else:
+            self.programs.append((program, *arguments))
 
-    def _follow_program(
-        self, program: str, arguments: list[str], command: Simple, folders: list[str], depth: int
-    ) -> None:
-        operands = []
-        flat = [part for word in arguments for part in _split_flag(word)]
-        for before, word in pairwise(["", *flat]):
-            if _CONFIG_FLAGS.fullmatch(before):
-                self.scripts.update(filter(None, [self._find(word, folders)]))
-            elif not word.startswith("-"):
-                operands.append(word)
-        files = [word for word in operands if self._find(word, folders)]
-        if program in ("pytest", "jest", "vitest", "mocha") or "--test" in arguments:
-            named = (word.partition("::")[0] for word in operands)
-            if not any(word.startswith("--doctest") for word in arguments):
-                self.test_files.update(filter(None, (self._find(w, folders) for w in named)))
-        elif operands and (_SHELL.fullmatch(program) or _runs_a_file(program, arguments)):
-            self._follow_file((files or operands)[0], command, folders, depth)
+    @contextmanager
+    def _only_guarding(self) -> Iterator[None]:
+        """What may run elsewhere, as in a container, cannot be expected to give a report."""
+        count, read = len(self.programs), set(self._read)
+        yield
+        del self.programs[count:]
+        # Where the same script is also run plainly, its programs count.
+        self._read = read
+
+    def _inner_command(self, arguments: list[str], folders: list[str], is_wrapper: bool) -> int:
+        """Where another command starts among the arguments, or their number if none does."""
+        known = (SHELL, INTERPRETER, _MAKE, _PACKAGE_MANAGER, _TEST_RUNNER, _OTHER_RUNNER)
+        is_next = is_wrapper  # further on, `install` and `test` are some other tool's verbs
+        for at, (before, word) in enumerate(pairwise(["", *arguments])):
+            name = posixpath.basename(word)
+            if path := self._find(word, folders):
+                is_run = self._is_runnable(path) or (is_next and not before.startswith("-"))
+                if is_run and not _CONFIG_OPTION.fullmatch(before):
+                    return at
+            elif name == "." or " " in word or _NAMING_OPTION.fullmatch(before):
+                continue
+            elif any(names.fullmatch(name) for names in known) or _examines(name):
+                return at
+            is_plain = _only_reads(name) or (word.startswith("./") and before[:1] != "-")
+            if is_next and is_plain:
+                return at
+            is_next &= bool(re.match(r"-|\d|\w+=|run$", word))
+        return len(arguments)
+
+    def _follow_shell(self, command: Simple, folders: list[str]) -> None:
+        _, *arguments = command.words
+        is_inline = False
+        for at, (before, word) in enumerate(pairwise(["", *arguments])):
+            if word == "-s":
+                break
+            if word.startswith(("-", "+")) or re.fullmatch(r"[-+]\w*[oO]|--rcfile", before):
+                is_inline |= INLINE_SCRIPT.fullmatch(word) is not None
+                continue
+            if is_inline:
+                self._read_script(word, folders, arguments[at + 2 :])
+                self._note_given(arguments[at + 1 : at + 2], command, folders)
+            elif word != "{}":
+                self._follow_file(word, arguments[at + 1 :], command, folders)
+            if not re.search(r"^\$_$|\{\}|^/dev/stdin|\$[01@]", word):
+                return
+            break
+        self._read_script(command.document, folders)
+        self._follow_input(command, folders)
+
+    def _follow_interpreter(self, command: Simple, folders: list[str]) -> None:
+        first, *arguments = command.words
+        program = posixpath.basename(first)
+        for at, (before, word) in enumerate(pairwise(["", *arguments])):
+            own, rest = arguments[:at], arguments[at + 1 :]
+            if word == "--test" or (program, word) == ("deno", "test"):
+                self._note_runner(command, folders)
+                return
+            if module := re.fullmatch(r"-[BIOSEbsu]*m(.*)", word):
+                self._follow_module([module[1], *rest] if module[1] else rest, command, folders)
+            elif _CODE_OPTION.fullmatch(word) and rest and self._is_code(rest[0], folders):
+                self._note_given(rest, replace(command, observed=True), folders)
+                self.programs.append((program, *arguments))
+            elif script := self._script_operand(before, word, folders):
+                self._follow_file(script, rest, command, folders)
+            else:
+                continue
+            self._note_configs(own, folders, _PRELOAD_OPTION)
+            self._note_given(own, command, folders, of_own_script=True)
             return
-        self.programs.append((program, *arguments))
+        self._note_given([command.document], replace(command, observed=True), folders)
+        self._follow_input(command, folders)
 
-    def _follow_module(self, words: list[str], folders: list[str], depth: int) -> None:
+    def _is_code(self, word: str, folders: list[str]) -> bool:
+        return not (word.startswith("-") or self._find(word, folders))
+
+    def _script_operand(self, before: str, word: str, folders: list[str]) -> str | None:
+        if word.startswith("-") or re.fullmatch(r"-[rWXI]|--(source|omit|include)", before):
+            return None
+        if _CONFIG_OPTION.fullmatch(before) or word.endswith(_SETTINGS_ENDINGS):
+            return None
+        spellings = (word + ending for ending in ("", ".js", "/index.js", "/__main__.py"))
+        found = next((each for each in spellings if self._find(each, folders)), None)
+        return found or (word if re.search(r"\.\w+$", word) else None)
+
+    def _follow_input(self, command: Simple, folders: list[str]) -> None:
+        """A shell or an interpreter that names no script runs what it is fed."""
+        fed = [*command.reads, *command.fed_by]
+        for path in self._files_in(fed, folders):
+            self._follow_path(path, [], command, folders)
+        self._note_given(fed, command, folders)
+        self.programs.append((posixpath.basename(command.words[0]), *command.words[1:]))
+
+    def _follow_module(self, words: list[str], command: Simple, folders: list[str]) -> None:
+        if not words:
+            return
         self.modules.add(words[0].partition(".")[0])
         stem = words[0].replace(".", "/")
         for name in (f"{stem}.py", f"{stem}/__main__.py"):
-            if TOOLING.search(stem) and (path := self._find(name, folders)):
-                self.scripts.add(path)
-        self._follow(Simple(tuple(words)), folders, depth)
+            if self._find(name, folders):
+                self._follow_file(name, words[1:], command, folders)
+                return
+        self._follow(replace(command, words=tuple(words)), folders)
 
-    def _follow_file(self, word: str, command: Simple, folders: list[str], depth: int) -> None:
-        path = self._find(word, folders) or _join(folders[0], word)
+    def _follow_file(
+        self, word: str, arguments: list[str], command: Simple, folders: list[str]
+    ) -> None:
+        found = self._find(word, folders)
+        for path in [found] if found else self._matches(word, folders) or [_join(folders[0], word)]:
+            self._follow_path(path, arguments, command, folders)
+
+    def _follow_path(
+        self, path: str, arguments: list[str], command: Simple, folders: list[str]
+    ) -> None:
         self.started.add(path)
         if command.is_sourcing:
             self.sourced.add(path)
-        if is_judge(path, command, self._tree):
+        if roles.is_judge(path, command, self._tree):
             self.scripts.add(path)
         text = self._tree.text(self._tree.follow(path))
-        if path.endswith((".sh", ".bash")) or re.match(r"#!.*sh\b", text) or _by_shell(command):
-            self._read_script(text, [*folders, posixpath.dirname(path)], depth)
-            return
-        self.programs.append((path,))
-        if path in self.scripts:
-            self._follow_mentions(path, text)
+        by_shell = SHELL.fullmatch(posixpath.basename(command.words[0]))
+        if by_shell or path.endswith(_SHELL_ENDINGS) or re.match(r"#!.*sh\b", text):
+            count = len(self.programs)
+            self._read_script(text, [*folders, posixpath.dirname(path)], arguments)
+            if any(_TEST_RUNNER.fullmatch(words[0]) for words in self.programs[count:]):
+                self.scripts.add(path)
+        else:
+            self.programs.append((path,))
+            if path in self.scripts:
+                self._follow_mentions(path, text)
+        is_input = command.observed or path not in self.scripts
+        given = [*arguments, *command.reads]
+        self._note_given(given, replace(command, observed=is_input), folders, of_own_script=True)
+
+    def _note_reader(self, command: Simple, folders: list[str]) -> None:
+        program, arguments = posixpath.basename(command.words[0]), command.words[1:]
+        self.programs.append((program, *arguments))
+        if _FILTER.fullmatch(program):
+            self._note_configs(arguments, folders, _PROGRAM_OPTION)
+        elif _COPIER.fullmatch(program):  # a script's copy may be run under another name
+            scripts = [word for word in arguments if word.endswith(_SHELL_ENDINGS)]
+            self._note_given(scripts, replace(command, observed=True), folders)
+        elif _examines(program):
+            self._note_configs(arguments, folders)
+
+    def _note_runner(self, command: Simple, folders: list[str]) -> None:
+        first, *arguments = command.words
+        self._note_configs(arguments, folders)
+        if not any(word.startswith("--doctest") for word in arguments):
+            for before, word in pairwise(["", *_split_options(arguments)]):
+                path = self._find(word.partition("::")[0], folders)
+                if path and not _CONFIG_OPTION.fullmatch(before):
+                    self.test_files.add(path)
+        self.programs.append((posixpath.basename(first), *arguments))
+
+    def _note_configs(
+        self, words: Sequence[str], folders: list[str], options: re.Pattern[str] = _CONFIG_OPTION
+    ) -> None:
+        parts = [part for word in words for part in word.split()]
+        for option, value in pairwise(_split_options(parts)):
+            path = self._find(value, folders) if options.fullmatch(option) else None
+            if path and not roles.is_compiled(path):  # a compiler's -c names no config
+                self.scripts.add(path)
+
+    def _note_given(
+        self,
+        words: Sequence[str],
+        command: Simple,
+        folders: list[str],
+        *,
+        of_own_script: bool = False,
+    ) -> None:
+        """Guard the files in these words, but for those known to be under test."""
+        self._note_configs(words, folders)
+        exact = set(self._files_in(words, folders, or_globs=False))
+        for path in [*self._files_in(words, folders), *self._scripts_under(words, folders)]:
+            if roles.is_content(path):
+                continue
+            self.named.add(path)
+            # A glob or a folder is most often the project's source, for a tool that we do not know.
+            observed = command.observed or path not in exact
+            if roles.is_test(path) and not path.endswith(".sh"):
+                self.test_files.add(path)
+            elif not roles.is_subject(
+                path, self._tree, of_own_script=of_own_script, observed=observed
+            ):
+                self.scripts.add(path)
+                if self._is_runnable(path) and path not in self.started:
+                    with self._only_guarding():
+                        self._follow_path(path, [], Simple(words=(UNKNOWN,)), folders)
 
     def _follow_mentions(self, path: str, text: str) -> None:
         """A script in another language is not parsed: it counts with the helpers that it names."""
         mentioned = set(re.findall(r"[\w-]+", text))
         self.words |= mentioned
         folder = posixpath.dirname(path)
-        for other in self._tree if TOOLING.search(folder) else ():
+        for other in self._tree if roles.TOOLING.search(folder) else ():
             stem = posixpath.splitext(posixpath.basename(other))[0]
             if posixpath.dirname(other) == folder and stem in mentioned:
                 self.scripts.add(other)
 
-    def _follow_make(self, arguments: list[str], folders: list[str], depth: int) -> None:
-        options = dict(pairwise(arguments))
-        folder = _join(folders[0], options.get("-C", ""))
-        taken = (options.get("-C"), options.get("-f"))
-        goals = {w for w in arguments if w not in taken and not re.match(r"-|\d+$|.*=", w)} or {""}
-        names = [options["-f"]] if "-f" in options else makefiles.NAMES
+    def _follow_make(self, command: Simple, folders: list[str]) -> None:
+        call = makefiles.read_call(command.words[1:])
+        self._note_given(call.values, command, folders, of_own_script=True)
+        names, goals = call.files or makefiles.NAMES, call.goals
+        places = [_join(folder, call.folder) for folder in folders]
+        with_one = (each for each in places if any(_join(each, n) in self._tree for n in names))
+        folder = next(with_one, places[0])
         paths = [_join(folder, name) for name in names]
         for path in paths:  # grows by what each includes
             makefile = makefiles.Makefile(self._tree.text(self._tree.follow(path)))
             self.goals.setdefault(path, set()).update(goals)
             paths += {_join(folder, name) for name in makefile.includes} - {*paths}
             goals = goals | {need for rule in makefile.rules_for(goals) for need in rule.needs}
-            self._read_script(makefile.script(goals), [folder], depth)
+            self._read_script(makefile.script(goals), [folder])
 
-    def _follow_package(self, program: str, arguments: list[str], depth: int) -> None:
+    def _follow_package(self, command: Simple, folders: list[str]) -> None:
         """Every package.json is searched, as flags and workspaces may lead to any of them."""
+        arguments = command.words[1:]
         named = {"test" if word == "t" else word for word in arguments}
         wanted = {prefix + name for name in named for prefix in ("", "pre", "post")}
         self.package_scripts |= wanted
@@ -200,35 +456,87 @@ class Reach:
             if name in wanted
         ]
         for path, script in found:
-            self._read_script(str(script), [posixpath.dirname(path)], depth)
-        if not found:
-            self.programs.append((program, *arguments))
+            self._read_script(str(script), [posixpath.dirname(path)])
+        if found:
+            self._note_given(arguments, command, folders, of_own_script=True)
+        else:
+            self._follow_unknown(command, folders)
+
+    def _files_in(
+        self, words: Sequence[str], folders: list[str], *, or_globs: bool = True
+    ) -> Iterator[str]:
+        """Also where a path is part of a word, as in `--rules=a.yml,b.yml` or in inline code."""
+        for word in _split_options(words):
+            for part in dict.fromkeys([word, *_PATH.findall(word)]):
+                if path := self._find(part, folders):
+                    yield path
+                elif or_globs and part == word:
+                    yield from self._matches(part, folders)
+
+    def _scripts_under(self, words: Sequence[str], folders: list[str]) -> Iterator[str]:
+        for word in words:
+            if self._tree.has_folder(folder := _join(folders[0], word)):
+                inside = (path for path in self._tree if path.startswith(f"{folder}/"))
+                yield from (path for path in inside if path.endswith(_SHELL_ENDINGS))
+
+    def _is_runnable(self, path: str) -> bool:
+        return path.endswith(_SHELL_ENDINGS) or (
+            not posixpath.splitext(path)[1] and self._tree.text(path).startswith("#!")
+        )
 
     def _glob(self, word: str, folders: list[str]) -> list[str]:
-        paths = fnmatch.filter(self._tree, _join(folders[0], word))
+        paths = self._matches(word, folders)
         return [f"./{posixpath.relpath(path, folders[0] or '.')}" for path in paths]
 
+    def _matches(self, word: str, folders: list[str]) -> list[str]:
+        """A variable in a name, as in `checks/$name.sh`, can stand for any text."""
+        pattern = re.sub(r"\$\w+|\$?\{[^{}]*\}", "*", _join(folders[0], word))
+        if not re.search(r"[*?\[]", pattern) or (pattern == "*" and word != "*"):
+            return []
+        depth = pattern.count("/")
+        paths = fnmatch.filter(self._tree, pattern)
+        return [path for path in paths if "**" in pattern or path.count("/") == depth]
+
     def _find(self, word: str, folders: list[str]) -> str | None:
-        paths = (_join(folder, word) for folder in folders)
+        paths = [_join(folder, word) for folder in folders]
+        if word.startswith("/") and not word.startswith(("/usr/bin/", "/bin/", "/dev/")):
+            # The checkout may be mounted or copied there.
+            paths += [word[slash.end() :] for slash in re.finditer("/", word)]
         return next((path for path in paths if path in self._tree), None)
 
 
 def _join(folder: str, word: str) -> str:
     """A leading variable, as in "$ROOT/ci.sh", is taken to be a folder that is searched anyway."""
-    path = posixpath.normpath(posixpath.join(folder, re.sub(r"^.*\$[^/]*/?", "", word)))
+    path = posixpath.normpath(posixpath.join(folder, re.sub(r"^\$[^/]*(/|$)", "", word)))
     return "" if path == "." else path
 
 
-def _split_flag(word: str) -> list[str]:
-    return word.split("=", 1) if word.startswith("--") else [word]
+def _split_options(words: Sequence[str]) -> list[str]:
+    """`--file=x` and `-fx` become an option and its value."""
+    joined = (re.fullmatch(r"(--[\w-]+)=(.*)|(-[a-zA-Z])(\S*[./]\S*)", word) for word in words)
+    return [
+        part
+        for word, match in zip(words, joined, strict=True)
+        for part in (filter(None, match.groups()) if match else [word])
+    ]
 
 
-def _runs_a_file(program: str, arguments: list[str]) -> bool:
-    return bool(_INTERPRETER.fullmatch(program)) and arguments[0] not in ("-c", "-e")
+def _examines(program: str) -> bool:
+    return bool(_STATIC_TOOL.fullmatch(program) or _EXAMINER.fullmatch(program))
 
 
-def _by_shell(command: Simple) -> bool:
-    return _SHELL.fullmatch(posixpath.basename(command.words[0])) is not None
+def _only_reads(program: str) -> bool:
+    utilities = (_FILTER, _FILE_UTILITY, _COPIER)
+    return _examines(program) or any(names.fullmatch(program) for names in utilities)
+
+
+def _with_found(words: tuple[str, ...]) -> tuple[str, ...]:
+    """With `find FOLDER -name PATTERN` as a glob."""
+    if "find" not in words:
+        return words
+    roots = list(takewhile(lambda word: word[:1] != "-", words[words.index("find") + 1 :]))
+    names = [name for option, name in pairwise(words) if option in ("-name", "-iname")] or ["*"]
+    return (*words, *(f"{root}/**{name}" for root in roots or ["."] for name in names))
 
 
 def _scripts(package_json: str) -> dict[str, object]:

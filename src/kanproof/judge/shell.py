@@ -1,88 +1,179 @@
-"""Just enough of the shell's grammar to tell which programs a command line starts."""
+"""The shell's grammar, as far as it tells which programs a command line starts, and with what."""
 
+import posixpath
 import re
-import shlex
-from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-_SUBSTITUTION = re.compile(r"\$\(([^()]*)\)|`([^`]*)`")
-_NESTING = 4
-_SEPARATOR = re.compile(r"[;&|()]+")
-_PREFIX = re.compile(r"[A-Za-z_]\w*=.*|if|then|else|elif|do|while|until|!|\{", re.DOTALL)
+UNKNOWN = "$_"  # stands for text that only running the script would give
+SHELL = re.compile(r"(ba|da|a|k|z)?sh|source|\.")
+INTERPRETER = re.compile(
+    r"(python|pypy)[\d.]*|node|tsx|ts-node|deno|ruby|perl|php|lua|Rscript|pwsh|coverage"
+)
+INLINE_SCRIPT = re.compile(r"-[a-zA-Z]*c[a-z]*")  # a shell's -c, alone or among other options
+ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=(.*)", re.DOTALL)
+
+_BLANK = re.compile(r"(?:[ \t\r]|\\\n|#.*)*")
+_REDIRECTION = re.compile(r"\d*(<<<|<<-?|[<>]&|>[>|]|<>|[<>](?!\()|&>>?)")
+_SEPARATOR = re.compile(r"&&|\|[|&]?|[;&()\n]|\Z")
+_ARITHMETIC = re.compile(r"\$?\(\((?:[^()`]|\([^()`]*\))*\)\)")
+_BACKQUOTED = re.compile(r"`((?:[^`\\]|\\.)*)`", re.DOTALL)
+_IN_DOUBLE_QUOTES = re.compile(r'\\\n|\\([$`"\\])|([^"`$\\]+|[$\\])')
+_UNQUOTED = re.compile(
+    r"""\\\n|\\(.)|\$?'([^']*)'|(\$\{[^{}`(]*\}|[^ \t\r\n;&|()<>'"`$\\]+|\$)""", re.DOTALL
+)
+_KEYWORDS = {"if", "then", "else", "elif", "fi", "do", "done", "while", "until", "!", "{", "}"}
 _COMPARERS = {"grep", "egrep", "fgrep", "diff", "cmp"}
+_STARTS_NEXT = {"exec", "env", "run", "bun"}
 
 
-class Simple(Struct, frozen=True):
-    """One program and its arguments.
+class Simple(Struct, kw_only=True):
+    """One program and its arguments, with quotes removed. Bare assignments have no words."""
 
-    It is `observed` if something else judges its output. Then it is under test, not the judge.
-    """
-
-    words: tuple[str, ...]
-    observed: bool = False
+    words: tuple[str, ...] = ()
+    assignments: tuple[str, ...] = ()
+    reads: tuple[str, ...] = ()  # files after `<`
+    document: str = ""  # a here-document or here-string
+    fed_by: tuple[str, ...] = ()  # the words of the commands whose output it gets
+    subshell: tuple[int, ...] = ()  # where each of the subshells around it starts
+    observed: bool = False  # something else judges its output
 
     @property
     def is_sourcing(self) -> bool:
-        return self.words[0] in (".", "source")
+        return self.words[:1] in ((".",), ("source",))
 
 
-def simple_commands(script: str) -> Iterator[Simple]:
-    for line in script.replace("\\\n", " ").split("\n"):
-        if line.lstrip().startswith("#"):
-            continue
-        for _ in range(_NESTING):
-            for inner in _SUBSTITUTION.finditer(line):
-                commands = _split(inner[1] or inner[2] or "", script)
-                yield from (Simple(each.words, True) for each in commands)
-            line = _SUBSTITUTION.sub("$_", line)
-        yield from _split(line, script)
-
-
-def unrolled(commands: Iterable[Simple], files: Callable[[str], list[str]]) -> Iterator[Simple]:
-    """A command that uses a `for` loop's variable comes again for each file that it stands for."""
-    loops: dict[str, list[str]] = {}
-    for command in commands:
-        yield command
-        match command.words:
-            case ("for", name, "in", *patterns):
-                found = [path for pattern in patterns for path in files(pattern)]
-                loops |= {f"${name}": found, f"${{{name}}}": found}
-        for variable in loops.keys() & command.words:
-            for path in loops[variable]:
-                words = (path if word == variable else word for word in command.words)
-                yield Simple(tuple(words), command.observed)
-
-
-def _split(line: str, script: str) -> Iterator[Simple]:
-    groups: list[tuple[list[str], str]] = []
-    words: list[str] = []
-    for token in (*_tokens(line), ";"):
-        if _SEPARATOR.fullmatch(token):
-            groups.append((words, token))
-            words = []
-        elif words or not _PREFIX.fullmatch(token):
-            words.append(token)
-    readers = [following[:1] for following, _ in groups[1:]]
-    for (words, ending), reader in zip(groups, [*readers, []], strict=True):
-        if words:
-            is_compared = ending == "|" and not _COMPARERS.isdisjoint(reader)
-            yield Simple(tuple(words), is_compared or _is_saved(words, script))
-
-
-def _is_saved(words: list[str], script: str) -> bool:
-    """In a file that the script names again, so that something may read it."""
-    files = (file for sign, file in pairwise(words) if sign == ">")
-    kept = (file for file in files if not re.search(r"^/dev/|log", file))
-    return any("$" in file or script.count(file) > 1 for file in kept)
-
-
-def _tokens(line: str) -> list[str]:
-    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    lexer.commenters = ""
+def simple_commands(script: str) -> list[Simple]:
+    """A script that cannot be parsed comes back as its words, given to unknown programs."""
     try:
-        return list(lexer)
-    except ValueError:  # a quote that closes on a later line
-        return line.split()
+        return _Parser(script).commands(())
+    except (ValueError, RecursionError):
+        parts = re.split(r"[;&|()`\n]", script)
+        return [Simple(words=(UNKNOWN, *re.findall(r"[^\s'\"<>]+", part))) for part in parts]
+
+
+def started_words(argv: Sequence[str]) -> Iterator[str]:
+    """The programs, scripts and modules that surely are run, and not merely named."""
+    is_started, before = True, ""
+    for word in argv:
+        if is_started and INLINE_SCRIPT.fullmatch(before):
+            for command in simple_commands(word):
+                yield from started_words(command.words)
+        elif is_started:
+            yield word
+        if not (word.startswith("-") or ASSIGNMENT.fullmatch(word)):
+            name = posixpath.basename(word)
+            is_started = name in _STARTS_NEXT or any(
+                names.fullmatch(name) for names in (SHELL, INTERPRETER)
+            )
+        before = word
+
+
+class _Parser:
+    def __init__(self, script: str) -> None:
+        self._text = script
+        self._at = 0
+
+    def commands(self, subshell: tuple[int, ...]) -> list[Simple]:
+        """Up to the end of the subshell, or of the text if there is none."""
+        found: list[Simple] = []
+        piped: Simple | None = None
+        open_cases = 0
+        while True:
+            command, ending = self._command(subshell, found)
+            first = command.words[0] if command.words else ""
+            open_cases += (first == "case") - (first == "esac")
+            is_pattern = ending == ")" and open_cases > 0
+            if (command.words or command.assignments) and not is_pattern:
+                if piped:
+                    piped.observed |= first in _COMPARERS
+                    command.fed_by += (*piped.fed_by, *piped.words, *piped.reads)
+                found.append(command)
+                piped = command if ending in ("|", "|&") else None
+            if ending == "(":
+                found += self.commands((*subshell, self._at))
+            elif ending in ("", ")") and not is_pattern:
+                if bool(ending) != bool(subshell):
+                    raise ValueError("unbalanced parentheses")
+                return found
+
+    def _command(self, subshell: tuple[int, ...], found: list[Simple]) -> tuple[Simple, str]:
+        """The next command and what ends it. Those substituted into it are added to `found`."""
+        command, words = Simple(subshell=subshell), list[str]()
+        while True:
+            self._take(_BLANK)
+            if redirection := self._take(_REDIRECTION):
+                self._take(_BLANK)
+                self._redirect(command, redirection[1], self._word(command, found))
+            elif not _ARITHMETIC.match(self._text, self._at) and (end := self._take(_SEPARATOR)):
+                command.words = tuple(words)
+                return command, end[0]
+            else:
+                word = self._word(command, found)
+                if not words and ASSIGNMENT.fullmatch(word):
+                    command.assignments += (word,)
+                elif words[:1] == ["function"] and word == "{":
+                    words.clear()
+                elif words or word not in _KEYWORDS:
+                    words.append(word)
+
+    def _redirect(self, command: Simple, sign: str, target: str) -> None:
+        if sign == "<":
+            command.reads += (target,)
+        elif sign == "<<<":
+            command.document = target
+        elif sign.startswith("<<"):
+            command.document = self._cut_document(target)
+        elif sign == ">" and not re.search(r"^/dev/|log", target):
+            # The script names the file again, so something may read it.
+            command.observed |= "$" in target or self._text.count(target) > 1
+
+    def _cut_document(self, delimiter: str) -> str:
+        lines = re.compile(rf"(?ms)\n(.*?)^\t*{re.escape(delimiter)}$")
+        document = lines.match(self._text, max(self._text.find("\n", self._at), self._at))
+        if document is None:
+            raise ValueError("a here-document has no end")
+        self._text = self._text[: document.start()] + self._text[document.end() :]
+        return document[1]
+
+    def _word(self, command: Simple, found: list[Simple]) -> str:
+        start, word, is_quoted = self._at, "", False
+        while True:
+            if self._take(_ARITHMETIC):
+                word += UNKNOWN
+            elif (inner := self._substitution(command.subshell, is_quoted)) is not None:
+                for each in inner:
+                    each.observed = True
+                    command.fed_by += each.words + each.reads
+                found += inner
+                word += UNKNOWN
+            elif self._skip('"'):
+                is_quoted = not is_quoted
+            elif piece := self._take(_IN_DOUBLE_QUOTES if is_quoted else _UNQUOTED):
+                word += "".join(piece.groups(""))
+            elif word.endswith("=") and self._skip("("):  # an array
+                items = self.commands((*command.subshell, self._at))
+                word += " ".join(item for line in items for item in line.words)
+            elif is_quoted or self._at == start:
+                raise ValueError("a quotation has no end, or a word is missing")
+            else:
+                return word
+
+    def _substitution(self, around: tuple[int, ...], is_quoted: bool) -> list[Simple] | None:
+        subshell = (*around, self._at)
+        if self._skip("$(") or (not is_quoted and (self._skip("<(") or self._skip(">("))):
+            return self.commands(subshell)
+        if backquoted := self._take(_BACKQUOTED):
+            return _Parser(backquoted[1].replace("\\`", "`") + "\n)").commands(subshell)
+        return None
+
+    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if match := pattern.match(self._text, self._at):
+            self._at = match.end()
+        return match
+
+    def _skip(self, text: str) -> bool:
+        is_next = self._text.startswith(text, self._at)
+        self._at += len(text) if is_next else 0
+        return is_next

@@ -4,7 +4,6 @@ The command has the operator's rights, and its scripts come from the commit that
 """
 
 import posixpath
-import re
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,10 +14,10 @@ from kanproof.judge.globs import Globs
 from kanproof.judge.reach import Reach
 from kanproof.judge.trees import tree_of
 from kanproof.model.cards import TRAILER
+from kanproof.model.checker import approved_findings
 from kanproof.model.errors import InvalidInput
-from kanproof.model.evidence import Approval
 from kanproof.repo import bases
-from kanproof.repo.git import Git
+from kanproof.repo.git import Git, readable
 from kanproof.store import cards, evidence
 
 _MERGES = ("--merges", "--topo-order", "--ignore-missing", "--no-commit-header")
@@ -35,7 +34,7 @@ def scripts_of(repo: Path, commit: str, command: str) -> set[str]:
     """Paths in the repository that the command would run at this commit, there or not."""
     tree = tree_of(Git(repo), commit)
     reach = Reach(tree, [command])
-    named = {*reach.started, *reach.scripts, *reach.goals}
+    named = {*reach.started, *reach.named, *reach.scripts, *reach.goals}
     if reach.package_scripts:
         named |= {path for path in tree if posixpath.basename(path) == "package.json"}
     named |= set(map(tree.follow, named))
@@ -82,12 +81,5 @@ def _is_allowed(board: Board, card_id: str, merge: str, path: str) -> bool:
     card = cards.get(board.db, card_id)
     if card is None or card.landed_commit != merge or tampering.forgery(board, card):
         return False
-    return path in Globs(card.may_edit) or any(
-        isinstance(fact, Approval) and _names(fact.reason or "", path)
-        for fact in evidence.of_hand_in(board.db, card)
-    )
-
-
-def _names(text: str, path: str) -> bool:
-    """As a word of its own, and not as part of another file's name."""
-    return re.search(rf"(?<![^\s`]){re.escape(path)}[`.,;:]*(?!\S)", text) is not None
+    approved = approved_findings(evidence.of_hand_in(board.db, card))
+    return path in Globs(card.may_edit) or any(each.subject == readable(path) for each in approved)
