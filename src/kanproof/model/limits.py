@@ -22,6 +22,8 @@ SKILL_BYTES = 32 * KIB  # all of a run's skills together
 CONFIG_BYTES = 1 * MIB
 PLAN_BYTES = 64 * MIB
 PARCEL_BYTES = 2048 * MIB  # what travels between machines at once
+HAND_IN_BYTES = 1024 * MIB  # new and changed files, those in Git LFS aside
+WHOLE_FILE_BYTES = 8 * MIB  # a tracked file past this is never held in memory
 PLAN_CARDS = 100_000
 LONGEST_DURATION = 366 * 86400
 

@@ -6,13 +6,15 @@ the host. So the host goes through the user's own git directory, with an index k
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
 
 from kanproof.model.errors import GitError
-from kanproof.repo import excludes
+from kanproof.repo import excludes, lfs
 from kanproof.repo.files import copy_in, is_inside
 from kanproof.repo.git import Git, literally
 from kanproof.repo.locate import git_dir, is_repo
@@ -36,7 +38,7 @@ class Entry(Struct, frozen=True):
     path: str
 
 
-class Checkout(Struct, frozen=True):
+class Checkout(Struct, frozen=True, dict=True):
     repo: Path
     folder: Path
     index: Path  # in a folder that only the host can write
@@ -48,7 +50,42 @@ class Checkout(Struct, frozen=True):
             "GIT_WORK_TREE": self.folder,
             "GIT_INDEX_FILE": self.index,
         }
-        return Git(self.folder, _SETTINGS, {k: str(v.absolute()) for k, v in places.items()})
+        settings = (*_SETTINGS, *self._filter_settings())
+        return Git(self.folder, settings, {k: str(v.absolute()) for k, v in places.items()})
+
+    @cached_property
+    def _filters(self) -> dict[str, dict[str, str]]:
+        """The settings of each clean and smudge filter that the user has, by its name."""
+        found: dict[str, dict[str, str]] = {}
+        for key, value in Git(self.repo).config().items():
+            name, _, setting = key.removeprefix("filter.").rpartition(".")
+            if key.startswith("filter.") and value:
+                found.setdefault(name, {})[setting] = value
+        return found
+
+    def _filter_settings(self) -> Iterator[str]:
+        """Filters start in the user's folder, which has their key and no script of a worker's."""
+        top = shlex.quote(str(self.repo.absolute())).replace("%", "%%")
+        start = f"cd {top} && export GIT_WORK_TREE=. && unset GIT_INDEX_FILE || exit; "
+        for name, given in self._filters.items():
+            if name == lfs.FILTER:  # it looks at the file itself
+                continue
+            if "process" in given:  # git expands no % in this one
+                yield f"filter.{name}.process={start.replace('%%', '%')}{given['process']}"
+            else:
+                yield f"filter.{name}.clean={start}{given.get('clean', 'cat')}"
+                yield f"filter.{name}.smudge={start}{given.get('smudge', 'cat')}"
+                yield f"filter.{name}.required=true"  # or git stores the plain file if it fails
+
+    def filtered(self, paths: Collection[str], *options: str) -> dict[str, str]:
+        """Which of the user's filters each path goes through, if any."""
+        if not (paths and self._filters):
+            return {}
+        asked = "".join(f"{path}\0" for path in paths)
+        fields = self.git.run("check-attr", *options, "-z", "--stdin", "filter", stdin=asked)
+        rows = fields.split("\0")[:-1]
+        names = zip(rows[::3], rows[2::3], strict=True)
+        return {path: name for path, name in names if name in self._filters}
 
     def write(self, tree: str) -> None:
         """Make the tracked files those of `tree`, whatever they are now. Others stay."""

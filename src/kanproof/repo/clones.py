@@ -9,7 +9,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kanproof.repo import excludes
+from kanproof.repo import excludes, lfs
 from kanproof.repo.checkouts import Checkout
 from kanproof.repo.commits import Merge, identity
 from kanproof.repo.files import make_room, remove_path
@@ -82,13 +82,14 @@ def carried_over(users: Mapping[str, str]) -> dict[str, str]:
 def _configure(file: Path, users: Mapping[str, str]) -> None:
     settings = {
         **carried_over(users),
+        **lfs.settings(users),  # no other filter: its command may hold or need the user's key
         "commit.gpgsign": "false",  # only the host signs
         "tag.gpgsign": "false",
         "gc.auto": "0",
     }
     with file.open("ab") as config:
         for key, value in settings.items():
-            section, name = key.split(".")
+            section, _, name = key.rpartition(".")
             quoted = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
             config.write(os.fsencode(f'[{section}]\n\t{name} = "{quoted}"\n'))
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from kanproof.model.limits import WHOLE_FILE_BYTES
 from kanproof.repo import pins
 from kanproof.repo.git import Git
 from kanproof.repo.ledgers import Ledger, Workspace
@@ -11,7 +12,10 @@ _FETCH_SETTINGS = (
     "fetch.fsckObjects=true",
     "fetch.writeCommitGraph=false",
 )
-_FETCH_OPTIONS = ("--no-tags", "--no-prune", "--no-recurse-submodules", "--no-write-fetch-head")
+_FETCH_OPTIONS = (
+    *("--no-tags", "--no-prune", "--no-recurse-submodules", "--no-write-fetch-head"),
+    f"--upload-pack=git -c core.bigFileThreshold={WHOLE_FILE_BYTES} upload-pack",
+)
 
 
 class History(Struct, frozen=True, kw_only=True):

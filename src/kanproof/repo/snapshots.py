@@ -2,13 +2,15 @@
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kanproof.repo import ledgers, pins
+from kanproof.model import limits
+from kanproof.model.errors import LimitExceeded
+from kanproof.repo import blobs, ledgers, lfs, pins
 from kanproof.repo.checkouts import SUBMODULE, Checkout, Entry
 from kanproof.repo.commits import commit_tree
 from kanproof.repo.excludes import is_under, tool_folders
@@ -24,6 +26,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     files: list[str]  # changed since `saved.built_on`
     unresolved: list[str]  # conflicted, and still hold markers
     nested: list[str]  # repositories inside this one, with work that no commit here can hold
+    hollow: list[str] = []  # Git LFS pointers whose contents are nowhere
 
     @property
     def problem(self) -> str | None:
@@ -36,26 +39,50 @@ class Snapshot(Struct, frozen=True, kw_only=True):
             )
         if self.unresolved:
             return f"Conflict markers are left in {some_of(self.unresolved)}. Resolve them first."
+        if self.hollow:
+            return (
+                f"Git LFS has no contents for the pointer in {some_of(self.hollow)}. Write the "
+                "real file there, or remove it."
+            )
         return None
 
 
 def take(workspace: Workspace, ledger: Ledger, message: str, copy: Sequence[str] = ()) -> Snapshot:
-    """Pin the files as they are now, and note that in the ledger. The workspace is only read."""
+    """Pin the files as they are now, and note that in the ledger. The workspace is only read.
+
+    Files that are too big to hand in raise `LimitExceeded`, and are not pinned.
+    """
     git = Git(workspace.repo)
     history = read_history(workspace, ledger)
+    base = history.built_on
+    written = blobs.written(git, base, history.parents)
     with tempfile.TemporaryDirectory(dir=workspace.host_folder) as scratch:
         checkout = replace(workspace.checkout, index=Path(scratch, "index"))
         shutil.copy2(workspace.checkout.index, checkout.index)  # its times spare reading each file
         tree, nested = _capture(checkout, history.tree, ledger.ignored)
-        changes = _changes(git, history.built_on, tree)
+        changes = _changes(git, base, tree)
         added = {entry.path for status, entry in changes if status == "A"}
         barred = [*ledger.withheld, *added.intersection(copy), *tool_folders(added)]
-        if leaked := [path for path in added if is_under(path, barred)]:
+        paths = {*_files(changes), *(path for path, _ in written)}
+        filters = workspace.checkout.filtered(paths, "--cached") | checkout.filtered(paths)
+        own = [path for path in _files(changes) if filters.get(path, lfs.FILTER) != lfs.FILTER]
+        stored = _already_clean(checkout, own, [base, ledger.tree])
+        leaked = [path for path in added if is_under(path, barred)]
+        if stored or leaked:
+            checkout.git.run("update-index", "-z", "--index-info", stdin=stored)
             _update_index(checkout, "--force-remove", leaked)
             tree = checkout.git.text("write-tree")
-            changes = _changes(git, history.built_on, tree)
-    if _ever_held(git, history, barred):
-        history = History(parents=(history.built_on,), tree="", built_on=history.built_on)
+            changes = _changes(git, base, tree)
+    files, sizes = _files(changes), blobs.added(git, base, [tree, *history.parents])
+    _check_size({path: sizes.get(blob, 0) for path, blob in files.items()})
+    pointers = lfs.collect(workspace.repo, workspace.path, sizes)
+    # The host made `files`. Any other version of a filtered file may be the worker's plain text.
+    is_unsafe = any(
+        files.get(path) != blob and not pointers.get(blob, path not in filters)
+        for path, blob in written
+    )
+    if is_unsafe or sum(sizes.values()) > limits.HAND_IN_BYTES or _ever_held(git, history, barred):
+        history = History(parents=(base,), tree="", built_on=base)
     ledger.saved = saved = _commit(git, ledger.saved, history, tree, message)
     pins.keep(git, workspace.card_id, saved.commit, drop=[fetched_ref(workspace)])
     ledgers.store(workspace, ledger)
@@ -64,6 +91,7 @@ def take(workspace: Workspace, ledger: Ledger, message: str, copy: Sequence[str]
         files=[entry.path for _, entry in changes],
         unresolved=_with_new_markers(git, saved, ledger.conflicts),
         nested=sorted({*nested, *(e.path for _, e in changes if e.mode == SUBMODULE)}),
+        hollow=[path for path in sorted(filters) if not pointers.get(files.get(path, ""), True)],
     )
 
 
@@ -83,10 +111,54 @@ def _capture(checkout: Checkout, tracked: str, ignored: Sequence[str]) -> tuple[
     git.run("add", "--update", "--", *(f":(exclude,literal){entry.path}" for entry in submodules))
     strays = checkout.strays(ignored)
     if files := [path for path in strays if not path.endswith("/")]:
+        _check_strays(checkout, files, tracked)
         _update_index(checkout, "--add", files)
     nested = [path.rstrip("/") for path in strays if path.endswith("/")]
     nested += [entry.path for entry in submodules if _is_edited(checkout, entry, ignored)]
     return git.text("write-tree"), nested
+
+
+def _check_strays(checkout: Checkout, paths: list[str], tracked: str) -> None:
+    """Refuse what is plainly too big before any of it is copied into the user's repository."""
+    sizes = {path: (checkout.folder / path).lstat().st_size for path in paths}
+    if sum(sizes.values()) <= limits.HAND_IN_BYTES:
+        return
+    filters, tools = checkout.filtered(paths), tool_folders(set(paths))
+    gone = checkout.git.fields("diff-index", "--cached", "-z", "--diff-filter=D", tracked)[::2]
+    moved = {*blobs.sizes(checkout.git, [row.split()[2] for row in gone]).values()}  # perhaps
+    _check_size(
+        {
+            path: size
+            for path, size in sizes.items()
+            if not (path in filters or size in moved or is_under(path, tools))
+        }
+    )
+
+
+def _check_size(sizes: Mapping[str, int]) -> None:
+    total, limit = sum(sizes.values()), limits.HAND_IN_BYTES
+    if total > limit:
+        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)
+        raise LimitExceeded(
+            f"The new and changed files come to {limits.spell_size(total)}, over the limit of "
+            f"{limits.spell_size(limit)} for a hand-in. Largest first, they are "
+            f"{some_of(largest, 3)}. Delete or ignore what does not belong, then hand in again.",
+            limit=limit,
+        )
+
+
+def _already_clean(checkout: Checkout, paths: Collection[str], trees: Sequence[str]) -> str:
+    """Index entries for the files that the worker's git, lacking the filter, wrote as stored.
+
+    Cleaning such a file again would, say, encrypt it twice.
+    """
+    git, entries = checkout.git, []
+    for path in paths:
+        raw = git.text("hash-object", "--no-filters", "--", path)
+        for tree in trees:
+            rows = git.fields("ls-tree", "-z", tree, "--", literally(path))
+            entries += [f"{row}\0" for row in rows if row.split()[2] == raw]
+    return "".join(entries)
 
 
 def _is_edited(checkout: Checkout, submodule: Entry, ignored: Sequence[str]) -> bool:
@@ -114,6 +186,11 @@ def _changes(git: Git, old: str, new: str) -> list[tuple[str, Entry]]:
     fields = git.fields("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
     rows = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
     return [(status, Entry(mode, blob, path)) for (_, mode, _, blob, status), path in rows]
+
+
+def _files(changes: list[tuple[str, Entry]]) -> dict[str, str]:
+    """The blob of each regular file that is new or changed."""
+    return {entry.path: entry.object for _, entry in changes if entry.mode in blobs.REGULAR}
 
 
 def _ever_held(git: Git, history: History, paths: list[str]) -> bool:
