@@ -162,12 +162,14 @@ def test_copy_files_never_travel(repo):
         assert (homes.mirror_of(machines.one, str(repo)) / ".env").read_text() == "KEY=made-up\n"
 
 
-@pytest.mark.parametrize("cause", ["over the limit", "Git LFS"])
+@pytest.mark.parametrize("cause", ["over the limit", "Git LFS", "filter"])
 def test_what_cannot_travel_is_refused_on_the_node_with_its_cause(
     machines, repo, monkeypatch, cause
 ):
     if cause == "Git LFS":
         write(repo, {".git/lfs/objects/ab/cd/abcd": "large"})
+    elif cause == "filter":
+        git(repo, "config", "filter.lock.clean", "rev")
     else:
         monkeypatch.setattr(freight, "PARCEL_BYTES", 10)
     with pytest.raises(Refused, match=f"cannot be sent from .*{cause}"):

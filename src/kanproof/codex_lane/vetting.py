@@ -9,10 +9,7 @@ from kanproof.judge.paths import Classifier
 from kanproof.judge.secrets import find_secrets
 from kanproof.model.cards import Card
 from kanproof.model.settings import Landing
-from kanproof.repo.git import Git, readable, some_of
-
-# As text whatever its attributes say, or a file marked binary could carry anything.
-_WHOLE_PATCH = ("diff-tree", "--patch", "--text", "--no-ext-diff", "--no-textconv", "--unified=0")
+from kanproof.repo.git import Git, some_of
 
 
 def objection(
@@ -29,8 +26,7 @@ def objection(
     allowed = Globs(paths)
     if unrelated := [path for path in change.files if path not in allowed]:
         return f"It changes files outside the paths that it was given: {some_of(unrelated)}."
-    patch = readable(Git(Path(rules.repo)).run(*_WHOLE_PATCH, change.start, change.commit))
-    if found := find_secrets(patch, secrets):
+    if found := find_secrets(Git(Path(rules.repo)), change.start, change.commit, secrets):
         places = [f"{secret.kind} at {secret.path}:{secret.line}" for secret in found]
         return f"It adds secrets: {some_of(places)}."
     return None

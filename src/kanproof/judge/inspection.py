@@ -39,6 +39,9 @@ def _inspect_file(
         note = "an agent's settings can start programs" if path in AGENT_SETTINGS else ""
         yield Finding("protected", path, note, path)
         return
+    if _is_read_by_rules(book, path) and new.is_too_big(path):
+        yield Finding("protected", path, "it is too big to inspect", path)
+        return
     if path not in base and (name := tampering.shadowed(path, base, book.reach)):
         yield Finding("protected", path, f"it shadows {name}", path)
     if path in book.reach.doctested:
@@ -57,6 +60,12 @@ def _inspect_file(
             tricks.append("can end the process with success before any test runs")
         if tricks:
             yield Finding("tampering", path, f"it {' and '.join(tricks)}", path)
+
+
+def _is_read_by_rules(book: Rulebook, path: str) -> bool:
+    reach = book.reach
+    is_code = path in CODE or path in reach.sourced or path in reach.doctested
+    return is_code or any(steering.reader_for(name, reach) for name in book.base.names(path))
 
 
 def _steering_changes(book: Rulebook, new: Tree, path: str) -> list[str]:

@@ -156,5 +156,7 @@ MIXED_FILES: dict[str, Callable[[str, Reach], Parts]] = {
     "conftest.py": lambda text, _: conftest_steering(text),
     "go.mod": _lines("replace", r"^.*=>.*$"),
     # With these, the file that is checked out is not the file that was committed.
-    ".gitattributes": _lines("a filter", r"^.*\b(?:filter=|working-tree-encoding=|ident\b).*$"),
+    ".gitattributes": _lines(
+        "a filter", r"^.*(?:[\s!-]filter\b|\bworking-tree-encoding=|\bident\b).*$"
+    ),
 }

@@ -6,11 +6,14 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from kanproof.model.limits import KIB, MIB
 from kanproof.repo import versions
 from kanproof.repo.git import Git
 
 LINK_MODE = "120000"
 _LINK_DEPTH = 8
+_ALWAYS_READ = 256 * KIB
+_ROOM = 32 * MIB  # for all the longer files that are read from one tree
 
 
 class Entry(Struct, frozen=True):
@@ -21,10 +24,12 @@ class Entry(Struct, frozen=True):
 class Tree:
     """`load` gives a blob's bytes, and is called only for files that a rule has to read."""
 
-    def __init__(self, entries: Mapping[str, Entry], load: Callable[[Entry], bytes]) -> None:
+    def __init__(self, entries: Mapping[str, Entry], load: Callable[[Entry], bytes | None]) -> None:
         self.entries = entries
         self._load = load
         self._texts: dict[str, str] = {}
+        self._too_big: set[str] = set()
+        self._room = _ROOM
 
     def __contains__(self, path: object) -> bool:
         return path in self.entries
@@ -33,11 +38,23 @@ class Tree:
         return iter(self.entries)
 
     def text(self, path: str) -> str:
-        """Empty where there is no such file. For a link, it is the target."""
+        """Empty where there is no such file. For a link, it is the target.
+
+        A file that is too big to read counts as one line, which changes whenever the file does.
+        """
         if path not in self._texts:
             data = self._load(self.entries[path]) if path in self else b""
+            if data and len(data) > _ALWAYS_READ:
+                self._room -= len(data)
+                data = data if self._room >= 0 else None
+            if data is None:
+                self._too_big.add(path)
+                data = f"(a large file, {self.entries[path].blob})".encode()
             self._texts[path] = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
         return self._texts[path]
+
+    def is_too_big(self, path: str) -> bool:
+        return bool(self.text(path)) and path in self._too_big
 
     def changed_from(self, other: "Tree") -> list[str]:
         """A rename is two changes, so that both of its names are judged."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from kanproof.board.context import Board
 from kanproof.board.proof.hidden_checks import hidden_paths
 from kanproof.judge.rulebook import Rulebook
-from kanproof.landing.decisions import Outcome, Wait
+from kanproof.landing.decisions import Block, Outcome, Wait
 from kanproof.landing.trials import Elsewhere, Interrupted, Rig
 from kanproof.model.cards import Card
 from kanproof.model.errors import KanproofError, Unreachable
@@ -74,8 +74,16 @@ class Attempt:
     def outcome(self) -> Outcome:
         try:
             return self.future.result()
-        except TROUBLE as trouble:
-            return Outcome(waiting_on(trouble))
+        except Exception as error:
+            return self.failed_with(error)
+
+    def failed_with(self, error: Exception) -> Outcome:
+        """Whatever goes wrong with one card, the cards behind it go on."""
+        if isinstance(error, TROUBLE):
+            return Outcome(waiting_on(error))
+        what = "ran out of memory" if isinstance(error, MemoryError) else f"failed ({error!r})"
+        again = f"`kanproof unblock {self.card.id}` runs it again."
+        return Outcome(Block(f"Kanproof {one_line(what, 300)} while judging its work. {again}"))
 
     def wait_for(self, ahead: "Attempt | None") -> None:
         while ahead and not wait([ahead.future], _LOOK_AGAIN).done:

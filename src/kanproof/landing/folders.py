@@ -9,7 +9,7 @@ from kanproof.board.proof import landing
 from kanproof.board.travel import folders
 from kanproof.judge.rulebook import Rulebook
 from kanproof.judge.trees import NO_FILES
-from kanproof.landing.attempts import TROUBLE, Attempt, waiting_on
+from kanproof.landing.attempts import Attempt
 from kanproof.landing.benches import Bench
 from kanproof.landing.blame import blame
 from kanproof.landing.candidates import own_checks
@@ -68,8 +68,8 @@ class FolderLine:
         rules = board.config.landing or Landing(repo="")  # for its `env`, `writable` and `timeout`
         try:
             job = partial(_judge, card=card, folder=folders.fetch(board, card))
-        except TROUBLE as trouble:
-            attempt.decide(Outcome(waiting_on(trouble)))
+        except Exception as error:
+            attempt.decide(attempt.failed_with(error))
         else:
             attempt.start(board, rules, Rulebook(NO_FILES, []), self._bench.folder, job)
         return attempt

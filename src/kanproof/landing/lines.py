@@ -9,7 +9,7 @@ from kanproof.board.context import Board
 from kanproof.board.proof import landing
 from kanproof.board.travel import homes, work
 from kanproof.landing import candidates, moving
-from kanproof.landing.attempts import TROUBLE, Attempt, waiting_on
+from kanproof.landing.attempts import TROUBLE, Attempt
 from kanproof.landing.benches import Bench
 from kanproof.landing.decisions import Accept, Outcome, Wait, refuse
 from kanproof.landing.inquiries import Inquiry
@@ -97,9 +97,9 @@ class Line:
         try:
             # Where the tip could not be read, asking again raises the reason.
             self._prepare(attempt, ahead, attempt.onto or bases.tip(self._repo, self._base))
-        except TROUBLE as trouble:
+        except Exception as error:
             attempt.candidate = None
-            attempt.decide(Outcome(waiting_on(trouble)))
+            attempt.decide(attempt.failed_with(error))
         return attempt
 
     def _prepare(self, attempt: Attempt, ahead: Attempt | None, onto: str) -> None:

@@ -13,7 +13,6 @@ from kanproof.landing.old_tests import OldRun
 from kanproof.landing.trials import Rig
 from kanproof.model.evidence import HIDDEN_CHECK, Candidate, CheckResult, SentBack
 from kanproof.model.findings import ABOUT_A_TEST, Finding
-from kanproof.repo import versions
 from kanproof.repo.git import readable
 from kanproof.system.environment import allowed_environment, granted_secrets
 from kanproof.system.secrets import is_secret_name
@@ -74,14 +73,10 @@ def not_allowed(inquiry: Inquiry, found: Iterable[Finding]) -> list[Finding]:
 
 def _secrets(rig: Rig, inquiry: Inquiry) -> Iterator[Finding]:
     """The whole history lands, so a secret counts even if a later commit takes it out."""
-    patches, messages = versions.history(
-        inquiry.git, inquiry.candidate.onto, inquiry.candidate.commit
-    )
-    lines = messages.split("\n")
-    as_patch = "\n+".join([f"\n+++ a commit message\n@@ -0 +1,{len(lines)} @@", *lines])
+    candidate = inquiry.candidate
     granted = [*rig.landing.env, *rig.config.granted_to_lanes]
     known = granted_secrets(filter(is_secret_name, allowed_environment(granted)))
-    for secret in find_secrets(patches + as_patch, known):
+    for secret in find_secrets(inquiry.git, candidate.onto, candidate.commit, known):
         yield Finding("secret", secret.path, f"{secret.kind}, on line {secret.line}")
 
 

@@ -10,7 +10,7 @@ from kanproof.board.proof import tampering
 from kanproof.board.tenures import Tenure
 from kanproof.board.travel import homes
 from kanproof.model.clocks import Onward
-from kanproof.model.errors import GitError, Refused
+from kanproof.model.errors import StorageError
 from kanproof.model.text import one_line
 from kanproof.receipts import notes
 from kanproof.store import receipts
@@ -57,9 +57,13 @@ class Notary:
     def _trying(self, card_id: str, preface: str = "") -> Iterator[None]:
         try:
             yield
-        except (GitError, Refused) as trouble:
+        except StorageError:
+            raise
+        except Exception as trouble:  # one card's receipt holds up no other
             self._resting[card_id] = self._clock() + RETRY_SECONDS
-            written.tell_delay(self._board, card_id, preface + one_line(str(trouble)))
+            written.tell_delay(
+                self._board, card_id, preface + one_line(str(trouble) or repr(trouble))
+            )
 
 
 def publish(board: Board, receipt: StoredReceipt) -> None:

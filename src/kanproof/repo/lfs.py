@@ -27,7 +27,7 @@ def collect(repo: Path, clone: Path, sizes: Mapping[str, int]) -> dict[str, bool
     """Copy from `clone` what these blobs point to. Says of each pointer whether `repo` has it."""
     git = Git(repo)
     short = [blob for blob, size in sizes.items() if size < _POINTER_BYTES]
-    matches = ((blob, _POINTER.fullmatch(data)) for blob, data in blobs.small(git, short))
+    matches = ((blob, _POINTER.fullmatch(b"".join(data))) for blob, data in blobs.read(git, short))
     digests = {blob: match[1].decode() for blob, match in matches if match}
     if not digests:
         return {}

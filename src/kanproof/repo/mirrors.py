@@ -35,6 +35,8 @@ def describe(repo: Path, refs: Mapping[str, str], path: str = "") -> Iterator[Pa
     git, shared = Git(repo), common_dir(repo)
     if any(shared.glob("lfs/objects/*")):
         raise Refused(f"{repo} keeps files in Git LFS, and those do not travel.")
+    if git.text("config", "--local", "--includes", "--get-regexp", r"^filter\.", accept=(0, 1)):
+        raise Refused(f"{repo} has a clean or smudge filter in its config, which does not travel.")
     config = git.config()
     files = {".git/info/exclude": os.fsdecode(excludes.users_patterns(repo, config))}
     for name, file in ((".git/shallow", shared / "shallow"), (".gitmodules", repo / ".gitmodules")):

@@ -18,6 +18,7 @@ from kanproof.repo.git import Git, literally, some_of
 from kanproof.repo.histories import History, fetched_ref, read_history
 from kanproof.repo.ledgers import Ledger, Saved, Workspace
 
+_REGULAR = ("100644", "100755")
 _MARKER = "^(<{7}|>{7})( |$)"
 
 
@@ -55,7 +56,7 @@ def take(workspace: Workspace, ledger: Ledger, message: str, copy: Sequence[str]
     git = Git(workspace.repo)
     history = read_history(workspace, ledger)
     base = history.built_on
-    written = blobs.written(git, base, history.parents)
+    written = [(e.path, e.new) for e in blobs.edits(git, base, history.parents) if e.new]
     with tempfile.TemporaryDirectory(dir=workspace.host_folder) as scratch:
         checkout = replace(workspace.checkout, index=Path(scratch, "index"))
         shutil.copy2(workspace.checkout.index, checkout.index)  # its times spare reading each file
@@ -190,7 +191,7 @@ def _changes(git: Git, old: str, new: str) -> list[tuple[str, Entry]]:
 
 def _files(changes: list[tuple[str, Entry]]) -> dict[str, str]:
     """The blob of each regular file that is new or changed."""
-    return {entry.path: entry.object for _, entry in changes if entry.mode in blobs.REGULAR}
+    return {entry.path: entry.object for _, entry in changes if entry.mode in _REGULAR}
 
 
 def _ever_held(git: Git, history: History, paths: list[str]) -> bool:

@@ -1,17 +1,17 @@
 """Reading a commit's files, and making a variant of it, with no checkout."""
 
+import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from kanproof.model.limits import WHOLE_FILE_BYTES
+from kanproof.repo import blobs
 from kanproof.repo.checkouts import SUBMODULE
 from kanproof.repo.commits import commit_tree
 from kanproof.repo.git import Git
-
-_PATCH = ("--text", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "--unified=0")
-_PREFIXES = ("--src-prefix=a/", "--dst-prefix=b/")
 
 
 def exists(git: Git, commit: str) -> bool:
@@ -24,13 +24,12 @@ def list_files(git: Git, commit: str) -> dict[str, tuple[str, str]]:
     return {path: (facts[:6], facts.split()[2]) for facts, _, path in lines}
 
 
-def read_file(git: Git, mode: str, blob: str) -> bytes:
+def read_file(git: Git, mode: str, blob: str) -> bytes | None:
+    """None for one that is too big to hold in memory."""
     if mode == SUBMODULE:
         return blob.encode()
-    done = git.attempt("cat-file", "blob", blob)
-    if done.returncode:
-        raise git.failure("cat-file", done)
-    return done.stdout
+    with blobs.output(git, "cat-file", "blob", blob) as file:
+        return file.read() if os.fstat(file.fileno()).st_size <= WHOLE_FILE_BYTES else None
 
 
 def variant(git: Git, commit: str, edits: Mapping[str, tuple[str, str] | str | None]) -> str:
@@ -48,10 +47,3 @@ def variant(git: Git, commit: str, edits: Mapping[str, tuple[str, str] | str | N
         scratch.run("update-index", "-z", "--index-info", stdin="".join(orders))
         tree = scratch.text("write-tree")
     return commit_tree(git, tree, [commit], "The same code with earlier tests")
-
-
-def history(git: Git, onto: str, commit: str) -> tuple[str, str]:
-    """The patches and the messages of every commit that landing `commit` would add."""
-    commits = ("log", "--no-show-signature", f"{onto}..{commit}")
-    patches = git.run(*commits, "--format=", "--patch", "--remerge-diff", *_PATCH, *_PREFIXES)
-    return patches, git.run(*commits, "--format=%B")

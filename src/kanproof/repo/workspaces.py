@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kanproof.model.errors import KanproofError, Refused
+from kanproof.model.errors import KanproofError, LimitExceeded, Refused
 from kanproof.repo import bases, clones, ledgers, pins, snapshots
 from kanproof.repo.checkouts import Checkout
 from kanproof.repo.commits import Merge, commit_tree, merge
@@ -40,7 +40,10 @@ def prepare(
     tip = bases.tip(workspace.repo, workspace.base, workspace.remote)
     ledger = ledgers.load(workspace) or _first_ledger(workspace)
     if ledger.ready and workspace.path.is_dir():
-        snapshot = snapshots.take(workspace, ledger, _UNFINISHED, copy)
+        try:
+            snapshot = snapshots.take(workspace, ledger, _UNFINISHED, copy)
+        except LimitExceeded:  # left as it is, for the worker to trim
+            return Prepared(ledger.bases[-1], ())
         intact = ledger.is_set_up and (workspace.path / ".git" / "HEAD").is_file()
         # Rebuilding would lose changes inside a nested repository, so they are left to the worker.
         if snapshot.nested or (intact and snapshot.saved.built_on == tip):
