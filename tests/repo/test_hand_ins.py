@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kanproof.model.errors import BadHandIn, EmptyHandIn
-from kanproof.repo import hand_ins
+from kanproof.repo import diffs, hand_ins
 from tests.support.repos import (
     add_submodule,
     commit,
@@ -35,8 +35,8 @@ def test_commits_are_kept_and_loose_files_get_one_more(repo):
     assert head(repo, f"{pinned.commit}^") == own
     assert pinned.base_commit == head(repo)
     assert git(repo, "status", "--porcelain") == ""
-    assert "+++ b/loose.txt" in hand_ins.diff(repo, head(repo), pinned.commit, limit=9999)
-    assert len(hand_ins.diff(repo, head(repo), pinned.commit, limit=100)) <= 100
+    assert "+++ b/loose.txt" in diffs.as_text(repo, head(repo), pinned.commit, limit=9999)
+    assert len(diffs.as_text(repo, head(repo), pinned.commit, limit=100)) <= 100
 
 
 def test_a_hand_in_stays_pinned_whatever_is_pinned_later(repo):

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from kanproof import api
 from kanproof.landing.queue import Lander
 from kanproof.model.actors import DISPATCHER
+from kanproof.model.text import visible
 from tests.support.boards import do
 from tests.support.browser import visit
 from tests.support.project import ask, card, create
@@ -315,6 +316,25 @@ def test_every_view_keeps_hostile_text_as_text_and_passes_axe(project, network, 
                     assert Path(download.value.path()).read_text() == HOSTILE
                     press(page, "Edit")
                     assert serious_faults(page) == []
+
+
+def test_code_on_the_page_shows_every_character(project, network, browser):
+    project.repo()
+    code = "a\x1b]0;b\x07\u061c\u202e\u3164\U000e0041 é"
+    shown = "aU+001B]0;bU+0007U+061CU+202EU+3164U+E0041 é"
+    card_id = create("Odd", "--require-approval", "--check", f": '{code}'", "--body", f"`{code}`")
+    hand_in(card_id, {code: f"{code}\r\n"})
+    with (
+        own_board() as board,
+        served(board, network.listen()) as server,
+        visit(browser, server.link("write")) as page,
+    ):
+        page.evaluate(GO_WITHOUT_RELOADING, f"/?card={card_id}&tab=changes")
+        expect(page.locator(".code-line span")).to_have_text(f"{shown}U+000D")
+        expect(page.locator(".file summary code")).to_have_text(shown)
+        page.evaluate(GO_WITHOUT_RELOADING, f"/?card={card_id}&tab=overview")
+        expect(page.locator("code", has_text=f": '{shown}'")).to_be_visible()
+        expect(page.locator(".prose code")).to_have_text(visible(code))
 
 
 def inspect(page, address):

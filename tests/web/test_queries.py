@@ -196,7 +196,7 @@ def test_a_diff_is_split_by_file_whatever_the_files_are_called_or_hold(project):
     (folder / "a b").mkdir()
     (folder / odd).write_text("diff --git a/fake b/fake\n@@ -1 +1 @@\n")
     (folder / "old name.txt").rename(folder / "new name.txt")
-    (folder / "pytest.ini").write_bytes(b"\0binary")
+    (folder / "pytest.ini").write_bytes(bytes(100))
     ask("complete", card_id, "--summary", "ok")
     with connect() as client:
         files = client.call("patches", task_id=card_id)["files"]

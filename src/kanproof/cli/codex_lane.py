@@ -8,6 +8,7 @@ from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import REASON, arg, repeated, verb
 from kanproof.model.durations import parse_duration
 from kanproof.model.errors import Forbidden
+from kanproof.model.text import visible
 
 
 @verb(
@@ -40,5 +41,6 @@ def codex_lane(cli: Invocation, args: Namespace) -> None:
 
 
 def _tell(reply: dict[str, Any]) -> str:
-    parts = (f"{reply['result']}: {reply['message']}", reply["rejected_reason"], reply["diff"])
+    diff = visible(reply["diff"] or "")
+    parts = (f"{reply['result']}: {reply['message']}", reply["rejected_reason"], diff)
     return "\n\n".join(filter(None, parts))

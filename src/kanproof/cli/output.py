@@ -8,7 +8,7 @@ from typing import Any, TextIO
 import msgspec
 
 from kanproof.model.errors import KanproofError
-from kanproof.model.text import one_line, printable
+from kanproof.model.text import one_line, printable, visible_prose
 
 INTERRUPTED = 130  # the exit status after Ctrl-C, as shells give it
 
@@ -29,9 +29,14 @@ def warn(text: str) -> None:
 
 
 def say_json(value: Any, *, indent: int = 2) -> None:
-    sys.stdout.flush()
     document = msgspec.json.format(msgspec.json.encode(value, enc_hook=str), indent=indent)
-    sys.stdout.buffer.write(document + b"\n")
+    write_bytes(document + b"\n")
+
+
+def write_bytes(data: bytes) -> None:
+    """For a program to read, so nothing is changed."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
 
 
@@ -54,7 +59,7 @@ def with_reason(said: str, reason: str | None) -> str:
 
 
 def indented(text: str, by: str = "    ") -> str:
-    return "\n".join(by + line for line in printable(text).splitlines())
+    return "\n".join(by + line for line in visible_prose(text).splitlines())
 
 
 def moment(seconds: int | None) -> str | None:

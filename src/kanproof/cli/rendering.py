@@ -7,7 +7,7 @@ import msgspec
 
 from kanproof.cli.output import indented, moment, table
 from kanproof.model.durations import spell_duration
-from kanproof.model.text import one_line
+from kanproof.model.text import code_line, one_line
 
 Json = dict[str, Any]
 
@@ -96,7 +96,7 @@ def _facts(shown: Json) -> Json:
         "workspace": f"{card['workspace_kind']} {card['workspace_path'] or ''}",
         "branch": card["branch_name"],
         "base": not card["landed_commit"] and card["base"],
-        "check": card["check"],
+        "check": card["check"] and code_line(card["check"]),
         "model": card["model_override"],
         "qc": card["require_qc"] and _qc(card),
         "cost": card["cost_usd"] is not None and f"${card['cost_usd']:.2f}",
@@ -121,10 +121,10 @@ def _evidence(facts: list[Json]) -> Iterator[str]:
     for fact in facts:
         match fact["kind"]:
             case "hand_in" if fact["commit"]:
-                files = one_line(", ".join(fact["files"]), 300)
+                files = code_line(", ".join(fact["files"]), 300)
                 yield f"handed in {fact['commit'][:12]}: {files}"
             case "check_result":
-                check = one_line(f"{fact['check']['name']} (`{fact['check']['command']}`)")
+                check = code_line(f"{fact['check']['name']} (`{fact['check']['command']}`)")
                 where = f" on {fact['commit'][:12]}" if fact["commit"] else ""
                 yield f"check {check}{where}: {fact['result'].replace('_', ' ')}"
                 if fact["result"] != "pass":

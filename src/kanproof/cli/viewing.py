@@ -1,5 +1,6 @@
 """Looking at cards."""
 
+import sys
 from argparse import Namespace
 from typing import get_args
 
@@ -8,6 +9,7 @@ from kanproof.cli import output, rendering
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import OWN_CARD, arg, flag, verb
 from kanproof.model.cards import STATUSES
+from kanproof.model.text import visible
 from kanproof.store.cards import Order
 
 _RUN_FILTER = (
@@ -66,8 +68,15 @@ def context(cli: Invocation, args: Namespace) -> None:
 @verb("diff", OWN_CARD)
 def diff(cli: Invocation, args: Namespace) -> None:
     """Show the changes that a card handed in."""
-    reply = cli.call("diff", "task_id")
-    cli.answer(reply, f"hand-in {reply['commit']}\n\n{reply['diff']}")
+    if cli.json or sys.stdout.isatty():
+        reply = cli.call("diff", "task_id")
+        cli.answer(reply, lambda: f"hand-in {reply['commit']}\n\n{visible(reply['diff'])}")
+        return
+    from base64 import b64decode
+
+    reply = cli.call("diff", "task_id", patch=True)
+    output.note(f"hand-in {reply['commit']}")
+    output.write_bytes(b64decode(reply["patch_base64"]))
 
 
 @verb("stats")

@@ -14,7 +14,7 @@ from kanproof.model.cards import Card
 from kanproof.model.errors import InvalidInput, Refused
 from kanproof.model.limits import COMMAND_BYTES, KIB
 from kanproof.model.text import check_text, printable, require_text
-from kanproof.repo import hand_ins
+from kanproof.repo import diffs
 from kanproof.repo.git import readable
 from kanproof.system.logs import read_log
 
@@ -107,7 +107,7 @@ class Desk:
         change, diff = None if result == "running" else attempt.change, None
         if change and result == "ready":
             repo = self._host.workspace.repo
-            diff = hand_ins.diff(repo, change.start, change.commit, limit=_DIFF_BYTES)
+            diff = diffs.as_text(repo, change.start, change.commit, limit=_DIFF_BYTES)
         output = read_log(attempt.log, _OUTPUT_BYTES).decode(errors="replace")
         return Delegated(
             result=result,

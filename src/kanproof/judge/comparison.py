@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from kanproof.judge.junit import Report
-from kanproof.model.text import count_of, first_few, one_line
+from kanproof.model.text import code_line, count_of, first_few
 
 _PARAMETERS = re.compile(r"\[.*\]$", re.DOTALL)
 _NAMED = 3
@@ -74,7 +74,7 @@ def skips(report: Report) -> dict[str, list[str]]:
 
 
 def some(tests: Sequence[str]) -> str:
-    return first_few(tests, _NAMED, lambda test: one_line(test, 160))
+    return first_few(tests, _NAMED, lambda test: code_line(test, 160))
 
 
 def _function(test: str) -> str:

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import islice, zip_longest
 
 from kanproof.judge import cases
-from kanproof.model.text import printable
+from kanproof.model.text import visible
 
 _WIDTH = 56
 _ROWS = 40
@@ -29,7 +29,7 @@ def side_by_side(old: str, new: str) -> str:
 
 
 def _without_common_start(old: str, new: str) -> tuple[list[str], list[str]]:
-    before, after = (printable(text).expandtabs(4).splitlines() for text in (old, new))
+    before, after = (visible(text).expandtabs(4).splitlines() for text in (old, new))
     same = next((at for at, (a, b) in enumerate(zip_longest(before, after)) if a != b), 0)
     start = max(same - _CONTEXT, 0)
     return before[start : start + _LINES_COMPARED], after[start : start + _LINES_COMPARED]
@@ -45,4 +45,5 @@ def _rows(before: list[str], after: list[str]) -> Iterator[tuple[str, str, str]]
 
 
 def _wrap(line: str | None) -> list[str]:
-    return textwrap.wrap((line or "")[: 4 * _WIDTH], _WIDTH) or [""]
+    start, rest = (line or "")[: 4 * _WIDTH], (line or "")[4 * _WIDTH :]
+    return textwrap.wrap(f"{start}…" if rest else start, _WIDTH) or [""]

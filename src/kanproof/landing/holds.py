@@ -8,7 +8,7 @@ from kanproof.landing.inquiries import Inquiry
 from kanproof.model.evidence import Held
 from kanproof.model.findings import Finding, spell_findings
 from kanproof.model.limits import NOTE_BYTES
-from kanproof.model.text import clip, one_line
+from kanproof.model.text import clip, code_line
 from kanproof.repo.git import readable
 
 _COMPARED = 8
@@ -51,7 +51,7 @@ def _old_and_new(inquiry: Inquiry, test: str, old: Tree) -> Iterator[str]:
     texts = {path: old.text(path) for path in inquiry.book.changed_tests(old, new)}
     path = suites.file_of(test, texts)
     if path and (columns := expectations.for_test(test, texts[path], new.text(path))):
-        yield f"{one_line(test.partition('[')[0])}\n{columns}"
+        yield f"{code_line(test.partition('[')[0])}\n{columns}"
     else:
         yield from (
             _whole_file(each, old, new) for each in ([path] if path else [*texts][:_COMPARED])
@@ -60,5 +60,5 @@ def _old_and_new(inquiry: Inquiry, test: str, old: Tree) -> Iterator[str]:
 
 def _whole_file(path: str, old: Tree, new: Tree) -> str:
     return (
-        f"{one_line(readable(path))}\n{expectations.side_by_side(old.text(path), new.text(path))}"
+        f"{code_line(readable(path))}\n{expectations.side_by_side(old.text(path), new.text(path))}"
     )

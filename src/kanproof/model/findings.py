@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kanproof.model.text import first_few, one_line
+from kanproof.model.text import code_line, first_few
 
 Rule = Literal[
     "secret",
@@ -49,8 +49,8 @@ class Finding(Struct, frozen=True):
     path: str | None = None  # the changed file to blame, which `--may-edit` can allow
 
     def __str__(self) -> str:
-        note = f" ({one_line(self.note, 120)})" if self.note else ""
-        return one_line(self.subject, 160) + note
+        note = f" ({code_line(self.note, 120)})" if self.note else ""
+        return code_line(self.subject, 160) + note
 
 
 def not_among(findings: Sequence[Finding], shown: Sequence[Finding]) -> list[Finding]:

@@ -12,6 +12,10 @@ T = TypeVar("T")
 # Patterns stay strings until used: compiling them all would slow every short command.
 _ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)"
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]"
+# Unicode files these under letters and marks, but they are drawn as nothing.
+_BLANKS = (
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
 
 
 def check_text(what: str, text: str | None, limit: int) -> None:
@@ -35,15 +39,35 @@ def require_text(what: str, text: str | None, limit: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Drop whatever would steer a terminal. Newlines and tabs stay."""
+    """Drop whatever would steer a terminal. Newlines and tabs stay. For code, use `visible`."""
     if text.replace("\n", "").isprintable():
         return text
     return re.sub(_CONTROLS, "", re.sub(_ESCAPES, "", text))
 
 
+def visible(code: str) -> str:
+    """Write each character that cannot be seen as in <U+001B>. Newlines and tabs stay."""
+    unseen = (c for c in set(code) - {"\n", "\t"} if not c.isprintable() or re.match(_BLANKS, c))
+    return code.translate({ord(character): _code_point(character) for character in unseen})
+
+
+def visible_prose(text: str) -> str:
+    """For prose, which may quote code. It keeps the joiners that emoji and some scripts need."""
+    return re.sub(_CONTROLS, lambda found: _code_point(found[0]), text.replace("\r\n", "\n"))
+
+
+def _code_point(character: str) -> str:
+    return f"<U+{ord(character):04X}>"
+
+
 def one_line(text: str, width: int | None = None) -> str:
     line = " ".join(printable(text.replace("\r", " ")).split())
     return line if width is None or len(line) <= width else line[: width - 1] + "…"
+
+
+def code_line(code: str, width: int | None = None) -> str:
+    """A command, or the name of a file or a test, on one line and with nothing dropped."""
+    return one_line(visible(code.strip("\n")).replace("\n", _code_point("\n")), width)
 
 
 def clip(text: str, size: int, *, keep_end: bool = False) -> str:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from kanproof.model.evidence import WITHHELD
-from kanproof.model.text import count_of, one_line
+from kanproof.model.text import code_line, count_of, one_line
 from kanproof.receipts.audit import Audit
 from kanproof.receipts.envelopes import Opened
 from kanproof.receipts.findings import Finding
@@ -23,7 +23,7 @@ def receipt_page(opened: Opened, *, is_trusted: bool) -> str:
         *(f"sandbox:    {each.name}. {each.limits}" for each in said.containment),
         f"signed by:  {opened.key_id} ({whose})",
         "evidence:",
-        *(f"  {one_line(line)}" for fact in said.evidence for line in _fact(fact)),
+        *(f"  {code_line(line)}" for fact in said.evidence for line in _fact(fact)),
     ]
     head = f"Receipt for {said.card.id}: {one_line(said.card.title)}"
     return "\n  ".join([head, *lines])

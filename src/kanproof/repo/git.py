@@ -12,7 +12,7 @@ from typing import IO
 from msgspec import Struct
 
 from kanproof.model.errors import GitError
-from kanproof.model.text import first_few, one_line
+from kanproof.model.text import code_line, first_few, one_line
 
 OLDEST_VERSION = (2, 38)  # the first that can merge without a working tree
 TIMEOUT = 15 * 60
@@ -163,7 +163,7 @@ def readable(path: str) -> str:
 
 
 def some_of(paths: Sequence[str], most: int = 5) -> str:
-    return first_few(paths, most, lambda path: one_line(readable(path), 120))
+    return first_few(paths, most, lambda path: code_line(readable(path), 120))
 
 
 def check_version() -> None:

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from msgspec import Struct
 
 from kanproof.model.errors import BadHandIn, EmptyHandIn, GitError
-from kanproof.model.text import clip
 from kanproof.repo import ledgers, pins, snapshots
 from kanproof.repo.git import Git, readable
 from kanproof.repo.histories import fetch_head, fetched_ref
@@ -47,12 +45,6 @@ def pinned(workspace: Workspace, snapshot: snapshots.Snapshot) -> Pinned:
         )
     saved = snapshot.saved
     return Pinned(saved.commit, saved.built_on, tuple(map(readable, snapshot.files)))
-
-
-def diff(repo: Path, base_commit: str, commit: str, *, limit: int) -> str:
-    """A summary and a patch, cut to `limit` bytes."""
-    options = ("--patch", "--stat", "--find-renames", "--no-ext-diff", "--no-textconv")
-    return clip(readable(Git(repo).run("diff-tree", *options, base_commit, commit)), limit)
 
 
 def holds_commit(workspace: Workspace, commit: str) -> bool:

@@ -14,17 +14,15 @@ from kanproof.board.cards.blocking import Block, Blocked
 from kanproof.board.context import Board
 from kanproof.board.gates import changes, reviewing
 from kanproof.board.gates.reviewing import Reviewed, Verdict
-from kanproof.board.operations import AnyHandler, CardRequest
+from kanproof.board.operations import AnyHandler
 from kanproof.board.tools import offered_to
 from kanproof.board.travel import homes
 from kanproof.model.actors import Actor
 from kanproof.model.cards import Card
 from kanproof.model.errors import NotFound, StaleRun
 from kanproof.model.evidence import HandIn, Review
-from kanproof.model.limits import MIB
 from kanproof.model.runs import Run, WorkerExit
 from kanproof.model.settings import Lane
-from kanproof.repo import hand_ins
 from kanproof.repo.files import remove_path
 from kanproof.worker import stations
 from kanproof.worker.client import RunClient
@@ -104,12 +102,9 @@ class Hearing:
             raise StaleRun("You have already answered, and cannot change it. Exit.")
         self._leave_by = min(self._leave_by, time.monotonic() + grace_for(self._lane))
 
-    def _show_diff(self, board: Board, request: CardRequest) -> changes.Diff:
+    def _show_diff(self, board: Board, request: changes.DiffRequest) -> changes.Diff:
         card, work = board.own_card(request.task_id, "see the diff of"), self._hand_in
         if not (work.commit and work.base_commit):
             raise NotFound(f"{card.id} has no code to show.")
         repo = homes.at_hand(board, card.repo)
-        text = hand_ins.diff(repo, work.base_commit, work.commit, limit=16 * MIB)
-        return changes.Diff(
-            task_id=card.id, commit=work.commit, base_commit=work.base_commit, diff=text
-        )
+        return changes.between(repo, work.base_commit, work.commit, card, patch=request.patch)

@@ -14,8 +14,8 @@ from kanproof.model.evidence import HandIn
 from kanproof.model.limits import KIB
 from kanproof.model.runs import Run
 from kanproof.model.settings import Lane
-from kanproof.model.text import clip
-from kanproof.repo import bases, hand_ins
+from kanproof.model.text import clip, visible
+from kanproof.repo import bases, diffs
 from kanproof.repo.workspaces import check_out
 from kanproof.store import links
 from kanproof.worker import guidance
@@ -58,8 +58,8 @@ def for_review(
     if hand_in and hand_in.commit and hand_in.base_commit:
         repo = work.fetch(board, card, hand_in)
         check_out(repo, hand_in.commit, folder)
-        diff = hand_ins.diff(repo, hand_in.base_commit, hand_in.commit, limit=_DIFF_BYTES)
-        text += f"\n## The diff (`kanproof diff` has it whole)\n\n{diff}\n"
+        diff = diffs.as_text(repo, hand_in.base_commit, hand_in.commit, limit=_DIFF_BYTES)
+        text += f"\n## The diff (`kanproof diff` has it whole)\n\n{visible(diff)}\n"
     elif card.workspace_path and (workspace := folders.fetch(board, card)).is_dir():
         return Station(workspace, lambda room: clip(text, room), writable=False)
     folder.mkdir(parents=True, exist_ok=True)

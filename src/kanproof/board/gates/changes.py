@@ -1,5 +1,7 @@
 """What a hand-in changes, for whoever must judge it."""
 
+from pathlib import Path
+
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Reply, operation
 from kanproof.board.travel import work
@@ -8,27 +10,40 @@ from kanproof.model.cards import Card
 from kanproof.model.errors import NotFound
 from kanproof.model.evidence import HandIn
 from kanproof.model.limits import MIB
-from kanproof.repo import hand_ins
+from kanproof.repo import diffs
 from kanproof.store import evidence
+
+
+class DiffRequest(CardRequest, kw_only=True):
+    patch: bool = False  # give `patch_base64`, for `git apply`, in place of the text
 
 
 class Diff(Reply, kw_only=True):
     task_id: str
     commit: str
     base_commit: str
-    diff: str
+    diff: str = ""
+    patch_base64: bytes | None = None
 
 
 @operation("diff", ANYONE)
-def diff(board: Board, request: CardRequest) -> Diff:
+def diff(board: Board, request: DiffRequest) -> Diff:
     """The changes in a card's latest hand-in."""
     card = board.own_card(request.task_id, "see the diff of")
     hand_in = latest_hand_in(board, card)
     if not (hand_in and hand_in.commit and hand_in.base_commit):
         raise NotFound(f"{card.id} has handed in no code.")
     repo = work.fetch(board, card, hand_in)
-    text = hand_ins.diff(repo, hand_in.base_commit, hand_in.commit, limit=16 * MIB)
-    return Diff(task_id=card.id, commit=hand_in.commit, base_commit=hand_in.base_commit, diff=text)
+    return between(repo, hand_in.base_commit, hand_in.commit, card, patch=request.patch)
+
+
+def between(repo: Path, base_commit: str, commit: str, card: Card, *, patch: bool) -> Diff:
+    reply = Diff(task_id=card.id, commit=commit, base_commit=base_commit)
+    if patch:
+        reply.patch_base64 = diffs.as_patch(repo, base_commit, commit)
+    else:
+        reply.diff = diffs.as_text(repo, base_commit, commit, limit=16 * MIB)
+    return reply
 
 
 def latest_hand_in(board: Board, card: Card) -> HandIn | None:

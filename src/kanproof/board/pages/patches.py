@@ -39,7 +39,8 @@ class Patches(Reply, kw_only=True):
 @operation("patches", PERSON)
 def patches(board: Board, request: CardRequest) -> Patches:
     """The changes in a card's latest hand-in, by file, with protected files and tests marked."""
-    card, whole = board.card(request.task_id), changes.diff(board, request)
+    card = board.card(request.task_id)
+    whole = changes.diff(board, changes.DiffRequest(task_id=card.id))
     paths, findings = _recorded(board, card, whole.commit)
     files = parse(whole.diff)
     shown = {name for patch in files for name in (patch.path, patch.renamed_from)}

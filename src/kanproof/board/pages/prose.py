@@ -8,7 +8,7 @@ from markdown_it.token import Token
 from msgspec import Struct
 
 from kanproof.model.limits import KIB
-from kanproof.model.text import printable
+from kanproof.model.text import visible, visible_prose
 
 RENDERED_CHARACTERS = 64 * KIB  # parsing is slow, so a longer text is shown as it was typed
 _DEEPEST = 32
@@ -27,7 +27,7 @@ class Node(Struct, omit_defaults=True):
 
 @lru_cache(maxsize=128)
 def render(markdown: str) -> Node:
-    root, text = Node("div"), printable(markdown)
+    root, text = Node("div"), visible_prose(markdown)
     if len(text) > RENDERED_CHARACTERS:
         root.children.append(Node("pre", [text]))
     else:
@@ -60,9 +60,9 @@ def _branch(token: Token) -> Node | None:
 def _leaf(token: Token, parent: Node) -> Node | str:
     match token.type:
         case "fence" | "code_block":
-            return Node("pre", [token.content])
+            return Node("pre", [visible(token.content)])
         case "code_inline":
-            return Node("code", [token.content])
+            return Node("code", [visible(token.content)])
         case "hr" | "hardbreak" | "softbreak":
             return Node(token.tag)
         case "image":  # loading it would tell its host that the card was opened

@@ -4,6 +4,8 @@
 const SVG = new Set(["svg", "path"]);
 const ESCAPES = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)/g;
 const REORDERINGS = /[\u202a-\u202e\u2066-\u2069]/g; // they make text read as something else
+// In code, all that cannot be seen is shown: controls, direction marks, odd spaces and blanks.
+const UNSEEN = /((?![ \t\n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}])/u;
 
 /**
  * h("a.tile.new", { href, onclick }, ...children). Beside attributes, the properties take:
@@ -22,7 +24,7 @@ export function h(selector, properties, ...children) {
   for (const [name, setting] of Object.entries(style)) element.style.setProperty(name, setting);
   for (const [name, setting] of Object.entries(attributes)) set(element, name, setting);
   if (once) element.dataset.once = "";
-  append(element, children);
+  append(element, tag === "code" ? children.flat(Infinity).map(visible) : children);
   if (value !== undefined) element.value = value;
   return element;
 }
@@ -41,6 +43,13 @@ function append(element, children) {
 }
 
 const plain = (text) => text.replace(ESCAPES, "").replace(REORDERINGS, "");
+
+/** Code, with a mark in place of each character that cannot be seen. */
+export function visible(code) {
+  if (typeof code !== "string") return code;
+  const name = (mark) => `U+${mark.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
+  return code.split(UNSEEN).map((piece, n) => (n % 2 ? h("mark", null, name(piece)) : piece));
+}
 
 /** Make `root` hold `children`, keeping focus, scrolling and whatever is being typed. */
 export function render(root, ...children) {

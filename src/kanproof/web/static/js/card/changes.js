@@ -1,6 +1,6 @@
 // The diff of a card's hand-in.
 
-import { h } from "../dom.js";
+import { h, visible } from "../dom.js";
 import { countOf, number, sentence, shortCommit } from "../format.js";
 import { icon } from "../icons.js";
 import { button, chip, commitChip, output, section } from "../parts.js";
@@ -9,8 +9,6 @@ import { reload } from "../route.js";
 const LINES_UNFOLDED = 1500; // files past this many start folded, and are drawn when opened
 const LINES_AT_ONCE = 3000;
 const KINDS = { tests: "Tests", ci: "CI" };
-// Characters that hide code or reorder it, so that it reads as something else.
-const UNSEEN = /([\0-\x08\x0b-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff])/;
 
 let seen = {};
 
@@ -87,7 +85,7 @@ function file(patch, open) {
   return h(
     "details.file",
     { open, ontoggle: fill, class: patch.kind },
-    h("summary", null, icon("chevron"), h("code", null, visible(patch.path)), mark, tally(patch)),
+    h("summary", null, icon("chevron"), h("code", null, patch.path), mark, tally(patch)),
     patch.findings.map((finding) => h("p.remark", null, sentence(finding[0]) + finding.slice(1))),
     body,
   );
@@ -106,7 +104,7 @@ function numbered(lines) {
   return lines.map((line) => {
     const starts = line.match(/^@@ -(\d+)\S* \+(\d+)/);
     if (starts) [before, after] = [Number(starts[1]), Number(starts[2])];
-    const [sign, text] = [line[0], line.slice(1).replace(/\r$/, "")];
+    const [sign, text] = [line[0], line.slice(1)];
     if (!"+- ".includes(sign)) return { note: line };
     return { sign, text, before: sign !== "+" && before++, after: sign !== "-" && after++ };
   });
@@ -127,9 +125,4 @@ function row({ note, sign, text, before, after }) {
     [before, after, sign].map((margin) => h("i", null, margin)),
     h("span", null, visible(text)),
   );
-}
-
-function visible(text) {
-  const name = (mark) => `U+${mark.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
-  return text.split(UNSEEN).map((piece, n) => (n % 2 ? h("mark", null, name(piece)) : piece));
 }
