@@ -113,6 +113,40 @@ def remove(workspace: Workspace) -> bool:
     return True
 
 
+def remove_landed(workspace: Workspace, hand_in: str, copy: Sequence[str]) -> bool:
+    """Delete the folder, unless it holds anything beyond `hand_in`, which has landed.
+
+    The pins and the ledger stay for `remove`, so the hand-in outlives a rewrite of the base.
+    """
+    git, ledger = Git(workspace.repo), ledgers.load(workspace)
+    if ledger is None:
+        return False
+    if ledger.ready:
+        snapshot = snapshots.take(workspace, ledger, _UNFINISHED, copy)
+        is_as_handed_in = snapshot.saved.tree == git.tree_of(hand_in) and not snapshot.nested
+        if not is_as_handed_in or _has_side_work(workspace, [hand_in, *ledger.bases]):
+            return False
+    ledger.ready = False
+    ledgers.store(workspace, ledger)
+    remove_path(workspace.path)
+    workspace.checkout.index.unlink(missing_ok=True)
+    return True
+
+
+def _has_side_work(workspace: Workspace, known: list[str]) -> bool:
+    """Whether the clone has a stash, or a branch with commits that `known` do not contain."""
+    git, own = Git(workspace.repo), workspace.path.absolute() / ".git"
+    if own.is_symlink() or not (own / "HEAD").is_file():
+        return False
+    listing = git.text("ls-remote", str(own), "HEAD", "refs/heads/*", "refs/stash").splitlines()
+    tips = {name: commit for commit, name in (line.split("\t") for line in listing)}
+    others = set(tips.values()) - {tips.get("HEAD"), *known}
+    if not others:
+        return False
+    beyond = git.attempt("rev-list", "-1", *others, "--not", *known)
+    return bool(beyond.returncode or beyond.stdout)  # it fails on a commit that only the clone has
+
+
 def check_out(repo: Path, commit: str, path: Path, *, copy: Sequence[str] = ()) -> None:
     """A fresh checkout of one commit, for someone to read or run."""
     remove_path(path)

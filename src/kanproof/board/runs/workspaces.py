@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from kanproof.board.cards.loading import PLAN_FILES
 from kanproof.board.context import Board
+from kanproof.board.gates.changes import latest_hand_in
 from kanproof.board.proof.hidden_checks import hidden_paths
 from kanproof.board.travel import folders, homes, mirroring, work
 from kanproof.model.cards import Card
@@ -24,7 +25,7 @@ from kanproof.repo.files import remove_path
 from kanproof.repo.git import Git
 from kanproof.repo.setup import run_setup
 from kanproof.repo.workspaces import Workspace
-from kanproof.store import memos, runs
+from kanproof.store import cards, memos, runs
 from kanproof.system.locks import Lock
 
 
@@ -42,6 +43,7 @@ def prepare(
     if not card.is_code:
         return Ready(folder_for(board, card))
     _seat(board, card)
+    _removal_lock(board).release()  # a card reopened just as it landed waits for its folder to go
     rules = _rules(board, card)
     repo = mirroring.for_run(board, rules.repo, run, cancelled or (lambda: False))
     is_mirror, rules = str(repo) != rules.repo, replace(rules, repo=str(repo))
@@ -123,23 +125,53 @@ def holds_commit(board: Board, card: Card, commit: str) -> bool:
 
 def remove(board: Board, card: Card) -> bool:
     """Remove what the board made. A `dir` is the user's, and unlanded code is pinned first."""
-    with Lock.acquire(board.places.locks / "removing"):  # or two would pull files from each other
+    with _removal_lock(board):
         return _remove(board, card)
+
+
+def clones_here(board: Board) -> list[str]:
+    """The ids of the code cards that have a workspace on this machine."""
+    names = {path.name for path in board.places.workspaces.glob("*")}
+    return [name for name in names if f"{name}.host" in names]
+
+
+def landed_and_idle(board: Board, card_id: str) -> Card | None:
+    card = cards.get(board.db, card_id)
+    is_over = card and card.landed_commit and card.status == "done"
+    return card if is_over and not runs.live_of_card(board.db, card_id) else None
+
+
+def remove_landed(board: Board, card_id: str) -> None:
+    """Unless the card has been reopened, or its workspace holds work that did not land."""
+    with _removal_lock(board):
+        if not ((card := landed_and_idle(board, card_id)) and (rules := board.landing_for(card))):
+            return
+        hand_in = latest_hand_in(board, card)
+        workspace = workspace_of(board, card)
+        if not (hand_in and hand_in.commit) or workspace.path != board.places.workspaces / card.id:
+            return
+        if workspaces.remove_landed(workspace, hand_in.commit, rules.copy):
+            remove_path(board.places.agent_state(card.id))
+
+
+def _removal_lock(board: Board) -> Lock:
+    """Without it, two would pull files from each other."""
+    return Lock.acquire(board.places.locks / "removing")
 
 
 def _remove(board: Board, card: Card) -> bool:
     remove_path(board.places.agent_state(card.id))
     path = board.places.workspaces / card.id
-    if card.workspace_kind == "dir" or folders.path_of(board, card) != path or not path.exists():
+    if card.workspace_kind == "dir" or folders.path_of(board, card) != path:
         return False
-    if card.is_code:
+    was_there = path.exists()
+    if card.is_code:  # even with no folder, there may be pins to let go of
         rules = board.landing_for(card)
-        return workspaces.remove(
-            replace(workspace_of(board, card), remote=rules.remote if rules else None)
-        )
+        workspace = replace(workspace_of(board, card), remote=rules.remote if rules else None)
+        return workspaces.remove(workspace) and was_there
     remove_path(path)
     remove_path(folders.note_of(path))
-    return True
+    return was_there
 
 
 def _seat(board: Board, card: Card) -> None:
