@@ -11,6 +11,7 @@ from kanproof.inputs.board_names import board_slug
 from kanproof.model.errors import InvalidConfig, InvalidInput, NotFound, StorageError
 from kanproof.model.settings import Config
 from kanproof.model.text import did_you_mean
+from kanproof.system.files import atomic_write
 from kanproof.system.places import Places, kanproof_home
 
 DEFAULT = "default"
@@ -92,7 +93,7 @@ def switched_to() -> str:
 
 
 def switch(places: Places) -> None:
-    _replace(Path(_prepared(places).home, "current"), f"{places.name}\n".encode())
+    atomic_write(Path(_prepared(places).home, "current"), f"{places.name}\n".encode())
 
 
 def label_of(places: Places) -> Label:
@@ -109,7 +110,7 @@ def relabel(places: Places, **changes: object) -> Label:
     """Also creates the board's folder."""
     label = msgspec.structs.replace(label_of(_prepared(places)), **changes)
     label.created_at = label.created_at or int(time.time())
-    _replace(Path(places.state, "board.json"), msgspec.json.format(msgspec.json.encode(label)))
+    atomic_write(Path(places.state, "board.json"), msgspec.json.format(msgspec.json.encode(label)))
     return label
 
 
@@ -159,9 +160,3 @@ def _prepared(places: Places) -> Places:
         except OSError as error:
             raise StorageError(f"Cannot make the folder {folder}: {error.strerror}.") from None
     return places
-
-
-def _replace(path: Path, content: bytes) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_bytes(content)
-    draft.replace(path)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from kanproof.landing.trials import Rig, observe_commit
 from kanproof.model.evidence import HIDDEN_CHECK, Check
 from kanproof.repo.git import Git
 from kanproof.system.environment import allowed_environment
+from kanproof.system.files import atomic_write
 
 _KEPT = 200
 
@@ -52,9 +52,7 @@ def remember(rig: Rig, commit: str, seen: Observations, *, lenient: bool = False
         # A run that broke off says more about the machine than about the files.
         is_whole = seen[check].exited_zero or seen[check].failures
         if is_whole and check.name != HIDDEN_CHECK:
-            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as draft:
-                draft.write(msgspec.json.encode(seen[check]))
-            os.replace(draft.name, file)
+            atomic_write(file, msgspec.json.encode(seen[check]))
     with suppress(FileNotFoundError):  # another thread is tidying too
         for file in sorted(folder.glob("*.json"), key=os.path.getmtime)[:-_KEPT]:
             file.unlink()

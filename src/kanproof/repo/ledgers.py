@@ -1,13 +1,13 @@
 """A workspace, and what the host knows of it, which is kept beside it, out of a worker's reach."""
 
 import json
-import tempfile
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
 from kanproof.repo.checkouts import Checkout
+from kanproof.system.files import atomic_write
 
 
 class Workspace(Struct, frozen=True):
@@ -62,6 +62,4 @@ def load(workspace: Workspace) -> Ledger | None:
 def store(workspace: Workspace, ledger: Ledger) -> None:
     folder = workspace.host_folder
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as file:
-        json.dump(msgspec.to_builtins(ledger), file)
-    Path(file.name).replace(folder / "ledger.json")
+    atomic_write(folder / "ledger.json", json.dumps(msgspec.to_builtins(ledger)).encode())

@@ -17,6 +17,7 @@ from kanproof.repo.commits import identity
 from kanproof.repo.files import is_inside, make_room
 from kanproof.repo.git import Git
 from kanproof.repo.locate import common_dir, is_repo
+from kanproof.system.files import atomic_write
 
 _MOST_PACKS = 50
 
@@ -61,7 +62,8 @@ def lay_out(mirror: Path, part: Part) -> Git:
         git.run(*init_like(next(iter(part.refs.values()))))
     for name in (".git/info/exclude", ".git/shallow", ".gitmodules"):
         if name in part.files:
-            _replace(git.folder / name, os.fsencode(part.files[name]))
+            (git.folder / name).parent.mkdir(exist_ok=True)
+            atomic_write(git.folder / name, os.fsencode(part.files[name]))  # other runs read it
         else:
             (git.folder / name).unlink(missing_ok=True)
     config = git.config()
@@ -107,11 +109,3 @@ def _submodules(git: Git, commits: Sequence[str]) -> dict[str, set[str]]:
             if facts.startswith(SUBMODULE):
                 found.setdefault(name, set()).add(facts.split()[2])
     return found
-
-
-def _replace(file: Path, content: bytes) -> None:
-    """Other runs are reading it."""
-    file.parent.mkdir(exist_ok=True)
-    draft = file.with_name(f"{file.name}.new")
-    draft.write_bytes(content)
-    draft.replace(file)

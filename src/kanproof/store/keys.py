@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from kanproof.model.errors import StorageError
-from kanproof.system.places import kanproof_home
+from kanproof.system.files import atomic_write
+from kanproof.system.places import kanproof_home, make_private
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -127,18 +128,9 @@ def _key_file_in(home: Path) -> Path:
 
 
 def _create(path: Path) -> None:
-    """A link fails where the name is taken, so of several makers one wins, with a whole file."""
-    draft = path.with_name(f".draft-{os.urandom(8).hex()}")
     try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(f"{os.urandom(_KEY_BYTES).hex()}\n")
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(FileExistsError):
-            os.link(draft, path)
+        make_private(path.parent)
+        with suppress(FileExistsError):  # another process came first
+            atomic_write(path, f"{os.urandom(_KEY_BYTES).hex()}\n".encode(), overwrite=False)
     except OSError as error:
         raise StorageError(f"Cannot make the signing key {path}: {error.strerror}.") from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()

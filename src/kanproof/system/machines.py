@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from kanproof.system.files import atomic_write
 from kanproof.system.places import Places, kanproof_home, make_private
 
 
@@ -17,11 +18,8 @@ def machine_id(home: str) -> str:
     path = Path(home, "machine")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".machine.{os.urandom(8).hex()}")
-        draft.write_text(os.urandom(4).hex())
         with suppress(FileExistsError):  # another process came first
-            os.link(draft, path)
-        draft.unlink()
+            atomic_write(path, os.urandom(4).hex().encode(), overwrite=False)
     return f"{platform.node()}/{path.read_text().strip()}"
 
 

@@ -10,6 +10,7 @@ import secrets
 from pathlib import Path
 from typing import Literal, get_args
 
+from kanproof.system.files import atomic_write
 from kanproof.system.locks import Lock
 from kanproof.system.places import Places
 
@@ -36,7 +37,7 @@ class Tokens:
             self._secret = path.read_text("ascii", "ignore").strip()
             if renew or len(self._secret) < _SHORTEST:
                 self._secret = secrets.token_urlsafe(32)
-                path.write_text(f"{self._secret}\n")
+                atomic_write(path, f"{self._secret}\n".encode())
 
     def of(self, access: Access, form: Form = "token") -> str:
         if (access, form) == ("write", "token"):

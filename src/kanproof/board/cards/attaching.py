@@ -1,6 +1,5 @@
 """Attachments. The board holds their content; the files that workers read are copies."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from kanproof.model.drafts import Size
 from kanproof.model.errors import InvalidInput, NotFound
 from kanproof.model.text import check_text, one_line
 from kanproof.store import attachments
+from kanproof.system.files import atomic_write
 
 _FILENAME_BYTES = 200
 
@@ -103,12 +103,7 @@ def write_copies(board: Board, card_id: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     for attachment in attachments.of_card(board.db, card_id):
         if not (path := path_of(board, attachment)).exists():
-            draft = folder / f".{attachment.id}.{os.getpid()}"
-            try:
-                draft.write_bytes(attachments.content(board.db, attachment.id))
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+            atomic_write(path, attachments.content(board.db, attachment.id))
     return folder
 
 
