@@ -1,8 +1,8 @@
 """Whose fault a red check is."""
 
-import re
 from collections.abc import Sequence
 
+from kanproof.judge.shell import SHELL, simple_commands
 from kanproof.landing import baselines
 from kanproof.landing.decisions import Refusal, Wait, last_words, tell
 from kanproof.landing.inquiries import Inquiry
@@ -11,7 +11,7 @@ from kanproof.landing.trials import Rig
 from kanproof.model.evidence import HIDDEN_CHECK, OWN_CHECK, SETUP, CheckResult, SentBack
 
 _CARDS_OWN = (OWN_CHECK, HIDDEN_CHECK)
-_PROGRAM_IN_PROJECT = r"\s*((ba)?sh\s+[^\s/~$-]|[^\s/~$=]+/)"
+_OUTSIDE_PROJECT = ("/", "~", "$")
 
 
 def blame(failures: Sequence[CheckResult], when: str = "") -> Refusal:
@@ -39,8 +39,17 @@ def _is_misspelt(result: CheckResult) -> bool:
     return (
         result.check.name in _CARDS_OWN
         and result.result == "could_not_run"
-        and not re.match(_PROGRAM_IN_PROJECT, result.check.command)
+        and not _starts_project_script(result.check.command)
     )
+
+
+def _starts_project_script(command: str) -> bool:
+    match next((each.words for each in simple_commands(command) if each.words), ()):
+        case (shell, script, *_) if SHELL.fullmatch(shell):
+            return not script.startswith((*_OUTSIDE_PROJECT, "-"))
+        case (program, *_):
+            return "/" in program and not program.startswith(_OUTSIDE_PROJECT)
+    return False
 
 
 def excuse(rig: Rig, inquiry: Inquiry, failures: list[CheckResult]) -> Wait | None:

@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from msgspec.structs import replace
 
 from kanproof.judge.rulebook import Rulebook
+from kanproof.judge.shell import started_words
 from kanproof.landing.observations import Observation, grade
 from kanproof.landing.trials import Rig, Trial, fresh_checkout
 from kanproof.model.evidence import Check, CheckResult
@@ -32,8 +33,6 @@ _TEST_FILE = r"""(?x)
   | (conftest|setup|noxfile|manage|tasks|dodo|versioneer|hatch_build)\.py | build\.rs
   | (gulp|[Gg]runt)file\.\w+
 """
-_COMMAND_START = r"(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*"
-_INTERPRETER = r"(?<![\w.-])(?:(?:ba|da|z)?sh|python[\d.]*|node|tsx|bun|ruby|perl|php|lua|run)"
 
 
 def watched(landing: Landing, checks: Sequence[Check]) -> list[Check]:
@@ -82,11 +81,7 @@ def source_files(files: Sequence[str], check: Check, book: Rulebook) -> list[str
 
 def _programs(command: str) -> set[str]:
     """The files that a command line runs, as opposed to those it only names."""
-    words = {
-        word.removeprefix("./")
-        for before in (_COMMAND_START, rf"{_INTERPRETER}\s+(?:-\w+\s+)*")
-        for word in re.findall(rf"""{before}(?=['"]?([^\s;&|)'"]+))""", command)
-    }
+    words = {word.removeprefix("./") for word in started_words(["sh", "-c", command])}
     return words | {module.replace(".", "/") + ".py" for module in words}  # after `python -m`
 
 
