@@ -5,6 +5,7 @@ import pytest
 from kanproof.board import operations
 from kanproof.board.planning import triage
 from kanproof.board.reasons import Reasons
+from kanproof.judge.globs import Globs
 from kanproof.model.actors import Actor
 from kanproof.model.errors import EmptyHandIn, Forbidden, InvalidInput, Refused
 from kanproof.model.settings import Landing
@@ -56,6 +57,16 @@ def test_pieces_are_held_until_the_plan_is_whole_and_then_take_the_cards_place(s
     assert made.workspace_kind == "worktree"
     assert set(split.parents) == {before, first, second}
     assert (split.assignee, split.workspace_kind) == ("planner", "scratch")
+
+
+@pytest.mark.parametrize("asked", [["tests/"], ["!tests/security/", "tests/"]])
+def test_a_piece_cannot_shed_what_its_maker_may_not_edit(stage, asked):
+    planner = start(
+        stage, stage.create("rough", triage=True, may_edit=["tests/", "!tests/security/"])
+    )
+    made = do(planner, "create", title="piece", assignee="builder", may_edit=asked)
+    allowed = Globs(stage.card(made.id).may_edit)
+    assert ("tests/a.py" in allowed, "tests/security/a.py" in allowed) == (True, False)
 
 
 def test_a_split_cards_own_checks_go_to_the_piece_that_ends_it(stage):

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from kanproof import api
 from kanproof.system.environment import allowed_environment, granted_secrets
 
 
@@ -16,6 +17,19 @@ def test_only_the_allow_list_and_grants_pass(environ):
     kept_back = ["GH_TOKEN", "SSH_AUTH_SOCK", "PYTHONPATH", "KEYS", "aws_region", "KANPROOF_DB"]
     environ.update(dict.fromkeys(passing + kept_back, "value"))
     assert allowed_environment(iter(["KEY", "AWS_*", "UNSET"])) == dict.fromkeys(passing, "value")
+
+
+def test_a_negated_name_is_withheld_but_stays_secret_where_another_lane_has_it(
+    project, monkeypatch
+):
+    monkeypatch.setenv("AWS_REGION", "north")
+    monkeypatch.setenv("AWS_SECRET", "swordfish-1234")
+    project.lane("trusted", "true", env=["AWS_*"])
+    project.lane("wary", "true", env=["AWS_*", "!AWS_SEC*"])
+    config = api.read_config(None)
+    given = allowed_environment(config.lanes["wary"].env)
+    assert ("AWS_REGION" in given, "AWS_SECRET" in given) == (True, False)
+    assert "swordfish-1234" in granted_secrets(config.granted)
 
 
 def test_there_is_always_a_path(environ):

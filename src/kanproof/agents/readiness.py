@@ -9,6 +9,7 @@ from msgspec import Struct
 from kanproof.agents import claude, codex, gemini, opencode
 from kanproof.agents.launches import PROVIDER_VARIABLES
 from kanproof.model.settings import Lane
+from kanproof.system.environment import is_granted
 
 _WAYS_IN = ("*_KEY", "*_TOKEN", "*_CREDENTIALS", "*_USE_*")  # the last chooses a cloud's login
 
@@ -51,7 +52,7 @@ def missing_login(lane: Lane) -> Path | None:
     moved_to = os.environ.get(logins.folder_variable)
     folder = Path(moved_to or Path.home() / logins.usual_folder).expanduser()
     keys = [name for pattern in _WAYS_IN for name in matching(logins.variables, pattern)]
-    keys += [name for pattern in lane.env for name in matching(os.environ, pattern)]
+    keys += [name for name in os.environ if is_granted(name, lane.env)]
     if lane.agent == "codex":
         keys.remove("OPENAI_API_KEY")  # unused, unless a provider names it
         keys += codex.provider_keys(codex.user_config(folder / "config.toml"))

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from typing import Any, get_args
 
 from kanproof.inputs import values
 from kanproof.inputs.values import Mistake, Reader
 from kanproof.model.ci import Requirement
 from kanproof.model.settings import REPO_PATTERN, SITE_PATTERN, TOKEN_VARIABLES, Config, MergeWay
+from kanproof.system.environment import is_granted
 
 
 def _url(value: object) -> str:
@@ -67,7 +67,7 @@ def check_token_is_kept(config: Config) -> None:
     grants = {("lanes", name): lane.env for name, lane in config.lanes.items()}
     for keys, patterns in (*grants.items(), (("landing",), config.landing.env)):
         for name in TOKEN_VARIABLES[config.landing.forge]:
-            if any(fnmatchcase(name, pattern) for pattern in patterns):
+            if is_granted(name, patterns):
                 raise Mistake(
                     f"would hand {name} to an agent's code, which could then pass its own checks. "
                     "Put a read-only token in a variable of another name.",

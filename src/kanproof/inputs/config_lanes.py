@@ -85,7 +85,7 @@ def paths_from(folder: Path) -> Reader:
 
 def variable_name(value: object) -> str:
     name = values.text(value) if isinstance(value, str) else ""
-    if not (name.isascii() and name.replace("*", "_").isidentifier()):
+    if not (name.isascii() and name.removeprefix("!").replace("*", "_").isidentifier()):
         # What was written may hold a secret, so it is not repeated.
         raise Mistake(
             'must hold names only, such as ["API_KEY", "AWS_*"]. '

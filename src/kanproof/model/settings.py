@@ -99,10 +99,13 @@ class Config(Struct, frozen=True, kw_only=True):
 
     @property
     def granted_to_lanes(self) -> list[str]:
-        """The names, or globs, of the variables that any lane's worker is given."""
-        return [name for lane in self.lanes.values() for name in lane.env]
+        """The names, or globs, of the variables that any lane's worker may be given.
+
+        One lane's `!` globs are left out, since another may be given what they withhold.
+        """
+        return [name for lane in self.lanes.values() for name in lane.env if name[:1] != "!"]
 
     @property
     def granted(self) -> list[str]:
         """Those, and the ones that set-up and checks are given."""
-        return [*self.granted_to_lanes, *(self.landing.env if self.landing else ())]
+        return [*(self.landing.env if self.landing else ()), *self.granted_to_lanes]

@@ -63,7 +63,7 @@ def _tools(topic: str, lane: Lane) -> Iterator[Finding]:
 
 
 def unset_variables(topic: str, granted: Iterable[str]) -> Iterator[Finding]:
-    if unset := [name for name in granted if not matching(os.environ, name)]:
+    if unset := [name for name in granted if name[:1] != "!" and not matching(os.environ, name)]:
         message = f"`env` grants what is not set here: {', '.join(unset)}."
         yield Finding("warning", topic, message, "Export it where kanproof runs, or take it out.")
 

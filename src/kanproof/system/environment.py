@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from kanproof.system import gpus
@@ -58,11 +58,17 @@ def _to_mask(secrets: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({form for secret in secrets for form in printed_forms(secret)}))
 
 
+def is_granted(name: str, patterns: Sequence[str]) -> bool:
+    """The last name or glob that matches decides, and one that starts with `!` withholds."""
+    matches = (each for each in reversed(patterns) if _is_match(name, each.removeprefix("!")))
+    return not next(matches, "!").startswith("!")
+
+
+def _is_match(name: str, pattern: str) -> bool:
+    """Compiling a glob for every plain name would slow each start."""
+    return name == pattern or (not pattern.isidentifier() and fnmatchcase(name, pattern))
+
+
 def _matching(patterns: Iterable[str]) -> dict[str, str]:
-    names = set(patterns)
-    globs = [name for name in names if not name.isidentifier()]
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if name in names or any(fnmatchcase(name, glob) for glob in globs)
-    }
+    listed = list(patterns)
+    return {name: value for name, value in os.environ.items() if is_granted(name, listed)}

@@ -1,6 +1,7 @@
 """A card made inside a run has no more rights than the card that made it."""
 
 from kanproof.board.context import Board
+from kanproof.judge.globs import is_negated
 from kanproof.model.cards import Card
 from kanproof.model.errors import Forbidden, InvalidInput, LimitExceeded
 from kanproof.model.limits import CARDS_PER_RUN, FOLLOW_UP_DEPTH
@@ -10,8 +11,7 @@ from kanproof.store import cards, runs
 def inherit(board: Board, card: Card) -> None:
     """Refuse what the maker could not do itself, and pass its gates on to `card`."""
     maker = board.card(None)
-    if granted := sorted(set(card.may_edit) - set(maker.may_edit)):
-        raise Forbidden(f"Only a person may give leave to edit {', '.join(granted)}.")
+    _limit_edits(card, maker)
     if card.hidden_check:
         raise Forbidden("Only a person may set a hidden check: it can read what workers cannot.")
     if board.actor.role != "orchestrator":
@@ -55,6 +55,15 @@ def vet_reuse(board: Board, known: Card, wanted: Card) -> list[str]:
 
 def made_by_own_card(board: Board, card: Card) -> bool:
     return cards.maker_of(board.db, card.id) == board.actor.card_id
+
+
+def _limit_edits(card: Card, maker: Card) -> None:
+    """Leaving out one of the maker's `!` globs, or moving it up, would allow more."""
+    allowing = {glob for glob in card.may_edit if not is_negated(glob)}
+    if granted := sorted(allowing - set(maker.may_edit)):
+        raise Forbidden(f"Only a person may give leave to edit {', '.join(granted)}.")
+    if allowing and card.may_edit != maker.may_edit:
+        card.may_edit = [*card.may_edit, *filter(is_negated, maker.may_edit)]
 
 
 def _hold_to_a_workers_rights(board: Board, maker: Card, card: Card) -> None:
