@@ -5,10 +5,10 @@ from typing import Literal
 from msgspec import Struct
 
 from kanproof.board.context import Board
-from kanproof.board.proof import deploys, fidelity, landing
+from kanproof.board.proof import deploys, fidelity, following, landing
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import FINISHED, Card
-from kanproof.store import events, links, runs
+from kanproof.store import events, evidence, links, runs
 
 Kind = Literal[
     "approval",
@@ -16,6 +16,7 @@ Kind = Literal[
     "answer",
     "stopped",
     "planning",
+    "reverted",
     "deploy",
     "landing",
     "lane",
@@ -44,6 +45,8 @@ def need_of(board: Board, card: Card, reasons: Reasons) -> Need | None:
         case "qc_review" if _needs_human_review(card, reasons):
             verdicts = ("--approve --score 1", "--reject --feedback 'WHY'")
             return Need("review", [look, *(f"review {card.id} {each}" for each in verdicts)])
+        case "done" if evidence.reverted(board.db, card):
+            return Need("reverted", [f"reopen {card.id}"])
         case "done" if deploys.is_awaited(board, card):
             return Need("deploy", ["deploy"])
         case "triage" if commands := reasons.for_triage(card):
@@ -55,7 +58,8 @@ def need_of(board: Board, card: Card, reasons: Reasons) -> Need | None:
             return Need("landing", ["run"])
         case "todo":
             parents = links.open_parents(board.db, card.id)
-            reopenings = [f"reopen {parent}" for parent, status in parents if status in FINISHED]
+            given_up = (*FINISHED, "reverted")
+            reopenings = [f"reopen {parent}" for parent, status in parents if status in given_up]
             return Need("parent", reopenings[:3]) if reopenings else None
         case "ready" if reasons.fault(card):
             commands = _for_stranded(board, card, reasons)
@@ -83,7 +87,8 @@ def _for_stranded(board: Board, card: Card, reasons: Reasons) -> list[str]:
 
 def remarks_on(board: Board, card: Card) -> list[str]:
     """What a person should know of a card, though it holds nothing up."""
-    return [*landing.remarks(board, card), *fidelity.remarks(board, card), *_on_claims(board, card)]
+    sources = (following.remarks, landing.remarks, fidelity.remarks, _on_claims)
+    return [remark for source in sources for remark in source(board, card)]
 
 
 def _on_claims(board: Board, card: Card) -> list[str]:

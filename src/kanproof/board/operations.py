@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from kanproof.board.context import Board
+from kanproof.board.proof import following
 from kanproof.model.actors import Roles
 from kanproof.model.errors import Forbidden, InvalidInput
 from kanproof.model.text import did_you_mean
@@ -126,6 +127,8 @@ def perform(
             "If it needs doing, say so in a comment or in the reason for a block."
         )
     try:
+        if not (board.actor.in_run or board.db.in_transaction):  # a run leaves it to the dispatcher
+            following.follow(board)
         return (handler or declared.handler)(board, parse(name, declared.request, arguments))
     except OSError as error:
         from kanproof.system.disks import explain

@@ -9,8 +9,9 @@ from kanproof.board.context import Board
 from kanproof.board.runs.capacity import Capacity, spell_time
 from kanproof.board.travel import homes
 from kanproof.model.cards import Card
+from kanproof.model.evidence import Reverted
 from kanproof.model.text import first_few
-from kanproof.store import folders, links, queue, runs
+from kanproof.store import evidence, folders, links, queue, runs
 
 if TYPE_CHECKING:
     from kanproof.board.proof.preflights import Preflight
@@ -25,6 +26,16 @@ def governed_elsewhere(card: Card) -> str:
             f"`kanproof adopt-repo {shlex.quote(str(card.repo))}` in its new folder."
         )
     return f"Its landing rules are in {card.config_path}; run the dispatcher from there."
+
+
+def _way_back(card: Card, reverted: Reverted) -> str:
+    again = f"`kanproof reopen {card.id}` has it done again"
+    if reverted.by:
+        return (
+            f"`git revert {reverted.by[:12]}` brings it back, {again}, and "
+            f"`kanproof archive {card.id}` leaves it out."
+        )
+    return f"{again}; to leave it out, follow that with `kanproof cancel {card.id}`."
 
 
 class Reasons:
@@ -58,6 +69,8 @@ class Reasons:
             case "landing":
                 awaited = card.reason or homes.awaited(self._board, card.repo)
                 return awaited or "It is in the landing queue, waiting for its checks."
+            case "done" if reverted := evidence.reverted(self._board.db, card):
+                return f"{card.reason} {_way_back(card, reverted)}"
             case "done" if not card.verified:
                 return card.reason or "It landed no code, so there is nothing to verify."
         return card.reason
@@ -98,6 +111,12 @@ class Reasons:
     def _parents(self, card: Card) -> str:
         waited_for = links.open_parents(self._board.db, card.id)
         for parent_id, status in waited_for:
+            if status == "reverted":
+                return (
+                    f"The work of its parent {parent_id} has left the base. `kanproof reopen "
+                    f"{parent_id}` has that done again, and `kanproof unlink {parent_id} "
+                    f"{card.id}` lets this card go without it."
+                )
             if status in ("cancelled", "archived"):
                 return (
                     f"Its parent {parent_id} was {status} before it was done; reopen that card, "

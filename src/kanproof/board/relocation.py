@@ -9,7 +9,7 @@ from kanproof.board.travel import homes
 from kanproof.model.cards import Card
 from kanproof.model.errors import InvalidInput
 from kanproof.repo import locate
-from kanproof.store import cards, jobs, locations, memos, sinks
+from kanproof.store import cards, jobs, locations, memos, sinks, watches
 
 
 def note_commit(board: Board, repo: str, base: str) -> None:
@@ -56,6 +56,7 @@ def relocate(board: Board, old: str, new: str) -> None:
             locations.change_job(board.db, job.id, **_moved_paths(job.template, old, new))
         locations.move_receipts(board.db, old, new)
         locations.rename_memos(board.db, old, new)
+        watches.forget(board.db)
         _move_plans(board, old, new)
         _move_sinks(board, old, new)
         board.emit("repository_moved", None, repo=new, was=old)

@@ -49,6 +49,7 @@ class Row(Struct, kw_only=True):
     assignee: str | None
     status: Status
     verified: bool
+    reverted: bool
     reason: str | None
     tenant: str | None
     priority: int

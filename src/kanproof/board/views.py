@@ -6,12 +6,13 @@ from msgspec import Struct
 
 from kanproof.board.cards import basing
 from kanproof.board.context import Board
-from kanproof.board.proof import fidelity
+from kanproof.board.proof import fidelity, following
 from kanproof.board.proof.fidelity import Fidelity
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import Card, Event, Status
+from kanproof.model.evidence import Located
 from kanproof.model.runs import Run, Usage
-from kanproof.store import links
+from kanproof.store import evidence, links
 
 
 class CardView(Struct, kw_only=True):
@@ -21,7 +22,9 @@ class CardView(Struct, kw_only=True):
     body: str | None
     status: Status
     verified: bool
+    reverted: bool
     landed_commit: str | None
+    moved_to: Located | None  # where its work is now, after a rebase or the end of its base
     reason: str | None
     assignee: str | None
     priority: int
@@ -112,6 +115,8 @@ def fields_of(board: Board, card: Card, reasons: Reasons | None = None) -> dict[
     return {name: getattr(card, name) for name in _FROM_CARD} | {
         "reason": (reasons or Reasons(board)).of(card),
         "base": basing.shown(board, card),
+        "reverted": evidence.reverted(board.db, card) is not None,
+        "moved_to": following.moved_to(board, card),
         "parents": links.parent_ids(board.db, card.id),
         "fidelity": fidelity.view(board, card),
         "check": card.check_command,

@@ -23,10 +23,12 @@ _KEY_HELP = "a public key's file, or its id"
 @verb("receipt", CARD, flag("--write-note", "put it in git's notes again, from the board"))
 def receipt(cli: Invocation, args: Namespace) -> None:
     """Show a verified card's signed receipt."""
+    from kanproof.board.proof import following
     from kanproof.receipts import envelopes, issuing, notary, pages, trust
     from kanproof.receipts.statements import BadReceipt
     from kanproof.store import receipts
 
+    following.follow(cli.board)
     envelope = issuing.receipt_of(cli.board, args.task_id)
     card = cli.board.card(args.task_id)
     try:
@@ -103,7 +105,7 @@ def key(cli: Invocation, args: Namespace) -> None:
 )
 def deploy(cli: Invocation, args: Namespace) -> int:
     """Deploy the cards that wait for it, now; exits 1 if any still does."""
-    from kanproof.board.proof import deploys, tampering
+    from kanproof.board.proof import deploys, following, tampering
     from kanproof.landing.deploy_scripts import accept_edits
     from kanproof.landing.deploys import deploy_awaited
     from kanproof.receipts.notary import Notary
@@ -112,6 +114,7 @@ def deploy(cli: Invocation, args: Namespace) -> int:
         raise InvalidConfig("There is no deploy command. Set `deploy` under [landing].")
     board = cli.board.acting_as(DISPATCHER)
     tampering.sweep(board)
+    following.follow(board)
     waiting = [card.id for group in deploys.awaiting(board).values() for card in group]
     if args.accept:
         accept_edits(cli.board, args.accept)

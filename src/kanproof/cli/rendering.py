@@ -30,11 +30,15 @@ _EVENTS_SHOWN = _OUTPUT_LINES = 20
 def card_row(card: Json) -> str:
     icon = "✓" if card["verified"] else _ICONS[card["status"]]
     lane = (card["assignee"] or "(unassigned)") + (f" [{card['tenant']}]" if card["tenant"] else "")
-    marks = ["verified"] if card["verified"] else []
+    marks = _verdict(card)
     if card["require_qc"]:
         marks.append(f"QC {_qc(card)}")
     title = one_line(card["title"], 200) + "".join(f"  ({mark})" for mark in marks)
     return f"{icon} {card['id']}  {card['status']:<9}  {one_line(lane):<14}  {title}"
+
+
+def _verdict(card: Json) -> list[str]:
+    return [word for word in ("verified", "reverted") if card[word]]
 
 
 def event_line(event: Json, *, with_card: bool = False) -> str:
@@ -86,9 +90,10 @@ def card_page(shown: Json) -> str:
 def _facts(shown: Json) -> Json:
     card = shown["task"]
     return {
-        "status": card["status"] + (", verified" if card["verified"] else ""),
+        "status": ", ".join([card["status"], *_verdict(card)]),
         "reason": card["reason"],
         "landed": card["landed_commit"] and f"{card['landed_commit']} on {card['base']}",
+        "now at": card["moved_to"] and "{commit} on {branch}".format(**card["moved_to"]),
         "assignee": card["assignee"] or "-",
         "key": card["key"] != card["title"] and card["key"],
         "tenant": card["tenant"],

@@ -78,9 +78,13 @@ def _item(card: ReportedCard) -> str:
 
 
 def _aside(card: ReportedCard) -> str:
-    facts = [f"{card.landed_commit[:10]} on {card.base}"] if card.landed_commit else []
+    facts = []
+    if card.moved_to:
+        facts.append(f"{card.moved_to.commit[:10]} on {card.moved_to.branch}")
+    elif card.landed_commit and not card.reverted:
+        facts.append(f"{card.landed_commit[:10]} on {card.base}")
     if card.section in ("needs_you", "waiting"):
-        facts.append(card.status)
+        facts.append("reverted" if card.reverted else card.status)
     if card.cost_usd is not None:
         facts.append(f"${card.cost_usd:.2f}")
     return f"({', '.join(facts)})" if facts else ""

@@ -2,6 +2,7 @@
 
 from kanproof.board.context import Board
 from kanproof.board.cron import firing
+from kanproof.board.proof import following
 from kanproof.board.runs import exits, rescue, starts, upkeep
 from kanproof.board.travel import supply
 from kanproof.dispatch import selection
@@ -32,6 +33,7 @@ class Dispatcher:
     def tidy(self, *, rescuing: bool = True) -> Pass:
         board = self._board
         self._engine.reap()
+        following.follow(board)
         if rescuing:
             rescue.settle_lost_runs(board)
         done = Pass(promoted=upkeep.wake_scheduled(board), fired=firing.fire_due(board))

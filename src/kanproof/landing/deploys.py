@@ -21,6 +21,7 @@ from kanproof.model.text import one_line
 from kanproof.repo import bases, clones
 from kanproof.repo.checkouts import Checkout
 from kanproof.repo.git import Git, some_of
+from kanproof.store import evidence
 from kanproof.system import commands
 from kanproof.system.commands import Command, Finished
 from kanproof.system.environment import granted_secrets, likely_secrets, parse_env_file
@@ -160,7 +161,8 @@ class _Deployer:
 
     def _contains(self, tip: str, card: Card) -> bool:
         with suppress(GitError):  # a commit that has left the base may have been pruned
-            return Git(self._repo).contains(tip, str(card.landed_commit))
+            commit = evidence.commit_now(self._board.db, card)
+            return commit is not None and Git(self._repo).contains(tip, commit)
         return False
 
 

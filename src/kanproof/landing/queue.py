@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from kanproof.board.context import Board
-from kanproof.board.proof import landing, pulls
+from kanproof.board.proof import following, landing, pulls
 from kanproof.board.reasons import governed_elsewhere
 from kanproof.board.travel import homes
 from kanproof.landing import moving
@@ -73,7 +73,10 @@ class Lander:
         return [card.id for card in seen.values() if not landing.still_landing(self._board, card)]
 
     def _queued(self) -> list[Card]:
-        return cards.search(self._board.db, status="landing")
+        board = self._board
+        if queued := cards.search(board.db, status="landing"):
+            following.follow(board)
+        return [card for card in queued if not following.hold_back(board, card)]
 
     def _admit(
         self, queued: list[Card], lines: dict[Target, Line | FolderLine], cleanup: ExitStack

@@ -3,7 +3,7 @@
 A card is verified when a merge of its hand-in is on the base, every check that the merge was to
 pass, at least one, passed on that very commit, and a person was shown and accepted whatever was
 found against it. Where a deploy was asked for, one that contains the commit must have succeeded
-too. No review or approval stands in for a check.
+too. No review or approval stands in for a check. Work that has left the base again is not verified.
 
 Through a forge, its pull request must have been merged with that merge as its head, and the forge's
 required checks count as checks; `pull_rules` has the rest.
@@ -27,6 +27,8 @@ from kanproof.model.evidence import (
     Held,
     Judged,
     Landed,
+    Located,
+    Reverted,
 )
 from kanproof.model.findings import Finding, not_among, spell_findings
 from kanproof.model.pull_rules import doubt_of_deploy, doubt_of_merge
@@ -60,6 +62,26 @@ def last_judgement(evidence: Sequence[Evidence]) -> Judged | None:
     judgements = (fact for fact in since if isinstance(fact, Judged))
     return next(
         (each for each in judgements if candidate and each.commit == candidate.commit), None
+    )
+
+
+def whereabouts(evidence: Sequence[Evidence]) -> Reverted | Located | None:
+    """What git last showed of landed work. None while it is where it landed."""
+    return next((f for f in reversed(evidence) if isinstance(f, Reverted | Located)), None)
+
+
+def spell_reverted(reverted: Reverted) -> str:
+    if reverted.by:
+        return f"Its work was reverted on {reverted.branch} by {reverted.by[:12]}."
+    return f"Its work is no longer in the history of {reverted.branch}."
+
+
+def spell_located(now: Located, base: str, landed: str) -> str:
+    if now.commit == landed:
+        return f"It landed on {base}, which is gone, and is now on {now.branch}."
+    return (
+        f"Its work is on {now.branch} as of {now.commit[:12]}. "
+        f"The commit that was tested, {landed[:12]}, is no longer there."
     )
 
 
@@ -98,6 +120,8 @@ def _doubt(evidence: Sequence[Evidence]) -> str | None:
     landed = {fact.commit for fact in evidence if isinstance(fact, Landed)}
     if not landed:
         return "Its work has not landed."
+    if isinstance(latest := whereabouts(evidence), Reverted):
+        return spell_reverted(latest)
     if candidate is None or candidate.hand_in != hand_in.commit or len(landed) > 1:
         return _UNTESTED
     if candidate.by_pull:

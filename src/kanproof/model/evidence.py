@@ -131,6 +131,20 @@ class Landed(Fact, frozen=True, kw_only=True, tag="landed"):
     base: str
 
 
+class Reverted(Fact, frozen=True, kw_only=True, tag="reverted"):
+    """Git showed that the landed work has left `branch`. It holds until a `Located` follows."""
+
+    branch: str
+    by: str | None  # the commit that undid it; None where the work's own commits are gone
+
+
+class Located(Fact, frozen=True, kw_only=True, tag="located"):
+    """Git showed the landed work on `branch`, as of `commit`, after a rewrite or a revert."""
+
+    branch: str
+    commit: str
+
+
 class Deployed(Fact, frozen=True, kw_only=True, tag="deployed"):
     """The operator's deploy command succeeded on `commit`, which git showed to contain `landed`."""
 
@@ -220,6 +234,8 @@ Evidence = (
     | Held
     | Cleared
     | Landed
+    | Reverted
+    | Located
     | Deployed
     | SentBack
     | Proposed

@@ -35,6 +35,8 @@ _SENTENCES = {
     "forge_waits": "{reason}",
     "landed": "landed on {base} as {commit:.12}",
     "verified": "verified",
+    "reverted": "needs you: {reason}",
+    "located": "found on {branch} as of {commit:.12}",
     "deploy_started": "deploying {commit:.12}",
     "deployed": "deployed in {commit:.12}",
     "deploy_stopped": "needs you: {reason}",

@@ -29,6 +29,7 @@ _TOPICS: dict[str, Topic] = {
     "triage_declined": "alert",
     "stranded": "alert",
     "deploy_stopped": "alert",
+    "reverted": "alert",
     "tampering_detected": "alert",
     DIGEST: "digest",
     "crashed": "crashed",

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from kanproof.board import needs, views
 from kanproof.board.context import Board
-from kanproof.board.proof import landing, verdicts
+from kanproof.board.proof import following, landing, verdicts
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.imports import DONE_IN_HERMES
@@ -42,6 +42,7 @@ class Report(Struct, kw_only=True):
 
 def build(board: Board, since: int = 0) -> Report:
     """Cards that were finished before `since` are left out. One that is open never is."""
+    following.follow(board)
     with board.read():
         reasons = Reasons(board)
         listed = [
@@ -62,17 +63,18 @@ def build(board: Board, since: int = 0) -> Report:
 def _entry(board: Board, card: Card, reasons: Reasons) -> ReportedCard:
     need = needs.need_of(board, card, reasons)
     commands = need.commands if need else []
+    fields = views.fields_of(board, card, reasons)
     return ReportedCard(
-        **views.fields_of(board, card, reasons),
-        section=_section(card, commands),
+        **fields,
+        section=_section(card, commands, fields["reverted"]),
         commands=[f"kanproof {command}" for command in commands],
         remarks=needs.remarks_on(board, card),
         held_detail=landing.held_detail(board, card),
     )
 
 
-def _section(card: Card, commands: list[str]) -> Section:
-    if card.status == "done":
+def _section(card: Card, commands: list[str], is_reverted: bool) -> Section:
+    if card.status == "done" and not is_reverted:
         return "verified" if card.verified else "unproven"
     if card.status == "cancelled":
         return "cancelled"

@@ -1,5 +1,6 @@
 """An audit: every verdict worked out again from evidence and git. It changes nothing."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from kanproof.model.cards import TRAILER, Card
 from kanproof.model.errors import GitError
 from kanproof.model.text import one_line
 from kanproof.receipts import notes, trust
-from kanproof.receipts.board_audit import BoardAudit
+from kanproof.receipts.board_audit import BoardAudit, deleted
 from kanproof.receipts.envelopes import Opened
 from kanproof.receipts.findings import Finding, finding
 from kanproof.receipts.repo_audit import RepoAudit
@@ -77,6 +78,13 @@ class _Auditor:
         signed = [each for each in repo.sound if each.key_id in self._trusted]
         yield from repo.findings
         yield from map(_untrusted, sorted({each.key_id for each in repo.sound} - self._trusted))
+        by_base: dict[str, set[str]] = defaultdict(set)
+        for card in own:
+            by_base[str(card.base)].add(str(card.landed_commit))
+        for said in (each.statement.predicate for each in signed):
+            by_base[said.base].add(said.landed)
+        for base, landed in by_base.items():
+            repo.follow(base, landed, self._on_board.last_seen_as if self._on_board else {})
         for card in own:
             yield from self._card_in_git(repo, card)
         for each in signed:
@@ -84,15 +92,13 @@ class _Auditor:
         if not (repo.notes or self.cards):
             message = f"{repo.repo} has no receipts. In a clone, {notes.HOW_TO_FETCH} brings them."
             yield finding("note_missing" if _has_landings(repo.repo) else "pending", message)
-        named = {each.statement.predicate.base for each in signed}
-        for base in sorted(named | {str(card.base) for card in own}):
+        for base in sorted(by_base):
             yield from repo.without_receipt(base, signed)
 
     def _card_in_git(self, repo: RepoAudit, card: Card) -> Iterator[Finding]:
         assert self._on_board is not None
         base, commit = str(card.base), str(card.landed_commit)
-        if not repo.holds(base, commit):
-            yield finding("left_base", repo.why_not_held(base, commit), card.id, commit)
+        yield from repo.what_became_of(base, card.id, commit)
         stored, note = self._on_board.receipts.get(card.id), repo.notes.get(commit)
         if stored is None or note == stored.envelope.encode():
             return
@@ -107,15 +113,21 @@ class _Auditor:
     def _receipt_in_git(self, repo: RepoAudit, receipt: Opened) -> Iterator[Finding]:
         said = receipt.statement.predicate
         about = said.card.id, said.landed
-        if not repo.holds(said.base, said.landed):
-            card, why = self.cards.get(said.card.id), repo.why_not_held(said.base, said.landed)
-            if card and card.landed_commit != said.landed:
-                yield finding("withdrawn", f"{why} The card no longer claims it.", *about)
-            else:
-                yield finding("left_base", why, *about)
-        elif said.landed not in self.proved:
-            self.proved.add(said.landed)
-            yield from self._rerun(repo.repo, receipt) if self._rerun else ()
+        card, is_held = self.cards.get(said.card.id), repo.holds(said.base, said.landed)
+        if self._on_board and self._on_board.has_lost(said.card.id):
+            yield deleted(*about)
+        if card is None or card.landed_commit == said.landed:
+            yield from repo.what_became_of(said.base, *about)
+        elif not is_held:
+            why = repo.why_not_held(said.base, said.landed)
+            yield finding("withdrawn", f"{why} The card no longer claims it.", *about)
+        if not is_held or said.landed in self.proved:
+            return
+        self.proved.add(said.landed)
+        if self._rerun and repo.has_commit(said.landed):
+            yield from self._rerun(repo.repo, receipt)
+        elif self._rerun:
+            yield finding("not_rerun", "Not run again, as git has pruned its commit.", *about)
 
 
 def _untrusted(key_id: str) -> Finding:

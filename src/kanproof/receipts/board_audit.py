@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kanproof.board.context import Board
-from kanproof.board.proof import tampering
+from kanproof.board.proof import following, tampering
 from kanproof.board.proof.receipts import SIGNED
 from kanproof.model.cards import Card
 from kanproof.receipts import envelopes, issuing
@@ -14,6 +14,11 @@ from kanproof.store.receipts import StoredReceipt
 
 # A dispatcher signs within a second or so, and an audit may fall in between.
 SIGNING_SECONDS = 60
+
+
+def deleted(card_id: str, commit: str) -> Finding:
+    message = "It was verified, and its row has been deleted. A backup will have it."
+    return finding("board_edited", message, card_id, commit)
 
 
 class BoardAudit:
@@ -29,8 +34,15 @@ class BoardAudit:
             for card in self.cards.values():
                 self.findings += self._examine(card)
             for card_id, commit in receipts.of_lost_cards(board.db).items():
-                message = "It was verified, and its row has been deleted. A backup will have it."
-                self.findings.append(finding("board_edited", message, card_id, commit))
+                self.findings.append(deleted(card_id, commit))
+            self.last_seen_as = following.last_seen_as(board, self.landed)
+
+    def has_lost(self, card_id: str) -> bool:
+        """Whether a card that git has a receipt for was this board's, and not another's.
+
+        Its logs show that, whatever else went with its row: only `archive --rm` removes them.
+        """
+        return card_id not in self.cards and self._board.places.logs(card_id).is_dir()
 
     def is_fresh(self, card: Card) -> bool:
         return self._board.now() - card.updated_at < SIGNING_SECONDS

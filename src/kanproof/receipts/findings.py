@@ -1,6 +1,6 @@
 """What an audit finds."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -20,10 +20,13 @@ Kind = Literal[
     "commit_without_receipt",
     "pending",
     "withdrawn",
+    "reverted",
+    "moved",
     "key_from_board",
     "not_rerun",
 ]
-_ONLY_TOLD = ("commit_without_receipt", "pending", "withdrawn", "key_from_board", "not_rerun")
+_KINDS: tuple[Kind, ...] = get_args(Kind)
+_ONLY_TOLD = _KINDS[_KINDS.index("commit_without_receipt") :]
 
 
 class Finding(Struct, frozen=True):

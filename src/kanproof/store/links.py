@@ -1,13 +1,14 @@
-"""The graph of parents and children. A parent is open until it has reached done."""
+"""The graph of parents and children. A parent is open until it is done, or once it is reverted."""
 
 from kanproof.model.cards import Card
-from kanproof.store import cards
+from kanproof.store import cards, evidence
 from kanproof.store.database import Database
 from kanproof.store.tables import HIGHEST
 
-_OPEN_PARENT = """
+_IS_OPEN = f"(parent.completed_at IS NULL OR {evidence.is_reverted('parent')})"
+_OPEN_PARENT = f"""
     SELECT 1 FROM links up JOIN cards parent ON parent.id = up.parent_id
-    WHERE up.child_id = {child} AND parent.completed_at IS NULL
+    WHERE up.child_id = {{child}} AND {_IS_OPEN}
 """
 
 
@@ -34,10 +35,23 @@ def has_open_parent(db: Database, card_id: str) -> bool:
 
 
 def open_parents(db: Database, card_id: str) -> list[tuple[str, str]]:
-    """The id and status of each."""
-    sql = """SELECT id, status FROM links JOIN cards ON id = parent_id
-             WHERE child_id = ? AND completed_at IS NULL ORDER BY seq"""
+    """The id and status of each. One that was done is given as `reverted`."""
+    sql = f"""SELECT id, CASE WHEN completed_at IS NULL THEN status ELSE 'reverted' END
+              FROM links JOIN cards parent ON id = parent_id
+              WHERE child_id = ? AND {_IS_OPEN} ORDER BY seq"""
     return db.execute(sql, (card_id,))
+
+
+def has_lost_parent(db: Database, card_id: str) -> bool:
+    """Whether a parent's work was reverted, and has neither come back nor been done again."""
+    was_reverted = "SELECT 1 FROM evidence WHERE card_id = parent.id AND kind = 'reverted'"
+    sql = f"{_OPEN_PARENT.format(child='?')} AND EXISTS ({was_reverted}) LIMIT 1"
+    return bool(db.value(sql, (card_id,)))
+
+
+def is_open(db: Database, card: Card) -> bool:
+    """Whether a child of this card would have to wait."""
+    return card.completed_at is None or evidence.reverted(db, card) is not None
 
 
 def done_parents(db: Database, card_id: str, limit: int = HIGHEST) -> list[Card]:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from kanproof.model.cards import Card
-from kanproof.store import cards, memos
+from kanproof.store import cards, evidence, memos
 from kanproof.store.database import Database
 from kanproof.store.tables import Table
 
@@ -18,15 +18,15 @@ class StoredReceipt(Struct, kw_only=True):
 
 
 table = Table("receipts", StoredReceipt, flags=("noted",))
+insert = table.insert
 update = table.update
 
 _SIGNED = "signed:"  # and a card's id, as the name of a memo
 
 
-def insert(db: Database, receipt: StoredReceipt) -> None:
-    """The memo outlives a card's row, which takes its receipts with it."""
-    table.insert(db, receipt)
-    memos.put(db, _SIGNED + receipt.card_id, receipt.landed)
+def remember(db: Database, card: Card) -> None:
+    """That it is verified. The memo outlives the card's row, which takes its receipts with it."""
+    memos.put(db, _SIGNED + card.id, card.landed_commit)
 
 
 def forget(db: Database, card_id: str) -> None:
@@ -34,7 +34,7 @@ def forget(db: Database, card_id: str) -> None:
 
 
 def of_lost_cards(db: Database) -> dict[str, str]:
-    """By card, the commits that were signed for cards that are no longer there."""
+    """By card, the commits of verified cards that are no longer there."""
     names = db.column(
         "SELECT name FROM memos WHERE name > ? AND name < ?", (_SIGNED, _SIGNED + "~")
     )
@@ -63,5 +63,7 @@ def cards_without(db: Database) -> list[str]:
 
 
 def landed_unverified(db: Database, repo: str) -> list[Card]:
-    clause = "WHERE landed_commit IS NOT NULL AND verified = 0 AND repo = ? ORDER BY hand_in_id"
+    """Those that are not reverted, and so may yet be verified."""
+    clause = f"""WHERE landed_commit IS NOT NULL AND verified = 0 AND repo = ?
+                 AND NOT {evidence.is_reverted("cards")} ORDER BY hand_in_id"""
     return cards.table.select(db, clause, (repo,))

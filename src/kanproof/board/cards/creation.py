@@ -44,7 +44,7 @@ def create(board: Board, request: Draft) -> Created:
             warnings += follow_ups.vet_reuse(board, known, card)
         if not known:
             parents = [board.card(parent) for parent in request.parents]
-            waits = any(parent.completed_at is None for parent in parents)
+            waits = any(links.is_open(board.db, parent) for parent in parents)
             parent_ids = list(dict.fromkeys(parent.id for parent in parents))
             insert(board, card, parent_ids, waits=waits)
             for parent_id in parent_ids:

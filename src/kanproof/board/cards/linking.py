@@ -36,7 +36,7 @@ def link(board: Board, request: Link) -> Linked:
             board.emit("linked", child, parent=parent.id, child=child.id)
             moves.follow_parents(board, child)
     linked = Linked(parent_id=parent.id, child_id=child.id)
-    if not parent.completed_at and (child.status == "running" or child.hand_in_id):
+    if links.is_open(board.db, parent) and (child.status == "running" or child.hand_in_id):
         linked.warnings.append(
             f"{child.id} is already {child.status}, so the link holds back only its next run. "
             "To make it wait now, block it with the kind `dependency`."

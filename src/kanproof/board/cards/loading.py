@@ -44,7 +44,9 @@ def load(board: Board, request: Load) -> Loaded:
         _refuse_cycles(parents, ids)
         for entry in fresh:
             card = built[entry.key]
-            waits = any(p in new_ids or not board.card(p).completed_at for p in parents[card.id])
+            waits = any(
+                p in new_ids or links.is_open(board.db, board.card(p)) for p in parents[card.id]
+            )
             creation.insert(board, card, parents[card.id], waits=waits)
         for child_id, parent_ids in parents.items():
             for parent_id in parent_ids:

@@ -8,6 +8,7 @@ from kanproof.board.pages.offers import Offer, offers_for
 from kanproof.board.reasons import Reasons
 from kanproof.model.cards import Card, Status
 from kanproof.model.text import one_line
+from kanproof.store import evidence
 
 
 class Tile(Struct, kw_only=True):
@@ -15,6 +16,7 @@ class Tile(Struct, kw_only=True):
     title: str
     status: Status
     verified: bool
+    reverted: bool
     reason: str | None
     need: needs.Kind | None
     assignee: str | None
@@ -42,6 +44,7 @@ class Tiler:
             title=one_line(card.title, 300),
             status=card.status,
             verified=card.verified,
+            reverted=evidence.reverted(self._board.db, card) is not None,
             reason=reason and one_line(reason, 1000),
             need=need.kind if need else None,
             assignee=card.assignee,

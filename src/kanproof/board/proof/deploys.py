@@ -24,7 +24,7 @@ class Deploys(Struct, frozen=True, kw_only=True):
 
 def is_awaited(board: Board, card: Card) -> bool:
     """Whether the card has landed under a rule that asks for a deploy, and has had none."""
-    if card.verified or not card.landed_commit:
+    if card.verified or not evidence.commit_now(board.db, card):
         return False
     candidate, since = last_trial(evidence.of_hand_in(board.db, card))
     deployed = any(isinstance(fact, Deployed) for fact in since)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from kanproof.board import moves
 from kanproof.board.context import Board
-from kanproof.board.proof import preflights
+from kanproof.board.proof import following, preflights
 from kanproof.board.proof.remarks import on_judgement
 from kanproof.board.proof.verdicts import record_verdict
 from kanproof.board.travel import homes
@@ -95,6 +95,8 @@ def land(board: Board, card: Card, commit: str) -> None:
     payload = {"commit": commit, "base": card.base}
     moves.move(board, card, "land", "done", "landed", payload, landed_commit=commit)
     record_verdict(board, card)
+    candidate, _ = last_trial(evidence.of_hand_in(board.db, card))
+    following.note_landing(board, card, candidate.onto if candidate else None)
 
 
 def accept(board: Board, card: Card) -> None:

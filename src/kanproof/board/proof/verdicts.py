@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from kanproof.board.context import Board
 from kanproof.model import checker
 from kanproof.model.cards import Card
-from kanproof.store import evidence
+from kanproof.store import evidence, receipts
 
 
 def as_evidenced(board: Board, card: Card) -> Card:
@@ -22,4 +22,5 @@ def record_verdict(board: Board, card: Card) -> None:
     newly_verified = verdict.verified and not card.verified
     board.change(card, verified=verdict.verified, reason=verdict.reason)
     if newly_verified:
+        receipts.remember(board.db, card)
         board.emit("verified", card, commit=card.landed_commit)

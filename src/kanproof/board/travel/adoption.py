@@ -8,7 +8,7 @@ from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
 from kanproof.repo import bases, locate, packs
 from kanproof.repo.git import Git
-from kanproof.store import cards
+from kanproof.store import cards, evidence
 
 
 def adopt(board: Board, repo: Path) -> None:
@@ -34,14 +34,14 @@ def _last_landed(board: Board, repo: Path) -> dict[str, Card]:
     """On each base."""
     with board.read():
         own = [card for card in cards.search(board.db, archived=True) if card.repo == str(repo)]
-    landed = sorted(filter(lambda card: card.landed_commit, own), key=lambda c: c.completed_at or 0)
-    return {str(card.base): card for card in landed}
+        landed = [card for card in own if evidence.commit_now(board.db, card)]
+    return {str(card.base): card for card in sorted(landed, key=lambda c: c.completed_at or 0)}
 
 
 def _check_up_to_date(board: Board, repo: Path, landed: dict[str, Card]) -> None:
     git = Git(repo)
     for base, card in landed.items():
-        rules, commit = board.landing_for(card), str(card.landed_commit)
+        rules, commit = board.landing_for(card), str(evidence.commit_now(board.db, card))
         tip = bases.tip(repo, base, rules.remote if rules else None)
         if not (packs.present(git, [commit]) and git.contains(tip, commit)):
             raise Refused(

@@ -12,7 +12,7 @@ from kanproof.model.errors import Refused, StorageError
 from kanproof.model.runs import Run
 from kanproof.repo import mirrors, packs
 from kanproof.repo.git import Git
-from kanproof.store import links
+from kanproof.store import evidence, links
 from kanproof.system.locks import Lock
 
 PATIENCE_SECONDS = 30.0  # then an older base will do, if it has the work of the card's parents
@@ -99,7 +99,8 @@ def _receive_part(board: Board, repo: str, mirror: Path, part: mirrors.Part) -> 
 
 def _has_parents_work(board: Board, repo: str, run: Run, mirror: Path) -> bool:
     parents = links.done_parents(board.db, run.card_id, _PARENTS_LOOKED_AT)
-    landed = {card.landed_commit for card in parents if card.repo == repo and card.landed_commit}
+    commits = (evidence.commit_now(board.db, card) for card in parents if card.repo == repo)
+    landed = set(filter(None, commits))
     return packs.present(Git(mirror), landed) == landed
 
 

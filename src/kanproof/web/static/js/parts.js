@@ -12,10 +12,11 @@ export const NEEDS = {
   answer: "Needs an answer",
   stopped: "Stopped",
   planning: "Its planning stopped",
+  reverted: "Its work has left the base",
   deploy: "Waits for a deploy",
   landing: "Cannot land yet",
   lane: "Cannot start yet",
-  parent: "Its parent was given up",
+  parent: "Its parent was given up or reverted",
   waking: "Set aside",
   triage: "Needs sorting",
 };
@@ -26,8 +27,10 @@ export function standing(card) {
   return card.verified ? "verified" : "unproven";
 }
 
-export const standingName = (card) =>
-  standing(card) === "unproven" ? "Done, unproven" : statusName(standing(card));
+export function standingName(card) {
+  if (standing(card) !== "unproven") return statusName(standing(card));
+  return card.reverted ? "Reverted" : "Done, unproven";
+}
 
 export const badge = (card) =>
   h("span.badge", { class: `is-${standing(card)}` }, icon(standing(card)), standingName(card));

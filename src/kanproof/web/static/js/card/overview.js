@@ -33,7 +33,10 @@ function facts(task, { default_lane }) {
     Model: task.model_override,
     Priority: String(task.priority),
     Cost: (task.cost_usd != null || budget) && dollars(task.cost_usd ?? 0) + budget,
-    Landed: task.landed_commit && [parts.commitChip(task.landed_commit), ` on ${task.base}`],
+    Landed: task.landed_commit && [
+      parts.commitChip(task.landed_commit),
+      ` on ${task.base}${task.reverted ? ", since reverted" : ""}`,
+    ],
     "QC score": task.qc_score != null && `${task.qc_score}, needs ${task.qc_threshold}`,
     Check: task.check && h("code", null, task.check),
     Tenant: task.tenant,

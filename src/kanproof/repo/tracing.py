@@ -1,0 +1,223 @@
+"""What has become of commits that landed, once people have reverted, rebased, squashed or reset."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+
+from msgspec import Struct
+
+from kanproof.repo import deltas, packs
+from kanproof.repo.deltas import Commit, Delta
+from kanproof.repo.git import Git
+
+_REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,64})\b", re.MULTILINE)
+
+Effect = dict[str, bool]  # of one commit, by landing: whether it puts the work in or takes it out
+
+
+class Fate(Struct, frozen=True):
+    # The landed commit itself, or the one with which its work arrived after a rewrite.
+    # None where the branch's history has no trace of the work.
+    commit: str | None
+    reverted_by: str | None = None
+
+
+def trace(
+    git: Git, tip: str | None, landed: Collection[str], last_seen_as: Mapping[str, str] = {}
+) -> dict[str, Fate]:
+    """The fate of each commit on the branch at `tip`. Nothing is written to the repository.
+
+    Where git has pruned a commit, the one that it was `last_seen_as` is traced in its place.
+    """
+    present = packs.present(git, {*landed, *last_seen_as.values()})
+    traced = {each: each if each in present else last_seen_as.get(each) for each in landed}
+    landings = present.intersection(traced.values())
+    fates = _History(git, tip, landings).fates() if tip and landings else {}
+    return {each: fates.get(str(traced[each]), Fate(None)) for each in landed}
+
+
+class _History:
+    """The commits of the branch since the first landing, and those that it has lost."""
+
+    def __init__(self, git: Git, tip: str, landings: set[str]) -> None:
+        self._git, self._landings = git, landings
+        self._graph = self._parents(tip, *landings)
+        self._tip = tip
+        self._on_branch = self._ancestors([tip])
+        self._commits = deltas.read(git, self._since_first_landing())
+        self._effects: dict[str, Effect] = defaultdict(dict)
+        self._by_line: dict[int, list[str]] = defaultdict(list)
+        for landing in landings:
+            # Any one of its lines finds it, since a commit that undoes it must have them all.
+            if delta := self._commits[landing].delta:
+                self._by_line[min(delta)].append(landing)
+
+    def fates(self) -> dict[str, Fate]:
+        found = {each: each for each in self._landings & self._on_branch}
+        lost_commits: set[str] = set()
+        for line in self._lost_lines():
+            found = self._carriers(line) | found
+            lost_commits.update(commit.id for commit in line)
+        for landing, carrier in found.items():
+            for name in (landing, carrier, *self._own_work(landing)):
+                self._effects[name][landing] = True
+        reverted_by: dict[str, str | None] = {}
+        for commit in self._by_people(lost_commits):
+            for landing, is_in in self._effect_of(commit).items():
+                # A squash can hide a revert, so one that was lost with its landing still counts.
+                if commit.id in self._on_branch or landing not in self._on_branch:
+                    reverted_by[landing] = None if is_in else commit.id
+        return {each: Fate(carrier, reverted_by.get(each)) for each, carrier in found.items()}
+
+    def _parents(self, *tips: str) -> dict[str, list[str]]:
+        """Parents come before their children."""
+        options = ("--topo-order", "--reverse", "--parents", "--stdin")
+        listing = self._git.run("rev-list", *options, stdin="\n".join(tips) + "\n")
+        return {commit: parents for commit, *parents in map(str.split, listing.splitlines())}
+
+    def _ancestors(self, tips: Iterable[str], apart_from: Collection[str] = ()) -> set[str]:
+        found, unseen = set(), list(tips)
+        while unseen:
+            if (commit := unseen.pop()) not in found and commit not in apart_from:
+                found.add(commit)
+                unseen += self._graph[commit]
+        return found
+
+    def _since_first_landing(self) -> list[str]:
+        first = next(commit for commit in self._graph if commit in self._landings)
+        before = self._ancestors(self._graph[first][:1]) & self._on_branch
+        lost = self._ancestors(self._landings, apart_from=self._on_branch)
+        for fork in {parent for commit in lost for parent in self._graph[commit][:1]} - lost:
+            before &= self._ancestors([fork])
+        # What was lost goes first, as it came before whatever has replaced it.
+        wanted = (commit for commit in self._graph if commit not in before)
+        return sorted(wanted, key=lambda commit: commit in self._on_branch)
+
+    def _own_work(self, landing: str) -> list[str]:
+        """The worker's commits, which the landing merged."""
+        own, at = [], self._graph[landing][1:]
+        while at and at[0] in self._commits and at[0] not in self._main_line:
+            own.append(at[0])
+            at = self._graph[at[0]]
+        return own
+
+    @cached_property
+    def _main_line(self) -> set[str]:
+        """Every commit that was reached other than by a landing's merging it."""
+        found, unseen = set(), [self._tip, *self._landings]
+        while unseen:
+            if (commit := unseen.pop()) not in found and commit in self._commits:
+                found.add(commit)
+                unseen += self._graph[commit][: 1 if commit in self._landings else None]
+        return found
+
+    def _by_people(self, lost: set[str]) -> Iterator[Commit]:
+        """Workers' commits are left out: an agent's word neither reverts work nor restores it."""
+        for commit in self._commits.values():
+            is_seen = commit.id in self._on_branch or commit.id in lost
+            is_theirs = commit.id in self._main_line and commit.id not in self._landings
+            if is_seen and is_theirs and len(commit.parents) == 1:
+                yield commit
+
+    def _lost_lines(self) -> Iterator[list[Commit]]:
+        """Each line of first parents that has left the branch with a landing, oldest first."""
+        unseen = self._landings - self._on_branch
+        for head in reversed(self._commits):
+            if head in unseen:
+                line, at = [], [head]
+                while at and at[0] not in self._on_branch:
+                    line.append(self._commits[at[0]])
+                    at = self._graph[at[0]]
+                unseen.difference_update(commit.id for commit in line)
+                yield line[::-1]
+
+    def _carriers(self, line: list[Commit]) -> dict[str, str]:
+        """For the line's landings whose work is on the branch, the commit that completed it."""
+        shared = self._ancestors([line[-1].id])
+        new = [c for c in self._commits.values() if c.id in self._on_branch and c.id not in shared]
+        # Where each line of text, and each commit, first shows in the new history.
+        lines: dict[tuple[int, bool], int] = {}
+        copies: dict[tuple[str, str], int] = {}
+        for place, commit in enumerate(new):
+            if commit.id in self._main_line:
+                copies.setdefault((commit.author, commit.message), place)
+            for key, count in commit.delta.items():
+                lines.setdefault((key, count > 0), place)
+
+        def arrival(delta: Delta) -> int | None:
+            return _last(lines.get((key, count > 0)) for key, count in delta.items() if count)
+
+        def copy(landing: str) -> int | None:
+            """A rebase keeps each commit's author, time and message, even through a conflict."""
+            own = [self._commits[each] for each in self._own_work(landing) or [landing]]
+            own = [commit for commit in own if len(commit.parents) == 1]  # it drops merges
+            return _last(copies.get((commit.author, commit.message)) for commit in own)
+
+        found: dict[str, str] = {}
+        so_far: Counter[int] = Counter()
+        unfound: list[str] = []
+        for commit in line:
+            so_far.update(commit.delta)
+            if commit.id not in self._landings:
+                continue
+            if (at := _first(arrival(commit.delta), copy(commit.id))) is not None:
+                found[commit.id] = new[at].id
+            else:
+                unfound.append(commit.id)
+            # A squash has only the sum, in which a later card may have changed this one's lines.
+            if unfound and (at := arrival(so_far)) is not None:
+                found |= dict.fromkeys(unfound, new[at].id)
+                unfound = []
+        return found
+
+    def _effect_of(self, commit: Commit) -> Effect:
+        effect = self._by_content(commit.delta)
+        for named in _REVERTS.findall(commit.message):
+            effect |= {each: not is_in for each, is_in in self._effect_of_named(named).items()}
+        self._effects[commit.id] |= effect
+        return effect
+
+    def _effect_of_named(self, name: str) -> Effect:
+        named = name if name in self._commits else None
+        named = named or next((each for each in self._commits if each.startswith(name)), None)
+        if named is None:
+            return {}
+        onto, *merged = self._graph[named] or [named]
+        if named in self._landings or not merged:
+            return self._effects[named]
+        brought = self._ancestors(merged, apart_from=self._ancestors([onto]))
+        effects = (self._effects[commit] for commit in self._commits if commit in brought)
+        return {each: is_in for effect in effects for each, is_in in effect.items()}
+
+    def _by_content(self, delta: Delta) -> Effect:
+        """For a commit that does nothing but undo landings, or do them again.
+
+        One that does more is somebody building on the work, which may well replace its lines.
+        """
+        near = [self._commits[each] for key in delta for each in self._by_line.get(key, ())]
+        for sign in (-1, 1):
+            signed = {key: sign * count for key, count in delta.items()}
+            within = [each for each in near if _is_within(each.delta, signed)]
+            exact = [each for each in within if each.delta == signed]
+            if exact or (within and deltas.total(each.delta for each in within) == signed):
+                return {each.id: sign > 0 for each in exact or within}
+        return {}
+
+
+def _is_within(part: Delta, whole: Delta) -> bool:
+    return all(whole.get(key, 0) / count >= 1 for key, count in part.items())
+
+
+def _last(places: Iterable[int | None]) -> int | None:
+    """None unless there are some, and all were found."""
+    last = None
+    for place in places:
+        if place is None:
+            return None
+        last = max(place, last or 0)
+    return last
+
+
+def _first(*places: int | None) -> int | None:
+    return min((place for place in places if place is not None), default=None)
