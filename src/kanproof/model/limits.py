@@ -16,6 +16,7 @@ ATTACHMENT_BYTES = 25 * MIB
 REQUEST_BYTES = 40 * MIB  # the largest attachment, as base64
 LOG_BYTES = 8 * MIB
 REPORT_BYTES = 64 * MIB  # a check's JUnit XML
+PATCH_BYTES = 256 * MIB  # a piped diff
 PROMPT_BYTES = 96 * KIB
 GUIDE_CHARACTERS = 5120
 SKILL_BYTES = 32 * KIB  # all of a run's skills together

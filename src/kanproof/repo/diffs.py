@@ -8,11 +8,9 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import IO
 
-from kanproof.model.limits import KIB, MIB, check_size
+from kanproof.model.limits import KIB, PATCH_BYTES, check_size
 from kanproof.model.text import clip
 from kanproof.repo.git import Git
-
-PATCH_BYTES = 256 * MIB
 
 _OPTIONS = ("--find-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _SAMPLE_LINES = 200
