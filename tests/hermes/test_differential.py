@@ -175,6 +175,14 @@ $HERMES_TENANT $(test "$HERMES_KANBAN_WORKSPACE" -ef . && echo here)"
 test "$HERMES_TENANT" = works && exec {kanban} complete "$HERMES_KANBAN_TASK" --summary Finished
 exit 3
 """
+# Hermes reads its database's file after each write, which drops SQLite's locks. So two of its
+# processes that overlap can lose a write, and its workers must not overlap its dispatcher.
+IN_ITS_TURN = """\
+#!/bin/sh
+until [ -e {folder}/go ]; do sleep 0.05; done
+trap 'touch {folder}/$HERMES_TENANT.ended' EXIT
+({work})
+"""
 WORKING = """\
 create Works --assignee alice --tenant works
 create Crashes --assignee bob --tenant crashes --max-retries 1
@@ -190,7 +198,7 @@ show @2 --json
 def test_a_dispatched_worker_is_told_and_recorded_alike(both, project, tmp_path):
     worker = tmp_path / "worker"
     work = WORKER.format(kanban=f"{both.hermes.program} kanban")
-    worker.write_text(f"#!/bin/sh\ntrap 'touch {tmp_path}/$HERMES_TENANT.ended' EXIT\n({work})\n")
+    worker.write_text(IN_ITS_TURN.format(folder=tmp_path, work=work))
     worker.chmod(0o755)
     both.their_env |= {"HERMES_BIN": str(worker), "HERMES_KANBAN_CRASH_GRACE_SECONDS": "0"}
     for name in ("alice", "bob"):
@@ -205,8 +213,10 @@ def test_a_dispatched_worker_is_told_and_recorded_alike(both, project, tmp_path)
         return "completed" in theirs.out and all(run["exit_kind"] for run in ours)
 
     lines = WORKING.splitlines()
-    play(both, lines[:3])
-    # Hermes can lose a worker's write to a dispatch that overlaps it, so its board is left alone.
+    try:
+        play(both, lines[:3])
+    finally:
+        (tmp_path / "go").touch()
     wait_for(lambda: len(list(tmp_path.glob("*.ended"))) == 2)
     wait_for(have_ended)
     play(both, lines[3:])
