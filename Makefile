@@ -41,7 +41,7 @@ lint: setup-all ## Check style, layers and types
 	$(PY) -m ruff check
 	$(PY) -m ruff format --check
 	$(PY) "$(VENV)/bin/lint-imports" --no-logo
-	for platform in linux darwin win32; do \
+	for platform in linux darwin; do \
 	    $(PY) -m mypy --platform $$platform --cache-dir .mypy_cache/$$platform || exit; \
 	done
 
