@@ -1,5 +1,6 @@
 import os
 import sys
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -27,10 +28,17 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.get_closest_marker("slow") is None)
 
 
+@pytest.fixture(scope="session")
+def new_folder(tmp_path_factory):
+    """Pytest's own numbering lists all the earlier folders each time, which are thousands."""
+    numbers = count()
+    return lambda name: tmp_path_factory.mktemp(f"{name}-{next(numbers)}", numbered=False)
+
+
 @pytest.fixture(autouse=True)
-def scratch_home(tmp_path_factory, monkeypatch):
+def scratch_home(new_folder, monkeypatch):
     """No test sees the developer's boards, git settings or working folder."""
-    home = tmp_path_factory.mktemp("home")
+    home = new_folder("home")
     (home / ".gitconfig").write_text(
         "[user]\nname = Test\nemail = test@example.invalid\n[init]\ndefaultBranch = main\n"
     )
@@ -40,7 +48,7 @@ def scratch_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("KANPROOF_HOME", str(home / "state"))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+    monkeypatch.chdir(new_folder("cwd"))
     return home
 
 
@@ -63,9 +71,9 @@ def chosen_database(request, scratch_home, monkeypatch):
 
 
 @pytest.fixture
-def project(scratch_home, tmp_path_factory):
+def project(scratch_home, new_folder):
     """Afterwards no worker is left running, and no supervisor may have complained."""
-    yield Project(tmp_path_factory.mktemp("notes"))
+    yield Project(new_folder("notes"))
     for running in cli("list", "--status", "running", "--json").json:
         cli("cancel", running["id"])
     complaints = [log.read_text() for log in scratch_home.glob("state/*/*/supervisors.log")]

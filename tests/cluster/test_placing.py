@@ -6,7 +6,7 @@ from tests.support.postgres import PASSWORD
 from tests.support.project import ask, card, cli, create, wait_for, wait_for_exit
 from tests.support.ray_cluster import command_line
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray"), pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 TELLS = """
     { echo "$NODE_NAME gpu=$CUDA_VISIBLE_DEVICES"; env; } > "$NOTES/$KANPROOF_TASK.new"

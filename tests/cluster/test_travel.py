@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.project import ask, card, cli, create, wait_for
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray"), pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
 # The first line tells the nodes from the lander's machine, which tries the checks on the base.
 CHECK = """[ "$NODE_NAME" ] || exit 0

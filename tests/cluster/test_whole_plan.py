@@ -87,7 +87,6 @@ def is_calling(node):
     return any(entry.is_socket() for folder in folders for entry in folder.iterdir())
 
 
-@pytest.mark.timeout(600)
 def test_a_plan_is_verified_through_every_fault(cluster, ray_project, request):
     project, night = ray_project, Night(cluster, ray_project)
 

@@ -13,7 +13,7 @@ from tests.night.scene import HERE, Scene
 from tests.support.programs import require
 from tests.support.small_disk import require_namespaces
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("night"), pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("night")]
 
 SPOILERS = {}
 

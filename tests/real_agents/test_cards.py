@@ -7,7 +7,7 @@ from tests.support.agent_clis_logins import NEW_ACCESS, NEW_REFRESH, store_login
 from tests.support.models import Call, Say, Shell
 from tests.support.models_wire import CACHED, INPUT, OUTPUT
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.slow
 each_agent = pytest.mark.parametrize("agent", AGENTS)
 
 SETTINGS = {

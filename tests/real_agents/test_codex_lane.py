@@ -6,7 +6,7 @@ from tests.support.agent_clis import TITLE
 from tests.support.models import Call, Say, Shell
 from tests.support.models_wire import OUTPUT
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.slow
 
 
 def test_claude_hands_an_edit_to_codex_and_lands_it(machine):

@@ -7,7 +7,7 @@ import pytest
 from tests.support.agent_clis import KEY, answer
 from tests.support.models import Fail
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.slow
 
 
 def give_lane(machine, agent, *, cards, more=""):

@@ -5,7 +5,7 @@ import pytest
 from tests.support.agent_clis import TITLE, mostly_extra
 from tests.support.models import Call, Shell
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.slow
 
 WRITING_TOOLS = {
     *("Bash", "Edit", "Write", "run_shell_command", "replace", "write_file"),

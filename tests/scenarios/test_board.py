@@ -119,7 +119,6 @@ def is_damage(finding):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
 def test_five_thousand_passes_and_requests_fit_in_128_descriptors_and_write_nothing(monkeypatch):
     monkeypatch.setenv("PATH", "/usr/bin")  # each pass searches it for each lane's program
     with Stage() as stage, served(stage.person) as server, stage.person.another() as watcher:

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -18,7 +19,7 @@ from kanproof.model.errors import Refused, StorageError, Unreachable
 from kanproof.model.settings import Config
 from kanproof.store import copying, memos, runs, schema
 from kanproof.store import postgres as dialect
-from tests.support.boards import do, open_board
+from tests.support.boards import Clock, do, open_board
 from tests.support.lossy_relay import LossyRelay
 from tests.support.postgres import PASSWORD
 from tests.support.project import ask, cli, wait_for
@@ -162,11 +163,12 @@ def test_a_write_wakes_other_machines_on_one_connection_each(here, there, postgr
             postgres.restart()
 
 
-def test_a_frozen_writer_loses_the_lock_and_saves_nothing(here, there, monkeypatch):
-    monkeypatch.setattr(dialect, "FROZEN_SECONDS", 0.2)
+def test_a_frozen_writer_loses_the_lock_and_saves_nothing(here, there):
+    limit = "'idle_in_transaction_session_timeout'"
     with pytest.raises(Unreachable), here.write():  # noqa: PT012
-        monkeypatch.setattr(dialect, "FROZEN_SECONDS", 15)
         here.db.execute("INSERT INTO memos VALUES ('frozen', '1') RETURNING 1")
+        assert here.db.value(f"SELECT current_setting({limit})") == f"{dialect.FROZEN_SECONDS:g}s"
+        here.db.value(f"SELECT set_config({limit}, '1ms', true)")  # as if that time had passed
         do(there, "create", title="It waits for the lock")
 
     assert memos.get(here.db, "frozen", int) is None
@@ -251,13 +253,19 @@ def test_a_tenure_is_renewed_and_is_given_up_while_cut_off(here, there, postgres
     def end():
         return there.db.value("SELECT expires_at FROM tenures")
 
-    monkeypatch.setattr(tenures, "LEASE_SECONDS", 0.6)
+    clock = Clock()
+    monkeypatch.setattr(tenures, "time", SimpleNamespace(monotonic=clock))
+    monkeypatch.setattr(tenures, "_RENEW_AFTER", 0.001)
     with Tenure.take(here, "deploy", here.places.locks / "deploy") as held:
         first = end()
+        clock.now += tenures.LEASE_SECONDS
+        wait_for(lambda: held.is_sure)
         wait_for(lambda: end() > first)
         postgres.stop()
         try:
-            wait_for(lambda: not held.is_sure)
+            assert held.is_sure
+            clock.now += tenures.LEASE_SECONDS * 0.9
+            assert not held.is_sure
         finally:
             postgres.start()
 

@@ -4,7 +4,6 @@ import os
 import subprocess
 from contextlib import nullcontext
 
-import psutil
 import pytest
 
 from kanproof import api
@@ -16,7 +15,17 @@ from kanproof.worker.client import RunClient
 from kanproof.worker.lease import Lease
 from kanproof.worker.server import RunServer
 from tests.support.boards import Stage, do
-from tests.support.project import ask, card, cli, create, is_alive, processes_of, spawn, wait_for
+from tests.support.project import (
+    ask,
+    card,
+    cli,
+    create,
+    is_alive,
+    processes_of,
+    spawn,
+    supervisor_of,
+    wait_for,
+)
 from tests.support.relays import Relay
 from tests.support.web import Caller, served
 
@@ -33,7 +42,6 @@ def elsewhere(project, postgres, chosen_database, monkeypatch, tmp_path_factory)
     """Has another machine dispatch. Its way to the board is the relay."""
     url = postgres.new_board()
     monkeypatch.setenv("KANPROOF_DB", url)
-    project.set(lease=10)
     project.lane("only", WORKS, max_retries=1)
     with Relay(postgres.socket, postgres.root / f"relay-{os.urandom(4).hex()}") as relay:
         own = {
@@ -53,14 +61,10 @@ def elsewhere(project, postgres, chosen_database, monkeypatch, tmp_path_factory)
         yield start_card, relay
 
 
-def supervisor_of(card_id):
-    above = psutil.Process(wait_for(lambda: ask("runs", card_id)[0]["worker_pid"])).parents()
-    return next(parent for parent in above if "kanproof.worker" in parent.cmdline())
-
-
 @pytest.mark.slow
 def test_a_worker_is_gone_before_its_card_is_free(project, elsewhere):
     """One supervisor hangs on a silent database, and the other cannot even look at a clock."""
+    project.set(lease=10)  # it must really lapse, as the keepers go by the kernel's clock
     start_card, relay = elsewhere
     cut_off, frozen = start_card(), start_card()
     supervisors = [supervisor_of(card_id) for card_id in (cut_off, frozen)]
