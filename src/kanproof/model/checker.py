@@ -32,7 +32,7 @@ from kanproof.model.evidence import (
 )
 from kanproof.model.findings import Finding, not_among, spell_findings
 from kanproof.model.pull_rules import doubt_of_deploy, doubt_of_merge
-from kanproof.model.text import one_line
+from kanproof.model.text import code_line, one_line
 
 _UNTESTED = "The commit that landed is not the one that was tested."
 
@@ -104,7 +104,7 @@ def spell_check(check: Check) -> str:
         return "the card's hidden check"
     names = {SETUP: "set-up", OWN_CHECK: "the card's own check"}
     name = names.get(check.name) or f"the check '{one_line(check.name, 40)}'"
-    return f"{name} (`{one_line(check.command, 60)}`)"
+    return f"{name} (`{code_line(check.command, 60)}`)"
 
 
 def _doubt(evidence: Sequence[Evidence]) -> str | None:
