@@ -1,10 +1,13 @@
-"""Freeing space, backing up, and copying the board."""
+"""Freeing space, backing up, restoring, and copying the board."""
 
 from argparse import Namespace
+from pathlib import Path
 
+from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import arg, verb
-from kanproof.model.text import count_of
+from kanproof.model.actors import DISPATCHER
+from kanproof.model.text import count_of, one_line
 
 
 @verb(
@@ -24,6 +27,35 @@ def backup(cli: Invocation, args: Namespace) -> None:
     """Copy the board, safely, while it is in use."""
     reply = cli.call("backup", "path")
     cli.answer(reply, f"Backed up to {reply['path']}")
+
+
+@verb("restore", arg("path", help="a file that `backup` made"))
+def restore(cli: Invocation, args: Namespace) -> None:
+    """Put a backup in place as the board in use, and catch it up with git."""
+    from kanproof.board import catalog, restoring
+    from kanproof.dispatch import startup
+
+    places = catalog.locate(cli.config, db=args.db, board=args.board)
+    restored = restoring.put_in_place(Path(args.path).expanduser(), places)
+    board, kept = cli.board.acting_as(DISPATCHER), restored.kept
+    strangers = startup.landed_off_board(board, restored.as_of)
+    restoring.settle_in(board, kept)
+    landed = [board.card(card_id) for card_id in startup.catch_up(board, output.warn)]
+    lines = [f"Restored {args.path} as board {places.name}."]
+    if kept:
+        lines.append(f"The board that it replaced is kept as {kept}")
+    for card in landed:
+        proof = "It is verified." if card.verified else card.reason
+        lines.append(f"{card.id} has landed since the backup. {proof}")
+    for name in strangers:
+        lines.append(f"{name.id} has landed too, but is not in the backup: {one_line(name.title)}")
+    reply = {
+        "ok": True,
+        "kept": kept and str(kept),
+        "landed": [card.id for card in landed],
+        "not_in_backup": strangers,
+    }
+    cli.answer(reply, "\n".join(lines))
 
 
 @verb("copy-board", arg("target", help="an empty board: a postgresql:// URL, or a file"))

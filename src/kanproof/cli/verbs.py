@@ -64,7 +64,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
                 "set-default-workdir",
             )
         ),
-        "upkeep": ("gc", "backup", "copy-board"),
+        "upkeep": ("gc", "backup", "restore", "copy-board"),
         "travel": ("adopt-repo",),
         "completion": ("completion",),
     },

@@ -10,10 +10,12 @@ from kanproof.dispatch.post import Post
 
 def one_pass(board: Board, dispatcher: Dispatcher) -> Pass:
     """Landing comes before starting, so that the children it releases start in the same pass."""
-    startup.catch_up(board)
+    warnings: list[str] = []
+    recovered = startup.catch_up(board, warnings.append)
     done, integrator = dispatcher.tidy(), Integrator(board)
+    done.warnings += warnings
     with Post(board, done.warnings.append) as post:
-        done.landing_moved = integrator.tick()
+        done.landing_moved = recovered + integrator.tick()
         done.warnings += [str(integrator.failure)] if integrator.failure else []
         dispatcher.start_runs(done)
         done.note_skipped(board)

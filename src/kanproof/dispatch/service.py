@@ -51,7 +51,7 @@ class Service:
 
     def __enter__(self) -> Self:
         board = self._board
-        startup.catch_up(board)
+        startup.catch_up(board, self._warn)
         with ExitStack() as stack:
             engine = stack.enter_context(open_engine(board, self._first))
             self._dispatcher = Dispatcher(board, engine, failure_limit=self._failure_limit)

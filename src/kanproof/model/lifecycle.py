@@ -35,6 +35,7 @@ MOVES: dict[str, Move] = {
     "review": Move(("qc_review",), (*_QUEUE, "blocked", *_ACCEPTED), PLANNERS | {"reviewer"}),
     "approve": Move(("blocked",), ("qc_review", *_ACCEPTED), PERSON),
     "land": Move(("landing",), ("done",), SYSTEM),
+    "recover": Move((*_OPEN, "done"), ("done",), SYSTEM),  # git has a landing that we missed
     "send back": Move(("landing",), (*_QUEUE, "blocked"), SYSTEM),
     "impound": Move(STATUSES, ("blocked",), SYSTEM),  # its row was edited by hand
     "cancel": Move(_OPEN, ("cancelled",), PERSON),

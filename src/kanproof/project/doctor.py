@@ -105,7 +105,7 @@ def _board(config: Config, locate: Callable[[Config], Places]) -> Iterator[Findi
         path = board.places.database
         if problems := board.db.integrity_problems():
             message = f"{path} is damaged: {'; '.join(problems[:3])}."
-            yield Finding("error", "board", message, "Restore a copy made by `kanproof backup`.")
+            yield Finding("error", "board", message, "Run `kanproof restore BACKUP`.")
             return
         yield Finding("ok", "board", f"{board.places.name}, at {path}, is intact")
         yield from doctor_server.server(board)

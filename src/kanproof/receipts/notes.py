@@ -1,5 +1,6 @@
 """Receipts in git: each is a note on the commit that landed."""
 
+from collections.abc import Container
 from pathlib import Path
 
 from kanproof.repo.commits import identity
@@ -16,10 +17,11 @@ def write(repo: Path, commit: str, envelope: str) -> None:
     Git(repo, author).run(*note, stdin=f"{envelope}\n")
 
 
-def read_all(repo: Path) -> dict[str, bytes]:
+def read_all(repo: Path, apart_from: Container[str] = ()) -> dict[str, bytes]:
     """Each note, by the commit that it is on."""
     git = Git(repo)
     pairs = [line.split() for line in git.text("notes", f"--ref={REF}", "list").splitlines()]
+    pairs = [pair for pair in pairs if pair[1] not in apart_from]
     if not pairs:
         return {}
     done = git.attempt("cat-file", "--batch", stdin="".join(f"{blob}\n" for blob, _ in pairs))

@@ -37,6 +37,10 @@ def last_landed_commit(db: Database, repo: str) -> str | None:
     return found
 
 
+def commits_with_receipts(db: Database, repo: str) -> set[str]:
+    return set(db.column("SELECT landed FROM receipts WHERE repo = ?", (repo,)))
+
+
 def change_job(db: Database, job_id: str, **changes: Any) -> None:
     """Change the card that it makes."""
     if job := jobs.get(db, job_id):

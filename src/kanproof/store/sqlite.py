@@ -7,7 +7,7 @@ locks, and so does mixing in the standard library's `sqlite3`.
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import apsw
@@ -104,6 +104,17 @@ class SQLite(Database):
         """A consistent copy, made while others go on writing."""
         self.execute("VACUUM INTO ?", (path,))
 
+    def fill_from(self, path: str) -> None:
+        """Replace all that it holds, in one transaction, which other connections then see."""
+        try:
+            with (
+                closing(apsw.Connection(path)) as source,
+                self._connection.backup("main", source, "main") as transfer,
+            ):
+                transfer.step()
+        except _FAULTS as fault:
+            raise self._explain(fault) from None
+
     def close(self, *, untouched: bool = False) -> None:
         if untouched:
             self._connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
@@ -134,9 +145,13 @@ class SQLite(Database):
         if isinstance(fault, apsw.BusyError):
             return self._kept_waiting()
         if isinstance(fault, apsw.NotADBError):
-            return StorageError(f"{self.path} is not a Kanproof board. It was left as it is.")
+            message = f"{self.path} is not a Kanproof board. It was left as it is."
+            return StorageError(message, damaged=True)
         if isinstance(fault, apsw.CorruptError):
-            return StorageError(f"{self.path} is damaged ({fault}). Restore it from a backup.")
+            message = (
+                f"{self.path} is damaged ({fault}). `kanproof restore BACKUP` replaces a board."
+            )
+            return StorageError(message, damaged=True)
         if isinstance(fault, apsw.FullError) or self._disk_is_full():
             return StorageError(
                 f"The disk is full, so this was not saved ({self.path}). Free some space and "

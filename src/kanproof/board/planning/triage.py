@@ -155,5 +155,6 @@ def _hand_over(board: Board, card: Card, pieces: list[Card]) -> None:
     notes.add_comment(board, card, _COMING_BACK.format(pieces=", ".join(p.id for p in pieces)))
     board.change(card, assignee=board.actor.name, goal_mode=False, model_override=None)
     if card.is_code:
-        board.change(card, workspace_kind="scratch", repo=None, base=None, branch_name=None)
-        board.change(card, config_path=None)
+        board.change(card, workspace_kind="scratch", repo=None, branch_name=None, config_path=None)
+        if card.base_source != "card":  # its own base is kept for any later pieces
+            board.change(card, base=None)

@@ -10,7 +10,7 @@ from pathlib import Path
 from kanproof.board.context import Board
 from kanproof.board.proof.hidden_checks import hidden_paths
 from kanproof.board.proof.preflights import last_preflight
-from kanproof.board.travel import homes
+from kanproof.board.travel import folders, homes
 from kanproof.judge import comparison
 from kanproof.judge.reach import Reach
 from kanproof.judge.reports import Collector
@@ -73,7 +73,7 @@ def first_failure(
     )
     try:
         if commit is None:
-            site = site_for(board, card, Path(str(card.workspace_path)), private, cancelled)
+            site = site_for(board, card, folders.path_of(board, card), private, cancelled)
             return next(filter(None, (_run(site, command) for command in commands)), None)
         repo = homes.at_hand(board, card.repo)
         checkout = Checkout(repo, private / "files" / repo.name, private / "index")

@@ -1,0 +1,44 @@
+"""Recording a landing that git shows and the board has missed, as after a restore."""
+
+from collections.abc import Sequence
+
+from kanproof.board import moves
+from kanproof.board.context import Board
+from kanproof.board.proof import pulls, receipts
+from kanproof.board.proof.verdicts import record_verdict
+from kanproof.model.cards import Card
+from kanproof.model.evidence import Evidence, HandIn, Landed
+from kanproof.store import evidence
+
+
+def with_receipt(
+    board: Board, card: Card, landed: Landed, facts: Sequence[Evidence], envelope: str
+) -> None:
+    """The facts of a trusted receipt become the card's evidence, and the checker judges them."""
+    _finish(board, card, landed, facts)
+    receipts.keep(board, card, envelope)
+
+
+def without_proof(board: Board, card: Card, landed: Landed, why: str) -> None:
+    _finish(board, card, landed, [HandIn(run_id=None, commit=landed.commit), landed])
+    board.change(
+        card, reason=f"Git shows that it landed, but this board has no record of it. {why}"
+    )
+
+
+def _finish(board: Board, card: Card, landed: Landed, facts: Sequence[Evidence]) -> None:
+    hand_in_id = evidence.append(board.db, card.id, facts[0], board.now())
+    pulls.record(board, card, *facts[1:])
+    board.change(card, needs_person=False)  # whatever it waited for was given before it landed
+    moves.move(
+        board,
+        card,
+        "recover",
+        "done",
+        "landed",
+        {"commit": landed.commit, "base": landed.base, "recovered": True},
+        hand_in_id=hand_in_id,
+        landed_commit=landed.commit,
+        base=landed.base,
+    )
+    record_verdict(board, card)

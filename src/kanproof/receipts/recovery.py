@@ -1,0 +1,129 @@
+"""Finding in git the landings that a board has missed, so that no card lands twice.
+
+A board that was put back from a backup cannot tell that it was, so every dispatcher looks.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kanproof.board.context import Board
+from kanproof.board.proof import pulls, recovery
+from kanproof.model.cards import FINISHED, TRAILER, Card
+from kanproof.model.evidence import Candidate, Landed, Proposed
+from kanproof.receipts import notes
+from kanproof.receipts.statements import BadReceipt
+from kanproof.repo.bases import tracking_ref
+from kanproof.repo.git import Git
+from kanproof.repo.locate import HEADS
+from kanproof.store import cards, evidence, locations, receipts
+
+if TYPE_CHECKING:
+    from kanproof.receipts.envelopes import Opened
+
+
+def recover(board: Board, repo: str) -> list[str]:
+    """Gives the cards that it found to have landed."""
+    found = []
+    for receipt, envelope in unknown_receipts(board, repo):
+        with board.write():
+            card = cards.get(board.db, receipt.statement.predicate.card.id)
+            if card and card.repo == repo and _take_receipt(board, card, receipt, envelope):
+                found.append(card.id)
+    for card_id, landings in _landings_by_card(board, repo).items():
+        if (card := cards.get(board.db, card_id)) and _has_missed(board, card, landings):
+            with board.write():
+                if _has_missed(board, card := board.card(card_id), landings):
+                    why = f"It has no receipt; in a clone, {notes.HOW_TO_FETCH} brings them."
+                    recovery.without_proof(board, card, landings[0], why)
+                    found.append(card_id)
+    return list(dict.fromkeys(found))
+
+
+def unknown_receipts(board: Board, repo: str) -> list[tuple["Opened", str]]:
+    """Those in git's notes that are not on the board, oldest first, with their envelopes."""
+    unknown = notes.read_all(Path(repo), apart_from=locations.commits_with_receipts(board.db, repo))
+    found = []
+    for commit, note in unknown.items():
+        from kanproof.receipts.envelopes import open_envelope  # slow to import, and seldom needed
+
+        with suppress(BadReceipt):  # `audit` tells of it
+            receipt = open_envelope(note)
+            if receipt.statement.predicate.landed == commit and receipt.statement.predicate.facts():
+                found.append((receipt, note.decode()))
+    return sorted(found, key=lambda each: each[0].statement.predicate.landed_at)
+
+
+def _take_receipt(board: Board, card: Card, receipt: "Opened", envelope: str) -> bool:
+    """Evidence on the board is sealed with our key, so only a trusted signer's is taken."""
+    from kanproof.receipts import trust
+
+    said = receipt.statement.predicate
+    landed, history = (
+        Landed(commit=said.landed, base=said.base),
+        evidence.of_card(board.db, card.id),
+    )
+    is_trusted = receipt.key_id in trust.trusted()
+    if card.status in FINISHED and card.status != "done":
+        return False
+    if landed in history:  # then all that can be news is its proof
+        lacks_proof = not (card.verified or receipts.of_card(board.db, card))
+        if not (is_trusted and lacks_proof and card.landed_commit == said.landed):
+            return False
+    elif not is_trusted and _is_in_queue(board, card, said.landed):
+        return False
+    if is_trusted:
+        recovery.with_receipt(board, card, landed, said.facts(), envelope)
+    else:
+        why = (
+            "Its receipt is signed by a key that is not trusted here. If that key is yours, run "
+            f"`kanproof key --trust {receipt.key_id}`, and then `kanproof dispatch`."
+        )
+        recovery.without_proof(board, card, landed, why)
+    return True
+
+
+def _has_missed(board: Board, card: Card, landings: list[Landed]) -> bool:
+    """Landings are counted, not compared, since a rebase gives one that is known another id."""
+    if card.status in FINISHED or _is_in_queue(board, card, landings[0].commit):
+        return False
+    history = evidence.of_card(board.db, card.id)
+    if pulls.all_of(history, Proposed):  # its forge says what became of it
+        return False
+    return len(landings) > len(pulls.all_of(history, Landed))
+
+
+def _is_in_queue(board: Board, card: Card, commit: str) -> bool:
+    """Then the board has the evidence for that commit, and the queue will record its landing."""
+    tried = pulls.all_of(evidence.of_hand_in(board.db, card), Candidate)
+    return card.status == "landing" and commit in (candidate.commit for candidate in tried)
+
+
+def _landings_by_card(board: Board, repo: str) -> dict[str, list[Landed]]:
+    """Newest first, on the bases of the cards that have yet to land."""
+    rules = board.config.landing
+    remote = rules.remote if rules and rules.repo == repo else None
+    bases = {str(card.base) for card in locations.one_card_per_base(board.db) if card.repo == repo}
+    if bases and rules and rules.repo == repo and rules.base:
+        bases.add(rules.base)
+    found: dict[str, list[Landed]] = defaultdict(list)
+    for base in sorted(bases):
+        seen = {landed.commit for landings in found.values() for landed in landings}
+        for commit, card_id in _trailers(Git(Path(repo)), base, remote, seen):
+            found[card_id].append(Landed(commit=commit, base=base))
+    return found
+
+
+def _trailers(
+    git: Git, base: str, remote: str | None, seen: Collection[str]
+) -> Iterator[tuple[str, str]]:
+    """A worker can write the trailer too, but never in a merge on the base's own line."""
+    where = (tracking_ref(remote, base),) if remote else ("--merges", HEADS + base)
+    layout = f"--format=%H %(trailers:key={TRAILER},valueonly,separator=%x20)"
+    options = ("--first-parent", "--ignore-missing", "--no-commit-header", f"--grep={TRAILER}: ")
+    for line in git.text("rev-list", *options, layout, *where, "--").splitlines():
+        commit, *named = line.split()
+        if named and commit not in seen:
+            yield commit, named[-1]
