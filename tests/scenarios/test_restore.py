@@ -102,6 +102,15 @@ def test_a_landing_is_found_wherever_the_backup_caught_its_card(shop, stage):
     assert ask("audit")["ok"]
 
 
+def test_a_landing_that_was_reverted_since_is_not_verified(shop):
+    card_id = backed_up_then_landed()
+    shop.git("revert", "--no-edit", "-m1", "HEAD")
+
+    restore("backup.db")
+
+    assert (card(card_id)["reverted"], card(card_id)["verified"]) == (True, False)
+
+
 def test_a_receipt_counts_only_once_its_key_is_trusted(shop):
     card_id = backed_up_then_landed()
     shutil.rmtree(kanproof_home())

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kanproof.board.cards import basing
 from kanproof.board.context import Board
+from kanproof.board.proof import following
 from kanproof.board.travel import homes
 from kanproof.model.errors import GitError
 from kanproof.receipts import recovery
@@ -22,6 +23,7 @@ def catch_up(board: Board, warn: Callable[[str], None]) -> list[str]:
             found += recovery.recover(board, repo)
         except GitError as error:  # one broken repository must not stop the cards of another
             warn(f"Cannot look in {repo} for cards that have already landed. {error}")
+    following.follow(board)
     basing.follow_config(board)
     return found
 

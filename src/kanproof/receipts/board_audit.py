@@ -6,10 +6,11 @@ from kanproof.board.context import Board
 from kanproof.board.proof import following, tampering
 from kanproof.board.proof.receipts import SIGNED
 from kanproof.model.cards import Card
+from kanproof.model.evidence import Evidence
 from kanproof.receipts import envelopes, issuing
 from kanproof.receipts.findings import Finding, finding
-from kanproof.receipts.statements import BadReceipt
-from kanproof.store import cards, events, receipts, seals
+from kanproof.receipts.statements import BadReceipt, Predicate
+from kanproof.store import cards, events, evidence, receipts, seals
 from kanproof.store.receipts import StoredReceipt
 
 # A dispatcher signs within a second or so, and an audit may fall in between.
@@ -19,6 +20,14 @@ SIGNING_SECONDS = 60
 def deleted(card_id: str, commit: str) -> Finding:
     message = "It was verified, and its row has been deleted. A backup will have it."
     return finding("board_edited", message, card_id, commit)
+
+
+def _was_recovered_from(said: Predicate, facts: list[Evidence]) -> bool:
+    """After a restore, a card's evidence is its receipt's, under new seals."""
+    try:
+        return facts[: len(said.evidence)] == said.facts()
+    except BadReceipt:
+        return False
 
 
 class BoardAudit:
@@ -76,7 +85,8 @@ class BoardAudit:
         self.signers.add(opened.key_id)
         said = opened.statement.predicate
         is_its_own = (said.card.id, said.landed, said.base) == (*about, card.base)
-        if is_its_own and said.seal_digest in map(issuing.seal_digest, seals.chain(db, card)):
+        is_sealed = said.seal_digest in map(issuing.seal_digest, seals.chain(db, card))
+        if is_its_own and (is_sealed or _was_recovered_from(said, evidence.of_hand_in(db, card))):
             self.receipts[card.id] = stored
         else:
             message = "Its receipt on the board was signed for other evidence than the card has."
