@@ -83,6 +83,16 @@ def test_a_revert_with_other_changes_is_known_by_its_message(history):
     assert history.standings() == ["reverted"]
 
 
+def test_a_revert_does_not_undo_the_same_work_done_again(history):
+    history.land({"a.txt": "a\n"})
+    history.git(f"revert --no-edit -m1 {history.land({'b.txt': 'b', 'c.txt': 'c'})}")
+    history.land({"b.txt": "b"}, {"c.txt": "c"})
+    assert history.standings() == ["in", "reverted", "in"]
+    history.diverge({"theirs.txt": "theirs\n"})
+    last = history.git("rebase -q theirs")
+    assert (history.standings(), history.fates()[-1]) == (["in", "reverted", "in"], Fate(last))
+
+
 def test_building_on_the_work_is_no_revert(history):
     history.land({"a.txt": "a\n", "app.txt": "one\ntwo\nthree\nfour\n"})
     history.git("mv a.txt b.txt")

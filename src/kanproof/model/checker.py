@@ -73,7 +73,7 @@ def whereabouts(evidence: Sequence[Evidence]) -> Reverted | Located | None:
 def spell_reverted(reverted: Reverted) -> str:
     if reverted.by:
         return f"Its work was reverted on {reverted.branch} by {reverted.by[:12]}."
-    return f"Its work is no longer in the history of {reverted.branch}."
+    return f"Its work is no longer on {reverted.branch}, whose history has lost it."
 
 
 def spell_located(now: Located, base: str, landed: str) -> str:

@@ -7,10 +7,12 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from kanproof.model.cards import TRAILER
 from kanproof.repo import deltas, packs
 from kanproof.repo.deltas import Commit, Delta
 from kanproof.repo.git import Git
 
+_LANDS = f"\n{TRAILER}: "
 _REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,64})\b", re.MULTILINE)
 
 Effect = dict[str, bool]  # of one commit, by landing: whether it puts the work in or takes it out
@@ -47,6 +49,7 @@ class _History:
         self._on_branch = self._ancestors([tip])
         self._commits = deltas.read(git, self._since_first_landing())
         self._effects: dict[str, Effect] = defaultdict(dict)
+        self._squashed: set[str] = set()  # landings that were found only as part of a sum
         self._by_line: dict[int, list[str]] = defaultdict(list)
         for landing in landings:
             # Any one of its lines finds it, since a commit that undoes it must have them all.
@@ -62,11 +65,13 @@ class _History:
         for landing, carrier in found.items():
             for name in (landing, carrier, *self._own_work(landing)):
                 self._effects[name][landing] = True
+        # A commit can undo only what came before it. A squash hides reverts, so lost ones count.
+        places = {commit: place for place, commit in enumerate(self._commits)}
+        starts = {each: places[each if each in self._squashed else found[each]] for each in found}
         reverted_by: dict[str, str | None] = {}
         for commit in self._by_people(lost_commits):
             for landing, is_in in self._effect_of(commit).items():
-                # A squash can hide a revert, so one that was lost with its landing still counts.
-                if commit.id in self._on_branch or landing not in self._on_branch:
+                if landing in starts and starts[landing] <= places[commit.id]:
                     reverted_by[landing] = None if is_in else commit.id
         return {each: Fate(carrier, reverted_by.get(each)) for each, carrier in found.items()}
 
@@ -109,7 +114,9 @@ class _History:
         while unseen:
             if (commit := unseen.pop()) not in found and commit in self._commits:
                 found.add(commit)
-                unseen += self._graph[commit][: 1 if commit in self._landings else None]
+                # The trailer marks landings that the board no longer claims, and other boards'.
+                is_landing = commit in self._landings or _LANDS in self._commits[commit].message
+                unseen += self._graph[commit][: 1 if is_landing else None]
         return found
 
     def _by_people(self, lost: set[str]) -> Iterator[Commit]:
@@ -161,13 +168,14 @@ class _History:
             so_far.update(commit.delta)
             if commit.id not in self._landings:
                 continue
-            if (at := _first(arrival(commit.delta), copy(commit.id))) is not None:
+            if (at := copy(commit.id)) is not None or (at := arrival(commit.delta)) is not None:
                 found[commit.id] = new[at].id
             else:
                 unfound.append(commit.id)
             # A squash has only the sum, in which a later card may have changed this one's lines.
             if unfound and (at := arrival(so_far)) is not None:
                 found |= dict.fromkeys(unfound, new[at].id)
+                self._squashed.update(unfound)
                 unfound = []
         return found
 
@@ -217,7 +225,3 @@ def _last(places: Iterable[int | None]) -> int | None:
             return None
         last = max(place, last or 0)
     return last
-
-
-def _first(*places: int | None) -> int | None:
-    return min((place for place in places if place is not None), default=None)
