@@ -27,7 +27,6 @@ from tests.support.relays import Relay
 
 ADDRESS = "127.0.0.1:6379"
 CPUS = 2  # of each node
-_START_ATTEMPTS = 5
 _PORTS = "dashboard-agent-grpc dashboard-agent-listen runtime-env-agent metrics-export min-worker"
 _RAY_SETTINGS = {
     "RAY_AUTH_MODE": "token",
@@ -55,20 +54,26 @@ class Node:
         self.state = self.folder / "state"
         self.folder.mkdir(parents=True)
         self._cluster, self._options, self._binds = cluster, options, binds
-        self._process = None
+        self._process = self._id = None
 
     def start(self):
-        """Ray allows its agents a fixed time to start, which a busy machine can miss.
+        log, self._id = self.folder / "ray-start.log", os.urandom(28).hex()
+        self._spawn(log)
 
-        What it then says depends on which of its processes gave up first, so any failure will do.
-        """
-        log = self.folder / "ray-start.log"
-        for _ in range(_START_ATTEMPTS):
-            self._spawn(log)
-            wait_for(lambda: not self.is_up or "Ray runtime started" in log.read_text(), 180)
-            if self.is_up:
-                break
+        def is_settled():
+            self._tell_agents_port()
+            return not self.is_up or "Ray runtime started" in log.read_text()
+
+        wait_for(is_settled, 180)
         assert self.is_up, log.read_text()
+
+    def _tell_agents_port(self):
+        """`ray start` passes the raylet every port but this one. The raylet waits a fixed 15 s for
+        its agent to write it to a file, and aborts if a busy machine starts the agent later."""
+        draft = self._cluster.root / "port"
+        for session in self._cluster.root.glob("ray/session_2*"):
+            draft.write_text(str(self._ports()["dashboard-agent-listen"]))
+            draft.replace(session / f"dashboard_agent_listen_port_{self._id}")
 
     def _spawn(self, log):
         cluster = self._cluster
@@ -81,13 +86,15 @@ class Node:
         ray = [
             *(Path(sys.executable).with_name("ray"), "start", "--block", "--disable-usage-stats"),
             *(f"--num-cpus={cluster.cpus}", f"--object-store-memory={80 << 20}"),
-            *(f"--resources={json.dumps({self.name: 100})}", *self._options, *self._ports()),
+            *(f"--resources={json.dumps({self.name: 100})}", *self._options),
+            *(f"--{name}-port={port}" for name, port in self._ports().items()),
         ]
         own = {"HOME": self.folder, "KANPROOF_HOME": self.state, "NODE_NAME": self.name}
+        own |= {"PYTHONUNBUFFERED": "1", "RAY_OVERRIDE_NODE_ID_FOR_TESTING": self._id}
         with log.open("wb") as output:
             self._process = subprocess.Popen(
                 [*cluster.network.enter, *apart, *ray],
-                env=_environment(own | {"PYTHONUNBUFFERED": "1"}),
+                env=_environment(own),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -97,9 +104,8 @@ class Node:
     def _ports(self):
         """A range of its own, since the nodes share one network."""
         first = 10_000 if self.name == "head" else 20_000
-        return [f"--{name}-port={first + n}" for n, name in enumerate(_PORTS.split())] + [
-            f"--max-worker-port={first + 9_999}"
-        ]
+        ports = {name: first + n for n, name in enumerate(_PORTS.split())}
+        return ports | {"max-worker": first + 9_999}
 
     @property
     def is_up(self):
