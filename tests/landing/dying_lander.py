@@ -48,7 +48,7 @@ def refs():
     return subprocess.check_output(["git", "-C", config.repo, "for-each-ref"])
 
 
-def attempt(git, *words, real=Git.attempt, **options):
+def once(git, *words, real=Git.once, **options):
     return step(f"git {words[0]}", lambda: real(git, *words, **options), refs)
 
 
@@ -57,5 +57,5 @@ def begin(*, write, real=board.db._begin, commit=board.db._commit):
     board.db._commit = (lambda: step("commit", commit, time.monotonic_ns)) if write else commit
 
 
-Git.attempt, board.db._begin = attempt, begin
+Git.once, board.db._begin = once, begin
 Integrator(board).tick()
