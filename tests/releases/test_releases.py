@@ -1,13 +1,15 @@
 """Whatever an earlier release made or offered, this one opens and offers too."""
 
 import json
+import re
 from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
 from kanproof import api
 from tests.releases import surface
-from tests.releases.fixtures import KEPT, answer, unpack
+from tests.releases.fixtures import KEPT, answer, git, unpack
 from tests.support.project import ask, cli
 
 pytestmark = pytest.mark.sqlite_only
@@ -52,6 +54,22 @@ def test_its_board_opens_whole(release, root):
     for command, recorded in json.loads((KEPT / release / "answers.json").read_text()).items():
         assert known_to(recorded, answer(command, root)) == recorded, command
     assert ask("audit")["findings"] == []
+
+
+@each_release
+def test_its_cards_follow_the_config_and_the_folder(release, root, monkeypatch):
+    monkeypatch.chdir((root / "project").rename(root / "renamed"))
+    git("branch", "night")
+    config = Path("kanproof.toml")
+    rest = re.sub(r"(?m)^base = .*\n", "", config.read_text())
+    config.write_text(rest.replace("[landing]\n", '[landing]\nbase = "night"\n'))
+
+    code = [card for card in ask("list") if card["repo"]]
+
+    assert {card["repo"] for card in code} == {str(root / "renamed")}
+    assert {card["base"] for card in code if card["landed_commit"]} == {"main"}
+    assert {card["base"] for card in code if not card["landed_commit"]} == {"night"}
+    assert ask("audit")["ok"]
 
 
 @each_release

@@ -109,6 +109,24 @@ def test_a_card_that_is_given_another_base_during_its_checks_lands_only_there(sh
     assert (len(files_on(shop, "main")), len(files_on(shop, "night"))) == (1, 2)
 
 
+def test_a_child_needs_its_parents_work_on_its_new_base(shop):
+    shop.git("branch", "night")
+    hand_in(parent := create("parent"))
+    ask("dispatch")
+    waiting, queued = (create(title, "--parent", parent) for title in ("waiting", "queued"))
+    hand_in(queued)
+    shop.table("landing", base="night", **CHECKS)
+
+    assert "night lacks that work" in cli("claim", waiting).err
+    ask("cancel", waiting)
+    ask("dispatch")
+    assert "night lacks that work" in card(queued)["reason"]
+    shop.git("branch", "--force", "night", "main")
+    ask("dispatch")
+
+    assert card(queued)["verified"]
+
+
 def test_a_workers_card_lands_where_its_maker_does(shop):
     shop.git("branch", "night")
     script = """

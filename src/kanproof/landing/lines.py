@@ -5,6 +5,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
 
+from kanproof.board.cards import basing
 from kanproof.board.context import Board
 from kanproof.board.proof import landing
 from kanproof.board.travel import homes, work
@@ -104,6 +105,7 @@ class Line:
 
     def _prepare(self, attempt: Attempt, ahead: Attempt | None, onto: str) -> None:
         board, card, rules = self._board, attempt.card, self._rules
+        basing.check_parents(board, card)
         facts = evidence.of_hand_in(board.db, card)
         if facts and isinstance(facts[0], HandIn):
             work.fetch(board, card, facts[0])

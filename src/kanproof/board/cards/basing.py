@@ -12,7 +12,7 @@ from kanproof.board.travel import homes
 from kanproof.model.cards import BaseSource, Card
 from kanproof.model.errors import InvalidInput, Refused
 from kanproof.repo import locate
-from kanproof.store import jobs, locations
+from kanproof.store import evidence, jobs, links, locations
 
 Base = tuple[str, BaseSource]
 
@@ -64,6 +64,25 @@ def deployed_from(board: Board, card: Card) -> str:
     """The base on which a card landed, or the config's if that one is gone."""
     successor = is_gone(board, card) and homes.usual_branch(board, str(card.repo))
     return successor or str(card.base)
+
+
+def check_parents(board: Board, card: Card) -> None:
+    """Refuse a base that lacks the work of a parent which landed on another."""
+    from kanproof.repo import bases, tracing  # not at the top: short commands import us
+    from kanproof.repo.git import Git
+
+    repo, rules = Path(str(card.repo)), board.landing_for(card)
+    for parent in links.done_parents(board.db, card.id):
+        is_apart = parent.repo == card.repo and parent.base != card.base
+        if is_apart and (commit := evidence.commit_now(board.db, parent)):
+            tip = bases.tip(repo, str(card.base), rules.remote if rules else None)
+            fate = tracing.trace(Git(repo), tip, [commit])[commit]
+            if fate.commit is None or fate.reverted_by:
+                raise Refused(
+                    f"Its parent {parent.id} landed on {parent.base}, and {card.base} lacks that "
+                    f"work. Merge it, or run `kanproof edit {card.id} --base {parent.base}` or "
+                    f"`kanproof unlink {parent.id} {card.id}`."
+                )
 
 
 def follow_config(board: Board) -> None:

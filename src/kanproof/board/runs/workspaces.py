@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kanproof.board.cards import basing
 from kanproof.board.cards.loading import PLAN_FILES
 from kanproof.board.context import Board
 from kanproof.board.gates.changes import latest_hand_in
@@ -72,6 +73,8 @@ def prepare(
         from kanproof.forges.connecting import refresh_base  # HTTP is slow to import
 
         refresh_base(rules, workspace.base)
+    if not is_mirror:  # a mirror has only some branches, and the queue looks again
+        basing.check_parents(board, card)
     ready = workspaces.prepare(workspace, copy=rules.copy, private=private, set_up=set_up)
     return Ready(workspace.path, ready.conflicts, ready.setup_failure)
 
