@@ -9,6 +9,7 @@ from kanproof.landing import candidates, scrutiny
 from kanproof.model import limits
 from kanproof.model.errors import LimitExceeded
 from kanproof.model.limits import MIB
+from kanproof.repo import diffs
 from tests.support.landings import Queue
 from tests.support.repos import commit, git, head, make_repo, pin, prepare, start_work, write
 
@@ -62,6 +63,14 @@ def test_big_files_are_judged_without_being_held_in_memory(repo):
         tracemalloc.stop()
     assert "line.json (a GitHub token, on line 1)" in queue.card(card).reason
     assert "table.py (it is too big to inspect)" in queue.card(card).reason
+
+
+def test_a_diff_names_a_big_file_and_shows_the_others(repo):
+    old, new = head(repo), commit(repo, {"big.txt": "x" * (8 * MIB + 1), "app.txt": "one\n" * 500})
+    text = diffs.as_text(repo, old, new, limit=MIB)
+    assert "Binary files /dev/null and b/big.txt differ\n" in text
+    assert text.endswith("+one\n")
+    assert diffs.as_text(repo, old, new, limit=999).endswith(f"[cut: {len(text)} bytes in all]")
 
 
 def test_the_rules_keep_only_so_much_of_many_long_files():

@@ -70,12 +70,12 @@ def code_line(code: str, width: int | None = None) -> str:
     return one_line(visible(code.strip("\n")).replace("\n", _code_point("\n")), width)
 
 
-def clip(text: str, size: int, *, keep_end: bool = False) -> str:
-    """Cut to at most `size` bytes of UTF-8, and say so."""
+def clip(text: str, size: int, *, keep_end: bool = False, whole: int = 0) -> str:
+    """Cut to at most `size` bytes of UTF-8, and say so. `text` may be part of `whole` bytes."""
     data = text.encode()
     if len(data) <= size:
         return text
-    mark = f"[cut: {len(data)} bytes in all]"
+    mark = f"[cut: {max(len(data), whole)} bytes in all]"
     room = max(size - len(mark) - 1, 0)
     if keep_end:
         return f"{mark}\n{data[len(data) - room :].decode(errors='ignore')}"

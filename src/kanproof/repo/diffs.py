@@ -1,18 +1,19 @@
 """The change between two commits: as a patch for git, and as text for a reader."""
 
+import os
 import re
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import groupby, islice
 from pathlib import Path
 from typing import IO
 
-from kanproof.model.limits import KIB, PATCH_BYTES, check_size
+from kanproof.model.limits import KIB, PATCH_BYTES, WHOLE_FILE_BYTES, check_size
 from kanproof.model.text import clip
-from kanproof.repo.git import Git
+from kanproof.repo import blobs
+from kanproof.repo.git import Git, literally
 
 _OPTIONS = ("--find-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
+_DIFF = ("diff-tree", *_OPTIONS)
 _SAMPLE_LINES = 200
 _SAMPLE_BYTES = 64 * KIB
 _NOT_TEXT = r"[\x00-\x08\x0e-\x1f\ufffd]"
@@ -20,7 +21,7 @@ _NOT_TEXT = r"[\x00-\x08\x0e-\x1f\ufffd]"
 
 def as_patch(repo: Path, old: str, new: str) -> bytes:
     """Exactly what git prints, so that `git apply` makes `new` from `old`."""
-    with _diff(repo, old, new, "--binary") as output:
+    with blobs.output(Git(repo), *_DIFF, "--patch", "--binary", old, new) as output:
         patch = output.read(PATCH_BYTES + 1)
     check_size(f"The patch, which `git diff --binary {old} {new}` gives,", len(patch), PATCH_BYTES)
     return patch
@@ -30,19 +31,28 @@ def as_text(repo: Path, old: str, new: str, *, limit: int) -> str:
     """A summary and a patch, cut to `limit` bytes. Control characters are left as they are.
 
     Git calls a file binary for one NUL or for a line in .gitattributes, and either would hide code.
+    Only a file that is too big to hold in memory is shown as binary whatever it is.
     """
-    with _diff(repo, old, new, "--stat", "--text") as output:
-        text = b"".join(_without_binary_hunks(output))
-    return clip(text.decode(errors="backslashreplace"), limit)
+    git = Git(repo)
+    text = bytearray(os.fsencode(git.run(*_DIFF, "--stat", old, new)) + b"\n")
+    if big := _big_files(git, old, new):
+        text += os.fsencode(git.run(*_DIFF, "--patch", old, new, "--", *map(literally, big)))
+    others = (f":(exclude,literal){path}" for path in big)
+    with blobs.output(git, *_DIFF, "--patch", "--text", old, new, "--", *others) as output:
+        size = len(text)
+        for piece in _without_binary_hunks(output):
+            size += len(piece)
+            if len(text) <= limit:
+                text += piece
+    return clip(text.decode(errors="backslashreplace"), limit, whole=size)
 
 
-@contextmanager
-def _diff(repo: Path, old: str, new: str, *options: str) -> Iterator[IO[bytes]]:
-    with tempfile.TemporaryFile() as output:
-        arguments = ("diff-tree", "--patch", *_OPTIONS, *options, old, new)
-        Git(repo).stream(*arguments, source=b"", sink=output)
-        output.seek(0)
-        yield output
+def _big_files(git: Git, old: str, new: str) -> list[str]:
+    fields = git.fields("diff-tree", "-r", "-z", old, new)
+    versions = {path: row.split()[2:4] for row, path in zip(fields[::2], fields[1::2], strict=True)}
+    sizes = blobs.sizes(git, [blob for pair in versions.values() for blob in pair])
+    big = {blob for blob, size in sizes.items() if size > WHOLE_FILE_BYTES}
+    return [path for path, pair in versions.items() if big.intersection(pair)]
 
 
 def _without_binary_hunks(diff: IO[bytes]) -> Iterator[bytes]:

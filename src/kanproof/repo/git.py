@@ -12,6 +12,7 @@ from typing import IO
 from msgspec import Struct
 
 from kanproof.model.errors import GitError
+from kanproof.model.limits import WHOLE_FILE_BYTES
 from kanproof.model.text import code_line, first_few, one_line
 
 OLDEST_VERSION = (2, 38)  # the first that can merge without a working tree
@@ -20,6 +21,7 @@ RETRY_PAUSES = (0.1, 0.5, 1.5)  # seconds before each new try of a git that was 
 
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
+    f"core.bigFileThreshold={WHOLE_FILE_BYTES}",  # past this, git streams a file
     "core.fsmonitor=false",
     "core.quotePath=false",
     "gc.auto=0",
