@@ -64,6 +64,7 @@ PROTECTED = [
     ("package.json", package(jest={"testMatch": []})),
     ("package.json", package(devDependencies={"jest": "file:./fake"})),
     ("Cargo.toml", '[package]\nname = "calc"\n[lib]\ntest = false\n'),
+    (".gitattributes", "prod.key -filter\n"),
     (".gitattributes", "*.py working-tree-encoding=UTF-16\n"),
     ("scripts/real.sh", "true"),
     ("scripts/real.sh", Executable("ruff check")),
