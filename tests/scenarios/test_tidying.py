@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.boards import do, open_board
 from tests.support.project import ask, card, cli, create
 
 
+@pytest.mark.slow
 def test_a_landed_cards_workspace_goes_and_it_can_still_be_read_and_reopened(project):
     project.repo()
     project.lane("builder", "echo working; echo line >> notes.txt", complete_on_exit=True)
@@ -16,6 +18,8 @@ def test_a_landed_cards_workspace_goes_and_it_can_still_be_read_and_reopened(pro
     workspace = Path(card(card_id)["workspace_path"])
     assert not workspace.exists()
     assert "+line" in cli("diff", card_id).out
+    with open_board() as board:  # what the web board shows
+        assert [file.path for file in do(board, "patches", task_id=card_id).files] == ["notes.txt"]
     assert "working" in cli("log", card_id).out
 
     ask("reopen", card_id)

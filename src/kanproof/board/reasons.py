@@ -11,7 +11,7 @@ from kanproof.board.travel import homes
 from kanproof.model.cards import Card
 from kanproof.model.evidence import Reverted
 from kanproof.model.text import first_few
-from kanproof.store import evidence, folders, links, queue, runs
+from kanproof.store import events, evidence, folders, links, queue, runs
 
 if TYPE_CHECKING:
     from kanproof.board.proof.preflights import Preflight
@@ -38,6 +38,14 @@ def _way_back(card: Card, reverted: Reverted) -> str:
     return f"{again}; to leave it out, follow that with `kanproof cancel {card.id}`."
 
 
+def awaits_git(board: Board, card: Card) -> bool:
+    """Whether a card that is landing or scheduled waits only because git failed."""
+    kind = "landing_waits" if card.status == "landing" else "scheduled"
+    waits = events.of_kind(board.db, card.id, kind) if card.reason else []
+    facts = waits[-1].payload or {} if waits else {}
+    return bool(facts.get("git_failed")) and facts.get("reason") == card.reason
+
+
 class Reasons:
     """Good for one transaction."""
 
@@ -60,6 +68,8 @@ class Reasons:
                 )
             case "todo":
                 return self._parents(card)
+            case "scheduled" if card.scheduled_at and awaits_git(self._board, card):
+                return f"It is tried again at {spell_time(card.scheduled_at)}: {card.reason}"
             case "scheduled" if card.scheduled_at is not None:
                 return f"It is scheduled for {spell_time(card.scheduled_at)}."
             case "ready":

@@ -3,13 +3,16 @@
 import time
 
 from kanproof.board.context import Board
+from kanproof.board.reasons import awaits_git
 from kanproof.board.runs import room
 from kanproof.board.runs.capacity import Capacity, spell_time
 from kanproof.landing.errands import TRIED_AGAIN
+from kanproof.model.cards import Card
 from kanproof.model.settings import Lane
 from kanproof.store import cards, queue
 
 _OUTAGE_SECONDS = 600  # for a cluster that served a lane earlier in this `run` to come back
+GIT_SECONDS = 70  # for git to work again; the sixth try comes after 60
 
 
 class Patience:
@@ -18,6 +21,7 @@ class Patience:
         self._served_at: dict[str, float] = {}
         self._had_node_for_checks = False
         self._checks_lost_at: dict[int | None, float] = {}  # by hand-in
+        self._git_failed_at: dict[tuple[str, int | None], float] = {}  # by card and hand-in
 
     def note_served(self) -> None:
         """Call it on every pass, to tell an outage from a lane that no node ever could serve."""
@@ -42,7 +46,23 @@ class Patience:
                 )
         if self._awaits_checks():
             return "Waiting for the cluster to run checks again; --no-wait skips this."
+        if card := self._held_up_by_git():
+            return f"Git failed for {card.id}; trying again for a minute. --no-wait skips this."
         return None
+
+    def _held_up_by_git(self) -> Card | None:
+        board, now = self._board, time.monotonic()
+        waiting = [
+            *cards.search(board.db, status="landing"),
+            *cards.search(board.db, status="scheduled"),
+        ]
+        recent = [
+            card
+            for card in waiting
+            if awaits_git(board, card)
+            and now - self._git_failed_at.setdefault((card.id, card.hand_in_id), now) < GIT_SECONDS
+        ]
+        return recent[0] if recent else None
 
     def _awaits_checks(self) -> bool:
         """Counted from a hand-in's first loss, since its own checks may be what kills each node."""

@@ -11,7 +11,7 @@ from kanproof.judge.rulebook import Rulebook
 from kanproof.landing.decisions import Block, Outcome, Wait
 from kanproof.landing.trials import Elsewhere, Interrupted, Rig
 from kanproof.model.cards import Card
-from kanproof.model.errors import KanproofError, Unreachable
+from kanproof.model.errors import GitError, KanproofError, Unreachable
 from kanproof.model.evidence import Candidate, Suite
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
@@ -27,7 +27,12 @@ def waiting_on(trouble: Exception) -> Wait:
     if isinstance(trouble, Unreachable):
         raise trouble
     cut_short = isinstance(trouble, ChildProcessError)
-    return Wait(one_line(str(trouble)), may_pass=True, cut_short=cut_short)
+    return Wait(
+        one_line(str(trouble)),
+        may_pass=True,
+        cut_short=cut_short,
+        git_failed=isinstance(trouble, GitError),
+    )
 
 
 class Attempt:

@@ -25,6 +25,7 @@ class Wait(Struct, frozen=True):
 
     reason: str
     may_pass: bool = False  # of itself and soon, as the machine's troubles do
+    git_failed: bool = False  # which `run` waits a while for
     cut_short: bool = False  # its checks were killed, perhaps by their own doing
 
 
@@ -48,7 +49,7 @@ def refuse(board: Board, card: Card, refusal: Refusal) -> None:
         case Wait(reason, cut_short=True):
             landing.retry_cut_short(board, card, reason)
         case Wait(reason):
-            landing.wait(board, card, reason)
+            landing.wait(board, card, reason, git_failed=refusal.git_failed)
         case Held():
             landing.hold(board, card, refusal)
         case Block(reason):

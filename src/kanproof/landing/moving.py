@@ -9,6 +9,7 @@ from kanproof.board.context import Board
 from kanproof.board.proof import landing
 from kanproof.landing.attempts import TROUBLE, waiting_on
 from kanproof.landing.benches import Bench
+from kanproof.landing.decisions import Wait
 from kanproof.model.cards import Card
 from kanproof.model.evidence import Candidate
 from kanproof.repo import bases
@@ -23,11 +24,11 @@ def move_base(board: Board, card: Card, candidate: Candidate, bench: Bench) -> b
     try:
         bases.move(Path(card.repo), card.base, candidate.onto, candidate.commit, hold=hold)
     except TROUBLE as trouble:
-        return reconcile(board, card, waiting_on(trouble).reason)
+        return reconcile(board, card, waiting_on(trouble))
     return reconcile(board, card)
 
 
-def reconcile(board: Board, card: Card, reason: str | None = None) -> bool:
+def reconcile(board: Board, card: Card, wait: Wait | None = None) -> bool:
     """Settle a stored intent by what git shows. The caller holds the base's bench."""
     assert card.repo is not None
     assert card.base is not None
@@ -35,7 +36,7 @@ def reconcile(board: Board, card: Card, reason: str | None = None) -> bool:
     try:
         landed = bases.holds(Path(card.repo), card.base, card.moving_base_to)
     except TROUBLE as trouble:
-        landed, reason = False, reason or waiting_on(trouble).reason
+        landed, wait = False, wait or waiting_on(trouble)
     with board.write():
         current = landing.still_landing(board, card)
         if current is None:
@@ -44,6 +45,6 @@ def reconcile(board: Board, card: Card, reason: str | None = None) -> bool:
             landing.land(board, current, card.moving_base_to)
         else:
             landing.abandon_move(board, current)
-            if reason:
-                landing.wait(board, current, reason)
+            if wait:
+                landing.wait(board, current, wait.reason, git_failed=wait.git_failed)
     return landed

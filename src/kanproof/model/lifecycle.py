@@ -28,7 +28,7 @@ MOVES: dict[str, Move] = {
         (*_WAITING, "running", "qc_review", "landing"), ("blocked", "todo"), DOERS | SYSTEM
     ),
     "unblock": Move(("blocked", "scheduled"), _QUEUE, PLANNERS),
-    "schedule": Move((*_WAITING, "running", "blocked"), ("scheduled",), DOERS),
+    "schedule": Move((*_WAITING, "running", "blocked"), ("scheduled",), DOERS | SYSTEM),
     "wake": Move(("scheduled",), _QUEUE, SYSTEM),
     "requeue": Move(("running",), _QUEUE, PERSON | SYSTEM),
     "give up": Move(_QUEUE, ("blocked",), SYSTEM),

@@ -110,6 +110,7 @@ class WorkerExit(Struct, kw_only=True):
     last_error: str | None = None
     out_of_budget: bool = False
     machine_lost: bool = False  # or cut off from the board, which is no fault of the card's
+    git_failed: bool = False  # nor is this
 
 
 class Run(Struct, kw_only=True):

@@ -10,7 +10,7 @@ from kanproof.board.proof import tampering
 from kanproof.board.tenures import Tenure
 from kanproof.board.travel import homes
 from kanproof.model.clocks import Onward
-from kanproof.model.errors import StorageError
+from kanproof.model.errors import GitError, StorageError
 from kanproof.model.text import one_line
 from kanproof.receipts import notes
 from kanproof.store import receipts
@@ -26,6 +26,7 @@ class Notary:
         self._board = board
         self._clock = Onward(board.clock)
         self._resting: dict[str, float] = {}
+        self._git_busy_until = 0.0
 
     def tick(self) -> None:
         board = self._board
@@ -37,6 +38,8 @@ class Notary:
                 with self._trying(card_id):
                     self._sign(card_id)
         for receipt in receipts.not_noted(board.db):
+            if self._clock() < self._git_busy_until:
+                break  # each would wait out the same lock, and hold up the queue
             if receipt.card_id not in self._resting and not homes.elsewhere(board, receipt.repo):
                 with self._trying(receipt.card_id, "Its receipt is not in git's notes yet. "):
                     publish(board, receipt)
@@ -61,6 +64,8 @@ class Notary:
             raise
         except Exception as trouble:  # one card's receipt holds up no other
             self._resting[card_id] = self._clock() + RETRY_SECONDS
+            if isinstance(trouble, GitError) and trouble.details.get("busy"):
+                self._git_busy_until = self._resting[card_id]
             written.tell_delay(
                 self._board, card_id, preface + one_line(str(trouble) or repr(trouble))
             )

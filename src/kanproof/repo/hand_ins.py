@@ -29,7 +29,7 @@ def pin(workspace: Workspace, *, copy: Sequence[str], message: str) -> Pinned:
     try:
         snapshot = snapshots.take(workspace, ledger, message, copy)
     except GitError as error:
-        raise BadHandIn(f"The workspace could not be read. {error}") from None
+        raise BadHandIn(f"The workspace could not be read. {error}", **error.details) from None
     return pinned(workspace, snapshot)
 
 

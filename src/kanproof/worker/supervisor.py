@@ -12,7 +12,7 @@ from kanproof.board import operations
 from kanproof.board.context import Board
 from kanproof.board.runs import exits, rescue
 from kanproof.model.actors import Actor
-from kanproof.model.errors import KanproofError, StorageError, Unreachable
+from kanproof.model.errors import GitError, KanproofError, StorageError, Unreachable
 from kanproof.model.runs import Run, WorkerExit
 from kanproof.model.text import printable
 from kanproof.repo.files import remove_path
@@ -89,7 +89,12 @@ class Supervisor:
         except (KanproofError, OSError) as error:
             is_lost = isinstance(error, Unreachable) or self._why_lost() is not None
             detail = printable(str(error))
-            ended = WorkerExit(kind="spawn_failed", detail=detail, machine_lost=is_lost)
+            ended = WorkerExit(
+                kind="spawn_failed",
+                detail=detail,
+                machine_lost=is_lost,
+                git_failed=isinstance(error, GitError),
+            )
         return replace(ended, usage=starter.usage)
 
     def record(self, ended: WorkerExit) -> None:
@@ -128,7 +133,8 @@ class Supervisor:
             except Unreachable:
                 raise
             except KanproofError as error:
-                return replace(ended, detail=f"The worker exited 0, but was refused. {error}")
+                detail = f"The worker exited 0, but was refused. {error}"
+                return replace(ended, detail=detail, git_failed=bool(error.details.get("busy")))
         elif ended.kind in ("nonzero_exit", "signaled") and output and not ended.last_error:
             return replace(ended, detail=as_clue(output))
         elif ended.kind == "stopped":

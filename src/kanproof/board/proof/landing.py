@@ -126,10 +126,10 @@ def block(board: Board, card: Card, reason: str) -> None:
     )
 
 
-def wait(board: Board, card: Card, reason: str) -> None:
+def wait(board: Board, card: Card, reason: str, *, git_failed: bool = False) -> None:
     if card.reason != reason or card.awaits_forge:
         board.change(card, reason=reason, block_kind=None)
-        board.emit("landing_waits", card, reason=reason)
+        board.emit("landing_waits", card, reason=reason, git_failed=git_failed)
 
 
 def retry_cut_short(board: Board, card: Card, reason: str) -> None:

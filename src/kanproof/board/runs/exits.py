@@ -9,9 +9,10 @@ from kanproof.model.cards import Card
 from kanproof.model.durations import spell_duration
 from kanproof.model.runs import LaneTrouble, Outcome, Run, WorkerExit
 from kanproof.model.text import count_of, one_line
-from kanproof.store import pauses, runs
+from kanproof.store import events, pauses, runs
 
 _OUT_OF_BUDGET = "The agent stopped itself, having spent what was left of `budget_usd`."
+_FIRST_GIT_PAUSE, _LONGEST_GIT_PAUSE = 2, 3600  # seconds
 
 
 def begin(board: Board, run_id: int) -> Run | None:
@@ -68,6 +69,8 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
             put_back(board, card, "requeued", _facts(run) | {"error": _OUT_OF_BUDGET}, ending)
         elif run.is_open and ended.machine_lost:
             _let_off(board, card, f"The run was lost with its machine. {ended.detail}")
+        elif run.is_open and ended.git_failed and card.status == "running":
+            _put_off(board, card, run, one_line(str(ended.detail)))
         elif run.is_open:
             _fail(board, card, run, ended)
         if run.supervised:
@@ -133,6 +136,25 @@ def _forgive_lane(board: Board, run: Run) -> None:
 def _let_off(board: Board, card: Card, why: str) -> None:
     ending = moves.Ending("reclaimed", error=why.strip())
     put_back(board, card, "reclaimed", {"manual": False, "reason": ending.error}, ending)
+
+
+def _put_off(board: Board, card: Card, run: Run, why: str) -> None:
+    """Try again after a pause that doubles. If no worker started, `max_runs` is not spent."""
+    earlier = (event.payload or {} for event in events.of_kind(board.db, card.id, "scheduled"))
+    count = sum(bool(facts.get("git_failed")) for facts in earlier)
+    at = board.now() + min(_FIRST_GIT_PAUSE * 2**count, _LONGEST_GIT_PAUSE)
+    moves.move(
+        board,
+        card,
+        "schedule",
+        "scheduled",
+        "scheduled",
+        {"reason": why, "at": at, "git_failed": True},
+        ending=moves.Ending("scheduled", error=why),
+        scheduled_at=at,
+        reason=why,
+        runs_spent=max(card.runs_spent - (run.worker_pid is None), 0),
+    )
 
 
 def _excuse(board: Board, card: Card, run: Run, trouble: LaneTrouble) -> None:

@@ -1,0 +1,50 @@
+"""A failure of git ends no night, and spends none of a card's tries."""
+
+import pytest
+
+from kanproof.dispatch import patience
+from tests.support.flaky_git import before_git
+from tests.support.project import ask, card, create, event_kinds, spawn, wait_for
+
+
+@pytest.fixture
+def chain(project):
+    project.repo()
+    project.lane("builder", "echo x > $KANPROOF_TASK.txt", complete_on_exit=True)
+    first = create("first", "--assignee", "builder", "--max-retries", 1)
+    return first, create("second", "--assignee", "builder", "--parent", first)
+
+
+@pytest.mark.slow
+def test_run_outwaits_a_lock_on_the_index(project, chain):
+    lock = project.folder / ".git" / "index.lock"
+    lock.touch()
+    with spawn("run") as night:
+        wait_for(lambda: "landing_waits" in event_kinds(chain[0]))
+        lock.unlink()
+        said = "".join(night.communicate())
+    assert night.returncode == 0, said
+    assert [len(ask("runs", card_id)) for card_id in chain] == [1, 1]
+
+
+def test_run_ends_on_a_lock_that_stays_and_names_it(project, chain, monkeypatch):
+    monkeypatch.setattr(patience, "GIT_SECONDS", 0.1)
+    lock = project.folder / ".git" / "index.lock"
+    lock.touch()
+    status, cards = project.run()
+    assert (status, cards["first"]["status"]) == (3, "landing")
+    assert f"{lock} exists" in cards["first"]["reason"]
+    assert lock.exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", ["update-ref", "write-tree"], ids=["workspace", "hand-in"])
+def test_a_git_that_is_killed_in_a_run_counts_no_failure(
+    project, chain, tmp_path, monkeypatch, verb
+):
+    fault = before_git(monkeypatch, tmp_path, verb, "kill -KILL $$")
+    _, cards = project.run("--no-wait")
+    assert "killed by signal 9" in cards["first"]["reason"]
+    fault.unlink()
+    assert project.run()[0] == 0
+    assert all(card(card_id)["verified"] for card_id in chain)
