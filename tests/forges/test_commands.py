@@ -52,6 +52,7 @@ def test_run_waits_for_ci_and_an_issues_pull_request_closes_it(team, github):
     github.git("update-ref", "refs/heads/main", "main^")
     cli("doctor")  # which fetches
     assert "left_base" in [each["kind"] for each in cli("audit", "--json").json["findings"]]
+    assert (card(parent)["reverted"], card(child)["reverted"]) == (False, True)
 
 
 def test_no_agent_starts_where_nothing_could_be_verified(team, github):
