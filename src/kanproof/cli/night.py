@@ -25,7 +25,7 @@ UNFINISHED = 3
     arg("--agent", help="claude, codex, gemini, opencode or hermes"),
     arg("--check", metavar="CMD", help="what must pass before work lands, such as 'pytest -q'"),
     flag("--allow-red-base", "start even though the checks fail on the base"),
-    flag("--no-wait", "do not wait for a usage limit to reset"),
+    flag("--no-wait", "do not wait for a usage limit to reset, or for git"),
 )
 def run(cli: Invocation, args: Namespace) -> int:
     """Load a plan, work and land until nothing can move, and report.
