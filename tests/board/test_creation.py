@@ -103,6 +103,7 @@ def test_a_plan_with_an_error_adds_nothing(stage, bad, said):
 
 
 def test_two_cards_of_a_plan_that_draw_the_same_id_both_load(stage, monkeypatch):
+    stage.create("This makes the signing key, which takes draws of its own")
     draws = iter([b"same", b"same", b"same", b"next"])
     monkeypatch.setattr("kanproof.board.cards.creation.os.urandom", lambda _: next(draws))
     assert len(set(do(stage.person, "load", entries=[entry("a"), entry("b")]).created)) == 2

@@ -13,9 +13,10 @@ from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.board.proof import following
-from kanproof.model.actors import Roles
+from kanproof.model.actors import DISPATCHER, Roles
 from kanproof.model.errors import Forbidden, InvalidInput
 from kanproof.model.text import did_you_mean
+from kanproof.store.seals import RulesEdited
 
 # Where each is declared, so that a short command imports only its own.
 _MODULES = {
@@ -130,6 +131,11 @@ def perform(
         if not (board.actor.in_run or board.db.in_transaction):  # a run leaves it to the dispatcher
             following.follow(board)
         return (handler or declared.handler)(board, parse(name, declared.request, arguments))
+    except RulesEdited as error:
+        from kanproof.board.proof import tampering
+
+        tampering.impound(board.acting_as(DISPATCHER), error.details["task_id"])
+        raise
     except OSError as error:
         from kanproof.system.disks import explain
 

@@ -19,7 +19,7 @@ from kanproof.landing.retries import Pauses
 from kanproof.landing.trials import Elsewhere
 from kanproof.model.cards import Card
 from kanproof.model.settings import Landing
-from kanproof.store import cards
+from kanproof.store import cards, seals
 
 if TYPE_CHECKING:
     from kanproof.landing.pulls.shepherd import Shepherd
@@ -76,7 +76,8 @@ class Lander:
         board = self._board
         if queued := cards.search(board.db, status="landing"):
             following.follow(board)
-        return [card for card in queued if not following.hold_back(board, card)]
+        sealed = filter(seals.sealer_of_rules, queued)  # the next sweep blocks the others
+        return [card for card in sealed if not following.hold_back(board, card)]
 
     def _admit(
         self, queued: list[Card], lines: dict[Target, Line | FolderLine], cleanup: ExitStack

@@ -78,10 +78,11 @@ class Card(Struct, kw_only=True):
     require_qc: bool = False
     qc_threshold: float = DEFAULT_QC_THRESHOLD
     reviewer: str | None = None
+    rules_seal: str | None = None  # a signature on the fields in `store.seals.RULES`
 
     reason: str | None = None  # as stored; `board.reasons` works out the rest on reading
     block_kind: BlockKind | None = None
-    needs_person: bool = False  # no agent may lift this block
+    needs_person: bool = False  # no agent may move it
     current_run_id: int | None = None
     runs_spent: int = 0
     consecutive_failures: int = 0

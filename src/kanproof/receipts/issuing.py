@@ -47,7 +47,8 @@ def issue(board: Board, card: Card) -> str:
 def sealers(board: Board, card: Card) -> set[str]:
     """The ids of the keys that vouch for the card."""
     on_evidence = (link.key_id for link in seals.chain(board.db, card))
-    return set(filter(None, (*on_evidence, seals.sealer_of_done(board.db, card))))
+    on_card = seals.sealer_of_rules(card), seals.sealer_of_done(board.db, card)
+    return set(filter(None, (*on_evidence, *on_card)))
 
 
 def seal_digest(link: seals.Link) -> str:

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from kanproof.model.cards import Card, Status
+from kanproof.store import seals
 from kanproof.store.database import Database
 from kanproof.store.tables import Table, where
 
@@ -33,8 +34,20 @@ table = Table(
     flags=("goal_mode", "require_approval", "require_qc", "needs_person", "verified"),
     json={"skills": list, "may_edit": list},
 )
-insert = table.insert
-update = table.update
+
+
+def insert(db: Database, card: Card) -> None:
+    card.rules_seal = seals.for_rules(card)
+    table.insert(db, card)
+
+
+def update(db: Database, card: Card, **changes: Any) -> None:
+    table.update(db, card, **seals.with_seal(card, changes))
+
+
+def accept_rules(db: Database, card: Card) -> None:
+    """Seal the card's rules as they are, whoever wrote them."""
+    table.update(db, card, rules_seal=seals.for_rules(card))
 
 
 def get(db: Database, card_id: str) -> Card | None:

@@ -1,15 +1,31 @@
 """Jobs and their firings. A removed job keeps its row, but is found only by the counts."""
 
+from msgspec.structs import replace
+
 from kanproof.model.cards import Card
 from kanproof.model.jobs import Job, Schedule
+from kanproof.store import seals
 from kanproof.store.database import Database
 from kanproof.store.tables import Table, lowered
 
 table = Table("jobs", Job, json={"schedule": Schedule, "template": Card})
-insert = table.insert
 update = table.update
 
 _PRESENT = "WHERE state <> 'removed'"
+
+
+def insert(db: Database, job: Job) -> None:
+    job.template = _sealed(job.template)
+    table.insert(db, job)
+
+
+def accept_rules(db: Database, job: Job) -> None:
+    """Seal the rules of the job's cards as they are, whoever wrote them."""
+    update(db, job, template=_sealed(job.template))
+
+
+def _sealed(template: Card) -> Card:
+    return replace(template, rules_seal=seals.for_rules(template))
 
 
 def get(db: Database, job_id: str) -> Job | None:

@@ -53,6 +53,11 @@ def act_as(deputy: Deputy | None) -> None:
     _deputy = deputy
 
 
+def deputy_card() -> str | None:
+    """The card for whose run this process seals, if it does so as a deputy."""
+    return _deputy.card_id if _deputy else None
+
+
 def key_for(card_id: str) -> "tuple[Ed25519PrivateKey, str | None]":
     """The key with which to seal a card's records, and its warrant if it is a deputy's."""
     if _deputy and _deputy.card_id == card_id:

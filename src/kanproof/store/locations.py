@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from kanproof.model.cards import Card
-from kanproof.store import cards, jobs
+from kanproof.store import cards, jobs, seals
 from kanproof.store.database import Database
 
 
@@ -44,7 +44,9 @@ def commits_with_receipts(db: Database, repo: str) -> set[str]:
 def change_job(db: Database, job_id: str, **changes: Any) -> None:
     """Change the card that it makes."""
     if job := jobs.get(db, job_id):
-        jobs.update(db, job, template=replace(job.template, **changes))
+        jobs.update(
+            db, job, template=replace(job.template, **seals.with_seal(job.template, changes))
+        )
 
 
 def move_receipts(db: Database, old: str, new: str) -> None:

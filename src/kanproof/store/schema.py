@@ -3,6 +3,7 @@
 import os
 
 from kanproof.model.errors import InvalidConfig, StorageError, how_to_install
+from kanproof.store import cards, jobs
 from kanproof.store.database import Database
 from kanproof.store.sqlite import SQLite
 
@@ -52,3 +53,14 @@ def _migrate(db: Database) -> None:
         for version, name in enumerate(MIGRATIONS[done:], done + 1):
             with open(os.path.join(_FOLDER, f"{name}.sql"), encoding="utf-8") as file:
                 db.migrate(file.read(), name, version)
+        if "0011_rules" in MIGRATIONS[done:]:
+            _seal_rules(db)
+
+
+def _seal_rules(db: Database) -> None:
+    """SQL cannot sign. This follows the last migration, as records are read in today's form."""
+    for card_id in db.column("SELECT id FROM cards"):
+        if card := cards.get(db, card_id):
+            cards.accept_rules(db, card)
+    for job in jobs.every(db):
+        jobs.accept_rules(db, job)

@@ -1,17 +1,46 @@
-"""Seals: signatures on each piece of evidence, and on each card's reaching done.
+"""Seals: signatures on each card's rules, on each piece of evidence, and on its reaching done.
 
 A row that was written or edited by hand has no seal that fits. A seal is `KEY_ID:SIGNATURE`.
 One made on a node is followed by `/` and its warrant, and counts as made by the warrant's signer.
 """
 
+import hashlib
+from typing import Any
+
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kanproof.model.cards import Card
+from kanproof.model.errors import Refused
 from kanproof.model.evidence import Evidence, Review
 from kanproof.store import keys
 from kanproof.store.database import Database
 from kanproof.store.tables import HIGHEST
+
+# The fields that decide how a card is judged. Reviewers judge by its text.
+RULES = (
+    "title",
+    "body",
+    "workspace_kind",
+    "base",
+    "base_source",
+    "goal_mode",
+    "check_command",
+    "hidden_check",
+    "may_edit",
+    "require_approval",
+    "require_qc",
+    "qc_threshold",
+    "reviewer",
+)
+RULES_EDITED = "Its text, base, checks, `may_edit` or gates were edited in the board's file."
+
+
+class RulesEdited(Refused):
+    def __init__(self, card: Card) -> None:
+        message = f"{card.id} cannot go on until a person has looked at it. {RULES_EDITED}"
+        super().__init__(message, task_id=card.id)
 
 
 class Link(Struct, frozen=True):
@@ -21,6 +50,38 @@ class Link(Struct, frozen=True):
     kind: str
     seal: str | None
     key_id: str | None  # None where the seal does not fit
+
+
+def for_rules(card: Card) -> str:
+    """A deputy also seals the cards that its run makes, so its seal names the run's card."""
+    warranted = keys.deputy_card() or card.id
+    key, warrant = keys.key_for(warranted)
+    seal = keys.signed(key, _rules(card))
+    return f"{seal}/{warrant}/{warranted}" if warrant else seal
+
+
+def sealer_of_rules(card: Card) -> str | None:
+    own, _, vouching = str(card.rules_seal).partition("/")
+    key_id = _signer(own, _rules(card))
+    if not (key_id and vouching):
+        return key_id
+    warrant, _, warranted = vouching.partition("/")
+    return _signer(warrant, keys.warrant_text(warranted, key_id))
+
+
+def check_rules(card: Card) -> None:
+    if not sealer_of_rules(card):
+        raise RulesEdited(card)
+
+
+def with_seal(card: Card, changes: dict[str, Any]) -> dict[str, Any]:
+    """The changes, and a new seal if they touch a rule. A broken seal stays broken."""
+    if changes.keys().isdisjoint((*RULES, "config_path")) or not sealer_of_rules(card):
+        return changes
+    changed = replace(card, **changes)
+    if _rules(changed) == _rules(card):
+        return changes
+    return changes | {"rules_seal": for_rules(changed)}
 
 
 def for_fact(db: Database, card_id: str, fact: str) -> str:
@@ -55,6 +116,16 @@ def done_unsealed(db: Database) -> list[str]:
         """SELECT id FROM cards WHERE done_seal IS NULL
            AND (status = 'done' OR completed_at IS NOT NULL OR verified = 1)"""
     )
+
+
+def _rules(card: Card) -> bytes:
+    """Rules that are not set are left out, so that adding to `RULES` breaks no older seal."""
+    rules = {name: rule for name in RULES if (rule := getattr(card, name))}
+    rules["has_config"] = card.config_path is not None  # its paths change when a folder is moved
+    # True, 1 and 1.0 are one value to the database.
+    rules |= {name: float(rule) for name, rule in rules.items() if isinstance(rule, int)}
+    digest = hashlib.sha256(msgspec.json.encode(rules, order="sorted")).hexdigest()
+    return _message(("rules", card.id, digest))
 
 
 def _done(card: Card) -> tuple[str, str, object, object, object]:

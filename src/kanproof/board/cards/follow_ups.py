@@ -5,12 +5,13 @@ from kanproof.judge.globs import is_negated
 from kanproof.model.cards import Card
 from kanproof.model.errors import Forbidden, InvalidInput, LimitExceeded
 from kanproof.model.limits import CARDS_PER_RUN, FOLLOW_UP_DEPTH
-from kanproof.store import cards, runs
+from kanproof.store import cards, runs, seals
 
 
 def inherit(board: Board, card: Card) -> None:
     """Refuse what the maker could not do itself, and pass its gates on to `card`."""
     maker = board.card(None)
+    seals.check_rules(maker)
     _limit_edits(card, maker)
     if card.hidden_check:
         raise Forbidden("Only a person may set a hidden check: it can read what workers cannot.")

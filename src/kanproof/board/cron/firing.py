@@ -10,7 +10,7 @@ from kanproof.board.cards import creation
 from kanproof.board.context import Board
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.jobs import Job
-from kanproof.store import cards, jobs
+from kanproof.store import cards, jobs, seals
 
 
 def next_due(board: Board) -> int | None:
@@ -41,6 +41,8 @@ def make_card(board: Board, job: Job, due_at: int | None) -> Card:
         created_by_run=board.actor.run_id or job.created_by_run,
     )
     creation.insert(board, card)
+    if not seals.sealer_of_rules(job.template):  # so that the card is blocked, and never runs
+        board.change(card, rules_seal=None)
     board.emit("job_fired", card, job_id=job.id, due_at=due_at)
     jobs.update(board.db, job, last_run_at=now, last_card_id=card.id, skipped=0)
     return card

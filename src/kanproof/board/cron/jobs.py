@@ -23,7 +23,7 @@ from kanproof.model.errors import (
     Refused,
 )
 from kanproof.model.jobs import Job, Schedule
-from kanproof.store import jobs
+from kanproof.store import jobs, seals
 
 _SUMMED_UP = ("job_id", "name", "skill", "skills", "schedule", "repeat", "deliver", "next_run_at")
 
@@ -104,7 +104,9 @@ def _update(board: Board, request: CronRequest) -> View:
     warnings = vet_lanes(board, edits.get("assignee"))
     with board.write():
         job = own_job(board, replace(request, job_id=before.id))
-        template = replace(job.template, **edits)
+        if not seals.sealer_of_rules(job.template):
+            raise Refused(f"Remove job {job.id}, and create it again. {seals.RULES_EDITED}")
+        template = replace(job.template, **seals.with_seal(job.template, edits))
         jobs.update(board.db, job, name=template.title, template=template)
         if schedule or request.repeat is not None:
             _reschedule(board, job, schedule, request.repeat)

@@ -6,7 +6,7 @@ from kanproof.board import moves
 from kanproof.board.context import Board
 from kanproof.model.cards import REVIEW_REQUIRED, Card, Status
 from kanproof.model.evidence import Approval, HandIn, Review
-from kanproof.store import evidence
+from kanproof.store import evidence, seals
 
 
 def advance(
@@ -20,6 +20,7 @@ def advance(
     **changes: Any,
 ) -> None:
     """Move the card to the first gate that its hand-in has not yet passed."""
+    seals.check_rules(card)
     to, hold = next_gate(board, card)
     if hold:
         changes |= {"reason": f"{REVIEW_REQUIRED} {hold}", "needs_person": True}

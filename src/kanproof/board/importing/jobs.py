@@ -66,6 +66,7 @@ def _import_job(
         job = _job(board, job_id, profile, record, zone, warn)
         if known := jobs.get(board.db, job_id):
             jobs.update(board.db, known, **asdict(job))
+            jobs.accept_rules(board.db, known)
         else:
             jobs.insert(board.db, job)
         ledger.record(board, identity, Entry(job_id, theirs, _state_of(board, job_id)))

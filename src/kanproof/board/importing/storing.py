@@ -34,7 +34,8 @@ class Storer:
         db, card = self._board.db, arrival.card
         self._vet_key(arrival, warn)
         if known := cards.get(db, card.id):
-            cards.update(db, known, **asdict(card))
+            card.rules_seal = seals.for_rules(card)
+            cards.table.update(db, known, **asdict(card))
             remove_path(self._board.places.attachments(card.id))  # copies, made again on demand
         else:
             cards.insert(db, card)

@@ -5,7 +5,7 @@ from kanproof.board.context import Board
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.errors import EmptyHandIn, Refused
 from kanproof.model.evidence import HandIn
-from kanproof.store import cards, links
+from kanproof.store import cards, links, seals
 
 
 def is_planning(board: Board) -> bool:
@@ -38,6 +38,7 @@ def has_own_checks(card: Card) -> bool:
 
 def pass_on_checks(board: Board, card: Card) -> None:
     """A card's own checks are about the finished whole, so they go to the piece that ends it."""
+    seals.check_rules(card)
     pieces = open_pieces(board, card)
     if not has_own_checks(card) or (card.workspace_kind == "dir" and not pieces):
         return

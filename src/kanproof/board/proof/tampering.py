@@ -68,6 +68,8 @@ def _forged_record(board: Board, card: Card) -> str | None:
     if kinds := [link.kind for link in seals.chain(board.db, card) if link.key_id is None]:
         named = ", ".join(dict.fromkeys(map(str, kinds)))
         return f"Its evidence ({named}) was added to or edited in the board's file."
+    if not seals.sealer_of_rules(card):
+        return seals.RULES_EDITED
     return _forged_status(board, card)
 
 
@@ -104,6 +106,9 @@ def _forged_verdict(board: Board, card: Card) -> str | None:
 
 def _block(board: Board, card: Card, what: str) -> None:
     reason = f"{what} Find out who did that; `kanproof unblock {card.id}` then runs it again."
+    if not seals.sealer_of_rules(card):
+        reason += f" That accepts it as `kanproof show {card.id}` now has it, so edit it first."
+        cards.accept_rules(board.db, card)
     moves.move(
         board,
         card,
