@@ -27,7 +27,7 @@ class Writer:
     def write(self, board):
         counts = board.call("stats")["by_status"]
         has_room = sum(counts.get(status, 0) for status in _BUSY) < _IN_HAND
-        if len(self.made) >= self.next_gc:  # or landed workspaces would fill the disk for good
+        if len(self.made) >= self.next_gc:  # gc races with the removal of landed workspaces
             self.next_gc += _CARDS_PER_GC
             board.call("gc", event_retention_days=36_500, log_retention_days=36_500)
         elif not self.made or (has_room and len(self.made) < len(self.backlog)):
