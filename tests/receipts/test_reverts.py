@@ -2,6 +2,7 @@
 
 import pytest
 
+from kanproof.receipts.notary import Notary
 from kanproof.repo import tracing
 from tests.support import proof, repos
 from tests.support.project import ask, card, cli, create, event_kinds
@@ -146,11 +147,17 @@ def test_history_is_read_only_when_a_person_has_moved_the_base(project, landed, 
 
 
 @pytest.mark.sqlite_only
-@pytest.mark.parametrize("also", ["memos", "receipts"])
-def test_a_deleted_row_fails_the_audit_whatever_went_with_it(project, landed, also):
-    sql(f"DELETE FROM cards; DELETE FROM {also}")
-    if also == "receipts":
-        project.git("update-ref", "-d", "refs/notes/kanproof")
+def test_a_deleted_row_fails_the_audit_though_the_boards_memo_went_too(landed):
+    sql("PRAGMA foreign_keys = ON; DELETE FROM cards; DELETE FROM memos")
+    assert faults() == {"board_edited"}
+
+
+@pytest.mark.sqlite_only
+def test_a_deleted_row_fails_the_audit_though_no_receipt_was_signed(project, monkeypatch):
+    monkeypatch.setattr(Notary, "tick", lambda _: None)
+    proof.start(project)
+    proof.land({"new.txt": "new"})
+    sql("PRAGMA foreign_keys = ON; DELETE FROM cards")
     assert "board_edited" in faults()
 
 
