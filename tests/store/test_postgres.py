@@ -270,6 +270,17 @@ def test_a_tenure_is_renewed_and_is_given_up_while_cut_off(here, there, postgres
             postgres.start()
 
 
+def test_a_backup_is_restored_only_into_an_empty_database(url, project):
+    card_id = ask("--db", "file.db", "create", "kept")["id"]
+    ask("--db", "file.db", "backup", "backup.db")
+    project.set(db=url)
+
+    ask("restore", "backup.db")
+
+    assert [card["id"] for card in ask("list")] == [card_id]
+    assert "is not empty" in cli("restore", "backup.db").err
+
+
 @pytest.mark.parametrize("password", [PASSWORD, "a wrong/p@ss"])
 def test_no_command_shows_or_stores_the_password(postgres, url, project, tmp_path, password):
     project.set(db=postgres.url("spare", f"guarded:{password}"))

@@ -28,7 +28,7 @@ class Restored(Struct, frozen=True):
 def put_in_place(backup: Path, places: Places) -> Restored:
     """The backup is only read."""
     if not backup.is_file():
-        raise InvalidInput(f"There is no file {backup}. Name one that `kanproof backup` made.")
+        raise InvalidInput(f"{backup} is not a file. Name one that `kanproof backup` made.")
     if str(backup.resolve()) == places.database:
         raise InvalidInput(f"{backup} is the board in use. Name a backup of it.")
     if wake.is_heard(places.wake) or any(map(locks.is_held, places.runs.glob("*/lock"))):
