@@ -178,6 +178,7 @@ def test_a_deploy_that_is_owed_follows_a_renamed_branch(shop):
     assert shop.run()[0] == 0
 
 
+@pytest.mark.sqlite_only
 @pytest.mark.parametrize("settings", [{}, {"db": "board.db"}])
 def test_renaming_the_folder_strands_no_card(shop, monkeypatch, settings):
     shop.set(**settings)

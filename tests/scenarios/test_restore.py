@@ -6,8 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from kanproof import api
+from kanproof.board.proof.landing import earlier_suites
 from kanproof.system.places import kanproof_home
 from tests.support.project import ask, card, cli, create, spawn, wait_for
+
+pytestmark = pytest.mark.sqlite_only
 
 
 @pytest.fixture
@@ -109,6 +113,21 @@ def test_a_landing_that_was_reverted_since_is_not_verified(shop):
     restore("backup.db")
 
     assert (card(card_id)["reverted"], card(card_id)["verified"]) == (True, False)
+
+
+def test_tests_that_a_recovered_card_replaced_go_on_judging(project):
+    project.set(sandbox="off")
+    project.repo({"tests/test_app.sh": "true\n"}, checks={"app": "sh tests/test_app.sh"})
+    workspace = Path(ask("claim", card_id := create())["workspace"])
+    (workspace / "tests/test_app.sh").write_text("true\ntrue\n")
+    ask("backup", "backup.db")
+    land(card_id)
+
+    restore("backup.db")
+
+    with api.open_board(api.read_config(None)) as board:
+        (suite,) = earlier_suites(board, board.card(card_id))
+    assert suite.commit == project.git("rev-parse", "main~")
 
 
 def test_a_receipt_counts_only_once_its_key_is_trusted(shop):

@@ -89,14 +89,19 @@ def land(board: Board, card: Card, commit: str) -> None:
     """Git has shown `commit` to be on the card's base."""
     assert card.base is not None
     _append(board, card, Landed(commit=commit, base=card.base))
-    if judged := last_judgement(evidence.of_hand_in(board.db, card)):
-        memos.put(board.db, _suites_memo(card), judged.suites)  # they judge the next card too
-        preflights.narrow_known(board, card.repo, judged.known_failures)
+    pass_on_judgement(board, card)
     payload = {"commit": commit, "base": card.base}
     moves.move(board, card, "land", "done", "landed", payload, landed_commit=commit)
     record_verdict(board, card)
     candidate, _ = last_trial(evidence.of_hand_in(board.db, card))
     following.note_landing(board, card, candidate.onto if candidate else None)
+
+
+def pass_on_judgement(board: Board, card: Card) -> None:
+    """The tests that judged a card which has landed judge the next one too."""
+    if judged := last_judgement(evidence.of_hand_in(board.db, card)):
+        memos.put(board.db, _suites_memo(card), judged.suites)
+        preflights.narrow_known(board, card.repo, judged.known_failures)
 
 
 def accept(board: Board, card: Card) -> None:

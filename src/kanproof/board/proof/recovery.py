@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kanproof.board import moves
 from kanproof.board.context import Board
-from kanproof.board.proof import following, pulls, receipts
+from kanproof.board.proof import following, landing, pulls, receipts
 from kanproof.board.proof.verdicts import record_verdict
 from kanproof.model.cards import Card
 from kanproof.model.evidence import Evidence, HandIn, Landed
@@ -42,4 +42,5 @@ def _finish(board: Board, card: Card, landed: Landed, facts: Sequence[Evidence])
         base=landed.base,
     )
     record_verdict(board, card)
+    landing.pass_on_judgement(board, card)
     following.note_landing(board, card, None)  # its work may have left the base since
