@@ -23,6 +23,12 @@ ELSEWHERE = {
     "GUIDE_CHARACTERS": "worker/test_guidance.py::test_a_guide_is_short",
     "EARLIER_SUITES": "landing/test_holds.py::test_too_many_earlier_suites",
     "[Earlier suites]": "landing/test_holds.py::test_too_many_earlier_suites",
+    "HAND_IN_BYTES": "landing/test_big_files.py::test_too_much_is_refused",
+    "A hand-in's new": "landing/test_big_files.py::test_too_much_is_refused",
+    "WHOLE_FILE_BYTES": "landing/test_big_files.py::test_big_files_are_judged",
+    "A tracked file": "landing/test_big_files.py::test_big_files_are_judged",
+    "PATCH_BYTES": "cli/test_diff.py::test_a_patch_past_the_limit_is_refused_an",
+    "A hand-in's dif": "cli/test_diff.py::test_a_patch_past_the_limit_is_refused_an",
     "A wait for another writer": "limits/test_edges.py::test_a_writer_waits_a_minute",
 }
 
