@@ -117,11 +117,13 @@ def test_a_landing_that_was_reverted_since_is_not_verified(shop):
 
 def test_tests_that_a_recovered_card_replaced_go_on_judging(project):
     project.set(sandbox="off")
-    project.repo({"tests/test_app.sh": "true\n"}, checks={"app": "sh tests/test_app.sh"})
+    project.repo({"app.sh": "echo ok\n", "tests/test_app.py": "def test_old():\n    assert 1\n"})
     workspace = Path(ask("claim", card_id := create())["workspace"])
-    (workspace / "tests/test_app.sh").write_text("true\ntrue\n")
+    with (workspace / "tests/test_app.py").open("a") as tests:
+        tests.write("def test_new():\n    assert 2\n")
     ask("backup", "backup.db")
     land(card_id)
+    assert card(card_id)["reason"] is None
 
     restore("backup.db")
 
