@@ -85,6 +85,7 @@ class Node:
         ]
         ray = [
             *(Path(sys.executable).with_name("ray"), "start", "--block", "--disable-usage-stats"),
+            "--include-log-monitor=false",  # it polls every log, for drivers that ask for none
             *(f"--num-cpus={cluster.cpus}", f"--object-store-memory={80 << 20}"),
             *(f"--resources={json.dumps({self.name: 100})}", *self._options),
             *(f"--{name}-port={port}" for name, port in self._ports().items()),
