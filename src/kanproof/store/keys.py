@@ -47,6 +47,15 @@ def signed(key: "Ed25519PrivateKey", message: bytes) -> str:
     return f"{id_of(key)}:{key.sign(message).hex()}"
 
 
+def digest(content: bytes) -> str:
+    """SHA-256, by the library that signing loads anyway. `hashlib` would load a second OpenSSL."""
+    from cryptography.hazmat.primitives import hashes
+
+    hashed = hashes.Hash(hashes.SHA256())
+    hashed.update(content)
+    return hashed.finalize().hex()
+
+
 def act_as(deputy: Deputy | None) -> None:
     """For the rest of this process, as a machine's own key is."""
     global _deputy

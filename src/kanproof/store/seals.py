@@ -4,7 +4,6 @@ A row that was written or edited by hand has no seal that fits. A seal is `KEY_I
 One made on a node is followed by `/` and its warrant, and counts as made by the warrant's signer.
 """
 
-import hashlib
 from typing import Any
 
 import msgspec
@@ -124,7 +123,7 @@ def _rules(card: Card) -> bytes:
     rules["has_config"] = card.config_path is not None  # its paths change when a folder is moved
     # True, 1 and 1.0 are one value to the database.
     rules |= {name: float(rule) for name, rule in rules.items() if isinstance(rule, int)}
-    digest = hashlib.sha256(msgspec.json.encode(rules, order="sorted")).hexdigest()
+    digest = keys.digest(msgspec.json.encode(rules, order="sorted"))
     return _message(("rules", card.id, digest))
 
 
