@@ -6,11 +6,13 @@ import subprocess
 import sys
 import threading
 from base64 import b64decode, b64encode
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
 from tests.support.gitea import Gitea
+from tests.support.programs import require
 from tests.support.project import KANPROOF, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("gitea")]
@@ -47,8 +49,8 @@ class Team:
         header = f"http.extraHeader=Authorization: Basic {secret}"
         self.start("git", "-c", header, "clone", "-q", f"{gitea.url}/owner/{name}.git", ".").wait()
 
-    def configure(self, landing=""):
-        command = json.dumps(["sh", "-c", f"NOTES={self.notes}\n{WORKER}"])
+    def configure(self, landing="", before=""):
+        command = json.dumps(["sh", "-c", f"NOTES={self.notes}\n{before}\n{WORKER}"])
         lane = f'[lanes.builder]\ncommand = {command}\nwritable = "{self.notes}"\n'
         Path("kanproof.toml").write_text(f'{lane}[landing]\nforge = "gitea"\n{landing}')
 
@@ -172,3 +174,22 @@ def test_run_waits_for_a_check_that_only_the_rules_name(team):
     (card,) = team.kanproof("run", meanwhile=lint_after_refusals)["cards"]
 
     assert card["verified"]
+
+
+def test_lfs_files_reach_the_forge_before_their_pointers(team):
+    require("git-lfs")
+    assert team.start("git", "lfs", "install", "--local").wait() == 0
+    team.configure(before="git lfs track '*.bin'; echo contents > big.bin")
+    team.kanproof("create", "Only", "--may-edit", ".gitattributes")
+    requests = []
+    team.gitea.on_request = requests.append
+
+    assert team.run()["Only"]["verified"]
+
+    assert team.text("big.bin").startswith("version https://git-lfs")
+    digest = sha256(b"contents\n").hexdigest()
+    (stored,) = team.gitea.root.rglob(f"{digest[:2]}/{digest[2:4]}/{digest[4:]}")
+    assert stored.read_text() == "contents\n"
+    (upload,) = (piece for piece in requests if piece.startswith(b"PUT ") and b"/lfs/" in piece)
+    assert upload.count(b"Authorization:") == 1  # a proxy refuses two
+    assert b"git-receive-pack" not in b"".join(requests[: requests.index(upload)])

@@ -27,6 +27,7 @@ HTTP_ADDR = {root}/socket
 ROOT_URL = {url}/
 DISABLE_SSH = true
 OFFLINE_MODE = true
+LFS_START_SERVER = true
 [database]
 DB_TYPE = sqlite3
 PATH = {root}/gitea.db

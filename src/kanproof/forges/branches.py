@@ -10,7 +10,7 @@ from kanproof.forges.addresses import is_loopback
 from kanproof.forges.errors import ForgeError, Outage
 from kanproof.forges.forge import Forge
 from kanproof.model.text import one_line
-from kanproof.repo import bases
+from kanproof.repo import bases, lfs
 from kanproof.repo.git import Git
 from kanproof.repo.locate import HEADS
 from kanproof.system.locks import Lock
@@ -20,6 +20,7 @@ _LAST_PULL = "refs/kanproof/last-pull"
 _SLOWEST = ("http.lowSpeedLimit=1", "http.lowSpeedTime=60")  # so that a dead line ends
 _FETCH = ("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
 _PUSH = ("push", "--porcelain", "--no-follow-tags", "--no-signed", "--recurse-submodules=no")
+_LFS_FILES_AT_ONCE = 500  # their ids go on the command line
 _FOR_A_PERSON = (
     r"(?i)error: (30\d|40[0-79]|4[1-9]\d)(?<!429)|authentication|could not read username"
     r"|not found|couldn't find remote ref|rejected|certificate"
@@ -55,24 +56,47 @@ class Branches:
         lease = f"--force-with-lease={HEADS}{branch}:{over or ''}"
         self._run(*_PUSH, lease, self._url, f"{commit}:{HEADS}{branch}")
 
+    def push_lfs_files(self, commit: str, onto: str) -> None:
+        """Git leaves this to a hook, and none runs here. They go to the forge and nowhere else."""
+        git, server = Git(self._repo), f"{self._url}/info/lfs"
+        if not (files := lfs.added(git, commit, onto)):
+            return
+        if lfs.servers(git, commit, self._remote) - {server}:
+            raise ForgeError(
+                "It has Git LFS files, and git's config or .lfsconfig names an LFS server other "
+                f"than {server}. Kanproof can push them only there, so land this work by hand."
+            )
+        settings = (f"lfs.url={server}", f"lfs.pushurl={server}", "lfs.allowincompletepush=false")
+        # The answer to this request brings its own credentials for each upload.
+        variables = self._variables(token_to=f"{server}/objects/batch")
+        git = Git(self._repo, (*settings, f"lfs.{server}.locksverify=false"), variables, self._hold)
+        for start in range(0, len(files), _LFS_FILES_AT_ONCE):
+            some = files[start : start + _LFS_FILES_AT_ONCE]
+            done = git.attempt("lfs", "push", "--object-id", self._url, *some)
+            if done.returncode:  # never an outage, which would hold up cards without such files
+                words = one_line(self._forge.api.hide_token(done.stderr + done.stdout), 400)
+                raise ForgeError(f"Its Git LFS files could not be pushed ({words}).")
+
     @property
     def _url(self) -> str:
         return f"{self._forge.address.site}/{self._forge.name}.git"
 
     def _run(self, *args: str) -> str:
-        done = Git(self._repo, _SLOWEST, self._variables(), self._hold).attempt(*args)
+        done = Git(self._repo, _SLOWEST, self._variables(token_to=self._url), self._hold).attempt(
+            *args
+        )
         if done.returncode == 0:
             return os.fsdecode(done.stdout)
         words = one_line(self._forge.api.hide_token(done.stdout + done.stderr), 400)
         kind = ForgeError if re.search(_FOR_A_PERSON, words) else Outage
         raise kind(f"git {args[0]} failed with {self._forge.address.host} ({words}).")
 
-    def _variables(self) -> dict[str, str]:
+    def _variables(self, token_to: str) -> dict[str, str]:
         """The token goes by the environment, and to this one address alone."""
         secret = b64encode(f"x-access-token:{self._forge.api.token}".encode()).decode()
         settings = [
             (f"http.{self._url}.extraHeader", ""),  # drops any that the user has set
-            (f"http.{self._url}.extraHeader", f"Authorization: Basic {secret}"),
+            (f"http.{token_to}.extraHeader", f"Authorization: Basic {secret}"),
             (f"http.{self._url}.followRedirects", "false"),
             ("credential.helper", ""),
             *([(f"http.{self._url}.proxy", "")] if is_loopback(self._url) else []),

@@ -82,6 +82,7 @@ def _push(visit: Visit, candidate: Candidate, branch: str) -> None:
             "the branch."
         )
     if found != candidate.commit:
+        branches.push_lfs_files(candidate.commit, candidate.onto)
         branches.push(candidate.commit, branch, over=found)
 
 
