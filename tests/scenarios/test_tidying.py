@@ -53,3 +53,8 @@ def test_a_workspace_is_kept_for_work_that_did_not_land(project, afterwards, is_
     ask("dispatch")
     assert card(card_id)["verified"]
     assert workspace.exists() == is_kept
+
+    is_beyond_pinning = is_kept and "later.txt" not in afterwards
+    assert (str(workspace) in cli("gc", "--json").out) == is_beyond_pinning
+    ask("archive", card_id)
+    assert workspace.exists() == is_beyond_pinning

@@ -53,8 +53,13 @@ def gc(board: Board, request: Collect) -> Collected:
                     removed.logs += 1
         if card.status == "archived" or card.landed_commit:
             removed.workspaces += workspaces.remove(board, card)
+            if card.is_code and (path := board.places.workspaces / card_id).exists():
+                removed.warnings.append(
+                    f"{path} is kept, as it may hold work that cannot be pinned, such as a stash "
+                    "or another branch. Take what you need, and delete the folder."
+                )
     removed.logs += clearing.sweep(board, logs_before=now - request.log_retention_days * _DAY)
-    removed.warnings = [
+    removed.warnings += [
         f"Old events are kept until {sink} has been sent them. `kanproof dispatch` sends them; "
         f"`kanproof notify-unsubscribe {sink}` gives them up."
         for sink in sorted(undelivered)

@@ -98,7 +98,9 @@ def remove(workspace: Workspace) -> bool:
     try:
         tip = bases.tip(workspace.repo, workspace.base, workspace.remote)
         has_files = ledger.ready and workspace.path.is_dir()
-        if has_files and snapshots.take(workspace, ledger, _UNFINISHED).nested:
+        if has_files and _has_unpinned_work(
+            workspace, snapshots.take(workspace, ledger, _UNFINISHED)
+        ):
             return False
         unlanded = _unlanded(git, ledger, tip)
     except KanproofError:
@@ -123,8 +125,8 @@ def remove_landed(workspace: Workspace, hand_in: str, copy: Sequence[str]) -> bo
         return False
     if ledger.ready:
         snapshot = snapshots.take(workspace, ledger, _UNFINISHED, copy)
-        is_as_handed_in = snapshot.saved.tree == git.tree_of(hand_in) and not snapshot.nested
-        if not is_as_handed_in or _has_side_work(workspace, [hand_in, *ledger.bases]):
+        is_as_handed_in = snapshot.saved.tree == git.tree_of(hand_in)
+        if not is_as_handed_in or _has_unpinned_work(workspace, snapshot):
             return False
     ledger.ready = False
     ledgers.store(workspace, ledger)
@@ -133,17 +135,19 @@ def remove_landed(workspace: Workspace, hand_in: str, copy: Sequence[str]) -> bo
     return True
 
 
-def _has_side_work(workspace: Workspace, known: list[str]) -> bool:
-    """Whether the clone has a stash, or a branch with commits that `known` do not contain."""
+def _has_unpinned_work(workspace: Workspace, snapshot: snapshots.Snapshot) -> bool:
+    """Whether it has a nested repository, a stash, or a branch whose commits no ref here keeps."""
+    if snapshot.nested:
+        return True
     git, own = Git(workspace.repo), workspace.path.absolute() / ".git"
     if own.is_symlink() or not (own / "HEAD").is_file():
         return False
     listing = git.text("ls-remote", str(own), "HEAD", "refs/heads/*", "refs/stash").splitlines()
     tips = {name: commit for commit, name in (line.split("\t") for line in listing)}
-    others = set(tips.values()) - {tips.get("HEAD"), *known}
+    others = set(tips.values()) - {tips.get("HEAD")}
     if not others:
         return False
-    beyond = git.attempt("rev-list", "-1", *others, "--not", *known)
+    beyond = git.attempt("rev-list", "-1", *others, "--not", "--all")
     return bool(beyond.returncode or beyond.stdout)  # it fails on a commit that only the clone has
 
 
