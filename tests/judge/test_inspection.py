@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from kanproof.judge.cases import code_lines
 from kanproof.judge.inspection import inspect
 from kanproof.judge.rulebook import Rulebook
 from tests.support.trees import Executable, Link, tree
@@ -203,3 +204,20 @@ def test_tests_are_also_what_the_base_calls_tests():
     book = Rulebook(base, ["pytest smoke.py", "python test_a.py", "sh tests/new.sh"])
     paths = ["check_a.py", "smoke.py", "test_a.py", "tests/new.sh"]
     assert {*map(book.classify, paths)} == {"tests"}
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "is_code"),
+    [
+        ("calc.py", "# note\rimport _pytest.reports\n", True),
+        ("calc.py", "# note\u2028import _pytest.reports\n", False),
+        *(("calc.js", f"// note{end}assert.equal = f\n", True) for end in "\r\u2028\u2029"),
+    ],
+)
+def test_a_comment_ends_where_its_language_ends_it(path, text, is_code):
+    assert found({path: text}) == [("tampering", path)] * is_code
+
+
+@pytest.mark.parametrize("end", "\r\x85\u2028\u2029")
+def test_a_line_that_may_go_on_after_its_comment_is_code(end):
+    assert code_lines(f"// note\r\n// note{end}code()\n") == [f"// note{end}code()"]

@@ -16,7 +16,8 @@ _CASE = re.compile(
 )
 _GROUP = re.compile(r"class Test|class \w+\(.*TestCase|(describe|suite)\(|mod \w+ \{")
 _IMPORT = re.compile(r"(import|from|use) |(const|let|var) [^=]+= require\(")
-_COMMENT = re.compile(r"#(?![\[!])|//(?!go:)")
+# In some languages each of these characters ends a comment, so a line with one may hold code.
+_COMMENT = re.compile(r"(#(?![\[!])|//(?!go:))[^\r\x85\u2028\u2029]*$")
 _DECORATOR = ("@", "#[")
 _CLOSER = (")", "]", "}")
 

@@ -1,6 +1,7 @@
 """The files of one commit, as the rules see them."""
 
 import posixpath
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 
@@ -14,6 +15,9 @@ LINK_MODE = "120000"
 _LINK_DEPTH = 8
 _ALWAYS_READ = 256 * KIB
 _ROOM = 32 * MIB  # for all the longer files that are read from one tree
+_JAVASCRIPT = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts")
+# A rule must end a line, and so a comment, just where the file's language does.
+_LINE_ENDS = {".py": r"\r\n?"} | dict.fromkeys(_JAVASCRIPT, r"\r\n?|[\u2028\u2029]")
 
 
 class Entry(Struct, frozen=True):
@@ -50,7 +54,8 @@ class Tree:
             if data is None:
                 self._too_big.add(path)
                 data = f"(a large file, {self.entries[path].blob})".encode()
-            self._texts[path] = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+            line_end = _LINE_ENDS.get(posixpath.splitext(path)[1], "\r\n")
+            self._texts[path] = re.sub(line_end, "\n", data.decode("utf-8-sig", "replace"))
         return self._texts[path]
 
     def is_too_big(self, path: str) -> bool:
