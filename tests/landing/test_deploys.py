@@ -208,3 +208,15 @@ def test_a_deploy_cut_short_by_a_crash_runs_again_and_run_waits_for_it(project):
     assert (status, cards["A change"]["verified"], len(deployed(project))) == (0, True, 2)
     assert not first.is_running()
     assert proof.note_on(project, card_id)
+
+
+def test_an_unforeseen_error_in_a_deploy_holds_up_no_landing(project, monkeypatch):
+    start(project)
+    with monkeypatch.context() as patch:
+        patch.setattr("kanproof.landing.deploys.scripts_of", lambda *_: 1 / 0)
+        first = proof.hand_in({"a": "a"})
+        ask("dispatch")
+    assert "ZeroDivisionError" in card(first)["reason"]
+    second = proof.hand_in({"b": "b"})
+    ask("dispatch")
+    assert [card(each)["verified"] for each in (first, second)] == [True, True]

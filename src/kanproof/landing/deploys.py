@@ -71,6 +71,8 @@ class _Deployer:
             raise  # the intent stays on record, as after a crash
         except TROUBLE as trouble:
             why = f"Its deploy could not be started. {one_line(str(trouble))} {_RETRY}"
+        except Exception as error:  # other cards must go on landing
+            why = f"Kanproof failed ({one_line(repr(error), 300)}) while deploying it. {_RETRY}"
         if why:
             deploys.stop(board, self._base, self._cards, self._at(tip), why)
 

@@ -3,7 +3,7 @@
 from kanproof.board.cards import basing
 from kanproof.board.context import Board
 from kanproof.board.proof import pulls
-from kanproof.landing.attempts import TROUBLE
+from kanproof.forges.errors import Outage
 from kanproof.landing.decisions import Wait
 from kanproof.landing.pulls import steps
 from kanproof.landing.pulls.shepherd import Connection
@@ -38,8 +38,9 @@ class Rollouts:
                 if shared is None and base not in rounds:
                     rounds[base] = self._connection.begin_round(base)
                 found = shared or _look(rounds[base], str(card.landed_commit), wanted)
-            except TROUBLE as trouble:
-                found = shared = steps.after(trouble)
+            except Exception as trouble:  # whatever goes wrong with one card, the others go on
+                found = steps.after(trouble)
+                shared = found if base not in rounds or isinstance(trouble, Outage) else None
             step = found if isinstance(found, ForgeDeployed) else watch.note(found, len(landed))
             self._record(card, step)
 

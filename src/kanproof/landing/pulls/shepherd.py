@@ -13,7 +13,6 @@ from kanproof.board.proof import landing, pulls
 from kanproof.forges.connecting import connect
 from kanproof.forges.errors import Outage
 from kanproof.forges.forge import Forge
-from kanproof.landing.attempts import TROUBLE
 from kanproof.landing.decisions import refuse
 from kanproof.landing.pulls import steps
 from kanproof.landing.pulls.steps import Expect, Over, Rebuild, Step, Watch
@@ -69,7 +68,7 @@ class Shepherd:
                 step = shared or self._visit(card, begun)
             except StorageError:
                 raise
-            except TROUBLE as trouble:
+            except Exception as trouble:  # whatever goes wrong with one card, the others go on
                 step = steps.after(trouble)
                 shared = step if begun is None or isinstance(trouble, Outage) else None
             self._take(card, self._watches[_key(card)].note(step, len(cards)), shared is None)

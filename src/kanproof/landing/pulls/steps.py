@@ -5,11 +5,12 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from kanproof.forges.errors import Outage
-from kanproof.landing.attempts import waiting_on
+from kanproof.landing.attempts import TROUBLE, waiting_on
 from kanproof.landing.decisions import Block, Wait
 from kanproof.model.clocks import Onward
 from kanproof.model.durations import spell_duration
 from kanproof.model.evidence import SentBack
+from kanproof.model.text import one_line
 
 A_MOMENT = 30  # seconds for a forge to catch up with itself
 _FIRST_PAUSE, _GROWTH = 1.0, 1.3
@@ -42,7 +43,10 @@ def after(trouble: Exception) -> Expect | Wait:
     """Neither is held against the card."""
     if isinstance(trouble, Outage):
         return Expect(OUTAGE, f"{trouble} It is tried again.")
-    return waiting_on(trouble)
+    if isinstance(trouble, TROUBLE):
+        return waiting_on(trouble)
+    failure = one_line(repr(trouble), 300)
+    return Wait(f"Kanproof failed ({failure}) while following it on the forge. It is tried again.")
 
 
 class Watch:
