@@ -1,10 +1,13 @@
 """The queue against the stand-in for GitHub, with real git on both sides."""
 
+from pkgutil import resolve_name
+
 import pytest
 
 from kanproof.board.proof import pulls
 from kanproof.forges.github import GitHub
 from kanproof.landing.pulls import proposing
+from kanproof.model.ci import Requirement
 from kanproof.model.errors import Refused
 from kanproof.model.evidence import CheckResult, Merged, SentBack
 from tests.support import repos
@@ -283,3 +286,48 @@ def test_a_way_of_merging_that_the_repository_forbids_is_named(make_queue, githu
     queue = make_queue(merge="rebase")
     github.on_push = github.job
     assert "one of: merge, squash, manual" in queue.look(queue.offer({"app.txt": "two\n"})).reason
+
+
+@slow
+@pytest.mark.parametrize("where", ["shepherd.tend", "rollouts._look"])
+def test_an_unforeseen_error_in_polling_stops_no_other_card(make_queue, github, monkeypatch, where):
+    queue = make_queue(environment=Requirement("production", "deployer"))
+    github.on_push = github.job
+    first = queue.offer({"a.txt": "a\n"})
+    real = resolve_name(f"kanproof.landing.pulls.{where}")
+
+    def fail_for_the_first(*args):
+        is_first = args[0].card.id == first if len(args) == 1 else args[1] in landed
+        return 1 / 0 if is_first else real(*args)
+
+    landed = [queue.look(first).landed_commit] if where == "rollouts._look" else []
+    monkeypatch.setattr(f"kanproof.landing.pulls.{where}", fail_for_the_first)
+    second = queue.offer({"b.txt": "b\n"})
+    github.deploy(queue.look(second).landed_commit, "success")
+
+    assert queue.look(second).verified
+    assert "ZeroDivisionError" in queue.card(first).reason
+
+
+def test_lfs_files_for_another_server_stop_the_card_before_any_push(queue, github, repo):
+    files = {
+        "big.bin": f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1\n",
+        ".lfsconfig": f"[lfs]\nurl = {github.url}/elsewhere\n",
+    }
+    (repo / ".git/lfs/objects").mkdir(parents=True)
+    assert "names an LFS server other than" in queue.look(queue.offer(files)).reason
+    assert not github.asked("POST", "git-receive-pack")
+
+
+def test_a_landed_cards_diff_outlives_its_pruned_hand_in(queue, github, repo):
+    github.on_push = github.job
+    card_id = queue.offer({"app.txt": "two\n"})
+    assert queue.look(card_id).verified
+    before = do(queue.person, "diff", task_id=card_id)
+    do(queue.person, "gc")
+    repos.git(repo, "reflog", "expire", "--expire=now", "--all")
+    repos.git(repo, "gc", "--quiet", "--prune=now")
+
+    after = do(queue.person, "diff", task_id=card_id)
+    assert (after.diff, after.commit) == (before.diff, queue.card(card_id).landed_commit)
+    assert [file.path for file in do(queue.person, "patches", task_id=card_id).files] == ["app.txt"]

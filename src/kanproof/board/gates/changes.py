@@ -4,13 +4,14 @@ from pathlib import Path
 
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Reply, operation
-from kanproof.board.travel import work
+from kanproof.board.travel import mirroring, work
 from kanproof.model.actors import ANYONE
 from kanproof.model.cards import Card
 from kanproof.model.errors import NotFound
 from kanproof.model.evidence import HandIn
 from kanproof.model.limits import MIB
-from kanproof.repo import diffs
+from kanproof.repo import diffs, versions
+from kanproof.repo.git import Git
 from kanproof.store import evidence
 
 
@@ -33,6 +34,11 @@ def diff(board: Board, request: DiffRequest) -> Diff:
     hand_in = latest_hand_in(board, card)
     if not (hand_in and hand_in.commit and hand_in.base_commit):
         raise NotFound(f"{card.id} has handed in no code.")
+    if card.repo and (landed := card.landed_commit):
+        git = Git(mirroring.with_commit(board, card.repo, landed))
+        if not versions.exists(git, hand_in.commit):  # it landed squashed, and has been pruned
+            parent = git.text("rev-parse", "--verify", f"{landed}^")
+            return between(git.folder, parent, landed, card, patch=request.patch)
     repo = work.fetch(board, card, hand_in)
     return between(repo, hand_in.base_commit, hand_in.commit, card, patch=request.patch)
 

@@ -41,7 +41,7 @@ def patches(board: Board, request: CardRequest) -> Patches:
     """The changes in a card's latest hand-in, by file, with protected files and tests marked."""
     card = board.card(request.task_id)
     whole = changes.diff(board, changes.DiffRequest(task_id=card.id))
-    paths, findings = _recorded(board, card, whole.commit)
+    paths, findings = _recorded(board, card)
     files = parse(whole.diff)
     shown = {name for patch in files for name in (patch.path, patch.renamed_from)}
     files += [Patch(path=path) for path in paths if path not in shown]
@@ -82,11 +82,11 @@ def _unquote(name: str) -> str:
     return octets.decode(errors="backslashreplace")
 
 
-def _recorded(board: Board, card: Card, commit: str) -> tuple[tuple[str, ...], list[Finding]]:
+def _recorded(board: Board, card: Card) -> tuple[tuple[str, ...], list[Finding]]:
     paths: tuple[str, ...] = ()
     findings: list[Finding] = []
     for fact in evidence.of_card(board.db, card.id):
-        if isinstance(fact, HandIn) and fact.commit == commit:
+        if isinstance(fact, HandIn):
             paths, findings = fact.files, []
         elif isinstance(fact, Held):
             findings += fact.findings
