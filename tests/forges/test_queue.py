@@ -3,6 +3,7 @@
 from pkgutil import resolve_name
 
 import pytest
+from msgspec.structs import replace
 
 from kanproof.board.proof import pulls
 from kanproof.forges.github import GitHub
@@ -10,6 +11,7 @@ from kanproof.landing.pulls import proposing
 from kanproof.model.ci import Requirement
 from kanproof.model.errors import Refused
 from kanproof.model.evidence import CheckResult, Merged, SentBack
+from kanproof.repo import workspaces
 from tests.support import repos
 from tests.support.boards import do
 from tests.support.github import TOKEN, Reply
@@ -324,7 +326,7 @@ def test_a_landed_cards_diff_outlives_its_pruned_hand_in(queue, github, repo):
     card_id = queue.offer({"app.txt": "two\n"})
     assert queue.look(card_id).verified
     before = do(queue.person, "diff", task_id=card_id)
-    do(queue.person, "gc")
+    assert workspaces.remove(replace(repos.workspace_of(repo, card_id), remote="origin"))  # as gc
     repos.git(repo, "reflog", "expire", "--expire=now", "--all")
     repos.git(repo, "gc", "--quiet", "--prune=now")
 
