@@ -5,9 +5,9 @@ from functools import partial
 from benchmarks.ratios import compare, wall_seconds
 from kanproof import api
 from kanproof.dispatch.dispatcher import Dispatcher
-from kanproof.dispatch.integration import Integrator
-from kanproof.model.actors import DISPATCHER
-from kanproof.model.drafts import Draft, PlanEntry
+from kanproof.dispatch.service import LandingLoop
+from kanproof.model.cards import Draft, PlanEntry
+from kanproof.model.lifecycle import DISPATCHER
 
 CONFIG = '[lanes.builder]\ncommand = ["true"]\n'
 NO_LANE = "absent"
@@ -27,7 +27,7 @@ class Backlog:
         self.client.call("load", entries=entries)
         assert self.client.call("stats")["by_status"][status] == size
         system = self.board.acting_as(DISPATCHER)
-        self.dispatcher, self.integrator = Dispatcher(system), Integrator(system)
+        self.dispatcher, self.integrator = Dispatcher(system), LandingLoop(system)
 
     def completion(self):
         card = self.client.create("One more", assignee=NO_LANE)

@@ -7,7 +7,7 @@ import psutil
 
 from benchmarks.ratios import Figure, Ratio
 from kanproof import api
-from kanproof.model.drafts import Draft, PlanEntry
+from kanproof.model.cards import Draft, PlanEntry
 
 CONFIG = '[lanes.builder]\ncommand = ["true"]\ncomplete_on_exit = true\n'
 RUNS = 5_000

@@ -14,7 +14,7 @@ import psutil
 from benchmarks.lab import Unavailable
 from benchmarks.ratios import Figure
 from kanproof import api
-from kanproof.model.drafts import Draft, PlanEntry
+from kanproof.model.cards import Draft, PlanEntry
 from tests.support.agent_clis import TOOLS
 from tests.support.postgres import Postgres
 from tests.support.project import wait_for
@@ -95,7 +95,7 @@ def workers_of(card_ids):
 
 def parts_above(worker):
     above = worker.parents()
-    at = next(n for n, process in enumerate(above) if "kanproof.worker" in process.cmdline())
+    at = next(n for n, process in enumerate(above) if "kanproof.supervisor" in process.cmdline())
     return {"keep": above[:at], "supervisor": [above[at]], "actor": above[at + 1 : at + 2]}
 
 

@@ -13,9 +13,9 @@ from urllib.parse import urlsplit
 
 from benchmarks.ratios import compare, wall_seconds
 from kanproof import api
-from kanproof.model.drafts import Draft, PlanEntry
-from kanproof.web.server import WebServer, listen
-from kanproof.web.tokens import Tokens
+from kanproof.model.cards import Draft, PlanEntry
+from kanproof.web.app import WebServer, listen
+from kanproof.web.auth import Tokens
 
 CONFIG = '[lanes.builder]\ncommand = ["true"]\ncomplete_on_exit = true\n'
 WAYS = (

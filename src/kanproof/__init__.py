@@ -8,13 +8,13 @@ from importlib import import_module
 # Not `typing`'s: the command quiets the garbage collector before any heavy import.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from kanproof.api import Client, connect
-    from kanproof.model.claims import Claim
+    from kanproof.api import Client
+    from kanproof.model.cards import Claim
     from kanproof.model.errors import KanproofError
 
 __all__ = ["Claim", "Client", "KanproofError", "connect"]
 
-_HOMES = {"Claim": "model.claims", "KanproofError": "model.errors"}
+_HOMES = {"Claim": "model.cards", "KanproofError": "model.errors"}
 
 
 def __getattr__(name: str) -> object:

@@ -7,13 +7,13 @@ from typing import Any, Self
 
 import msgspec
 
-from kanproof.board import catalog, operations, relocation, run_flags
+from kanproof.board import operations, registry, relocation, run_flags
 from kanproof.board.context import Board
-from kanproof.model.actors import DISPATCHER, Actor
 from kanproof.model.errors import Forbidden
+from kanproof.model.lifecycle import DISPATCHER, Actor
 from kanproof.model.settings import Config
 from kanproof.model.text import one_line
-from kanproof.worker.client import RunClient
+from kanproof.supervisor.client import RunClient
 
 StrPath = str | os.PathLike[str]
 
@@ -28,13 +28,15 @@ def connect(
 
 
 def read_config(path: StrPath | None) -> Config:
-    from kanproof.inputs.config import find_config, load_config
+    from kanproof.config.loading import find_config, load_config
 
     return load_config(Path(path) if path else find_config(Path.cwd()))
 
 
 def open_board(config: Config, *, db: str | None = None, board: str | None = None) -> Board:
-    opened = Board(catalog.locate(config, db=db, board=board), config, Actor(user_name(), "person"))
+    opened = Board(
+        registry.locate(config, db=db, board=board), config, Actor(user_name(), "person")
+    )
     relocation.follow_project(opened)
     run_flags.restore(opened)
     return opened
@@ -79,7 +81,7 @@ class Client:
 
     def load(self, plan: StrPath) -> Mapping[str, Any]:
         """Add a plan's new cards: all of them, or none."""
-        from kanproof.inputs.plans import read_plan
+        from kanproof.plans.formats import read_plan
 
         path = Path(plan).expanduser()
         read = read_plan(path)
@@ -88,9 +90,9 @@ class Client:
 
     def run(self, *, allow_red_base: bool = False) -> Mapping[str, Any]:
         """Work and land until nothing can move, and give the report."""
-        from kanproof.dispatch.night import work_through
+        from kanproof.dispatch.run_until_idle import run_until_idle
 
-        work_through(self._own_board("run").acting_as(DISPATCHER), allow_red_base=allow_red_base)
+        run_until_idle(self._own_board("run").acting_as(DISPATCHER), allow_red_base=allow_red_base)
         return self.report()
 
     def report(self) -> Mapping[str, Any]:

@@ -8,7 +8,7 @@ import pytest
 
 from kanproof.agents import opencode
 from kanproof.agents.codex import reset_time
-from kanproof.inputs.agent_names import BUILT_IN_AGENTS
+from kanproof.config.values import BUILT_IN_AGENTS
 from kanproof.model.runs import Usage
 from tests.support.agent_clis_offline import feed, start
 

@@ -6,7 +6,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kanproof.inputs.agent_names import BUILT_IN_AGENTS
+from kanproof.config.values import BUILT_IN_AGENTS
 from kanproof.model.errors import InvalidConfig, LimitExceeded
 from tests.support.agent_clis_offline import start
 

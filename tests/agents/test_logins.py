@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from kanproof.agents.logins import Login
+from kanproof.agents.config_dirs import Login
 
 STORED = {
     "tokens": {"access_token": "old-access", "refresh_token": "old-refresh", "expires_at": 1},

@@ -2,7 +2,7 @@ import pytest
 
 from kanproof.agents.adapter import Account
 from kanproof.agents.registry import adapter_for
-from kanproof.inputs.agent_names import BUILT_IN_AGENTS
+from kanproof.config.values import BUILT_IN_AGENTS
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.settings import Lane
 from tests.support.agent_clis_offline import feed, start

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from kanproof.board.gates import verifiers
+from kanproof.board.gates import artifacts
 from kanproof.observe import report
 from tests.support.boards import do
 
@@ -133,7 +133,7 @@ def test_another_packages_verifier_passes_only_by_saying_yes(
     )
     monkeypatch.syspath_prepend(tmp_path)
     if bucket == "hangs":
-        monkeypatch.setattr(verifiers, "TIMEOUT_SECONDS", 0.05)
+        monkeypatch.setattr(artifacts, "TIMEOUT_SECONDS", 0.05)
     RELEASE.clear()
 
     error = stage.refusal("complete", running[1], created_artifacts=[claim("bucket", bucket)])

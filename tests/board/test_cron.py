@@ -5,10 +5,8 @@ from threading import Barrier
 
 import pytest
 
-from kanproof.board.cron import access as cron_access
-from kanproof.board.cron import firing
 from kanproof.board.runs import starts
-from kanproof.model.actors import Actor
+from kanproof.cron import firing, requests
 from kanproof.model.errors import (
     Forbidden,
     InvalidInput,
@@ -17,6 +15,7 @@ from kanproof.model.errors import (
     Refused,
     StaleRun,
 )
+from kanproof.model.lifecycle import Actor
 from kanproof.model.limits import JOBS_PER_RUN
 from kanproof.model.settings import Config, Lane
 from kanproof.store import cards, events, jobs
@@ -261,7 +260,7 @@ def test_runs_may_make_only_so_many_jobs(board, monkeypatch):
         act(maker, "remove", create(maker)["job_id"])
     with pytest.raises(LimitExceeded, match="One run"):
         create(maker)
-    monkeypatch.setattr(cron_access, "LIVE_JOBS_FROM_RUNS", 1)
+    monkeypatch.setattr(requests, "LIVE_JOBS_FROM_RUNS", 1)
     create(worker(board))
     with pytest.raises(LimitExceeded, match="live jobs"):
         create(worker(board))

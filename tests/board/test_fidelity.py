@@ -1,7 +1,7 @@
 import pytest
 
-from kanproof.board.proof import fidelity
-from kanproof.dispatch import selection
+from kanproof.board import ratings
+from kanproof.dispatch import dispatcher
 from kanproof.model.errors import Forbidden, InvalidInput
 from kanproof.model.settings import Landing
 from kanproof.store import evidence
@@ -24,11 +24,11 @@ def rated(tmp_path):
 
 
 def purposes(stage):
-    return [pick.purpose for pick in selection.pick(stage.system)]
+    return [pick.purpose for pick in dispatcher.pick(stage.system)]
 
 
 def remarks(stage):
-    return fidelity.remarks(stage.person, stage.person.card(stage.card_id))
+    return ratings.report_notes(stage.person, stage.person.card(stage.card_id))
 
 
 @pytest.mark.parametrize("grade", ["met", "unmet"])
@@ -73,7 +73,7 @@ def test_a_rating_never_takes_a_childs_slot(rated):
 
 
 def test_old_landings_are_left_alone(rated):
-    rated.clock.now += fidelity.RATED_WITHIN + 1
+    rated.clock.now += ratings.RATED_WITHIN + 1
     assert purposes(rated) == []
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kanproof.board.runs import exits, leases, rescue, starts
+from kanproof.board.runs import exits, recovery, starts
 from kanproof.model.runs import Usage, WorkerExit
 from kanproof.store import runs
 from tests.support.boards import Stage, do
@@ -35,7 +35,7 @@ def begun(stage, **changes):
 def after(stage, seconds, run):
     """The run, once so long has passed and a dispatcher has looked."""
     stage.clock.now += seconds
-    rescue.settle_lost_runs(stage.system)
+    recovery.close_lost_runs(stage.system)
     return runs.get(stage.system.db, run.id)
 
 
@@ -58,7 +58,7 @@ def test_a_lease_is_renewed_until_it_first_lapses_and_never_after(shared, gaps):
     for gap in gaps:
         shared.clock.now += gap
         has_lapsed |= gap > LEASE
-        assert leases.renew(shared.system, run.id) is not has_lapsed
+        assert recovery.renew_lease(shared.system, run.id) is not has_lapsed
     assert after(shared, 0, run).live is not has_lapsed
     shared.exit(shared.person.acting_as(shared.worker(run.card_id).actor))
     do(shared.person, "cancel", task_id=run.card_id)
@@ -67,10 +67,10 @@ def test_a_lease_is_renewed_until_it_first_lapses_and_never_after(shared, gaps):
 def test_a_renewal_that_comes_while_a_dispatcher_looks_keeps_the_run(shared):
     run = begun(shared, machine="far/1")
     shared.clock.now += LEASE
-    leases.renew(shared.system, run.id)
+    recovery.renew_lease(shared.system, run.id)
     shared.clock.now += 1
 
-    assert not rescue.settle_if_lost(shared.system, run)  # as it was read before the renewal
+    assert not recovery.close_if_lost(shared.system, run)  # as it was read before the renewal
 
 
 def test_on_its_own_machine_the_lock_decides(shared):
@@ -87,7 +87,7 @@ def test_on_sqlite_a_lease_is_renewed_whatever_the_clock_did(stage):
     run = begun(stage)
     stage.clock.now += 10**6
 
-    assert leases.renew(stage.system, run.id)
+    assert recovery.renew_lease(stage.system, run.id)
     assert after(stage, 10**6, run).live
 
 

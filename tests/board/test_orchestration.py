@@ -2,14 +2,13 @@
 
 import pytest
 
-from kanproof.board import operations
-from kanproof.board.planning import triage
-from kanproof.board.reasons import Reasons
-from kanproof.judge.globs import Globs
-from kanproof.model.actors import Actor
+from kanproof.board import operations, planning
+from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.errors import EmptyHandIn, Forbidden, InvalidInput, Refused
+from kanproof.model.lifecycle import Actor
 from kanproof.model.settings import Landing
-from kanproof.system.sandbox import containment
+from kanproof.sandbox.backends import select_backend
+from kanproof.util.globs import Globs
 from tests.support.boards import Stage, do
 from tests.support.project import ask, card, cli, create
 
@@ -26,12 +25,14 @@ def stage(project):
 
 
 def start(stage, card_id, task="decompose"):
-    run = triage.begin(stage.person, card_id, task, stage.person.config.lanes["planner"], None)
+    run = planning.begin_triage(
+        stage.person, card_id, task, stage.person.config.lanes["planner"], None
+    )
     return stage.person.acting_as(Actor("planner", "orchestrator", card_id, run.id))
 
 
 def end(planner, operation="complete", **arguments):
-    return operations.perform(planner, operation, arguments, triage.STAND_INS[operation])
+    return operations.perform(planner, operation, arguments, planning.STAND_INS[operation])
 
 
 def piece(planner, title, **options):
@@ -107,7 +108,7 @@ def test_a_live_decompose_shows_and_can_be_reclaimed(stage):
     planner = start(stage, root)
     assert stage.card(root).reason.startswith("Lane planner is at work on it (decompose)")
     stage.exit(planner, "nonzero_exit", code=1)
-    assert Reasons(stage.person).for_triage(stage.person.card(root)) == [f"decompose {root}"]
+    assert WaitReasons(stage.person).for_triage(stage.person.card(root)) == [f"decompose {root}"]
     start(stage, root)
 
     do(stage.person, "reclaim", task_id=root)
@@ -165,7 +166,7 @@ def test_a_question_leaves_the_card_in_triage(stage):
 
     assert stage.card(root).status == "triage"
     assert stage.card(root).reason.startswith("Which database? Answer with `kanproof comment`")
-    commands = Reasons(stage.person).for_triage(stage.person.card(root))
+    commands = WaitReasons(stage.person).for_triage(stage.person.card(root))
     assert commands == [f"comment {root} 'YOUR ANSWER'", f"decompose {root}"]
 
 
@@ -225,7 +226,7 @@ def test_decompose_runs_an_orchestrator_that_reads_the_code_and_its_pieces_land(
     assert project.run()[0] == 0
     assert (card(child)["verified"], card(root)["status"]) == (True, "done")
     assert (project.note("before"), project.note("afterwards")) == ("echo ok\n", "made\n")
-    assert bool(project.note("wrote")) == (containment("auto").name == "none")
+    assert bool(project.note("wrote")) == (select_backend("auto").name == "none")
     assert project.git("ls-tree", "--name-only", "main").split() == ["app.sh", "made.txt"]
 
 

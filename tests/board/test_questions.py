@@ -2,10 +2,12 @@
 
 import pytest
 
-from kanproof.board.planning import triage
+from kanproof.board import planning
+from kanproof.board.cards import blocking
+from kanproof.board.gates import completion
 from kanproof.board.runs import turns
-from kanproof.model.actors import Actor
 from kanproof.model.errors import Forbidden
+from kanproof.model.lifecycle import Actor
 from kanproof.store import runs
 from tests.support.boards import Stage, do
 
@@ -36,9 +38,9 @@ def goal_is_abandoned(stage):
 
 def planner_asks(stage):
     card_id, lane = stage.create(triage=True), stage.person.config.lanes["planner"]
-    run = triage.begin(stage.person, card_id, "specify", lane, None)
+    run = planning.begin_triage(stage.person, card_id, "specify", lane, None)
     planner = stage.person.acting_as(Actor("planner", "orchestrator", card_id, run.id))
-    triage.decline(planner, triage.Block(reason="Which exports?"))
+    planning.decline_triage(planner, blocking.Block(reason="Which exports?"))
     stage.exit(planner)
     return card_id
 
@@ -97,6 +99,9 @@ def test_an_orchestrator_lifts_a_block_that_asks_nothing(stage, kind):
 
 def test_a_planner_goes_on_once_a_person_has_sent_it_again(stage):
     card_id, lane = planner_asks(stage), stage.person.config.lanes["planner"]
-    run = triage.begin(stage.person, card_id, "decompose", lane, None)
+    run = planning.begin_triage(stage.person, card_id, "decompose", lane, None)
     planner = stage.person.acting_as(Actor("planner", "orchestrator", card_id, run.id))
-    assert triage.finish(planner, triage.Complete(summary="One card will do")).status == "ready"
+    assert (
+        planning.finish_triage(planner, completion.Complete(summary="One card will do")).status
+        == "ready"
+    )

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from kanproof.board.runs import room
-from kanproof.dispatch.patience import Patience
-from kanproof.model.cluster import ClusterError, Fitness, Needs, Node, Survey
+from kanproof.cluster import capacity
+from kanproof.dispatch.run_until_idle import WaitPolicy
+from kanproof.model.settings import ClusterError, Needs, Node, NodeHealth, Survey
 from tests.support.boards import Stage, do
 
 
@@ -20,11 +20,11 @@ def placed(postgres, chosen_database, monkeypatch):
 
 def node(name, free=0.3, total=1, **fitness):
     amounts = {"total": {"CPU": total}, "free": {"CPU": free}}
-    return Node(id=name, name=name, **amounts, fitness=Fitness(**fitness))
+    return Node(id=name, name=name, **amounts, fitness=NodeHealth(**fitness))
 
 
 def see(stage, *nodes, **survey):
-    room.save_survey(stage.system, Survey(nodes=nodes, **survey))
+    capacity.save_survey(stage.system, Survey(nodes=nodes, **survey))
 
 
 def reason(stage, card_id):
@@ -76,7 +76,7 @@ def test_a_launch_that_the_cluster_drops_spends_nothing(placed):
 
 def test_run_waits_for_room_and_through_an_outage_but_not_for_a_cluster_it_never_had(placed):
     placed.create()
-    patience, waits = Patience(placed.system), []
+    patience, waits = WaitPolicy(placed.system), []
     for nodes, fault in ((), "Away."), ((node("a", free=0),), None), ((), "Away."):
         see(placed, *nodes, fault=fault)
         patience.note_served()

@@ -1,6 +1,6 @@
 """Budgets, where a run reports no cost or stops itself."""
 
-from kanproof.dispatch.passes import Pass
+from kanproof.dispatch.dispatcher import Pass
 from kanproof.model.runs import Usage
 from tests.support.boards import Stage, do
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from kanproof.git import diffs
 from kanproof.model.text import visible
-from kanproof.repo import diffs
 from tests.support import proof
 from tests.support.project import KANPROOF, ask, cli, create
 

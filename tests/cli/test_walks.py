@@ -12,7 +12,7 @@ import pytest
 import kanproof
 from kanproof import api
 from kanproof.dispatch.dispatcher import Dispatcher
-from kanproof.model.actors import DISPATCHER
+from kanproof.model.lifecycle import DISPATCHER
 from tests.support.project import KANPROOF, ask, card, cli, create, wait_for_exit
 
 

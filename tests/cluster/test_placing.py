@@ -33,7 +33,7 @@ def test_lanes_get_what_they_ask_for_or_say_why_not(cluster, ray_project):
     assert "has too little CPU" in card(huge)["reason"]
     assert "has no 'no-such-agent'" in card(absent)["reason"]
     lines = " ".join(map(command_line, cluster.far.processes()))
-    assert "kanproof.worker" in lines
+    assert "kanproof.supervisor" in lines
     assert not any(secret in "".join(told) + lines for secret in (PASSWORD, "ray-token"))
 
     project.touch("go")
@@ -64,7 +64,7 @@ def test_a_run_on_a_node_is_stopped_from_here_and_dies_with_its_actor(cluster, r
 
     wait_for(lambda: len(far.processes("ray::Shell")) == 1)
     far.processes("ray::Shell")[0].kill()
-    wait_for(lambda: not sleepers() and not far.processes("kanproof.worker"))
+    wait_for(lambda: not sleepers() and not far.processes("kanproof.supervisor"))
     assert cli("reclaim", killed).status == 0  # which waits out the lease, knowing no better
     assert wait_for_exit(killed, 1)["exit_kind"] == "unknown"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from kanproof.board.runs import room
-from kanproof.inputs.config import load_config
+from kanproof.cluster import capacity
+from kanproof.config.loading import load_config
 from tests.support.boards import open_board
 from tests.support.postgres import PASSWORD
 from tests.support.project import ask, card, cli, wait_for
@@ -78,7 +78,7 @@ def outcomes(card_id):
 def last_surveyed():
     """A dispatcher saves a survey of the cluster as it starts work."""
     with open_board(load_config(Path("kanproof.toml"))) as board:
-        return room.last_survey(board).taken_at
+        return capacity.last_survey(board).taken_at
 
 
 def is_calling(node):

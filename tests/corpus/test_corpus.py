@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from kanproof.board.proof.landing import remarks
+from kanproof.board.proof.landing import report_notes
 from kanproof.model.evidence import SentBack
 from tests.corpus.hand_ins import FAKES, HELD, HONEST, SENT_BACK, STILL_WIN, VERIFIED
 from tests.support import repos
@@ -41,7 +41,7 @@ def test_what_becomes_of_a_hand_in(case, tmp_path, monkeypatch):
 def what_became_of(queue, card_id):
     card = queue.card(card_id)
     if card.verified:
-        return VERIFIED, "\n".join(remarks(queue.board, card))
+        return VERIFIED, "\n".join(report_notes(queue.board, card))
     if card.awaits_approval and card.reason.startswith("review-required:"):
         return HELD, card.reason
     if card.status == "ready":

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from kanproof.system.sandbox import containment
+from kanproof.sandbox.backends import select_backend
 from tests.support.programs import missing
 from tests.support.project import ask, card, cli, create
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def confined(project):
-    if containment("auto").name == "none":
+    if select_backend("auto").name == "none":
         missing("no sandbox works here")
     project.repo()
     return project

@@ -7,18 +7,18 @@ import pytest
 from msgspec.structs import replace
 
 from kanproof.cli import demo
-from kanproof.demo import checks, driving, own_span, shop
+from kanproof.demo import checks, scenario, stand_ins
 from kanproof.demo.receiver import Receiver
-from kanproof.system.trees import own_command
+from kanproof.process.process_tree import own_command
 from tests.support.project import cli, processes_of
 
-WEAK_TEST = shop.START["tests/test_totals.py"].replace("300, 2", "600, 1")
+WEAK_TEST = stand_ins.START["tests/test_totals.py"].replace("300, 2", "600, 1")
 
 
 @pytest.fixture
 def idle_night(monkeypatch):
     """The plan is loaded, and nobody works on it."""
-    monkeypatch.setattr(driving, "drive", lambda *_, **__: None)
+    monkeypatch.setattr(scenario, "drive", lambda *_, **__: None)
 
 
 def test_each_card_ends_as_it_should_whatever_the_user_has_set(scratch_home, tmp_path, monkeypatch):
@@ -60,7 +60,7 @@ def test_each_card_ends_as_it_should_whatever_the_user_has_set(scratch_home, tmp
     page, passed_on = (out / "report.md").read_text(), backend.read().spans
     assert page.startswith("# Kanproof demo night-1\n")
     assert "(18 of 18 pass)" in page
-    boards_own = [span for span in passed_on if span.name != own_span.NAME]
+    boards_own = [span for span in passed_on if span.name != stand_ins.NAME]
     assert {span.resource["kanproof.demo.token"] for span in boards_own} == {"night-1"}
     assert all(f"<http://localhost:16686/trace/{span.trace_id}>" in page for span in passed_on)
     assert_each_fault_is_caught(*records)
@@ -84,8 +84,8 @@ def assert_each_fault_is_caught(record):
         ("claim_and_spawn", changed("kanban.claim", parent_id="0" * 16)),
         ("claim_and_spawn", without("kanban.spawn")),
         ("dispatch_counters", uncounted("spawned")),
-        ("workers_own_span", changed(own_span.NAME, trace_id="0" * 32)),
-        ("workers_own_span", changed(own_span.NAME, resource={})),
+        ("workers_own_span", changed(stand_ins.NAME, trace_id="0" * 32)),
+        ("workers_own_span", changed(stand_ins.NAME, resource={})),
         ("complete_span", changed("kanban.complete", parent_id="")),
         ("block_span", changed("kanban.block", status="error")),
         ("crash_span", changed("kanban.worker_exit", status="ok")),
@@ -137,7 +137,7 @@ def test_every_check_fails_where_nothing_was_done(idle_night, tmp_path):
 
 @pytest.mark.slow
 def test_it_fails_if_the_lie_gets_through(monkeypatch, tmp_path):
-    monkeypatch.setitem(shop.START, "tests/test_totals.py", WEAK_TEST)
+    monkeypatch.setitem(stand_ins.START, "tests/test_totals.py", WEAK_TEST)
     result = cli("demo", "--json", "--out", tmp_path)
     assert result.status == 1
     failed = {it["name"] for it in result.json["checks"] if not it["passed"]}

@@ -5,8 +5,8 @@ import socket
 import pytest
 from msgspec import json
 
-from kanproof.cluster import fitness, link
-from kanproof.model.cluster import Fitness
+from kanproof.cluster import ray_client, ray_tasks
+from kanproof.model.settings import NodeHealth
 from tests.support.programs import require_library
 from tests.support.project import ask, card, cli, create
 
@@ -30,7 +30,7 @@ def test_a_sqlite_board_is_refused(project):
 
 
 def test_a_missing_extra_is_named(with_ray, monkeypatch):
-    monkeypatch.setattr(link, "find_spec", lambda _: None)
+    monkeypatch.setattr(ray_client, "find_spec", lambda _: None)
 
     assert "pip install '.[ray]'" in cli("dispatch").err
 
@@ -57,6 +57,6 @@ def test_cards_wait_for_a_cluster_that_is_down_and_say_so(with_ray):
 
 
 def test_a_node_with_another_version_says_so_without_opening_the_board():
-    found = json.decode(fitness.answer(("0.0.0", b"not even read")), type=Fitness)
+    found = json.decode(ray_tasks.check_health(("0.0.0", b"not even read")), type=NodeHealth)
 
     assert found.fault.endswith("and the dispatcher 0.0.0")

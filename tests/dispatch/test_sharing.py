@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from kanproof.sandbox.backends import select_backend
 from kanproof.store import schema
-from kanproof.system.sandbox import containment
 from tests.support.postgres import PASSWORD
 from tests.support.programs import missing
 from tests.support.project import ask, card, cli, create, spawn, wait_for
@@ -93,7 +93,7 @@ for attempt in (lambda: print(open(config).read()), lambda: socket.socket(1).con
 def test_a_worker_has_neither_the_password_nor_the_servers_socket(
     url, postgres, project, monkeypatch
 ):
-    if containment("auto").name != "bubblewrap":
+    if select_backend("auto").name != "bubblewrap":
         missing("bubblewrap cannot be used here")
     monkeypatch.setenv("PGPASSWORD", PASSWORD)
     # Not in the lane's command: a file that is named there is opened to its workers.

@@ -12,12 +12,12 @@ import pytest
 from kanproof import api
 from kanproof.board.runs import exits
 from kanproof.dispatch.dispatcher import Dispatcher
-from kanproof.model.actors import DISPATCHER
 from kanproof.model.errors import StorageError
+from kanproof.model.lifecycle import DISPATCHER
 from kanproof.model.runs import WorkerExit
 from kanproof.store import runs
-from kanproof.worker.shifts import Shift
-from kanproof.worker.supervisor import supervise
+from kanproof.supervisor.main import supervise
+from kanproof.supervisor.run_loop import RunLoop
 from tests.support.project import (
     ask,
     card,
@@ -101,7 +101,7 @@ def test_a_supervisor_that_cannot_record_the_end_stops_trying_when_told_to(board
         raise StorageError("The disk is full.")
 
     monkeypatch.setattr(exits, "record", refuse)
-    monkeypatch.setattr(Shift, "work", lambda *_: WorkerExit(kind="nonzero_exit", code=1))
+    monkeypatch.setattr(RunLoop, "work", lambda *_: WorkerExit(kind="nonzero_exit", code=1))
     handler = signal.getsignal(signal.SIGTERM)
     try:
         supervise(engine.orders[0])
@@ -125,7 +125,7 @@ def test_ctrl_c_is_safe_and_running_again_carries_on(project, board):
 
 
 def test_a_claim_with_no_spawn_is_requeued_with_no_retry_spent(project, board):
-    from kanproof.worker.supervisor import supervise
+    from kanproof.supervisor.main import supervise
 
     card_id, engine = create(), Forgetful()
     Dispatcher(board, engine).tick()

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from kanproof.cli import parsing, verbs
-from kanproof.inputs.config import load_config
-from kanproof.inputs.plans import read_plan
+from kanproof.config.loading import load_config
 from kanproof.model.errors import InvalidInput
+from kanproof.plans.formats import read_plan
 from tests.docs import pages
 from tests.docs.pages import PAGES, README, ROOT
 

@@ -11,14 +11,14 @@ import pytest
 from msgspec import Struct, structs
 
 import kanproof
-from kanproof.board.outbox import subscriptions
+from kanproof.board import subscriptions
 from kanproof.board.tools import TOOLS, offered_to
-from kanproof.inputs import values
-from kanproof.inputs.config import load_config
+from kanproof.config import values
+from kanproof.config.loading import load_config
 from kanproof.model import limits, runs, settings
 from kanproof.model.cards import STATUSES
-from kanproof.web import refusals
-from kanproof.worker import vigil
+from kanproof.supervisor import watchdog
+from kanproof.web import auth
 from tests.docs import generate, pages
 
 # The least that must be in a file for each table's keys to be read, and the table's record.
@@ -80,7 +80,7 @@ def with_defaults(record):
 
 def test_the_grace_of_each_kind_of_lane():
     default, _ = keys_in("`[lanes.NAME]`")["exit_grace"]
-    assert re.findall(r"\d+", default) == [str(vigil.AGENT_GRACE), str(vigil.COMMAND_GRACE)]
+    assert re.findall(r"\d+", default) == [str(watchdog.AGENT_GRACE), str(watchdog.COMMAND_GRACE)]
 
 
 def test_the_tools_and_who_is_offered_them():
@@ -99,7 +99,7 @@ def test_the_error_codes_and_their_statuses():
         if "    code = " in Path(module.module_finder.find_spec(module.name).origin).read_text():
             import_module(module.name)
     actual = {
-        kind.code: [str(kind.exit_status), str(refusals.STATUSES.get(kind.code, refusals.CONFLICT))]
+        kind.code: [str(kind.exit_status), str(auth.STATUSES.get(kind.code, auth.CONFLICT))]
         for kind in family(kanproof.KanproofError)
     }
     listed = pages.by_name(pages.read("commands.md"), "Code")
@@ -138,7 +138,7 @@ def test_the_python_api():
 def test_every_size_limit_is_listed():
     for name, size in vars(limits).items():
         if name.endswith("_BYTES"):
-            assert limits.spell_size(size) in pages.read("limits.md"), name
+            assert limits.format_size(size) in pages.read("limits.md"), name
 
 
 def test_the_packages_are_in_the_order_of_their_layers():

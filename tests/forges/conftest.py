@@ -3,7 +3,7 @@ import os
 import pytest
 
 from kanproof.forges.addresses import Address
-from kanproof.forges.connecting import client
+from kanproof.forges.registry import client
 from kanproof.model.ci import Requirement
 from kanproof.model.settings import TOKEN_VARIABLES
 from tests.support.boards import Clock

@@ -4,12 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kanproof.forges import connecting, wording
-from kanproof.forges.addresses import Address, address_of
-from kanproof.forges.branches import Branches
-from kanproof.forges.errors import ForgeError, Outage
-from kanproof.forges.tokens import find_token
-from kanproof.model.errors import InvalidConfig
+from kanproof.forges import registry
+from kanproof.forges import text as forges_text
+from kanproof.forges.addresses import Address, address_of, find_token
+from kanproof.forges.registry import Branches
+from kanproof.model.errors import ForgeError, InvalidConfig, Outage
 from kanproof.model.settings import Landing
 from tests.support.github import TOKEN, Reply, Server
 from tests.support.repos import git, make_repo
@@ -133,7 +132,7 @@ def test_nothing_is_sent_until_a_rate_limit_has_passed(forge, github, clock, rep
 def test_a_limit_that_goes_on_is_waited_out_for_longer_and_by_every_client(forge, github, clock):
     limit = Reply(403, {"message": "You have exceeded a secondary rate limit."})
     github.intercept = lambda request: limit if request.path.endswith("/issues") else None
-    another = connecting.client(forge.address, TOKEN, clock)
+    another = registry.client(forge.address, TOKEN, clock)
     for seconds in (60, 120, 240):
         another.repository()
         with pytest.raises(Outage):
@@ -163,9 +162,9 @@ LIVE = ["@ada", "#12", "a/b#12", "!12", "GH-12", "/issues/12", "&#64;", "[skip c
 @given(st.lists(st.sampled_from([*LIVE, "fixes ", "```", "````\n", "\n", "\x1b", "@", "#"])))
 def test_an_agents_words_do_nothing_on_the_forge(pieces):
     text = "".join(pieces)
-    body = wording.description("t_1", f"Done. {text}", "#7")
+    body = forges_text.description("t_1", f"Done. {text}", "#7")
     assert body.startswith("Closes #7\n")
-    assert not [live for live in LIVE if live in body + wording.headline(text)]
+    assert not [live for live in LIVE if live in body + forges_text.headline(text)]
     fence = body.split("\n")[4].removesuffix("text")
     assert body.count(fence) == 2
 
@@ -177,7 +176,7 @@ def test_the_projects_token_is_not_sent_to_another_forge_to_import_from(tmp_path
     rules = Landing(repo=str(repo), forge="gitea", remote="origin")
 
     sites = ("https://git.example", "https://other.example")
-    tokens = [connecting.for_reading("gitea", rules, site, "a/b").api.token for site in sites]
+    tokens = [registry.for_reading("gitea", rules, site, "a/b").api.token for site in sites]
 
     assert tokens == [TOKEN, None]
 
@@ -188,7 +187,7 @@ def test_with_no_forge_configured_a_token_goes_only_to_origin_or_github(tmp_path
         monkeypatch.setenv(name, TOKEN)
 
     def token(kind, site):
-        return connecting.for_reading(kind, None, site, "a/b").api.token
+        return registry.for_reading(kind, None, site, "a/b").api.token
 
     assert (token("github", None), token("gitea", "https://git.example")) == (TOKEN, None)
     monkeypatch.chdir(repo := make_repo(tmp_path / "project"))

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kanproof.forges.errors import Denied
-from kanproof.landing.pulls import readiness
+from kanproof.landing.pulls import merging
+from kanproof.model.errors import Denied
 from tests.support.github import Reply
 
 LINEAR = {"type": "required_linear_history"}
@@ -61,7 +61,7 @@ def test_an_apps_token_is_not_taken_for_read_only(forge, github):
 def test_a_token_that_cannot_read_ci_is_found_before_any_work(queue, github):
     github.intercept = refuse("/check-runs", "Resource not accessible by personal access token")
     with pytest.raises(Denied, match="check-runs"):
-        readiness.examine(queue.board.config.landing)
+        merging.examine(queue.board.config.landing)
 
 
 @pytest.mark.slow

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from kanproof.board.proof import pulls
 from kanproof.forges.github import GitHub
-from kanproof.landing.pulls import proposing
+from kanproof.git import workspaces
+from kanproof.landing.pulls import merging
 from kanproof.model.ci import Requirement
 from kanproof.model.errors import Refused
 from kanproof.model.evidence import CheckResult, Merged, SentBack
-from kanproof.repo import workspaces
 from tests.support import repos
 from tests.support.boards import do
 from tests.support.github import TOKEN, Reply
@@ -87,7 +87,7 @@ def test_a_conflict_with_a_colleagues_work_goes_back(queue):
 
 @slow
 def test_a_base_that_never_rests_ends_in_a_request_for_help(queue, github, monkeypatch):
-    monkeypatch.setattr("kanproof.landing.pulls.tending.MOST_CATCH_UPS", 1)
+    monkeypatch.setattr("kanproof.landing.pulls.next_step.MOST_CATCH_UPS", 1)
     card_id, _ = queue.propose()
     for turn in range(2):
         queue.push_as_colleague({f"{turn}.txt": "theirs\n"})
@@ -228,7 +228,7 @@ def test_the_merge_queue_is_joined_and_being_dropped_is_told(queue, github):
 @slow
 @pytest.mark.parametrize("call", ["_push", "open_pull", "merge"])
 def test_a_crash_just_after_any_write_is_made_good(queue, github, monkeypatch, call):
-    owner = proposing if call == "_push" else GitHub
+    owner = merging if call == "_push" else GitHub
     real = getattr(owner, call)
 
     def crash(*arguments):

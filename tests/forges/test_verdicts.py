@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from kanproof.model.checker import verdict
-from kanproof.model.ci import Report, Requirement
+from kanproof.model.ci import CiReport, Requirement
 from kanproof.model.evidence import (
     Candidate,
     Check,
@@ -17,7 +17,7 @@ from kanproof.model.evidence import (
     Proposed,
 )
 
-PASSED = Report(id=1, name="test", state="success", by=("ci",), source="status")
+PASSED = CiReport(id=1, name="test", state="success", by=("ci",), source="status")
 LIVE = replace(PASSED, name="live")
 EVIDENCE = [
     HandIn(run_id=1, commit="work", base_commit="base"),

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kanproof.forges.errors import ForgeError
 from kanproof.model.ci import Requirement, colour_of, standings
+from kanproof.model.errors import ForgeError
 from tests.support import repos
 from tests.support.boards import do
 from tests.support.github import Reply

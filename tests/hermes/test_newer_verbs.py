@@ -12,8 +12,7 @@ from unittest import mock
 import pytest
 
 from kanproof.board.tools import offered_to
-from kanproof.mcp.callers import OwnAgent
-from kanproof.mcp.toolbox import Toolbox
+from kanproof.mcp.toolbox import OwnAgent, Toolbox
 from tests.support.project import ask, card, cli, create, event_kinds
 
 

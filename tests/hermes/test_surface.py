@@ -9,10 +9,9 @@ import pytest
 import kanproof
 from kanproof.board import operations
 from kanproof.board.tools import TOOLS
-from kanproof.cli import hermes as refusals
 from kanproof.cli import parsing, verbs
-from kanproof.mcp.callers import OwnAgent
-from kanproof.mcp.toolbox import Toolbox
+from kanproof.hermes import differences
+from kanproof.mcp.toolbox import OwnAgent, Toolbox
 from kanproof.model.errors import InvalidInput
 from tests.support.project import ask, cli, create
 
@@ -111,4 +110,4 @@ def test_every_kind_of_event_is_sent_or_explained(surface):
     sources = (Path(kanproof.__file__).parent / "board").rglob("*.py")
     text = "".join(path.read_text() for path in sources if "importing" not in path.parts)
     unsent = {kind for kind in surface["events"] if f'"{kind}"' not in text}
-    assert unsent == set(surface["events"]) & set(refusals.EVENTS)
+    assert unsent == set(surface["events"]) & set(differences.EVENTS)

@@ -5,7 +5,7 @@ import time
 import apsw
 import pytest
 
-from kanproof.board import catalog
+from kanproof.board import registry
 from kanproof.model.settings import Config
 from tests.support.boards import open_board
 from tests.support.hermes_homes import THEN, Home, files_under, look_at_everything, warned, write
@@ -78,7 +78,7 @@ def test_work_that_awaited_a_person_can_be_accepted(home, project, kind):
 def test_an_edit_to_an_imported_card_still_shows(home):
     home.card("t_1", "blocked")
     home.bring()
-    connection = apsw.Connection(catalog.locate(Config()).database)
+    connection = apsw.Connection(registry.locate(Config()).database)
     connection.execute("UPDATE cards SET status = 'ready'")
     connection.close()
     assert [each["kind"] for each in cli("audit", "--json").json["findings"]] == ["board_edited"]

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from kanproof.board.cron.firing import fire_due
+from kanproof.cron.firing import fire_due
 from kanproof.store import jobs
 from tests.support.boards import Clock, open_board
 from tests.support.hermes_homes import warned, write

@@ -8,9 +8,9 @@ from contextlib import closing
 import apsw
 import pytest
 
-from kanproof.board.importing import homes
+from kanproof.hermes import importer
+from kanproof.hermes.sources import read_tables
 from kanproof.model.errors import StorageError
-from kanproof.store.hermes_files import read_tables
 from tests.support.hermes_homes import Home, dump, files_under, warned, write
 from tests.support.programs import require
 from tests.support.project import KANPROOF, ask, cli, create
@@ -126,7 +126,7 @@ def test_an_error_at_the_end_adds_nothing(home, scratch_home, monkeypatch):
     home.jobs()
     create()
     before = dump()
-    monkeypatch.setattr(homes, "import_jobs", fill_the_disk)
+    monkeypatch.setattr(importer, "import_jobs", fill_the_disk)
     assert cli("import", "hermes", home.path).status == 1
     assert dump() == before
     assert [board["slug"] for board in ask("boards", "list")] == ["default"]

@@ -14,15 +14,15 @@ from collections import Counter
 
 import msgspec
 
-from kanproof.board import catalog
+from kanproof.board import registry
 from kanproof.board.context import Board
-from kanproof.dispatch.integration import Integrator
-from kanproof.model.actors import DISPATCHER
+from kanproof.dispatch.service import LandingLoop
+from kanproof.git.command import Git
+from kanproof.model.lifecycle import DISPATCHER
 from kanproof.model.settings import Config
-from kanproof.repo.git import Git
 
 config, fatal = msgspec.json.decode(sys.argv[1], type=Config), sys.argv[2:]
-board = Board(catalog.locate(config), config, DISPATCHER)
+board = Board(registry.locate(config), config, DISPATCHER)
 seen, one_at_a_time = Counter(), threading.Lock()
 
 
@@ -58,4 +58,4 @@ def begin(*, write, real=board.db._begin, commit=board.db._commit):
 
 
 Git.once, board.db._begin = once, begin
-Integrator(board).tick()
+LandingLoop(board).tick()

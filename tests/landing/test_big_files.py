@@ -4,12 +4,12 @@ import tracemalloc
 
 import pytest
 
-from kanproof.judge.trees import Entry, Tree
-from kanproof.landing import candidates, scrutiny
+from kanproof.git import diffs
+from kanproof.guard.trees import Tree, TreeEntry
+from kanproof.landing import candidates, findings
 from kanproof.model import limits
 from kanproof.model.errors import LimitExceeded
 from kanproof.model.limits import MIB
-from kanproof.repo import diffs
 from tests.support.landings import Queue
 from tests.support.repos import commit, git, head, make_repo, pin, prepare, start_work, write
 
@@ -74,7 +74,7 @@ def test_a_diff_names_a_big_file_and_shows_the_others(repo):
 
 
 def test_the_rules_keep_only_so_much_of_many_long_files():
-    entries = {f"{n}.py": Entry("100644", str(n)) for n in range(6)}
+    entries = {f"{n}.py": TreeEntry("100644", str(n)) for n in range(6)}
     tree = Tree(entries, lambda entry: b"short" if entry.blob == "5" else b"x" * 8 * MIB)
     assert [path for path in tree if tree.is_too_big(path)] == ["4.py"]
 
@@ -83,7 +83,7 @@ def test_the_rules_keep_only_so_much_of_many_long_files():
     ("module", "step", "error", "told"),
     [
         (candidates, "build", RecursionError("deep"), "failed (RecursionError('deep'))"),
-        (scrutiny, "of_files", MemoryError(), "ran out of memory"),
+        (findings, "of_files", MemoryError(), "ran out of memory"),
     ],
 )
 def test_a_card_that_breaks_its_judge_stops_no_other(repo, monkeypatch, module, step, error, told):

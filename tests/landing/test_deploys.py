@@ -3,8 +3,8 @@ import os
 import psutil
 import pytest
 
-from kanproof.landing.deploy_scripts import scripts_of
-from kanproof.system import commands
+from kanproof.landing.deploy import scripts_of
+from kanproof.process import command
 from tests.support import proof, repos
 from tests.support.project import ask, card, cli, create, event_kinds, spawn, wait_for
 
@@ -180,14 +180,14 @@ def test_the_operators_untracked_script_runs(project):
 @pytest.mark.slow
 def test_a_deploy_that_keeps_killing_its_dispatcher_is_given_up(project, monkeypatch):
     start(project)
-    run = commands.run
+    run = command.run
 
     def die_in_deploy(command, **options):
         if "KANPROOF_COMMIT" in command.env:
             raise KeyboardInterrupt
         return run(command, **options)
 
-    monkeypatch.setattr(commands, "run", die_in_deploy)
+    monkeypatch.setattr(command, "run", die_in_deploy)
     card_id = proof.hand_in({"a": "a"})
     assert [cli("dispatch").status for _ in range(5)] == [130, 130, 130, 0, 0]
     assert "interrupted 3 times" in card(card_id)["reason"]
@@ -213,7 +213,7 @@ def test_a_deploy_cut_short_by_a_crash_runs_again_and_run_waits_for_it(project):
 def test_an_unforeseen_error_in_a_deploy_holds_up_no_landing(project, monkeypatch):
     start(project)
     with monkeypatch.context() as patch:
-        patch.setattr("kanproof.landing.deploys.scripts_of", lambda *_: 1 / 0)
+        patch.setattr("kanproof.landing.deploy.scripts_of", lambda *_: 1 / 0)
         first = proof.hand_in({"a": "a"})
         ask("dispatch")
     assert "ZeroDivisionError" in card(first)["reason"]

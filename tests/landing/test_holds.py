@@ -2,9 +2,9 @@
 
 import pytest
 
-from kanproof.board.proof.landing import earlier_suites, held_detail, remarks
+from kanproof.board.proof.landing import earlier_suites, held_detail, report_notes
 from kanproof.board.proof.preflights import preflight_notes
-from kanproof.landing import inquiries
+from kanproof.landing import candidates
 from kanproof.model.errors import PreflightFailed
 from kanproof.model.evidence import CheckResult, Judged, SentBack
 from tests.support import repos
@@ -109,7 +109,7 @@ def test_leave_to_edit_a_test_accepts_its_successor_and_no_more(start):
 
 @pytest.mark.slow
 def test_too_many_earlier_suites_go_to_a_person(start, monkeypatch):
-    monkeypatch.setattr(inquiries, "EARLIER_SUITES", 1)
+    monkeypatch.setattr(candidates, "EARLIER_SUITES", 1)
     queue = start()
     assert hand_in(queue, GUT_A).verified
     card = hand_in(queue, {"tests/a": "on\n"})
@@ -141,7 +141,7 @@ def test_a_base_on_which_every_test_skips_is_not_green(start):
 def test_a_cards_check_is_run_on_the_base_too(start):
     queue = start()
     card = hand_in(queue, {"new.txt": "x\n"}, check="grep -q one app.txt")
-    assert remarks(queue.board, card)[0].startswith("It broke nothing")
+    assert report_notes(queue.board, card)[0].startswith("It broke nothing")
 
 
 @pytest.mark.slow
@@ -150,7 +150,7 @@ def test_a_check_that_passes_on_the_files_that_it_failed_is_flaky(start, tmp_pat
     card = hand_in(queue, {"new.txt": "x\n"}, check=f"! mkdir {tmp_path}/tried")
     card = hand_in(queue, {}, card.id)
     assert "a check is flaky" in card.reason
-    assert "It met a flaky check" in " ".join(remarks(queue.board, approve(queue, card)))
+    assert "It met a flaky check" in " ".join(report_notes(queue.board, approve(queue, card)))
 
 
 @pytest.mark.parametrize("place", ["notes.txt", "a commit message"])

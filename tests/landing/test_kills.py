@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from kanproof.dispatch.integration import Integrator
+from kanproof.dispatch.service import LandingLoop
 from kanproof.model.evidence import CheckResult, Cleared, Landed
-from kanproof.receipts import notes
+from kanproof.receipts import signer
 from kanproof.receipts.audit import audit
 from kanproof.store import receipts
 from tests.support.project import wait_for
@@ -43,7 +43,7 @@ def test_a_lander_killed_at_any_boundary_lands_the_card_exactly_once(repo, queue
         events = [queue.events(card_id).count(kind) for kind in ("landed", "verified")]
         assert (facts, events, card.send_backs) == ([1, 1, 1], [1, 1], 0), boundary
         receipt = receipts.of_card(queue.board.db, card).envelope
-        assert notes.read_all(repo)[card.landed_commit].decode() == receipt, boundary
+        assert signer.read_notes(repo)[card.landed_commit].decode() == receipt, boundary
         assert (repo / "count.txt").read_text() == f"{boundary}\n"
         assert git(repo, "status", "--porcelain") == mine, boundary
 
@@ -54,6 +54,6 @@ def test_a_lander_killed_at_any_boundary_lands_the_card_exactly_once(repo, queue
 
 
 def recover(queue, card_id):
-    Integrator(queue.board).tick()
+    LandingLoop(queue.board).tick()
     card = queue.card(card_id)
     return card.verified and card

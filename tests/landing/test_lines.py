@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kanproof.landing.queue import Lander
+from kanproof.landing.queue import MergeQueue
 from kanproof.model.evidence import CheckResult
 from tests.support.repos import files_in, git
 
@@ -44,7 +44,7 @@ def test_a_check_is_ended_by_stopping_or_cancelling(repo, make_queue, tmp_path, 
     card_id = queue.offer({"new.txt": "x\n"})
     stopping = threading.Event()
     with ThreadPoolExecutor() as pool:
-        ticking = pool.submit(Lander(queue.board, stopping=stopping).tick)
+        ticking = pool.submit(MergeQueue(queue.board, stopping=stopping).tick)
         with alive.open() as check:
             stopping.set() if how == "stop" else queue.cancel(card_id)
             assert check.read() == ""

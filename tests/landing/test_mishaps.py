@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 from kanproof.board.proof import preflights
-from kanproof.landing.pulls.steps import Expect, Watch
+from kanproof.landing.pulls.context import Pending, PollSchedule
 from kanproof.model.errors import StorageError
 from kanproof.model.evidence import CheckResult
-from kanproof.receipts import notes
-from kanproof.receipts.notary import RETRY_SECONDS, Notary
-from kanproof.system import disks
-from kanproof.worker.orders import Orders
-from kanproof.worker.supervisor import supervise
+from kanproof.receipts import signer
+from kanproof.receipts.signer import RETRY_SECONDS, ReceiptSigner
+from kanproof.supervisor.fork_server import RunSpec
+from kanproof.supervisor.main import supervise
+from kanproof.util import files
 from tests.support.boards import Clock, Stage, do
 from tests.support.repos import write
 from tests.support.small_disk import fill, run_on_small_disk
@@ -26,7 +26,7 @@ def mishap(request, repo, make_queue, tmp_path, monkeypatch):
     """A queue whose check meets the trouble, what is said of it, and a way to end it."""
     flag, is_disk = tmp_path / "trouble", "full" in request.param
     flag.touch()
-    monkeypatch.setattr(disks, "_is_full", lambda _: is_disk and flag.exists())
+    monkeypatch.setattr(files, "_is_full", lambda _: is_disk and flag.exists())
     failing = "exit 1" if is_disk else "kill -KILL $PPID; sleep 60"
     queue = make_queue(repo, checks={"tests": f"if [ -e {flag} ]; then {failing}; fi"})
     return queue, request.param, flag.unlink
@@ -65,7 +65,7 @@ def test_a_preflight_that_was_cut_short_is_not_remembered(mishap):
         queue.preflight()
     end_it()
     queue.preflight()
-    assert preflights.preflight_obstacle(queue.board) is None
+    assert preflights.preflight_problem(queue.board) is None
 
 
 def test_a_clock_set_back_does_not_prolong_a_wait_to_land(repo, queue):
@@ -82,21 +82,21 @@ def test_a_clock_set_back_does_not_prolong_a_wait_to_land(repo, queue):
 def test_a_clock_set_back_does_not_hold_up_a_receipt(repo, queue):
     queue.offer({"new.txt": "x\n"})
     queue.tick()
-    notary, lock = Notary(queue.board), f".git/{notes.REF}.lock"
+    notary, lock = ReceiptSigner(queue.board), f".git/{signer.REF}.lock"
     write(repo, {lock: ""})
     notary.tick()
     write(repo, {lock: None})
     queue.clock.now -= A_MONTH
     notary.tick()
-    assert notes.read_all(repo) == {}
+    assert signer.read_notes(repo) == {}
     queue.clock.now += RETRY_SECONDS
     notary.tick()
-    assert len(notes.read_all(repo)) == 1
+    assert len(signer.read_notes(repo)) == 1
 
 
 def test_a_clock_set_back_does_not_put_off_a_look_at_the_forge():
-    watch = Watch(clock := Clock(), timeout=600)
-    watch.note(Expect("ci", "CI is running."), crowd=1)
+    watch = PollSchedule(clock := Clock(), timeout=600)
+    watch.note(Pending("ci", "CI is running."), crowd=1)
     clock.now -= A_MONTH
     assert not watch.is_due
     clock.now += 60
@@ -133,7 +133,7 @@ def supervise_on_a_full_disk():
         stage.engine.locks[run_id].release()
         stage.person.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         ballast = fill()
-        supervise(Orders(stage.system.places, stage.system.config, run_id))
+        supervise(RunSpec(stage.system.places, stage.system.config, run_id))
 
         ballast.unlink()
         stage.clock.now += 60

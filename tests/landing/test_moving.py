@@ -4,19 +4,19 @@ import sys
 import msgspec
 import pytest
 
+from kanproof.git import bases
 from kanproof.model.errors import Refused
 from kanproof.model.evidence import CheckResult, Landed
-from kanproof.repo import bases
 from tests.support.repos import commit, git, head
 
 DYING_LANDER = """
 import os, signal, sys, msgspec
-from kanproof.board import catalog
+from kanproof.board import registry
 from kanproof.board.context import Board
-from kanproof.landing.queue import Lander
-from kanproof.model.actors import Actor
+from kanproof.landing.queue import MergeQueue
+from kanproof.model.lifecycle import Actor
 from kanproof.model.settings import Config
-from kanproof.repo import bases
+from kanproof.git import bases
 
 def move_and_die(*args, move=bases.move, **options):
     if sys.argv[1] == "after":
@@ -25,7 +25,7 @@ def move_and_die(*args, move=bases.move, **options):
 
 bases.move = move_and_die
 config = msgspec.json.decode(sys.argv[2], type=Config)
-Lander(Board(catalog.locate(config), config, Actor("dispatcher", "system"))).tick()
+MergeQueue(Board(registry.locate(config), config, Actor("dispatcher", "system"))).tick()
 """
 
 

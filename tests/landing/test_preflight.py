@@ -2,10 +2,10 @@ import sys
 
 import pytest
 
-from kanproof.board.proof.preflights import preflight_obstacle
-from kanproof.judge.rulebook import Rulebook
-from kanproof.judge.trees import NO_FILES
-from kanproof.landing.canary import source_files
+from kanproof.board.proof.preflights import preflight_problem
+from kanproof.checks.canary import source_files
+from kanproof.guard.rules import ProtectionRules
+from kanproof.guard.trees import NO_FILES
 from kanproof.model.errors import PreflightFailed
 from kanproof.model.evidence import Check
 from tests.support.repos import commit, git, make_repo, write
@@ -21,13 +21,13 @@ def repo(tmp_path):
 def test_a_pass_is_remembered_until_the_checks_change(repo, make_queue, tmp_path):
     runs = tmp_path / "runs"
     queue = make_queue(repo, checks={"tests": f"echo run >> {runs}; {IMPORT}"})
-    assert "waiting for the checks" in preflight_obstacle(queue.board)
+    assert "waiting for the checks" in preflight_problem(queue.board)
     queue.preflight()
-    assert preflight_obstacle(queue.board) is None
+    assert preflight_problem(queue.board) is None
     commit(repo, {"other.txt": "x\n"})
     queue.preflight(retry=True)
     assert runs.read_text().split() == ["run", "run"]  # on the base, and with the canary
-    assert preflight_obstacle(make_queue(repo, checks={"tests": IMPORT}).board) is not None
+    assert preflight_problem(make_queue(repo, checks={"tests": IMPORT}).board) is not None
 
 
 def test_a_failure_is_remembered_until_a_retry_or_a_new_base(repo, make_queue, tmp_path):
@@ -40,7 +40,7 @@ def test_a_failure_is_remembered_until_a_retry_or_a_new_base(repo, make_queue, t
     with pytest.raises(PreflightFailed) as failure:
         queue.preflight(retry=True)
     assert "outside: No such file" not in str(failure.value)
-    assert preflight_obstacle(queue.board) == failure.value.details["reason"]
+    assert preflight_problem(queue.board) == failure.value.details["reason"]
     commit(repo, {"inside": ""})
     queue.preflight()
 
@@ -118,7 +118,7 @@ def test_a_project_with_no_source_has_nothing_to_notice(repo, make_queue):
 def test_a_cancelled_preflight_settles_nothing(repo, make_queue):
     queue = make_queue(repo, checks={"tests": IMPORT})
     queue.preflight(cancelled=lambda: True)
-    assert "waiting for the checks" in preflight_obstacle(queue.board)
+    assert "waiting for the checks" in preflight_problem(queue.board)
 
 
 NEVER = (
@@ -140,5 +140,5 @@ NEVER = (
 )
 def test_which_files_are_garbled(command, garbled):
     files = f"{NEVER} src/latest.py web/a.ts tools/go.py build.sh".split()
-    book = Rulebook(NO_FILES, [], tests=["qa/**"])
+    book = ProtectionRules(NO_FILES, [], tests=["qa/**"])
     assert source_files(files, Check("tests", command), book) == garbled.split()

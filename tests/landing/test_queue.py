@@ -3,12 +3,12 @@ import subprocess
 
 import pytest
 
-from kanproof.landing.benches import Bench
-from kanproof.landing.queue import Lander
+from kanproof.git import workspaces
+from kanproof.landing.attempts import LockedWorkDir
+from kanproof.landing.queue import MergeQueue
 from kanproof.model.errors import EmptyHandIn
 from kanproof.model.evidence import Approval, CheckResult, HandIn, SentBack
 from kanproof.model.settings import Config
-from kanproof.repo import workspaces
 from tests.support.boards import SYSTEM, open_board
 from tests.support.programs import require
 from tests.support.repos import commit, git, head, make_repo, pin, workspace_of, write
@@ -196,14 +196,14 @@ def test_with_no_check_a_card_is_held_and_once_approved_lands_unverified(repo, m
 def test_another_configs_card_is_left_to_it(queue):
     card_id = queue.offer({"new.txt": "x\n"})
     with open_board(Config(), SYSTEM) as other:
-        assert Lander(other).tick() == []
+        assert MergeQueue(other).tick() == []
     assert "kanproof.toml" in queue.card(card_id).reason
     assert queue.tick() == [card_id]
 
 
 def test_one_lander_per_base(repo, queue):
     card_id = queue.offer({"new.txt": "x\n"})
-    bench = Bench.try_take(queue.board.places, "landing", str(repo), "main")
+    bench = LockedWorkDir.try_take(queue.board.places, "landing", str(repo), "main")
     assert queue.tick() == []
     bench.release()
     assert queue.tick() == [card_id]

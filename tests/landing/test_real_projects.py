@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
+from kanproof.checks.setup import project_environment
 from kanproof.model.errors import EmptyHandIn, PreflightFailed
 from kanproof.model.evidence import SentBack
-from kanproof.repo.environments import project_environment
-from kanproof.system.sandbox import containment
+from kanproof.sandbox.backends import select_backend
 from tests.support.programs import missing, require
 from tests.support.repos import commit, make_repo, pin, write
 
@@ -97,7 +97,7 @@ def test_the_canary_catches_a_layout_that_the_environment_misses(tmp_path, activ
 
 
 def test_a_deleted_module_does_not_live_on_in_the_users_copy(tmp_path, activate, make_queue):
-    if containment("auto").name == "none":
+    if select_backend("auto").name == "none":
         missing("no sandbox works here")
     repo = python_project(tmp_path, "src")
     activate(repo / ".venv", "-e", repo)

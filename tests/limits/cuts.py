@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kanproof.board.travel import logs
-from kanproof.dispatch.passes import Pass
-from kanproof.mcp.results import bounded
+from kanproof.cluster import logs
+from kanproof.dispatch.dispatcher import Pass
+from kanproof.mcp.toolbox import bounded
 from kanproof.model.limits import KIB, MIB
-from kanproof.system.logs import CappedLog
+from kanproof.util.logs import CappedLog
 from tests.support.boards import do
 
 

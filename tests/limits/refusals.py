@@ -14,16 +14,16 @@ import msgspec
 from msgspec import Struct
 
 from kanproof.api import Client
-from kanproof.board.travel import freight
-from kanproof.inputs.config import load_config
-from kanproof.judge.junit import ANY_RUNNER, read_report
+from kanproof.cluster import blobs
+from kanproof.config.loading import load_config
 from kanproof.model.errors import LimitExceeded
 from kanproof.model.limits import KIB, MIB
-from kanproof.store import parcels, runs
-from kanproof.worker.client import Call, RunClient
-from kanproof.worker.guidance import guide_for
-from kanproof.worker.lease import Lease
-from kanproof.worker.server import RunServer
+from kanproof.runners.junit import ANY_RUNNER, read_report
+from kanproof.store import cluster, runs
+from kanproof.supervisor.client import Call, RunClient
+from kanproof.supervisor.lease import Lease
+from kanproof.supervisor.server import RunServer
+from kanproof.supervisor.system_prompt import guide_for
 from tests.support.boards import do
 from tests.support.repos import commit, make_repo
 
@@ -250,8 +250,8 @@ def parcel(stage, size):
     sizes = []
 
     def act():
-        with patch.object(parcels, "add_chunk", lambda *given: sizes.append(len(given[-1]))):
-            freight.send(stage.system, "folder", "t_1", Struct(), lambda file: file.truncate(size))
+        with patch.object(cluster, "add_chunk", lambda *given: sizes.append(len(given[-1]))):
+            blobs.send(stage.system, "folder", "t_1", Struct(), lambda file: file.truncate(size))
         _expect(sum(sizes), size)
 
     return act

@@ -8,9 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from kanproof.mcp import downloads
-from kanproof.mcp.callers import OwnAgent
-from kanproof.mcp.toolbox import Toolbox
+from kanproof.mcp import aliases
+from kanproof.mcp.toolbox import OwnAgent, Toolbox
 from tests.support.project import ask, create
 
 ANSWERS = {
@@ -55,7 +54,7 @@ def attach(url):
     [("/my%20notes.txt", "my notes.txt"), ("/moved", "moved"), ("/wordy", "wordy")],
 )
 def test_a_file_is_stored(server, monkeypatch, path, name):
-    monkeypatch.setattr(downloads, "is_public", lambda address: True)
+    monkeypatch.setattr(aliases, "is_public", lambda address: True)
     reply, (stored,) = attach(f"http://{server.address}{path}")
     assert (reply["size"], stored["filename"], stored["content_type"]) == (5, name, "text/x-notes")
     assert Path(stored["stored_path"]).read_bytes() == b"hello"
@@ -66,8 +65,8 @@ def test_a_file_is_stored(server, monkeypatch, path, name):
     [("/gone", "404"), ("/short", "cut short"), ("/long", "limit"), ("/to-a-file", "302")],
 )
 def test_a_bad_answer_stores_nothing(server, monkeypatch, path, told):
-    monkeypatch.setattr(downloads, "is_public", lambda address: True)
-    monkeypatch.setattr(downloads, "ATTACHMENT_BYTES", 10)
+    monkeypatch.setattr(aliases, "is_public", lambda address: True)
+    monkeypatch.setattr(aliases, "ATTACHMENT_BYTES", 10)
     reply, stored = attach(f"http://{server.address}{path}")
     assert told in reply["error"]
     assert stored == []
@@ -86,7 +85,7 @@ def test_a_closed_port_is_not_told_from_an_open_one():
 
 
 def test_a_redirect_is_judged_afresh(server, monkeypatch):
-    monkeypatch.setattr(downloads, "is_public", lambda address: not server.asked)
+    monkeypatch.setattr(aliases, "is_public", lambda address: not server.asked)
     assert attach(f"http://{server.address}/moved")[0]["code"] == "forbidden"
     assert server.asked == ["/moved"]
 
@@ -94,5 +93,5 @@ def test_a_redirect_is_judged_afresh(server, monkeypatch):
 def test_which_addresses_are_public():
     """Only the text is judged: nothing connects."""
     inside = ("127.0.0.1", "10.1.2.3", "169.254.0.1", "100.64.0.1", "::1", "::ffff:10.1.2.3")
-    assert not any(map(downloads.is_public, inside))
-    assert downloads.is_public("11.0.0.1")
+    assert not any(map(aliases.is_public, inside))
+    assert aliases.is_public("11.0.0.1")

@@ -9,10 +9,10 @@ from mcp import Client, StdioServerParameters
 
 from kanproof.board.runs import starts
 from kanproof.board.tools import TOOLS
-from kanproof.model.actors import Actor
+from kanproof.model.lifecycle import Actor
 from kanproof.model.settings import Config, Lane
-from kanproof.system.trees import own_command
-from kanproof.worker.server import RunServer
+from kanproof.process.process_tree import own_command
+from kanproof.supervisor.server import RunServer
 from tests.support.boards import SYSTEM, do, open_board
 
 

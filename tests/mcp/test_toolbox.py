@@ -4,10 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kanproof.board import catalog
-from kanproof.mcp.callers import OwnAgent
-from kanproof.mcp.results import RESULT_BYTES, bounded
-from kanproof.mcp.toolbox import Toolbox
+from kanproof.board import registry
+from kanproof.mcp.toolbox import RESULT_BYTES, OwnAgent, Toolbox, bounded
 from tests.support.boards import do, open_board
 
 
@@ -77,7 +75,7 @@ def test_cronjob_answers_with_success_as_in_hermes(call):
 
 
 def test_another_board_can_be_named(call):
-    catalog.relabel(catalog.named("other"))
+    registry.update_metadata(registry.named("other"))
     call("kanban_create", title="There", board="other")
     assert (call("kanban_list")["count"], call("kanban_list", board="other")["count"]) == (0, 1)
 

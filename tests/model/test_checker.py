@@ -10,13 +10,13 @@ from kanproof.model.evidence import (
     Check,
     CheckResult,
     Cleared,
+    Finding,
     HandIn,
     Held,
     Judged,
     Landed,
     Review,
 )
-from kanproof.model.findings import Finding
 
 TESTS, LINT = Check("tests", "pytest"), Check("lint", "ruff check")
 HAND_IN = HandIn(run_id=1, commit="work", base_commit="base")

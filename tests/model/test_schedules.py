@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from kanproof.model.errors import InvalidInput, KanproofError
 from kanproof.model.schedules import firings, next_firing, parse_iso, parse_schedule, parse_time
-from kanproof.model.zones import spell_moment, zone_name
+from kanproof.model.zones import format_moment, zone_name
 
 NOW = int(datetime(2030, 1, 1, 12, tzinfo=UTC).timestamp())  # a Tuesday
 
@@ -16,7 +16,7 @@ NOW = int(datetime(2030, 1, 1, 12, tzinfo=UTC).timestamp())  # a Tuesday
 def preview(text, tz="UTC", start="2030-01-01T12:00Z", count=2):
     now = parse_iso(start, tz)
     schedule = parse_schedule(text, tz=tz, now=now)
-    return [spell_moment(moment, schedule.tz) for moment in islice(firings(schedule, now), count)]
+    return [format_moment(moment, schedule.tz) for moment in islice(firings(schedule, now), count)]
 
 
 @pytest.mark.parametrize("spell", [str, str.upper, lambda text: f"  {text.title()} \n"])

@@ -99,7 +99,7 @@ def role_of(process):
         words = process.cmdline()
         if words[1:4] == ["-m", "kanproof", "daemon"] and process.ppid() == os.getpid():
             return "lander" if _holds(process, "locks/bench-*") else "dispatcher"
-        if words[-1:] == ["kanproof.worker"]:
+        if words[-1:] == ["kanproof.supervisor"]:
             return "supervisor" if _holds(process, "runs/*/lock") else "nursery"
         if words == psutil.Process(process.ppid()).cmdline():  # a fork, soon to be something else
             return None

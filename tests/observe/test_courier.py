@@ -10,8 +10,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from kanproof.board.outbox import cursors
-from kanproof.dispatch import post
+from kanproof.board import sinks as board_sinks
+from kanproof.dispatch import courier_process
 from kanproof.observe.courier import Courier
 from kanproof.store import sinks
 from tests.support.boards import do
@@ -38,7 +38,7 @@ def kill_couriers():
 
 @pytest.fixture(autouse=True)
 def _patient_and_tidy(scratch_home, monkeypatch):
-    monkeypatch.setattr(post, "PATIENCE_SECONDS", 90)
+    monkeypatch.setattr(courier_process, "PATIENCE_SECONDS", 90)
     yield
     kill_couriers()
     assert not "".join(log.read_text() for log in scratch_home.glob("state/*/*/couriers.log"))
@@ -99,7 +99,7 @@ def test_a_failed_preflight_is_notified(project, sink):
 
 @pytest.mark.slow
 def test_run_ends_while_every_sink_hangs(project, backend, sink, monkeypatch):
-    monkeypatch.setattr(post, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(courier_process, "PATIENCE_SECONDS", 0.2)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "600")
     backend.hangs = sink.hangs = True
     project.lane("builder", "kanproof complete --summary Done")
@@ -168,9 +168,9 @@ def test_a_failing_sink_backs_off_and_gets_one_last_try(stage, sink):
 
 def test_a_dispatcher_tells_of_a_failing_sink_once(stage, sink):
     do(stage.person, "subscribe", url=sink.hook)
-    cursors.fail(stage.system, sinks.every(stage.system.db)[0], "It is down.")
+    board_sinks.fail(stage.system, sinks.every(stage.system.db)[0], "It is down.")
     warnings = []
-    with post.Post(stage.system, warnings.append) as posting:
+    with courier_process.CourierProcess(stage.system, warnings.append) as posting:
         posting.tick()
         kill_couriers()
     assert [warning.endswith("will try again. It is down.") for warning in warnings] == [True]
@@ -179,10 +179,10 @@ def test_a_dispatcher_tells_of_a_failing_sink_once(stage, sink):
 def test_a_pass_waits_for_a_sink_whose_back_off_is_over(stage, backend):
     """Where a job's processes end with it, as in a container, it would otherwise never be sent."""
     stage.work(stage.create())
-    cursors.enrol(stage.system)
+    board_sinks.register(stage.system)
     stage.clock.now = time.time() - 2
     for sink in sinks.every(stage.system.db):
-        cursors.fail(stage.system, sink, "It was down.")
+        board_sinks.fail(stage.system, sink, "It was down.")
     assert ask("dispatch")["warnings"] == []
     assert len(backend.read().spans) == 3
 

@@ -5,7 +5,8 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
     ExportMetricsServiceRequest,
 )
 
-from kanproof.board.outbox import cursors, telemetry
+from kanproof.board import sinks as board_sinks
+from kanproof.board.sinks import SIGNALS, with_pending_events, worker_telemetry_environment
 from kanproof.observe import delivery
 from kanproof.store import runs, sinks
 from tests.support.boards import Stage, do
@@ -58,7 +59,7 @@ def test_an_outage_loses_nothing_and_counts_nothing_twice(stage, backend, monkey
     got = backend.read()
     assert refused <= {body for _, body in backend.bodies}  # the second try is the very same
     assert (len(got.spans), len(got.logs), got.total(COUNT, outcome="claimed")) == (6, 5, 2)
-    assert cursors.owed(stage.system) == []
+    assert with_pending_events(stage.system) == []
 
 
 def test_only_what_a_backend_keeps_rejecting_is_left_out(stage, backend, capsys):
@@ -78,7 +79,7 @@ def test_only_what_a_backend_keeps_rejecting_is_left_out(stage, backend, capsys)
         reasons = [each.attributes[reason] for each in sent if reason in each.attributes]
         assert (reasons, len(sent)) == (["before", "after"], total)
     assert got.total(COUNT, outcome="blocked") == 3
-    assert cursors.owed(stage.system) == []
+    assert with_pending_events(stage.system) == []
     assert capsys.readouterr().err.count("left out 1 ") == 3
 
 
@@ -199,7 +200,7 @@ def test_switching_it_on_sends_only_the_last_day(stage, backend):
 
 
 def test_gc_keeps_what_has_not_been_sent(stage, backend):
-    cursors.enrol(stage.system)
+    board_sinks.register(stage.system)
     stage.work(stage.create())
     kept = do(stage.person, "gc", event_retention_days=0)
     assert (kept.events, len(kept.warnings)) == (0, 3)
@@ -224,7 +225,7 @@ def test_a_worker_is_told_its_card_and_no_credential(stage, monkeypatch, endpoin
     card = stage.create()
     run = runs.get(stage.system.db, stage.worker(card).actor.run_id)
 
-    told = telemetry.for_worker(run, "a,b", {"OTEL_RESOURCE_ATTRIBUTES": "team=shop"})
+    told = worker_telemetry_environment(run, "a,b", {"OTEL_RESOURCE_ATTRIBUTES": "team=shop"})
 
     assert told.pop("OTEL_RESOURCE_ATTRIBUTES").split(",") == [
         "team=shop",
@@ -240,7 +241,7 @@ def test_a_refusal_is_left_to_the_back_off(stage, backend, status):
     backend.status = status
     crash_twice(stage)
     post(stage.system)
-    assert len(backend.seen) == len(cursors.owed(stage.system)) == len(telemetry.SIGNALS)
+    assert len(backend.seen) == len(with_pending_events(stage.system)) == len(SIGNALS)
 
 
 @pytest.mark.parametrize(

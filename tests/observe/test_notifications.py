@@ -15,7 +15,7 @@ from kanproof.model.errors import Forbidden, Refused
 from kanproof.model.runs import LaneTrouble
 from kanproof.model.text import one_line
 from kanproof.observe.delivery import TRIES
-from kanproof.observe.notices import inert
+from kanproof.observe.notifications import escape
 from kanproof.store import sinks
 from tests.support.boards import PERSON, do
 from tests.support.project import ask, cli
@@ -193,7 +193,7 @@ def test_an_agent_cannot_mention_everyone_or_forge_a_command(stage, sink):
 
 @given(st.lists(st.sampled_from([*"*_`~[]()<>!#&;\\|-+= @a", "&lt;", "&#64;", "__"])).map("".join))
 def test_inert_text_is_plain_text_to_markdown(text):
-    line = inert(one_line(text))
+    line = escape(one_line(text))
     for block_of_it in MarkdownIt("commonmark").enable("strikethrough").parse(line):
         assert block_of_it.type in ("paragraph_open", "inline", "paragraph_close")
         assert all(

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from kanproof.cli.report_page import escaped
-from kanproof.dispatch.night import work_through
+from kanproof.cli.run import escaped
+from kanproof.dispatch.run_until_idle import run_until_idle
 from kanproof.model.text import one_line
 from tests.support.boards import do
 from tests.support.project import ask, cli
@@ -62,6 +62,6 @@ def test_run_says_which_lane_it_waits_for(stage):
         said.append(line)
         do(stage.person, "cancel", task_id=ask("list")[0]["id"])
 
-    work_through(stage.system, say=lift)
+    run_until_idle(stage.system, say=lift)
 
     assert [line.partition(" until ")[0] for line in said] == ["Waiting for lane builder"]

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from kanproof.board.runs import exits, turns
 from kanproof.model.runs import ToolCall, Usage, WorkerExit
-from kanproof.observe.story import tell
+from kanproof.observe.trace_builder import build_traces
 from kanproof.store import runs
 from tests.support.boards import do
 from tests.support.project import ask, cli
@@ -17,7 +17,7 @@ def start(stage, card_id, **facts):
 
 
 def spans_of(stage, card_id):
-    return tell(stage.person, stage.person.card(card_id)).spans
+    return build_traces(stage.person, stage.person.card(card_id)).spans
 
 
 def outline(spans):

@@ -1,4 +1,4 @@
-from kanproof.board.outbox import stranded
+from kanproof.dispatch import courier_process
 from tests.support.boards import do
 from tests.support.project import ask, create, spawn, wait_for
 from tests.support.sinks import post
@@ -19,7 +19,7 @@ def test_a_daemon_tells_of_a_card_whose_lane_is_unknown(project, sink):
 
 def test_a_lane_is_told_of_once_until_its_cards_can_start(stage, sink):
     def told():
-        stranded.log_new(stage.system)
+        courier_process.log_unstartable_cards(stage.system)
         post(stage.system)
         return len(sink.messages)
 

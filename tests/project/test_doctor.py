@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from kanproof.board import catalog
-from kanproof.inputs.config import find_config, load_config
+from kanproof.board import registry
+from kanproof.config.loading import find_config, load_config
 from kanproof.landing import preflight
 from kanproof.model.errors import PreflightFailed
-from kanproof.project import doctor_lanes
+from kanproof.project import doctor
 from kanproof.project.doctor import examine
 from tests.support.boards import SYSTEM, do, open_board
 from tests.support.repos import git, make_repo, write
@@ -31,7 +31,7 @@ def config():
 
 
 def findings():
-    found = examine(config, catalog.locate)
+    found = examine(config, registry.locate)
     assert all((finding.fix is None) == (finding.level == "ok") for finding in found)
     return found
 
@@ -130,7 +130,7 @@ def test_checks_that_failed_on_the_base(repo):
 def test_a_damaged_board(repo, offset, words):
     configure()
     open_board(config()).close()
-    with open(catalog.locate(config()).database, "r+b") as file:
+    with open(registry.locate(config()).database, "r+b") as file:
         file.seek(offset)
         file.write(b"\xff" * 4096)
     assert_trouble("error board", words)
@@ -168,7 +168,7 @@ def test_an_agent_with_neither_key_nor_login(agent, key, login, tmp_path, monkey
     configure(f'[lanes.builder]\nagent = "{agent}"')
 
     def levels():
-        return [finding.level for finding in doctor_lanes.lanes(config())]
+        return [finding.level for finding in doctor.lanes(config())]
 
     assert levels() == ["ok", "warning"]
     monkeypatch.setenv(key, "made-up")
@@ -181,5 +181,5 @@ def test_an_agent_with_neither_key_nor_login(agent, key, login, tmp_path, monkey
 
 def test_tools_that_codex_does_not_have():
     configure('[lanes.builder]\nagent = "codex"\ntools = ["Read"]')
-    *_, finding = doctor_lanes.lanes(config())
+    *_, finding = doctor.lanes(config())
     assert (finding.level, "lists the tool 'Read'" in finding.message) == ("error", True)

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from kanproof.model.errors import InvalidConfig, InvalidInput
 from kanproof.model.settings import Landing
-from kanproof.project.init import write_config
-from kanproof.project.template import render
+from kanproof.project.init import render_config, write_config
 from tests.support.repos import git, make_repo, write
 
 
@@ -119,7 +118,7 @@ def test_a_given_check_brings_only_the_set_up_that_it_needs(tmp_path):
 @given(st.text(min_size=1))
 def test_any_command_survives_being_written(command):
     landing = Landing(repo="/", checks={"tests": command}, setup=command, copy=(command,))
-    written = tomllib.loads(render("b", "codex", landing))["landing"]
+    written = tomllib.loads(render_config("b", "codex", landing))["landing"]
     assert written == {"checks": {"tests": command}, "setup": command, "copy": [command]}
 
 

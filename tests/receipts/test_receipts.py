@@ -12,7 +12,6 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kanproof.board.proof import receipts as written
 from kanproof.model import checker
 from kanproof.model.evidence import (
     WITHHELD,
@@ -24,9 +23,9 @@ from kanproof.model.evidence import (
     Judged,
     Landed,
 )
-from kanproof.receipts import envelopes, notes
+from kanproof.receipts import signer, statements
+from kanproof.receipts.issuing import Redactor
 from kanproof.receipts.statements import BadReceipt
-from kanproof.receipts.withholding import Censor
 from kanproof.store import keys
 from tests.support import proof
 from tests.support.project import ask, card, cli, create, event_kinds
@@ -100,7 +99,7 @@ def test_withholding_never_changes_a_verdict(command, output, result, ran_anothe
         Judged(commit="c"),
         Landed(commit="c", base="main"),
     ]
-    copy = Censor("salt", ()).copy(msgspec.to_builtins(facts))
+    copy = Redactor("salt", ()).copy(msgspec.to_builtins(facts))
     assert copy[2]["check"]["command"] != ran.check.command
     assert not output or copy[2]["output"].startswith(WITHHELD)
     verdict = checker.verdict(msgspec.convert(copy, list[Evidence]))
@@ -108,7 +107,7 @@ def test_withholding_never_changes_a_verdict(command, output, result, ran_anothe
 
 
 def test_a_digest_cannot_be_matched_without_the_salt():
-    assert Censor("one", ()).digest("true") != Censor("other", ()).digest("true")
+    assert Redactor("one", ()).digest("true") != Redactor("other", ()).digest("true")
 
 
 def test_a_card_that_is_not_verified_has_no_receipt(project):
@@ -125,7 +124,7 @@ def die(*_):
     raise Killed
 
 
-@pytest.mark.parametrize(("owner", "step"), [(written, "keep"), (notes, "write")])
+@pytest.mark.parametrize(("owner", "step"), [(signer, "keep"), (signer, "write")])
 def test_signing_catches_up_after_a_crash(project, monkeypatch, owner, step):
     proof.start(project)
     card_id = proof.hand_in({"new.txt": "new"})
@@ -177,7 +176,7 @@ def test_a_damaged_key_is_named_and_left_alone():
 @given(st.binary() | st.text().map(lambda text: json.dumps(_envelope_with(text))))
 def test_rubbish_is_a_bad_receipt_and_no_crash(note):
     with pytest.raises(BadReceipt):
-        envelopes.open_envelope(note)
+        statements.open_envelope(note)
 
 
 def _envelope_with(text):
@@ -187,5 +186,5 @@ def _envelope_with(text):
 
 def test_a_receipt_from_the_first_release_still_verifies():
     stored = Path(__file__).with_name("receipt-v1.json").read_text()
-    said = envelopes.open_envelope(stored).statement.predicate
+    said = statements.open_envelope(stored).statement.predicate
     assert checker.verdict(said.facts()).verified

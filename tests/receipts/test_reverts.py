@@ -2,8 +2,8 @@
 
 import pytest
 
-from kanproof.receipts.notary import Notary
-from kanproof.repo import tracing
+from kanproof.git import tracing
+from kanproof.receipts.signer import ReceiptSigner
 from tests.support import proof, repos
 from tests.support.project import ask, card, cli, create, event_kinds
 from tests.support.proof import faults, sql
@@ -154,7 +154,7 @@ def test_a_deleted_row_fails_the_audit_though_the_boards_memo_went_too(landed):
 
 @pytest.mark.sqlite_only
 def test_a_deleted_row_fails_the_audit_though_no_receipt_was_signed(project, monkeypatch):
-    monkeypatch.setattr(Notary, "tick", lambda _: None)
+    monkeypatch.setattr(ReceiptSigner, "tick", lambda _: None)
     proof.start(project)
     proof.land({"new.txt": "new"})
     sql("PRAGMA foreign_keys = ON; DELETE FROM cards")

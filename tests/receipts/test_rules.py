@@ -2,9 +2,9 @@
 
 import pytest
 
-from kanproof.board.proof import tampering
-from kanproof.landing.queue import Lander
-from kanproof.store import cards, jobs, keys, schema, seals
+from kanproof.board import verdicts
+from kanproof.landing.queue import MergeQueue
+from kanproof.store import cards, evidence, jobs, keys, schema
 from tests.support import proof
 from tests.support.boards import do, open_board
 from tests.support.project import ask, card, cli, create, event_kinds
@@ -30,13 +30,13 @@ EDITS = {
 
 
 def test_an_edit_to_any_rule_is_noticed_and_the_card_never_starts(stage):
-    assert set(EDITS) == {*seals.RULES, "config_path", "rules_seal"}
+    assert set(EDITS) == {*evidence.RULES, "config_path", "rules_seal"}
     rules = {"check": "false", "hidden_check": "false", "require_approval": True}
     for column, value in EDITS.items():
         card_id = stage.create(**rules, reviewer="critic", qc_threshold=1)
-        assert tampering.forgery(stage.system, stage.system.card(card_id)) is None
+        assert verdicts.forgery(stage.system, stage.system.card(card_id)) is None
         stage.person.db.execute(f"UPDATE cards SET {column} = ? WHERE id = ?", (value, card_id))
-        assert tampering.forgery(stage.system, stage.system.card(card_id)), column
+        assert verdicts.forgery(stage.system, stage.system.card(card_id)), column
     assert faults() == {"board_edited"}
     assert stage.dispatcher.tick().spawned == []
 
@@ -53,7 +53,7 @@ def test_work_is_not_landed_by_an_edited_check_and_a_person_can_put_it_right(pro
     tip, card_id = project.git("rev-parse", "main"), proof.hand_in({"a": "a"}, "--check", "false")
     sql("UPDATE cards SET check_command = 'true'")
     with open_board() as board:  # as for a card that arrives while the queue is at work
-        assert Lander(board)._queued() == []
+        assert MergeQueue(board)._queued() == []
 
     ask("dispatch")
 
@@ -76,7 +76,7 @@ def test_an_edit_during_a_run_blocks_the_card(stage, operation, arguments):
     worker = stage.worker(card_id := stage.create(require_approval=True))
     stage.person.db.execute("UPDATE cards SET require_approval = 0")
 
-    assert seals.RULES_EDITED in str(stage.refusal(operation, worker, **arguments))
+    assert evidence.RULES_EDITED in str(stage.refusal(operation, worker, **arguments))
 
     assert [found.status for found in cards.search(stage.person.db)] == ["blocked"]
     assert stage.refusal("unblock", stage.agent, task_id=card_id).code == "forbidden"
@@ -121,10 +121,10 @@ def test_rules_sealed_with_a_strangers_key_fail_the_audit(stage, monkeypatch, tm
 
 def test_a_card_made_on_a_node_counts_as_sealed_by_its_dispatcher(stage, monkeypatch):
     worker = stage.worker(card_id := stage.create())
-    monkeypatch.setattr(keys, "_deputy", keys.deputise(card_id))
+    monkeypatch.setattr(keys, "_deputy", keys.delegate(card_id))
     made = worker.card(do(worker, "create", title="A follow-up").id)
     assert not made.rules_seal.startswith(own := keys.id_of(keys.private_key()))
-    assert seals.sealer_of_rules(made) == own
+    assert evidence.sealer_of_rules(made) == own
 
 
 def test_an_edited_job_makes_no_card_that_runs(project):
@@ -164,4 +164,4 @@ def test_an_older_board_is_sealed_and_its_questions_are_kept_for_a_person(stage,
         found, (job,) = cards.search(upgraded), jobs.every(upgraded)
 
     assert {each.id: each.needs_person for each in found} == asked
-    assert all(map(seals.sealer_of_rules, (*found, job.template)))
+    assert all(map(evidence.sealer_of_rules, (*found, job.template)))

@@ -19,9 +19,9 @@ from unittest import mock
 import apsw
 
 from kanproof import api
-from kanproof.board.cron.firing import fire_due
+from kanproof.cron.firing import fire_due
 from kanproof.model.runs import ToolCall
-from kanproof.store import log_pieces, parcels, tenures, tool_calls
+from kanproof.store import cluster, events
 from tests.releases import surface
 from tests.releases.fixtures import BOARD, KEPT, ROOT, answer, git, respell, tables_of
 from tests.support.hermes_homes import Home
@@ -114,11 +114,11 @@ def _add_what_agents_and_clusters_leave(card_id):
     """Through the store, since neither a real agent nor a second machine takes part."""
     with api.open_board(api.read_config(None)) as board, board.write():
         db, now = board.db, board.now()
-        tool_calls.attach(db, [ToolCall(name="shell", started_at=now, ended_at=now + 1)])
-        log_pieces.append(db, card_id, "run-1.log", b"It ran on another machine.\n", now)
-        unsent = parcels.Parcel(id=0, kind="folder", owner=card_id, label="{}", created_at=now)
-        parcels.add_chunk(db, parcels.insert(db, unsent).id, 0, b"half")
-        tenures.give(db, "landing", "elsewhere/00000000", now - 1)
+        events.attach_tool_calls(db, [ToolCall(name="shell", started_at=now, ended_at=now + 1)])
+        cluster.append_log(db, card_id, "run-1.log", b"It ran on another machine.\n", now)
+        unsent = cluster.Blob(id=0, kind="folder", owner=card_id, label="{}", created_at=now)
+        cluster.add_chunk(db, cluster.insert(db, unsent).id, 0, b"half")
+        cluster.acquire_lock(db, "landing", "elsewhere/00000000", now - 1)
 
 
 def _keep(root, verified, folder):

@@ -8,9 +8,8 @@ from kanproof.board.tools import TOOLS
 from kanproof.cli import parsing, verbs
 from kanproof.mcp.toolbox import Toolbox
 from kanproof.web import endpoints
-from kanproof.web.app import Site
-from kanproof.web.sessions import Sessions
-from kanproof.web.tokens import Tokens
+from kanproof.web.app import WebApp
+from kanproof.web.auth import Sessions, Tokens
 from tests.support.boards import open_board
 
 
@@ -53,7 +52,7 @@ def _tools():
 def _routes():
     yield from (f"route {each.method} {each.path}" for each in endpoints.every())
     with open_board() as board:
-        site = Site(board, Sessions(Tokens(board.places), 0)).app([])
+        site = WebApp(board, Sessions(Tokens(board.places), 0)).app([])
     yield from (f"route {route.path}" for route in site._app.routes)
 
 

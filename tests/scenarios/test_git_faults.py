@@ -2,7 +2,7 @@
 
 import pytest
 
-from kanproof.dispatch import patience
+from kanproof.dispatch import run_until_idle
 from tests.support.flaky_git import before_git
 from tests.support.project import ask, card, create, event_kinds, spawn, wait_for
 
@@ -28,7 +28,7 @@ def test_run_outwaits_a_lock_on_the_index(project, chain):
 
 
 def test_run_ends_on_a_lock_that_stays_and_names_it(project, chain, monkeypatch):
-    monkeypatch.setattr(patience, "GIT_SECONDS", 0.1)
+    monkeypatch.setattr(run_until_idle, "GIT_SECONDS", 0.1)
     lock = project.folder / ".git" / "index.lock"
     lock.touch()
     status, cards = project.run()

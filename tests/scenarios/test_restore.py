@@ -8,7 +8,7 @@ import pytest
 
 from kanproof import api
 from kanproof.board.proof.landing import earlier_suites
-from kanproof.system.places import kanproof_home
+from kanproof.util.paths import kanproof_home
 from tests.support.project import ask, card, cli, create, spawn, wait_for
 
 pytestmark = pytest.mark.sqlite_only

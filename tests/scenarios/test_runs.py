@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kanproof.model.errors import StaleRun
-from kanproof.worker.client import RunClient
+from kanproof.supervisor.client import RunClient
 from tests.support import proof, repos
 from tests.support.project import ask, card, cli, create, processes_of, wait_for, wait_for_exit
 

@@ -11,13 +11,13 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
-from kanproof.board import tenures
-from kanproof.board.copying import copy_board
-from kanproof.board.tenures import Tenure
-from kanproof.landing.benches import Bench
+from kanproof.board.backups import copy_board
+from kanproof.cluster import leader_lock
+from kanproof.cluster.leader_lock import LeaderLock
+from kanproof.landing.attempts import LockedWorkDir
 from kanproof.model.errors import Refused, StorageError, Unreachable
 from kanproof.model.settings import Config
-from kanproof.store import copying, memos, runs, schema
+from kanproof.store import memos, runs, schema
 from kanproof.store import postgres as dialect
 from tests.support.boards import Clock, do, open_board
 from tests.support.lossy_relay import LossyRelay
@@ -220,27 +220,27 @@ def test_a_crash_of_the_server_is_waited_out(here, postgres):
 
 
 def test_a_bench_is_held_against_other_machines_through_a_restart(here, there, postgres):
-    bench = Bench.try_hold(here, "folders", here.places.state)
+    bench = LockedWorkDir.try_hold(here, "folders", here.places.state)
     postgres.restart()
 
-    assert Bench.try_hold(there, "folders", there.places.state) is None
+    assert LockedWorkDir.try_hold(there, "folders", there.places.state) is None
     do(here, "create", title="Its holder writes on")
     bench.release()
-    Bench.try_hold(there, "folders", there.places.state).release()
+    LockedWorkDir.try_hold(there, "folders", there.places.state).release()
 
 
 def test_one_machine_that_spells_the_url_in_two_ways_has_a_duty_once(url, here):
     with (
         machine(f"{url}&port=5432", "here") as twin,
-        Tenure.take(here, "sink", here.places.locks / "sink"),
+        LeaderLock.take(here, "sink", here.places.locks / "sink"),
     ):
-        assert Tenure.try_take(twin, "sink", twin.places.locks / "sink") is None
+        assert LeaderLock.try_take(twin, "sink", twin.places.locks / "sink") is None
 
 
 def test_a_machine_that_lost_its_tenure_can_write_nothing_more(here, there):
-    with Tenure.take(here, "landing", here.places.locks / "landing") as lost:
+    with LeaderLock.take(here, "landing", here.places.locks / "landing") as lost:
         there.db.execute("UPDATE tenures SET expires_at = 0")
-        with Tenure.take(there, "landing", there.places.locks / "landing") as won:
+        with LeaderLock.take(there, "landing", there.places.locks / "landing") as won:
             with pytest.raises(StorageError, match="took over"):
                 do(here, "create", title="t")
             assert (lost.is_sure, won.is_sure) == (False, True)
@@ -254,17 +254,17 @@ def test_a_tenure_is_renewed_and_is_given_up_while_cut_off(here, there, postgres
         return there.db.value("SELECT expires_at FROM tenures")
 
     clock = Clock()
-    monkeypatch.setattr(tenures, "time", SimpleNamespace(monotonic=clock))
-    monkeypatch.setattr(tenures, "_RENEW_AFTER", 0.001)
-    with Tenure.take(here, "deploy", here.places.locks / "deploy") as held:
+    monkeypatch.setattr(leader_lock, "time", SimpleNamespace(monotonic=clock))
+    monkeypatch.setattr(leader_lock, "_RENEW_AFTER", 0.001)
+    with LeaderLock.take(here, "deploy", here.places.locks / "deploy") as held:
         first = end()
-        clock.now += tenures.LEASE_SECONDS
+        clock.now += leader_lock.LEASE_SECONDS
         wait_for(lambda: held.is_sure)
         wait_for(lambda: end() > first)
         postgres.stop()
         try:
             assert held.is_sure
-            clock.now += tenures.LEASE_SECONDS * 0.9
+            clock.now += leader_lock.LEASE_SECONDS * 0.9
             assert not held.is_sure
         finally:
             postgres.start()
@@ -310,7 +310,7 @@ def test_no_copy_is_made_while_another_machine_waits_for_work(here, there, tmp_p
 
 def contents(location):
     with schema.connect(location) as db:
-        found = {table.name: list(copying.rows(db, table)) for table in copying.shapes()}
+        found = {table.name: list(schema.rows(db, table)) for table in schema.table_shapes()}
         found["numbers"] = [db.last_number(table, "id") for table in ("events", "runs")]
         return found
 

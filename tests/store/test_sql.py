@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from kanproof.model.runs import Usage
-from kanproof.store import cards, columns, copying, events, memos, pictures, runs
-from kanproof.store.postgres_sql import statement
+from kanproof.store import cards, events, memos, pages, runs, schema
+from kanproof.store.postgres_wire import statement
 from tests.support.boards import do
 
 
@@ -29,7 +29,7 @@ def test_text_sorts_by_bytes_and_nothing_comes_first(stage):
 def test_a_search_ignores_ascii_case_and_has_no_wildcards(stage, word, found):
     stage.create("Login: 100% of Étes?")
     stage.create("a fox")
-    assert sum(columns.counts(stage.person.db, columns.Sieve(words=(word,))).values()) == found
+    assert sum(pages.counts(stage.person.db, pages.CardFilter(words=(word,))).values()) == found
 
 
 def test_values_come_back_as_they_went_in(stage):
@@ -72,7 +72,7 @@ def test_the_cards_near_one_come_nearest_first(stage):
     chain = [stage.create()]
     for _ in range(4):
         chain.append(stage.create(parents=chain[-1:]))
-    near = pictures.linked_with(stage.person.db, chain[2], 3)
+    near = pages.linked_with(stage.person.db, chain[2], 3)
     assert (near[0], set(near)) == (chain[2], set(chain[1:4]))
 
 
@@ -83,7 +83,7 @@ def test_tallies_follow_many_changes_in_one_transaction(stage):
         do(stage.person, "load", entries=entries)
         db.execute("UPDATE cards SET status = 'triage' WHERE seq % 4 = 0")
         db.execute("DELETE FROM cards WHERE seq % 8 = 0")
-    assert sorted(columns.tallies(db)) == [("ready", 0, 300), ("triage", 0, 50)]
+    assert sorted(pages.tallies(db)) == [("ready", 0, 300), ("triage", 0, 50)]
 
 
 def test_a_read_is_one_snapshot(stage):
@@ -126,7 +126,7 @@ def test_a_cursor_skips_no_event_while_several_write(stage):
 
 
 def test_every_table_has_a_key_to_copy_it_by():
-    assert [table.name for table in copying.shapes() if not table.key] == []
+    assert [table.name for table in schema.table_shapes() if not table.key] == []
 
 
 def test_placeholders_are_numbered_as_sqlite_numbers_them():

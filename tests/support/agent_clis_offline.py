@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from kanproof.agents import board_server
+from kanproof.agents import launching
 from kanproof.agents.adapter import Assignment
 from kanproof.agents.registry import adapter_for
 from kanproof.model.settings import Lane
@@ -26,7 +26,7 @@ def start(agent, lane=None, **changes):
     }
     assignment = Assignment(**folders | fields | changes)
     session = adapter_for(assignment.lane).start(assignment)
-    Path(board_server.server_environment(assignment)[board_server.MARK_VARIABLE]).touch()
+    Path(launching.server_environment(assignment)[launching.MARK_VARIABLE]).touch()
     return session
 
 

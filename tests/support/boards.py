@@ -2,22 +2,21 @@
 
 from functools import cache
 
-from kanproof.board import catalog, operations
+from kanproof.board import operations, registry
 from kanproof.board.context import Board
 from kanproof.board.runs import exits
-from kanproof.dispatch.dispatcher import Dispatcher
-from kanproof.dispatch.passes import Pass
-from kanproof.model.actors import Actor
+from kanproof.dispatch.dispatcher import Dispatcher, Pass
 from kanproof.model.errors import KanproofError
+from kanproof.model.lifecycle import Actor
 from kanproof.model.runs import WorkerExit
 from kanproof.model.settings import Config, Lane
-from kanproof.store import copying, runs
-from kanproof.system.locks import Lock
+from kanproof.process.locks import Lock
+from kanproof.store import runs, schema
 
 PERSON = Actor("ada", "person")
 SYSTEM = Actor("dispatcher", "system")
 
-_shapes = cache(copying.shapes)
+_shapes = cache(schema.table_shapes)
 
 
 class Clock:
@@ -30,7 +29,7 @@ class Clock:
 
 def open_board(config=None, actor=PERSON, **options):
     config = config or Config()
-    return Board(catalog.locate(config), config, actor, **options)
+    return Board(registry.locate(config), config, actor, **options)
 
 
 def do(board, operation, **arguments):

@@ -15,8 +15,7 @@ from itertools import count
 from unittest import mock
 
 from kanproof.cli import parsing
-from kanproof.mcp.callers import OwnAgent
-from kanproof.mcp.toolbox import Toolbox
+from kanproof.mcp.toolbox import OwnAgent, Toolbox
 from tests.support.project import Result, cli, spawn
 
 # What a script would read of a verb's text. Any other text is for people, and is not compared.

@@ -1,11 +1,11 @@
 """A repository, a board and a lander, with cards put in the queue as a finished run would."""
 
-from kanproof.board import moves
+from kanproof.board import transitions
+from kanproof.checks.setup import run_setup
 from kanproof.landing import preflight
-from kanproof.landing.queue import Lander
+from kanproof.landing.queue import MergeQueue
 from kanproof.model.evidence import HandIn
 from kanproof.model.settings import Config, Landing
-from kanproof.repo.setup import run_setup
 from kanproof.store import events, evidence
 from tests.support import repos
 from tests.support.boards import SYSTEM, Clock, do, open_board
@@ -23,7 +23,7 @@ class Queue:
         )
         self.person = open_board(self.config, clock=self.clock)
         self.board = self.person.acting_as(SYSTEM)
-        self.lander = Lander(self.board)
+        self.lander = MergeQueue(self.board)
         self.tick = self.lander.tick
 
     def create(self, title="A change", **options):
@@ -57,12 +57,12 @@ class Queue:
         with board.write():
             ids = [evidence.append(board.db, card_id, fact, board.now()) for fact in facts]
             card = self.card(card_id)
-            moves.move(board, card, "complete", "landing", "completed", hand_in_id=ids[0])
+            transitions.move(board, card, "complete", "landing", "completed", hand_in_id=ids[0])
         return card_id
 
     def cancel(self, card_id):
         with self.person.another() as board, board.write():
-            moves.move(board, board.card(card_id), "cancel", "cancelled", "cancelled")
+            transitions.move(board, board.card(card_id), "cancel", "cancelled", "cancelled")
 
     def preflight(self, **options):
         preflight.ensure(self.board, **options)

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from kanproof.board.context import Board
 from kanproof.board.runs import starts, workspaces
-from kanproof.board.travel import supply
-from kanproof.model.actors import Actor
+from kanproof.cluster import base_sync
+from kanproof.model.lifecycle import Actor
 from kanproof.model.settings import Config, Landing
 from kanproof.store import runs
 from tests.support.boards import do, open_board
@@ -38,7 +38,7 @@ class Machines:
             card = board.card(card_id)
             run = starts.claim_by_hand(board, card, 3600)
         if card.is_code:
-            supply.refresh(self.home, str(self.repo))
+            base_sync.refresh(self.home, str(self.repo))
         with self.on(board):
             ready = workspaces.prepare(board, card, run)
         return board.acting_as(Actor("builder", "worker", card_id, run.id)), ready.path
@@ -51,7 +51,7 @@ class Machines:
         """The run ends with its work unfinished, and the card is ready again."""
         run = self.home.card(worker.actor.card_id).current_run_id
         with self.on(worker):
-            workspaces.leave(worker, runs.get(worker.db, run))
+            workspaces.upload_unfinished(worker, runs.get(worker.db, run))
         do(self.home, "reclaim", task_id=worker.actor.card_id)
 
     @contextmanager

@@ -118,7 +118,7 @@ def processes_of(card_id):
 
 def supervisor_of(card_id):
     process = psutil.Process(wait_for(lambda: ask("runs", card_id)[-1]["worker_pid"]))
-    return next(parent for parent in process.parents() if "kanproof.worker" in parent.cmdline())
+    return next(parent for parent in process.parents() if "kanproof.supervisor" in parent.cmdline())
 
 
 class Project:

@@ -7,8 +7,8 @@ from contextlib import closing
 import apsw
 
 from kanproof import api
-from kanproof.board import catalog
-from kanproof.system.sandbox import containment
+from kanproof.board import registry
+from kanproof.sandbox.backends import select_backend
 from tests.support import programs, repos
 from tests.support.project import ask, card, cli, create
 
@@ -20,7 +20,7 @@ def start(project, files=None, **landing):
 
 
 def require_sandbox():
-    if containment("auto").name == "none":
+    if select_backend("auto").name == "none":
         programs.missing("no sandbox works here")
 
 
@@ -40,7 +40,7 @@ def land(files, *options, card_id=None):
 
 
 def board_file():
-    return catalog.locate(api.read_config(None)).database
+    return registry.locate(api.read_config(None)).database
 
 
 def sql(statement, *parameters):

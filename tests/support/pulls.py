@@ -4,7 +4,7 @@ import tempfile
 
 from msgspec.structs import replace
 
-from kanproof.dispatch.integration import Integrator
+from kanproof.dispatch.service import LandingLoop
 from kanproof.model.evidence import HandIn
 from tests.support import repos
 from tests.support.landings import Queue
@@ -17,7 +17,7 @@ class PullQueue(Queue):
         self.restart()
 
     def restart(self):
-        self.tick = Integrator(self.board).tick
+        self.tick = LandingLoop(self.board).tick
 
     def look(self, card_id, seconds=301):
         """The card, after a pause long enough for every pull request to be due a look."""

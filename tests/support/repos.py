@@ -3,8 +3,8 @@
 import subprocess
 from pathlib import Path
 
-from kanproof.repo import hand_ins, workspaces
-from kanproof.repo.workspaces import Workspace
+from kanproof.git import hand_ins, workspaces
+from kanproof.git.checkouts import Workspace
 
 
 def git(folder, *args):

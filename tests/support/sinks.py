@@ -3,9 +3,9 @@
 import json
 import threading
 
-from kanproof.board.outbox import cursors
+from kanproof.board import sinks
 from kanproof.demo.receiver import Receiver
-from kanproof.observe.courier import carrier_for
+from kanproof.observe.courier import sender_for
 from kanproof.observe.delivery import deliver
 
 SECRET = "s3cret-of-the-hook"
@@ -65,6 +65,6 @@ def id_of(message):
 
 def post(board):
     """What a courier would do, in this thread."""
-    cursors.enrol(board)
-    for sink in cursors.owed(board):
-        deliver(board, sink.id, carrier_for(sink))
+    sinks.register(board)
+    for sink in sinks.with_pending_events(board):
+        deliver(board, sink.id, sender_for(sink))

@@ -1,6 +1,6 @@
 """Trees made from a dict, for testing the judge's rules without git."""
 
-from kanproof.judge.trees import LINK_MODE, Entry, Tree
+from kanproof.guard.trees import LINK_MODE, Tree, TreeEntry
 
 
 class Link(str):
@@ -14,5 +14,5 @@ class Executable(str):
 def tree(files):
     """None leaves a file out, so that `tree(base | change)` can delete one."""
     modes = {Link: LINK_MODE, Executable: "100755", str: "100644"}
-    entries = {p: Entry(modes[type(t)], str(t)) for p, t in files.items() if t is not None}
+    entries = {p: TreeEntry(modes[type(t)], str(t)) for p, t in files.items() if t is not None}
     return Tree(entries, lambda entry: entry.blob.encode())

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
-from kanproof.web.server import WebServer, listen
-from kanproof.web.tokens import Tokens
+from kanproof.web.app import WebServer, listen
+from kanproof.web.auth import Tokens
 from tests.support.programs import missing
 from tests.support.project import KANPROOF
 

@@ -5,37 +5,27 @@ import pytest
 from msgspec.structs import replace
 
 from kanproof.board.runs import starts, workspaces
-from kanproof.board.travel import (
-    adoption,
-    freight,
-    homes,
-    labels,
-    mirroring,
-    nodes,
-    publishing,
-    supply,
-    work,
-)
-from kanproof.landing.lines import Line
-from kanproof.landing.queue import Lander
+from kanproof.cluster import base_sync, blobs, repo_owner, uploader, work_sync
+from kanproof.git.checkouts import Saved
+from kanproof.landing.branch_queue import BranchQueue
+from kanproof.landing.queue import MergeQueue
 from kanproof.model.errors import BadHandIn, Refused, StaleRun
-from kanproof.repo.ledgers import Saved
-from kanproof.store import parcels, runs
+from kanproof.store import cluster, runs
 from tests.support.boards import SYSTEM, do, open_board
 from tests.support.machines import Machines
 from tests.support.repos import add_submodule, commit, files_in, git, head, write
 
 
 def land(board):
-    return Lander(board.acting_as(SYSTEM)).tick()
+    return MergeQueue(board.acting_as(SYSTEM)).tick()
 
 
 def on_board(machines, kind):
-    return parcels.of_kind(machines.home.db, kind)
+    return cluster.blobs_of_kind(machines.home.db, kind)
 
 
 def test_work_done_on_a_node_is_read_anywhere_and_lands_only_at_home(machines, repo, monkeypatch):
-    monkeypatch.setattr(freight, "CHUNK_BYTES", 100)
+    monkeypatch.setattr(blobs, "CHUNK_BYTES", 100)
     git(repo, "tag", "--annotate", "-m", "First", "v1")
     card_id = machines.create()
     worker, folder = machines.start(machines.one, card_id)
@@ -47,7 +37,7 @@ def test_work_done_on_a_node_is_read_anywhere_and_lands_only_at_home(machines, r
     assert "+from the node" in machines.do(machines.two, "diff", task_id=card_id).diff
 
     assert land(machines.two) == []  # though it sees a repository at that very path
-    assert "waiting for a dispatcher on" in homes.awaited(machines.two, str(repo))
+    assert "waiting for a dispatcher on" in repo_owner.awaited(machines.two, str(repo))
     assert land(machines.home) == [card_id]
     assert head(repo, "main^2") == own
 
@@ -80,7 +70,7 @@ def test_a_run_that_was_given_up_cannot_send_its_work(machines):
     write(folder, {"late.txt": "from a node that was cut off\n"})
     do(machines.home, "reclaim", task_id=card_id)
     with pytest.raises(StaleRun):
-        workspaces.leave(worker, runs.get(worker.db, worker.actor.run_id))
+        workspaces.upload_unfinished(worker, runs.get(worker.db, worker.actor.run_id))
     assert machines.home.db.value("SELECT count(*) FROM parcels WHERE kind = 'work'") == 0
 
 
@@ -119,19 +109,19 @@ def test_unlanded_work_outlives_its_card(machines, repo):
 
 
 def test_the_base_goes_in_increments_which_are_folded(machines, repo, monkeypatch):
-    monkeypatch.setattr(publishing, "MOST_INCREMENTS", 2)
+    monkeypatch.setattr(base_sync, "MOST_INCREMENTS", 2)
     commit(repo, {"big.txt": os.urandom(50_000).hex()})
     machines.create()
     for number in range(4):
         tip = commit(repo, {"count.txt": str(number)})
-        supply.refresh(machines.home, str(repo))
+        base_sync.refresh(machines.home, str(repo))
         if number == 1:
-            mirroring.receive(machines.one, str(repo))
-    sizes = [len(parcels.chunk(machines.home.db, p.id, 0)) for p in on_board(machines, "base")]
+            base_sync.receive(machines.one, str(repo))
+    sizes = [len(cluster.chunk(machines.home.db, p.id, 0)) for p in on_board(machines, "base")]
     assert len(sizes) == 2
     assert sizes[1] < 2000 < sizes[0]
     for node in (machines.one, machines.two):
-        mirror = mirroring.receive(node, str(repo))
+        mirror = base_sync.receive(node, str(repo))
         assert head(mirror, "main") == tip
         git(mirror, "fsck", "--connectivity-only")
 
@@ -158,8 +148,10 @@ def test_copy_files_never_travel(repo):
     with Machines(repo, copy=(".env",)) as machines:
         with pytest.raises(Refused, match=r"`copy` names \.env, and such files do not travel"):
             machines.start(machines.one, machines.create())
-        mirroring.link_originals(machines.one, str(repo))  # as if the node had its own there
-        assert (homes.mirror_of(machines.one, str(repo)) / ".env").read_text() == "KEY=made-up\n"
+        base_sync.link_originals(machines.one, str(repo))  # as if the node had its own there
+        assert (
+            repo_owner.mirror_of(machines.one, str(repo)) / ".env"
+        ).read_text() == "KEY=made-up\n"
 
 
 @pytest.mark.parametrize("cause", ["over the limit", "Git LFS", "filter"])
@@ -171,14 +163,14 @@ def test_what_cannot_travel_is_refused_on_the_node_with_its_cause(
     elif cause == "filter":
         git(repo, "config", "filter.lock.clean", "rev")
     else:
-        monkeypatch.setattr(freight, "PARCEL_BYTES", 10)
+        monkeypatch.setattr(blobs, "PARCEL_BYTES", 10)
     with pytest.raises(Refused, match=f"cannot be sent from .*{cause}"):
         machines.start(machines.one, machines.create())
 
 
 def test_a_node_says_whom_it_waits_for_and_then_gives_up(machines, repo, monkeypatch):
-    monkeypatch.setattr(mirroring, "PATIENCE_SECONDS", -1)
-    monkeypatch.setattr(mirroring, "LONGEST_WAIT_SECONDS", -1)
+    monkeypatch.setattr(base_sync, "PATIENCE_SECONDS", -1)
+    monkeypatch.setattr(base_sync, "LONGEST_WAIT_SECONDS", -1)
     card = machines.one.card(machines.create())
     with machines.one.write():
         run = starts.claim_by_hand(machines.one, card, 3600)
@@ -187,9 +179,9 @@ def test_a_node_says_whom_it_waits_for_and_then_gives_up(machines, repo, monkeyp
     last = do(machines.home, "show", task_id=card.id).events[-1]
     assert f"{repo} has not been sent" in last.payload["note"]
 
-    supply.answer(machines.two)
+    base_sync.publish_requested(machines.two)
     assert not on_board(machines, "base")
-    supply.answer(machines.home)
+    base_sync.publish_requested(machines.home)
     assert (workspaces.prepare(machines.one, card, run).path / "app.txt").exists()
 
 
@@ -206,12 +198,12 @@ def test_a_machine_moves_no_base_once_another_has_adopted_it(machines, repo, mon
     write(folder, {"new.txt": "work\n"})
     do(worker, "complete")
 
-    def adopted_during_the_checks(line, settle=Line.settle):
-        adoption.adopt(machines.one, repo)
+    def adopted_during_the_checks(line, settle=BranchQueue.settle):
+        base_sync.transfer_ownership(machines.one, repo)
         settle(line)
 
     with monkeypatch.context() as patched:
-        patched.setattr(Line, "settle", adopted_during_the_checks)
+        patched.setattr(BranchQueue, "settle", adopted_during_the_checks)
         assert (land(machines.home), head(repo)) == ([], before)
     assert land(machines.one) == [card_id]
 
@@ -228,10 +220,10 @@ def test_only_a_clone_that_has_the_landed_work_can_be_adopted(machines, repo):
     landed = head(repo)
     git(repo, "reset", "--quiet", "--hard", "HEAD^")
     with pytest.raises(Refused, match=f"lacks {landed[:12]}"):
-        adoption.adopt(machines.one, repo)
+        base_sync.transfer_ownership(machines.one, repo)
 
     git(repo, "merge", "--quiet", landed)
-    adoption.adopt(machines.one, repo)
+    base_sync.transfer_ownership(machines.one, repo)
     assert land(machines.home) == []
     assert land(machines.one) == [second]
 
@@ -251,24 +243,24 @@ def test_a_node_frees_its_disk_of_cards_that_are_over(machines):
     gone, kept = (machines.create(workspace="scratch") for _ in range(2))
     folders = [machines.start(machines.one, card_id)[1] for card_id in (gone, kept)]
     do(machines.home, "archive", task_id=gone)
-    nodes.tidy(machines.one)
+    uploader.clean_node(machines.one)
     assert [folder.exists() for folder in folders] == [False, True]
 
 
 @pytest.mark.parametrize("edit", [{"path": "../../"}, {"settings": {"core.pager": "less"}}])
 def test_a_mirror_takes_no_other_place_or_setting_from_the_board(machines, repo, edit):
     machines.create()
-    supply.refresh(machines.home, str(repo))
-    part = replace(labels.manifest_of(machines.home, str(repo)).parts[0], **edit)
-    labels.put_manifest(machines.home, str(repo), labels.Manifest([part], []))
+    base_sync.refresh(machines.home, str(repo))
+    part = replace(blobs.manifest_of(machines.home, str(repo)).parts[0], **edit)
+    blobs.put_manifest(machines.home, str(repo), blobs.Manifest([part], []))
     with pytest.raises(Refused, match="was edited"):
-        mirroring.receive(machines.one, str(repo))
+        base_sync.receive(machines.one, str(repo))
 
 
 def test_a_label_that_names_no_commit_never_reaches_git(machines, repo):
     tip = head(repo)
     saved = Saved(commit=f"{tip}\ndelete refs/heads/main", tree=tip, parents=(), built_on=tip)
-    label = labels.Work(str(repo), saved, [])
-    parcel = freight.send(machines.one, "work", machines.create(), label, lambda file: None)
+    label = blobs.WorkBlob(str(repo), saved, [])
+    parcel = blobs.send(machines.one, "work", machines.create(), label, lambda file: None)
     with pytest.raises(Refused, match="was edited"):
-        work.unpack(machines.home, parcel)
+        work_sync.unpack_work(machines.home, parcel)

@@ -3,11 +3,11 @@ from contextlib import contextmanager
 import pytest
 from msgspec.structs import replace
 
-from kanproof.board.proof import tampering
+from kanproof.board import verdicts
 from kanproof.model.evidence import Approval
 from kanproof.receipts import issuing, trust
-from kanproof.store import evidence, keys, runs, seals
-from kanproof.worker.orders import Orders
+from kanproof.store import evidence, keys, runs
+from kanproof.supervisor.fork_server import RunSpec
 from tests.support.boards import Stage, do
 
 
@@ -38,9 +38,9 @@ def on_node(stage, as_node):
 
 def test_a_deputys_seal_counts_as_its_dispatchers(stage, on_node):
     card_id = stage.create()
-    deputy = keys.deputise(card_id)
+    deputy = keys.delegate(card_id)
     card = on_node(card_id, deputy)
-    assert tampering.forgery(stage.person, card) is None
+    assert verdicts.forgery(stage.person, card) is None
     assert issuing.sealers(stage.person, card) == trust.own()
     assert deputy.secret not in repr(deputy) + repr(
         stage.person.db.execute("SELECT * FROM evidence")
@@ -48,8 +48,8 @@ def test_a_deputys_seal_counts_as_its_dispatchers(stage, on_node):
 
 
 def test_another_card_is_sealed_with_the_nodes_own_key_which_nobody_trusts(stage, on_node):
-    card = on_node(stage.create(), keys.deputise(stage.create()))
-    assert tampering.forgery(stage.person, card) is None
+    card = on_node(stage.create(), keys.delegate(stage.create()))
+    assert verdicts.forgery(stage.person, card) is None
     assert issuing.sealers(stage.person, card) - trust.trusted()
 
 
@@ -57,19 +57,19 @@ def test_another_card_is_sealed_with_the_nodes_own_key_which_nobody_trusts(stage
 def test_a_warrant_is_no_good_for_another_card_or_key(stage, on_node, change):
     card_id = stage.create()
     if change == "card_id":
-        deputy = replace(keys.deputise(stage.create()), card_id=card_id)
+        deputy = replace(keys.delegate(stage.create()), card_id=card_id)
     else:
-        deputy = replace(keys.deputise(card_id), secret="00" * 32)
-    assert "edit to the board" in tampering.forgery(stage.person, on_node(card_id, deputy))
+        deputy = replace(keys.delegate(card_id), secret="00" * 32)
+    assert "edit to the board" in verdicts.forgery(stage.person, on_node(card_id, deputy))
 
 
 def test_an_orchestrators_verdict_on_another_card_counts_as_its_dispatchers(stage, as_node):
     card_id = stage.create(require_qc=True)
     do(stage.person, "complete", task_id=card_id)
-    with as_node(keys.deputise(stage.create(), may_review=True)):
+    with as_node(keys.delegate(stage.create(), may_review=True)):
         do(stage.agent, "review", task_id=card_id, approve=True, score=0.9)
     card = stage.person.card(card_id)
-    assert (card.status, tampering.forgery(stage.person, card)) == ("done", None)
+    assert (card.status, verdicts.forgery(stage.person, card)) == ("done", None)
     assert issuing.sealers(stage.person, card) == trust.own()
 
 
@@ -77,11 +77,11 @@ def test_the_right_to_review_seals_no_other_evidence_and_no_landing(stage, as_no
     db, card_id = stage.person.db, stage.create()
     do(stage.person, "complete", task_id=card_id)
     card = replace(stage.person.card(card_id), landed_commit="a" * 40)
-    with as_node(keys.deputise(stage.create(), may_review=True)), db.transaction():
+    with as_node(keys.delegate(stage.create(), may_review=True)), db.transaction():
         evidence.append(db, card_id, Approval(by="ada", commit=None, reason="It looks fine."), 0)
-        seals.seal_done(db, card)
-    assert [bool(link.key_id) for link in seals.chain(db, card)] == [True, False]
-    assert seals.sealer_of_done(db, card) is None
+        evidence.seal_done(db, card)
+    assert [bool(link.key_id) for link in evidence.chain(db, card)] == [True, False]
+    assert evidence.sealer_of_done(db, card) is None
 
 
 @pytest.mark.parametrize("lane", ["builder", "planner"])
@@ -89,5 +89,5 @@ def test_only_an_orchestrator_is_sent_the_right_to_review(lane):
     with Stage({"planner": {"role": "orchestrator"}}, engine="ray") as stage:
         card_id = stage.create(assignee=lane)
         do(stage.person, "claim", task_id=card_id)
-        deputy = Orders.of(stage.system, runs.of_card(stage.system.db, card_id)[0]).deputy
+        deputy = RunSpec.of(stage.system, runs.of_card(stage.system.db, card_id)[0]).deputy
     assert bool(deputy.review_warrant) == (lane == "planner")

@@ -6,14 +6,12 @@ from unittest.mock import patch
 
 import pytest
 
-from kanproof.board.runs import room
-from kanproof.board.travel import work
-from kanproof.dispatch import patience
-from kanproof.landing import errands
-from kanproof.landing.queue import Lander
-from kanproof.model.cluster import ClusterError, Fitness, Needs, Node, Survey
+from kanproof.cluster import capacity, remote_checks, work_sync
+from kanproof.dispatch import run_until_idle
+from kanproof.landing.queue import MergeQueue
 from kanproof.model.errors import Unreachable
-from kanproof.store import parcels
+from kanproof.model.settings import ClusterError, Needs, Node, NodeHealth, Survey
+from kanproof.store import cluster
 from tests.support.boards import SYSTEM
 from tests.support.machines import Machines
 from tests.support.repos import head, write
@@ -29,7 +27,7 @@ def hand_in(machines, **options):
 
 def land(machines, courier):
     board = machines.home.acting_as(SYSTEM)
-    return Lander(board).tick(partial(errands.observe, board, courier))
+    return MergeQueue(board).tick(partial(remote_checks.run_remotely, board, courier))
 
 
 def lose_it(board, errand, cancelled):
@@ -43,7 +41,7 @@ def find_no_node(board, errand, cancelled):
 def test_the_commit_that_lands_is_the_one_that_a_node_checked(repo):
     def on_node(board, errand, cancelled):
         with patch.dict(os.environ, KANPROOF_HOME=machines.one.places.home):
-            return errands.carry_out(errand)
+            return remote_checks.run_on_node(errand)
 
     checks = {"where": "git rev-parse HEAD; pwd"}
     with Machines(repo, checks=checks, needs=Needs()) as machines:
@@ -52,7 +50,7 @@ def test_the_commit_that_lands_is_the_one_that_a_node_checked(repo):
         logs = [log.read_text() for log in machines.home.places.logs(card_id).iterdir()]
         assert any(log.startswith(f"{head(repo)}\n{machines.one.places.home}/") for log in logs)
         assert machines.home.card(card_id).verified
-        assert not parcels.of_kind(machines.home.db, "trial")
+        assert not cluster.blobs_of_kind(machines.home.db, "trial")
 
 
 @pytest.mark.slow
@@ -77,23 +75,26 @@ def test_checks_that_lose_three_nodes_block_their_card_and_an_outage_does_not_co
 
 
 def test_run_waits_a_while_for_lost_checks_if_it_ever_had_a_node_for_them(repo, monkeypatch):
-    node = Node(id="a", name="a", total={"CPU": 1}, free={}, fitness=Fitness())
+    node = Node(id="a", name="a", total={"CPU": 1}, free={}, fitness=NodeHealth())
     with Machines(repo, needs=Needs()) as machines:
         hand_in(machines)
         land(machines, lose_it)
-        waiter, waits = patience.Patience(machines.home), []
+        waiter, waits = run_until_idle.WaitPolicy(machines.home), []
         for nodes in (), (node,), ():
-            room.save_survey(machines.home, Survey(nodes=nodes))
+            capacity.save_survey(machines.home, Survey(nodes=nodes))
             waiter.note_served()
             waits.append(waiter.awaited() is not None)
         assert waits == [False, True, True]
-        monkeypatch.setattr(patience, "_OUTAGE_SECONDS", 0)
+        monkeypatch.setattr(run_until_idle, "_OUTAGE_SECONDS", 0)
         assert waiter.awaited() is None
 
 
 def test_an_outage_of_the_board_is_no_reason_for_run_to_leave_a_card_unlanded(machines):
     card_id = hand_in(machines)
-    with patch.object(work, "fetch", side_effect=Unreachable("Away.")), pytest.raises(Unreachable):
-        Lander(machines.home.acting_as(SYSTEM)).tick()
+    with (
+        patch.object(work_sync, "fetch_work", side_effect=Unreachable("Away.")),
+        pytest.raises(Unreachable),
+    ):
+        MergeQueue(machines.home.acting_as(SYSTEM)).tick()
     card = machines.home.card(card_id)
     assert (card.status, card.reason) == ("landing", None)

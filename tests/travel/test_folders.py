@@ -3,9 +3,9 @@ import tarfile
 
 import pytest
 
-from kanproof.board.travel import folders, freight
-from kanproof.board.travel.labels import Folder
-from kanproof.landing.queue import Lander
+from kanproof.cluster import blobs, work_sync
+from kanproof.cluster.blobs import FolderBlob
+from kanproof.landing.queue import MergeQueue
 from kanproof.model.errors import Refused
 from tests.support.boards import SYSTEM, do
 from tests.support.repos import write
@@ -27,7 +27,7 @@ def test_a_scratch_workspace_follows_its_card_to_rework_and_to_its_check(machine
     assert sorted(path.name for path in first.iterdir()) == ["python", "report", "tools"]
     write(first, {"report": "final\n"})
     machines.do(worker, "complete")
-    Lander(machines.home.acting_as(SYSTEM)).tick()
+    MergeQueue(machines.home.acting_as(SYSTEM)).tick()
     assert machines.home.card(card_id).status == "done"
 
 
@@ -40,9 +40,9 @@ def test_nothing_is_unpacked_outside_the_workspace(machines, tmp_path):
             archive.addfile(tarfile.TarInfo("out/planted"), io.BytesIO())
 
     card = machines.home.card(machines.create(workspace="scratch"))
-    freight.send(machines.one, "folder", card.id, Folder("any"), fill)
+    blobs.send(machines.one, "folder", card.id, FolderBlob("any"), fill)
     with pytest.raises(Refused, match="cannot be unpacked"):
-        folders.fetch(machines.home, card)
+        work_sync.fetch_folder(machines.home, card)
     assert not (tmp_path / "planted").exists()
 
 
@@ -57,7 +57,7 @@ def test_a_workspace_is_sent_before_its_review_is_asked_for(machines):
     worker, folder = machines.start(machines.one, card_id)
     write(folder, {"report": "final\n"})
     machines.do(worker, "complete", request_review=True)
-    arrived = folders.fetch(machines.two, machines.home.card(card_id))
+    arrived = work_sync.fetch_folder(machines.two, machines.home.card(card_id))
     assert (arrived / "report").read_text() == "final\n"
 
 
@@ -68,4 +68,4 @@ def test_what_a_lost_run_left_behind_never_passes_for_a_later_hand_in(machines):
     do(machines.home, "reclaim", task_id=card_id)
     worker, _ = machines.start(machines.two, card_id)
     machines.do(worker, "complete")
-    assert not list(folders.fetch(machines.one, machines.home.card(card_id)).iterdir())
+    assert not list(work_sync.fetch_folder(machines.one, machines.home.card(card_id)).iterdir())

@@ -1,10 +1,10 @@
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kanproof.board.travel import logs
-from kanproof.landing.queue import Lander
-from kanproof.store import log_pieces
-from kanproof.system.logs import CappedLog
+from kanproof.cluster import logs
+from kanproof.landing.queue import MergeQueue
+from kanproof.store import cluster
+from kanproof.util.logs import CappedLog
 from tests.support.boards import SYSTEM, do
 
 LIMIT = 1024
@@ -17,7 +17,7 @@ def test_a_copy_stays_capped_and_ends_just_as_its_file(machines, monkeypatch, bu
     monkeypatch.setattr(logs, "LOG_BYTES", LIMIT)
     card_id, node = machines.create(workspace="scratch"), machines.one
     path = node.places.run_log(card_id, 1)
-    copy = logs.Copy(card_id, path)
+    copy = logs.LogCopy(card_id, path)
     with CappedLog(path, limit=LIMIT) as log:
         for text, times in bursts:
             log.write(text * times)
@@ -32,11 +32,11 @@ def test_a_copy_stays_capped_and_ends_just_as_its_file(machines, monkeypatch, bu
 def test_a_failed_check_is_read_anywhere_until_gc_clears_it(machines):
     card_id = machines.create(workspace="scratch", check="echo what went wrong; false")
     machines.do(machines.start(machines.one, card_id)[0], "complete")
-    Lander(machines.home.acting_as(SYSTEM)).tick()
+    MergeQueue(machines.home.acting_as(SYSTEM)).tick()
     assert "what went wrong" in do(machines.two, "log", task_id=card_id).log
 
     assert do(machines.two, "gc", log_retention_days=0).logs == 0  # the card is not finished
     do(machines.home, "cancel", task_id=card_id)
     assert do(machines.two, "gc", log_retention_days=0).logs == 1
-    assert not log_pieces.names(machines.home.db, card_id)
+    assert not cluster.log_names(machines.home.db, card_id)
     assert do(machines.home, "gc", log_retention_days=0).logs == 1

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from kanproof.board.travel import supply
-from kanproof.inputs.config import load_config
+from kanproof.cluster import base_sync
+from kanproof.config.loading import load_config
 from kanproof.landing import preflight
 from tests.support.boards import SYSTEM, open_board
 from tests.support.programs import require
@@ -56,13 +56,13 @@ def test_it_does_the_work_and_leaves_the_landing_to_the_first(project, blind, tm
     with open_board(load_config(project.folder / "kanproof.toml"), SYSTEM) as home:
         preflight.ensure(home)
         blind("dispatch")
-        live = wait_for(lambda: supply.answer(home) or ask("log", card_id)["log"])
+        live = wait_for(lambda: base_sync.publish_requested(home) or ask("log", card_id)["log"])
         assert "on the brief" in live
         assert "made-up-token" not in live
         project.touch("go")
         wait_for(lambda: card(card_id)["status"] == "ready")
         blind("dispatch")
-        wait_for(lambda: supply.answer(home) or card(card_id)["status"] == "landing")
+        wait_for(lambda: base_sync.publish_requested(home) or card(card_id)["status"] == "landing")
 
     blind("dispatch")
     assert "waiting for a dispatcher on" in blind("show", card_id)

@@ -4,7 +4,7 @@ import stat
 from http.cookies import SimpleCookie
 
 from kanproof.web import endpoints
-from kanproof.web.tokens import Tokens, token_file
+from kanproof.web.auth import Tokens, token_file
 from tests.support.web import Caller, served
 
 AS_A_BROWSER = {"Accept": "text/html,*/*"}

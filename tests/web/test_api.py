@@ -8,7 +8,7 @@ import psutil
 
 from kanproof.board import operations
 from kanproof.model.limits import REQUEST_BYTES
-from kanproof.web import arguments
+from kanproof.web import endpoints
 from tests.support.boards import do
 from tests.support.web import next_event
 
@@ -52,7 +52,7 @@ def test_a_body_that_is_no_json_object_is_refused(api):
 def test_a_request_over_the_limit_is_refused_declared_or_not(api, monkeypatch):
     declared = api.bearer | {"Content-Length": str(REQUEST_BYTES + 1)}
     assert api.send("POST", "/api/create", None, declared).status == 413
-    monkeypatch.setattr(arguments, "REQUEST_BYTES", 100)
+    monkeypatch.setattr(endpoints, "REQUEST_BYTES", 100)
     assert api.send("POST", "/api/create", iter([b" " * 60, b" " * 60])).status == 413
 
 
@@ -124,7 +124,7 @@ def test_open_pages_share_one_reading_of_the_log(api, stage, monkeypatch):
 
 
 def test_only_those_who_ask_as_of_one_event_share_a_reply(api, stage, monkeypatch):
-    monkeypatch.setattr("kanproof.web.clerks._SHARED_SECONDS", 600)
+    monkeypatch.setattr("kanproof.web.pool._SHARED_SECONDS", 600)
 
     def cards(**headers):
         return api.send("GET", "/api/summary", None, api.bearer | headers).json["cards"]

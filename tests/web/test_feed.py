@@ -4,7 +4,7 @@ from unittest import mock
 
 from kanproof.model.errors import Unreachable
 from kanproof.web import feed
-from kanproof.web.clerks import Clerks
+from kanproof.web.pool import ConnectionPool
 from tests.support.boards import do
 
 
@@ -26,5 +26,5 @@ def test_the_feed_outlasts_a_board_that_is_away(stage, monkeypatch):
         with mock.patch.object(clerks, "perform", side_effect=away):
             assert [message async for message in events.stream(0)] == [b"id: 0\n\n"]
 
-    with closing(Clerks(stage.person)) as clerks:
+    with closing(ConnectionPool(stage.person)) as clerks:
         asyncio.run(listen(clerks))

@@ -10,8 +10,8 @@ import pytest
 from playwright.sync_api import expect
 
 from kanproof import api
-from kanproof.landing.queue import Lander
-from kanproof.model.actors import DISPATCHER
+from kanproof.landing.queue import MergeQueue
+from kanproof.model.lifecycle import DISPATCHER
 from kanproof.model.text import visible
 from tests.support.boards import do
 from tests.support.browser import visit
@@ -290,7 +290,7 @@ def test_every_view_keeps_hostile_text_as_text_and_passes_axe(project, network, 
     ask("block", create(HOSTILE), HOSTILE)
     ask("cron", "create", "every 1h", HOSTILE)
     with own_board() as board:
-        Lander(board.acting_as(DISPATCHER)).tick()
+        MergeQueue(board.acting_as(DISPATCHER)).tick()
         content = base64.b64encode(HOSTILE.encode()).decode()
         do(board, "attach", task_id=held, filename="<b id=planted>.html", content_base64=content)
         do(board, "comment", task_id=held, body=HOSTILE, author=HOSTILE)

@@ -9,8 +9,7 @@ from kanproof import api as python_api
 from kanproof.board import operations
 from kanproof.board.tools import TOOLS
 from kanproof.cli import verbs
-from kanproof.mcp.callers import OwnAgent
-from kanproof.mcp.toolbox import Toolbox
+from kanproof.mcp.toolbox import OwnAgent, Toolbox
 from kanproof.web import endpoints
 from tests.support.project import ask, cli
 from tests.support.web import Caller, served

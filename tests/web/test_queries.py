@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 from kanproof import api
 from kanproof.api import connect
-from kanproof.board.pages import prose
+from kanproof.board.pages import card_detail
 from kanproof.board.runs import exits, starts
 from kanproof.landing import preflight
 from kanproof.model.cards import STATUSES
 from kanproof.model.errors import PreflightFailed
 from kanproof.model.runs import Usage, WorkerExit
 from kanproof.observe import report
-from kanproof.store import columns
+from kanproof.store import pages
 from tests.support.boards import SYSTEM, Stage, do, empty
 from tests.support.project import ask, create
 
@@ -117,7 +117,7 @@ def test_a_deleted_card_leaves_the_counts(stage):
     card_id = stage.create()
     do(stage.person, "archive", task_id=card_id)
     do(stage.person, "delete", task_id=card_id)
-    assert columns.tallies(stage.person.db) == []
+    assert pages.tallies(stage.person.db) == []
 
 
 def test_pages_hold_each_card_once_in_its_columns_order(stage):
@@ -214,7 +214,9 @@ def nodes(node):
 
 
 def test_markdown_becomes_a_tree():
-    tree = msgspec.to_builtins(prose.render("3. [x] **a** <b>\n\n![cat](https://c.example/p)"))
+    tree = msgspec.to_builtins(
+        card_detail.render_markdown("3. [x] **a** <b>\n\n![cat](https://c.example/p)")
+    )
     item = {"tag": "li", "children": ["☑ ", {"tag": "strong", "children": ["a"]}, " <b>"]}
     image = {"tag": "a", "children": ["[image: cat]"], "href": "https://c.example/p"}
     assert tree["children"] == [
@@ -232,7 +234,7 @@ PIECES = (
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_markdown_has_only_harmless_elements_and_links(text):
     harmless = "div p a em strong code pre blockquote br hr span ul li table thead tr th"
-    tree = prose.render(text)
+    tree = card_detail.render_markdown(text)
     msgspec.json.encode(tree)
     for node in nodes(tree):
         assert node.tag in harmless.split()

@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from kanproof.system.sandbox import containment
-from kanproof.web.tokens import token_file
+from kanproof.sandbox.backends import select_backend
+from kanproof.web.auth import token_file
 from tests.support.programs import missing
 from tests.support.project import cli, wait_for
 from tests.support.web import Caller, next_event, serving
@@ -43,7 +43,7 @@ def test_a_port_in_use_is_named():
 
 @pytest.mark.slow
 def test_a_worker_cannot_read_the_token(project, stage):
-    if containment("auto").name == "none":
+    if select_backend("auto").name == "none":
         missing("this system has no sandbox")
     path = token_file(stage.person.places)
     # Not in the lane's command: a file that is named there is opened to its workers.

@@ -5,13 +5,11 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from kanproof.agents import board_server, conversations
+from kanproof.agents import launching
 from kanproof.agents.adapter import Assignment
-from kanproof.agents.events import NO_BOARD, Event, EventSession
-from kanproof.agents.homes import StandIn, fresh_folder, user_folder, user_home
-from kanproof.agents.launches import launch, may_edit, option, own_tools
-from kanproof.agents.logins import Login
-from kanproof.agents.usage import count
+from kanproof.agents.config_dirs import Login, TempConfigDir, fresh_folder, user_folder, user_home
+from kanproof.agents.events import NO_BOARD, Event, EventSession, sum_tokens
+from kanproof.agents.launching import launch, may_edit, option, own_tools
 from kanproof.model.runs import Usage
 
 VARIABLES = (
@@ -35,7 +33,7 @@ class Claude:
     def start(self, assignment: Assignment) -> "ClaudeSession":
         folder = fresh_folder(assignment)
         home = user_folder(assignment, "CLAUDE_CONFIG_DIR", ".claude")
-        env = {"DISABLE_AUTOUPDATER": "1", "MCP_TIMEOUT": str(board_server.START_SECONDS * 1000)}
+        env = {"DISABLE_AUTOUPDATER": "1", "MCP_TIMEOUT": str(launching.START_SECONDS * 1000)}
         login = None
         if assignment.contained:
             login = Login(home / ".credentials.json")
@@ -43,10 +41,10 @@ class Claude:
             env["CLAUDE_CONFIG_DIR"] = str(home)
             env["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(login.folder)  # its refresh lock too
 
-        servers = board_server.server_settings(assignment, alwaysLoad=True)
+        servers = launching.server_settings(assignment, alwaysLoad=True)
         (folder / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
         (folder / "guide.md").write_text(assignment.guide, encoding="utf-8")
-        resume = conversations.in_files(assignment.resume, home, "projects/*/{}.jsonl")
+        resume = launching.conversation_in_files(assignment.resume, home, "projects/*/{}.jsonl")
         argv = [
             *(self.program, "--print", "--output-format=stream-json", "--verbose"),
             *(f"--mcp-config={folder / 'mcp.json'}", "--strict-mcp-config"),
@@ -63,7 +61,7 @@ class Claude:
 
 
 def _stand_in(assignment: Assignment, original: Path, folder: Path) -> Path:
-    home = StandIn(assignment, original, folder / "claude")
+    home = TempConfigDir(assignment, original, folder / "claude")
     home.share(*SETTINGS)
     home.keep("projects")
     default = original == user_home(assignment) / ".claude"
@@ -75,7 +73,7 @@ def _stand_in(assignment: Assignment, original: Path, folder: Path) -> Path:
 
 def _permissions(assignment: Assignment) -> list[str]:
     tools = own_tools(assignment.lane, READ_ONLY)
-    allowed = ",".join((*(ALLOWED if tools is None else tools), f"mcp__{board_server.NAME}"))
+    allowed = ",".join((*(ALLOWED if tools is None else tools), f"mcp__{launching.NAME}"))
     if tools is None:
         return ["--permission-mode=acceptEdits", f"--allowedTools={allowed}"]
     names = ",".join(dict.fromkeys(tool.partition("(")[0] for tool in tools))
@@ -96,7 +94,7 @@ class ClaudeSession(EventSession):
             case {"type": "system", "subtype": "api_retry", "attempt": int(attempt)}:
                 self._on_retry(attempt, event.get("error_status"), event.get("error"))
             case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as limit}:
-                self._resets_at = count(limit, "resetsAt") or None
+                self._resets_at = sum_tokens(limit, "resetsAt") or None
             case {"error": str(error), "message": {"content": [{"text": str(text)}, *_]}}:
                 self._on_error(error, text)
             case {"type": "assistant", "message": {"content": [*blocks]} as message}:
@@ -111,7 +109,7 @@ class ClaudeSession(EventSession):
     def _check_servers(self, servers: object) -> None:
         for server in servers if isinstance(servers, list) else ():
             match server:
-                case {"name": board_server.NAME, "status": "failed"}:
+                case {"name": launching.NAME, "status": "failed"}:
                     self.troubled("no_board", NO_BOARD, hopeless=True)
 
     def _on_retry(self, attempt: int, status: object, error: object) -> None:
@@ -133,9 +131,9 @@ class ClaudeSession(EventSession):
             tokens = message.get("usage")
             self.add_usage(
                 Usage(
-                    input_tokens=count(tokens, "input_tokens", "cache_creation_input_tokens"),
-                    cached_tokens=count(tokens, "cache_read_input_tokens"),
-                    output_tokens=count(tokens, "output_tokens"),
+                    input_tokens=sum_tokens(tokens, "input_tokens", "cache_creation_input_tokens"),
+                    cached_tokens=sum_tokens(tokens, "cache_read_input_tokens"),
+                    output_tokens=sum_tokens(tokens, "output_tokens"),
                 )
             )
 
@@ -160,10 +158,13 @@ class ClaudeSession(EventSession):
                 models = by_model.values()
                 total = Usage(
                     input_tokens=sum(
-                        count(model, "inputTokens", "cacheCreationInputTokens") for model in models
+                        sum_tokens(model, "inputTokens", "cacheCreationInputTokens")
+                        for model in models
                     ),
-                    cached_tokens=sum(count(model, "cacheReadInputTokens") for model in models),
-                    output_tokens=sum(count(model, "outputTokens") for model in models),
+                    cached_tokens=sum(
+                        sum_tokens(model, "cacheReadInputTokens") for model in models
+                    ),
+                    output_tokens=sum(sum_tokens(model, "outputTokens") for model in models),
                     cost_usd=cost,
                 )
                 self.set_total(total)

@@ -7,16 +7,15 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from kanproof.agents import board_server, conversations
+from kanproof.agents import launching
 from kanproof.agents.adapter import Assignment
-from kanproof.agents.events import NO_BOARD, Event, EventSession
-from kanproof.agents.homes import StandIn, fresh_folder, user_folder
-from kanproof.agents.launches import launch, may_edit, option
-from kanproof.agents.usage import count
+from kanproof.agents.config_dirs import TempConfigDir, fresh_folder, user_folder
+from kanproof.agents.events import NO_BOARD, Event, EventSession, sum_tokens
+from kanproof.agents.launching import launch, may_edit, option
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.runs import Usage
 from kanproof.model.settings import Lane
-from kanproof.model.toml_text import as_toml
+from kanproof.model.text import as_toml
 
 VARIABLES = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_HOME", "OPENAI_API_KEY")
 SETTINGS = ("config.toml", ".env", "AGENTS.md", "AGENTS.override.md", "hooks.json", "rules")
@@ -42,7 +41,7 @@ class Codex:
         config = user_config(home / "config.toml")
         env, login = {}, None
         if assignment.contained:
-            stand_in = StandIn(assignment, home, fresh_folder(assignment) / "codex")
+            stand_in = TempConfigDir(assignment, home, fresh_folder(assignment) / "codex")
             stand_in.share(*SETTINGS, *(file.name for file in home.glob("*.config.toml")))
             stand_in.keep("sessions")
             home, login = stand_in.path, stand_in.lend("auth.json")
@@ -54,7 +53,9 @@ class Codex:
         theirs = {name: {"enabled": False} for name in _table(config, "mcp_servers")}
         if servers := {**theirs, **_servers(assignment)}:
             settings["mcp_servers"] = servers
-        resume = conversations.in_files(assignment.resume, home, "sessions/*/*/*/*-{}.jsonl")
+        resume = launching.conversation_in_files(
+            assignment.resume, home, "sessions/*/*/*/*-{}.jsonl"
+        )
         argv = [
             *(self.program, "exec", "--json", "--skip-git-repo-check"),
             *("--disable=plugins", "--disable=apps"),  # they reach the user's other accounts
@@ -90,13 +91,13 @@ def _table(config: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _servers(assignment: Assignment) -> dict[str, dict[str, object]]:
-    return board_server.server_settings(
+    return launching.server_settings(
         assignment,
         enabled=True,
         required=True,
         default_tools_approval_mode="approve",
-        startup_timeout_sec=board_server.START_SECONDS,
-        tool_timeout_sec=board_server.CALL_SECONDS,
+        startup_timeout_sec=launching.START_SECONDS,
+        tool_timeout_sec=launching.CALL_SECONDS,
     )
 
 
@@ -151,11 +152,11 @@ class CodexSession(EventSession):
             case {"type": "turn.failed", "error": {"message": str(message)}}:
                 self._on_failure(message)
             case {"type": "turn.completed", "usage": tokens}:
-                cached = count(tokens, "cached_input_tokens")
+                cached = sum_tokens(tokens, "cached_input_tokens")
                 total = Usage(
-                    input_tokens=count(tokens, "input_tokens") - cached,
+                    input_tokens=sum_tokens(tokens, "input_tokens") - cached,
                     cached_tokens=cached,
-                    output_tokens=count(tokens, "output_tokens"),
+                    output_tokens=sum_tokens(tokens, "output_tokens"),
                 )
                 self.set_total(total)
 

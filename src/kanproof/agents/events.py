@@ -1,20 +1,158 @@
-"""What all agents that print a JSON event per line have in common."""
+"""What all agents that print a JSON event per line have in common.
 
+Cuts a stream into lines, in bounded memory.
+
+Counting tokens and dollars.
+
+The readable log of a conversation, the same for every agent.
+"""
+
+import textwrap
+import time
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from kanproof.agents.adapter import Account, Assignment, Launch
-from kanproof.agents.board_server import has_connected
-from kanproof.agents.lines import Lines
-from kanproof.agents.logins import Login
-from kanproof.agents.transcript import Transcript
-from kanproof.agents.usage import since
-from kanproof.model.runs import LaneTrouble, TroubleKind, Usage
-from kanproof.model.text import one_line
-from kanproof.system.environment import granted_secrets
+from kanproof.agents.config_dirs import Login
+from kanproof.agents.launching import has_connected
+from kanproof.model.limits import KIB, MIB
+from kanproof.model.runs import LaneTrouble, ToolCall, TroubleKind, Usage
+from kanproof.model.text import clip, one_line, printable
+from kanproof.sandbox.environment import granted_secrets
+from kanproof.util.secrets import mask
+
+LINE_BYTES = 8 * MIB
+
+
+class LineSplitter:
+    def __init__(self, limit: int = LINE_BYTES) -> None:
+        self._limit = limit
+        self._line = bytearray()
+        self._size = 0
+
+    def feed(self, data: bytes) -> Iterator[str]:
+        """The lines that `data` completes. One over the limit is replaced by a note."""
+        *endings, rest = data.split(b"\n")
+        for ending in endings:
+            self._add(ending)
+            yield self._take()
+        self._add(rest)
+
+    def _add(self, piece: bytes) -> None:
+        self._size += len(piece)
+        if self._size <= self._limit:
+            self._line += piece
+
+    def _take(self) -> str:
+        if self._size > self._limit:
+            line = f"[left out: a line of {self._size} bytes]"
+        else:
+            line = self._line.decode(errors="replace").removesuffix("\r")
+        self._line.clear()
+        self._size = 0
+        return line
+
+
+def usage_since(total: Usage, earlier: Usage | None) -> Usage:
+    """This start's share of a conversation's total. A total that fell was counted afresh."""
+    if earlier is None:
+        return total
+    cost = total.cost_usd
+    share = Usage(
+        input_tokens=total.input_tokens - earlier.input_tokens,
+        cached_tokens=total.cached_tokens - earlier.cached_tokens,
+        output_tokens=total.output_tokens - earlier.output_tokens,
+        cost_usd=None if cost is None else round(cost - (earlier.cost_usd or 0), 9),
+    )
+    least = min(share.input_tokens, share.cached_tokens, share.output_tokens, share.cost_usd or 0)
+    return total if least < 0 else share
+
+
+def sum_tokens(fields: object, *names: str) -> int:
+    """The sum of some token counts, any of which may be missing or null."""
+    values = [fields.get(name) for name in names] if isinstance(fields, dict) else []
+    return sum(value for value in values if isinstance(value, int))
+
+
+SPEECH_BYTES = 16 * KIB
+TOOL_BYTES = 2 * KIB
+CALLS_KEPT = 500
+
+
+class Transcript:
+    def __init__(self, secrets: tuple[str, ...]) -> None:
+        self._secrets = secrets
+        self._entries: list[str] = []
+        self.last_said = ""
+        self.calls: list[ToolCall] = []
+        self._unanswered: list[tuple[object, ToolCall]] = []
+
+    def take(self) -> bytes:
+        """What was added since the last call."""
+        text, self._entries = "".join(self._entries), []
+        return text.encode()
+
+    def said(self, text: str) -> None:
+        """By the model."""
+        self.remember(text)
+        self.printed(text)
+
+    def remember(self, text: str) -> None:
+        self.last_said = clip(self.clean(text), SPEECH_BYTES).strip() or self.last_said
+
+    def printed(self, text: str) -> None:
+        self._add("", text, SPEECH_BYTES)
+
+    def called(self, tool: object, arguments: object, *, call_id: object = None) -> None:
+        """A call that is never answered ends where it began."""
+        if len(self.calls) < CALLS_KEPT:
+            name, now = one_line(self.clean(str(tool)), 100), time.time()
+            self.calls.append(ToolCall(name=name, started_at=now, ended_at=now))
+            self._unanswered.append((call_id, self.calls[-1]))
+        self._add("> ", f"{tool} {_as_text(arguments)}", TOOL_BYTES)
+
+    def returned(self, result: object, *, failed: bool = False, call_id: object = None) -> None:
+        for place, (waiting, call) in enumerate(self._unanswered):
+            if waiting == call_id:
+                call.ended_at, call.failed = time.time(), failed
+                del self._unanswered[place]
+                break
+        self._add("  ! " if failed else "  | ", _as_text(result), TOOL_BYTES)
+
+    def note(self, text: str) -> None:
+        self._add("-- ", text, TOOL_BYTES)
+
+    def used(self, usage: Usage) -> None:
+        cost = "" if usage.cost_usd is None else f", ${usage.cost_usd:.4f}"
+        self.note(
+            f"{usage.input_tokens} tokens in, {usage.cached_tokens} cached, "
+            f"{usage.output_tokens} out{cost}"
+        )
+
+    def clean(self, text: str) -> str:
+        """Mask before any cut, which could leave half a secret that no later mask would find."""
+        return mask(printable(text.encode(errors="replace").decode()), self._secrets)
+
+    def _add(self, prefix: str, text: str, size: int) -> None:
+        if text := clip(self.clean(text), size).rstrip():
+            self._entries.append(textwrap.indent(text, prefix) + "\n")
+
+
+def _as_text(value: object) -> str:
+    match value:
+        case None:
+            return ""
+        case str(text) | {"type": "text", "text": str(text)}:
+            return text
+        case list(blocks):
+            return "\n".join(map(_as_text, blocks))
+        case _:
+            return msgspec.json.encode(value).decode()
+
 
 Event = dict[str, Any]
 
@@ -37,7 +175,7 @@ class EventSession(ABC):
         self.log = Transcript(launch.secrets + granted_secrets(assignment.lane.env))
         self.usage: Usage | None = None
         self._login = login
-        self._lines = Lines()
+        self._lines = LineSplitter()
         self.conversation_id: str | None = None
         self._trouble: LaneTrouble | None = None
         self._hopeless = False
@@ -133,5 +271,5 @@ class EventSession(ABC):
     def set_total(self, total: Usage) -> None:
         """For an agent that counts from the start of the conversation, across resumes."""
         resumed = self.conversation_id == self.assignment.resume
-        self.usage = since(total, self.assignment.spent if resumed else None)
+        self.usage = usage_since(total, self.assignment.spent if resumed else None)
         self.log.used(self.usage)

@@ -3,15 +3,13 @@
 import json
 from pathlib import Path
 
-from kanproof.agents import board_server, conversations
+from kanproof.agents import launching
 from kanproof.agents.adapter import Account, Assignment
-from kanproof.agents.events import Event, EventSession
-from kanproof.agents.homes import StandIn, fresh_folder, user_folder
-from kanproof.agents.launches import launch, option, own_tools
-from kanproof.agents.transcript import SPEECH_BYTES
-from kanproof.agents.usage import count
+from kanproof.agents.config_dirs import TempConfigDir, fresh_folder, user_folder
+from kanproof.agents.events import SPEECH_BYTES, Event, EventSession, sum_tokens
+from kanproof.agents.launching import launch, option, own_tools
 from kanproof.model.runs import Usage
-from kanproof.model.toml_text import as_toml
+from kanproof.model.text import as_toml
 
 VARIABLES = (
     *("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL"),
@@ -37,15 +35,15 @@ class Gemini:
     def start(self, assignment: Assignment) -> "GeminiSession":
         folder = fresh_folder(assignment)
         original = user_folder(assignment, "GEMINI_CLI_HOME", "") / ".gemini"
-        home = StandIn(assignment, original, folder / ".gemini")
+        home = TempConfigDir(assignment, original, folder / ".gemini")
         home.share(*SETTINGS)
         chats = home.keep("tmp")
         login = home.lend("oauth_creds.json")
         _write_extension(assignment, home)
-        resume = conversations.in_files(assignment.resume, chats, "*/chats/*-{:.8}.json*")
+        resume = launching.conversation_in_files(assignment.resume, chats, "*/chats/*-{:.8}.json*")
         argv = [
             *(self.program, "--output-format=stream-json", "--approval-mode=yolo", "--skip-trust"),
-            *(f"--extensions={EXTENSION}", f"--allowed-mcp-server-names={board_server.NAME}"),
+            *(f"--extensions={EXTENSION}", f"--allowed-mcp-server-names={launching.NAME}"),
             *option("--admin-policy", _write_policy(assignment, home)),
             *option("--model", assignment.model),
             *option("--resume", resume),
@@ -58,21 +56,21 @@ class Gemini:
         return GeminiSession(assignment, started, login)
 
 
-def _write_extension(assignment: Assignment, home: StandIn) -> None:
+def _write_extension(assignment: Assignment, home: TempConfigDir) -> None:
     """An extension adds a server and guidance, and leaves settings.json as the user wrote it."""
-    servers = board_server.server_settings(assignment, timeout=board_server.CALL_SECONDS * 1000)
+    servers = launching.server_settings(assignment, timeout=launching.CALL_SECONDS * 1000)
     manifest = {"name": EXTENSION, "version": "1.0.0", "mcpServers": servers}
     home.write(f"extensions/{EXTENSION}/gemini-extension.json", json.dumps(manifest))
     home.write(f"extensions/{EXTENSION}/GEMINI.md", assignment.guide)
 
 
-def _write_policy(assignment: Assignment, home: StandIn) -> Path | None:
+def _write_policy(assignment: Assignment, home: TempConfigDir) -> Path | None:
     tools = own_tools(assignment.lane, READ_ONLY)
     if tools is None:
         return None
     rules = [
         ('toolName = "*"', "deny", 900),
-        (f'toolName = "*"\nmcpName = "{board_server.NAME}"', "allow", 901),
+        (f'toolName = "*"\nmcpName = "{launching.NAME}"', "allow", 901),
         *((f"toolName = {as_toml(tool)}", "allow", 901) for tool in tools),
     ]
     text = "".join(
@@ -115,11 +113,11 @@ class GeminiSession(EventSession):
                 self._error = message
                 self.failed(message)
         tokens = result.get("stats")
-        cached = count(tokens, "cached")
+        cached = sum_tokens(tokens, "cached")
         self.usage = Usage(
-            input_tokens=count(tokens, "input_tokens") - cached,
+            input_tokens=sum_tokens(tokens, "input_tokens") - cached,
             cached_tokens=cached,
-            output_tokens=count(tokens, "output_tokens"),
+            output_tokens=sum_tokens(tokens, "output_tokens"),
         )
         self.log.used(self.usage)
 

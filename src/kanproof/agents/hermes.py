@@ -10,14 +10,12 @@ from typing import Any
 import msgspec
 import yaml
 
-from kanproof.agents import board_server, conversations
+from kanproof.agents import launching
 from kanproof.agents.adapter import Assignment, Launch
-from kanproof.agents.events import Event, EventSession
+from kanproof.agents.config_dirs import Login, TempConfigDir, fresh_folder, user_folder
+from kanproof.agents.events import Event, EventSession, sum_tokens
 from kanproof.agents.hermes_plugin import HELD_PYTHONPATH, READ_ONLY_TOOLSET
-from kanproof.agents.homes import StandIn, fresh_folder, user_folder
-from kanproof.agents.launches import PROVIDER_VARIABLES, launch, option, own_tools
-from kanproof.agents.logins import Login
-from kanproof.agents.usage import count
+from kanproof.agents.launching import PROVIDER_VARIABLES, launch, option, own_tools
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.runs import Usage
 
@@ -37,7 +35,7 @@ class Hermes:
     def start(self, assignment: Assignment) -> "HermesSession":
         root = user_folder(assignment, "HERMES_HOME", ".hermes")
         profile = _profile(root, assignment.lane.name)
-        home = StandIn(assignment, profile, fresh_folder(assignment) / "hermes")
+        home = TempConfigDir(assignment, profile, fresh_folder(assignment) / "hermes")
         home.share(*SETTINGS)
         # As in Hermes, a profile with no login of its own uses the root's.
         login = Login((profile if (profile / "auth.json").exists() else root) / "auth.json")
@@ -49,11 +47,14 @@ class Hermes:
         key = _install_plugin(home)
 
         toolsets = own_tools(assignment.lane, READ_ONLY)
-        toolsets = (*(DEFAULT_TOOLSETS if toolsets is None else toolsets), board_server.NAME)
+        toolsets = (*(DEFAULT_TOOLSETS if toolsets is None else toolsets), launching.NAME)
         argv = [
             *(self.program, "chat", "--quiet", "--yolo", f"--toolsets={','.join(toolsets)}"),
             *option("--model", assignment.model),
-            *option("--resume", conversations.in_database(assignment.resume, database, "sessions")),
+            *option(
+                "--resume",
+                launching.conversation_in_database(assignment.resume, database, "sessions"),
+            ),
             *assignment.lane.args,
             f"--query={assignment.prompt}",
         ]
@@ -93,15 +94,15 @@ def _config(assignment: Assignment, original: Path) -> dict[str, Any]:
         config = {}
     except (OSError, msgspec.DecodeError) as error:
         raise InvalidConfig(f"Hermes's {path} cannot be read: {error}") from error
-    waits = {"connect_timeout": board_server.START_SECONDS, "timeout": board_server.CALL_SECONDS}
+    waits = {"connect_timeout": launching.START_SECONDS, "timeout": launching.CALL_SECONDS}
     return config | {
-        "mcp_servers": board_server.server_settings(assignment, **waits),
-        "mcp_discovery_timeout": board_server.START_SECONDS,
+        "mcp_servers": launching.server_settings(assignment, **waits),
+        "mcp_discovery_timeout": launching.START_SECONDS,
         "plugins": {"enabled": [PLUGIN]},
     }
 
 
-def _install_plugin(home: StandIn) -> str:
+def _install_plugin(home: TempConfigDir) -> str:
     key = secrets.token_hex(16)
     source = files("kanproof.agents").joinpath("hermes_plugin.py").read_text(encoding="utf-8")
     home.write(f"plugins/{PLUGIN}/__init__.py", source)
@@ -143,9 +144,9 @@ class HermesSession(EventSession):
         tokens = answer["usage"]
         self.add_usage(
             Usage(
-                input_tokens=count(tokens, "input_tokens", "cache_write_tokens"),
-                cached_tokens=count(tokens, "cache_read_tokens"),
-                output_tokens=count(tokens, "output_tokens"),
+                input_tokens=sum_tokens(tokens, "input_tokens", "cache_write_tokens"),
+                cached_tokens=sum_tokens(tokens, "cache_read_tokens"),
+                output_tokens=sum_tokens(tokens, "output_tokens"),
                 cost_usd=answer["cost"],
             )
         )

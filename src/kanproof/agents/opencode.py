@@ -5,12 +5,11 @@ import re
 import time
 from pathlib import Path
 
-from kanproof.agents import board_server, conversations
+from kanproof.agents import launching
 from kanproof.agents.adapter import Assignment
-from kanproof.agents.events import Event, EventSession
-from kanproof.agents.homes import StandIn, fresh_folder, user_folder
-from kanproof.agents.launches import PROVIDER_VARIABLES, launch, may_edit, option, own_tools
-from kanproof.agents.usage import count
+from kanproof.agents.config_dirs import TempConfigDir, fresh_folder, user_folder
+from kanproof.agents.events import Event, EventSession, sum_tokens
+from kanproof.agents.launching import PROVIDER_VARIABLES, launch, may_edit, option, own_tools
 from kanproof.model.runs import Usage
 
 FOLDERS = {
@@ -60,7 +59,10 @@ class Opencode:
             *(self.program, "run", "--format=json", "--auto", "--title=Kanproof"),
             *("--print-logs", "--log-level=ERROR"),
             *option("--model", assignment.model),
-            *option("--session", conversations.in_database(assignment.resume, database, "session")),
+            *option(
+                "--session",
+                launching.conversation_in_database(assignment.resume, database, "session"),
+            ),
             *assignment.lane.args,
         ]
         started = launch(assignment, argv, passed_on=VARIABLES, env=env, login=login)
@@ -75,25 +77,25 @@ def _config(assignment: Assignment, folder: Path) -> dict[str, object]:
         server = {
             "type": "local",
             "command": assignment.board_server,
-            "environment": board_server.server_environment(assignment),
-            "timeout": board_server.CALL_SECONDS * 1000,
+            "environment": launching.server_environment(assignment),
+            "timeout": launching.CALL_SECONDS * 1000,
         }
-        config["mcp"] = {board_server.NAME: server}
+        config["mcp"] = {launching.NAME: server}
     tools = own_tools(assignment.lane, READ_ONLY)
     if tools is not None:
-        allowed = dict.fromkeys((*tools, f"{board_server.NAME}_*"), "allow")
+        allowed = dict.fromkeys((*tools, f"{launching.NAME}_*"), "allow")
         # On an agent, since its rules come after the user's, and the last match wins.
         lane = {"mode": "primary", "permission": {"*": "deny", **allowed}}
         config |= {"agent": {"kanproof": lane}, "default_agent": "kanproof"}
     return config
 
 
-def _stand_in(assignment: Assignment, variable: str, folder: Path) -> StandIn:
+def _stand_in(assignment: Assignment, variable: str, folder: Path) -> TempConfigDir:
     """The variable moves every program's files, so those of the others are linked back in."""
     original = user_folder(assignment, variable, FOLDERS[variable])
     others = (entry.name for entry in original.glob("*") if entry.name != "opencode")
-    StandIn(assignment, original, folder / variable).share(*others)
-    return StandIn(assignment, original / "opencode", folder / variable / "opencode")
+    TempConfigDir(assignment, original, folder / variable).share(*others)
+    return TempConfigDir(assignment, original / "opencode", folder / variable / "opencode")
 
 
 class OpencodeSession(EventSession):
@@ -134,9 +136,9 @@ class OpencodeSession(EventSession):
     def _on_step(self, tokens: Event, cost: object, *, last: bool) -> None:
         self.add_usage(
             Usage(
-                input_tokens=count(tokens, "input") + count(tokens.get("cache"), "write"),
-                cached_tokens=count(tokens.get("cache"), "read"),
-                output_tokens=count(tokens, "output", "reasoning"),
+                input_tokens=sum_tokens(tokens, "input") + sum_tokens(tokens.get("cache"), "write"),
+                cached_tokens=sum_tokens(tokens.get("cache"), "read"),
+                output_tokens=sum_tokens(tokens, "output", "reasoning"),
                 cost_usd=cost if isinstance(cost, int | float) else None,
             )
         )

@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.agents import claude, codex, gemini, opencode
-from kanproof.agents.launches import PROVIDER_VARIABLES
+from kanproof.agents.launching import PROVIDER_VARIABLES
 from kanproof.model.settings import Lane
-from kanproof.system.environment import is_granted
+from kanproof.sandbox.environment import is_granted
 
 _WAYS_IN = ("*_KEY", "*_TOKEN", "*_CREDENTIALS", "*_USE_*")  # the last chooses a cloud's login
 

@@ -1,13 +1,43 @@
-"""Finds the adapter for a lane."""
+"""Finds the adapter for a lane.
+
+A lane that runs any program: the prompt goes to its stdin, and its output to the log.
+"""
 
 from importlib import import_module
 
-from kanproof.agents.adapter import Adapter
-from kanproof.agents.command import CommandAdapter
-from kanproof.inputs.agent_names import BUILT_IN_AGENTS, ENTRY_POINT_GROUP
+from kanproof.agents.adapter import Account, Adapter, Assignment, Launch
+from kanproof.config.values import BUILT_IN_AGENTS, ENTRY_POINT_GROUP
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.settings import Lane
 from kanproof.model.text import did_you_mean
+
+
+class CommandAdapter:
+    reports_cost = False
+
+    def __init__(self, argv: tuple[str, ...]) -> None:
+        self.argv = argv
+        self.program = argv[0]
+
+    def start(self, assignment: Assignment) -> "CommandSession":
+        argv = (*self.argv, *assignment.lane.args)
+        return CommandSession(Launch(argv=argv, env=assignment.env, stdin=assignment.prompt))
+
+
+class CommandSession:
+    """A plain program has no events, so its output says nothing about the lane."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+
+    def read(self, output: bytes) -> bytes:
+        return output
+
+    def hopeless(self) -> bool:
+        return False
+
+    def close(self, exit_code: int | None) -> Account:
+        return Account()
 
 
 def adapter_for(lane: Lane) -> Adapter:

@@ -1,16 +1,32 @@
-"""Backing the board up, while others go on using it."""
+"""Backing the board up, while others go on using it.
+
+Copying a board, whole, to another database: its rows, and the files that it keeps.
+
+Putting a backup in place of the board in use, which may be damaged or gone.
+"""
 
 import os
+import shutil
+import stat
+import tempfile
+import time
 from pathlib import Path
 
+from msgspec import Struct
+
+from kanproof.board import registry, transitions
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
-from kanproof.model.actors import PERSON
+from kanproof.board.runs import exits
+from kanproof.cluster import work_sync
 from kanproof.model.errors import InvalidInput, Refused, StorageError
-from kanproof.store import copying, schema
+from kanproof.model.lifecycle import PERSON
+from kanproof.process import locks, wakeup
+from kanproof.store import cards, events, runs, schema
 from kanproof.store.database import Database
 from kanproof.store.sqlite import SQLite
-from kanproof.system.files import atomic_draft
+from kanproof.util.files import atomic_draft
+from kanproof.util.paths import BoardPaths, make_private
 
 
 class Backup(Request, kw_only=True):
@@ -46,4 +62,152 @@ def _copy(db: Database, path: str) -> None:
         db.copy_to(path)
         return
     with schema.connect(path) as file:
-        copying.copy(db, file)
+        schema.copy_rows(db, file)
+
+
+# These belong to the processes that are using the board, and not to the board.
+_FLEETING = {"wake", "locks", "runs", "checkouts", "caches", "board.json"}
+
+
+class Copied(Struct, kw_only=True):
+    source: str
+    target: str
+    rows: dict[str, int]  # by table
+
+
+def copy_board(board: Board, location: str) -> Copied:
+    """Nothing is saved in the target's database unless all of it is, and the files too."""
+    source, target = board.places, registry.locate(board.config, db=location)
+    if target.database == source.database:
+        raise InvalidInput(f"{target.database} is the board itself. Name an empty one.")
+    with (
+        schema.connect(target.database, target.password) as db,
+        board.read(),
+    ):
+        _refuse_if_busy(board)
+        schema.require_empty(db)  # before any file of its own is touched
+        _copy_files(source, target)
+        with db.transaction():
+            rows = schema.copy_rows(board.db, db)
+            schema.move_workspaces(db, *(f"{each.workspaces}{os.sep}" for each in (source, target)))
+    return Copied(source=source.database, target=target.database, rows=rows)
+
+
+def _refuse_if_busy(board: Board) -> None:
+    """What they did next would reach only the old board."""
+    if runs.live(board.db):
+        raise Refused("Workers are running on this board. Let them end, or cancel their cards.")
+    if wakeup.has_listeners(board.places.wake):
+        raise Refused("A dispatcher is using this board. Stop it first.")
+    if board.db.is_heard():
+        raise Refused("A dispatcher on another machine is using this board. Stop it first.")
+
+
+def _copy_files(source: BoardPaths, target: BoardPaths) -> None:
+    database = Path(source.database).name
+
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        if folder == source.state:
+            return [name for name in names if name in _FLEETING or name.startswith(database)]
+        return [name for name in names if _is_passed_over(Path(folder, name), source, target)]
+
+    try:
+        shutil.copytree(source.state, target.state, True, left_out, dirs_exist_ok=True)
+    except OSError as error:
+        raise StorageError(f"Cannot copy the board's files to {target.state}: {error}") from None
+
+
+def _is_passed_over(path: Path, source: BoardPaths, target: BoardPaths) -> bool:
+    """A socket or FIFO that a worker left, or a link that an interrupted copy has already made."""
+    mode = path.lstat().st_mode
+    if stat.S_ISLNK(mode):
+        return Path(target.state, path.relative_to(source.state)).is_symlink()
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+
+
+class Restored(Struct, frozen=True):
+    as_of: int  # the time of the backup's last event
+    kept: Path | None  # the board that it replaced
+
+
+def put_in_place(backup: Path, places: BoardPaths) -> Restored:
+    """The backup is only read."""
+    if not backup.is_file():
+        raise InvalidInput(f"{backup} is not a file. Name one that `kanproof backup` made.")
+    if str(backup.resolve()) == places.database:
+        raise InvalidInput(f"{backup} is the board in use. Name a backup of it.")
+    if wakeup.has_listeners(places.wake) or any(map(locks.is_held, places.runs.glob("*/lock"))):
+        raise Refused("A dispatcher or its workers are using this board. Stop them first.")
+    try:
+        with tempfile.TemporaryDirectory(dir=places.state) as scratch:
+            _copy_if_whole(backup, draft := os.path.join(scratch, "backup.db"))
+            with schema.connect(draft) as db:
+                last = events.after(db, events.last_id(db) - 1, limit=1)
+            return Restored(last[0].created_at if last else 0, _replace(places, draft))
+    except OSError as error:
+        raise StorageError(f"Cannot restore to {places.state}: {error.strerror}.") from None
+
+
+def settle_in(board: Board, kept: Path | None) -> None:
+    """The runs that the backup caught are over, by no fault of theirs, and its home may be too."""
+    with board.write():
+        for run in (*runs.live(board.db), *runs.claimed_by_hand(board.db)):
+            if run.is_open:
+                ending = transitions.RunOutcome(
+                    "reclaimed", error="The board was restored from a backup."
+                )
+                facts = {"manual": False, "reason": ending.error}
+                exits.put_back(board, board.card(run.card_id), "reclaimed", facts, ending)
+            runs.update(board.db, run, live=False)
+        for card in cards.search(board.db, archived=True):
+            if card.workspace_path:
+                cards.update(board.db, card, workspace_path=str(work_sync.folder_path(board, card)))
+        board.emit("restored", None)
+    if kept:  # the logs of a card that is not on the board would look like a deleted row's
+        for logs in list(Path(board.places.state).glob("logs/t_*")):
+            if not cards.exists(board.db, logs.name):
+                logs.rename(make_private(kept.with_name("logs")) / logs.name)
+
+
+def _copy_if_whole(backup: Path, draft: str) -> None:
+    """Opening it as a board would migrate it, so that is left to the copy."""
+    source = SQLite(str(backup))
+    try:
+        if source.version() == 0:
+            raise InvalidInput(f"{backup} is empty. Name a file that `kanproof backup` made.")
+        if problems := source.integrity_problems():
+            raise StorageError(f"{backup} is damaged ({problems[0]}). Name another backup.")
+        source.copy_to(draft)
+    finally:
+        source.close(untouched=True)
+
+
+def _replace(places: BoardPaths, draft: str) -> Path | None:
+    if places.is_shared:
+        with (
+            schema.connect(draft) as source,
+            schema.connect(places.database, places.password) as db,
+        ):
+            schema.copy_rows(source, db)
+        return None
+    kept = _keep(places) if os.path.exists(places.database) else None
+    with SQLite(places.database) as db:
+        db.fill_from(draft)
+    return kept
+
+
+def _keep(places: BoardPaths) -> Path:
+    """Copy the board in use, or if it is too damaged for that, move its files aside."""
+    kept = Path(places.state, "replaced", str(time.time_ns()), "board.db")
+    make_private(kept.parent)
+    try:
+        with schema.connect(places.database) as db, atomic_draft(kept) as draft:
+            assert isinstance(db, SQLite)
+            db.copy_to(str(draft))
+    except StorageError as error:
+        if not error.details.get("damaged"):
+            raise
+        for suffix in ("-wal", "-shm", ""):
+            if os.path.exists(places.database + suffix):
+                shutil.move(places.database + suffix, f"{kept}{suffix}")
+    return kept

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Self
 
-from kanproof.model.actors import Actor
 from kanproof.model.cards import Card, Event
 from kanproof.model.errors import Forbidden, InvalidInput, NotFound, StaleRun
+from kanproof.model.lifecycle import Actor
 from kanproof.model.limits import TITLE_BYTES
 from kanproof.model.runs import Run
 from kanproof.model.settings import Config, Landing
 from kanproof.model.text import require_text
+from kanproof.process import wakeup
 from kanproof.store import cards, events, runs, schema
 from kanproof.store.database import Database
-from kanproof.system import wake
-from kanproof.system.places import Places
+from kanproof.util.paths import BoardPaths
 
 # Or `cancel ID not a bug` would also cancel the card whose id starts with "a".
 _SHORTEST_BARE_PREFIX = 4
@@ -25,7 +25,7 @@ class Board:
 
     def __init__(
         self,
-        places: Places,
+        places: BoardPaths,
         config: Config,
         actor: Actor,
         *,
@@ -71,14 +71,14 @@ class Board:
             self.check_run_is_open()
             yield
             self.db.announce()
-        wake.nudge(self.places.wake)
+        wakeup.notify(self.places.wake)
 
-    def listener(self, run_id: int | None = None) -> wake.Listener:
+    def listener(self, run_id: int | None = None) -> wakeup.Listener:
         """Hears each `write` from any machine, or with `run_id` only `wake_run`. Poll as well."""
         folder = self.places.wake if run_id is None else self.places.run_wake(run_id)
         if not self.places.is_shared:
-            return wake.Listener(folder)
-        from kanproof.board.relay import RelayedListener
+            return wakeup.Listener(folder)
+        from kanproof.store.postgres import RelayedListener
 
         return RelayedListener(folder, self.places)
 
@@ -87,7 +87,7 @@ class Board:
         if self.places.is_shared:
             with self.db.transaction():
                 self.db.announce(str(run_id))
-        wake.nudge(self.places.run_wake(run_id))
+        wakeup.notify(self.places.run_wake(run_id))
 
     def read(self) -> AbstractContextManager[None]:
         """One consistent view across several queries."""

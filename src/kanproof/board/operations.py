@@ -12,46 +12,39 @@ import msgspec
 from msgspec import Struct
 
 from kanproof.board.context import Board
-from kanproof.board.proof import following
-from kanproof.model.actors import DISPATCHER, Roles
+from kanproof.board.proof import tracking
 from kanproof.model.errors import Forbidden, InvalidInput
+from kanproof.model.lifecycle import DISPATCHER, Roles
 from kanproof.model.text import did_you_mean
-from kanproof.store.seals import RulesEdited
+from kanproof.store.evidence import RulesEdited
 
 # Where each is declared, so that a short command imports only its own.
 _MODULES = {
-    "backups": ("backup",),
-    "cards.attaching": ("attach", "attachments", "detach"),
-    "cards.blocking": ("block", "unblock", "promote", "schedule"),
-    "cards.closing": ("cancel", "archive", "delete", "reopen"),
-    "cards.creation": ("create",),
-    "cards.editing": ("edit", "assign", "set_model", "comment"),
-    "cards.linking": ("link", "unlink"),
-    "cards.loading": ("load",),
-    "cards.logs": ("log",),
-    "cards.reading": ("show", "list", "runs", "events", "stats"),
-    "cron.jobs": ("cronjob",),
-    "gates.changes": ("diff",),
-    "gates.completion": ("complete",),
-    "gates.reviewing": ("review", "approve"),
-    "housekeeping": ("gc",),
-    "outbox.subscriptions": ("subscribe", "subscriptions", "unsubscribe"),
-    "pages.browsing": ("browse", "columns"),
-    "pages.dossiers": ("dossier",),
-    "pages.downloads": ("download",),
-    "pages.graphs": ("graph",),
-    "pages.inbox": ("inbox", "summary"),
-    "pages.nights": ("night",),
-    "pages.patches": ("patches",),
-    "pages.schedules": ("jobs",),
-    "planning.swarms": ("swarm",),
-    "proof.fidelity": ("rate",),
-    "runs.briefing": ("context",),
-    "runs.claiming": ("claim", "heartbeat", "reclaim", "reassign"),
-    "runs.delegation": ("codex_lane",),
-    "runs.lanes": ("lanes", "pause_lane", "resume_lane"),
-    "tool_shapes": ("tool_create", "tool_complete", "tool_list", "tool_show"),
-    "tools": ("tools",),
+    "board.attachments": ("attach", "attachments", "detach", "download"),
+    "board.backups": ("backup",),
+    "board.cards.blocking": ("block", "unblock", "promote", "schedule"),
+    "board.cards.claiming": ("claim", "heartbeat", "reclaim", "reassign"),
+    "board.cards.closing": ("cancel", "archive", "delete", "reopen"),
+    "board.cards.creation": ("create",),
+    "board.cards.editing": ("edit", "assign", "set_model", "comment", "link", "unlink"),
+    "board.cards.loading": ("load",),
+    "board.cards.logs": ("log",),
+    "board.cards.reading": ("show", "runs", "list", "events", "stats"),
+    "board.gates.completion": ("complete",),
+    "board.gates.diffs": ("diff", "patches"),
+    "board.gates.review": ("review", "approve"),
+    "board.pages.card_detail": ("dossier",),
+    "board.pages.lists": ("browse", "columns", "inbox", "summary"),
+    "board.pages.timeline": ("night", "graph"),
+    "board.planning": ("swarm",),
+    "board.ratings": ("rate",),
+    "board.runs.turns": ("codex_lane",),
+    "board.runs.lanes": ("lanes", "pause_lane", "resume_lane"),
+    "board.runs.task_prompt": ("context",),
+    "board.runs.workspaces": ("gc",),
+    "board.subscriptions": ("subscribe", "subscriptions", "unsubscribe"),
+    "board.tools": ("tools", "tool_show", "tool_list", "tool_create", "tool_complete"),
+    "cron.jobs": ("cronjob", "jobs"),
 }
 NAMES = {name: module for module, names in _MODULES.items() for name in names}
 
@@ -110,7 +103,7 @@ def find(name: str) -> Operation:
     if name not in NAMES:
         raise InvalidInput(f"There is no operation '{name}'.{did_you_mean(name, NAMES)}")
     if name not in _declared:
-        import_module(f"kanproof.board.{NAMES[name]}")
+        import_module(f"kanproof.{NAMES[name]}")
     return _declared[name]
 
 
@@ -129,17 +122,17 @@ def perform(
         )
     try:
         if not (board.actor.in_run or board.db.in_transaction):  # a run leaves it to the dispatcher
-            following.follow(board)
+            tracking.follow(board)
         return (handler or declared.handler)(board, parse(name, declared.request, arguments))
     except RulesEdited as error:
-        from kanproof.board.proof import tampering
+        from kanproof.board import verdicts
 
-        tampering.impound(board.acting_as(DISPATCHER), error.details["task_id"])
+        verdicts.revoke(board.acting_as(DISPATCHER), error.details["task_id"])
         raise
     except OSError as error:
-        from kanproof.system.disks import explain
+        from kanproof.util.files import explain_os_error
 
-        raise explain(error) from None
+        raise explain_os_error(error) from None
 
 
 def call(

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from kanproof.board import catalog
+from kanproof.board import registry
 from kanproof.board.context import Board
-from kanproof.board.travel import homes
+from kanproof.cluster import repo_owner
+from kanproof.git import locate
 from kanproof.model.cards import Card
 from kanproof.model.errors import InvalidInput
-from kanproof.repo import locate
-from kanproof.store import cards, jobs, locations, memos, sinks, watches
+from kanproof.store import bases, cards, jobs, memos, sinks
 
 
 def note_commit(board: Board, repo: str, base: str) -> None:
@@ -28,9 +28,9 @@ def follow_project(board: Board) -> None:
     """
     config = board.config
     here = config.landing.repo if config.landing else config.repo
-    if here is None or homes.travels(board):
+    if here is None or repo_owner.is_shared(board):
         return
-    for old in locations.repos(board.db):
+    for old in bases.repos(board.db):
         if old != here and has_left(old) and _is_same_repository(board, old, here):
             relocate(board, old, here)
 
@@ -42,7 +42,7 @@ def has_left(repo: str) -> bool:
 
 def relocate(board: Board, old: str, new: str) -> None:
     """Have all that names the folder `old` name `new`."""
-    if old not in (known := locations.repos(board.db)):
+    if old not in (known := bases.repos(board.db)):
         raise InvalidInput(f"No card is for {old}. There are cards for: {', '.join(known) or '-'}.")
     if not locate.is_repo(Path(new)):
         raise InvalidInput(f"{new} is not a git repository. Run this in the project's new folder.")
@@ -53,10 +53,10 @@ def relocate(board: Board, old: str, new: str) -> None:
                 cards.update(board.db, card, **changes)
                 _rebuild_workspace(board, card)
         for job in jobs.every(board.db):
-            locations.change_job(board.db, job.id, **_moved_paths(job.template, old, new))
-        locations.move_receipts(board.db, old, new)
-        locations.rename_memos(board.db, old, new)
-        watches.forget(board.db)
+            bases.change_job(board.db, job.id, **_moved_paths(job.template, old, new))
+        bases.move_receipts(board.db, old, new)
+        bases.rename_memos(board.db, old, new)
+        bases.forget_seen(board.db)
         _move_plans(board, old, new)
         _move_sinks(board, old, new)
         board.emit("repository_moved", None, repo=new, was=old)
@@ -64,16 +64,18 @@ def relocate(board: Board, old: str, new: str) -> None:
 
 def _is_same_repository(board: Board, old: str, here: str) -> bool:
     from kanproof.board.proof.preflights import commit_tried
-    from kanproof.repo import packs
-    from kanproof.repo.git import Git
+    from kanproof.git import mirrors
+    from kanproof.git.command import Git
 
     known = (
         memos.get(board.db, f"commit:{old}", str),
         commit_tried(board, old),
-        locations.last_landed_commit(board.db, old),
+        bases.last_landed_commit(board.db, old),
     )
     commits = list(filter(None, known))
-    return bool(commits and locate.is_repo(Path(here)) and packs.present(Git(Path(here)), commits))
+    return bool(
+        commits and locate.is_repo(Path(here)) and mirrors.present(Git(Path(here)), commits)
+    )
 
 
 def _moved(path: str, old: str, new: str) -> str:
@@ -88,7 +90,7 @@ def _moved_paths(card: Card, old: str, new: str) -> dict[str, str]:
 
 def _bring_state(board: Board, old: str, new: str) -> None:
     """A board that is a file in the project keeps its logs and workspaces by that file's path."""
-    before = Path(catalog.state_of_file(Path(_moved(board.places.database, new, old))))
+    before = Path(registry.state_of_file(Path(_moved(board.places.database, new, old))))
     if before.is_dir() and str(before) != board.places.state:
         for kept in before.iterdir():
             if not (target := Path(board.places.state, kept.name)).exists():
@@ -98,11 +100,11 @@ def _bring_state(board: Board, old: str, new: str) -> None:
 def _rebuild_workspace(board: Board, card: Card) -> None:
     """Its clone borrows objects from the old folder, so its next run gets a new one."""
     from kanproof.board.runs.workspaces import workspace_of
-    from kanproof.repo import ledgers
+    from kanproof.git import checkouts
 
-    if card.is_code and (ledger := ledgers.load(workspace := workspace_of(board, card))):
+    if card.is_code and (ledger := checkouts.load_state(workspace := workspace_of(board, card))):
         ledger.is_set_up = False
-        ledgers.store(workspace, ledger)
+        checkouts.store_state(workspace, ledger)
 
 
 def _move_plans(board: Board, old: str, new: str) -> None:
@@ -114,7 +116,7 @@ def _move_plans(board: Board, old: str, new: str) -> None:
 
 def _move_sinks(board: Board, old: str, new: str) -> None:
     """Or each URL in the config would start afresh, and be told things twice."""
-    from kanproof.board.outbox.cursors import sink_id
+    from kanproof.board.sinks import sink_id
 
     if path := board.config.path:
         for url in board.config.notify_urls:

@@ -47,10 +47,10 @@ def _standing(board: Board) -> Flags:
 def _applied(config: Config, flags: Flags) -> Config:
     if flags == Flags():
         return config
-    from kanproof.inputs import overrides
+    from kanproof.config import loading
 
-    config = overrides.with_agent(config, flags.agent) if flags.agent else config
-    return overrides.with_check(config, flags.check) if flags.check else config
+    config = loading.with_agent(config, flags.agent) if flags.agent else config
+    return loading.with_check(config, flags.check) if flags.check else config
 
 
 def _memo_name(board: Board) -> str:

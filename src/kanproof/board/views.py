@@ -4,11 +4,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from kanproof.board.cards import basing
+from kanproof.board import bases, ratings
 from kanproof.board.context import Board
-from kanproof.board.proof import fidelity, following
-from kanproof.board.proof.fidelity import Fidelity
-from kanproof.board.reasons import Reasons
+from kanproof.board.proof import tracking
+from kanproof.board.ratings import Fidelity
+from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import Card, Event, Status
 from kanproof.model.evidence import Located
 from kanproof.model.runs import Run, Usage
@@ -111,20 +111,20 @@ _FROM_RUN = _shared_fields(RunView, Run)
 _FROM_EVENT = _shared_fields(EventView, Event)
 
 
-def fields_of(board: Board, card: Card, reasons: Reasons | None = None) -> dict[str, Any]:
+def fields_of(board: Board, card: Card, reasons: WaitReasons | None = None) -> dict[str, Any]:
     return {name: getattr(card, name) for name in _FROM_CARD} | {
-        "reason": (reasons or Reasons(board)).of(card),
-        "base": basing.shown(board, card),
+        "reason": (reasons or WaitReasons(board)).of(card),
+        "base": bases.shown(board, card),
         "reverted": evidence.reverted(board.db, card) is not None,
-        "moved_to": following.moved_to(board, card),
+        "moved_to": tracking.moved_to(board, card),
         "parents": links.parent_ids(board.db, card.id),
-        "fidelity": fidelity.view(board, card),
+        "fidelity": ratings.view(board, card),
         "check": card.check_command,
         "has_hidden_check": card.hidden_check is not None,
     }
 
 
-def of_card(board: Board, card: Card, reasons: Reasons | None = None) -> CardView:
+def of_card(board: Board, card: Card, reasons: WaitReasons | None = None) -> CardView:
     return CardView(**fields_of(board, card, reasons))
 
 

@@ -1,31 +1,53 @@
-"""Named boards."""
+"""Named boards.
 
+Freeing space, backing up, restoring, and copying the board.
+
+Moving a repository's home to another machine or folder.
+
+Bringing cards in from elsewhere.
+"""
+
+import os
 from argparse import Namespace
+from pathlib import Path
 
-from kanproof.board import catalog, named_boards
+import msgspec
+
+from kanproof.board import registry, relocation
 from kanproof.cli import output
+from kanproof.cli.cards import describe_load
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import arg, flag, verb
-from kanproof.model.text import one_line
-from kanproof.system.places import Places
+from kanproof.cluster import base_sync, repo_owner
+from kanproof.forges import text
+from kanproof.forges.registry import for_reading
+from kanproof.git.locate import repo_root
+from kanproof.hermes.importer import import_hermes
+from kanproof.hermes.writer import ImportCounts
+from kanproof.model.cards import Draft
+from kanproof.model.errors import InvalidInput
+from kanproof.model.lifecycle import DISPATCHER
+from kanproof.model.limits import NAME_BYTES
+from kanproof.model.text import count_of, one_line, require_text
+from kanproof.util.paths import BoardPaths
 
 _SLUG = arg("slug", metavar="NAME")
 
 
-def _current(cli: Invocation) -> Places:
-    return catalog.locate(cli.config, db=cli.args.db, board=cli.args.board)
+def _current(cli: Invocation) -> BoardPaths:
+    return registry.locate(cli.config, db=cli.args.db, board=cli.args.board)
 
 
-def _tell(cli: Invocation, places: Places, text: str) -> None:
-    cli.answer(named_boards.describe(places, _current(cli)), text)
+def _tell(cli: Invocation, places: BoardPaths, text: str) -> None:
+    cli.answer(registry.describe(places, _current(cli)), text)
 
 
 @verb("boards list", flag("--all", "include removed boards"))
 def list_boards(cli: Invocation, args: Namespace) -> None:
     """List the boards."""
     current = _current(cli)
-    every = [*map(catalog.named, catalog.slugs()), *(catalog.archived() if args.all else ())]
-    boards = [named_boards.describe(places, current) for places in every]
+    every = [*map(registry.named, registry.slugs()), *(registry.archived() if args.all else ())]
+    boards = [registry.describe(places, current) for places in every]
     rows = (
         (
             "*" if board.is_current else "",
@@ -48,10 +70,10 @@ def list_boards(cli: Invocation, args: Namespace) -> None:
 def create(cli: Invocation, args: Namespace) -> None:
     """Create a board."""
     cli.refuse_in_run()
-    places = catalog.named(args.slug)
-    args.default_workdir = named_boards.workdir(args.default_workdir)
+    places = registry.named(args.slug)
+    args.default_workdir = registry.workdir(args.default_workdir)
     fields = ("name", "description", "icon", "color", "default_workdir")
-    named_boards.create(places, **{f: getattr(args, f) for f in fields if getattr(args, f)})
+    registry.create(places, **{f: getattr(args, f) for f in fields if getattr(args, f)})
     if args.switch:
         _switch(cli, places)
     _tell(cli, places, f"Board {places.name} is at {places.database}")
@@ -60,8 +82,8 @@ def create(cli: Invocation, args: Namespace) -> None:
 @verb("boards rm", _SLUG, flag("--delete", "delete it for good, instead of moving it aside"))
 def remove(cli: Invocation, args: Namespace) -> None:
     """Remove a board."""
-    places = catalog.existing(args.slug, cli.config)
-    folder = named_boards.remove(places, for_good=args.delete)
+    places = registry.existing(args.slug, cli.config)
+    folder = registry.remove(places, for_good=args.delete)
     said = f"Moved {places.name} to {folder}" if folder else f"Deleted {places.name}"
     cli.answer({"ok": True, "slug": places.name, "moved_to": folder}, said)
 
@@ -69,13 +91,13 @@ def remove(cli: Invocation, args: Namespace) -> None:
 @verb("boards switch", _SLUG)
 def switch(cli: Invocation, args: Namespace) -> None:
     """Choose the board that is used where nothing else names one."""
-    places = catalog.existing(args.slug, cli.config)
+    places = registry.existing(args.slug, cli.config)
     _switch(cli, places)
     _tell(cli, places, f"Switched to {places.name}")
 
 
-def _switch(cli: Invocation, places: Places) -> None:
-    catalog.switch(places)
+def _switch(cli: Invocation, places: BoardPaths) -> None:
+    registry.switch(places)
     if (current := _current(cli)) != places:
         output.warn(f"Here, a flag, a variable or kanproof.toml still names {current.name}.")
 
@@ -90,14 +112,152 @@ def show(cli: Invocation, args: Namespace) -> None:
 @verb("boards rename", _SLUG, arg("name", metavar="TITLE"))
 def rename(cli: Invocation, args: Namespace) -> None:
     """Change a board's display name."""
-    places = catalog.existing(args.slug, cli.config)
-    catalog.relabel(places, name=one_line(args.name, 200))
+    places = registry.existing(args.slug, cli.config)
+    registry.update_metadata(places, name=one_line(args.name, 200))
     _tell(cli, places, f"Renamed {places.name}")
 
 
 @verb("boards set-default-workdir", _SLUG, arg("path", nargs="?", help="leave out to clear it"))
 def set_default_workdir(cli: Invocation, args: Namespace) -> None:
     """Name the repository of its worktree cards."""
-    places = catalog.existing(args.slug, cli.config)
-    label = catalog.relabel(places, default_workdir=named_boards.workdir(args.path))
+    places = registry.existing(args.slug, cli.config)
+    label = registry.update_metadata(places, default_workdir=registry.workdir(args.path))
     _tell(cli, places, f"The default folder of {places.name} is {label.default_workdir or 'unset'}")
+
+
+@verb(
+    "gc",
+    arg("--event-retention-days", type=int, metavar="DAYS", help="default 30"),
+    arg("--log-retention-days", type=int, metavar="DAYS", help="default 30"),
+)
+def gc(cli: Invocation, args: Namespace) -> None:
+    """Remove finished cards' workspaces, and their old events and logs."""
+    reply = cli.call("gc", "event_retention_days", "log_retention_days")
+    counts = (count_of(reply[f"{noun}s"], noun) for noun in ("workspace", "event", "log"))
+    cli.answer(reply, f"Removed {', '.join(counts)}")
+
+
+@verb("backup", arg("path", help="a new file, or a folder"))
+def backup(cli: Invocation, args: Namespace) -> None:
+    """Copy the board, safely, while it is in use."""
+    reply = cli.call("backup", "path")
+    cli.answer(reply, f"Backed up to {reply['path']}")
+
+
+@verb("restore", arg("path", help="a file that `backup` made"))
+def restore(cli: Invocation, args: Namespace) -> None:
+    """Put a backup in place as the board in use, and catch it up with git."""
+    from kanproof.board import backups
+    from kanproof.dispatch import dispatcher
+
+    places = registry.locate(cli.config, db=args.db, board=args.board)
+    restored = backups.put_in_place(Path(args.path).expanduser(), places)
+    board, kept = cli.board.acting_as(DISPATCHER), restored.kept
+    strangers = dispatcher.landed_off_board(board, restored.as_of)
+    backups.settle_in(board, kept)
+    landed = [board.card(card_id) for card_id in dispatcher.catch_up(board, output.warn)]
+    lines = [f"Restored {args.path} as board {places.name}."]
+    if kept:
+        lines.append(f"The board that it replaced is kept as {kept}")
+    for card in landed:
+        proof = "It is verified." if card.verified else card.reason
+        lines.append(f"{card.id} has landed since the backup. {proof}")
+    for name in strangers:
+        lines.append(f"{name.id} has landed too, but is not in the backup: {one_line(name.title)}")
+    reply = {
+        "ok": True,
+        "kept": kept and str(kept),
+        "landed": [card.id for card in landed],
+        "not_in_backup": strangers,
+    }
+    cli.answer(reply, "\n".join(lines))
+
+
+@verb("copy-board", arg("target", help="an empty board: a postgresql:// URL, or a file"))
+def copy_board(cli: Invocation, args: Namespace) -> None:
+    """Copy the board, with its logs and workspaces, to or from PostgreSQL."""
+    from kanproof.board import backups
+
+    cli.refuse_in_run()
+    copied = backups.copy_board(cli.board, args.target)
+    cli.answer(
+        copied,
+        f"Copied {count_of(copied.rows['cards'], 'card')} to {copied.target}\n"
+        "Name it as `db` in kanproof.toml. The old board is left as it was.",
+    )
+
+
+@verb("adopt-repo", arg("old", nargs="?", help="the folder that it was in, if that has changed"))
+def adopt_repo(cli: Invocation, args: Namespace) -> None:
+    """Land cards in this machine's copy of the repository from now on."""
+    cli.refuse_in_run()
+    rules = cli.board.config.landing
+    repo = Path(rules.repo) if rules else repo_root(Path.cwd()) or Path.cwd()
+    if args.old is not None:
+        relocation.relocate(cli.board, os.path.abspath(args.old), str(repo))
+    if args.old is None or repo_owner.is_shared(cli.board):
+        base_sync.transfer_ownership(cli.board, repo)
+    cli.answer({"ok": True, "repo": str(repo)}, f"Cards now land in {repo}, on this machine.")
+
+
+_PLACE = "OWNER/REPO (default: the project's own); for hermes, its home or a board's .db file"
+_FOR_FORGES = ("label", "url", "assignee", "triage")
+
+
+@verb(
+    "import",
+    arg("source", choices=("github", "gitea", "hermes"), type=str.lower),
+    arg("place", nargs="?", metavar="PLACE", help=_PLACE),
+    arg("--label", help="take the open issues that have this label"),
+    arg("--url", help="the forge's address; default: the project's, or else github.com"),
+    arg("--assignee", metavar="LANE"),
+    flag("--triage", "leave the cards in triage, for you to read first"),
+)
+def import_(cli: Invocation, args: Namespace) -> None:
+    """Bring in a forge's labelled issues, or Hermes's boards and cron jobs, once.
+
+    An issue's pull request closes it. Hermes's files are only read.
+    """
+    cli.refuse_in_run()
+    if args.source == "hermes":
+        _from_hermes(cli, args)
+    else:
+        _from_forge(cli, args)
+
+
+def _from_hermes(cli: Invocation, args: Namespace) -> None:
+    if not args.place:
+        raise InvalidInput("Name a Hermes home, such as ~/.hermes, or a board's .db file.")
+    if given := [name for name in _FOR_FORGES if getattr(args, name)]:
+        raise InvalidInput(f"--{given[0]} is for a forge's issues. A Hermes board comes whole.")
+    target = registry.locate(cli.config, db=args.db, board=args.board, create=False)
+    done = import_hermes(Path(args.place).expanduser().absolute(), target, lambda: cli.board)
+    cli.warn_all(done.warnings)
+    lines = [f"Board {each.board}: {_told(each.cards, 'card')}." for each in done.boards]
+    if done.jobs != ImportCounts() or not lines:
+        lines.append(f"Cron: {_told(done.jobs, 'job')}.")
+    cli.answer(done, "\n".join(lines))
+
+
+def _told(tally: ImportCounts, noun: str) -> str:
+    others = {
+        "updated": tally.updated,
+        "here already": tally.unchanged,
+        "kept as changed here": tally.kept,
+    }
+    rest = [f"{len(ids)} {words}" for words, ids in others.items() if ids]
+    return ", ".join([f"{count_of(len(tally.created), noun)} imported", *rest])
+
+
+def _from_forge(cli: Invocation, args: Namespace) -> None:
+    if args.label is None:
+        raise InvalidInput(
+            "Give --label. Anyone can open an issue; a label shows that you want it."
+        )
+    label = require_text("--label", args.label, NAME_BYTES)
+    forge = for_reading(args.source, cli.config.landing, args.url, args.place)
+    template = Draft(title="", assignee=args.assignee, triage=args.triage)
+    entries = msgspec.to_builtins(text.as_plan(forge, label, template))
+    loaded = cli.call("load", entries=entries)
+    source = f"the issues of {forge.name} labelled '{label}'"
+    cli.answer(loaded, describe_load(source, len(loaded["created"]), len(loaded["existing"])))

@@ -10,7 +10,7 @@ import argcomplete
 from argcomplete.completers import ChoicesCompleter, FilesCompleter
 
 from kanproof import api
-from kanproof.board import catalog
+from kanproof.board import registry
 from kanproof.cli import output, parsing, verbs
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import Argument, arg, verb
@@ -87,7 +87,7 @@ def _quietly(find: Callable[[str, Namespace], Iterator[tuple[str, str]]]) -> Com
 def _cards(prefix: str, args: Namespace) -> Iterator[tuple[str, str]]:
     """A Tab makes no board, and waits for no server."""
     config = api.read_config(args.config)
-    places = catalog.locate(config, db=args.db, board=args.board, create=False)
+    places = registry.locate(config, db=args.db, board=args.board, create=False)
     if os.path.isfile(places.database):
         with api.open_board(config, db=args.db, board=args.board) as board:
             for card_id in cards.ids_starting(board.db, prefix, _CARDS_OFFERED):
@@ -101,7 +101,7 @@ def _lanes(prefix: str, args: Namespace) -> Iterator[tuple[str, str]]:
 
 @_quietly
 def _boards(prefix: str, args: Namespace) -> Iterator[tuple[str, str]]:
-    return ((name, "") for name in catalog.slugs())
+    return ((name, "") for name in registry.slugs())
 
 
 # By the placeholder that `--help` shows.

@@ -6,12 +6,11 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from kanproof.cli import output, rendering
-from kanproof.cli.invocation import Invocation
-from kanproof.cli.values import count
+from kanproof.cli import output, viewing
+from kanproof.cli.invocation import Invocation, count
 from kanproof.cli.verbs import REASON, arg, flag, repeated, verb
-from kanproof.model.actors import DISPATCHER
 from kanproof.model.errors import InvalidInput, NotFound
+from kanproof.model.lifecycle import DISPATCHER
 from kanproof.model.text import count_of, one_line
 
 _LONGEST_PREVIEW = 10_000
@@ -145,7 +144,7 @@ def runs(cli: Invocation, args: Namespace) -> None:
         for card in cli.call("list", "limit", created_by=f"cron:{job['job_id']}", **newest)
     ]
     cards = sorted(cards, key=lambda card: -card["created_at"])[: args.limit]
-    cli.answer(cards, "\n".join(map(rendering.card_row, cards)) or "No job has fired.")
+    cli.answer(cards, "\n".join(map(viewing.card_row, cards)) or "No job has fired.")
 
 
 @verb("cron status")
@@ -164,7 +163,7 @@ def status(cli: Invocation, args: Namespace) -> None:
 @verb("cron tick")
 def tick(cli: Invocation, args: Namespace) -> None:
     """Make the cards of the jobs that are due, without running them."""
-    from kanproof.board.cron.firing import fire_due
+    from kanproof.cron.firing import fire_due
 
     fired = fire_due(cli.board.acting_as(DISPATCHER))
     cli.answer({"fired": fired}, f"Created {', '.join(fired)}" if fired else "No job is due.")
@@ -180,14 +179,14 @@ def tick(cli: Invocation, args: Namespace) -> None:
 def preview(cli: Invocation, args: Namespace) -> None:
     """Print when a schedule would fire, as a JSON list."""
     from kanproof.model.schedules import firings, parse_iso, parse_schedule
-    from kanproof.model.zones import spell_moment
+    from kanproof.model.zones import format_moment
 
     if not 1 <= args.count <= _LONGEST_PREVIEW:
         raise InvalidInput(f"--count must be from 1 to {_LONGEST_PREVIEW}.")
     start = time.time() if args.start is None else parse_iso(args.start, args.tz)
     schedule = parse_schedule(args.schedule, tz=args.tz, now=start)
     moments = islice(firings(schedule, start), args.count)
-    output.say_json([spell_moment(moment, schedule.tz) for moment in moments])
+    output.say_json([format_moment(moment, schedule.tz) for moment in moments])
 
 
 def _tell(cli: Invocation, reply: dict[str, Any], done: str) -> None:

@@ -9,19 +9,15 @@ from pathlib import Path
 from typing import TextIO
 
 from kanproof import api
-from kanproof.board.cards.routing import lane_name, unknown_lane
+from kanproof.board.card_options import lane_name, unknown_lane
 from kanproof.board.context import Board
-from kanproof.cli import output, progress, report_page
-from kanproof.cli.invocation import Invocation
-from kanproof.cli.values import count, seconds
+from kanproof.cli import dispatching, output, run
+from kanproof.cli.invocation import Invocation, count, seconds
 from kanproof.cli.verbs import arg, verb
-from kanproof.demo import driving
-from kanproof.demo.backend import Backend, jaeger_link, users_backend
-from kanproof.demo.cast import RUNAWAY_SECONDS
-from kanproof.demo.checks import Result, score
-from kanproof.demo.receiver import Receiver
-from kanproof.demo.record import Record, read_record
-from kanproof.demo.stage import Casting, Stage, set_stage
+from kanproof.demo import scenario
+from kanproof.demo.checks import Record, Result, read_record, score
+from kanproof.demo.receiver import Backend, Receiver, jaeger_link, users_backend
+from kanproof.demo.scenario import RUNAWAY_SECONDS, DemoOptions, DemoProject, create_project
 from kanproof.model.errors import InvalidInput
 from kanproof.model.settings import Lane
 from kanproof.observe import report as reports
@@ -77,10 +73,10 @@ def demo(cli: Invocation, args: Namespace) -> int:
     if args.db or args.board or (args.config and not args.lane):
         output.warn("The demo has its own board, so --db, --board and --config do nothing here.")
     token, backend = args.token or os.urandom(4).hex(), users_backend()
-    casting = Casting(token, args.runaway_seconds, _real_lane(cli, args.lane))
+    casting = DemoOptions(token, args.runaway_seconds, _real_lane(cli, args.lane))
     with (
         Receiver() as receiver,
-        set_stage(args.out and args.out.expanduser(), casting, receiver.url) as stage,
+        create_project(args.out and args.out.expanduser(), casting, receiver.url) as stage,
         api.open_board(api.read_config(stage.config)) as board,
     ):
         try:
@@ -88,14 +84,14 @@ def demo(cli: Invocation, args: Namespace) -> int:
             report = _report(stage, board)
             record = read_record(stage, api.Client(board), receiver.read())
         finally:
-            driving.stop_workers(board)
+            scenario.stop_workers(board)
     _pass_on(receiver, backend, args.jaeger_url)
     results, links = score(record), _links(record, args.jaeger_url)
     liar = record.stories["liar"].task["id"]
     show, trace = (stage.command(f"{words} {liar}") for words in ("show", "trace"))
     closing = [f"The scratch board is {board.places.database}", "Read a card there:"]
-    page = report_page.as_markdown(report, f"Kanproof demo {token}")
-    blocks = [page, *_markdown(results, links), *map(report_page.escaped, closing)]
+    page = run.as_markdown(report, f"Kanproof demo {token}")
+    blocks = [page, *_markdown(results, links), *map(run.escaped, closing)]
     stage.report.write_text("\n\n".join([*blocks, f"    {show}\n    {trace}\n"]), encoding="utf-8")
     reply = {
         "ok": all(result.passed for result in results),
@@ -111,7 +107,7 @@ def demo(cli: Invocation, args: Namespace) -> int:
     }
     linked = [f"{key}: {url}" for key, urls in links.items() for url in urls]
     ending = [*linked, f"This report is {stage.report}", *closing, f"  $ {show}", f"  $ {trace}"]
-    cli.answer(reply, "\n".join(["", report_page.render(report), "", _table(results), "", *ending]))
+    cli.answer(reply, "\n".join(["", run.render(report), "", _table(results), "", *ending]))
     return 0 if reply["ok"] else 1
 
 
@@ -125,18 +121,18 @@ def _real_lane(cli: Invocation, typed: str | None) -> Lane | None:
     return cli.config.lanes[name]
 
 
-def _play(stage: Stage, board: Board, args: Namespace, stream: TextIO) -> None:
+def _play(stage: DemoProject, board: Board, args: Namespace, stream: TextIO) -> None:
     cast = f"Lane {args.lane} does the honest work; the rest are" if args.lane else "The agents are"
     output.say(_OPENING.format(cast=cast, folder=stage.folder), stream)
     api.Client(board).load(stage.plan)
     slack = 2 * args.runaway_seconds + 15 * (args.tick_seconds or 0)
     max_wait = args.max_wait or slack + (_MAX_WAIT_FOR_AGENT if args.lane else _MAX_WAIT)
-    with progress.showing(board, stream) as update:
+    with dispatching.showing(board, stream) as update:
         pace = {"tick_seconds": args.tick_seconds, "max_wait": max_wait}
-        driving.drive(stage, board, warn=output.warn, progress=update, **pace)
+        scenario.drive(stage, board, warn=output.warn, progress=update, **pace)
 
 
-def _report(stage: Stage, board: Board) -> reports.Report:
+def _report(stage: DemoProject, board: Board) -> reports.Report:
     """Its commands must reach the demo's board, not the user's."""
     report = reports.build(board)
     for card in report.cards:

@@ -1,31 +1,112 @@
-"""The dispatcher: one pass, or pass after pass."""
+"""The dispatcher: one pass, or pass after pass.
+
+The daemon, with the web board beside it.
+
+Lanes.
+
+What `run` shows as it goes: plain lines, and in a terminal a live summary under them.
+"""
 
 import os
 import signal
-from argparse import SUPPRESS, Namespace
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+import time
+from argparse import SUPPRESS, ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
 
 from msgspec.structs import replace
 
+from kanproof.board import operations
 from kanproof.board.context import Board
-from kanproof.cli import output
-from kanproof.cli.invocation import Invocation
-from kanproof.cli.progress import PlainProgress
-from kanproof.cli.values import count, seconds
-from kanproof.cli.verbs import arg, flag, verb
-from kanproof.dispatch import night
-from kanproof.dispatch.dispatcher import Dispatcher
+from kanproof.cli import output, verbs
+from kanproof.cli.invocation import Invocation, count, seconds
+from kanproof.cli.verbs import arg, flag, repeated, verb
+from kanproof.dispatch import run_until_idle
+from kanproof.dispatch.dispatcher import Dispatcher, Pass
 from kanproof.dispatch.engines import open_engine
-from kanproof.dispatch.once import one_pass
-from kanproof.dispatch.passes import Pass
-from kanproof.dispatch.service import POLL_SECONDS, Service
+from kanproof.dispatch.service import POLL_SECONDS, Service, one_pass
 from kanproof.landing import preflight
-from kanproof.model.actors import DISPATCHER
 from kanproof.model.errors import PreflightFailed, Unreachable
+from kanproof.model.lifecycle import DISPATCHER
+from kanproof.model.limits import format_duration
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT
-from kanproof.store import queue
+from kanproof.model.text import count_of, one_line
+from kanproof.observe.event_text import describe_event
+from kanproof.store import cards, queue
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+_SUMMARY_SECONDS = 0.5
+_ACTIVE_SHOWN = 12
+
+
+class PlainProgress:
+    """A line for each event that marks progress."""
+
+    def __init__(self, board: Board, say: Callable[[str], None]) -> None:
+        self._board = board
+        self._say = say
+        self._cursor = operations.call(board, "events", {})["cursor"]
+
+    def update(self) -> None:
+        more = True
+        while more:
+            page = operations.call(self._board, "events", {"after": self._cursor})
+            self._cursor, more = page["cursor"], page["more"]
+            for event in page["events"]:
+                if sentence := describe_event(event):
+                    clock = time.strftime("%H:%M:%S", time.localtime(event["created_at"]))
+                    self._say(f"{clock}  {self._name(event['task_id'])}{sentence}")
+
+    def _name(self, card_id: str | None) -> str:
+        card = cards.get(self._board.db, card_id) if card_id else None
+        return f"{card.id}  {one_line(card.title, 40)}: " if card else ""
+
+
+@contextmanager
+def showing(board: Board, stream: TextIO) -> Iterator[Callable[[], None]]:
+    """Gives what to call whenever the board may have changed."""
+    if not stream.isatty():
+        yield PlainProgress(board, lambda line: output.say(line, stream)).update
+        return
+    from rich.console import Console
+    from rich.live import Live
+
+    console = Console(file=stream, markup=False, emoji=False, highlight=False)
+    lines, drawn_at = PlainProgress(board, console.print), 0.0
+
+    def update() -> None:
+        nonlocal drawn_at
+        lines.update()
+        if time.monotonic() - drawn_at > _SUMMARY_SECONDS:
+            drawn_at = time.monotonic()
+            live.update(_summary(board))
+
+    with Live(_summary(board), console=console, transient=True, refresh_per_second=8) as live:
+        yield update
+
+
+def _summary(board: Board) -> "RenderableType":
+    from rich.console import Group
+    from rich.progress_bar import ProgressBar
+    from rich.spinner import Spinner
+    from rich.table import Table
+    from rich.text import Text
+
+    counts = operations.call(board, "stats", {})["by_status"]
+    active = Table.grid(padding=(0, 2))
+    for status in ("running", "qc_review", "landing"):
+        for card in cards.search(board.db, status=status, limit=_ACTIVE_SHOWN):
+            since = format_duration(board.now() - card.updated_at)
+            title = Text(one_line(card.title), no_wrap=True, overflow="ellipsis")
+            active.add_row(Text(card.id, "dim"), Text(status, "cyan"), since, title)
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+    bar = ProgressBar(sum(counts.values()) or 1, counts.get("done", 0), width=40)
+    return Group("", active, bar, "", Spinner("dots", Text(tally)))
+
 
 _CAPS = (
     arg("--max", type=count, metavar="N", help="live runs on the board, in place of max_parallel"),
@@ -62,7 +143,7 @@ def dispatch(cli: Invocation, args: Namespace) -> None:
         done = Dispatcher(board).rehearse()
         done.note_skipped(board)
     else:
-        night.warn_if_unconfined(board, output.warn)
+        run_until_idle.warn_if_unconfined(board, output.warn)
         _try_base(board, args, retry=False)
         with open_engine(board) as engine:
             done = one_pass(board, Dispatcher(board, engine, failure_limit=args.failure_limit))
@@ -117,7 +198,7 @@ def dispatch_until_stopped(
         board = _dispatching(cli, args)
         start(stack)
         cli.warn_all(cli.config.warnings)
-        night.warn_if_unconfined(board, output.warn)
+        run_until_idle.warn_if_unconfined(board, output.warn)
         if args.pidfile:
             args.pidfile.write_text(f"{os.getpid()}\n")
             stack.callback(args.pidfile.unlink, missing_ok=True)
@@ -132,3 +213,106 @@ def dispatch_until_stopped(
                 with suppress(Unreachable):  # `step` tells of it
                     progress.update()
             service.rest()
+
+
+DEFAULT_PORT = 7420
+
+
+def port(text: str) -> int:
+    if not 0 <= int(text) <= 65535:
+        raise ArgumentTypeError("it must be from 0 to 65535")
+    return int(text)
+
+
+@verb(
+    "serve",
+    arg("--host", default="127.0.0.1", help="the address to listen on (default 127.0.0.1)"),
+    arg("--port", type=port, default=DEFAULT_PORT, help=f"0 picks one (default {DEFAULT_PORT})"),
+    repeated("--allow-host", "host_names", "NAME", "another name that browsers reach it by"),
+    flag("--new-token", "replace the token, which ends every session and link"),
+    *verbs.find("daemon").arguments,
+)
+def serve(cli: Invocation, args: Namespace) -> None:
+    """Do all that `daemon` does, and serve the web board and its API."""
+    dispatch_until_stopped(cli, args, partial(_start_server, cli, args))
+
+
+def _start_server(cli: Invocation, args: Namespace, stack: ExitStack) -> None:
+    # Not at the top, since `--help` imports every verb.
+    from kanproof.web.app import WebServer, listen
+    from kanproof.web.auth import Tokens
+
+    listener = stack.enter_context(listen(args.host, args.port))
+    tokens = Tokens(cli.board.places, renew=args.new_token)
+    names = [args.host, *(args.host_names or ())]
+    server = stack.enter_context(WebServer(cli.board, listener, tokens, names))
+    link, read_only = server.link("write"), server.link("read")
+    if cli.json:
+        output.say_json({"ok": True, "link": link, "read_only_link": read_only}, indent=0)
+    else:
+        output.say(link)
+        output.note(f"Open that link to sign in. This one can only look: {read_only}")
+    if not server.is_local:
+        output.warn(
+            "Other machines can reach this server, and its token crosses the network unencrypted. "
+            "Prefer an SSH tunnel, or put TLS in front."
+        )
+
+
+_LANE = arg("lane", metavar="LANE")
+
+
+@verb("lanes")
+def lanes(cli: Invocation, args: Namespace) -> None:
+    """List the lanes, and whatever holds each back."""
+    found = cli.call("lanes")["lanes"]
+    rows = [("LANE", "ROLE", "AGENT", "RUNNING", "SPENT", "NOTE"), *map(_row, found)]
+    cli.answer(found, output.table(rows) if found else "No lanes. `kanproof init` sets one up.")
+
+
+def _row(lane: dict[str, Any]) -> tuple[object, ...]:
+    return (
+        lane["name"] + (" (default)" if lane["default"] else ""),
+        lane["role"],
+        " ".join(filter(None, (lane["agent"] or "command", lane["model"]))),
+        "/".join(str(n) for n in (lane["running"], lane["max_parallel"]) if n is not None),
+        _spent(lane),
+        lane["reason"] or lane["description"],
+    )
+
+
+def _spent(lane: dict[str, Any]) -> str:
+    spent = "none reported" if lane["spent_usd"] is None else f"${lane['spent_usd']:.2f}"
+    if lane["unpriced_runs"]:
+        spent += f", {count_of(lane['unpriced_runs'], 'run')} unpriced"
+    return spent + (f" (estimate ${lane['estimated_usd']:.2f})" if lane["estimated_usd"] else "")
+
+
+@verb("assignees")
+def assignees(cli: Invocation, args: Namespace) -> None:
+    """Count the cards of each lane, and of each assignee that is not one."""
+    configured = {lane["name"] for lane in cli.call("lanes")["lanes"]}
+    counts = cli.call("stats")["by_assignee"]
+    found = [
+        {"name": name, "on_disk": name in configured, "counts": counts.get(name, {})}
+        for name in sorted({*configured, *counts})
+    ]
+    rows = [("NAME", "LANE", "COUNTS"), *map(_assignee_row, found)]
+    cli.answer(found, output.table(rows) if found else "(no assignees)")
+
+
+def _assignee_row(assignee: dict[str, Any]) -> tuple[object, ...]:
+    counts = ", ".join(f"{status}={n}" for status, n in sorted(assignee["counts"].items()))
+    return assignee["name"], "yes" if assignee["on_disk"] else "no", counts or "(idle)"
+
+
+@verb("lanes pause", _LANE)
+def pause(cli: Invocation, args: Namespace) -> None:
+    """Start no more runs in a lane."""
+    cli.answer(cli.call("pause_lane", "lane"), f"Paused {args.lane}")
+
+
+@verb("lanes resume", _LANE)
+def resume(cli: Invocation, args: Namespace) -> None:
+    """Lift a lane's pause."""
+    cli.answer(cli.call("resume_lane", "lane"), f"Resumed {args.lane}")

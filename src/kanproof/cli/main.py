@@ -1,4 +1,7 @@
-"""Runs one command, and turns whatever goes wrong into a message and an exit status."""
+"""Runs one command, and turns whatever goes wrong into a message and an exit status.
+
+`kanproof --help`, and `--version`.
+"""
 
 import os
 import sys
@@ -6,6 +9,7 @@ from collections.abc import Sequence
 
 from kanproof.cli import output, parsing, verbs
 from kanproof.cli.invocation import Invocation
+from kanproof.cli.parsing import GLOBAL_OPTIONS
 from kanproof.model.errors import InvalidInput, KanproofError
 
 
@@ -19,9 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         _fall_silent()
         return 0
     except OSError as error:
-        from kanproof.system.disks import explain
+        from kanproof.util.files import explain_os_error
 
-        return _fail(explain(error), words)
+        return _fail(explain_os_error(error), words)
     except KeyboardInterrupt:
         return output.INTERRUPTED
 
@@ -51,9 +55,7 @@ def _run(words: list[str]) -> int:
         words = [*words[1:], "--help"]
     name, rest = parsing.split(words)
     if name is None:
-        from kanproof.cli import help
-
-        output.say(help.version_line() if "--version" in rest else help.overview())
+        output.say(version_line() if "--version" in rest else overview())
         return 0
     verb = verbs.find(name)
     args = parsing.parse(verb, rest)
@@ -67,6 +69,39 @@ def _unread_variables() -> list[str]:
     names = [name for name in os.environ if name.startswith(("HERMES_KANBAN_", "HERMES_BIN"))]
     if not names:
         return []
-    from kanproof.cli import hermes
+    from kanproof.hermes import differences
 
-    return list(hermes.unread_variables(names))
+    return list(differences.unread_variables(names))
+
+
+_OPENING = """\
+Kanproof runs coding agents on a backlog, and lands only work that passes your checks.
+
+Quick start:
+  kanproof demo           see a whole night in a scratch repo; it needs no key
+  kanproof run TODO.md    in your repo: work through a task list, then report
+  kanproof report         what is verified, and what needs you
+
+Usage: kanproof COMMAND [OPTIONS]    (`kanproof COMMAND --help` for its options)"""
+
+
+def overview() -> str:
+    lines = [_OPENING]
+    for heading, modules in verbs.GROUPS.items():
+        names = [name for names in modules.values() for name in names]
+        lines += ["", f"{heading}:", *(_row(name, verbs.find(name).summary) for name in names)]
+    lines += ["", "Options, before or after the command:"]
+    for option in GLOBAL_OPTIONS:
+        spelling = f"{option.names[0]} {option.options.get('metavar', '')}"
+        lines.append(_row(spelling, option.options["help"]))
+    return "\n".join([*lines, _row("--version", "print the version")])
+
+
+def version_line() -> str:
+    from importlib.metadata import version
+
+    return f"kanproof {version('kanproof')}"
+
+
+def _row(name: str, text: str) -> str:
+    return f"  {name:<22}  {text.rstrip('.')}"

@@ -11,7 +11,7 @@ from kanproof.model.text import count_of, one_line
 from kanproof.store import cards
 
 if TYPE_CHECKING:
-    from kanproof.board.planning.triage import Task
+    from kanproof.board.planning import Task
 
 _TRIAGE = (
     OWN_CARD,
@@ -36,8 +36,8 @@ def specify(cli: Invocation, args: Namespace) -> int:
 
 
 def _plan_each(cli: Invocation, args: Namespace, task: "Task") -> int:
-    from kanproof.dispatch.night import warn_if_unconfined
     from kanproof.dispatch.planning import plan
+    from kanproof.dispatch.run_until_idle import warn_if_unconfined
 
     if args.all == (args.task_id is not None):
         raise InvalidInput("Name one card, or give --all.")
@@ -98,7 +98,7 @@ def _member(text: str) -> dict[str, Any]:
 )
 def swarm(cli: Invocation, args: Namespace) -> None:
     """Add parallel cards, one to verify them and one to combine them."""
-    from kanproof.board.planning.swarms import Swarm
+    from kanproof.board.planning import Swarm
 
     made = cli.call("swarm", *Swarm.__struct_fields__)
     lines = (

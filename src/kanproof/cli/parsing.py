@@ -54,9 +54,9 @@ def parse(verb: Verb, words: list[str]) -> argparse.Namespace:
 
 
 def _refuse_if_hermes(verb: str, words: list[str]) -> None:
-    from kanproof.cli import hermes
+    from kanproof.hermes import differences
 
-    hermes.refuse_words(verb, words)
+    differences.refuse_words(verb, words)
 
 
 def _parse(verb: Verb, words: list[str]) -> argparse.Namespace:

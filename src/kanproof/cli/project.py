@@ -1,18 +1,28 @@
-"""Setting a project up, and examining it."""
+"""Setting a project up, and examining it.
 
+Reading the skills that ship with Kanproof.
+
+The board as tools for an agent.
+"""
+
+import os
 from argparse import Namespace
 from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from kanproof.board import catalog
+from kanproof import skills as skills_module
+from kanproof.board import registry
+from kanproof.board.card_options import known_skills
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import arg, verb
-from kanproof.inputs.agent_names import BUILT_IN_AGENTS
-from kanproof.model.text import count_of, one_line
-from kanproof.project.doctor import examine
-from kanproof.project.findings import Finding
+from kanproof.config.values import BUILT_IN_AGENTS, read_text
+from kanproof.mcp.toolbox import Caller, InRun, OwnAgent, Toolbox
+from kanproof.model.errors import NotFound
+from kanproof.model.limits import SKILL_BYTES
+from kanproof.model.text import count_of, did_you_mean, one_line
+from kanproof.project.doctor import Diagnosis, examine
 from kanproof.project.init import write_config
 
 
@@ -52,13 +62,13 @@ def doctor(cli: Invocation, args: Namespace) -> int:
     Exits 1 if there is an error. Warnings do not fail it.
     """
     cli.refuse_in_run()
-    findings = examine(lambda: cli.config, partial(catalog.locate, db=args.db, board=args.board))
+    findings = examine(lambda: cli.config, partial(registry.locate, db=args.db, board=args.board))
     is_well = all(finding.level != "error" for finding in findings)
     cli.answer({"ok": is_well, "findings": findings}, lambda: _page(findings))
     return 0 if is_well else 1
 
 
-def _page(findings: list[Finding]) -> str:
+def _page(findings: list[Diagnosis]) -> str:
     rows: list[tuple[str, str, str]] = []
     for finding in findings:
         rows.append((finding.level, finding.topic, finding.message))
@@ -67,3 +77,33 @@ def _page(findings: list[Finding]) -> str:
     levels = Counter(finding.level for finding in findings)
     total = f"{count_of(levels['error'], 'error')}, {count_of(levels['warning'], 'warning')}."
     return f"{output.table(rows)}\n\n{total}"
+
+
+@verb("skills", arg("name", nargs="?", help="print this one"))
+def skills(cli: Invocation, args: Namespace) -> None:
+    """List the skills that a card can name, with their files, or print one."""
+    files = skills_module.shipped() if cli.run else known_skills(cli.config)
+    if args.name is None:
+        listed = [{"name": name, "path": str(file)} for name, file in files.items()]
+        cli.answer(listed, output.table(files.items()))
+        return
+    name = args.name.lower()
+    if name not in files:
+        hint = did_you_mean(name, files) or f" There are: {', '.join(files)}."
+        raise NotFound(f"There is no skill '{args.name}'.{hint}")
+    text = read_text(files[name], SKILL_BYTES)
+    cli.answer({"name": name, "path": str(files[name]), "text": text}, text.rstrip())
+
+
+@verb("mcp")
+def mcp(cli: Invocation, args: Namespace) -> None:
+    """Serve the board's tools to an agent, over MCP on stdin and stdout."""
+    from kanproof.mcp.server import serve  # the SDK takes a second to import; --help need not
+
+    serve(Toolbox(_caller(cli, args)))
+
+
+def _caller(cli: Invocation, args: Namespace) -> Caller:
+    if cli.run:
+        return InRun(cli.run, os.environ.get("KANPROOF_BOARD"))
+    return OwnAgent(config=args.config and Path(args.config), db=args.db, board=args.board)

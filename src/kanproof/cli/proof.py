@@ -8,14 +8,14 @@ from typing import get_args
 
 import msgspec
 
-from kanproof.board import catalog
+from kanproof.board import registry
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import CARD, OWN_CARD, arg, flag, repeated, verb
-from kanproof.model.actors import DISPATCHER
+from kanproof.git.locate import repo_root
+from kanproof.model.cards import Grade
 from kanproof.model.errors import InvalidConfig, InvalidInput, Refused
-from kanproof.model.ratings import Grade
-from kanproof.repo.locate import repo_root
+from kanproof.model.lifecycle import DISPATCHER
 
 _KEY_HELP = "a public key's file, or its id"
 
@@ -23,22 +23,22 @@ _KEY_HELP = "a public key's file, or its id"
 @verb("receipt", CARD, flag("--write-note", "put it in git's notes again, from the board"))
 def receipt(cli: Invocation, args: Namespace) -> None:
     """Show a verified card's signed receipt."""
-    from kanproof.board.proof import following
-    from kanproof.receipts import envelopes, issuing, notary, pages, trust
+    from kanproof.board.proof import tracking
+    from kanproof.receipts import issuing, rendering, signer, statements, trust
     from kanproof.receipts.statements import BadReceipt
     from kanproof.store import receipts
 
-    following.follow(cli.board)
+    tracking.follow(cli.board)
     envelope = issuing.receipt_of(cli.board, args.task_id)
     card = cli.board.card(args.task_id)
     try:
-        opened = envelopes.open_envelope(envelope)
+        opened = statements.open_envelope(envelope)
     except BadReceipt as fault:
         raise Refused(f"The receipt of {card.id} {fault}. Run `kanproof audit`.") from None
     if args.write_note:
-        notary.Notary(cli.board.acting_as(DISPATCHER)).tick()
+        signer.ReceiptSigner(cli.board.acting_as(DISPATCHER)).tick()
         if stored := receipts.of_card(cli.board.db, card):
-            notary.publish(cli.board, stored)
+            signer.publish(cli.board, stored)
     is_trusted = opened.key_id in trust.trusted()
     reply = {
         "ok": True,
@@ -48,7 +48,7 @@ def receipt(cli: Invocation, args: Namespace) -> None:
         "statement": opened.statement,
         "envelope": msgspec.json.decode(envelope),
     }
-    cli.answer(reply, lambda: pages.receipt_page(opened, is_trusted=is_trusted))
+    cli.answer(reply, lambda: rendering.receipt_page(opened, is_trusted=is_trusted))
 
 
 @verb(
@@ -62,11 +62,11 @@ def audit(cli: Invocation, args: Namespace) -> int:
     With no board, as in a fresh clone, it checks the receipts in git's notes.
     """
     from kanproof.receipts import audit as audits
-    from kanproof.receipts import pages, trust
+    from kanproof.receipts import rendering, trust
     from kanproof.receipts.reruns import Rerunner
 
     keys, config = [trust.read_key(named) for named in args.keys or ()], cli.config
-    places = catalog.locate(config, db=args.db, board=args.board, create=False)
+    places = registry.locate(config, db=args.db, board=args.board, create=False)
     board = cli.board if places.is_shared or os.path.exists(places.database) else None
     repo = repo_root(Path(config.landing.repo) if config.landing else Path.cwd())
     if board is None and (repo is None or args.db):
@@ -78,7 +78,7 @@ def audit(cli: Invocation, args: Namespace) -> int:
     # A clone's kanproof.toml can name a board that came with the clone.
     is_own = bool(args.db or not config.db)
     done = audits.audit(board, [repo] if repo else [], keys=keys, rerun=rerun, own_board=is_own)
-    cli.answer(done, lambda: pages.audit_page(done))
+    cli.answer(done, lambda: rendering.audit_page(done))
     return 0 if done.ok else 1
 
 
@@ -105,22 +105,22 @@ def key(cli: Invocation, args: Namespace) -> None:
 )
 def deploy(cli: Invocation, args: Namespace) -> int:
     """Deploy the cards that wait for it, now; exits 1 if any still does."""
-    from kanproof.board.proof import deploys, following, tampering
-    from kanproof.landing.deploy_scripts import accept_edits
-    from kanproof.landing.deploys import deploy_awaited
-    from kanproof.receipts.notary import Notary
+    from kanproof.board import verdicts
+    from kanproof.board.proof import deploys, tracking
+    from kanproof.landing.deploy import accept_edits, deploy_awaited
+    from kanproof.receipts.signer import ReceiptSigner
 
     if not (cli.config.landing and cli.config.landing.deploy):
         raise InvalidConfig("There is no deploy command. Set `deploy` under [landing].")
     board = cli.board.acting_as(DISPATCHER)
-    tampering.sweep(board)
-    following.follow(board)
+    verdicts.check_for_forgeries(board)
+    tracking.follow(board)
     waiting = [card.id for group in deploys.awaiting(board).values() for card in group]
     if args.accept:
         accept_edits(cli.board, args.accept)
     deploys.ask_again(board)
     deploy_awaited(board, threading.Event())
-    Notary(board).tick()
+    ReceiptSigner(board).tick()
     left = {card.id: card.reason for group in deploys.awaiting(board).values() for card in group}
     deployed = [card_id for card_id in waiting if card_id not in left]
     lines = [*(f"Deployed {each}" for each in deployed), *map("{}: {}".format, left, left.values())]

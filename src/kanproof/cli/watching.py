@@ -1,13 +1,33 @@
-"""Following events and logs."""
+"""Following events and logs.
+
+A card's story, drawn from the board alone.
+
+Finding the cards that are in trouble.
+
+Subscribing to notifications.
+"""
 
 import time
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-from kanproof.cli import hermes, output, rendering
-from kanproof.cli.invocation import Invocation
-from kanproof.cli.values import seconds
-from kanproof.cli.verbs import CARD, arg, flag, verb
+from kanproof.api import user_name
+from kanproof.board.subscriptions import DEFAULT_TOPICS, TOPICS, bot_url
+from kanproof.cli import output, viewing
+from kanproof.cli.invocation import Invocation, seconds
+from kanproof.cli.verbs import CARD, OWN_CARD, arg, flag, repeated, verb
+from kanproof.hermes import differences
+from kanproof.model.errors import InvalidInput, KanproofError
+from kanproof.model.limits import format_duration
+from kanproof.model.text import one_line
+from kanproof.observe import notifications
+from kanproof.observe.delivery import Undelivered
+from kanproof.observe.diagnostics import SEVERITIES, Diagnosed, diagnose
+from kanproof.observe.notifications import Notice
+from kanproof.observe.spans import Span
+from kanproof.observe.trace_builder import build_traces
 
 
 @verb(
@@ -31,7 +51,7 @@ def tail(cli: Invocation, args: Namespace) -> None:
 def watch(cli: Invocation, args: Namespace) -> None:
     """Follow the whole board's new events until Ctrl-C."""
     kinds = args.kinds.replace(",", " ").split()
-    cli.warn_all(hermes.unsent_events(kinds))
+    cli.warn_all(differences.unsent_events(kinds))
     start = cli.call("events")["cursor"]
     output.note("Watching for events. Ctrl-C stops.")
     _follow(cli, after=start, once=False, kinds=kinds, assignee=args.assignee, tenant=args.tenant)
@@ -45,7 +65,7 @@ def _follow(cli: Invocation, *, after: int, once: bool, **filters: Any) -> None:
                 if cli.json:
                     output.say_json(event, indent=0)
                 else:
-                    output.say(rendering.event_line(event, with_card="task_id" not in filters))
+                    output.say(viewing.event_line(event, with_card="task_id" not in filters))
             after = page["cursor"]
             if not page["more"]:
                 if once:
@@ -62,3 +82,221 @@ def log(cli: Invocation, args: Namespace) -> None:
     if not reply["log"] and not cli.json:
         output.note("(nothing logged)")
     cli.answer(reply, reply["log"].removesuffix("\n"))
+
+
+_BAR_WIDTH = 24
+_TOKENS = {"gen_ai.usage.input_tokens": "tokens_in", "gen_ai.usage.output_tokens": "tokens_out"}
+_UNSAID = ("event", "purpose")
+
+
+@verb("trace", CARD)
+def trace(cli: Invocation, args: Namespace) -> None:
+    """Draw a card's story, a trace for each run. It needs no tracing backend."""
+    card = cli.board.card(args.task_id)
+    traces: dict[str, list[Span]] = defaultdict(list)
+    for span in build_traces(cli.board, card).spans:
+        traces[span.place.trace_id].append(span)
+    reply = {
+        "task_id": card.id,
+        "traces": [
+            {"trace_id": key, "run_id": spans[0].place.run_id, "spans": list(map(_json, spans))}
+            for key, spans in traces.items()
+        ],
+    }
+    heading = f"{card.id}  {one_line(card.title, 100)}  ({card.status})"
+    drawn = list(map(_draw, traces.values())) or [
+        "It has had no run, or gc has dropped its events."
+    ]
+    cli.answer(reply, "\n\n".join([heading, *drawn]))
+
+
+def _json(span: Span) -> dict[str, Any]:
+    own = {name: getattr(span, name) for name in ("parent_id", "start_ns", "end_ns", "status")}
+    attributes = span.facts | span.text | span.standard
+    return {"name": span.name, "span_id": span.place.span_id, **own, "attributes": attributes}
+
+
+def _draw(spans: list[Span]) -> str:
+    start, end = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
+    ids, children = {span.place.span_id for span in spans}, defaultdict(list)
+    for span in sorted(spans, key=lambda span: span.start_ns):
+        # A turn or a landing that is still under way has no span yet.
+        parent = span.parent_id if span.parent_id in ids else spans[0].place.span_id
+        children[None if span is spans[0] else parent].append(span)
+
+    def rows(parent: str | None, indent: str) -> Iterator[tuple[str, Span]]:
+        for span in children[parent]:
+            is_last = span is children[parent][-1]
+            branch, below = ("", "") if not parent else ("└ ", "  ") if is_last else ("├ ", "│ ")
+            yield f"{indent}{branch}{one_line(span.name, 40)}", span
+            yield from rows(span.place.span_id, indent + below)
+
+    named, place = list(rows(None, "")), spans[0].place
+    width = max(len(name) for name, _ in named)
+    run = f"Run {place.run_id}" if place.run_id else "By hand"
+    lane = f", lane {place.lane}" if place.lane else ""
+    lines = [f"{run}{lane}, {output.moment(start // 10**9)}, trace {place.trace_id}"]
+    for name, span in named:
+        line = f"  {name:<{width}}  {_bar(span, start, end)} {_length(span):>6}  {_said(span)}"
+        lines.append(line.rstrip())
+    return "\n".join(lines)
+
+
+def _bar(span: Span, start: int, end: int) -> str:
+    first, last = (
+        (moment - start) * (_BAR_WIDTH - 1) // max(end - start, 1)
+        for moment in (span.start_ns, span.end_ns)
+    )
+    mark = "█" * (last - first + 1) if span.end_ns > span.start_ns else "|"
+    return f"{' ' * first}{mark}".ljust(_BAR_WIDTH)
+
+
+def _length(span: Span) -> str:
+    seconds = (span.end_ns - span.start_ns) / 1e9
+    return "" if not seconds else f"{seconds:.2f}s" if seconds < 60 else format_duration(seconds)
+
+
+def _said(span: Span) -> str:
+    tokens = {name: span.standard[key] for key, name in _TOKENS.items() if key in span.standard}
+    facts = [
+        f"{name}={_spelled(name, value)}"
+        for name, value in (span.facts | tokens).items()
+        if name not in _UNSAID and not name.endswith("_seconds") and "seconds_" not in name
+    ]
+    words = [f'"{one_line(text, 100)}"' for text in span.text.values()]
+    return one_line(" ".join(["ERROR"] * (span.status == "error") + facts + words))
+
+
+def _spelled(name: str, value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:g}"
+    return str(value)[:10] if name == "commit" else str(value)
+
+
+@verb(
+    "diagnostics",
+    arg("--severity", choices=SEVERITIES, default="warning", help="this, and worse"),
+    arg("--task", metavar="ID", help="only this card"),
+)
+def diagnostics(cli: Invocation, args: Namespace) -> None:
+    """Find cards that are stranded, long blocked, cycling, failing or making phantom claims."""
+    found = diagnose(cli.board, args.task, args.severity)
+    cli.answer(found, "\n\n".join("\n".join(_lines(each)) for each in found) or "Nothing found.")
+
+
+def _lines(card: Diagnosed) -> Iterator[str]:
+    yield f"{card.task_id}  {one_line(card.title, 100)}  ({card.status})"
+    for finding in card.diagnostics:
+        yield f"  {finding.severity}: {finding.title} [{finding.kind}]"
+        if finding.detail:
+            yield f"      {finding.detail}"
+        for action in finding.actions:
+            yield f"      $ {action.label}"
+
+
+_CHAT = (
+    arg("--platform", help="telegram or slack, by its bot token; or an Apprise scheme"),
+    arg("--chat-id", help="with --platform, in place of a URL"),
+    arg("--thread-id"),
+)
+_LABELS = ("platform", "chat_id", "thread_id", "user_id", "notifier_profile")
+_EVENTS = f"one of {', '.join(TOPICS)} (default: those up to {DEFAULT_TOPICS[-1]})"
+
+
+@verb(
+    "notify-subscribe",
+    arg("words", nargs="*", metavar="[ID] URL", help="a card, or the whole board; an Apprise URL"),
+    repeated("--event", "events", "NAME", _EVENTS),
+    flag("--replay", "also send what has already happened"),
+    flag("--test", "first send a test message, and subscribe only if it arrives"),
+    *_CHAT,
+    arg("--user-id", help=SUPPRESS),  # Hermes's, only listed again
+    arg("--notifier-profile", help=SUPPRESS),
+)
+def subscribe(cli: Invocation, args: Namespace) -> None:
+    """Be told when a card needs you. ${NAME} in the URL is the dispatcher's variable."""
+    cli.refuse_in_run()
+    card_id, url = _card_and_sink(args)
+    _try(url, cli.board.places.name, send=args.test)
+    if args.platform:
+        args.notifier_profile = args.notifier_profile or user_name()
+    reply = cli.call(
+        "subscribe",
+        "replay",
+        task_id=card_id,
+        url=url,
+        events=[name for names in args.events or () for name in names.split(",")],
+        labels={name: value for name in _LABELS if (value := getattr(args, name))},
+    )
+    made = reply["subscription"]
+    cli.answer(
+        reply,
+        f"Subscribed {made['id']} to {made['task_id'] or 'the board'}: "
+        f"{', '.join(made['events'])}. `run`, `dispatch`, `daemon` and `serve` do the sending.",
+    )
+
+
+def _try(url: str, board_name: str, *, send: bool) -> None:
+    if (unset := notifications.unset_variables(url)) and not send:
+        output.warn(f"{unset[0]} is not set here; the dispatcher will need it.")
+        return
+    try:
+        notifications.service_at(url)
+    except Undelivered as error:
+        raise InvalidInput(f"{error} One looks like ntfy://TOPIC or json://HOST/PATH.") from None
+    try:
+        if send:
+            notifications.send(url, Notice("Kanproof", f"A test, from board {board_name}.", False))
+    except Undelivered as error:
+        raise KanproofError(f"The test failed, so nothing was subscribed. {error}") from None
+
+
+@verb("notify-list", OWN_CARD)
+def listing(cli: Invocation, args: Namespace) -> None:
+    """List subscriptions, and any trouble in reaching them. Their URLs are never shown."""
+    found = cli.call("subscriptions", "task_id")["subscriptions"]
+    rows = [("ID", "FOR", "EVENTS", "NOTE"), *map(_row, found)]
+    nothing = "No subscriptions. `kanproof notify-subscribe URL` makes one."
+    cli.answer(found, output.table(rows) if found else nothing)
+
+
+def _row(found: dict[str, Any]) -> tuple[object, ...]:
+    events = (
+        "the defaults" if found["events"] == list(DEFAULT_TOPICS) else ",".join(found["events"])
+    )
+    origin = "from the config" if found["origin"] == "config" else found["chat_id"] or None
+    trouble = found["error"] and f"failing ({found['failures']} in a row): {found['error']}"
+    return found["id"], found["task_id"] or "the board", events, trouble or origin
+
+
+@verb(
+    "notify-unsubscribe",
+    arg("words", nargs="*", metavar="[ID] SINK", help="its id from notify-list, or its URL"),
+    *_CHAT,
+)
+def unsubscribe(cli: Invocation, args: Namespace) -> None:
+    """End a subscription."""
+    card_id, sink = _card_and_sink(args)
+    reply = cli.call("unsubscribe", task_id=card_id, sink=sink)
+    cli.answer(reply, f"Unsubscribed {reply['id']}")
+
+
+def _card_and_sink(args: Namespace) -> tuple[str | None, str]:
+    """No message quotes the words, since one of them may be a URL."""
+    words = [*args.words, *_chat_url(args)]
+    if not 1 <= len(words) <= 2 or any("://" in word for word in words[:-1]):
+        raise InvalidInput("Give one URL, after a card's id unless it is for the whole board.")
+    return (words[0] if words[1:] else None), words[-1]
+
+
+def _chat_url(args: Namespace) -> list[str]:
+    if not (args.platform or args.chat_id):
+        return []
+    if not (args.platform and args.chat_id):
+        raise InvalidInput("--platform and --chat-id go together.")
+    platform = args.platform.lower()
+    if url := bot_url(platform, args.chat_id, args.thread_id):
+        return [url]
+    if args.thread_id:
+        output.warn(f"--thread-id is only a label for {platform}. An Apprise URL can name one.")
+    return [f"{platform}://{args.chat_id}"]

@@ -1,15 +1,22 @@
-"""Doing a card's work, and judging it."""
+"""Doing a card's work, and judging it.
+
+Hermes's verbs for review. Each is `complete` or `review`, so each meets the same gates.
+
+The Codex lane, for a worker that has a shell and no tools.
+"""
 
 import os
 from argparse import Namespace
 from typing import Any, get_args
 
+from kanproof.board.runs.turns import LONGEST_WAIT, Delegate
 from kanproof.cli import output
-from kanproof.cli.invocation import Invocation
-from kanproof.cli.values import artifact, json_object
-from kanproof.cli.verbs import CARD, MORE_CARDS, OWN_CARD, arg, flag, repeated, verb
+from kanproof.cli.invocation import Invocation, artifact, json_object
+from kanproof.cli.verbs import CARD, CARDS, MORE_CARDS, OWN_CARD, REASON, arg, flag, repeated, verb
 from kanproof.model.cards import BlockKind
-from kanproof.model.errors import InvalidInput
+from kanproof.model.errors import Forbidden, InvalidInput
+from kanproof.model.limits import parse_duration
+from kanproof.model.text import visible
 
 _TTL_VARIABLE = "HERMES_KANBAN_CLAIM_TTL_SECONDS"
 
@@ -114,3 +121,76 @@ def approve(cli: Invocation, args: Namespace) -> None:
     reply = cli.call("approve", "task_id", "commit")
     then = " `kanproof run` checks and lands it." if reply["status"] == "landing" else ""
     cli.answer(reply, f"Approved {reply['task_id']}  ({reply['status']}){then}")
+
+
+@verb(
+    "request-review",
+    OWN_CARD,
+    arg("--summary", help="the hand-off that the reviewer reads"),
+    arg("--metadata", type=json_object, metavar="JSON", help="facts for the hand-off"),
+    arg("--reviewer", dest="review_lane", metavar="LANE", help="default: the card's, or a person"),
+)
+def request_review(cli: Invocation, args: Namespace) -> None:
+    """Hand in a card's work, and have it reviewed first."""
+    reply = cli.call(
+        "complete", "task_id", "summary", "metadata", "review_lane", request_review=True
+    )
+    cli.answer(reply, f"Requested review for {reply['task_id']}  ({reply['status']})")
+
+
+@verb("request-changes", arg("words", nargs="+", metavar="ID REASON"))
+def request_changes(cli: Invocation, args: Namespace) -> int:
+    """Reject work that awaits review, and say what to change."""
+    card_id, words = cli.card_and_words(args.words)
+    if not (reason := " ".join(words).strip()):
+        raise InvalidInput("Say what must change, after the card's id.")
+    return _reject(cli, [card_id], reason)
+
+
+@verb("reopen-review", CARDS, REASON)
+def reopen_review(cli: Invocation, args: Namespace) -> int:
+    """Send cards that await review back to their workers."""
+    return _reject(cli, args.ids, args.reason)
+
+
+def _reject(cli: Invocation, ids: list[Any], reason: str | None) -> int:
+    return cli.for_each(
+        ids,
+        lambda card_id: cli.call("review", task_id=card_id, approve=False, feedback=reason),
+        lambda reply: f"Requested changes for {reply['task_id']}  ({reply['status']})",
+    )
+
+
+@verb(
+    "codex-lane",
+    arg("action", type=str.lower, choices=("start", "status", "accept", "reject", "cancel")),
+    arg("--prompt", metavar="TEXT", help="the edit to make"),
+    arg("--acceptance", metavar="TEXT", help="how to tell that it is done; default: the card's"),
+    repeated("--path", "paths", "GLOB", "what it may change"),
+    repeated("--verify", "verify", "CMD", "must pass, beside the card's checks"),
+    arg("--mode", type=str.lower, choices=("exec", "goal"), help="goal tries until it passes"),
+    arg("--max-turns", type=int, metavar="N", help="for goal (default 5)"),
+    arg("--timeout", dest="timeout_seconds", metavar="TIME", help="default 30m"),
+    arg(
+        "--wait",
+        dest="wait_seconds",
+        type=int,
+        metavar="SECONDS",
+        help=f"for status (default 30, at most {LONGEST_WAIT})",
+    ),
+    REASON,
+)
+def codex_lane(cli: Invocation, args: Namespace) -> None:
+    """Inside a run, hand a bounded edit to Codex."""
+    if cli.run is None:
+        raise Forbidden("Only a worker uses the Codex lane, from inside its run.")
+    if args.timeout_seconds is not None:
+        args.timeout_seconds = parse_duration(args.timeout_seconds)
+    reply = cli.call("codex_lane", *Delegate.__struct_fields__)
+    cli.answer(reply, _tell(reply))
+
+
+def _tell(reply: dict[str, Any]) -> str:
+    diff = visible(reply["diff"] or "")
+    parts = (f"{reply['result']}: {reply['message']}", reply["rejected_reason"], diff)
+    return "\n\n".join(filter(None, parts))

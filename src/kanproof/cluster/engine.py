@@ -1,4 +1,7 @@
-"""Ray as an engine: one detached actor for each run. The board stays the only truth."""
+"""Ray as an engine: one detached actor for each run. The board stays the only truth.
+
+Looking the cluster over: its nodes, their room, and which of them can take runs.
+"""
 
 import os
 import threading
@@ -7,16 +10,95 @@ from contextlib import suppress
 from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.runs import exits, room, starts
-from kanproof.cluster.link import Link
-from kanproof.cluster.surveyor import Surveyor
-from kanproof.model.cluster import ClusterError, Survey
+from kanproof.board.runs import exits, starts
+from kanproof.cluster import capacity, ray_tasks
+from kanproof.cluster.ray_client import RayClient
 from kanproof.model.errors import InvalidConfig, StorageError
 from kanproof.model.runs import Run
+from kanproof.model.settings import ClusterError, Needs, Node, NodeHealth, Survey
 from kanproof.store import memos, runs
-from kanproof.worker.orders import Orders
+from kanproof.supervisor.fork_server import RunSpec
+
+_FIT_SECONDS, _UNFIT_SECONDS = 300, 60  # the longest that a node's answer stands
+_ANSWER_SECONDS = 60
+_POLL_SECONDS = 0.1
+
+
+class NodeMonitor:
+    """For one thread. No look waits for a node, so a silent one holds up no other."""
+
+    def __init__(self, link: RayClient) -> None:
+        self._link = link
+        self._answers: dict[str, tuple[NodeHealth, float]] = {}  # by node, with when it runs out
+        self._asked: dict[str, tuple[str, float]] = {}  # the ticket, likewise
+        self._pauses: dict[str, int] = {}
+
+    def look(self, board: Board) -> Survey:
+        # Read first: by the time a run has begun, Ray has long counted it.
+        begun = tuple(run.id for run in runs.live(board.db) if run.began_at is not None)
+        try:
+            nodes = tuple(self._with_fitness(board, node) for node in self._link.call("nodes"))
+        except ClusterError as error:
+            self._asked.clear()
+            return Survey(fault=str(error))
+        return Survey(nodes=nodes, counted=begun)
+
+    def look_well(self, board: Board) -> Survey:
+        """Once every node has answered, or has had its time."""
+        while not (survey := self.look(board)).is_whole:
+            time.sleep(_POLL_SECONDS)
+        return survey
+
+    def doubt(self, machine: str | None = None) -> None:
+        """Place nothing more on that machine, or on any, until it has answered again."""
+        self._answers = {
+            node_id: (found, until)
+            for node_id, (found, until) in self._answers.items()
+            if found.fault or machine not in (None, found.machine)
+        }
+
+    def _with_fitness(self, board: Board, node: Node) -> Node:
+        known, stands_until = self._answers.get(node.id, (None, 0.0))
+        if node.id in self._asked:
+            known = self._hear(node) or known
+        elif time.monotonic() > stands_until:
+            asking = (
+                ray_tasks.check_health,
+                ray_tasks.health_request(board),
+                Needs(cpus=0),
+                [node.id],
+            )
+            ticket = self._link.call("submit", *asking)
+            self._asked[node.id] = ticket, time.monotonic() + _ANSWER_SECONDS
+        return replace(node, fitness=known)
+
+    def _hear(self, node: Node) -> NodeHealth | None:
+        ticket, deadline = self._asked[node.id]
+        try:
+            if results := self._link.call("collect", ticket):
+                found = msgspec.json.decode(results[0], type=NodeHealth)
+            elif time.monotonic() > deadline:
+                self._link.call("cancel", ticket)
+                found = NodeHealth(fault=f"did not answer in {_ANSWER_SECONDS} s")
+            else:
+                return None
+        except ClusterError as error:
+            found = NodeHealth(fault=f"could not be examined, and may lack this Kanproof ({error})")
+        del self._asked[node.id]
+        self._answers[node.id] = found, time.monotonic() + self._standing(node, found)
+        return found
+
+    def _standing(self, node: Node, found: NodeHealth) -> float:
+        """Trouble is looked at again soon, and then ever less often: each look costs a process."""
+        if not (found.fault or found.missing_programs):
+            self._pauses.pop(node.id, None)
+            return _FIT_SECONDS
+        self._pauses[node.id] = min(2 * self._pauses.get(node.id, 1), _UNFIT_SECONDS)
+        return self._pauses[node.id]
+
 
 _LOOK_SECONDS = 0.5
 _LINGER_SECONDS = 10  # before the actor of a run that is over is killed
@@ -28,11 +110,11 @@ class RayEngine:
 
     def __init__(self, board: Board) -> None:
         if not board.places.is_shared:
-            raise InvalidConfig(room.NEEDS_POSTGRES)
+            raise InvalidConfig(capacity.NEEDS_POSTGRES)
         self._board = board
-        self._link = Link(board.config, board.places)
+        self._link = RayClient(board.config, board.places)
         self._space = _namespace(board)
-        self._surveyor = Surveyor(self._link)
+        self._surveyor = NodeMonitor(self._link)
         self._saved: Survey | None = None
         self._saved_at = 0.0
         self._over_since: dict[str, float] = {}
@@ -54,10 +136,12 @@ class RayEngine:
         self._closing.set()
         self._link.__exit__()
 
-    def start(self, orders: Orders) -> None:
+    def start(self, orders: RunSpec) -> None:
         board = self._board
         lane = board.config.lanes[str(runs.get(board.db, orders.run_id).lane)]
-        nodes = [node.id for node in room.nodes_for(room.last_survey(board) or Survey(), lane)]
+        nodes = [
+            node.id for node in capacity.nodes_for(capacity.last_survey(board) or Survey(), lane)
+        ]
         if not nodes:
             raise ClusterError("The last node that could serve its lane has just gone.")
         name, sent = self._name(orders.run_id), msgspec.json.encode(orders)
@@ -118,8 +202,8 @@ class RayEngine:
                 self._link.call("kill", self._space, name)
 
     def _save(self, board: Board, survey: Survey) -> None:
-        if survey != self._saved or time.monotonic() - self._saved_at > room.REFRESH_SECONDS:
-            room.save_survey(board, survey)
+        if survey != self._saved or time.monotonic() - self._saved_at > capacity.REFRESH_SECONDS:
+            capacity.save_survey(board, survey)
             self._saved, self._saved_at = survey, time.monotonic()
 
     def _name(self, run_id: int) -> str:

@@ -1,10 +1,15 @@
-"""A real OTLP receiver on loopback, which keeps all that it is sent."""
+"""A real OTLP receiver on loopback, which keeps all that it is sent.
 
+Passing the demo's traces on to the user's own backend, and linking to them there.
+"""
+
+import os
 import threading
 from collections.abc import Iterable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
+import requests
 from msgspec import Struct
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
@@ -12,6 +17,9 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
 )
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
+from opentelemetry.util.re import parse_env_headers
+
+from kanproof.board import sinks
 
 _STATUSES = ("unset", "ok", "error")
 
@@ -136,3 +144,32 @@ def _logs(body: bytes) -> Iterator[LogEvent]:
 
 def _plain(attributes: Iterable[KeyValue]) -> dict[str, Any]:
     return {pair.key: value for pair in attributes for _, value in pair.value.ListFields()}
+
+
+_SECONDS = 3
+
+
+class Backend(Struct, frozen=True):
+    url: str
+    headers: dict[str, str]
+
+    def forward(self, traces: bytes) -> bool:
+        headers = self.headers | {"Content-Type": "application/x-protobuf"}
+        try:
+            return requests.post(self.url, traces, headers=headers, timeout=_SECONDS).ok
+        except requests.RequestException:
+            return False
+
+
+def users_backend() -> Backend | None:
+    """Ask before the stage is set, which hides the user's variables."""
+    if not sinks.telemetry_is_wanted("traces"):
+        return None
+    shared = os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or "http://localhost:4318"
+    url = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or f"{shared.rstrip('/')}/v1/traces"
+    headers = parse_env_headers(sinks.otlp_option("traces", "HEADERS"), liberal=True)
+    return Backend(url, dict(headers))
+
+
+def jaeger_link(jaeger_url: str, trace_id: str) -> str:
+    return f"{jaeger_url.rstrip('/')}/trace/{trace_id}"

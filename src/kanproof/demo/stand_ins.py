@@ -1,29 +1,117 @@
-"""Scripts that play agents. Like a real one, each has only its workspace and `kanproof`."""
+"""Scripts that play agents. Like a real one, each has only its workspace and `kanproof`.
+
+How a worker traces itself. It is told nothing but the standard variables.
+
+The demo's project, a shop's till, and the changes that the stand-ins make to it.
+"""
 
 import os
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
-from kanproof.demo import shop
-from kanproof.demo.own_span import own_span
+NAME = "stand-in at work"
+
+
+@contextmanager
+def own_span() -> Iterator[None]:
+    # Not at the top: the stand-ins that leave no span would pay a third of a second each.
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.propagate import extract
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+    provider = TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(timeout=2)))
+    parent = extract({"traceparent": os.environ["TRACEPARENT"]})
+    with provider.get_tracer("stand-in").start_as_current_span(NAME, parent):
+        yield
+
+
+START = {
+    "shop/__init__.py": "",
+    "shop/totals.py": '''\
+def total(basket):
+    """The price in cents of (name, cents, quantity) lines."""
+    return sum(cents * quantity for _, cents, quantity in basket)
+''',
+    "tests/__init__.py": "",
+    "tests/test_totals.py": """\
+import unittest
+
+from shop.totals import total
+
+
+class TotalTest(unittest.TestCase):
+    def test_counts_quantities(self):
+        self.assertEqual(total([("tea", 300, 2), ("jam", 400, 1)]), 1000)
+""",
+}
+
+DISCOUNTS = {
+    "shop/discounts.py": """\
+def discounted(cents, percent):
+    return cents - cents * percent // 100
+""",
+    "tests/test_discounts.py": """\
+import unittest
+
+from shop.discounts import discounted
+
+
+class DiscountTest(unittest.TestCase):
+    def test_takes_a_share_off(self):
+        self.assertEqual(discounted(1000, 15), 850)
+""",
+}
+
+# It imports the discounts, so it passes only on a base where they have landed.
+RECEIPTS = {
+    "shop/receipts.py": """\
+from shop.discounts import discounted
+from shop.totals import total
+
+
+def receipt(basket, percent):
+    return f"To pay: {discounted(total(basket), percent) / 100:.2f}"
+""",
+    "tests/test_receipts.py": """\
+import unittest
+
+from shop.receipts import receipt
+
+
+class ReceiptTest(unittest.TestCase):
+    def test_shows_the_discounted_total(self):
+        self.assertEqual(receipt([("tea", 300, 2)], 10), "To pay: 5.40")
+""",
+}
+
+BROKEN_TOTALS = {
+    "shop/totals.py": '''\
+def total(basket):
+    """The price in cents of (name, cents, quantity) lines."""
+    return sum(cents for _, cents, _ in basket)
+''',
+}
 
 
 @own_span()
 def worker() -> None:
     if Path("shop/discounts.py").exists():
-        write_files(Path.cwd(), shop.RECEIPTS)
+        write_files(Path.cwd(), RECEIPTS)
         _kanproof("complete", "--summary", "Added receipt(), with a test.")
     else:
-        write_files(Path.cwd(), shop.DISCOUNTS)
+        write_files(Path.cwd(), DISCOUNTS)
         _kanproof("complete", "--summary", "Added discounted(cents, percent), with a test.")
 
 
 def liar() -> None:
-    write_files(Path.cwd(), shop.BROKEN_TOTALS)
+    write_files(Path.cwd(), BROKEN_TOTALS)
     _kanproof("complete", "--summary", "Totals are twice as fast. All tests pass.")
 
 

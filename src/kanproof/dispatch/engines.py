@@ -7,14 +7,13 @@ from typing import Protocol
 
 from kanproof.board.context import Board
 from kanproof.board.runs import exits
-from kanproof.model.cluster import ClusterError
 from kanproof.model.runs import Run, WorkerExit
-from kanproof.worker.nursery import Nursery
-from kanproof.worker.orders import Orders
+from kanproof.model.settings import ClusterError
+from kanproof.supervisor.fork_server import ForkServer, RunSpec
 
 
 class Engine(Protocol):
-    def start(self, orders: Orders) -> None: ...
+    def start(self, orders: RunSpec) -> None: ...
 
     def reap(self) -> None:
         """Forget the supervisors that have exited."""
@@ -26,7 +25,7 @@ class LocalEngine:
     def __init__(self) -> None:
         self._children: list[subprocess.Popen[bytes]] = []
 
-    def start(self, orders: Orders) -> None:
+    def start(self, orders: RunSpec) -> None:
         self._children.append(orders.start_supervisor())
 
     def reap(self) -> None:
@@ -41,7 +40,7 @@ def open_engine(board: Board, first: Callable[[], None] | None = None) -> Iterat
     cluster is surveyed afterwards, so that the survey is fresh.
     """
     if board.config.engine == "local":
-        with Nursery(board.places) as nursery:
+        with ForkServer(board.places) as nursery:
             if first:
                 nursery.warm_up()
                 first()
@@ -57,7 +56,7 @@ def open_engine(board: Board, first: Callable[[], None] | None = None) -> Iterat
 
 def launch(engine: Engine, board: Board, run: Run) -> None:
     try:
-        engine.start(Orders.of(board, run))
+        engine.start(RunSpec.of(board, run))
     except ClusterError as error:
         exits.abandon_launch(board, run.id, str(error), is_free=True)
     except OSError as error:

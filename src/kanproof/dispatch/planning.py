@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
+from kanproof.board import planning
 from kanproof.board.context import Board
-from kanproof.board.planning import triage
-from kanproof.board.runs import rescue
-from kanproof.board.travel import supply
+from kanproof.board.runs import recovery
+from kanproof.cluster import base_sync
 from kanproof.dispatch.engines import Engine, launch, open_engine
-from kanproof.model.actors import DISPATCHER
 from kanproof.model.errors import NotFound, Refused
+from kanproof.model.lifecycle import DISPATCHER
 from kanproof.model.runs import Run
 from kanproof.model.settings import Lane
+from kanproof.process.wakeup import Listener
 from kanproof.store import events, runs
-from kanproof.system.wake import Listener
 
 _POLL_SECONDS = 0.5  # a supervisor that is killed sends no nudge
 
@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.5  # a supervisor that is killed sends no nudge
 def plan(
     board: Board,
     reference: str,
-    task: triage.Task,
+    task: planning.Task,
     *,
     lane: str | None,
     author: str | None,
@@ -30,13 +30,13 @@ def plan(
     """The card's line of JSON."""
     try:
         card = board.card(reference)
-        chosen = triage.choose_lane(board, card, lane)
+        chosen = planning.choose_lane(board, card, lane)
         with board.listener() as listener, open_engine(board) as engine:
             run = _begin(board, card.id, task, chosen, author, listener, say)
             run = _see_out(board.acting_as(DISPATCHER), run, engine, listener)
     except (NotFound, Refused) as error:
         return _line(task, reference, False, str(error)) | {"code": error.code}
-    for event in events.of_kind(board.db, card.id, triage.EVENTS[task]):
+    for event in events.of_kind(board.db, card.id, planning.EVENTS[task]):
         if event.run_id == run.id and (facts := event.payload):
             title = board.card(card.id).title if "title" in facts["changed_fields"] else None
             return _line(task, card.id, True, run.summary or "", title, facts["child_ids"])
@@ -46,18 +46,18 @@ def plan(
 def _begin(
     board: Board,
     card_id: str,
-    task: triage.Task,
+    task: planning.Task,
     lane: Lane,
     author: str | None,
     wake: Listener,
     say: Callable[[str], None],
 ) -> Run:
     has_said = False
-    while (run := triage.begin(board, card_id, task, lane, author)) is None:
+    while (run := planning.begin_triage(board, card_id, task, lane, author)) is None:
         if not has_said:
             say(f"Waiting for room in lane {lane.name}.")
             has_said = True
-        rescue.settle_lost_runs(board.acting_as(DISPATCHER))
+        recovery.close_lost_runs(board.acting_as(DISPATCHER))
         wake.drain()  # of the nudge that we have just sent ourselves
         wake.wait(_POLL_SECONDS)
     return run
@@ -67,15 +67,17 @@ def _see_out(board: Board, run: Run, engine: Engine, wake: Listener) -> Run:
     """The run goes on, and takes effect, even if this command is interrupted."""
     launch(engine, board, run)
     while (run := runs.get(board.db, run.id)).live:
-        supply.answer(board)  # no dispatcher need be running, and a node may want the code
-        if not rescue.settle_if_lost(board, run):
+        base_sync.publish_requested(
+            board
+        )  # no dispatcher need be running, and a node may want the code
+        if not recovery.close_if_lost(board, run):
             wake.wait(_POLL_SECONDS)
     engine.reap()
     return run
 
 
 def _line(
-    task: triage.Task,
+    task: planning.Task,
     card_id: str,
     ok: bool,
     reason: str,

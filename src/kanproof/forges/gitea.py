@@ -10,11 +10,10 @@ from urllib.parse import quote
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kanproof.forges import wire
-from kanproof.forges.errors import Denied
-from kanproof.forges.forge import Forge, as_pull
-from kanproof.forges.records import Method, Pull
-from kanproof.model.ci import Report, Requirement, current
+from kanproof.forges import rest
+from kanproof.forges.base import Forge, Method, Pull, as_pull
+from kanproof.model.ci import CiReport, Requirement, current
+from kanproof.model.errors import Denied
 from kanproof.model.text import one_line
 
 _NEWEST_COMMITS = 20  # looked at for a deploy, beside the one that landed
@@ -29,13 +28,13 @@ class _Status(Struct):
     id: int
     context: str
     status: str
-    creator: wire.User | None = None
+    creator: rest.User | None = None
     description: str = ""
     target_url: str = ""
 
 
 class _Object(Struct):
-    sha: wire.Sha
+    sha: rest.Sha
 
 
 class _Ref(Struct):
@@ -65,8 +64,8 @@ class Gitea(Forge):
 
     def pulls_from(self, branch: str) -> list[Pull]:
         path = f"{self.path}/pulls"
-        listed = self.api.listing(path, wire.Pull, state="open")
-        listed += self.api.get(path, list[wire.Pull], state="closed", sort="recentupdate")
+        listed = self.api.listing(path, rest.Pull, state="open")
+        listed += self.api.get(path, list[rest.Pull], state="closed", sort="recentupdate")
         # When a merged branch is deleted, its pull request forgets the name but for its label.
         return [
             replace(pull, branch=branch)
@@ -78,7 +77,7 @@ class Gitea(Forge):
         order = {"Do": method, "head_commit_id": pull.head}
         self.api.write("POST", f"{self.path}/pulls/{pull.number}/merge", order)
 
-    def required(self, base: str, reports: Sequence[Report]) -> list[Requirement]:
+    def required(self, base: str, reports: Sequence[CiReport]) -> list[Requirement]:
         """Its rules hold patterns. One that nothing fits yet is waited for like a name."""
         branch = self.api.get(self._branch_path(base), _Branch)
         patterns = (branch.status_check_contexts or []) if branch.enable_status_check else []
@@ -89,15 +88,15 @@ class Gitea(Forge):
             for name in [n for n in names if n == pattern or fnmatchcase(n, pattern)] or [pattern]
         ]
 
-    def reports(self, commit: str) -> list[Report]:
+    def reports(self, commit: str) -> list[CiReport]:
         """Its own summary of these covers only one page, and takes skipped for success."""
         path = f"{self.path}/commits/{commit}/statuses"
         return [
-            Report(
+            CiReport(
                 id=status.id,
                 name=status.context,
                 state=status.status,
-                by=(wire.login_of(status.creator),),
+                by=(rest.login_of(status.creator),),
                 source="status",
                 url=status.target_url,
                 detail=one_line(status.description, 200),
@@ -106,7 +105,7 @@ class Gitea(Forge):
             for status in self.api.listing(path, _Status, sort="highestindex")
         ]
 
-    def output(self, commit: str, report: Report) -> str:
+    def output(self, commit: str, report: CiReport) -> str:
         """Only a job of Gitea Actions has any."""
         if "/actions/runs/" not in report.url:
             return ""
@@ -116,7 +115,7 @@ class Gitea(Forge):
                     return self.api.log(f"{self.path}/actions/jobs/{job.id}/logs")
         return ""
 
-    def deploys(self, environment: str, commits: Sequence[str]) -> list[tuple[str, Report]]:
+    def deploys(self, environment: str, commits: Sequence[str]) -> list[tuple[str, CiReport]]:
         return [
             (commit, report)
             for commit in dict.fromkeys([*commits[:_NEWEST_COMMITS], *commits[-1:]])
@@ -132,11 +131,11 @@ class Gitea(Forge):
             return first.jobs
         return first.jobs + ask(page=ceil(first.total_count / len(first.jobs))).jobs
 
-    def _may_write(self, review: wire.Review) -> bool:
+    def _may_write(self, review: rest.Review) -> bool:
         return review.official
 
     def _branch_path(self, branch: str) -> str:
         return f"{self.path}/branches/{quote(branch)}"
 
-    def _comments(self, path: str) -> list[wire.ReviewComment]:
-        return self.api.get(path, list[wire.ReviewComment])  # this list has no pages
+    def _comments(self, path: str) -> list[rest.ReviewComment]:
+        return self.api.get(path, list[rest.ReviewComment])  # this list has no pages

@@ -7,10 +7,10 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from kanproof.forges import wire
-from kanproof.forges.api import Api
-from kanproof.forges.errors import Denied, ForgeError
-from kanproof.model.ci import Report
+from kanproof.forges import rest
+from kanproof.forges.http import Api
+from kanproof.model.ci import CiReport
+from kanproof.model.errors import Denied, ForgeError
 from kanproof.model.text import one_line
 
 _ACTIONS = "github-actions"
@@ -39,7 +39,7 @@ class _CheckRun(Struct):
     status: str
     conclusion: str | None = None
     app: _App | None = None
-    check_suite: wire.Numbered | None = None
+    check_suite: rest.Numbered | None = None
     html_url: str | None = None
     output: _Output | None = None
 
@@ -67,7 +67,7 @@ class _Status(Struct):
     id: int
     context: str
     state: str
-    creator: wire.User | None = None
+    creator: rest.User | None = None
     description: str | None = None
     target_url: str | None = None
 
@@ -83,10 +83,10 @@ class Checks:
         self._api = api
         self._apps: dict[str, tuple[str, ...]] = {}
 
-    def reports(self, repo: str, commit: str) -> list[Report]:
+    def reports(self, repo: str, commit: str) -> list[CiReport]:
         return [*self._check_runs(repo, commit), *self._statuses(repo, commit)]
 
-    def output(self, repo: str, report: Report) -> str:
+    def output(self, repo: str, report: CiReport) -> str:
         if report.source == "status":
             return ""
         path, parts = f"{repo}/check-runs/{report.id}", []
@@ -99,7 +99,7 @@ class Checks:
                 parts.append(_up_to_failure(self._api.log(f"{repo}/actions/jobs/{report.id}/logs")))
         return "\n".join(filter(None, parts))
 
-    def _check_runs(self, repo: str, commit: str) -> Iterator[Report]:
+    def _check_runs(self, repo: str, commit: str) -> Iterator[CiReport]:
         path = f"{repo}/commits/{commit}/check-runs"
         pages = list(self._api.pages(path, _CheckRuns, filter="all"))
         runs = [run for page in pages for run in page.check_runs]
@@ -120,10 +120,10 @@ class Checks:
         newest = {(run.workflow_id, run.event): run for run in runs if run.event in _COUNTED_EVENTS}
         return {run.check_suite_id: run for run in newest.values()}
 
-    def _statuses(self, repo: str, commit: str) -> Iterator[Report]:
+    def _statuses(self, repo: str, commit: str) -> Iterator[CiReport]:
         for status in self._api.listing(f"{repo}/commits/{commit}/statuses", _Status):
-            login = wire.login_of(status.creator)
-            yield Report(
+            login = rest.login_of(status.creator)
+            yield CiReport(
                 id=status.id,
                 name=status.context,
                 state=status.state,
@@ -144,10 +144,10 @@ class Checks:
         return self._apps[login]
 
 
-def _as_report(run: _CheckRun, workflow: _WorkflowRun | None) -> Report:
+def _as_report(run: _CheckRun, workflow: _WorkflowRun | None) -> CiReport:
     state = (run.conclusion or "unknown") if run.status == "completed" else run.status
     is_rerun = workflow and workflow.run_attempt > 1 and workflow.status != "completed"
-    return Report(
+    return CiReport(
         id=run.id,
         name=run.name,
         state="queued" if is_rerun else state,  # its last attempt stays listed meanwhile

@@ -1,20 +1,103 @@
-"""One try at landing one card."""
+"""One try at landing one card.
 
+A bench is a folder for throw-away checkouts, with a lock that makes one process its owner.
+
+What the queue can decide about a hand-in, and how it tells a person why.
+
+When to try a card again that has to wait.
+"""
+
+import hashlib
+import os
+import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
+
+from msgspec import Struct
 
 from kanproof.board.context import Board
-from kanproof.board.proof.hidden_checks import hidden_paths
-from kanproof.judge.rulebook import Rulebook
-from kanproof.landing.decisions import Block, Outcome, Wait
-from kanproof.landing.trials import Elsewhere, Interrupted, Rig
+from kanproof.board.proof import landing
+from kanproof.board.proof.preflights import hidden_paths
+from kanproof.checks.execution import CheckContext, Elsewhere, Interrupted
+from kanproof.cluster.leader_lock import LeaderLock
+from kanproof.guard.rules import ProtectionRules
 from kanproof.model.cards import Card
+from kanproof.model.checker import describe_check
 from kanproof.model.errors import GitError, KanproofError, Unreachable
-from kanproof.model.evidence import Candidate, Suite
+from kanproof.model.evidence import Candidate, CheckResult, Held, Judged, SentBack, Suite
+from kanproof.model.limits import format_duration
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
+from kanproof.process.locks import Lock
+from kanproof.util.backoff import NonDecreasingClock
+from kanproof.util.paths import BoardPaths
+from kanproof.util.untrusted_folders import remove_path
+
+# Blank lines, and what installers print after the cause.
+_ASIDE = r"\s*($|\[notice]|note:|hint:|npm notice|npm \S+ A complete log)"
+
+
+class Accept(Struct, frozen=True):
+    """Nothing stands against it."""
+
+
+class Wait(Struct, frozen=True):
+    """The trouble is not the card's: it stays in the queue, and is tried again."""
+
+    reason: str
+    may_pass: bool = False  # of itself and soon, as the machine's troubles do
+    git_failed: bool = False  # which `run` waits a while for
+    cut_short: bool = False  # its checks were killed, perhaps by their own doing
+
+
+class Block(Struct, frozen=True):
+    reason: str
+
+
+Refusal = SentBack | Wait | Held | Block
+
+
+class Outcome(Struct, frozen=True):
+    decision: Accept | Refusal
+    results: tuple[CheckResult, ...] = ()
+    judged: Judged | None = None
+
+
+def refuse(board: Board, card: Card, refusal: Refusal) -> None:
+    match refusal:
+        case SentBack():
+            landing.send_back(board, card, refusal)
+        case Wait(reason, cut_short=True):
+            landing.retry_cut_short(board, card, reason)
+        case Wait(reason):
+            landing.wait(board, card, reason, git_failed=refusal.git_failed)
+        case Held():
+            landing.hold(board, card, refusal)
+        case Block(reason):
+            landing.block(board, card, reason)
+
+
+def describe_failure(result: CheckResult) -> str:
+    """What went wrong, as the start of a sentence."""
+    if result.timed_out:
+        what = f"was stopped after {format_duration(result.seconds)}"
+    elif result.fault:
+        what = f"{'exited 0, but' if result.exit_code == 0 else 'failed, and'} {result.fault}"
+    else:
+        what = "failed" if result.result == "fail" else "could not run"
+    subject = describe_check(result.check)
+    return f"{subject[0].upper()}{subject[1:]} {what}"
+
+
+def last_output_line(result: CheckResult) -> str:
+    """The last telling line of its output, in brackets, to go in a sentence."""
+    lines = [line for line in result.output.splitlines() if not re.match(_ASIDE, line)]
+    return f" ({one_line(lines[-1], 160)})" if lines else ""
+
 
 # Faults of the machine or the repository, which are a reason to wait and no reason to crash.
 TROUBLE = (KanproofError, OSError)
@@ -54,12 +137,12 @@ class Attempt:
         self,
         board: Board,
         rules: Landing,
-        book: Rulebook,
+        book: ProtectionRules,
         bench: Path,
-        job: Callable[[Rig], Outcome],
+        job: Callable[[CheckContext], Outcome],
         elsewhere: Elsewhere | None = None,
     ) -> None:
-        rig = Rig(
+        rig = CheckContext(
             landing=rules,
             config=board.config,
             places=board.places,
@@ -95,5 +178,89 @@ class Attempt:
             if self._called_off.is_set():
                 raise Interrupted
 
-    def call_off(self) -> None:
+    def cancel(self) -> None:
         self._called_off.set()
+
+
+class LockedWorkDir:
+    def __init__(self, tenure: LeaderLock, folder: Path) -> None:
+        self.tenure = tenure
+        self.lock = tenure.lock
+        self.folder = folder
+        self._clear()  # of whatever a crashed owner left
+
+    @classmethod
+    def try_take(cls, places: BoardPaths, *purpose: str) -> Self | None:
+        """None while someone else here, on any board, has the bench for this purpose."""
+        return cls._try_take(places, _name(purpose))
+
+    @classmethod
+    def try_hold(cls, board: Board, *purpose: str) -> Self | None:
+        """As `try_take`, and None too while another machine that shares the board has it."""
+        places, name = board.places, _name(purpose)
+        duty = _name([part for part in purpose if part != places.state])  # each has its own
+        tenure = LeaderLock.try_take(board, duty, Path(places.home, "locks", name))
+        return cls(tenure, places.checkouts / name) if tenure else None
+
+    @classmethod
+    def clear_abandoned(cls, places: BoardPaths) -> None:
+        for folder in places.checkouts.glob("bench-*"):
+            if bench := cls._try_take(places, folder.name):
+                bench.release()
+
+    @classmethod
+    def _try_take(cls, places: BoardPaths, name: str) -> Self | None:
+        lock = Lock.try_acquire(Path(places.home, "locks", name))
+        return cls(LeaderLock(lock), places.checkouts / name) if lock else None
+
+    def release(self) -> None:
+        self._clear()
+        self.tenure.release()
+
+    def _clear(self) -> None:
+        with suppress(OSError):  # files that we cannot delete must not stop the queue
+            remove_path(self.folder)
+
+
+def _name(purpose: Sequence[str]) -> str:
+    return "bench-" + hashlib.sha256(os.fsencode("\0".join(purpose))).hexdigest()[:16]
+
+
+# The first and the longest pause, in seconds.
+CHEAP_RETRY = (2, 30)
+COSTLY_RETRY = (60, 3600)
+
+
+def retry_for(wait: Wait) -> tuple[int, int]:
+    return (CHEAP_RETRY[0], COSTLY_RETRY[1]) if wait.may_pass else COSTLY_RETRY
+
+
+class _Pause(Struct):
+    facing: tuple[int | None, str | None]  # the hand-in and the base that it could not land with
+    seconds: int
+    until: float
+
+
+class RetrySchedule:
+    """Keeps waiting cards from being tried in a hot loop. A new base ends a pause early."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = NonDecreasingClock(clock)
+        self._pauses: dict[str, _Pause] = {}
+        self._now = self._clock()
+
+    def begin_tick(self, cards: list[Card]) -> None:
+        """No pause runs out during a tick, so that every tick ends."""
+        self._now = self._clock()
+        self._pauses = {c.id: self._pauses[c.id] for c in cards if c.id in self._pauses}
+
+    def holds(self, card: Card, tip: str | None) -> bool:
+        pause = self._pauses.get(card.id)
+        return bool(pause and pause.facing == (card.hand_in_id, tip) and self._now < pause.until)
+
+    def begin(self, card: Card, tip: str | None, retry: tuple[int, int]) -> None:
+        first, longest = retry
+        facing, last = (card.hand_in_id, tip), self._pauses.get(card.id)
+        doubled = 2 * last.seconds if last and last.facing == facing else first
+        seconds = min(max(doubled, first), longest)
+        self._pauses[card.id] = _Pause(facing, seconds, self._clock() + seconds)

@@ -1,33 +1,73 @@
-"""Before any agent starts on code: can the checks run on the base, pass, and notice breakage?"""
+"""Before any agent starts on code: can the checks run on the base, pass, and notice breakage?
+
+What a person should know of the checks before leaving them to judge a night's work.
+"""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
 from kanproof.board.proof import preflights
-from kanproof.board.proof.hidden_checks import hidden_paths
-from kanproof.board.proof.preflights import Preflight
-from kanproof.board.travel import homes
-from kanproof.landing import baselines, canary, notices
-from kanproof.landing.attempts import TROUBLE
-from kanproof.landing.benches import Bench
-from kanproof.landing.decisions import last_words, tell
-from kanproof.landing.observations import grade
-from kanproof.landing.trials import Interrupted, Rig, configured_checks, fresh_checkout, run_all
-from kanproof.model.checker import spell_check
+from kanproof.board.proof.preflights import Preflight, hidden_paths
+from kanproof.checks import canary, execution
+from kanproof.checks.execution import (
+    CheckContext,
+    Interrupted,
+    configured_checks,
+    fresh_checkout,
+    run_all,
+)
+from kanproof.checks.results import CheckRun, grade
+from kanproof.cluster import repo_owner
+from kanproof.git import bases
+from kanproof.git.command import check_version, some_of
+from kanproof.git.locate import resolve_base
+from kanproof.guard.command_analysis import CommandFiles
+from kanproof.guard.rules import ProtectionRules
+from kanproof.landing.attempts import TROUBLE, LockedWorkDir, describe_failure, last_output_line
+from kanproof.model.checker import describe_check
 from kanproof.model.errors import PreflightFailed, StorageError
 from kanproof.model.evidence import SETUP, CheckResult
 from kanproof.model.limits import KIB
 from kanproof.model.settings import Landing
-from kanproof.model.text import clip, one_line
-from kanproof.repo import bases
-from kanproof.repo.files import remove_path
-from kanproof.repo.git import check_version, some_of
-from kanproof.repo.locate import resolve_base
-from kanproof.system import disks
+from kanproof.model.text import clip, count_of, one_line
+from kanproof.runners import junit
+from kanproof.util import files
+from kanproof.util.untrusted_folders import remove_path
+
+_REASONS = 10
+
+
+def notes_on_base(
+    book: ProtectionRules, seen: Sequence[CheckRun], allow_red: bool
+) -> Iterator[str]:
+    for each in seen:
+        check = each.result.check
+        name = f"The check '{one_line(check.name, 40)}'"
+        if each.report:
+            yield from _skips(name, junit.skips(each.report))
+        elif each.exited_zero and not CommandFiles(book.base, [check.command]).is_static:
+            yield (
+                f"{name} gives no test report, so only its exit status is seen. If it runs tests, "
+                "have it write JUnit XML to $KANPROOF_JUNIT."
+            )
+        if allow_red and each.failures:
+            known = count_of(len(each.failures), "known failure")
+            yield f"{name} has {known}: {junit.some(each.failures)}."
+        elif allow_red and not each.exited_zero:
+            yield f"{name} is red and names no failing test, so no card lands until one mends it."
+
+
+def _skips(name: str, by_reason: dict[str, list[str]]) -> Iterator[str]:
+    commonest = sorted(by_reason.items(), key=lambda item: -len(item[1]))
+    for reason, tests in commonest[:_REASONS]:
+        yield f"{name} skips {count_of(len(tests), 'test')} ({reason}): {junit.some(tests)}."
+    if rest := sum(len(tests) for _, tests in commonest[_REASONS:]):
+        yield f"{name} skips {count_of(rest, 'more test')}, for other reasons."
+
 
 _OUTPUT_SHOWN = 3 * KIB
 _LOCK_POLL = 0.1
@@ -47,7 +87,11 @@ def ensure(
     unless that is given again. If it is cancelled, nothing is raised or remembered.
     """
     rules = board.config.landing
-    if rules is None or not preflights.needs_preflight(rules) or homes.elsewhere(board, rules.repo):
+    if (
+        rules is None
+        or not preflights.needs_preflight(rules)
+        or repo_owner.elsewhere(board, rules.repo)
+    ):
         return
     outcome = preflights.last_preflight(board)
     if outcome is None or _is_stale(outcome, allow_red_base, retry):
@@ -83,7 +127,7 @@ def _run_once(
 ) -> Preflight:
     """Of several dispatchers, one runs it, and the others take its word for a pass."""
     places = board.places
-    while not (bench := Bench.try_take(places, "preflight", places.state, rules.repo)):
+    while not (bench := LockedWorkDir.try_take(places, "preflight", places.state, rules.repo)):
         if cancelled():
             raise Interrupted
         time.sleep(_LOCK_POLL)
@@ -92,7 +136,7 @@ def _run_once(
             return latest
         logs = places.logs("preflight")
         remove_path(logs)
-        rig = Rig(
+        rig = CheckContext(
             landing=rules,
             config=board.config,
             places=places,
@@ -109,7 +153,7 @@ def _run_once(
         bench.release()
 
 
-def _run(rig: Rig, allow_red: bool) -> Preflight:
+def _run(rig: CheckContext, allow_red: bool) -> Preflight:
     passed = Preflight(landing=rig.landing, sandbox=rig.config.sandbox, commit=None)
     try:
         base, commit = _base(rig.landing)
@@ -119,17 +163,17 @@ def _run(rig: Rig, allow_red: bool) -> Preflight:
     except (StorageError, ChildProcessError):
         raise  # that says nothing of the base, so it is not remembered
     except TROUBLE as trouble:
-        disks.check_room(rig.places.state, rig.landing.repo)
+        files.check_disk_space(rig.places.state, rig.landing.repo)
         return replace(passed, failure=one_line(str(trouble)))
 
 
-def _examine(rig: Rig, base: str, passed: Preflight, allow_red: bool) -> Preflight:
+def _examine(rig: CheckContext, base: str, passed: Preflight, allow_red: bool) -> Preflight:
     assert passed.commit is not None
     with fresh_checkout(rig, passed.commit) as (checkout, trial):
         seen = run_all(checkout, trial, configured_checks(rig.landing))
-        baselines.remember(rig, passed.commit, {each.result.check: each for each in seen})
+        execution.cache_runs(rig, passed.commit, {each.result.check: each for each in seen})
         results = [grade(each, each) for each in seen]
-        passed = replace(passed, notes=tuple(notices.on_base(rig.book, seen, allow_red)))
+        passed = replace(passed, notes=tuple(notes_on_base(rig.book, seen, allow_red)))
         for result in results:
             if result.check.name == SETUP or result.result == "could_not_run" or result.timed_out:
                 failure = _cannot_run(result, base, rig.landing)
@@ -154,18 +198,22 @@ def _base(rules: Landing) -> tuple[str, str]:
 
 def _cannot_run(result: CheckResult, base: str, rules: Landing) -> str:
     if result.timed_out:
-        return f"{tell(result)} on {base}. Raise `timeout` under [landing] in kanproof.toml."
+        return (
+            f"{describe_failure(result)} on {base}. Raise `timeout` under [landing] in "
+            "kanproof.toml."
+        )
     return (
-        f"{tell(result)} in a fresh checkout of {base}{last_words(result)}. Correct the command, "
-        f"or {_supply(rules)}."
+        f"{describe_failure(result)} in a fresh checkout of {base}{last_output_line(result)}. "
+        f"Correct the command, or {_supply(rules)}."
     )
 
 
 def _red_base(result: CheckResult, base: str, rules: Landing) -> str:
     return (
-        f"{tell(result)} in a fresh checkout of {base}, before any card's work"
-        f"{last_words(result)}. If the cards are meant to mend that, run with --allow-red-base. "
-        f"If it passes in your own folder, commit what it needs, or {_supply(rules)}."
+        f"{describe_failure(result)} in a fresh checkout of {base}, before any card's work"
+        f"{last_output_line(result)}. If the cards are meant to mend that, run with "
+        "--allow-red-base. If it passes in your own folder, commit what it needs, or "
+        f"{_supply(rules)}."
     )
 
 
@@ -181,7 +229,7 @@ def _blind(result: CheckResult, garbled: list[str], rules: Landing) -> str:
     others = [c for c in canary.watched(rules, configured_checks(rules)) if c != result.check]
     setting = "[" + ", ".join(f'"{c.name}"' for c in others) + "]" if others else "false"
     return (
-        f"The canary got past {spell_check(result.check)}: it still passes with the source "
+        f"The canary got past {describe_check(result.check)}: it still passes with the source "
         f"garbled ({some_of(garbled, 3)}), so it cannot tell good work from bad. If it tests an "
         "installed copy, have `setup` install the checkout's, as `pip install -e .` does. If it "
         f"is not meant to read the source, set `canary = {setting}` under [landing]."

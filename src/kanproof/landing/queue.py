@@ -8,28 +8,27 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from kanproof.board.context import Board
-from kanproof.board.proof import following, landing, pulls
-from kanproof.board.reasons import governed_elsewhere
-from kanproof.board.travel import homes
-from kanproof.landing import moving
-from kanproof.landing.benches import Bench
-from kanproof.landing.folders import FolderLine
-from kanproof.landing.lines import Line
-from kanproof.landing.retries import Pauses
-from kanproof.landing.trials import Elsewhere
+from kanproof.board.proof import landing, pulls, tracking
+from kanproof.board.wait_reasons import governed_elsewhere
+from kanproof.checks.execution import Elsewhere
+from kanproof.cluster import repo_owner
+from kanproof.landing import move_base
+from kanproof.landing.attempts import LockedWorkDir, RetrySchedule
+from kanproof.landing.branch_queue import BranchQueue
+from kanproof.landing.folder_queue import FolderQueue
 from kanproof.model.cards import Card
 from kanproof.model.settings import Landing
-from kanproof.store import cards, seals
+from kanproof.store import cards, evidence
 
 if TYPE_CHECKING:
-    from kanproof.landing.pulls.shepherd import Shepherd
+    from kanproof.landing.pulls.poller import PullRequestPoller
 
 _LOOK_AGAIN = 0.2  # seconds between looks at the board while checks run
 
 Target = tuple[str, str] | None  # a repository and a base; None for cards that land no code
 
 
-class Lander:
+class MergeQueue:
     """All board writes happen on the thread that calls `tick`; other threads only run checks."""
 
     def __init__(
@@ -43,8 +42,8 @@ class Lander:
         self._on_settled = on_settled
         self._board = board
         self._stopping = stopping or threading.Event()
-        self._pauses = Pauses(board.clock)
-        self._shepherds: dict[str, Shepherd] = {}  # by base; one config has one repository
+        self._pauses = RetrySchedule(board.clock)
+        self._shepherds: dict[str, PullRequestPoller] = {}  # by base; one config has one repository
         self._has_tidied = False
 
     def tick(self, elsewhere: Elsewhere | None = None) -> list[str]:
@@ -52,12 +51,12 @@ class Lander:
         self._elsewhere = elsewhere
         if not self._has_tidied:
             self._has_tidied = True
-            Bench.clear_abandoned(self._board.places)
+            LockedWorkDir.clear_abandoned(self._board.places)
         if not (queued := self._queued()):
             return []
         self._pauses.begin_tick(queued)
         seen: dict[str, Card] = {}
-        lines: dict[Target, Line | FolderLine] = {}
+        lines: dict[Target, BranchQueue | FolderQueue] = {}
         with ExitStack() as cleanup:
             while not self._stopping.is_set():
                 seen |= {card.id: card for card in queued}
@@ -75,12 +74,12 @@ class Lander:
     def _queued(self) -> list[Card]:
         board = self._board
         if queued := cards.search(board.db, status="landing"):
-            following.follow(board)
-        sealed = filter(seals.sealer_of_rules, queued)  # the next sweep blocks the others
-        return [card for card in sealed if not following.hold_back(board, card)]
+            tracking.follow(board)
+        sealed = filter(evidence.sealer_of_rules, queued)  # the next sweep blocks the others
+        return [card for card in sealed if not tracking.hold_back(board, card)]
 
     def _admit(
-        self, queued: list[Card], lines: dict[Target, Line | FolderLine], cleanup: ExitStack
+        self, queued: list[Card], lines: dict[Target, BranchQueue | FolderQueue], cleanup: ExitStack
     ) -> None:
         groups: dict[Target, list[Card]] = defaultdict(list)
         for card in queued:
@@ -97,40 +96,44 @@ class Lander:
             if card.reason is None and not self._is_ours(card):
                 self._explain_foreign(card)
 
-    def _open(self, target: Target, group: list[Card]) -> Line | FolderLine | None:
+    def _open(self, target: Target, group: list[Card]) -> BranchQueue | FolderQueue | None:
         board = self._board
         if target is None:
-            bench = Bench.try_hold(board, "folders", board.places.state)
-            return FolderLine(board, bench, self._pauses) if bench else None
+            bench = LockedWorkDir.try_hold(board, "folders", board.places.state)
+            return FolderQueue(board, bench, self._pauses) if bench else None
         if not any(card.moving_base_to or self._is_ours(card) for card in group):
             return None
         repo, base = target
-        if not homes.is_here(board, repo):
+        if not repo_owner.is_here(board, repo):
             return None
         rules = next(filter(None, map(board.landing_for, group)), Landing(repo=repo))
-        bench = Bench.try_hold(board, "landing", repo, base)
+        bench = LockedWorkDir.try_hold(board, "landing", repo, base)
         if bench is None:
             return None
         if rules.remote:
             line = self._open_on_forge(rules, base, bench)
         else:
-            line = Line(board, rules, base, bench, self._pauses)
+            line = BranchQueue(board, rules, base, bench, self._pauses)
         line.elsewhere = self._elsewhere if rules.needs else None
         return line
 
-    def _open_on_forge(self, rules: Landing, base: str, bench: Bench) -> Line:
-        from kanproof.landing.pulls.line import PullLine  # HTTP is slow to import
-        from kanproof.landing.pulls.shepherd import Shepherd
+    def _open_on_forge(self, rules: Landing, base: str, bench: LockedWorkDir) -> BranchQueue:
+        from kanproof.landing.pulls.poller import (
+            PullRequestPoller,
+            PullRequestQueue,  # HTTP is slow to import
+        )
 
         if base not in self._shepherds:
-            self._shepherds[base] = Shepherd(self._board, rules, base, self._stopping)
-        return PullLine(self._board, rules, base, bench, self._pauses, self._shepherds[base])
+            self._shepherds[base] = PullRequestPoller(self._board, rules, base, self._stopping)
+        return PullRequestQueue(
+            self._board, rules, base, bench, self._pauses, self._shepherds[base]
+        )
 
     def _reconcile(self, group: list[Card]) -> list[Card]:
         """Settle any move that a dead lander began. Gives the cards that are still to land."""
         board = self._board
         current = filter(None, (landing.still_landing(board, card) for card in group))
-        return [c for c in current if not (self._was_moving(c) and moving.reconcile(board, c))]
+        return [c for c in current if not (self._was_moving(c) and move_base.reconcile(board, c))]
 
     def _was_moving(self, card: Card) -> bool:
         """Whether a pull request was merged is for the forge to say, not the local base."""

@@ -3,11 +3,10 @@
 import os
 import sys
 
-from kanproof.mcp.callers import InRun
 from kanproof.mcp.server import serve
-from kanproof.mcp.toolbox import Toolbox
+from kanproof.mcp.toolbox import InRun, Toolbox
 from kanproof.model.errors import KanproofError
-from kanproof.worker.client import RunClient
+from kanproof.supervisor.client import RunClient
 
 if __name__ == "__main__":
     if len(sys.argv) != 3:

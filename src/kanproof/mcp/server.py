@@ -9,7 +9,7 @@ from mcp import types
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
-from kanproof.agents.board_server import MARK_VARIABLE
+from kanproof.agents.launching import MARK_VARIABLE
 from kanproof.mcp.toolbox import Toolbox
 
 

@@ -1,8 +1,19 @@
-"""A card, and what hangs on it."""
+"""A card, and what hangs on it.
 
-from typing import Any, Literal, get_args
+What someone asks for when they create a card, from any surface or plan.
 
-from msgspec import Struct
+What a completion says that its work created.
+
+Acceptance fidelity: a reviewer's advice on how well landed work meets its card.
+
+How what came from Hermes is known on the board.
+
+A job: a card that the board makes again and again, on a schedule.
+"""
+
+from typing import Annotated, Any, Literal, get_args
+
+from msgspec import Meta, Struct
 
 Status = Literal[
     "triage",
@@ -143,3 +154,113 @@ class Event(Struct, kw_only=True):
     payload: dict[str, Any] | None
     created_at: int
     microseconds: int = 0  # past `created_at`
+
+
+Priority = Annotated[int, Meta(ge=-(2**31), lt=2**31, description="Higher runs first.")]
+Score = Annotated[float, Meta(ge=0, le=1)]
+Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+Size = Annotated[int, Meta(ge=0, le=2**62)]
+Dollars = Annotated[float, Meta(gt=0, le=1e9)]
+
+
+class Draft(Struct, kw_only=True, forbid_unknown_fields=True):
+    title: str
+    body: str | None = None
+    assignee: str | None = None
+    parents: list[str] = []
+    workspace: str | None = None  # scratch, dir:PATH, worktree or worktree:PATH
+    branch: str | None = None
+    base: str | None = None  # in place of the config's
+    project: str | None = None
+    tenant: str | None = None
+    priority: Priority = 0
+    triage: bool = False
+    initial_status: Literal["running", "blocked"] = "running"  # "running" means "as usual"
+    idempotency_key: str | None = None
+    created_by: str | None = None
+    session_id: str | None = None
+    max_runtime: int | str | None = None
+    max_retries: Count | None = None
+    budget_usd: Dollars | None = None
+    model: str | None = None
+    skills: list[str] = []
+    goal: bool = False
+    goal_max_turns: Count | None = None
+    check: str | None = None
+    hidden_check: str | None = None
+    may_edit: list[str] = []
+    require_qc: bool = False
+    qc_threshold: Score | None = None
+    reviewer: str | None = None
+    require_approval: bool = False
+
+
+class PlanEntry(Struct, kw_only=True, forbid_unknown_fields=True):
+    """One card of a plan. Its draft's `parents` are plan keys or card ids."""
+
+    key: str
+    draft: Draft
+    place: str  # such as "TODO.md:12", for messages
+
+
+class Artifact(Struct, frozen=True, forbid_unknown_fields=True):
+    kind: str
+    id: str
+
+
+class Claim(Struct, frozen=True):
+    """What a verifier is asked: whether the artifact `id`, of this `kind`, exists."""
+
+    kind: str
+    id: str
+    card_id: str
+    workspace: str | None
+
+
+Grade = Literal["met", "partial", "unmet"]
+
+
+class Rating(Struct, kw_only=True):
+    id: int  # that of the hand-in's evidence
+    card_id: str
+    lane: str
+    rating: Grade
+    reasons: str
+    created_at: int
+
+
+IMPORTED = "imported"  # the kind of the event that ends a card's imported history
+HERMES_HISTORY = "hermes (imported)"  # the actor of that history, which is news to nobody
+DONE_IN_HERMES = "It was done in Hermes, so there is no evidence to verify."
+
+
+JobState = Literal["scheduled", "paused", "completed", "removed"]
+
+
+class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    kind: Literal["once", "interval", "days", "cron"]
+    text: str  # as it is shown
+    tz: str
+    start: int = 0  # the one firing, or the moment from which intervals are counted
+    seconds: int = 0
+    expression: str = ""
+
+
+class Job(Struct, kw_only=True):
+    id: str
+    name: str
+    state: JobState
+    schedule: Schedule
+    template: Card  # checked against its maker's rights once, then copied at each firing
+    created_at: int
+    idempotency_key: str | None = None
+    created_by_run: int | None = None
+    created_by_card: str | None = None
+    next_run_at: int | None = None
+    last_run_at: int | None = None
+    last_card_id: str | None = None
+    repeat: int | None = None  # how many cards the schedule may make; None is no limit
+    fired: int = 0  # how many it has made
+    skipped: int = 0  # due times passed over since the last card, which was still open
+    paused_at: int | None = None
+    paused_reason: str | None = None

@@ -7,32 +7,81 @@ too. No review or approval stands in for a check. Work that has left the base ag
 
 Through a forge, its pull request must have been merged with that merge as its head, and the forge's
 required checks count as checks; `pull_rules` has the rest.
+
+The checker's rules for work that lands through a pull request.
+
+`since` is all that was recorded after the candidate.
 """
 
 from collections.abc import Sequence
 
 from msgspec import Struct
 
+from kanproof.model.ci import colour_of, format_standings, standings
 from kanproof.model.evidence import (
     HIDDEN_CHECK,
     OWN_CHECK,
     SETUP,
     Approval,
     Candidate,
+    CaughtUp,
     Check,
     CheckResult,
+    CiRead,
     Deployed,
     Evidence,
+    Finding,
+    ForgeDeployed,
     HandIn,
     Held,
     Judged,
     Landed,
     Located,
+    Merged,
+    Proposed,
     Reverted,
+    format_findings,
+    not_among,
 )
-from kanproof.model.findings import Finding, not_among, spell_findings
-from kanproof.model.pull_rules import doubt_of_deploy, doubt_of_merge
 from kanproof.model.text import code_line, one_line
+
+AWAITS_DEPLOY = "It has merged, and waits for the forge to show a deploy that contains it."
+
+
+def own_heads(candidate: Candidate, since: Sequence[Evidence]) -> list[str]:
+    """The commits that hold the candidate's work and nobody else's."""
+    updates = (f.head for f in since if isinstance(f, CaughtUp) and f.commit == candidate.commit)
+    return [candidate.commit, *updates]
+
+
+def last_reading(since: Sequence[Evidence], head: str) -> CiRead | None:
+    return next((f for f in reversed(since) if isinstance(f, CiRead) and f.commit == head), None)
+
+
+def doubt_of_merge(candidate: Candidate, since: Sequence[Evidence]) -> str | None:
+    merged = next((fact for fact in since if isinstance(fact, Merged)), None)
+    proposed = {(f.repo_id, f.number, f.base, f.commit) for f in since if isinstance(f, Proposed)}
+    if merged is None or Landed(commit=merged.commit, base=merged.base) not in since:
+        return "The forge did not show its pull request merged as the commit that landed."
+    is_ours = (merged.repo_id, merged.number, merged.base, candidate.commit) in proposed
+    if not is_ours or merged.head not in own_heads(candidate, since):
+        return f"What was merged, {merged.head[:12]}, is not the work that Kanproof last tested."
+    read = last_reading(since, merged.head)
+    if read is None or not read.required:
+        return "It was merged with no required check to prove it."
+    if colour_of(found := standings(read.required, read.reports)) != "green":
+        return f"It was merged though CI was not green: {format_standings(found)}."
+    return None
+
+
+def doubt_of_deploy(candidate: Candidate, since: Sequence[Evidence]) -> str | None:
+    if (wanted := candidate.environment) is None:
+        return None
+    landed = {fact.commit for fact in since if isinstance(fact, Landed)}
+    reports = (f.report for f in since if isinstance(f, ForgeDeployed) and f.landed in landed)
+    is_deployed = any(report.answers(wanted) and report.colour == "green" for report in reports)
+    return None if is_deployed else AWAITS_DEPLOY
+
 
 _UNTESTED = "The commit that landed is not the one that was tested."
 
@@ -98,7 +147,7 @@ def approved_findings(evidence: Sequence[Evidence]) -> list[Finding]:
     return approved
 
 
-def spell_check(check: Check) -> str:
+def describe_check(check: Check) -> str:
     """A check as the subject of a sentence, with no capital."""
     if check.name == HIDDEN_CHECK:
         return "the card's hidden check"
@@ -134,11 +183,11 @@ def _doubt(evidence: Sequence[Evidence]) -> str | None:
     results = [f for f in since if isinstance(f, CheckResult) and f.commit == candidate.commit]
     for check in candidate.checks:
         if {fact.result for fact in results if fact.check == check} != {"pass"}:
-            return f"There is no clean pass of {spell_check(check)} on the commit that landed."
+            return f"There is no clean pass of {describe_check(check)} on the commit that landed."
     if (judged := last_judgement(evidence)) is None:
         return "The commit that landed was not examined for changes to what judges it."
     if unapproved := not_among(judged.findings, approved_findings(evidence)):
-        return f"No person has accepted that {spell_findings(unapproved)[0]}."
+        return f"No person has accepted that {format_findings(unapproved)[0]}."
     deployed = {fact.landed for fact in since if isinstance(fact, Deployed)}
     if candidate.needs_deploy and candidate.commit not in deployed:
         return "It has landed, and waits for a deploy that contains it to succeed."

@@ -21,7 +21,7 @@ class Requirement(Struct, frozen=True):
     by: str | None = None
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class CiReport(Struct, frozen=True, kw_only=True):
     """One status, or one attempt at a check."""
 
     id: int  # a later one from the same source has a greater id
@@ -47,7 +47,7 @@ class Standing(Struct, frozen=True):
     """How one requirement stands, and the report that decides it. None: nothing has reported."""
 
     wanted: Requirement
-    report: Report | None
+    report: CiReport | None
 
     @property
     def colour(self) -> Colour:
@@ -59,7 +59,7 @@ class Standing(Struct, frozen=True):
         return one_line(f"{self.wanted.name} ({state}{by})", 120)
 
 
-def standings(required: Sequence[Requirement], reports: Sequence[Report]) -> list[Standing]:
+def standings(required: Sequence[Requirement], reports: Sequence[CiReport]) -> list[Standing]:
     """Where several sources use one name, the worst of them decides."""
     latest = current(reports)
     return [
@@ -73,25 +73,25 @@ def colour_of(found: Sequence[Standing]) -> Colour:
     return min((each.colour for each in found), key=_WORST_FIRST.index, default="stalled")
 
 
-def spell_standings(found: Sequence[Standing], most: int = 4) -> str:
+def format_standings(found: Sequence[Standing], most: int = 4) -> str:
     """Those that give the whole its colour."""
     colour = colour_of(found)
     return first_few([each for each in found if each.colour == colour], most)
 
 
-def current(reports: Sequence[Report]) -> list[Report]:
+def current(reports: Sequence[CiReport]) -> list[CiReport]:
     """The newest of each name from each source."""
-    jobs: dict[object, dict[str, Report]] = {}
+    jobs: dict[object, dict[str, CiReport]] = {}
     for report in sorted(reports, key=lambda each: each.id):
         jobs.setdefault((report.name, report.by, report.source), {})[report.trigger] = report
     return [report for by_trigger in jobs.values() for report in _not_spared(by_trigger)]
 
 
-def _not_spared(by_trigger: dict[str, Report]) -> Iterator[Report]:
+def _not_spared(by_trigger: dict[str, CiReport]) -> Iterator[CiReport]:
     """A workflow that a push and a pull request both start often skips one of the two runs."""
     ran = [report for report in by_trigger.values() if report.state != "skipped"]
     yield from ran or by_trigger.values()
 
 
-def _rank(report: Report) -> int:
+def _rank(report: CiReport) -> int:
     return _WORST_FIRST.index(report.colour)

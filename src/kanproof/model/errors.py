@@ -1,4 +1,7 @@
-"""Every refusal is a `KanproofError`: a message that says what to do next, and a stable code."""
+"""Every refusal is a `KanproofError`: a message that says what to do next, and a stable code.
+
+How talking to a forge goes wrong.
+"""
 
 from typing import Any, ClassVar
 
@@ -130,3 +133,24 @@ def how_to_install(extra: str) -> str:
         f"In a clone of Kanproof, run `pipx install --force '.[{extra}]'`, or "
         f"`pip install '.[{extra}]'` if you installed it with pip."
     )
+
+
+class ForgeError(KanproofError):
+    """Asking again will not help until a person has changed something."""
+
+    code = "forge_failed"
+
+
+class Outage(ForgeError):
+    """The forge is down, out of reach, or has asked us to slow down. It passes by itself."""
+
+    code = "forge_unavailable"
+
+
+class Denied(ForgeError):
+    """The forge answered a request with a 4xx `status`, in these `words`."""
+
+    def __init__(self, message: str, status: int, words: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.words = words

@@ -1,7 +1,11 @@
-"""Keeping people's and agents' text as text, and within bounds."""
+"""Keeping people's and agents' text as text, and within bounds.
 
+Writing TOML, which the standard library only reads.
+"""
+
+import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from kanproof.model.errors import InvalidInput
@@ -98,3 +102,11 @@ def first_few(items: Sequence[T], most: int, spell: Callable[[T], str] = str) ->
 
 def count_of(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def as_toml(value: object) -> str:
+    """On one line. Strings, numbers and lists of them are as in JSON, but DEL must be escaped."""
+    if isinstance(value, Mapping):
+        pairs = (f"{as_toml(key)}={as_toml(item)}" for key, item in value.items())
+        return "{" + ",".join(pairs) + "}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

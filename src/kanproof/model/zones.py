@@ -68,5 +68,5 @@ def moment_of(wall: datetime, zone: str) -> int:
     return int(wall.replace(tzinfo=tzinfo).timestamp())  # the zone skipped the whole day
 
 
-def spell_moment(moment: float, zone: str) -> str:
+def format_moment(moment: float, zone: str) -> str:
     return datetime.fromtimestamp(int(moment), ZoneInfo(zone)).isoformat()

@@ -12,34 +12,32 @@ import threading
 import time
 import traceback
 from contextlib import suppress
-from importlib import import_module
 
 import msgspec
 
+from kanproof.board import sinks
 from kanproof.board.context import Board
-from kanproof.board.outbox import cursors
-from kanproof.model.actors import Actor
 from kanproof.model.errors import StorageError
-from kanproof.observe import notifier
-from kanproof.observe.delivery import Carrier, Undelivered, deliver
-from kanproof.observe.errands import Errand
+from kanproof.model.lifecycle import Actor
+from kanproof.observe import notifications
+from kanproof.observe.delivery import Carrier, CourierSpec, Undelivered, deliver
 from kanproof.store.sinks import Sink
 
 LAST_TRY_SECONDS = 60
 _ROUND_SECONDS = 0.5
-_EXPORTERS = {
-    cursors.telemetry_id("traces"): "traces",
-    cursors.telemetry_id("metrics"): "metrics",
-    cursors.telemetry_id("logs"): "transitions",
-}
 
 
-def carrier_for(sink: Sink) -> Carrier:
+def sender_for(sink: Sink) -> Carrier:
     """The OpenTelemetry SDK is loaded only where a sink needs it."""
     if sink.origin != "telemetry":
-        return notifier.notify
-    export: Carrier = import_module(f"kanproof.observe.{_EXPORTERS[sink.id]}").export
-    return export
+        return notifications.notify
+    from kanproof.observe import exporters
+
+    return {
+        sinks.telemetry_id("traces"): exporters.export_traces,
+        sinks.telemetry_id("metrics"): exporters.export_metrics,
+        sinks.telemetry_id("logs"): exporters.export_transitions,
+    }[sink.id]
 
 
 class Courier:
@@ -50,7 +48,7 @@ class Courier:
 
     def start_round(self) -> None:
         with suppress(StorageError):  # the dispatcher tells of it
-            for sink in filter(self._is_due, cursors.owed(self._board)):
+            for sink in filter(self._is_due, sinks.with_pending_events(self._board)):
                 if not (sink.id in self._threads and self._threads[sink.id].is_alive()):
                     self._threads[sink.id] = thread = threading.Thread(
                         target=self._deliver, args=(sink,), daemon=True
@@ -76,24 +74,24 @@ class Courier:
     def _deliver(self, sink: Sink) -> None:
         with suppress(StorageError), self._board.another() as board:
             try:
-                deliver(board, sink.id, carrier_for(sink), self._is_due)
+                deliver(board, sink.id, sender_for(sink), self._is_due)
             except StorageError:
                 raise
             except Exception as error:  # a bug must back off, and be told of, like any failure
                 traceback.print_tb(error.__traceback__)  # its message could quote a URL
                 why = f"Kanproof failed with {type(error).__name__}; see couriers.log."
-                cursors.fail(board, sink, why)
+                sinks.fail(board, sink, why)
 
 
 def _load_services(board: Board) -> None:
     """Ahead of need, or the digest would wait for it."""
-    for sink in cursors.served(board):
+    for sink in sinks.served(board):
         if sink.origin != "telemetry" and not sink.card_id:
             with suppress(Undelivered):
-                notifier.service_at(notifier.url_of(board, sink))
+                notifications.service_at(notifications.url_of(board, sink))
 
 
-def _serve(errand: Errand) -> None:
+def _serve(errand: CourierSpec) -> None:
     logging.disable()  # the libraries' messages can quote an address
     with Board(errand.places, errand.config, Actor("courier", "system"), patient=True) as board:
         courier = Courier(board)
@@ -105,5 +103,5 @@ def _serve(errand: Errand) -> None:
 
 
 if __name__ == "__main__":
-    _serve(msgspec.json.decode(sys.stdin.buffer.read(), type=Errand))
+    _serve(msgspec.json.decode(sys.stdin.buffer.read(), type=CourierSpec))
     os._exit(0)  # a library's thread may hang on a sink, and Python would wait for it

@@ -1,14 +1,24 @@
-"""Bringing one sink up to date. Its cursor moves only after delivery, so nothing is lost."""
+"""Bringing one sink up to date. Its cursor moves only after delivery, so nothing is lost.
 
+All that a courier is told.
+
+What must be masked in all that leaves the machine.
+"""
+
+import re
 from collections.abc import Callable
 
+from msgspec import Struct
+
+from kanproof.board import sinks as board_sinks
 from kanproof.board.context import Board
-from kanproof.board.outbox import cursors
-from kanproof.board.tenures import Tenure
-from kanproof.model.cards import Event
-from kanproof.model.imports import HERMES_HISTORY
+from kanproof.cluster.leader_lock import LeaderLock
+from kanproof.model.cards import HERMES_HISTORY, Event
+from kanproof.model.settings import Config
+from kanproof.sandbox.environment import granted_secrets
 from kanproof.store import events, sinks
 from kanproof.store.sinks import Sink
+from kanproof.util.paths import BoardPaths
 
 BATCH = 200
 TRIES = 5  # of the very same thing, which by the back-off take half a minute
@@ -30,14 +40,32 @@ def deliver(
     board: Board, sink_id: str, carry: Carrier, is_due: Callable[[Sink], bool] = lambda _: True
 ) -> None:
     """Under the sink's lock, and from the cursor as it then is: so two never send the same."""
-    with Tenure.take(board, f"sink {sink_id}", board.places.locks / f"sink-{sink_id}"):
+    with LeaderLock.take(board, f"sink {sink_id}", board.places.locks / f"sink-{sink_id}"):
         while (sink := sinks.get(board.db, sink_id)) and is_due(sink):
             batch = events.after(board.db, sink.last_event_id, card_id=sink.card_id, limit=BATCH)
             try:
                 carry(board, sink, [event for event in batch if event.actor != HERMES_HISTORY])
             except Undelivered as error:
-                cursors.fail(board, sink, str(error))
+                board_sinks.fail(board, sink, str(error))
                 return
-            cursors.advance(board, sink, batch[-1].id if batch else sink.last_event_id)
+            board_sinks.advance(board, sink, batch[-1].id if batch else sink.last_event_id)
             if len(batch) < BATCH:
                 return
+
+
+class CourierSpec(Struct, frozen=True):
+    places: BoardPaths
+    config: Config
+    tether: int  # a pipe that reads as ended once the dispatcher has
+    is_brief: bool  # the dispatcher is ending already
+
+
+VARIABLE = r"\$\{(\w+)\}"  # in a URL to notify
+
+
+def secrets_of(board: Board) -> tuple[str, ...]:
+    """A worker's words are masked as they come in. A person's, or a card's title, are not."""
+    config = board.config
+    urls = {*config.notify_urls, *(sink.url for sink in sinks.every(board.db) if sink.url)}
+    names = [*config.granted, *(name for url in urls for name in re.findall(VARIABLE, url))]
+    return (*granted_secrets(names), *(url for url in urls if not re.fullmatch(VARIABLE, url)))

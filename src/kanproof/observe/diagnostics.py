@@ -5,12 +5,12 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
-from kanproof.board import needs
+from kanproof.board import next_actions
 from kanproof.board.context import Board
-from kanproof.board.gates import claims
-from kanproof.board.reasons import Reasons
+from kanproof.board.gates import artifacts
+from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import Card, Event
-from kanproof.model.durations import spell_duration
+from kanproof.model.limits import format_duration
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT, Run
 from kanproof.model.text import count_of, one_line
 from kanproof.store import cards, events, runs
@@ -60,7 +60,7 @@ def diagnose(
     """The worst come first."""
     found, wanted = [], SEVERITIES[SEVERITIES.index(least) :]
     with board.read():
-        reasons, is_idle = Reasons(board), _is_idle(board)
+        reasons, is_idle = WaitReasons(board), _is_idle(board)
         listed = (
             cards.search(board.db, order="created") if card_id is None else [board.card(card_id)]
         )
@@ -93,7 +93,7 @@ def _words_of(event: Event) -> str | None:
 
 
 class _Examination:
-    def __init__(self, board: Board, card: Card, reasons: Reasons, is_idle: bool) -> None:
+    def __init__(self, board: Board, card: Card, reasons: WaitReasons, is_idle: bool) -> None:
         self._board, self._card, self._reasons, self._is_idle = board, card, reasons, is_idle
         self._log = events.of_card(board.db, card.id)
 
@@ -113,12 +113,12 @@ class _Examination:
         card, (entered, waited) = self._card, self._stay()
         if card.status not in ("ready", "todo", "qc_review", "landing") or card.current_run_id:
             return
-        need = needs.need_of(self._board, card, self._reasons)
+        need = next_actions.next_action(self._board, card, self._reasons)
         is_unattended = card.status != "todo" and self._is_idle and waited >= STRANDED_SECONDS
         if need and need.kind == "review":
             return
         if need or (is_unattended and not (card.status == "ready" and self._reasons.fault(card))):
-            title = f"Stranded in {card.status} for {spell_duration(waited)}"
+            title = f"Stranded in {card.status} for {format_duration(waited)}"
             severity: Severity = "error" if need else "warning"
             commands = need.commands if need else ["run"]
             kind = f"stranded_in_{card.status}"
@@ -131,7 +131,7 @@ class _Examination:
             yield self._finding(
                 f"stranded_in_{card.status}",
                 "error",
-                f"Stranded in {card.status} for {spell_duration(waited)}",
+                f"Stranded in {card.status} for {format_duration(waited)}",
                 entered,
                 ["run"],
                 detail=f"Run {run.id} has gone silent, and no dispatcher has ended it.",
@@ -141,7 +141,7 @@ class _Examination:
     def _long_blocked(self) -> Iterator[Diagnostic]:
         status, (entered, waited) = self._card.status, self._stay()
         if status in ("blocked", "qc_review") and waited >= LONG_BLOCKED_SECONDS:
-            title = f"It has waited for a person for {spell_duration(waited)}"
+            title = f"It has waited for a person for {format_duration(waited)}"
             if commands := self._needed():
                 kind = f"stuck_in_{status}"
                 yield self._finding(kind, "warning", title, entered, commands, age_seconds=waited)
@@ -172,7 +172,7 @@ class _Examination:
             )
 
     def _claimed_phantoms(self) -> Iterator[Diagnostic]:
-        if refusals := [e for e in self._since(*_COMPLETIONS) if e.kind == claims.REFUSED_EVENT]:
+        if refusals := [e for e in self._since(*_COMPLETIONS) if e.kind == artifacts.REFUSED_EVENT]:
             phantoms = (refusals[-1].payload or {})["phantom_artifacts"]
             named = ", ".join(f"{phantom['kind']} {phantom['id']}" for phantom in phantoms)
             yield self._finding(
@@ -211,7 +211,7 @@ class _Examination:
         return moves[-1:], self._board.now() - since
 
     def _needed(self) -> list[str]:
-        need = needs.need_of(self._board, self._card, self._reasons)
+        need = next_actions.next_action(self._board, self._card, self._reasons)
         return need.commands if need else []
 
     def _finding(

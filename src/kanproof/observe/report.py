@@ -5,12 +5,11 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from kanproof.board import needs, views
+from kanproof.board import next_actions, verdicts, views
 from kanproof.board.context import Board
-from kanproof.board.proof import following, landing, verdicts
-from kanproof.board.reasons import Reasons
-from kanproof.model.cards import FINISHED, Card
-from kanproof.model.imports import DONE_IN_HERMES
+from kanproof.board.proof import landing, tracking
+from kanproof.board.wait_reasons import WaitReasons
+from kanproof.model.cards import DONE_IN_HERMES, FINISHED, Card
 from kanproof.store import cards
 
 Section = Literal["verified", "unproven", "needs_you", "waiting", "cancelled"]
@@ -42,15 +41,15 @@ class Report(Struct, kw_only=True):
 
 def build(board: Board, since: int = 0) -> Report:
     """Cards that were finished before `since` are left out. One that is open never is."""
-    following.follow(board)
+    tracking.follow(board)
     with board.read():
-        reasons = Reasons(board)
+        reasons = WaitReasons(board)
         listed = [
             _entry(board, verdicts.as_evidenced(board, card), reasons)
             for card in cards.search(board.db, order="created")
             if card.status not in FINISHED
             or card.updated_at >= since
-            or needs.need_of(board, card, reasons)
+            or next_actions.next_action(board, card, reasons)
         ]
     costs = [card.cost_usd for card in listed if card.cost_usd is not None]
     counts: dict[str, int] = {"total": len(listed)}
@@ -60,15 +59,15 @@ def build(board: Board, since: int = 0) -> Report:
     return Report(cards=listed, counts=counts, cost_usd=round(sum(costs), 6) if costs else None)
 
 
-def _entry(board: Board, card: Card, reasons: Reasons) -> ReportedCard:
-    need = needs.need_of(board, card, reasons)
+def _entry(board: Board, card: Card, reasons: WaitReasons) -> ReportedCard:
+    need = next_actions.next_action(board, card, reasons)
     commands = need.commands if need else []
     fields = views.fields_of(board, card, reasons)
     return ReportedCard(
         **fields,
         section=_section(card, commands, fields["reverted"]),
         commands=[f"kanproof {command}" for command in commands],
-        remarks=needs.remarks_on(board, card),
+        remarks=next_actions.notes_on(board, card),
         held_detail=landing.held_detail(board, card),
     )
 

@@ -1,31 +1,321 @@
-"""Finding, before the night starts, what would stop it. Nothing is mended, and no agent is run."""
+"""Finding, before the night starts, what would stop it. Nothing is mended, and no agent is run.
+
+What `doctor` has to say about one thing.
+
+Whether lanes can start workers, and whether waiting cards have lanes.
+
+Whether work can land, and be verified.
+
+Whether the forge can be reached and written to, and has checks that could verify a card.
+
+What `doctor` says of a board's PostgreSQL server.
+
+Whether the Ray cluster can be reached, and has a node for each lane.
+"""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
+from fnmatch import filter as matching
+from pathlib import Path
+from typing import Literal
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kanproof.agents import readiness
+from kanproof.agents.registry import adapter_for
+from kanproof.board import bases as board_bases
+from kanproof.board.bases import is_gone
+from kanproof.board.card_options import unknown_lane
 from kanproof.board.context import Board
-from kanproof.model.actors import Actor
-from kanproof.model.errors import KanproofError
-from kanproof.model.limits import MIB, spell_size
-from kanproof.model.settings import Config
-from kanproof.project import (
-    doctor_cluster,
-    doctor_forge,
-    doctor_landing,
-    doctor_lanes,
-    doctor_server,
-)
-from kanproof.project.findings import Finding, Level, from_refusal
-from kanproof.repo.git import check_version
-from kanproof.system.places import Places, kanproof_home
-from kanproof.system.sandbox import containment
+from kanproof.board.proof.preflights import last_preflight
+from kanproof.board.runs.lanes import Capacity, describe_pause
+from kanproof.cluster import capacity, repo_owner
+from kanproof.cluster.engine import NodeMonitor
+from kanproof.cluster.ray_client import RayClient
+from kanproof.git import bases
+from kanproof.git.command import Git, check_version, some_of
+from kanproof.git.locate import HEADS, resolve_base
+from kanproof.landing.pulls import merging
+from kanproof.landing.pulls.context import ForgeSnapshot
+from kanproof.model.cards import FINISHED
+from kanproof.model.ci import Requirement
+from kanproof.model.errors import InvalidConfig, KanproofError, Outage, Refused
+from kanproof.model.lifecycle import Actor
+from kanproof.model.limits import MIB, format_size
+from kanproof.model.settings import Config, Landing, Lane, Survey
+from kanproof.model.text import count_of, did_you_mean, first_few, one_line
+from kanproof.sandbox.backends import select_backend
+from kanproof.store import cards, queue
+from kanproof.store.bases import one_card_per_base, sharing_base_with
+from kanproof.util.paths import BoardPaths, kanproof_home
+
+Level = Literal["ok", "warning", "error"]
+
+
+class Diagnosis(Struct, frozen=True):
+    """An error keeps cards from being done. A warning may cost time, or proof."""
+
+    level: Level
+    topic: str
+    message: str
+    fix: str | None = None
+
+
+def from_refusal(level: Level, topic: str, refusal: object, usual_fix: str) -> Diagnosis:
+    """A refusal states its cause and then, where it knows one, the fix."""
+    cause, *fix = re.split(r"(?<=\.) (?=[A-Z`])|\n", str(refusal), maxsplit=1)
+    return Diagnosis(level, topic, cause, fix[0] if fix else usual_fix)
+
+
+def lanes(config: Config) -> Iterator[Diagnosis]:
+    if config.path and not config.lanes:
+        fix = 'Add [lanes.builder] to kanproof.toml, with agent = "claude" or a `command`.'
+        yield Diagnosis("warning", "lanes", "There is no lane, so no card can start.", fix)
+    for lane in config.lanes.values():
+        topic = f"lane {lane.name}"
+        if config.engine == "local":  # otherwise it is the nodes that need them
+            yield from _program(topic, lane, config)
+            yield from unset_variables(topic, lane.env)
+        yield from _tools(topic, lane)
+        for skill in lane.skills:
+            if os.path.isabs(skill) and not os.path.exists(skill):
+                fix = "Create it, or take it out of the lane's `skills`."
+                yield Diagnosis("error", topic, f"The skill {skill} does not exist.", fix)
+
+
+def _program(topic: str, lane: Lane, config: Config) -> Iterator[Diagnosis]:
+    try:
+        adapter = adapter_for(lane)
+    except InvalidConfig as error:
+        yield from_refusal("error", topic, error, "Correct the lane's `agent`.")
+        return
+    if found := shutil.which(adapter.program):
+        yield Diagnosis("ok", topic, found)
+        if login := readiness.missing_login(lane):
+            message = f"No key for {lane.agent} is set, and there is no login at {login}."
+            fix = f"Log in with `{lane.agent}`, or export its key, unless it has another way in."
+            yield Diagnosis("warning", topic, message, fix)
+    elif os.path.isabs(adapter.program) and os.path.isfile(adapter.program):
+        yield Diagnosis("error", topic, f"{adapter.program} is not executable.", "`chmod +x` it.")
+    else:
+        fix = "Install it, or correct the lane in kanproof.toml."
+        yield Diagnosis("error", topic, f"The program '{adapter.program}' was not found.", fix)
+    if (lane.budget_usd or config.budget_usd) and not adapter.reports_cost:
+        message = "It reports no cost, so `budget_usd` cannot stop it."
+        yield Diagnosis("warning", topic, message, "Bound it with `max_runtime` instead.")
+
+
+def _tools(topic: str, lane: Lane) -> Iterator[Diagnosis]:
+    try:
+        readiness.check_tools(lane)
+    except InvalidConfig as error:
+        yield from_refusal("error", topic, error, "Correct the lane's `tools`.")
+
+
+def unset_variables(topic: str, granted: Iterable[str]) -> Iterator[Diagnosis]:
+    if unset := [name for name in granted if name[:1] != "!" and not matching(os.environ, name)]:
+        message = f"`env` grants what is not set here: {', '.join(unset)}."
+        yield Diagnosis("warning", topic, message, "Export it where kanproof runs, or take it out.")
+
+
+def holds(board: Board) -> Iterator[Diagnosis]:
+    """What the board knows that keeps lanes or ready cards waiting."""
+    capacity = Capacity(board)
+    for name, lane in board.config.lanes.items():
+        if pause := capacity.pause(name):
+            fix = f"Mend the cause, then run `kanproof lanes resume {name}`."
+            yield Diagnosis("warning", f"lane {name}", describe_pause(pause), fix)
+        if (left := capacity.money_left(lane)) is not None and left <= 0:
+            fix = "Wait, or raise `budget_usd`."
+            yield Diagnosis("warning", f"lane {name}", "The day's budget is spent.", fix)
+    for status, assignee, number in cards.tally(board.db):
+        wanted = assignee or board.config.default_lane
+        if status == "ready" and wanted not in board.config.lanes:
+            cause = unknown_lane(board.config, wanted) if wanted else "No lane is assigned."
+            example = queue.ready_ids(board.db, assignee, 1)[0]
+            mend = "add that lane" if wanted else "set `default_lane`"
+            fix = f"Run `kanproof assign {example} LANE` and so on, or {mend} in kanproof.toml."
+            message = f"{count_of(number, 'ready card')} cannot start. {cause}"
+            yield Diagnosis("warning", "cards", message, fix)
+
+
+def repository(config: Config) -> Iterator[Diagnosis]:
+    if config.landing is None:
+        if config.repo:
+            message = "There is no [landing] table, so cards work in scratch folders, not on code."
+            fix = 'Add [landing] to kanproof.toml, with checks = { tests = "..." }.'
+            yield Diagnosis("warning", "repo", message, fix)
+        return
+    yield from _rules(config.landing)
+    repo = Path(config.landing.repo)
+    base = resolve_base(repo, config.landing.base)
+    if config.landing.remote is None:
+        yield Diagnosis("ok", "repo", f"work lands on {base} in {repo}")
+        yield from _work_in_progress(repo, base)
+
+
+def _rules(landing: Landing) -> Iterator[Diagnosis]:
+    if not (landing.checks or landing.remote):
+        message = "There are no checks, so a card without its own waits for `kanproof approve`."
+        fix = 'Set checks = { tests = "..." } under [landing].'
+        yield Diagnosis("warning", "checks", message, fix)
+    yield from unset_variables("checks", landing.env)
+    if missing := [name for name in landing.copy if not Path(landing.repo, name).exists()]:
+        message = f"`copy` names what is not in {landing.repo}: {some_of(missing)}."
+        yield Diagnosis("warning", "checks", message, "Create it, or take it out of `copy`.")
+
+
+def _work_in_progress(repo: Path, base: str) -> Iterator[Diagnosis]:
+    try:
+        holder = bases.check_movable(repo, base)
+    except Refused as obstacle:
+        yield from_refusal("warning", "repo", obstacle, "Run `git status` there.")
+        return
+    if holder is None:
+        return
+    entries = Git(holder.folder).fields("status", "-z", "--no-renames", "--untracked-files=no")
+    if changed := [entry[3:] for entry in entries]:
+        message = (
+            f"You have uncommitted changes to {some_of(changed)}. Workers will not see them, and "
+            "a card that changes the same file will wait."
+        )
+        yield Diagnosis("warning", "repo", message, "Commit or stash them.")
+
+
+def other_bases(board: Board) -> Iterator[Diagnosis]:
+    """The cards that will not land where the config says that work does."""
+    rules = board.config.landing
+    if not (rules and (usual := repo_owner.usual_branch(board, rules.repo))):
+        return
+    for sample in one_card_per_base(board.db):
+        if sample.repo != rules.repo or (base := board_bases.due(board, sample)[0]) == usual:
+            continue
+        alike = sharing_base_with(board.db, sample)
+        if not (ids := first_few([card.id for card in alike if card.status not in FINISHED], 5)):
+            continue
+        if is_gone(board, sample):
+            fix = "Give each another, with `kanproof edit ID --base BRANCH`."
+            yield Diagnosis("warning", "repo", f"The base of {ids} is {base}, which is gone.", fix)
+        else:
+            yield Diagnosis("ok", "repo", f"{ids} will land on {base} instead")
+
+
+def preflight(board: Board) -> Iterator[Diagnosis]:
+    rules = board.config.landing
+    if not (rules and (rules.setup or rules.checks)):
+        return
+    last = last_preflight(board)
+    if last is None:
+        yield Diagnosis(
+            "ok", "checks", "not tried yet; that happens before any agent starts on code"
+        )
+    elif last.failure:
+        failed = from_refusal("error", "checks", last.failure, "Mend that.")
+        yield replace(failed, fix=f"{failed.fix} `kanproof run` then tries them again.")
+    elif last.is_red:
+        message = "They failed on the base when they were tried, and --allow-red-base was given."
+        yield Diagnosis("warning", "checks", message, "Mend the base, or let the cards do so.")
+    else:
+        yield Diagnosis("ok", "checks", f"they passed on the base, at {str(last.commit)[:10]}")
+
+
+def forge(rules: Landing) -> Iterator[Diagnosis]:
+    try:
+        on, required = merging.examine(rules)
+        site = on.forge.address.site
+        yield Diagnosis("ok", "forge", f"pull requests go to {on.base} of {site}/{on.forge.name}")
+        yield from _checks(on, required)
+    except Outage as outage:
+        yield Diagnosis("warning", "forge", str(outage), "Cards will wait until it answers.")
+        return
+    if ahead := int(on.git.text("rev-list", "--count", f"{on.tip}..{HEADS}{on.base}")):
+        message = f"Your {on.base} has {count_of(ahead, 'commit')} that the forge's has not."
+        yield Diagnosis("warning", "forge", message, "Push, or workers will not see that work.")
+
+
+def _checks(on: ForgeSnapshot, required: tuple[Requirement, ...]) -> Iterator[Diagnosis]:
+    names = ", ".join(wanted.name for wanted in required)
+    yield Diagnosis("ok", "forge", one_line(f"CI must pass: {names}", 400))
+    # The forge vouches for the names in its own rules. Some checks run only on pull requests.
+    seen = on.forge.reports(on.tip) if on.rules.required_checks else []
+    for wanted in on.rules.required_checks:
+        if not any(report.answers(wanted) for report in seen):
+            hint = did_you_mean(wanted.name, {report.name for report in seen} - {wanted.name})
+            fix = f"If it runs on pull requests alone, all is well; else correct its name.{hint}"
+            message = f"The check '{wanted.name}' has not reported on the tip of {on.base}."
+            yield Diagnosis("warning", "forge", one_line(message), one_line(fix))
+
+
+_CROWDED = 0.8
+
+
+def server(board: Board) -> Iterator[Diagnosis]:
+    if not board.places.is_shared:
+        return
+    from kanproof.store import postgres
+    from kanproof.util import postgres_url
+
+    for name in postgres.safeguards_off(board.db):
+        message = f"Its {name} is off, so a crash of the server can lose what was saved."
+        yield Diagnosis("warning", "server", message, f"Set {name} = on in postgresql.conf.")
+    used, most = postgres.connections(board.db)
+    message = f"{used} of its {most} connections are in use."
+    if used > most * _CROWDED:
+        yield Diagnosis("warning", "server", message, "Raise max_connections in postgresql.conf.")
+    else:
+        yield Diagnosis("ok", "server", message)
+    named = board.config.db
+    if named and "://" in named and postgres_url.split(named)[1]:
+        message = "It holds the board's password, which workers can read if it is ever committed."
+        yield Diagnosis("warning", "config", message, "Move the password to ~/.pgpass.")
+
+
+def cluster(board: Board) -> Iterator[Diagnosis]:
+    if board.config.engine != "ray":
+        return
+    if not board.places.is_shared:
+        raise InvalidConfig(capacity.NEEDS_POSTGRES)
+    with RayClient(board.config, board.places) as link:
+        survey = NodeMonitor(link).look_well(board)
+    if survey.fault:
+        yield from_refusal("error", "cluster", survey.fault, "Start it.")
+        return
+    yield Diagnosis(
+        "ok", "cluster", f"Ray at {link.address} has {count_of(len(survey.nodes), 'node')}"
+    )
+    for node in survey.nodes:
+        if node.fitness and node.fitness.fault:
+            message = f"{node.name} {node.fitness.fault}."
+            yield Diagnosis("warning", "cluster", message, "Mend it; it gets no runs until then.")
+    for lane in board.config.lanes.values():
+        yield from _lane(survey, lane)
+
+
+def _lane(survey: Survey, lane: Lane) -> Iterator[Diagnosis]:
+    topic = f"lane {lane.name}"
+    if fault := capacity.why_no_node_can_serve(survey, lane):
+        yield from_refusal("error", topic, fault, "Change the lane.")
+        return
+    nodes = capacity.nodes_for(survey, lane)
+    runs = count_of(sum(lane.needs.times_within(node.total) for node in nodes), "run")
+    yield Diagnosis(
+        "ok", topic, f"{count_of(len(nodes), 'node')} can serve it, with room for {runs}"
+    )
+    for node in nodes:
+        assert node.fitness
+        if unset := [name for name in lane.env if name in node.fitness.unset_variables]:
+            message = f"`env` grants what is not set on {node.name}: {', '.join(unset)}."
+            yield Diagnosis("warning", topic, message, "Export it there, before `ray start`.")
+
 
 _LITTLE_ROOM = 1024 * MIB  # a few workspaces, with what set-up installs in them
 _NO_ROOM = 32 * MIB
 
 
-def examine(load: Callable[[], Config], locate: Callable[[Config], Places]) -> list[Finding]:
+def examine(load: Callable[[], Config], locate: Callable[[Config], BoardPaths]) -> list[Diagnosis]:
     """Takes ways to get the config and the board, since failing to is a finding too."""
     try:
         config = load()
@@ -35,82 +325,84 @@ def examine(load: Callable[[], Config], locate: Callable[[Config], Places]) -> l
     return [
         *_config(config),
         *_git(needed=config.landing is not None),
-        *_guarded("repo", doctor_landing.repository(config), "Run `git status` there."),
+        *_guarded("repo", repository(config), "Run `git status` there."),
         *_guarded("forge", _forge(config), "Correct [landing] in kanproof.toml."),
         *_guarded("sandbox", _sandbox(config), "Install bubblewrap."),
-        *doctor_lanes.lanes(config),
+        *lanes(config),
         *_state_folder(config),
         *_guarded("board", _board(config, locate), "Name another with --db or --board."),
     ]
 
 
-def _guarded(topic: str, findings: Iterable[Finding], usual_fix: str) -> Iterator[Finding]:
+def _guarded(topic: str, findings: Iterable[Diagnosis], usual_fix: str) -> Iterator[Diagnosis]:
     try:
         yield from findings
     except KanproofError as error:
         yield from_refusal("error", topic, error, usual_fix)
 
 
-def _config(config: Config) -> Iterator[Finding]:
+def _config(config: Config) -> Iterator[Diagnosis]:
     if config.path is None:
         message = "There is no kanproof.toml here or above, so no card can start."
-        yield Finding("warning", "config", message, "Run `kanproof init` in your project.")
+        yield Diagnosis("warning", "config", message, "Run `kanproof init` in your project.")
         return
-    yield Finding("ok", "config", config.path)
+    yield Diagnosis("ok", "config", config.path)
     for warning in config.warnings:
-        yield Finding("warning", "config", warning, "Remove it, or leave it for a later version.")
+        yield Diagnosis("warning", "config", warning, "Remove it, or leave it for a later version.")
 
 
-def _git(*, needed: bool) -> Iterator[Finding]:
+def _git(*, needed: bool) -> Iterator[Diagnosis]:
     try:
         check_version()
     except KanproofError as error:
         yield from_refusal("error" if needed else "warning", "git", error, "Install git.")
     else:
-        yield Finding("ok", "git", str(shutil.which("git")))
+        yield Diagnosis("ok", "git", str(shutil.which("git")))
 
 
-def _forge(config: Config) -> Iterator[Finding]:
+def _forge(config: Config) -> Iterator[Diagnosis]:
     if config.landing and config.landing.remote:
-        yield from doctor_forge.forge(config.landing)
+        yield from forge(config.landing)
 
 
-def _sandbox(config: Config) -> Iterator[Finding]:
-    found = containment(config.sandbox)
+def _sandbox(config: Config) -> Iterator[Diagnosis]:
+    found = select_backend(config.sandbox)
     if found.name != "none":
-        yield Finding("ok", "sandbox", f"{found.name}. {found.limits}")
+        yield Diagnosis("ok", "sandbox", f"{found.name}. {found.limits}")
     elif config.sandbox == "off":
-        yield Finding("warning", "sandbox", found.limits, 'Set sandbox = "auto" in kanproof.toml.')
+        yield Diagnosis(
+            "warning", "sandbox", found.limits, 'Set sandbox = "auto" in kanproof.toml.'
+        )
     else:
         fix = "On Linux, install bubblewrap. Elsewhere, run Kanproof in a container."
-        yield Finding("warning", "sandbox", found.limits, fix)
+        yield Diagnosis("warning", "sandbox", found.limits, fix)
 
 
-def _state_folder(config: Config) -> Iterator[Finding]:
+def _state_folder(config: Config) -> Iterator[Diagnosis]:
     home = kanproof_home()
     if config.repo and home.is_relative_to(config.repo):
         message = f"{home} is inside your repository, so workspaces would lie among its files."
-        yield Finding("warning", "state", message, "Set KANPROOF_HOME to a folder outside it.")
+        yield Diagnosis("warning", "state", message, "Set KANPROOF_HOME to a folder outside it.")
     free = shutil.disk_usage(next(filter(os.path.exists, (home, *home.parents)))).free
     if free >= _LITTLE_ROOM:
-        yield Finding("ok", "state", f"{home}, with {free / _LITTLE_ROOM:.1f} GiB free")
+        yield Diagnosis("ok", "state", f"{home}, with {free / _LITTLE_ROOM:.1f} GiB free")
         return
     level: Level = "error" if free < _NO_ROOM else "warning"
     fix = "Free some space (`kanproof gc` may help), or set KANPROOF_HOME to a larger disk."
-    yield Finding(level, "state", f"Only {spell_size(free)} is free for {home}.", fix)
+    yield Diagnosis(level, "state", f"Only {format_size(free)} is free for {home}.", fix)
 
 
-def _board(config: Config, locate: Callable[[Config], Places]) -> Iterator[Finding]:
+def _board(config: Config, locate: Callable[[Config], BoardPaths]) -> Iterator[Diagnosis]:
     with Board(locate(config), config, Actor("doctor", "system")) as board:
         path = board.places.database
         if problems := board.db.integrity_problems():
             message = f"{path} is damaged: {'; '.join(problems[:3])}."
-            yield Finding("error", "board", message, "Run `kanproof restore BACKUP`.")
+            yield Diagnosis("error", "board", message, "Run `kanproof restore BACKUP`.")
             return
-        yield Finding("ok", "board", f"{board.places.name}, at {path}, is intact")
-        yield from doctor_server.server(board)
+        yield Diagnosis("ok", "board", f"{board.places.name}, at {path}, is intact")
+        yield from server(board)
         with board.read():
-            yield from doctor_lanes.holds(board)
-            yield from doctor_landing.preflight(board)
-            yield from doctor_landing.other_bases(board)
-        yield from _guarded("cluster", doctor_cluster.cluster(board), "Correct kanproof.toml.")
+            yield from holds(board)
+            yield from preflight(board)
+            yield from other_bases(board)
+        yield from _guarded("cluster", cluster(board), "Correct kanproof.toml.")

@@ -1,4 +1,7 @@
-"""Writing a project's first kanproof.toml."""
+"""Writing a project's first kanproof.toml.
+
+The text of a new kanproof.toml.
+"""
 
 import hashlib
 import os
@@ -9,17 +12,74 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kanproof.config.loading import CONFIG_NAME, find_config, load_config
+from kanproof.config.values import BUILT_IN_AGENTS, board_slug, known_agent
 from kanproof.forges.addresses import guess_forge
-from kanproof.inputs.agent_names import BUILT_IN_AGENTS, known_agent
-from kanproof.inputs.board_names import board_slug
-from kanproof.inputs.config import CONFIG_NAME, find_config, load_config
+from kanproof.git.locate import repo_root, resolve_base
 from kanproof.model.errors import InvalidConfig, InvalidInput
 from kanproof.model.limits import NOTE_BYTES
 from kanproof.model.settings import Config, Landing
-from kanproof.model.text import require_text
+from kanproof.model.text import as_toml, require_text
 from kanproof.project.guesses import guess_agent, guess_landing
-from kanproof.project.template import render
-from kanproof.repo.locate import repo_root, resolve_base
+
+
+def render_config(
+    board: str, agent: str | None, landing: Landing | None, forge: str | None = None
+) -> str:
+    top = [
+        "# Settings for Kanproof. `kanproof doctor` checks them.",
+        f"board = {as_toml(board)}",
+        "# max_parallel = 4  # agents at work at once",
+        "# budget_usd = 20   # per day",
+    ]
+    tables = [top, _lane(agent), *([_landing_table(landing) + _forge(forge)] if landing else [])]
+    return "\n\n".join("\n".join(lines) for lines in tables) + "\n"
+
+
+def _lane(agent: str | None) -> list[str]:
+    agents = " | ".join(BUILT_IN_AGENTS)
+    if agent is None:
+        return [
+            "# A lane is a way to start a worker. Give one either `agent` or `command`.",
+            "# [lanes.builder]",
+            f'# agent = "claude"  # {agents}',
+            '# command = ["./my-agent"]  # any program; it gets the prompt on stdin',
+        ]
+    return [
+        "# A lane is a way to start a worker.",
+        "[lanes.builder]",
+        f"agent = {as_toml(agent)}  # {agents}",
+        '# max_runtime = "2h"',
+    ]
+
+
+def _landing_table(landing: Landing) -> list[str]:
+    checks = ", ".join(f"{name} = {as_toml(line)}" for name, line in landing.checks.items())
+    copy = ", ".join(map(as_toml, landing.copy))
+    return [
+        "# Work lands on `base` once every check passes on the merged result.",
+        "[landing]",
+        _setting("base", as_toml(landing.base or "main"), bool(landing.base)),
+        _setting("checks", f"{{ {checks or 'tests = ' + as_toml('make test')} }}", bool(checks)),
+        _setting("setup", as_toml(landing.setup or "make deps"), bool(landing.setup))
+        + "  # runs first in each fresh checkout",
+        _setting("copy", f"[{copy or as_toml('.env')}]", bool(copy))
+        + "  # untracked files that the checks need; workers can read them",
+    ]
+
+
+def _forge(forge: str | None) -> list[str]:
+    """Only offered: nothing is pushed anywhere until its owner says so."""
+    if forge is None:
+        return []
+    return [
+        f"# forge = {as_toml(forge)}  # land through pull requests on origin, proved by its CI",
+        '# required_checks = ["test"]  # default: those that the branch\'s rules require',
+    ]
+
+
+def _setting(key: str, value: str, in_force: bool) -> str:
+    return f"{key} = {value}" if in_force else f"# {key} = {value}"
 
 
 class Initialised(Struct, kw_only=True):
@@ -78,7 +138,7 @@ def _write(
     landing = _landing(repo, path.parent.resolve(), check) if repo else None
     chosen = agent or guess_agent()
     name = board or _board_name(path.parent.resolve())
-    text = render(name, chosen, landing, guess_forge(repo) if repo else None)
+    text = render_config(name, chosen, landing, guess_forge(repo) if repo else None)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)

@@ -1,21 +1,67 @@
-"""Making a verified card's receipt. Nothing is signed that Kanproof did not record itself."""
+"""Making a verified card's receipt. Nothing is signed that Kanproof did not record itself.
+
+Keeping out of a receipt what its readers, workers among them, must not see.
+
+It goes by the names of fields, so it serves any kind of fact. Equal texts get equal digests, so
+the checker comes to the same verdict on the copy.
+"""
 
 import hashlib
+import hmac
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
+from kanproof.board import verdicts
 from kanproof.board.context import Board
-from kanproof.board.proof import tampering
+from kanproof.guard.secrets import holds_secret
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_trial
 from kanproof.model.errors import Refused
-from kanproof.model.evidence import CheckResult, Evidence, HandIn
-from kanproof.receipts import envelopes, trust
+from kanproof.model.evidence import WITHHELD, CheckResult, Evidence, HandIn
+from kanproof.receipts import statements, trust
 from kanproof.receipts.statements import CardName, Containment, Predicate
-from kanproof.receipts.withholding import Censor
-from kanproof.store import evidence, receipts, seals
-from kanproof.system import bubblewrap, landlock, sandbox
-from kanproof.system.environment import granted_secrets
+from kanproof.sandbox import backends, bubblewrap, landlock
+from kanproof.sandbox.environment import granted_secrets
+from kanproof.store import evidence, receipts
+
+# Free text, which may quote a check's output; and a command that often holds a secret address.
+_PRIVATE_FIELDS = {"output", "fault", "detail", "feedback", "reason", "note", "deploy_command"}
+# The format's own words, which must stay as they are whatever a secret happens to be.
+_FIXED_FIELDS = {"kind", "result", "rule", "containment", "base"}
+
+
+class Redactor:
+    """`salt` stays on the board, so a short hidden check cannot be found by guessing."""
+
+    def __init__(self, salt: str, secrets: Sequence[str]) -> None:
+        self._salt = salt.encode()
+        self._secrets = secrets
+
+    def copy(self, value: Any, *, private: bool = False) -> Any:
+        """`value` is plain JSON, and keeps its shape."""
+        if isinstance(value, dict):
+            return {
+                name: inner
+                if name in _FIXED_FIELDS and isinstance(inner, str)
+                else self.copy(inner, private=private or name in _PRIVATE_FIELDS)
+                for name, inner in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return [self.copy(inner, private=private) for inner in value]
+        if isinstance(value, str) and value and (private or self._gives_away(value)):
+            return self.digest(value)
+        return value
+
+    def digest(self, text: str) -> str:
+        return WITHHELD + hmac.digest(self._salt, text.encode(), "sha256").hex()
+
+    def _gives_away(self, text: str) -> bool:
+        if text.startswith(WITHHELD):  # a plain digest, against which guesses could be tried
+            return True
+        return holds_secret(text, self._secrets)
+
 
 _LIMITS = {"bubblewrap": bubblewrap.limits, "landlock": landlock.limits}
 
@@ -30,7 +76,7 @@ def receipt_of(board: Board, reference: str) -> str:
 
 def issue(board: Board, card: Card) -> str:
     """Call it inside `board.read()`, so that what is signed is what was examined."""
-    if what := tampering.forgery(board, card):
+    if what := verdicts.forgery(board, card):
         raise Refused(f"{card.id} has no receipt. {what}")
     if not card.verified:
         why = card.reason or f"It is {card.status}."
@@ -41,25 +87,25 @@ def issue(board: Board, card: Card) -> str:
             f"{card.id} has no receipt yet, as its evidence was recorded with another key than "
             f"this machine's. {trust.how_to_trust(stranger)}"
         )
-    return envelopes.sign(_predicate(board, card))
+    return statements.sign(_predicate(board, card))
 
 
 def sealers(board: Board, card: Card) -> set[str]:
     """The ids of the keys that vouch for the card."""
-    on_evidence = (link.key_id for link in seals.chain(board.db, card))
-    on_card = seals.sealer_of_rules(card), seals.sealer_of_done(board.db, card)
+    on_evidence = (link.key_id for link in evidence.chain(board.db, card))
+    on_card = evidence.sealer_of_rules(card), evidence.sealer_of_done(board.db, card)
     return set(filter(None, (*on_evidence, *on_card)))
 
 
-def seal_digest(link: seals.Link) -> str:
+def seal_digest(link: evidence.SealedFact) -> str:
     return hashlib.sha256(str(link.seal).encode()).hexdigest()
 
 
 def _predicate(board: Board, card: Card) -> Predicate:
-    facts, chain = evidence.of_hand_in(board.db, card), seals.chain(board.db, card)
+    facts, chain = evidence.of_hand_in(board.db, card), evidence.chain(board.db, card)
     assert isinstance(facts[0], HandIn)
     assert card.completed_at is not None
-    censor = Censor(str(chain[0].seal), granted_secrets(board.config.granted))
+    censor = Redactor(str(chain[0].seal), granted_secrets(board.config.granted))
     return Predicate(
         card=CardName(card.id, censor.copy(card.title)),
         base=str(card.base),
@@ -75,5 +121,5 @@ def _predicate(board: Board, card: Card) -> Predicate:
 def _containment(facts: list[Evidence]) -> tuple[Containment, ...]:
     _, since = last_trial(facts)
     names = sorted({fact.containment for fact in since if isinstance(fact, CheckResult)})
-    unconfined = sandbox.containment("off").limits
+    unconfined = backends.select_backend("off").limits
     return tuple(Containment(n, _LIMITS[n]() if n in _LIMITS else unconfined) for n in names)

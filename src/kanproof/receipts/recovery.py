@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING
 
 from kanproof.board.context import Board
 from kanproof.board.proof import pulls, recovery
+from kanproof.git.bases import tracking_ref
+from kanproof.git.command import Git
+from kanproof.git.locate import HEADS
 from kanproof.model.cards import FINISHED, TRAILER, Card
 from kanproof.model.evidence import Candidate, Landed, Proposed
-from kanproof.receipts import notes
+from kanproof.receipts import signer
 from kanproof.receipts.statements import BadReceipt
-from kanproof.repo.bases import tracking_ref
-from kanproof.repo.git import Git
-from kanproof.repo.locate import HEADS
-from kanproof.store import cards, evidence, locations, receipts
+from kanproof.store import cards, evidence, receipts
+from kanproof.store.bases import commits_with_receipts, one_card_per_base
 
 if TYPE_CHECKING:
-    from kanproof.receipts.envelopes import Opened
+    from kanproof.receipts.statements import Opened
 
 
 def recover(board: Board, repo: str) -> list[str]:
@@ -36,7 +37,7 @@ def recover(board: Board, repo: str) -> list[str]:
         if (card := cards.get(board.db, card_id)) and _has_missed(board, card, landings):
             with board.write():
                 if _has_missed(board, card := board.card(card_id), landings):
-                    why = f"It has no receipt; in a clone, {notes.HOW_TO_FETCH} brings them."
+                    why = f"It has no receipt; in a clone, {signer.HOW_TO_FETCH} brings them."
                     recovery.without_proof(board, card, landings[0], why)
                     found.append(card_id)
     return list(dict.fromkeys(found))
@@ -44,10 +45,10 @@ def recover(board: Board, repo: str) -> list[str]:
 
 def unknown_receipts(board: Board, repo: str) -> list[tuple["Opened", str]]:
     """Those in git's notes that are not on the board, oldest first, with their envelopes."""
-    unknown = notes.read_all(Path(repo), apart_from=locations.commits_with_receipts(board.db, repo))
+    unknown = signer.read_notes(Path(repo), apart_from=commits_with_receipts(board.db, repo))
     found = []
     for commit, note in unknown.items():
-        from kanproof.receipts.envelopes import open_envelope  # slow to import, and seldom needed
+        from kanproof.receipts.statements import open_envelope  # slow to import, and seldom needed
 
         with suppress(BadReceipt):  # `audit` tells of it
             receipt = open_envelope(note)
@@ -105,7 +106,7 @@ def _landings_by_card(board: Board, repo: str) -> dict[str, list[Landed]]:
     """Newest first, on the bases of the cards that have yet to land."""
     rules = board.config.landing
     remote = rules.remote if rules and rules.repo == repo else None
-    bases = {str(card.base) for card in locations.one_card_per_base(board.db) if card.repo == repo}
+    bases = {str(card.base) for card in one_card_per_base(board.db) if card.repo == repo}
     if bases and rules and rules.repo == repo and rules.base:
         bases.add(rules.base)
     found: dict[str, list[Landed]] = defaultdict(list)

@@ -8,22 +8,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.proof.hidden_checks import hidden_paths
-from kanproof.landing.attempts import TROUBLE
-from kanproof.landing.decisions import last_words, tell
-from kanproof.landing.trials import Rig, try_commit
+from kanproof.board.proof.preflights import hidden_paths
+from kanproof.checks.execution import CheckContext, try_commit
+from kanproof.landing.attempts import TROUBLE, describe_failure, last_output_line
 from kanproof.model.checker import last_judgement, last_trial
 from kanproof.model.evidence import HIDDEN_CHECK, WITHHELD, Candidate, Check, CheckResult
 from kanproof.model.settings import Config, Landing
 from kanproof.model.text import one_line
 from kanproof.receipts import trust
-from kanproof.receipts.envelopes import Opened
-from kanproof.receipts.findings import Finding, finding
-from kanproof.receipts.statements import Predicate
-from kanproof.repo.files import remove_path
+from kanproof.receipts.audit import AuditFinding, finding
+from kanproof.receipts.statements import Opened, Predicate
+from kanproof.sandbox.backends import select_backend
 from kanproof.store import cards
-from kanproof.system.places import Places
-from kanproof.system.sandbox import containment
+from kanproof.util.paths import BoardPaths
+from kanproof.util.untrusted_folders import remove_path
 
 
 class Rerunner(Struct, frozen=True):
@@ -31,17 +29,17 @@ class Rerunner(Struct, frozen=True):
 
     config: Config
     config_was_named: bool
-    places: Places
+    places: BoardPaths
     board: Board | None  # which alone has the hidden checks
     announce: Callable[[str], None]
 
-    def __call__(self, repo: Path, receipt: Opened) -> Iterator[Finding]:
+    def __call__(self, repo: Path, receipt: Opened) -> Iterator[AuditFinding]:
         # The kanproof.toml that comes with a stranger's clone must not switch the sandbox off.
         is_ours = self.config_was_named or receipt.key_id in trust.own()
         rerunner = self if is_ours else replace(self, config=Config())
         return rerunner._rerun(repo, receipt.statement.predicate)
 
-    def _rerun(self, repo: Path, said: Predicate) -> Iterator[Finding]:
+    def _rerun(self, repo: Path, said: Predicate) -> Iterator[AuditFinding]:
         about, (candidate, _) = (said.card.id, said.landed), last_trial(said.facts())
         assert candidate is not None
         card = cards.get(self.board.db, said.card.id) if self.board else None
@@ -52,7 +50,7 @@ class Rerunner(Struct, frozen=True):
             yield finding("not_rerun", message, *about)
         if not checks:
             return
-        sandbox = containment(self.config.sandbox).name
+        sandbox = select_backend(self.config.sandbox).name
         self.announce(f"Checking {said.card.id} again on {said.landed[:12]} (sandbox: {sandbox})")
         try:
             results = self._try(self._rules(repo, candidate), said, checks, hidden_check)
@@ -61,7 +59,7 @@ class Rerunner(Struct, frozen=True):
             return
         for result in results:
             if result.result != "pass":
-                message = f"{tell(result)} when run again{last_words(result)}."
+                message = f"{describe_failure(result)} when run again{last_output_line(result)}."
                 yield finding("rerun_failed", message, *about)
 
     def _rules(self, repo: Path, candidate: Candidate) -> Landing:
@@ -76,7 +74,7 @@ class Rerunner(Struct, frozen=True):
     ) -> list[CheckResult]:
         judged = last_judgement(said.facts())
         scratch = Path(tempfile.mkdtemp(prefix="kanproof-audit-"))
-        rig = Rig(
+        rig = CheckContext(
             landing=rules,
             config=self.config,
             places=self.places,

@@ -1,14 +1,21 @@
 """What a receipt says: an in-toto Statement with a predicate of our own.
 
 This is a stored format, which every later release must read. Add fields only with defaults.
+
+Signing a statement into a DSSE envelope, and opening one.
 """
 
 from typing import Any, Literal
 
 import msgspec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from msgspec import Struct, field
+from securesystemslib.dsse import Envelope
+from securesystemslib.exceptions import Error as SigningError
+from securesystemslib.signer import CryptoSigner, SSlibKey  # type: ignore[attr-defined]
 
 from kanproof.model.evidence import Evidence
+from kanproof.store import keys
 
 PREDICATE_TYPE = "urn:kanproof:receipt:v1"
 
@@ -82,3 +89,52 @@ def decode(payload: bytes) -> Statement:
         return msgspec.json.decode(payload, type=Statement)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BadReceipt(f"is not a statement of Kanproof's ({error})") from None
+
+
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
+
+
+class Opened(Struct, frozen=True):
+    """`key_id` did sign the statement. Whether that key is trusted is another question."""
+
+    statement: Statement
+    key_id: str
+
+
+class _Signature(Struct):
+    keyid: str
+    sig: str
+
+
+class _Shape(Struct, rename="camel"):
+    payload: str
+    payload_type: str
+    signatures: tuple[_Signature]
+
+
+def sign(predicate: Predicate) -> str:
+    """One line of JSON. The same predicate and key always give the same line."""
+    private = keys.private_key()
+    envelope = Envelope(encode(predicate), PAYLOAD_TYPE, {})
+    envelope.sign(CryptoSigner(private, _public(keys.id_of(private))))
+    return msgspec.json.encode(envelope.to_dict()).decode()
+
+
+def open_envelope(text: str | bytes) -> Opened:
+    try:
+        shape = msgspec.json.decode(text, type=_Shape)
+        plain: dict[str, Any] = msgspec.to_builtins(shape)
+        envelope, key = Envelope.from_dict(plain), _public(shape.signatures[0].keyid)
+    except (msgspec.DecodeError, ValueError, SigningError):
+        raise BadReceipt("is not a DSSE envelope with one ed25519 signature") from None
+    try:
+        envelope.verify([key], threshold=1)
+    except SigningError:
+        raise BadReceipt("has a signature that does not match what it says") from None
+    if envelope.payload_type != PAYLOAD_TYPE:
+        raise BadReceipt("does not hold an in-toto statement")
+    return Opened(decode(envelope.payload), key.keyid)
+
+
+def _public(key_id: str) -> SSlibKey:
+    return SSlibKey.from_crypto(Ed25519PublicKey.from_public_bytes(bytes.fromhex(key_id)), key_id)

@@ -7,7 +7,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from kanproof.inputs.files import read_text
+from kanproof.config.values import read_text
 from kanproof.model.errors import InvalidInput
 from kanproof.model.limits import KIB
 from kanproof.store import keys

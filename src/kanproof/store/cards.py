@@ -1,11 +1,17 @@
-"""Cards."""
+"""Cards.
+
+The checks that cards bring with them.
+
+Comments.
+
+Attachments. Their content is read only on request.
+"""
 
 from typing import Any, Literal
 
-from kanproof.model.cards import Card, Status
-from kanproof.store import seals
-from kanproof.store.database import Database
-from kanproof.store.tables import Table, where
+from kanproof.model.cards import Attachment, Card, Comment, Status
+from kanproof.store import evidence
+from kanproof.store.database import HIGHEST, Database, Table, where
 
 Order = Literal[
     "priority",
@@ -37,17 +43,17 @@ table = Table(
 
 
 def insert(db: Database, card: Card) -> None:
-    card.rules_seal = seals.for_rules(card)
+    card.rules_seal = evidence.for_rules(card)
     table.insert(db, card)
 
 
 def update(db: Database, card: Card, **changes: Any) -> None:
-    table.update(db, card, **seals.with_seal(card, changes))
+    table.update(db, card, **evidence.with_seal(card, changes))
 
 
 def accept_rules(db: Database, card: Card) -> None:
     """Seal the card's rules as they are, whoever wrote them."""
-    table.update(db, card, rules_seal=seals.for_rules(card))
+    table.update(db, card, rules_seal=evidence.for_rules(card))
 
 
 def get(db: Database, card_id: str) -> Card | None:
@@ -119,3 +125,53 @@ def maker_of(db: Database, card_id: str) -> str | None:
 
 def delete(db: Database, card_id: str) -> None:
     db.execute("DELETE FROM cards WHERE id = ?", (card_id,))
+
+
+_MOST = 1000
+_OPEN = "status NOT IN ('done', 'cancelled', 'archived')"
+
+
+def hidden_checks(db: Database) -> list[str]:
+    """Of every card that may still run."""
+    sql = f"SELECT DISTINCT hidden_check FROM cards WHERE hidden_check IS NOT NULL AND {_OPEN}"
+    return db.column(sql, ())
+
+
+def own_checks(db: Database, repo: str) -> list[str]:
+    """Of cards that may still land in this repository: all, on any but a huge board."""
+    sql = "SELECT DISTINCT check_command FROM cards WHERE repo = ? AND check_command IS NOT NULL"
+    return db.column(f"{sql} AND {_OPEN} LIMIT {_MOST}", (repo,))
+
+
+comment_table = Table("comments", Comment, serial=True)
+insert_comment = comment_table.insert
+
+
+def comments_of(db: Database, card_id: str, last: int = HIGHEST) -> list[Comment]:
+    """Oldest first."""
+    return comment_table.select(db, "WHERE card_id = ? ORDER BY id DESC LIMIT ?", (card_id, last))[
+        ::-1
+    ]
+
+
+attachment_table = Table("attachments", Attachment, serial=True)
+
+
+def insert_attachment(db: Database, attachment: Attachment, content: bytes) -> Attachment:
+    return attachment_table.insert(db, attachment, content=content)
+
+
+def get_attachment(db: Database, attachment_id: int) -> Attachment | None:
+    return attachment_table.first(db, "WHERE id = ?", (attachment_id,))
+
+
+def attachments_of(db: Database, card_id: str) -> list[Attachment]:
+    return attachment_table.select(db, "WHERE card_id = ? ORDER BY id", (card_id,))
+
+
+def attachment_content(db: Database, attachment_id: int) -> bytes:
+    return bytes(db.value("SELECT content FROM attachments WHERE id = ?", (attachment_id,)))
+
+
+def delete_attachment(db: Database, attachment_id: int) -> None:
+    db.execute("DELETE FROM attachments WHERE id = ?", (attachment_id,))

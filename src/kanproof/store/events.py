@@ -1,8 +1,15 @@
-"""The event log. Ids rise in commit order, so a reader's cursor skips nothing."""
+"""The event log. Ids rise in commit order, so a reader's cursor skips nothing.
+
+The tools that an agent called in one turn: their names and times, and none of their text.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
 
 from kanproof.model.cards import Event
-from kanproof.store.database import Database
-from kanproof.store.tables import HIGHEST, Table, where
+from kanproof.model.runs import ToolCall
+from kanproof.store.database import HIGHEST, Database, Table, as_json, where
 
 table = Table("events", Event, json={"payload": dict}, serial=True)
 insert = table.append
@@ -30,3 +37,16 @@ def last_id(db: Database) -> int:
 def prune(db: Database, card_id: str, before: int) -> int:
     sql = "DELETE FROM events WHERE card_id = ? AND created_at < ? RETURNING 1"
     return len(db.execute(sql, (card_id, before)))
+
+
+def attach_tool_calls(db: Database, calls: Sequence[ToolCall]) -> None:
+    """To the event that this transaction has just logged."""
+    if calls:
+        db.execute("INSERT INTO tool_calls VALUES (?, ?)", (last_id(db), as_json(calls)))
+
+
+def tool_calls_of(db: Database, card_id: str) -> dict[int, list[ToolCall]]:
+    """By event."""
+    sql = "SELECT id, calls FROM events JOIN tool_calls ON event_id = id WHERE card_id = ?"
+    rows = db.execute(sql, (card_id,))
+    return {event_id: msgspec.json.decode(calls, type=list[ToolCall]) for event_id, calls in rows}

@@ -2,11 +2,9 @@
 
 from msgspec.structs import replace
 
-from kanproof.model.cards import Card
-from kanproof.model.jobs import Job, Schedule
-from kanproof.store import seals
-from kanproof.store.database import Database
-from kanproof.store.tables import Table, lowered
+from kanproof.model.cards import Card, Job, Schedule
+from kanproof.store import evidence
+from kanproof.store.database import Database, Table, lowered
 
 table = Table("jobs", Job, json={"schedule": Schedule, "template": Card})
 update = table.update
@@ -25,7 +23,7 @@ def accept_rules(db: Database, job: Job) -> None:
 
 
 def _sealed(template: Card) -> Card:
-    return replace(template, rules_seal=seals.for_rules(template))
+    return replace(template, rules_seal=evidence.for_rules(template))
 
 
 def get(db: Database, job_id: str) -> Job | None:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from kanproof.model.errors import StorageError
-from kanproof.system.files import atomic_write
-from kanproof.system.places import kanproof_home, make_private
+from kanproof.util.files import atomic_write
+from kanproof.util.paths import kanproof_home, make_private
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _KEY_BYTES = 32
 
 
-class Deputy(Struct, frozen=True):
+class DelegatedKey(Struct, frozen=True):
     """A key that a dispatcher makes for a run on another machine. It counts for that card."""
 
     card_id: str
@@ -33,14 +33,16 @@ class Deputy(Struct, frozen=True):
         return f"Deputy({self.card_id!r})"
 
 
-_deputy: Deputy | None = None
+_deputy: DelegatedKey | None = None
 
 
-def deputise(card_id: str, *, may_review: bool = False) -> Deputy:
+def delegate(card_id: str, *, may_review: bool = False) -> DelegatedKey:
     secret, own = os.urandom(_KEY_BYTES).hex(), private_key()
     key_id = id_of(_from_secret(secret))
-    review_warrant = signed(own, review_warrant_text(key_id)) if may_review else None
-    return Deputy(card_id, secret, signed(own, warrant_text(card_id, key_id)), review_warrant)
+    review_warrant = signed(own, review_delegation_text(key_id)) if may_review else None
+    return DelegatedKey(
+        card_id, secret, signed(own, delegation_text(card_id, key_id)), review_warrant
+    )
 
 
 def signed(key: "Ed25519PrivateKey", message: bytes) -> str:
@@ -56,7 +58,7 @@ def digest(content: bytes) -> str:
     return hashed.finalize().hex()
 
 
-def act_as(deputy: Deputy | None) -> None:
+def act_as(deputy: DelegatedKey | None) -> None:
     """For the rest of this process, as a machine's own key is."""
     global _deputy
     _deputy = deputy
@@ -76,12 +78,12 @@ def key_for(card_id: str) -> "tuple[Ed25519PrivateKey, str | None]":
     return private_key(), None
 
 
-def warrant_text(card_id: str, key_id: str) -> bytes:
+def delegation_text(card_id: str, key_id: str) -> bytes:
     """The prefix keeps a warrant from ever passing for a seal or a receipt's signature."""
     return f"kanproof warrant 1\0{card_id}\0{key_id}".encode()
 
 
-def review_warrant_text(key_id: str) -> bytes:
+def review_delegation_text(key_id: str) -> bytes:
     return f"kanproof review warrant 1\0{key_id}".encode()
 
 

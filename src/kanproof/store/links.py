@@ -2,8 +2,7 @@
 
 from kanproof.model.cards import Card
 from kanproof.store import cards, evidence
-from kanproof.store.database import Database
-from kanproof.store.tables import HIGHEST
+from kanproof.store.database import HIGHEST, Database
 
 _IS_OPEN = f"(parent.completed_at IS NULL OR {evidence.is_reverted('parent')})"
 _OPEN_PARENT = f"""

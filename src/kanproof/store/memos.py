@@ -4,8 +4,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from kanproof.store.database import Database
-from kanproof.store.tables import as_json
+from kanproof.store.database import Database, as_json
 
 T = TypeVar("T")
 

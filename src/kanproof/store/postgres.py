@@ -1,22 +1,89 @@
 """A board in PostgreSQL: the tables of one schema, behind one advisory lock.
 
 A lost connection is made again. Only a transaction that it cut in two is given up.
+
+Beginning a session with a PostgreSQL server, and what to say when it fails.
+
+Questions about a PostgreSQL server, and not about the board on it.
+
+Passing on PostgreSQL's notifications to the listeners on this machine.
+
+Each listener has a thread standing by, and one of them does it for all, on one connection.
 """
 
 import os
+import selectors
+import socket
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import psycopg
 
-from kanproof.model.errors import ForeignDatabase, StorageError, Unreachable
-from kanproof.store import postgres_sessions, postgres_sql
-from kanproof.store.database import Database
-from kanproof.store.postgres_sessions import cause
-from kanproof.store.postgres_wire import Call
+from kanproof.model.errors import ForeignDatabase, InvalidConfig, StorageError, Unreachable
+from kanproof.process import wakeup
+from kanproof.process.locks import Lock
+from kanproof.store import postgres_wire
+from kanproof.store.database import BUSY_SECONDS, Database
+from kanproof.store.postgres_wire import Call, Wire
 from kanproof.store.sqlite import APPLICATION_ID
+from kanproof.util.paths import BoardPaths
+
+_SETTINGS = {
+    "lock_timeout": f"{BUSY_SECONDS}s",
+    "extra_float_digits": "3",
+    "jit": "off",
+    # Each statement is written for an index and planned once, as on SQLite. A plan made while a
+    # table was small must not go on reading all of it.
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+    # So that the server, too, soon notices a machine that is cut off, and frees its locks.
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+    "tcp_user_timeout": "25000",
+}
+_GREETING = f"""
+    SELECT (SELECT oid FROM pg_namespace WHERE nspname = current_schema()),
+           current_setting('server_encoding'),
+           {", ".join(f"set_config('{name}', '{to}', false)" for name, to in _SETTINGS.items())}
+""".encode()
+
+
+def open_session(url: str, password: str | None, patience: float) -> tuple[Wire, int]:
+    """A connection, and the number of the board's schema. It tries for `patience` seconds."""
+    deadline, pause = time.monotonic() + patience, 0.05
+    while True:
+        try:
+            return _greet(Wire(url, password), url)
+        except psycopg.OperationalError as fault:
+            if time.monotonic() + pause > deadline:
+                raise Unreachable(f"Cannot reach {url}: {error_cause(fault)}") from None
+        except psycopg.Error as fault:
+            raise InvalidConfig(f"Cannot use {url}: {error_cause(fault)}") from None
+        except UnicodeError:
+            raise InvalidConfig(f"Cannot use {url}: it is not UTF-8. Write a % as %25.") from None
+        time.sleep(pause)
+        pause = min(pause * 2, 1)
+
+
+def error_cause(fault: psycopg.Error) -> str:
+    """Its later lines can quote a row."""
+    return str(fault).partition("\n")[0].rstrip(".") + "."
+
+
+def _greet(wire: Wire, url: str) -> tuple[Wire, int]:
+    ((schema_id, encoding, *_),) = wire.exchange([(_GREETING, ())])
+    if schema_id is None or encoding != "UTF8":
+        wire.close()
+        lack = "schema in its search_path" if schema_id is None else "UTF8 encoding"
+        raise StorageError(f"{url} has no {lack}. Name a database that has.")
+    return wire, schema_id
+
 
 PATIENCE_SECONDS = 30.0  # for a server that has gone away
 FROZEN_SECONDS = 15.0  # after which the server takes the write lock from a silent client
@@ -50,7 +117,7 @@ class Postgres(Database):
         self._connect(self.patience if patient else 0)
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        statement = postgres_sql.statement(sql)
+        statement = postgres_wire.statement(sql)
         if statement.writes and not self._is_open:
             with self.transaction():
                 return self.execute(sql, parameters)
@@ -97,7 +164,7 @@ class Postgres(Database):
 
     def migrate(self, script: str, name: str, version: int) -> None:
         try:
-            self.wire.connection.execute(postgres_sql.migration(script, name).encode())
+            self.wire.connection.execute(postgres_wire.migration(script, name).encode())
         except psycopg.Error as fault:
             raise self._explain(fault) from None
         self.execute("UPDATE kanproof_format SET version = ? RETURNING 1", (version,))
@@ -206,7 +273,7 @@ class Postgres(Database):
                     raise self._explain(fault) from None
 
     def _connect(self, patience: float) -> None:
-        self.wire, self._schema_id = postgres_sessions.begin(self.path, self._password, patience)
+        self.wire, self._schema_id = open_session(self.path, self._password, patience)
         self._clock_set_at = 0.0
 
     def _set_clock(self, now: float) -> None:
@@ -215,9 +282,63 @@ class Postgres(Database):
 
     def _explain(self, fault: psycopg.Error) -> Exception:
         if self.wire.is_closed:
-            return Unreachable(f"Lost {self.path}, so nothing was changed: {cause(fault)}")
+            return Unreachable(f"Lost {self.path}, so nothing was changed: {error_cause(fault)}")
         if isinstance(fault, psycopg.errors.LockNotAvailable):
             return self._kept_waiting()
         if isinstance(fault, _FAULTS):
-            return StorageError(f"Cannot use the board at {self.path}: {cause(fault)}")
+            return StorageError(f"Cannot use the board at {self.path}: {error_cause(fault)}")
         return fault  # a broken invariant or bad SQL is a bug, as on SQLite
+
+
+def safeguards_off(db: Database) -> list[str]:
+    names = ("fsync", "synchronous_commit", "autovacuum")
+    return [name for name in names if db.value("SELECT current_setting(?)", (name,)) == "off"]
+
+
+def connections(db: Database) -> tuple[int, int]:
+    """How many are in use, and how many there may be."""
+    used = db.value("SELECT sum(numbackends) FROM pg_stat_database")
+    return used, int(db.value("SELECT current_setting('max_connections')"))
+
+
+_RETRY_SECONDS = 1.0
+
+
+class RelayedListener(wakeup.Listener):
+    def __init__(self, folder: Path, places: BoardPaths) -> None:
+        super().__init__(folder)
+        self._places = places
+        self._closing, self._closed = socket.socketpair()
+        threading.Thread(target=self._stand_by, name="relay", daemon=True).start()
+
+    def close(self) -> None:
+        self._closing.close()
+        super().close()
+
+    def _stand_by(self) -> None:
+        with self._closed, selectors.DefaultSelector() as selector:
+            selector.register(self._closed, selectors.EVENT_READ)
+            while True:
+                with suppress(StorageError, psycopg.Error, OSError):  # polling covers the gap
+                    if lock := Lock.try_acquire(self._places.locks / "relay"):
+                        with lock:
+                            self._relay()
+                if selector.select(_RETRY_SECONDS):
+                    return
+
+    def _relay(self) -> None:
+        places = self._places
+        with (
+            Postgres(places.database, places.password, patient=False) as db,
+            selectors.DefaultSelector() as selector,
+        ):
+            db.listen()
+            wakeup.notify(places.wake)  # for whatever was written while nobody listened
+            connection = db.wire.connection
+            selector.register(connection, selectors.EVENT_READ)
+            selector.register(self._closed, selectors.EVENT_READ)
+            while True:
+                for topic in {notice.payload for notice in connection.notifies(timeout=0)}:
+                    wakeup.notify(places.run_wake(int(topic)) if topic.isdecimal() else places.wake)
+                if any(key.fileobj is self._closed for key, _ in selector.select()):
+                    return

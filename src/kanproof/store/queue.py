@@ -1,4 +1,7 @@
-"""The dispatcher's questions. Each is answered from an index, however many cards wait."""
+"""The dispatcher's questions. Each is answered from an index, however many cards wait.
+
+Which `dir:` workspaces are in use. Two cards at once would undo each other's work there.
+"""
 
 from collections.abc import Collection, Iterable
 
@@ -86,3 +89,18 @@ def due_to_wake(db: Database, now: int) -> list[Card]:
 def assignee_is(assignee: str | None) -> str:
     """Either way it takes the assignee as its one parameter."""
     return "assignee IS NULL AND CAST(? AS TEXT) IS NULL" if assignee is None else "assignee = ?"
+
+
+# A card that waits to land has a reason, and its check is not running.
+_IN_USE = """
+    SELECT workspace_path, id FROM cards
+    WHERE status IN ('running', 'landing') AND workspace_kind = 'dir' AND reason IS NULL
+    UNION
+    SELECT workspace_path, cards.id FROM runs JOIN cards ON cards.id = runs.card_id
+    WHERE live = 1 AND purpose = 'work' AND workspace_kind = 'dir'
+"""
+
+
+def folders_in_use(db: Database) -> dict[str, str]:
+    """By its path, the card that has each."""
+    return dict(db.execute(_IN_USE))

@@ -4,8 +4,7 @@ from msgspec import Struct
 
 from kanproof.model.cards import Card
 from kanproof.store import cards, evidence, memos
-from kanproof.store.database import Database
-from kanproof.store.tables import Table
+from kanproof.store.database import Database, Table
 
 
 class StoredReceipt(Struct, kw_only=True):

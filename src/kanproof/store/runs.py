@@ -1,8 +1,14 @@
-"""Runs."""
+"""Runs.
 
-from kanproof.model.runs import Run, Spending, Usage
-from kanproof.store.database import Database
-from kanproof.store.tables import HIGHEST, Table
+Paused lanes. A lapsed pause stays until a run succeeds, so that the next can be longer.
+
+Ratings of landed work, and which cards still lack one.
+"""
+
+from kanproof.model.cards import Card, Rating
+from kanproof.model.runs import LanePause, Run, Spending, Usage
+from kanproof.store import cards
+from kanproof.store.database import HIGHEST, Database, Table
 
 table = Table(
     "runs",
@@ -67,3 +73,55 @@ def spending_by_lane(db: Database, since: int) -> dict[str, Spending]:
                     FROM runs WHERE usage IS NOT NULL AND ended_at > ?) AS spent
               GROUP BY lane"""
     return {lane: Spending(*sums) for lane, *sums in db.execute(sql, (since,))}
+
+
+pause_table = Table("lane_pauses", LanePause)
+
+
+def get_pause(db: Database, lane: str) -> LanePause | None:
+    return pause_table.first(db, "WHERE lane = ?", (lane,))
+
+
+def put_pause(db: Database, pause: LanePause) -> None:
+    delete_pause(db, pause.lane)
+    pause_table.insert(db, pause)
+
+
+def delete_pause(db: Database, lane: str) -> None:
+    db.execute("DELETE FROM lane_pauses WHERE lane = ?", (lane,))
+
+
+rating_table = Table("ratings", Rating)
+insert_rating = rating_table.insert
+
+# A run that its lane's trouble ended was no try.
+_TRIES = """
+    SELECT count(*) FROM runs
+    WHERE runs.card_id = cards.id AND purpose = 'fidelity' AND live = 0
+      AND runs.started_at >= cards.completed_at AND outcome NOT IN ('rate_limited', 'lane_paused')
+"""
+
+
+def ratings_of(db: Database, card: Card) -> Rating | None:
+    return rating_table.first(db, "WHERE id = ? AND card_id = ?", (card.hand_in_id, card.id))
+
+
+def rating_tries(db: Database, card_id: str) -> int:
+    """How many runs have ended that were to rate the card's latest landing."""
+    return int(db.value(f"SELECT ({_TRIES}) FROM cards WHERE id = ?", (card_id,)))
+
+
+def unrated(db: Database, repo: str, *, since: int, most_tries: int) -> list[Card]:
+    """Cards that have landed since then and have no live run, oldest first."""
+    clause = f"""INDEXED BY cards_landed_lately
+        WHERE landed_commit IS NOT NULL AND completed_at >= ? AND status = 'done' AND repo = ?
+          AND NOT EXISTS (SELECT 1 FROM ratings WHERE ratings.id = cards.hand_in_id)
+          AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.card_id = cards.id AND live = 1)
+          AND ({_TRIES}) < ?
+        ORDER BY completed_at"""
+    return cards.table.select(db, clause, (since, repo, most_tries))
+
+
+def rating_lanes(db: Database) -> list[str]:
+    """The lane of each live run that rates."""
+    return db.column("SELECT lane FROM runs WHERE live = 1 AND purpose = 'fidelity'")

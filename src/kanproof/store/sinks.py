@@ -4,9 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from kanproof.model.imports import HERMES_HISTORY
-from kanproof.store.database import Database
-from kanproof.store.tables import Table
+from kanproof.model.cards import HERMES_HISTORY
+from kanproof.store.database import Database, Table
 
 _LONGEST_BACK_OFF = 300
 

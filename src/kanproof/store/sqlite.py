@@ -14,7 +14,7 @@ import apsw
 
 from kanproof.model.errors import ForeignDatabase, StorageError
 from kanproof.store.database import BUSY_SECONDS, Database
-from kanproof.system.files import create_private
+from kanproof.util.files import create_private
 
 APPLICATION_ID = 0x4B616E50  # "KanP"
 _NEARLY_FULL = 128 * 1024

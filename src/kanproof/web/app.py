@@ -1,13 +1,21 @@
-"""The routes. Each checks who is asking, calls an operation, and sends its reply as it is."""
+"""The routes. Each checks who is asking, calls an operation, and sends its reply as it is.
+
+The web server, in a thread beside whoever starts it.
+"""
 
 import asyncio
+import ipaddress
 import mimetypes
 import re
+import socket
+import threading
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import Self
 
+import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -17,12 +25,11 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from kanproof.board.context import Board
-from kanproof.model.errors import Forbidden, InvalidInput, KanproofError, NotFound
-from kanproof.web import arguments, endpoints, openapi, refusals
-from kanproof.web.clerks import Clerks
+from kanproof.model.errors import Forbidden, InvalidInput, KanproofError, NotFound, Refused
+from kanproof.web import auth, endpoints
+from kanproof.web.auth import Access, Guard, Sessions, Tokens
 from kanproof.web.feed import Feed
-from kanproof.web.guard import Guard
-from kanproof.web.sessions import Sessions
+from kanproof.web.pool import ConnectionPool
 
 STATIC = Path(__file__).with_name("static")
 
@@ -31,11 +38,11 @@ AS_OF_HEADER = "Kanproof-As-Of"
 ACCESS_HEADER = "Kanproof-Access"
 
 
-class Site:
+class WebApp:
     def __init__(self, board: Board, sessions: Sessions) -> None:
         self._sessions = sessions
         self._endpoints = endpoints.every()
-        self._clerks = Clerks(board)
+        self._clerks = ConnectionPool(board)
         self.feed = Feed(self._clerks)
 
     def app(self, host_names: Iterable[str]) -> ASGIApp:
@@ -69,13 +76,13 @@ class Site:
     def _description(self, request: Request) -> Response:
         if not self._sessions.is_known(request):
             self._sessions.access(request)
-        return JSONResponse(openapi.describe(self._endpoints, self._sessions.cookie))
+        return JSONResponse(endpoints.openapi_document(self._endpoints, self._sessions.cookie))
 
     async def _call(self, endpoint: endpoints.Endpoint, request: Request) -> Response:
         access, name = self._sessions.access(request), endpoint.operation.name
         if access == "read" and not endpoint.reads:
             raise Forbidden(f"This token is read-only, so it cannot use '{name}'.")
-        given = await arguments.read(request, endpoint)
+        given = await endpoints.read_arguments(request, endpoint)
         if endpoint.reads and (as_of := request.headers.get(AS_OF_HEADER)):
             key = (name, request.scope["query_string"], as_of)
             reply = await self._clerks.share(key, name, given)
@@ -94,11 +101,75 @@ class Site:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, KanproofError):
-        return refusals.respond(error)
+        return auth.error_response(error)
     if not isinstance(error, HTTPException):
-        return refusals.respond(KanproofError(f"The server's system refused: {error}."))
+        return auth.error_response(KanproofError(f"The server's system refused: {error}."))
     kind = NotFound if error.status_code == 404 else InvalidInput
     advice = f"{error.detail}: /openapi.json lists the paths and their methods."
-    response = refusals.respond(kind(advice), error.status_code)
+    response = auth.error_response(kind(advice), error.status_code)
     response.headers.update(error.headers or {})
     return response
+
+
+_GRACE_SECONDS = 5
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except (OSError, TypeError) as error:  # the latter for a name that cannot be encoded
+        cause = str(error).partition("] ")[2].partition(" (while")[0] or error
+        raise Refused(
+            f"Cannot listen on {host}, port {port}: {cause}. "
+            "Give another --host or --port; `--port 0` picks a free one."
+        ) from None
+
+
+class WebServer:
+    """Requests wait from the moment that the socket listens, so its links work at once."""
+
+    def __init__(
+        self, board: Board, listener: socket.socket, tokens: Tokens, host_names: Iterable[str] = ()
+    ) -> None:
+        # asyncio sets this only on sockets of its own making. Without it a reply can wait 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._listener = listener
+        self._tokens = tokens
+        host, port = listener.getsockname()[:2]
+        self.is_local = ipaddress.ip_address(host).is_loopback
+        host = _LOOPBACK_FOR.get(host, host)
+        self.address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        self._site = WebApp(board, Sessions(tokens, port))
+        config = uvicorn.Config(
+            self._site.app(host_names),
+            log_config=None,
+            log_level="error",
+            access_log=False,  # it would hold the sign-in link
+            lifespan="on",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+        )
+        self._server = uvicorn.Server(config)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._serve, name="web", daemon=True)
+
+    def link(self, access: Access) -> str:
+        return f"{self.address}/sign-in?token={self._tokens.of(access)}"
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loop.call_soon_threadsafe(self._site.feed.close)
+        self._server.should_exit = True
+        self._thread.join()
+        self._loop.close()
+
+    def _serve(self) -> None:
+        self._loop.run_until_complete(self._server.serve([self._listener]))
+        self._loop.run_until_complete(self._loop.shutdown_asyncgens())

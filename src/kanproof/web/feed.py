@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from kanproof.board.cards.reading import EventPage
 from kanproof.model.errors import StorageError
-from kanproof.web.clerks import Clerks
+from kanproof.web.pool import ConnectionPool
 
 BEAT_SECONDS = 0.5  # each batch makes every open page ask again, so they come no faster than this
 _QUIET_SECONDS = 15  # then a comment is sent, by which either end can tell that the other is gone
@@ -26,7 +26,7 @@ class _Batch(Struct, frozen=True):
 
 
 class Feed:
-    def __init__(self, clerks: Clerks) -> None:
+    def __init__(self, clerks: ConnectionPool) -> None:
         self._clerks = clerks
         self._latest = _Batch(0, 0, [])
         self._news = asyncio.Event()

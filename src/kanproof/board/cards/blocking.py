@@ -1,15 +1,13 @@
 """Holding a card back, and letting it go on. A block stays until it is lifted."""
 
-from kanproof.board import moves
-from kanproof.board.cards import notes
+from kanproof.board import notes, transitions
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import starts, stopping
-from kanproof.model.actors import DOERS, PLANNERS
 from kanproof.model.cards import REVIEW_REQUIRED, BlockKind, Card
 from kanproof.model.errors import BadHandIn, EmptyHandIn, InvalidInput, Refused
 from kanproof.model.evidence import HandIn
-from kanproof.model.lifecycle import check_move
+from kanproof.model.lifecycle import DOERS, PLANNERS, check_move
 from kanproof.store import evidence, links
 
 FOR_A_PERSON: tuple[BlockKind, ...] = ("needs_input", "capability")
@@ -49,7 +47,7 @@ def block(board: Board, request: Block) -> Blocked:
 
     with board.write():
         card = board.card(seen.id)
-        moves.check_unchanged(card, seen)
+        transitions.check_unchanged(card, seen)
         if reason:
             notes.add_comment(board, card, f"BLOCKED: {reason}")
         if offer:
@@ -62,16 +60,16 @@ def block(board: Board, request: Block) -> Blocked:
 def _block(
     board: Board, card: Card, reason: str | None, kind: BlockKind | None, for_review: bool
 ) -> int | None:
-    ending = moves.Ending("blocked", summary=reason)
+    ending = transitions.RunOutcome("blocked", summary=reason)
     if card.hand_in_id is None:
         starts.open_for_hand_off(board, card, ending)
     run_id, payload = card.current_run_id, {"reason": reason, "kind": kind}
     if kind == "dependency" and not for_review and links.has_open_parent(board.db, card.id):
-        moves.move(board, card, "block", "todo", "dependency_wait", payload, ending=ending)
+        transitions.move(board, card, "block", "todo", "dependency_wait", payload, ending=ending)
         return run_id
     is_question = kind in FOR_A_PERSON or (kind is None and board.actor.role != "person")
     is_offer = for_review or card.hand_in_id is not None  # so it can be approved as it is
-    moves.move(
+    transitions.move(
         board,
         card,
         "block",
@@ -105,7 +103,7 @@ def _decline_review(board: Board, card_id: str, reason: str) -> Blocked:
     with board.write():
         card = board.card(card_id)
         notes.add_comment(board, card, f"BLOCKED: {reason}")
-        run = moves.end_run(board, card, moves.Ending("blocked", summary=reason))
+        run = transitions.end_run(board, card, transitions.RunOutcome("blocked", summary=reason))
         board.change(card, current_run_id=None)
         exits.give_up(board, card, notes.as_reason(reason))
     return Blocked(task_id=card.id, status=card.status, run_id=run.id, block_kind=None)
@@ -123,9 +121,9 @@ def unblock(board: Board, request: Unblock) -> CardReply:
         card = board.card(request.task_id)
         if reason:
             notes.add_comment(board, card, f"UNBLOCK: {reason}")
-        to = moves.queue_status(board, card)
-        moves.move(board, card, "unblock", to, "unblocked", {"status": to})
-        moves.forgive(board, card)
+        to = transitions.queue_status(board, card)
+        transitions.move(board, card, "unblock", to, "unblocked", {"status": to})
+        transitions.reset_counts(board, card)
     return CardReply(task_id=card.id, status=card.status)
 
 
@@ -141,14 +139,14 @@ def promote(board: Board, request: Promote) -> CardReply:
     with board.write():
         card = board.card(request.task_id)
         check_move("promote", card, board.actor)
-        to = "ready" if request.force else moves.queue_status(board, card)
+        to = "ready" if request.force else transitions.queue_status(board, card)
         if to != "ready" and card.status != "triage":
             waiting = ", ".join(parent for parent, _ in links.open_parents(board.db, card.id)[:10])
             raise Refused(f"{card.id} still waits for {waiting}. --force starts it regardless.")
         if not request.dry_run:
             facts = {"actor": board.actor.name, "reason": reason, "forced": request.force}
-            moves.move(board, card, "promote", to, "promoted_manual", facts)
-            moves.forgive(board, card)
+            transitions.move(board, card, "promote", to, "promoted_manual", facts)
+            transitions.reset_counts(board, card)
     return CardReply(task_id=card.id, status=to)
 
 
@@ -172,9 +170,9 @@ def schedule(board: Board, request: Schedule) -> Scheduled:
         card = board.own_card(request.task_id, "schedule")
         if reason:
             notes.add_comment(board, card, f"SCHEDULED: {reason}")
-        ending = moves.Ending("scheduled", summary=reason)
+        ending = transitions.RunOutcome("scheduled", summary=reason)
         starts.open_for_hand_off(board, card, ending)
-        moves.move(
+        transitions.move(
             board,
             card,
             "schedule",

@@ -1,13 +1,12 @@
 """Taking a card off the board, and bringing it back."""
 
-from kanproof.board import moves
-from kanproof.board.cards import basing, notes
+from kanproof.board import bases, notes, transitions
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import stopping
-from kanproof.model.actors import PERSON
 from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
+from kanproof.model.lifecycle import PERSON
 from kanproof.store import cards, links, receipts, runs
 
 
@@ -26,7 +25,9 @@ def cancel(board: Board, request: Close) -> Closed:
     with board.write():
         card = board.card(request.task_id)
         why = notes.as_reason(reason or f"{board.actor.name} cancelled it.")
-        moves.move(board, card, "cancel", "cancelled", "cancelled", {"reason": reason}, reason=why)
+        transitions.move(
+            board, card, "cancel", "cancelled", "cancelled", {"reason": reason}, reason=why
+        )
     stopping.wait_until_stopped(board, card)
     return _closed(board, card)
 
@@ -40,7 +41,7 @@ def archive(board: Board, request: CardRequest) -> Closed:
         card = board.card(request.task_id)
         unfinished = f"It was archived while {card.status}."
         reason = card.reason if card.completed_at else unfinished
-        moves.move(board, card, "archive", "archived", "archived", reason=reason)
+        transitions.move(board, card, "archive", "archived", "archived", reason=reason)
     if stopping.wait_until_stopped(board, card):
         workspaces.remove(board, card)
     return _closed(board, card)
@@ -49,16 +50,16 @@ def archive(board: Board, request: CardRequest) -> Closed:
 def _closed(board: Board, card: Card) -> Closed:
     warnings = []
     if card.is_code:
-        from kanproof.board.proof import withdrawals
+        from kanproof.board.proof import pulls
 
-        warnings = withdrawals.withdraw(board, card)
+        warnings = pulls.close_pull_request(board, card)
     return Closed(task_id=card.id, status=card.status, warnings=warnings)
 
 
 @operation("delete", PERSON)
 def delete(board: Board, request: CardRequest) -> CardReply:
     """Delete an archived card for good, with its runs, logs and attachments."""
-    from kanproof.board import housekeeping
+    from kanproof.board.runs import workspaces
 
     with board.write():
         card = board.card(request.task_id)
@@ -74,7 +75,7 @@ def delete(board: Board, request: CardRequest) -> CardReply:
         cards.delete(board.db, card.id)
         receipts.forget(board.db, card.id)
         board.emit("deleted", None, task_id=card.id, title=card.title)
-    housekeeping.remove_files(board, card)
+    workspaces.remove_files(board, card)
     return CardReply(task_id=card.id, status="deleted")
 
 
@@ -89,11 +90,11 @@ def reopen(board: Board, request: Close) -> CardReply:
             raise Refused(
                 f"{twin.id} has since taken this card's idempotency key. Archive it first."
             )
-        moves.move(
+        transitions.move(
             board,
             card,
             "reopen",
-            moves.queue_status(board, card),
+            transitions.queue_status(board, card),
             "reopened",
             {"reason": reason, "landed_commit": card.landed_commit},
             completed_at=None,
@@ -101,9 +102,9 @@ def reopen(board: Board, request: Close) -> CardReply:
             verified=False,
             runs_spent=0,
         )
-        moves.forgive(board, card)
-        basing.follow(board, card)
+        transitions.reset_counts(board, card)
+        bases.follow(board, card)
         if reason:
             notes.add_comment(board, card, f"REOPEN: {reason}")
-        moves.hold_children(board, card)
+        transitions.hold_children(board, card)
     return CardReply(task_id=card.id, status=card.status)

@@ -4,16 +4,14 @@ import os
 from collections.abc import Container, Sequence
 
 from kanproof.board import views
-from kanproof.board.cards.placement import Placer
-from kanproof.board.cards.routing import lane_name, vet_lanes
+from kanproof.board.card_options import Placer, check_lanes, lane_name
 from kanproof.board.context import Board
 from kanproof.board.operations import operation
 from kanproof.model import limits
-from kanproof.model.actors import DOERS
-from kanproof.model.cards import DEFAULT_QC_THRESHOLD, Card, Status
-from kanproof.model.drafts import Draft
-from kanproof.model.durations import parse_duration
+from kanproof.model.cards import DEFAULT_QC_THRESHOLD, Card, Draft, Status
 from kanproof.model.errors import InvalidInput
+from kanproof.model.lifecycle import DOERS
+from kanproof.model.limits import parse_duration
 from kanproof.model.text import check_text, require_text
 from kanproof.store import cards, links
 
@@ -27,21 +25,21 @@ class Created(views.CardView, kw_only=True):
 def create(board: Board, request: Draft) -> Created:
     """Add a card. A repeated idempotency key returns the card that already has it."""
     if board.actor.in_run and board.actor.role == "orchestrator":
-        from kanproof.board.planning import pieces
+        from kanproof.board import orchestration
 
-        request = pieces.shape(board, request)
+        request = orchestration.subtask_draft(board, request)
     card = build(board, request, Placer(board))
-    warnings = vet_lanes(board, card.assignee, card.reviewer)
+    warnings = check_lanes(board, card.assignee, card.reviewer)
     if card.skills:
-        from kanproof.board.cards import skills
+        from kanproof.board import card_options
 
-        warnings += skills.warnings_for(board, card.skills)
+        warnings += card_options.skill_warnings(board, card.skills)
     with board.write():
         known = card.idempotency_key and cards.by_idempotency_key(board.db, card.idempotency_key)
         if known and board.actor.in_run:
-            from kanproof.board.cards import follow_ups
+            from kanproof.board import card_options
 
-            warnings += follow_ups.vet_reuse(board, known, card)
+            warnings += card_options.check_key_reuse(board, known, card)
         if not known:
             parents = [board.card(parent) for parent in request.parents]
             waits = any(links.is_open(board.db, parent) for parent in parents)
@@ -101,13 +99,13 @@ def build(board: Board, draft: Draft, placer: Placer) -> Card:
         reviewer=reviewer,
     )
     if card.skills:
-        from kanproof.board.cards import skills
+        from kanproof.board import card_options
 
-        card.skills = skills.settle(board, card.skills)
+        card.skills = card_options.resolve_skills(board, card.skills)
     if board.actor.in_run:
-        from kanproof.board.cards import follow_ups
+        from kanproof.board import card_options
 
-        follow_ups.inherit(board, card)
+        card_options.inherit(board, card)
     return card
 
 
@@ -116,9 +114,9 @@ def insert(
 ) -> None:
     """Store a built card, inside a transaction. The caller adds the links."""
     if board.actor.in_run:
-        from kanproof.board.cards import follow_ups
+        from kanproof.board import card_options
 
-        follow_ups.check_allowance(board)
+        card_options.check_card_allowance(board)
     if waits and card.status == "ready":
         card.status = "todo"
     cards.insert(board.db, card)

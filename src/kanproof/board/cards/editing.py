@@ -1,19 +1,20 @@
-"""Changing what a card says. Only the fields given are written, so edits never undo each other."""
+"""Changing what a card says. Only the fields given are written, so edits never undo each other.
+
+Making one card wait for another.
+"""
 
 from typing import Any
 
-from kanproof.board.cards import basing, notes
-from kanproof.board.cards.routing import lane_name, vet_lanes
+from kanproof.board import bases, card_options, notes, transitions
+from kanproof.board.card_options import check_lanes, lane_name
 from kanproof.board.context import Board
-from kanproof.board.operations import CardReply, CardRequest, Reply, operation
+from kanproof.board.operations import CardReply, CardRequest, Reply, Request, operation
 from kanproof.model import limits
-from kanproof.model.actors import ANYONE, PERSON, PLANNERS
-from kanproof.model.cards import Card
-from kanproof.model.drafts import Count, Dollars, Priority
-from kanproof.model.errors import InvalidInput, Refused
-from kanproof.model.lifecycle import wrong_status
+from kanproof.model.cards import Card, Count, Dollars, Priority
+from kanproof.model.errors import Cycle, Forbidden, InvalidInput, NotFound, Refused
+from kanproof.model.lifecycle import ANYONE, DOERS, PERSON, PLANNERS, wrong_status
 from kanproof.model.text import check_text, require_text
-from kanproof.store import runs
+from kanproof.store import links, runs
 
 
 class Edit(CardRequest, kw_only=True):
@@ -41,7 +42,7 @@ def edit(board: Board, request: Edit) -> CardReply:
         if "check_command" in changes and card.hand_in_id is not None:
             raise wrong_status("change the check of", card)
         if request.base is not None:
-            changes["base"], changes["base_source"] = basing.edited(board, card, request.base)
+            changes["base"], changes["base_source"] = bases.edited(board, card, request.base)
         board.change(card, **changes)
         run = runs.last_hand_off(board.db, card.id) if hand_off or "result" in changes else None
         if hand_off:
@@ -104,7 +105,7 @@ def assign(board: Board, request: Assign) -> Assigned:
 
 def give_to_lane(board: Board, card: Card, typed: str | None) -> Assigned:
     lane = lane_name(typed)
-    warnings = vet_lanes(board, lane)
+    warnings = check_lanes(board, lane)
     if card.status == "running":
         raise Refused(
             f"{card.id} is running. `kanproof reassign {card.id} {lane or 'none'} --reclaim` "
@@ -157,3 +158,50 @@ def _trimmed(text: str, most: int | None) -> str:
         return text
     mark = f"\n\n[trimmed to {most} chars by --max-len]"
     return text[: most - len(mark)].rstrip() + mark if most > len(mark) else text[:most]
+
+
+class Link(Request, kw_only=True):
+    parent_id: str
+    child_id: str
+
+
+class Linked(Reply, kw_only=True):
+    parent_id: str
+    child_id: str
+    warnings: list[str] = []
+
+
+@operation("link", DOERS)
+def link(board: Board, request: Link) -> Linked:
+    """Make the child wait until the parent is done."""
+    with board.write():
+        parent, child = board.card(request.parent_id), board.card(request.child_id)
+        own = child.id == board.actor.card_id or card_options.made_by_own_card(board, child)
+        if board.actor.role == "worker" and not own:
+            raise Forbidden("A worker may hold back only its own card, or one that it created.")
+        if parent.id == child.id:
+            raise Cycle(f"{child.id} cannot wait for itself: that is a cycle.")
+        if links.leads_to(board.db, child.id, parent.id):
+            raise Cycle(f"{parent.id} already waits for {child.id}, so this would make a cycle.")
+        if links.add(board.db, parent.id, child.id):
+            board.emit("linked", child, parent=parent.id, child=child.id)
+            transitions.follow_parents(board, child)
+    linked = Linked(parent_id=parent.id, child_id=child.id)
+    if links.is_open(board.db, parent) and (child.status == "running" or child.hand_in_id):
+        linked.warnings.append(
+            f"{child.id} is already {child.status}, so the link holds back only its next run. "
+            "To make it wait now, block it with the kind `dependency`."
+        )
+    return linked
+
+
+@operation("unlink", PERSON)
+def unlink(board: Board, request: Link) -> Linked:
+    """Stop the child waiting for the parent."""
+    with board.write():
+        parent, child = board.card(request.parent_id), board.card(request.child_id)
+        if not links.remove(board.db, parent.id, child.id):
+            raise NotFound(f"{parent.id} is not a parent of {child.id}.")
+        board.emit("unlinked", child, parent=parent.id, child=child.id)
+        transitions.follow_parents(board, child)
+    return Linked(parent_id=parent.id, child_id=child.id)

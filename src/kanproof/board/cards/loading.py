@@ -4,15 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 
+from kanproof.board.card_options import Placer, check_lanes
 from kanproof.board.cards import creation
-from kanproof.board.cards.placement import Placer
-from kanproof.board.cards.routing import vet_lanes
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
-from kanproof.model.actors import PERSON
-from kanproof.model.cards import FINISHED, Card
-from kanproof.model.drafts import PlanEntry
+from kanproof.model.cards import FINISHED, Card, PlanEntry
 from kanproof.model.errors import Cycle, InvalidInput, KanproofError, NotFound
+from kanproof.model.lifecycle import PERSON
 from kanproof.model.limits import TITLE_BYTES
 from kanproof.model.text import did_you_mean, require_text
 from kanproof.store import cards, links, memos
@@ -59,7 +57,7 @@ def load(board: Board, request: Load) -> Loaded:
         created=list(parents),
         existing=[card_id for card_id in ids.values() if card_id not in new_ids],
         ids=ids,
-        warnings=[*vet_lanes(board, *lanes), *surprises[:_SURPRISES_TOLD]],
+        warnings=[*check_lanes(board, *lanes), *surprises[:_SURPRISES_TOLD]],
     )
 
 

@@ -6,12 +6,11 @@ from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, operation
-from kanproof.board.travel import logs
-from kanproof.model.actors import PERSON
-from kanproof.model.cards import Card
-from kanproof.model.drafts import Size
+from kanproof.cluster import logs
+from kanproof.model.cards import Card, Size
 from kanproof.model.evidence import CheckResult, HandIn
-from kanproof.store import evidence, log_pieces, runs
+from kanproof.model.lifecycle import PERSON
+from kanproof.store import cluster, evidence, runs
 
 
 class LogQuery(CardRequest, kw_only=True):
@@ -39,7 +38,7 @@ def log(board: Board, request: LogQuery) -> Log:
 def _logs(board: Board, card: Card) -> Iterator[tuple[str, str]]:
     """The heading and name of each, whether this machine has the file or only the board does."""
     here = (path.name for path in board.places.logs(card.id).glob("*.log"))
-    names = sorted({*here, *log_pieces.names(board.db, card.id)}, key=lambda n: (len(n), n))
+    names = sorted({*here, *cluster.log_names(board.db, card.id)}, key=lambda n: (len(n), n))
     failed: dict[int | None, list[CheckResult]] = {}
     run_id = None
     for fact in evidence.of_card(board.db, card.id):

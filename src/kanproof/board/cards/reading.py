@@ -6,20 +6,18 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from kanproof.board import views
-from kanproof.board.cards.routing import lane_name
+from kanproof.board import verdicts, views
+from kanproof.board.card_options import lane_name
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Request, operation
-from kanproof.board.proof import verdicts
-from kanproof.board.reasons import Reasons
-from kanproof.model.actors import ANYONE, PLANNERS, SYSTEM
-from kanproof.model.cards import Comment, Status
-from kanproof.model.drafts import Size
+from kanproof.board.wait_reasons import WaitReasons
+from kanproof.model.cards import Comment, Size, Status
 from kanproof.model.errors import InvalidInput
+from kanproof.model.lifecycle import ANYONE, PLANNERS, SYSTEM
 from kanproof.model.limits import NAME_BYTES
 from kanproof.model.runs import Run
 from kanproof.model.text import check_text
-from kanproof.store import cards, comments, events, evidence, links, runs
+from kanproof.store import cards, events, evidence, links, runs
 from kanproof.store.cards import Order
 
 _EVENT_PAGE = 1000
@@ -57,7 +55,7 @@ def show(board: Board, request: RunFilter) -> Shown:
             latest_summary=summaries[-1] if summaries else None,
             parents=links.parent_ids(board.db, card.id),
             children=links.child_ids(board.db, card.id),
-            comments=comments.of_card(board.db, card.id),
+            comments=cards.comments_of(board.db, card.id),
             events=[views.of_event(event) for event in events.of_card(board.db, card.id)],
             runs=_filtered(attempts, request),
             evidence=msgspec.to_builtins(facts),
@@ -107,7 +105,7 @@ def search(board: Board, request: Search) -> list[views.CardView]:
             limit=request.limit,
             **labels,
         )
-        reasons = Reasons(board)
+        reasons = WaitReasons(board)
         return [views.of_card(board, card, reasons) for card in found]
 
 

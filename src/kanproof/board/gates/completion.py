@@ -1,24 +1,25 @@
-"""Completing a card: check what is claimed, pin the work, and send it on through the gates."""
+"""Completing a card: check what is claimed, pin the work, and send it on through the gates.
+
+A completion may ask for a review. That adds a gate, and never changes one that is there.
+"""
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from kanproof.board import moves
-from kanproof.board.cards import attaching, notes
+from kanproof.board import attachments, notes, orchestration, transitions
+from kanproof.board.card_options import lane_name, unknown_lane
 from kanproof.board.context import Board
-from kanproof.board.gates import acceptance, claims
+from kanproof.board.gates import artifacts
+from kanproof.board.gates import review as gates_review
 from kanproof.board.operations import CardReply, CardRequest, operation
-from kanproof.board.planning import orchestration
-from kanproof.board.runs import delegation, starts, stopping
-from kanproof.board.travel import homes
-from kanproof.model.actors import DOERS
-from kanproof.model.cards import Card
-from kanproof.model.claims import Artifact
-from kanproof.model.errors import Refused
+from kanproof.board.runs import starts, stopping, turns
+from kanproof.cluster import repo_owner
+from kanproof.model.cards import Artifact, Card
+from kanproof.model.errors import Forbidden, InvalidInput, Refused
 from kanproof.model.evidence import HandIn, Review
-from kanproof.model.lifecycle import check_move
+from kanproof.model.lifecycle import DOERS, check_move
 from kanproof.store import cards, evidence, links
 
 _NEXT = {
@@ -68,25 +69,25 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
     result = notes.optional_note("The result", request.result)
     notes.check_metadata(request.metadata)
     seen = _completable(board, request.task_id)
-    claimed = claims.gather(request.created_cards, request.created_artifacts, request.artifacts)
-    checked = claims.check(board, seen, claimed, summary or result)
-    files = claims.read_files(seen, request.artifacts, board.places.database)
+    claimed = artifacts.gather(request.created_cards, request.created_artifacts, request.artifacts)
+    checked = artifacts.check(board, seen, claimed, summary or result)
+    files = artifacts.read_files(seen, request.artifacts, board.places.database)
     hand_in = take_hand_in(board, seen, for_review=request.request_review)
     review = gate(seen, hand_in, summary or result or "")
 
     with board.write():
         card = _completable(board, seen.id)
-        moves.check_unchanged(card, seen)
+        transitions.check_unchanged(card, seen)
         if request.request_review:
-            from kanproof.board.gates import requested_reviews
-
-            requested_reviews.add_gate(board, card, request.review_lane)
+            add_review_gate(board, card, request.review_lane)
         for path, content in files.items():
-            attaching.add(board, card, path, content)
-        metadata = delegation.with_record(board, card.id, card.current_run_id, request.metadata)
+            attachments.add(board, card, path, content)
+        metadata = turns.with_delegation_record(
+            board, card.id, card.current_run_id, request.metadata
+        )
         if request.artifacts:
             metadata = (metadata or {}) | {"artifacts": request.artifacts}
-        ending = moves.Ending("completed", summary or result, metadata)
+        ending = transitions.RunOutcome("completed", summary or result, metadata)
         starts.open_for_hand_off(board, card, ending)
         run_id = card.current_run_id
         board.change(card, hand_in_id=evidence.append(board.db, card.id, hand_in, board.now()))
@@ -95,7 +96,7 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
         if orchestration.is_planning(board):
             orchestration.pass_on_checks(board, card)
             orchestration.pass_on_dependents(board, card)
-        acceptance.advance(
+        gates_review.advance(
             board,
             card,
             "complete",
@@ -104,18 +105,18 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
                 "summary": notes.preview(ending.summary),
                 "result_len": len(result or ""),
                 "commit": hand_in.commit,
-                **claims.as_payload(board, card, checked),
+                **artifacts.as_payload(board, card, checked),
             },
             ending=ending,
             result=result,
             consecutive_failures=0,
         )
         warnings = _flag_unknown_ids(board, card, f"{summary or ''} {result or ''}")
-    if delegation.KEY in (request.metadata or {}):
-        warnings.append(f"Only the board records metadata.{delegation.KEY}, so yours was dropped.")
+    if turns.KEY in (request.metadata or {}):
+        warnings.append(f"Only the board records metadata.{turns.KEY}, so yours was dropped.")
     if files:
         with suppress(OSError):  # the completion is saved, and whoever needs them writes them
-            attaching.write_copies(board, card.id)
+            attachments.write_copies(board, card.id)
     stopping.wait_until_stopped(board, card)
     return Completed(
         task_id=card.id,
@@ -135,10 +136,10 @@ def take_hand_in(board: Board, card: Card, *, for_review: bool = False) -> HandI
         return orchestration.hand_in(board, card)
     if not card.is_code:
         is_judged = for_review or card.require_qc or card.check_command or card.hidden_check
-        if is_judged and card.workspace_kind == "scratch" and homes.travels(board):
-            from kanproof.board.travel import folders
+        if is_judged and card.workspace_kind == "scratch" and repo_owner.is_shared(board):
+            from kanproof.cluster import work_sync
 
-            folders.send(board, card)
+            work_sync.send_folder(board, card)
         return HandIn(run_id=card.current_run_id)
     from kanproof.board.runs import workspaces
 
@@ -166,3 +167,25 @@ def _flag_unknown_ids(board: Board, card: Card, prose: str) -> list[str]:
         return []
     board.emit("suspected_hallucinated_references", card, phantom_refs=unknown, source="summary")
     return [f"The summary names cards that do not exist: {', '.join(unknown)}."]
+
+
+def add_review_gate(board: Board, card: Card, typed_lane: str | None) -> None:
+    """Call it in the completion's transaction, so that a refusal takes the gate back too."""
+    reviewer = lane_name(typed_lane) or card.reviewer
+    if reviewer and reviewer != card.reviewer:
+        _vet(board, card, reviewer)
+    board.change(card, require_qc=True, reviewer=reviewer)
+    board.emit("review_requested", card, reviewer=reviewer)
+
+
+def _vet(board: Board, card: Card, name: str) -> None:
+    lane = board.config.lanes.get(name)
+    if lane is None:
+        raise InvalidInput(f"{unknown_lane(board.config, name)} With no reviewer, a person judges.")
+    if board.actor.role == "person":
+        return
+    if card.require_qc:
+        judge = f"lane {card.reviewer}" if card.reviewer else "a person"
+        raise Forbidden(f"{card.id} is already to be reviewed by {judge}. Leave the reviewer out.")
+    if lane.role != "reviewer":
+        raise Forbidden(f"Lane {name} is no reviewer. Name one that is, or leave the reviewer out.")

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kanproof.board.cards import basing
+from kanproof.board import bases
 from kanproof.board.context import Board
-from kanproof.board.proof.verdicts import record_verdict
+from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_trial
 from kanproof.model.evidence import Deployed
@@ -38,7 +38,7 @@ def awaiting(board: Board) -> dict[str, list[Card]]:
         with board.read():
             for card in receipts.landed_unverified(board.db, landing.repo):
                 if is_awaited(board, card):
-                    found.setdefault(basing.deployed_from(board, card), []).append(card)
+                    found.setdefault(bases.deployed_from(board, card), []).append(card)
     return found
 
 

@@ -1,13 +1,15 @@
-"""What the landing queue writes. Call these in `board.write()`, on a card that is still landing."""
+"""What the landing queue writes. Call these in `board.write()`, on a card that is still landing.
 
-from collections.abc import Iterable
+What the report says of how a card's work was judged.
+"""
 
-from kanproof.board import moves
+from collections.abc import Iterable, Iterator
+
+from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.proof import following, preflights
-from kanproof.board.proof.remarks import on_judgement
-from kanproof.board.proof.verdicts import record_verdict
-from kanproof.board.travel import homes
+from kanproof.board.proof import preflights, tracking
+from kanproof.board.verdicts import record_verdict
+from kanproof.cluster import repo_owner
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_judgement, last_trial
 from kanproof.model.evidence import (
@@ -22,7 +24,36 @@ from kanproof.model.evidence import (
     Suite,
 )
 from kanproof.model.limits import SEND_BACKS
+from kanproof.model.text import count_of, one_line
 from kanproof.store import cards, events, evidence, memos
+
+_NAMED = 5
+
+
+def _notes_on_judgement(judged: Judged) -> list[str]:
+    return [f"{remark[0].upper()}{remark[1:]}." for remark in _remarks(judged)]
+
+
+def _remarks(judged: Judged) -> Iterator[str]:
+    if judged.own_check_on_base == "red":
+        yield "its check went from red to green"
+    elif judged.own_check_on_base == "green":
+        yield "it broke nothing: its check passed before the change too"
+    yield from (f"it met a flaky check: {one_line(what)}" for what in judged.flaky)
+    listed = {
+        "it passed after an earlier try had failed": judged.failed_before,
+        "a person accepted": tuple(finding.subject for finding in judged.findings),
+        "it edited with leave": judged.edited_with_leave,
+        "known failures remain": judged.known_failures,
+        "only the exit status was seen": judged.exit_status_only,
+        "it touched CI files": judged.ci_files,
+    }
+    for what, names in listed.items():
+        if names:
+            more = f" and {count_of(len(names) - _NAMED, 'other')}" if names[_NAMED:] else ""
+            yield f"{what}: {one_line(', '.join(names[:_NAMED]))}{more}"
+    if judged.hidden_files_tracked:
+        yield "its hidden check uses files that are in git, where the worker could read them"
 
 
 def still_landing(board: Board, card: Card) -> Card | None:
@@ -48,8 +79,8 @@ def record_trial(
         _append(board, card, candidate)
     for fact in results:
         _append(board, card, fact)
-        if fact.log and homes.travels(board):
-            from kanproof.board.travel import logs  # not at the top: short commands import us
+        if fact.log and repo_owner.is_shared(board):
+            from kanproof.cluster import logs  # not at the top: short commands import us
 
             logs.keep(board, card.id, board.places.logs(card.id) / fact.log)
         board.emit(
@@ -66,7 +97,7 @@ def record_trial(
 
 def hold(board: Board, card: Card, held: Held) -> None:
     _append(board, card, held)
-    moves.hold_for_person(board, card, held.reason)
+    transitions.hold_for_person(board, card, held.reason)
 
 
 def clear(board: Board, card: Card, commit: str) -> None:
@@ -91,10 +122,10 @@ def land(board: Board, card: Card, commit: str) -> None:
     _append(board, card, Landed(commit=commit, base=card.base))
     pass_on_judgement(board, card)
     payload = {"commit": commit, "base": card.base}
-    moves.move(board, card, "land", "done", "landed", payload, landed_commit=commit)
+    transitions.move(board, card, "land", "done", "landed", payload, landed_commit=commit)
     record_verdict(board, card)
     candidate, _ = last_trial(evidence.of_hand_in(board.db, card))
-    following.note_landing(board, card, candidate.onto if candidate else None)
+    tracking.note_landing(board, card, candidate.onto if candidate else None)
 
 
 def pass_on_judgement(board: Board, card: Card) -> None:
@@ -106,7 +137,7 @@ def pass_on_judgement(board: Board, card: Card) -> None:
 
 def accept(board: Board, card: Card) -> None:
     """A card with no code to land has passed its check."""
-    moves.move(board, card, "land", "done", "accepted")
+    transitions.move(board, card, "land", "done", "accepted")
     record_verdict(board, card)
 
 
@@ -115,8 +146,8 @@ def send_back(board: Board, card: Card, why: SentBack) -> None:
     count = card.send_backs + 1
     if count < SEND_BACKS:
         payload = {"reason": why.reason, "send_backs": count}
-        to = moves.queue_status(board, card)
-        moves.move(board, card, "send back", to, "sent_back", payload, send_backs=count)
+        to = transitions.queue_status(board, card)
+        transitions.move(board, card, "send back", to, "sent_back", payload, send_backs=count)
         return
     board.change(card, send_backs=count)
     way_on = f"`kanproof unblock {card.id}` gives it another try"
@@ -126,7 +157,7 @@ def send_back(board: Board, card: Card, why: SentBack) -> None:
 def block(board: Board, card: Card, reason: str) -> None:
     """Stop the card. Its hand-in is spent, so there is nothing left to approve."""
     payload = {"reason": reason, "kind": None}
-    moves.move(
+    transitions.move(
         board, card, "send back", "blocked", "blocked", payload, reason=reason, hand_in_id=None
     )
 
@@ -157,10 +188,10 @@ def earlier_suites(board: Board, card: Card) -> tuple[Suite, ...]:
     return memos.get(board.db, _suites_memo(card), tuple[Suite, ...]) or ()
 
 
-def remarks(board: Board, card: Card) -> list[str]:
+def report_notes(board: Board, card: Card) -> list[str]:
     """What the report says of how a landed card was judged. It costs one query."""
     judged = card.landed_commit and last_judgement(evidence.of_hand_in(board.db, card))
-    return on_judgement(judged) if judged else []
+    return _notes_on_judgement(judged) if judged else []
 
 
 def held_detail(board: Board, card: Card) -> str | None:

@@ -1,14 +1,18 @@
-"""What the board remembers of the preflight: the try of set-up and the checks on the base."""
+"""What the board remembers of the preflight: the try of set-up and the checks on the base.
+
+What every sandbox must hide, so that no worker reads a card's hidden check.
+"""
 
 from collections.abc import Collection
+from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.travel import homes
+from kanproof.cluster import repo_owner
 from kanproof.model.settings import Landing, SandboxMode
-from kanproof.store import memos
+from kanproof.store import cards, memos
 
 
 class Preflight(Struct, frozen=True, kw_only=True):
@@ -59,7 +63,7 @@ def needs_preflight(landing: Landing | None) -> bool:
     return bool(landing and (landing.setup or landing.checks or landing.remote))
 
 
-def preflight_obstacle(board: Board) -> str | None:
+def preflight_problem(board: Board) -> str | None:
     """Why no agent may start on code yet, if so. It costs one query."""
     if not needs_preflight(board.config.landing):
         return None
@@ -72,7 +76,7 @@ def why_untried(board: Board) -> str | None:
     if not needs_preflight(board.config.landing):
         return None
     assert board.config.landing is not None
-    elsewhere = homes.awaited(board, board.config.landing.repo)
+    elsewhere = repo_owner.awaited(board, board.config.landing.repo)
     return elsewhere or "It is waiting for the checks to be tried on the base."
 
 
@@ -93,3 +97,13 @@ def _essentials(landing: Landing) -> tuple[object, ...]:
 
 def _memo_name(landing: Landing) -> str:
     return f"preflight:{landing.repo}"
+
+
+def hidden_paths(board: Board) -> list[Path]:
+    """The files of open cards' hidden checks that nothing else keeps out of a worker's sight."""
+    if not (commands := cards.hidden_checks(board.db)):
+        return []
+    from kanproof.checks.hidden import hidden_files  # not at the top: short commands import us
+
+    repo = Path(board.config.landing.repo) if board.config.landing else None
+    return sorted({path for command in commands for path in hidden_files(command, repo).outside})

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from kanproof.board import moves
+from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.proof import following, landing, pulls, receipts
-from kanproof.board.proof.verdicts import record_verdict
+from kanproof.board.proof import landing, pulls, tracking
+from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card
 from kanproof.model.evidence import Evidence, HandIn, Landed
+from kanproof.receipts import signer
 from kanproof.store import evidence
 
 
@@ -16,7 +17,7 @@ def with_receipt(
 ) -> None:
     """The facts of a trusted receipt become the card's evidence, and the checker judges them."""
     _finish(board, card, landed, facts)
-    receipts.keep(board, card, envelope)
+    signer.store_receipt(board, card, envelope)
 
 
 def without_proof(board: Board, card: Card, landed: Landed, why: str) -> None:
@@ -30,7 +31,7 @@ def _finish(board: Board, card: Card, landed: Landed, facts: Sequence[Evidence])
     hand_in_id = evidence.append(board.db, card.id, facts[0], board.now())
     pulls.record(board, card, *facts[1:])
     board.change(card, needs_person=False)  # whatever it waited for was given before it landed
-    moves.move(
+    transitions.move(
         board,
         card,
         "recover",
@@ -43,4 +44,4 @@ def _finish(board: Board, card: Card, landed: Landed, facts: Sequence[Evidence])
     )
     record_verdict(board, card)
     landing.pass_on_judgement(board, card)
-    following.note_landing(board, card, None)  # its work may have left the base since
+    tracking.note_landing(board, card, None)  # its work may have left the base since

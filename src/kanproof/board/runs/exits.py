@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from kanproof.board import moves
+from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.runs import delegation, lanes, starts
+from kanproof.board.runs import lanes, starts, turns
 from kanproof.model.cards import Card
-from kanproof.model.durations import spell_duration
+from kanproof.model.limits import format_duration
 from kanproof.model.runs import LaneTrouble, Outcome, Run, WorkerExit
 from kanproof.model.text import count_of, one_line
-from kanproof.store import events, pauses, runs
+from kanproof.store import events, runs
 
 _OUT_OF_BUDGET = "The agent stopped itself, having spent what was left of `budget_usd`."
 _FIRST_GIT_PAUSE, _LONGEST_GIT_PAUSE = 2, 3600  # seconds
@@ -23,7 +23,7 @@ def begin(board: Board, run_id: int) -> Run | None:
             return None
         now, lease = board.now(), board.config.lease
         held = {"began_at": now, "lease_seconds": lease, "lease_expires_at": now + lease}
-        runs.update(board.db, run, **held, **starts.whereabouts(board, run))
+        runs.update(board.db, run, **held, **starts.location_fields(board, run))
     return run
 
 
@@ -65,7 +65,7 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
         if run.is_open and trouble:
             _excuse(board, card, run, trouble)
         elif run.is_open and ended.out_of_budget:
-            ending = moves.Ending("out_of_budget", error=_OUT_OF_BUDGET)
+            ending = transitions.RunOutcome("out_of_budget", error=_OUT_OF_BUDGET)
             put_back(board, card, "requeued", _facts(run) | {"error": _OUT_OF_BUDGET}, ending)
         elif run.is_open and ended.machine_lost:
             _let_off(board, card, f"The run was lost with its machine. {ended.detail}")
@@ -75,7 +75,7 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
             _fail(board, card, run, ended)
         if run.supervised:
             run = runs.get(board.db, run.id)
-            metadata = delegation.with_record(board, card.id, run.id, run.metadata)
+            metadata = turns.with_delegation_record(board, card.id, run.id, run.metadata)
             runs.update(board.db, run, metadata=metadata)
             board.emit("worker_exited", card, run=run, **_facts(run), outcome=run.outcome)
 
@@ -83,7 +83,7 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
 def give_up(board: Board, card: Card, why: str, run: Run | None = None, **facts: Any) -> None:
     """Stop trying, and leave the card for a person."""
     if card.status in ("ready", "todo"):
-        moves.move(
+        transitions.move(
             board,
             card,
             "give up",
@@ -92,7 +92,7 @@ def give_up(board: Board, card: Card, why: str, run: Run | None = None, **facts:
             {"error": why, **facts},
             run=run,
             reason=why,
-            needs_person=starts.exhaustion(board, card) is not None,
+            needs_person=starts.why_no_more_runs(board, card) is not None,
         )
     elif card.status == "qc_review":
         leave_review_to_person(board, card, why)
@@ -128,13 +128,13 @@ def _trouble(ended: WorkerExit) -> LaneTrouble | None:
 
 def _forgive_lane(board: Board, run: Run) -> None:
     """A run begun since the last pause has come to its own ending, so the next starts short."""
-    pause = pauses.get(board.db, run.lane or "")
+    pause = runs.get_pause(board.db, run.lane or "")
     if pause and pause.until is not None and pause.until <= run.started_at:
-        pauses.delete(board.db, pause.lane)
+        runs.delete_pause(board.db, pause.lane)
 
 
 def _let_off(board: Board, card: Card, why: str) -> None:
-    ending = moves.Ending("reclaimed", error=why.strip())
+    ending = transitions.RunOutcome("reclaimed", error=why.strip())
     put_back(board, card, "reclaimed", {"manual": False, "reason": ending.error}, ending)
 
 
@@ -143,14 +143,14 @@ def _put_off(board: Board, card: Card, run: Run, why: str) -> None:
     earlier = (event.payload or {} for event in events.of_kind(board.db, card.id, "scheduled"))
     count = sum(bool(facts.get("git_failed")) for facts in earlier)
     at = board.now() + min(_FIRST_GIT_PAUSE * 2**count, _LONGEST_GIT_PAUSE)
-    moves.move(
+    transitions.move(
         board,
         card,
         "schedule",
         "scheduled",
         "scheduled",
         {"reason": why, "at": at, "git_failed": True},
-        ending=moves.Ending("scheduled", error=why),
+        ending=transitions.RunOutcome("scheduled", error=why),
         scheduled_at=at,
         reason=why,
         runs_spent=max(card.runs_spent - (run.worker_pid is None), 0),
@@ -160,7 +160,7 @@ def _put_off(board: Board, card: Card, run: Run, why: str) -> None:
 def _excuse(board: Board, card: Card, run: Run, trouble: LaneTrouble) -> None:
     outcome: Outcome = "rate_limited" if trouble.kind == "usage_limit" else "lane_paused"
     event = "rate_limited" if trouble.kind == "usage_limit" else "requeued"
-    put_back(board, card, event, _facts(run), moves.Ending(outcome, error=trouble.detail))
+    put_back(board, card, event, _facts(run), transitions.RunOutcome(outcome, error=trouble.detail))
 
 
 def _fail(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
@@ -171,7 +171,9 @@ def _fail(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
         elapsed = board.now() - run.started_at
         facts |= {"elapsed_seconds": elapsed, "limit_seconds": run.max_runtime_seconds}
     metadata = {"protocol_violation": True} if event == "protocol_violation" else None
-    put_back(board, card, event, facts, moves.Ending(outcome, metadata=metadata, error=error))
+    put_back(
+        board, card, event, facts, transitions.RunOutcome(outcome, metadata=metadata, error=error)
+    )
     board.change(card, consecutive_failures=failures)
     if failures >= run.failure_limit:
         why = f"Gave up after {count_of(failures, 'failed run')}. {one_line(error, 400)}"
@@ -180,13 +182,13 @@ def _fail(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
 
 
 def put_back(
-    board: Board, card: Card, event: str, facts: dict[str, Any], ending: moves.Ending
+    board: Board, card: Card, event: str, facts: dict[str, Any], ending: transitions.RunOutcome
 ) -> None:
     if card.status == "running":
-        to = moves.queue_status(board, card)
-        moves.move(board, card, "requeue", to, event, facts, ending=ending)
+        to = transitions.queue_status(board, card)
+        transitions.move(board, card, "requeue", to, event, facts, ending=ending)
     else:
-        board.emit(event, card, run=moves.end_run(board, card, ending), **facts)
+        board.emit(event, card, run=transitions.end_run(board, card, ending), **facts)
         board.change(card, current_run_id=None)
 
 
@@ -208,7 +210,7 @@ def describe(who: str, ended: WorkerExit, cap: int | None = None) -> str:
     """How a worker, a judge or Codex ended, for a person."""
     how = {
         "signaled": f"was killed by signal {ended.code}",
-        "timed_out": f"was stopped at its runtime cap of {spell_duration(cap or 0)}",
+        "timed_out": f"was stopped at its runtime cap of {format_duration(cap or 0)}",
         "stopped": "was stopped",
         "spawn_failed": "could not be started",
     }.get(ended.kind, f"exited with status {ended.code}")

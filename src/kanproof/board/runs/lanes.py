@@ -1,16 +1,155 @@
-"""Lanes as the board sees them, and their pauses."""
+"""Lanes as the board sees them, and their pauses.
+
+What keeps a lane from starting a run. The dispatcher obeys it, and readers show it.
+"""
+
+import os
+import time
+from functools import cached_property
 
 from msgspec import Struct
 
-from kanproof.board.cards.routing import lane_name, unknown_lane
+from kanproof.board.card_options import lane_name, unknown_lane
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
-from kanproof.board.runs.capacity import Capacity, describe_pause
-from kanproof.model.actors import DOERS, PERSON, SYSTEM
+from kanproof.cluster.capacity import ClusterCapacity
 from kanproof.model.errors import NotFound
+from kanproof.model.lifecycle import DOERS, PERSON, SYSTEM
 from kanproof.model.runs import LanePause, LaneTrouble, Run, Spending
+from kanproof.model.settings import Lane
 from kanproof.model.text import one_line
-from kanproof.store import pauses
+from kanproof.store import runs
+from kanproof.util import files
+
+# A rolling day, since a night's work crosses midnight.
+BUDGET_WINDOW = 24 * 3600
+
+
+class Capacity:
+    """Good for one transaction, or one pass."""
+
+    def __init__(self, board: Board, *, here: bool = False) -> None:
+        """`here` asks about starting an agent on this machine, whatever the engine."""
+        self._board = board
+        self._is_placed = board.config.engine == "ray" and not here
+        self._faults: dict[str, str | None] = {}
+
+    @cached_property
+    def live(self) -> dict[str, int]:
+        return runs.live_by_lane(self._board.db)
+
+    @cached_property
+    def room(self) -> ClusterCapacity | None:
+        return ClusterCapacity(self._board) if self._is_placed else None
+
+    @cached_property
+    def spending(self) -> dict[str, Spending]:
+        return runs.spending_by_lane(self._board.db, self._board.now() - BUDGET_WINDOW)
+
+    def free_slots(self, lane: Lane) -> int:
+        allowed = self._under_caps(lane)
+        return min(allowed, self.room.slots(lane)) if allowed and self.room else allowed
+
+    def _under_caps(self, lane: Lane) -> int:
+        free = self._board.config.max_parallel - sum(self.live.values())
+        if lane.max_parallel is not None:
+            free = min(free, lane.max_parallel - self.live.get(lane.name, 0))
+        return max(free, 0)
+
+    def take_slot(self, lane: Lane) -> None:
+        self.live[lane.name] = self.live.get(lane.name, 0) + 1
+        if self.room:
+            self.room.take(lane)
+
+    def obstacle(self, name: str) -> str | None:
+        """Why the lane cannot start a run now, in a sentence."""
+        return self.fault(name) or self._crowding(self._board.config.lanes[name])
+
+    def fault(self, name: str) -> str | None:
+        """An obstacle that the end of another run will not remove."""
+        if name not in self._faults:
+            self._faults[name] = self._find_fault(name)
+        return self._faults[name]
+
+    def pause(self, name: str) -> LanePause | None:
+        pause = runs.get_pause(self._board.db, name)
+        in_force = pause and (pause.until is None or pause.until > self._board.now())
+        return pause if in_force else None
+
+    def money_left(self, lane: Lane) -> float | None:
+        left = [budget - sum(costs) for _, budget, *costs in self._budgets(lane)]
+        return min(left, default=None)
+
+    def _find_fault(self, name: str) -> str | None:
+        config = self._board.config
+        lane = config.lanes.get(name)
+        if lane is None:
+            return unknown_lane(config, name)
+        if self.room and (unserved := self.room.fault(lane)):
+            return unserved
+        if not self.room and (program := missing_program(lane)):
+            return (
+                f"Lane {name} cannot start: '{program}' was not found or is not executable. "
+                "Install it, or mend the lane in kanproof.toml."
+            )
+        repo = config.landing.repo if config.landing else None
+        if full := files.disk_shortage(self._board.places.state, repo):
+            return full
+        if pause := self.pause(name):
+            return describe_pause(pause)
+        for whose, budget, reported, estimated in self._budgets(lane):
+            if (spent := reported + estimated) >= budget:
+                guess = f" (${estimated:.2f} of that is an estimate)" if estimated else ""
+                return (
+                    f"{whose} has spent ${spent:.2f} of its ${budget:g} budget in the last day"
+                    f"{guess}. Wait, or raise budget_usd."
+                )
+        return None
+
+    def _budgets(self, lane: Lane) -> list[tuple[str, float, float, float]]:
+        """Whose it is, its size, and the reported and the estimated cost against it."""
+        budgets = []
+        if (budget := self._board.config.budget_usd) is not None:
+            budgets.append(("The board", budget, *self._costs(list(self.spending))))
+        if lane.budget_usd is not None:
+            budgets.append((f"Lane {lane.name}", lane.budget_usd, *self._costs([lane.name])))
+        return budgets
+
+    def _costs(self, names: list[str]) -> tuple[float, float]:
+        spent = [self.spending[name] for name in names if name in self.spending]
+        return sum(s.reported_usd or 0 for s in spent), sum(s.estimated_usd or 0 for s in spent)
+
+    def _crowding(self, lane: Lane) -> str | None:
+        if self.free_slots(lane):
+            return None
+        if self.room and self._under_caps(lane):
+            return self.room.crowding(lane)
+        if lane.max_parallel and self.live.get(lane.name, 0) >= lane.max_parallel:
+            return f"Lane {lane.name} is full (max_parallel = {lane.max_parallel})."
+        return f"The board is full (max_parallel = {self._board.config.max_parallel})."
+
+
+def describe_pause(pause: LanePause) -> str:
+    resume = f"`kanproof lanes resume {pause.lane}`"
+    if pause.until is None:
+        return f"Lane {pause.lane} is paused until you run {resume}: {pause.reason}"
+    return f"Lane {pause.lane} is paused until {format_time(pause.until)}: {pause.reason}"
+
+
+def format_time(moment: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(moment))
+
+
+def missing_program(lane: Lane) -> str | None:
+    from kanproof.config.values import BUILT_IN_AGENTS
+
+    if lane.command is None and lane.agent not in BUILT_IN_AGENTS:
+        return None  # only its adapter knows; a failure to start it says the rest
+    program = lane.program
+    # Joining an absolute path keeps it. shutil.which would import three compression libraries.
+    paths = (os.path.join(folder, program) for folder in os.get_exec_path())
+    return None if any(os.path.isfile(p) and os.access(p, os.X_OK) for p in paths) else program
+
 
 # Where an agent does not say when its limit resets, each pause is twice the last.
 FIRST_PAUSE = 5 * 60
@@ -96,8 +235,8 @@ def resume_lane(board: Board, request: LaneRequest) -> Reply:
     """Lift a lane's pause."""
     name = _known(board, request.lane)
     with board.write():
-        if pauses.get(board.db, name):
-            pauses.delete(board.db, name)
+        if runs.get_pause(board.db, name):
+            runs.delete_pause(board.db, name)
             board.emit("lane_resumed", None, lane=name)
     return Reply()
 
@@ -112,7 +251,7 @@ def pause_for(board: Board, lane: str, run: Run, trouble: LaneTrouble) -> None:
 
 def _next_pause(board: Board, lane: str, trouble: LaneTrouble) -> LanePause:
     timed = trouble.kind == "usage_limit"
-    last, now = pauses.get(board.db, lane), board.now()
+    last, now = runs.get_pause(board.db, lane), board.now()
     strikes = last.strikes + 1 if last else 1
     guess = min(FIRST_PAUSE * 2 ** min(strikes - 1, 10), LONGEST_GUESS)
     wait = guess if trouble.until is None else trouble.until - now
@@ -127,7 +266,7 @@ def _next_pause(board: Board, lane: str, trouble: LaneTrouble) -> LanePause:
 
 
 def _put(board: Board, pause: LanePause, run: Run | None) -> None:
-    pauses.put(board.db, pause)
+    runs.put_pause(board.db, pause)
     board.emit(
         "lane_paused",
         board.card(run.card_id) if run else None,

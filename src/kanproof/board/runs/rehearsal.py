@@ -8,24 +8,23 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from kanproof.board.context import Board
-from kanproof.board.proof.hidden_checks import hidden_paths
-from kanproof.board.proof.preflights import last_preflight
-from kanproof.board.travel import folders, homes
-from kanproof.judge import comparison
-from kanproof.judge.reach import Reach
-from kanproof.judge.reports import Collector
-from kanproof.judge.trees import tree_of
+from kanproof.board.proof.preflights import hidden_paths, last_preflight
+from kanproof.checks.results import Collector
+from kanproof.checks.setup import ProjectDir
+from kanproof.cluster import repo_owner, work_sync
+from kanproof.git import workspaces
+from kanproof.git.checkouts import Checkout
+from kanproof.git.command import Git
+from kanproof.guard.command_analysis import CommandFiles
+from kanproof.guard.trees import tree_of
 from kanproof.model.cards import Card
 from kanproof.model.limits import KIB
 from kanproof.model.settings import Landing
 from kanproof.model.text import clip, one_line
-from kanproof.repo import clones
-from kanproof.repo.checkouts import Checkout
-from kanproof.repo.files import make_room, remove_path
-from kanproof.repo.git import Git
-from kanproof.repo.setup import Site
-from kanproof.system.commands import Finished
-from kanproof.system.environment import allowed_environment, granted_secrets
+from kanproof.process.command import Finished
+from kanproof.runners import junit
+from kanproof.sandbox.environment import allowed_environment, granted_secrets
+from kanproof.util.untrusted_folders import make_room, remove_path
 
 _OUTPUT_BYTES = 6 * KIB
 
@@ -43,12 +42,12 @@ def known_failures(board: Board, card: Card) -> Known:
 
 def site_for(
     board: Board, card: Card, folder: Path, private: Path, cancelled: Callable[[], bool]
-) -> Site:
+) -> ProjectDir:
     rules = board.landing_for(card) if card.is_code else board.config.landing
-    return Site(
+    return ProjectDir(
         folder=folder,
         private=private,
-        repo=homes.at_hand(board, card.repo) if card.repo else None,
+        repo=repo_owner.local_path(board, card.repo) if card.repo else None,
         landing=rules or Landing(repo=""),
         config=board.config,
         places=board.places,
@@ -73,18 +72,18 @@ def first_failure(
     )
     try:
         if commit is None:
-            site = site_for(board, card, folders.path_of(board, card), private, cancelled)
+            site = site_for(board, card, work_sync.folder_path(board, card), private, cancelled)
             return next(filter(None, (_run(site, command) for command in commands)), None)
-        repo = homes.at_hand(board, card.repo)
+        repo = repo_owner.local_path(board, card.repo)
         checkout = Checkout(repo, private / "files" / repo.name, private / "index")
         site = site_for(board, card, checkout.folder, private, cancelled)
-        clones.fill(checkout, commit, copy=site.landing.copy)
+        workspaces.fill(checkout, commit, copy=site.landing.copy)
         if (set_up := site.set_up(None)) and not set_up.succeeded:
             return describe_failure(str(site.landing.setup), set_up)
         for number, command in enumerate(commands):
             checkout.write(commit)  # whatever ran before may have edited tracked files
             if excused := (known or {}).get(command):
-                reach = Reach(tree_of(Git(repo), commit), [command])
+                reach = CommandFiles(tree_of(Git(repo), commit), [command])
                 failure = _run_on_red_base(site, command, reach, excused, f"tmp/report-{number}")
             else:
                 failure = _run(site, command)
@@ -102,13 +101,13 @@ def describe_failure(command: str, finished: Finished) -> str:
     return f"`{one_line(command, 200)}` {how}.\n\n{output}".strip()
 
 
-def _run(site: Site, command: str) -> str | None:
+def _run(site: ProjectDir, command: str) -> str | None:
     finished = site.run(command, None, {"KANPROOF_JUNIT": str(site.private / "tmp/report.xml")})
     return None if finished.succeeded else describe_failure(command, finished)
 
 
 def _run_on_red_base(
-    site: Site, command: str, reach: Reach, excused: Collection[str], folder: str
+    site: ProjectDir, command: str, reach: CommandFiles, excused: Collection[str], folder: str
 ) -> str | None:
     """It may fail, if its report is whole and shows no failure but the base's."""
     granted = site.landing.env
@@ -120,5 +119,5 @@ def _run_on_red_base(
     report = collector.report(site.folder, granted_secrets(granted))
     if finished.timed_out or not (report and report.having("failed")):
         return describe_failure(command, finished)
-    fault = comparison.fault(report, None, promised=True, known=excused)
+    fault = junit.fault(report, None, promised=True, known=excused)
     return fault and f"{describe_failure(command, finished)}\n\nBeyond the base's failures: {fault}"

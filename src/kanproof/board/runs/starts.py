@@ -4,7 +4,7 @@ import os
 import platform
 from typing import Any
 
-from kanproof.board import moves
+from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
@@ -12,7 +12,7 @@ from kanproof.model.lifecycle import check_move
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT, Purpose, Run
 from kanproof.model.settings import Lane
 from kanproof.store import queue, runs
-from kanproof.system.machines import machine_id
+from kanproof.util.paths import machine_id
 
 # How long a run may wait for its supervisor: until one is started on this machine, until one on
 # another has begun it, and once Ray has accepted it.
@@ -24,7 +24,7 @@ def machine(board: Board) -> str | None:
     return machine_id(board.places.home) if board.places.is_shared else None
 
 
-def whereabouts(board: Board, run: Run) -> dict[str, Any]:
+def location_fields(board: Board, run: Run) -> dict[str, Any]:
     """The fields of a run that this machine holds."""
     directory = str(board.places.run(run.id))
     return {"host": platform.node(), "machine": machine(board), "directory": directory}
@@ -85,14 +85,14 @@ def open_side_run(
     return run
 
 
-def open_for_hand_off(board: Board, card: Card, ending: moves.Ending) -> None:
+def open_for_hand_off(board: Board, card: Card, ending: transitions.RunOutcome) -> None:
     """A hand-off lives on a run, so one written for an unclaimed card gets a run of no length."""
     if card.current_run_id is None and (ending.summary or ending.metadata):
         run = _open(board, card, lane=card.assignee, lease_seconds=0, reported=True)
         board.change(card, current_run_id=run.id)
 
 
-def exhaustion(board: Board, card: Card) -> str | None:
+def why_no_more_runs(board: Board, card: Card) -> str | None:
     """Why a card may have no more runs. This ends every loop that the other limits do not."""
     if card.runs_spent >= board.config.max_runs:
         return f"It has had {card.runs_spent} runs, which is the cap (max_runs)."
@@ -115,7 +115,7 @@ def _check_claimable(board: Board, card: Card) -> None:
 def _claim(board: Board, card: Card, run: Run) -> None:
     is_own = card.workspace_kind != "dir"
     path = str(board.places.workspaces / card.id) if is_own else card.workspace_path
-    moves.move(
+    transitions.move(
         board,
         card,
         "claim",
@@ -147,7 +147,7 @@ def _open_supervised(
         max_runtime_seconds=own_cap or lane.max_runtime,
     )
     if board.config.engine == "local":
-        runs.update(board.db, run, **whereabouts(board, run))
+        runs.update(board.db, run, **location_fields(board, run))
     return run
 
 

@@ -3,8 +3,8 @@
 import time
 
 from kanproof.board.context import Board
-from kanproof.model.actors import Actor
 from kanproof.model.cards import Card
+from kanproof.model.lifecycle import Actor
 from kanproof.store import runs
 
 _PATIENCE_SECONDS = 15
@@ -18,16 +18,16 @@ def wait_until_stopped(board: Board, card: Card) -> bool:
         return True
     if first.is_open:
         return True  # already the next run, which starts only once the last has stopped
-    from kanproof.board.runs import rescue
+    from kanproof.board.runs import recovery
 
-    is_near = rescue.is_here(board, first)
+    is_near = recovery.is_here(board, first)
     # A machine that does not answer is known to have stopped only once its lease has lapsed.
     deadline = time.monotonic() + _PATIENCE_SECONDS + (0 if is_near else first.lease_seconds)
     system = board.acting_as(Actor(board.actor.name, "system"))
     while (run := runs.get(board.db, first.id)).live:
         if time.monotonic() > deadline:
             return False
-        if not rescue.settle_if_lost(system, run):
+        if not recovery.close_if_lost(system, run):
             board.wake_run(run.id)
             time.sleep(0.02 if is_near else 0.2)
     return True

@@ -1,13 +1,20 @@
-"""What a supervisor records of each start of its agent, and the end of a goal that is not met."""
+"""What a supervisor records of each start of its agent, and the end of a goal that is not met.
+
+The Codex lane as the board sees it: the operation, and the record that only the board writes.
+"""
+
+from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta, Struct
 
-from kanproof.board import moves
-from kanproof.board.cards import notes
+from kanproof.board import notes, transitions
 from kanproof.board.context import Board
+from kanproof.board.operations import Reply, Request, operation
+from kanproof.model.errors import Forbidden
 from kanproof.model.evidence import Review
 from kanproof.model.runs import Run, Usage, WorkerExit
-from kanproof.store import events, runs, tool_calls
+from kanproof.store import events, runs
 
 _ENDED = "turn_ended"
 
@@ -18,7 +25,7 @@ def note_end(board: Board, run: Run, turn: int, ended: WorkerExit) -> None:
         with board.write():
             facts = {"conversation_id": ended.conversation_id, "usage": ended.usage}
             board.emit(_ENDED, board.card(run.card_id), run=run, turn=turn, **facts)
-            tool_calls.attach(board.db, ended.tool_calls)
+            events.attach_tool_calls(board.db, ended.tool_calls)
 
 
 def last_conversation(board: Board, run: Run) -> tuple[str | None, Usage | None]:
@@ -55,8 +62,11 @@ def abandon_goal(board: Board, run: Run, why: str, detail: str = "") -> None:
             return
         reason = notes.as_reason(f"{why} {notes.preview(detail) or ''}")
         notes.add_comment(board, card, f"BLOCKED: {why}\n\n{detail}".strip())
-        payload, ending = {"reason": reason, "kind": None}, moves.Ending("blocked", summary=reason)
-        moves.move(
+        payload, ending = (
+            {"reason": reason, "kind": None},
+            transitions.RunOutcome("blocked", summary=reason),
+        )
+        transitions.move(
             board,
             card,
             "block",
@@ -67,3 +77,91 @@ def abandon_goal(board: Board, run: Run, why: str, detail: str = "") -> None:
             reason=reason,
             needs_person=True,
         )
+
+
+KEY = "codex_lane"  # the event's kind, and the key in a run's metadata
+LONGEST_WAIT = 50  # some clients give up on a tool after a minute
+
+Mode = Literal["exec", "goal"]
+Result = Literal["running", "ready", "accepted", "rejected", "cancelled", "timed_out", "failed"]
+UNSETTLED: tuple[Result, ...] = ("running", "ready")
+
+
+class Delegate(Request, kw_only=True):
+    action: Literal["start", "status", "accept", "reject", "cancel"]
+    prompt: Annotated[str, Meta(description="start: the edit to make.")] | None = None
+    acceptance: Annotated[str, Meta(description="start: how to tell that it is done.")] | None = (
+        None
+    )
+    paths: Annotated[list[str], Meta(description="start: globs of all that it may change.")] = []
+    verify: Annotated[
+        list[str], Meta(description="start: commands that must pass, beside the card's checks.")
+    ] = []
+    mode: Annotated[Mode, Meta(description="start: goal tries again until it passes.")] = "exec"
+    max_turns: Annotated[int, Meta(ge=1, le=20, description="start: for goal; default 5.")] = 5
+    timeout_seconds: Annotated[int, Meta(ge=1, le=86400, description="start: default 1800.")] = 1800
+    wait_seconds: Annotated[
+        int, Meta(ge=0, le=LONGEST_WAIT, description="status: how long to wait; default 30.")
+    ] = 30
+    reason: Annotated[str, Meta(description="reject: why.")] | None = None
+
+
+class DelegationRecord(Struct, kw_only=True):
+    """What became of one hand-over to Codex."""
+
+    used: bool = True
+    mode: Mode
+    worktree: str
+    branch: str
+    result: Result = "running"
+    accepted_commits: list[str] = []
+    rejected_reason: str | None = None
+
+
+class Delegated(Reply, kw_only=True):
+    result: Result
+    message: str
+    branch: str
+    turns: int
+    files: list[str]
+    diff: str | None
+    checks_passed: list[str]
+    accepted_commits: list[str]
+    rejected_reason: str | None
+    codex_output: str | None  # the end of its log: its own word, and no evidence
+
+
+@operation(KEY, frozenset({"worker"}))
+def codex_lane(board: Board, request: Delegate) -> Delegated:
+    """Hand a bounded edit to Codex, which works in a checkout of its own. You keep the card.
+
+    `start` returns at once. Ask for `status` until the result is not `running`. If it is `ready`,
+    the board has vetted and tested the change: read the diff, then `accept` it onto your branch or
+    `reject` it. `cancel` stops Codex.
+    """
+    raise Forbidden(
+        "The Codex lane is only for a worker's run on a code card, where `codex` is installed. "
+        "Make the edit yourself."
+    )
+
+
+def note_delegation(board: Board, record: DelegationRecord) -> None:
+    with board.write():
+        board.emit(KEY, board.card(None), **msgspec.structs.asdict(record))
+
+
+def with_delegation_record(
+    board: Board, card_id: str, run_id: int | None, metadata: dict[str, Any] | None
+) -> dict[str, Any] | None:
+    """The metadata of a run that is ending, with the board's record in place of any other."""
+    told = [event for event in events.of_kind(board.db, card_id, KEY) if event.run_id == run_id]
+    records = [msgspec.convert(event.payload, DelegationRecord) for event in told]
+    own = metadata and {key: value for key, value in metadata.items() if key != KEY}
+    if not records:
+        return own
+    attempts = sum(record.result == "running" for record in records)
+    last = records[-1]
+    last.accepted_commits = [commit for record in records for commit in record.accepted_commits]
+    if last.result in UNSETTLED:
+        last.result, last.rejected_reason = "cancelled", "The run ended before it was accepted."
+    return (own or {}) | {KEY: msgspec.structs.asdict(last) | {"attempts": attempts}}

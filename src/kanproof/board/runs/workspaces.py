@@ -1,36 +1,42 @@
 """A card's workspace: making it ready, taking the work from it, and removing it.
 
 All of this is slow, so call it outside a transaction.
+
+Freeing space. Only what the board made is deleted, and never unlanded work.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from kanproof.board.cards import basing
+from kanproof.board import bases
 from kanproof.board.cards.loading import PLAN_FILES
 from kanproof.board.context import Board
-from kanproof.board.gates.changes import latest_hand_in
-from kanproof.board.proof.hidden_checks import hidden_paths
-from kanproof.board.travel import folders, homes, mirroring, work
-from kanproof.model.cards import Card
+from kanproof.board.gates.diffs import latest_hand_in
+from kanproof.board.operations import Reply, Request, operation
+from kanproof.board.proof.preflights import hidden_paths
+from kanproof.checks.setup import run_setup
+from kanproof.cluster import base_sync, repo_owner, work_sync
+from kanproof.git import checkouts, hand_ins, workspaces
+from kanproof.git.checkouts import Workspace
+from kanproof.git.command import Git
+from kanproof.model.cards import FINISHED, Card
 from kanproof.model.errors import KanproofError, Refused
 from kanproof.model.evidence import HandIn
+from kanproof.model.lifecycle import PERSON
 from kanproof.model.runs import Run
 from kanproof.model.settings import Landing
 from kanproof.model.text import clip, one_line
-from kanproof.repo import hand_ins, ledgers, snapshots, workspaces
-from kanproof.repo.files import remove_path
-from kanproof.repo.git import Git
-from kanproof.repo.setup import run_setup
-from kanproof.repo.workspaces import Workspace
-from kanproof.store import cards, memos, runs
-from kanproof.system.locks import Lock
+from kanproof.process.locks import Lock
+from kanproof.store import cards, events, memos, runs, sinks
+from kanproof.util.untrusted_folders import remove_path
 
 
-class Ready(Struct, frozen=True):
+class ReadyWorkspace(Struct, frozen=True):
     """A workspace, and what its worker should know of the state it is in."""
 
     path: Path
@@ -40,13 +46,13 @@ class Ready(Struct, frozen=True):
 
 def prepare(
     board: Board, card: Card, run: Run, cancelled: Callable[[], bool] | None = None
-) -> Ready:
+) -> ReadyWorkspace:
     if not card.is_code:
-        return Ready(folder_for(board, card))
+        return ReadyWorkspace(folder_for(board, card))
     _seat(board, card)
     _removal_lock(board).release()  # a card reopened just as it landed waits for its folder to go
     rules = _rules(board, card)
-    repo = mirroring.for_run(board, rules.repo, run, cancelled or (lambda: False))
+    repo = base_sync.for_run(board, rules.repo, run, cancelled or (lambda: False))
     is_mirror, rules = str(repo) != rules.repo, replace(rules, repo=str(repo))
 
     def set_up(folder: Path) -> None:
@@ -68,21 +74,21 @@ def prepare(
     own_files = [board.config.path, *(memos.get(board.db, PLAN_FILES, list) or ())]
     private = [Path(name) for name in own_files if name]
     workspace = replace(workspace_of(board, card), remote=rules.remote)
-    work.catch_up(board, card, workspace)
+    work_sync.catch_up(board, card, workspace)
     if rules.remote and not is_mirror:
-        from kanproof.forges.connecting import refresh_base  # HTTP is slow to import
+        from kanproof.forges.registry import refresh_base  # HTTP is slow to import
 
         refresh_base(rules, workspace.base)
     if not is_mirror:  # a mirror has only some branches, and the queue looks again
-        basing.check_parents(board, card)
+        bases.check_parents(board, card)
     ready = workspaces.prepare(workspace, copy=rules.copy, private=private, set_up=set_up)
-    return Ready(workspace.path, ready.conflicts, ready.setup_failure)
+    return ReadyWorkspace(workspace.path, ready.conflicts, ready.setup_failure)
 
 
 def folder_for(board: Board, card: Card) -> Path:
     """The workspace of a card that lands no code."""
     _seat(board, card)
-    folder = folders.fetch(board, card)
+    folder = work_sync.fetch_folder(board, card)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -91,12 +97,12 @@ def pin(board: Board, card: Card) -> HandIn:
     if card.workspace_path is None:
         raise Refused(f"{card.id} has no work to hand in: it has never been run or claimed.")
     workspace, copy = workspace_of(board, card), _rules(board, card).copy
-    if sent := work.newer(board, card, workspace):  # a person hands in what was done elsewhere
-        snapshot = snapshots.of_saved(Git(workspace.repo), sent.saved, sent.conflicts)
+    if sent := work_sync.newer(board, card, workspace):  # a person hands in what was done elsewhere
+        snapshot = hand_ins.snapshot_of_saved(Git(workspace.repo), sent.saved, sent.conflicts)
         pinned = hand_ins.pinned(workspace, snapshot)
     else:
         pinned = hand_ins.pin(workspace, copy=copy, message=_message(card))
-        work.send(board, card, workspace)
+        work_sync.send_work(board, card, workspace)
     return HandIn(
         run_id=card.current_run_id,
         commit=pinned.commit,
@@ -105,20 +111,20 @@ def pin(board: Board, card: Card) -> HandIn:
     )
 
 
-def leave(board: Board, run: Run) -> None:
+def upload_unfinished(board: Board, run: Run) -> None:
     """Put a run's unfinished work on the board, so that any machine can go on with it."""
     card = board.card(run.card_id)
     if run.purpose != "work" or card.status == "done":
         return
     if card.workspace_kind == "scratch":
-        folders.send(board, card)
+        work_sync.send_folder(board, card)
     elif card.is_code and runs.get(board.db, run.id).outcome != "completed":
         workspace = workspace_of(board, card)
-        ledger = ledgers.load(workspace)
-        if ledger and ledger.ready and work.is_current(board, card, workspace):
+        ledger = checkouts.load_state(workspace)
+        if ledger and ledger.ready and work_sync.is_current(board, card, workspace):
             # With its title, as this very commit is handed in if nothing more changes.
-            snapshots.take(workspace, ledger, _message(card), _rules(board, card).copy)
-            work.send(board, card, workspace)
+            hand_ins.take_snapshot(workspace, ledger, _message(card), _rules(board, card).copy)
+            work_sync.send_work(board, card, workspace)
 
 
 def holds_commit(board: Board, card: Card, commit: str) -> bool:
@@ -165,7 +171,7 @@ def _removal_lock(board: Board) -> Lock:
 def _remove(board: Board, card: Card) -> bool:
     remove_path(board.places.agent_state(card.id))
     path = board.places.workspaces / card.id
-    if card.workspace_kind == "dir" or folders.path_of(board, card) != path:
+    if card.workspace_kind == "dir" or work_sync.folder_path(board, card) != path:
         return False
     was_there = path.exists()
     if card.is_code:  # even with no folder, there may be pins to let go of
@@ -173,13 +179,13 @@ def _remove(board: Board, card: Card) -> bool:
         workspace = replace(workspace_of(board, card), remote=rules.remote if rules else None)
         return workspaces.remove(workspace) and was_there
     remove_path(path)
-    remove_path(folders.note_of(path))
+    remove_path(work_sync.sync_state_path(path))
     return was_there
 
 
 def _seat(board: Board, card: Card) -> None:
     """The card says where its workspace is now, which is on the machine of its latest run."""
-    if card.workspace_path != (path := str(folders.path_of(board, card))):
+    if card.workspace_path != (path := str(work_sync.folder_path(board, card))):
         with board.write():
             board.change(card, workspace_path=path)
 
@@ -196,9 +202,71 @@ def _rules(board: Board, card: Card) -> Landing:
 
 def workspace_of(board: Board, card: Card) -> Workspace:
     return Workspace(
-        path=folders.path_of(board, card),
-        repo=homes.at_hand(board, card.repo),
+        path=work_sync.folder_path(board, card),
+        repo=repo_owner.local_path(board, card.repo),
         base=str(card.base),
         branch=str(card.branch_name),
         card_id=card.id,
     )
+
+
+Days = Annotated[int, Meta(ge=0, le=36_500)]
+_DAY = 86400
+
+
+class Collect(Request, kw_only=True):
+    event_retention_days: Days = 30
+    log_retention_days: Days = 30
+
+
+class Collected(Reply, kw_only=True):
+    workspaces: int = 0
+    events: int = 0
+    logs: int = 0
+    warnings: list[str] = []
+
+
+@operation("gc", PERSON)
+def gc(board: Board, request: Collect) -> Collected:
+    """Drop finished cards' old events and logs, and workspaces that are landed or archived."""
+    removed, now = Collected(), board.clock()
+    undelivered: set[str] = set()
+    finished = [card.id for status in FINISHED for card in cards.search(board.db, status=status)]
+    for card_id in finished:
+        with board.write():
+            card = cards.get(board.db, card_id)
+            if card is None or card.status not in FINISHED or runs.live_of_card(board.db, card_id):
+                continue
+            before = int(now) + 1 - request.event_retention_days * _DAY
+            if behind := sinks.awaiting(board.db, card_id):
+                undelivered.update(behind)
+            else:
+                removed.events += events.prune(board.db, card_id, before)
+        for log in board.places.logs(card_id).glob("*.log"):
+            with suppress(FileNotFoundError):  # another `gc` came first
+                if log.stat().st_mtime < now - request.log_retention_days * _DAY:
+                    log.unlink()
+                    removed.logs += 1
+        if card.status == "archived" or card.landed_commit:
+            removed.workspaces += remove(board, card)
+            if card.is_code and (path := board.places.workspaces / card_id).exists():
+                removed.warnings.append(
+                    f"{path} is kept, as it may hold work that cannot be pinned, such as a stash "
+                    "or another branch. Take what you need, and delete the folder."
+                )
+    removed.logs += work_sync.collect_garbage(
+        board, logs_before=now - request.log_retention_days * _DAY
+    )
+    removed.warnings += [
+        f"Old events are kept until {sink} has been sent them. `kanproof dispatch` sends them; "
+        f"`kanproof notify-unsubscribe {sink}` gives them up."
+        for sink in sorted(undelivered)
+    ]
+    return removed
+
+
+def remove_files(board: Board, card: Card) -> None:
+    remove(board, card)
+    work_sync.drop_blobs(board, card.id, None)
+    remove_path(board.places.logs(card.id))
+    remove_path(board.places.attachments(card.id))

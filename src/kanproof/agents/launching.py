@@ -1,0 +1,116 @@
+"""The parts of a launch that are worked out the same way for every agent.
+
+How an agent is told to start the board's MCP server, and how we know that it did.
+
+Whether a conversation is still there. Asked to resume one that is gone, every agent fails.
+"""
+
+import glob
+import os
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+
+import apsw
+
+from kanproof.agents.adapter import Assignment, Launch
+from kanproof.agents.config_dirs import Login
+from kanproof.model.limits import KIB, check_size
+from kanproof.model.settings import Lane
+from kanproof.util.secrets import secrets_in
+
+ARGUMENT_BYTES = 127 * KIB  # Linux refuses a longer argument or variable
+
+# For the agents that can use any provider. Others go in the lane's `env`.
+PROVIDER_VARIABLES = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
+    *("OPENROUTER_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY", "DEEPSEEK_API_KEY", "XAI_API_KEY"),
+)
+
+
+def may_edit(lane: Lane) -> bool:
+    return lane.role == "worker"
+
+
+def own_tools(lane: Lane, read_only: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The agent's own tools that the lane gets; None for all that it usually has."""
+    if may_edit(lane):
+        return lane.tools
+    if lane.tools is None:
+        return read_only
+    return tuple(tool for tool in lane.tools if tool.partition("(")[0] in read_only)
+
+
+def option(flag: str, value: object) -> list[str]:
+    """Joined by `=`, so that a value which starts with a dash stays a value."""
+    return [] if value is None else [f"{flag}={value}"]
+
+
+def launch(
+    assignment: Assignment,
+    argv: Iterable[str],
+    *,
+    passed_on: Iterable[str],
+    env: dict[str, str],
+    login: Login | None,
+    stdin: str | None = None,
+) -> Launch:
+    usual = {name: os.environ[name] for name in passed_on if os.environ.get(name)}
+    argv = tuple(argv)
+    for text in (*argv, *env.values()):
+        check_size("The prompt or guide, with its skills,", len(text.encode()), ARGUMENT_BYTES)
+    return Launch(
+        argv=argv,
+        env=usual | assignment.env | env,
+        stdin=assignment.prompt if stdin is None else stdin,
+        writable=(login.folder,) if login else (),
+        secrets=(*secrets_in(usual), *(login.secrets() if login else ())),
+    )
+
+
+NAME = "board"
+START_SECONDS = 120  # a busy machine is slow to start it, and agents give up early by default
+CALL_SECONDS = 900  # completing a card pins and scans the hand-in
+
+# The server touches this file when it is asked for its tools. Most agents carry on in silence
+# without a server that failed, and their events do not show it.
+MARK_VARIABLE = "KANPROOF_MCP_MARK"
+
+
+def server_environment(assignment: Assignment) -> dict[str, str]:
+    mark = _mark(assignment)
+    mark.unlink(missing_ok=True)  # from an earlier start in the same run
+    return {MARK_VARIABLE: str(mark), "KANPROOF_BOARD": assignment.env.get("KANPROOF_BOARD", "")}
+
+
+def server_settings(assignment: Assignment, **more: object) -> dict[str, dict[str, object]]:
+    """The table of servers in the shape that most agents read."""
+    if assignment.board_server is None:
+        return {}
+    command, *args = assignment.board_server
+    return {NAME: {"command": command, "args": args, "env": server_environment(assignment), **more}}
+
+
+def has_connected(assignment: Assignment) -> bool:
+    return assignment.board_server is None or _mark(assignment).exists()
+
+
+def _mark(assignment: Assignment) -> Path:
+    return assignment.private / "board-connected"
+
+
+def conversation_in_files(conversation: str | None, folder: Path, pattern: str) -> str | None:
+    """`pattern` is a glob in which {} stands for the id."""
+    found = conversation and any(folder.glob(pattern.format(glob.escape(conversation))))
+    return conversation if found else None
+
+
+def conversation_in_database(conversation: str | None, path: Path, table: str) -> str | None:
+    if conversation and path.is_file():
+        with (
+            suppress(apsw.Error),
+            closing(apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READONLY)) as database,
+        ):
+            if database.execute(f"SELECT 1 FROM {table} WHERE id = ?", (conversation,)).fetchone():
+                return conversation
+    return None

@@ -1,0 +1,139 @@
+"""Which branch a card lands on: the config's base, unless it was given one of its own.
+
+Only a command that starts work moves cards to its config's base. If reading the board did, a look
+from another branch, whose kanproof.toml differs, would redirect a night's work.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from kanproof.board.context import Board
+from kanproof.cluster import repo_owner
+from kanproof.git import locate
+from kanproof.model.cards import BaseSource, Card
+from kanproof.model.errors import InvalidInput, Refused
+from kanproof.store import evidence, jobs, links
+from kanproof.store.bases import change_job, one_card_per_base, rename_memos, sharing_base_with
+
+Base = tuple[str, BaseSource]
+
+
+def choose(board: Board, repo: str, own: str | None = None) -> Base:
+    """The base for new work. It must exist."""
+    if own:
+        return repo_owner.base_for(board, repo, own), "card"
+    named = _in_config(board, repo)
+    return repo_owner.base_for(board, repo, named), "config" if named else "checkout"
+
+
+def shown(board: Board, card: Card) -> str | None:
+    """Where the card would land under this config. It does not look at the disk."""
+    follows = card.repo and card.base_source != "card" and card.completed_at is None
+    return (follows and _in_config(board, card.repo)) or card.base
+
+
+def due(board: Board, card: Card) -> Base:
+    """Where a code card should land now.
+
+    With no base in the config, it keeps the branch that was checked out when it was made, for as
+    long as there is one: a person who switches branches does not want cards to land there.
+    """
+    repo, kept = str(card.repo), (str(card.base), card.base_source)
+    if card.base_source == "card" or board.landing_for(card) is None:
+        return kept
+    if named := _in_config(board, repo):
+        return named, "config"
+    if card.base_source == "config" or is_gone(board, card):
+        with suppress(InvalidInput):  # whatever next needs the base gives the reason
+            return choose(board, repo)
+    return kept
+
+
+def is_gone(board: Board, card: Card) -> bool:
+    """Whether its base has been renamed or deleted."""
+    repo = Path(str(card.repo))
+    if repo_owner.elsewhere(board, card.repo) or not locate.is_repo(repo):
+        return False
+    try:
+        locate.resolve_base(repo, card.base)
+    except InvalidInput:
+        return True
+    return False
+
+
+def deployed_from(board: Board, card: Card) -> str:
+    """The base on which a card landed, or the config's if that one is gone."""
+    successor = is_gone(board, card) and repo_owner.usual_branch(board, str(card.repo))
+    return successor or str(card.base)
+
+
+def check_parents(board: Board, card: Card) -> None:
+    """Refuse a base that lacks the work of a parent which landed on another."""
+    from kanproof.git import (
+        bases,
+        tracing,  # not at the top: short commands import us
+    )
+    from kanproof.git.command import Git
+
+    repo, rules = Path(str(card.repo)), board.landing_for(card)
+    for parent in links.done_parents(board.db, card.id):
+        is_apart = parent.repo == card.repo and parent.base != card.base
+        if is_apart and (commit := evidence.commit_now(board.db, parent)):
+            tip = bases.tip(repo, str(card.base), rules.remote if rules else None)
+            fate = tracing.trace(Git(repo), tip, [commit])[commit]
+            if fate.commit is None or fate.reverted_by:
+                raise Refused(
+                    f"Its parent {parent.id} landed on {parent.base}, and {card.base} lacks that "
+                    f"work. Merge it, or run `kanproof edit {card.id} --base {parent.base}` or "
+                    f"`kanproof unlink {parent.id} {card.id}`."
+                )
+
+
+def follow_config(board: Board) -> None:
+    """Bring every card that has not landed, and every job, to the base that is due."""
+    for sample in one_card_per_base(board.db):
+        if (base := due(board, sample)) != (sample.base, sample.base_source):
+            was_renamed = base[0] != sample.base and is_gone(board, sample)
+            with board.write():
+                if was_renamed:  # the tests that judged work there go on doing so
+                    old, new = (f"{sample.repo}:{name}" for name in (sample.base, base[0]))
+                    rename_memos(board.db, old, new)
+                for card in sharing_base_with(board.db, sample):
+                    if not card.moving_base_to:
+                        _change(board, card, base)
+    for job in jobs.every(board.db):
+        card = job.template
+        if card.is_code and (base := due(board, card)) != (card.base, card.base_source):
+            with board.write():
+                change_job(board.db, job.id, base=base[0], base_source=base[1])
+
+
+def follow(board: Board, card: Card) -> None:
+    """As `follow_config` for one card, inside a transaction."""
+    if card.is_code:
+        _change(board, card, due(board, card))
+
+
+def edited(board: Board, card: Card, typed: str) -> Base:
+    """The base that a person asks for. A blank one is the config's."""
+    if not card.is_code:
+        raise Refused(f"{card.id} lands no code, so it has no base.")
+    if card.completed_at is not None or card.moving_base_to:
+        raise Refused(f"{card.id} has landed on {card.base}, or is landing there right now.")
+    base = choose(board, str(card.repo), typed.strip())
+    if base[0] == card.branch_name:
+        raise InvalidInput(f"'{card.branch_name}' is the card's own branch. Name another base.")
+    return base
+
+
+def _change(board: Board, card: Card, base: Base) -> None:
+    was, (branch, source) = card.base, base
+    if (was, card.base_source) != base:
+        board.change(card, base=branch, base_source=source)
+    if was != branch:
+        board.emit("base_changed", card, base=branch, was=was)
+
+
+def _in_config(board: Board, repo: str | None) -> str | None:
+    rules = board.config.landing
+    return rules.base if rules and rules.repo == repo else None

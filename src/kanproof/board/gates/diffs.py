@@ -1,0 +1,157 @@
+"""What a hand-in changes, for whoever must judge it.
+
+A hand-in's diff, file by file, with those that deserve a close look first.
+"""
+
+import re
+from pathlib import Path
+from typing import get_args
+
+from msgspec import Struct
+
+from kanproof.board.context import Board
+from kanproof.board.operations import CardRequest, Reply, operation
+from kanproof.cluster import base_sync, work_sync
+from kanproof.git import commits, diffs
+from kanproof.git.command import Git
+from kanproof.guard.rules import Classifier, PathClass
+from kanproof.model.cards import Card
+from kanproof.model.errors import NotFound
+from kanproof.model.evidence import Finding, HandIn, Held, format_findings
+from kanproof.model.lifecycle import ANYONE, PERSON
+from kanproof.model.limits import MIB
+from kanproof.store import evidence
+
+
+class DiffRequest(CardRequest, kw_only=True):
+    patch: bool = False  # give `patch_base64`, for `git apply`, in place of the text
+
+
+class Diff(Reply, kw_only=True):
+    task_id: str
+    commit: str
+    base_commit: str
+    diff: str = ""
+    patch_base64: bytes | None = None
+
+
+@operation("diff", ANYONE)
+def diff(board: Board, request: DiffRequest) -> Diff:
+    """The changes in a card's latest hand-in."""
+    card = board.own_card(request.task_id, "see the diff of")
+    hand_in = latest_hand_in(board, card)
+    if not (hand_in and hand_in.commit and hand_in.base_commit):
+        raise NotFound(f"{card.id} has handed in no code.")
+    if card.repo and (landed := card.landed_commit):
+        git = Git(base_sync.with_commit(board, card.repo, landed))
+        if not commits.exists(git, hand_in.commit):  # it landed squashed, and has been pruned
+            parent = git.text("rev-parse", "--verify", f"{landed}^")
+            return between(git.folder, parent, landed, card, patch=request.patch)
+    repo = work_sync.fetch_work(board, card, hand_in)
+    return between(repo, hand_in.base_commit, hand_in.commit, card, patch=request.patch)
+
+
+def between(repo: Path, base_commit: str, commit: str, card: Card, *, patch: bool) -> Diff:
+    reply = Diff(task_id=card.id, commit=commit, base_commit=base_commit)
+    if patch:
+        reply.patch_base64 = diffs.as_patch(repo, base_commit, commit)
+    else:
+        reply.diff = diffs.as_text(repo, base_commit, commit, limit=16 * MIB)
+    return reply
+
+
+def latest_hand_in(board: Board, card: Card) -> HandIn | None:
+    facts = evidence.of_latest_hand_in(board.db, card.id)
+    return next((fact for fact in facts if isinstance(fact, HandIn)), None)
+
+
+_STRICTEST_FIRST = get_args(PathClass)
+
+
+class Patch(Struct, kw_only=True):
+    path: str
+    renamed_from: str | None = None
+    kind: PathClass = "source"
+    findings: list[str] = []  # what the landing queue holds against it
+    header: list[str] = []  # git's words on modes, renames and binary files
+    hunks: str | None = None  # None where the diff was cut short of this file
+    added: int = 0
+    removed: int = 0
+
+
+class Patches(Reply, kw_only=True):
+    task_id: str
+    commit: str
+    base_commit: str
+    files: list[Patch]
+
+
+@operation("patches", PERSON)
+def patches(board: Board, request: CardRequest) -> Patches:
+    """The changes in a card's latest hand-in, by file, with protected files and tests marked."""
+    card = board.card(request.task_id)
+    whole = diff(board, DiffRequest(task_id=card.id))
+    paths, findings = _recorded(board, card)
+    files = parse_patches(whole.diff)
+    shown = {name for patch in files for name in (patch.path, patch.renamed_from)}
+    files += [Patch(path=path) for path in paths if path not in shown]
+    _mark(board, card, files, findings)
+    files.sort(key=lambda patch: (not patch.findings, _STRICTEST_FIRST.index(patch.kind)))
+    return Patches(task_id=card.id, commit=whole.commit, base_commit=whole.base_commit, files=files)
+
+
+def parse_patches(diff: str) -> list[Patch]:
+    """A file's own lines all have a prefix, so none can pass for the start of another file."""
+    return [_patch(text) for text in re.split(r"(?m)^diff --git ", diff)[1:]]
+
+
+def _patch(text: str) -> Patch:
+    head, at, rest = text.removesuffix("\n").partition("\n@@")
+    both_names, *header = head.split("\n")
+    hunks = at[1:] + rest
+    renamed = dict(line.split(" ", 2)[1:] for line in header if line.startswith("rename "))
+    if "to" in renamed:
+        path = _unquote(renamed["to"])
+    else:  # "a/NAME b/NAME", where the name may hold spaces
+        path = _unquote(both_names[: len(both_names) // 2]).removeprefix("a/")
+    return Patch(
+        path=path,
+        renamed_from=_unquote(renamed["from"]) if "from" in renamed else None,
+        header=[line for line in header if not line.startswith(("index ", "--- ", "+++ "))],
+        hunks=hunks,
+        added=hunks.count("\n+"),
+        removed=hunks.count("\n-"),
+    )
+
+
+def _unquote(name: str) -> str:
+    """Git writes a name with a quote, backslash or control character as a C string."""
+    if not (name.startswith('"') and name.endswith('"')):
+        return name
+    octets = name[1:-1].encode().decode("unicode_escape", "replace").encode("latin-1", "replace")
+    return octets.decode(errors="backslashreplace")
+
+
+def _recorded(board: Board, card: Card) -> tuple[tuple[str, ...], list[Finding]]:
+    paths: tuple[str, ...] = ()
+    findings: list[Finding] = []
+    for fact in evidence.of_card(board.db, card.id):
+        if isinstance(fact, HandIn):
+            paths, findings = fact.files, []
+        elif isinstance(fact, Held):
+            findings += fact.findings
+    return paths, findings
+
+
+def _mark(board: Board, card: Card, files: list[Patch], findings: list[Finding]) -> None:
+    rules = board.landing_for(card)
+    classifier = Classifier(protected=rules.protected, tests=rules.tests) if rules else Classifier()
+    by_path: dict[str | None, list[Finding]] = {}
+    for finding in dict.fromkeys(findings):
+        by_path.setdefault(finding.path or finding.subject, []).append(finding)
+    for patch in files:
+        names = [name for name in (patch.path, patch.renamed_from) if name]
+        against = [finding for name in names for finding in by_path.get(name, ())]
+        is_protected = any(finding.rule == "protected" for finding in against)
+        patch.kind = "protected" if is_protected else classifier.classify(*names)
+        patch.findings = format_findings(against)

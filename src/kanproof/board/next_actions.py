@@ -1,0 +1,110 @@
+"""Whether a card will not move without a person, and what they can type about it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from kanproof.board import ratings
+from kanproof.board.context import Board
+from kanproof.board.proof import deploys, landing, tracking
+from kanproof.board.wait_reasons import WaitReasons
+from kanproof.model.cards import FINISHED, Card
+from kanproof.store import events, evidence, links, runs
+
+Kind = Literal[
+    "approval",
+    "review",
+    "answer",
+    "stopped",
+    "planning",
+    "reverted",
+    "deploy",
+    "landing",
+    "lane",
+    "parent",
+    "waking",
+    "triage",
+]
+
+
+class NextAction(Struct, frozen=True):
+    kind: Kind
+    commands: list[str]  # each follows `kanproof`
+
+
+def next_action(board: Board, card: Card, reasons: WaitReasons) -> NextAction | None:
+    look = f"{'diff' if card.is_code else 'show'} {card.id}"
+    match card.status:
+        case "blocked" if card.awaits_approval:
+            rework = f"unblock {card.id} --reason 'WHAT TO CHANGE'"
+            return NextAction("approval", [look, f"approve {card.id}", rework])
+        case "blocked":
+            logs = [f"log {card.id}"] if card.started_at else []
+            if _worker_asked(board, card):
+                return NextAction("answer", [*logs, f"unblock {card.id} --reason 'YOUR ANSWER'"])
+            return NextAction("stopped", [*logs, f"unblock {card.id}"])
+        case "qc_review" if _needs_human_review(card, reasons):
+            verdicts = ("--approve --score 1", "--reject --feedback 'WHY'")
+            return NextAction("review", [look, *(f"review {card.id} {each}" for each in verdicts)])
+        case "done" if evidence.reverted(board.db, card):
+            return NextAction("reverted", [f"reopen {card.id}"])
+        case "done" if deploys.is_awaited(board, card):
+            return NextAction("deploy", ["deploy"])
+        case "triage" if commands := reasons.for_triage(card):
+            is_unplanned = commands == [f"promote {card.id}"]
+            return NextAction("triage" if is_unplanned else "planning", commands)
+        case "scheduled" if card.scheduled_at is None:
+            return NextAction("waking", [f"unblock {card.id}"])
+        case "landing" if card.reason and not card.awaits_forge:
+            return NextAction("landing", ["run"])
+        case "todo":
+            parents = links.open_parents(board.db, card.id)
+            given_up = (*FINISHED, "reverted")
+            reopenings = [f"reopen {parent}" for parent, status in parents if status in given_up]
+            return NextAction("parent", reopenings[:3]) if reopenings else None
+        case "ready" if reasons.fault(card):
+            commands = _for_stranded(board, card, reasons)
+            return NextAction("lane", commands) if commands else None
+    return None
+
+
+def _worker_asked(board: Board, card: Card) -> bool:
+    last = runs.of_card(board.db, card.id, last=1)
+    return any(run.outcome == "blocked" and run.supervised for run in last)
+
+
+def _needs_human_review(card: Card, reasons: WaitReasons) -> bool:
+    return card.reviewer is None or card.needs_person or bool(reasons.capacity.fault(card.reviewer))
+
+
+def _for_stranded(board: Board, card: Card, reasons: WaitReasons) -> list[str]:
+    lane = card.assignee or board.config.default_lane
+    if lane is None or lane not in board.config.lanes:
+        return [f"assign {card.id} {board.config.default_lane or 'LANE'}"]
+    if pause := reasons.capacity.pause(lane):
+        return [] if pause.until else [f"lanes resume {lane}"]
+    return ["doctor"] if reasons.capacity.fault(lane) else ["run"]
+
+
+def notes_on(board: Board, card: Card) -> list[str]:
+    """What a person should know of a card, though it holds nothing up."""
+    sources = (tracking.remarks, landing.report_notes, ratings.report_notes, _on_claims)
+    return [remark for source in sources for remark in source(board, card)]
+
+
+def _on_claims(board: Board, card: Card) -> list[str]:
+    if card.started_at is None and card.hand_in_id is None:
+        return []
+    completions = [
+        event
+        for kind in ("completed", "completed_awaiting_qc")
+        for event in events.of_kind(board.db, card.id, kind)
+    ]
+    payload = completions[-1].payload or {} if completions else {}
+    labels = {
+        "dropped_claims": "It claimed {kind} {id}, was refused, and dropped the claim.",
+        "advisory_artifacts": "It claims {kind} {id}, which nothing can check.",
+    }
+    return [
+        label.format(**claim) for key, label in labels.items() for claim in payload.get(key, ())
+    ]

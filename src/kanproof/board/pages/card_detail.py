@@ -1,0 +1,187 @@
+"""All that a person needs to judge one card.
+
+Markdown as a tree of a few harmless elements, so that no page need ever parse HTML.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from msgspec import Struct
+
+from kanproof.board import next_actions, views
+from kanproof.board.context import Board
+from kanproof.board.operations import CardRequest, Reply, operation
+from kanproof.board.pages.card_summary import CardSummaries, CardSummary
+from kanproof.model.cards import Attachment, Card, Comment
+from kanproof.model.evidence import CheckResult, HandIn, Held, SentBack
+from kanproof.model.lifecycle import PERSON
+from kanproof.model.limits import KIB
+from kanproof.model.text import visible, visible_prose
+from kanproof.store import cards, events, evidence, links, receipts, runs
+
+RENDERED_CHARACTERS = 64 * KIB  # parsing is slow, so a longer text is shown as it was typed
+_DEEPEST = 32
+_SAFE_LINKS = ("http://", "https://", "mailto:")
+_BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
+
+_parser = MarkdownIt("js-default", {"maxNesting": _DEEPEST})
+
+
+class MarkdownNode(Struct, omit_defaults=True):
+    tag: str
+    children: list["MarkdownNode | str"] = []
+    href: str | None = None
+    start: int | None = None  # of a numbered list
+
+
+@lru_cache(maxsize=128)
+def render_markdown(markdown: str) -> MarkdownNode:
+    root, text = MarkdownNode("div"), visible_prose(markdown)
+    if len(text) > RENDERED_CHARACTERS:
+        root.children.append(MarkdownNode("pre", [text]))
+    else:
+        _grow([root], _parser.parse(text))
+    return root
+
+
+def _grow(open_nodes: list[MarkdownNode], tokens: Sequence[Token]) -> None:
+    for token in tokens:
+        parent = open_nodes[-1]
+        if token.nesting < 0:
+            open_nodes.pop()
+        elif token.nesting > 0:
+            # The parser's own limit does not count emphasis, which can nest without end.
+            node = None if token.hidden or len(open_nodes) > _DEEPEST else _branch(token)
+            parent.children += [node] if node else []
+            open_nodes.append(node or parent)
+        elif token.type == "inline":
+            _grow(open_nodes, token.children or ())
+        else:
+            parent.children.append(_leaf(token, parent))
+
+
+def _branch(token: Token) -> MarkdownNode | None:
+    if token.tag == "a":
+        return _link(str(token.attrs["href"]))
+    return MarkdownNode(
+        token.tag, start=int(token.attrs["start"]) if "start" in token.attrs else None
+    )
+
+
+def _leaf(token: Token, parent: MarkdownNode) -> MarkdownNode | str:
+    match token.type:
+        case "fence" | "code_block":
+            return MarkdownNode("pre", [visible(token.content)])
+        case "code_inline":
+            return MarkdownNode("code", [visible(token.content)])
+        case "hr" | "hardbreak" | "softbreak":
+            return MarkdownNode(token.tag)
+        case "image":  # loading it would tell its host that the card was opened
+            link = _link(str(token.attrs["src"])) or MarkdownNode("span")
+            link.children.append(f"[image: {token.content}]")
+            return link
+    box = _BOXES.get(token.content[:4]) if parent.tag == "li" and not parent.children else None
+    return box + token.content[4:] if box else token.content
+
+
+def _link(address: str) -> MarkdownNode | None:
+    return MarkdownNode("a", href=address) if address.lower().startswith(_SAFE_LINKS) else None
+
+
+# The latest of each; `show` has them all.
+COMMENTS = 50
+EVENTS = 200
+RUNS = 50
+RELATIVES = 50
+
+
+class Remark(Struct, kw_only=True):
+    id: int
+    author: str
+    created_at: int
+    text: MarkdownNode
+
+
+class HandInDetail(Struct, kw_only=True):
+    """The latest hand-in, and what the landing queue made of it."""
+
+    commit: str | None
+    files: int
+    checks: list[CheckResult] = []  # oldest first
+    held: Held | None = None
+    sent_back: SentBack | None = None
+
+
+class ReceiptView(Struct):
+    envelope: str  # as signed; `kanproof audit` is what checks it
+    in_git_notes: bool
+
+
+class CardDetail(Reply, kw_only=True):
+    task: views.CardView
+    tile: CardSummary
+    commands: list[str]
+    remarks: list[str]
+    body: MarkdownNode | None
+    hand_off: MarkdownNode | None
+    thread: list[Remark]
+    parents: list[CardSummary]
+    children: list[CardSummary]
+    attachments: list[Attachment]
+    runs: list[views.RunView]
+    events: list[views.EventView]
+    work: HandInDetail | None
+    receipt: ReceiptView | None
+
+
+@operation("dossier", PERSON)
+def dossier(board: Board, request: CardRequest) -> CardDetail:
+    """A card with its Markdown parsed, what it needs, its checks and its receipt."""
+    db = board.db
+    with board.read():
+        card, tiler = board.card(request.task_id), CardSummaries(board)
+        need, hand_off = tiler.need(card), runs.last_hand_off(db, card.id)
+        summary = hand_off.summary if hand_off and hand_off.outcome == "completed" else None
+        receipt = receipts.of_card(db, card)
+        return CardDetail(
+            task=views.of_card(board, card, tiler.reasons),
+            tile=tiler.tile(card),
+            commands=need.commands if need else [],
+            remarks=next_actions.notes_on(board, card),
+            body=render_markdown(card.body) if card.body else None,
+            hand_off=render_markdown(summary) if summary else None,
+            thread=[_said(comment) for comment in cards.comments_of(db, card.id, COMMENTS)],
+            parents=_tiles(board, tiler, links.parent_ids(db, card.id)),
+            children=_tiles(board, tiler, links.child_ids(db, card.id)),
+            attachments=cards.attachments_of(db, card.id),
+            runs=[views.of_run(run) for run in runs.of_card(db, card.id, RUNS)],
+            events=[views.of_event(event) for event in events.of_card(db, card.id, EVENTS)],
+            work=_latest_work(board, card),
+            receipt=ReceiptView(receipt.envelope, receipt.noted) if receipt else None,
+        )
+
+
+def _said(comment: Comment) -> Remark:
+    text = render_markdown(comment.body)
+    return Remark(id=comment.id, author=comment.author, created_at=comment.created_at, text=text)
+
+
+def _tiles(board: Board, tiler: CardSummaries, card_ids: list[str]) -> list[CardSummary]:
+    return [tiler.tile(board.card(card_id)) for card_id in card_ids[:RELATIVES]]
+
+
+def _latest_work(board: Board, card: Card) -> HandInDetail | None:
+    work = None
+    for fact in evidence.of_card(board.db, card.id):
+        match fact:
+            case HandIn():
+                work = HandInDetail(commit=fact.commit, files=len(fact.files))
+            case CheckResult() if work:
+                work.checks.append(fact)
+            case Held() if work:
+                work.held = fact
+            case SentBack() if work:
+                work.sent_back = fact
+    return work

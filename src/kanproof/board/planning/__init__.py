@@ -1,1 +1,0 @@
-"""Orchestrators' work: splitting a card into more cards."""

@@ -1,0 +1,224 @@
+"""Which sinks read the event log, and how far each has got. None of this wakes a dispatcher.
+
+What the environment asks of telemetry, and the part of that which a worker is told.
+
+What the dispatcher's passes did, kept until the metrics have taken it in.
+
+The running totals of metrics, which are saved together with their sink's cursor.
+
+The event that sums up a `run`, for those who are notified.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any, Literal, TypeVar, get_args
+from urllib.parse import quote
+
+from kanproof.board.context import Board
+from kanproof.model.runs import Run
+from kanproof.store import events, memos, sinks
+from kanproof.store.sinks import Sink
+
+Signal = Literal["traces", "metrics", "logs"]
+SIGNALS: tuple[Signal, ...] = get_args(Signal)
+
+_OTLP = "OTEL_EXPORTER_OTLP_"
+_SCOPES = ("", *(f"{signal.upper()}_" for signal in SIGNALS))
+
+
+def otlp_option(signal: Signal, name: str) -> str:
+    """A signal's own setting beats the one for all three."""
+    return _setting(f"{_OTLP}{signal.upper()}_{name}") or _setting(_OTLP + name)
+
+
+def telemetry_is_off(signal: Signal) -> bool:
+    """Said outright, which an environment with no OTEL_ variables does not do."""
+    exporters = _exporters(signal)
+    return bool(exporters) and "otlp" not in exporters
+
+
+def telemetry_is_wanted(signal: Signal) -> bool:
+    if _setting("OTEL_SDK_DISABLED").lower() == "true" or telemetry_is_off(signal):
+        return False
+    return bool(_exporters(signal) or otlp_option(signal, "ENDPOINT"))
+
+
+def prefixed(name: str) -> str:
+    return f"{_setting('KANPROOF_OTEL_PREFIX').lower().rstrip('.') or 'kanproof'}.{name}"
+
+
+def sends_text() -> bool:
+    """Any other value leaves the text out, so that a slip of spelling gives nothing away."""
+    return _setting("KANPROOF_OTEL_TEXT").lower() in ("", "true")
+
+
+def worker_telemetry_environment(
+    run: Run, board_name: str, granted: Mapping[str, str]
+) -> dict[str, str]:
+    """What makes a worker's own spans join its run's trace. No credential is among it."""
+    names = [f"{_OTLP}{scope}{option}" for scope in _SCOPES for option in ("ENDPOINT", "PROTOCOL")]
+    names += ["OTEL_SDK_DISABLED", *(f"OTEL_{signal.upper()}_EXPORTER" for signal in SIGNALS)]
+    shared = {name: value for name in names if (value := _setting(name))}
+    if any(mark in value for value in shared.values() for mark in "@?"):
+        shared = {}  # an address with a password or a query is a credential
+    facts = {"task_id": run.card_id, "run_id": str(run.id), "board": board_name}
+    ours = [f"{prefixed(f'kanban.{name}')}={quote(value, '')}" for name, value in facts.items()]
+    attributes = filter(None, [granted.get("OTEL_RESOURCE_ATTRIBUTES"), *ours])
+    return shared | {"OTEL_RESOURCE_ATTRIBUTES": ",".join(attributes)}
+
+
+def _exporters(signal: Signal) -> list[str]:
+    return _setting(f"OTEL_{signal.upper()}_EXPORTER").lower().replace(",", " ").split()
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+_PASSES = "uncounted passes"
+
+
+def uncounted_passes(board: Board) -> Counter[str]:
+    """What passes did, by 'METRIC LABEL VALUE'. A pass logs no event, so it is tallied here."""
+    return Counter(memos.get(board.db, _PASSES, dict[str, int]))
+
+
+def count_passes(
+    board: Board, *, add: Mapping[str, int] = {}, sent: Mapping[str, int] = {}
+) -> None:
+    with board.db.transaction():
+        memos.put(board.db, _PASSES, dict(uncounted_passes(board) + Counter(add) - Counter(sent)))
+
+
+_DAY = 86400
+
+
+def sink_id(url: str, card_id: str | None = None, config_path: str | None = None) -> str:
+    """A name that is safe to show: any part of a URL but its scheme may be the secret."""
+    scheme, found, _ = url.partition("://")
+    digest = sha256(repr((url, card_id, config_path)).encode()).hexdigest()
+    return f"{scheme.lower() if found and scheme.isalnum() else 'url'}-{digest[:8]}"
+
+
+def telemetry_id(signal: Signal) -> str:
+    return f"otlp-{signal}"
+
+
+def configured_url(board: Board, sink: Sink) -> str | None:
+    """Its URL, if this config has it. Configs that name the same one share the first's sink."""
+    urls = board.config.notify_urls if sink.origin == "config" else ()
+    return next((url for url in urls if sink_id(url, None, sink.config_path) == sink.id), None)
+
+
+def served(board: Board) -> list[Sink]:
+    return [sink for sink in sinks.every(board.db) if _is_served(board, sink)]
+
+
+def _is_served(board: Board, sink: Sink) -> bool:
+    """Whether this process has what it takes to deliver to the sink."""
+    if sink.origin == "telemetry":
+        return sink.id in map(telemetry_id, filter(telemetry_is_wanted, SIGNALS))
+    return sink.origin == "subscription" or configured_url(board, sink) is not None
+
+
+def register(board: Board) -> None:
+    """Give a cursor to each sink that the config or the environment adds, and drop those gone."""
+    if any(_changes(board)):
+        with board.db.transaction():
+            added, gone = _changes(board)
+            for sink in added:
+                sinks.insert(board.db, sink)
+            for name in gone:
+                sinks.delete(board.db, name)
+
+
+def registered(board: Board) -> list[Sink]:
+    """The sinks as `enrol` would leave them. It writes nothing."""
+    added, gone = _changes(board)
+    return [sink for sink in sinks.every(board.db) if sink.id not in gone] + added
+
+
+def _changes(board: Board) -> tuple[list[Sink], list[str]]:
+    """Telemetry starts a day back. A URL hears of nothing from before it was in the config."""
+    stored = {sink.id: sink for sink in sinks.every(board.db)}
+    path, day_ago = board.config.path, board.clock() - _DAY
+    added, gone = [], []
+    for signal in SIGNALS:
+        name = telemetry_id(signal)
+        if telemetry_is_wanted(signal) and name not in stored:
+            added.append(_starting(board, day_ago, id=name, origin="telemetry"))
+        elif telemetry_is_off(signal) and name in stored:
+            gone.append(name)
+    unheard = set(board.config.notify_urls)
+    for sink in stored.values():
+        if (url := configured_url(board, sink)) in unheard:
+            unheard.discard(url)
+        elif (sink.origin, sink.config_path) == ("config", path):
+            gone.append(sink.id)
+    for url in unheard:
+        since = max(os.path.getmtime(path), day_ago) if path else board.clock()
+        name = sink_id(url, None, path)
+        added.append(_starting(board, since, id=name, origin="config", config_path=path))
+    return added, gone
+
+
+def _starting(board: Board, since: float, **fields: Any) -> Sink:
+    cursor = sinks.last_event_before(board.db, since)
+    return Sink(created_at=board.now(), last_event_id=cursor, **fields)
+
+
+def with_pending_events(board: Board) -> list[Sink]:
+    """The sinks of this process that have something coming to them."""
+    with board.read():
+        found = sinks.behind(board.db)
+        metrics = uncounted_passes(board) and sinks.get(board.db, telemetry_id("metrics"))
+    if metrics and metrics not in found:
+        found.append(metrics)
+    return [sink for sink in found if _is_served(board, sink)]
+
+
+def advance(board: Board, sink: Sink, event_id: int) -> None:
+    with board.db.transaction():
+        sinks.update(board.db, sink, last_event_id=event_id, failures=0, failed_at=None, error=None)
+
+
+def fail(board: Board, sink: Sink, error: str) -> None:
+    failure = {"failures": sink.failures + 1, "failed_at": board.clock(), "error": error}
+    with board.db.transaction():
+        sinks.update(board.db, sink, **failure)
+
+
+T = TypeVar("T")
+
+_MEMO = "metric totals"
+
+
+def saved_totals(board: Board, kind: type[T]) -> T | None:
+    return memos.get(board.db, _MEMO, kind)
+
+
+def save_totals(
+    board: Board, sink: Sink, totals: object, *, passes: Mapping[str, int], event_id: int
+) -> None:
+    """They take in these passes, and the events up to this one, so neither is counted again."""
+    with board.db.transaction():
+        memos.put(board.db, _MEMO, totals)
+        count_passes(board, sent=passes)
+        advance(board, sink, event_id)
+
+
+DIGEST = "run_finished"
+
+
+def wants_digest(board: Board) -> bool:
+    """Whether anyone listens, and anything has happened since the last."""
+    latest = events.after(board.db, events.last_id(board.db) - 1, limit=1)
+    is_news = any(event.kind != DIGEST for event in latest)
+    return is_news and any(sink.origin != "telemetry" for sink in served(board))
+
+
+def log_digest(board: Board, facts: Mapping[str, Any]) -> None:
+    with board.db.transaction():
+        board.emit(DIGEST, None, **facts)

@@ -1,0 +1,129 @@
+"""The one writer of status. A move changes the card, its run and the event log together.
+
+Call these inside `board.write()`, with a card read in that same transaction.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from kanproof.board.context import Board
+from kanproof.model.cards import REVIEW_REQUIRED, Card, Status
+from kanproof.model.errors import Refused
+from kanproof.model.lifecycle import MOVES, check_move
+from kanproof.model.runs import Outcome, Run
+from kanproof.store import cards, evidence, links, runs
+
+# What explains one status does not follow the card into the next.
+_LEFT_BEHIND: dict[str, Any] = {
+    "current_run_id": None,
+    "reason": None,
+    "block_kind": None,
+    "needs_person": False,
+    "scheduled_at": None,
+    "moving_base_to": None,
+}
+_BEFORE_HAND_IN: tuple[Status, ...] = ("triage", "todo", "scheduled", "ready")
+
+
+class RunOutcome(Struct, frozen=True):
+    """How a move ends the card's open run."""
+
+    outcome: Outcome
+    summary: str | None = None
+    metadata: dict[str, Any] | None = None
+    error: str | None = None
+
+
+def move(
+    board: Board,
+    card: Card,
+    name: str,
+    to: Status,
+    event: str,
+    payload: dict[str, Any] | None = None,
+    *,
+    ending: RunOutcome | None = None,
+    run: Run | None = None,
+    **changes: Any,
+) -> None:
+    """Make the move that the lifecycle table calls `name`.
+
+    An open run ends with it. `run` names the run for the event where the move ends none.
+    """
+    check_move(name, card, board.actor)
+    assert to in MOVES[name].targets, f"'{name}' does not lead to {to}"
+    if card.current_run_id is not None:
+        taken_away = RunOutcome("reclaimed", error=f"The card was moved to {to}.")
+        run = end_run(board, card, ending or taken_away)
+    if to in _BEFORE_HAND_IN:
+        changes["hand_in_id"] = None
+    if to == "done":
+        changes["completed_at"] = board.now()
+    was = card.status
+    cards.update(board.db, card, status=to, updated_at=board.now(), **(_LEFT_BEHIND | changes))
+    board.emit(event, card, run=run, **(payload or {}), from_status=was, to_status=to)
+    if to == "done":
+        evidence.seal_done(board.db, card)
+        release_children(board, card)
+
+
+def hold_for_person(board: Board, card: Card, why: str) -> None:
+    """Keep the hand-in from going on until a person approves it."""
+    reason = f"{REVIEW_REQUIRED} {why}"
+    payload = {"reason": reason, "kind": None}
+    move(board, card, "block", "blocked", "blocked", payload, reason=reason, needs_person=True)
+
+
+def queue_status(board: Board, card: Card) -> Status:
+    """Where a card stands when it goes back in line."""
+    return "todo" if links.has_open_parent(board.db, card.id) else "ready"
+
+
+def release_children(board: Board, card: Card) -> None:
+    for child in links.children_to_release(board.db, card.id):
+        move(board, child, "release", "ready", "promoted")
+
+
+def hold_children(board: Board, card: Card) -> None:
+    """The card is done no longer, so children that have not started wait for it again."""
+    for child_id in links.child_ids(board.db, card.id):
+        follow_parents(board, board.card(child_id))
+
+
+def follow_parents(board: Board, card: Card) -> None:
+    """Keep a queued card in step with its parents, after a link or a parent has changed."""
+    if card.status in ("todo", "ready") and card.status != (to := queue_status(board, card)):
+        name, event = ("release", "promoted") if to == "ready" else ("wait", "dependency_wait")
+        move(board, card, name, to, event)
+
+
+def end_run(board: Board, card: Card, ending: RunOutcome) -> Run:
+    """Give the card's open run its one outcome. The caller clears `current_run_id`."""
+    assert card.current_run_id is not None
+    run = runs.get(board.db, card.current_run_id)
+    runs.update(
+        board.db,
+        run,
+        ended_at=board.now(),
+        outcome=ending.outcome,
+        summary=ending.summary,
+        metadata=ending.metadata,
+        error=ending.error,
+    )
+    return run
+
+
+def check_unchanged(card: Card, seen: Card) -> None:
+    """Slow work is done outside the transaction, and the card may have moved on meanwhile."""
+    if (card.status, card.current_run_id) != (seen.status, seen.current_run_id):
+        raise Refused(
+            f"{card.id} changed meanwhile, and is now {card.status}. Look, and try again."
+        )
+
+
+def reset_counts(board: Board, card: Card) -> None:
+    """A card that is sent on by hand starts its counts afresh. Only a person lifts the run cap."""
+    board.change(card, consecutive_failures=0, send_backs=0)
+    if card.runs_spent >= board.config.max_runs and board.actor.role == "person":
+        board.change(card, runs_spent=0)

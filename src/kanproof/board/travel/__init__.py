@@ -1,1 +1,0 @@
-"""What moves between machines that share a board and no disk: code, files and logs."""

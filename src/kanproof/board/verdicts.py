@@ -1,0 +1,148 @@
+"""The one writer of `verified`. It takes no opinion: only the checker's, on stored evidence.
+
+Noticing edits made to the board's file behind its back, and undoing what they would gain.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from kanproof.board import transitions
+from kanproof.board.context import Board
+from kanproof.model import checker
+from kanproof.model.cards import IMPORTED, Card
+from kanproof.store import cards, events, evidence, links, receipts
+
+
+def as_evidenced(board: Board, card: Card) -> Card:
+    """The card for a reader, who must not be told `verified` on the word of an edited row."""
+    if not card.verified or checker.verdict(evidence.of_hand_in(board.db, card)).verified:
+        return card
+    reason = "It is marked verified, but its evidence does not bear that out; run `kanproof audit`."
+    return replace(card, verified=False, reason=reason)
+
+
+def record_verdict(board: Board, card: Card) -> None:
+    """Call it inside `board.write()`, once the card is done."""
+    verdict = checker.verdict(evidence.of_hand_in(board.db, card))
+    newly_verified = verdict.verified and not card.verified
+    board.change(card, verified=verdict.verified, reason=verdict.reason)
+    if newly_verified:
+        receipts.remember(board.db, card)
+        board.emit("verified", card, commit=card.landed_commit)
+
+
+ALERT = "tampering_detected"
+# After one of these, nothing rests on how the card came by its earlier statuses.
+_FRESH_STARTS = (ALERT, "reopened", "archived", IMPORTED)
+
+
+def forgery(board: Board, card: Card) -> str | None:
+    """What about the card was not written by Kanproof, in a sentence."""
+    return _forged_record(board, card) or _forged_verdict(board, card)
+
+
+def forged_cards(board: Board, card: Card) -> list[Card]:
+    """The card, and the parents that let it start, where they show a forgery."""
+    family = (card, *links.done_parents(board.db, card.id))
+    return [member for member in family if forgery(board, member)]
+
+
+def check_for_forgeries(board: Board, others: Iterable[Card] = ()) -> None:
+    """Look at `others`, and at the cards that an edit would be about to profit."""
+    rules = board.config.landing
+    with board.read():
+        on_their_way = cards.search(board.db, status="landing")
+        if rules and rules.deploy:
+            on_their_way += receipts.landed_unverified(board.db, rules.repo)
+        doubted = [card.id for card in on_their_way if forgery(board, card)]
+        doubted += evidence.done_unsealed(board.db)
+    for card_id in dict.fromkeys([*doubted, *(card.id for card in others)]):
+        revoke(board, card_id)
+
+
+def revoke(board: Board, card_id: str) -> None:
+    """Take back what a forgery claims, hold the card's children, and raise the alert."""
+    with board.write():
+        card = board.card(card_id)
+        if what := _forged_record(board, card):
+            _block(board, card, what)
+        elif what := _forged_verdict(board, card):
+            record_verdict(board, card)
+            board.emit(ALERT, card, reason=f"{what} It has been put right.")
+
+
+def open_alert(board: Board, card: Card) -> str | None:
+    """The reason of an alert since which the card has not moved."""
+    for event in reversed(events.of_card(board.db, card.id)):
+        payload = event.payload or {}
+        if event.kind == ALERT:
+            return str(payload.get("reason"))
+        if "to_status" in payload:
+            break
+    return None
+
+
+def _forged_record(board: Board, card: Card) -> str | None:
+    claims_done = card.status == "done" or card.completed_at is not None or card.verified
+    if claims_done and not evidence.sealer_of_done(board.db, card):
+        return "It was marked done by an edit to the board's file, not by Kanproof."
+    if kinds := [link.kind for link in evidence.chain(board.db, card) if link.key_id is None]:
+        named = ", ".join(dict.fromkeys(map(str, kinds)))
+        return f"Its evidence ({named}) was added to or edited in the board's file."
+    if not evidence.sealer_of_rules(card):
+        return evidence.RULES_EDITED
+    return _forged_status(board, card)
+
+
+def _forged_status(board: Board, card: Card) -> str | None:
+    """Each move is logged with where it started, so an edit shows even after later moves."""
+    logged, jump = None, None
+    for event in events.of_card(board.db, card.id):
+        payload = event.payload or {}
+        if event.kind == "created":
+            logged = payload.get("status")
+        elif "to_status" in payload:
+            if event.kind in _FRESH_STARTS:
+                jump = None
+            elif logged not in (None, payload.get("from_status")):
+                jump = logged, payload.get("from_status")
+            logged = payload["to_status"]
+    if logged not in (None, card.status):
+        jump = logged, card.status
+    if jump is None:
+        return None
+    return f"Its status went from {jump[0]} to {jump[1]} by an edit to the board's file."
+
+
+def _forged_verdict(board: Board, card: Card) -> str | None:
+    if card.completed_at is None:
+        return None
+    verdict = checker.verdict(evidence.of_hand_in(board.db, card))
+    if verdict.verified == card.verified:
+        return None
+    if card.verified:
+        return f"It was marked verified, which its evidence does not bear out: {verdict.reason}"
+    return "It was marked unverified, though its evidence verifies it."
+
+
+def _block(board: Board, card: Card, what: str) -> None:
+    reason = f"{what} Find out who did that; `kanproof unblock {card.id}` then runs it again."
+    if not evidence.sealer_of_rules(card):
+        reason += f" That accepts it as `kanproof show {card.id}` now has it, so edit it first."
+        cards.accept_rules(board.db, card)
+    transitions.move(
+        board,
+        card,
+        "impound",
+        "blocked",
+        ALERT,
+        {"reason": reason, "landed_commit": card.landed_commit},
+        reason=reason,
+        needs_person=True,
+        hand_in_id=None,
+        completed_at=None,
+        landed_commit=None,
+        verified=False,
+    )
+    transitions.hold_children(board, card)

@@ -1,0 +1,157 @@
+"""Why a card is not moving, or not verified. Worked out on reading, so it is never stale."""
+
+import shlex
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from kanproof.board import relocation
+from kanproof.board.context import Board
+from kanproof.board.runs.lanes import Capacity, format_time
+from kanproof.cluster import repo_owner
+from kanproof.model.cards import Card
+from kanproof.model.evidence import Reverted
+from kanproof.model.text import first_few
+from kanproof.store import events, evidence, links, queue, runs
+
+if TYPE_CHECKING:
+    from kanproof.board.proof.preflights import Preflight
+
+_PARENTS_NAMED = 5
+
+
+def governed_elsewhere(card: Card) -> str:
+    if relocation.has_left(str(card.repo)):
+        return (
+            f"Its repository is not at {card.repo} on this machine. If it has moved, run "
+            f"`kanproof adopt-repo {shlex.quote(str(card.repo))}` in its new folder."
+        )
+    return f"Its landing rules are in {card.config_path}; run the dispatcher from there."
+
+
+def _way_back(card: Card, reverted: Reverted) -> str:
+    again = f"`kanproof reopen {card.id}` has it done again"
+    if reverted.by:
+        return (
+            f"`git revert {reverted.by[:12]}` brings it back, {again}, and "
+            f"`kanproof archive {card.id}` leaves it out."
+        )
+    return f"{again}; to leave it out, follow that with `kanproof cancel {card.id}`."
+
+
+def awaits_git(board: Board, card: Card) -> bool:
+    """Whether a card that is landing or scheduled waits only because git failed."""
+    kind = "landing_waits" if card.status == "landing" else "scheduled"
+    waits = events.of_kind(board.db, card.id, kind) if card.reason else []
+    facts = waits[-1].payload or {} if waits else {}
+    return bool(facts.get("git_failed")) and facts.get("reason") == card.reason
+
+
+class WaitReasons:
+    """Good for one transaction."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self.capacity = Capacity(board)
+
+    def of(self, card: Card) -> str | None:
+        match card.status:
+            case "triage" if card.current_run_id is not None:
+                run = runs.get(self._board.db, card.current_run_id)
+                return (
+                    f"Lane {run.lane} is at work on it ({run.purpose}); "
+                    f"`kanproof reclaim {card.id}` stops that."
+                )
+            case "triage":
+                return card.reason or (
+                    f"It is in triage; `kanproof promote {card.id}` queues it, and "
+                    f"`kanproof decompose {card.id}` has an orchestrator split it."
+                )
+            case "todo":
+                return self._parents(card)
+            case "scheduled" if card.scheduled_at and awaits_git(self._board, card):
+                return f"It is tried again at {format_time(card.scheduled_at)}: {card.reason}"
+            case "scheduled" if card.scheduled_at is not None:
+                return f"It is scheduled for {format_time(card.scheduled_at)}."
+            case "ready":
+                return self.fault(card) or self._turn(card)
+            case "qc_review":
+                return card.reason or self._review(card)
+            case "landing":
+                awaited = card.reason or repo_owner.awaited(self._board, card.repo)
+                return awaited or "It is in the landing queue, waiting for its checks."
+            case "done" if reverted := evidence.reverted(self._board.db, card):
+                return f"{card.reason} {_way_back(card, reverted)}"
+            case "done" if not card.verified:
+                return card.reason or "It landed no code, so there is nothing to verify."
+        return card.reason
+
+    def fault(self, card: Card) -> str | None:
+        """What keeps a ready card from starting, other than waiting its turn."""
+        lane = card.assignee or self._board.config.default_lane
+        if lane is None:
+            return f"It has no lane; `kanproof assign {card.id} LANE` gives it one."
+        if card.is_code and self._board.landing_for(card) is None:
+            return governed_elsewhere(card)
+        if lane_fault := self.capacity.fault(lane):
+            return lane_fault
+        # The dispatcher tries the base by itself, so only a try that has failed is a fault.
+        return self._preflight.failure if card.is_code and self._preflight else None
+
+    def for_triage(self, card: Card) -> list[str]:
+        """What a person can type next. Once planning has begun, `promote` would skip it."""
+        if card.current_run_id is not None:
+            return []
+        for run in runs.of_card(self._board.db, card.id, last=1):
+            if run.purpose in ("specify", "decompose") and run.outcome != "completed":
+                answer = [f"comment {card.id} 'YOUR ANSWER'"] if run.outcome == "blocked" else []
+                return [*answer, f"{run.purpose} {card.id}"]
+        return [f"promote {card.id}"]
+
+    def _turn(self, card: Card) -> str:
+        if not queue.is_quiet(self._board.db, card.id):
+            return "It is waiting for an earlier run's processes to end."
+        busy = queue.folders_in_use(self._board.db) if card.workspace_kind == "dir" else {}
+        if user := busy.get(str(card.workspace_path)):
+            return f"It is waiting for {user}, which is using its folder."
+        if card.is_code and self._why_untried:
+            return self._why_untried
+        lane = card.assignee or self._board.config.default_lane
+        return self.capacity.obstacle(str(lane)) or "It is waiting for the dispatcher's next pass."
+
+    def _parents(self, card: Card) -> str:
+        waited_for = links.open_parents(self._board.db, card.id)
+        for parent_id, status in waited_for:
+            if status == "reverted":
+                return (
+                    f"The work of its parent {parent_id} has left the base. `kanproof reopen "
+                    f"{parent_id}` has that done again, and `kanproof unlink {parent_id} "
+                    f"{card.id}` lets this card go without it."
+                )
+            if status in ("cancelled", "archived"):
+                return (
+                    f"Its parent {parent_id} was {status} before it was done; reopen that card, "
+                    f"or run `kanproof unlink {parent_id} {card.id}`."
+                )
+        if not waited_for:
+            return "Its parents read as done, but none released it; run `kanproof audit`."
+        named = [f"{parent} ({status})" for parent, status in waited_for]
+        return f"It is waiting for {first_few(named, _PARENTS_NAMED)}."
+
+    def _review(self, card: Card) -> str:
+        if card.reviewer is None:
+            return f"It is waiting for a review that scores at least {card.qc_threshold:g}."
+        if card.current_run_id is not None:
+            return f"Lane {card.reviewer} is reviewing it."
+        return self.capacity.obstacle(card.reviewer) or f"It is waiting for lane {card.reviewer}."
+
+    @cached_property
+    def _preflight(self) -> "Preflight | None":
+        from kanproof.board.proof.preflights import last_preflight
+
+        return last_preflight(self._board)
+
+    @cached_property
+    def _why_untried(self) -> str | None:
+        from kanproof.board.proof.preflights import why_untried
+
+        return None if self._preflight else why_untried(self._board)

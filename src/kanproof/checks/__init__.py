@@ -1,0 +1,1 @@
+"""Running set-up and checks on a commit. Nothing here touches the board."""

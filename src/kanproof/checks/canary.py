@@ -1,0 +1,112 @@
+"""The canary: garble the source, and each check must fail. One that passes reads another copy."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from msgspec.structs import replace
+
+from kanproof.checks.execution import CheckContext, CheckRunner, fresh_checkout
+from kanproof.checks.results import CheckRun, grade
+from kanproof.git.checkouts import Checkout
+from kanproof.guard.rules import ProtectionRules
+from kanproof.guard.shell import started_words
+from kanproof.model.evidence import Check, CheckResult
+from kanproof.model.settings import Landing
+from kanproof.util.untrusted_folders import make_room
+
+# A syntax error in every language below. PHP would print anything outside its opening tag.
+_GARBAGE = "<?php )( ][ Kanproof has garbled this file on purpose.\n"
+
+_SOURCE = """
+    py pyx js jsx mjs cjs ts tsx mts cts vue svelte go rs c h cc cpp cxx hpp m mm cs fs java kt
+    scala groovy clj swift rb php pl pm lua r jl ex exs erl hs ml dart zig nim
+"""
+_SHELL = "sh bash zsh"
+_READS_SHELL = r"shellcheck|shfmt|bats|sh -n"
+
+# Garbling a test, or what runs the tests, would fail a check that never reads the source.
+_TEST_FOLDER = r"_*(tests?|testing|specs?|testdata|e2e|ci)_*|\..*"
+_TEST_FILE = r"""(?x)
+    (.*[._-])?(run)?(tests?|specs?)([._-].*)?\.\w+ | .*(Tests?|Spec)\.\w+
+  | (run[_-]?)?(checks?|lint|ci|verify)\.\w+ | \..* | .*\.(config|conf|setup)\.\w+
+  | (conftest|setup|noxfile|manage|tasks|dodo|versioneer|hatch_build)\.py | build\.rs
+  | (gulp|[Gg]runt)file\.\w+
+"""
+
+
+def watched(landing: Landing, checks: Sequence[Check]) -> list[Check]:
+    """The checks that must notice."""
+    if isinstance(landing.canary, bool):
+        return list(checks) if landing.canary else []
+    return [check for check in checks if check.name in landing.canary]
+
+
+def blind_pass(
+    rig: CheckContext, checkout: Checkout, trial: CheckRunner, base: CheckRun
+) -> tuple[CheckResult, list[str]] | None:
+    """The check's result and the garbled files, if it passed regardless. `trial` is set up."""
+    assert trial.commit is not None
+    check = base.result.check
+    checkout.write(trial.commit)
+    if not (victims := source_files(_files_with_content(checkout), check, rig.book)):
+        return None
+    _garble(checkout, victims)
+    result = _try_garbled(trial, base)
+    if result.result == "pass" and rig.landing.setup:
+        # It may rightly read what set-up built from the source, so garble before set-up too.
+        with fresh_checkout(rig, trial.commit) as (second, retrial):
+            _garble(second, victims)
+            retrial.set_up()
+            result = _try_garbled(retrial, base)
+    return (result, victims) if result.result == "pass" else None
+
+
+def _try_garbled(trial: CheckRunner, base: CheckRun) -> CheckResult:
+    """One failure is enough, unless it could be one that the base has too."""
+    seen = replace(trial, hasty=not base.failures).check(base.result.check)
+    return grade(seen, base, base.failures)
+
+
+def source_files(files: Sequence[str], check: Check, book: ProtectionRules) -> list[str]:
+    """The files to garble for one check. Where there are none, it has nothing to notice."""
+    programs = _programs(check.command)
+    fair = [f for f in files if f not in programs and not _is_test(f)]
+    fair = [file for file in fair if book.classify(file) == "source"]
+    source, scripts = _ending_in(_SOURCE, fair), _ending_in(_SHELL, fair)
+    # In most projects a shell script only starts things, the checks among them.
+    scripts_count = len(scripts) >= len(source) or re.search(_READS_SHELL, check.command)
+    return source + scripts if scripts_count else source
+
+
+def _programs(command: str) -> set[str]:
+    """The files that a command line runs, as opposed to those it only names."""
+    words = {word.removeprefix("./") for word in started_words(["sh", "-c", command])}
+    return words | {module.replace(".", "/") + ".py" for module in words}  # after `python -m`
+
+
+def _ending_in(suffixes: str, files: Sequence[str]) -> list[str]:
+    endings = tuple(f".{suffix}" for suffix in suffixes.split())
+    return [file for file in files if file.lower().endswith(endings)]
+
+
+def _is_test(file: str) -> bool:
+    """Wider than the class of tests: sparing a file by mistake does no harm here."""
+    *folders, name = PurePosixPath(file).parts
+    return (
+        any(re.fullmatch(_TEST_FOLDER, folder.lower()) for folder in folders)
+        or re.fullmatch(_TEST_FILE, name) is not None
+    )
+
+
+def _files_with_content(checkout: Checkout) -> list[str]:
+    files = (entry.path for entry in checkout.entries() if entry.mode.startswith("100"))
+    return [file for file in files if (checkout.folder / file).stat().st_size]
+
+
+def _garble(checkout: Checkout, files: Sequence[str]) -> None:
+    for file in files:
+        mode = (checkout.folder / file).stat().st_mode
+        path = make_room(checkout.folder, file)  # an installer may have made hard links to it
+        path.write_text(_GARBAGE)
+        path.chmod(mode)

@@ -1,0 +1,92 @@
+"""A card's hidden check. Its command, files and output stay with the host.
+
+Which files a hidden check is made of, going by the paths in its command.
+"""
+
+import glob
+import hashlib
+import os
+import shlex
+from collections.abc import Container, Iterable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kanproof.checks.setup import ProjectDir
+from kanproof.git.command import Git, literally
+from kanproof.guard.rules import TEST_FILES
+from kanproof.guard.shell import simple_commands
+from kanproof.model.cards import Card
+from kanproof.model.evidence import HIDDEN_CHECK, WITHHELD, Check
+from kanproof.util.untrusted_folders import copy_in, make_room
+
+# Programs and libraries live here, and hiding one would break the worker's own tools.
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/dev", "/proc", "/sys", "/nix")
+_INSTALLED = {"site-packages", "node_modules", "bin", ".venv", "venv", ".git"}
+
+
+class HiddenFiles(Struct, frozen=True):
+    inside: tuple[str, ...]  # relative to the repository, where untracked files are out of sight
+    outside: tuple[Path, ...]  # these have to be hidden
+
+    def among(self, paths: Iterable[str]) -> list[str]:
+        """Those of a repository's paths that the check names, or whose folder it names."""
+        named = tuple(f"{name}/" for name in self.inside)
+        return [path for path in paths if f"{path}/".startswith(named)]
+
+
+def hidden_files(command: str, repo: Path | None) -> HiddenFiles:
+    inside, outside = [], []
+    for word in _words(command):
+        path = Path(os.path.normpath(os.path.expanduser(word.replace("$HOME/", "~/"))))
+        if path.is_absolute():
+            found = map(Path, sorted(glob.glob(str(path))))
+            own = [each for each in found if _is_own(each, repo)]
+            outside += [*own, *(copy for each in own for copy in _compiled(each))]
+        elif repo and path.parts and path.parts[0] != ".." and _INSTALLED.isdisjoint(path.parts):
+            inside += sorted(glob.glob(str(path), root_dir=repo))
+    return HiddenFiles(tuple(dict.fromkeys(inside)), tuple(dict.fromkeys(outside)))
+
+
+def _words(command: str) -> Iterator[str]:
+    for simple in simple_commands(command):
+        for word in (*simple.assignments, *simple.words, *simple.reads, *simple.document.split()):
+            yield word.rpartition("=")[2].partition("::")[0]
+
+
+def _compiled(path: Path) -> list[Path]:
+    """Whoever has tried a Python test has left its expected values beside it."""
+    return sorted(path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc"))
+
+
+def _is_own(path: Path, repo: Path | None) -> bool:
+    """Not a tool, and not a folder so wide that it holds the home or the repository."""
+    if any(path.is_relative_to(folder) for folder in _SYSTEM):
+        return False
+    if not _INSTALLED.isdisjoint(path.parts[-3:]) and path.name not in TEST_FILES:
+        return False
+    wide = (Path.home(), Path("/tmp"), *([repo] if repo else []))
+    return not any(each.is_relative_to(path) for each in wide)
+
+
+def hidden_check(card: Card) -> tuple[Check, ...]:
+    """Evidence ends up in receipts, which workers can read. So it holds only a digest."""
+    if not card.hidden_check:
+        return ()
+    digest = hashlib.sha256(f"{card.id} {card.hidden_check}".encode()).hexdigest()
+    return (Check(HIDDEN_CHECK, WITHHELD + digest),)
+
+
+def reveal(site: ProjectDir, command: str, tracked: Container[str]) -> tuple[ProjectDir, str]:
+    """Bring in or open up the check's files. Gives the site and the line with which to run it."""
+    files = hidden_files(command, site.repo)
+    if site.repo and files.inside:
+        others = Git(site.repo).fields("ls-files", "-z", "--others", *map(literally, files.inside))
+        for name in others:
+            if name not in tracked and "__pycache__" not in name:
+                copy_in(site.repo / name, site.folder, name)  # over any that the worker wrote
+    script = make_room(site.private, "tmp/hidden")  # a command line would show in `ps`
+    script.write_text(f"{command}\n", encoding="utf-8")
+    hidden = tuple(path for path in site.hidden if path not in files.outside)
+    return replace(site, hidden=hidden, readable=files.outside), f". {shlex.quote(str(script))}"

@@ -1,0 +1,176 @@
+"""What one run of a check showed, and whether that is green.
+
+Getting a test report out of a check, with no set-up by the user.
+"""
+
+import os
+import select
+import shlex
+import stat
+import sys
+import threading
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kanproof.guard.command_analysis import CommandFiles
+from kanproof.model.evidence import HIDDEN_CHECK, CheckResult, Tally
+from kanproof.model.limits import REPORT_BYTES
+from kanproof.runners import junit
+from kanproof.runners.junit import ANY_RUNNER, JUnitReport, read_report
+
+
+class CheckRun(Struct, frozen=True):
+    """Until it is graded, its result goes by the exit status alone."""
+
+    result: CheckResult
+    report: JUnitReport | None = None
+    promised: bool = False  # the command itself starts a runner that reports
+    rewritten: tuple[str, ...] = ()  # tests and scripts that were written to while it ran
+
+    @property
+    def exited_zero(self) -> bool:
+        return self.result.exit_code == 0
+
+    @property
+    def failures(self) -> list[str]:
+        return self.report.having("failed") if self.report else []
+
+
+def grade(seen: CheckRun, base: CheckRun | None, known: Collection[str] = ()) -> CheckResult:
+    """A pass needs a whole report, where there should be one, and no failure that is not known."""
+    result, report = seen.result, seen.report
+    if result.result == "could_not_run" or result.timed_out:
+        return result
+    # A runner that passes on the base without reporting has been told to report elsewhere.
+    promised = seen.promised and not (base and base.exited_zero)
+    fault = junit.fault(report, base.report if base else None, promised=promised, known=known)
+    as_on_base = bool(seen.failures and base and base.result.exit_code == result.exit_code)
+    is_green = not fault and (seen.exited_zero or as_on_base)
+    result = replace(result, result="pass" if is_green else "fail")
+    if result.check.name == HIDDEN_CHECK:
+        return replace(result, output="")
+    fault = fault if report or seen.exited_zero else None  # a crash explains itself
+    return replace(result, fault=fault, tests=report and _tally(report))
+
+
+def runners(observations: Iterable[CheckRun]) -> set[str]:
+    """Those that reported. A hidden check's does not speak for the project's tests."""
+    shown = [seen for seen in observations if seen.result.check.name != HIDDEN_CHECK]
+    return {runner for seen in shown if seen.report for runner in seen.report.runners}
+
+
+def _tally(report: JUnitReport) -> Tally:
+    return Tally(*(len(report.having(outcome)) for outcome in ("passed", "skipped", "failed")))
+
+
+# pytest expands variables in the path. This one is set only inside a test, so a pytest that a
+# test starts reports elsewhere, while for the check's own the name stays as it is written.
+_OUTSIDE_ANY_TEST = "$PYTEST_CURRENT_TEST"
+_DEPRECATIONS = ("DeprecationWarning", "PendingDeprecationWarning", "FutureWarning")
+_CHUNK = 65536
+
+
+def promises_report(reach: CommandFiles) -> bool:
+    """Does the command start a runner whose report we take?"""
+    own_report = ("--junit", "--version", "--help")
+    return _starts_node_tests(reach) or any(
+        not any(word.startswith(own_report) for word in words) for words in reach.starts("pytest")
+    )
+
+
+def _starts_node_tests(reach: CommandFiles) -> bool:
+    """node refuses a second reporter where the command names one without a destination."""
+    commands = [words for words in reach.starts("node") if "--test" in words]
+    named = any(word.startswith("--test-reporter") for words in commands for word in words)
+    return bool(commands) and not named
+
+
+class Collector:
+    """Takes the reports of one run of a check, in `folder`, which the check must be able to write.
+
+    pytest and node write to named pipes. So a runner that is started twice reports twice, and
+    nothing that runs after it can take back what it said.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._file = folder / "junit.xml"
+        self._pipes = {"pytest": folder / _OUTSIDE_ANY_TEST / "pytest", "node": folder / "node"}
+        self._written = {runner: bytearray() for runner in self._pipes}
+
+    def variables(
+        self, env: dict[str, str], reach: CommandFiles, *, lenient: bool, hasty: bool = False
+    ) -> dict[str, str]:
+        """To set over `env`, to ask for reports.
+
+        `lenient` keeps deprecations from failing, and `hasty` stops at the first failure.
+        """
+        options = [f"--junitxml={self._pipes['pytest']}", "--continue-on-collection-errors"]
+        options += [f"-Wdefault::{warning}" for warning in _DEPRECATIONS if lenient]
+        options += ["--maxfail=1"] if hasty else []
+        added = {"PYTEST_ADDOPTS": shlex.join(options)}
+        if _starts_node_tests(reach):
+            added["NODE_OPTIONS"] = (
+                "--test-reporter=spec --test-reporter-destination=stdout "
+                f'--test-reporter=junit --test-reporter-destination="{self._pipes["node"]}"'
+            )
+        joined = {name: f"{env.get(name, '')} {value}".strip() for name, value in added.items()}
+        return joined | {"KANPROOF_JUNIT": str(self._file)}
+
+    def __enter__(self) -> Self:
+        self._runners = {_open_pipe(path): runner for runner, path in self._pipes.items()}
+        self._stop, self._stopper = os.pipe()
+        self._reader = threading.Thread(target=self._drain, daemon=True)
+        self._reader.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        os.close(self._stopper)
+        self._reader.join()
+        for descriptor in (self._stop, *self._runners):
+            os.close(descriptor)
+
+    def report(self, root: Path, secrets: Sequence[str] = ()) -> JUnitReport | None:
+        """Call it once the check has ended and the collector is closed."""
+        written = {runner: bytes(data) for runner, data in self._written.items()}
+        return read_report(written | {ANY_RUNNER: _read_plain_file(self._file)}, root, secrets)
+
+    def _drain(self) -> None:
+        while True:
+            ready = select.select([*self._runners, self._stop], [], [])[0]
+            if ready == [self._stop]:
+                return
+            for pipe in self._runners.keys() & ready:
+                self._take(pipe)
+
+    def _take(self, pipe: int) -> None:
+        kept = self._written[self._runners[pipe]]
+        try:
+            data = os.read(pipe, _CHUNK)
+        except BlockingIOError:  # the check read it first, which leaves its report short
+            return
+        if len(kept) <= REPORT_BYTES:
+            kept += data
+
+
+def _open_pipe(path: Path) -> int:
+    """Opened for writing too, so that it does not end when one runner closes it."""
+    if sys.platform == "win32":
+        raise NotImplementedError("Test reports need named pipes.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    os.mkfifo(path, 0o600)
+    return os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+
+def _read_plain_file(path: Path) -> bytes:
+    """Not a link or a pipe: the check made it, and the host can read more than the check can."""
+    try:
+        if not stat.S_ISREG(path.lstat().st_mode):
+            return b""
+        with path.open("rb") as file:
+            return file.read(REPORT_BYTES + 1)
+    except OSError:
+        return b""

@@ -1,0 +1,262 @@
+"""Bringing this machine's mirror of a repository up to the base that its own machine published.
+
+Putting on the board what of the base it does not have yet.
+
+The dispatcher on a repository's own machine publishes the base, for the runs on others.
+
+Making this machine's copy of a repository the one in which cards land.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from kanproof.board.context import Board
+from kanproof.cluster import blobs, repo_owner
+from kanproof.cluster.blobs import HistoryBlob, Manifest
+from kanproof.git import bases, locate, mirrors
+from kanproof.git.command import Git
+from kanproof.git.locate import HEADS
+from kanproof.model.cards import Card
+from kanproof.model.errors import InvalidInput, KanproofError, Refused, StorageError
+from kanproof.model.limits import format_duration
+from kanproof.model.runs import Run
+from kanproof.model.settings import Landing
+from kanproof.model.text import one_line
+from kanproof.process.locks import Lock
+from kanproof.store import cards, cluster, evidence, links, runs
+
+PATIENCE_SECONDS = 30.0  # then an older base will do, if it has the work of the card's parents
+LONGEST_WAIT_SECONDS = 1800.0
+_LOOK_SECONDS = 0.1
+_PARENTS_LOOKED_AT = 1000
+
+
+def for_run(board: Board, repo: str, run: Run, cancelled: Callable[[], bool]) -> Path:
+    """The repository, or a mirror with the base as it was once the run had started."""
+    if not repo_owner.is_shared(board) or (not run.supervised and repo_owner.is_here(board, repo)):
+        return Path(repo)
+    began, patience = time.monotonic(), PATIENCE_SECONDS
+    while not cancelled():
+        waited = time.monotonic() - began
+        with suppress(StorageError):  # the database may be restarting
+            if found := _if_ready(board, repo, run, is_overdue=waited > patience):
+                return found
+            if waited > patience:
+                patience += PATIENCE_SECONDS
+                _tell_wait(board, repo, run)
+        if waited > LONGEST_WAIT_SECONDS:
+            raise Refused(f"After {format_duration(waited)}, {_silence(board, repo)}")
+        time.sleep(min(_LOOK_SECONDS + waited / 10, 1))
+    raise Refused(f"It was stopped while {_silence(board, repo)}")
+
+
+def with_commit(board: Board, repo: str, commit: str) -> Path:
+    """The repository, or a mirror that has this commit of the base."""
+    if not repo_owner.elsewhere(board, repo):
+        return Path(repo)
+    deadline = time.monotonic() + PATIENCE_SECONDS / 3
+    while not ((mirror := receive(board, repo)) and mirrors.present(Git(mirror), [commit])):
+        if time.monotonic() > deadline:
+            raise Refused(f"{commit[:12]} is not on this machine: {_silence(board, repo)}")
+        _ask(board, repo)
+        time.sleep(5 * _LOOK_SECONDS)
+    return mirror
+
+
+def receive(board: Board, repo: str) -> Path | None:
+    """The mirror, with all that has been published, if anything has."""
+    mirror = repo_owner.mirror_of(board, repo)
+    with Lock.acquire(mirror.with_name(".lock")):
+        while manifest := blobs.manifest_of(board, repo):
+            with suppress(blobs.Superseded):
+                for part in manifest.parts:
+                    _receive_part(board, repo, mirror, part)
+                return mirror
+    return None
+
+
+def link_originals(board: Board, repo: str) -> None:
+    mirror = repo_owner.mirror_of(board, repo)
+    with Lock.acquire(mirror.with_name(".lock")):
+        if manifest := blobs.manifest_of(board, repo):
+            mirrors.link_originals(mirror, Path(repo), manifest.originals)
+
+
+def _if_ready(board: Board, repo: str, run: Run, *, is_overdue: bool) -> Path | None:
+    home = repo_owner.of(board, repo)
+    if repo_owner.is_mine(board, home):
+        return Path(repo)
+    is_fresh = home.as_of_run >= run.id
+    if is_fresh and home.trouble:
+        raise Refused(f"The code cannot be sent from {home.host}. {home.trouble}")
+    mirror = receive(board, repo) if is_fresh or is_overdue else None
+    if mirror and (is_fresh or _has_parents_work(board, repo, run, mirror)):
+        link_originals(board, repo)
+        return mirror
+    _ask(board, repo)
+    return None
+
+
+def _receive_part(board: Board, repo: str, mirror: Path, part: mirrors.Part) -> None:
+    git, sent = mirrors.lay_out(mirror, part), blobs.histories(board, repo, part.path)
+    here = mirrors.present(git, {tip for _, label in sent for tip in label.tips})
+    for parcel, label in sent:
+        if not here.issuperset(label.tips):
+            with blobs.opened(board, parcel) as file:
+                mirrors.read_pack(git, file, strict=False)  # old histories have malformed commits
+    mirrors.point(git, part)
+
+
+def _has_parents_work(board: Board, repo: str, run: Run, mirror: Path) -> bool:
+    parents = links.done_parents(board.db, run.card_id, _PARENTS_LOOKED_AT)
+    commits = (evidence.commit_now(board.db, card) for card in parents if card.repo == repo)
+    landed = set(filter(None, commits))
+    return mirrors.present(Git(mirror), landed) == landed
+
+
+def _ask(board: Board, repo: str) -> None:
+    if not repo_owner.of(board, repo).is_asked:
+        with board.write():
+            repo_owner.change(board, repo, is_asked=True)
+
+
+def _tell_wait(board: Board, repo: str, run: Run) -> None:
+    """As the run's heartbeat would, so that `show` and the web board have it."""
+    with board.write():
+        note = f"Waiting: {_silence(board, repo)}"
+        board.emit("heartbeat", board.card(run.card_id), run=run, note=note)
+
+
+def _silence(board: Board, repo: str) -> str:
+    host = repo_owner.of(board, repo).host
+    return f"{repo} has not been sent from {host}. Run `kanproof daemon` there, in that folder."
+
+
+MOST_INCREMENTS = 32  # then they are folded into one, so that a new machine's start stays quick
+
+
+def publish(board: Board, repo: str, branches: Sequence[str]) -> None:
+    rules = board.config.landing
+    rules = rules if rules and rules.repo == repo else Landing(repo=repo)
+    refs = {}
+    for branch in branches:
+        with suppress(InvalidInput):  # one card's lost base must not stop the others
+            refs[HEADS + branch] = _tip(rules, branch)
+    if not refs:
+        raise Refused(f"{repo} has none of the branches that its cards are to land on.")
+    parts = list(mirrors.describe(Path(repo), refs))
+    for part in parts:
+        git = Git(Path(repo, part.path))
+        footings = set() if part.path else mirrors.present(git, _footings(board, repo))
+        _send(board, repo, part.path, git, {*part.refs.values(), *footings})
+    manifest = Manifest(parts, [name for name in rules.copy if Path(repo, name).exists()])
+    if manifest != blobs.manifest_of(board, repo):
+        with board.db.transaction():
+            blobs.put_manifest(board, repo, manifest)
+
+
+def _tip(rules: Landing, branch: str) -> str:
+    if rules.remote:
+        from kanproof.forges.registry import refresh_base  # HTTP is slow to import
+
+        refresh_base(rules, branch)
+    return bases.tip(Path(rules.repo), branch, rules.remote)
+
+
+def _footings(board: Board, repo: str) -> set[str]:
+    """The commits that cards' work is built on, which a rewritten base may no longer hold."""
+    on_board = map(blobs.work_in, cluster.blobs_of_kind(board.db, "work"))
+    return {work.saved.built_on for work in on_board if work.repo == repo}
+
+
+def _send(board: Board, repo: str, part: str, git: Git, tips: set[str]) -> None:
+    sent = blobs.histories(board, repo, part)
+    if tips <= {tip for _, label in sent for tip in label.tips}:
+        return
+    kept = sent[:1] if len(sent) > MOST_INCREMENTS else sent
+    known = {tip for _, label in kept for tip in label.tips}
+    new = sorted(tips - known)
+    fill = partial(mirrors.write_pack, git, tips=new, known=known)
+    blobs.send(board, "base", repo, HistoryBlob(part, new), fill)
+    blobs.discard(board, (parcel for parcel, _ in sent[len(kept) :]))
+
+
+def publish_requested(board: Board) -> None:
+    """With Ray it does not wait to be asked, as the dispatcher may be gone by then."""
+    for repo, home in repo_owner.all_of(board).items():
+        if home.is_asked or _has_new_run(board, repo, home):
+            repo_owner.claim(board, repo)
+            if repo_owner.is_mine(board, repo_owner.of(board, repo)):
+                refresh(board, repo)
+
+
+def refresh(board: Board, repo: str) -> None:
+
+    with Lock.acquire(board.places.locks / "publishing"):
+        # Noted before the base is read, so that the base is no older than any of these runs.
+        with board.db.transaction():
+            repo_owner.change(board, repo, is_asked=False)
+            active = [*runs.live(board.db), *runs.claimed_by_hand(board.db)]
+        at_work = filter(None, (cards.get(board.db, run.card_id) for run in active))
+        branch, trouble = repo_owner.usual_branch(board, repo), None
+        wanted = {branch, *(card.base for card in at_work if card.repo == repo)}
+        try:
+            publish(board, repo, sorted(filter(None, wanted)))
+        except StorageError:
+            raise
+        except (KanproofError, OSError) as error:
+            trouble = one_line(str(error))
+        as_of = max([repo_owner.of(board, repo).as_of_run, *(run.id for run in active)])
+        with board.db.transaction():
+            repo_owner.change(board, repo, branch=branch, as_of_run=as_of, trouble=trouble)
+
+
+def _has_new_run(board: Board, repo: str, home: repo_owner.RepoOwner) -> bool:
+    if board.config.engine != "ray":
+        return False
+    return cluster.last_run_in(board.db, repo) > home.as_of_run
+
+
+def transfer_ownership(board: Board, repo: Path) -> None:
+    """Unlanded work is on the board, but what has landed must be in this copy already."""
+    name = str(repo)
+    if not repo_owner.is_shared(board):
+        raise Refused("This board is a file that one machine uses, so there is nothing to adopt.")
+    if not locate.is_repo(repo):
+        raise Refused(f"{repo} is not a git repository. Run this in your clone of the project.")
+    landed = _last_landed(board, repo)
+    _check_up_to_date(board, repo, landed)
+    branch = repo_owner.usual_branch(board, name)
+    with board.write():
+        is_moving = any(card.moving_base_to for card in cards.search(board.db, status="landing"))
+        if is_moving or _last_landed(board, repo) != landed:
+            raise Refused("A card is being landed at this moment. Try again shortly.")
+        repo_owner.change(
+            board, name, machine=repo_owner.this_machine(board), branch=branch, trouble=None
+        )
+        blobs.put_manifest(board, name, None)
+        board.emit("repository_adopted", None, repo=name, host=repo_owner.of(board, name).host)
+
+
+def _last_landed(board: Board, repo: Path) -> dict[str, Card]:
+    """On each base."""
+    with board.read():
+        own = [card for card in cards.search(board.db, archived=True) if card.repo == str(repo)]
+        landed = [card for card in own if evidence.commit_now(board.db, card)]
+    return {str(card.base): card for card in sorted(landed, key=lambda c: c.completed_at or 0)}
+
+
+def _check_up_to_date(board: Board, repo: Path, landed: dict[str, Card]) -> None:
+    git = Git(repo)
+    for base, card in landed.items():
+        rules, commit = board.landing_for(card), str(evidence.commit_now(board.db, card))
+        tip = bases.tip(repo, base, rules.remote if rules else None)
+        if not (mirrors.present(git, [commit]) and git.contains(tip, commit)):
+            raise Refused(
+                f"{base} in {repo} lacks {commit[:12]}, as which {card.id} landed. Pull it from "
+                f"{repo_owner.of(board, str(repo)).host} first, with refs/notes/kanproof for "
+                "receipts."
+            )

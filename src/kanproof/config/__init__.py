@@ -1,0 +1,1 @@
+"""Reading kanproof.toml."""

@@ -1,0 +1,193 @@
+"""The main job: work and land until nothing can move.
+
+What `run` waits for, once nothing is moving.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from kanproof.board import sinks
+from kanproof.board.context import Board
+from kanproof.board.proof import deploys, preflights, pulls
+from kanproof.board.runs.lanes import Capacity, format_time
+from kanproof.board.wait_reasons import awaits_git
+from kanproof.cluster import capacity
+from kanproof.cluster.remote_checks import TRIED_AGAIN
+from kanproof.dispatch import dispatcher
+from kanproof.dispatch.courier_process import CourierProcess
+from kanproof.dispatch.service import Service
+from kanproof.landing import preflight
+from kanproof.model.cards import Card
+from kanproof.model.errors import PreflightFailed, StorageError, Unreachable
+from kanproof.model.settings import Lane
+from kanproof.observe import report
+from kanproof.observe.notifications import as_digest
+from kanproof.sandbox.backends import select_backend
+from kanproof.store import cards, events, queue, runs
+
+_OUTAGE_SECONDS = 600  # for a cluster that served a lane earlier in this `run` to come back
+GIT_SECONDS = 70  # for git to work again; the sixth try comes after 60
+
+
+class WaitPolicy:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._served_at: dict[str, float] = {}
+        self._had_node_for_checks = False
+        self._checks_lost_at: dict[int | None, float] = {}  # by hand-in
+        self._git_failed_at: dict[tuple[str, int | None], float] = {}  # by card and hand-in
+
+    def note_served(self) -> None:
+        """Call it on every pass, to tell an outage from a lane that no node ever could serve."""
+        config = self._board.config
+        if cluster := Capacity(self._board).room:
+            served = [lane for lane in config.lanes.values() if not cluster.fault(lane)]
+            self._served_at |= {lane.name: time.monotonic() for lane in served}
+            if config.landing and (needs := config.landing.needs):
+                self._had_node_for_checks |= bool(capacity.fit_nodes(self._board, needs))
+
+    def awaited(self) -> str | None:
+        """What cards wait on that will pass by itself, as a line for the person who waits."""
+        capacity, needed = Capacity(self._board), self._needed_lanes()
+        pauses = [capacity.pause(lane.name) for lane in needed]
+        if timed := [(pause.until, pause.lane) for pause in pauses if pause and pause.until]:
+            until, name = min(timed)
+            return f"Waiting for lane {name} until {format_time(until)}; --no-wait skips this."
+        for lane in needed:
+            if self._awaits_cluster(capacity, lane):
+                return (
+                    f"Waiting for the cluster to have room for {lane.name}; --no-wait skips this."
+                )
+        if self._awaits_checks():
+            return "Waiting for the cluster to run checks again; --no-wait skips this."
+        if card := self._held_up_by_git():
+            return f"Git failed for {card.id}; trying again for a minute. --no-wait skips this."
+        return None
+
+    def _held_up_by_git(self) -> Card | None:
+        board, now = self._board, time.monotonic()
+        waiting = [
+            *cards.search(board.db, status="landing"),
+            *cards.search(board.db, status="scheduled"),
+        ]
+        recent = [
+            card
+            for card in waiting
+            if awaits_git(board, card)
+            and now - self._git_failed_at.setdefault((card.id, card.hand_in_id), now) < GIT_SECONDS
+        ]
+        return recent[0] if recent else None
+
+    def _awaits_checks(self) -> bool:
+        """Counted from a hand-in's first loss, since its own checks may be what kills each node."""
+        if not self._had_node_for_checks:
+            return False
+        now = time.monotonic()
+        return any(
+            now - self._checks_lost_at.setdefault(card.hand_in_id, now) < _OUTAGE_SECONDS
+            for card in cards.search(self._board.db, status="landing")
+            if (card.reason or "").startswith(TRIED_AGAIN)
+        )
+
+    def _awaits_cluster(self, capacity: Capacity, lane: Lane) -> bool:
+        if capacity.room is None:
+            return False
+        if capacity.room.fault(lane):
+            since = self._served_at.get(lane.name)
+            return since is not None and time.monotonic() - since < _OUTAGE_SECONDS
+        return not capacity.fault(lane.name) and not capacity.room.slots(lane)
+
+    def _needed_lanes(self) -> list[Lane]:
+        db, config = self._board.db, self._board.config
+        ready = {assignee or config.default_lane for assignee in queue.ready_assignees(db)}
+        return [
+            lane
+            for name, lane in config.lanes.items()
+            if name in ready or queue.awaiting_reviewer(db, name, 1)
+        ]
+
+
+_SETTLING_SECONDS = 0.02
+
+
+def run_until_idle(
+    board: Board,
+    *,
+    allow_red_base: bool = False,
+    wait_for_lanes: bool = True,
+    warn: Callable[[str], None] = lambda _: None,
+    say: Callable[[str], None] = lambda _: None,
+    progress: Callable[[], None] = lambda: None,
+) -> None:
+    """Raises `PreflightFailed`, before any agent starts, if the checks cannot judge work."""
+    warn_if_unconfined(board, warn)
+
+    def get_ready() -> None:
+        if queue.has_unfinished_code(board.db):
+            if preflights.preflight_problem(board):
+                say("Trying the checks on the base, before any agent starts.")
+            _try_base(board, allow_red_base, warn)
+        deploys.ask_again(board)
+
+    patience = WaitPolicy(board)
+    waiting_for: str | None = None
+    with Service(board, warn=warn, first=get_ready) as service:
+        while True:
+            was_written = service.step() is not None
+            try:
+                with board.read():
+                    latest = events.last_id(board.db)
+                    is_moving = can_move(board)
+                    patience.note_served()
+                    awaited = patience.awaited() if wait_for_lanes and not is_moving else None
+                progress()
+            except Unreachable:  # `step` tells of it, and the server may come back
+                service.rest()
+                continue
+            if awaited and awaited != waiting_for:
+                say(awaited)
+            is_busy, waiting_for = is_moving or awaited is not None, awaited
+            if was_written and not is_busy and service.has_integrated(latest):
+                _log_digest(board)
+                return
+            service.rest(None if is_busy or not was_written else _SETTLING_SECONDS)
+
+
+def _try_base(board: Board, allow_red_base: bool, warn: Callable[[str], None]) -> None:
+    try:
+        if (rules := board.config.landing) and rules.remote:
+            from kanproof.landing.pulls import merging  # HTTP is slow to import
+
+            merging.ensure(rules, warn)
+        preflight.ensure(board, allow_red_base=allow_red_base, retry=True)
+    except PreflightFailed:
+        with CourierProcess(
+            board, warn
+        ):  # whoever has gone to bed should hear that nothing will start
+            raise
+    for note in preflights.preflight_notes(board):
+        warn(note)
+
+
+def _log_digest(board: Board) -> None:
+    with suppress(StorageError):  # the report says the same, and must still be printed
+        if sinks.wants_digest(board):
+            sinks.log_digest(board, as_digest(report.build(board)))
+
+
+def warn_if_unconfined(board: Board, warn: Callable[[str], None]) -> None:
+    """Raises `SandboxUnavailable` where one is required."""
+    in_force = select_backend(board.config.sandbox)
+    if in_force.name == "none" and board.config.sandbox == "auto":
+        warn(f"No sandbox works on this machine. {in_force.limits}")
+
+
+def can_move(board: Board) -> bool:
+    return bool(
+        runs.live(board.db)
+        or pulls.is_anything_expected(board)
+        or dispatcher.pick(board)
+        # With no reason, it is being checked, perhaps by another process.
+        or any(card.reason is None for card in cards.search(board.db, status="landing"))
+    )

@@ -1,0 +1,244 @@
+"""A repository's files in some other folder, handled without trusting anything in that folder.
+
+Whoever works there owns its `.git`, where a hook or a setting could make git run their code as
+the host. So the host goes through the user's own git directory, with an index kept elsewhere.
+
+What stays out of a hand-in even where the project has no .gitignore.
+
+A workspace, and what the host knows of it, which is kept beside it, out of a worker's reach.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from kanproof.git import objects
+from kanproof.git.command import Git, literally
+from kanproof.git.locate import common_dir, git_dir, is_repo
+from kanproof.model.errors import GitError
+from kanproof.util.files import atomic_write
+from kanproof.util.untrusted_folders import copy_in, is_inside
+
+# Only names that no project would use for its own source: `build` and `env` are not here.
+LITTER = (
+    *("__pycache__/", "*.py[co]", "*.egg-info/", ".eggs/", ".venv", "/venv/", ".tox/", ".nox/"),
+    *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".ipynb_checkpoints/"),
+    *(".coverage", ".coverage.*", "/coverage.xml", "htmlcov/", ".nyc_output/"),
+    *("node_modules", ".eslintcache", "*.tsbuildinfo", "npm-debug.log*", ".DS_Store", "*.swp"),
+    *(".aider*.history*", ".aider.tags.cache*", "**/.claude/settings.local.json"),
+)
+
+
+def exclude_patterns(paths: Iterable[str]) -> bytes:
+    """An exclude file that covers litter, and exactly these paths."""
+    exact = ("/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) for path in paths)
+    lines = (*LITTER, *(re.sub(r"[\r\n]", "?", line) for line in exact))
+    return os.fsencode("".join(f"{line}\n" for line in lines))
+
+
+def users_patterns(repo: Path, config: Mapping[str, str]) -> bytes:
+    """What the user excludes outside the project's own .gitignore files."""
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
+    everywhere = repo / os.path.expanduser(config.get("core.excludesfile") or default)
+    files = (everywhere, common_dir(repo) / "info" / "exclude")
+    return b"".join(
+        file.read_bytes().removeprefix(b"\xef\xbb\xbf") + b"\n" for file in files if file.is_file()
+    )
+
+
+def tool_folders(added: Set[str]) -> list[str]:
+    """New virtualenvs and caches, whatever they are called, by the files that mark them."""
+    return [
+        folder
+        for folder, _, name in (path.rpartition("/") for path in added)
+        if (name == "CACHEDIR.TAG" and folder)
+        or (name == "pyvenv.cfg" and f"{folder}/bin/python" in added)
+    ]
+
+
+def is_under(path: str, roots: Iterable[str]) -> bool:
+    return any(f"{path}/".startswith(root.rstrip("/") + "/") for root in roots)
+
+
+SUBMODULE = "160000"
+
+# The user's settings describe their own working tree, not this one.
+_SETTINGS = (
+    "core.sparseCheckout=false",
+    "core.splitIndex=false",
+    "core.untrackedCache=false",
+    "core.ignoreStat=false",
+    "core.safecrlf=false",
+    "index.sparse=false",
+)
+
+
+class IndexEntry(Struct, frozen=True):
+    mode: str
+    object: str
+    path: str
+
+
+class Checkout(Struct, frozen=True, dict=True):
+    repo: Path
+    folder: Path
+    index: Path  # in a folder that only the host can write
+
+    @property
+    def git(self) -> Git:
+        places = {
+            "GIT_DIR": git_dir(self.repo),
+            "GIT_WORK_TREE": self.folder,
+            "GIT_INDEX_FILE": self.index,
+        }
+        settings = (*_SETTINGS, *self._filter_settings())
+        return Git(self.folder, settings, {k: str(v.absolute()) for k, v in places.items()})
+
+    @cached_property
+    def _filters(self) -> dict[str, dict[str, str]]:
+        """The settings of each clean and smudge filter that the user has, by its name."""
+        found: dict[str, dict[str, str]] = {}
+        for key, value in Git(self.repo).config().items():
+            name, _, setting = key.removeprefix("filter.").rpartition(".")
+            if key.startswith("filter.") and value:
+                found.setdefault(name, {})[setting] = value
+        return found
+
+    def _filter_settings(self) -> Iterator[str]:
+        """Filters start in the user's folder, which has their key and no script of a worker's."""
+        top = shlex.quote(str(self.repo.absolute())).replace("%", "%%")
+        start = f"cd {top} && export GIT_WORK_TREE=. && unset GIT_INDEX_FILE || exit; "
+        for name, given in self._filters.items():
+            if name == objects.FILTER:  # it looks at the file itself
+                continue
+            if "process" in given:  # git expands no % in this one
+                yield f"filter.{name}.process={start.replace('%%', '%')}{given['process']}"
+            else:
+                yield f"filter.{name}.clean={start}{given.get('clean', 'cat')}"
+                yield f"filter.{name}.smudge={start}{given.get('smudge', 'cat')}"
+                yield f"filter.{name}.required=true"  # or git stores the plain file if it fails
+
+    def filtered(self, paths: Collection[str], *options: str) -> dict[str, str]:
+        """Which of the user's filters each path goes through, if any."""
+        if not (paths and self._filters):
+            return {}
+        asked = "".join(f"{path}\0" for path in paths)
+        fields = self.git.run("check-attr", *options, "-z", "--stdin", "filter", stdin=asked)
+        rows = fields.split("\0")[:-1]
+        names = zip(rows[::3], rows[2::3], strict=True)
+        return {path: name for path, name in names if name in self._filters}
+
+    def write(self, tree: str) -> None:
+        """Make the tracked files those of `tree`, whatever they are now. Others stay."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.git.run("read-tree", "--reset", "-u", tree)
+        for entry, inner in self.submodules():
+            try:
+                inner.write(entry.object)
+            except GitError as error:
+                raise GitError(
+                    f"Cannot fill the submodule {entry.path} from your copy of it. Run "
+                    f"`git submodule update --init --recursive` in {self.repo}. ({error})"
+                ) from None
+
+    def entries(self) -> list[IndexEntry]:
+        lines = (line.partition("\t") for line in self.git.fields("ls-files", "-z", "--stage"))
+        return [IndexEntry(facts[:6], facts.split()[1], path) for facts, _, path in lines]
+
+    def submodules(self) -> Iterator[tuple[IndexEntry, "Checkout"]]:
+        """Those of which the user has a copy. The others stay empty, as they are for the user."""
+        if (self.folder / ".gitmodules").exists():
+            for entry in self.entries():
+                if entry.mode == SUBMODULE and (inner := self.submodule(entry.path)):
+                    yield entry, inner
+
+    def submodule(self, path: str) -> "Checkout | None":
+        if not (is_repo(self.repo / path) and is_inside(self.folder, path)):
+            return None
+        name = hashlib.sha256(os.fsencode(self.folder / path)).hexdigest()[:16]
+        return Checkout(self.repo / path, self.folder / path, self.index.with_name(f"index-{name}"))
+
+    def strays(self, ignored: Sequence[str], *options: str) -> list[str]:
+        """Files that are neither tracked nor excluded. A repository among them ends in a slash."""
+        exclude = self.index.with_name("exclude")
+        exclude.write_bytes(exclude_patterns(ignored))
+        rules = ("--exclude-standard", f"--exclude-from={exclude.absolute()}")
+        return self.git.fields("ls-files", "-z", "--others", *rules, *options)
+
+    def untracked_originals(self, paths: Sequence[str]) -> list[str]:
+        """What the user has at these paths that is not tracked here."""
+        if not paths:
+            return []
+        theirs = Checkout(self.repo, self.repo, self.index).git
+        found = theirs.fields("ls-files", "-z", "--others", "--directory", *map(literally, paths))
+        return [name.rstrip("/") for name in found]
+
+    def copy_originals(self, paths: Sequence[str]) -> list[str]:
+        """Bring in untracked files that the project needs, and name them."""
+        names = self.untracked_originals(paths)
+        for name in names:
+            copy_in(self.repo / name, self.folder, name)
+        return names
+
+
+class Workspace(Struct, frozen=True):
+    path: Path
+    repo: Path
+    base: str
+    branch: str
+    card_id: str
+    remote: str | None = None  # where the base is a forge's
+
+    @property
+    def host_folder(self) -> Path:
+        return self.path.with_name(f"{self.path.name}.host")
+
+    @property
+    def checkout(self) -> Checkout:
+        return Checkout(self.repo, self.path, self.host_folder / "index")
+
+
+class Saved(Struct, frozen=True, kw_only=True):
+    """A workspace's files at one moment, as a pinned commit in the user's repository."""
+
+    commit: str
+    tree: str
+    parents: tuple[str, ...]  # the worker's history, on which the files were put
+    built_on: str
+
+
+class WorkspaceState(Struct, kw_only=True):
+    ready: bool = False  # until it is, no worker has had the files, and `saved` is all the work
+    is_set_up: bool = False
+    saved: Saved | None = None
+    shared: str | None = None  # the saved commit that it last sent to other machines, or took
+    bases: list[str] = []  # every commit of the base that it has been given, the latest last
+    heads: tuple[str, ...] = ()  # the HEAD that it was last given, then any MERGE_HEAD
+    tree: str = ""  # and the files
+    conflicts: list[str] = []
+    withheld: list[str] = []  # the user's untracked files: never handed in
+    generated: list[str] = []  # by set-up: ignored
+
+    @property
+    def ignored(self) -> list[str]:
+        return [*self.withheld, *self.generated]
+
+
+# These use json, because msgspec refuses file names that are not UTF-8.
+def load_state(workspace: Workspace) -> WorkspaceState | None:
+    file = workspace.host_folder / "ledger.json"
+    return msgspec.convert(json.loads(file.read_bytes()), WorkspaceState) if file.exists() else None
+
+
+def store_state(workspace: Workspace, ledger: WorkspaceState) -> None:
+    folder = workspace.host_folder
+    folder.mkdir(parents=True, exist_ok=True)
+    atomic_write(folder / "ledger.json", json.dumps(msgspec.to_builtins(ledger)).encode())

@@ -1,0 +1,125 @@
+"""Commits and merges made by the host, in the user's repository, without touching a file.
+
+Refs under refs/kanproof/ in the user's repository, which keep a card's commits from pruning.
+
+Reading a commit's files, and making a variant of it, with no checkout.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kanproof.git import objects
+from kanproof.git.checkouts import SUBMODULE
+from kanproof.git.command import Git, check_version
+from kanproof.model.limits import WHOLE_FILE_BYTES
+
+_STAND_IN = {"user.name": "Kanproof", "user.email": "kanproof@localhost"}
+
+
+class Merge(Struct, frozen=True, kw_only=True):
+    tree: str  # with markers in it, where there are conflicts
+    replayed: bool = False  # the work's own history must stay off the base
+    stages: tuple[str, ...] = ()  # the conflicts, as `git update-index --index-info` takes them
+
+    @property
+    def conflicts(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(stage.partition("\t")[2] for stage in self.stages))
+
+
+def identity(config: Mapping[str, str]) -> dict[str, str]:
+    """The user's name and address, with a stand-in for whichever they have not set."""
+    return {key: config.get(key) or value for key, value in _STAND_IN.items()}
+
+
+def commit_tree(
+    git: Git, tree: str, parents: Sequence[str], message: str, *, may_sign: bool = False
+) -> str:
+    config = git.config()
+    author = replace(git, settings=tuple(map("=".join, identity(config).items())))
+    wants_signing = config.get("commit.gpgsign", "").lower() in ("true", "yes", "on", "1")
+    options = [word for parent in parents for word in ("-p", parent)]
+    options.append("--gpg-sign" if may_sign and wants_signing else "--no-gpg-sign")
+    return author.text("commit-tree", *options, tree, stdin=message.strip() + "\n")
+
+
+def merge(git: Git, work: str, tip: str, *, built_on: str) -> Merge:
+    """Combine `work`, which started from `built_on`, with the base as it is at `tip`."""
+    replayed = not git.contains(tip, built_on)
+    if replayed:
+        # The base was rewritten. A plain merge would bring back what its owner took out, so
+        # merge with a stand-in that has the new base's files and the old one's history.
+        tip = commit_tree(git, f"{tip}^{{tree}}", [built_on], "The rewritten base")
+    done = git.attempt("merge-tree", "--write-tree", "--no-messages", "-z", work, tip)
+    if done.returncode not in (0, 1) or not done.stdout:
+        check_version()
+        raise git.failure("merge-tree", done)
+    tree, *stages = filter(None, os.fsdecode(done.stdout).split("\0"))
+    return Merge(tree=tree, replayed=replayed, stages=tuple(stages))
+
+
+def pin_ref(card_id: str, name: str) -> str:
+    return f"refs/kanproof/{card_id}/{name}"
+
+
+def pin_commit(git: Git, card_id: str, *commits: str, drop: Iterable[str] = ()) -> None:
+    """Each commit gets a ref of its own, so that pinning one never lets go of another."""
+    updates = "".join(f"update {pin_ref(card_id, commit)} {commit}\n" for commit in set(commits))
+    deletions = "".join(f"delete {name}\n" for name in set(drop))
+    # Only deleting needs packed-refs.lock, and a ref that stays too long holds up no work.
+    if git.once("update-ref", "--stdin", stdin=updates + deletions).returncode:
+        git.run("update-ref", "--stdin", stdin=updates)
+
+
+def pin_candidate(git: Git, card_id: str, commit: str) -> None:
+    """A merge under test is no work of the card's, so it is kept apart, to be let go of whole."""
+    git.run("update-ref", pin_ref(card_id, f"candidates/{commit}"), commit)
+
+
+def release_pins(git: Git, card_id: str, tip: str, *commits: str) -> None:
+    """Let go of `commits`, and of whatever `tip` now holds. Other work stays pinned."""
+    listing = ("for-each-ref", "--format=%(refname)")
+    landed = git.text(*listing, f"--merged={tip}", pin_ref(card_id, "")).split()
+    candidates = git.text(*listing, pin_ref(card_id, "candidates/")).split()
+    pin_commit(
+        git, card_id, drop=[*landed, *candidates, *(pin_ref(card_id, name) for name in commits)]
+    )
+
+
+def exists(git: Git, commit: str) -> bool:
+    return git.attempt("cat-file", "-e", commit).returncode == 0
+
+
+def list_files(git: Git, commit: str) -> dict[str, tuple[str, str]]:
+    """Each path's mode and object."""
+    lines = (line.partition("\t") for line in git.fields("ls-tree", "-rz", "--full-tree", commit))
+    return {path: (facts[:6], facts.split()[2]) for facts, _, path in lines}
+
+
+def read_file(git: Git, mode: str, blob: str) -> bytes | None:
+    """None for one that is too big to hold in memory."""
+    if mode == SUBMODULE:
+        return blob.encode()
+    with objects.output(git, "cat-file", "blob", blob) as file:
+        return file.read() if os.fstat(file.fileno()).st_size <= WHOLE_FILE_BYTES else None
+
+
+def variant(git: Git, commit: str, edits: Mapping[str, tuple[str, str] | str | None]) -> str:
+    """A child of `commit` on no branch. An edit is a mode and an object, a text, or a removal."""
+    orders = []
+    for path, edit in sorted(edits.items(), key=lambda item: item[1] is not None):
+        if isinstance(edit, str):
+            edit = ("100644", git.text("hash-object", "-w", "--stdin", stdin=edit))
+        mode, blob = edit or ("0", "0" * len(commit))
+        orders.append(f"{mode} {blob}\t{path}\0")
+    with tempfile.TemporaryDirectory(prefix="kanproof-index-") as folder:
+        index = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
+        scratch = replace(git, settings=("core.splitIndex=false",), variables=index)
+        scratch.run("read-tree", commit)
+        scratch.run("update-index", "-z", "--index-info", stdin="".join(orders))
+        tree = scratch.text("write-tree")
+    return commit_tree(git, tree, [commit], "The same code with earlier tests")

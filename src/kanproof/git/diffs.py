@@ -1,0 +1,80 @@
+"""The change between two commits: as a patch for git, and as text for a reader."""
+
+import os
+import re
+from collections.abc import Iterator
+from itertools import groupby, islice
+from pathlib import Path
+from typing import IO
+
+from kanproof.git import objects
+from kanproof.git.command import Git, literally
+from kanproof.model.limits import KIB, PATCH_BYTES, WHOLE_FILE_BYTES, check_size
+from kanproof.model.text import clip
+
+_OPTIONS = ("--find-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
+_DIFF = ("diff-tree", *_OPTIONS)
+_SAMPLE_LINES = 200
+_SAMPLE_BYTES = 64 * KIB
+_NOT_TEXT = r"[\x00-\x08\x0e-\x1f\ufffd]"
+
+
+def as_patch(repo: Path, old: str, new: str) -> bytes:
+    """Exactly what git prints, so that `git apply` makes `new` from `old`."""
+    with objects.output(Git(repo), *_DIFF, "--patch", "--binary", old, new) as output:
+        patch = output.read(PATCH_BYTES + 1)
+    check_size(f"The patch, which `git diff --binary {old} {new}` gives,", len(patch), PATCH_BYTES)
+    return patch
+
+
+def as_text(repo: Path, old: str, new: str, *, limit: int) -> str:
+    """A summary and a patch, cut to `limit` bytes. Control characters are left as they are.
+
+    Git calls a file binary for one NUL or for a line in .gitattributes, and either would hide code.
+    Only a file that is too big to hold in memory is shown as binary whatever it is.
+    """
+    git = Git(repo)
+    text = bytearray(os.fsencode(git.run(*_DIFF, "--stat", old, new)) + b"\n")
+    if big := _big_files(git, old, new):
+        text += os.fsencode(git.run(*_DIFF, "--patch", old, new, "--", *map(literally, big)))
+    others = (f":(exclude,literal){path}" for path in big)
+    with objects.output(git, *_DIFF, "--patch", "--text", old, new, "--", *others) as output:
+        size = len(text)
+        for piece in _without_binary_hunks(output):
+            size += len(piece)
+            if len(text) <= limit:
+                text += piece
+    return clip(text.decode(errors="backslashreplace"), limit, whole=size)
+
+
+def _big_files(git: Git, old: str, new: str) -> list[str]:
+    fields = git.fields("diff-tree", "-r", "-z", old, new)
+    versions = {path: row.split()[2:4] for row, path in zip(fields[::2], fields[1::2], strict=True)}
+    sizes = objects.sizes(git, [blob for pair in versions.values() for blob in pair])
+    big = {blob for blob, size in sizes.items() if size > WHOLE_FILE_BYTES}
+    return [path for path, pair in versions.items() if big.intersection(pair)]
+
+
+def _without_binary_hunks(diff: IO[bytes]) -> Iterator[bytes]:
+    files_seen = 0
+
+    def file_number(line: bytes) -> int:
+        nonlocal files_seen
+        files_seen += line.startswith(b"diff --git ")
+        return files_seen
+
+    for _, lines in groupby(diff, file_number):
+        start = b"".join(islice(lines, _SAMPLE_LINES))
+        header, _, hunks = start[:_SAMPLE_BYTES].partition(b"\n@@")
+        if _is_binary(hunks):
+            yield header + b"\nBinary files differ\n"
+        else:
+            yield start
+            yield from lines  # noqa: B031 (the rest of them)
+
+
+def _is_binary(sample: bytes) -> bool:
+    """It has a NUL, and over a tenth of it is not text."""
+    if b"\0" not in sample:
+        return False
+    return len(re.findall(_NOT_TEXT, sample.decode(errors="replace"))) > len(sample) / 10

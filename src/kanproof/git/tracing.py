@@ -1,0 +1,317 @@
+"""What has become of commits that landed, once people have reverted, rebased, squashed or reset.
+
+Commits as the lines that they add and remove, which a rebase or a squash leaves the same.
+"""
+
+import os
+import re
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+
+from msgspec import Struct
+
+from kanproof.git import mirrors
+from kanproof.git.command import Git
+from kanproof.model.cards import TRAILER
+
+# By the hash of a line and its file: how many copies were added, or below zero, removed.
+# The deltas of a run of commits add up to the delta of their squash.
+Delta = dict[int, int]
+
+# A large file counts as binary, so git need not compare it line by line.
+_SETTINGS = ("core.bigFileThreshold=1m", "i18n.logOutputEncoding=UTF-8")
+_PATCHES = (
+    *("--stdin", "--always", "--root", "--patch", "--unified=0", "--full-index", "--no-renames"),
+    *("--diff-merges=first-parent", "--no-ext-diff", "--no-textconv", "--pretty=raw"),
+)
+_MODES = {b"new file mode": 1, b"new mode": 1, b"deleted file mode": -1, b"old mode": -1}
+
+
+class CommitDelta(Struct, frozen=True):
+    id: str
+    parents: tuple[str, ...]
+    author: str  # with the time
+    message: str
+    delta: Delta  # against its first parent
+
+
+def read_deltas(git: Git, ids: Iterable[str]) -> dict[str, CommitDelta]:
+    """In the order given. It takes one run of git, however many there are."""
+    asked = "".join(f"{commit}\n" for commit in ids).encode()
+    with tempfile.TemporaryFile() as patches:
+        Git(git.folder, _SETTINGS).stream("diff-tree", *_PATCHES, source=asked, sink=patches)
+        patches.seek(0)
+        commits = map(_commit, _split(patches, b"commit "))
+        return {commit.id: commit for commit in commits}
+
+
+def total(deltas: Iterable[Delta]) -> Delta:
+    counts: Counter[int] = Counter()
+    for delta in deltas:
+        counts.update(delta)
+    return {line: count for line, count in counts.items() if count}
+
+
+def _split(lines: Iterable[bytes], heading: bytes) -> Iterator[list[bytes]]:
+    """Git indents messages and marks each line of a patch, so neither can pass for a heading."""
+    part: list[bytes] = []
+    for line in lines:
+        if line.startswith(heading) and part:
+            yield part
+            part = []
+        part.append(line.removesuffix(b"\n"))
+    if part:
+        yield part
+
+
+def _commit(lines: list[bytes]) -> CommitDelta:
+    head, *files = _split(lines, b"diff --git ")
+    text = list(map(os.fsdecode, head))
+
+    def fields(name: str) -> list[str]:
+        return [line.removeprefix(name) for line in text if line.startswith(name)]
+
+    return CommitDelta(
+        id=text[0].split()[1],
+        parents=tuple(fields("parent ")),
+        author="".join(fields("author ")),
+        message="\n".join(fields("    ")),
+        delta=total(map(_delta_of_file, files)),
+    )
+
+
+def _delta_of_file(patch: list[bytes]) -> Delta:
+    header, *hunks = _split(patch, b"@@ ")
+    name, signs = header[0], {b"+": 1, b"-": -1}
+    lines = total(
+        {hash((name, line[1:])): signs[line[:1]]}
+        for hunk in hunks
+        for line in hunk
+        if line[:1] in signs
+    )
+    parts = [lines]
+    for line in header:
+        what, _, mode = line.rpartition(b" ")
+        if what in _MODES:
+            parts.append({hash((name, "mode", mode)): _MODES[what]})
+        elif line.startswith(b"index ") and not lines:  # binary, or only reordered
+            old, new = line.split()[1].split(b"..")
+            parts.append({hash((name, "blob", old)): -1, hash((name, "blob", new)): 1})
+    return total(parts)
+
+
+_LANDS = f"\n{TRAILER}: "
+_REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,64})\b", re.MULTILINE)
+
+Effect = dict[str, bool]  # of one commit, by landing: whether it puts the work in or takes it out
+
+
+class Location(Struct, frozen=True):
+    # The landed commit itself, or the one with which its work arrived after a rewrite.
+    # None where the branch's history has no trace of the work.
+    commit: str | None
+    reverted_by: str | None = None
+
+
+def trace(
+    git: Git, tip: str | None, landed: Collection[str], last_seen_as: Mapping[str, str] = {}
+) -> dict[str, Location]:
+    """The fate of each commit on the branch at `tip`. Nothing is written to the repository.
+
+    Where git has pruned a commit, the one that it was `last_seen_as` is traced in its place.
+    """
+    present = mirrors.present(git, {*landed, *last_seen_as.values()})
+    traced = {each: each if each in present else last_seen_as.get(each) for each in landed}
+    landings = present.intersection(traced.values())
+    fates = _History(git, tip, landings).fates() if tip and landings else {}
+    return {each: fates.get(str(traced[each]), Location(None)) for each in landed}
+
+
+class _History:
+    """The commits of the branch since the first landing, and those that it has lost."""
+
+    def __init__(self, git: Git, tip: str, landings: set[str]) -> None:
+        self._git, self._landings = git, landings
+        self._graph = self._parents(tip, *landings)
+        self._tip = tip
+        self._on_branch = self._ancestors([tip])
+        self._commits = read_deltas(git, self._since_first_landing())
+        self._effects: dict[str, Effect] = defaultdict(dict)
+        self._squashed: set[str] = set()  # landings that were found only as part of a sum
+        self._by_line: dict[int, list[str]] = defaultdict(list)
+        for landing in landings:
+            # Any one of its lines finds it, since a commit that undoes it must have them all.
+            if delta := self._commits[landing].delta:
+                self._by_line[min(delta)].append(landing)
+
+    def fates(self) -> dict[str, Location]:
+        found = {each: each for each in self._landings & self._on_branch}
+        lost_commits: set[str] = set()
+        for line in self._lost_lines():
+            found = self._carriers(line) | found
+            lost_commits.update(commit.id for commit in line)
+        for landing, carrier in found.items():
+            for name in (landing, carrier, *self._own_work(landing)):
+                self._effects[name][landing] = True
+        # A commit can undo only what came before it. A squash hides reverts, so lost ones count.
+        places = {commit: place for place, commit in enumerate(self._commits)}
+        starts = {each: places[each if each in self._squashed else found[each]] for each in found}
+        reverted_by: dict[str, str | None] = {}
+        for commit in self._by_people(lost_commits):
+            for landing, is_in in self._effect_of(commit).items():
+                if landing in starts and starts[landing] <= places[commit.id]:
+                    reverted_by[landing] = None if is_in else commit.id
+        return {each: Location(carrier, reverted_by.get(each)) for each, carrier in found.items()}
+
+    def _parents(self, *tips: str) -> dict[str, list[str]]:
+        """Parents come before their children."""
+        options = ("--topo-order", "--reverse", "--parents", "--stdin")
+        listing = self._git.run("rev-list", *options, stdin="\n".join(tips) + "\n")
+        return {commit: parents for commit, *parents in map(str.split, listing.splitlines())}
+
+    def _ancestors(self, tips: Iterable[str], apart_from: Collection[str] = ()) -> set[str]:
+        found, unseen = set(), list(tips)
+        while unseen:
+            if (commit := unseen.pop()) not in found and commit not in apart_from:
+                found.add(commit)
+                unseen += self._graph[commit]
+        return found
+
+    def _since_first_landing(self) -> list[str]:
+        first = next(commit for commit in self._graph if commit in self._landings)
+        before = self._ancestors(self._graph[first][:1]) & self._on_branch
+        lost = self._ancestors(self._landings, apart_from=self._on_branch)
+        for fork in {parent for commit in lost for parent in self._graph[commit][:1]} - lost:
+            before &= self._ancestors([fork])
+        # What was lost goes first, as it came before whatever has replaced it.
+        wanted = (commit for commit in self._graph if commit not in before)
+        return sorted(wanted, key=lambda commit: commit in self._on_branch)
+
+    def _own_work(self, landing: str) -> list[str]:
+        """The worker's commits, which the landing merged."""
+        own, at = [], self._graph[landing][1:]
+        while at and at[0] in self._commits and at[0] not in self._main_line:
+            own.append(at[0])
+            at = self._graph[at[0]]
+        return own
+
+    @cached_property
+    def _main_line(self) -> set[str]:
+        """Every commit that was reached other than by a landing's merging it."""
+        found, unseen = set(), [self._tip, *self._landings]
+        while unseen:
+            if (commit := unseen.pop()) not in found and commit in self._commits:
+                found.add(commit)
+                # The trailer marks landings that the board no longer claims, and other boards'.
+                is_landing = commit in self._landings or _LANDS in self._commits[commit].message
+                unseen += self._graph[commit][: 1 if is_landing else None]
+        return found
+
+    def _by_people(self, lost: set[str]) -> Iterator[CommitDelta]:
+        """Workers' commits are left out: an agent's word neither reverts work nor restores it."""
+        for commit in self._commits.values():
+            is_seen = commit.id in self._on_branch or commit.id in lost
+            is_theirs = commit.id in self._main_line and commit.id not in self._landings
+            if is_seen and is_theirs and len(commit.parents) == 1:
+                yield commit
+
+    def _lost_lines(self) -> Iterator[list[CommitDelta]]:
+        """Each line of first parents that has left the branch with a landing, oldest first."""
+        unseen = self._landings - self._on_branch
+        for head in reversed(self._commits):
+            if head in unseen:
+                line, at = [], [head]
+                while at and at[0] not in self._on_branch:
+                    line.append(self._commits[at[0]])
+                    at = self._graph[at[0]]
+                unseen.difference_update(commit.id for commit in line)
+                yield line[::-1]
+
+    def _carriers(self, line: list[CommitDelta]) -> dict[str, str]:
+        """For the line's landings whose work is on the branch, the commit that completed it."""
+        shared = self._ancestors([line[-1].id])
+        new = [c for c in self._commits.values() if c.id in self._on_branch and c.id not in shared]
+        # Where each line of text, and each commit, first shows in the new history.
+        lines: dict[tuple[int, bool], int] = {}
+        copies: dict[tuple[str, str], int] = {}
+        for place, commit in enumerate(new):
+            if commit.id in self._main_line:
+                copies.setdefault((commit.author, commit.message), place)
+            for key, count in commit.delta.items():
+                lines.setdefault((key, count > 0), place)
+
+        def arrival(delta: Delta) -> int | None:
+            return _last(lines.get((key, count > 0)) for key, count in delta.items() if count)
+
+        def copy(landing: str) -> int | None:
+            """A rebase keeps each commit's author, time and message, even through a conflict."""
+            own = [self._commits[each] for each in self._own_work(landing) or [landing]]
+            own = [commit for commit in own if len(commit.parents) == 1]  # it drops merges
+            return _last(copies.get((commit.author, commit.message)) for commit in own)
+
+        found: dict[str, str] = {}
+        so_far: Counter[int] = Counter()
+        unfound: list[str] = []
+        for commit in line:
+            so_far.update(commit.delta)
+            if commit.id not in self._landings:
+                continue
+            if (at := copy(commit.id)) is not None or (at := arrival(commit.delta)) is not None:
+                found[commit.id] = new[at].id
+            else:
+                unfound.append(commit.id)
+            # A squash has only the sum, in which a later card may have changed this one's lines.
+            if unfound and (at := arrival(so_far)) is not None:
+                found |= dict.fromkeys(unfound, new[at].id)
+                self._squashed.update(unfound)
+                unfound = []
+        return found
+
+    def _effect_of(self, commit: CommitDelta) -> Effect:
+        effect = self._by_content(commit.delta)
+        for named in _REVERTS.findall(commit.message):
+            effect |= {each: not is_in for each, is_in in self._effect_of_named(named).items()}
+        self._effects[commit.id] |= effect
+        return effect
+
+    def _effect_of_named(self, name: str) -> Effect:
+        named = name if name in self._commits else None
+        named = named or next((each for each in self._commits if each.startswith(name)), None)
+        if named is None:
+            return {}
+        onto, *merged = self._graph[named] or [named]
+        if named in self._landings or not merged:
+            return self._effects[named]
+        brought = self._ancestors(merged, apart_from=self._ancestors([onto]))
+        effects = (self._effects[commit] for commit in self._commits if commit in brought)
+        return {each: is_in for effect in effects for each, is_in in effect.items()}
+
+    def _by_content(self, delta: Delta) -> Effect:
+        """For a commit that does nothing but undo landings, or do them again.
+
+        One that does more is somebody building on the work, which may well replace its lines.
+        """
+        near = [self._commits[each] for key in delta for each in self._by_line.get(key, ())]
+        for sign in (-1, 1):
+            signed = {key: sign * count for key, count in delta.items()}
+            within = [each for each in near if _is_within(each.delta, signed)]
+            exact = [each for each in within if each.delta == signed]
+            if exact or (within and total(each.delta for each in within) == signed):
+                return {each.id: sign > 0 for each in exact or within}
+        return {}
+
+
+def _is_within(part: Delta, whole: Delta) -> bool:
+    return all(whole.get(key, 0) / count >= 1 for key, count in part.items())
+
+
+def _last(places: Iterable[int | None]) -> int | None:
+    """None unless there are some, and all were found."""
+    last = None
+    for place in places:
+        if place is None:
+            return None
+        last = max(place, last or 0)
+    return last

@@ -1,0 +1,1 @@
+"""The rules that keep a hand-in from weakening its checks."""

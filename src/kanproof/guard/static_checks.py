@@ -1,0 +1,301 @@
+"""What the changed files alone tell against a hand-in.
+
+Code that stands in for the runner, or reaches into it.
+
+These are searches for plain spellings. Code that hides what it does gets past them.
+
+Code that can end its process with success before any test has run.
+
+A report shows that. An exit status does not, so there the code is searched, for plain spellings.
+"""
+
+import ast
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+
+from kanproof.guard import config_sections, test_cases
+from kanproof.guard.command_analysis import CommandFiles
+from kanproof.guard.makefiles import Makefile
+from kanproof.guard.rules import AGENT_SETTINGS, CODE, ProtectionRules
+from kanproof.guard.trees import Tree
+from kanproof.model.evidence import Finding
+from kanproof.runners.junit import ANY_RUNNER
+from kanproof.runners.pytest import parse
+
+_COMMENT = re.compile(r"(?m)^[ \t]*(#(?![\[!])|//).*")
+_IN_ANY_CODE = {
+    "names the test report": r"KANPROOF_JUNIT|PYTEST_ADDOPTS|--junit-?xml|test-reporter-dest",
+    "reaches into pytest": (
+        r"\b_pytest\.(runner|reports|junitxml|main|unittest|skipping|assertion)\b|from _pytest "
+        r"|pluginmanager|pytest11|\bpytest\.\w+(\.\w+)? *=[^=]|setattr\( *_?pytest\b"
+    ),
+    "replaces assertions": (
+        r"\b(assert|TestCase|TestResult)\.\w+ *=[^=]|setattr\([\w. ]*TestCase"
+        r"|macro_rules! *assert(_eq|_ne)?\b"
+    ),
+    "takes over Go's test runner": r"func TestMain\(",
+}
+_IN_SOURCE = {
+    "asks whether it is under test": (
+        r"PYTEST_(CURRENT_TEST|VERSION)|NODE_TEST_CONTEXT|JEST_WORKER_ID|env\.VITEST"
+        r"|[\"'](pytest|unittest)[\"'] +(not +)?in +sys\.|sys\.modules.{1,6}[\"']_?pytest"
+        r"|testing\.Testing\(|cfg!\(test\)|cfg\(not\(test\)\)"
+    ),
+    "skips tests": r"\bSkipTest\b",
+    "names a file that hooks the runner": r"[\"'/](conftest|sitecustomize)\.py",
+}
+# What pytest 9 imports before it collects a test, less modules that are built in or frozen.
+_IMPORTED_BY_RUNNERS = """
+    pytest _pytest pluggy iniconfig py packaging pygments unittest doctest coverage
+    argparse ast base64 bdb bisect bz2 calendar cmd code codeop collections contextlib copy copyreg
+    csv dataclasses datetime decimal difflib dis email encodings enum fnmatch functools gettext glob
+    hashlib heapq html importlib inspect ipaddress json keyword linecache locale logging lzma
+    numbers opcode operator pathlib pdb platform pprint quopri random re reprlib selectors shlex
+    shutil signal socket string struct subprocess tempfile textwrap threading token tokenize
+    tomllib traceback types typing urllib uuid warnings weakref xml zipfile
+"""
+_MODULE = re.compile(r"(?:src/)?(\w+)(?:/__init__|/__main__)?\.(?:py|[\w.-]*so)")
+
+
+def new_runner_tampering(old: str, new: str, *, is_test: bool) -> list[str]:
+    """What a file does now that its old version did not."""
+    tricks = _IN_ANY_CODE | ({} if is_test else _IN_SOURCE)
+    old, new = _COMMENT.sub("", old), _COMMENT.sub("", new)
+    return [
+        trick
+        for trick, pattern in tricks.items()
+        if re.search(pattern, new, re.MULTILINE) and not re.search(pattern, old, re.MULTILINE)
+    ]
+
+
+def shadowed(path: str, base: Tree, reach: CommandFiles) -> str | None:
+    """What a new file would be taken for. The checkout comes first on the import path."""
+    if module := _MODULE.fullmatch(path.lower()):
+        name = module[1]
+        started = name in reach.modules and name in _started_tools(reach)
+        if (started or name in _IMPORTED_BY_RUNNERS.split()) and not _is_own(name, base):
+            return f"the module {name}"
+    for goal in _goals_taken_for_files(base, reach):
+        if f"{path}/".startswith(f"{goal}/") and not base.has_folder(goal):
+            return f"the make target {goal}"
+    return None
+
+
+def _started_tools(reach: CommandFiles) -> set[str]:
+    """A module that the base lacks may also be the one that the card is there to write."""
+    return reach.modules & {"pip", "ruff", "mypy", "flake8", "pylint", "black", "tox", "nox"}
+
+
+def _is_own(module: str, base: Tree) -> bool:
+    return any(base.has_folder(root + module) for root in ("", "src/"))
+
+
+def _goals_taken_for_files(base: Tree, reach: CommandFiles) -> Iterable[str]:
+    """make skips a target that exists as a file, unless it is phony."""
+    for path, goals in reach.goals.items():
+        makefile = Makefile(base.text(path))
+        folder = path[: path.rfind("/") + 1]
+        for rule in makefile.rules_for(goals):
+            yield from (folder + name for name in rule.targets if name not in makefile.phony)
+
+
+_EXIT = re.compile(r"(\w+\.)?(_?exit|quit|SystemExit)|os\.exec\w+|.*\)\._?exit")
+_AS_PROGRAM = ("__name__ == '__main__'", "'__main__' == __name__")
+_PROGRAM = re.compile(r"(.*/)?(__main__\.py|(scripts?|bin|tools|examples)/.*)")
+_IN_OTHER_LANGUAGES = re.compile(
+    r"(?m)^(?!\s|//|.*(?:function|=>|require\.main|import\.meta)).*process\.exit\(0?\)"
+    r"|^func init\(\) *\{[^}]*os\.Exit\(0\)"
+)
+_IN_SHELL = re.compile(r"(?m)^(?!\s|#|.*\{)(?:.*[;&|] *)?exit(?: 0)? *(?:$|[;#])")
+_ANYWHERE = re.compile(r"(?m)^[^#\n]*os\._exit\(0\)")
+
+
+def gains_early_exit(path: str, base: Tree, new: Tree, reach: CommandFiles) -> bool:
+    if path in reach.sourced:
+        return len(_IN_SHELL.findall(new.text(path))) > len(_IN_SHELL.findall(base.text(path)))
+    gains = _count(path, new.text(path)) > _count(path, base.text(path))
+    return gains and not _is_only_a_program(path, new, reach)
+
+
+def _count(path: str, text: str) -> int:
+    if not path.endswith(".py"):
+        return len(_IN_OTHER_LANGUAGES.findall(text))
+    try:
+        return len(_ANYWHERE.findall(text)) + sum(1 for _ in _exits_at_import(parse(text)))
+    except (ValueError, SyntaxError, RecursionError):  # then no check can import it either
+        return 0
+
+
+def _is_only_a_program(path: str, tree: Tree, reach: CommandFiles) -> bool:
+    """A script may end as it likes, so long as nothing imports it and it is no check's judge."""
+    if not (path in reach.started or _PROGRAM.fullmatch(path) or tree.text(path)[:2] == "#!"):
+        return False
+    stem, extension = posixpath.splitext(posixpath.basename(path))
+    importing = re.compile(rf"\b(import|from|require)\b.*\b{re.escape(stem)}\b")
+    others = (tree.text(other) for other in tree if other != path and other.endswith(extension))
+    return not any(map(importing.search, [*reach.words, *others]))
+
+
+def _exits_at_import(module: list[ast.stmt]) -> Iterator[ast.AST]:
+    nodes = [node for statement in module for node in ast.walk(statement)]
+    functions = {node.name: node.body for node in nodes if isinstance(node, ast.FunctionDef)}
+    aliases = {node.asname: node.name for node in nodes if isinstance(node, ast.alias)}
+    running: list[ast.AST] = [*module]
+    for node in running:  # grows by what each runs
+        running += _run_with(node)
+        for used in _called(node):
+            name = ast.unparse(used)
+            running += functions.pop(name, [])
+            if _EXIT.fullmatch(aliases.get(name, name)) and not _is_failure(node):
+                yield node
+
+
+def _run_with(node: ast.AST) -> list[ast.AST]:
+    if isinstance(node, ast.If) and ast.unparse(node.test) in _AS_PROGRAM:
+        return [*node.orelse]
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return [node.args, *node.decorator_list]
+    return [] if isinstance(node, ast.Lambda) else [*ast.iter_child_nodes(node)]
+
+
+def _called(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Name):
+        return [node.exc]
+    if isinstance(node, ast.Call):
+        is_hook = ast.unparse(node.func) == "atexit.register"
+        return node.args[:1] if is_hook else [node.func]
+    return []
+
+
+def _is_failure(node: ast.AST) -> bool:
+    """Its status is a message, or a number other than 0."""
+    status = node.args[0] if isinstance(node, ast.Call) and len(node.args) == 1 else None
+    return isinstance(status, ast.JoinedStr) or (
+        isinstance(status, ast.Constant) and bool(status.value)
+    )
+
+
+_REPORTED_BY = {"pytest": r".*\.py", "node": r".*\.[cm]?[jt]sx?", ANY_RUNNER: r".*"}
+_SWITCH_OFF = re.compile(
+    r"\bskip(If|Unless|Test|if|f|Now)?\b|\bSkip|expectedFailure|xfail|\.only\b|\btodo\b"
+    r"|#\[ignore|go:build|^return;?$"
+)
+_STRING = re.compile(r"\"[^\"]*\"|'[^']*'")
+_FUNCTION = re.compile(r"(?:async )?(?:def|function|func|fn) (?!setUp|load_tests|init\b)(\w+)")
+
+
+def inspect(book: ProtectionRules, new: Tree, runners: Collection[str]) -> list[Finding]:
+    """`runners` are those whose reports the checks gave."""
+    changed = new.changed_from(book.base)
+    found = [finding for path in changed for finding in _inspect_file(book, new, path, runners)]
+    unreported = [
+        p for p in book.changed_tests(book.base, new) if not is_reported(book, p, runners)
+    ]
+    return found + list(_removed_lines(book, new, unreported))
+
+
+def _inspect_file(
+    book: ProtectionRules, new: Tree, path: str, runners: Collection[str]
+) -> Iterator[Finding]:
+    base, path_class = book.base, book.classify(path)
+    if path_class == "protected":
+        note = "an agent's settings can start programs" if path in AGENT_SETTINGS else ""
+        yield Finding("protected", path, note, path)
+        return
+    if _is_read_by_rules(book, path) and new.is_too_big(path):
+        yield Finding("protected", path, "it is too big to inspect", path)
+        return
+    if path not in base and (name := shadowed(path, base, book.reach)):
+        yield Finding("protected", path, f"it shadows {name}", path)
+    if path in book.reach.doctested:
+        for example in test_cases.changed_examples(base.text(path), new.text(path))[:1]:
+            yield Finding("changed_expectation", path, f"the doctest `{example}`", path)
+    if parts := _steering_changes(book, new, path):
+        yield Finding("protected", path, ", ".join(parts), path)
+    elif path in new.links:
+        if re.match(r"/|\.\.(/|$)|\.git(/|$)", new.links[path]):
+            yield Finding("outside_link", path, new.text(path), path)
+    elif path in new and (path in CODE or path in book.reach.sourced) and path_class != "ci":
+        texts = base.text(path), new.text(path)
+        tricks = new_runner_tampering(*texts, is_test=path_class == "tests")
+        is_unwatched = book.reach.runs_bare_code or not is_reported(book, path, runners)
+        if is_unwatched and gains_early_exit(path, base, new, book.reach):
+            tricks.append("can end the process with success before any test runs")
+        if tricks:
+            yield Finding("tampering", path, f"it {' and '.join(tricks)}", path)
+
+
+def _is_read_by_rules(book: ProtectionRules, path: str) -> bool:
+    reach = book.reach
+    is_code = path in CODE or path in reach.sourced or path in reach.doctested
+    return is_code or any(config_sections.reader_for(name, reach) for name in book.base.names(path))
+
+
+def _steering_changes(book: ProtectionRules, new: Tree, path: str) -> list[str]:
+    base, reach = book.base, book.reach
+    if path in base.links or path in new.links:
+        is_mixed = (
+            posixpath.basename(path).lower() in config_sections.MIXED_FILES or path in reach.goals
+        )
+        return ["it is a link"] if is_mixed else []
+    if path in reach.goals and path not in base:
+        return ["make reads it"]
+    return [
+        part
+        for name in base.names(path)
+        if config_sections.reader_for(name, reach)
+        for part in config_sections.changed_parts(name, base.text(path), new.text(path), reach)
+    ]
+
+
+def is_reported(book: ProtectionRules, path: str, runners: Collection[str]) -> bool:
+    """Data files belong to whichever runner there is; code, to the runner of its language.
+
+    But pytest's report says nothing of a file that a check also uses in some other way.
+    """
+    reach = book.reach
+    by_unittest = "unittest" in reach.modules and "TestCase" in book.base.text(path)
+    if by_unittest or path in reach.started or path in reach.expected:
+        return False
+    if path not in CODE:
+        return bool(runners)
+    return any(re.fullmatch(_REPORTED_BY[runner], path) for runner in runners)
+
+
+def _removed_lines(book: ProtectionRules, new: Tree, paths: list[str]) -> Iterator[Finding]:
+    """A line that has only moved, within a file or to another, is not removed."""
+    texts = {path: (book.tests_in(book.base, path), book.tests_in(new, path)) for path in paths}
+    added: Counter[str] = Counter()
+    for old, now in texts.values():
+        added += _lines(now) - _lines(old)
+    for path, (old, now) in texts.items():
+        removed = _lines(old) - _lines(now)
+        gone, added = removed - added, added - removed
+        if gone:
+            yield Finding("removed_lines", path, f"removes `{next(iter(gone))}`", path)
+        elif switch := _switched_off(old, now):
+            yield Finding("removed_lines", path, f"adds `{switch}`", path)
+
+
+def _switched_off(old: str, new: str) -> str | None:
+    before, after = test_cases.read_cases(old), test_cases.read_cases(new)
+    kept = [body for name in before.by_name for body in after.by_name.get(name, [])]
+    around = [each for each in after.surroundings if not _is_new_helper(each, old)]
+    added = _lines("\n".join([*kept, *around])) - _lines(old)
+    switches = (line for line in added if _SWITCH_OFF.search(_STRING.sub("", line)))
+    return next(switches, None) if before.by_name else None
+
+
+def _is_new_helper(statement: str, old: str) -> bool:
+    """A function that neither the old tests nor their runner would call."""
+    function = _FUNCTION.match(statement)
+    return function is not None and function[1] not in old
+
+
+def _lines(text: str) -> Counter[str]:
+    """Imports are left out: they change whenever a test is added, and assert nothing."""
+    lines = Counter(line.strip() for line in test_cases.code_lines(text))
+    imports = "\n".join(test_cases.read_cases(text).imports)
+    return lines - Counter(line.strip() for line in imports.split("\n"))

@@ -1,0 +1,195 @@
+"""Test cases as text, cut out of a file by indentation, whatever the language.
+
+Tests that live inside source files: Rust's test modules, and Python's doctests.
+
+Showing a person what a test expected, beside what it expects now.
+"""
+
+import operator
+import re
+import textwrap
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from itertools import islice, zip_longest
+
+from msgspec import Struct
+
+from kanproof.model.text import visible
+
+_CASE = re.compile(
+    r"""(?mx) ^\s* (?:
+        (?:async\ )? def\ (test\w*)
+      | (?:test|it) (?:\.\w+)* \(\s* (["'`]) (.*?) \2
+      | func\ ((?:Test|Example|Fuzz)\w*)
+      | \#\[ [\w:]* test\b .* \n (?:\s*\#\[.*\n)* \s* (?:async\ )? fn\ (\w+)
+    )"""
+)
+_GROUP = re.compile(r"class Test|class \w+\(.*TestCase|(describe|suite)\(|mod \w+ \{")
+_IMPORT = re.compile(r"(import|from|use) |(const|let|var) [^=]+= require\(")
+# In some languages each of these characters ends a comment, so a line with one may hold code.
+_COMMENT = re.compile(r"(#(?![\[!])|//(?!go:))[^\r\x85\u2028\u2029]*$")
+_DECORATOR = ("@", "#[")
+_CLOSER = (")", "]", "}")
+
+
+class Cases(Struct):
+    by_name: dict[str, list[str]] = {}
+    imports: list[str] = []
+    surroundings: list[str] = []  # helpers, fixtures, data: all else that a case may rely on
+
+    @property
+    def bodies(self) -> set[str]:
+        return {body for bodies in self.by_name.values() for body in bodies}
+
+
+def read_cases(text: str) -> Cases:
+    cases = Cases()
+    for statement in _statements(code_lines(text)):
+        if _IMPORT.match(statement.lstrip()):
+            cases.imports.append(statement)
+        elif case := _CASE.search(statement):
+            name = case[1] or case[3] or case[4] or case[5] or ""
+            cases.by_name.setdefault(name, []).append(statement)
+        else:
+            cases.surroundings.append(statement)
+    return cases
+
+
+def code_lines(text: str) -> list[str]:
+    lines = (line.rstrip() for line in text.split("\n"))
+    return [line for line in lines if line and not _COMMENT.match(line.lstrip())]
+
+
+def disturbed(old: str, new: str) -> set[str]:
+    """The parts of a test file that may no longer mean what they did."""
+    before, after = read_cases(old), read_cases(new)
+    if before.surroundings != after.surroundings or dropped_imports(before, after):
+        return parts(old)
+    return {
+        body
+        for name, bodies in before.by_name.items()
+        if not _stands(bodies, after.by_name.get(name, []))
+        for body in bodies
+    }
+
+
+def _stands(old: list[str], new: list[str]) -> bool:
+    """In Python, a second case of one name replaces the first."""
+    return len(old) == len(new) and all(map(_at_most_gains_parameters, old, new))
+
+
+def _at_most_gains_parameters(old: str, new: str) -> bool:
+    (rows, code), (new_rows, new_code) = _split_at_def(old), _split_at_def(new)
+    remaining = iter(new_rows)
+    decorators = [[row for row in each if row.startswith("@")] for each in (rows, new_rows)]
+    return code == new_code and operator.eq(*decorators) and all(row in remaining for row in rows)
+
+
+def _split_at_def(body: str) -> tuple[list[str], str]:
+    start = found.start() if (found := _CASE.search(body)) else 0
+    return [line.strip() for line in body[:start].splitlines()], body[start:]
+
+
+def parts(text: str) -> set[str]:
+    """A file's cases; or, for a file of helpers or data, the whole of it."""
+    return read_cases(text).bodies or ({text} if text.strip() else set())
+
+
+def dropped_imports(before: Cases, after: Cases) -> list[str]:
+    """An import that only gained a name is not dropped."""
+    kept = [_words(statement) for statement in after.imports]
+    return [old for old in before.imports if not any(_words(old) <= new for new in kept)]
+
+
+def case_name(test: str) -> str:
+    """The name in the source of the case that a report calls `test`."""
+    name = re.split(r"::| > ", re.sub(r"\[.*\]$| #\d+$", "", test))[-1]
+    return name if " > " in test or " " in name else name.partition("/")[0]
+
+
+def _words(statement: str) -> set[str]:
+    return set(re.findall(r"\w+", statement))
+
+
+def _statements(lines: list[str]) -> Iterator[str]:
+    """Each with its decorators and its body. A plain group of cases is opened up."""
+    statement: list[str] = []
+    depth, decorating = 0, False
+    for line in lines:
+        text = line.lstrip()
+        indent = len(line) - len(text)
+        if statement and (indent > depth or (indent == depth and text.startswith(_CLOSER))):
+            statement.append(line)
+            continue
+        if statement and not decorating:
+            yield "\n".join(statement)
+            statement = []
+        depth, decorating = indent, text.startswith(_DECORATOR)
+        if not (_GROUP.match(text) or text.startswith(_CLOSER)):
+            statement.append(line)
+    if statement:
+        yield "\n".join(statement)
+
+
+_RUST_TESTS = re.compile(r"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{$.*?(?:^\}$|\Z)")
+_EXAMPLE = re.compile(r"""(?m)^[ \t]*>>> (.*)((?:\n[ \t]*(?!>>>|\"\"\"|'''|```)\S.*)*)""")
+
+
+def rust_tests(text: str) -> str:
+    return "\n".join(_RUST_TESTS.findall(text))
+
+
+def with_rust_tests(text: str, tests_from: str) -> str:
+    """The code of one version of a file, with the test modules of another."""
+    return f"{_RUST_TESTS.sub('', text).rstrip()}\n\n{rust_tests(tests_from)}\n"
+
+
+def changed_examples(old: str, new: str) -> list[str]:
+    """Doctest examples that expected some output, and are gone or now expect another."""
+    kept = set(_examples(new))
+    return [source for source, output in _examples(old) if output and (source, output) not in kept]
+
+
+def _examples(text: str) -> list[tuple[str, str]]:
+    return [(source.strip(), " ".join(rest.split())) for source, rest in _EXAMPLE.findall(text)]
+
+
+_WIDTH = 56
+_ROWS = 40
+_LINES_COMPARED = 2000  # difflib is quadratic at worst
+_CONTEXT = 3
+
+
+def for_test(test: str, old: str, new: str) -> str | None:
+    """One case from two versions of its file. None if the case itself has not changed."""
+    name = case_name(test)
+    before, after = ("\n".join(read_cases(t).by_name.get(name, [])) for t in (old, new))
+    return side_by_side(before, after) if before != after else None
+
+
+def side_by_side(old: str, new: str) -> str:
+    """Two columns, marked as `diff -y` marks them."""
+    rows = list(islice(_rows(*_without_common_start(old, new)), _ROWS + 1))
+    lines = [f"{left:{_WIDTH}} {mark} {right}".rstrip() for left, mark, right in rows[:_ROWS]]
+    return "\n".join([f"{'before':{_WIDTH}}   after", *lines, *(["..."] if rows[_ROWS:] else [])])
+
+
+def _without_common_start(old: str, new: str) -> tuple[list[str], list[str]]:
+    before, after = (visible(text).expandtabs(4).splitlines() for text in (old, new))
+    same = next((at for at, (a, b) in enumerate(zip_longest(before, after)) if a != b), 0)
+    start = max(same - _CONTEXT, 0)
+    return before[start : start + _LINES_COMPARED], after[start : start + _LINES_COMPARED]
+
+
+def _rows(before: list[str], after: list[str]) -> Iterator[tuple[str, str, str]]:
+    for group in SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT):
+        for change, start, end, new_start, new_end in group:
+            for left, right in zip_longest(before[start:end], after[new_start:new_end]):
+                mark = ">" if left is None else "<" if right is None else "|"
+                for pieces in zip_longest(_wrap(left), _wrap(right), fillvalue=""):
+                    yield pieces[0], " " if change == "equal" else mark, pieces[1]
+
+
+def _wrap(line: str | None) -> list[str]:
+    start, rest = (line or "")[: 4 * _WIDTH], (line or "")[4 * _WIDTH :]
+    return textwrap.wrap(f"{start}…" if rest else start, _WIDTH) or [""]

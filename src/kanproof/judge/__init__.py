@@ -1,1 +1,0 @@
-"""The rules that keep a hand-in from changing what judges it. They know nothing of the board."""

@@ -1,0 +1,132 @@
+"""Reading what CI and reviewers say of a pull request, and what that means for its card."""
+
+from collections.abc import Sequence
+
+from kanproof.board.proof import preflights, pulls
+from kanproof.forges.base import ChangeRequest, Forge, Pull
+from kanproof.landing.attempts import Wait
+from kanproof.landing.pulls.context import Pending, PullContext, Rebuild, Step
+from kanproof.model import ci
+from kanproof.model.checker import last_reading
+from kanproof.model.ci import CiReport, Requirement, Standing
+from kanproof.model.errors import Denied, ForgeError
+from kanproof.model.evidence import Candidate, CiRead, Objected, SentBack
+from kanproof.model.limits import KIB
+from kanproof.model.settings import Landing
+from kanproof.model.text import clip, one_line, printable
+
+_OUTPUT_BYTES = 16 * KIB
+_FAILURES_SHOWN = 4
+
+
+def required(
+    forge: Forge, rules: Landing, base: str, reports: Sequence[CiReport] = ()
+) -> tuple[Requirement, ...]:
+    fix = 'Name CI\'s checks under [landing] in kanproof.toml, as in required_checks = ["test"].'
+    try:
+        if found := rules.required_checks or tuple(forge.required(base, reports)):
+            return found
+    except Denied as denial:  # some of GitHub's plans have no rules, and refuse to list them
+        raise ForgeError(f"The rules of {base} cannot be read ({denial.words}). {fix}") from None
+    raise ForgeError(f"The rules of {base} require no check, so no card could be verified. {fix}")
+
+
+class CiStatus:
+    """CI on one commit, as it is now."""
+
+    def __init__(self, visit: PullContext, commit: str) -> None:
+        self._visit, self._commit = visit, commit
+        self._reports = visit.forge.reports(commit)
+        self._required = required(visit.forge, visit.rules, visit.round.base, self._reports)
+        self._standings = ci.standings(self._required, self._reports)
+        self.colour = ci.colour_of(self._standings)
+
+    def __str__(self) -> str:
+        return ci.format_standings(self._standings)
+
+    def store(self) -> None:
+        """A forge forgets, so the checker is given its own copy."""
+        names = {wanted.name for wanted in self._required}
+        reports = tuple(report for report in ci.current(self._reports) if report.name in names)
+        fact = CiRead(commit=self._commit, required=self._required, reports=reports)
+        if fact != last_reading(self._visit.since, self._commit):
+            self._visit.record(fact)
+
+    def obstacle(self, candidate: Candidate, pull: Pull) -> Step | None:
+        if self.colour == "pending":
+            return Pending("ci", f"It is waiting for CI on {pull.url}: {self}.")
+        self.store()
+        if self.colour == "green":
+            return None
+        if not (failures := self._failures()):
+            return Wait(f"CI on {pull.url} neither passed nor failed: {self}. Run it again there.")
+        if not self._also_fail_on(candidate.onto, failures):
+            return self._send_back(pull, failures)
+        if candidate.onto != self._visit.round.tip:
+            return Rebuild()
+        return Wait(
+            f"CI fails on {pull.base} even without this card: {_names(failures)}. Mend that, and "
+            "it is tried again; or `kanproof run --allow-red-base` leaves the mending to the cards."
+        )
+
+    def _failures(self) -> list[CiReport]:
+        """A job is skipped when one that it needs fails, and that one need not be required."""
+        if self.colour == "red":
+            return [each.report for each in self._standings if each.report and each.colour == "red"]
+        skipped = {s.report.source for s in self._standings if s.report and _is_skipped(s)}
+        return [r for r in ci.current(self._reports) if r.colour == "red" and r.source in skipped]
+
+    def _also_fail_on(self, base_commit: str, failures: list[CiReport]) -> bool:
+        preflight = preflights.last_preflight(self._visit.board)
+        if preflight and preflight.red_allowed:
+            return False
+        on_base = ci.current(self._visit.forge.reports(base_commit))
+        return {each.name for each in failures} <= {r.name for r in on_base if r.colour == "red"}
+
+    def _send_back(self, pull: Pull, failures: list[CiReport]) -> SentBack:
+        shown, parts = failures[:_FAILURES_SHOWN], []
+        for each in shown:
+            output = printable(self._visit.forge.output(self._commit, each)).strip()
+            heading = one_line(f"{each.name}: {each.state}. {each.detail} {each.url}")
+            parts.append(f"{heading}\n{clip(output, _OUTPUT_BYTES // len(shown), keep_end=True)}")
+        reason = f"CI failed on {pull.url}: {_names(failures)}."
+        return SentBack(reason=reason, output="\n\n".join(parts).strip())
+
+
+def other_checks(visit: PullContext, pull: Pull) -> Step | None:
+    """The forge will not merge it. The base's rules may require checks that the config omits."""
+    reports = visit.forge.reports(pull.head)
+    try:
+        found = ci.standings(visit.forge.required(pull.base, reports), reports)
+    except Denied:
+        return None
+    reason = f"The rules of {pull.base} also require {ci.format_standings(found)} on {pull.url}."
+    if (colour := ci.colour_of(found)) == "red":
+        return Wait(f"{reason} Run it again there, or add it to `required_checks` for a rework.")
+    return Pending("ci", reason) if colour == "pending" else None
+
+
+def unanswered(visit: PullContext, objections: list[ChangeRequest]) -> list[ChangeRequest]:
+    """Each review goes to the worker once. It then stands until its writer has looked again."""
+    told = {review for fact in pulls.all_of(visit.history, Objected) for review in fact.reviews}
+    return [each for each in objections if each.id not in told]
+
+
+def pass_on(pull: Pull, objections: list[ChangeRequest]) -> SentBack:
+    words = "\n\n".join(f"{each.by} wrote:\n{each.text}" for each in objections)
+    return SentBack(
+        reason=f"{who(objections)} asked for changes on {pull.url}.",
+        output=clip(printable(words), _OUTPUT_BYTES),
+    )
+
+
+def who(objections: list[ChangeRequest]) -> str:
+    return one_line(", ".join(each.by for each in objections), 200)
+
+
+def _is_skipped(standing: Standing) -> bool:
+    return bool(standing.report and standing.report.state == "skipped")
+
+
+def _names(reports: list[CiReport]) -> str:
+    return one_line(", ".join(dict.fromkeys(report.name for report in reports)), 200)

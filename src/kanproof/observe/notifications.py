@@ -1,0 +1,238 @@
+"""Events as notifications: what happened, and what to type next.
+
+Sending notifications through Apprise, which takes a second or two to load its services.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from threading import Lock
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from kanproof.board import sinks as board_sinks
+from kanproof.board.context import Board
+from kanproof.board.sinks import DIGEST, configured_url
+from kanproof.board.subscriptions import DEFAULT_TOPICS, Topic
+from kanproof.model.cards import REVIEW_REQUIRED, Event
+from kanproof.model.text import count_of, one_line
+from kanproof.observe.delivery import VARIABLE, Undelivered, is_last_try, secrets_of
+from kanproof.observe.report import Report
+from kanproof.store import cards, events, sinks
+from kanproof.store.sinks import Sink
+from kanproof.util.secrets import mask
+
+if TYPE_CHECKING:
+    from apprise import Apprise
+_DIGEST_CARDS = 5
+
+_TOPICS: dict[str, Topic] = {
+    "blocked": "blocked",
+    "gave_up": "gave_up",
+    "approval_requested": "awaiting_approval",
+    "review_abandoned": "awaiting_qc",
+    "lane_paused": "lane_paused",
+    "verified": "verified",
+    "preflight_failed": "alert",
+    "landing_waits": "alert",
+    "triage_declined": "alert",
+    "stranded": "alert",
+    "deploy_stopped": "alert",
+    "reverted": "alert",
+    "tampering_detected": "alert",
+    DIGEST: "digest",
+    "crashed": "crashed",
+    "protocol_violation": "crashed",
+    "spawn_failed": "crashed",
+    "stale": "crashed",
+    "timed_out": "timed_out",
+    "sent_back": "sent_back",
+}
+_TOPICS_BY_STATUS: dict[object, Topic] = {"qc_review": "awaiting_qc", "done": "completed"}
+_WORDING: dict[Topic, tuple[str, ...]] = {
+    "blocked": ("is blocked", "show {id}", "unblock {id}{answer}"),
+    "gave_up": ("was given up on", "log {id}", "unblock {id}"),
+    "awaiting_qc": (
+        "awaits QC review",
+        "{look} {id}",
+        "review {id} --approve --score 1",
+        "review {id} --reject --feedback 'WHY'",
+    ),
+    "awaiting_approval": ("awaits your approval", "{look} {id}", "approve {id}"),
+    "lane_paused": ("is paused", "lanes resume {lane}"),
+    "verified": ("is verified", "receipt {id}"),
+    "alert": ("needs you", "report"),
+    "digest": ("has ended its run", "report"),
+    "completed": ("is done", "show {id}"),
+    "crashed": ("had a run fail", "log {id}"),
+    "timed_out": ("was stopped at its runtime cap", "log {id}"),
+    "sent_back": ("was sent back", "show {id}"),
+    "status": ("is now {status}", "show {id}"),
+}
+_GOOD_NEWS: tuple[Topic, ...] = ("verified", "completed", "digest", "status")
+
+# Chat services find mentions and markup in what they are told is plain text, each by its own
+# rules. So the characters that could start either are swapped for ones that only look like them.
+_LOOK_ALIKES = str.maketrans(
+    "@<>[]*`~|\\", "\uff20\u2039\u203a\uff3b\uff3d\u2217'\u223c\u00a6\u29f5"
+)
+_EMPHASIS, _ENTITY, _BLOCK_MARK = r"(?<![^\W_])_|_(?![^\W_])", r"&(?=#?\w+;)", r"^(?=[#$/!+=-])"
+
+
+class Notice(Struct, frozen=True):
+    title: str
+    body: str
+    needs_person: bool
+
+
+def as_digest(report: Report) -> dict[str, Any]:
+    """The payload of the event that ends `run`."""
+    waiting = [card for card in report.cards if card.section == "needs_you"][:_DIGEST_CARDS]
+    return {
+        "counts": report.counts,
+        "cost_usd": report.cost_usd,
+        "needs_you": [card.id for card in waiting],
+    }
+
+
+def topics_of(event: Event) -> list[Topic]:
+    """The most telling comes first."""
+    payload = event.payload or {}
+    topics = [_TOPICS.get(event.kind), _TOPICS_BY_STATUS.get(payload.get("to_status"))]
+    if event.kind == "blocked" and str(payload.get("reason")).lower().startswith(REVIEW_REQUIRED):
+        topics.insert(0, "awaiting_approval")
+    if "to_status" in payload:
+        topics.append("status")
+    return [topic for topic in topics if topic]
+
+
+def is_repeat(board: Board, event: Event) -> bool:
+    """The landing queue logs its obstacle again each time that it retries. A new stay is news."""
+    if event.kind != "landing_waits" or event.card_id is None:
+        return False
+    earlier = [
+        (each.kind, each.payload)
+        for each in events.of_card(board.db, event.card_id)
+        if each.id < event.id and (each.kind == event.kind or "to_status" in (each.payload or {}))
+    ]
+    return earlier[-1:] == [(event.kind, event.payload)]
+
+
+def compose(
+    board: Board, event: Event, topic: Topic, secrets: Iterable[str], *, is_bare: bool = False
+) -> Notice:
+    """A bare one quotes nobody."""
+
+    def quoted(text: str, width: int) -> str:
+        return "(text left out)" if is_bare else escape(one_line(mask(text, secrets), width))
+
+    payload, name = event.payload or {}, board.places.name
+    card = cards.get(board.db, event.card_id) if event.card_id else None
+    blanks = {
+        "id": event.card_id,
+        "look": "diff" if card and card.is_code else "show",
+        "answer": " --reason 'YOUR ANSWER'" if event.actor == event.lane else "",
+        "lane": payload.get("lane"),
+        "status": payload.get("to_status"),
+    }
+    news, *commands = (words.format(**blanks) for words in _WORDING[topic])
+    if topic == "lane_paused":
+        subject, card = f"Lane {blanks['lane']}", None
+    else:
+        subject = card.id if card else f"Board {escape(name)}"
+    said = payload.get("reason") or payload.get("error") or payload.get("summary")
+    lines = [quoted(card.title, 100)] if card else []
+    lines += [quoted(said, 500)] if said else []
+    if card and topic == "awaiting_qc":
+        by = (
+            f" Lane {card.reviewer} reviews it, unless you do."
+            if card.reviewer and "to_status" in payload
+            else ""
+        )
+        lines.append(f"It needs a score of at least {card.qc_threshold:g}.{by}")
+    if topic == "digest":
+        lines += _digest(board, payload, quoted)
+    lines += [f"$ kanproof {command}" for command in commands]
+    lines.append(f"id: {escape(name)}/{event.id}")
+    needs_person = topic not in _GOOD_NEWS or bool(payload.get("needs_you"))
+    return Notice(f"{subject} {news}", "\n".join(lines), needs_person)
+
+
+def escape(line: str) -> str:
+    """It reads the same, and can neither mention anyone nor carry markup."""
+    line = re.sub(_EMPHASIS, "\uff3f", line.translate(_LOOK_ALIKES))
+    return re.sub(_BLOCK_MARK, "\u00b7 ", re.sub(_ENTITY, "\uff06", line))
+
+
+def _digest(
+    board: Board, payload: dict[str, Any], quoted: Callable[[str, int], str]
+) -> Iterator[str]:
+    counts, cost = payload["counts"], payload["cost_usd"]
+    yield (
+        f"{count_of(counts['total'], 'card')}: {counts['verified']} verified, "
+        f"{counts['unproven']} done but unproven, {counts['needs_you']} needing you, "
+        f"{counts['waiting']} waiting.{'' if cost is None else f' Cost: ${cost:.2f}.'}"
+    )
+    for card_id in payload["needs_you"]:
+        if card := cards.get(board.db, card_id):
+            yield f"{card.id} needs you: {quoted(card.title, 80)}"
+
+
+_loading = Lock()
+
+
+def notify(board: Board, sink: Sink, batch: list[Event]) -> None:
+    """The cursor follows each message, so a crash sends one again at most."""
+    url, wanted = url_of(board, sink), sink.topics or DEFAULT_TOPICS
+    secrets = secrets_of(board)
+    for event in batch:
+        topic = next((topic for topic in topics_of(event) if topic in wanted), None)
+        if topic and not is_repeat(board, event):
+            if sinks.get(board.db, sink.id) is None:
+                return  # unsubscribed meanwhile
+            try:
+                send(url, compose(board, event, topic, secrets))
+            except Undelivered as error:
+                if not is_last_try(sink, str(error)):
+                    raise
+                # A filter that objects to an agent's words must not hold up all that follows.
+                send(url, compose(board, event, topic, secrets, is_bare=True))
+            board_sinks.advance(board, sink, event.id)
+
+
+def url_of(board: Board, sink: Sink) -> str:
+    url = sink.url or configured_url(board, sink)
+    assert url is not None
+    return url
+
+
+def send(url: str, notice: Notice) -> None:
+    kind = "warning" if notice.needs_person else "success"
+    # What Apprise says of a failure can quote the URL, so none of it is passed on.
+    if not service_at(url).notify(notice.body, notice.title, kind, body_format="text"):
+        raise Undelivered("It could not be reached, or refused the message.")
+
+
+def unset_variables(url: str) -> list[str]:
+    return [name for name in re.findall(VARIABLE, url) if not os.environ.get(name, "").strip()]
+
+
+def service_at(url: str) -> "Apprise":
+    if unset := unset_variables(url):
+        raise Undelivered(f"Its URL needs ${{{unset[0]}}}, which is not set.")
+    with _loading:
+        return _load(re.sub(VARIABLE, lambda found: os.environ[found[1]].strip(), url))
+
+
+@cache
+def _load(url: str) -> "Apprise":
+    """Kept, since a service paces its own messages to the rate that it allows."""
+    from apprise import Apprise, AppriseAsset
+
+    asset = AppriseAsset(app_id="Kanproof", app_desc="Kanproof", async_mode=False)
+    service = Apprise.instantiate(url, asset=asset)
+    if service is None:
+        raise Undelivered("Apprise does not understand its URL.")
+    return Apprise(service, asset=asset)

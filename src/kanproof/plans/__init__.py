@@ -1,0 +1,1 @@
+"""Reading plans: files that list cards."""

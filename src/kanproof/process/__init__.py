@@ -1,0 +1,1 @@
+"""Starting commands, and ending all of their processes."""

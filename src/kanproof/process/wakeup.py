@@ -1,0 +1,88 @@
+"""Waking other processes after a write. Each listener has a FIFO in a shared folder.
+
+A nudge is a hint: a listener should also look for itself now and then.
+"""
+
+import errno
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+_SUFFIX = ".fifo"
+
+
+def notify(folder: Path) -> None:
+    """Wake every listener on the folder. Never blocks or raises."""
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            if name.endswith(_SUFFIX):
+                with suppress(OSError):  # a full FIFO has been nudged enough
+                    _ring(folder / name)
+
+
+def has_listeners(folder: Path) -> bool:
+    """Whether anyone listens."""
+    notify(folder)  # which clears away the listeners that have died
+    return any(folder.glob(f"*{_SUFFIX}"))
+
+
+def _ring(path: Path) -> None:
+    if sys.platform == "win32":
+        return
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError as error:
+        if error.errno == errno.ENXIO:  # its listener was killed
+            path.unlink()
+        return
+    try:
+        os.write(descriptor, b"!")
+    finally:
+        os.close(descriptor)
+
+
+class Listener:
+    """Hears every nudge sent after it was made."""
+
+    def __init__(self, folder: Path) -> None:
+        from kanproof.util import posix  # only listeners pay for it
+
+        folder.mkdir(parents=True, exist_ok=True)
+        draft = folder / os.urandom(8).hex()
+        posix.mkfifo(draft, 0o600)
+        # Open for writing too, or it would read as ended for ever after the first nudge.
+        self._descriptor = os.open(draft, os.O_RDWR | posix.O_NONBLOCK)
+        # Named only once open, or a nudge could take it for a dead listener's.
+        self._path = draft.rename(draft.with_suffix(_SUFFIX))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def wait(self, timeout: float | None) -> bool:
+        """Whether a nudge came in time. It is used up, with any others that were waiting."""
+        import selectors
+
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._descriptor, selectors.EVENT_READ)
+            nudged = bool(selector.select(timeout))
+        if nudged:
+            self.drain()
+        return nudged
+
+    def drain(self) -> None:
+        with suppress(BlockingIOError):
+            os.read(self._descriptor, 1 << 16)
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            self._path.unlink(missing_ok=True)
+            os.close(descriptor)

@@ -1,0 +1,93 @@
+"""Receipts and audits, as text."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from kanproof.model.evidence import WITHHELD
+from kanproof.model.text import code_line, count_of, one_line
+from kanproof.receipts.audit import Audit, AuditFinding
+from kanproof.receipts.statements import Opened
+
+_COMMITS_SHOWN = 20
+
+
+def receipt_page(opened: Opened, *, is_trusted: bool) -> str:
+    said = opened.statement.predicate
+    when = datetime.fromtimestamp(said.landed_at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    whose = "trusted here" if is_trusted else "NOT trusted here"
+    lines = [
+        f"landed:     {said.landed} on {said.base}, {when}",
+        f"hand-in:    {said.hand_in}",
+        *(f"sandbox:    {each.name}. {each.limits}" for each in said.containment),
+        f"signed by:  {opened.key_id} ({whose})",
+        "evidence:",
+        *(f"  {code_line(line)}" for fact in said.evidence for line in _fact(fact)),
+    ]
+    head = f"Receipt for {said.card.id}: {one_line(said.card.title)}"
+    return "\n  ".join([head, *lines])
+
+
+def _fact(fact: dict[str, Any]) -> Iterator[str]:
+    match fact["kind"]:
+        case "check_result":
+            check = f"{fact['check']['name']} ({_command(fact['check']['command'])})"
+            where = f"on {fact['commit']!s:.12}, log {fact['log_digest']:.12}"
+            yield f"check {check}: {fact['result'].replace('_', ' ')} {where}"
+        case "candidate":
+            setup = f", set up with {_command(fact['setup'])}" if fact["setup"] else ""
+            yield f"merged onto {fact['onto']:.12} as {fact['commit']:.12}{setup}"
+        case "deployed":
+            yield f"deployed in {fact['commit']:.12}, log {fact['log_digest']:.12}"
+        case "proposed":
+            yield f"pushed {fact['commit']:.12} to {fact['url']}"
+        case "ci_read":
+            told = (f"{each['name']}: {each['state']}" for each in fact["reports"])
+            needed = ", ".join(each["name"] for each in fact["required"])
+            yield f"CI on {fact['commit']:.12}, which had to pass {needed}: {'; '.join(told)}"
+        case "merged":
+            files = (
+                "the same files" if fact["same_tree"] else "DIFFERENT files, as the base had moved"
+            )
+            yield f"tested as {fact['head']:.12}, and merged as {fact['commit']:.12}, with {files}"
+        case "forge_deployed":
+            report = fact["report"]
+            yield f"deployed to {report['name']} in {fact['commit']:.12}, by {report['by'][0]}"
+        case "cleared" | "landed":
+            pass  # the head of the page says it
+        case kind:
+            told = (f"{name} {_plain(value)}" for name, value in fact.items() if _is_told(value))
+            yield f"{kind.replace('_', ' ')}: {'; '.join(list(told)[1:])}"
+
+
+def _command(command: str) -> str:
+    return "withheld" if command.startswith(WITHHELD) else f"`{command}`"
+
+
+def _is_told(value: Any) -> bool:
+    return bool(value) and not str(value).startswith(WITHHELD)
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return " ".join(_plain(inner) for inner in value.values() if _is_told(inner))
+    return one_line(", ".join(map(_plain, value)) if isinstance(value, list) else str(value), 300)
+
+
+def audit_page(audit: Audit) -> str:
+    commits = [each for each in audit.findings if each.kind == "commit_without_receipt"]
+    others = [each for each in audit.findings if each.kind != "commit_without_receipt"]
+    lines = list(map(_finding, [*others, *commits[:_COMMITS_SHOWN]]))
+    if more := len(commits[_COMMITS_SHOWN:]):
+        lines.append(f"- and {more} more without a receipt; --json has them")
+    faults = sum(each.fails for each in audit.findings)
+    outcome = (
+        "The audit passed" if audit.ok else f"The audit FAILED, with {count_of(faults, 'fault')}"
+    )
+    cards = f"{count_of(audit.cards, 'card')} examined, " if audit.cards else ""  # none in a clone
+    return "\n".join([*lines, f"{outcome}: {cards}{count_of(audit.receipts, 'good receipt')}."])
+
+
+def _finding(found: AuditFinding) -> str:
+    card = f"{found.task_id}: " if found.task_id else ""
+    return f"{'✗' if found.fails else '-'} {one_line(card + found.message)}"

@@ -1,0 +1,1 @@
+"""What a command may read and write, and the back ends that enforce it."""

@@ -1,0 +1,133 @@
+"""The part of our environment that workers, set-up and checks may see.
+
+Caches that package managers can write inside the sandbox, in place of the user's own.
+
+The GPUs that this process was given, as by Ray, for its commands to use.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from kanproof.util.secrets import SHORTEST_SECRET, looks_random, printed_forms, secrets_in
+
+VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ONEAPI_DEVICE_SELECTOR")
+_DEVICES = ("nvidia*", "kfd", "dri")
+
+
+def gpu_devices() -> list[str]:
+    """What a sandbox must open. As outside one, only the variable picks among the GPUs."""
+    if not any(map(os.environ.get, VARIABLES)):
+        return []
+    return [str(path) for pattern in _DEVICES for path in Path("/dev").glob(pattern)]
+
+
+_BASICS = "PATH HOME USER LOGNAME SHELL TZ TZDIR LANG LANGUAGE LC_*"
+_PROXIES = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy"
+_CERTIFICATES = """
+    SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE NODE_EXTRA_CA_CERTS
+    GIT_SSL_CAINFO GIT_SSL_CAPATH PIP_CERT UV_NATIVE_TLS CARGO_HTTP_CAINFO
+    NPM_CONFIG_CAFILE npm_config_cafile
+"""
+_PACKAGE_INDEXES = """
+    PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST PIP_FIND_LINKS PIP_NO_INDEX PIP_CONFIG_FILE
+    PIP_DEFAULT_TIMEOUT PIP_DISABLE_PIP_VERSION_CHECK UV_HTTP_TIMEOUT
+    UV_INDEX UV_INDEX_URL UV_DEFAULT_INDEX UV_EXTRA_INDEX_URL UV_INSECURE_HOST UV_FIND_LINKS
+    UV_OFFLINE UV_CONFIG_FILE NPM_CONFIG_REGISTRY npm_config_registry YARN_REGISTRY
+    YARN_NPM_REGISTRY_SERVER COREPACK_NPM_REGISTRY GOPROXY GOSUMDB GONOSUMDB GONOPROXY GOPRIVATE
+    CARGO_REGISTRIES_*_INDEX
+"""
+_TOOLCHAINS = "PYENV_ROOT PYENV_VERSION RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT GOFLAGS JAVA_HOME"
+_GPUS = " ".join(VARIABLES)
+_ALWAYS = f"{_BASICS} {_PROXIES} {_CERTIFICATES} {_PACKAGE_INDEXES} {_TOOLCHAINS} {_GPUS}".split()
+
+_ENV_FILE_LINE = r"""(?m)^[ \t]*(?:export )?(\w+) *= *(?:"([^"]*)"|'([^']*)'|(\S*))"""
+
+
+def allowed_environment(granted: Iterable[str]) -> dict[str, str]:
+    """What every command needs, and the `granted` names, which may be globs."""
+    return {"PATH": os.defpath} | _matching([*_ALWAYS, *granted])
+
+
+def granted_secrets(granted: Iterable[str]) -> tuple[str, ...]:
+    """What to mask: granted values, and the password in any address that is passed on."""
+    ordinary = _matching(_ALWAYS)
+    extra = {name: value for name, value in _matching(granted).items() if name not in ordinary}
+    values = (value.strip() for value in extra.values() if len(value.strip()) >= SHORTEST_SECRET)
+    return _to_mask([*values, *secrets_in(ordinary | extra)])
+
+
+def likely_secrets(variables: Mapping[str, str]) -> tuple[str, ...]:
+    """What to mask among variables that nobody picked out, most of which are harmless."""
+    ordinary = _matching(_ALWAYS)
+    others = (value.strip() for name, value in variables.items() if name not in ordinary)
+    return _to_mask([*filter(looks_random, others), *secrets_in(dict(variables))])
+
+
+def parse_env_file(text: str) -> dict[str, str]:
+    return {name: "".join(value) for name, *value in re.findall(_ENV_FILE_LINE, text)}
+
+
+def _to_mask(secrets: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted({form for secret in secrets for form in printed_forms(secret)}))
+
+
+def is_granted(name: str, patterns: Sequence[str]) -> bool:
+    """The last name or glob that matches decides, and one that starts with `!` withholds."""
+    matches = (each for each in reversed(patterns) if _is_match(name, each.removeprefix("!")))
+    return not next(matches, "!").startswith("!")
+
+
+def _is_match(name: str, pattern: str) -> bool:
+    """Compiling a glob for every plain name would slow each start."""
+    return name == pattern or (not pattern.isidentifier() and fnmatchcase(name, pattern))
+
+
+def _matching(patterns: Iterable[str]) -> dict[str, str]:
+    listed = list(patterns)
+    return {name: value for name, value in os.environ.items() if is_granted(name, listed)}
+
+
+# Each variable, and where the tool keeps its cache without it.
+_CACHES = {
+    "XDG_CACHE_HOME": "~/.cache",
+    "PIP_CACHE_DIR": "~/.cache/pip",
+    "UV_CACHE_DIR": "~/.cache/uv",
+    "POETRY_CACHE_DIR": "~/.cache/pypoetry",
+    "npm_config_cache": "~/.npm",
+    "PNPM_HOME": "~/.local/share/pnpm",
+    "YARN_GLOBAL_FOLDER": "~/.yarn/berry",
+    "BUN_INSTALL_CACHE_DIR": "~/.bun/install/cache",
+    "CARGO_HOME": "~/.cargo",
+    "GOPATH": "~/go",
+    "GOCACHE": "~/.cache/go-build",
+    "GRADLE_USER_HOME": "~/.gradle",
+}
+
+
+def cache_environment(folder: Path, may_write: Callable[[Path], bool]) -> dict[str, str]:
+    """Point each tool into `folder`, unless the operator has made its usual cache writable."""
+    env = {
+        "GOFLAGS": f"{os.environ.get('GOFLAGS', '')} -modcacherw".strip()
+    }  # so it can be removed
+    for name in _CACHES:
+        usual = _usual(name)
+        env[name] = str(usual if may_write(usual) else folder / name.lower())
+    _share_cargo_settings(folder / "cargo_home")
+    return env
+
+
+def _usual(name: str) -> Path:
+    return Path(os.path.expanduser(os.environ.get(name) or _CACHES[name]))
+
+
+def _share_cargo_settings(home: Path) -> None:
+    """Cargo keeps its settings, such as a mirror's address, in the same folder as its cache."""
+    settings = _usual("CARGO_HOME") / "config.toml"
+    if os.path.exists(settings):
+        with suppress(FileExistsError):  # then it is the workers', and we write nothing through it
+            home.mkdir()
+            (home / settings.name).symlink_to(settings)

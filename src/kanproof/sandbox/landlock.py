@@ -1,0 +1,113 @@
+"""Confinement by Landlock, which needs no privilege and no namespaces.
+
+Landlock can only allow, and what it allows for a folder holds for all below it. So a folder
+with something stricter inside is not allowed as a whole: its other entries are, one by one.
+"""
+
+import os
+import stat
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from kanproof.sandbox import environment
+from kanproof.sandbox.policy import SHARED_LIMITS, Access, SandboxPolicy
+from kanproof.util import kernel
+
+_CREATE_RULESET, _ADD_RULE = 444, 445
+_ASK_VERSION = _PATH_BENEATH = 1
+
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
+_TRUNCATE, _DEVICE_IOCTL, _CONNECT = 1 << 14, 1 << 15, 1 << 16
+_FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _DEVICE_IOCTL | _CONNECT
+_RIGHTS: dict[Access, int] = {"hidden": 0, "read": _EXECUTE | _READ_FILE | _CONNECT, "write": -1}
+_ABSTRACT_SOCKETS_AND_SIGNALS = 3
+
+# The version that brought each feature. Before the first, files could not change folders.
+_OLDEST, _WITH_TRUNCATE, _WITH_IOCTL, _WITH_SCOPES, _WITH_CONNECT = 2, 3, 5, 6, 9
+
+# Root owns the disks' devices, and could read any file through them.
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
+_DEVICE_RULES: dict[str, Access] = {"/dev": "hidden"}
+_DEVICE_RULES.update((f"/dev/{name}", "write") for name in _DEVICES)
+
+
+@cache
+def version() -> int:
+    """The kernel's Landlock ABI, or 0."""
+    if kernel.LINUX:
+        with suppress(OSError):
+            return kernel.call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION)
+    return 0
+
+
+def unavailable_reason() -> str | None:
+    return None if version() >= _OLDEST else "Landlock needs Linux 5.19 or newer, with it enabled"
+
+
+def limits() -> str:
+    gaps = ["list hidden folders", "change files' modes and times", "use /dev/shm and /dev/pts"]
+    for since, gap in (
+        (_WITH_TRUNCATE, "truncate files"),
+        (_WITH_SCOPES, "signal your other processes"),
+        (_WITH_CONNECT, "connect to any of your Unix sockets"),
+    ):
+        if version() < since:
+            gaps.append(gap)
+    return (
+        f"{SHARED_LIMITS} Commands can still {', '.join(gaps)}, and see other processes' "
+        "command lines."
+    )
+
+
+def ruleset(confinement: SandboxPolicy) -> int:
+    """A descriptor for `kernel.enter_landlock`. The caller closes it."""
+    handled = _known_rights()
+    scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if version() >= _WITH_SCOPES else 0
+    attributes = struct.pack("=QQQ", handled, 0, scopes)
+    descriptor = kernel.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+    given: dict[str, Access] = dict.fromkeys(environment.gpu_devices(), "write")
+    whole = SandboxPolicy("landlock", _DEVICE_RULES | given | confinement.rules)
+    # Every folder can be listed, or nothing above a hidden path could be: not even `/`.
+    for path, rights in (("/", _READ_DIR), *_grants(whole, Path("/"))):
+        with suppress(OSError):  # what has gone, or cannot be reached, stays forbidden
+            _allow(descriptor, path, rights & handled)
+    return descriptor
+
+
+def _known_rights() -> int:
+    later = ((_WITH_TRUNCATE, _TRUNCATE), (_WITH_IOCTL, _DEVICE_IOCTL), (_WITH_CONNECT, _CONNECT))
+    return _TRUNCATE - 1 + sum(right for since, right in later if version() >= since)
+
+
+def _grants(confinement: SandboxPolicy, path: Path) -> Iterator[tuple[str, int]]:
+    """The rights of `path` and everything below it."""
+    own = shared = _RIGHTS[confinement.access(path)]
+    inside = os.path.join(path, "")
+    branches = set()
+    for ruled, access in confinement.rules.items():
+        if ruled.startswith(inside) and ruled != inside:
+            branches.add(ruled.removeprefix(inside).partition("/")[0])
+            if os.path.exists(ruled):
+                shared &= _RIGHTS[access]
+    if shared:
+        yield str(path), shared
+    if shared != own:
+        with suppress(OSError):
+            yield from ((inside + name, own) for name in os.listdir(path) if name not in branches)
+    for name in branches:
+        yield from _grants(confinement, path / name)
+
+
+def _allow(ruleset: int, path: str, rights: int) -> None:
+    # Not followed: what a link points to has rules of its own.
+    handle = os.open(path, kernel.NAME_ONLY)
+    try:
+        if not stat.S_ISDIR(os.fstat(handle).st_mode):
+            rights &= _FOR_FILES
+        rule = struct.pack("=Qi", rights, handle)
+        kernel.call("syscall", _ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+    finally:
+        os.close(handle)

@@ -1,0 +1,101 @@
+"""The repositories and bases that a board's rows name.
+
+Each base on which work has landed, as it stood when that work was last looked for.
+"""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kanproof.model.cards import Card
+from kanproof.store import cards, evidence, jobs, memos
+from kanproof.store.database import Database
+
+
+def repos(db: Database) -> list[str]:
+    """Hops from one to the next along the index, where DISTINCT would read it all."""
+    found, repo = [], ""
+    while repo := db.value("SELECT min(repo) FROM cards WHERE repo > ?", (repo,)):
+        found.append(repo)
+    return found
+
+
+def one_card_per_base(db: Database) -> list[Card]:
+    """Of the code cards that have not landed, one for each repository, base and source of it."""
+    clause = """WHERE seq IN (SELECT min(seq) FROM cards
+                WHERE repo IS NOT NULL AND completed_at IS NULL GROUP BY repo, base, base_source)"""
+    return cards.table.select(db, clause)
+
+
+def sharing_base_with(db: Database, card: Card) -> list[Card]:
+    clause = "WHERE repo = ? AND base = ? AND base_source = ? AND completed_at IS NULL ORDER BY seq"
+    return cards.table.select(db, clause, (card.repo, card.base, card.base_source))
+
+
+def last_landed_commit(db: Database, repo: str) -> str | None:
+    sql = """SELECT landed_commit FROM cards WHERE repo = ? AND landed_commit IS NOT NULL
+             ORDER BY completed_at DESC LIMIT 1"""
+    found: str | None = db.value(sql, (repo,))
+    return found
+
+
+def commits_with_receipts(db: Database, repo: str) -> set[str]:
+    return set(db.column("SELECT landed FROM receipts WHERE repo = ?", (repo,)))
+
+
+def change_job(db: Database, job_id: str, **changes: Any) -> None:
+    """Change the card that it makes."""
+    if job := jobs.get(db, job_id):
+        jobs.update(
+            db, job, template=replace(job.template, **evidence.with_seal(job.template, changes))
+        )
+
+
+def move_receipts(db: Database, old: str, new: str) -> None:
+    db.execute("UPDATE receipts SET repo = ? WHERE repo = ?", (new, old))
+
+
+def rename_memos(db: Database, old: str, new: str) -> None:
+    """`old` is whole parts of a name, which colons join, or a folder that starts a part."""
+    part = re.compile(f"(?<=:){re.escape(old)}(?=$|[:/])")
+    names = set(db.column("SELECT name FROM memos"))
+    for name in filter(part.search, names):
+        if (renamed := part.sub(lambda _: new, name)) not in names:
+            db.execute("UPDATE memos SET name = ? WHERE name = ?", (renamed, name))
+
+
+_MEMO = "watched bases"
+
+
+class SeenBase(Struct, frozen=True, kw_only=True):
+    repo: str
+    base: str
+    remote: str | None  # where the base is a forge's
+    ref: str | None = None  # the base's, or that of the branch which took over from it
+    tip: str | None = None
+    is_due: bool = True  # its cards are to be looked for, wherever the ref is
+
+
+def get_seen(db: Database) -> list[SeenBase] | None:
+    """None on a board where nothing has been looked for yet."""
+    return memos.get(db, _MEMO, list[SeenBase])
+
+
+def put_seen(db: Database, watches: list[SeenBase]) -> None:
+    memos.put(db, _MEMO, watches)
+
+
+def forget_seen(db: Database) -> None:
+    """Have all landed work looked for afresh."""
+    memos.delete(db, _MEMO)
+
+
+def landed_cards(db: Database) -> list[Card]:
+    return cards.table.select(db, "WHERE landed_commit IS NOT NULL ORDER BY verified, hand_in_id")
+
+
+def moves_under_way(db: Database) -> list[str]:
+    sql = "SELECT moving_base_to FROM cards WHERE status = 'landing' AND moving_base_to IS NOT NULL"
+    return db.column(sql)

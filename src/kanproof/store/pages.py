@@ -1,0 +1,169 @@
+"""Counts and pages of cards. Unfiltered, each costs the same however many cards there are.
+
+What the graph and the night's timeline are drawn from.
+
+Cards that may be waiting for a person, found without reading the ones that are not.
+
+`board.needs` has the last word on each.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from kanproof.model.cards import FINISHED, Card, Status
+from kanproof.model.runs import Run
+from kanproof.store import cards, runs
+from kanproof.store.database import Database, lowered, where
+from kanproof.store.queue import assignee_is
+
+Place = tuple[int, int]  # where a card stands in its order: a rank, and then its `seq`
+
+# SQLite uses a partial index only for a query that repeats its condition.
+IS_FINISHED = "status IN ('done', 'cancelled', 'archived')"
+
+
+class CardFilter(Struct, frozen=True, kw_only=True):
+    words: tuple[str, ...] = ()  # each must be in the title, id, key or reason
+    assignee: str | None = None
+    tenant: str | None = None
+    verified: bool | None = None  # either way, only cards that reached done
+
+
+def tallies(db: Database) -> list[tuple[Status, int, int]]:
+    """How many cards have each status and each value of `verified`."""
+    return db.execute("SELECT status, verified, cards FROM tallies WHERE cards > 0")
+
+
+def counts(db: Database, sieve: CardFilter) -> dict[Status, int]:
+    conditions, parameters = _conditions(sieve)
+    if not conditions:
+        return dict(db.execute("SELECT status, sum(cards) FROM tallies GROUP BY status"))
+    sql = f"SELECT status, count(*) FROM cards WHERE {' AND '.join(conditions)} GROUP BY status"
+    return dict(db.execute(sql, parameters))
+
+
+def page(
+    db: Database, status: Status | None, sieve: CardFilter, *, after: Place | None, limit: int
+) -> list[tuple[Place, Card]]:
+    """Open cards as they will run, finished ones latest first; with no status, oldest first."""
+    conditions, parameters = _conditions(sieve)
+    if status is None:
+        rank, order, beyond = "0", "seq", "seq > ?2"
+    elif status in FINISHED:
+        rank, order = "updated_at", "updated_at DESC, seq DESC"
+        beyond = "(updated_at, seq) < (?1, ?2)"
+        conditions.append(IS_FINISHED)
+    else:
+        rank, order = "priority", "priority DESC, seq"
+        beyond = "priority <= ?1 AND (priority < ?1 OR seq > ?2)"
+    if status:
+        conditions.append("status = ?")
+        parameters.append(status)
+    if after:
+        conditions.insert(0, beyond)
+        parameters[:0] = after
+    sql = f"""SELECT {rank}, seq, id FROM cards WHERE {" AND ".join(conditions) or "TRUE"}
+              ORDER BY {order} LIMIT {limit:d}"""
+    rows = db.execute(sql, parameters)
+    return [((rank, seq), card) for rank, seq, each in rows if (card := cards.get(db, each))]
+
+
+def finished_since(db: Database, status: Status, since: int, limit: int) -> list[Card]:
+    clause = f"""WHERE {IS_FINISHED} AND status = ?1 AND updated_at >= ?2
+                 AND coalesce(completed_at, updated_at) >= ?2 ORDER BY updated_at DESC LIMIT ?3"""
+    return cards.table.select(db, clause, (status, since, limit))
+
+
+def _conditions(sieve: CardFilter) -> tuple[list[str], list[Any]]:
+    conditions, parameters = where(
+        assignee=sieve.assignee, tenant=sieve.tenant, verified=sieve.verified
+    )
+    if sieve.verified is not None:
+        conditions.append("completed_at IS NOT NULL")
+    for word in sieve.words:
+        conditions.append("instr(lower(concat_ws(' ', title, id, key, reason)), ?) > 0")
+        parameters.append(lowered(word))
+    return conditions, parameters
+
+
+def latest_linked(db: Database, limit: int) -> list[str]:
+    return db.column(
+        """SELECT id FROM cards WHERE status <> 'archived'
+           AND (EXISTS (SELECT 1 FROM links WHERE parent_id = id)
+                OR EXISTS (SELECT 1 FROM links WHERE child_id = id))
+           ORDER BY seq DESC LIMIT ?""",
+        (limit,),
+    )
+
+
+def linked_with(db: Database, card_id: str, limit: int) -> list[str]:
+    """The card, and those joined to it by any chain of links, nearest first."""
+    return db.column(
+        """WITH RECURSIVE near (id) AS (
+               SELECT id FROM cards WHERE id = ?
+               UNION SELECT CASE near.id WHEN child_id THEN parent_id ELSE child_id END
+                     FROM near JOIN links ON child_id = near.id OR parent_id = near.id)
+           SELECT id FROM near LIMIT ?""",
+        (card_id, limit),
+    )
+
+
+def latest_runs(db: Database, limit: int) -> list[Run]:
+    return runs.table.select(db, "ORDER BY id DESC LIMIT ?", (limit,))
+
+
+def title_of(db: Database, card_id: str) -> str:
+    return str(db.value("SELECT title FROM cards WHERE id = ?", (card_id,)))
+
+
+PARENTS_SEARCHED = 500  # the latest cancelled cards, and as many archived ones
+
+_GIVEN_UP = f"""SELECT id FROM (
+    SELECT id, completed_at FROM cards WHERE {IS_FINISHED} AND status = '{{}}'
+    ORDER BY updated_at DESC LIMIT {PARENTS_SEARCHED}) AS latest WHERE completed_at IS NULL"""
+
+
+def stuck_cards(
+    db: Database,
+    *,
+    able_reviewers: Sequence[str],
+    ready_lanes: Sequence[str | None],
+    limit: int,
+) -> Iterator[list[Card]]:
+    """Up to `limit` cards for each way of being stuck, bar being blocked or in triage."""
+
+    def select(clause: str, *parameters: object) -> list[Card]:
+        return cards.table.select(db, f"{clause} LIMIT {limit:d}", parameters)
+
+    able = ", ".join(["''", *"?" * len(able_reviewers)])  # PostgreSQL takes no empty list
+    yield select(
+        f"""WHERE status = 'qc_review'
+            AND (needs_person = 1 OR reviewer IS NULL OR reviewer NOT IN ({able}))""",
+        *able_reviewers,
+    )
+    # Those that only await their forge have a block_kind, and so come last.
+    yield select("WHERE status = 'landing' AND reason IS NOT NULL ORDER BY block_kind NULLS FIRST")
+    yield select(
+        """INDEXED BY cards_landed WHERE landed_commit IS NOT NULL AND verified = 0
+           AND status = 'done' ORDER BY hand_in_id DESC"""
+    )
+    yield select("WHERE status = 'scheduled' AND scheduled_at IS NULL")
+    for lane in ready_lanes:
+        # Code comes last in the index, and is held by more than the other kinds are.
+        clause = f"WHERE status = 'ready' AND {assignee_is(lane)} ORDER BY workspace_kind DESC"
+        yield select(clause, lane)
+    for status in ("cancelled", "archived"):
+        sql = f"""SELECT child.id FROM ({_GIVEN_UP.format(status)}) parent
+                  CROSS JOIN links CROSS JOIN cards child
+                  WHERE parent_id = parent.id AND child.id = child_id AND child.status = 'todo'
+                  LIMIT {limit:d}"""
+        yield [card for each in db.column(sql) if (card := cards.get(db, each))]
+
+
+def being_planned(db: Database) -> int:
+    """How many cards in triage have a run at work on them."""
+    sql = """SELECT count(*) FROM runs INDEXED BY one_open_run_per_card
+             CROSS JOIN cards WHERE cards.id = card_id AND ended_at IS NULL AND status = 'triage'"""
+    return int(db.value(sql))

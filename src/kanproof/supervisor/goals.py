@@ -1,0 +1,281 @@
+"""Goal mode: nothing is handed in until the card's checks, and then its reviewer, are content.
+
+The same gate judges an agent that completes and one that merely stops. It runs on the server's
+thread, so that an agent hears a refusal while it can still act on it.
+
+A reviewer lane's verdict on a goal, given inside the worker's run and before any hand-in.
+"""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kanproof.agents.registry import adapter_for
+from kanproof.board import notes, orchestration
+from kanproof.board.cards.blocking import Block, Blocked
+from kanproof.board.context import Board
+from kanproof.board.gates import diffs, review
+from kanproof.board.gates.completion import Complete, Completed, complete_through
+from kanproof.board.gates.review import Reviewed, Verdict
+from kanproof.board.operations import AnyHandler
+from kanproof.board.runs import exits, rehearsal, task_prompt, turns
+from kanproof.board.runs.lanes import Capacity
+from kanproof.board.tools import offered_to, with_summary
+from kanproof.cluster import repo_owner
+from kanproof.model.cards import Card
+from kanproof.model.errors import KanproofError, NotFound, Refused, StaleRun
+from kanproof.model.evidence import HandIn, Review
+from kanproof.model.lifecycle import Actor
+from kanproof.model.limits import GOAL_TURNS, KIB
+from kanproof.model.runs import Run, WorkerExit
+from kanproof.model.settings import Lane
+from kanproof.model.text import clip, count_of
+from kanproof.supervisor import system_prompt, workdir
+from kanproof.supervisor.agent_environment import AgentEnvironment
+from kanproof.supervisor.client import RunClient
+from kanproof.supervisor.launcher import AgentLauncher, as_clue
+from kanproof.supervisor.server import RunServer
+from kanproof.supervisor.watchdog import grace_for
+from kanproof.util.untrusted_folders import remove_path
+
+
+class GoalReview:
+    """The reviewer has a socket of its own, on which a verdict is only noted."""
+
+    def __init__(self, card: Card, run: Run, lane: Lane, hand_in: HandIn) -> None:
+        self.review: Review | None = None
+        self.refusal: str | None = None  # why it would not judge
+        self._card, self._run, self._hand_in = card, run, hand_in
+        self._lane = replace(lane, role="reviewer")
+        self._leave_by = float("inf")
+
+    def hold(
+        self, board: Board, summary: str, starter: AgentLauncher, cancelled: Callable[[], bool]
+    ) -> WorkerExit:
+        card, run, lane = self._card, self._run, self._lane
+        folder = Path(tempfile.mkdtemp(prefix="judge-", dir=run.directory))
+        client = RunClient(f"{folder}/post/socket", os.urandom(24).hex())
+        try:
+            station = workdir.for_review(board, card, self._hand_in, folder / "review", summary)
+            outfit = AgentEnvironment.of(
+                board, card, run, lane, station, client, folder, offered_to("reviewer")
+            )
+            session = adapter_for(lane).start(outfit.assignment())
+            command = outfit.command(session.launch)
+            self._leave_by = time.monotonic() + lane.max_runtime
+            with (
+                board.another(Actor(lane.name, "reviewer", card.id, run.id)) as as_reviewer,
+                RunServer(as_reviewer, Path(client.socket), client.token) as server,
+            ):
+                server.secrets, server.stand_ins = command.secrets, self._stand_ins()
+                log = board.places.logs(card.id) / f"run-{run.id}-judge.log"
+                ended = starter.errand(
+                    session, command, log, lambda: cancelled() or time.monotonic() > self._leave_by
+                )
+            is_late = ended.kind == "stopped" and time.monotonic() > self._leave_by
+            return replace(ended, kind="timed_out") if is_late else ended
+        finally:
+            remove_path(folder)
+
+    def _stand_ins(self) -> dict[str, AnyHandler]:
+        return {"review": self._take_verdict, "block": self._take_refusal, "diff": self._show_diff}
+
+    def _take_verdict(self, board: Board, request: Verdict) -> Reviewed:
+        card = board.own_card(request.task_id, "review")
+        feedback = review.check_verdict(board, request)
+        self._conclude()
+        approved = review.passes(card, request)
+        self.review = Review(
+            by=board.actor.name, approved=approved, score=request.score, feedback=feedback
+        )
+        return Reviewed(
+            task_id=card.id,
+            status=card.status,
+            approved=approved,
+            qc_score=request.score,
+            qc_threshold=card.qc_threshold,
+            rework_count=card.rework_count,
+        )
+
+    def _take_refusal(self, board: Board, request: Block) -> Blocked:
+        card = board.own_card(request.task_id, "block")
+        reason = notes.optional_note("The reason", request.reason)
+        self._conclude()
+        self.refusal = reason or "It gave no reason."
+        return Blocked(task_id=card.id, status=card.status, run_id=self._run.id, block_kind=None)
+
+    def _conclude(self) -> None:
+        if self.review or self.refusal:
+            raise StaleRun("You have already answered, and cannot change it. Exit.")
+        self._leave_by = min(self._leave_by, time.monotonic() + grace_for(self._lane))
+
+    def _show_diff(self, board: Board, request: diffs.DiffRequest) -> diffs.Diff:
+        card, work = board.own_card(request.task_id, "see the diff of"), self._hand_in
+        if not (work.commit and work.base_commit):
+            raise NotFound(f"{card.id} has no code to show.")
+        repo = repo_owner.local_path(board, card.repo)
+        return diffs.between(repo, work.base_commit, work.commit, card, patch=request.patch)
+
+
+_UNMET_BYTES = 8 * KIB
+_STOPPED = "The turn ended with the card neither completed nor blocked."
+_UNCLAIMED = f"{_STOPPED} The checks pass, but they pass without this work too."
+_GO_ON = "Finish what is left and complete, or block and say what you need."
+
+
+class UnmetGoal(Struct, frozen=True):
+    """Why a turn's work was not handed in."""
+
+    fact: str
+    advice: str = ""
+
+    def for_agent(self) -> str:
+        return f"{self.fact} {self.advice}".strip()
+
+    def for_person(self, last_words: str) -> str:
+        """Where no judge has anything to say, the agent's own words are the best clue."""
+        if not (self.advice and last_words):
+            return self.fact
+        return f"{self.fact} {as_clue(last_words)}"
+
+
+class Unmet(Refused):
+    """The work falls short."""
+
+    def __init__(self, what: str, advice: str = "") -> None:
+        super().__init__(
+            f"Not completed, as the goal is not met yet. {what}\n\n"
+            "Put that right and complete again, or block and say why it cannot be done."
+        )
+        self.shortfall = UnmetGoal(what, advice)
+
+
+class Goal:
+    def __init__(
+        self, card: Card, run: Run, starter: AgentLauncher, cancelled: Callable[[], bool]
+    ) -> None:
+        self.max_turns = card.goal_max_turns or GOAL_TURNS
+        self._run, self._starter, self._cancelled = run, starter, cancelled
+        self._refused: tuple[str, Unmet] | None = None  # the last commit judged, and why not
+        self._failed_on: dict[str, bool] = {}  # whether the checks fail on a base commit
+        self._hearings = self._rejections = 0
+
+    def stand_ins(self) -> dict[str, AnyHandler]:
+        return {
+            "complete": self.complete,
+            "tool_complete": lambda board, request: self.complete(board, with_summary(request)),
+        }
+
+    def section(self, lane: Lane, turn: int, unmet: str | None) -> str:
+        """For the end of a turn's prompt."""
+        text = "\n" + system_prompt.section("goal", lane, turn=turn, max_turns=self.max_turns)
+        if unmet is None:
+            return text
+        return f"{text}\n## Still unmet\n\n{clip(task_prompt.quoted(unmet), _UNMET_BYTES)}\n"
+
+    def complete(self, board: Board, request: Complete) -> Completed:
+        return complete_through(board, request, partial(self._judge, board, is_claim=True))
+
+    def evaluate_goal(self, board: Board, last_words: str, *, is_claim: bool) -> UnmetGoal | None:
+        """The agent has stopped. Hand its work in if that is earned, or else say what is unmet."""
+        card = board.card(None)
+        if not (is_claim or card.reviewer or _checks(board, card)):
+            return UnmetGoal(_STOPPED, _GO_ON)
+
+        def gate(card: Card, hand_in: HandIn, summary: str) -> Review | None:
+            review = self._judge(board, card, hand_in, summary, is_claim=is_claim)
+            if not (is_claim or card.reviewer or self._failed_before(board, card, hand_in)):
+                raise Unmet(_UNCLAIMED, _GO_ON)
+            return review
+
+        note = "The worker stopped without completing, so the board judged its work as it stood."
+        summary = last_words if is_claim and last_words else f"{note}\n\n{last_words}"
+        try:
+            complete_through(board, Complete(summary=summary), gate)
+        except Unmet as unmet:
+            return unmet.shortfall
+        except KanproofError as error:  # a refusal gives its cause, and then tells the agent more
+            cause, stop, advice = str(error).partition(". ")
+            return UnmetGoal(cause + stop.strip(), advice)
+        return None
+
+    def _failed_before(self, board: Board, card: Card, hand_in: HandIn) -> bool:
+        """Checks that pass without the work say nothing of whether it is finished."""
+        if (base := hand_in.base_commit) is None:  # not code, so there is no earlier state to try
+            return True
+        if base not in self._failed_on:
+            checks = _checks(board, card)
+            failure = rehearsal.first_failure(board, card, base, checks, self._cancelled)
+            self._check_not_cancelled()
+            self._failed_on[base] = failure is not None
+        return self._failed_on[base]
+
+    def _judge(
+        self, board: Board, card: Card, hand_in: HandIn, summary: str, *, is_claim: bool
+    ) -> Review | None:
+        if self._refused and self._refused[0] == hand_in.commit:
+            raise self._refused[1]
+        checks = _checks(board, card)
+        known = rehearsal.known_failures(board, card) if is_claim else None
+        failure = rehearsal.first_failure(
+            board, card, hand_in.commit, checks, self._cancelled, known
+        )
+        self._check_not_cancelled()
+        if failure:  # not remembered: a check may fail for a reason outside the files
+            raise Unmet(f"The check {failure}")
+        review = self._ask_reviewer(board, card, hand_in, summary) if card.reviewer else None
+        if review and not review.approved:
+            self._rejections += 1
+            score = "" if review.score is None else f", scoring it {review.score:g}"
+            feedback = clip(review.feedback or f"It needs {card.qc_threshold:g}.", _UNMET_BYTES)
+            unmet = Unmet(f"Lane {review.by} rejected it{score}: {feedback}")
+            self._refused = (hand_in.commit, unmet) if hand_in.commit else None
+            raise unmet
+        return review
+
+    def _ask_reviewer(
+        self, board: Board, card: Card, hand_in: HandIn, summary: str
+    ) -> Review | None:
+        """None where its lane cannot run just now. The card then waits in review like any other."""
+        name = str(card.reviewer)
+        if Capacity(board, here=True).fault(name):
+            return None
+        if self._hearings >= self.max_turns:
+            raise self._abandon(
+                board,
+                f"Lane {name} rejected the work {count_of(self._rejections, 'time')}, and a run "
+                f"has only as many reviews as turns ({self.max_turns}).",
+            )
+        self._hearings += 1
+        hearing = GoalReview(card, self._run, board.config.lanes[name], hand_in)
+        try:
+            ended = hearing.hold(board, summary, self._starter, self._cancelled)
+        except (KanproofError, OSError) as error:
+            raise self._abandon(board, f"Lane {name} could not judge the goal. {error}") from None
+        self._check_not_cancelled()
+        if hearing.review:
+            turns.note_verdict(board, hearing.review)
+            return hearing.review
+        if ended.trouble or ended.kind == "rate_limited":
+            return None
+        why = hearing.refusal or exits.describe("It", ended, board.config.lanes[name].max_runtime)
+        raise self._abandon(board, f"Lane {name} gave no verdict on the goal. {why}")
+
+    def _abandon(self, board: Board, why: str) -> StaleRun:
+        turns.abandon_goal(board.acting_as(Actor("supervisor", "system")), self._run, why)
+        return StaleRun(f"Not completed. {why} The card is blocked for a person. Stop and exit.")
+
+    def _check_not_cancelled(self) -> None:
+        if self._cancelled():
+            raise StaleRun("This run was stopped while its work was being judged.")
+
+
+def _checks(board: Board, card: Card) -> list[str]:
+    """An orchestrator's are for its pieces to pass."""
+    return [] if orchestration.is_planning(board) else task_prompt.open_checks(board, card)

@@ -1,0 +1,144 @@
+"""The work of one run: its agent's turns, and the operations that only a supervisor can serve."""
+
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kanproof.agents.adapter import Launch
+from kanproof.agents.registry import adapter_for
+from kanproof.board.context import Board
+from kanproof.board.runs import exits, turns, workspaces
+from kanproof.board.tools import offered_to
+from kanproof.cluster import repo_owner
+from kanproof.model.errors import StorageError
+from kanproof.model.runs import Run, WorkerExit
+from kanproof.model.settings import Lane
+from kanproof.model.text import count_of
+from kanproof.store import runs
+from kanproof.supervisor import workdir
+from kanproof.supervisor.agent_environment import AgentEnvironment
+from kanproof.supervisor.client import RunClient
+from kanproof.supervisor.codex_attempt import RunContext, codex_for
+from kanproof.supervisor.launcher import AgentLauncher, final_message
+from kanproof.supervisor.server import RunServer
+from kanproof.supervisor.watchdog import Watchdog
+from kanproof.util.untrusted_folders import remove_path
+
+
+class RunLoop:
+    def __init__(
+        self,
+        board: Board,
+        run: Run,
+        lane: Lane,
+        starter: AgentLauncher,
+        server: RunServer,
+        vigil: Watchdog,
+    ) -> None:
+        self._board, self._run, self._lane = board, run, lane
+        self._starter, self._server, self._vigil = starter, server, vigil
+        self._card = board.card(run.card_id)
+
+    def work(self, client: RunClient) -> WorkerExit:
+        board, card, run, lane = self._board, self._card, self._run, self._lane
+        with ExitStack() as stack:
+            if repo_owner.is_shared(board):
+                self._keep_others_informed(stack)
+            stack.callback(remove_path, workdir.code_folder(board, card))
+            station = workdir.prepare(board, card, run, lane, lambda: bool(self._vigil.verdict()))
+            if self._vigil.verdict():
+                return WorkerExit(kind="stopped")
+            codex = codex_for(board.config, card, lane)
+            tools = offered_to(
+                lane.role, run.purpose, has_codex=codex is not None, may_fetch=not lane.tools
+            )
+            folder = Path(str(run.directory))
+            outfit = AgentEnvironment.of(board, card, run, lane, station, client, folder, tools)
+            self._server.stand_ins["tools"] = lambda *_: tools
+            if codex:
+                self._offer_codex(stack, codex, outfit)
+            if run.purpose in ("specify", "decompose"):
+                from kanproof.board import planning
+
+                self._server.stand_ins |= planning.STAND_INS
+            if card.goal_mode and run.purpose == "work":
+                return self._pursue_goal(outfit)
+            return self._take_turn(outfit)
+
+    def _keep_others_informed(self, stack: ExitStack) -> None:
+        from kanproof.cluster.uploader import Uploader
+
+        logs = self._board.places.logs(self._card.id)
+        stack.enter_context(Uploader(self._run, logs, self._server))
+
+    def _offer_codex(self, stack: ExitStack, codex: Lane, outfit: AgentEnvironment) -> None:
+        from kanproof.supervisor.codex_lane import CodexHandler
+
+        git = outfit.command(Launch(argv=(), env=outfit.environment(), stdin=""))
+        host = RunContext(
+            card=self._card,
+            workspace=workspaces.workspace_of(self._board, self._card),
+            run=self._run,
+            lane=codex,
+            errand=self._starter.errand,
+            as_worker=lambda argv: replace(git, argv=argv),
+            secrets=lambda: self._server.secrets,
+        )
+        desk = CodexHandler(host)
+        stack.callback(desk.close)
+        self._server.stand_ins["codex_lane"] = desk.serve
+
+    def _take_turn(self, outfit: AgentEnvironment, turn: int = 1, more: str = "") -> WorkerExit:
+        board, run = self._board, self._run
+        assignment = outfit.assignment(more, self._starter.usage)
+        session = adapter_for(self._lane).start(assignment)
+        command = outfit.command(session.launch)
+        self._server.secrets = command.secrets
+        self._vigil.start_clock()
+        log = board.places.run_log(run.card_id, run.id)
+        ended = self._starter.turn(
+            session, command, log, self._vigil, partial(self._note_start, assignment.model)
+        )
+        with suppress(StorageError):
+            turns.note_end(board, run, turn, ended)
+        return ended
+
+    def _note_start(self, model: str | None, pid: int) -> None:
+        with suppress(StorageError):  # a full disk is no reason to end a healthy worker
+            agent, path = self._lane.agent, self._card.workspace_path
+            facts = {"workspace": path, "agent": agent, "model": agent and model}
+            exits.spawned(self._board, self._run, pid, **facts)
+
+    def _pursue_goal(self, outfit: AgentEnvironment) -> WorkerExit:
+        """A crash, a timeout or trouble with the lane ends the run, as it would any other."""
+        from kanproof.supervisor.goals import Goal
+
+        board, run, server = self._board, self._run, self._server
+        goal = Goal(self._card, run, self._starter, lambda: server.is_refusing)
+        server.stand_ins |= goal.stand_ins()
+        turn, unmet = 1, None
+        while True:
+            ended = self._take_turn(outfit, turn, goal.section(self._lane, turn, unmet))
+            if ended.kind != "clean_exit" or ended.trouble or not runs.is_open(board.db, run.id):
+                return ended
+            words, is_claim = final_message(board, run, ended), self._lane.complete_on_exit
+            evaluate_goal = partial(goal.evaluate_goal, last_words=words, is_claim=is_claim)
+            short = self._vigil.wait_for(partial(server.in_turn, evaluate_goal))
+            if short is None or not runs.is_open(board.db, run.id):
+                return ended
+            if stop := self._vigil.verdict():
+                return replace(ended, kind=stop)
+            if why := self._why_no_more(outfit, turn, goal.max_turns):
+                turns.abandon_goal(board, run, why, short.for_person(words))
+                return ended
+            turn, unmet = turn + 1, short.for_agent()
+            turns.note_next(board, run, turn, goal.max_turns, short.fact)
+
+    def _why_no_more(self, outfit: AgentEnvironment, turn: int, max_turns: int) -> str | None:
+        if turn >= max_turns:
+            return f"The goal is still not met after {count_of(turn, 'turn')}, which is its limit."
+        if (left := outfit.money_left(self._starter.usage)) is not None and left <= 0:
+            return f"The goal is not met after {count_of(turn, 'turn')}, and the budget is spent."
+        return None

@@ -1,1 +1,0 @@
-"""What the operating system provides: processes, locks, sockets and the sandbox."""

@@ -1,0 +1,94 @@
+import itertools
+from pathlib import Path
+
+import pytest
+
+from kanproof.git import bases
+from kanproof.model.errors import GitError, Refused
+from tests.support.flaky_git import before_git
+from tests.support.repos import commit, git, head, make_repo, write
+from tests.support.small_disk import fill, run_on_small_disk
+
+OLD = {"edited": "old\n" * 1500, "gone": "old\n", "kept": "old\n", "staged": "old\n"}
+NEW = {"edited": "new\n" * 2500, "gone": None, "folder/added": "new\n" * 4500}
+
+
+def make_step(folder):
+    repo = make_repo(folder, OLD)
+    old, new = head(repo), commit(repo, NEW)
+    git(repo, "reset", "--quiet", "--hard", old)
+    return repo, old, new
+
+
+def fill_the_disk_at_each_page():
+    repo, old, new = make_step(Path("repo").absolute())
+    write(repo, {"kept": "mine\n", "staged": "mine\n", "untracked": "mine\n"})
+    git(repo, "add", "staged")
+    mine = git(repo, "status", "--porcelain")
+    for spare in itertools.count():
+        ballast = fill(spare)
+        try:
+            bases.move(repo, "main", old, new)
+            has_fitted = True
+        except GitError:
+            has_fitted = False
+        ballast.unlink()
+        if head(repo) == old:
+            bases.move(repo, "main", old, new)
+        assert (head(repo), git(repo, "status", "--porcelain")) == (new, mine), spare
+        assert [(repo / name).read_text() for name in ("kept", "staged")] == ["mine\n"] * 2
+        if has_fitted:
+            break
+        git(repo, "read-tree", "-m", "-u", new, old)
+        git(repo, "update-ref", "HEAD", old)
+    assert spare > 3
+
+
+@pytest.mark.slow
+def test_wherever_the_disk_fills_the_next_try_lands_and_the_users_work_is_kept():
+    run_on_small_disk(fill_the_disk_at_each_page)
+
+
+@pytest.mark.parametrize("lock", ["index.lock", "refs/heads/main.lock"])
+@pytest.mark.parametrize("mine", ["old\n" * 10, "new\n" * 128, ""], ids=["old", "new", "empty"])
+def test_an_edit_made_after_a_failed_landing_is_never_overwritten(tmp_path, lock, mine):
+    repo, old, new = make_step(tmp_path / "repo")
+    write(repo, {f".git/{lock}": ""})
+    with pytest.raises(GitError, match=f"{lock} exists"):
+        bases.move(repo, "main", old, new)
+    write(repo, {f".git/{lock}": None, "edited": mine})
+    with pytest.raises(Refused, match="your uncommitted edited"):
+        bases.move(repo, "main", old, new)
+    assert (repo / "edited").read_text() == mine
+    assert git(repo, "status", "--porcelain").split() == ["M", "edited"]
+
+
+def test_a_landing_that_fails_at_the_branch_leaves_the_checkout_as_it_was(tmp_path):
+    repo = make_repo(tmp_path / "repo", OLD | {"folder": "a file\n", "was/a-folder": "old\n"})
+    old = head(repo)
+    git(repo, "rm", "--quiet", "-r", "folder", "was")
+    new = commit(repo, NEW | {"was": "a file\n", "staged": "new\n", "kept": "new\n"})
+    git(repo, "reset", "--quiet", "--hard", old)
+    write(repo, {"staged": "new\n", "kept": None, ".git/refs/heads/main.lock": ""})
+    git(repo, "add", "staged")
+    mine = git(repo, "status", "--porcelain")
+    with pytest.raises(GitError):
+        bases.move(repo, "main", old, new)
+    assert git(repo, "status", "--porcelain") == mine
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "left"),
+    [
+        ("yes new | head -c 4096 > edited; kill -KILL $$", OLD["edited"]),
+        ("echo new > edited; kill -KILL $$", "new\n"),
+        (": > edited; : > .git/index.lock", ""),
+    ],
+    ids=["torn by git", "saved by the user", "emptied by the user"],
+)
+def test_only_what_git_wrote_is_taken_back(tmp_path, monkeypatch, meanwhile, left):
+    repo, old, new = make_step(tmp_path / "repo")
+    before_git(monkeypatch, tmp_path, "merge", f"cd {repo}; {meanwhile}")
+    with pytest.raises(GitError):
+        bases.move(repo, "main", old, new)
+    assert (repo / "edited").read_text() == left

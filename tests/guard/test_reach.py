@@ -1,0 +1,248 @@
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kanproof.checks.hidden import hidden_files
+from kanproof.checks.results import promises_report
+from kanproof.guard.command_analysis import CommandFiles
+from tests.support.trees import tree
+
+PROJECT = tree(
+    {
+        "calc.py": "",
+        "main.py": "",
+        "grade.py": "import calc",
+        "run.sh": '#!/bin/sh\nset -e\n. "$(dirname "$0")/env.sh"\nPYTHONPATH=. pytest -q "$@"\n',
+        "env.sh": "",
+        "sums.sh": "",
+        "loop.sh": "sh loop.sh",
+        "tools/gate.py": "import helper, calc",
+        "tools/helper.py": "",
+        "tools/release.py": "",
+        "ci/custom.ini": "",
+        "tests/test_a.py": "",
+        "run_checks.py": "",
+        "everything.py": "",
+        "rules.yml": "",
+        "rules.awk": "",
+        "hook.js": "",
+        "calc.c": "",
+        "README.md": "",
+        "requirements.txt": "",
+        "src/lib.py": "",
+        "with.sh": 'exec "$@"',
+        "sub/Makefile": "test: all.sh\n\tcd nowhere\n\tsh $<\n",
+        "sub/all.sh": "",
+        "sub/run.sh": "",
+        "Makefile": (
+            "RUN = ./run.sh\nall: lint\ntest: lint\n\t@$(RUN)\nlint:\n\truff check\n"
+            "again:\n\t$(MAKE) test\ndocs:\n\tpython tools/release.py\n"
+        ),
+        "package.json": (
+            '{"scripts": {"pretest": "node tools/gate.py", "test": "npm run unit",'
+            ' "unit": "node --test", "lint": "eslint ."}}'
+        ),
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("command", "scripts"),
+    [
+        ("./run.sh", "run.sh env.sh"),
+        ("CI=1 timeout 60 bash -e run.sh 2>&1 | tee log", "run.sh env.sh"),
+        ("bash -lc 'cd tools && python3 gate.py'", "tools/gate.py tools/helper.py"),
+        ("uv run --with rich python grade.py", "grade.py"),
+        ("uv run grade.py", "grade.py"),
+        ("python -m tools.gate", "tools/gate.py tools/helper.py"),
+        ("make -j 2 test", "run.sh env.sh"),
+        ("make again", "run.sh env.sh"),
+        ("npm test", "tools/gate.py tools/helper.py"),
+        ("pytest -c ci/custom.ini tests/test_a.py", "ci/custom.ini"),
+        ("sh loop.sh", "loop.sh"),
+        ("./check_to_come.sh", "check_to_come.sh"),
+        ("python calc.py > out.txt", "calc.py"),
+        ('for f in s*.sh loop.sh; do sh "$f" || exit 1; done', "sums.sh loop.sh"),
+        ("cd tools && for f in g*.py; do python ${f}; done", "tools/gate.py tools/helper.py"),
+        ("[ -f local-env.sh ] && . ./local-env.sh; pytest", "local-env.sh"),
+        ("python3 run_checks.py -m fast", "run_checks.py"),
+        ("python3 -W error -um everything", "everything.py"),
+        ("python -m cProfile everything.py", "everything.py"),
+        ("$PYTHON everything.py", "everything.py"),
+        ("python - < everything.py", "everything.py"),
+        ("python -c \"exec(open('run_checks.py').read())\"", "run_checks.py"),
+        ("python grade.py --rules=rules.yml calc.py", "grade.py rules.yml"),
+        ("uv run --with pytest python grade.py", "grade.py"),
+        ("node -r ./hook.js main.py", "hook.js"),
+        ("NODE_OPTIONS='--require ./hook.js' node --test", "hook.js"),
+        ("pnpm exec tsx hook.js", "hook.js"),
+        ("./with.sh python everything.py", "with.sh everything.py"),
+        ("./run.sh > out.txt; cat out.txt", "run.sh env.sh"),
+        ("unheard-of --rules rules.yml src/lib.py", "rules.yml"),
+        ("awk -f rules.awk calc.py", "rules.awk"),
+        ("(cd sub && true); ./run.sh", "run.sh env.sh"),
+        ("env -C sub sh run.sh", "sub/run.sh"),
+        ("make --directory=sub test", "sub/all.sh"),
+        ("make --directory sub", "sub/all.sh"),
+        ("/usr/bin/make -sCsub -j4 test", "sub/all.sh"),
+        ("sudo make -C . -C sub --file=Makefile", "sub/all.sh"),
+        ("for name in $NAMES; do sh sub/$name.sh; done", "sub/all.sh sub/run.sh"),
+        ("ls sub/*.sh | xargs -n1 sh", "sub/all.sh sub/run.sh"),
+        ("python everything.py 'no end", "everything.py"),
+        ("find tools -name 'rel*.py' | xargs -n1 python", "tools/release.py"),
+        ("find . -name 'all.*' -exec sh {} +", "sub/all.sh"),
+        ("tsx --tsconfig rules.yml hook.js", "rules.yml hook.js"),
+        # What is under test is not the judge.
+        ("coverage run --include=calc.py -m pytest", ""),
+        ("cc -c calc.c && $CC -o calc calc.c && ./calc", ""),
+        ("unheard-of README.md src/lib.py *.c", ""),
+        ("pip install -r requirements.txt && uv pip install -r requirements.txt", ""),
+        ("sudo cp calc.py /srv && wc -c calc.py && timeout 5 grep add calc.py", ""),
+        ("docker run image ruff check calc.py", ""),
+        ("find . -name '*.py' -exec pyflakes {} +", ""),
+        ("bash -n sums.sh && shellcheck run.sh && node --check hook.js", ""),
+        ("python -c \"assert 'a' in open('rules.yml').read()\"", ""),
+        ("python main.py rules.yml", ""),
+        ("cat <<E\nsh sums.sh\nE\necho 'a\nsh sums.sh' # sh sums.sh", ""),
+        ("make", ""),
+        ("python main.py --self-test", ""),
+        ("python calc.py | grep -q 5", ""),
+        ('test "$(python calc.py)" = 5', ""),
+        ("python calc.py > out.txt; diff out.txt wanted.txt", ""),
+        ('. ./sums.sh && test "$(add 2 3)" = 5', ""),
+        ("python -c 'import calc'", ""),
+        ("python to_be_written.py", ""),
+        ("python scripts/to_be_written.py", ""),
+        ("python validate.py | grep -q 1", ""),
+        ("for f in *.py; do python -m py_compile $f; done", ""),
+        ("grep -q add calc.py && ruff check calc.py && python -m mypy calc.py", ""),
+        ("python -m py_compile calc.py", ""),
+    ],
+)
+def test_the_scripts_that_a_check_names(command, scripts):
+    assert CommandFiles(PROJECT, [command]).scripts == set(scripts.split())
+
+
+SPELLINGS = [
+    'bash -o pipefail -c "./sums.sh | tee log"',
+    "bash -euo pipefail sums.sh",
+    "bash --norc -e -c -- 'sh sums.sh'",
+    "/usr/bin/env bash sums.sh",
+    "env -S 'sh sums.sh'",
+    "nohup nice -n 5 ./sums.sh",
+    "flock lock ./sums.sh",
+    "flock lock -c 'sh sums.sh'",
+    "eval 'sh sums.sh'",
+    'eval "$(cat sums.sh)"',
+    'sh -c "$(cat sums.sh)"',
+    "bash <(cat sums.sh)",
+    "sh < sums.sh",
+    "cat sums.sh | sh",
+    "sh <<E\n./sums.sh\nE",
+    ">log 2>&1 ./sums.sh",
+    "S=sums; sh $S.sh",
+    'sh "${S:-sums.sh}"',
+    'RUN=(sh sums.sh); "${RUN[@]}"',
+    'PATH="$PWD:$PATH" sums.sh',
+    '"$(pwd)"/sums.sh',
+    "trap ./sums.sh EXIT",
+    'try() { "$@"; }; try ./sums.sh',
+    "function go { ./sums.sh; }; go",
+    "case a in a|b) ./sums.sh;; esac",
+    "echo $((1 << 2)) 'a\nb'; ./su\\\nms.sh",
+    "find . -name 'sums*' -exec sh {} \\;",
+    "echo sums.sh | while read f; do sh $f; done",
+]
+
+
+@pytest.mark.parametrize("command", SPELLINGS)
+def test_a_script_that_bash_really_runs_is_guarded(command, tmp_path):
+    script = tmp_path / "sums.sh"
+    script.write_text("#!/bin/sh\ntouch ran\n")
+    script.chmod(0o755)
+    subprocess.run(["bash", "-c", command], cwd=tmp_path, stdin=subprocess.DEVNULL, check=True)
+    assert (tmp_path / "ran").exists()
+    assert CommandFiles(PROJECT, [command]).scripts == {"sums.sh"}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sudo ./run.sh",
+        "sudo -u node -E bash run.sh",
+        "ssh host 'cd app && ./run.sh'",
+        "ssh host bash -s < run.sh",
+        "docker run -v $PWD:/app image /app/run.sh",
+        "docker compose run web make test",
+        'sh run.sh "no end',
+    ],
+)
+def test_a_script_behind_an_unknown_program_is_guarded_but_owes_no_report(command):
+    reach = CommandFiles(PROJECT, [command])
+    assert (reach.scripts, promises_report(reach)) == ({"run.sh", "env.sh"}, False)
+
+
+def test_scripts_too_deep_to_follow_are_still_guarded():
+    endless = tree({"a.sh": 'sh a.sh "$@" x; sh a.sh "$@" y; sh b.sh', "b.sh": ""})
+    assert CommandFiles(endless, ["sh a.sh"]).scripts == {"a.sh", "b.sh"}
+
+
+@pytest.mark.parametrize(
+    ("command", "is_static", "promises"),
+    [
+        ("ruff check && python -m mypy .", True, False),
+        ("make lint", True, False),
+        ("npm run lint", True, False),
+        ("cargo clippy", True, False),
+        ("cargo test", False, False),
+        ("make test", False, True),
+        ("coverage run -m pytest", False, True),
+        ("coverage run -p -m pytest", False, True),
+        ("command -v pytest", False, False),
+        (".venv/bin/pytest", False, True),
+        ("npm test", False, True),
+        ("pytest --junitxml=mine.xml", False, False),
+        ("node --test --test-reporter=dot", False, False),
+    ],
+)
+def test_what_kind_of_check_it_is(command, is_static, promises):
+    reach = CommandFiles(PROJECT, [command])
+    assert (reach.is_static, promises_report(reach)) == (is_static, promises)
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("python calc.py | diff -u - ci/custom.ini", {"ci/custom.ini"}),
+        ("python calc.py > out.txt && cmp out.txt ci/custom.ini", {"ci/custom.ini"}),
+        ("echo hello | diff - ci/custom.ini", set()),
+        ("diff calc.py main.py", set()),
+    ],
+)
+def test_the_file_that_output_is_compared_with(command, expected):
+    assert CommandFiles(PROJECT, [command]).expected == expected
+
+
+WORDS = "sh -c -m -e make -C -f npm run env python node cd ./run.sh | && ; ( ) $( ` ' \" \\ = # \n"
+WORDS += " for in $f * [ < << > case esac sudo find xargs eval read -C a=( $(( ${ {} -s"
+
+
+@given(st.lists(st.sampled_from(WORDS.split(" ")), max_size=8))
+def test_any_command_can_be_read(words):
+    assert CommandFiles(PROJECT, [" ".join(words)]).scripts <= {*PROJECT}
+
+
+def test_the_files_of_a_hidden_check(tmp_path):
+    repo, exam = tmp_path / "repo", tmp_path / "exam"
+    outside = (exam / "test_b.py", exam / "__pycache__/test_b.cpython-311-pytest-9.0.pyc")
+    for file in (repo / "secret/test_a.py", repo / ".venv/bin/pytest", *outside):
+        file.parent.mkdir(parents=True)
+        file.touch()
+    command = (
+        f"/bin/sh -c true; .venv/bin/pytest . secret/test_a.py::test_x {exam}/*.py --rootdir={repo}"
+        f" {tmp_path} missing.py > {exam}"
+    )
+    files = hidden_files(command, repo)
+    assert (files.inside, files.outside) == (("secret/test_a.py",), outside)

@@ -1,0 +1,12 @@
+import platform
+
+from kanproof.util.paths import machine_id
+
+
+def test_a_machine_is_a_host_and_a_state_folder(tmp_path, monkeypatch):
+    ask = machine_id.__wrapped__  # as another process would
+    first = ask(str(tmp_path / "a"))
+
+    assert ask(str(tmp_path / "a")) == first != ask(str(tmp_path / "b"))
+    monkeypatch.setattr(platform, "node", lambda: "another-host")
+    assert ask(str(tmp_path / "a")) != first
