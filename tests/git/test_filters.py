@@ -8,7 +8,7 @@ import pytest
 from kanproof.git import workspaces
 from kanproof.model.errors import BadHandIn
 from tests.support.programs import require
-from tests.support.repos import commit, git, head, pin, start_work, write
+from tests.support.repos import commit, git, head, pin, prepare, start_work, write
 
 
 @pytest.fixture
@@ -118,3 +118,19 @@ def test_the_filter_is_the_users_copy_and_must_work(locked_repo):
     write(locked_repo, {".git/key": None})
     with pytest.raises(BadHandIn, match="filter 'lock' failed"):
         pin(workspace)
+
+
+def test_a_conflict_in_an_encrypted_file_is_left_as_plain_text(repo):
+    git(repo, "config", "filter.lock.clean", "base64")
+    git(repo, "config", "filter.lock.smudge", "base64 -d")
+    commit(repo, {".gitattributes": "*.key filter=lock\n", "a.key": "old\n"})
+    workspace = start_work(repo)
+    write(workspace.path, {"a.key": "the card's\n"})
+    commit(repo, {"a.key": "the user's\n"})
+    assert prepare(workspace).conflicts == ("a.key",)
+    marked = "<<<<<<< card\nthe card's\n=======\nthe user's\n>>>>>>> base\n"
+    assert (workspace.path / "a.key").read_text() == marked
+    with pytest.raises(BadHandIn, match=r"markers are left in a\.key"):
+        pin(workspace)
+    write(workspace.path, {"a.key": "both\n"})
+    assert git(repo, "cat-file", "--filters", f"{pin(workspace).commit}:a.key") == "both"

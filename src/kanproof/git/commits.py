@@ -59,7 +59,37 @@ def merge(git: Git, work: str, tip: str, *, built_on: str) -> Merge:
         check_version()
         raise git.failure("merge-tree", done)
     tree, *stages = filter(None, os.fsdecode(done.stdout).split("\0"))
+    if edits := _filtered_conflicts(git, stages):
+        tree = git.tree_of(variant(git, commit_tree(git, tree, [work], "The merge"), edits))
     return Merge(tree=tree, replayed=replayed, stages=tuple(stages))
+
+
+def is_filtered(git: Git, path: str) -> bool:
+    """Whether git stores the file through a clean filter other than LFS."""
+    name = git.fields("check-attr", "-z", "filter", "--", path)[2]
+    return name not in ("unspecified", "unset", objects.FILTER)
+
+
+def _filtered_conflicts(git: Git, stages: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """Merge filtered files again, as plain text: a blob with markers in it cannot be decrypted."""
+    versions: dict[str, dict[str, tuple[str, str]]] = {}
+    for facts, _, path in (stage.partition("\t") for stage in stages):
+        mode, blob, number = facts.split()
+        versions.setdefault(path, {})[number] = mode, blob
+    edits = {}
+    for path, found in versions.items():
+        if not ({"2", "3"} <= found.keys() and is_filtered(git, path)):
+            continue
+        with tempfile.TemporaryDirectory(prefix="kanproof-merge-") as folder:
+            ours, base, theirs = (Path(folder, number) for number in "213")
+            base.touch()
+            for number, (_, blob) in found.items():
+                plain = git.run("cat-file", "--filters", f"--path={path}", blob)
+                Path(folder, number).write_bytes(os.fsencode(plain))
+            labels = ("-L", "card", "-L", "ancestor", "-L", "base")
+            git.once("merge-file", *labels, str(ours), str(base), str(theirs))  # binary: ours stays
+            edits[path] = found["2"][0], git.text("hash-object", "-w", f"--path={path}", str(ours))
+    return edits
 
 
 def pin_ref(card_id: str, name: str) -> str:

@@ -9,6 +9,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -297,7 +298,12 @@ def _with_new_markers(git: Git, saved: Saved, paths: list[str]) -> list[str]:
         if not among:
             return []
         search = ("grep", "-lzE", "--no-color", _MARKER, commit, "--", *map(literally, among))
-        return [hit.partition(":")[2] for hit in git.fields(*search, accept=(0, 1))]
+        hits = [hit.partition(":")[2] for hit in git.fields(*search, accept=(0, 1))]
+        for path in filter(partial(commits.is_filtered, git), among):
+            plain = git.attempt("cat-file", "--filters", f"{commit}:{path}").stdout
+            if re.search(_MARKER.encode(), plain, re.MULTILINE):
+                hits.append(path)
+        return hits
 
     found = marked(saved.commit, paths)
     return sorted(set(found) - set(marked(saved.built_on, found)))
