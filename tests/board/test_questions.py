@@ -25,8 +25,8 @@ def worker_blocks(stage, kind=None, **options):
     return card_id
 
 
-def person_asks(stage):
-    return do(stage.person, "block", task_id=stage.create(), kind="needs_input").task_id
+def person_asks(stage, kind="needs_input"):
+    return do(stage.person, "block", task_id=stage.create(), kind=kind).task_id
 
 
 def goal_is_abandoned(stage):
@@ -58,6 +58,7 @@ QUESTIONS = {
     "needs_input": lambda stage: worker_blocks(stage, "needs_input"),
     "capability": lambda stage: worker_blocks(stage, "capability"),
     "a person's": person_asks,
+    "a person's, with no kind": lambda stage: person_asks(stage, None),
     "an abandoned goal": goal_is_abandoned,
     "a planner's": planner_asks,
     "a reviewer's": reviewer_asks,

@@ -29,7 +29,7 @@ def block(board: Board, request: Block) -> Blocked:
 
     A reason that starts `review-required:` offers the work as it stands for a person's approval.
     With the kind `dependency`, a card that has an open parent waits for that parent instead.
-    Only a person can lift an agent's block, unless its kind is `dependency` or `transient`.
+    Only a person can lift a block, unless its kind is `dependency` or `transient`.
     """
     reason = notes.optional_note("The reason", request.reason)
     if reason is None and board.actor.role != "person":
@@ -67,7 +67,7 @@ def _block(
     if kind == "dependency" and not for_review and links.has_open_parent(board.db, card.id):
         transitions.move(board, card, "block", "todo", "dependency_wait", payload, ending=ending)
         return run_id
-    is_question = kind in FOR_A_PERSON or (kind is None and board.actor.role != "person")
+    is_question = kind is None or kind in FOR_A_PERSON
     is_offer = for_review or card.hand_in_id is not None  # so it can be approved as it is
     transitions.move(
         board,
