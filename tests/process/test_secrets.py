@@ -1,10 +1,12 @@
+import subprocess
+
 import pytest
 
 from kanproof.sandbox.environment import likely_secrets, parse_env_file
 from kanproof.util.secrets import is_secret_name, mask
 
 SECRET_NAMES = """
-    api_token GCP_CREDENTIALS SECRET_KEY_BASE PGPASSWORD MYSQL_PWD GH_PAT npm_config__auth
+    api_token GCP_CREDENTIALS SECRET_KEY_BASE PGPASSWORD MYSQL_PWD DB_PW GH_PAT npm_config__auth
     ANTHROPIC_CUSTOM_HEADERS SLACK_WEBHOOK_URL accessToken refresh x-api-key Authorization
 """
 OTHER_NAMES = """
@@ -51,3 +53,9 @@ def test_a_urls_password_is_masked_whether_it_is_escaped_or_not():
 def test_an_env_file_is_read_with_or_without_quotes():
     text = "# A=no\nexport B='x y'\nC = \"one\ntwo\"\nD=a&b # why\r\n"
     assert parse_env_file(text) == {"B": "x y", "C": "one\ntwo", "D": "a&b"}
+
+
+def test_a_password_is_masked_as_a_shell_traces_it():
+    env = {"PGPASSWORD": "leak'nine"}
+    traced = subprocess.run(["bash", "-xc", ': "$PGPASSWORD"'], env=env, capture_output=True)
+    assert mask(traced.stderr.decode(), likely_secrets(env)) == "+ : '[masked]'\n"

@@ -18,7 +18,7 @@ SHORTEST_NAMED_SECRET = 6  # where the name says that it is one
 # Patterns stay strings until used: compiling them would slow every short command.
 _SECRET_NAME = r"""(?x)
     key | token | secret | pass | cred(?!it) | authorization | bearer | jwt
-    | (auth | cookie | headers | salt | _pwd | webhook | webhook_url) $
+    | (auth | cookie | headers | salt | _pwd? | webhook | webhook_url) $
     | (^|_) pat (_|$)
     | ^ (access | refresh) $
 """
@@ -59,10 +59,11 @@ def secrets_in(value: object, name: str = "") -> Iterator[str]:
 
 
 def printed_forms(secret: str) -> set[str]:
-    """A secret as it is, as it appears in JSON, and line by line if it has several."""
+    """A secret as it is, as JSON and `set -x` quote it, and line by line if it has several."""
     as_json = msgspec.json.encode(os.fsencode(secret).decode(errors="replace")).decode()[1:-1]
     lines = (line.strip() for line in secret.splitlines())
-    return {secret, as_json, *(line for line in lines if len(line) >= SHORTEST_SECRET)}
+    as_traced = secret.replace("'", r"'\''")
+    return {secret, as_json, as_traced, *(line for line in lines if len(line) >= SHORTEST_SECRET)}
 
 
 def _passwords(text: str) -> Iterator[str]:
