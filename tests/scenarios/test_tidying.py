@@ -58,3 +58,16 @@ def test_a_workspace_is_kept_for_work_that_did_not_land(project, afterwards, is_
     assert (str(workspace) in cli("gc", "--json").out) == is_beyond_pinning
     ask("archive", card_id)
     assert workspace.exists() == is_beyond_pinning
+
+
+@pytest.mark.parametrize(("claimed", "is_kept"), [("report.txt", True), ("new.txt", False)])
+def test_a_workspace_is_kept_for_a_claimed_file_that_git_ignores(project, claimed, is_kept):
+    project.repo()
+    card_id = create()
+    workspace = Path(ask("claim", card_id)["workspace"])
+    for name in ("report.txt", "new.txt", ".gitignore"):
+        (workspace / name).write_text("report.txt\n")
+    ask("complete", card_id, "--artifact", f"file:{claimed}")
+    ask("dispatch")
+    assert card(card_id)["verified"]
+    assert workspace.exists() == is_kept

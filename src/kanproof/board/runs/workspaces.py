@@ -21,7 +21,7 @@ from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.proof.preflights import hidden_paths
 from kanproof.checks.setup import run_setup
 from kanproof.cluster import base_sync, repo_owner, work_sync
-from kanproof.git import checkouts, hand_ins, workspaces
+from kanproof.git import checkouts, commits, hand_ins, workspaces
 from kanproof.git.checkouts import Workspace
 from kanproof.git.command import Git
 from kanproof.model.cards import FINISHED, Card
@@ -33,7 +33,7 @@ from kanproof.model.settings import Landing
 from kanproof.model.text import clip, one_line
 from kanproof.process.locks import Lock
 from kanproof.store import cards, events, memos, runs, sinks
-from kanproof.util.untrusted_folders import remove_path
+from kanproof.util.untrusted_folders import locate_inside, remove_path
 
 
 class ReadyWorkspace(Struct, frozen=True):
@@ -159,8 +159,26 @@ def remove_landed(board: Board, card_id: str) -> None:
         workspace = workspace_of(board, card)
         if not (hand_in and hand_in.commit) or workspace.path != board.places.workspaces / card.id:
             return
+        if _has_claimed_files_of_its_own(board, card, workspace, hand_in.commit):
+            return
         if workspaces.remove_landed(workspace, hand_in.commit, rules.copy):
             remove_path(board.places.agent_state(card.id))
+
+
+def _has_claimed_files_of_its_own(
+    board: Board, card: Card, workspace: Workspace, commit: str
+) -> bool:
+    """Whether the card claimed a file that git ignores, and that no attachment holds."""
+    attached = {each.filename for each in cards.attachments_of(board.db, card.id)}
+    claimed = {
+        locate_inside(workspace.path, claim["id"])
+        for kind in ("completed", "completed_awaiting_qc")
+        for event in events.of_kind(board.db, card.id, kind)
+        for claim in (event.payload or {}).get("verified_artifacts", ())
+        if claim["kind"] == "file" and Path(claim["id"]).name not in attached
+    }
+    git = Git(workspace.repo)
+    return any(path and not commits.exists(git, f"{commit}:{path}") for path in claimed)
 
 
 def _removal_lock(board: Board) -> Lock:
