@@ -12,7 +12,7 @@ from kanproof.cluster import repo_owner
 from kanproof.git import locate
 from kanproof.model.cards import BaseSource, Card
 from kanproof.model.errors import InvalidInput, Refused
-from kanproof.store import evidence, jobs, links
+from kanproof.store import evidence, jobs, links, memos
 from kanproof.store.bases import change_job, one_card_per_base, rename_memos, sharing_base_with
 
 Base = tuple[str, BaseSource]
@@ -137,3 +137,11 @@ def _change(board: Board, card: Card, base: Base) -> None:
 def _in_config(board: Board, repo: str | None) -> str | None:
     rules = board.config.landing
     return rules.base if rules and rules.repo == repo else None
+
+
+def note_commit(board: Board, repo: str, base: str) -> None:
+    """Remember a commit by which the repository can be known in another folder."""
+    tip = locate.stored_tip(Path(repo), base)
+    if tip and tip != memos.get(board.db, f"commit:{repo}", str):
+        with board.db.transaction():  # not `write`: this is no news to anyone else
+            memos.put(board.db, f"commit:{repo}", tip)

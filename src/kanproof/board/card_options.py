@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof import skills as skills_module
-from kanproof.board import bases, notes, registry, relocation
+from kanproof.board import bases, notes, registry
 from kanproof.board.context import Board
 from kanproof.cluster import repo_owner
 from kanproof.git import locate
@@ -111,7 +111,7 @@ class Placer:
             base, source = bases.choose(board, repo, own_base)
         if maker is None:
             repo_owner.claim(board, repo)
-            relocation.note_commit(board, repo, base)
+            bases.note_commit(board, repo, base)
         return Placement("worktree", None, repo, base, board.config.path if rules else None, source)
 
     def _note_home(self) -> None:

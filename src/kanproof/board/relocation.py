@@ -12,14 +12,6 @@ from kanproof.model.errors import InvalidInput
 from kanproof.store import bases, cards, jobs, memos, sinks
 
 
-def note_commit(board: Board, repo: str, base: str) -> None:
-    """Remember a commit by which the repository can be known in another folder."""
-    tip = locate.stored_tip(Path(repo), base)
-    if tip and tip != memos.get(board.db, f"commit:{repo}", str):
-        with board.db.transaction():  # not `write`: this is no news to anyone else
-            memos.put(board.db, f"commit:{repo}", tip)
-
-
 def follow_project(board: Board) -> None:
     """Take over the cards of a repository that is gone, if git shows that this is the same one.
 
@@ -108,10 +100,8 @@ def _rebuild_workspace(board: Board, card: Card) -> None:
 
 
 def _move_plans(board: Board, old: str, new: str) -> None:
-    from kanproof.board.cards.loading import PLAN_FILES
-
-    plans = memos.get(board.db, PLAN_FILES, list) or []
-    memos.put(board.db, PLAN_FILES, [_moved(plan, old, new) for plan in plans])
+    plans = memos.get(board.db, memos.PLAN_FILES, list) or []
+    memos.put(board.db, memos.PLAN_FILES, [_moved(plan, old, new) for plan in plans])
 
 
 def _move_sinks(board: Board, old: str, new: str) -> None:

@@ -31,7 +31,8 @@ from kanproof.forges.http import Api
 from kanproof.git import bases, objects
 from kanproof.git.command import Git
 from kanproof.git.locate import HEADS
-from kanproof.model.errors import ForgeError, InvalidInput, KanproofError, Outage
+from kanproof.model.errors import ForgeError, InvalidInput, KanproofError, Outage, Refused
+from kanproof.model.evidence import Proposed
 from kanproof.model.settings import SITE_PATTERN, ForgeKind, Landing
 from kanproof.model.text import one_line
 from kanproof.process.locks import Lock
@@ -167,6 +168,19 @@ def refresh_base(rules: Landing, base: str) -> None:
         forge = connect(rules)
         forge.repository()
         branches_of(forge, rules).fetch(base)
+
+
+def close_pull(rules: Landing | None, proposed: Proposed, clock: Callable[[], float]) -> bool:
+    """Close it if it is open. Returns whether it had already been merged."""
+    if rules is None or rules.remote is None:
+        raise Refused("This config does not name its forge.")
+    forge = connect(rules, clock)
+    pull = forge.pull(proposed.number)
+    if pull.repo_id != proposed.repo_id:
+        raise Refused(f"{forge.name} is no longer the repository that has it.")
+    if pull.state == "open":
+        forge.close_pull(pull.number)
+    return pull.state == "merged"
 
 
 def client(address: Address, token: str | None, clock: Callable[[], float] = time.time) -> Forge:

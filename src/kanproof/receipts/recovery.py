@@ -76,7 +76,8 @@ def _take_receipt(board: Board, card: Card, receipt: "Opened", envelope: str) ->
     elif not is_trusted and _is_in_queue(board, card, said.landed):
         return False
     if is_trusted:
-        recovery.with_receipt(board, card, landed, said.facts(), envelope)
+        recovery.with_facts(board, card, landed, said.facts())
+        signer.store_receipt(board, card, envelope)
     else:
         why = (
             "Its receipt is signed by a key that is not trusted here. If that key is yours, run "

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
-from kanproof.model.evidence import Evidence, Located, Reverted, Review
+from kanproof.model.evidence import Evidence, HandIn, Located, Reverted, Review
 from kanproof.store import keys
 from kanproof.store.database import HIGHEST, Database, as_json
 
@@ -226,6 +226,10 @@ def of_latest_hand_in(db: Database, card_id: str) -> list[Evidence]:
     """As `of_hand_in`, even where that hand-in has been sent back."""
     sql = "SELECT max(id) FROM evidence WHERE card_id = ? AND kind = 'hand_in'"
     return of_card(db, card_id, db.value(sql, (card_id,)) or 0)
+
+
+def latest_hand_in(db: Database, card_id: str) -> HandIn | None:
+    return next((fact for fact in of_latest_hand_in(db, card_id) if isinstance(fact, HandIn)), None)
 
 
 def of_hand_in(db: Database, card: Card) -> list[Evidence]:

@@ -8,6 +8,8 @@ from kanproof.store.database import Database, as_json
 
 T = TypeVar("T")
 
+PLAN_FILES = "plan files"
+
 
 def get(db: Database, name: str, kind: type[T]) -> T | None:
     stored = db.value("SELECT value FROM memos WHERE name = ?", (name,))

@@ -6,7 +6,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.board.context import Board
-from kanproof.board.gates.diffs import latest_hand_in
 from kanproof.board.runs import task_prompt, workspaces
 from kanproof.cluster import base_sync, repo_owner, work_sync
 from kanproof.git import bases, diffs
@@ -17,7 +16,7 @@ from kanproof.model.limits import KIB
 from kanproof.model.runs import Run
 from kanproof.model.settings import Lane
 from kanproof.model.text import clip, visible
-from kanproof.store import links
+from kanproof.store import evidence, links
 from kanproof.supervisor import system_prompt
 
 _DIFF_BYTES = 48 * KIB
@@ -39,7 +38,7 @@ def prepare(
         if card.repo:
             base_sync.for_run(board, card.repo, run, cancelled)
         folder = Path(str(run.directory), "review")
-        return for_review(board, card, latest_hand_in(board, card), folder)
+        return for_review(board, card, evidence.latest_hand_in(board.db, card.id), folder)
     if lane.role == "orchestrator":
         return _for_planning(board, card, run, lane, cancelled)
     return _for_work(board, card, run, cancelled)

@@ -30,7 +30,7 @@ _READS = frozenset(
 # A path on the server's disk means nothing to a caller elsewhere, and is not theirs to choose.
 _WRITES_TO_A_PATH = ("backup",)
 _PATH_ARGUMENTS = {"load": ("path",)}
-_FOR_AGENTS = ("tools", "tool_shapes")  # modules whose operations are only for agents' tools
+_FOR_AGENTS = "board.tools"  # its operations are only for agents' tools
 
 
 class Endpoint(Struct, frozen=True):
@@ -53,7 +53,7 @@ class Endpoint(Struct, frozen=True):
 
 def every() -> list[Endpoint]:
     """One for each operation that a person may use."""
-    names = (name for name, module in operations.NAMES.items() if module not in _FOR_AGENTS)
+    names = (name for name, module in operations.NAMES.items() if module != _FOR_AGENTS)
     return [
         Endpoint(found, found.name in _READS, _PATH_ARGUMENTS.get(found.name, ()))
         for found in map(operations.find, sorted(names))

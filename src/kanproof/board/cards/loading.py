@@ -15,7 +15,6 @@ from kanproof.model.limits import TITLE_BYTES
 from kanproof.model.text import did_you_mean, require_text
 from kanproof.store import cards, links, memos
 
-PLAN_FILES = "plan files"
 _SURPRISES_TOLD = 20
 
 
@@ -135,9 +134,9 @@ def _surprise(board: Board, entry: PlanEntry, planned: Card, card_id: str) -> st
 
 def _remember(board: Board, path: str | None) -> None:
     """Hand-ins leave out a plan that git does not track, so its path is kept."""
-    known = memos.get(board.db, PLAN_FILES, list) or []
+    known = memos.get(board.db, memos.PLAN_FILES, list) or []
     if path and path not in known:
-        memos.put(board.db, PLAN_FILES, [*known[-99:], path])
+        memos.put(board.db, memos.PLAN_FILES, [*known[-99:], path])
 
 
 @contextmanager

@@ -39,7 +39,7 @@ class Diff(Reply, kw_only=True):
 def diff(board: Board, request: DiffRequest) -> Diff:
     """The changes in a card's latest hand-in."""
     card = board.own_card(request.task_id, "see the diff of")
-    hand_in = latest_hand_in(board, card)
+    hand_in = evidence.latest_hand_in(board.db, card.id)
     if not (hand_in and hand_in.commit and hand_in.base_commit):
         raise NotFound(f"{card.id} has handed in no code.")
     if card.repo and (landed := card.landed_commit):
@@ -58,11 +58,6 @@ def between(repo: Path, base_commit: str, commit: str, card: Card, *, patch: boo
     else:
         reply.diff = diffs.as_text(repo, base_commit, commit, limit=16 * MIB)
     return reply
-
-
-def latest_hand_in(board: Board, card: Card) -> HandIn | None:
-    facts = evidence.of_latest_hand_in(board.db, card.id)
-    return next((fact for fact in facts if isinstance(fact, HandIn)), None)
 
 
 _STRICTEST_FIRST = get_args(PathClass)

@@ -1,8 +1,6 @@
-"""What the queue knows of a card's pull request, and writes about it.
+"""Reading and recording the state of a card's pull request.
 
-The binding is evidence that we recorded ourselves. Nothing that an agent says is read here.
-
-Closing the pull request of a card that was given up, so that nobody merges it by mistake.
+The link from a card to its pull request is our own evidence. Nothing an agent says is read here.
 """
 
 from collections.abc import Sequence
@@ -12,7 +10,7 @@ from kanproof.board.context import Board
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_trial
-from kanproof.model.errors import KanproofError, Refused
+from kanproof.model.errors import KanproofError
 from kanproof.model.evidence import Evidence, ForgeDeployed, Merged, Proposed, Unbound
 from kanproof.store import cards, evidence, receipts
 
@@ -86,8 +84,10 @@ def close_pull_request(board: Board, card: Card) -> list[str]:
     bound = binding(evidence.of_card(board.db, card.id))
     if bound is None or card.completed_at:
         return []
+    from kanproof.forges import registry  # HTTP is slow to import
+
     try:
-        was_merged = _close(board, card, bound)
+        was_merged = registry.close_pull(board.landing_for(card), bound, board.clock)
     except KanproofError as error:
         return [f"{bound.url} is still open, and could be merged. Close it on the forge. {error}"]
     if was_merged:
@@ -96,19 +96,3 @@ def close_pull_request(board: Board, card: Card) -> list[str]:
         record(board, card, Unbound(number=bound.number))
         board.emit("pull_closed", card, number=bound.number, url=bound.url)
     return []
-
-
-def _close(board: Board, card: Card, bound: Proposed) -> bool:
-    """Gives whether it was too late."""
-    from kanproof.forges.registry import connect  # HTTP is slow to import
-
-    rules = board.landing_for(card)
-    if rules is None or rules.remote is None:
-        raise Refused("This config does not name its forge.")
-    forge = connect(rules, board.clock)
-    pull = forge.pull(bound.number)
-    if pull.repo_id != bound.repo_id:
-        raise Refused(f"{forge.name} is no longer the repository that has it.")
-    if pull.state == "open":
-        forge.close_pull(pull.number)
-    return pull.state == "merged"

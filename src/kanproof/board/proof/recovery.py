@@ -8,26 +8,18 @@ from kanproof.board.proof import landing, pulls, tracking
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card
 from kanproof.model.evidence import Evidence, HandIn, Landed
-from kanproof.receipts import signer
 from kanproof.store import evidence
 
 
-def with_receipt(
-    board: Board, card: Card, landed: Landed, facts: Sequence[Evidence], envelope: str
-) -> None:
-    """The facts of a trusted receipt become the card's evidence, and the checker judges them."""
-    _finish(board, card, landed, facts)
-    signer.store_receipt(board, card, envelope)
-
-
 def without_proof(board: Board, card: Card, landed: Landed, why: str) -> None:
-    _finish(board, card, landed, [HandIn(run_id=None, commit=landed.commit), landed])
+    with_facts(board, card, landed, [HandIn(run_id=None, commit=landed.commit), landed])
     board.change(
         card, reason=f"Git shows that it landed, but this board has no record of it. {why}"
     )
 
 
-def _finish(board: Board, card: Card, landed: Landed, facts: Sequence[Evidence]) -> None:
+def with_facts(board: Board, card: Card, landed: Landed, facts: Sequence[Evidence]) -> None:
+    """The facts become the card's evidence, and the checker judges them."""
     hand_in_id = evidence.append(board.db, card.id, facts[0], board.now())
     pulls.record(board, card, *facts[1:])
     board.change(card, needs_person=False)  # whatever it waited for was given before it landed

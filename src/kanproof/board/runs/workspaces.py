@@ -14,9 +14,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from kanproof.board import bases
-from kanproof.board.cards.loading import PLAN_FILES
 from kanproof.board.context import Board
-from kanproof.board.gates.diffs import latest_hand_in
 from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.proof.preflights import hidden_paths
 from kanproof.checks.setup import run_setup
@@ -32,7 +30,7 @@ from kanproof.model.runs import Run
 from kanproof.model.settings import Landing
 from kanproof.model.text import clip, one_line
 from kanproof.process.locks import Lock
-from kanproof.store import cards, events, memos, runs, sinks
+from kanproof.store import cards, events, evidence, memos, runs, sinks
 from kanproof.util.untrusted_folders import locate_inside, remove_path
 
 
@@ -71,7 +69,7 @@ def prepare(
             output = clip(done.tail.strip(), 2000, keep_end=True)
             raise KanproofError(f"Set-up (`{rules.setup}`) {how} in its workspace: {output}")
 
-    own_files = [board.config.path, *(memos.get(board.db, PLAN_FILES, list) or ())]
+    own_files = [board.config.path, *(memos.get(board.db, memos.PLAN_FILES, list) or ())]
     private = [Path(name) for name in own_files if name]
     workspace = replace(workspace_of(board, card), remote=rules.remote)
     work_sync.catch_up(board, card, workspace)
@@ -155,7 +153,7 @@ def remove_landed(board: Board, card_id: str) -> None:
     with _removal_lock(board):
         if not ((card := landed_and_idle(board, card_id)) and (rules := board.landing_for(card))):
             return
-        hand_in = latest_hand_in(board, card)
+        hand_in = evidence.latest_hand_in(board.db, card.id)
         workspace = workspace_of(board, card)
         if not (hand_in and hand_in.commit) or workspace.path != board.places.workspaces / card.id:
             return
