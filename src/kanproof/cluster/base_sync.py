@@ -27,6 +27,7 @@ from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
 from kanproof.process.locks import Lock
 from kanproof.store import cards, cluster, evidence, links, runs
+from kanproof.util.backoff import tries
 
 PATIENCE_SECONDS = 30.0  # then an older base will do, if it has the work of the card's parents
 LONGEST_WAIT_SECONDS = 1800.0
@@ -39,7 +40,9 @@ def for_run(board: Board, repo: str, run: Run, cancelled: Callable[[], bool]) ->
     if not repo_owner.is_shared(board) or (not run.supervised and repo_owner.is_here(board, repo)):
         return Path(repo)
     began, patience = time.monotonic(), PATIENCE_SECONDS
-    while not cancelled():
+    for _ in tries(_LOOK_SECONDS, longest=1):
+        if cancelled():
+            break
         waited = time.monotonic() - began
         with suppress(StorageError):  # the database may be restarting
             if found := _if_ready(board, repo, run, is_overdue=waited > patience):
@@ -49,7 +52,6 @@ def for_run(board: Board, repo: str, run: Run, cancelled: Callable[[], bool]) ->
                 _tell_wait(board, repo, run)
         if waited > LONGEST_WAIT_SECONDS:
             raise Refused(f"After {format_duration(waited)}, {_silence(board, repo)}")
-        time.sleep(min(_LOOK_SECONDS + waited / 10, 1))
     raise Refused(f"It was stopped while {_silence(board, repo)}")
 
 
@@ -57,13 +59,11 @@ def with_commit(board: Board, repo: str, commit: str) -> Path:
     """The repository, or a mirror that has this commit of the base."""
     if not repo_owner.elsewhere(board, repo):
         return Path(repo)
-    deadline = time.monotonic() + PATIENCE_SECONDS / 3
-    while not ((mirror := receive(board, repo)) and mirrors.present(Git(mirror), [commit])):
-        if time.monotonic() > deadline:
-            raise Refused(f"{commit[:12]} is not on this machine: {_silence(board, repo)}")
+    for _ in tries(5 * _LOOK_SECONDS, timeout=PATIENCE_SECONDS / 3):
+        if (mirror := receive(board, repo)) and mirrors.present(Git(mirror), [commit]):
+            return mirror
         _ask(board, repo)
-        time.sleep(5 * _LOOK_SECONDS)
-    return mirror
+    raise Refused(f"{commit[:12]} is not on this machine: {_silence(board, repo)}")
 
 
 def receive(board: Board, repo: str) -> Path | None:

@@ -5,7 +5,6 @@ Freeing a node's disk of cards that are over. The board has their logs and any u
 
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,6 +20,7 @@ from kanproof.model.text import one_line
 from kanproof.process.locks import Lock
 from kanproof.store import cards, cluster, runs
 from kanproof.supervisor.server import RunServer
+from kanproof.util.backoff import retry
 from kanproof.util.untrusted_folders import remove_path
 
 INTERVAL_SECONDS = 600
@@ -86,23 +86,16 @@ class Uploader:
         self._thread.join()
         deadline = time.monotonic() + _INSISTING_SECONDS
         for step in (self._send_work, self._send_logs, _tidy):
-            self._insist(step, deadline)
+            # Whatever cannot be sent is still on this machine, and the run's end must be recorded.
+            with suppress(StorageError):
+                left = deadline - time.monotonic()
+                retry(partial(self._server.in_turn, step), StorageError, 1, timeout=left)
 
     def _follow(self) -> None:
         while not self._ending.wait(LOOK_SECONDS):
             with suppress(StorageError, OSError):  # the next look catches up
                 if grown := [copy for copy in self._all_copies() if copy.is_behind()]:
                     self._server.in_turn(partial(_catch_up, copies=grown))
-
-    def _insist(self, step: Callable[[Board], None], deadline: float) -> None:
-        """Whatever cannot be sent is still on this machine, and the run's end must be recorded."""
-        while True:
-            try:
-                return self._server.in_turn(step)
-            except StorageError:
-                if time.monotonic() > deadline:
-                    return None
-                time.sleep(1)
 
     def _send_work(self, board: Board) -> None:
         try:

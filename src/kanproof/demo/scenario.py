@@ -30,6 +30,7 @@ from kanproof.model.settings import Lane, Needs
 from kanproof.model.text import as_toml
 from kanproof.process.process_tree import own_command
 from kanproof.store import cards
+from kanproof.util.backoff import tries
 
 RUNAWAY_SECONDS = 2
 
@@ -284,9 +285,6 @@ def _pass(stage: DemoProject, board: Board) -> bool:
 
 def _await_delivery(board: Board) -> None:
     """On a slow machine, the courier can need longer than a dispatcher waits for it."""
-    deadline = time.monotonic() + _SENDING_SECONDS
-    while (
-        any(not sink.failures for sink in sinks.with_pending_events(board))
-        and time.monotonic() < deadline
-    ):
-        time.sleep(0.05)
+    for _ in tries(0.05, timeout=_SENDING_SECONDS):
+        if all(sink.failures for sink in sinks.with_pending_events(board)):
+            return

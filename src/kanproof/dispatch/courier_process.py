@@ -25,6 +25,7 @@ from kanproof.process.command import spawn_detached
 from kanproof.process.process_tree import own_command
 from kanproof.store import cards, memos, queue
 from kanproof.store.sinks import Sink
+from kanproof.util.backoff import tries
 
 
 def log_unstartable_cards(board: Board) -> None:
@@ -136,12 +137,12 @@ class CourierProcess:
             self._tether = None
 
     def _wait(self) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while self._courier and self._courier.poll() is None and time.monotonic() < deadline:
+        for _ in tries(0.02, timeout=PATIENCE_SECONDS):
+            if not self._courier or self._courier.poll() is not None:
+                break
             owed, now = sinks.with_pending_events(self._board), self._board.clock()
             if owed and all(sink.is_backing_off(now) for sink in owed):
                 break
-            time.sleep(0.02)
         owed = sinks.with_pending_events(self._board)
         self._tell_of(owed)
         is_sending = self._courier is not None and self._courier.returncode is None

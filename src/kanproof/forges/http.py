@@ -23,6 +23,7 @@ from kanproof.forges.addresses import Address, how_to_give, is_loopback, is_priv
 from kanproof.model.errors import Denied, ForgeError, Outage
 from kanproof.model.limits import KIB, LONGEST_DURATION, MIB
 from kanproof.model.text import one_line
+from kanproof.util.backoff import backoff
 
 TIMEOUT_SECONDS = 30
 LONGEST_LOG = 64 * MIB
@@ -68,7 +69,7 @@ class RateLimit:
         self._address = address
         self._clock = clock
         self._quiet_until = 0.0
-        self._next_rest = _FIRST_REST
+        self._guesses = 0
         self._next_write = 0.0
 
     def check(self) -> None:
@@ -95,9 +96,9 @@ class RateLimit:
     def _guess(self, now: float) -> int:
         """Only time shortens it again: reads can succeed while a write is still limited."""
         if now > self._quiet_until + _LONGEST_REST:
-            self._next_rest = _FIRST_REST
-        seconds, self._next_rest = self._next_rest, min(2 * self._next_rest, _LONGEST_REST)
-        return seconds
+            self._guesses = 0
+        self._guesses += 1
+        return backoff(self._guesses - 1, _FIRST_REST, _LONGEST_REST)
 
     def _limited(self) -> Outage:
         until = time.strftime("%H:%M:%S", time.localtime(self._quiet_until))

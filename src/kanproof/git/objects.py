@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +18,7 @@ from msgspec import Struct
 from kanproof.git.command import Git
 from kanproof.git.locate import common_dir
 from kanproof.model.limits import MIB
+from kanproof.util.files import atomic_draft
 from kanproof.util.untrusted_folders import is_inside
 
 _PIECE_BYTES = MIB
@@ -136,9 +137,9 @@ def _bring(clone: Path, store: Path, digest: str) -> bool:
     source, target = clone / ".git/lfs" / name, store / name
     if not target.exists() and is_inside(clone, f".git/lfs/{name}") and source.is_file():
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=store) as scratch:
-            draft = Path(shutil.copyfile(source, Path(scratch, digest)))
-            with draft.open("rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() == digest:
-                    draft.replace(target)
+        with suppress(ValueError), atomic_draft(target) as draft:
+            with shutil.copyfile(source, draft).open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+                    raise ValueError("its content does not match its name")
+            draft.chmod(target.parent.stat().st_mode & 0o666)  # others may share the repository
     return target.exists()

@@ -26,6 +26,7 @@ from msgspec import Struct
 
 from kanproof.sandbox import bubblewrap, landlock
 from kanproof.util import posix
+from kanproof.util.backoff import tries
 
 if TYPE_CHECKING:
     from psutil import Process
@@ -43,13 +44,13 @@ def kill_orphans(marker: str, *, session: int | None = None) -> int:
     import psutil
 
     killed: set[Process] = set()
-    deadline = time.monotonic() + _PATIENCE
-    while (found := _members(marker, session, killed)) and time.monotonic() < deadline:
+    for _ in tries(0.005, timeout=_PATIENCE):
+        if not (found := _members(marker, session, killed)):
+            break
         for process in found:
             with suppress(psutil.Error):
                 process.kill()  # psutil refuses if the pid has been reused
         killed |= found
-        time.sleep(0.005)
     return len(killed)
 
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from kanproof.model.cards import HERMES_HISTORY
 from kanproof.store.database import Database, Table
+from kanproof.util.backoff import backoff
 
 _LONGEST_BACK_OFF = 300
 
@@ -25,7 +26,7 @@ class Sink(Struct, kw_only=True):
     error: str | None = None
 
     def is_backing_off(self, now: float) -> bool:
-        seconds = min(1 << min(self.failures, 16), _LONGEST_BACK_OFF)
+        seconds = backoff(self.failures, 1, _LONGEST_BACK_OFF)
         # `abs`, so that a clock set back does not keep it waiting until it catches up.
         return self.failed_at is not None and abs(now - self.failed_at) < seconds
 

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from kanproof.supervisor.run_loop import RunLoop
 from kanproof.supervisor.server import RunServer
 from kanproof.supervisor.watchdog import Watchdog, grace_for
 from kanproof.util import kernel
+from kanproof.util.backoff import tries
 from kanproof.util.untrusted_folders import remove_path
 
 _RECORDING_SECONDS = 3600
@@ -101,14 +101,12 @@ class Supervisor:
 
         If we are told to stop first, a dispatcher will find the run lost.
         """
-        deadline = time.monotonic() + _RECORDING_SECONDS
-        while True:
+        for _ in tries(1, timeout=_RECORDING_SECONDS):
             with suppress(StorageError):
                 exits.record(self._board, self._run.id, ended)
                 return
-            if self._was_told_to_stop or time.monotonic() > deadline:
+            if self._was_told_to_stop:
                 return
-            time.sleep(1)
 
     def _interrupt(self, vigil: Watchdog) -> None:
         self._was_told_to_stop = vigil.interrupted = True

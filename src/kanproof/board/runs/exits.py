@@ -10,6 +10,7 @@ from kanproof.model.limits import format_duration
 from kanproof.model.runs import LaneTrouble, Outcome, Run, WorkerExit
 from kanproof.model.text import count_of, one_line
 from kanproof.store import events, runs
+from kanproof.util.backoff import backoff
 
 _OUT_OF_BUDGET = "The agent stopped itself, having spent what was left of `budget_usd`."
 _FIRST_GIT_PAUSE, _LONGEST_GIT_PAUSE = 2, 3600  # seconds
@@ -142,7 +143,7 @@ def _put_off(board: Board, card: Card, run: Run, why: str) -> None:
     """Try again after a pause that doubles. If no worker started, `max_runs` is not spent."""
     earlier = (event.payload or {} for event in events.of_kind(board.db, card.id, "scheduled"))
     count = sum(bool(facts.get("git_failed")) for facts in earlier)
-    at = board.now() + min(_FIRST_GIT_PAUSE * 2**count, _LONGEST_GIT_PAUSE)
+    at = board.now() + backoff(count, _FIRST_GIT_PAUSE, _LONGEST_GIT_PAUSE)
     transitions.move(
         board,
         card,

@@ -20,6 +20,7 @@ from kanproof.model.settings import Lane
 from kanproof.model.text import one_line
 from kanproof.store import runs
 from kanproof.util import files
+from kanproof.util.backoff import backoff
 
 # A rolling day, since a night's work crosses midnight.
 BUDGET_WINDOW = 24 * 3600
@@ -253,7 +254,7 @@ def _next_pause(board: Board, lane: str, trouble: LaneTrouble) -> LanePause:
     timed = trouble.kind == "usage_limit"
     last, now = runs.get_pause(board.db, lane), board.now()
     strikes = last.strikes + 1 if last else 1
-    guess = min(FIRST_PAUSE * 2 ** min(strikes - 1, 10), LONGEST_GUESS)
+    guess = backoff(strikes - 1, FIRST_PAUSE, LONGEST_GUESS)
     wait = guess if trouble.until is None else trouble.until - now
     return LanePause(
         lane=lane,

@@ -1,11 +1,10 @@
 """When a person ends a card's run, the command returns once the worker is really gone."""
 
-import time
-
 from kanproof.board.context import Board
 from kanproof.model.cards import Card
 from kanproof.model.lifecycle import Actor
 from kanproof.store import runs
+from kanproof.util.backoff import tries
 
 _PATIENCE_SECONDS = 15
 
@@ -22,12 +21,11 @@ def wait_until_stopped(board: Board, card: Card) -> bool:
 
     is_near = recovery.is_here(board, first)
     # A machine that does not answer is known to have stopped only once its lease has lapsed.
-    deadline = time.monotonic() + _PATIENCE_SECONDS + (0 if is_near else first.lease_seconds)
+    patience = _PATIENCE_SECONDS + (0 if is_near else first.lease_seconds)
     system = board.acting_as(Actor(board.actor.name, "system"))
-    while (run := runs.get(board.db, first.id)).live:
-        if time.monotonic() > deadline:
-            return False
-        if not recovery.close_if_lost(system, run):
-            board.wake_run(run.id)
-            time.sleep(0.02 if is_near else 0.2)
-    return True
+    for _ in tries(0.02 if is_near else 0.2, timeout=patience):
+        run = runs.get(board.db, first.id)
+        if not run.live or recovery.close_if_lost(system, run):
+            return True
+        board.wake_run(run.id)
+    return False
