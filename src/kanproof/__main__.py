@@ -1,6 +1,7 @@
 """The `kanproof` command."""
 
 import gc
+import os
 import sys
 
 # More objects than a short command ever makes, so only a long one pays for collecting.
@@ -8,6 +9,8 @@ _OBJECTS_BEFORE_COLLECTING = 100_000
 
 
 def console() -> None:
+    if os.name == "nt":
+        sys.exit("Kanproof does not run on Windows. Use WSL 2.")
     gc.set_threshold(_OBJECTS_BEFORE_COLLECTING)
     _import_msgspec_alone()
     from kanproof.cli.main import main

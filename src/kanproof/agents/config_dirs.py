@@ -111,7 +111,7 @@ def _digest(content: bytes) -> bytes:
 
 def _read(path: Path) -> bytes | None:
     """A worker may have left anything at the path, so follow no link and wait on no pipe."""
-    careful = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+    careful = os.O_NOFOLLOW | os.O_NONBLOCK
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | careful)) as file:
             return file.read(LOGIN_BYTES)

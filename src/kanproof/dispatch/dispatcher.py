@@ -28,7 +28,7 @@ from kanproof.board.runs.recovery import (
 )
 from kanproof.cluster import base_sync, repo_owner
 from kanproof.cron import firing
-from kanproof.dispatch.engines import Engine, LocalEngine, launch
+from kanproof.dispatch.engines import Engine, launch
 from kanproof.git.locate import is_repo
 from kanproof.model.cards import Card, WorkspaceKind
 from kanproof.model.errors import GitError
@@ -38,6 +38,7 @@ from kanproof.receipts import recovery
 from kanproof.receipts.statements import CardName
 from kanproof.store import bases as store_bases
 from kanproof.store import cards, queue, runs
+from kanproof.supervisor.fork_server import ForkServer
 
 
 class Pick(Struct, frozen=True):
@@ -224,7 +225,7 @@ class Dispatcher:
         failure_limit: int = DEFAULT_FAILURE_LIMIT,
     ) -> None:
         self._board = board
-        self._engine = engine or LocalEngine()
+        self._engine = engine or ForkServer(board.places)
         self._failure_limit = failure_limit
 
     def tick(self, *, rescuing: bool = True) -> Pass:

@@ -1,6 +1,5 @@
 """An engine has one job: to start a run's supervisor somewhere."""
 
-import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
@@ -13,38 +12,25 @@ from kanproof.supervisor.fork_server import ForkServer, RunSpec
 
 
 class Engine(Protocol):
-    def start(self, orders: RunSpec) -> None: ...
+    def start(self, spec: RunSpec) -> None: ...
 
     def reap(self) -> None:
         """Forget the supervisors that have exited."""
-
-
-class LocalEngine:
-    """Each supervisor is a process in a session of its own, so it survives the dispatcher."""
-
-    def __init__(self) -> None:
-        self._children: list[subprocess.Popen[bytes]] = []
-
-    def start(self, orders: RunSpec) -> None:
-        self._children.append(orders.start_supervisor())
-
-    def reap(self) -> None:
-        self._children = [child for child in self._children if child.poll() is None]
 
 
 @contextmanager
 def open_engine(board: Board, first: Callable[[], None] | None = None) -> Iterator[Engine]:
     """The one that the config names. Its runs go on after it is closed.
 
-    `first` is slow work that must come before any run. A nursery gets ready meanwhile, while a
+    `first` is slow work that must come before any run. A fork server starts meanwhile, while a
     cluster is surveyed afterwards, so that the survey is fresh.
     """
     if board.config.engine == "local":
-        with ForkServer(board.places) as nursery:
+        with ForkServer(board.places) as fork_server:
             if first:
-                nursery.warm_up()
+                fork_server.warm_up()
                 first()
-            yield nursery
+            yield fork_server
         return
     if first:
         first()

@@ -17,8 +17,6 @@ import time
 
 from kanproof.util import kernel
 
-assert sys.platform != "win32"
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal

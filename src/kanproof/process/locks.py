@@ -1,11 +1,10 @@
 """File locks: proof of life that the kernel withdraws when the last holder dies."""
 
+import fcntl
 import os
 import time
 from pathlib import Path
 from typing import Self
-
-from kanproof.util import posix
 
 
 class Lock:
@@ -63,9 +62,9 @@ def is_held(path: Path) -> bool:
 
 
 def _flock(descriptor: int, *, exclusive: bool, wait: bool = False) -> bool:
-    kind = posix.LOCK_EX if exclusive else posix.LOCK_SH
+    kind = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
     try:
-        posix.flock(descriptor, kind if wait else kind | posix.LOCK_NB)
+        fcntl.flock(descriptor, kind if wait else kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

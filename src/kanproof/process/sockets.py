@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from kanproof.util import posix
-
 _LONGEST_ADDRESS = 100
 
 
@@ -33,7 +31,7 @@ def connect(path: Path) -> socket.socket:
 def _new_socket() -> Iterator[socket.socket]:
     """A socket that is closed only if the block fails."""
     with ExitStack() as on_failure:
-        yield on_failure.enter_context(socket.socket(posix.AF_UNIX, socket.SOCK_STREAM))
+        yield on_failure.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM))
         on_failure.pop_all()
 
 

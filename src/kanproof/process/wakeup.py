@@ -5,7 +5,6 @@ A nudge is a hint: a listener should also look for itself now and then.
 
 import errno
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -29,8 +28,6 @@ def has_listeners(folder: Path) -> bool:
 
 
 def _ring(path: Path) -> None:
-    if sys.platform == "win32":
-        return
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except OSError as error:
@@ -47,13 +44,11 @@ class Listener:
     """Hears every nudge sent after it was made."""
 
     def __init__(self, folder: Path) -> None:
-        from kanproof.util import posix  # only listeners pay for it
-
         folder.mkdir(parents=True, exist_ok=True)
         draft = folder / os.urandom(8).hex()
-        posix.mkfifo(draft, 0o600)
+        os.mkfifo(draft, 0o600)
         # Open for writing too, or it would read as ended for ever after the first nudge.
-        self._descriptor = os.open(draft, os.O_RDWR | posix.O_NONBLOCK)
+        self._descriptor = os.open(draft, os.O_RDWR | os.O_NONBLOCK)
         # Named only once open, or a nudge could take it for a dead listener's.
         self._path = draft.rename(draft.with_suffix(_SUFFIX))
 

@@ -4,6 +4,7 @@ Where the user's credentials lie, and the sockets through which one could act as
 """
 
 import os
+import pwd
 import site
 import sys
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ from kanproof.model.settings import Config
 from kanproof.sandbox.backends import select_backend
 from kanproof.sandbox.environment import cache_environment
 from kanproof.sandbox.policy import PolicyBuilder, SandboxPolicy, real, repository_paths
-from kanproof.util import posix, postgres_url
+from kanproof.util import postgres_url
 from kanproof.util.paths import BoardPaths, make_private
 
 _IN_HOME = (
@@ -59,7 +60,7 @@ def _usual_places(homes: set[Path]) -> list[Path]:
 def _homes() -> set[Path]:
     """HOME, and the account's own home, where ssh looks whatever HOME says."""
     try:
-        return {*_named("HOME"), Path(posix.getpwuid(posix.getuid()).pw_dir)}
+        return {*_named("HOME"), Path(pwd.getpwuid(os.getuid()).pw_dir)}
     except KeyError:  # a container's user may have no account
         return {*_named("HOME")}
 

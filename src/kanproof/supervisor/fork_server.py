@@ -1,9 +1,7 @@
-"""A process that has imported a supervisor's code once, and forks one for each run.
+"""Starting supervisors: a process imports their code once, and forks one for each run.
 
-Importing is most of what a short run costs. The dispatcher cannot fork instead: it has threads,
-and an open board. A nursery has neither, keeps nothing, and ends when its dispatcher does.
-
-All that a supervisor is told. It reads no config file, which may change under it.
+Importing is most of what a short run costs. The dispatcher cannot fork instead: it has threads
+and an open board. The fork server has neither, and ends when its dispatcher does.
 """
 
 import gc
@@ -28,12 +26,14 @@ from kanproof.process.command import spawn_detached
 from kanproof.process.locks import Lock
 from kanproof.process.process_tree import own_command
 from kanproof.store import keys
-from kanproof.util import posix
 from kanproof.util.paths import BoardPaths, own_paths
 
 
 class RunSpec(Struct, frozen=True):
-    """They hold secrets, so they go by stdin or inside a call, and never into a log."""
+    """All that a supervisor is told. It reads no config file, which may change under it.
+
+    It holds secrets, so it goes by stdin or inside a call, and never into a log.
+    """
 
     places: BoardPaths
     config: Config
@@ -56,11 +56,14 @@ class RunSpec(Struct, frozen=True):
         return replace(board.config, notify_urls=(), db=None)
 
     def here(self) -> "RunSpec":
-        """As a node carries them out: in its own state folder."""
+        """The same, with this machine's state folder."""
         return replace(self, places=own_paths(self.places))
 
     def start_supervisor(self) -> "subprocess.Popen[bytes]":
-        """It holds the run's lock from birth, so a slow start is never taken for a death."""
+        """Start one as our own child, for a cluster task that must watch it.
+
+        It inherits the run's lock, so a slow start is never taken for a death.
+        """
         with Lock.acquire(self.places.run_lock(self.run_id)) as lock:
             return spawn_detached(
                 own_command("kanproof.supervisor"),
@@ -71,45 +74,45 @@ class RunSpec(Struct, frozen=True):
 
 
 class ForkServer:
-    """The dispatcher's end, which is an engine. The process starts when it is first needed."""
+    """The local engine: the dispatcher's end of a fork server, started when first needed."""
 
     def __init__(self, places: BoardPaths) -> None:
         self._places = places
         self._process: subprocess.Popen[bytes] | None = None
-        self._line: socket.socket | None = None
+        self._socket: socket.socket | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._hang_up()
+        self._disconnect()
 
-    def start(self, orders: RunSpec) -> None:
-        """The run's lock travels with its orders, so it is held until a supervisor has both."""
+    def start(self, spec: RunSpec) -> None:
+        """The run's lock is sent with the spec, so it is held until a supervisor has both."""
         with (
-            Lock.acquire(orders.places.run_lock(orders.run_id)) as lock,
-            tempfile.TemporaryFile(dir=self._places.state) as letter,
+            Lock.acquire(spec.places.run_lock(spec.run_id)) as lock,
+            tempfile.TemporaryFile(dir=self._places.state) as spec_file,
         ):
-            letter.write(msgspec.json.encode(orders))
-            letter.seek(0)
-            enclosures = [letter.fileno(), lock.fileno()]
+            spec_file.write(msgspec.json.encode(spec))
+            spec_file.seek(0)
+            descriptors = [spec_file.fileno(), lock.fileno()]
             try:
-                posix.send_fds(self._open(), [b"!"], enclosures)
+                socket.send_fds(self._connect(), [b"!"], descriptors)
             except ConnectionError:  # it has been killed
-                self._hang_up()
-                posix.send_fds(self._open(), [b"!"], enclosures)
+                self._disconnect()
+                socket.send_fds(self._connect(), [b"!"], descriptors)
 
     def warm_up(self) -> None:
         """Start the process ahead of need. If that fails, so will `start`, which can tell."""
         with suppress(OSError):
-            self._open()
+            self._connect()
 
     def reap(self) -> None:
         if self._process and self._process.poll() is not None:
-            self._hang_up()
+            self._disconnect()
 
-    def _open(self) -> socket.socket:
-        if self._line is None:
+    def _connect(self) -> socket.socket:
+        if self._socket is None:
             ours, theirs = socket.socketpair()
             with theirs, open(self._places.supervisors_log, "ab") as log:
                 self._process = subprocess.Popen(
@@ -119,36 +122,36 @@ class ForkServer:
                     stderr=log,
                     start_new_session=True,
                 )
-            self._line = ours
-        return self._line
+            self._socket = ours
+        return self._socket
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         """It ends by itself, once it has forked for all that it was sent."""
-        if self._line:
-            self._line.close()
-        self._line = self._process = None
+        if self._socket:
+            self._socket.close()
+        self._socket = self._process = None
 
 
-def fork_for_each(line: socket.socket) -> RunSpec | None:
-    """Returns in each child, with its orders; and at last in the nursery, with none."""
-    signal.signal(posix.SIGCHLD, signal.SIG_IGN)  # so the kernel reaps them
-    _load_ahead()
-    for orders in _received(line):
-        if orders.places.is_shared:
+def fork_for_each(connection: socket.socket) -> RunSpec | None:
+    """Returns a spec in each child, and None in the fork server once the socket closes."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so the kernel reaps them
+    _preload()
+    for spec in _received(connection):
+        if spec.places.is_shared:
             import_module("kanproof.store.postgres")
         gc.freeze()  # or a child's collector would touch, and so copy, every page
-        if posix.fork() == 0:
-            posix.setsid()
-            signal.signal(posix.SIGCHLD, signal.SIG_DFL)
+        if os.fork() == 0:
+            os.setsid()
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             with open(os.devnull) as nothing:
-                os.dup2(nothing.fileno(), line.detach())
-            return orders
-        assert orders.lock is not None
-        os.close(orders.lock)
+                os.dup2(nothing.fileno(), connection.detach())
+            return spec
+        assert spec.lock is not None
+        os.close(spec.lock)
     return None
 
 
-def _load_ahead() -> None:
+def _preload() -> None:
     """What each supervisor would otherwise load on first use."""
     from kanproof.board.tools import offered_to
     from kanproof.model.evidence import Evidence
@@ -158,9 +161,9 @@ def _load_ahead() -> None:
     import_module("cryptography.hazmat.primitives.asymmetric.ed25519")
 
 
-def _received(line: socket.socket) -> Iterator[RunSpec]:
-    while enclosures := posix.recv_fds(line, 1, 2)[1]:
-        letter, lock = enclosures
-        with open(letter, "rb") as file:
-            orders = msgspec.json.decode(file.read(), type=RunSpec)
-        yield replace(orders, lock=lock)
+def _received(connection: socket.socket) -> Iterator[RunSpec]:
+    while descriptors := socket.recv_fds(connection, 1, 2)[1]:
+        spec_file, lock = descriptors
+        with open(spec_file, "rb") as file:
+            spec = msgspec.json.decode(file.read(), type=RunSpec)
+        yield replace(spec, lock=lock)

@@ -5,7 +5,6 @@ A full disk: no card's fault, and a reason to wait.
 
 import errno
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,8 +67,6 @@ def explain_os_error(error: OSError) -> KanproofError:
 
 
 def _is_full(folder: str | Path) -> bool:
-    if sys.platform == "win32":
-        return False
     try:
         disk = os.statvfs(folder)
     except OSError:  # whoever uses the folder will say what is wrong with it

@@ -33,11 +33,11 @@ def _resolved(path: str) -> Path:
 
 
 def _usual_home() -> str:
-    # platformdirs would add a fifth to the start-up of every command, for these three lines.
-    data = {
-        "darwin": "~/Library/Application Support",
-        "win32": os.environ.get("LOCALAPPDATA") or "~/AppData/Local",
-    }.get(sys.platform, os.environ.get("XDG_DATA_HOME") or "~/.local/share")
+    # platformdirs would add a fifth to the start-up of every command.
+    if sys.platform == "darwin":
+        data = "~/Library/Application Support"
+    else:
+        data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
     return os.path.join(data, "kanproof")
 
 

@@ -5,7 +5,6 @@ The web server, in a thread beside whoever starts it.
 
 import asyncio
 import ipaddress
-import mimetypes
 import re
 import socket
 import threading
@@ -46,7 +45,6 @@ class WebApp:
         self.feed = Feed(self._clerks)
 
     def app(self, host_names: Iterable[str]) -> ASGIApp:
-        mimetypes.add_type("text/javascript", ".js")  # Windows's registry may say otherwise
         routes = [
             Route("/", self._page),
             Route("/sign-in", self._sessions.sign_in),
