@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kanproof.checks.hidden import hidden_files
-from kanproof.checks.results import promises_report
+from kanproof.checks.results import expects_report
 from kanproof.guard.command_analysis import CommandFiles
 from tests.support.trees import tree
 
@@ -181,7 +181,7 @@ def test_a_script_that_bash_really_runs_is_guarded(command, tmp_path):
 )
 def test_a_script_behind_an_unknown_program_is_guarded_but_owes_no_report(command):
     reach = CommandFiles(PROJECT, [command])
-    assert (reach.scripts, promises_report(reach)) == ({"run.sh", "env.sh"}, False)
+    assert (reach.scripts, expects_report(reach)) == ({"run.sh", "env.sh"}, False)
 
 
 def test_scripts_too_deep_to_follow_are_still_guarded():
@@ -209,7 +209,7 @@ def test_scripts_too_deep_to_follow_are_still_guarded():
 )
 def test_what_kind_of_check_it_is(command, is_static, promises):
     reach = CommandFiles(PROJECT, [command])
-    assert (reach.is_static, promises_report(reach)) == (is_static, promises)
+    assert (reach.is_static, expects_report(reach)) == (is_static, promises)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 from kanproof.checks.results import Collector
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.runners import junit
+from kanproof.runners.base import RunOptions
 from kanproof.runners.junit import JUnitReport, read_report
 from tests.support.programs import require
 from tests.support.repos import write
@@ -30,7 +31,7 @@ def collect(folder, command, files):
     with Collector(folder / "the reports") as collector:
         env = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         del env["PYTEST_CURRENT_TEST"]
-        env |= collector.variables(env, CommandFiles(tree(files), [command]), lenient=False)
+        env |= collector.variables(env, CommandFiles(tree(files), [command]), RunOptions())
         subprocess.run(command, shell=True, cwd=root, env=env, capture_output=True)
     return collector.report(root)
 
@@ -122,7 +123,7 @@ def test_a_second_run_cannot_take_back_a_failure(tmp_path):
 def test_a_report_that_cannot_be_trusted_says_why(tmp_path, monkeypatch, data, fault):
     monkeypatch.setattr(junit, "REPORT_BYTES", 1000)
     report = read_report({"other": data}, tmp_path)
-    assert fault in junit.fault(report, None, promised=False)
+    assert fault in junit.fault(report, None, expects_report=False)
 
 
 def report(passed="", skipped="", failed=""):
@@ -141,7 +142,7 @@ def report(passed="", skipped="", failed=""):
     ],
 )
 def test_what_is_not_green(new, base, fault):
-    assert junit.fault(new, base, promised=False, known=["known"]) == fault
+    assert junit.fault(new, base, expects_report=False, known=["known"]) == fault
 
 
 def test_lost_tests_include_failing_ones_but_not_a_file_that_now_loads():

@@ -114,7 +114,7 @@ def test_a_test_that_fails_on_the_base_too_does_not_refuse_a_completion(project)
     project.run("--allow-red-base")
 
     assert card(card_id)["landed_commit"]
-    assert "test_good" in project.note("refusal").partition("Beyond the base's failures")[2]
+    assert "test_good" in project.note("refusal").partition("\n")[0].partition("reported")[2]
 
 
 @pytest.mark.slow

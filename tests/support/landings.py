@@ -1,7 +1,7 @@
 """A repository, a board and a lander, with cards put in the queue as a finished run would."""
 
 from kanproof.board import transitions
-from kanproof.checks.setup import run_setup
+from kanproof.checks.execution import CheckContext, run_setup
 from kanproof.landing import preflight
 from kanproof.landing.queue import MergeQueue
 from kanproof.model.evidence import HandIn
@@ -35,8 +35,8 @@ class Queue:
 
         def set_up(folder):
             log = self.board.places.logs(card_id) / "setup.log"
-            finished = run_setup(folder, rules, self.config, self.board.places, log=log)
-            assert finished is None or finished.succeeded, finished.tail
+            context = CheckContext(landing=rules, config=self.config, places=self.board.places)
+            run_setup(context, folder, log)
 
         base = self.card(card_id).base
         return repos.start_work(self.repo, card_id, base=base, copy=rules.copy, set_up=set_up)

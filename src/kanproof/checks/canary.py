@@ -4,15 +4,14 @@ import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from msgspec.structs import replace
-
-from kanproof.checks.execution import CheckContext, CheckRunner, fresh_checkout
+from kanproof.checks.execution import CheckRunner, fresh_checkout
 from kanproof.checks.results import CheckRun, grade
 from kanproof.git.checkouts import Checkout
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.shell import started_words
 from kanproof.model.evidence import Check, CheckResult
 from kanproof.model.settings import Landing
+from kanproof.runners.base import RunOptions
 from kanproof.util.untrusted_folders import make_room
 
 # A syntax error in every language below. PHP would print anything outside its opening tag.
@@ -43,28 +42,28 @@ def watched(landing: Landing, checks: Sequence[Check]) -> list[Check]:
 
 
 def blind_pass(
-    rig: CheckContext, checkout: Checkout, trial: CheckRunner, base: CheckRun
+    checkout: Checkout, runner: CheckRunner, base: CheckRun
 ) -> tuple[CheckResult, list[str]] | None:
-    """The check's result and the garbled files, if it passed regardless. `trial` is set up."""
-    assert trial.commit is not None
+    """The check's result and the garbled files, if it passed regardless. `runner` is set up."""
+    assert runner.commit is not None
     check = base.result.check
-    checkout.write(trial.commit)
-    if not (victims := source_files(_files_with_content(checkout), check, rig.book)):
+    checkout.write(runner.commit)
+    if not (victims := source_files(_files_with_content(checkout), check, runner.context.rules)):
         return None
     _garble(checkout, victims)
-    result = _try_garbled(trial, base)
-    if result.result == "pass" and rig.landing.setup:
+    result = _try_garbled(runner, base)
+    if result.result == "pass" and runner.context.landing.setup:
         # It may rightly read what set-up built from the source, so garble before set-up too.
-        with fresh_checkout(rig, trial.commit) as (second, retrial):
+        with fresh_checkout(runner.context, runner.commit) as (second, second_runner):
             _garble(second, victims)
-            retrial.set_up()
-            result = _try_garbled(retrial, base)
+            second_runner.set_up()
+            result = _try_garbled(second_runner, base)
     return (result, victims) if result.result == "pass" else None
 
 
-def _try_garbled(trial: CheckRunner, base: CheckRun) -> CheckResult:
+def _try_garbled(runner: CheckRunner, base: CheckRun) -> CheckResult:
     """One failure is enough, unless it could be one that the base has too."""
-    seen = replace(trial, hasty=not base.failures).check(base.result.check)
+    seen = runner.check(base.result.check, RunOptions(fail_fast=not base.failures))
     return grade(seen, base, base.failures)
 
 

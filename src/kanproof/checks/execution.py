@@ -1,146 +1,190 @@
-"""Running set-up and checks on one commit, in a fresh checkout. Nothing here touches the board.
-
-Observations kept by tree, so that the last candidate to land is the next one's baseline.
-"""
+"""Running set-up and checks, in a fresh checkout or in place. Nothing here touches the board."""
 
 import hashlib
 import os
 import secrets
-from collections.abc import Callable, Collection, Iterator, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.checks import hidden
-from kanproof.checks.results import CheckRun, Collector, grade, promises_report
-from kanproof.checks.setup import ProjectDir
+from kanproof.checks.results import CheckRun, Collector, describe_failure, expects_report
+from kanproof.checks.setup import makes_own_venv, project_environment, venv_command
 from kanproof.git import workspaces
 from kanproof.git.checkouts import Checkout
 from kanproof.git.command import Git, readable
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.rules import CODE, ProtectionRules
 from kanproof.guard.trees import NO_FILES, tree_of
+from kanproof.model.errors import KanproofError
 from kanproof.model.evidence import HIDDEN_CHECK, SETUP, Check, CheckResult
 from kanproof.model.limits import KIB
 from kanproof.model.settings import Config, Landing
 from kanproof.model.text import clip
-from kanproof.process.command import Finished
+from kanproof.process.command import Command, Finished, run, shell
+from kanproof.runners.base import DEFAULT_OPTIONS, RunOptions
 from kanproof.sandbox.backends import select_backend
 from kanproof.sandbox.environment import allowed_environment, granted_secrets
-from kanproof.util.files import atomic_write
+from kanproof.sandbox.rights import confine
+from kanproof.util.files import atomic_write, check_disk_space
 from kanproof.util.paths import BoardPaths
 from kanproof.util.untrusted_folders import make_room, remove_path
 
-_NO_RULES = ProtectionRules(NO_FILES, [])
 _PASS_OUTPUT = 1 * KIB  # a failure keeps all of its tail; the log has the rest of either
 _NOT_STARTED = (126, 127)  # the shell's "cannot execute" and "not found"
 
 
 class Interrupted(Exception):
-    """The trial was called off, so it shows nothing."""
+    """The run was cancelled, so it shows nothing."""
 
 
-# Runs set-up and checks on a commit, on some other machine. The last argument is `lenient`.
-Elsewhere = Callable[["CheckContext", str, Sequence[Check], bool], list[CheckRun]]
+class CheckExecutor(Protocol):
+    """Does what `run_on_commit` does, on another machine."""
+
+    def __call__(
+        self, context: "CheckContext", commit: str, checks: Sequence[Check], options: RunOptions
+    ) -> list[CheckRun]: ...
 
 
 class CheckContext(Struct, frozen=True, kw_only=True):
-    """All that a trial needs besides a commit."""
+    """All that running checks needs, besides a commit or a folder."""
 
     landing: Landing
     config: Config
     places: BoardPaths
-    bench: Path
-    logs: Path
-    cancelled: Callable[[], bool]
-    book: ProtectionRules = _NO_RULES  # the base's, whichever commit is on trial
+    scratch: Path | None = None  # where checkouts go, if not in the system's temporary folder
+    logs: Path | None = None  # None if they are not kept
+    cancelled: Callable[[], bool] = lambda: False
+    rules: ProtectionRules = ProtectionRules(NO_FILES, [])  # the base's, whichever commit is run
     hidden: tuple[Path, ...] = ()  # the files of every card's hidden check
     hidden_check: str | None = None  # this card's
-    base: str | None = None  # the commit that `book` was made from
-    watched: tuple[str, ...] | None = None  # where `book` is only the base's files
-    elsewhere: Elsewhere | None = None
+    base: str | None = None  # the commit that `rules` was made from
+    watched: tuple[str, ...] | None = None  # where `rules` has only the base's files
+    executor: CheckExecutor | None = None
 
     def watched_files(self) -> tuple[str, ...]:
         """The code under test runs before some tests are read, and could rewrite them."""
         if self.watched is not None:
             return self.watched
-        book = self.book
-        judges = [path for path in book.base if path in CODE and book.classify(path) != "source"]
-        return tuple({*judges, *book.reach.scripts})
+        rules = self.rules
+        tests = [path for path in rules.base if path in CODE and rules.classify(path) != "source"]
+        return tuple({*tests, *rules.reach.scripts})
 
-    def ruled_by(self, commit: str) -> "CheckContext":
-        rules = self.landing
-        tree = tree_of(Git(Path(rules.repo)), commit)
-        commands = filter(None, [rules.setup, *rules.checks.values()])
-        book = ProtectionRules(tree, commands, protected=rules.protected, tests=rules.tests)
-        return replace(self, book=book)
+    def with_rules_of(self, commit: str) -> "CheckContext":
+        landing = self.landing
+        tree = tree_of(Git(Path(landing.repo)), commit)
+        commands = filter(None, [landing.setup, *landing.checks.values()])
+        rules = ProtectionRules(tree, commands, protected=landing.protected, tests=landing.tests)
+        return replace(self, rules=rules)
 
 
 class CheckRunner(Struct, frozen=True):
-    """A place in which checks run."""
+    """Runs a project's commands in one folder: confined, and with little inherited."""
 
-    rig: CheckContext
-    site: ProjectDir
-    commit: str | None
-    lenient: bool = False  # old tests are not failed for using what the new code deprecates
-    hasty: bool = False  # only whether it fails is wanted
+    context: CheckContext
+    folder: Path
+    private: Path  # a throw-away folder for its temporary files and caches
+    repo: Path | None = None  # None where the folder is no copy of a repository
+    commit: str | None = None
+    revealed: tuple[Path, ...] = ()  # the files of the hidden check that is being run
 
-    def set_up(self) -> CheckResult | None:
+    def set_up(self, log: Path | None = None) -> CheckResult | None:
         """Its result if it failed."""
-        log = self._new_log()
-        finished = self.site.set_up(log)
-        if finished is None or finished.succeeded:
+        if not (setup := self.context.landing.setup):
             return None
-        return self._result(Check(SETUP, str(self.rig.landing.setup)), finished, log)
+        check, log = Check(SETUP, setup), log or self._new_log()
+        if argv := venv_command(self.folder, setup):
+            made = self._run(check, self._command(argv), log)
+            if made.result != "pass" and not makes_own_venv(setup):
+                return made
+        result = self._run(check, self._command(shell(setup), for_setup=True), log)
+        return None if result.result == "pass" else result
 
-    def check(self, check: Check) -> CheckRun:
-        log, site, base = self._new_log(), self.site, self.rig.book.base
-        line = command = check.command
+    def set_up_workspace(self, log: Path | None = None) -> None:
+        """For a folder in which an agent is to work, where a failure is an error."""
+        try:
+            failure = self.set_up(log)
+        except Interrupted:
+            raise KanproofError("Set-up was cancelled.") from None
+        if failure:
+            output = clip(failure.output.strip(), 2000, keep_end=True)
+            raise KanproofError(f"{describe_failure(failure)} in its workspace: {output}")
+
+    def check(self, check: Check, options: RunOptions = DEFAULT_OPTIONS) -> CheckRun:
+        log, base = self._new_log(), self.context.rules.base
+        runner, line, script = self, check.command, check.command
         if check.name == HIDDEN_CHECK:
-            command = str(self.rig.hidden_check)
-            site, line = hidden.reveal(site, command, base)
-        reach, granted = CommandFiles(base, [command]), self.rig.landing.env
-        stamps = {} if reach.is_static else self._stamps()
-        with Collector(make_room(site.private, f"tmp/{log.stem}")) as collector:
-            asking = collector.variables(
-                allowed_environment(granted), reach, lenient=self.lenient, hasty=self.hasty
-            )
-            finished = site.run(line, log, asking)
-        rewritten = (path for path, stamp in stamps.items() if _stamp(site.folder / path) != stamp)
+            script = str(self.context.hidden_check)
+            line, revealed = hidden.reveal(script, self.repo, self.folder, self.private, base)
+            runner = replace(self, revealed=revealed)
+        reach, command = CommandFiles(base, [script]), runner._command(shell(line))
+        watched = () if reach.is_static else self.context.watched_files()
+        stamps = {path: _stamp(self.folder / path) for path in watched}
+        with Collector(make_room(self.private, f"tmp/{log.stem}")) as collector:
+            command.env.update(collector.variables(command.env, reach, options))
+            result = self._run(check, command, log)
+        rewritten = (path for path, stamp in stamps.items() if _stamp(self.folder / path) != stamp)
         return CheckRun(
-            self._result(check, finished, log),
-            collector.report(site.folder, granted_secrets(granted)),
-            promised=promises_report(CommandFiles(NO_FILES, [command])),
+            result,
+            collector.report(self.folder, command.secrets),
+            expects_report=expects_report(CommandFiles(NO_FILES, [script])),
             rewritten=tuple(map(readable, rewritten)),
         )
 
-    def _stamps(self) -> dict[str, object]:
-        return {path: _stamp(self.site.folder / path) for path in self.rig.watched_files()}
-
     def _new_log(self) -> Path:
-        if self.rig.cancelled():
-            raise Interrupted
-        return self.rig.logs / f"check-{secrets.token_hex(6)}.log"
+        return (self.context.logs or self.private) / f"check-{secrets.token_hex(6)}.log"
 
-    def _result(self, check: Check, finished: Finished, log: Path) -> CheckResult:
-        if finished.cancelled:
+    def _command(self, argv: tuple[str, ...], *, for_setup: bool = False) -> Command:
+        context, repo = self.context, self.repo or self.folder
+        rights = confine(
+            context.config,
+            context.places,
+            workdir=self.folder,
+            private=self.private,
+            repo=self.repo,
+            writable=map(Path, context.landing.writable),
+            readable=self.revealed,
+            hidden=[path for path in context.hidden if path not in self.revealed],
+        )
+        env = allowed_environment(context.landing.env) | rights.env
+        return Command(
+            argv=argv,
+            cwd=self.folder,
+            env=project_environment(self.folder, env, repo=repo, for_setup=for_setup),
+            confinement=rights.confinement,
+            secrets=granted_secrets(context.landing.env),
+        )
+
+    def _run(self, check: Check, command: Command, log: Path) -> CheckResult:
+        """Raises where the machine failed, for which the work must not get the blame."""
+        context = self.context
+        if context.cancelled():
             raise Interrupted
-        output = finished.tail
+        log.parent.mkdir(parents=True, exist_ok=True)
+        ended = run(command, timeout=context.landing.timeout, log=log, cancelled=context.cancelled)
+        if ended.lost_keeper:
+            raise ChildProcessError("A check or set-up was cut short, as its keeper was killed")
+        if ended.cancelled:
+            raise Interrupted
+        if not ended.succeeded:
+            check_disk_space(context.places.state, self.folder, self.private)
         return CheckResult(
             check=check,
             commit=self.commit,
-            result=_outcome(finished),
-            exit_code=finished.exit.code,
-            timed_out=finished.timed_out,
-            seconds=round(finished.seconds, 3),
+            result=_outcome(ended),
+            exit_code=ended.exit.code,
+            timed_out=ended.timed_out,
+            seconds=round(ended.seconds, 3),
             log=log.name,
-            log_digest=finished.log_digest,
-            output=clip(output, _PASS_OUTPUT, keep_end=True) if finished.succeeded else output,
-            containment=select_backend(self.rig.config.sandbox).name,
+            log_digest=ended.log_digest,
+            output=clip(ended.tail, _PASS_OUTPUT, keep_end=True) if ended.succeeded else ended.tail,
+            containment=select_backend(context.config.sandbox).name,
         )
 
 
@@ -148,76 +192,68 @@ def configured_checks(landing: Landing) -> tuple[Check, ...]:
     return tuple(Check(name, command) for name, command in landing.checks.items())
 
 
-def try_commit(
-    rig: CheckContext, commit: str, checks: Sequence[Check], known: Collection[str] = ()
-) -> list[CheckResult]:
-    """Each check's result on a commit taken by itself, with no base to compare it with."""
-    return [
-        grade(seen, seen, known) for seen in run_on_commit(rig.ruled_by(commit), commit, checks)
-    ]
-
-
 def run_on_commit(
-    rig: CheckContext, commit: str, checks: Sequence[Check], *, lenient: bool = False
+    context: CheckContext,
+    commit: str,
+    checks: Sequence[Check],
+    options: RunOptions = DEFAULT_OPTIONS,
 ) -> list[CheckRun]:
     """What each check showed; or only set-up, if that fails."""
     # A hidden check's files never leave this machine, so the base is tried here too, like for like.
-    if rig.elsewhere and not rig.hidden_check:
-        return rig.elsewhere(rig, commit, checks, lenient)
-    with fresh_checkout(rig, commit) as (checkout, trial):
-        return run_all(checkout, replace(trial, lenient=lenient), checks)
+    if context.executor and not context.hidden_check:
+        return context.executor(context, commit, checks, options)
+    with fresh_checkout(context, commit) as (checkout, runner):
+        return list(run_each(checkout, runner, checks, options))
 
 
-def run_all(checkout: Checkout, trial: CheckRunner, checks: Sequence[Check]) -> list[CheckRun]:
-    assert trial.commit is not None
-    if failure := trial.set_up():
-        return [CheckRun(failure)]
-    seen: list[CheckRun] = []
-    for check in checks:
-        if seen or trial.rig.landing.setup:
-            checkout.write(trial.commit)  # whatever ran before may have edited tracked files
-        seen.append(trial.check(check))
-    return seen
+def run_each(
+    checkout: Checkout,
+    runner: CheckRunner,
+    checks: Sequence[Check],
+    options: RunOptions = DEFAULT_OPTIONS,
+) -> Iterator[CheckRun]:
+    """Set up, and run each check when its result is asked for."""
+    assert runner.commit is not None
+    if failure := runner.set_up():
+        yield CheckRun(failure)
+        return
+    for number, check in enumerate(checks):
+        if number or runner.context.landing.setup:
+            checkout.write(runner.commit)  # whatever ran before may have edited tracked files
+        yield runner.check(check, options)
 
 
-def run_in_folder(rig: CheckContext, folder: Path, check: Check) -> CheckRun:
+def run_in_folder(context: CheckContext, folder: Path, check: Check) -> CheckRun:
     """Run a check in place, for work that is not in a repository."""
-    with _scratch(rig) as private:
-        return CheckRunner(rig, _site(rig, folder, private, None), None).check(check)
+    with scratch_folder(context.scratch) as private:
+        return CheckRunner(context, folder, private).check(check)
+
+
+def run_setup(context: CheckContext, workspace: Path, log: Path) -> None:
+    with scratch_folder(context.scratch) as private:
+        CheckRunner(context, workspace, private, Path(context.landing.repo)).set_up_workspace(log)
 
 
 @contextmanager
-def fresh_checkout(rig: CheckContext, commit: str) -> Iterator[tuple[Checkout, CheckRunner]]:
-    repo = Path(rig.landing.repo)
-    with _scratch(rig) as private:
+def fresh_checkout(context: CheckContext, commit: str) -> Iterator[tuple[Checkout, CheckRunner]]:
+    repo = Path(context.landing.repo)
+    with scratch_folder(context.scratch) as private:
         # Some projects take their name from their folder's.
         checkout = Checkout(repo, private / "files" / repo.name, private / "index")
-        workspaces.fill(checkout, commit, copy=rig.landing.copy)
-        yield checkout, CheckRunner(rig, _site(rig, checkout.folder, private, repo), commit)
+        workspaces.fill(checkout, commit, copy=context.landing.copy)
+        yield checkout, CheckRunner(context, checkout.folder, private, repo, commit)
 
 
 @contextmanager
-def _scratch(rig: CheckContext) -> Iterator[Path]:
-    folder = rig.bench / secrets.token_hex(4)
-    folder.mkdir(parents=True)
+def scratch_folder(parent: Path | None) -> Iterator[Path]:
+    if parent:
+        parent.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="" if parent else "kanproof-", dir=parent))
     try:
         yield folder
     finally:
-        with suppress(OSError):  # the bench's next owner tries again
+        with suppress(OSError):  # the parent's next owner tries again
             remove_path(folder)
-
-
-def _site(rig: CheckContext, folder: Path, private: Path, repo: Path | None) -> ProjectDir:
-    return ProjectDir(
-        folder=folder,
-        private=private,
-        repo=repo,
-        landing=rig.landing,
-        config=rig.config,
-        places=rig.places,
-        cancelled=rig.cancelled,
-        hidden=rig.hidden,
-    )
 
 
 def _stamp(path: Path) -> object:
@@ -241,34 +277,43 @@ Observations = dict[Check, CheckRun]
 
 
 def run_and_cache(
-    rig: CheckContext, commit: str, checks: Sequence[Check], *, lenient: bool = False
+    context: CheckContext,
+    commit: str,
+    checks: Sequence[Check],
+    options: RunOptions = DEFAULT_OPTIONS,
 ) -> Observations:
     """Run the checks, and keep what they showed. If set-up fails, that is all there is."""
-    seen = {each.result.check: each for each in run_on_commit(rig, commit, checks, lenient=lenient)}
-    cache_runs(rig, commit, seen, lenient=lenient)
-    return seen
+    return cache_runs(context, commit, run_on_commit(context, commit, checks, options), options)
 
 
 def run_cached(
-    rig: CheckContext, commit: str, checks: Sequence[Check], *, lenient: bool = False
+    context: CheckContext,
+    commit: str,
+    checks: Sequence[Check],
+    options: RunOptions = DEFAULT_OPTIONS,
 ) -> Observations:
-    """As `observe`, but run only what has not been run on these very files."""
-    files = _files(rig, commit, checks, lenient)
+    """As `run_and_cache`, but run only what has not been run on these very files."""
+    files = _files(context, commit, checks, options)
     seen = {}
     for check, file in files.items():
         with suppress(FileNotFoundError, msgspec.DecodeError):
             seen[check] = msgspec.json.decode(file.read_bytes(), type=CheckRun)
             os.utime(file)
     missing = [check for check in checks if check not in seen]
-    return seen | (run_and_cache(rig, commit, missing, lenient=lenient) if missing else {})
+    return seen | (run_and_cache(context, commit, missing, options) if missing else {})
 
 
 def cache_runs(
-    rig: CheckContext, commit: str, seen: Observations, *, lenient: bool = False
-) -> None:
-    folder = _folder(rig)
+    context: CheckContext,
+    commit: str,
+    runs: Sequence[CheckRun],
+    options: RunOptions = DEFAULT_OPTIONS,
+) -> Observations:
+    """Runs are kept by tree, so that the last candidate to land is the next one's baseline."""
+    seen = {each.result.check: each for each in runs}
+    folder = _folder(context)
     folder.mkdir(parents=True, exist_ok=True)
-    for check, file in _files(rig, commit, list(seen), lenient).items():
+    for check, file in _files(context, commit, list(seen), options).items():
         # A run that broke off says more about the machine than about the files.
         is_whole = seen[check].exited_zero or seen[check].failures
         if is_whole and check.name != HIDDEN_CHECK:
@@ -276,19 +321,22 @@ def cache_runs(
     with suppress(FileNotFoundError):  # another thread is tidying too
         for file in sorted(folder.glob("*.json"), key=os.path.getmtime)[:-_KEPT]:
             file.unlink()
+    return seen
 
 
 def _files(
-    rig: CheckContext, commit: str, checks: Sequence[Check], lenient: bool
+    context: CheckContext, commit: str, checks: Sequence[Check], options: RunOptions
 ) -> dict[Check, Path]:
     """Named by all that we know to bear on the outcome."""
-    rules = rig.landing
-    tree = Git(Path(rules.repo)).tree_of(commit)
-    env = sorted(allowed_environment(rules.env).items())
-    setting = (tree, lenient, rules.setup, rules.copy, env, rig.config.sandbox)
+    landing = context.landing
+    tree = Git(Path(landing.repo)).tree_of(commit)
+    env = sorted(allowed_environment(landing.env).items())
+    setting = (tree, options, landing.setup, landing.copy, env, context.config.sandbox)
     digests = {check: hashlib.sha256(ascii((setting, check)).encode()) for check in checks}
-    return {check: _folder(rig) / f"{digest.hexdigest()}.json" for check, digest in digests.items()}
+    return {
+        check: _folder(context) / f"{digest.hexdigest()}.json" for check, digest in digests.items()
+    }
 
 
-def _folder(rig: CheckContext) -> Path:
-    return Path(rig.places.state, "baselines")
+def _folder(context: CheckContext) -> Path:
+    return Path(context.places.state, "baselines")

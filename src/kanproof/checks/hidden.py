@@ -1,7 +1,4 @@
-"""A card's hidden check. Its command, files and output stay with the host.
-
-Which files a hidden check is made of, going by the paths in its command.
-"""
+"""A card's hidden check. Its command, files and output stay with the host."""
 
 import glob
 import hashlib
@@ -11,9 +8,7 @@ from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from kanproof.checks.setup import ProjectDir
 from kanproof.git.command import Git, literally
 from kanproof.guard.rules import TEST_FILES
 from kanproof.guard.shell import simple_commands
@@ -78,15 +73,16 @@ def hidden_check(card: Card) -> tuple[Check, ...]:
     return (Check(HIDDEN_CHECK, WITHHELD + digest),)
 
 
-def reveal(site: ProjectDir, command: str, tracked: Container[str]) -> tuple[ProjectDir, str]:
-    """Bring in or open up the check's files. Gives the site and the line with which to run it."""
-    files = hidden_files(command, site.repo)
-    if site.repo and files.inside:
-        others = Git(site.repo).fields("ls-files", "-z", "--others", *map(literally, files.inside))
+def reveal(
+    command: str, repo: Path | None, folder: Path, private: Path, tracked: Container[str]
+) -> tuple[str, tuple[Path, ...]]:
+    """Bring the check's files into `folder`. Gives the line to run, and the files to open up."""
+    files = hidden_files(command, repo)
+    if repo and files.inside:
+        others = Git(repo).fields("ls-files", "-z", "--others", *map(literally, files.inside))
         for name in others:
             if name not in tracked and "__pycache__" not in name:
-                copy_in(site.repo / name, site.folder, name)  # over any that the worker wrote
-    script = make_room(site.private, "tmp/hidden")  # a command line would show in `ps`
+                copy_in(repo / name, folder, name)  # over any that the worker wrote
+    script = make_room(private, "tmp/hidden")  # a command line would show in `ps`
     script.write_text(f"{command}\n", encoding="utf-8")
-    hidden = tuple(path for path in site.hidden if path not in files.outside)
-    return replace(site, hidden=hidden, readable=files.outside), f". {shlex.quote(str(script))}"
+    return f". {shlex.quote(str(script))}", files.outside

@@ -1,9 +1,7 @@
-"""What one run of a check showed, and whether that is green.
-
-Getting a test report out of a check, with no set-up by the user.
-"""
+"""What one run of a check showed, whether that is green, and how its test report is got."""
 
 import os
+import re
 import select
 import shlex
 import stat
@@ -17,10 +15,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.guard.command_analysis import CommandFiles
+from kanproof.model.checker import describe_check
 from kanproof.model.evidence import HIDDEN_CHECK, CheckResult, Tally
-from kanproof.model.limits import REPORT_BYTES
+from kanproof.model.limits import REPORT_BYTES, format_duration
+from kanproof.model.text import one_line
 from kanproof.runners import junit
+from kanproof.runners.base import RunOptions
 from kanproof.runners.junit import ANY_RUNNER, JUnitReport, read_report
+
+# Blank lines, and what installers print after the cause.
+_ASIDE = r"\s*($|\[notice]|note:|hint:|npm notice|npm \S+ A complete log)"
 
 
 class CheckRun(Struct, frozen=True):
@@ -28,7 +32,7 @@ class CheckRun(Struct, frozen=True):
 
     result: CheckResult
     report: JUnitReport | None = None
-    promised: bool = False  # the command itself starts a runner that reports
+    expects_report: bool = False  # the command itself starts a runner that reports
     rewritten: tuple[str, ...] = ()  # tests and scripts that were written to while it ran
 
     @property
@@ -46,8 +50,8 @@ def grade(seen: CheckRun, base: CheckRun | None, known: Collection[str] = ()) ->
     if result.result == "could_not_run" or result.timed_out:
         return result
     # A runner that passes on the base without reporting has been told to report elsewhere.
-    promised = seen.promised and not (base and base.exited_zero)
-    fault = junit.fault(report, base.report if base else None, promised=promised, known=known)
+    expected = seen.expects_report and not (base and base.exited_zero)
+    fault = junit.fault(report, base.report if base else None, expects_report=expected, known=known)
     as_on_base = bool(seen.failures and base and base.result.exit_code == result.exit_code)
     is_green = not fault and (seen.exited_zero or as_on_base)
     result = replace(result, result="pass" if is_green else "fail")
@@ -55,6 +59,27 @@ def grade(seen: CheckRun, base: CheckRun | None, known: Collection[str] = ()) ->
         return replace(result, output="")
     fault = fault if report or seen.exited_zero else None  # a crash explains itself
     return replace(result, fault=fault, tests=report and _tally(report))
+
+
+def how_it_ended(result: CheckResult) -> str:
+    """Of a check or set-up that did not pass. It follows the subject of a sentence."""
+    if result.timed_out:
+        return f"was stopped after {format_duration(result.seconds)}"
+    if result.fault:
+        return f"{'exited 0, but' if result.exit_code == 0 else 'failed, and'} {result.fault}"
+    return "failed" if result.result == "fail" else "could not run"
+
+
+def describe_failure(result: CheckResult) -> str:
+    """What went wrong, as the start of a sentence."""
+    subject = describe_check(result.check)
+    return f"{subject[0].upper()}{subject[1:]} {how_it_ended(result)}"
+
+
+def last_output_line(result: CheckResult) -> str:
+    """The last telling line of its output, in brackets, to go in a sentence."""
+    lines = [line for line in result.output.splitlines() if not re.match(_ASIDE, line)]
+    return f" ({one_line(lines[-1], 160)})" if lines else ""
 
 
 def runners(observations: Iterable[CheckRun]) -> set[str]:
@@ -74,7 +99,7 @@ _DEPRECATIONS = ("DeprecationWarning", "PendingDeprecationWarning", "FutureWarni
 _CHUNK = 65536
 
 
-def promises_report(reach: CommandFiles) -> bool:
+def expects_report(reach: CommandFiles) -> bool:
     """Does the command start a runner whose report we take?"""
     own_report = ("--junit", "--version", "--help")
     return _starts_node_tests(reach) or any(
@@ -102,15 +127,12 @@ class Collector:
         self._written = {runner: bytearray() for runner in self._pipes}
 
     def variables(
-        self, env: dict[str, str], reach: CommandFiles, *, lenient: bool, hasty: bool = False
+        self, env: dict[str, str], reach: CommandFiles, run: RunOptions
     ) -> dict[str, str]:
-        """To set over `env`, to ask for reports.
-
-        `lenient` keeps deprecations from failing, and `hasty` stops at the first failure.
-        """
+        """To set over `env`, to ask for reports."""
         options = [f"--junitxml={self._pipes['pytest']}", "--continue-on-collection-errors"]
-        options += [f"-Wdefault::{warning}" for warning in _DEPRECATIONS if lenient]
-        options += ["--maxfail=1"] if hasty else []
+        options += [f"-Wdefault::{name}" for name in _DEPRECATIONS if run.ignore_deprecations]
+        options += ["--maxfail=1"] if run.fail_fast else []
         added = {"PYTEST_ADDOPTS": shlex.join(options)}
         if _starts_node_tests(reach):
             added["NODE_OPTIONS"] = (

@@ -1,22 +1,20 @@
-"""A trial on another machine. The commit goes through the board, and what was seen comes back.
+"""Running a candidate's checks on a node that Ray chooses. The commit goes through the board.
 
 Results never pass through the board on the way, so nobody who can only write there can forge one.
-
-Having Ray place a candidate's set-up and checks on a node.
 """
 
-import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.checks.execution import CheckContext, Elsewhere, Interrupted, run_on_commit
+from kanproof.checks.execution import CheckContext, CheckExecutor, Interrupted, run_on_commit
 from kanproof.checks.results import CheckRun
 from kanproof.cluster import base_sync, blobs, capacity, repo_owner
 from kanproof.cluster.ray_client import RayClient
@@ -24,17 +22,17 @@ from kanproof.git import mirrors
 from kanproof.git.command import Git
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.trees import tree_of
+from kanproof.landing.attempts import LockedWorkDir
 from kanproof.model.errors import KanproofError, Refused, StorageError
 from kanproof.model.evidence import Check
 from kanproof.model.lifecycle import Actor
 from kanproof.model.settings import ClusterError, Config, Landing
 from kanproof.model.text import one_line
-from kanproof.process.locks import Lock
+from kanproof.runners.base import RunOptions
 from kanproof.store.cluster import Blob
 from kanproof.supervisor.fork_server import RunSpec
 from kanproof.util.logs import read_log
 from kanproof.util.paths import BoardPaths, own_paths
-from kanproof.util.untrusted_folders import remove_path
 
 TRIED_AGAIN = "Its checks could not run on the cluster, and are tried again."
 
@@ -45,11 +43,11 @@ class RemoteCheckRequest(Struct, frozen=True, kw_only=True):
     places: BoardPaths
     config: Config
     landing: Landing
-    parcel: Blob
+    blob: Blob
     commit: str
     base: str  # the commit whose files say what the checks run
     checks: tuple[Check, ...]
-    lenient: bool
+    options: RunOptions
     watched: tuple[str, ...]
     hidden: tuple[Path, ...]
 
@@ -65,65 +63,65 @@ class RemoteCheckResult(Struct, frozen=True, kw_only=True):
         return RemoteCheckResult(trouble=str(error), cut_short=isinstance(error, ChildProcessError))
 
 
-# Has `carry_out` called on some machine. It gives None once it is cancelled, and raises if lost.
-Courier = Callable[[Board, RemoteCheckRequest, Callable[[], bool]], RemoteCheckResult | None]
+# Has `run_on_node` called on some machine. It gives None once it is cancelled, and raises if lost.
+Transport = Callable[[Board, RemoteCheckRequest, Callable[[], bool]], RemoteCheckResult | None]
 
 
 def run_remotely(
-    lander: Board,
-    courier: Courier,
-    rig: CheckContext,
+    owner: Board,
+    transport: Transport,
+    context: CheckContext,
     commit: str,
     checks: Sequence[Check],
-    lenient: bool,
+    options: RunOptions,
 ) -> list[CheckRun]:
-    """As `observe_commit`, from any thread."""
-    assert rig.base is not None
-    with lander.another() as board:
-        parcel = _send(board, rig.landing.repo, [commit, rig.base])
-        errand = RemoteCheckRequest(
+    """As `run_on_commit`, from any thread."""
+    assert context.base is not None
+    with owner.another() as board:
+        blob = _send(board, context.landing.repo, [commit, context.base])
+        request = RemoteCheckRequest(
             places=board.places,
             config=RunSpec.settings(board),
-            landing=rig.landing,
-            parcel=parcel,
+            landing=context.landing,
+            blob=blob,
             commit=commit,
-            base=rig.base,
+            base=context.base,
             checks=tuple(checks),
-            lenient=lenient,
-            watched=rig.watched_files(),
-            hidden=rig.hidden,
+            options=options,
+            watched=context.watched_files(),
+            hidden=context.hidden,
         )
         try:
-            tidings = courier(board, errand, rig.cancelled)
+            result = transport(board, request, context.cancelled)
         except (KanproofError, ChildProcessError) as error:
-            tidings = RemoteCheckResult.of_error(error)
+            result = RemoteCheckResult.of_error(error)
         finally:
             with suppress(StorageError):  # then `gc` finds it
-                blobs.discard(board, [parcel])
-    return _take_in(rig, tidings)
+                blobs.discard(board, [blob])
+    return _take_in(context, result)
 
 
-def run_on_node(errand: RemoteCheckRequest) -> RemoteCheckResult:
+def run_on_node(request: RemoteCheckRequest) -> RemoteCheckResult:
     """On the other machine. Cancelling ends this process, and with it the checks."""
-    places = own_paths(errand.places)
+    places = own_paths(request.places)
     try:
-        with Board(places, errand.config, Actor("checks", "system"), patient=True) as board:
-            repo = _receive(board, errand)
-        with _own_folder(places) as folder:
-            rig = CheckContext(
-                landing=replace(errand.landing, repo=str(repo)),
-                config=errand.config,
+        with Board(places, request.config, Actor("checks", "system"), patient=True) as board:
+            repo = _receive(board, request)
+        with _work_dir(places) as folder:
+            logs = folder / "logs"
+            context = CheckContext(
+                landing=replace(request.landing, repo=str(repo)),
+                config=request.config,
                 places=places,
-                bench=folder,
-                logs=folder / "logs",
-                cancelled=lambda: False,
-                book=ProtectionRules(tree_of(Git(repo), errand.base), []),
-                watched=errand.watched,
-                hidden=errand.hidden,
+                scratch=folder,
+                logs=logs,
+                rules=ProtectionRules(tree_of(Git(repo), request.base), []),
+                watched=request.watched,
+                hidden=request.hidden,
             )
-            seen = run_on_commit(rig, errand.commit, errand.checks, lenient=errand.lenient)
+            seen = run_on_commit(context, request.commit, request.checks, request.options)
             return RemoteCheckResult(
-                seen=seen, logs={log.name: read_log(log) for log in rig.logs.glob("*")}
+                seen=seen, logs={log.name: read_log(log) for log in logs.glob("*")}
             )
     except (KanproofError, OSError) as error:
         return RemoteCheckResult.of_error(error)
@@ -138,66 +136,58 @@ def _send(board: Board, repo: str, commits: list[str]) -> Blob:
     return blobs.send(board, "trial", repo, blobs.HistoryBlob("", commits), fill)
 
 
-def _receive(board: Board, errand: RemoteCheckRequest) -> Path:
-    repo = errand.landing.repo
+def _receive(board: Board, request: RemoteCheckRequest) -> Path:
+    repo = request.landing.repo
     if not repo_owner.elsewhere(board, repo):
         return Path(repo)
     if (mirror := base_sync.receive(board, repo)) is None:
         raise Refused(f"{repo} has not been sent.")
     base_sync.link_originals(board, repo)
-    with blobs.opened(board, errand.parcel) as file:
+    with blobs.opened(board, request.blob) as file:
         mirrors.read_pack(Git(mirror), file, strict=False)
     return mirror
 
 
-def _take_in(rig: CheckContext, tidings: RemoteCheckResult | None) -> list[CheckRun]:
-    if tidings is None:
+def _take_in(context: CheckContext, result: RemoteCheckResult | None) -> list[CheckRun]:
+    if result is None:
         raise Interrupted
-    if tidings.trouble:
-        kind = ChildProcessError if tidings.cut_short else Refused
-        raise kind(f"{TRIED_AGAIN} {one_line(tidings.trouble)}")
-    rig.logs.mkdir(parents=True, exist_ok=True)
-    for name, content in tidings.logs.items():
-        log = rig.logs / Path(name).name
+    if result.trouble:
+        kind = ChildProcessError if result.cut_short else Refused
+        raise kind(f"{TRIED_AGAIN} {one_line(result.trouble)}")
+    assert context.logs is not None
+    context.logs.mkdir(parents=True, exist_ok=True)
+    for name, content in result.logs.items():
+        log = context.logs / Path(name).name
         log.touch(0o600)
         log.write_bytes(content)
-    return tidings.seen
+    return result.seen
 
 
 @contextmanager
-def _own_folder(places: BoardPaths) -> Iterator[Path]:
-    """Those of trials that were cancelled go first."""
-    for folder in places.checkouts.glob("trial-*"):
-        if lock := Lock.try_acquire(places.locks / folder.name):
-            _clear(places, folder, lock)
-    folder = places.checkouts / f"trial-{secrets.token_hex(6)}"
-    lock = Lock.acquire(places.locks / folder.name)
+def _work_dir(places: BoardPaths) -> Iterator[Path]:
+    LockedWorkDir.clear_abandoned(places)  # those of runs that were cancelled
+    slots = (LockedWorkDir.try_take(places, "remote checks", str(slot)) for slot in count())
+    work_dir = next(filter(None, slots))
     try:
-        yield folder
+        yield work_dir.folder
     finally:
-        _clear(places, folder, lock)
-
-
-def _clear(places: BoardPaths, folder: Path, lock: Lock) -> None:
-    with lock, suppress(OSError):  # the next trial tries again
-        remove_path(folder)
-        (places.locks / folder.name).unlink()
+        work_dir.release()
 
 
 _LOOK_SECONDS = 5
 
 
 @contextmanager
-def on_cluster(board: Board) -> Iterator[Elsewhere]:
-    """Ray is reached only if a trial is run. Those still under way end with it."""
-    with RayClient(board.config, board.places) as link:
-        yield partial(run_remotely, board, partial(_place, link))
+def on_cluster(board: Board) -> Iterator[CheckExecutor]:
+    """Ray is reached only if checks are run. Those still under way end with it."""
+    with RayClient(board.config, board.places) as client:
+        yield partial(run_remotely, board, partial(_place, client))
 
 
 def _place(
-    link: RayClient, board: Board, errand: RemoteCheckRequest, cancelled: Callable[[], bool]
+    client: RayClient, board: Board, request: RemoteCheckRequest, cancelled: Callable[[], bool]
 ) -> RemoteCheckResult | None:
-    needs = errand.landing.needs
+    needs = request.landing.needs
     assert needs is not None
     if not (able := capacity.fit_nodes(board, needs)):
         raise ClusterError(f"No node that is fit for work has {needs}, as [landing] asks.")
@@ -213,7 +203,7 @@ def _place(
             return cancelled() or not set(able) & set(capacity.fit_nodes(board, needs))
         return cancelled()
 
-    tidings = link.run(run_on_node, errand, needs=needs, nodes=able, cancelled=must_stop)
-    if tidings is None and not cancelled():
+    result = client.run(run_on_node, request, needs=needs, nodes=able, cancelled=must_stop)
+    if result is None and not cancelled():
         raise ChildProcessError("The nodes that could run them have gone.")
-    return tidings
+    return result

@@ -15,7 +15,7 @@ from kanproof.board import verdicts
 from kanproof.board.context import Board
 from kanproof.board.proof.preflights import preflight_problem
 from kanproof.board.runs import workspaces
-from kanproof.checks.execution import Elsewhere
+from kanproof.checks.execution import CheckExecutor
 from kanproof.cluster import repo_owner
 from kanproof.dispatch.courier_process import CourierProcess
 from kanproof.dispatch.dispatcher import Dispatcher, Pass, catch_up, forged_cards, wants_preflight
@@ -51,8 +51,8 @@ class LandingLoop:
                 preflight.ensure(board, cancelled=self._stopping.is_set)
             except PreflightFailed as failure:
                 self.failure = failure
-        with _place_for_checks(board) as elsewhere:
-            moved = self._lander.tick(elsewhere)
+        with _place_for_checks(board) as executor:
+            moved = self._lander.tick(executor)
         rules = board.config.landing
         if not (rules and repo_owner.elsewhere(board, rules.repo)):
             deploy_awaited(board, self._stopping)
@@ -71,7 +71,7 @@ class LandingLoop:
                     workspaces.remove_landed(self._board, card.id)
 
 
-def _place_for_checks(board: Board) -> AbstractContextManager[Elsewhere | None]:
+def _place_for_checks(board: Board) -> AbstractContextManager[CheckExecutor | None]:
     rules = board.config.landing
     if board.config.engine != "ray" or not (rules and rules.needs):
         return nullcontext()

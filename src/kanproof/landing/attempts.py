@@ -9,7 +9,6 @@ When to try a card again that has to wait.
 
 import hashlib
 import os
-import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -21,24 +20,19 @@ from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.board.proof import landing
-from kanproof.board.proof.preflights import hidden_paths
-from kanproof.checks.execution import CheckContext, Elsewhere, Interrupted
+from kanproof.board.runs.checks import context_for
+from kanproof.checks.execution import CheckContext, CheckExecutor, Interrupted
 from kanproof.cluster.leader_lock import LeaderLock
 from kanproof.guard.rules import ProtectionRules
 from kanproof.model.cards import Card
-from kanproof.model.checker import describe_check
 from kanproof.model.errors import GitError, KanproofError, Unreachable
 from kanproof.model.evidence import Candidate, CheckResult, Held, Judged, SentBack, Suite
-from kanproof.model.limits import format_duration
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
 from kanproof.process.locks import Lock
 from kanproof.util.backoff import NonDecreasingClock
 from kanproof.util.paths import BoardPaths
 from kanproof.util.untrusted_folders import remove_path
-
-# Blank lines, and what installers print after the cause.
-_ASIDE = r"\s*($|\[notice]|note:|hint:|npm notice|npm \S+ A complete log)"
 
 
 class Accept(Struct, frozen=True):
@@ -79,24 +73,6 @@ def refuse(board: Board, card: Card, refusal: Refusal) -> None:
             landing.hold(board, card, refusal)
         case Block(reason):
             landing.block(board, card, reason)
-
-
-def describe_failure(result: CheckResult) -> str:
-    """What went wrong, as the start of a sentence."""
-    if result.timed_out:
-        what = f"was stopped after {format_duration(result.seconds)}"
-    elif result.fault:
-        what = f"{'exited 0, but' if result.exit_code == 0 else 'failed, and'} {result.fault}"
-    else:
-        what = "failed" if result.result == "fail" else "could not run"
-    subject = describe_check(result.check)
-    return f"{subject[0].upper()}{subject[1:]} {what}"
-
-
-def last_output_line(result: CheckResult) -> str:
-    """The last telling line of its output, in brackets, to go in a sentence."""
-    lines = [line for line in result.output.splitlines() if not re.match(_ASIDE, line)]
-    return f" ({one_line(lines[-1], 160)})" if lines else ""
 
 
 # Faults of the machine or the repository, which are a reason to wait and no reason to crash.
@@ -140,20 +116,18 @@ class Attempt:
         book: ProtectionRules,
         bench: Path,
         job: Callable[[CheckContext], Outcome],
-        elsewhere: Elsewhere | None = None,
+        executor: CheckExecutor | None = None,
     ) -> None:
-        rig = CheckContext(
-            landing=rules,
-            config=board.config,
-            places=board.places,
-            bench=bench,
+        rig = context_for(
+            board,
+            rules,
+            self._called_off.is_set,
+            scratch=bench,
             logs=board.places.logs(self.card.id),
-            cancelled=self._called_off.is_set,
-            book=book,
-            hidden=tuple(hidden_paths(board)),
+            rules=book,
             hidden_check=self.card.hidden_check,
             base=self.candidate.onto if self.candidate else None,
-            elsewhere=elsewhere,
+            executor=executor,
         )
         thread = ThreadPoolExecutor(1, "checks")
         self.future = thread.submit(job, rig)

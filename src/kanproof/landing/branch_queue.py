@@ -8,7 +8,7 @@ from pathlib import Path
 from kanproof.board.bases import check_parents
 from kanproof.board.context import Board
 from kanproof.board.proof import landing
-from kanproof.checks.execution import Elsewhere
+from kanproof.checks.execution import CheckExecutor
 from kanproof.cluster import repo_owner, work_sync
 from kanproof.git import bases
 from kanproof.landing import candidates, move_base
@@ -48,7 +48,7 @@ class BranchQueue:
         self._attempts: deque[Attempt] = deque()
         self._called_off: list[Future[Outcome]] = []
         self._tip: str | None = None
-        self.elsewhere: Elsewhere | None = None  # where checks run, if not on this machine
+        self.executor: CheckExecutor | None = None  # where checks run, if not on this machine
 
     @property
     def front(self) -> Attempt | None:
@@ -140,7 +140,7 @@ class BranchQueue:
         inquiry = CandidateContext(board, card, rules, built, attempt.suites)
         attempt.suites = inquiry.suites
         job = partial(evaluate, inquiry=inquiry, await_base=partial(attempt.wait_for, ahead))
-        attempt.start(board, rules, inquiry.book, self._bench.folder, job, self.elsewhere)
+        attempt.start(board, rules, inquiry.book, self._bench.folder, job, self.executor)
 
     def _act(self, attempt: Attempt) -> bool:
         """Record the outcome and carry it out. Says whether the card landed."""

@@ -9,19 +9,12 @@ from typing import Literal
 from kanproof.checks import execution
 from kanproof.checks.execution import CheckContext, Observations
 from kanproof.checks.hidden import hidden_files
-from kanproof.checks.results import grade, runners
+from kanproof.checks.results import describe_failure, grade, last_output_line, runners
 from kanproof.git.command import readable
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.shell import SHELL, simple_commands
 from kanproof.landing import old_tests
-from kanproof.landing.attempts import (
-    Accept,
-    Outcome,
-    Refusal,
-    Wait,
-    describe_failure,
-    last_output_line,
-)
+from kanproof.landing.attempts import Accept, Outcome, Refusal, Wait
 from kanproof.landing.candidates import CandidateContext
 from kanproof.landing.findings import earlier_failures, hold, not_allowed, of_files, of_runs
 from kanproof.model.checker import describe_check

@@ -18,6 +18,7 @@ from kanproof.guard.trees import TreeEntry
 from kanproof.landing.candidates import CandidateContext
 from kanproof.model.evidence import HIDDEN_CHECK, OWN_CHECK, Check, Finding, Rule, Suite
 from kanproof.runners import junit
+from kanproof.runners.base import RunOptions
 from kanproof.runners.junit import JUnitReport
 
 
@@ -69,7 +70,7 @@ def _run(rig: CheckContext, inquiry: CandidateContext, code: str, suite: Suite) 
         return {}
     plain = {p: (e.mode, e.blob) if isinstance(e, TreeEntry) else e for p, e in edits.items()}
     return execution.run_cached(
-        rig, commits.variant(inquiry.git, code, plain), checks, lenient=True
+        rig, commits.variant(inquiry.git, code, plain), checks, RunOptions(ignore_deprecations=True)
     )
 
 

@@ -11,23 +11,18 @@ from msgspec.structs import replace
 
 from kanproof.board.context import Board
 from kanproof.board.proof import preflights
-from kanproof.board.proof.preflights import Preflight, hidden_paths
+from kanproof.board.proof.preflights import Preflight
+from kanproof.board.runs.checks import context_for
 from kanproof.checks import canary, execution
-from kanproof.checks.execution import (
-    CheckContext,
-    Interrupted,
-    configured_checks,
-    fresh_checkout,
-    run_all,
-)
-from kanproof.checks.results import CheckRun, grade
+from kanproof.checks.execution import CheckContext, Interrupted, configured_checks
+from kanproof.checks.results import CheckRun, describe_failure, grade, last_output_line
 from kanproof.cluster import repo_owner
 from kanproof.git import bases
 from kanproof.git.command import check_version, some_of
 from kanproof.git.locate import resolve_base
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.rules import ProtectionRules
-from kanproof.landing.attempts import TROUBLE, LockedWorkDir, describe_failure, last_output_line
+from kanproof.landing.attempts import TROUBLE, LockedWorkDir
 from kanproof.model.checker import describe_check
 from kanproof.model.errors import PreflightFailed, StorageError
 from kanproof.model.evidence import SETUP, CheckResult
@@ -136,16 +131,8 @@ def _run_once(
             return latest
         logs = places.logs("preflight")
         remove_path(logs)
-        rig = CheckContext(
-            landing=rules,
-            config=board.config,
-            places=places,
-            bench=bench.folder,
-            logs=logs,
-            cancelled=cancelled,
-            hidden=tuple(hidden_paths(board)),
-        )
-        outcome = _run(rig, allow_red)
+        context = context_for(board, rules, cancelled, scratch=bench.folder, logs=logs)
+        outcome = _run(context, allow_red)
         with board.write():
             preflights.remember_preflight(board, outcome)
         return outcome
@@ -153,40 +140,42 @@ def _run_once(
         bench.release()
 
 
-def _run(rig: CheckContext, allow_red: bool) -> Preflight:
-    passed = Preflight(landing=rig.landing, sandbox=rig.config.sandbox, commit=None)
+def _run(context: CheckContext, allow_red: bool) -> Preflight:
+    passed = Preflight(landing=context.landing, sandbox=context.config.sandbox, commit=None)
     try:
-        base, commit = _base(rig.landing)
+        base, commit = _base(context.landing)
         passed = replace(passed, commit=commit)
         check_version()
-        return _examine(rig.ruled_by(commit), base, passed, allow_red)
+        return _examine(context.with_rules_of(commit), base, passed, allow_red)
     except (StorageError, ChildProcessError):
         raise  # that says nothing of the base, so it is not remembered
     except TROUBLE as trouble:
-        files.check_disk_space(rig.places.state, rig.landing.repo)
+        files.check_disk_space(context.places.state, context.landing.repo)
         return replace(passed, failure=one_line(str(trouble)))
 
 
-def _examine(rig: CheckContext, base: str, passed: Preflight, allow_red: bool) -> Preflight:
+def _examine(context: CheckContext, base: str, passed: Preflight, allow_red: bool) -> Preflight:
     assert passed.commit is not None
-    with fresh_checkout(rig, passed.commit) as (checkout, trial):
-        seen = run_all(checkout, trial, configured_checks(rig.landing))
-        execution.cache_runs(rig, passed.commit, {each.result.check: each for each in seen})
+    with execution.fresh_checkout(context, passed.commit) as (checkout, runner):
+        seen = list(execution.run_each(checkout, runner, configured_checks(context.landing)))
+        execution.cache_runs(context, passed.commit, seen)
         results = [grade(each, each) for each in seen]
-        passed = replace(passed, notes=tuple(notes_on_base(rig.book, seen, allow_red)))
+        passed = replace(passed, notes=tuple(notes_on_base(context.rules, seen, allow_red)))
         for result in results:
             if result.check.name == SETUP or result.result == "could_not_run" or result.timed_out:
-                failure = _cannot_run(result, base, rig.landing)
+                failure = _cannot_run(result, base, context.landing)
                 return replace(passed, failure=failure, output=result.output)
         red = [result for result in results if result.result == "fail"]
         if red and not allow_red:
-            failure = _red_base(red[0], base, rig.landing)
+            failure = _red_base(red[0], base, context.landing)
             output = "\n".join([red[0].output, *passed.notes])
             return replace(passed, failure=failure, output=output, is_red=True)
         green = {e.result.check: e for e in seen if grade(e, e, e.failures).result == "pass"}
-        for check in canary.watched(rig.landing, list(green)):
-            if blind := canary.blind_pass(rig, checkout, trial, green[check]):
-                return replace(passed, failure=_blind(*blind, rig.landing), output=blind[0].output)
+        for check in canary.watched(context.landing, list(green)):
+            if blind := canary.blind_pass(checkout, runner, green[check]):
+                return replace(
+                    passed, failure=_blind(*blind, context.landing), output=blind[0].output
+                )
     known = {each.result.check.name: tuple(each.failures) for each in seen if each.failures}
     return replace(passed, is_red=bool(red), red_allowed=allow_red, known=known)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from kanproof.board.context import Board
 from kanproof.board.proof import landing, pulls, tracking
 from kanproof.board.wait_reasons import governed_elsewhere
-from kanproof.checks.execution import Elsewhere
+from kanproof.checks.execution import CheckExecutor
 from kanproof.cluster import repo_owner
 from kanproof.landing import move_base
 from kanproof.landing.attempts import LockedWorkDir, RetrySchedule
@@ -38,7 +38,7 @@ class MergeQueue:
         stopping: threading.Event | None = None,
         on_settled: Callable[[], None] = lambda: None,
     ) -> None:
-        self._elsewhere: Elsewhere | None = None
+        self._executor: CheckExecutor | None = None
         self._on_settled = on_settled
         self._board = board
         self._stopping = stopping or threading.Event()
@@ -46,9 +46,9 @@ class MergeQueue:
         self._shepherds: dict[str, PullRequestPoller] = {}  # by base; one config has one repository
         self._has_tidied = False
 
-    def tick(self, elsewhere: Elsewhere | None = None) -> list[str]:
+    def tick(self, executor: CheckExecutor | None = None) -> list[str]:
         """Land all that can land, including cards that arrive meanwhile. Gives the ids moved."""
-        self._elsewhere = elsewhere
+        self._executor = executor
         if not self._has_tidied:
             self._has_tidied = True
             LockedWorkDir.clear_abandoned(self._board.places)
@@ -114,7 +114,7 @@ class MergeQueue:
             line = self._open_on_forge(rules, base, bench)
         else:
             line = BranchQueue(board, rules, base, bench, self._pauses)
-        line.elsewhere = self._elsewhere if rules.needs else None
+        line.executor = self._executor if rules.needs else None
         return line
 
     def _open_on_forge(self, rules: Landing, base: str, bench: LockedWorkDir) -> BranchQueue:

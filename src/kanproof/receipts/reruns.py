@@ -1,6 +1,5 @@
 """Running a receipt's checks again, confined, on the commit that landed."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -9,8 +8,9 @@ from msgspec.structs import replace
 
 from kanproof.board.context import Board
 from kanproof.board.proof.preflights import hidden_paths
-from kanproof.checks.execution import CheckContext, try_commit
-from kanproof.landing.attempts import TROUBLE, describe_failure, last_output_line
+from kanproof.checks.execution import CheckContext, run_on_commit
+from kanproof.checks.results import describe_failure, grade, last_output_line
+from kanproof.landing.attempts import TROUBLE
 from kanproof.model.checker import last_judgement, last_trial
 from kanproof.model.evidence import HIDDEN_CHECK, WITHHELD, Candidate, Check, CheckResult
 from kanproof.model.settings import Config, Landing
@@ -21,7 +21,6 @@ from kanproof.receipts.statements import Opened, Predicate
 from kanproof.sandbox.backends import select_backend
 from kanproof.store import cards
 from kanproof.util.paths import BoardPaths
-from kanproof.util.untrusted_folders import remove_path
 
 
 class Rerunner(Struct, frozen=True):
@@ -73,21 +72,15 @@ class Rerunner(Struct, frozen=True):
         self, rules: Landing, said: Predicate, checks: Sequence[Check], hidden_check: str | None
     ) -> list[CheckResult]:
         judged = last_judgement(said.facts())
-        scratch = Path(tempfile.mkdtemp(prefix="kanproof-audit-"))
-        rig = CheckContext(
+        context = CheckContext(
             landing=rules,
             config=self.config,
             places=self.places,
-            bench=scratch,
-            logs=scratch / "logs",
-            cancelled=lambda: False,
             hidden=tuple(hidden_paths(self.board)) if self.board else (),
             hidden_check=hidden_check,
         )
-        try:
-            return try_commit(rig, said.landed, checks, judged.known_failures if judged else ())
-        finally:
-            remove_path(scratch)
+        runs = run_on_commit(context.with_rules_of(said.landed), said.landed, checks)
+        return [grade(run, run, judged.known_failures if judged else ()) for run in runs]
 
 
 def _at_hand(candidate: Candidate, hidden_check: str | None) -> list[Check]:

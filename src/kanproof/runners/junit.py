@@ -161,13 +161,13 @@ def fault(
     report: JUnitReport | None,
     base: JUnitReport | None,
     *,
-    promised: bool,
+    expects_report: bool,
     known: Collection[str] = (),
 ) -> str | None:
     """Why a run is not green, whatever its exit status. It ends a sentence about the check."""
     expected = base.having("passed") if base else []
     if report is None:
-        return _unseen("gave no test report", expected) if promised or base else None
+        return _unseen("gave no test report", expected) if expects_report or base else None
     if report.fault:
         return _unseen(f"gave a test report that {report.fault}", _absent(expected, report))
     if failed := [test for test in report.having("failed") if test not in known]:

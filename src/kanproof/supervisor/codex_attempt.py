@@ -23,11 +23,12 @@ from msgspec.structs import replace
 from kanproof.agents.adapter import Assignment, Session
 from kanproof.agents.codex import Codex
 from kanproof.board.context import Board
-from kanproof.board.runs import exits, lanes, rehearsal, task_prompt, turns
-from kanproof.board.runs.rehearsal import describe_failure
+from kanproof.board.runs import exits, lanes, task_prompt, turns
+from kanproof.board.runs.checks import context_for_run, first_failure, known_failures
 from kanproof.board.runs.task_prompt import quoted
 from kanproof.board.runs.turns import Delegate, DelegationRecord, Result
-from kanproof.checks.setup import ProjectDir, project_environment
+from kanproof.checks.execution import CheckRunner
+from kanproof.checks.setup import project_environment
 from kanproof.git import checkouts, commits, hand_ins, workspaces
 from kanproof.git.checkouts import Saved, Workspace, WorkspaceState
 from kanproof.git.command import Git, some_of
@@ -77,15 +78,14 @@ class CodexCheckout:
         self._git = Git(self._workspace.repo)
         self._start = start
 
-    def lay_out(self, site: ProjectDir) -> None:
+    def lay_out(self, site: CheckRunner) -> None:
         checkout, ledger = self._workspace.checkout, self._ledger
         self._workspace.host_folder.mkdir(parents=True)
         checkout.write(self._start)
         workspaces.attach(checkout, self._start, branch=self._workspace.branch)
-        ledger.withheld = checkout.copy_originals(site.landing.copy)
-        if set_up := site.set_up(None):
-            if not set_up.succeeded:
-                raise KanproofError(describe_failure(str(site.landing.setup), set_up))
+        ledger.withheld = checkout.copy_originals(site.context.landing.copy)
+        if site.context.landing.setup:
+            site.set_up_workspace()
             checkout.write(self._start)  # what set-up did is not Codex's work
             ledger.generated = checkout.strays(ledger.ignored, "--directory")
         workspaces.exclude(checkout, ledger.ignored)
@@ -285,9 +285,8 @@ class CodexAttempt:
             self.settle(board, result, reason)
 
     def _work(self, board: Board) -> tuple[Result, str | None]:
-        site = rehearsal.site_for(
-            board, self._host.card, self._folder, self._private, self._must_stop
-        )
+        context = context_for_run(board, self._host.card, self._must_stop)
+        site = CheckRunner(context, self._folder, self._private, Path(context.landing.repo))
         self.checkout.lay_out(site)
         unmet, most = None, self._order.max_turns if self._order.mode == "goal" else 1
         while self.turns < most and not self._must_stop():
@@ -309,18 +308,18 @@ class CodexAttempt:
             with suppress(StaleRun, StorageError):
                 lanes.pause_for(board, name, self._host.run, trouble)
 
-    def _judge(self, board: Board, site: ProjectDir) -> str | None:
+    def _judge(self, board: Board, site: CheckRunner) -> str | None:
         card, order = self._host.card, self._order
         message = f"{one_line(str(order.prompt), 72)}\n\nMade by Codex on {self.record.branch}."
         self.change = change = self.checkout.change(message)
-        secrets = (*self._secrets, *granted_secrets(site.landing.env))
-        known = rehearsal.known_failures(board, card)
-        rules = replace(site.landing, repo=str(self._host.workspace.repo))
-        return why_rejected(change, card, rules, order.paths, secrets) or rehearsal.first_failure(
+        secrets = (*self._secrets, *granted_secrets(site.context.landing.env))
+        known = known_failures(board, card)
+        rules = replace(site.context.landing, repo=str(self._host.workspace.repo))
+        return why_rejected(change, card, rules, order.paths, secrets) or first_failure(
             board, card, change.commit, self.checks, self._must_stop, known
         )
 
-    def _take_turn(self, board: Board, site: ProjectDir, unmet: str | None) -> WorkerExit:
+    def _take_turn(self, board: Board, site: CheckRunner, unmet: str | None) -> WorkerExit:
         lane, assignment = self._host.lane, self._assignment(board, unmet)
         session = Codex().start(assignment)
         launch, own = session.launch, (assignment.private, assignment.state)
@@ -330,7 +329,7 @@ class CodexAttempt:
             workdir=self._folder,
             private=self._private,
             repo=site.repo,
-            hidden=site.hidden,
+            hidden=site.context.hidden,
             writable=[*own, *launch.writable, *map(Path, lane.writable)],
         )
         self._secrets = (*self._secrets, *granted_secrets(lane.env), *launch.secrets)

@@ -24,7 +24,8 @@ from kanproof.board.gates import diffs, review
 from kanproof.board.gates.completion import Complete, Completed, complete_through
 from kanproof.board.gates.review import Reviewed, Verdict
 from kanproof.board.operations import AnyHandler
-from kanproof.board.runs import exits, rehearsal, task_prompt, turns
+from kanproof.board.runs import exits, task_prompt, turns
+from kanproof.board.runs.checks import first_failure, known_failures
 from kanproof.board.runs.lanes import Capacity
 from kanproof.board.tools import offered_to, with_summary
 from kanproof.cluster import repo_owner
@@ -211,7 +212,7 @@ class Goal:
             return True
         if base not in self._failed_on:
             checks = _checks(board, card)
-            failure = rehearsal.first_failure(board, card, base, checks, self._cancelled)
+            failure = first_failure(board, card, base, checks, self._cancelled)
             self._check_not_cancelled()
             self._failed_on[base] = failure is not None
         return self._failed_on[base]
@@ -222,10 +223,8 @@ class Goal:
         if self._refused and self._refused[0] == hand_in.commit:
             raise self._refused[1]
         checks = _checks(board, card)
-        known = rehearsal.known_failures(board, card) if is_claim else None
-        failure = rehearsal.first_failure(
-            board, card, hand_in.commit, checks, self._cancelled, known
-        )
+        known = known_failures(board, card) if is_claim else None
+        failure = first_failure(board, card, hand_in.commit, checks, self._cancelled, known)
         self._check_not_cancelled()
         if failure:  # not remembered: a check may fail for a reason outside the files
             raise Unmet(f"The check {failure}")

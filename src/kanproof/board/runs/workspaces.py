@@ -16,19 +16,19 @@ from msgspec.structs import replace
 from kanproof.board import bases
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
-from kanproof.board.proof.preflights import hidden_paths
-from kanproof.checks.setup import run_setup
+from kanproof.board.runs.checks import context_for
+from kanproof.checks.execution import run_setup
 from kanproof.cluster import base_sync, repo_owner, work_sync
 from kanproof.git import checkouts, commits, hand_ins, workspaces
 from kanproof.git.checkouts import Workspace
 from kanproof.git.command import Git
 from kanproof.model.cards import FINISHED, Card
-from kanproof.model.errors import KanproofError, Refused
+from kanproof.model.errors import Refused
 from kanproof.model.evidence import HandIn
 from kanproof.model.lifecycle import PERSON
 from kanproof.model.runs import Run
 from kanproof.model.settings import Landing
-from kanproof.model.text import clip, one_line
+from kanproof.model.text import one_line
 from kanproof.process.locks import Lock
 from kanproof.store import cards, events, evidence, memos, runs, sinks
 from kanproof.util.untrusted_folders import locate_inside, remove_path
@@ -55,19 +55,7 @@ def prepare(
 
     def set_up(folder: Path) -> None:
         log = board.places.logs(card.id) / f"run-{run.id}-setup.log"
-        done = run_setup(
-            folder,
-            rules,
-            board.config,
-            board.places,
-            log=log,
-            cancelled=cancelled,
-            hidden=hidden_paths(board),
-        )
-        if done and not done.succeeded:
-            how = "timed out" if done.timed_out else "failed"
-            output = clip(done.tail.strip(), 2000, keep_end=True)
-            raise KanproofError(f"Set-up (`{rules.setup}`) {how} in its workspace: {output}")
+        run_setup(context_for(board, rules, cancelled or (lambda: False)), folder, log)
 
     own_files = [board.config.path, *(memos.get(board.db, memos.PLAN_FILES, list) or ())]
     private = [Path(name) for name in own_files if name]
