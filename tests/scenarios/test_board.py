@@ -12,7 +12,7 @@ import pytest
 
 from kanproof import api
 from kanproof.model.limits import LOG_BYTES, MIB
-from tests.support.boards import Stage, do
+from tests.support.boards import Stage, change_counter, do
 from tests.support.project import (
     ask,
     card,
@@ -133,10 +133,10 @@ def test_five_thousand_passes_and_requests_fit_in_128_descriptors_and_write_noth
             return psutil.Process().num_fds()
 
         with descriptors_limited_to(128):
-            warm, written = descriptors_after(100), watcher.db.change_counter()
+            warm, written = descriptors_after(100), change_counter(watcher.db)
             descriptors_after(5000)
             wait_for(lambda: descriptors_after(0) <= warm)  # until the last connection has closed
-        assert watcher.db.change_counter() == written
+        assert change_counter(watcher.db) == written
 
 
 @pytest.mark.slow

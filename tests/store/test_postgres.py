@@ -305,7 +305,7 @@ def test_no_copy_is_made_while_another_machine_waits_for_work(here, there, tmp_p
         assert dispatcher.wait(60)  # the relay's greeting
         with pytest.raises(Refused, match="another machine"):
             copy_board(here, str(tmp_path / "copy.db"))
-    wait_for(lambda: not here.db.is_heard())
+    wait_for(lambda: not here.db.has_listeners())
 
 
 def contents(location):

@@ -59,6 +59,13 @@ class _LockingEngine:
         pass
 
 
+def change_counter(db):
+    """Differs whenever another connection has committed."""
+    if db.is_shared:
+        return db.number("SELECT sum(number) FROM kanproof_commits")
+    return db.number("PRAGMA data_version")
+
+
 class Stage:
     """A board with lanes and a clock, where the test plays supervisor and worker itself."""
 

@@ -5,6 +5,7 @@ from http.cookies import SimpleCookie
 
 from kanproof.web import endpoints
 from kanproof.web.auth import Tokens, token_file
+from tests.support.boards import change_counter
 from tests.support.web import Caller, served
 
 AS_A_BROWSER = {"Accept": "text/html,*/*"}
@@ -57,7 +58,7 @@ def test_a_browsers_cookie_is_no_use_to_another_port_that_is_sent_it(api):
 
 def test_a_read_only_token_reads_everything_and_changes_nothing(stage, server):
     card_id, reader = stage.create(), Caller(server.link("read"))
-    before = stage.person.db.change_counter()
+    before = change_counter(stage.person.db)
     for endpoint in endpoints.every():
         takes_a_card = "task_id" in endpoint.operation.request.__struct_fields__
         name, card = endpoint.operation.name, {"task_id": card_id} if takes_a_card else {}
@@ -66,7 +67,7 @@ def test_a_read_only_token_reads_everything_and_changes_nothing(stage, server):
             assert reader.get(name, **card).status == 405
         elif name not in ("diff", "patches", "download"):
             assert reader.get(name, **card).status == 200, name
-    assert stage.person.db.change_counter() == before
+    assert change_counter(stage.person.db) == before
 
 
 def test_other_sites_and_other_ports_are_refused(stage):

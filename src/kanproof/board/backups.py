@@ -99,7 +99,7 @@ def _refuse_if_busy(board: Board) -> None:
         raise Refused("Workers are running on this board. Let them end, or cancel their cards.")
     if wakeup.has_listeners(board.places.wake):
         raise Refused("A dispatcher is using this board. Stop it first.")
-    if board.db.is_heard():
+    if board.db.has_listeners():
         raise Refused("A dispatcher on another machine is using this board. Stop it first.")
 
 

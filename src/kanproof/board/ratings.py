@@ -65,7 +65,7 @@ class Fidelity(Struct, kw_only=True):
 
 
 def view(board: Board, card: Card) -> Fidelity | None:
-    found = runs.ratings_of(board.db, card) if card.landed_commit else None
+    found = runs.rating_of(board.db, card) if card.landed_commit else None
     return Fidelity(rating=found.rating, reasons=found.reasons, lane=found.lane) if found else None
 
 

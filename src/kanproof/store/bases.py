@@ -1,7 +1,4 @@
-"""The repositories and bases that a board's rows name.
-
-Each base on which work has landed, as it stood when that work was last looked for.
-"""
+"""The repositories and bases that a board's rows name."""
 
 import re
 from typing import Any
@@ -37,8 +34,7 @@ def sharing_base_with(db: Database, card: Card) -> list[Card]:
 def last_landed_commit(db: Database, repo: str) -> str | None:
     sql = """SELECT landed_commit FROM cards WHERE repo = ? AND landed_commit IS NOT NULL
              ORDER BY completed_at DESC LIMIT 1"""
-    found: str | None = db.value(sql, (repo,))
-    return found
+    return db.text(sql, (repo,))
 
 
 def commits_with_receipts(db: Database, repo: str) -> set[str]:
@@ -70,6 +66,8 @@ _MEMO = "watched bases"
 
 
 class SeenBase(Struct, frozen=True, kw_only=True):
+    """A base with landed work, as it stood when that work was last looked for."""
+
     repo: str
     base: str
     remote: str | None  # where the base is a forge's

@@ -1,17 +1,10 @@
-"""Cards.
-
-The checks that cards bring with them.
-
-Comments.
-
-Attachments. Their content is read only on request.
-"""
+"""Cards, with their comments and attachments."""
 
 from typing import Any, Literal
 
 from kanproof.model.cards import Attachment, Card, Comment, Status
 from kanproof.store import evidence
-from kanproof.store.database import HIGHEST, Database, Table, where
+from kanproof.store.database import Database, Table, where
 
 Order = Literal[
     "priority",
@@ -33,6 +26,8 @@ _ORDERS: dict[Order, str] = {
     "title": "title, seq",
     "updated": "updated_at DESC, seq DESC",
 }
+_OPEN = "status NOT IN ('done', 'cancelled', 'archived')"
+_MOST_CHECKS = 1000
 
 table = Table(
     "cards",
@@ -40,6 +35,17 @@ table = Table(
     flags=("goal_mode", "require_approval", "require_qc", "needs_person", "verified"),
     json={"skills": list, "may_edit": list},
 )
+get = table.get
+delete = table.delete
+
+comment_table = Table("comments", Comment, serial=True)
+insert_comment = comment_table.insert
+comments_of = comment_table.of_card
+
+attachment_table = Table("attachments", Attachment, serial=True)  # records omit the content
+get_attachment = attachment_table.get
+attachments_of = attachment_table.of_card
+delete_attachment = attachment_table.delete
 
 
 def insert(db: Database, card: Card) -> None:
@@ -56,10 +62,6 @@ def accept_rules(db: Database, card: Card) -> None:
     table.update(db, card, rules_seal=evidence.for_rules(card))
 
 
-def get(db: Database, card_id: str) -> Card | None:
-    return table.first(db, "WHERE id = ?", (card_id,))
-
-
 def exists(db: Database, card_id: str) -> bool:
     return bool(db.value("SELECT 1 FROM cards WHERE id = ?", (card_id,)))
 
@@ -70,8 +72,7 @@ def ids_starting(db: Database, prefix: str, limit: int) -> list[str]:
 
 
 def id_by_key(db: Database, key: str) -> str | None:
-    found: str | None = db.value("SELECT id FROM cards WHERE key = ?", (key,))
-    return found
+    return db.text("SELECT id FROM cards WHERE key = ?", (key,))
 
 
 def by_idempotency_key(db: Database, key: str) -> Card | None:
@@ -107,7 +108,7 @@ def oldest_ready(db: Database) -> Any:
 
 
 def count_made_by(db: Database, run_id: int) -> int:
-    return int(db.value("SELECT count(*) FROM cards WHERE created_by_run = ?", (run_id,)))
+    return db.number("SELECT count(*) FROM cards WHERE created_by_run = ?", (run_id,))
 
 
 def made_by(db: Database, card_id: str) -> list[Card]:
@@ -119,59 +120,24 @@ def made_by(db: Database, card_id: str) -> list[Card]:
 def maker_of(db: Database, card_id: str) -> str | None:
     """The card whose run created this one."""
     sql = "SELECT r.card_id FROM cards c JOIN runs r ON r.id = c.created_by_run WHERE c.id = ?"
-    found: str | None = db.value(sql, (card_id,))
-    return found
-
-
-def delete(db: Database, card_id: str) -> None:
-    db.execute("DELETE FROM cards WHERE id = ?", (card_id,))
-
-
-_MOST = 1000
-_OPEN = "status NOT IN ('done', 'cancelled', 'archived')"
+    return db.text(sql, (card_id,))
 
 
 def hidden_checks(db: Database) -> list[str]:
     """Of every card that may still run."""
     sql = f"SELECT DISTINCT hidden_check FROM cards WHERE hidden_check IS NOT NULL AND {_OPEN}"
-    return db.column(sql, ())
+    return db.column(sql)
 
 
 def own_checks(db: Database, repo: str) -> list[str]:
     """Of cards that may still land in this repository: all, on any but a huge board."""
     sql = "SELECT DISTINCT check_command FROM cards WHERE repo = ? AND check_command IS NOT NULL"
-    return db.column(f"{sql} AND {_OPEN} LIMIT {_MOST}", (repo,))
-
-
-comment_table = Table("comments", Comment, serial=True)
-insert_comment = comment_table.insert
-
-
-def comments_of(db: Database, card_id: str, last: int = HIGHEST) -> list[Comment]:
-    """Oldest first."""
-    return comment_table.select(db, "WHERE card_id = ? ORDER BY id DESC LIMIT ?", (card_id, last))[
-        ::-1
-    ]
-
-
-attachment_table = Table("attachments", Attachment, serial=True)
+    return db.column(f"{sql} AND {_OPEN} LIMIT {_MOST_CHECKS}", (repo,))
 
 
 def insert_attachment(db: Database, attachment: Attachment, content: bytes) -> Attachment:
     return attachment_table.insert(db, attachment, content=content)
 
 
-def get_attachment(db: Database, attachment_id: int) -> Attachment | None:
-    return attachment_table.first(db, "WHERE id = ?", (attachment_id,))
-
-
-def attachments_of(db: Database, card_id: str) -> list[Attachment]:
-    return attachment_table.select(db, "WHERE card_id = ? ORDER BY id", (card_id,))
-
-
 def attachment_content(db: Database, attachment_id: int) -> bytes:
     return bytes(db.value("SELECT content FROM attachments WHERE id = ?", (attachment_id,)))
-
-
-def delete_attachment(db: Database, attachment_id: int) -> None:
-    db.execute("DELETE FROM attachments WHERE id = ?", (attachment_id,))

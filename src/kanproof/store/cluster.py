@@ -1,9 +1,4 @@
-"""Parcels: files on their way from one machine to another, kept in chunks.
-
-The board's copies of logs, for machines other than the one that has the file.
-
-Which machine holds each duty, and until when.
-"""
+"""What machines share through the board: blobs, copies of logs, and leader locks."""
 
 from typing import Literal
 
@@ -13,34 +8,35 @@ from kanproof.store.database import HIGHEST, Database, Table
 
 Kind = Literal["base", "work", "folder", "trial"]
 
+_PIECES_AT_ONCE = 16
+
 
 class Blob(Struct, kw_only=True):
+    """A file on its way from one machine to another, stored in chunks."""
+
     id: int
     kind: Kind
     owner: str  # a repository's path or a card's id. Unlanded work outlives even its card
     label: str  # JSON
     created_at: int
-    chunks: int | None = None  # until it is counted, the parcel is not whole and no reader sees it
+    chunks: int | None = None  # None until all are stored, and readers skip it till then
 
 
 table = Table("parcels", Blob, serial=True)
 insert = table.insert
 update = table.update
+delete_blob = table.delete
 
 
-def add_chunk(db: Database, parcel_id: int, position: int, content: bytes) -> None:
+def add_chunk(db: Database, blob_id: int, position: int, content: bytes) -> None:
     sql = "INSERT INTO parcel_chunks (parcel_id, position, content) VALUES (?, ?, ?)"
-    db.execute(sql, (parcel_id, position, content))
+    db.execute(sql, (blob_id, position, content))
 
 
-def chunk(db: Database, parcel_id: int, position: int) -> bytes | None:
+def chunk(db: Database, blob_id: int, position: int) -> bytes | None:
     sql = "SELECT content FROM parcel_chunks WHERE parcel_id = ? AND position = ?"
-    content = db.value(sql, (parcel_id, position))
-    return None if content is None else bytes(content)
-
-
-def get_blob(db: Database, parcel_id: int) -> Blob | None:
-    return table.first(db, "WHERE id = ?", (parcel_id,))
+    content: bytes | None = db.value(sql, (blob_id, position))
+    return content
 
 
 def blobs_of_owner(db: Database, kind: Kind, owner: str) -> list[Blob]:
@@ -60,18 +56,11 @@ def abandoned_blobs(db: Database, before: int) -> list[Blob]:
     )
 
 
-def delete_blob(db: Database, parcel_id: int) -> None:
-    db.execute("DELETE FROM parcels WHERE id = ?", (parcel_id,))
-
-
 def last_run_in(db: Database, repo: str) -> int:
     """The latest live run on a card of this repository, or 0."""
     sql = """SELECT max(runs.id) FROM runs JOIN cards ON cards.id = runs.card_id
              WHERE runs.live = 1 AND cards.repo = ?"""
-    return int(db.value(sql, (repo,)) or 0)
-
-
-_PIECES_AT_ONCE = 16
+    return db.number(sql, (repo,))
 
 
 def append_log(db: Database, card_id: str, name: str, content: bytes, now: int) -> None:
@@ -106,13 +95,12 @@ def read_log(db: Database, card_id: str, name: str, tail: int | None = None) -> 
 def logs_last_written_before(db: Database, before: int) -> list[tuple[str, str]]:
     """The card and name of each such log."""
     sql = "SELECT card_id, name FROM log_pieces GROUP BY card_id, name HAVING max(created_at) < ?"
-    return [(card_id, name) for card_id, name in db.execute(sql, (before,))]
+    return db.execute(sql, (before,))
 
 
 def lock_holder(db: Database, duty: str, now: float) -> str | None:
     sql = "SELECT machine FROM tenures WHERE duty = ? AND expires_at > ?"
-    found: str | None = db.value(sql, (duty, now))
-    return found
+    return db.text(sql, (duty, now))
 
 
 def acquire_lock(db: Database, duty: str, machine: str, until: float) -> None:

@@ -1,7 +1,4 @@
-"""A connection to a board. `sqlite` and `postgres` hold only what differs between the two.
-
-Rows as records: a table's columns are its record's fields.
-"""
+"""A connection to a board, and its tables. `sqlite` and `postgres` hold only what differs."""
 
 import time
 from abc import ABC, abstractmethod
@@ -41,6 +38,14 @@ class Database(ABC):
         rows = self.execute(sql, parameters)
         return rows[0][0] if rows else None
 
+    def text(self, sql: str, parameters: Sequence[Any] = ()) -> str | None:
+        found: str | None = self.value(sql, parameters)
+        return found
+
+    def number(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        """As `value`, with 0 for no row or a null."""
+        return int(self.value(sql, parameters) or 0)
+
     def column(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         return [row[0] for row in self.execute(sql, parameters)]
 
@@ -70,14 +75,14 @@ class Database(ABC):
     def announce(self, topic: str = "") -> None:  # noqa: B027
         """Tell other machines of this transaction, once it commits."""
 
-    def is_heard(self) -> bool:
+    def has_listeners(self) -> bool:
         """Whether any machine listens for what is announced."""
         return False
 
     def rest(self) -> None:  # noqa: B027
         """Give a server's connection back until the next statement."""
 
-    def _kept_waiting(self) -> StorageError:
+    def _lock_timeout(self) -> StorageError:
         return StorageError(
             f"Another process has kept {self.path} locked for {BUSY_SECONDS} seconds. Try again.",
             busy=True,
@@ -91,9 +96,8 @@ class Database(ABC):
     def version(self) -> int:
         """How many migrations it has had. Raises for another program's database."""
 
-    @abstractmethod
-    def prepare(self) -> None:
-        """Settings that may be made only once it is known to be a board."""
+    def prepare(self) -> None:  # noqa: B027
+        """Apply the settings that must wait until it is known to be a board."""
 
     @abstractmethod
     def migrate(self, script: str, name: str, version: int) -> None: ...
@@ -104,18 +108,15 @@ class Database(ABC):
 
     @abstractmethod
     def last_number(self, table: str, column: str) -> int:
-        """The highest that the table has given to a row, even to one since deleted."""
+        """The highest id that the table has given out, even to a row since deleted."""
 
     @abstractmethod
     def number_past(self, table: str, column: str, used: int) -> None:
-        """Have a table that numbers its own rows go on from beyond `used`, and never backwards."""
+        """Make the table's next id higher than `used`. It never goes backwards."""
 
-    @abstractmethod
-    def change_counter(self) -> int:
-        """Differs whenever another connection has committed."""
-
-    @abstractmethod
-    def integrity_problems(self) -> list[str]: ...
+    def integrity_problems(self) -> list[str]:
+        """None on a server, which checks its own pages and references."""
+        return []
 
     @abstractmethod
     def close(self, *, untouched: bool = False) -> None: ...
@@ -136,6 +137,8 @@ R = TypeVar("R", bound=msgspec.Struct)
 
 
 class Table(Generic[R]):
+    """Rows as records: the columns are the record's fields."""
+
     def __init__(
         self,
         name: str,
@@ -149,7 +152,7 @@ class Table(Generic[R]):
         self.name = name
         self._record = record
         self._fields: tuple[str, ...] = record.__struct_fields__
-        self._flags = [name for name in flags if name in self._fields]
+        self._flags = flags
         self._json = json or {}
         self._serial = serial
         self._select = f"SELECT {', '.join(f'{name}.{f}' for f in self._fields)} FROM {name} "
@@ -160,6 +163,16 @@ class Table(Generic[R]):
     def first(self, db: Database, clause: str, parameters: Sequence[Any] = ()) -> R | None:
         rows = db.execute(f"{self._select}{clause} LIMIT 1", parameters)
         return self._load(rows[0]) if rows else None
+
+    def get(self, db: Database, row_id: str | int) -> R | None:
+        return self.first(db, "WHERE id = ?", (row_id,))
+
+    def of_card(self, db: Database, card_id: str, last: int = HIGHEST) -> list[R]:
+        """The card's `last` rows, oldest first."""
+        return self.select(db, "WHERE card_id = ? ORDER BY id DESC LIMIT ?", (card_id, last))[::-1]
+
+    def delete(self, db: Database, row_id: str | int) -> None:
+        db.execute(f"DELETE FROM {self.name} WHERE id = ?", (row_id,))
 
     def insert(self, db: Database, record: R, **extra: Any) -> R:
         if not self._serial:
@@ -178,7 +191,7 @@ class Table(Generic[R]):
         return record
 
     def resume_numbering(self, db: Database) -> None:
-        db.number_past(self.name, "id", db.value(f"SELECT max(id) FROM {self.name}") or 0)
+        db.number_past(self.name, "id", db.number(f"SELECT max(id) FROM {self.name}"))
 
     def update(self, db: Database, record: Any, **changes: Any) -> None:
         """Write only what changed, to the row and to `record`."""
@@ -225,7 +238,7 @@ def as_json(value: Any) -> str:
 
 
 def lowered(text: str) -> str:
-    """As SQL's `lower` makes a column: in ASCII alone."""
+    """Lower only ASCII letters, as SQL's `lower` does."""
     return text.encode().lower().decode()
 
 

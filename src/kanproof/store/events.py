@@ -1,7 +1,4 @@
-"""The event log. Ids rise in commit order, so a reader's cursor skips nothing.
-
-The tools that an agent called in one turn: their names and times, and none of their text.
-"""
+"""The event log. Ids rise in commit order, so a reader's cursor skips nothing."""
 
 from collections.abc import Sequence
 
@@ -9,15 +6,11 @@ import msgspec
 
 from kanproof.model.cards import Event
 from kanproof.model.runs import ToolCall
-from kanproof.store.database import HIGHEST, Database, Table, as_json, where
+from kanproof.store.database import Database, Table, as_json, where
 
 table = Table("events", Event, json={"payload": dict}, serial=True)
 insert = table.append
-
-
-def of_card(db: Database, card_id: str, last: int = HIGHEST) -> list[Event]:
-    """Oldest first."""
-    return table.select(db, "WHERE card_id = ? ORDER BY id DESC LIMIT ?", (card_id, last))[::-1]
+of_card = table.of_card
 
 
 def of_kind(db: Database, card_id: str, kind: str) -> list[Event]:
@@ -31,7 +24,7 @@ def after(db: Database, cursor: int, *, card_id: str | None = None, limit: int) 
 
 
 def last_id(db: Database) -> int:
-    return int(db.value("SELECT max(id) FROM events") or 0)
+    return db.number("SELECT max(id) FROM events")
 
 
 def prune(db: Database, card_id: str, before: int) -> int:
@@ -40,7 +33,7 @@ def prune(db: Database, card_id: str, before: int) -> int:
 
 
 def attach_tool_calls(db: Database, calls: Sequence[ToolCall]) -> None:
-    """To the event that this transaction has just logged."""
+    """To the event just logged. Only the calls' names and times are kept, never their text."""
     if calls:
         db.execute("INSERT INTO tool_calls VALUES (?, ?)", (last_id(db), as_json(calls)))
 

@@ -1,6 +1,4 @@
-"""Evidence, which can be appended and read, and nothing else.
-
-Seals: signatures on each card's rules, on each piece of evidence, and on its reaching done.
+"""Append-only evidence, and the seals on it, on each card's rules and on its being done.
 
 A row that was written or edited by hand has no seal that fits. A seal is `KEY_ID:SIGNATURE`.
 One made on a node is followed by `/` and its warrant, and counts as made by the warrant's signer.
@@ -53,8 +51,8 @@ class SealedFact(Struct, frozen=True):
 
 
 def for_rules(card: Card) -> str:
-    """A deputy also seals the cards that its run makes, so its seal names the run's card."""
-    warranted = keys.deputy_card() or card.id
+    """A delegated key also seals the cards that its run makes, so the seal names the run's card."""
+    warranted = keys.delegated_card() or card.id
     key, warrant = keys.key_for(warranted)
     seal = keys.signed(key, _rules(card))
     return f"{seal}/{warrant}/{warranted}" if warrant else seal
@@ -82,11 +80,6 @@ def with_seal(card: Card, changes: dict[str, Any]) -> dict[str, Any]:
     if _rules(changed) == _rules(card):
         return changes
     return changes | {"rules_seal": for_rules(changed)}
-
-
-def seal_for_fact(db: Database, card_id: str, fact: str) -> str:
-    """The seal for the card's next piece of evidence."""
-    return _seal("evidence", card_id, _seal_before(db, card_id, HIGHEST), fact)
 
 
 def chain(db: Database, card: Card) -> list[SealedFact]:
@@ -213,7 +206,8 @@ def append(db: Database, card_id: str, fact: Evidence, now: int) -> int:
     kind, text = fact.__struct_config__.tag, as_json(fact)
     sql = """INSERT INTO evidence (card_id, kind, created_at, fact, seal) VALUES (?, ?, ?, ?, ?)
              RETURNING id"""
-    return int(db.value(sql, (card_id, kind, now, text, seal_for_fact(db, card_id, text))))
+    seal = _seal("evidence", card_id, _seal_before(db, card_id, HIGHEST), text)
+    return db.number(sql, (card_id, kind, now, text, seal))
 
 
 def of_card(db: Database, card_id: str, since: int = 0) -> list[Evidence]:
@@ -225,7 +219,7 @@ def of_card(db: Database, card_id: str, since: int = 0) -> list[Evidence]:
 def of_latest_hand_in(db: Database, card_id: str) -> list[Evidence]:
     """As `of_hand_in`, even where that hand-in has been sent back."""
     sql = "SELECT max(id) FROM evidence WHERE card_id = ? AND kind = 'hand_in'"
-    return of_card(db, card_id, db.value(sql, (card_id,)) or 0)
+    return of_card(db, card_id, db.number(sql, (card_id,)))
 
 
 def latest_hand_in(db: Database, card_id: str) -> HandIn | None:

@@ -56,12 +56,12 @@ def due(db: Database, now: int) -> list[Job]:
 
 
 def count_made_by(db: Database, run_id: int) -> int:
-    return int(db.value("SELECT count(*) FROM jobs WHERE created_by_run = ?", (run_id,)))
+    return db.number("SELECT count(*) FROM jobs WHERE created_by_run = ?", (run_id,))
 
 
 def count_live_from_runs(db: Database) -> int:
     sql = "SELECT count(*) FROM jobs WHERE created_by_card IS NOT NULL AND state IN (?, ?)"
-    return int(db.value(sql, ("scheduled", "paused")))
+    return db.number(sql, ("scheduled", "paused"))
 
 
 def has_fired(db: Database, job_id: str, due_at: int) -> bool:

@@ -30,10 +30,10 @@ class DelegatedKey(Struct, frozen=True):
     review_warrant: str | None = None  # an orchestrator's, which may review any card as well
 
     def __repr__(self) -> str:
-        return f"Deputy({self.card_id!r})"
+        return f"DelegatedKey({self.card_id!r})"
 
 
-_deputy: DelegatedKey | None = None
+_delegated: DelegatedKey | None = None
 
 
 def delegate(card_id: str, *, may_review: bool = False) -> DelegatedKey:
@@ -58,23 +58,23 @@ def digest(content: bytes) -> str:
     return hashed.finalize().hex()
 
 
-def act_as(deputy: DelegatedKey | None) -> None:
-    """For the rest of this process, as a machine's own key is."""
-    global _deputy
-    _deputy = deputy
+def act_as(key: DelegatedKey | None) -> None:
+    """Seal with this key for the rest of this process."""
+    global _delegated
+    _delegated = key
 
 
-def deputy_card() -> str | None:
-    """The card for whose run this process seals, if it does so as a deputy."""
-    return _deputy.card_id if _deputy else None
+def delegated_card() -> str | None:
+    """The card for whose run this process seals, if it has a delegated key."""
+    return _delegated.card_id if _delegated else None
 
 
 def key_for(card_id: str) -> "tuple[Ed25519PrivateKey, str | None]":
-    """The key with which to seal a card's records, and its warrant if it is a deputy's."""
-    if _deputy and _deputy.card_id == card_id:
-        return _from_secret(_deputy.secret), _deputy.warrant
-    if _deputy and _deputy.review_warrant:
-        return _from_secret(_deputy.secret), _deputy.review_warrant
+    """The key with which to seal a card's records, and its warrant if it is a delegated one."""
+    if _delegated and _delegated.card_id == card_id:
+        return _from_secret(_delegated.secret), _delegated.warrant
+    if _delegated and _delegated.review_warrant:
+        return _from_secret(_delegated.secret), _delegated.review_warrant
     return private_key(), None
 
 

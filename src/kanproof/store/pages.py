@@ -1,11 +1,4 @@
-"""Counts and pages of cards. Unfiltered, each costs the same however many cards there are.
-
-What the graph and the night's timeline are drawn from.
-
-Cards that may be waiting for a person, found without reading the ones that are not.
-
-`board.needs` has the last word on each.
-"""
+"""The queries behind the web pages. Unfiltered, none gets slower as the board grows."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -36,8 +29,8 @@ def tallies(db: Database) -> list[tuple[Status, int, int]]:
     return db.execute("SELECT status, verified, cards FROM tallies WHERE cards > 0")
 
 
-def counts(db: Database, sieve: CardFilter) -> dict[Status, int]:
-    conditions, parameters = _conditions(sieve)
+def counts(db: Database, filters: CardFilter) -> dict[Status, int]:
+    conditions, parameters = _conditions(filters)
     if not conditions:
         return dict(db.execute("SELECT status, sum(cards) FROM tallies GROUP BY status"))
     sql = f"SELECT status, count(*) FROM cards WHERE {' AND '.join(conditions)} GROUP BY status"
@@ -45,10 +38,10 @@ def counts(db: Database, sieve: CardFilter) -> dict[Status, int]:
 
 
 def page(
-    db: Database, status: Status | None, sieve: CardFilter, *, after: Place | None, limit: int
+    db: Database, status: Status | None, filters: CardFilter, *, after: Place | None, limit: int
 ) -> list[tuple[Place, Card]]:
     """Open cards as they will run, finished ones latest first; with no status, oldest first."""
-    conditions, parameters = _conditions(sieve)
+    conditions, parameters = _conditions(filters)
     if status is None:
         rank, order, beyond = "0", "seq", "seq > ?2"
     elif status in FINISHED:
@@ -76,38 +69,34 @@ def finished_since(db: Database, status: Status, since: int, limit: int) -> list
     return cards.table.select(db, clause, (status, since, limit))
 
 
-def _conditions(sieve: CardFilter) -> tuple[list[str], list[Any]]:
+def _conditions(filters: CardFilter) -> tuple[list[str], list[Any]]:
     conditions, parameters = where(
-        assignee=sieve.assignee, tenant=sieve.tenant, verified=sieve.verified
+        assignee=filters.assignee, tenant=filters.tenant, verified=filters.verified
     )
-    if sieve.verified is not None:
+    if filters.verified is not None:
         conditions.append("completed_at IS NOT NULL")
-    for word in sieve.words:
+    for word in filters.words:
         conditions.append("instr(lower(concat_ws(' ', title, id, key, reason)), ?) > 0")
         parameters.append(lowered(word))
     return conditions, parameters
 
 
 def latest_linked(db: Database, limit: int) -> list[str]:
-    return db.column(
-        """SELECT id FROM cards WHERE status <> 'archived'
-           AND (EXISTS (SELECT 1 FROM links WHERE parent_id = id)
-                OR EXISTS (SELECT 1 FROM links WHERE child_id = id))
-           ORDER BY seq DESC LIMIT ?""",
-        (limit,),
-    )
+    sql = """SELECT id FROM cards WHERE status <> 'archived'
+             AND (EXISTS (SELECT 1 FROM links WHERE parent_id = id)
+                  OR EXISTS (SELECT 1 FROM links WHERE child_id = id))
+             ORDER BY seq DESC LIMIT ?"""
+    return db.column(sql, (limit,))
 
 
 def linked_with(db: Database, card_id: str, limit: int) -> list[str]:
     """The card, and those joined to it by any chain of links, nearest first."""
-    return db.column(
-        """WITH RECURSIVE near (id) AS (
-               SELECT id FROM cards WHERE id = ?
-               UNION SELECT CASE near.id WHEN child_id THEN parent_id ELSE child_id END
-                     FROM near JOIN links ON child_id = near.id OR parent_id = near.id)
-           SELECT id FROM near LIMIT ?""",
-        (card_id, limit),
-    )
+    sql = """WITH RECURSIVE near (id) AS (
+                 SELECT id FROM cards WHERE id = ?
+                 UNION SELECT CASE near.id WHEN child_id THEN parent_id ELSE child_id END
+                       FROM near JOIN links ON child_id = near.id OR parent_id = near.id)
+             SELECT id FROM near LIMIT ?"""
+    return db.column(sql, (card_id, limit))
 
 
 def latest_runs(db: Database, limit: int) -> list[Run]:
@@ -132,7 +121,7 @@ def stuck_cards(
     ready_lanes: Sequence[str | None],
     limit: int,
 ) -> Iterator[list[Card]]:
-    """Up to `limit` cards for each way of being stuck, bar being blocked or in triage."""
+    """Up to `limit` cards for each way of being stuck, other than blocked or in triage."""
 
     def select(clause: str, *parameters: object) -> list[Card]:
         return cards.table.select(db, f"{clause} LIMIT {limit:d}", parameters)
@@ -166,4 +155,4 @@ def being_planned(db: Database) -> int:
     """How many cards in triage have a run at work on them."""
     sql = """SELECT count(*) FROM runs INDEXED BY one_open_run_per_card
              CROSS JOIN cards WHERE cards.id = card_id AND ended_at IS NULL AND status = 'triage'"""
-    return int(db.value(sql))
+    return db.number(sql)

@@ -1,14 +1,6 @@
 """A board in PostgreSQL: the tables of one schema, behind one advisory lock.
 
-A lost connection is made again. Only a transaction that it cut in two is given up.
-
-Beginning a session with a PostgreSQL server, and what to say when it fails.
-
-Questions about a PostgreSQL server, and not about the board on it.
-
-Passing on PostgreSQL's notifications to the listeners on this machine.
-
-Each listener has a thread standing by, and one of them does it for all, on one connection.
+A lost connection is made again. Only a transaction that it interrupted is given up.
 """
 
 import os
@@ -30,6 +22,7 @@ from kanproof.store import postgres_wire
 from kanproof.store.database import BUSY_SECONDS, Database
 from kanproof.store.postgres_wire import Call, Wire
 from kanproof.store.sqlite import APPLICATION_ID
+from kanproof.util.backoff import retry
 from kanproof.util.paths import BoardPaths
 
 _SETTINGS = {
@@ -47,49 +40,17 @@ _SETTINGS = {
     "tcp_keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
-_GREETING = f"""
+_SET_UP = f"""
     SELECT (SELECT oid FROM pg_namespace WHERE nspname = current_schema()),
            current_setting('server_encoding'),
            {", ".join(f"set_config('{name}', '{to}', false)" for name, to in _SETTINGS.items())}
 """.encode()
-
-
-def open_session(url: str, password: str | None, patience: float) -> tuple[Wire, int]:
-    """A connection, and the number of the board's schema. It tries for `patience` seconds."""
-    deadline, pause = time.monotonic() + patience, 0.05
-    while True:
-        try:
-            return _greet(Wire(url, password), url)
-        except psycopg.OperationalError as fault:
-            if time.monotonic() + pause > deadline:
-                raise Unreachable(f"Cannot reach {url}: {error_cause(fault)}") from None
-        except psycopg.Error as fault:
-            raise InvalidConfig(f"Cannot use {url}: {error_cause(fault)}") from None
-        except UnicodeError:
-            raise InvalidConfig(f"Cannot use {url}: it is not UTF-8. Write a % as %25.") from None
-        time.sleep(pause)
-        pause = min(pause * 2, 1)
-
-
-def error_cause(fault: psycopg.Error) -> str:
-    """Its later lines can quote a row."""
-    return str(fault).partition("\n")[0].rstrip(".") + "."
-
-
-def _greet(wire: Wire, url: str) -> tuple[Wire, int]:
-    ((schema_id, encoding, *_),) = wire.exchange([(_GREETING, ())])
-    if schema_id is None or encoding != "UTF8":
-        wire.close()
-        lack = "schema in its search_path" if schema_id is None else "UTF8 encoding"
-        raise StorageError(f"{url} has no {lack}. Name a database that has.")
-    return wire, schema_id
-
-
 PATIENCE_SECONDS = 30.0  # for a server that has gone away
 FROZEN_SECONDS = 15.0  # after which the server takes the write lock from a silent client
 _MOST_UNSENT = 200
+_RETRY_SECONDS = 1.0
 _WRITING, _LISTENING = APPLICATION_ID, APPLICATION_ID + 1  # a board's two advisory locks
-_CLOCK_SECONDS = 30  # how long the server's time is reckoned from ours before it is asked again
+_CLOCK_SECONDS = 30  # between readings of the server's clock
 _NOW = "CAST(extract(epoch FROM clock_timestamp()) AS float8)"
 _LOCK = f"""SELECT set_config('idle_in_transaction_session_timeout', $2, true),
                    pg_advisory_xact_lock($1), {_NOW}""".encode()
@@ -112,7 +73,7 @@ class Postgres(Database):
         self.patience = PATIENCE_SECONDS
         self._password = password
         self._writer = int.from_bytes(os.urandom(7))
-        self._unsent: list[Call] = []  # whatever needs no answer goes with the next that does
+        self._unsent: list[Call] = []  # statements that need no answer go with the next that does
         self._is_open = self._is_begun = self._has_written = False
         self._connect(self.patience if patient else 0)
 
@@ -143,7 +104,7 @@ class Postgres(Database):
         self.execute("SELECT pg_advisory_lock_shared(?)", (self._key(_LISTENING),))
         self.execute(f"LISTEN {self._channel}")
 
-    def is_heard(self) -> bool:
+    def has_listeners(self) -> bool:
         return not self.value("SELECT pg_try_advisory_xact_lock(?)", (self._key(_LISTENING),))
 
     def rest(self) -> None:
@@ -154,13 +115,10 @@ class Postgres(Database):
         sql = "SELECT relname FROM pg_class WHERE relnamespace = ? AND relkind IN ('r', 'p')"
         tables = self.column(sql, (self._schema_id,))
         if "kanproof_format" in tables:
-            return int(self.value("SELECT version FROM kanproof_format"))
+            return self.number("SELECT version FROM kanproof_format")
         if tables:
             raise ForeignDatabase(self.path)
         return 0
-
-    def prepare(self) -> None:
-        """Its settings last only as long as a connection, so each makes its own."""
 
     def migrate(self, script: str, name: str, version: int) -> None:
         try:
@@ -180,19 +138,12 @@ class Postgres(Database):
 
     def last_number(self, table: str, column: str) -> int:
         sql = "SELECT pg_sequence_last_value(pg_get_serial_sequence(?, ?))"
-        return int(self.value(sql, (table, column)) or 0)
+        return self.number(sql, (table, column))
 
     def number_past(self, table: str, column: str, used: int) -> None:
         sql = """SELECT setval(numbers, ?3) FROM pg_get_serial_sequence(?1, ?2) AS numbers
                  WHERE coalesce(pg_sequence_last_value(numbers), 0) < ?3"""
         self.execute(sql, (table, column, used))
-
-    def change_counter(self) -> int:
-        return int(self.value("SELECT coalesce(sum(number), 0) FROM kanproof_commits"))
-
-    def integrity_problems(self) -> list[str]:
-        """None that it could find: the server checks its own pages and references."""
-        return []
 
     def close(self, *, untouched: bool = False) -> None:
         self.wire.close()
@@ -232,12 +183,12 @@ class Postgres(Database):
         self._end()
 
     def _was_committed(self) -> bool:
-        """Under the write lock, which the lost transaction holds until its fate is settled."""
+        """Asked under the write lock, which the lost transaction holds until it has ended."""
         sql = "SELECT number FROM kanproof_commits WHERE writer = ?"
         try:
             self._begin(write=True)
-            return bool(self.value(sql, (self._writer,)) == self.commits)
-        except StorageError:  # or kept from the lock, which must not be told as "try again"
+            return self.number(sql, (self._writer,)) == self.commits
+        except StorageError:  # even a lock timeout, since "try again" could write twice
             raise Unreachable(
                 f"Lost {self.path} while saving, so the change may or may not have been made. "
                 "Look, once the server is back.",
@@ -250,7 +201,7 @@ class Postgres(Database):
         is_begun = self._is_begun
         self._end()
         if is_begun and not self.wire.is_closed:
-            with suppress(psycopg.OperationalError):  # the server then does it unasked
+            with suppress(psycopg.OperationalError):  # the server then rolls back by itself
                 self.wire.exchange([(b"ROLLBACK", ())])
 
     def _end(self) -> None:
@@ -273,21 +224,44 @@ class Postgres(Database):
                     raise self._explain(fault) from None
 
     def _connect(self, patience: float) -> None:
-        self.wire, self._schema_id = open_session(self.path, self._password, patience)
+        url = self.path
+        try:
+            retry(self._open_session, psycopg.OperationalError, 0.05, longest=1, timeout=patience)
+        except psycopg.OperationalError as fault:
+            raise Unreachable(f"Cannot reach {url}: {_cause(fault)}") from None
+        except psycopg.Error as fault:
+            raise InvalidConfig(f"Cannot use {url}: {_cause(fault)}") from None
+        except UnicodeError:
+            raise InvalidConfig(f"Cannot use {url}: it is not UTF-8. Write a % as %25.") from None
+
+    def _open_session(self) -> None:
+        wire = Wire(self.path, self._password)
+        ((schema_id, encoding, *_),) = wire.exchange([(_SET_UP, ())])
+        if schema_id is None or encoding != "UTF8":
+            wire.close()
+            lack = "schema in its search_path" if schema_id is None else "UTF8 encoding"
+            raise StorageError(f"{self.path} has no {lack}. Name a database that has.")
+        self.wire = wire
+        self._schema_id: int = schema_id
         self._clock_set_at = 0.0
 
     def _set_clock(self, now: float) -> None:
         self._clock_offset = now - time.monotonic()
-        self._clock_set_at = time.time()  # which, unlike the other, runs on while a laptop sleeps
+        self._clock_set_at = time.time()  # unlike the monotonic clock, it runs during a suspend
 
     def _explain(self, fault: psycopg.Error) -> Exception:
         if self.wire.is_closed:
-            return Unreachable(f"Lost {self.path}, so nothing was changed: {error_cause(fault)}")
+            return Unreachable(f"Lost {self.path}, so nothing was changed: {_cause(fault)}")
         if isinstance(fault, psycopg.errors.LockNotAvailable):
-            return self._kept_waiting()
+            return self._lock_timeout()
         if isinstance(fault, _FAULTS):
-            return StorageError(f"Cannot use the board at {self.path}: {error_cause(fault)}")
+            return StorageError(f"Cannot use the board at {self.path}: {_cause(fault)}")
         return fault  # a broken invariant or bad SQL is a bug, as on SQLite
+
+
+def _cause(fault: psycopg.Error) -> str:
+    """Only the first line, as later ones can quote a row."""
+    return str(fault).partition("\n")[0].rstrip(".") + "."
 
 
 def safeguards_off(db: Database) -> list[str]:
@@ -297,14 +271,16 @@ def safeguards_off(db: Database) -> list[str]:
 
 def connections(db: Database) -> tuple[int, int]:
     """How many are in use, and how many there may be."""
-    used = db.value("SELECT sum(numbackends) FROM pg_stat_database")
-    return used, int(db.value("SELECT current_setting('max_connections')"))
-
-
-_RETRY_SECONDS = 1.0
+    used = db.number("SELECT sum(numbackends) FROM pg_stat_database")
+    return used, db.number("SELECT current_setting('max_connections')")
 
 
 class RelayedListener(wakeup.Listener):
+    """Passes the server's notifications on to this machine's listeners.
+
+    Each has a thread standing by, and one of them relays for all, on one connection.
+    """
+
     def __init__(self, folder: Path, places: BoardPaths) -> None:
         super().__init__(folder)
         self._places = places

@@ -1,9 +1,7 @@
-"""Sending statements to PostgreSQL: many in one round trip, and never waiting for ever.
+"""Translating SQLite's SQL for PostgreSQL, and sending many statements in one round trip.
 
 It uses psycopg's libpq layer, since a cursor costs more than the server does for a small
 statement, and all that time the board's write lock is held.
-
-SQLite's spelling, turned into PostgreSQL's.
 """
 
 import re
@@ -22,7 +20,7 @@ from kanproof.store.database import BUSY_SECONDS
 
 Call = tuple[bytes, Sequence[Any]]
 
-_SILENT_SECONDS = BUSY_SECONDS + 15  # a server that is well has given up on the lock by then
+_SILENT_SECONDS = BUSY_SECONDS + 15  # a healthy server has given up on the lock by then
 _MOST_PREPARED = 500
 _DEFAULTS = {
     "connect_timeout": 5,
@@ -93,7 +91,7 @@ class Wire:
         self._libpq.send_query_prepared(name, values, formats)
 
     def _last_result(self) -> pq.abc.PGresult:
-        """Or the first that failed."""
+        """The last result, or the first that failed."""
         while self._libpq.flush():
             self._await(selectors.EVENT_READ | selectors.EVENT_WRITE)
         last = None

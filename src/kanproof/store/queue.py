@@ -1,7 +1,4 @@
-"""The dispatcher's questions. Each is answered from an index, however many cards wait.
-
-Which `dir:` workspaces are in use. Two cards at once would undo each other's work there.
-"""
+"""The dispatcher's queries. Each is answered from an index, however many cards wait."""
 
 from collections.abc import Collection, Iterable
 
@@ -102,5 +99,5 @@ _IN_USE = """
 
 
 def folders_in_use(db: Database) -> dict[str, str]:
-    """By its path, the card that has each."""
+    """The card that is using each `dir:` workspace. Two at once would undo each other's work."""
     return dict(db.execute(_IN_USE))

@@ -38,10 +38,7 @@ def of_lost_cards(db: Database) -> dict[str, str]:
         "SELECT name FROM memos WHERE name > ? AND name < ?", (_SIGNED, _SIGNED + "~")
     )
     signed = (name.removeprefix(_SIGNED) for name in names)
-    lost = {i: str(memos.get(db, _SIGNED + i, str)) for i in signed if not cards.exists(db, i)}
-    # A receipt that was signed before memos were kept is left only if the delete did not cascade.
-    orphans = "SELECT card_id, landed FROM receipts WHERE card_id NOT IN (SELECT id FROM cards)"
-    return dict(db.execute(orphans)) | lost
+    return {i: str(memos.get(db, _SIGNED + i, str)) for i in signed if not cards.exists(db, i)}
 
 
 def of_card(db: Database, card: Card) -> StoredReceipt | None:

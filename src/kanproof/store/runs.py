@@ -1,14 +1,9 @@
-"""Runs.
-
-Paused lanes. A lapsed pause stays until a run succeeds, so that the next can be longer.
-
-Ratings of landed work, and which cards still lack one.
-"""
+"""Runs, and what comes of them: spending, paused lanes and ratings."""
 
 from kanproof.model.cards import Card, Rating
 from kanproof.model.runs import LanePause, Run, Spending, Usage
 from kanproof.store import cards
-from kanproof.store.database import HIGHEST, Database, Table
+from kanproof.store.database import Database, Table
 
 table = Table(
     "runs",
@@ -19,6 +14,13 @@ table = Table(
 )
 insert = table.insert
 update = table.update
+of_card = table.of_card
+
+# A lapsed pause stays until a run succeeds, so that the next can be longer.
+pause_table = Table("lane_pauses", LanePause)
+
+rating_table = Table("ratings", Rating)
+insert_rating = rating_table.insert
 
 
 def get(db: Database, run_id: int) -> Run:
@@ -27,11 +29,6 @@ def get(db: Database, run_id: int) -> Run:
 
 def is_open(db: Database, run_id: int) -> bool:
     return bool(db.value("SELECT 1 FROM runs WHERE id = ? AND ended_at IS NULL", (run_id,)))
-
-
-def of_card(db: Database, card_id: str, last: int = HIGHEST) -> list[Run]:
-    """Oldest first."""
-    return table.select(db, "WHERE card_id = ? ORDER BY id DESC LIMIT ?", (card_id, last))[::-1]
 
 
 def last_hand_off(db: Database, card_id: str) -> Run | None:
@@ -75,9 +72,6 @@ def spending_by_lane(db: Database, since: int) -> dict[str, Spending]:
     return {lane: Spending(*sums) for lane, *sums in db.execute(sql, (since,))}
 
 
-pause_table = Table("lane_pauses", LanePause)
-
-
 def get_pause(db: Database, lane: str) -> LanePause | None:
     return pause_table.first(db, "WHERE lane = ?", (lane,))
 
@@ -91,10 +85,7 @@ def delete_pause(db: Database, lane: str) -> None:
     db.execute("DELETE FROM lane_pauses WHERE lane = ?", (lane,))
 
 
-rating_table = Table("ratings", Rating)
-insert_rating = rating_table.insert
-
-# A run that its lane's trouble ended was no try.
+# A run that ended because of its lane does not count.
 _TRIES = """
     SELECT count(*) FROM runs
     WHERE runs.card_id = cards.id AND purpose = 'fidelity' AND live = 0
@@ -102,13 +93,13 @@ _TRIES = """
 """
 
 
-def ratings_of(db: Database, card: Card) -> Rating | None:
+def rating_of(db: Database, card: Card) -> Rating | None:
     return rating_table.first(db, "WHERE id = ? AND card_id = ?", (card.hand_in_id, card.id))
 
 
 def rating_tries(db: Database, card_id: str) -> int:
     """How many runs have ended that were to rate the card's latest landing."""
-    return int(db.value(f"SELECT ({_TRIES}) FROM cards WHERE id = ?", (card_id,)))
+    return db.number(f"SELECT ({_TRIES}) FROM cards WHERE id = ?", (card_id,))
 
 
 def unrated(db: Database, repo: str, *, since: int, most_tries: int) -> list[Card]:

@@ -1,7 +1,4 @@
-"""Opening a board: numbered migrations, run once under the write lock.
-
-Copying every row of one board into another. The schema says what there is to copy.
-"""
+"""A board's tables as a whole: creating, migrating and copying them."""
 
 import os
 from collections.abc import Iterator
@@ -16,6 +13,7 @@ from kanproof.store.sqlite import SQLite
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "migrations")
 MIGRATIONS = tuple(sorted(name[:-4] for name in os.listdir(_FOLDER) if name.endswith(".sql")))
+_PAGE = 100  # rows copied at once, unless a row may hold a whole file
 
 
 def connect(path: str, password: str | None = None, *, patient: bool = False) -> Database:
@@ -73,9 +71,6 @@ def _seal_rules(db: Database) -> None:
         jobs.accept_rules(db, job)
 
 
-_PAGE = 100  # rows, or one where a row may hold a whole file
-
-
 class TableShape(Struct, frozen=True):
     name: str
     columns: dict[str, str]  # the type of each, as SQLite spells it
@@ -131,17 +126,12 @@ def _copy_table(source: Database, target: Database, table: TableShape) -> int:
     target.execute(f"DELETE FROM {table.name}")  # what a trigger on an earlier table has put there
     marks = ", ".join("?" * len(table.columns))
     insert = f"INSERT INTO {table.name} ({', '.join(table.columns)}) VALUES ({marks})"
-    count, kinds = 0, table.columns.values()
+    count = 0
     for row in rows(source, table):
-        target.execute(insert, list(map(_typed, row, kinds)))
+        target.execute(insert, row)
         count += 1
     first, *others = table.key
     if table.columns[first] == "INTEGER" and not others:
-        highest = source.value(f"SELECT max({first}) FROM {table.name}") or 0
+        highest = source.number(f"SELECT max({first}) FROM {table.name}")
         target.number_past(table.name, first, max(highest, source.last_number(table.name, first)))
     return count
-
-
-def _typed(value: Any, kind: str) -> Any:
-    """SQLite lets a text column hold bytes, and early boards' JSON is such."""
-    return value.decode(errors="replace") if kind == "TEXT" and isinstance(value, bytes) else value

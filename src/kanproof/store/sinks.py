@@ -32,20 +32,14 @@ class Sink(Struct, kw_only=True):
 
 
 table = Table("sinks", Sink, json={"topics": list, "labels": dict})
+get = table.get
 insert = table.insert
+delete = table.delete
 update = table.update
-
-
-def get(db: Database, sink_id: str) -> Sink | None:
-    return table.first(db, "WHERE id = ?", (sink_id,))
 
 
 def every(db: Database) -> list[Sink]:
     return table.select(db, "ORDER BY created_at, id")
-
-
-def delete(db: Database, sink_id: str) -> None:
-    db.execute("DELETE FROM sinks WHERE id = ?", (sink_id,))
 
 
 def behind(db: Database) -> list[Sink]:
@@ -66,4 +60,4 @@ def last_event_before(db: Database, moment: float) -> int:
     """Imported events do not count: their times are old, and their ids new."""
     sql = """SELECT id FROM events WHERE created_at + microseconds / 1e6 < ? AND actor <> ?
              ORDER BY id DESC LIMIT 1"""
-    return int(db.value(sql, (moment, HERMES_HISTORY)) or 0)
+    return db.number(sql, (moment, HERMES_HISTORY))

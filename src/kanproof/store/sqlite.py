@@ -5,15 +5,16 @@ locks, and so does mixing in the standard library's `sqlite3`.
 """
 
 import os
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import apsw
 
 from kanproof.model.errors import ForeignDatabase, StorageError
 from kanproof.store.database import BUSY_SECONDS, Database
+from kanproof.util.backoff import retry
 from kanproof.util.files import create_private
 
 APPLICATION_ID = 0x4B616E50  # "KanP"
@@ -57,7 +58,7 @@ class SQLite(Database):
     def version(self) -> int:
         with self.transaction(write=False):
             owner = self.value("PRAGMA application_id")
-            version = int(self.value("PRAGMA user_version"))
+            version = self.number("PRAGMA user_version")
             is_used = owner or version or self.value("PRAGMA schema_version")
         if owner != APPLICATION_ID and is_used:
             if self.value("SELECT 1 FROM sqlite_schema WHERE name = 'task_runs'"):
@@ -71,7 +72,12 @@ class SQLite(Database):
     def prepare(self) -> None:
         self.execute("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")
         if self.value("PRAGMA journal_mode") != "wal":
-            self._use_wal()
+            # This fails at once when others race for it, as no busy handler runs.
+            use_wal = partial(self._connection.pragma, "journal_mode", "wal")
+            try:
+                retry(use_wal, apsw.BusyError, 0.01, timeout=BUSY_SECONDS)
+            except _FAULTS as fault:
+                raise self._explain(fault) from None
 
     def migrate(self, script: str, name: str, version: int) -> None:
         self.execute(script)
@@ -83,7 +89,7 @@ class SQLite(Database):
         yield
 
     def last_number(self, table: str, column: str) -> int:
-        return int(self.value("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,)) or 0)
+        return self.number("SELECT seq FROM sqlite_sequence WHERE name = ?", (table,))
 
     def number_past(self, table: str, column: str, used: int) -> None:
         sql = "UPDATE sqlite_sequence SET seq = max(seq, ?2) WHERE name = ?1 RETURNING 1"
@@ -91,9 +97,6 @@ class SQLite(Database):
             sql = """INSERT INTO sqlite_sequence SELECT name, ?2 FROM sqlite_schema
                      WHERE name = ?1 AND instr(sql, 'AUTOINCREMENT')"""
             self.execute(sql, (table, used))
-
-    def change_counter(self) -> int:
-        return int(self.value("PRAGMA data_version"))
 
     def integrity_problems(self) -> list[str]:
         problems = [line for line in self.column("PRAGMA integrity_check") if line != "ok"]
@@ -129,21 +132,9 @@ class SQLite(Database):
     def _roll_back(self) -> None:
         self.execute("ROLLBACK")
 
-    def _use_wal(self) -> None:
-        # Changing the journal mode fails at once when others race for it: no busy handler runs.
-        deadline = time.monotonic() + BUSY_SECONDS
-        while True:
-            try:
-                self.execute("PRAGMA journal_mode = WAL")
-                return
-            except StorageError as error:
-                if not error.details.get("busy") or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-
     def _explain(self, fault: apsw.Error) -> StorageError:
         if isinstance(fault, apsw.BusyError):
-            return self._kept_waiting()
+            return self._lock_timeout()
         if isinstance(fault, apsw.NotADBError):
             message = f"{self.path} is not a Kanproof board. It was left as it is."
             return StorageError(message, damaged=True)

@@ -1,7 +1,4 @@
-"""What counts as a secret: by its name, by its place in a URL, or by its look.
-
-Hiding secrets in text, and in a stream that may cut one in two.
-"""
+"""Finding secrets by name, place in a URL or look, and masking them in text and streams."""
 
 import os
 import re

@@ -1,7 +1,4 @@
-"""Writing and deleting in folders where someone else's code may have left links and traps.
-
-Files that a worker names, which must lie inside its workspace.
-"""
+"""Reading, writing and deleting in folders where a worker's code may have left links."""
 
 import os
 import shutil
