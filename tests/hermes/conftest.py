@@ -1,6 +1,12 @@
 import pytest
 
 from tests.support.hermes import Hermes
+from tests.support.hermes_homes import Home
+
+
+@pytest.fixture
+def home(tmp_path):
+    return Home(tmp_path / "hermes")
 
 
 @pytest.fixture(scope="session")

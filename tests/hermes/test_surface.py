@@ -108,6 +108,6 @@ def test_every_variable_is_read_or_given_to_workers_or_warned_of(surface, projec
 
 def test_every_kind_of_event_is_sent_or_explained(surface):
     sources = (Path(kanproof.__file__).parent / "board").rglob("*.py")
-    text = "".join(path.read_text() for path in sources if "importing" not in path.parts)
+    text = "".join(path.read_text() for path in sources)
     unsent = {kind for kind in surface["events"] if f'"{kind}"' not in text}
     assert unsent == set(surface["events"]) & set(differences.EVENTS)

@@ -1,10 +1,6 @@
-"""Jobs on the board: each firing creates a card.
+"""The `cronjob` and `jobs` operations.
 
 Every supervisor imports this module, so what parses schedules is imported late.
-
-Jobs as the `cronjob` operation gives them: Hermes's keys, then ours.
-
-The jobs, for a page that may only read.
 """
 
 import os
@@ -18,17 +14,9 @@ from msgspec.structs import replace
 from kanproof.board.card_options import check_lanes
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
+from kanproof.cron import requests
 from kanproof.cron.firing import latest_card, make_card
-from kanproof.cron.requests import (
-    CronRequest,
-    check_job_allowance,
-    check_request,
-    matching,
-    new_template,
-    own_job,
-    reference_in,
-    template_changes,
-)
+from kanproof.cron.requests import CronRequest, check_job_allowance, find_job
 from kanproof.model.cards import FINISHED, Card, Job, Schedule, Status
 from kanproof.model.errors import InvalidInput, KanproofError, Refused
 from kanproof.model.lifecycle import DOERS, PERSON
@@ -38,7 +26,8 @@ from kanproof.store import evidence, jobs
 View = dict[str, Any]
 
 
-def view_of(board: Board, job: Job) -> View:
+def _view(board: Board, job: Job) -> View:
+    """Hermes's keys, then ours."""
     template, latest = job.template, latest_card(board, job)
     return {
         "job_id": job.id,
@@ -91,7 +80,16 @@ def _reason(job: Job, latest: Card | None) -> str | None:
     return None
 
 
-_SUMMED_UP = ("job_id", "name", "skill", "skills", "schedule", "repeat", "deliver", "next_run_at")
+_CREATED_KEYS = (
+    "job_id",
+    "name",
+    "skill",
+    "skills",
+    "schedule",
+    "repeat",
+    "deliver",
+    "next_run_at",
+)
 
 
 @operation("cronjob", DOERS)
@@ -101,7 +99,7 @@ def cronjob(board: Board, request: CronRequest) -> View:
     the same key returns the same job, with reused set to true.
     """
     try:
-        check_request(request)
+        requests.check_request(request)
         return {"ok": True, "success": True, **_ACTIONS[request.action](board, request)}
     except KanproofError as refusal:
         refusal.details["success"] = False
@@ -120,15 +118,13 @@ def _create(board: Board, request: CronRequest) -> View:
             return _created(board, known, reused=True)
         check_job_allowance(board)
         jobs.insert(board.db, job)
-        _log(board, "job_created", job)
+        _emit(board, "job_created", job)
     return _created(board, job, reused=False) | {"warnings": warnings}
 
 
 def _new_job(board: Board, request: CronRequest) -> Job:
-    from kanproof.model.schedules import parse_schedule
-
-    schedule = parse_schedule(request.schedule or "", tz=request.tz or None, now=board.now())
-    template = new_template(board, request)
+    schedule = _parse_schedule(board, request.schedule or "", request.tz or None)
+    template = requests.new_template(board, request)
     return Job(
         id=os.urandom(6).hex(),
         name=template.title,
@@ -145,47 +141,41 @@ def _new_job(board: Board, request: CronRequest) -> Job:
 
 
 def _created(board: Board, job: Job, *, reused: bool) -> View:
-    view = view_of(board, job)
+    view = _view(board, job)
     message = f"Job {job.id} {'already has this key' if reused else 'was created'}."
     rest = {"job": view, "reused": reused, "message": message, "warnings": []}
-    return {key: view[key] for key in _SUMMED_UP} | rest
+    return {key: view[key] for key in _CREATED_KEYS} | rest
 
 
 def _list(board: Board, request: CronRequest) -> View:
     with board.read():
-        reference = reference_in(request)
-        found = matching(board, reference) if reference else jobs.every(board.db)
+        reference = requests.reference_in(request)
+        found = requests.matching(board, reference) if reference else jobs.every(board.db)
         shown = [job for job in found if request.include_disabled or job.state == "scheduled"]
-        return {"count": len(shown), "jobs": [view_of(board, job) for job in shown]}
+        return {"count": len(shown), "jobs": [_view(board, job) for job in shown]}
 
 
 def _update(board: Board, request: CronRequest) -> View:
-    before = own_job(board, request)
+    before = find_job(board, request)
     if not (request.job_id or request.idempotency_key):
         request = replace(request, name=None)  # it said which job, not what to call it
-    edits = template_changes(board, before.template, request)
-    schedule = _new_schedule(board, before.schedule, request)
+    edits = requests.template_changes(board, before.template, request)
+    schedule, old = None, before.schedule
+    if request.schedule or request.tz:
+        schedule = _parse_schedule(board, request.schedule or old.text, request.tz or old.tz)
     if not edits and schedule is None and request.repeat is None:
         raise InvalidInput("Say what to change: the schedule, prompt, name, assignee and so on.")
     warnings = check_lanes(board, edits.get("assignee"))
     with board.write():
-        job = own_job(board, replace(request, job_id=before.id))
+        job = find_job(board, replace(request, job_id=before.id))
         if not evidence.sealer_of_rules(job.template):
             raise Refused(f"Remove job {job.id}, and create it again. {evidence.RULES_EDITED}")
         template = replace(job.template, **evidence.with_seal(job.template, edits))
         jobs.update(board.db, job, name=template.title, template=template)
         if schedule or request.repeat is not None:
             _reschedule(board, job, schedule, request.repeat)
-        _log(board, "job_updated", job)
-        return {"job": view_of(board, job), "warnings": warnings}
-
-
-def _new_schedule(board: Board, old: Schedule, request: CronRequest) -> Schedule | None:
-    from kanproof.model.schedules import parse_schedule
-
-    if not request.schedule and not request.tz:
-        return None
-    return parse_schedule(request.schedule or old.text, tz=request.tz or old.tz, now=board.now())
+        _emit(board, "job_updated", job)
+        return {"job": _view(board, job), "warnings": warnings}
 
 
 def _reschedule(board: Board, job: Job, schedule: Schedule | None, repeat: int | None) -> None:
@@ -203,39 +193,45 @@ def _reschedule(board: Board, job: Job, schedule: Schedule | None, repeat: int |
 
 def _pause(board: Board, request: CronRequest) -> View:
     with board.write():
-        job = _unfinished(own_job(board, request))
+        job = _unfinished(find_job(board, request))
         if job.state == "scheduled":
             paused = {"paused_at": board.now(), "paused_reason": request.reason or None}
             jobs.update(board.db, job, state="paused", next_run_at=None, **paused)
-            _log(board, "job_paused", job)
-        return {"job": view_of(board, job)}
+            _emit(board, "job_paused", job)
+        return {"job": _view(board, job)}
 
 
 def _resume(board: Board, request: CronRequest) -> View:
     with board.write():
-        job = _unfinished(own_job(board, request))
+        job = _unfinished(find_job(board, request))
         if job.state == "paused":
             going = {"state": "scheduled", "next_run_at": _next_run(board, job.schedule)}
             jobs.update(board.db, job, paused_at=None, paused_reason=None, **going)
-            _log(board, "job_resumed", job)
-        return {"job": view_of(board, job)}
+            _emit(board, "job_resumed", job)
+        return {"job": _view(board, job)}
 
 
 def _run(board: Board, request: CronRequest) -> View:
     with board.write():
-        job = own_job(board, request)
+        job = find_job(board, request)
         card = make_card(board, job, None)
         done = {"executed": True, "execution_success": True}
-        return {"job": view_of(board, job) | done, "task_id": card.id}
+        return {"job": _view(board, job) | done, "task_id": card.id}
 
 
 def _remove(board: Board, request: CronRequest) -> View:
     with board.write():
-        job = own_job(board, request)
+        job = find_job(board, request)
         jobs.update(board.db, job, state="removed", next_run_at=None)
-        _log(board, "job_removed", job)
+        _emit(board, "job_removed", job)
     removed = {"id": job.id, "name": job.name, "schedule": job.schedule.text}
     return {"message": f"Job {job.id} was removed. Its cards stay.", "removed_job": removed}
+
+
+def _parse_schedule(board: Board, text: str, tz: str | None) -> Schedule:
+    from kanproof.model.schedules import parse_schedule
+
+    return parse_schedule(text, tz=tz, now=board.now())
 
 
 def _next_run(board: Board, schedule: Schedule) -> int:
@@ -251,12 +247,12 @@ def _unfinished(job: Job) -> Job:
     return job
 
 
-def _log(board: Board, kind: str, job: Job) -> None:
+def _emit(board: Board, kind: str, job: Job) -> None:
     card = board.card(None) if board.actor.in_run else None
     board.emit(kind, card, job_id=job.id, name=job.name, schedule=job.schedule.text)
 
 
-_ACTIONS: dict[str, Callable[[Board, CronRequest], dict[str, Any]]] = {
+_ACTIONS: dict[str, Callable[[Board, CronRequest], View]] = {
     "create": _create,
     "list": _list,
     "update": _update,
@@ -292,5 +288,5 @@ class Jobs(Reply, kw_only=True):
 def jobs_of(board: Board, request: Request) -> Jobs:
     """The jobs that make cards on a schedule. Unlike `cronjob`, it can only read."""
     with board.read():
-        views = [view_of(board, job) for job in jobs.every(board.db)]
+        views = [_view(board, job) for job in jobs.every(board.db)]
     return Jobs(jobs=msgspec.convert(views, list[JobView]))

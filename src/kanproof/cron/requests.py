@@ -1,7 +1,4 @@
-"""What the `cronjob` operation is asked, in Hermes's terms, and the card that it describes.
-
-Which job a request means, and what a run may do with jobs.
-"""
+"""A `cronjob` request: its checks, the job that it names and the card that it describes."""
 
 from typing import Annotated, Any, Literal
 
@@ -34,6 +31,8 @@ _INSTEAD = {
     "base_url": _ON_THE_LANE,
 }
 _PLACEMENT = ("workspace_kind", "workspace_path", "repo", "base", "base_source", "config_path")
+# A job's cards may make jobs in turn, so the cap on each run alone would not bound them.
+LIVE_JOBS_FROM_RUNS = 200
 
 
 class ModelChoice(Struct, forbid_unknown_fields=True):
@@ -128,10 +127,6 @@ def _name_for(prompt: str) -> str:
     return one_line(prompt[:1000], 60)
 
 
-# A job's cards may make jobs in turn, so the cap on each run alone would not bound them.
-LIVE_JOBS_FROM_RUNS = 200
-
-
 def reference_in(request: CronRequest) -> str | None:
     return request.job_id or request.idempotency_key or request.name
 
@@ -141,7 +136,7 @@ def matching(board: Board, reference: str) -> list[Job]:
     return [exact] if exact else jobs.named(board.db, one_line(reference))
 
 
-def own_job(board: Board, request: CronRequest) -> Job:
+def find_job(board: Board, request: CronRequest) -> Job:
     if not (reference := reference_in(request)):
         raise InvalidInput(f"Say which job to {request.action}: give its id or name as job_id.")
     found, shown = matching(board, reference), one_line(reference, 80)

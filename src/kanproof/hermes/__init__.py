@@ -1,1 +1,1 @@
-"""Bringing boards and cron jobs over from Hermes."""
+"""Hermes compatibility: importing its boards and jobs, and explaining what differs."""

@@ -1,8 +1,6 @@
-"""What Hermes takes and Kanproof does not, each with what to use instead.
+"""Hermes's options, variables and events that Kanproof lacks, each with what to use instead.
 
-A short command imports this only when it has gone wrong, or meets one of Hermes's variables.
-
-What Hermes tells a worker of its card, beyond the variables that have a KANPROOF_ twin.
+A short command imports this only when it fails to parse, or finds one of Hermes's variables.
 """
 
 from collections.abc import Iterable, Iterator
@@ -75,7 +73,7 @@ EVENTS = {
 
 
 def refuse_words(verb: str, words: Iterable[str]) -> None:
-    """Explain a command that did not parse, if that is because it speaks Hermes."""
+    """Explain a command that did not parse, if it used one of Hermes's words."""
     known = _ANYWHERE | _BY_VERB.get(verb, {})
     for word in words:
         if (name := word.partition("=")[0]) in known:
@@ -91,6 +89,7 @@ def unsent_events(kinds: Iterable[str]) -> Iterator[str]:
 
 
 def worker_variables(card: Card, lane: Lane) -> dict[str, str]:
+    """What Hermes gives a worker, other than the variables that have a KANPROOF_ equivalent."""
     variables = {
         "HERMES_TENANT": card.tenant,
         # To the Hermes agent, a profile is a home folder, which a lane is not.

@@ -1,10 +1,4 @@
-"""Finding what a Hermes home or board holds, and sorting its rows by card.
-
-One of Hermes's rows. Its schema checks nothing, so any value may be of any kind.
-
-What did not come over as it was.
-
-Reading a Hermes board's file, which Hermes may be writing, without touching it.
+"""Reading a Hermes home or board without changing it.
 
 SQLite makes -wal and -shm files beside even a read-only database, and `immutable` skips the rows
 that are still in the WAL. So SQLite is only ever given a copy.
@@ -33,12 +27,27 @@ from kanproof.model.schedules import parse_iso
 from kanproof.model.text import clip, first_few, one_line
 
 Warn = Callable[[str], None]
+RawRow = dict[str, Any]  # text is left as bytes, since SQLite does not require it to be UTF-8
 
-_NAMED = 5
+DEFAULT = "default"  # the name of Hermes's first board, and of its first profile
+_BOARD_FILE = "kanban.db"
+_CARD_COLUMNS = {  # for each table, the column that names a row's card
+    "task_links": "child_id",
+    "task_runs": "task_id",
+    "task_events": "task_id",
+    "task_comments": "task_id",
+    "task_attachments": "task_id",
+    "kanban_notify_subs": "task_id",
+}
+_TABLES = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+_COPY_ATTEMPTS = 50
+_WAL_HEADER_BYTES = 32
+_SUBJECTS_SHOWN = 5
+_LATEST_MOMENT = 2**33  # in the year 2242; a span's nanoseconds must fit in 64 bits
 
 
 class ImportWarnings:
-    """Each sentence is said once, with the cards, jobs or files that it is about."""
+    """What was not imported as it was. Each warning is given once, with all its subjects."""
 
     def __init__(self) -> None:
         self._subjects: dict[str, dict[str, None]] = {}
@@ -54,12 +63,9 @@ class ImportWarnings:
 
     def in_brief(self) -> list[str]:
         return [
-            f"{first_few(subjects, _NAMED)}: {sentence}"
+            f"{first_few(subjects, _SUBJECTS_SHOWN)}: {sentence}"
             for sentence, subjects in self.in_full().items()
         ]
-
-
-_LATEST_MOMENT = 2**33  # in the year 2242; a span's nanoseconds must fit in 64 bits
 
 
 def as_text(value: object) -> str:
@@ -68,7 +74,10 @@ def as_text(value: object) -> str:
 
 
 class SourceRow:
-    """Each reading gives a value that the board can hold, and warns if that changed it."""
+    """A row whose values may be of any type, since Hermes's schema checks nothing.
+
+    Each method returns a value that the board can store, and warns if it had to change it.
+    """
 
     def __init__(self, noun: str, values: Mapping[str, Any], warn: Warn) -> None:
         self._noun, self._unread, self.warn = noun, dict(values), warn
@@ -78,9 +87,9 @@ class SourceRow:
             return None
         text = as_text(value)
         if isinstance(value, bytes | str) and value not in (text, text.encode()):
-            self._fault(name, "held a NUL or bytes that are not UTF-8, which were replaced")
+            self._warn_of(name, "held a NUL or bytes that are not UTF-8, which were replaced")
         if (kept := clip(text, limit)) != text:
-            self._fault(name, f"was cut to the limit of {format_size(limit)}")
+            self._warn_of(name, f"was cut to the limit of {format_size(limit)}")
         return kept
 
     def number(self, name: str, least: int = 0, most: int = 2**31 - 1) -> int | None:
@@ -92,8 +101,12 @@ class SourceRow:
             number = least - 1
         if least <= number <= most:
             return number
-        self._fault(name, f"was left out: it is not a number from {least} to {most}")
+        self._warn_of(name, f"was left out: it is not a number from {least} to {most}")
         return None
+
+    def id(self, name: str = "id") -> int:
+        """0 if there is none."""
+        return self.number(name, most=2**62) or 0
 
     def moment(self, name: str, zone: str = "UTC") -> int | None:
         """Epoch seconds, or an ISO time."""
@@ -112,7 +125,9 @@ class SourceRow:
             decoded: dict[str, Any] | None = msgspec.json.decode(text, type=dict[str, Any] | None)
             check_metadata(decoded)
         except (msgspec.MsgspecError, RecursionError, KanproofError):
-            self._fault(name, "is not a JSON object within the limits, so it is kept as `raw` text")
+            self._warn_of(
+                name, "is not a JSON object within the limits, so it is kept as `raw` text"
+            )
             return {"raw": text}
         return decoded
 
@@ -123,7 +138,7 @@ class SourceRow:
             listed = msgspec.json.decode(value) if isinstance(value, bytes) else value
             return [clip(as_text(each), NAME_BYTES) for each in msgspec.convert(listed, list[str])]
         except (msgspec.MsgspecError, RecursionError, UnicodeError):
-            self._fault(name, "was left out: it is not a list of names")
+            self._warn_of(name, "was left out: it is not a list of names")
             return []
 
     def skip(self, *names: str) -> None:
@@ -131,23 +146,16 @@ class SourceRow:
             self._unread.pop(name, None)
 
     def rest(self) -> dict[str, str]:
-        """What nothing has read, where it holds anything."""
+        """The values that have not been read and are not empty."""
         filled = [name for name, value in self._unread.items() if value]
         return {as_text(name): self.text(name, NOTE_BYTES) or "" for name in filled}
 
     def warn_of_rest(self) -> None:
         for name in self.rest():
-            self._fault(name, "was left out: Kanproof has no such field")
+            self._warn_of(name, "was left out: Kanproof has no such field")
 
-    def _fault(self, name: str, what: str) -> None:
+    def _warn_of(self, name: str, what: str) -> None:
         self.warn(f"{self._noun}'s {name} {what}.")
-
-
-RawRow = dict[str, Any]  # text is left as bytes, since SQLite does not hold it to UTF-8
-
-_TABLES = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
-_TRIES = 50
-_WAL_HEADER = 32
 
 
 def read_tables(path: Path) -> dict[str, list[RawRow]]:
@@ -158,15 +166,15 @@ def read_tables(path: Path) -> dict[str, list[RawRow]]:
             with closing(apsw.Connection(str(copy))) as connection:
                 names = [str(name) for (name,) in connection.execute(_TABLES)]
                 tables = {name: _rows(connection, name) for name in names}
-        except apsw.Error as fault:
-            raise InvalidInput(f"{path} cannot be read as a Hermes board: {fault}.") from None
+        except apsw.Error as error:
+            raise InvalidInput(f"{path} cannot be read as a Hermes board: {error}.") from None
     if "tasks" not in tables:
         raise InvalidInput(f"{path} is not a Hermes board: it has no table of tasks.")
     return tables
 
 
 def _copy(path: Path, folder: Path) -> Path:
-    for attempt in range(_TRIES):
+    for attempt in range(_COPY_ATTEMPTS):
         copy, before = folder / f"{attempt}.db", _generation(path)
         shutil.copyfile(path, copy)
         for suffix in ("-wal", "-journal"):
@@ -186,7 +194,7 @@ def _generation(path: Path) -> object:
     copied second. A WAL that starts over gets a new header.
     """
     with suppress(FileNotFoundError), open(f"{path}-wal", "rb") as wal:
-        if header := wal.read(_WAL_HEADER):
+        if header := wal.read(_WAL_HEADER_BYTES):
             return header
     stat = path.stat()
     return stat.st_mtime_ns, stat.st_size
@@ -207,20 +215,8 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-DEFAULT = "default"  # the name of Hermes's first board, and of its first profile
-_BOARD_FILE = "kanban.db"
-_OWNERS = {
-    "task_links": "child_id",
-    "task_runs": "task_id",
-    "task_events": "task_id",
-    "task_comments": "task_id",
-    "task_attachments": "task_id",
-    "kanban_notify_subs": "task_id",
-}
-
-
 class SourceCard(Struct):
-    """A card's row, and the rows of other tables that hang on it."""
+    """A card's row, and the rows of other tables that belong to it."""
 
     id: str
     row: RawRow
@@ -232,7 +228,7 @@ class SourceCard(Struct):
 
     @property
     def identity(self) -> str:
-        """The same in a copy of the board, and different for a stranger with the same id."""
+        """The same in a copy of the board, and different for another card with the same id."""
         return sha256(repr((self.id, self.row.get("created_at"))).encode()).hexdigest()[:24]
 
 
@@ -277,8 +273,8 @@ def read_json(path: Path, notes: ImportWarnings) -> Any:
     try:
         # As Hermes does, take a line break inside a string.
         return json.loads(read_text(path, PLAN_BYTES), strict=False)
-    except (InvalidInput, ValueError, RecursionError) as fault:
-        cause = str(fault).removeprefix(str(path)).strip(": .")
+    except (InvalidInput, ValueError, RecursionError) as error:
+        cause = str(error).removeprefix(str(path)).strip(": .")
         notes.add(path, f"It was not imported ({cause}). Mend it, and import again.")
         return []
 
@@ -286,21 +282,20 @@ def read_json(path: Path, notes: ImportWarnings) -> Any:
 def read_board(path: Path, notes: ImportWarnings) -> SourceBoard:
     tables, cards = read_tables(path), dict[str, SourceCard]()
     for row in sorted(tables.pop("tasks"), key=lambda row: _order(row.get("created_at"))):
-        card = SourceCard(as_text(row.get("id")), row, {name: [] for name in _OWNERS})
+        card = SourceCard(as_text(row.get("id")), row, {name: [] for name in _CARD_COLUMNS})
         if cards.setdefault(card.id, card) is not card:
             notes.add(card.id, "A second card with this id was left out.")
     for table, rows in tables.items():
-        if rows and table not in _OWNERS:
+        if rows and table not in _CARD_COLUMNS:
             notes.add(path, f"Its table {table} was left out: Kanproof has nothing like it.")
             continue
         for row in sorted(rows, key=lambda row: _order(row.get("id"))):
-            owner = as_text(row.pop(_OWNERS[table], None))
-            if owner in cards:
-                cards[owner].tables[table].append(row)
+            card_id = as_text(row.pop(_CARD_COLUMNS[table], None))
+            if card_id in cards:
+                cards[card_id].tables[table].append(row)
             else:
-                notes.add(
-                    owner, f"No such card is in Hermes, so its rows in {table} were left out."
-                )
+                why = f"No such card is in Hermes, so its rows in {table} were left out."
+                notes.add(card_id, why)
     # A named board's files are beside it. The default board's are spread over two folders.
     beside = path.parent
     is_default = (beside / "kanban").is_dir()

@@ -1,17 +1,12 @@
-"""One of Hermes's cards, whole, as records of ours that are not yet stored.
-
-A card's runs, events and comments, as records of ours. The ids are still Hermes's.
-
-Where an imported card will work. It is never a workspace that Hermes made.
-
-The attachments and logs that Hermes keeps beside a board.
-"""
+"""Translating a Hermes card, with its history and files, into records that are not yet stored."""
 
 import os
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
@@ -23,27 +18,17 @@ from kanproof.board.context import Board
 from kanproof.board.gates.artifacts import REFUSED_EVENT
 from kanproof.board.notes import as_reason
 from kanproof.git import locate
-from kanproof.git.locate import check_branch_name
 from kanproof.hermes.sources import RawRow, SourceBoard, SourceCard, SourceRow, Warn, as_text
+from kanproof.model import cards as model
 from kanproof.model import limits
-from kanproof.model.cards import (
-    DONE_IN_HERMES,
-    FINISHED,
-    HERMES_HISTORY,
-    REVIEW_REQUIRED,
-    Attachment,
-    BlockKind,
-    Card,
-    Comment,
-    Draft,
-    Event,
-    Status,
-)
+from kanproof.model.cards import FINISHED, Attachment, BlockKind, Card, Comment, Event, Status
 from kanproof.model.errors import InvalidInput, KanproofError
 from kanproof.model.limits import ATTACHMENT_BYTES, LOG_BYTES, NOTE_BYTES, format_size
 from kanproof.model.runs import Outcome, Run
 from kanproof.skills import is_path
 from kanproof.util.logs import read_log
+
+T = TypeVar("T")
 
 _OUTCOMES: dict[str | None, Outcome] = {outcome: outcome for outcome in get_args(Outcome)}
 _NEAREST_OUTCOMES: dict[str | None, Outcome] = {
@@ -64,7 +49,7 @@ _KINDS = {
 }
 
 
-class _Relied(Struct):
+class _TypedPayload(Struct):
     """The keys of a payload whose type our readers rely on."""
 
     reason: str | None = None
@@ -76,14 +61,14 @@ class _Relied(Struct):
 
 
 # These mean something to our readers that they did not mean to Hermes.
-_OURS = {
+_RESERVED_KEYS = {
     *("from_status", "to_status", "seconds"),
     *("phantom_artifacts", "dropped_claims", "advisory_artifacts"),
 }
 
 
-def run_from(row: SourceRow, card: Card, now: int) -> Run:
-    """One that Hermes left open is closed: its worker cannot reach this board."""
+def _run(row: SourceRow, card: Card, now: int) -> Run:
+    """A run that Hermes left open is closed: its worker cannot reach this board."""
     number, status, said = row.number("id", most=2**62), row.text("status"), row.text("outcome")
     started, ended = row.moment("started_at") or card.created_at, row.moment("ended_at")
     error, outcome = row.text("error", NOTE_BYTES), _OUTCOMES.get(said or status)
@@ -94,7 +79,7 @@ def run_from(row: SourceRow, card: Card, now: int) -> Run:
         outcome = _NEAREST_OUTCOMES.get(said or status, "reclaimed")
         row.warn(f"A run's outcome '{said or status}' is recorded as '{outcome}'.")
     digest = sha256(repr((card.id, number, started)).encode()).hexdigest()
-    run = Run(
+    return Run(
         id=number or 0,
         card_id=card.id,
         lane=lane_name(row.text("profile")),
@@ -113,28 +98,24 @@ def run_from(row: SourceRow, card: Card, now: int) -> Run:
         metadata=row.mapping("metadata"),
         error=error,
     )
-    row.warn_of_rest()
-    return run
 
 
-def event_from(row: SourceRow, card: Card) -> Event:
+def _event(row: SourceRow, card: Card) -> Event:
     kind = row.text("kind") or "unnamed"
     kind = _OLD_KINDS.get(kind, kind)
     if kind not in _KINDS:  # or it could pass for one of ours, such as `verified`
         row.warn(f"Its events of the unknown kind '{kind}' are named 'hermes_{kind}'.")
         kind = f"hermes_{kind}"
-    event = Event(
-        id=row.number("id", most=2**62) or 0,
+    return Event(
+        id=row.id(),
         card_id=card.id,
-        run_id=row.number("run_id", most=2**62),
+        run_id=row.id("run_id") or None,
         lane=None,
         kind=kind,
-        actor=HERMES_HISTORY,
+        actor=model.HERMES_HISTORY,
         payload=_payload(kind, row),
         created_at=row.moment("created_at") or card.created_at,
     )
-    row.warn_of_rest()
-    return event
 
 
 def _payload(kind: str, row: SourceRow) -> dict[str, Any] | None:
@@ -153,68 +134,67 @@ def _payload(kind: str, row: SourceRow) -> dict[str, Any] | None:
 
 def _is_readable(payload: dict[str, Any]) -> bool:
     try:
-        msgspec.convert(payload, _Relied)
+        msgspec.convert(payload, _TypedPayload)
     except msgspec.ValidationError:
         return False
-    return _OURS.isdisjoint(payload)
+    return _RESERVED_KEYS.isdisjoint(payload)
 
 
-def comment_from(row: SourceRow, card: Card) -> Comment:
-    comment = Comment(
-        id=row.number("id", most=2**62) or 0,
+def _comment(row: SourceRow, card: Card) -> Comment:
+    return Comment(
+        id=row.id(),
         card_id=card.id,
         author=row.text("author") or "unknown",
         body=row.text("body", NOTE_BYTES) or "",
         created_at=row.moment("created_at") or card.created_at,
     )
-    row.warn_of_rest()
-    return comment
 
 
 class WorkspaceMapper:
+    """Chooses where an imported card will work. It is never a workspace that Hermes made."""
+
     def __init__(self, board: Board, default_workdir: str | None) -> None:
         self._placer, self._default_workdir = Placer(board), default_workdir
 
-    def settle(self, card: Card, kind: str, path: str | None, warn: Warn) -> str | None:
-        """Give the card its place, or else say why it has none and must not start."""
-        if card.status in FINISHED:
-            warn = _ignore
+    def assign(self, card: Card, kind: str, path: str | None, warn: Warn) -> None:
+        """A queued card whose workspace cannot be used is blocked."""
         try:
             place = self._place(kind, path, warn)
-        except KanproofError as fault:
-            warn(why := f"Its workspace is now a scratch folder. {fault}")
-            return why
+        except KanproofError as error:
+            warn(why := f"Its workspace is now a scratch folder. {error}")
+            if card.status in ("ready", "todo"):
+                card.status, card.reason = "blocked", as_reason(why)
+            return
         card.workspace_kind, card.workspace_path = place.kind, place.path
         card.repo, card.base, card.config_path = place.repo, place.base, place.config_path
         card.base_source = place.base_source
         if path and path not in (place.path, place.repo) and _has_files(path):
             warn("Its next run starts afresh. What it has done so far stays in Hermes's workspace.")
-        return None
 
     def _place(self, kind: str, path: str | None, warn: Warn) -> Placement:
         if kind == "scratch":
             return Placement("scratch")
         if kind == "worktree":
             return self._in_repo(path or self._default_workdir, warn)
-        place = self._spelled(f"{kind}:{path or ''}")
+        place = self._parse(f"{kind}:{path or ''}")
         if not os.path.isdir(str(place.path)):
             warn(f"Its folder {place.path} is missing, so it would start in an empty one.")
         return place
 
     def _in_repo(self, path: str | None, warn: Warn) -> Placement:
         if path is None:
-            return self._spelled("worktree")
+            return self._parse("worktree")
         repo = _repo_of(Path(os.path.expanduser(path)))
         try:
-            return self._spelled(f"worktree:{repo}")
+            return self._parse(f"worktree:{repo}")
         except InvalidInput:
             if not repo.is_absolute():
                 raise
             warn(f"It cannot run until {repo} is a repository with a branch named main.")
             return Placement("worktree", None, str(repo), "main")
 
-    def _spelled(self, workspace: str) -> Placement:
-        return self._placer.place(Draft(title="", workspace=workspace), None)
+    def _parse(self, workspace: str) -> Placement:
+        return self._placer.place(model.Draft(title="", workspace=workspace), None)
 
 
 def _repo_of(path: Path) -> Path:
@@ -234,10 +214,6 @@ def _has_files(path: str) -> bool:
     return False
 
 
-def _ignore(sentence: str) -> None:
-    """Where a finished card worked is of no concern."""
-
-
 _SAME: tuple[Status, ...] = ("triage", "todo", "scheduled", "ready", "blocked", "done", "archived")
 _STATUSES: dict[str, Status] = {status: status for status in _SAME}
 _STATUSES |= {"running": "ready", "review": "qc_review"}
@@ -245,53 +221,61 @@ _BLOCK_KINDS: dict[str | None, BlockKind] = {kind: kind for kind in get_args(Blo
 _STOPS = ("blocked", "block_loop_detected", "gave_up", "scheduled")
 _RELEASES = ("unblocked", "promoted", "promoted_manual", "claimed")
 _LANDS_NOTHING = "Approving it lands nothing. Merge Hermes's branch yourself, or run it again."
-# A claim is in its run too, and the count of blocks in their events.
-_REPEATED = (
+# These repeat what the card's runs and events hold.
+_REDUNDANT = (
     *("id", "claim_lock", "claim_expires", "worker_pid", "last_heartbeat_at", "current_run_id"),
     "block_recurrences",
 )
 
 
 class ImportedCard(Struct):
+    """The ids of its runs, events and comments are still Hermes's."""
+
+    source: SourceCard
+    warn: Warn
     card: Card
     runs: list[Run]
     events: list[Event]
     comments: list[Comment]
-    was: dict[str, Any]  # what Hermes had and the card does not, for the event of its import
+    original: dict[str, Any]  # values that the card could not keep, for its `imported` event
 
     @property
-    def is_on_offer(self) -> bool:
+    def awaits_review(self) -> bool:
         card = self.card
-        is_held = card.status == "blocked" and str(card.reason).lower().startswith(REVIEW_REQUIRED)
+        is_held = card.status == "blocked" and str(card.reason).lower().startswith(
+            model.REVIEW_REQUIRED
+        )
         return card.status == "qc_review" or is_held
 
 
 def translate(
-    board: Board, source: SourceCard, card_id: str, settler: WorkspaceMapper, warn: Warn
+    board: Board, source: SourceCard, card_id: str, workspaces: WorkspaceMapper, warn: Warn
 ) -> ImportedCard:
-    row, tables, now = SourceRow("The card", source.row, warn), source.tables, board.now()
+    def read_all(table: str, noun: str, read: Callable[[SourceRow, Card], T]) -> Iterator[T]:
+        for raw in source.tables[table]:
+            yield read(each := SourceRow(noun, raw, warn), card)
+            each.warn_of_rest()
+
+    row, now = SourceRow("The card", source.row, warn), board.now()
     status = row.text("status") or "none"
     card = _card(row, card_id, status, now)
-    arrival = ImportedCard(
-        card,
-        [run_from(SourceRow("A run", run, warn), card, now) for run in tables["task_runs"]],
-        [event_from(SourceRow("An event", each, warn), card) for each in tables["task_events"]],
-        [comment_from(SourceRow("A comment", c, warn), card) for c in tables["task_comments"]],
-        {"from_status": status},
-    )
-    moments = [card.completed_at or 0, *(event.created_at for event in arrival.events)]
+    runs = list(read_all("task_runs", "A run", partial(_run, now=now)))
+    events = list(read_all("task_events", "An event", _event))
+    comments = list(read_all("task_comments", "A comment", _comment))
+    imported = ImportedCard(source, warn, card, runs, events, comments, {"from_status": status})
+    moments = [card.completed_at or 0, *(event.created_at for event in events)]
     card.updated_at = max(card.created_at, *moments)
-    _explain(arrival, row)
-    _place(arrival, row, settler)
+    _set_status_fields(imported, row)
+    _set_workspace(imported, row, workspaces)
     card.skills = skills_from(row)
     if card.status not in FINISHED:
         for warning in check_lanes(board, card.assignee):
             warn(warning)
-    row.skip(*_REPEATED)
+    row.skip(*_REDUNDANT)
     for name, value in row.rest().items():
         warn(f"Kanproof has no field {name}. Its value is in the card's `imported` event.")
-        arrival.was.setdefault("fields", {})[name] = value
-    return arrival
+        imported.original.setdefault("fields", {})[name] = value
+    return imported
 
 
 def skills_from(row: SourceRow) -> list[str]:
@@ -326,7 +310,7 @@ def _card(row: SourceRow, card_id: str, status: str, now: int) -> Card:
         created_by=row.text("created_by"),
         started_at=row.moment("started_at"),
         completed_at=row.moment("completed_at"),
-        result=row.text("result", limits.NOTE_BYTES),
+        result=row.text("result", NOTE_BYTES),
         model_override=row.text("model_override"),
         goal_mode=bool(row.number("goal_mode")),
         goal_max_turns=row.number("goal_max_turns", least=1),
@@ -338,27 +322,28 @@ def _card(row: SourceRow, card_id: str, status: str, now: int) -> Card:
     )
 
 
-def _explain(arrival: ImportedCard, row: SourceRow) -> None:
-    """Give the card what goes with its status here."""
-    card, kind = arrival.card, _BLOCK_KINDS.get(row.text("block_kind"))
-    errors = [
-        row.text(name, limits.NOTE_BYTES) for name in ("last_failure_error", "last_spawn_error")
-    ]
-    if error := next(filter(None, errors), None):
-        arrival.was["last_failure_error"] = error
-    said = _why_stopped(arrival)
+def _set_status_fields(imported: ImportedCard, row: SourceRow) -> None:
+    """Set the reason and the other fields that go with the card's status."""
+    card, kind = imported.card, _BLOCK_KINDS.get(row.text("block_kind"))
+    spawn_error = row.text("last_spawn_error", NOTE_BYTES)
+    if error := row.text("last_failure_error", NOTE_BYTES) or spawn_error:
+        imported.original["last_failure_error"] = error
+    said = _why_stopped(imported)
     match card.status:
         case "done":
-            card.completed_at, card.reason = card.completed_at or card.updated_at, DONE_IN_HERMES
-        case "archived":
-            card.reason = DONE_IN_HERMES if card.completed_at else "It was archived in Hermes."
-        case "blocked":
-            card.reason, card.block_kind = (
-                as_reason(said or error or "It was blocked in Hermes."),
-                kind,
+            card.completed_at, card.reason = (
+                card.completed_at or card.updated_at,
+                model.DONE_IN_HERMES,
             )
-            has_asked = kind is None and any(run.outcome == "blocked" for run in arrival.runs[-1:])
-            card.needs_person = arrival.is_on_offer or kind in FOR_A_PERSON or has_asked
+        case "archived":
+            card.reason = (
+                model.DONE_IN_HERMES if card.completed_at else "It was archived in Hermes."
+            )
+        case "blocked":
+            card.reason = as_reason(said or error or "It was blocked in Hermes.")
+            card.block_kind = kind
+            has_asked = kind is None and any(run.outcome == "blocked" for run in imported.runs[-1:])
+            card.needs_person = imported.awaits_review or kind in FOR_A_PERSON or has_asked
         case "scheduled":
             card.scheduled_at = row.moment("scheduled_at")
             card.reason = as_reason(said or "It was set aside in Hermes, until it is unblocked.")
@@ -370,36 +355,37 @@ def _explain(arrival: ImportedCard, row: SourceRow) -> None:
         card.completed_at = None  # Hermes's dashboard leaves it on a card that it reopens
 
 
-def _why_stopped(arrival: ImportedCard) -> str | None:
-    for event in reversed(arrival.events):
+def _why_stopped(imported: ImportedCard) -> str | None:
+    for event in reversed(imported.events):
         if event.kind in _STOPS:
             payload = event.payload or {}
             return payload.get("reason") or payload.get("error")
         if event.kind in _RELEASES:
             break
-    return next((r.summary for r in arrival.runs[-1:] if r.outcome == arrival.card.status), None)
+    return next((r.summary for r in imported.runs[-1:] if r.outcome == imported.card.status), None)
 
 
-def _place(arrival: ImportedCard, row: SourceRow, settler: WorkspaceMapper) -> None:
-    card, kind = arrival.card, row.text("workspace_kind") or "scratch"
+def _set_workspace(imported: ImportedCard, row: SourceRow, workspaces: WorkspaceMapper) -> None:
+    card, kind = imported.card, row.text("workspace_kind") or "scratch"
     path, branch = row.text("workspace_path", limits.TITLE_BYTES) or None, row.text("branch_name")
-    fault = settler.settle(card, kind, path, row.warn)
-    if fault and card.status in ("ready", "todo"):
-        card.status, card.reason = "blocked", as_reason(fault)
+    # Where a finished card worked no longer matters.
+    workspaces.assign(card, kind, path, (lambda _: None) if card.status in FINISHED else row.warn)
     if branch and card.is_code and branch != card.base and _is_branch(branch):
         card.branch_name = branch
     theirs = {"workspace_kind": kind, "workspace_path": path, "branch_name": branch}
-    arrival.was |= {name: value for name, value in theirs.items() if value != getattr(card, name)}
+    imported.original |= {
+        name: value for name, value in theirs.items() if value != getattr(card, name)
+    }
     if branch and card.branch_name is None:
         row.warn("Its branch's name cannot be used here. It is in the card's `imported` event.")
-    if arrival.is_on_offer and card.is_code:
+    if imported.awaits_review and card.is_code:
         row.warn(_LANDS_NOTHING)
         card.reason = f"{card.reason or 'It was in review in Hermes.'} ({_LANDS_NOTHING})"
 
 
 def _is_branch(name: str) -> bool:
     try:
-        check_branch_name(name)
+        locate.check_branch_name(name)
     except KanproofError:
         return False
     return True
@@ -412,21 +398,22 @@ def sizes(board: SourceBoard, source: SourceCard) -> list[int]:
 
 
 def attachment_from(
-    board: SourceBoard, source: SourceCard, raw: RawRow, card: Card, warn: Warn
+    board: SourceBoard, imported: ImportedCard, raw: RawRow
 ) -> tuple[Attachment, bytes] | None:
+    card, warn = imported.card, imported.warn
     row = SourceRow("An attachment", raw, warn)
-    name, path = row.text("filename") or "", _stored(board, source, raw)
+    name, path = row.text("filename") or "", _stored(board, imported.source, raw)
     try:
         if path is None:
             raise KanproofError("its file is missing, or is not among Hermes's attachments")
         if path.stat().st_size > ATTACHMENT_BYTES:
             raise KanproofError(f"it is over the limit of {format_size(ATTACHMENT_BYTES)}")
         content = path.read_bytes()
-    except (KanproofError, OSError) as fault:
-        warn(f"Its attachment '{name}' was left out: {fault}.")
+    except (KanproofError, OSError) as error:
+        warn(f"Its attachment '{name}' was left out: {error}.")
         return None
     attachment = Attachment(
-        id=row.number("id", most=2**62) or 0,
+        id=row.id(),
         card_id=card.id,
         filename=_name(name, warn),
         content_type=row.text("content_type"),
@@ -443,8 +430,8 @@ def log_of(board: SourceBoard, source: SourceCard, warn: Warn) -> bytes:
     """Hermes keeps one log for all of a card's runs."""
     try:
         whole = b"".join(read_log(path, LOG_BYTES + 1) for path in _logs(board, source))
-    except OSError as fault:
-        warn(f"Its log was left out: {fault.strerror}.")
+    except OSError as error:
+        warn(f"Its log was left out: {error.strerror}.")
         return b""
     if len(whole) > LOG_BYTES:
         warn(f"Its log was cut to the last {format_size(LOG_BYTES)}.")
