@@ -281,6 +281,6 @@ def test_an_idle_pass_is_one_indexed_read_that_waits_for_no_writer(board, monkey
 
 
 def test_the_dispatcher_loads_no_schedule_parser_until_a_job_is_due():
-    script = "import sys, kanproof.board.cron; print(*sys.modules)"
+    script = "import sys, kanproof.cron.firing, kanproof.cron.jobs; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"cronsim", "zoneinfo", "tzlocal"} & set(loaded)
