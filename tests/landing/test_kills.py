@@ -1,23 +1,32 @@
 import signal
 import subprocess
 import sys
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
+import psutil
 import pytest
 
+from kanproof import api
 from kanproof.dispatch.service import LandingLoop
+from kanproof.landing.attempts import MOST_CRASHES, unfinished_starts
 from kanproof.model.evidence import CheckResult, Cleared, Landed
 from kanproof.receipts import signer
 from kanproof.receipts.audit import audit
 from kanproof.store import receipts
-from tests.support.project import wait_for
+from tests.support.project import ask, create, spawn, wait_for
 from tests.support.repos import git, head, write
 
 
+def lander(queue):
+    script = Path(__file__).with_name("dying_lander.py")
+    return [sys.executable, script, msgspec.json.encode(queue.config)]
+
+
 def land(queue, *fatal):
-    script, config = Path(__file__).with_name("dying_lander.py"), msgspec.json.encode(queue.config)
-    return subprocess.run([sys.executable, script, config, *fatal], capture_output=True, text=True)
+    return subprocess.run([*lander(queue), *fatal], capture_output=True, text=True)
 
 
 @pytest.mark.slow
@@ -51,6 +60,48 @@ def test_a_lander_killed_at_any_boundary_lands_the_card_exactly_once(repo, queue
     assert receipts.not_noted(queue.board.db) == []
     assert [path.name for path in (repo / ".git").glob("*") if "kanproof" in path.name] == []
     git(repo, "fsck")
+
+
+@pytest.mark.slow
+def test_a_check_that_keeps_killing_its_dispatcher_blocks_only_its_card(repo, make_queue, tmp_path):
+    pid = tmp_path / "pid"
+    check = f"if [ -e fatal ]; then kill -KILL $(cat {pid}); sleep 600; fi"
+    queue = make_queue(repo, checks={"tests": check}, parallel=2)
+    fatal, behind_it = queue.offer({"fatal": "x\n"}), queue.offer({"sound.txt": "x\n"})
+
+    def is_blocked():
+        with subprocess.Popen(lander(queue), stdout=subprocess.DEVNULL) as process:
+            pid.write_text(str(process.pid))
+        return queue.card(fatal).status == "blocked"
+
+    wait_for(is_blocked)
+
+    assert queue.events(fatal).count("checks_started") == MOST_CRASHES
+    assert f"`kanproof unblock {fatal}`" in queue.card(fatal).reason
+    assert queue.card(behind_it).verified
+    assert not unfinished_starts(queue.board)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", ["dispatch", "run"])
+def test_only_a_kill_counts_against_a_card_and_only_until_its_checks_end(project, verb):
+    project.lane("only", "true")
+    card_id = create("a card", "--check", "exec sleep 600")
+    ask("complete", card_id, "--summary", "done")
+
+    def is_checking(process):
+        with suppress(psutil.Error):
+            return any(c.name() == "sleep" for c in psutil.Process(process.pid).children(True))
+
+    counts = []
+    with api.open_board(api.read_config(None)) as board:
+        for number in (signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
+            with spawn(verb) as process:
+                wait_for(partial(is_checking, process))
+                process.send_signal(number)
+                process.communicate()
+            counts.append(unfinished_starts(board).total())
+    assert counts == [0, 1, 0]
 
 
 def recover(queue, card_id):

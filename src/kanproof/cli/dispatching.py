@@ -137,6 +137,7 @@ def _try_base(board: Board, args: Namespace, *, retry: bool) -> None:
 @verb("dispatch", flag("--dry-run", "only say what would start"), *_CAPS)
 def dispatch(cli: Invocation, args: Namespace) -> None:
     """Make one pass: rescue lost runs, land what is handed in, start what is ready."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # to end checks in order
     board = _dispatching(cli, args)
     cli.warn_all(cli.config.warnings)
     if args.dry_run:

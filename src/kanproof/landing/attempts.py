@@ -10,6 +10,7 @@ When to try a card again that has to wait.
 import hashlib
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -25,12 +26,13 @@ from kanproof.checks.execution import CheckContext, CheckExecutor, Interrupted
 from kanproof.cluster.leader_lock import LeaderLock
 from kanproof.guard.rules import ProtectionRules
 from kanproof.model.cards import Card
-from kanproof.model.errors import GitError, KanproofError, Unreachable
+from kanproof.model.errors import GitError, KanproofError, StorageError, Unreachable
 from kanproof.model.evidence import Candidate, CheckResult, Held, Judged, SentBack, Suite
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
 from kanproof.process.locks import Lock
-from kanproof.util.backoff import NonDecreasingClock
+from kanproof.store import memos
+from kanproof.util.backoff import NonDecreasingClock, backoff
 from kanproof.util.paths import BoardPaths
 from kanproof.util.untrusted_folders import remove_path
 
@@ -94,10 +96,46 @@ def waiting_on(trouble: Exception) -> Wait:
     )
 
 
+MOST_CRASHES = 5  # in a row, so that a few unlucky kills block no sound card
+_UNFINISHED = "unfinished checks"
+
+
+def unfinished_starts(board: Board) -> Counter[int | None]:
+    """By hand-in, how many times in a row its checks were started and not seen to end.
+
+    One may be under way. The others died with their dispatcher.
+    """
+    return Counter(dict(memos.get(board.db, _UNFINISHED, list[tuple[int | None, int]]) or ()))
+
+
+def _put_unfinished(board: Board, starts: Counter[int | None]) -> None:
+    memos.put(board.db, _UNFINISHED, list(starts.items()))
+
+
+def block_for_crashes(board: Board, card: Card) -> None:
+    reason = (
+        f"The dispatcher died {MOST_CRASHES} times while running its checks, so they may be "
+        "killing it or using up its machine's memory. "
+        f"See to that; `kanproof unblock {card.id}` gives it another try."
+    )
+    with board.write():
+        _forget_starts(board, card)
+        if current := landing.still_landing(board, card):
+            landing.block(board, current, reason)
+
+
+def _forget_starts(board: Board, card: Card) -> None:
+    with board.write():
+        starts = unfinished_starts(board)
+        if starts.pop(card.hand_in_id, None):
+            _put_unfinished(board, starts)
+
+
 class Attempt:
     """Its outcome is known at once, or is worked out in a thread."""
 
-    def __init__(self, card: Card, onto: str | None = None) -> None:
+    def __init__(self, board: Board, card: Card, onto: str | None = None) -> None:
+        self._board = board
         self.card = card
         self.onto = onto
         self.candidate: Candidate | None = None
@@ -109,9 +147,15 @@ class Attempt:
     def decide(self, outcome: Outcome) -> None:
         self.future.set_result(outcome)
 
+    def record_start(self) -> None:
+        board = self._board
+        with board.write():
+            if card := landing.still_landing(board, self.card):
+                landing.start_checks(board, card, self.candidate.commit if self.candidate else None)
+                _put_unfinished(board, unfinished_starts(board) + Counter([card.hand_in_id]))
+
     def start(
         self,
-        board: Board,
         rules: Landing,
         book: ProtectionRules,
         bench: Path,
@@ -119,11 +163,11 @@ class Attempt:
         executor: CheckExecutor | None = None,
     ) -> None:
         rig = context_for(
-            board,
+            self._board,
             rules,
             self._called_off.is_set,
             scratch=bench,
-            logs=board.places.logs(self.card.id),
+            logs=self._board.places.logs(self.card.id),
             rules=book,
             hidden_check=self.card.hidden_check,
             base=self.candidate.onto if self.candidate else None,
@@ -134,6 +178,7 @@ class Attempt:
         thread.shutdown(wait=False)
 
     def outcome(self) -> Outcome:
+        _forget_starts(self._board, self.card)
         try:
             return self.future.result()
         except Exception as error:
@@ -154,6 +199,8 @@ class Attempt:
 
     def cancel(self) -> None:
         self._called_off.set()
+        with suppress(StorageError):  # then it counts as a crash, until its checks next end
+            _forget_starts(self._board, self.card)
 
 
 class LockedWorkDir:
@@ -233,8 +280,8 @@ class RetrySchedule:
         return bool(pause and pause.facing == (card.hand_in_id, tip) and self._now < pause.until)
 
     def begin(self, card: Card, tip: str | None, retry: tuple[int, int]) -> None:
-        first, longest = retry
         facing, last = (card.hand_in_id, tip), self._pauses.get(card.id)
-        doubled = 2 * last.seconds if last and last.facing == facing else first
-        seconds = min(max(doubled, first), longest)
+        first, longest = retry
+        doubled = backoff(1, last.seconds, longest) if last and last.facing == facing else 0
+        seconds = max(doubled, first)
         self._pauses[card.id] = _Pause(facing, seconds, self._clock() + seconds)

@@ -103,7 +103,8 @@ class BranchQueue:
 
     def _begin(self, card: Card) -> Attempt:
         ahead = self._ahead()
-        attempt = Attempt(card, ahead.candidate.commit if ahead and ahead.candidate else self._tip)
+        onto = ahead.candidate.commit if ahead and ahead.candidate else self._tip
+        attempt = Attempt(self._board, card, onto)
         attempt.suites = ahead.suites if ahead else landing.earlier_suites(self._board, card)
         try:
             # Where the tip could not be read, asking again raises the reason.
@@ -134,13 +135,11 @@ class BranchQueue:
         if not (built.checks or built.by_pull):  # a person has approved it
             attempt.decide(Outcome(Accept()))
             return
-        with board.write():
-            if current := landing.still_landing(board, card):
-                landing.start_checks(board, current, built.commit)
+        attempt.record_start()
         inquiry = CandidateContext(board, card, rules, built, attempt.suites)
         attempt.suites = inquiry.suites
         job = partial(evaluate, inquiry=inquiry, await_base=partial(attempt.wait_for, ahead))
-        attempt.start(board, rules, inquiry.book, self._bench.folder, job, self.executor)
+        attempt.start(rules, inquiry.book, self._bench.folder, job, self.executor)
 
     def _act(self, attempt: Attempt) -> bool:
         """Record the outcome and carry it out. Says whether the card landed."""

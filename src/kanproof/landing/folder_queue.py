@@ -67,17 +67,15 @@ class FolderQueue:
         return not (self._pauses.holds(card, None) or runs.live_of_card(self._board.db, card.id))
 
     def _begin(self, card: Card) -> Attempt:
-        board, attempt = self._board, Attempt(card)
-        with board.write():
-            if current := landing.still_landing(board, card):
-                landing.start_checks(board, current, None)
+        board, attempt = self._board, Attempt(self._board, card)
+        attempt.record_start()
         rules = board.config.landing or Landing(repo="")  # for its `env`, `writable` and `timeout`
         try:
             job = partial(_judge, card=card, folder=work_sync.fetch_folder(board, card))
         except Exception as error:
             attempt.decide(attempt.failed_with(error))
         else:
-            attempt.start(board, rules, ProtectionRules(NO_FILES, []), self._bench.folder, job)
+            attempt.start(rules, ProtectionRules(NO_FILES, []), self._bench.folder, job)
         return attempt
 
     def _call_off(self) -> None:

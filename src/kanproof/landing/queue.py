@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import ExitStack
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from kanproof.board.context import Board
@@ -13,7 +14,13 @@ from kanproof.board.wait_reasons import governed_elsewhere
 from kanproof.checks.execution import CheckExecutor
 from kanproof.cluster import repo_owner
 from kanproof.landing import move_base
-from kanproof.landing.attempts import LockedWorkDir, RetrySchedule
+from kanproof.landing.attempts import (
+    MOST_CRASHES,
+    LockedWorkDir,
+    RetrySchedule,
+    block_for_crashes,
+    unfinished_starts,
+)
 from kanproof.landing.branch_queue import BranchQueue
 from kanproof.landing.folder_queue import FolderQueue
 from kanproof.model.cards import Card
@@ -90,8 +97,12 @@ class MergeQueue:
                 lines[target] = line
                 # Another lander may have had the bench when the board was read.
                 groups[target] = self._reconcile(group)
+        ours = {target: list(filter(self._is_ours, groups[target])) for target in lines}
+        # A card whose checks were running in a crash runs alone, so no other shares the blame.
+        starts = unfinished_starts(self._board)
+        suspect = next((c for c in chain(*ours.values()) if starts[c.hand_in_id] > 1), None)
         for target, line in lines.items():
-            line.admit([card for card in groups[target] if self._is_ours(card)])
+            line.admit([card for card in ours[target] if suspect is None or card is suspect])
         for card in queued:
             if card.reason is None and not self._is_ours(card):
                 self._explain_foreign(card)
@@ -130,8 +141,11 @@ class MergeQueue:
         )
 
     def _reconcile(self, group: list[Card]) -> list[Card]:
-        """Settle any move that a dead lander began. Gives the cards that are still to land."""
-        board = self._board
+        """Deal with what a dead lander left. Gives the cards that are still to land."""
+        board, starts = self._board, unfinished_starts(self._board)
+        for card in group:
+            if starts[card.hand_in_id] >= MOST_CRASHES:
+                block_for_crashes(board, card)
         current = filter(None, (landing.still_landing(board, card) for card in group))
         return [c for c in current if not (self._was_moving(c) and move_base.reconcile(board, c))]
 
