@@ -208,7 +208,7 @@ def test_another_project_does_not_take_the_cards_of_one_that_is_gone(shop, monke
 def test_the_advice_for_a_folder_that_cannot_be_recognised_can_be_followed(shop, monkeypatch):
     card_id = create()
     with api.open_board(api.read_config(None)) as board, board.write():
-        memos.delete(board.db, f"commit:{shop.folder}")  # as on a board of the first release
+        memos.Memo("commit", str).of(shop.folder).delete(board.db)  # as in the first release
     rename_folder(shop, monkeypatch)
 
     ask(*shlex.split(card(card_id)["reason"].split("`")[1])[1:])

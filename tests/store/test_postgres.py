@@ -171,7 +171,7 @@ def test_a_frozen_writer_loses_the_lock_and_saves_nothing(here, there):
         here.db.value(f"SELECT set_config({limit}, '1ms', true)")  # as if that time had passed
         do(there, "create", title="It waits for the lock")
 
-    assert memos.get(here.db, "frozen", int) is None
+    assert memos.Memo("frozen", int).get(here.db) is None
     assert len(do(here, "list")) == 1
 
 
@@ -182,7 +182,7 @@ def test_statements_that_a_failure_skipped_can_be_sent_again(here):
             here.db.execute(sql)
     here.db.execute(save)
     here.db.execute("DELETE FROM memos")
-    assert memos.get(here.db, "n", int) is None
+    assert memos.Memo("n", int).get(here.db) is None
 
 
 @pytest.mark.parametrize("lost", ["request", "answer"])
@@ -191,16 +191,16 @@ def test_a_commit_that_is_cut_off_is_told_as_it_went(url, postgres, lost):
         LossyRelay(postgres) as relay,
         schema.connect(postgres.url("spare", folder=relay.folder)) as db,
     ):
-        memos.put(db, "n", 1)
+        memos.Memo("n", int).put(db, 1)
         try:
             with db.transaction():
-                memos.put(db, "n", 2)
+                memos.Memo("n", int).put(db, 2)
                 relay.loses = lost
             told = 2
         except Unreachable:
             told = 1
         assert relay.loses is None
-        assert memos.get(db, "n", int) == told == {"request": 1, "answer": 2}[lost]
+        assert memos.Memo("n", int).get(db) == told == {"request": 1, "answer": 2}[lost]
 
 
 def test_a_crash_of_the_server_is_waited_out(here, postgres):

@@ -98,10 +98,10 @@ def test_a_read_is_one_snapshot(stage):
 def test_a_failed_transaction_saves_nothing_and_the_next_one_works(stage):
     db = stage.person.db
     with pytest.raises(Exception, match=r"(?i)unique"), db.transaction():  # noqa: PT012
-        memos.put(db, "kept", 1)
+        memos.Memo("kept", int).put(db, 1)
         db.execute("INSERT INTO memos VALUES ('kept', '2')")
 
-    assert memos.get(db, "kept", int) is None
+    assert memos.Memo("kept", int).get(db) is None
     assert stage.create()
 
 

@@ -9,6 +9,7 @@ from kanproof.board.context import Board
 from kanproof.board.proof import deploys, landing, tracking
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import FINISHED, Card
+from kanproof.model.events import COMPLETIONS
 from kanproof.store import events, evidence, links, runs
 
 Kind = Literal[
@@ -96,9 +97,7 @@ def _on_claims(board: Board, card: Card) -> list[str]:
     if card.started_at is None and card.hand_in_id is None:
         return []
     completions = [
-        event
-        for kind in ("completed", "completed_awaiting_qc")
-        for event in events.of_kind(board.db, card.id, kind)
+        event for kind in COMPLETIONS for event in events.of_kind(board.db, card.id, kind)
     ]
     payload = completions[-1].payload or {} if completions else {}
     labels = {

@@ -23,6 +23,7 @@ from kanproof.board.runs import starts
 from kanproof.board.runs.lanes import Capacity
 from kanproof.model.cards import Card, Draft, Priority
 from kanproof.model.errors import InvalidConfig, InvalidInput, LimitExceeded, Refused
+from kanproof.model.events import EventKind
 from kanproof.model.lifecycle import PERSON
 from kanproof.model.limits import BODY_BYTES, CARDS_PER_RUN, NOTE_BYTES, TITLE_BYTES
 from kanproof.model.runs import Run
@@ -31,7 +32,7 @@ from kanproof.model.text import check_text, one_line, require_text
 from kanproof.store import cards, links, runs
 
 Task = Literal["specify", "decompose"]
-EVENTS = {"specify": "specified", "decompose": "decomposed"}
+EVENTS: dict[str, EventKind] = {"specify": "specified", "decompose": "decomposed"}
 
 _COMING_BACK = (
     "DECOMPOSED into {pieces}. This card runs again once they are done. Then read their results, "

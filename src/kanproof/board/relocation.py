@@ -60,7 +60,7 @@ def _is_same_repository(board: Board, old: str, here: str) -> bool:
     from kanproof.git.command import Git
 
     known = (
-        memos.get(board.db, f"commit:{old}", str),
+        memos.KNOWN_COMMIT.of(old).get(board.db),
         commit_tried(board, old),
         bases.last_landed_commit(board.db, old),
     )
@@ -100,8 +100,8 @@ def _rebuild_workspace(board: Board, card: Card) -> None:
 
 
 def _move_plans(board: Board, old: str, new: str) -> None:
-    plans = memos.get(board.db, memos.PLAN_FILES, list) or []
-    memos.put(board.db, memos.PLAN_FILES, [_moved(plan, old, new) for plan in plans])
+    plans = memos.PLAN_FILES.get(board.db) or []
+    memos.PLAN_FILES.put(board.db, [_moved(plan, old, new) for plan in plans])
 
 
 def _move_sinks(board: Board, old: str, new: str) -> None:

@@ -29,7 +29,7 @@ def give(board: Board, written: Config, *, agent: str | None, check: str | None)
         flags = Flags()
     if flags != before:
         with board.write():
-            memos.put(board.db, _memo_name(board), flags)
+            _memo(board).put(board.db, flags)
     named = (("--agent", flags.agent), ("--check", flags.check))
     return [f"Using {name} '{value}' until the work is finished." for name, value in named if value]
 
@@ -37,11 +37,11 @@ def give(board: Board, written: Config, *, agent: str | None, check: str | None)
 def drop(board: Board) -> None:
     if _standing(board) != Flags():
         with board.write():
-            memos.delete(board.db, _memo_name(board))
+            _memo(board).delete(board.db)
 
 
 def _standing(board: Board) -> Flags:
-    return memos.get(board.db, _memo_name(board), Flags) or Flags()
+    return _memo(board).get(board.db) or Flags()
 
 
 def _applied(config: Config, flags: Flags) -> Config:
@@ -53,5 +53,5 @@ def _applied(config: Config, flags: Flags) -> Config:
     return loading.with_check(config, flags.check) if flags.check else config
 
 
-def _memo_name(board: Board) -> str:
-    return f"flags:{board.config.path}"
+def _memo(board: Board) -> memos.Memo[Flags]:
+    return memos.Memo("flags", Flags).of(board.config.path)

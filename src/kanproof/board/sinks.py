@@ -1,24 +1,15 @@
-"""Which sinks read the event log, and how far each has got. None of this wakes a dispatcher.
-
-What the environment asks of telemetry, and the part of that which a worker is told.
-
-What the dispatcher's passes did, kept until the metrics have taken it in.
-
-The running totals of metrics, which are saved together with their sink's cursor.
-
-The event that sums up a `run`, for those who are notified.
-"""
+"""Which sinks read the event log, and how far each has got. None of this wakes a dispatcher."""
 
 import os
 from collections import Counter
 from collections.abc import Mapping
 from hashlib import sha256
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 from urllib.parse import quote
 
 from kanproof.board.context import Board
 from kanproof.model.runs import Run
-from kanproof.store import events, memos, sinks
+from kanproof.store import memos, sinks
 from kanproof.store.sinks import Sink
 
 Signal = Literal["traces", "metrics", "logs"]
@@ -77,19 +68,19 @@ def _setting(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-_PASSES = "uncounted passes"
+_PASSES = memos.Memo("uncounted passes", dict[str, int])
 
 
 def uncounted_passes(board: Board) -> Counter[str]:
     """What passes did, by 'METRIC LABEL VALUE'. A pass logs no event, so it is tallied here."""
-    return Counter(memos.get(board.db, _PASSES, dict[str, int]))
+    return Counter(_PASSES.get(board.db))
 
 
 def count_passes(
     board: Board, *, add: Mapping[str, int] = {}, sent: Mapping[str, int] = {}
 ) -> None:
     with board.db.transaction():
-        memos.put(board.db, _PASSES, dict(uncounted_passes(board) + Counter(add) - Counter(sent)))
+        _PASSES.put(board.db, dict(uncounted_passes(board) + Counter(add) - Counter(sent)))
 
 
 _DAY = 86400
@@ -188,37 +179,3 @@ def fail(board: Board, sink: Sink, error: str) -> None:
     failure = {"failures": sink.failures + 1, "failed_at": board.clock(), "error": error}
     with board.db.transaction():
         sinks.update(board.db, sink, **failure)
-
-
-T = TypeVar("T")
-
-_MEMO = "metric totals"
-
-
-def saved_totals(board: Board, kind: type[T]) -> T | None:
-    return memos.get(board.db, _MEMO, kind)
-
-
-def save_totals(
-    board: Board, sink: Sink, totals: object, *, passes: Mapping[str, int], event_id: int
-) -> None:
-    """They take in these passes, and the events up to this one, so neither is counted again."""
-    with board.db.transaction():
-        memos.put(board.db, _MEMO, totals)
-        count_passes(board, sent=passes)
-        advance(board, sink, event_id)
-
-
-DIGEST = "run_finished"
-
-
-def wants_digest(board: Board) -> bool:
-    """Whether anyone listens, and anything has happened since the last."""
-    latest = events.after(board.db, events.last_id(board.db) - 1, limit=1)
-    is_news = any(event.kind != DIGEST for event in latest)
-    return is_news and any(sink.origin != "telemetry" for sink in served(board))
-
-
-def log_digest(board: Board, facts: Mapping[str, Any]) -> None:
-    with board.db.transaction():
-        board.emit(DIGEST, None, **facts)

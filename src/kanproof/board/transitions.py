@@ -10,6 +10,7 @@ from msgspec import Struct
 from kanproof.board.context import Board
 from kanproof.model.cards import REVIEW_REQUIRED, Card, Status
 from kanproof.model.errors import Refused
+from kanproof.model.events import EventKind
 from kanproof.model.lifecycle import MOVES, check_move
 from kanproof.model.runs import Outcome, Run
 from kanproof.store import cards, evidence, links, runs
@@ -40,7 +41,7 @@ def move(
     card: Card,
     name: str,
     to: Status,
-    event: str,
+    event: EventKind,
     payload: dict[str, Any] | None = None,
     *,
     ending: RunOutcome | None = None,
@@ -94,8 +95,10 @@ def hold_children(board: Board, card: Card) -> None:
 def follow_parents(board: Board, card: Card) -> None:
     """Keep a queued card in step with its parents, after a link or a parent has changed."""
     if card.status in ("todo", "ready") and card.status != (to := queue_status(board, card)):
-        name, event = ("release", "promoted") if to == "ready" else ("wait", "dependency_wait")
-        move(board, card, name, to, event)
+        if to == "ready":
+            move(board, card, "release", to, "promoted")
+        else:
+            move(board, card, "wait", to, "dependency_wait")
 
 
 def end_run(board: Board, card: Card, ending: RunOutcome) -> Run:

@@ -11,6 +11,7 @@ from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.model import checker
 from kanproof.model.cards import IMPORTED, Card
+from kanproof.model.events import EventKind
 from kanproof.store import cards, events, evidence, links, receipts
 
 
@@ -32,7 +33,7 @@ def record_verdict(board: Board, card: Card) -> None:
         board.emit("verified", card, commit=card.landed_commit)
 
 
-ALERT = "tampering_detected"
+ALERT: EventKind = "tampering_detected"
 # After one of these, nothing rests on how the card came by its earlier statuses.
 _FRESH_STARTS = (ALERT, "reopened", "archived", IMPORTED)
 

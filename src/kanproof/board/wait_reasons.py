@@ -9,6 +9,7 @@ from kanproof.board.context import Board
 from kanproof.board.runs.lanes import Capacity, format_time
 from kanproof.cluster import repo_owner
 from kanproof.model.cards import Card
+from kanproof.model.events import EventKind
 from kanproof.model.evidence import Reverted
 from kanproof.model.text import first_few
 from kanproof.store import events, evidence, links, queue, runs
@@ -40,7 +41,7 @@ def _way_back(card: Card, reverted: Reverted) -> str:
 
 def awaits_git(board: Board, card: Card) -> bool:
     """Whether a card that is landing or scheduled waits only because git failed."""
-    kind = "landing_waits" if card.status == "landing" else "scheduled"
+    kind: EventKind = "landing_waits" if card.status == "landing" else "scheduled"
     waits = events.of_kind(board.db, card.id, kind) if card.reason else []
     facts = waits[-1].payload or {} if waits else {}
     return bool(facts.get("git_failed")) and facts.get("reason") == card.reason

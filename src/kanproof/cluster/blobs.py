@@ -137,10 +137,13 @@ def work_in(parcel: Blob) -> WorkBlob:
     return work
 
 
+_PUBLISHED = memos.Memo("published", str)  # by repository
+
+
 def manifest_of(board: Board, repo: str) -> Manifest | None:
-    text = memos.get(board.db, f"published:{repo}", str)
+    text = _PUBLISHED.of(repo).get(board.db)
     return from_text(text, Manifest) if text else None
 
 
 def put_manifest(board: Board, repo: str, manifest: Manifest | None) -> None:
-    memos.put(board.db, f"published:{repo}", as_text(manifest) if manifest else "")
+    _PUBLISHED.of(repo).put(board.db, as_text(manifest) if manifest else "")

@@ -12,7 +12,7 @@ NEEDS_POSTGRES = (
     'Set db = "postgresql://..." in kanproof.toml, or engine = "local".'
 )
 REFRESH_SECONDS = 60  # a survey is saved when it changes, and this often besides
-_SURVEYS = "cluster"
+_SURVEYS = memos.Memo("cluster", dict[str, Survey])
 _KEPT_SECONDS = 5 * REFRESH_SECONDS
 _NODES_NAMED = 3
 
@@ -23,7 +23,7 @@ def save_survey(board: Board, survey: Survey) -> None:
         now = board.now()
         kept = {by: it for by, it in _surveys(board).items() if it.taken_at > now - _KEPT_SECONDS}
         kept[str(starts.machine(board))] = replace(survey, taken_at=now)
-        memos.put(board.db, _SURVEYS, kept)
+        _SURVEYS.put(board.db, kept)
 
 
 def last_survey(board: Board) -> Survey | None:
@@ -112,4 +112,4 @@ def _is_fit(node: Node) -> bool:
 
 
 def _surveys(board: Board) -> dict[str, Survey]:
-    return memos.get(board.db, _SURVEYS, dict[str, Survey]) or {}
+    return _SURVEYS.get(board.db) or {}

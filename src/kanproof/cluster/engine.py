@@ -213,6 +213,7 @@ class RayEngine:
 def _namespace(board: Board) -> str:
     """Boards of one name may share a cluster, and one board may go by several addresses."""
     with board.db.transaction():
-        space = memos.get(board.db, "ray_namespace", str) or f"kanproof-{os.urandom(6).hex()}"
-        memos.put(board.db, "ray_namespace", space)
+        memo = memos.Memo("ray_namespace", str)
+        space = memo.get(board.db) or f"kanproof-{os.urandom(6).hex()}"
+        memo.put(board.db, space)
     return space

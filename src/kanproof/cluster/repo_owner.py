@@ -15,8 +15,6 @@ from kanproof.git import locate
 from kanproof.model.errors import InvalidInput
 from kanproof.store import memos
 
-_MEMO = "repositories"
-
 
 class RepoOwner(Struct, frozen=True, kw_only=True):
     machine: str | None = None  # None until a machine that has the repository says so
@@ -30,13 +28,16 @@ class RepoOwner(Struct, frozen=True, kw_only=True):
         return self.machine.rpartition("/")[0] if self.machine else "its machine"
 
 
+_OWNERS = memos.Memo("repositories", dict[str, RepoOwner])
+
+
 def is_shared(board: Board) -> bool:
     """Whether other machines may be using the board. If not, nothing is copied to it."""
     return board.config.engine == "ray" or board.places.is_shared
 
 
 def all_of(board: Board) -> dict[str, RepoOwner]:
-    return (is_shared(board) and memos.get(board.db, _MEMO, dict[str, RepoOwner])) or {}
+    return (is_shared(board) and _OWNERS.get(board.db)) or {}
 
 
 def of(board: Board, repo: str) -> RepoOwner:
@@ -83,7 +84,7 @@ def mirror_of(board: Board, repo: str) -> Path:
 
 def change(board: Board, repo: str, **changes: Any) -> None:
     """Call it inside a transaction."""
-    memos.put(board.db, _MEMO, all_of(board) | {repo: replace(of(board, repo), **changes)})
+    _OWNERS.put(board.db, all_of(board) | {repo: replace(of(board, repo), **changes)})
 
 
 def base_for(board: Board, repo: str, named: str | None) -> str:

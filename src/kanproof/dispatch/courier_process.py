@@ -30,16 +30,16 @@ from kanproof.util.backoff import tries
 
 def log_unstartable_cards(board: Board) -> None:
     """Once for each lane, on one of its cards, until that lane has none that is stranded."""
-    memo = f"stranded:{board.config.path}"  # another config has other lanes
+    memo = memos.Memo("stranded", list[str]).of(board.config.path)  # another config has other lanes
     with board.read():
-        if set(_stranded(board)) == set(memos.get(board.db, memo, list[str]) or ()):
+        if set(_stranded(board)) == set(memo.get(board.db) or ()):
             return
     with board.write():
-        found, told = _stranded(board), memos.get(board.db, memo, list[str]) or ()
+        found, told = _stranded(board), memo.get(board.db) or ()
         for lane, (card, reason) in found.items():
             if lane not in told:
                 board.emit("stranded", card, reason=reason)
-        memos.put(board.db, memo, list(found))
+        memo.put(board.db, list(found))
 
 
 def _stranded(board: Board) -> dict[str, tuple[Card, str]]:

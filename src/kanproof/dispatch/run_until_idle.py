@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from kanproof.board import sinks
 from kanproof.board.context import Board
 from kanproof.board.proof import deploys, preflights, pulls
 from kanproof.board.runs.lanes import Capacity, format_time
@@ -21,8 +20,7 @@ from kanproof.landing import preflight
 from kanproof.model.cards import Card
 from kanproof.model.errors import PreflightFailed, StorageError, Unreachable
 from kanproof.model.settings import Lane
-from kanproof.observe import report
-from kanproof.observe.notifications import as_digest
+from kanproof.observe.notifications import log_digest
 from kanproof.sandbox.backends import select_backend
 from kanproof.store import cards, events, queue, runs
 
@@ -149,7 +147,8 @@ def run_until_idle(
                 say(awaited)
             is_busy, waiting_for = is_moving or awaited is not None, awaited
             if was_written and not is_busy and service.has_integrated(latest):
-                _log_digest(board)
+                with suppress(StorageError):  # the report says the same, and must still be printed
+                    log_digest(board)
                 return
             service.rest(None if is_busy or not was_written else _SETTLING_SECONDS)
 
@@ -168,12 +167,6 @@ def _try_base(board: Board, allow_red_base: bool, warn: Callable[[str], None]) -
             raise
     for note in preflights.preflight_notes(board):
         warn(note)
-
-
-def _log_digest(board: Board) -> None:
-    with suppress(StorageError):  # the report says the same, and must still be printed
-        if sinks.wants_digest(board):
-            sinks.log_digest(board, as_digest(report.build(board)))
 
 
 def warn_if_unconfined(board: Board, warn: Callable[[str], None]) -> None:

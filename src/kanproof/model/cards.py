@@ -15,6 +15,8 @@ from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
 
+from kanproof.model.events import EventKind
+
 Status = Literal[
     "triage",
     "todo",
@@ -229,7 +231,7 @@ class Rating(Struct, kw_only=True):
     created_at: int
 
 
-IMPORTED = "imported"  # the kind of the event that ends a card's imported history
+IMPORTED: EventKind = "imported"  # the kind of the event that ends a card's imported history
 HERMES_HISTORY = "hermes (imported)"  # the actor of that history, which is news to nobody
 DONE_IN_HERMES = "It was done in Hermes, so there is no evidence to verify."
 

@@ -44,12 +44,13 @@ from opentelemetry.trace import (
 
 from kanproof.board import sinks
 from kanproof.board.context import Board
-from kanproof.board.sinks import Signal, prefixed, save_totals, saved_totals
+from kanproof.board.sinks import Signal, prefixed
 from kanproof.model.cards import Card, Event
 from kanproof.model.text import one_line
 from kanproof.observe.delivery import Undelivered, is_last_try, secrets_of
 from kanproof.observe.spans import Facts, Span, SpanIds, known, moment
 from kanproof.observe.trace_builder import Transition, finished_by
+from kanproof.store.memos import Memo
 from kanproof.store.sinks import Sink
 from kanproof.util.secrets import mask
 
@@ -285,8 +286,11 @@ class _Totals(Struct):
         spread.buckets[bisect_left(_BOUNDS, seconds)] += 1
 
 
+_TOTALS = Memo("metric totals", _Totals)
+
+
 def export_metrics(board: Board, sink: Sink, batch: list[Event]) -> None:
-    totals = saved_totals(board, _Totals) or _Totals(sink.created_at * 10**9)
+    totals = _TOTALS.get(board.db) or _Totals(sink.created_at * 10**9)
     passes = sinks.uncounted_passes(board)
     fresh = [event for event in batch if event.id > totals.last_event_id]
     spans = [span for story in finished_by(board, fresh) for span in story.spans]
@@ -306,7 +310,10 @@ def export_metrics(board: Board, sink: Sink, batch: list[Event]) -> None:
     totals.last_event_id = fresh[-1].id if fresh else totals.last_event_id
     kept = _Totals(now_ns, totals.last_event_id) if _wants_deltas() else totals
     cursor = batch[-1].id if batch else sink.last_event_id
-    save_totals(board, sink, kept, passes=passes, event_id=cursor)
+    with board.db.transaction():  # together, so that no pass or event is counted twice
+        _TOTALS.put(board.db, kept)
+        sinks.count_passes(board, sent=passes)
+        sinks.advance(board, sink, cursor)
 
 
 def _packed(board: Board, metrics: Sequence[sdk.Metric]) -> sdk.MetricsData:

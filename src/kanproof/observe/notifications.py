@@ -14,12 +14,12 @@ from msgspec import Struct
 
 from kanproof.board import sinks as board_sinks
 from kanproof.board.context import Board
-from kanproof.board.sinks import DIGEST, configured_url
+from kanproof.board.sinks import configured_url
 from kanproof.board.subscriptions import DEFAULT_TOPICS, Topic
 from kanproof.model.cards import REVIEW_REQUIRED, Event
 from kanproof.model.text import count_of, one_line
+from kanproof.observe import report
 from kanproof.observe.delivery import VARIABLE, Undelivered, is_last_try, secrets_of
-from kanproof.observe.report import Report
 from kanproof.store import cards, events, sinks
 from kanproof.store.sinks import Sink
 from kanproof.util.secrets import mask
@@ -42,7 +42,7 @@ _TOPICS: dict[str, Topic] = {
     "deploy_stopped": "alert",
     "reverted": "alert",
     "tampering_detected": "alert",
-    DIGEST: "digest",
+    "run_finished": "digest",
     "crashed": "crashed",
     "protocol_violation": "crashed",
     "spawn_failed": "crashed",
@@ -87,14 +87,21 @@ class Notice(Struct, frozen=True):
     needs_person: bool
 
 
-def as_digest(report: Report) -> dict[str, Any]:
-    """The payload of the event that ends `run`."""
-    waiting = [card for card in report.cards if card.section == "needs_you"][:_DIGEST_CARDS]
-    return {
-        "counts": report.counts,
-        "cost_usd": report.cost_usd,
-        "needs_you": [card.id for card in waiting],
-    }
+def log_digest(board: Board) -> None:
+    """Sum up a `run`, if anyone listens and anything has happened since the last digest."""
+    latest = events.after(board.db, events.last_id(board.db) - 1, limit=1)
+    is_news = any(event.kind != "run_finished" for event in latest)
+    if is_news and any(sink.origin != "telemetry" for sink in board_sinks.served(board)):
+        summary = report.build(board)
+        waiting = [card.id for card in summary.cards if card.section == "needs_you"]
+        with board.db.transaction():
+            board.emit(
+                "run_finished",
+                None,
+                counts=summary.counts,
+                cost_usd=summary.cost_usd,
+                needs_you=waiting[:_DIGEST_CARDS],
+            )
 
 
 def topics_of(event: Event) -> list[Topic]:

@@ -17,6 +17,7 @@ from kanproof.git.command import Git
 from kanproof.git.commits import identity
 from kanproof.model.cards import Card
 from kanproof.model.errors import GitError, StorageError
+from kanproof.model.events import EventKind
 from kanproof.model.text import one_line
 from kanproof.store import events, receipts
 from kanproof.store.receipts import StoredReceipt
@@ -52,8 +53,8 @@ def read_notes(repo: Path, apart_from: Container[str] = ()) -> dict[str, bytes]:
     return found
 
 
-SIGNED = "receipt_signed"
-_DELAYED = "receipt_delayed"
+SIGNED: EventKind = "receipt_signed"
+_DELAYED: EventKind = "receipt_delayed"
 
 
 def store_receipt(board: Board, signed_for: Card, envelope: str) -> None:

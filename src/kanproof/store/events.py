@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from kanproof.model.cards import Event
+from kanproof.model.events import EventKind
 from kanproof.model.runs import ToolCall
 from kanproof.store.database import Database, Table, as_json, where
 
@@ -13,7 +14,7 @@ insert = table.append
 of_card = table.of_card
 
 
-def of_kind(db: Database, card_id: str, kind: str) -> list[Event]:
+def of_kind(db: Database, card_id: str, kind: EventKind) -> list[Event]:
     return table.select(db, "WHERE card_id = ? AND kind = ? ORDER BY id", (card_id, kind))
 
 

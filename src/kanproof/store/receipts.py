@@ -20,25 +20,24 @@ table = Table("receipts", StoredReceipt, flags=("noted",))
 insert = table.insert
 update = table.update
 
-_SIGNED = "signed:"  # and a card's id, as the name of a memo
+_SIGNED = memos.Memo("signed", str)  # by card: its landed commit
 
 
 def remember(db: Database, card: Card) -> None:
     """That it is verified. The memo outlives the card's row, which takes its receipts with it."""
-    memos.put(db, _SIGNED + card.id, card.landed_commit)
+    _SIGNED.of(card.id).put(db, str(card.landed_commit))
 
 
 def forget(db: Database, card_id: str) -> None:
-    memos.delete(db, _SIGNED + card_id)
+    _SIGNED.of(card_id).delete(db)
 
 
 def of_lost_cards(db: Database) -> dict[str, str]:
     """By card, the commits of verified cards that are no longer there."""
-    names = db.column(
-        "SELECT name FROM memos WHERE name > ? AND name < ?", (_SIGNED, _SIGNED + "~")
-    )
-    signed = (name.removeprefix(_SIGNED) for name in names)
-    return {i: str(memos.get(db, _SIGNED + i, str)) for i in signed if not cards.exists(db, i)}
+    prefix = _SIGNED.of("").name
+    names = db.column("SELECT name FROM memos WHERE name > ? AND name < ?", (prefix, prefix + "~"))
+    signed = (name.removeprefix(prefix) for name in names)
+    return {i: str(_SIGNED.of(i).get(db)) for i in signed if not cards.exists(db, i)}
 
 
 def of_card(db: Database, card: Card) -> StoredReceipt | None:

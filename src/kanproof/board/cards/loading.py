@@ -134,9 +134,9 @@ def _surprise(board: Board, entry: PlanEntry, planned: Card, card_id: str) -> st
 
 def _remember(board: Board, path: str | None) -> None:
     """Hand-ins leave out a plan that git does not track, so its path is kept."""
-    known = memos.get(board.db, memos.PLAN_FILES, list) or []
+    known = memos.PLAN_FILES.get(board.db) or []
     if path and path not in known:
-        memos.put(board.db, memos.PLAN_FILES, [*known[-99:], path])
+        memos.PLAN_FILES.put(board.db, [*known[-99:], path])
 
 
 @contextmanager

@@ -20,11 +20,12 @@ from kanproof.cluster import repo_owner
 from kanproof.model import limits
 from kanproof.model.cards import Artifact, Card, Claim
 from kanproof.model.errors import KanproofError, LimitExceeded, PhantomClaim
+from kanproof.model.events import EventKind
 from kanproof.model.text import one_line, require_text
 from kanproof.store import cards, events, links
 from kanproof.util import untrusted_folders
 
-REFUSED_EVENT = "completion_blocked_hallucination"
+REFUSED_EVENT: EventKind = "completion_blocked_hallucination"
 
 
 class MissingArtifact(Struct, frozen=True):

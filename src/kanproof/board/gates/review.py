@@ -11,6 +11,7 @@ from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import stopping
 from kanproof.model.cards import REVIEW_REQUIRED, Card, Score, Status
 from kanproof.model.errors import Forbidden, InvalidInput, Refused
+from kanproof.model.events import EventKind
 from kanproof.model.evidence import Approval, HandIn, Review
 from kanproof.model.lifecycle import PERSON, PLANNERS, check_move
 from kanproof.model.limits import QC_REJECTIONS
@@ -22,7 +23,7 @@ def advance(
     board: Board,
     card: Card,
     move: str,
-    event: str,
+    event: EventKind,
     payload: dict[str, Any],
     *,
     ending: transitions.RunOutcome | None = None,

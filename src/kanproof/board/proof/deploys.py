@@ -43,7 +43,7 @@ def awaiting(board: Board) -> dict[str, list[Card]]:
 
 
 def standing(board: Board, base: str) -> Deploys:
-    return memos.get(board.db, _memo_name(board, base), Deploys) or Deploys()
+    return _memo(board, base).get(board.db) or Deploys()
 
 
 def begin(board: Board, base: str, cards: Iterable[Card], commit: str) -> None:
@@ -100,9 +100,9 @@ def _still_awaiting(board: Board, cards: Iterable[Card]) -> Iterator[Card]:
 
 
 def _remember(board: Board, base: str, **changes: object) -> None:
-    memos.put(board.db, _memo_name(board, base), replace(standing(board, base), **changes))
+    _memo(board, base).put(board.db, replace(standing(board, base), **changes))
 
 
-def _memo_name(board: Board, base: str) -> str:
+def _memo(board: Board, base: str) -> memos.Memo[Deploys]:
     assert board.config.landing is not None
-    return f"deploy:{base}:{board.config.landing.repo}"
+    return memos.Memo("deploy", Deploys).of(base, board.config.landing.repo)

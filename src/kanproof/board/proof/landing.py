@@ -28,6 +28,7 @@ from kanproof.model.text import count_of, one_line
 from kanproof.store import cards, events, evidence, memos
 
 _NAMED = 5
+_SUITES = memos.Memo("suites", tuple[Suite, ...])
 
 
 def _notes_on_judgement(judged: Judged) -> list[str]:
@@ -131,7 +132,7 @@ def land(board: Board, card: Card, commit: str) -> None:
 def pass_on_judgement(board: Board, card: Card) -> None:
     """The tests that judged a card which has landed judge the next one too."""
     if judged := last_judgement(evidence.of_hand_in(board.db, card)):
-        memos.put(board.db, _suites_memo(card), judged.suites)
+        _SUITES.of(card.repo, card.base).put(board.db, judged.suites)
         preflights.narrow_known(board, card.repo, judged.known_failures)
 
 
@@ -185,7 +186,7 @@ def retry_cut_short(board: Board, card: Card, reason: str) -> None:
 
 def earlier_suites(board: Board, card: Card) -> tuple[Suite, ...]:
     """Replaced tests that still judge whatever lands on this card's base."""
-    return memos.get(board.db, _suites_memo(card), tuple[Suite, ...]) or ()
+    return _SUITES.of(card.repo, card.base).get(board.db) or ()
 
 
 def report_notes(board: Board, card: Card) -> list[str]:
@@ -198,10 +199,6 @@ def held_detail(board: Board, card: Card) -> str | None:
     """For a person only: all that was found against a held hand-in, old and new side by side."""
     facts = evidence.of_hand_in(board.db, card) if card.awaits_approval else []
     return (facts[-1].detail or None) if facts and isinstance(facts[-1], Held) else None
-
-
-def _suites_memo(card: Card) -> str:
-    return f"suites:{card.repo}:{card.base}"
 
 
 def _append(board: Board, card: Card, fact: Evidence) -> None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from kanproof.board.context import Board
 from kanproof.cluster import repo_owner
+from kanproof.model.events import EventKind
 from kanproof.model.settings import Landing, SandboxMode
 from kanproof.store import cards, memos
 
@@ -29,18 +30,21 @@ class Preflight(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()  # skipped tests, and the like
 
 
+_LAST = memos.Memo("preflight", Preflight)  # by repository
+
+
 def remember_preflight(board: Board, outcome: Preflight) -> None:
     before = last_preflight(board)
-    memos.put(board.db, _memo_name(outcome.landing), outcome)
+    _LAST.of(outcome.landing.repo).put(board.db, outcome)
     if before is None or before.failure != outcome.failure:
-        kind = "preflight_failed" if outcome.failure else "preflight_passed"
+        kind: EventKind = "preflight_failed" if outcome.failure else "preflight_passed"
         board.emit(kind, None, commit=outcome.commit, reason=outcome.failure)
 
 
 def last_preflight(board: Board) -> Preflight | None:
     """The latest outcome, if it still speaks for this config."""
     landing = board.config.landing
-    last = landing and memos.get(board.db, _memo_name(landing), Preflight)
+    last = landing and _LAST.of(landing.repo).get(board.db)
     if not landing or not last or last.sandbox != board.config.sandbox:
         return None
     if last.failure:  # any setting may be the fix
@@ -50,7 +54,7 @@ def last_preflight(board: Board) -> Preflight | None:
 
 def commit_tried(board: Board, repo: str) -> str | None:
     """Under whichever config."""
-    last = memos.get(board.db, _memo_name(Landing(repo=repo)), Preflight)
+    last = _LAST.of(repo).get(board.db)
     return last.commit if last else None
 
 
@@ -88,15 +92,11 @@ def narrow_known(board: Board, repo: str | None, still_failing: Collection[str])
         known = {
             name: tuple(filter(still.__contains__, tests)) for name, tests in last.known.items()
         }
-        memos.put(board.db, _memo_name(last.landing), replace(last, known=known))
+        _LAST.of(last.landing.repo).put(board.db, replace(last, known=known))
 
 
 def _essentials(landing: Landing) -> tuple[object, ...]:
     return landing.repo, landing.base, landing.setup, landing.checks, landing.canary
-
-
-def _memo_name(landing: Landing) -> str:
-    return f"preflight:{landing.repo}"
 
 
 def hidden_paths(board: Board) -> list[Path]:

@@ -11,6 +11,7 @@ from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_trial
 from kanproof.model.errors import KanproofError
+from kanproof.model.events import EventKind
 from kanproof.model.evidence import Evidence, ForgeDeployed, Merged, Proposed, Unbound
 from kanproof.store import cards, evidence, receipts
 
@@ -55,7 +56,7 @@ def record(board: Board, card: Card, *facts: Evidence) -> None:
 
 def propose(board: Board, card: Card, proposed: Proposed, *, is_new: bool) -> None:
     record(board, card, proposed)
-    kind = "pull_opened" if is_new else "pull_updated"
+    kind: EventKind = "pull_opened" if is_new else "pull_updated"
     board.emit(kind, card, number=proposed.number, url=proposed.url, commit=proposed.commit)
 
 

@@ -6,6 +6,7 @@ from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.board.runs import lanes, starts, turns
 from kanproof.model.cards import Card
+from kanproof.model.events import EventKind
 from kanproof.model.limits import format_duration
 from kanproof.model.runs import LaneTrouble, Outcome, Run, WorkerExit
 from kanproof.model.text import count_of, one_line
@@ -160,7 +161,7 @@ def _put_off(board: Board, card: Card, run: Run, why: str) -> None:
 
 def _excuse(board: Board, card: Card, run: Run, trouble: LaneTrouble) -> None:
     outcome: Outcome = "rate_limited" if trouble.kind == "usage_limit" else "lane_paused"
-    event = "rate_limited" if trouble.kind == "usage_limit" else "requeued"
+    event: EventKind = "rate_limited" if trouble.kind == "usage_limit" else "requeued"
     put_back(board, card, event, _facts(run), transitions.RunOutcome(outcome, error=trouble.detail))
 
 
@@ -183,7 +184,11 @@ def _fail(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
 
 
 def put_back(
-    board: Board, card: Card, event: str, facts: dict[str, Any], ending: transitions.RunOutcome
+    board: Board,
+    card: Card,
+    event: EventKind,
+    facts: dict[str, Any],
+    ending: transitions.RunOutcome,
 ) -> None:
     if card.status == "running":
         to = transitions.queue_status(board, card)
@@ -193,7 +198,7 @@ def put_back(
         board.change(card, current_run_id=None)
 
 
-def _diagnose(run: Run, ended: WorkerExit) -> tuple[Outcome, str, str]:
+def _diagnose(run: Run, ended: WorkerExit) -> tuple[Outcome, EventKind, str]:
     """The run's outcome, the event's kind, and a sentence."""
     told = describe("The worker", ended, run.max_runtime_seconds)
     match ended.kind:

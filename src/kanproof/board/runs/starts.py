@@ -8,6 +8,7 @@ from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
+from kanproof.model.events import STARTS
 from kanproof.model.lifecycle import check_move
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT, Purpose, Run
 from kanproof.model.settings import Lane
@@ -81,7 +82,7 @@ def open_side_run(
     """A run that judges a card, which stays where it is meanwhile."""
     run = _open_supervised(board, card, lane, purpose, failure_limit)
     board.change(card, current_run_id=run.id, runs_spent=card.runs_spent + 1)
-    board.emit(f"{purpose}_started", card, run=run, run_id=run.id)
+    board.emit(STARTS[purpose], card, run=run, run_id=run.id)
     return run
 
 

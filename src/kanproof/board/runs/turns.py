@@ -12,11 +12,12 @@ from kanproof.board import notes, transitions
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
 from kanproof.model.errors import Forbidden
+from kanproof.model.events import EventKind
 from kanproof.model.evidence import Review
 from kanproof.model.runs import Run, Usage, WorkerExit
 from kanproof.store import events, runs
 
-_ENDED = "turn_ended"
+_ENDED: EventKind = "turn_ended"
 
 
 def note_end(board: Board, run: Run, turn: int, ended: WorkerExit) -> None:
@@ -79,7 +80,7 @@ def abandon_goal(board: Board, run: Run, why: str, detail: str = "") -> None:
         )
 
 
-KEY = "codex_lane"  # the event's kind, and the key in a run's metadata
+KEY: EventKind = "codex_lane"  # the event's kind, and the key in a run's metadata
 LONGEST_WAIT = 50  # some clients give up on a tool after a minute
 
 Mode = Literal["exec", "goal"]

@@ -57,7 +57,7 @@ def prepare(
         log = board.places.logs(card.id) / f"run-{run.id}-setup.log"
         run_setup(context_for(board, rules, cancelled or (lambda: False)), folder, log)
 
-    own_files = [board.config.path, *(memos.get(board.db, memos.PLAN_FILES, list) or ())]
+    own_files = [board.config.path, *(memos.PLAN_FILES.get(board.db) or ())]
     private = [Path(name) for name in own_files if name]
     workspace = replace(workspace_of(board, card), remote=rules.remote)
     work_sync.catch_up(board, card, workspace)
