@@ -2,7 +2,7 @@
 
 import pytest
 
-from kanproof.agents import readiness
+from kanproof.agents.codex import Codex
 from kanproof.model.settings import Lane
 from tests.support.agent_clis_offline import start
 
@@ -22,5 +22,5 @@ def test_a_table_of_the_wrong_shape_is_left_for_codex_to_report(config, scratch_
     (scratch_home / ".codex").mkdir()
     (scratch_home / ".codex/config.toml").write_text(config)
     assert start("codex").launch.argv[:2] == ("codex", "exec")
-    missing = readiness.missing_login(Lane(name="a", agent="codex"))
+    missing = Codex().missing_login(Lane(name="a", agent="codex"))
     assert missing == scratch_home / ".codex/auth.json"

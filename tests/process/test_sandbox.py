@@ -33,7 +33,7 @@ def broken_bwrap(tmp_path, monkeypatch):
 
 def test_off_means_no_confinement(bare):
     assert select_backend("off").name == "none"
-    assert bare.command("true").confinement is None
+    assert bare.command("true").confinement.backend.name == "none"
 
 
 @pytest.mark.parametrize("confined", ["landlock"], indirect=True)

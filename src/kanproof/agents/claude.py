@@ -7,17 +7,11 @@ from pathlib import Path
 
 from kanproof.agents import launching
 from kanproof.agents.adapter import Assignment
-from kanproof.agents.config_dirs import Login, TempConfigDir, fresh_folder, user_folder, user_home
+from kanproof.agents.config_dirs import Login, TempConfigDir, fresh_folder, user_home
 from kanproof.agents.events import NO_BOARD, Event, EventSession, sum_tokens
-from kanproof.agents.launching import launch, may_edit, option, own_tools
+from kanproof.agents.launching import may_edit, option, own_tools
 from kanproof.model.runs import Usage
 
-VARIABLES = (
-    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR"),
-    *("ANTHROPIC_BASE_URL", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_MODEL"),
-    *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"),
-    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
-)
 SETTINGS = ("settings.json", "CLAUDE.md", "agents", "commands", "plugins", "rules", "skills")
 READ_ONLY = ("Read", "Grep", "Glob", "WebFetch", "WebSearch")
 # Skipping permissions altogether is refused as root, so allow by name what would ask.
@@ -26,18 +20,32 @@ NO_OWN_SANDBOX = '{"sandbox": {"enabled": false}}'  # it may be unable to start 
 LOGIN_ATTEMPTS = 3  # the first 401 makes it refresh its token; left alone it retries for minutes
 
 
-class Claude:
+class Claude(launching.BuiltInAgent):
     program = "claude"
     reports_cost = True
+    variables = (
+        *(
+            "ANTHROPIC_API_KEY",
+            "ANTHROPIC_AUTH_TOKEN",
+            "CLAUDE_CODE_OAUTH_TOKEN",
+            "CLAUDE_CONFIG_DIR",
+        ),
+        *("ANTHROPIC_BASE_URL", "ANTHROPIC_CUSTOM_HEADERS", "ANTHROPIC_MODEL", "CLAUDE_CONFIG_DIR"),
+        *("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"),
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    )
+    home_variable = "CLAUDE_CONFIG_DIR"
+    default_home = ".claude"
+    login_files = (".credentials.json",)
 
     def start(self, assignment: Assignment) -> "ClaudeSession":
         folder = fresh_folder(assignment)
-        home = user_folder(assignment, "CLAUDE_CONFIG_DIR", ".claude")
+        home = self.home(assignment.env)
         env = {"DISABLE_AUTOUPDATER": "1", "MCP_TIMEOUT": str(launching.START_SECONDS * 1000)}
         login = None
         if assignment.contained:
             login = Login(home / ".credentials.json")
-            home = _stand_in(assignment, home, folder)
+            home = _temp_config(assignment, home, folder)
             env["CLAUDE_CONFIG_DIR"] = str(home)
             env["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(login.folder)  # its refresh lock too
 
@@ -45,8 +53,8 @@ class Claude:
         (folder / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
         (folder / "guide.md").write_text(assignment.guide, encoding="utf-8")
         resume = launching.conversation_in_files(assignment.resume, home, "projects/*/{}.jsonl")
-        argv = [
-            *(self.program, "--print", "--output-format=stream-json", "--verbose"),
+        options = [
+            *("--print", "--output-format=stream-json", "--verbose"),
             *(f"--mcp-config={folder / 'mcp.json'}", "--strict-mcp-config"),
             f"--append-system-prompt-file={folder / 'guide.md'}",
             *_permissions(assignment),
@@ -56,15 +64,14 @@ class Claude:
             *option("--resume", resume),
             *assignment.lane.args,
         ]
-        started = launch(assignment, argv, passed_on=VARIABLES, env=env, login=login)
-        return ClaudeSession(assignment, started, login)
+        return ClaudeSession(assignment, self.launch(assignment, options, env, login), login)
 
 
-def _stand_in(assignment: Assignment, original: Path, folder: Path) -> Path:
+def _temp_config(assignment: Assignment, original: Path, folder: Path) -> Path:
     home = TempConfigDir(assignment, original, folder / "claude")
     home.share(*SETTINGS)
     home.keep("projects")
-    default = original == user_home(assignment) / ".claude"
+    default = original == user_home(assignment.env) / ".claude"
     with suppress(FileNotFoundError):  # names the account, and is rewritten at every start
         account = (original.parent if default else original) / ".claude.json"
         shutil.copyfile(account, home.path / ".claude.json")
@@ -89,7 +96,7 @@ class ClaudeSession(EventSession):
     def on_event(self, event: Event) -> None:
         match event:
             case {"type": "system", "subtype": "init", "session_id": str(conversation)}:
-                self.began(conversation)
+                self.on_conversation(conversation)
                 self._check_servers(event.get("mcp_servers"))
             case {"type": "system", "subtype": "api_retry", "attempt": int(attempt)}:
                 self._on_retry(attempt, event.get("error_status"), event.get("error"))
@@ -98,7 +105,7 @@ class ClaudeSession(EventSession):
             case {"error": str(error), "message": {"content": [{"text": str(text)}, *_]}}:
                 self._on_error(error, text)
             case {"type": "assistant", "message": {"content": [*blocks]} as message}:
-                self.answered()
+                self.on_answer()
                 self._count(message)
                 self._log(blocks)
             case {"type": "user", "message": {"content": [*blocks]}}:
@@ -110,12 +117,12 @@ class ClaudeSession(EventSession):
         for server in servers if isinstance(servers, list) else ():
             match server:
                 case {"name": launching.NAME, "status": "failed"}:
-                    self.troubled("no_board", NO_BOARD, hopeless=True)
+                    self.set_trouble("no_board", NO_BOARD, hopeless=True)
 
     def _on_retry(self, attempt: int, status: object, error: object) -> None:
         message = f"Claude Code's request failed: {status or 'no answer'} ({error})."
         if status == 401 and attempt >= LOGIN_ATTEMPTS:
-            self.troubled("login", message, hopeless=True)
+            self.set_trouble("login", message, hopeless=True)
         else:
             self.request_failed(status, message)
 
@@ -152,7 +159,7 @@ class ClaudeSession(EventSession):
         subtype, errors = result.get("subtype"), result.get("errors")
         if subtype != "success":
             why = " ".join(map(str, errors)) if isinstance(errors, list) else ""
-            self.failed(f"Stopped: {why or subtype}")
+            self.set_error(f"Stopped: {why or subtype}")
         match result:
             case {"modelUsage": dict(by_model), "total_cost_usd": int(cost) | float(cost)}:
                 models = by_model.values()

@@ -9,15 +9,14 @@ from typing import Any
 
 from kanproof.agents import launching
 from kanproof.agents.adapter import Assignment
-from kanproof.agents.config_dirs import TempConfigDir, fresh_folder, user_folder
+from kanproof.agents.config_dirs import TempConfigDir, fresh_folder
 from kanproof.agents.events import NO_BOARD, Event, EventSession, sum_tokens
-from kanproof.agents.launching import launch, may_edit, option
+from kanproof.agents.launching import may_edit, option
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.runs import Usage
 from kanproof.model.settings import Lane
 from kanproof.model.text import as_toml
 
-VARIABLES = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_HOME", "OPENAI_API_KEY")
 SETTINGS = ("config.toml", ".env", "AGENTS.md", "AGENTS.override.md", "hooks.json", "rules")
 TOOLS = ("shell", "edit", "web_search")
 
@@ -32,52 +31,68 @@ LIMIT_REACHED = re.compile(
 )
 
 
-class Codex:
+class Codex(launching.BuiltInAgent):
     program = "codex"
     reports_cost = False
+    variables = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_HOME", "OPENAI_API_KEY")
+    home_variable = "CODEX_HOME"
+    default_home = ".codex"
+    login_files = ("auth.json", ".env")
 
     def start(self, assignment: Assignment) -> "CodexSession":
-        home = user_folder(assignment, "CODEX_HOME", ".codex")
-        config = user_config(home / "config.toml")
+        self.check_tools(assignment.lane)
+        home = self.home(assignment.env)
+        config = _user_config(home / "config.toml")
         env, login = {}, None
         if assignment.contained:
-            stand_in = TempConfigDir(assignment, home, fresh_folder(assignment) / "codex")
-            stand_in.share(*SETTINGS, *(file.name for file in home.glob("*.config.toml")))
-            stand_in.keep("sessions")
-            home, login = stand_in.path, stand_in.lend("auth.json")
+            temporary = TempConfigDir(assignment, home, fresh_folder(assignment) / "codex")
+            temporary.share(*SETTINGS, *(file.name for file in home.glob("*.config.toml")))
+            temporary.keep("sessions")
+            home, login = temporary.path, temporary.lend("auth.json")
             env["CODEX_HOME"] = str(home)
 
         guide = f"{config.get('developer_instructions', '')}\n\n{assignment.guide}".strip()
         settings: dict[str, object] = {"approval_policy": "never", "developer_instructions": guide}
-        # The user's own can edit, whatever the role. One table, as Codex splits a key at each dot.
+        # The user's servers could edit in any role. One table, as Codex splits keys at each dot.
         theirs = {name: {"enabled": False} for name in _table(config, "mcp_servers")}
         if servers := {**theirs, **_servers(assignment)}:
             settings["mcp_servers"] = servers
         resume = launching.conversation_in_files(
             assignment.resume, home, "sessions/*/*/*/*-{}.jsonl"
         )
-        argv = [
-            *(self.program, "exec", "--json", "--skip-git-repo-check"),
+        options = [
+            *("exec", "--json", "--skip-git-repo-check"),
             *("--disable=plugins", "--disable=apps"),  # they reach the user's other accounts
             *(f"--config={key}={as_toml(value)}" for key, value in settings.items()),
-            *_rights(assignment),
+            *_permissions(assignment),
             *option("--model", assignment.model),
             *assignment.lane.args,
             *(("resume", resume) if resume else ()),
             "-",
         ]
-        keys = provider_keys(config)
-        started = launch(assignment, argv, passed_on=(*VARIABLES, *keys), env=env, login=login)
-        return CodexSession(assignment, started, login)
+        launch = self.launch(assignment, options, env, login, _provider_keys(config))
+        return CodexSession(assignment, launch, login)
+
+    def check_tools(self, lane: Lane) -> None:
+        if unknown := [tool for tool in lane.tools or () if tool not in TOOLS]:
+            raise InvalidConfig(
+                f"Lane '{lane.name}' lists the tool '{unknown[0]}', but Codex has only "
+                f"{', '.join(TOOLS)}."
+            )
+
+    def key_variables(self, home: Path) -> list[str]:
+        """It ignores OPENAI_API_KEY, unless a provider names that."""
+        named = _provider_keys(_user_config(home / "config.toml"))
+        return ["CODEX_API_KEY", "CODEX_ACCESS_TOKEN", *named]
 
 
-def provider_keys(config: dict[str, Any]) -> list[str]:
+def _provider_keys(config: dict[str, Any]) -> list[str]:
     providers = _table(config, "model_providers")
     keys = (_table(providers, name).get("env_key") for name in providers)
     return [key for key in keys if isinstance(key, str)]
 
 
-def user_config(path: Path) -> dict[str, Any]:
+def _user_config(path: Path) -> dict[str, Any]:
     """Codex itself reports a file that is broken."""
     with suppress(OSError, ValueError):
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -101,18 +116,8 @@ def _servers(assignment: Assignment) -> dict[str, dict[str, object]]:
     )
 
 
-def tools_of(lane: Lane) -> tuple[str, ...]:
-    tools = TOOLS if lane.tools is None else lane.tools
-    if unknown := [tool for tool in tools if tool not in TOOLS]:
-        raise InvalidConfig(
-            f"Lane '{lane.name}' lists the tool '{unknown[0]}', but Codex has only "
-            f"{', '.join(TOOLS)}."
-        )
-    return tools
-
-
-def _rights(assignment: Assignment) -> list[str]:
-    tools = tools_of(assignment.lane)
+def _permissions(assignment: Assignment) -> list[str]:
+    tools = TOOLS if assignment.lane.tools is None else assignment.lane.tools
     flags = [] if "shell" in tools else ["--disable=shell_tool"]
     flags += [] if "web_search" in tools else ['--config=web_search="disabled"']
     if not may_edit(assignment.lane) or "edit" not in tools:
@@ -133,22 +138,22 @@ class CodexSession(EventSession):
         super().on_text(line)
         # Before there is a thread, no model or tool has had a chance to write.
         if self.conversation_id is None and "required MCP servers failed to initialize" in line:
-            self.troubled("no_board", NO_BOARD)
+            self.set_trouble("no_board", NO_BOARD)
 
     def on_event(self, event: Event) -> None:
         match event:
             case {"type": "thread.started", "thread_id": str(thread)}:
-                self.began(thread)
+                self.on_conversation(thread)
             case {"type": "item.started", "item": {"type": "command_execution", "command": line}}:
-                self.answered()
+                self.on_answer()
                 self.log.called("shell", line, call_id=event["item"].get("id"))
             case {"type": "item.completed", "item": {"type": "error", "message": str(message)}}:
                 self.log.note(message)
             case {"type": "item.completed", "item": dict(item)}:
-                self.answered()
+                self.on_answer()
                 self._log(item)
             case {"type": "error", "message": str(message)}:
-                self.failed(message)
+                self.set_error(message)
             case {"type": "turn.failed", "error": {"message": str(message)}}:
                 self._on_failure(message)
             case {"type": "turn.completed", "usage": tokens}:
@@ -181,9 +186,9 @@ class CodexSession(EventSession):
     def _on_failure(self, message: str) -> None:
         self.last_error = message
         if LOGIN_FAILED.match(message):
-            self.troubled("login", message)
+            self.set_trouble("login", message)
         elif LIMIT_REACHED.match(message):
-            self.troubled("usage_limit", message, until=reset_time(message, datetime.now()))
+            self.set_trouble("usage_limit", message, until=reset_time(message, datetime.now()))
 
 
 def reset_time(message: str, now: datetime) -> int | None:

@@ -1,18 +1,10 @@
-"""A stand-in for an agent's settings folder, made afresh for each start.
-
-The agent may write all it likes there. The user's settings appear in it as links, which the
-sandbox keeps read-only, so a worker cannot leave a hook behind for the user's next session.
-
-Lends a stored login to workers, and writes refreshed tokens back.
-
-The user's file sits beside their settings and hooks, so workers cannot write there. They share
-one copy instead, as a refresh token works only once. Nothing but tokens travels back from it.
-"""
+"""The settings folder and login that an agent is given in place of the user's own."""
 
 import hashlib
 import os
 import re
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,12 +22,18 @@ RENEWABLE = re.compile(r"token|access|refresh|expir|obtained|agent_key", re.IGNO
 
 
 class Login:
+    """Lends a stored login to workers, and writes refreshed tokens back, but nothing else.
+
+    The user's file sits beside their settings and hooks, so workers cannot write there. They share
+    one copy instead, as a refresh token works only once.
+    """
+
     def __init__(self, original: Path) -> None:
         self.original = original
         name = hashlib.sha256(os.fsencode(original)).hexdigest()[:16]
         self.folder = kanproof_home() / "logins" / name  # the only part that workers may write
         self.copy = self.folder / original.name
-        self._agreed = self.folder.with_suffix(".agreed")  # the original's digest when last synced
+        self._synced_digest = self.folder.with_suffix(".agreed")  # of the original
         self._link: Path | None = None
         self._over_link: bytes | None = None
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -57,13 +55,13 @@ class Login:
                 self.copy.unlink(missing_ok=True)
                 return
             self._adopt_file_over_link()
-            if _digest(original) == _read(self._agreed):
+            if _digest(original) == _read(self._synced_digest):
                 original = self._write_back(original)
             else:
-                reset = True  # the user's own agent has been at it
+                reset = True  # the user's own agent has changed it
             if reset:
                 atomic_write(self.copy, original)
-                atomic_write(self._agreed, _digest(original))
+                atomic_write(self._synced_digest, _digest(original))
 
     def _adopt_file_over_link(self) -> None:
         """An agent that saves by renaming replaces the link instead of writing through it."""
@@ -79,7 +77,7 @@ class Login:
             return original
         content = msgspec.json.format(msgspec.json.encode(renewed)) + b"\n"
         atomic_write(self.original.resolve(), content)
-        atomic_write(self._agreed, _digest(content))
+        atomic_write(self._synced_digest, _digest(content))
         return content
 
 
@@ -111,22 +109,22 @@ def _digest(content: bytes) -> bytes:
 
 def _read(path: Path) -> bytes | None:
     """A worker may have left anything at the path, so follow no link and wait on no pipe."""
-    careful = os.O_NOFOLLOW | os.O_NONBLOCK
+    safe_flags = os.O_NOFOLLOW | os.O_NONBLOCK
     try:
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | careful)) as file:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | safe_flags)) as file:
             return file.read(LOGIN_BYTES)
     except OSError:
         return None
 
 
-def user_folder(assignment: Assignment, variable: str, default: str) -> Path:
+def user_folder(env: Mapping[str, str], variable: str, default: str) -> Path:
     """Where the user's own agent keeps its files."""
     named = os.environ.get(variable)
-    return Path(named).expanduser().absolute() if named else user_home(assignment) / default
+    return Path(named).expanduser().absolute() if named else user_home(env) / default
 
 
-def user_home(assignment: Assignment) -> Path:
-    return Path(assignment.env.get("HOME") or Path.home())
+def user_home(env: Mapping[str, str]) -> Path:
+    return Path(env.get("HOME") or Path.home())
 
 
 def fresh_folder(assignment: Assignment) -> Path:
@@ -135,6 +133,12 @@ def fresh_folder(assignment: Assignment) -> Path:
 
 
 class TempConfigDir:
+    """A settings folder for one start, which the agent may write.
+
+    The user's settings appear in it as links, which the sandbox keeps read-only, so a worker cannot
+    leave a hook behind for the user's next session.
+    """
+
     def __init__(self, assignment: Assignment, original: Path, path: Path) -> None:
         self.original = original
         self.path = path

@@ -1,11 +1,4 @@
-"""What all agents that print a JSON event per line have in common.
-
-Cuts a stream into lines, in bounded memory.
-
-Counting tokens and dollars.
-
-The readable log of a conversation, the same for every agent.
-"""
+"""Following an agent that prints a JSON event per line: its log, its usage and its faults."""
 
 import textwrap
 import time
@@ -26,9 +19,25 @@ from kanproof.sandbox.environment import granted_secrets
 from kanproof.util.secrets import mask
 
 LINE_BYTES = 8 * MIB
+SPEECH_BYTES = 16 * KIB
+TOOL_BYTES = 2 * KIB
+CALLS_KEPT = 500
+
+Event = dict[str, Any]
+
+# 403 is left out: it also answers a request that only this card made.
+TROUBLE_BY_STATUS: dict[object, TroubleKind] = {
+    401: "login",
+    402: "usage_limit",
+    429: "usage_limit",
+}
+NO_BOARD = "The agent started without the board's tools."
+_TEXT_LINES_KEPT = 3  # a CLI that fails before its first event says why in plain text
 
 
 class LineSplitter:
+    """Cuts a stream into lines, in bounded memory."""
+
     def __init__(self, limit: int = LINE_BYTES) -> None:
         self._limit = limit
         self._line = bytearray()
@@ -78,12 +87,9 @@ def sum_tokens(fields: object, *names: str) -> int:
     return sum(value for value in values if isinstance(value, int))
 
 
-SPEECH_BYTES = 16 * KIB
-TOOL_BYTES = 2 * KIB
-CALLS_KEPT = 500
-
-
 class Transcript:
+    """The readable log of a conversation, the same for every agent."""
+
     def __init__(self, secrets: tuple[str, ...]) -> None:
         self._secrets = secrets
         self._entries: list[str] = []
@@ -97,7 +103,7 @@ class Transcript:
         return text.encode()
 
     def said(self, text: str) -> None:
-        """By the model."""
+        """Log what the model said."""
         self.remember(text)
         self.printed(text)
 
@@ -154,18 +160,6 @@ def _as_text(value: object) -> str:
             return msgspec.json.encode(value).decode()
 
 
-Event = dict[str, Any]
-
-# 403 is left out: it also answers a request that only this card made.
-TROUBLE_BY_STATUS: dict[object, TroubleKind] = {
-    401: "login",
-    402: "usage_limit",
-    429: "usage_limit",
-}
-NO_BOARD = "The agent started without the board's tools."
-_STRAY_LINES = 3  # a CLI that fails before its first event says why in plain text
-
-
 class EventSession(ABC):
     """Subclasses tell it what each event means."""
 
@@ -182,7 +176,7 @@ class EventSession(ABC):
         self._answered = False
         self.out_of_budget = False
         self.last_error: str | None = None
-        self._strays: deque[str] = deque(maxlen=_STRAY_LINES)
+        self._text_lines: deque[str] = deque(maxlen=_TEXT_LINES_KEPT)
 
     @abstractmethod
     def on_event(self, event: Event) -> None: ...
@@ -190,7 +184,7 @@ class EventSession(ABC):
     def on_text(self, line: str) -> None:
         """A line that is no event, such as a warning on stderr."""
         self.log.printed(line)
-        self._strays.extend(filter(None, [line.strip()]))
+        self._text_lines.extend(filter(None, [line.strip()]))
 
     def read(self, output: bytes) -> bytes:
         for line in self._lines.feed(output):
@@ -210,7 +204,7 @@ class EventSession(ABC):
     def close(self, exit_code: int | None) -> Account:
         if self._login:
             self._login.sync()
-        error = self.last_error or " ".join(self._strays)
+        error = self.last_error or " ".join(self._text_lines)
         # A fault that the agent got over is no fault. Some exit 0 on one, so that proves nothing.
         return Account(
             usage=self.usage,
@@ -222,7 +216,7 @@ class EventSession(ABC):
             out_of_budget=self.out_of_budget,
         )
 
-    def began(self, conversation_id: str) -> None:
+    def on_conversation(self, conversation_id: str) -> None:
         if conversation_id == self.conversation_id:
             return
         self.conversation_id = conversation_id
@@ -232,17 +226,17 @@ class EventSession(ABC):
             gone = f"; {self.assignment.resume} is gone" if self.assignment.resume else ""
             self.log.note(f"New conversation {conversation_id}{gone}")
 
-    def answered(self) -> None:
+    def on_answer(self) -> None:
         """The model has replied: earlier faults are over, and the board should be connected."""
         self.last_error = None
-        self._strays.clear()
+        self._text_lines.clear()
         if not self._hopeless:
             self._trouble = None
         if not self._answered and not has_connected(self.assignment):
-            self.troubled("no_board", NO_BOARD, hopeless=True)
+            self.set_trouble("no_board", NO_BOARD, hopeless=True)
         self._answered = True
 
-    def troubled(
+    def set_trouble(
         self, kind: TroubleKind, detail: str, *, until: int | None = None, hopeless: bool = False
     ) -> None:
         if self._hopeless:
@@ -255,12 +249,12 @@ class EventSession(ABC):
     def request_failed(self, status: object, message: str, *, until: int | None = None) -> None:
         """A call to the model failed. Only the latest failure counts."""
         if isinstance(status, int) and status in TROUBLE_BY_STATUS:
-            self.troubled(TROUBLE_BY_STATUS[status], message, until=until)
+            self.set_trouble(TROUBLE_BY_STATUS[status], message, until=until)
         else:
             self._trouble = self._trouble if self._hopeless else None
-            self.failed(message)
+            self.set_error(message)
 
-    def failed(self, message: str) -> None:
+    def set_error(self, message: str) -> None:
         """The CLI has reported an error."""
         self.last_error = message
         self.log.note(message)

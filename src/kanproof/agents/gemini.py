@@ -5,17 +5,12 @@ from pathlib import Path
 
 from kanproof.agents import launching
 from kanproof.agents.adapter import Account, Assignment
-from kanproof.agents.config_dirs import TempConfigDir, fresh_folder, user_folder
+from kanproof.agents.config_dirs import TempConfigDir, fresh_folder
 from kanproof.agents.events import SPEECH_BYTES, Event, EventSession, sum_tokens
-from kanproof.agents.launching import launch, option, own_tools
+from kanproof.agents.launching import option, own_tools
 from kanproof.model.runs import Usage
 from kanproof.model.text import as_toml
 
-VARIABLES = (
-    *("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL"),
-    *("GEMINI_MODEL", "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_GCA"),
-    *("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION", "GOOGLE_APPLICATION_CREDENTIALS"),
-)
 SETTINGS = (
     *("settings.json", ".env", "GEMINI.md", "agents", "policies", "skills"),
     *("google_accounts.json", "gemini-credentials.json", "installation_id"),
@@ -28,21 +23,29 @@ STATUS_BY_EXIT: dict[int | None, int] = {41: 401, 401 % 256: 401, 429 % 256: 429
 BAD_KEY = ("[API Error: API key not valid", "[API Error: API key expired")  # these come as 400
 
 
-class Gemini:
+class Gemini(launching.BuiltInAgent):
     program = "gemini"
     reports_cost = False
+    variables = (
+        *("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL"),
+        *("GEMINI_MODEL", "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_GCA"),
+        *("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION", "GOOGLE_APPLICATION_CREDENTIALS"),
+    )
+    home_variable = "GEMINI_CLI_HOME"
+    default_home = ""
+    login_files = (".gemini/oauth_creds.json", ".gemini/gemini-credentials.json", ".gemini/.env")
 
     def start(self, assignment: Assignment) -> "GeminiSession":
         folder = fresh_folder(assignment)
-        original = user_folder(assignment, "GEMINI_CLI_HOME", "") / ".gemini"
+        original = self.home(assignment.env) / ".gemini"
         home = TempConfigDir(assignment, original, folder / ".gemini")
         home.share(*SETTINGS)
         chats = home.keep("tmp")
         login = home.lend("oauth_creds.json")
         _write_extension(assignment, home)
         resume = launching.conversation_in_files(assignment.resume, chats, "*/chats/*-{:.8}.json*")
-        argv = [
-            *(self.program, "--output-format=stream-json", "--approval-mode=yolo", "--skip-trust"),
+        options = [
+            *("--output-format=stream-json", "--approval-mode=yolo", "--skip-trust"),
             *(f"--extensions={EXTENSION}", f"--allowed-mcp-server-names={launching.NAME}"),
             *option("--admin-policy", _write_policy(assignment, home)),
             *option("--model", assignment.model),
@@ -52,8 +55,7 @@ class Gemini:
         env = {"GEMINI_CLI_HOME": str(folder), "GEMINI_CLI_NO_RELAUNCH": "1", "NO_BROWSER": "1"}
         if assignment.contained:
             env["GEMINI_SANDBOX"] = "false"
-        started = launch(assignment, argv, passed_on=VARIABLES, env=env, login=login)
-        return GeminiSession(assignment, started, login)
+        return GeminiSession(assignment, self.launch(assignment, options, env, login), login)
 
 
 def _write_extension(assignment: Assignment, home: TempConfigDir) -> None:
@@ -87,7 +89,7 @@ class GeminiSession(EventSession):
     def on_event(self, event: Event) -> None:
         match event:
             case {"type": "message", "role": "assistant", "content": str(words)}:
-                self.answered()
+                self.on_answer()
                 self._speech += words
                 if len(self._speech) < SPEECH_BYTES:
                     return
@@ -95,15 +97,15 @@ class GeminiSession(EventSession):
         self._speech = ""
         match event:
             case {"type": "init", "session_id": str(conversation)}:
-                self.began(conversation)
+                self.on_conversation(conversation)
             case {"type": "tool_use", "tool_name": tool}:
-                self.answered()
+                self.on_answer()
                 self.log.called(tool, event.get("parameters"), call_id=event.get("tool_id"))
             case {"type": "tool_result", "status": status}:
                 result = event.get("output") or event.get("error")
                 self.log.returned(result, failed=status != "success", call_id=event.get("tool_id"))
             case {"type": "error", "message": str(message)}:
-                self.failed(message)
+                self.set_error(message)
             case {"type": "result"}:
                 self._on_result(event)
 
@@ -111,7 +113,7 @@ class GeminiSession(EventSession):
         match result:
             case {"error": {"message": str(message)}}:
                 self._error = message
-                self.failed(message)
+                self.set_error(message)
         tokens = result.get("stats")
         cached = sum_tokens(tokens, "cached")
         self.usage = Usage(

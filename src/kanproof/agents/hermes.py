@@ -9,13 +9,14 @@ from typing import Any
 
 import msgspec
 import yaml
+from msgspec.structs import replace
 
 from kanproof.agents import launching
 from kanproof.agents.adapter import Assignment, Launch
-from kanproof.agents.config_dirs import Login, TempConfigDir, fresh_folder, user_folder
+from kanproof.agents.config_dirs import Login, TempConfigDir, fresh_folder
 from kanproof.agents.events import Event, EventSession, sum_tokens
 from kanproof.agents.hermes_plugin import HELD_PYTHONPATH, READ_ONLY_TOOLSET
-from kanproof.agents.launching import PROVIDER_VARIABLES, launch, option, own_tools
+from kanproof.agents.launching import PROVIDER_VARIABLES, option, own_tools
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.runs import Usage
 
@@ -28,12 +29,16 @@ NO_LOGIN = re.compile(
 )
 
 
-class Hermes:
+class Hermes(launching.BuiltInAgent):
     program = "hermes"
     reports_cost = True
+    variables = PROVIDER_VARIABLES
+    home_variable = "HERMES_HOME"
+    default_home = ".hermes"
+    login_files = ("auth.json", ".env", "profiles")
 
     def start(self, assignment: Assignment) -> "HermesSession":
-        root = user_folder(assignment, "HERMES_HOME", ".hermes")
+        root = self.home(assignment.env)
         profile = _profile(root, assignment.lane.name)
         home = TempConfigDir(assignment, profile, fresh_folder(assignment) / "hermes")
         home.share(*SETTINGS)
@@ -48,8 +53,8 @@ class Hermes:
 
         toolsets = own_tools(assignment.lane, READ_ONLY)
         toolsets = (*(DEFAULT_TOOLSETS if toolsets is None else toolsets), launching.NAME)
-        argv = [
-            *(self.program, "chat", "--quiet", "--yolo", f"--toolsets={','.join(toolsets)}"),
+        options = [
+            *("chat", "--quiet", "--yolo", f"--toolsets={','.join(toolsets)}"),
             *option("--model", assignment.model),
             *option(
                 "--resume",
@@ -59,14 +64,12 @@ class Hermes:
             f"--query={assignment.prompt}",
         ]
         env = {"HERMES_HOME": str(home.path), "HERMES_EPHEMERAL_SYSTEM_PROMPT": assignment.guide}
-        assignment = msgspec.structs.replace(assignment, env=_harmless(assignment.env))
-        started = launch(
-            assignment, argv, passed_on=PROVIDER_VARIABLES, env=env, login=login, stdin=""
-        )
-        return HermesSession(assignment, started, login, key)
+        assignment = replace(assignment, env=_without_conflicts(assignment.env))
+        launch = replace(self.launch(assignment, options, env, login), stdin="")
+        return HermesSession(assignment, launch, login, key)
 
 
-def _harmless(env: dict[str, str]) -> dict[str, str]:
+def _without_conflicts(env: dict[str, str]) -> dict[str, str]:
     # These would switch on Hermes's own board, beside ours.
     kept = {name: value for name, value in env.items() if not name.startswith("HERMES_KANBAN_")}
     # A project's utils.py or tools/ would shadow Hermes's. The plugin puts it back for commands.
@@ -77,8 +80,8 @@ def _harmless(env: dict[str, str]) -> dict[str, str]:
 
 def _profile(root: Path, lane_name: str) -> Path:
     """The home of the profile that has the lane's name, or else of the one `hermes` would use."""
-    if (namesake := root / "profiles" / lane_name).is_dir():
-        return namesake
+    if (named := root / "profiles" / lane_name).is_dir():
+        return named
     with suppress(OSError):
         name = (root / "active_profile").read_text().strip()
         if name and name != "default":
@@ -117,19 +120,19 @@ class HermesSession(EventSession):
         self._key = key
 
     def on_text(self, line: str) -> None:
-        if line.strip() in self.log.last_said:  # that answer, and so no error
+        if line.strip() in self.log.last_said:  # its last answer, which is no error
             self.log.printed(line)
             return
         super().on_text(line)
         if self.conversation_id is None and NO_LOGIN.search(line):  # the model has not spoken yet
-            self.troubled("login", line, hopeless=True)
+            self.set_trouble("login", line, hopeless=True)
 
     def on_event(self, event: Event) -> None:
         match event:
             case {"key": self._key, "type": "request", "session": str(conversation)}:
-                self.began(conversation)
+                self.on_conversation(conversation)
             case {"key": self._key, "type": "answer", "cost": float() | None}:
-                self._on_answer(event)
+                self._record_answer(event)
             case {"key": self._key, "type": "tool"}:
                 self.log.called(event["tool"], event["arguments"])
                 self.log.returned(event["result"], failed=bool(event["failed"]))
@@ -139,8 +142,8 @@ class HermesSession(EventSession):
             case _:
                 self.on_text(msgspec.json.encode(event).decode())
 
-    def _on_answer(self, answer: Event) -> None:
-        self.answered()
+    def _record_answer(self, answer: Event) -> None:
+        self.on_answer()
         tokens = answer["usage"]
         self.add_usage(
             Usage(

@@ -1,6 +1,6 @@
 """A Hermes plugin that prints the events which Hermes does not.
 
-This file is copied into the stand-in home and runs in Hermes's Python, so it cannot import ours.
+This file is copied into Hermes's home and runs in its Python, so it cannot import our modules.
 """
 
 import json

@@ -1,22 +1,23 @@
-"""The parts of a launch that are worked out the same way for every agent.
+"""What the built-in agents share: their base class, and the common parts of a launch.
 
-How an agent is told to start the board's MCP server, and how we know that it did.
-
-Whether a conversation is still there. Asked to resume one that is gone, every agent fails.
+To add an agent, subclass `BuiltInAgent` in a module here, name both after the agent, and add that
+name to `config.values.BUILT_IN_AGENTS`.
 """
 
+import fnmatch
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 
 import apsw
 
-from kanproof.agents.adapter import Assignment, Launch
-from kanproof.agents.config_dirs import Login
+from kanproof.agents.adapter import Adapter, Assignment, Launch
+from kanproof.agents.config_dirs import Login, user_folder
 from kanproof.model.limits import KIB, check_size
 from kanproof.model.settings import Lane
+from kanproof.sandbox.environment import is_granted
 from kanproof.util.secrets import secrets_in
 
 ARGUMENT_BYTES = 127 * KIB  # Linux refuses a longer argument or variable
@@ -26,6 +27,63 @@ PROVIDER_VARIABLES = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", "OPENAI_API_KEY", "OPENAI_BASE_URL"),
     *("OPENROUTER_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY", "DEEPSEEK_API_KEY", "XAI_API_KEY"),
 )
+
+NAME = "board"  # of the MCP server
+START_SECONDS = 120  # a busy machine is slow to start it, and agents give up early by default
+CALL_SECONDS = 900  # completing a card pins and scans the hand-in
+
+# The server touches this file when it is asked for its tools. Most agents carry on in silence
+# without a server that failed, and their events do not show it.
+MARK_VARIABLE = "KANPROOF_MCP_MARK"
+
+_KEY_PATTERNS = ("*_KEY", "*_TOKEN", "*_CREDENTIALS", "*_USE_*")  # the last chooses a cloud's login
+
+
+class BuiltInAgent(Adapter):
+    """An `Adapter` that can also tell `doctor` about a lane without starting it."""
+
+    variables: tuple[str, ...]  # passed on from our environment; some hold keys
+    home_variable: str  # moves the folder where it keeps its login
+    default_home: str  # that folder otherwise, inside the user's home
+    login_files: tuple[str, ...]  # in that folder; the first is what logging in writes
+
+    def check_tools(self, lane: Lane) -> None:
+        """Raise `InvalidConfig` for a tool that it is known not to have."""
+
+    def missing_login(self, lane: Lane) -> Path | None:
+        """Where its login would be, if it has neither that nor a key. No login is read."""
+        home = self.home(os.environ)
+        keys = [*self.key_variables(home), *(n for n in os.environ if is_granted(n, lane.env))]
+        files = [home / name for name in self.login_files]
+        found = any(map(os.environ.get, keys)) or any(map(os.path.exists, files))
+        return None if found else files[0]
+
+    def key_variables(self, home: Path) -> list[str]:
+        return [name for key in _KEY_PATTERNS for name in fnmatch.filter(self.variables, key)]
+
+    def home(self, env: Mapping[str, str]) -> Path:
+        return user_folder(env, self.home_variable, self.default_home)
+
+    def launch(
+        self,
+        assignment: Assignment,
+        arguments: Iterable[str],
+        env: dict[str, str],
+        login: Login | None,
+        more_variables: Iterable[str] = (),
+    ) -> Launch:
+        names = (*self.variables, *more_variables)
+        passed_on = {name: os.environ[name] for name in names if os.environ.get(name)}
+        argv = (self.program, *arguments)
+        for text in (*argv, *env.values()):
+            check_size("The prompt or guide, with its skills,", len(text.encode()), ARGUMENT_BYTES)
+        return Launch(
+            argv=argv,
+            env=passed_on | assignment.env | env,
+            stdin=assignment.prompt,
+            writable=(login.folder,) if login else (),
+            secrets=(*secrets_in(passed_on), *(login.secrets() if login else ())),
+        )
 
 
 def may_edit(lane: Lane) -> bool:
@@ -44,37 +102,6 @@ def own_tools(lane: Lane, read_only: tuple[str, ...]) -> tuple[str, ...] | None:
 def option(flag: str, value: object) -> list[str]:
     """Joined by `=`, so that a value which starts with a dash stays a value."""
     return [] if value is None else [f"{flag}={value}"]
-
-
-def launch(
-    assignment: Assignment,
-    argv: Iterable[str],
-    *,
-    passed_on: Iterable[str],
-    env: dict[str, str],
-    login: Login | None,
-    stdin: str | None = None,
-) -> Launch:
-    usual = {name: os.environ[name] for name in passed_on if os.environ.get(name)}
-    argv = tuple(argv)
-    for text in (*argv, *env.values()):
-        check_size("The prompt or guide, with its skills,", len(text.encode()), ARGUMENT_BYTES)
-    return Launch(
-        argv=argv,
-        env=usual | assignment.env | env,
-        stdin=assignment.prompt if stdin is None else stdin,
-        writable=(login.folder,) if login else (),
-        secrets=(*secrets_in(usual), *(login.secrets() if login else ())),
-    )
-
-
-NAME = "board"
-START_SECONDS = 120  # a busy machine is slow to start it, and agents give up early by default
-CALL_SECONDS = 900  # completing a card pins and scans the hand-in
-
-# The server touches this file when it is asked for its tools. Most agents carry on in silence
-# without a server that failed, and their events do not show it.
-MARK_VARIABLE = "KANPROOF_MCP_MARK"
 
 
 def server_environment(assignment: Assignment) -> dict[str, str]:
@@ -100,7 +127,10 @@ def _mark(assignment: Assignment) -> Path:
 
 
 def conversation_in_files(conversation: str | None, folder: Path, pattern: str) -> str | None:
-    """`pattern` is a glob in which {} stands for the id."""
+    """The conversation if it is still there: asked to resume one that is gone, an agent fails.
+
+    `pattern` is a glob in which {} stands for the id.
+    """
     found = conversation and any(folder.glob(pattern.format(glob.escape(conversation))))
     return conversation if found else None
 

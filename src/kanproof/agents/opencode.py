@@ -9,7 +9,7 @@ from kanproof.agents import launching
 from kanproof.agents.adapter import Assignment
 from kanproof.agents.config_dirs import TempConfigDir, fresh_folder, user_folder
 from kanproof.agents.events import Event, EventSession, sum_tokens
-from kanproof.agents.launching import PROVIDER_VARIABLES, launch, may_edit, option, own_tools
+from kanproof.agents.launching import PROVIDER_VARIABLES, may_edit, option, own_tools
 from kanproof.model.runs import Usage
 
 FOLDERS = {
@@ -17,11 +17,6 @@ FOLDERS = {
     "XDG_DATA_HOME": ".local/share",
     "XDG_STATE_HOME": ".local/state",
 }
-VARIABLES = (
-    *PROVIDER_VARIABLES,
-    *("OPENCODE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY", "OPENCODE_DISABLE_MODELS_FETCH"),
-    *("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", *FOLDERS),
-)
 READ_ONLY = ("read", "grep", "glob", "list", "webfetch", "websearch")
 REFRESH_REFUSED = "Token refresh failed: 40"  # then the last digit of the status
 
@@ -33,9 +28,17 @@ LIMIT_LOGGED = re.compile(
 PATIENCE_SECONDS = 120
 
 
-class Opencode:
+class Opencode(launching.BuiltInAgent):
     program = "opencode"
     reports_cost = True
+    variables = (
+        *PROVIDER_VARIABLES,
+        *("OPENCODE_API_KEY", "GOOGLE_GENERATIVE_AI_API_KEY", "OPENCODE_DISABLE_MODELS_FETCH"),
+        *("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", *FOLDERS),
+    )
+    home_variable = "XDG_DATA_HOME"
+    default_home = ".local/share"
+    login_files = ("opencode/auth.json",)
 
     def start(self, assignment: Assignment) -> "OpencodeSession":
         folder = fresh_folder(assignment)
@@ -50,13 +53,13 @@ class Opencode:
             env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
         login = None
         if assignment.contained:
-            settings = _stand_in(assignment, "XDG_CONFIG_HOME", folder)
+            settings = _temp_config(assignment, "XDG_CONFIG_HOME", folder)
             settings.share(*(entry.name for entry in settings.original.glob("[!.]*")))
-            login = _stand_in(assignment, "XDG_DATA_HOME", folder).lend("auth.json")
-            _stand_in(assignment, "XDG_STATE_HOME", folder).share("model.json")
+            login = _temp_config(assignment, "XDG_DATA_HOME", folder).lend("auth.json")
+            _temp_config(assignment, "XDG_STATE_HOME", folder).share("model.json")
             env |= {variable: str(folder / variable) for variable in FOLDERS}
-        argv = [
-            *(self.program, "run", "--format=json", "--auto", "--title=Kanproof"),
+        options = [
+            *("run", "--format=json", "--auto", "--title=Kanproof"),
             *("--print-logs", "--log-level=ERROR"),
             *option("--model", assignment.model),
             *option(
@@ -65,8 +68,7 @@ class Opencode:
             ),
             *assignment.lane.args,
         ]
-        started = launch(assignment, argv, passed_on=VARIABLES, env=env, login=login)
-        return OpencodeSession(assignment, started, login)
+        return OpencodeSession(assignment, self.launch(assignment, options, env, login), login)
 
 
 def _config(assignment: Assignment, folder: Path) -> dict[str, object]:
@@ -90,9 +92,9 @@ def _config(assignment: Assignment, folder: Path) -> dict[str, object]:
     return config
 
 
-def _stand_in(assignment: Assignment, variable: str, folder: Path) -> TempConfigDir:
+def _temp_config(assignment: Assignment, variable: str, folder: Path) -> TempConfigDir:
     """The variable moves every program's files, so those of the others are linked back in."""
-    original = user_folder(assignment, variable, FOLDERS[variable])
+    original = user_folder(assignment.env, variable, FOLDERS[variable])
     others = (entry.name for entry in original.glob("*") if entry.name != "opencode")
     TempConfigDir(assignment, original, folder / variable).share(*others)
     return TempConfigDir(assignment, original / "opencode", folder / variable / "opencode")
@@ -106,7 +108,7 @@ class OpencodeSession(EventSession):
 
     def on_text(self, line: str) -> None:
         if limit := LIMIT_LOGGED.match(line[:2000]):
-            self.troubled("usage_limit", limit[1])
+            self.set_trouble("usage_limit", limit[1])
             self._give_up_at = self._give_up_at or time.monotonic() + PATIENCE_SECONDS
         else:
             super().on_text(line)
@@ -115,10 +117,10 @@ class OpencodeSession(EventSession):
         self._give_up_at = None
         match event:
             case {"sessionID": str(conversation)}:
-                self.began(conversation)
+                self.on_conversation(conversation)
         match event:
             case {"type": "step_start"}:
-                self.answered()
+                self.on_answer()
             case {"type": "text", "part": {"text": str(text)}}:
                 self.log.said(text)
             case {"type": "tool_use", "part": {"tool": tool, "state": dict(state)}}:

@@ -1,11 +1,9 @@
-"""Finds the adapter for a lane.
-
-A lane that runs any program: the prompt goes to its stdin, and its output to the log.
-"""
+"""Finds the adapter for a lane: a built-in agent, an installed one, or a plain command."""
 
 from importlib import import_module
 
 from kanproof.agents.adapter import Account, Adapter, Assignment, Launch
+from kanproof.agents.launching import BuiltInAgent
 from kanproof.config.values import BUILT_IN_AGENTS, ENTRY_POINT_GROUP
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.settings import Lane
@@ -13,6 +11,8 @@ from kanproof.model.text import did_you_mean
 
 
 class CommandAdapter:
+    """Runs any program: the prompt goes to its stdin, and its output to the log."""
+
     reports_cost = False
 
     def __init__(self, argv: tuple[str, ...]) -> None:
@@ -43,12 +43,16 @@ class CommandSession:
 def adapter_for(lane: Lane) -> Adapter:
     if lane.command is not None:
         return CommandAdapter(lane.command)
-    # Built-in agents are not entry points, as reading those takes longer than most commands do.
-    if lane.agent in BUILT_IN_AGENTS:
-        module = import_module(f"kanproof.agents.{lane.agent}")
-        adapter: Adapter = getattr(module, lane.agent.capitalize())()
-        return adapter
-    return _installed_adapter(lane)
+    return built_in_agent(lane) or _installed_adapter(lane)
+
+
+def built_in_agent(lane: Lane) -> BuiltInAgent | None:
+    """These are not entry points, as reading those takes longer than most commands do."""
+    if lane.agent not in BUILT_IN_AGENTS:
+        return None
+    module = import_module(f"kanproof.agents.{lane.agent}")
+    agent: BuiltInAgent = getattr(module, lane.agent.capitalize())()
+    return agent
 
 
 def _installed_adapter(lane: Lane) -> Adapter:

@@ -1,39 +1,26 @@
-"""Running a command to its end, with a deadline and a capped log.
-
-Starting a process that outlives its starter.
-"""
+"""Running a command: to its end with a deadline and a capped log, or detached."""
 
 import hashlib
 import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
 from kanproof.model.limits import KIB
 from kanproof.model.text import printable
-from kanproof.process.process_tree import Exit, ProcessTree
-from kanproof.sandbox.policy import SandboxPolicy
+from kanproof.process.process_tree import POLL_SECONDS, Command, Exit, ProcessTree
 from kanproof.util.logs import CappedLog, read_log
 from kanproof.util.secrets import Masker, mask
 
+__all__ = ["TAIL_BYTES", "Command", "Finished", "run", "shell", "spawn_detached"]
+
 TAIL_BYTES = 16 * KIB
-_CANCEL_POLL = 0.1
-
-
-class Command(Struct, frozen=True):
-    """`env` is the whole environment. `secrets` are masked in what is kept of the output."""
-
-    argv: tuple[str, ...]
-    cwd: Path
-    env: dict[str, str]
-    stdin: bytes = b""
-    confinement: SandboxPolicy | None = None
-    secrets: tuple[str, ...] = ()
 
 
 class Finished(Struct, frozen=True):
@@ -65,54 +52,41 @@ def run(
 ) -> Finished:
     """Returns once the command and all its descendants are gone. `log` is written afresh."""
     started = time.monotonic()
-    watch = _Watch(started + timeout, cancelled)
-    tail = b""
-    with ExitStack() as stack:
-        stored = stack.enter_context(CappedLog(log)) if log else None
-        tree = stack.enter_context(ProcessTree(command, hold=hold))
-        for chunk in _output(tree, watch, Masker(command.secrets)):
-            tail = (tail + chunk)[-TAIL_BYTES:]
-            if stored:
-                stored.write(chunk)
+    masker, tail, next_check = Masker(command.secrets), b"", 0.0
+
+    def keep(masked: bytes) -> None:
+        nonlocal tail
+        tail = (tail + masked)[-TAIL_BYTES:]
+        if stored:
+            stored.write(masked)
+
+    def stop_reason() -> Literal["cancelled", "timed_out"] | None:
+        nonlocal next_check
+        if (now := time.monotonic()) < next_check:  # `cancelled` may be slow, and output fast
+            return None
+        next_check = now + POLL_SECONDS / 2
+        if cancelled and cancelled():
+            return "cancelled"
+        return "timed_out" if now >= started + timeout else None
+
+    with (
+        CappedLog(log) if log else nullcontext() as stored,
+        ProcessTree(command, hold=hold) as tree,
+    ):
+        stop = tree.relay(lambda output: keep(masker.feed(output)), stop_reason)
+        if error := tree.wait().error:
+            keep(masker.feed(f"Could not start: {error}\n".encode()))
+        keep(masker.finish())
     return Finished(
         exit=tree.wait(),
-        timed_out=watch.timed_out,
-        cancelled=watch.cancelled,
+        timed_out=stop == "timed_out",
+        cancelled=stop == "cancelled",
         # Dropping colour codes can join the halves of a secret, so mask once more.
         tail=mask(printable(tail.decode(errors="replace")), command.secrets),
         log_digest=hashlib.sha256(read_log(log) if log else b"").hexdigest(),
         seconds=time.monotonic() - started,
-        lost_keeper=tree.lost_keeper and not (watch.timed_out or watch.cancelled),
+        lost_keeper=tree.lost_keeper and not stop,
     )
-
-
-class _Watch:
-    """Remembers the first reason to stop."""
-
-    def __init__(self, deadline: float, cancel: Callable[[], bool] | None) -> None:
-        self._deadline = deadline
-        self._cancel = cancel
-        self._next_look = 0.0
-        self.timed_out = self.cancelled = False
-
-    def says_stop(self) -> bool:
-        now = time.monotonic()
-        if not (self.timed_out or self.cancelled) and now >= self._next_look:
-            self._next_look = now + _CANCEL_POLL / 2  # however fast the output comes
-            self.cancelled = bool(self._cancel and self._cancel())
-            self.timed_out = not self.cancelled and now >= self._deadline
-        return self.timed_out or self.cancelled
-
-
-def _output(tree: ProcessTree, watch: _Watch, masker: Masker) -> Iterator[bytes]:
-    while (chunk := tree.read()) is not None:
-        yield masker.feed(chunk)
-        if watch.says_stop():
-            tree.stop()
-        tree.ready(_CANCEL_POLL)
-    if error := tree.wait().error:
-        yield masker.feed(f"Could not start: {error}\n".encode())
-    yield masker.finish()
 
 
 def spawn_detached(

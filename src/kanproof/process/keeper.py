@@ -1,10 +1,10 @@
 """The parent of one command. It outlives every descendant, and none outlives it.
 
 `ProcessTree` starts it in an isolated interpreter; under bubblewrap it is the sandbox's pid 1.
-Its stdin is a socket to the owner, who sends the orders and then lines: `stop GRACE`, in seconds,
-and `until MOMENT`, which moves the curfew. The socket closing means that the owner is dead. The
-keeper answers in lines: `pid N`, then `error TEXT` if the command could not start, `exit N`, and
-last `gone`.
+Its stdin is a socket to the owner, who sends what to start and then lines: `stop GRACE`, in
+seconds, and `until MOMENT`, which moves the kill deadline. If the socket closes, the owner is dead.
+The keeper answers in lines: `pid N`, then `error TEXT` if the command could not start, `exit N`,
+and last `gone`.
 
 Every worker and check pays for this module's imports: the standard library's cheapest only.
 """
@@ -34,8 +34,8 @@ def main() -> None:
     kernel.adopt_orphans()
     kernel.refuse_inspection()
     size = int.from_bytes(_receive(8))
-    argv, cwd, env, stdin, hold, ruleset, curfew = marshal.loads(_receive(size))
-    if curfew is not None and kernel.uptime() >= curfew:
+    argv, cwd, env, stdin, hold, before_exec, kill_deadline = marshal.loads(_receive(size))
+    if kill_deadline is not None and kernel.uptime() >= kill_deadline:
         sys.exit("Its time was up before it started.")
     for held in hold:
         os.set_inheritable(held, False)
@@ -44,19 +44,19 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
     pid = os.fork()
     if pid == 0:
-        _become(argv, cwd, env, source, ruleset)
+        _exec(argv, cwd, env, source, before_exec)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     os.close(source)
-    Keeper(pid, signals, sink, stdin, curfew).keep()
+    Keeper(pid, signals, sink, stdin, kill_deadline).run()
     _report("gone")
     os._exit(0)
 
 
 class Keeper:
     def __init__(
-        self, pid: int, signals: int, sink: int, stdin: bytes, curfew: float | None
+        self, pid: int, signals: int, sink: int, stdin: bytes, kill_deadline: float | None
     ) -> None:
-        self.curfew = curfew
+        self.kill_deadline = kill_deadline
         self.unread = b""
         self.pid = pid
         self.signals = signals
@@ -64,36 +64,37 @@ class Keeper:
         self.unsent = memoryview(stdin)
         self.reaped = False
         self.signalled: set[tuple[int, bytes]] = set()
-        self.deadline: float | None = None
+        self.grace_ends: float | None = None
         self.events = select.poll()
         self.events.register(OWNER, select.POLLIN)
         self.events.register(signals, select.POLLIN)
         self.events.register(sink, select.POLLOUT)
         os.set_blocking(sink, False)
 
-    def keep(self) -> None:
+    def run(self) -> None:
         while self.reap():
-            if self.deadline is None:
-                self.stand_by()
-            elif (left := self.deadline - time.monotonic()) > 0:
-                self.attend(min(left, GRACE))
+            if self.grace_ends is None:
+                self.wait_for_event()
+            elif (left := self.grace_ends - time.monotonic()) > 0:
+                self.handle_events(min(left, GRACE))
             elif self.signal_all(signal.SIGKILL):
-                self.attend(0.01)
+                self.handle_events(0.01)
             else:
                 return  # all that is left is another user's, through sudo say
 
-    def stand_by(self) -> None:
-        if self.curfew is None:
-            self.attend(None)
+    def wait_for_event(self) -> None:
+        if self.kill_deadline is None:
+            self.handle_events(None)
             return
-        # The time is read first, so that a new curfew that was sent before it is always heard.
+        # The time is read first, so that a new deadline sent before it is always seen.
         now = kernel.uptime()
-        self.attend(min(max(self.curfew - now, 0), GRACE))  # poll's clock stops during a suspend
-        if now >= self.curfew:
+        # Wait in short steps, as poll's clock stops during a suspend.
+        self.handle_events(min(max(self.kill_deadline - now, 0), GRACE))
+        if now >= self.kill_deadline:
             self.stop(GRACE)
 
     def reap(self) -> bool:
-        """Collect the dead, and say whether anything lives."""
+        """Collect the children that have exited, and say whether any is left."""
         ended = False
         try:
             while (found := os.waitpid(-1, os.WNOHANG))[0]:
@@ -102,37 +103,37 @@ class Keeper:
                     _report(f"exit {os.waitstatus_to_exitcode(found[1])}")
         except ChildProcessError:
             return False
-        if ended and self.deadline is None:
+        if ended and self.grace_ends is None:
             self.stop(GRACE)
         elif ended:
-            self.warn_orphans()
+            self.terminate_new_children()
         return True
 
-    def attend(self, timeout: float | None) -> None:
+    def handle_events(self, timeout: float | None) -> None:
         for ready, _ in self.events.poll(None if timeout is None else timeout * 1000):
             if ready == OWNER:
-                self.obey()
+                self.read_owner()
             elif ready == self.sink:
-                self.feed()
+                self.write_stdin()
             elif any(number in STOP_SIGNALS for number in os.read(self.signals, 4096)):
                 self.stop(GRACE)
 
-    def obey(self) -> None:
+    def read_owner(self) -> None:
         try:
-            orders = os.read(OWNER, 4096)
+            data = os.read(OWNER, 4096)
         except ConnectionError:
-            orders = b""
-        if not orders:
+            data = b""
+        if not data:
             self.events.unregister(OWNER)
             self.stop(GRACE)
-        *lines, self.unread = (self.unread + orders).split(b"\n")
+        *lines, self.unread = (self.unread + data).split(b"\n")
         for word, seconds in map(bytes.split, lines):
             if word == b"until":
-                self.curfew = float(seconds)
+                self.kill_deadline = float(seconds)
             else:
                 self.stop(float(seconds))
 
-    def feed(self) -> None:
+    def write_stdin(self) -> None:
         try:
             self.unsent = self.unsent[os.write(self.sink, self.unsent) :]
         except BrokenPipeError:
@@ -143,41 +144,41 @@ class Keeper:
 
     def stop(self, grace: float) -> None:
         deadline = time.monotonic() + grace
-        if self.deadline is None:
+        if self.grace_ends is None:
             self.signal_all(signal.SIGTERM, signal.SIGCONT)  # a stopped process must wake to end
-        self.deadline = min(deadline, self.deadline or deadline)
+        self.grace_ends = min(deadline, self.grace_ends or deadline)
 
-    def warn_orphans(self) -> None:
-        """A child that was born while we went round with TERM has missed it."""
+    def terminate_new_children(self) -> None:
+        """Send TERM to children that started while it was being sent to the others."""
         for pid, parent, started in kernel.descendants() if self.signalled else ():
             if parent == os.getpid() and (pid, started) not in self.signalled:
-                _delivered(os.kill, pid, signal.SIGTERM)
+                _try_send(os.kill, pid, signal.SIGTERM)
 
     def signal_all(self, *numbers: int) -> bool:
         """Signal every descendant, and say whether a child of ours took it."""
         if os.getpid() == 1:
-            return all(_delivered(os.kill, -1, number) for number in numbers)
-        if not kernel.LINUX:  # the owner sweeps up whatever has left the group
-            return all(_delivered(os.killpg, self.pid, number) for number in numbers)
+            return all(_try_send(os.kill, -1, number) for number in numbers)
+        if not kernel.LINUX:  # the owner kills whatever has left the group
+            return all(_try_send(os.killpg, self.pid, number) for number in numbers)
         reached = False
         for pid, parent, started in kernel.descendants():
             self.signalled.add((pid, started))
             for number in numbers:
                 if parent == os.getpid():
-                    reached |= _delivered(_signal_child, pid, number)
+                    reached |= _try_send(_signal_child, pid, number)
                 else:
-                    _delivered(kernel.signal_exactly, pid, started, number)
+                    _try_send(kernel.signal_exactly, pid, started, number)
         return reached
 
 
 def _signal_child(pid: int, number: int) -> None:
     """Until we reap a child, neither its pid nor its group's can be reused."""
     if number == signal.SIGKILL and (group := os.getpgid(pid)) != os.getpgrp():
-        _delivered(os.killpg, group, number)  # in one step, which forking cannot outrun
+        _try_send(os.killpg, group, number)  # in one step, which forking cannot outrun
     os.kill(pid, number)
 
 
-def _delivered(send: "Callable[..., object]", *arguments: object) -> bool:
+def _try_send(send: "Callable[..., object]", *arguments: object) -> bool:
     try:
         send(*arguments)
     except OSError:  # it has gone, or is not ours to signal
@@ -185,10 +186,10 @@ def _delivered(send: "Callable[..., object]", *arguments: object) -> bool:
     return True
 
 
-def _become(
-    argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdin: int, ruleset: int | None
+def _exec(
+    argv: list[bytes], cwd: bytes, env: dict[bytes, bytes], stdin: int, before_exec: dict[str, int]
 ) -> "NoReturn":
-    """Turn this fork into the command, as a fresh process would find things."""
+    """Turn this fork into the command, with default signal handling."""
     owner = os.dup(OWNER)  # closed by exec
     subject = cwd
     try:
@@ -196,10 +197,10 @@ def _become(
         _report(f"pid {os.getpid()}", owner)
         os.dup2(stdin, 0)
         os.chdir(cwd)
-        subject = b"Landlock"
-        if ruleset is not None:
-            kernel.enter_landlock(ruleset)
-            os.close(ruleset)
+        subject = b"the sandbox"
+        for function, descriptor in before_exec.items():
+            getattr(kernel, function)(descriptor)
+            os.close(descriptor)
         subject = argv[0]
         signal.set_wakeup_fd(-1)
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
@@ -226,9 +227,9 @@ def _watch_signals() -> int:
 def _receive(size: int) -> bytearray:
     data = bytearray()
     while len(data) < size:
-        data += os.read(OWNER, size - len(data)) or sys.exit("The owner sent no orders.")
+        data += os.read(OWNER, size - len(data)) or sys.exit("The owner sent no command.")
     return data
 
 
 def _report(line: str, owner: int = OWNER) -> None:
-    _delivered(os.write, owner, f"{line}\n".encode())
+    _try_send(os.write, owner, f"{line}\n".encode())

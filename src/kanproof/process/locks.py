@@ -1,4 +1,4 @@
-"""File locks: proof of life that the kernel withdraws when the last holder dies."""
+"""File locks, which show that a process lives: the kernel frees one when its last holder dies."""
 
 import fcntl
 import os

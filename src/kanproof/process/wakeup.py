@@ -1,6 +1,6 @@
 """Waking other processes after a write. Each listener has a FIFO in a shared folder.
 
-A nudge is a hint: a listener should also look for itself now and then.
+A wake-up is only a hint: a listener should also poll now and then.
 """
 
 import errno
@@ -17,17 +17,16 @@ def notify(folder: Path) -> None:
     with suppress(OSError):
         for name in os.listdir(folder):
             if name.endswith(_SUFFIX):
-                with suppress(OSError):  # a full FIFO has been nudged enough
-                    _ring(folder / name)
+                with suppress(OSError):  # a full FIFO already holds a wake-up
+                    _wake(folder / name)
 
 
 def has_listeners(folder: Path) -> bool:
-    """Whether anyone listens."""
     notify(folder)  # which clears away the listeners that have died
     return any(folder.glob(f"*{_SUFFIX}"))
 
 
-def _ring(path: Path) -> None:
+def _wake(path: Path) -> None:
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except OSError as error:
@@ -41,15 +40,15 @@ def _ring(path: Path) -> None:
 
 
 class Listener:
-    """Hears every nudge sent after it was made."""
+    """Gets every wake-up sent after it was made."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         draft = folder / os.urandom(8).hex()
         os.mkfifo(draft, 0o600)
-        # Open for writing too, or it would read as ended for ever after the first nudge.
+        # Open for writing too, or it would read as ended for ever after the first wake-up.
         self._descriptor = os.open(draft, os.O_RDWR | os.O_NONBLOCK)
-        # Named only once open, or a nudge could take it for a dead listener's.
+        # Named only once open, or `notify` could take it for a dead listener's.
         self._path = draft.rename(draft.with_suffix(_SUFFIX))
 
     def __enter__(self) -> Self:
@@ -62,15 +61,15 @@ class Listener:
         return self._descriptor
 
     def wait(self, timeout: float | None) -> bool:
-        """Whether a nudge came in time. It is used up, with any others that were waiting."""
+        """Whether a wake-up came in time. All that were waiting are used up."""
         import selectors
 
         with selectors.DefaultSelector() as selector:
             selector.register(self._descriptor, selectors.EVENT_READ)
-            nudged = bool(selector.select(timeout))
-        if nudged:
+            woken = bool(selector.select(timeout))
+        if woken:
             self.drain()
-        return nudged
+        return woken
 
     def drain(self) -> None:
         with suppress(BlockingIOError):

@@ -24,8 +24,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kanproof.agents import readiness
-from kanproof.agents.registry import adapter_for
+from kanproof.agents.registry import adapter_for, built_in_agent
 from kanproof.board import bases as board_bases
 from kanproof.board.bases import is_gone
 from kanproof.board.card_options import unknown_lane
@@ -94,7 +93,7 @@ def _program(topic: str, lane: Lane, config: Config) -> Iterator[Diagnosis]:
         return
     if found := shutil.which(adapter.program):
         yield Diagnosis("ok", topic, found)
-        if login := readiness.missing_login(lane):
+        if (agent := built_in_agent(lane)) and (login := agent.missing_login(lane)):
             message = f"No key for {lane.agent} is set, and there is no login at {login}."
             fix = f"Log in with `{lane.agent}`, or export its key, unless it has another way in."
             yield Diagnosis("warning", topic, message, fix)
@@ -110,7 +109,8 @@ def _program(topic: str, lane: Lane, config: Config) -> Iterator[Diagnosis]:
 
 def _tools(topic: str, lane: Lane) -> Iterator[Diagnosis]:
     try:
-        readiness.check_tools(lane)
+        if agent := built_in_agent(lane):
+            agent.check_tools(lane)
     except InvalidConfig as error:
         yield from_refusal("error", topic, error, "Correct the lane's `tools`.")
 

@@ -22,7 +22,7 @@ from kanproof.model.errors import Refused
 from kanproof.model.evidence import WITHHELD, CheckResult, Evidence, HandIn
 from kanproof.receipts import statements, trust
 from kanproof.receipts.statements import CardName, Containment, Predicate
-from kanproof.sandbox import backends, bubblewrap, landlock
+from kanproof.sandbox import backends
 from kanproof.sandbox.environment import granted_secrets
 from kanproof.store import evidence, receipts
 
@@ -61,9 +61,6 @@ class Redactor:
         if text.startswith(WITHHELD):  # a plain digest, against which guesses could be tried
             return True
         return holds_secret(text, self._secrets)
-
-
-_LIMITS = {"bubblewrap": bubblewrap.limits, "landlock": landlock.limits}
 
 
 def receipt_of(board: Board, reference: str) -> str:
@@ -121,5 +118,5 @@ def _predicate(board: Board, card: Card) -> Predicate:
 def _containment(facts: list[Evidence]) -> tuple[Containment, ...]:
     _, since = last_trial(facts)
     names = sorted({fact.containment for fact in since if isinstance(fact, CheckResult)})
-    unconfined = backends.select_backend("off").limits
-    return tuple(Containment(n, _LIMITS[n]() if n in _LIMITS else unconfined) for n in names)
+    known, unconfined = backends.BACKENDS, backends.NoSandbox()
+    return tuple(Containment(name, known.get(name, unconfined).limits) for name in names)

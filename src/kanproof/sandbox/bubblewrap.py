@@ -3,12 +3,12 @@
 import os
 import shutil
 import subprocess
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
 from kanproof.sandbox import environment
-from kanproof.sandbox.policy import SHARED_LIMITS, Access, SandboxPolicy
+from kanproof.sandbox.policy import SHARED_LIMITS, Access, SandboxPolicy, Wrapper
 
 # The keeper is pid 1: it sees the true exit status, and the kernel ends the rest when it goes.
 _ISOLATION = (
@@ -19,18 +19,21 @@ _TMP = Path("/tmp")
 _MOST_TMP_ENTRIES = 128  # each is a mount, and bubblewrap's time grows with their square
 
 
-def unavailable_reason() -> str | None:
-    """Why bubblewrap cannot be used here, if it cannot."""
-    program = shutil.which("bwrap")
-    return _try_out(program) if program else "bwrap is not installed"
+class Bubblewrap:
+    name = "bubblewrap"
+    limits = SHARED_LIMITS
 
+    def unavailable_reason(self) -> str | None:
+        program = shutil.which("bwrap")
+        return _probe(program) if program else "bwrap is not installed"
 
-def limits() -> str:
-    return SHARED_LIMITS
+    def wrap(self, policy: SandboxPolicy, after_start: ExitStack) -> Wrapper:
+        program = shutil.which("bwrap") or "bwrap"
+        return Wrapper(prefix=(program, *_ISOLATION, *_mount_options(policy), "--"))
 
 
 @cache
-def _try_out(program: str) -> str | None:
+def _probe(program: str) -> str | None:
     """Being installed is not enough: containers and AppArmor often forbid its namespaces."""
     argv = (program, *_ISOLATION, "/bin/sh", "-c", ":")
     try:
@@ -42,43 +45,42 @@ def _try_out(program: str) -> str | None:
     return trial.stderr.decode(errors="replace").strip() or f"bwrap exited {trial.returncode}"
 
 
-def prefix(confinement: SandboxPolicy) -> list[str]:
-    """The arguments that go before a command to confine it."""
-    argv = [shutil.which("bwrap") or "bwrap", *_ISOLATION, *_scratch_tmp(confinement)]
+def _mount_options(policy: SandboxPolicy) -> list[str]:
+    argv = _scratch_tmp(policy)
     for device in environment.gpu_devices():
         argv += ["--dev-bind", device, device]
-    covers = []
-    for path, access in sorted(_mounts(confinement).items()):
+    remounts = []
+    for path, access in sorted(_mounts(policy).items()):
         if access != "hidden":
             argv += ["--bind" if access == "write" else "--ro-bind", str(path), str(path)]
         elif path.is_dir():
             argv += ["--tmpfs", str(path)]
-            covers += ["--remount-ro", str(path)]  # last, once what it re-opens is mounted in it
+            remounts += ["--remount-ro", str(path)]  # last, once what it re-opens is mounted in it
         else:
             argv += ["--ro-bind", os.devnull, str(path)]  # mounted without devices: unopenable
-    for link, target in confinement.links.items():
-        if confinement.access(Path(link)) == "hidden":
+    for link, target in policy.links.items():
+        if policy.access(Path(link)) == "hidden":
             argv += ["--symlink", target, link]
-    return [*argv, *covers, "--"]
+    return [*argv, *remounts]
 
 
-def _mounts(confinement: SandboxPolicy) -> dict[Path, Access]:
+def _mounts(policy: SandboxPolicy) -> dict[Path, Access]:
     mounts: dict[Path, Access] = {}
-    for name, access in confinement.rules.items():
+    for name, access in policy.rules.items():
         path = Path(name)
-        if not os.path.exists(path) or access == confinement.access(path.parent) == "hidden":
+        if not os.path.exists(path) or access == policy.access(path.parent) == "hidden":
             continue
         mounts[path] = access
         if access != "write":
             # A mount cannot be renamed. Otherwise, moving a folder would carry what it guards
             # out from under the next run's rules.
-            mounts |= {up: "write" for up in path.parents if confinement.access(up) == "write"}
+            mounts |= {up: "write" for up in path.parents if policy.access(up) == "write"}
     return mounts
 
 
-def _scratch_tmp(confinement: SandboxPolicy) -> list[str]:
+def _scratch_tmp(policy: SandboxPolicy) -> list[str]:
     """Many programs ignore TMPDIR. Give them a /tmp to write, with the real one's entries in it."""
-    if _TMP.is_symlink() or not os.access(_TMP, os.R_OK) or confinement.access(_TMP) != "read":
+    if _TMP.is_symlink() or not os.access(_TMP, os.R_OK) or policy.access(_TMP) != "read":
         return []
     entries = list(_TMP.iterdir())
     if len(entries) > _MOST_TMP_ENTRIES:
@@ -88,6 +90,6 @@ def _scratch_tmp(confinement: SandboxPolicy) -> list[str]:
         with suppress(OSError):  # it has just been removed
             if entry.is_symlink():
                 argv += ["--symlink", os.readlink(entry), str(entry)]
-            elif str(entry) not in confinement.rules:
+            elif str(entry) not in policy.rules:
                 argv += ["--ro-bind-try", str(entry), str(entry)]
     return argv

@@ -1,9 +1,4 @@
-"""The part of our environment that workers, set-up and checks may see.
-
-Caches that package managers can write inside the sandbox, in place of the user's own.
-
-The GPUs that this process was given, as by Ray, for its commands to use.
-"""
+"""The environment of workers, set-up and checks: what they get of ours, and their caches."""
 
 import os
 import re
@@ -14,15 +9,15 @@ from pathlib import Path
 
 from kanproof.util.secrets import SHORTEST_SECRET, looks_random, printed_forms, secrets_in
 
-VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ONEAPI_DEVICE_SELECTOR")
-_DEVICES = ("nvidia*", "kfd", "dri")
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ONEAPI_DEVICE_SELECTOR")
+_GPU_DEVICES = ("nvidia*", "kfd", "dri")
 
 
 def gpu_devices() -> list[str]:
-    """What a sandbox must open. As outside one, only the variable picks among the GPUs."""
-    if not any(map(os.environ.get, VARIABLES)):
+    """The GPU devices to open, if this process was given any. The variable picks among them."""
+    if not any(map(os.environ.get, _GPU_VARIABLES)):
         return []
-    return [str(path) for pattern in _DEVICES for path in Path("/dev").glob(pattern)]
+    return [str(path) for pattern in _GPU_DEVICES for path in Path("/dev").glob(pattern)]
 
 
 _BASICS = "PATH HOME USER LOGNAME SHELL TZ TZDIR LANG LANGUAGE LC_*"
@@ -41,7 +36,7 @@ _PACKAGE_INDEXES = """
     CARGO_REGISTRIES_*_INDEX
 """
 _TOOLCHAINS = "PYENV_ROOT PYENV_VERSION RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT GOFLAGS JAVA_HOME"
-_GPUS = " ".join(VARIABLES)
+_GPUS = " ".join(_GPU_VARIABLES)
 _ALWAYS = f"{_BASICS} {_PROXIES} {_CERTIFICATES} {_PACKAGE_INDEXES} {_TOOLCHAINS} {_GPUS}".split()
 
 _ENV_FILE_LINE = r"""(?m)^[ \t]*(?:export )?(\w+) *= *(?:"([^"]*)"|'([^']*)'|(\S*))"""
@@ -110,9 +105,8 @@ _CACHES = {
 
 def cache_environment(folder: Path, may_write: Callable[[Path], bool]) -> dict[str, str]:
     """Point each tool into `folder`, unless the operator has made its usual cache writable."""
-    env = {
-        "GOFLAGS": f"{os.environ.get('GOFLAGS', '')} -modcacherw".strip()
-    }  # so it can be removed
+    # Go makes its cache read-only by default, and then it could not be removed.
+    env = {"GOFLAGS": f"{os.environ.get('GOFLAGS', '')} -modcacherw".strip()}
     for name in _CACHES:
         usual = _usual(name)
         env[name] = str(usual if may_write(usual) else folder / name.lower())

@@ -8,12 +8,12 @@ import os
 import stat
 import struct
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
 from kanproof.sandbox import environment
-from kanproof.sandbox.policy import SHARED_LIMITS, Access, SandboxPolicy
+from kanproof.sandbox.policy import SHARED_LIMITS, Access, SandboxPolicy, Wrapper
 from kanproof.util import kernel
 
 _CREATE_RULESET, _ADD_RULE = 444, 445
@@ -43,33 +43,42 @@ def version() -> int:
     return 0
 
 
-def unavailable_reason() -> str | None:
-    return None if version() >= _OLDEST else "Landlock needs Linux 5.19 or newer, with it enabled"
+class Landlock:
+    name = "landlock"
+
+    @property
+    def limits(self) -> str:
+        gaps = ["list hidden folders", "change files' modes and times", "use /dev/shm and /dev/pts"]
+        for since, gap in (
+            (_WITH_TRUNCATE, "truncate files"),
+            (_WITH_SCOPES, "signal your other processes"),
+            (_WITH_CONNECT, "connect to any of your Unix sockets"),
+        ):
+            if version() < since:
+                gaps.append(gap)
+        return (
+            f"{SHARED_LIMITS} Commands can still {', '.join(gaps)}, and see other processes' "
+            "command lines."
+        )
+
+    def unavailable_reason(self) -> str | None:
+        if version() < _OLDEST:
+            return "Landlock needs Linux 5.19 or newer, with it enabled"
+        return None
+
+    def wrap(self, policy: SandboxPolicy, after_start: ExitStack) -> Wrapper:
+        ruleset = _create_ruleset(policy)
+        after_start.callback(os.close, ruleset)
+        return Wrapper(before_exec={kernel.enter_landlock.__name__: ruleset})
 
 
-def limits() -> str:
-    gaps = ["list hidden folders", "change files' modes and times", "use /dev/shm and /dev/pts"]
-    for since, gap in (
-        (_WITH_TRUNCATE, "truncate files"),
-        (_WITH_SCOPES, "signal your other processes"),
-        (_WITH_CONNECT, "connect to any of your Unix sockets"),
-    ):
-        if version() < since:
-            gaps.append(gap)
-    return (
-        f"{SHARED_LIMITS} Commands can still {', '.join(gaps)}, and see other processes' "
-        "command lines."
-    )
-
-
-def ruleset(confinement: SandboxPolicy) -> int:
-    """A descriptor for `kernel.enter_landlock`. The caller closes it."""
+def _create_ruleset(policy: SandboxPolicy) -> int:
     handled = _known_rights()
     scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if version() >= _WITH_SCOPES else 0
     attributes = struct.pack("=QQQ", handled, 0, scopes)
     descriptor = kernel.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
     given: dict[str, Access] = dict.fromkeys(environment.gpu_devices(), "write")
-    whole = SandboxPolicy("landlock", _DEVICE_RULES | given | confinement.rules)
+    whole = SandboxPolicy(_DEVICE_RULES | given | policy.rules)
     # Every folder can be listed, or nothing above a hidden path could be: not even `/`.
     for path, rights in (("/", _READ_DIR), *_grants(whole, Path("/"))):
         with suppress(OSError):  # what has gone, or cannot be reached, stays forbidden
@@ -82,12 +91,12 @@ def _known_rights() -> int:
     return _TRUNCATE - 1 + sum(right for since, right in later if version() >= since)
 
 
-def _grants(confinement: SandboxPolicy, path: Path) -> Iterator[tuple[str, int]]:
+def _grants(policy: SandboxPolicy, path: Path) -> Iterator[tuple[str, int]]:
     """The rights of `path` and everything below it."""
-    own = shared = _RIGHTS[confinement.access(path)]
+    own = shared = _RIGHTS[policy.access(path)]
     inside = os.path.join(path, "")
     branches = set()
-    for ruled, access in confinement.rules.items():
+    for ruled, access in policy.rules.items():
         if ruled.startswith(inside) and ruled != inside:
             branches.add(ruled.removeprefix(inside).partition("/")[0])
             if os.path.exists(ruled):
@@ -98,7 +107,7 @@ def _grants(confinement: SandboxPolicy, path: Path) -> Iterator[tuple[str, int]]
         with suppress(OSError):
             yield from ((inside + name, own) for name in os.listdir(path) if name not in branches)
     for name in branches:
-        yield from _grants(confinement, path / name)
+        yield from _grants(policy, path / name)
 
 
 def _allow(ruleset: int, path: str, rights: int) -> None:

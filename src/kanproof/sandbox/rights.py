@@ -1,7 +1,4 @@
-"""What a worker, a set-up or a check may read and write.
-
-Where the user's credentials lie, and the sockets through which one could act as the user.
-"""
+"""Which paths a worker, a set-up or a check may read and write."""
 
 import os
 import pwd
@@ -13,12 +10,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.model.settings import Config
-from kanproof.sandbox.backends import select_backend
+from kanproof.sandbox.backends import UNCONFINED, Sandbox, select_backend
 from kanproof.sandbox.environment import cache_environment
-from kanproof.sandbox.policy import PolicyBuilder, SandboxPolicy, real, repository_paths
+from kanproof.sandbox.policy import PolicyBuilder, real
 from kanproof.util import postgres_url
 from kanproof.util.paths import BoardPaths, make_private
 
+# The user's credentials, and the sockets through which a command could act as the user.
 _IN_HOME = (
     *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".git-credential-cache", ".tea"),
     *(".cache/git/credential", ".local/share/keyrings", ".password-store", ".pypirc"),
@@ -36,9 +34,91 @@ _SERVICES = (
     *("/run/docker.sock", "/run/containerd", "/run/podman"),
 )
 _SESSIONS_IN_TMP = ("tmux-[0-9]*", ".X11-unix", "ray")
+_ALTERNATES_DEPTH = 5  # git's own limit
 
 
-def credential_paths() -> list[Path]:
+class Rights(Struct, frozen=True):
+    confinement: Sandbox
+    env: dict[str, str]  # TMPDIR and the caches; merge it over the command's environment
+
+
+def confine(
+    config: Config,
+    places: BoardPaths,
+    *,
+    workdir: Path,
+    private: Path,
+    repo: Path | None,
+    writable: Iterable[Path] = (),
+    readable: Iterable[Path] = (),
+    hidden: Iterable[Path] = (),
+    workdir_writable: bool = True,
+) -> Rights:
+    """The rights of a command in `workdir`.
+
+    `private` is the caller's throw-away folder; only the `tmp` and `caches` made in it are opened.
+    `hidden` adds to what is hidden, and `readable` re-opens parts of it. A missing `writable`
+    path is made, as a folder.
+    """
+    temporary = real(make_private(private / "tmp"))
+    env = {"TMPDIR": str(temporary)}
+    backend = select_backend(config.sandbox)
+    if backend.name == "none":
+        return Rights(UNCONFINED, env)
+    caches = real(make_private(_cache_folder(places, workdir, private)))
+    named = {repo, config.repo, config.landing.repo if config.landing else None}
+    repos = [_repository_paths(path) for path in {real(path) for path in named if path}]
+    builder = PolicyBuilder(
+        state=_state_paths(config, places),
+        working_files=[path for found in repos for path in found.working],
+        git_folders=[path for found in repos for path in found.private],
+        credentials=_credential_paths(),
+        withheld=hidden,
+    )
+    builder.work_in(workdir, "write" if workdir_writable else "read")
+    for path in (temporary, caches):
+        builder.work_in(path, "write")
+    for path in sorted(writable):
+        builder.let_write(path)
+    shared = [path for found in repos for path in found.shared]
+    for path in (*shared, *_own_installation(), *readable):
+        builder.let_read(path)
+    return Rights(
+        Sandbox(backend, builder.policy), env | cache_environment(caches, builder.may_write)
+    )
+
+
+def _cache_folder(places: BoardPaths, workdir: Path, private: Path) -> Path:
+    """Workspaces share one cache. All else starts empty, so nobody can leave a check a forgery.
+
+    Checks cannot share one either: they run the candidate's code.
+    """
+    if real(workdir).is_relative_to(real(places.workspaces)):
+        return Path(places.state, "caches")
+    return private / "caches"
+
+
+def _state_paths(config: Config, places: BoardPaths) -> Iterator[str]:
+    yield from (places.home, places.state)
+    if places.is_shared:
+        yield from map(str, postgres_url.socket_paths(places.database))
+    else:
+        database = real(places.database)
+        yield from (f"{database}{suffix}" for suffix in ("", "-wal", "-shm", "-journal"))
+    if config.path:
+        yield config.path
+
+
+def _own_installation() -> Iterator[Path]:
+    """What the keeper and a worker's `kanproof` command need, wherever it is installed."""
+    yield Path(__file__).parents[1]
+    yield from map(Path, site.getsitepackages())
+    for prefix in {sys.prefix, sys.base_prefix}:  # by parts: the prefix may be the repo itself
+        yield from (Path(prefix, part) for part in ("bin", "lib", "lib64", "pyvenv.cfg"))
+    yield Path(sys.executable)
+
+
+def _credential_paths() -> list[Path]:
     """Those that exist. A variable set to /tmp, a home or above one names no credential store."""
     homes = _homes()
     broad = {Path("/tmp"), *homes, *(parent for home in homes for parent in home.parents)}
@@ -70,74 +150,81 @@ def _named(variable: str) -> list[Path]:
     return [Path(value)] if os.path.isabs(value) else []
 
 
-class Rights(Struct, frozen=True):
-    confinement: SandboxPolicy | None
-    env: dict[str, str]  # TMPDIR and the caches; merge it over the command's environment
+class RepositoryPaths(Struct, frozen=True):
+    working: list[Path]  # every working tree
+    private: list[Path]  # git's own folders: settings, refs, hooks
+    shared: list[Path]  # objects and virtualenvs
 
 
-def confine(
-    config: Config,
-    places: BoardPaths,
-    *,
-    workdir: Path,
-    private: Path,
-    repo: Path | None,
-    writable: Iterable[Path] = (),
-    readable: Iterable[Path] = (),
-    hidden: Iterable[Path] = (),
-    workdir_writable: bool = True,
-) -> Rights:
-    """The rights of a command in `workdir`.
-
-    `private` is the caller's throw-away folder; only the `tmp` and `caches` made in it are opened.
-    `hidden` adds to what is hidden, and `readable` re-opens parts of it. A missing `writable`
-    path is made, as a folder.
-    """
-    temporary = real(make_private(private / "tmp"))
-    env = {"TMPDIR": str(temporary)}
-    backend = select_backend(config.sandbox).name
-    if backend == "none":
-        return Rights(None, env)
-    caches = real(make_private(_cache_folder(places, workdir, private)))
-    named = {repo, config.repo, config.landing.repo if config.landing else None}
-    repos = [repository_paths(path) for path in {real(path) for path in named if path}]
-    policy = PolicyBuilder(backend, _state_paths(config, places), repos, credential_paths(), hidden)
-    policy.work_in(workdir, "write" if workdir_writable else "read")
-    for path in (temporary, caches):
-        policy.work_in(path, "write")
-    for path in sorted(writable):
-        policy.let_write(path)
-    shared = [path for found in repos for path in found.shared]
-    for path in (*shared, *_own_installation(), *readable):
-        policy.let_read(path)
-    return Rights(policy.confinement, env | cache_environment(caches, policy.may_write))
+def _repository_paths(repo: Path) -> RepositoryPaths:
+    """Read from git's files, since starting git would slow the start of every run."""
+    own = _git_folder(repo)
+    common = next(_paths_in(own / "commondir", own), own)
+    working = [repo, *([common.parent] if common.name == ".git" else [])]
+    linked = list(common.glob("worktrees/*"))
+    working += [file.parent for folder in linked for file in _paths_in(folder / "gitdir", folder)]
+    embedded = [folder for tree in set(working) for folder in _embedded_submodules(tree)]
+    folders = (common, *linked, *embedded)
+    stores = [store for folder in folders for store in _object_stores(folder)]
+    return RepositoryPaths(
+        working=working,
+        private=[own, common, *(tree / ".git" for tree in working)],
+        shared=[
+            *(found for store in stores for found in _with_alternates(store, _ALTERNATES_DEPTH)),
+            common / "lfs" / "objects",
+            *(environment for tree in working for environment in _virtualenvs(tree)),
+        ],
+    )
 
 
-def _cache_folder(places: BoardPaths, workdir: Path, private: Path) -> Path:
-    """Workspaces share one cache. All else starts empty, so nobody can leave a check a forgery.
-
-    Checks cannot share one either: they run the candidate's code.
-    """
-    if real(workdir).is_relative_to(real(places.workspaces)):
-        return Path(places.state, "caches")
-    return private / "caches"
+def _git_folder(tree: Path) -> Path:
+    """In a linked worktree or a submodule, `.git` is a file that names the folder."""
+    return next(_paths_in(tree / ".git", tree, prefix="gitdir: "), tree / ".git")
 
 
-def _state_paths(config: Config, places: BoardPaths) -> Iterator[str]:
-    yield from (places.home, places.state)
-    if places.is_shared:
-        yield from map(str, postgres_url.socket_paths(places.database))
-    else:
-        database = real(places.database)
-        yield from (f"{database}{suffix}" for suffix in ("", "-wal", "-shm", "-journal"))
-    if config.path:
-        yield config.path
+def _embedded_submodules(tree: Path) -> Iterator[Path]:
+    """A clone that was made a submodule where it stood keeps its git folder there."""
+    for line in _lines(tree / ".gitmodules"):
+        key, _, value = line.partition("=")
+        inner = Path(os.path.realpath(tree / value.strip().strip('"')))
+        if key.strip() == "path" and tree.resolve() in inner.parents:
+            yield from [inner / ".git"] if os.path.isdir(inner / ".git") else []
+            yield from _embedded_submodules(inner)
 
 
-def _own_installation() -> Iterator[Path]:
-    """What the keeper and a worker's `kanproof` command need, wherever it is installed."""
-    yield Path(__file__).parents[1]
-    yield from map(Path, site.getsitepackages())
-    for prefix in {sys.prefix, sys.base_prefix}:  # by parts: the prefix may be the repo itself
-        yield from (Path(prefix, part) for part in ("bin", "lib", "lib64", "pyvenv.cfg"))
-    yield Path(sys.executable)
+def _object_stores(git_folder: Path) -> Iterator[Path]:
+    yield git_folder / "objects"
+    for folder, inner, files in os.walk(git_folder / "modules"):
+        if "HEAD" in files:  # a submodule's name may span several folders
+            inner.clear()
+            yield from _object_stores(Path(folder))
+
+
+def _with_alternates(store: Path, depth: int) -> Iterator[Path]:
+    yield store
+    if depth:
+        for other in _paths_in(store / "info" / "alternates", store):
+            yield from _with_alternates(other, depth - 1)
+
+
+def _virtualenvs(tree: Path) -> Iterator[Path]:
+    """Those at the top of the tree, and the active one wherever in it that lies."""
+    yield from (marker.parent for marker in tree.glob("*/pyvenv.cfg"))
+    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        active = os.environ.get(variable)
+        if active and tree.resolve() in Path(active).resolve().parents:
+            yield Path(active)
+
+
+def _paths_in(file: Path, base: Path, prefix: str = "") -> Iterator[Path]:
+    """The paths that a file of git's lists, one a line."""
+    for line in _lines(file):
+        if line and not line.startswith("#"):
+            yield Path(os.path.realpath(base / line.removeprefix(prefix)))
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        return os.fsdecode(file.read_bytes()).splitlines()
+    except OSError:  # most of these files are optional
+        return []

@@ -1,7 +1,4 @@
-"""One start of an agent: from its first process to the end of its last.
-
-What a worker said last: its hand-off if it gave none, or a clue to why it stopped.
-"""
+"""Running an agent, from its first process to the end of its last, and saying how it ended."""
 
 import selectors
 import sys
@@ -20,11 +17,13 @@ from kanproof.supervisor.watchdog import Stop, Watchdog
 from kanproof.util.logs import CappedLog, read_log
 from kanproof.util.secrets import mask
 
-_POLL_SECONDS = 0.1
+_OnOutput = Callable[[bytes], object]
+
+_LAST_OUTPUT_BYTES = 2000
 
 
 class AgentLauncher:
-    """Starts a run's agents. Each holds the run's lock until it is gone, and is on its bill."""
+    """Starts a run's agents. Each holds the run's lock until it is gone, and counts to its cost."""
 
     def __init__(self, run: Run, lock: Lock) -> None:
         self._marker, self._hold = recovery.marker(run), [lock.fileno()]
@@ -39,15 +38,18 @@ class AgentLauncher:
         session: Session,
         command: Command,
         log: Path,
-        vigil: Watchdog,
+        watchdog: Watchdog,
         on_start: Callable[[int], None],
     ) -> WorkerExit:
         """Run the run's own agent, and say how it ended."""
 
-        def relay(tree: ProcessTree, output: CappedLog) -> Stop | None:
+        def stop_reason() -> Stop | None:
+            return watchdog.verdict() or ("stopped" if session.hopeless() else None)
+
+        def relay(tree: ProcessTree, on_output: _OnOutput) -> Stop | None:
             if tree.pid:
                 on_start(tree.pid)
-            return _relay(tree, session, vigil, output)
+            return tree.relay(on_output, stop_reason, lambda: _wait(tree, watchdog))
 
         return self._follow(session, command, log, self._marker, relay)
 
@@ -56,16 +58,13 @@ class AgentLauncher:
     ) -> WorkerExit:
         """Run another agent beside it, from any thread: a goal's judge, or Codex."""
 
-        def relay(tree: ProcessTree, output: CappedLog) -> Stop | None:
-            stop: Stop | None = None
-            while (said := tree.read()) is not None:
-                output.write(session.read(said))
-                if stop := stop or ("stopped" if cancelled() or session.hopeless() else None):
-                    tree.stop()
-                tree.ready(_POLL_SECONDS)
-            return stop
+        def stop_reason() -> Stop | None:
+            return "stopped" if cancelled() or session.hopeless() else None
 
-        # Elsewhere the end of a tree sweeps up all that share its marker, the worker included.
+        def relay(tree: ProcessTree, on_output: _OnOutput) -> Stop | None:
+            return tree.relay(on_output, stop_reason)
+
+        # Off Linux, the end of a tree kills all that share its marker, the worker included.
         marker = self._marker if sys.platform == "linux" else None
         return self._follow(session, command, log, marker, relay)
 
@@ -75,13 +74,13 @@ class AgentLauncher:
         command: Command,
         log: Path,
         marker: str | None,
-        relay: Callable[[ProcessTree, CappedLog], Stop | None],
+        relay: Callable[[ProcessTree, _OnOutput], Stop | None],
     ) -> WorkerExit:
         with CappedLog(log, secrets=command.secrets, append=True) as output:
             tree = ProcessTree(command, hold=self._hold, marker=marker)
             try:
                 with tree:
-                    stop = relay(tree, output)
+                    stop = relay(tree, lambda chunk: output.write(session.read(chunk)))
             finally:
                 ended = tree.wait()
                 account = session.close(ended.code)
@@ -100,18 +99,13 @@ class AgentLauncher:
         )
 
 
-def _relay(tree: ProcessTree, session: Session, vigil: Watchdog, log: CappedLog) -> Stop | None:
-    stop: Stop | None = None
+def _wait(tree: ProcessTree, watchdog: Watchdog) -> None:
+    """Until there is output, the board changes, or the watchdog is due."""
     with selectors.DefaultSelector() as selector:
         selector.register(tree.fileno(), selectors.EVENT_READ)
-        selector.register(vigil.listener.fileno(), selectors.EVENT_READ, vigil)
-        while (output := tree.read()) is not None:
-            log.write(session.read(output))
-            if stop := stop or vigil.verdict() or ("stopped" if session.hopeless() else None):
-                tree.stop()
-            if any(key.data is vigil for key, _ in selector.select(vigil.until_next_look())):
-                vigil.nudged()
-    return stop
+        selector.register(watchdog.listener.fileno(), selectors.EVENT_READ, watchdog)
+        if any(key.data is watchdog for key, _ in selector.select(watchdog.until_next_look())):
+            watchdog.nudged()
 
 
 def _kind(ended: Exit) -> ExitKind:
@@ -121,9 +115,6 @@ def _kind(ended: Exit) -> ExitKind:
         return "signaled"
     kinds: dict[int, ExitKind] = {0: "clean_exit", RATE_LIMITED_EXIT: "rate_limited"}
     return kinds.get(ended.code, "nonzero_exit")
-
-
-_LAST_OUTPUT_BYTES = 2000
 
 
 def final_message(board: Board, run: Run, ended: WorkerExit) -> str:
