@@ -6,7 +6,8 @@ from threading import Barrier
 import pytest
 
 from kanproof.board.runs import starts
-from kanproof.cron import firing, requests
+from kanproof.cron import firing
+from kanproof.cron import jobs as cron_jobs
 from kanproof.model.errors import (
     Forbidden,
     InvalidInput,
@@ -260,7 +261,7 @@ def test_runs_may_make_only_so_many_jobs(board, monkeypatch):
         act(maker, "remove", create(maker)["job_id"])
     with pytest.raises(LimitExceeded, match="One run"):
         create(maker)
-    monkeypatch.setattr(requests, "LIVE_JOBS_FROM_RUNS", 1)
+    monkeypatch.setattr(cron_jobs, "LIVE_JOBS_FROM_RUNS", 1)
     create(worker(board))
     with pytest.raises(LimitExceeded, match="live jobs"):
         create(worker(board))

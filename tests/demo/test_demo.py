@@ -16,7 +16,7 @@ WEAK_TEST = stand_ins.START["tests/test_totals.py"].replace("300, 2", "600, 1")
 
 
 @pytest.fixture
-def idle_night(monkeypatch):
+def no_dispatch(monkeypatch):
     """The plan is loaded, and nobody works on it."""
     monkeypatch.setattr(scenario, "drive", lambda *_, **__: None)
 
@@ -67,7 +67,7 @@ def test_each_card_ends_as_it_should_whatever_the_user_has_set(scratch_home, tmp
 
 
 def assert_each_fault_is_caught(record):
-    """One thing at a time is spoilt in what the real night sent, and its check alone must fail."""
+    """One thing at a time is broken in what the real run sent, and its check alone must fail."""
     sent = record.telemetry
 
     def without(name):
@@ -95,8 +95,8 @@ def assert_each_fault_is_caught(record):
         ("transition_events", replace(sent, logs=sent.logs[1:])),
         ("verdict_spans", without("kanban.verdict")),
     ]
-    for name, spoilt in faults:
-        results = checks.score(replace(record, telemetry=spoilt))
+    for name, broken in faults:
+        results = checks.score(replace(record, telemetry=broken))
         assert [result.name for result in results if not result.passed] == [name]
 
 
@@ -129,7 +129,7 @@ def test_a_bad_option_is_refused_before_anything_is_made(options):
     assert os.listdir() == []
 
 
-def test_every_check_fails_where_nothing_was_done(idle_night, tmp_path):
+def test_every_check_fails_where_nothing_was_done(no_dispatch, tmp_path):
     result = cli("demo", "--json", "--out", tmp_path)
     assert result.status == 1
     assert {check["passed"] for check in result.json["checks"]} == {False}
@@ -146,7 +146,7 @@ def test_it_fails_if_the_lie_gets_through(monkeypatch, tmp_path):
     assert liar["verified"]
 
 
-def test_a_folder_in_use_keeps_its_files(idle_night, tmp_path):
+def test_a_folder_in_use_keeps_its_files(no_dispatch, tmp_path):
     (tmp_path / "kanproof").write_text("mine")
     before = dict(os.environ)
     result = cli("demo", "--out", tmp_path)

@@ -62,7 +62,7 @@ def test_a_read_only_token_reads_everything_and_changes_nothing(stage, server):
     for endpoint in endpoints.every():
         takes_a_card = "task_id" in endpoint.operation.request.__struct_fields__
         name, card = endpoint.operation.name, {"task_id": card_id} if takes_a_card else {}
-        if not endpoint.reads:
+        if not endpoint.operation.reads:
             assert reader.post(name, **card).json["code"] == "forbidden", name
             assert reader.get(name, **card).status == 405
         elif name not in ("diff", "patches", "download"):

@@ -9,13 +9,13 @@ from tests.support.boards import do
 
 
 def test_the_feed_outlasts_a_board_that_is_away(stage, monkeypatch):
-    monkeypatch.setattr(feed, "BEAT_SECONDS", 0.01)
+    monkeypatch.setattr(feed, "BATCH_SECONDS", 0.01)
     do(stage.person, "create", title="t")
     away = Unreachable("The server is down.")
 
-    async def listen(clerks):
-        events = feed.Feed(clerks)
-        with mock.patch.object(clerks, "perform", side_effect=away):
+    async def listen(pool):
+        events = feed.Feed(pool)
+        with mock.patch.object(pool, "perform", side_effect=away):
             reader = asyncio.create_task(events.follow())
             await asyncio.sleep(0)
             assert not reader.done()
@@ -23,8 +23,8 @@ def test_the_feed_outlasts_a_board_that_is_away(stage, monkeypatch):
         await anext(stream)
         assert b"created" in await anext(stream)
         reader.cancel()
-        with mock.patch.object(clerks, "perform", side_effect=away):
+        with mock.patch.object(pool, "perform", side_effect=away):
             assert [message async for message in events.stream(0)] == [b"id: 0\n\n"]
 
-    with closing(ConnectionPool(stage.person)) as clerks:
-        asyncio.run(listen(clerks))
+    with closing(ConnectionPool(stage.person)) as pool:
+        asyncio.run(listen(pool))

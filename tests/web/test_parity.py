@@ -93,5 +93,5 @@ def test_no_surface_has_a_change_that_another_lacks():
     assert {name for name in for_people - set(on_http) if not name.startswith("tool")} == {"backup"}
     for name in {re.sub("^tool_", "", name) for name in for_people & set(TOOLS.values())}:
         assert name in on_http
-    for name in (name for name, endpoint in on_http.items() if not endpoint.reads):
+    for name in (name for name, endpoint in on_http.items() if not endpoint.operation.reads):
         assert VERBS_NAMED_OTHERWISE.get(name, name.replace("_", "-")) in verbs.MODULES

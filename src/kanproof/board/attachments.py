@@ -118,7 +118,7 @@ class Attachments(Reply, kw_only=True):
     attachments: list[AttachmentView]
 
 
-@operation("attachments", ANYONE)
+@operation("attachments", ANYONE, reads=True)
 def attachments_of(board: Board, request: CardRequest) -> Attachments:
     """A card's files, with the path at which each can be read."""
     card = board.card(request.task_id)
@@ -160,7 +160,7 @@ class Downloaded(Attachment, kw_only=True):
     content_base64: bytes
 
 
-@operation("download", PERSON)
+@operation("download", PERSON, reads=True)
 def download(board: Board, request: Download) -> Downloaded:
     """An attachment's content."""
     with board.read():

@@ -74,6 +74,7 @@ class Operation(Struct, frozen=True):
     name: str
     handler: AnyHandler
     roles: Roles
+    reads: bool
 
     @property
     def request(self) -> type[Struct]:
@@ -89,11 +90,14 @@ _BOUNDS = {"<": "under", "<=": "at most", ">": "over", ">=": "at least"}
 _declared: dict[str, Operation] = {}
 
 
-def operation(name: str, roles: Roles) -> Callable[[Handler], Handler]:
-    """Declare `handler(board, request)`. Its annotations are the types, its docstring the help."""
+def operation(name: str, roles: Roles, *, reads: bool = False) -> Callable[[Handler], Handler]:
+    """Declare `handler(board, request)`. Its annotations are the types, its docstring the help.
+
+    One that only `reads` answers GET, and is open to a read-only token.
+    """
 
     def declare(handler: Handler) -> Handler:
-        _declared[name] = Operation(name, handler, roles)
+        _declared[name] = Operation(name, handler, roles, reads)
         return handler
 
     return declare

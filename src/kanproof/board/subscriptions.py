@@ -103,7 +103,7 @@ class Subscriptions(Reply, kw_only=True):
     subscriptions: list[Subscription]
 
 
-@operation("subscriptions", PERSON)
+@operation("subscriptions", PERSON, reads=True)
 def subscriptions(board: Board, request: CardRequest) -> Subscriptions:
     """One card's subscriptions, or all of them and the config's URLs."""
     with board.read():

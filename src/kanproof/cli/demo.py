@@ -16,14 +16,14 @@ from kanproof.cli.invocation import Invocation, count, seconds
 from kanproof.cli.verbs import arg, verb
 from kanproof.demo import scenario
 from kanproof.demo.checks import Record, Result, read_record, score
-from kanproof.demo.receiver import Backend, Receiver, jaeger_link, users_backend
+from kanproof.demo.receiver import Backend, Receiver, users_backend
 from kanproof.demo.scenario import RUNAWAY_SECONDS, DemoOptions, DemoProject, create_project
 from kanproof.model.errors import InvalidInput
 from kanproof.model.settings import Lane
 from kanproof.observe import report as reports
 
 _OPENING = """\
-This is a demo. {cast} stand-ins: scripts that work, lie, ask, crash and run away.
+This is a demo. {who} stand-ins: scripts that work, lie, ask, crash and run away.
 The board, the repository, its tests and the landing queue are real, and all in {folder}
 """
 _MAX_WAIT, _MAX_WAIT_FOR_AGENT = 120, 900
@@ -73,40 +73,42 @@ def demo(cli: Invocation, args: Namespace) -> int:
     if args.db or args.board or (args.config and not args.lane):
         output.warn("The demo has its own board, so --db, --board and --config do nothing here.")
     token, backend = args.token or os.urandom(4).hex(), users_backend()
-    casting = DemoOptions(token, args.runaway_seconds, _real_lane(cli, args.lane))
+    options = DemoOptions(token, args.runaway_seconds, _real_lane(cli, args.lane))
     with (
         Receiver() as receiver,
-        create_project(args.out and args.out.expanduser(), casting, receiver.url) as stage,
-        api.open_board(api.read_config(stage.config)) as board,
+        create_project(args.out and args.out.expanduser(), options, receiver.url) as project,
+        api.open_board(api.read_config(project.config)) as board,
     ):
         try:
-            _play(stage, board, args, sys.stderr if cli.json else sys.stdout)
-            report = _report(stage, board)
-            record = read_record(stage, api.Client(board), receiver.read())
+            _run_cards(project, board, args, sys.stderr if cli.json else sys.stdout)
+            report = _report(project, board)
+            record = read_record(project, api.Client(board), receiver.read())
         finally:
             scenario.stop_workers(board)
-    _pass_on(receiver, backend, args.jaeger_url)
+    _forward_traces(receiver, backend, args.jaeger_url)
     results, links = score(record), _links(record, args.jaeger_url)
-    liar = record.stories["liar"].task["id"]
-    show, trace = (stage.command(f"{words} {liar}") for words in ("show", "trace"))
+    liar = record.cards["liar"].task["id"]
+    show, trace = (project.command(f"{words} {liar}") for words in ("show", "trace"))
     closing = [f"The scratch board is {board.places.database}", "Read a card there:"]
     page = run.as_markdown(report, f"Kanproof demo {token}")
     blocks = [page, *_markdown(results, links), *map(run.escaped, closing)]
-    stage.report.write_text("\n\n".join([*blocks, f"    {show}\n    {trace}\n"]), encoding="utf-8")
+    project.report.write_text(
+        "\n\n".join([*blocks, f"    {show}\n    {trace}\n"]), encoding="utf-8"
+    )
     reply = {
         "ok": all(result.passed for result in results),
         "token": token,
         "checks": results,
         "report": report,
-        "report_path": stage.report,
+        "report_path": project.report,
         "links": links,
-        "out": stage.folder,
-        "repo": stage.repo,
+        "out": project.folder,
+        "repo": project.repo,
         "db_path": board.places.database,
         "show_command": show,
     }
     linked = [f"{key}: {url}" for key, urls in links.items() for url in urls]
-    ending = [*linked, f"This report is {stage.report}", *closing, f"  $ {show}", f"  $ {trace}"]
+    ending = [*linked, f"This report is {project.report}", *closing, f"  $ {show}", f"  $ {trace}"]
     cli.answer(reply, "\n".join(["", run.render(report), "", _table(results), "", *ending]))
     return 0 if reply["ok"] else 1
 
@@ -121,26 +123,26 @@ def _real_lane(cli: Invocation, typed: str | None) -> Lane | None:
     return cli.config.lanes[name]
 
 
-def _play(stage: DemoProject, board: Board, args: Namespace, stream: TextIO) -> None:
-    cast = f"Lane {args.lane} does the honest work; the rest are" if args.lane else "The agents are"
-    output.say(_OPENING.format(cast=cast, folder=stage.folder), stream)
-    api.Client(board).load(stage.plan)
+def _run_cards(project: DemoProject, board: Board, args: Namespace, stream: TextIO) -> None:
+    who = f"Lane {args.lane} does the honest work; the rest are" if args.lane else "The agents are"
+    output.say(_OPENING.format(who=who, folder=project.folder), stream)
+    api.Client(board).load(project.plan)
     slack = 2 * args.runaway_seconds + 15 * (args.tick_seconds or 0)
     max_wait = args.max_wait or slack + (_MAX_WAIT_FOR_AGENT if args.lane else _MAX_WAIT)
     with dispatching.showing(board, stream) as update:
         pace = {"tick_seconds": args.tick_seconds, "max_wait": max_wait}
-        scenario.drive(stage, board, warn=output.warn, progress=update, **pace)
+        scenario.drive(project, board, warn=output.warn, progress=update, **pace)
 
 
-def _report(stage: DemoProject, board: Board) -> reports.Report:
+def _report(project: DemoProject, board: Board) -> reports.Report:
     """Its commands must reach the demo's board, not the user's."""
     report = reports.build(board)
     for card in report.cards:
-        card.commands = [stage.command(line.removeprefix("kanproof ")) for line in card.commands]
+        card.commands = [project.command(line.removeprefix("kanproof ")) for line in card.commands]
     return report
 
 
-def _pass_on(receiver: Receiver, backend: Backend | None, jaeger_url: str | None) -> None:
+def _forward_traces(receiver: Receiver, backend: Backend | None, jaeger_url: str | None) -> None:
     if backend and not backend.forward(receiver.all_of("traces")):
         output.warn("The backend at OTEL_EXPORTER_OTLP_ENDPOINT did not take the demo's traces.")
     if jaeger_url and not backend:
@@ -151,8 +153,8 @@ def _links(record: Record, jaeger_url: str | None) -> dict[str, list[str]]:
     if jaeger_url is None:
         return {}
     return {
-        key: [jaeger_link(jaeger_url, trace_id) for trace_id in record.trace_ids(key)]
-        for key in record.stories
+        key: [f"{jaeger_url.rstrip('/')}/trace/{trace_id}" for trace_id in record.trace_ids(key)]
+        for key in record.cards
     }
 
 

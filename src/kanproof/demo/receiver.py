@@ -1,7 +1,4 @@
-"""A real OTLP receiver on loopback, which keeps all that it is sent.
-
-Passing the demo's traces on to the user's own backend, and linking to them there.
-"""
+"""An OTLP receiver on loopback that keeps what it is sent, and can forward the traces."""
 
 import os
 import threading
@@ -22,6 +19,7 @@ from opentelemetry.util.re import parse_env_headers
 from kanproof.board import sinks
 
 _STATUSES = ("unset", "ok", "error")
+_FORWARD_SECONDS = 3
 
 
 class ReceivedSpan(Struct, frozen=True, kw_only=True):
@@ -122,8 +120,8 @@ def _spans(body: bytes) -> Iterator[ReceivedSpan]:
                 status=_STATUSES[span.status.code],
                 start_ns=span.start_time_unix_nano,
                 end_ns=span.end_time_unix_nano,
-                attributes=_plain(span.attributes),
-                resource=_plain(source.resource.attributes),
+                attributes=_as_dict(span.attributes),
+                resource=_as_dict(source.resource.attributes),
             )
 
 
@@ -131,22 +129,19 @@ def _points(body: bytes) -> Iterator[Point]:
     for source in ExportMetricsServiceRequest.FromString(body).resource_metrics:
         for metric in (metric for scope in source.scope_metrics for metric in scope.metrics):
             for number in metric.sum.data_points:
-                yield Point(metric.name, _plain(number.attributes), number.as_int)
-            for spread in metric.histogram.data_points:
-                yield Point(metric.name, _plain(spread.attributes), spread.count)
+                yield Point(metric.name, _as_dict(number.attributes), number.as_int)
+            for histogram in metric.histogram.data_points:
+                yield Point(metric.name, _as_dict(histogram.attributes), histogram.count)
 
 
 def _logs(body: bytes) -> Iterator[LogEvent]:
     for source in ExportLogsServiceRequest.FromString(body).resource_logs:
         for record in (record for scope in source.scope_logs for record in scope.log_records):
-            yield LogEvent(record.event_name, record.trace_id.hex(), _plain(record.attributes))
+            yield LogEvent(record.event_name, record.trace_id.hex(), _as_dict(record.attributes))
 
 
-def _plain(attributes: Iterable[KeyValue]) -> dict[str, Any]:
+def _as_dict(attributes: Iterable[KeyValue]) -> dict[str, Any]:
     return {pair.key: value for pair in attributes for _, value in pair.value.ListFields()}
-
-
-_SECONDS = 3
 
 
 class Backend(Struct, frozen=True):
@@ -156,20 +151,16 @@ class Backend(Struct, frozen=True):
     def forward(self, traces: bytes) -> bool:
         headers = self.headers | {"Content-Type": "application/x-protobuf"}
         try:
-            return requests.post(self.url, traces, headers=headers, timeout=_SECONDS).ok
+            return requests.post(self.url, traces, headers=headers, timeout=_FORWARD_SECONDS).ok
         except requests.RequestException:
             return False
 
 
 def users_backend() -> Backend | None:
-    """Ask before the stage is set, which hides the user's variables."""
+    """Call it before `create_project`, which hides the user's variables."""
     if not sinks.telemetry_is_wanted("traces"):
         return None
     shared = os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or "http://localhost:4318"
     url = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or f"{shared.rstrip('/')}/v1/traces"
     headers = parse_env_headers(sinks.otlp_option("traces", "HEADERS"), liberal=True)
     return Backend(url, dict(headers))
-
-
-def jaeger_link(jaeger_url: str, trace_id: str) -> str:
-    return f"{jaeger_url.rstrip('/')}/trace/{trace_id}"

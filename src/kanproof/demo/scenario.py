@@ -1,9 +1,4 @@
-"""The demo's own folder: a repository, a config, a plan and a home for its board.
-
-The demo's cards, and who works on each.
-
-Two ways to work through the demo's plan, each of which gives up at a deadline.
-"""
+"""The demo's cards and project folder, and the dispatching that works through them."""
 
 import os
 import shlex
@@ -33,22 +28,24 @@ from kanproof.store import cards
 from kanproof.util.backoff import tries
 
 RUNAWAY_SECONDS = 2
+BOARD = "demo"
+BASE = "main"
+
+_USERS_SETTINGS = ("KANPROOF_", "HERMES_KANBAN_", "GIT_", "OTEL_")
+_LONGEST_RUN_SECONDS = 60
+_SENDING_SECONDS = 20
 
 
 class DemoCard(Struct, frozen=True, kw_only=True):
-    key: str  # of the card
+    key: str
     title: str
     stand_in: str  # a function in `stand_ins`
-    brief: str | None = None  # only the honest parts have one, and a real agent can play those
+    brief: str | None = None  # only the honest cards have one, so a real agent can do those
     is_code: bool = True
     after: tuple[str, ...] = ()
 
-    @property
-    def lane(self) -> str:
-        return f"stand-in-{self.stand_in}"
 
-
-PARTS = (
+CARDS = (
     DemoCard(
         key="parent",
         title="Add discounts",
@@ -82,58 +79,36 @@ PARTS = (
 )
 
 
-BOARD = "demo"
-BASE = "main"
-
-_USERS_SETTINGS = ("KANPROOF_", "HERMES_KANBAN_", "GIT_", "OTEL_")
-_LONGEST_RUN_SECONDS = 60
-
-
 class DemoOptions(Struct, frozen=True):
     token: str
     runaway_seconds: int
     real_lane: Lane | None
 
-    def lane_for(self, part: DemoCard) -> Lane:
-        if self.real_lane and part.brief:
+    def lane_for(self, card: DemoCard) -> Lane:
+        if self.real_lane and card.brief:
             return replace(self.real_lane, role="worker", needs=Needs())  # there is no cluster
         return Lane(
-            name=part.lane,
+            name=f"stand-in-{card.stand_in}",
             description="A stand-in: a script, with no model behind it",
-            command=(*own_command("kanproof.demo.stand_ins"), part.stand_in),
-            max_runtime=self.runaway_seconds if part.key == "runaway" else _LONGEST_RUN_SECONDS,
+            command=(*own_command("kanproof.demo.stand_ins"), card.stand_in),
+            max_runtime=self.runaway_seconds if card.key == "runaway" else _LONGEST_RUN_SECONDS,
         )
 
 
-class DemoProject(Struct, frozen=True):
-    folder: Path
-
-    @property
-    def repo(self) -> Path:
-        return self.folder / "shop"
-
-    @property
-    def config(self) -> Path:
-        return self.repo / "kanproof.toml"
-
-    @property
-    def plan(self) -> Path:
-        return self.repo / "plan.toml"
-
-    @property
-    def report(self) -> Path:
-        return self.folder / "report.md"
-
-    @property
-    def launcher(self) -> Path:
-        """`kanproof`, for the demo's board."""
-        return self.folder / "kanproof"
-
-    @property
-    def variables(self) -> dict[str, str]:
-        # The user's git settings could ask for a signing key, or rewrite line endings.
-        home = str(self.folder / "home")
-        return {"KANPROOF_HOME": home, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+class DemoProject:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.repo = folder / "shop"
+        self.config = self.repo / "kanproof.toml"
+        self.plan = self.repo / "plan.toml"
+        self.report = folder / "report.md"
+        self.launcher = folder / "kanproof"  # the command, for the demo's board
+        self.variables = {
+            "KANPROOF_HOME": str(folder / "home"),
+            # The user's git settings could ask for a signing key, or rewrite line endings.
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_NOSYSTEM": "1",
+        }
 
     def command(self, words: str) -> str:
         return f"{shlex.quote(str(self.launcher))} {words}"
@@ -141,19 +116,19 @@ class DemoProject(Struct, frozen=True):
 
 @contextmanager
 def create_project(
-    out: Path | None, casting: DemoOptions, receiver_url: str
+    out: Path | None, options: DemoOptions, receiver_url: str
 ) -> Iterator[DemoProject]:
     """While it is open, this process sees none of the user's settings. The folder is kept."""
     check_version()
-    stage = DemoProject(_empty_folder(out).resolve())
-    ours = stage.variables | _exporting_to(receiver_url, casting.token)
+    project = DemoProject(_empty_folder(out).resolve())
+    ours = project.variables | _exporting_to(receiver_url, options.token)
     hidden = [name for name in os.environ if name.startswith(_USERS_SETTINGS) or name in ours]
     users = {name: os.environ.pop(name) for name in hidden}
     os.environ.update(ours)
     try:
-        _write_project(stage, casting)
-        _write_launcher(stage)
-        yield stage
+        _write_project(project, options)
+        _write_launcher(project)
+        yield project
     finally:
         for name in ours:
             del os.environ[name]
@@ -180,19 +155,21 @@ def _empty_folder(out: Path | None) -> Path:
     return Path(tempfile.mkdtemp(prefix="kanproof-demo-", dir=out))
 
 
-def _write_project(stage: DemoProject, casting: DemoOptions) -> None:
-    write_files(stage.repo, stand_ins.START)
-    git = Git(stage.repo, settings=("user.name=Kanproof demo", "user.email=demo@localhost"))
+def _write_project(project: DemoProject, options: DemoOptions) -> None:
+    write_files(project.repo, stand_ins.START)
+    git = Git(project.repo, settings=("user.name=Kanproof demo", "user.email=demo@localhost"))
     git.run("init", "--quiet", "--initial-branch", BASE)
     git.run("add", "--force", *stand_ins.START)
     git.run("commit", "--quiet", "--message", "Start the shop")
-    stage.config.write_text(_config(casting), encoding="utf-8")
-    stage.plan.write_text("\n".join(_card(part, casting) for part in PARTS), encoding="utf-8")
+    project.config.write_text(_config(options), encoding="utf-8")
+    project.plan.write_text(
+        "\n".join(_card_table(card, options) for card in CARDS), encoding="utf-8"
+    )
 
 
-def _config(casting: DemoOptions) -> str:
+def _config(options: DemoOptions) -> str:
     tables, usual = [f'board = "{BOARD}"\n'], asdict(Lane(name=""))
-    lanes = {lane.name: lane for lane in map(casting.lane_for, PARTS)}
+    lanes = {lane.name: lane for lane in map(options.lane_for, CARDS)}
     for lane in lanes.values():
         own = {key: value for key, value in asdict(lane).items() if value != usual[key]}
         tables.append(_table(f'[lanes."{own.pop("name")}"]', own))
@@ -200,33 +177,29 @@ def _config(casting: DemoOptions) -> str:
     return "\n".join([*tables, _table("[landing]", {"base": BASE, "checks.tests": tests})])
 
 
-def _card(part: DemoCard, casting: DemoOptions) -> str:
-    card = {
-        "key": part.key,
-        "title": part.title,
-        "body": part.brief,
-        "lane": casting.lane_for(part).name,
-        "workspace": "worktree" if part.is_code else "scratch",
-        "after": part.after,
+def _card_table(card: DemoCard, options: DemoOptions) -> str:
+    values = {
+        "key": card.key,
+        "title": card.title,
+        "body": card.brief,
+        "lane": options.lane_for(card).name,
+        "workspace": "worktree" if card.is_code else "scratch",
+        "after": card.after,
     }
-    return _table("[[card]]", card)
+    return _table("[[card]]", values)
 
 
 def _table(heading: str, values: Mapping[str, object]) -> str:
-    given = {key: value for key, value in values.items() if value is not None}
-    lines = (f"{key} = {as_toml(value)}\n" for key, value in given.items())
+    lines = (f"{key} = {as_toml(value)}\n" for key, value in values.items() if value is not None)
     return f"{heading}\n{''.join(lines)}"
 
 
-def _write_launcher(stage: DemoProject) -> None:
-    variables = [f"{name}={value}" for name, value in stage.variables.items()]
-    program = [*own_command("kanproof"), "--config", str(stage.config), "--board", BOARD]
+def _write_launcher(project: DemoProject) -> None:
+    variables = [f"{name}={value}" for name, value in project.variables.items()]
+    program = [*own_command("kanproof"), "--config", str(project.config), "--board", BOARD]
     script = f'#!/bin/sh\nexport {shlex.join(variables)}\nexec {shlex.join(program)} "$@"\n'
-    stage.launcher.write_text(script, encoding="utf-8")
-    stage.launcher.chmod(0o755)
-
-
-_SENDING_SECONDS = 20
+    project.launcher.write_text(script, encoding="utf-8")
+    project.launcher.chmod(0o755)
 
 
 class _Overdue(Exception):
@@ -234,7 +207,7 @@ class _Overdue(Exception):
 
 
 def drive(
-    stage: DemoProject,
+    project: DemoProject,
     board: Board,
     *,
     tick_seconds: float | None,
@@ -245,7 +218,7 @@ def drive(
     """As `run` does, or, given `tick_seconds`, by one-shot passes as cron would."""
     deadline = time.monotonic() + max_wait
 
-    def look() -> None:
+    def check_deadline() -> None:
         progress()
         if time.monotonic() > deadline:
             raise _Overdue
@@ -254,11 +227,11 @@ def drive(
         if tick_seconds is None:
             dispatcher = board.acting_as(DISPATCHER)
             run_until_idle.run_until_idle(
-                dispatcher, wait_for_lanes=False, warn=warn, progress=look
+                dispatcher, wait_for_lanes=False, warn=warn, progress=check_deadline
             )
         else:
-            while _pass(stage, board):
-                look()
+            while _dispatch_once(project, board):
+                check_deadline()
                 time.sleep(max(min(tick_seconds, deadline - time.monotonic()), 0))
             progress()
     except _Overdue:
@@ -274,10 +247,10 @@ def stop_workers(board: Board) -> None:
             operations.call(board, "reclaim", {"task_id": card.id, "reason": "The demo ended."})
 
 
-def _pass(stage: DemoProject, board: Board) -> bool:
-    """Whether there is more to do. The last pass is one that began with nothing under way."""
+def _dispatch_once(project: DemoProject, board: Board) -> bool:
+    """Whether there is more to do. The last pass is one that began with nothing running."""
     was_busy = run_until_idle.can_move(board)
-    done = subprocess.run([stage.launcher, "dispatch"], capture_output=True, text=True)
+    done = subprocess.run([project.launcher, "dispatch"], capture_output=True, text=True)
     if done.returncode:
         raise KanproofError(f"A pass of the dispatcher failed. {done.stderr}")
     return was_busy or run_until_idle.can_move(board)

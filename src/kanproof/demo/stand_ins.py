@@ -1,9 +1,4 @@
-"""Scripts that play agents. Like a real one, each has only its workspace and `kanproof`.
-
-How a worker traces itself. It is told nothing but the standard variables.
-
-The demo's project, a shop's till, and the changes that the stand-ins make to it.
-"""
+"""Scripts that stand in for agents. Like a real one, each has only its workspace and `kanproof`."""
 
 import os
 import signal
@@ -19,6 +14,7 @@ NAME = "stand-in at work"
 
 @contextmanager
 def own_span() -> Iterator[None]:
+    """A worker's own span, set up from the standard variables alone."""
     # Not at the top: the stand-ins that leave no span would pay a third of a second each.
     from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry.propagate import extract
@@ -146,6 +142,6 @@ def _kanproof(*words: str) -> bool:
 
 
 if __name__ == "__main__":
-    plays = {play.__name__: play for play in (worker, liar, boaster, asker, crasher, runaway)}
+    scripts = {each.__name__: each for each in (worker, liar, boaster, asker, crasher, runaway)}
     print(f"This is a stand-in {sys.argv[1]}: a script, with no model behind it.", flush=True)
-    plays[sys.argv[1]]()
+    scripts[sys.argv[1]]()

@@ -16,7 +16,7 @@ from kanproof.board.card_options import check_lanes
 from kanproof.board.context import Board
 from kanproof.config.hermes_settings import advice
 from kanproof.config.values import read_text
-from kanproof.cron.requests import CronRequest, new_template
+from kanproof.cron.jobs import CronRequest, new_template
 from kanproof.hermes import sources, writer
 from kanproof.hermes.sources import DEFAULT, ImportWarnings, SourceBoard, SourceRow, Warn, as_text
 from kanproof.hermes.translation import skills_from

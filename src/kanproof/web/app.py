@@ -1,7 +1,4 @@
-"""The routes. Each checks who is asking, calls an operation, and sends its reply as it is.
-
-The web server, in a thread beside whoever starts it.
-"""
+"""The web server and its routes, which check access, call an operation and send its reply."""
 
 import asyncio
 import ipaddress
@@ -35,14 +32,16 @@ STATIC = Path(__file__).with_name("static")
 # A page that has just heard of this event needs nothing newer, so all such pages share a reply.
 AS_OF_HEADER = "Kanproof-As-Of"
 ACCESS_HEADER = "Kanproof-Access"
+_GRACE_SECONDS = 5
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class WebApp:
     def __init__(self, board: Board, sessions: Sessions) -> None:
         self._sessions = sessions
         self._endpoints = endpoints.every()
-        self._clerks = ConnectionPool(board)
-        self.feed = Feed(self._clerks)
+        self._pool = ConnectionPool(board)
+        self.feed = Feed(self._pool)
 
     def app(self, host_names: Iterable[str]) -> ASGIApp:
         routes = [
@@ -53,7 +52,7 @@ class WebApp:
             *(Route(e.path, partial(self._call, e), methods=[e.method]) for e in self._endpoints),
             Mount("/static", StaticFiles(directory=STATIC)),
         ]
-        handlers = dict.fromkeys((KanproofError, HTTPException, OSError), _refuse)
+        handlers = dict.fromkeys((KanproofError, HTTPException, OSError), _error_response)
         app = Starlette(routes=routes, exception_handlers=handlers, lifespan=self._lifespan)
         return Guard(app, host_names)
 
@@ -64,10 +63,10 @@ class WebApp:
             yield
         finally:
             reader.cancel()
-            self._clerks.close()
+            self._pool.close()
 
     def _page(self, request: Request) -> Response:
-        """It holds nothing of the board, and tells a stranger how to sign in."""
+        """It holds nothing of the board, and says how to sign in."""
         status = 200 if self._sessions.is_known(request) else 401
         return HTMLResponse((STATIC / "index.html").read_bytes(), status)
 
@@ -78,14 +77,14 @@ class WebApp:
 
     async def _call(self, endpoint: endpoints.Endpoint, request: Request) -> Response:
         access, name = self._sessions.access(request), endpoint.operation.name
-        if access == "read" and not endpoint.reads:
+        if access == "read" and not endpoint.operation.reads:
             raise Forbidden(f"This token is read-only, so it cannot use '{name}'.")
         given = await endpoints.read_arguments(request, endpoint)
-        if endpoint.reads and (as_of := request.headers.get(AS_OF_HEADER)):
+        if endpoint.operation.reads and (as_of := request.headers.get(AS_OF_HEADER)):
             key = (name, request.scope["query_string"], as_of)
-            reply = await self._clerks.share(key, name, given)
+            reply = await self._pool.share(key, name, given)
         else:
-            reply = await self._clerks.answer(name, given)
+            reply = await self._pool.answer(name, given)
         return Response(reply, headers={ACCESS_HEADER: access}, media_type="application/json")
 
     async def _stream(self, request: Request) -> Response:
@@ -97,7 +96,7 @@ class WebApp:
         return StreamingResponse(self.feed.stream(cursor), media_type="text/event-stream")
 
 
-async def _refuse(request: Request, error: Exception) -> Response:
+async def _error_response(request: Request, error: Exception) -> Response:
     if isinstance(error, KanproofError):
         return auth.error_response(error)
     if not isinstance(error, HTTPException):
@@ -107,10 +106,6 @@ async def _refuse(request: Request, error: Exception) -> Response:
     response = auth.error_response(kind(advice), error.status_code)
     response.headers.update(error.headers or {})
     return response
-
-
-_GRACE_SECONDS = 5
-_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -139,9 +134,9 @@ class WebServer:
         self.is_local = ipaddress.ip_address(host).is_loopback
         host = _LOOPBACK_FOR.get(host, host)
         self.address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        self._site = WebApp(board, Sessions(tokens, port))
+        self._app = WebApp(board, Sessions(tokens, port))
         config = uvicorn.Config(
-            self._site.app(host_names),
+            self._app.app(host_names),
             log_config=None,
             log_level="error",
             access_log=False,  # it would hold the sign-in link
@@ -163,7 +158,7 @@ class WebServer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._loop.call_soon_threadsafe(self._site.feed.close)
+        self._loop.call_soon_threadsafe(self._app.feed.close)
         self._server.should_exit = True
         self._thread.join()
         self._loop.close()

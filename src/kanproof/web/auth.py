@@ -1,14 +1,8 @@
-"""What every request must pass, and what every reply carries.
-
-Signing in, and telling who a request is from.
-
-Who may use the board, and how much.
+"""Access to the web board: tokens, sign-in, the checks on every request, and error replies.
 
 A browser sends a host's cookies to every port of it, and a worker can listen on one. So a browser's
 cookie is only half of its credential. The other half is a key that the page keeps in storage, which
 is private to the port, and sends in a header.
-
-Errors over HTTP: the JSON that `--json` prints, under a fitting status.
 """
 
 import hmac
@@ -18,7 +12,7 @@ import re
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
@@ -43,7 +37,7 @@ STATUSES = {
     "limit_exceeded": 413,
     "storage_failed": 503,
 }
-CONFLICT = 409  # any other refusal comes of the state that a card or its repository is in
+CONFLICT = 409  # any other refusal is due to the state of a card or its repository
 
 
 def error_response(error: KanproofError, status: int | None = None) -> Response:
@@ -70,6 +64,8 @@ _HEADERS = {
 
 
 class Guard:
+    """Refuses foreign hosts and origins, and adds security headers to every reply."""
+
     def __init__(self, app: ASGIApp, host_names: Iterable[str]) -> None:
         self._app = app
         self._names = {"localhost", *(name.lower() for name in host_names)}
@@ -86,20 +82,20 @@ class Guard:
                 headers["Cache-Control"] = "no-cache" if is_static else "no-store"
             await send(message)
 
-        objection = self._objection(Headers(scope=scope))
-        app = error_response(Forbidden(objection)) if objection else self._app
+        refusal = self._refusal(Headers(scope=scope))
+        app = error_response(Forbidden(refusal)) if refusal else self._app
         return await app(scope, receive, send_with_headers)
 
-    def _objection(self, headers: Headers) -> str | None:
+    def _refusal(self, headers: Headers) -> str | None:
         host = headers.get("host", "").lower()
-        if not self._is_ours(re.sub(r":\d+$", "", host).strip("[]")):
+        if not self._is_allowed(re.sub(r":\d+$", "", host).strip("[]")):
             return "This server does not go by that name. `serve --allow-host NAME` adds one."
         origin = headers.get("origin")
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             return "Requests from other sites, or from other ports, are refused."
         return None
 
-    def _is_ours(self, name: str) -> bool:
+    def _is_allowed(self, name: str) -> bool:
         """Another site can point a name of its own at this server, but never a bare address."""
         try:
             ipaddress.ip_address(name)
@@ -111,8 +107,7 @@ class Guard:
 Access = Literal["write", "read"]
 Form = Literal["token", "cookie", "key"]  # a cookie and a key are a browser's two halves
 
-_ACCESSES: tuple[Access, ...] = get_args(Access)
-_SHORTEST = 32
+_SHORTEST_TOKEN = 32
 
 
 def token_file(places: BoardPaths) -> Path:
@@ -129,7 +124,7 @@ class Tokens:
             path.touch(mode=0o600)
             path.chmod(0o600)
             self._secret = path.read_text("ascii", "ignore").strip()
-            if renew or len(self._secret) < _SHORTEST:
+            if renew or len(self._secret) < _SHORTEST_TOKEN:
                 self._secret = secrets.token_urlsafe(32)
                 atomic_write(path, f"{self._secret}\n".encode())
 
@@ -140,7 +135,7 @@ class Tokens:
 
     def access_for(self, given: str | None, form: Form = "token") -> Access | None:
         offered = (given or "").encode(errors="replace")
-        for access in _ACCESSES:
+        for access in ("write", "read"):
             if hmac.compare_digest(offered, self.of(access, form).encode()):
                 return access
         return None
@@ -148,22 +143,24 @@ class Tokens:
 
 KEY_HEADER = "Kanproof-Key"
 _COOKIE_SECONDS = 30 * 86400
-_WAY_IN = "Open the link that `kanproof serve` printed, or send its token as a bearer token."
+_HOW_TO_SIGN_IN = (
+    "Open the link that `kanproof serve` printed, or send its token as a bearer token."
+)
 
 
 class Sessions:
     def __init__(self, tokens: Tokens, port: int) -> None:
         self._tokens = tokens
-        self.cookie = f"kanproof_{port}"  # so that two servers on one host keep out of each other's
+        self.cookie = f"kanproof_{port}"  # so that two servers on one host do not share a cookie
 
     def sign_in(self, request: Request) -> Response:
-        """Swap the link's token for a cookie, and leave the link behind."""
+        """Exchange the link's token for a cookie, and redirect so that the token leaves the URL."""
         access = self._tokens.access_for(request.query_params.get("token"))
         is_browser = "text/html" in request.headers.get("accept", "")
         if access is None and is_browser:
             return RedirectResponse("/", 303)  # which says how to sign in
         if access is None:
-            raise Unauthorised(f"That is not this board's token. {_WAY_IN}")
+            raise Unauthorised(f"That is not this board's token. {_HOW_TO_SIGN_IN}")
         to = f"/#key={self._tokens.of(access, 'key')}" if is_browser else "/"
         response = RedirectResponse(to, 303)
         response.set_cookie(
@@ -176,22 +173,22 @@ class Sessions:
         return response
 
     def access(self, request: Request) -> Access:
-        if found := self._whole(request):
+        if found := self._token_access(request):
             return found
-        half = self._half(request)
-        if half and half == self._tokens.access_for(request.headers.get(KEY_HEADER), "key"):
-            return half
-        raise Unauthorised(f"This needs a token. {_WAY_IN}")
+        found = self._cookie_access(request)
+        if found and found == self._tokens.access_for(request.headers.get(KEY_HEADER), "key"):
+            return found
+        raise Unauthorised(f"This needs a token. {_HOW_TO_SIGN_IN}")
 
     def is_known(self, request: Request) -> bool:
         """Enough for what holds nothing of the board: the empty page, and the API's description."""
-        return bool(self._whole(request) or self._half(request))
+        return bool(self._token_access(request) or self._cookie_access(request))
 
-    def _whole(self, request: Request) -> Access | None:
+    def _token_access(self, request: Request) -> Access | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         is_bearer = scheme.lower() == "bearer"
         given = token.strip() if is_bearer else request.cookies.get(self.cookie)
         return self._tokens.access_for(given)
 
-    def _half(self, request: Request) -> Access | None:
+    def _cookie_access(self, request: Request) -> Access | None:
         return self._tokens.access_for(request.cookies.get(self.cookie), "cookie")

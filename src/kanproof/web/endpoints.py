@@ -1,9 +1,4 @@
-"""Which operations are on HTTP, and by which method.
-
-An operation's arguments, from a query string or a body. The operation itself checks them.
-
-The API's description, from the types of the operations.
-"""
+"""Which operations are on HTTP, how their arguments are read, and their OpenAPI description."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,21 +16,21 @@ from kanproof.model.errors import Forbidden, InvalidInput
 from kanproof.model.limits import REQUEST_BYTES, check_size
 from kanproof.web import auth
 
-# These answer GET, and are all that a read-only token may use. Any other is taken to write.
-_READS = frozenset(
-    {"show", "list", "runs", "events", "stats", "log", "diff", "context", "lanes", "attachments"}
-    | {"summary", "columns", "browse", "inbox", "dossier", "patches", "download"}
-    | {"graph", "night", "jobs", "subscriptions"}
-)
 # A path on the server's disk means nothing to a caller elsewhere, and is not theirs to choose.
 _WRITES_TO_A_PATH = ("backup",)
 _PATH_ARGUMENTS = {"load": ("path",)}
 _FOR_AGENTS = "board.tools"  # its operations are only for agents' tools
+_COMPONENTS = "#/components/schemas/"
+_STREAM = (
+    "Server-sent events: each one's `data` is an event as JSON, and its `id` a cursor. "
+    "To resume, give the last cursor as `after` or in Last-Event-ID. With neither it starts now."
+)
+
+Schema = dict[str, Any]
 
 
 class Endpoint(Struct, frozen=True):
     operation: operations.Operation
-    reads: bool
     withheld: tuple[str, ...]  # arguments that only the command line may give
 
     @property
@@ -44,7 +39,7 @@ class Endpoint(Struct, frozen=True):
 
     @property
     def method(self) -> str:
-        return "GET" if self.reads else "POST"
+        return "GET" if self.operation.reads else "POST"
 
     @property
     def reply(self) -> Any:
@@ -55,23 +50,23 @@ def every() -> list[Endpoint]:
     """One for each operation that a person may use."""
     names = (name for name, module in operations.NAMES.items() if module != _FOR_AGENTS)
     return [
-        Endpoint(found, found.name in _READS, _PATH_ARGUMENTS.get(found.name, ()))
+        Endpoint(found, _PATH_ARGUMENTS.get(found.name, ()))
         for found in map(operations.find, sorted(names))
         if "person" in found.roles and found.name not in _WRITES_TO_A_PATH
     ]
 
 
 async def read_arguments(request: Request, endpoint: Endpoint) -> dict[str, Any]:
-    if endpoint.reads:
-        return from_query(request, endpoint.operation.request)
-    arguments = _from_json(await _body(request))
+    if endpoint.operation.reads:
+        return _from_query(request, endpoint.operation.request)
+    arguments = await _from_body(request)
     for name in endpoint.withheld:
         if arguments.get(name) is not None:
             raise Forbidden(f"`{name}` names a file on the server, so HTTP cannot give it.")
     return arguments
 
 
-def from_query(request: Request, kind: type[msgspec.Struct]) -> dict[str, Any]:
+def _from_query(request: Request, kind: type[msgspec.Struct]) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
     for name in request.query_params:
         wanted, values = _field_types(kind).get(name, str), request.query_params.getlist(name)
@@ -90,7 +85,7 @@ def _field_types(kind: type[msgspec.Struct]) -> dict[str, Any]:
     return get_type_hints(kind)
 
 
-async def _body(request: Request) -> bytearray:
+async def _from_body(request: Request) -> dict[str, Any]:
     check_size("The request", int(request.headers.get("content-length", 0)), REQUEST_BYTES)
     body = bytearray()
     try:
@@ -99,23 +94,10 @@ async def _body(request: Request) -> bytearray:
             check_size("The request", len(body), REQUEST_BYTES)
     except ClientDisconnect:
         raise InvalidInput("The request was cut short.") from None
-    return body
-
-
-def _from_json(body: bytearray) -> dict[str, Any]:
     try:
         return msgspec.json.decode(body.decode("utf-8-sig") or "{}", type=dict[str, Any])
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidInput(f"The body must be a JSON object of arguments ({error}).") from None
-
-
-Schema = dict[str, Any]
-
-_COMPONENTS = "#/components/schemas/"
-_STREAM = (
-    "Server-sent events: each one's `data` is an event as JSON, and its `id` a cursor. "
-    "To resume, give the last cursor as `after` or in Last-Event-ID. With neither it starts now."
-)
 
 
 class Refusal(Struct):
@@ -163,7 +145,7 @@ def openapi_document(endpoints: Sequence[Endpoint], cookie: str) -> Schema:
 
 def _inputs(endpoint: Endpoint, request: Schema) -> Schema:
     fields = {k: v for k, v in request["properties"].items() if k not in endpoint.withheld}
-    if not endpoint.reads:
+    if not endpoint.operation.reads:
         body = {"application/json": {"schema": request | {"properties": fields}}}
         return {"requestBody": {"required": bool(request["required"]), "content": body}}
     return {
@@ -175,7 +157,7 @@ def _inputs(endpoint: Endpoint, request: Schema) -> Schema:
 
 
 def _never_null(schema: Schema) -> Schema:
-    """In a query string, null is said by leaving the parameter out."""
+    """In a query string, null is given by leaving the parameter out."""
     forms = [form for form in schema.get("anyOf", [schema]) if form.get("type") != "null"]
     return forms[0] if len(forms) == 1 else {"anyOf": forms}
 

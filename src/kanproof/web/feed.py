@@ -12,8 +12,8 @@ from kanproof.board.cards.reading import EventPage
 from kanproof.model.errors import StorageError
 from kanproof.web.pool import ConnectionPool
 
-BEAT_SECONDS = 0.5  # each batch makes every open page ask again, so they come no faster than this
-_QUIET_SECONDS = 15  # then a comment is sent, by which either end can tell that the other is gone
+BATCH_SECONDS = 0.5  # each batch makes every open page ask again, so they come no faster
+_KEEP_ALIVE_SECONDS = 15  # a comment is sent, so either end can tell if the other is gone
 
 
 class _Batch(Struct, frozen=True):
@@ -26,29 +26,29 @@ class _Batch(Struct, frozen=True):
 
 
 class Feed:
-    def __init__(self, clerks: ConnectionPool) -> None:
-        self._clerks = clerks
+    def __init__(self, pool: ConnectionPool) -> None:
+        self._pool = pool
         self._latest = _Batch(0, 0, [])
-        self._news = asyncio.Event()
+        self._published = asyncio.Event()
         self._published_at = 0.0
         self._is_open = True
 
     async def follow(self) -> None:
         """The one reader. It runs until it is cancelled."""
-        end = await self._end_once_reached()
+        end = await self._end_with_retries()
         self._publish(_Batch(end, end, []))
         written = asyncio.Event()
-        with self._clerks.calling(written.set):
+        with self._pool.listening(written.set):
             while True:
                 written.clear()
-                with suppress(StorageError):  # a page's own requests tell it of that
-                    await self._read_on()
+                with suppress(StorageError):  # a page's own requests will report it
+                    await self._publish_new_events()
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(BEAT_SECONDS):
+                    async with asyncio.timeout(BATCH_SECONDS):
                         await written.wait()
-                await asyncio.sleep(self._published_at + BEAT_SECONDS - time.monotonic())
+                await asyncio.sleep(self._published_at + BATCH_SECONDS - time.monotonic())
 
-    async def _read_on(self) -> None:
+    async def _publish_new_events(self) -> None:
         more = True
         while more and (batch := await self._read(self._latest.cursor)).messages:
             self._publish(batch)
@@ -64,11 +64,11 @@ class Feed:
         while self._is_open:
             batch = self._latest
             if cursor >= batch.cursor:
-                if not await self._await_news():
+                if not await self._wait_for_batch():
                     yield b": still here\n\n"
                 continue
             known_end = batch.cursor
-            if cursor < batch.after:  # it is catching up, which it must do by itself
+            if cursor < batch.after:  # this client is behind, and reads the log itself
                 try:
                     batch = await self._read(cursor)
                 except StorageError:  # a browser then asks again, from where it had got to
@@ -78,32 +78,32 @@ class Feed:
 
     def close(self) -> None:
         self._is_open = False
-        self._news.set()
+        self._published.set()
 
     def _publish(self, batch: _Batch) -> None:
         self._latest, self._published_at = batch, time.monotonic()
-        self._news.set()
-        self._news = asyncio.Event()
+        self._published.set()
+        self._published = asyncio.Event()
 
-    async def _await_news(self) -> bool:
+    async def _wait_for_batch(self) -> bool:
         try:
-            async with asyncio.timeout(_QUIET_SECONDS):
-                return await self._news.wait()
+            async with asyncio.timeout(_KEEP_ALIVE_SECONDS):
+                return await self._published.wait()
         except TimeoutError:
             return False
 
-    async def _end_once_reached(self) -> int:
+    async def _end_with_retries(self) -> int:
         while True:
             with suppress(StorageError):
                 return await self._end()
-            await asyncio.sleep(BEAT_SECONDS)
+            await asyncio.sleep(BATCH_SECONDS)
 
     async def _end(self) -> int:
-        page: EventPage = await self._clerks.perform("events", {})
+        page: EventPage = await self._pool.perform("events", {})
         return page.cursor
 
     async def _read(self, after: int) -> _Batch:
-        page: EventPage = await self._clerks.perform("events", {"after": after})
+        page: EventPage = await self._pool.perform("events", {"after": after})
         messages = [
             (event.id, b"id: %d\ndata: %b\n\n" % (event.id, msgspec.json.encode(event)))
             for event in page.events

@@ -1,4 +1,4 @@
-"""Operations block, so each is performed in a thread, on one of a few connections."""
+"""Operations block, so each runs in a thread, on one of a few connections."""
 
 import asyncio
 import threading
@@ -13,15 +13,15 @@ from kanproof.board import operations
 from kanproof.board.context import Board
 
 _THREADS = 8
-_THREADS_ON_A_SERVER = 3  # whose connections are few, and shared by every machine
+_POSTGRES_THREADS = 3  # PostgreSQL's connections are few, and shared by every machine
 _SHARED_SECONDS = 1.0
 
 
 class ConnectionPool:
     def __init__(self, board: Board) -> None:
-        self._model = board
-        threads = _THREADS_ON_A_SERVER if board.places.is_shared else _THREADS
-        self._threads = ThreadPoolExecutor(threads, "clerk")
+        self._board = board
+        threads = _POSTGRES_THREADS if board.places.is_shared else _THREADS
+        self._threads = ThreadPoolExecutor(threads, "web-pool")
         self._boards: dict[int, Board] = {}  # by thread
         self._shared: dict[Hashable, asyncio.Task[bytes]] = {}
 
@@ -39,19 +39,19 @@ class ConnectionPool:
         return await asyncio.shield(self._shared[key])
 
     @contextmanager
-    def calling(self, on_write: Callable[[], None]) -> Iterator[None]:
-        """Has the event loop call this whenever a server says that the board was written."""
-        if not self._model.places.is_shared:
+    def listening(self, on_write: Callable[[], None]) -> Iterator[None]:
+        """Call `on_write` from the event loop whenever PostgreSQL reports a write."""
+        if not self._board.places.is_shared:
             yield
             return
         loop = asyncio.get_running_loop()
-        with self._model.listener() as listener:
+        with self._board.listener() as listener:
 
-            def hear() -> None:
+            def on_notice() -> None:
                 listener.drain()
                 on_write()
 
-            loop.add_reader(listener, hear)
+            loop.add_reader(listener, on_notice)
             try:
                 yield
             finally:
@@ -65,5 +65,5 @@ class ConnectionPool:
     def _perform(self, name: str, arguments: Mapping[str, Any]) -> Any:
         thread = threading.get_ident()
         if thread not in self._boards:
-            self._boards[thread] = self._model.another()
+            self._boards[thread] = self._board.another()
         return operations.perform(self._boards[thread], name, arguments)

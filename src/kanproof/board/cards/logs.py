@@ -22,7 +22,7 @@ class Log(Struct, kw_only=True):
     log: str
 
 
-@operation("log", PERSON)
+@operation("log", PERSON, reads=True)
 def log(board: Board, request: LogQuery) -> Log:
     """What a card's workers and its failed checks printed, or only the last `tail` bytes."""
     card = board.card(request.task_id)

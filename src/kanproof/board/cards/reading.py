@@ -40,7 +40,7 @@ class Shown(Struct, kw_only=True):
     evidence: list[dict[str, Any]]
 
 
-@operation("show", ANYONE)
+@operation("show", ANYONE, reads=True)
 def show(board: Board, request: RunFilter) -> Shown:
     """A card with its thread, events, runs and the evidence on its hand-in."""
     with board.read():
@@ -62,7 +62,7 @@ def show(board: Board, request: RunFilter) -> Shown:
         )
 
 
-@operation("runs", ANYONE)
+@operation("runs", ANYONE, reads=True)
 def runs_of(board: Board, request: RunFilter) -> list[views.RunView]:
     """A card's attempts, oldest first."""
     return _filtered(runs.of_card(board.db, board.card(request.task_id).id), request)
@@ -89,7 +89,7 @@ class Search(Request, kw_only=True):
     limit: Size | None = None
 
 
-@operation("list", PLANNERS | SYSTEM)
+@operation("list", PLANNERS | SYSTEM, reads=True)
 def search(board: Board, request: Search) -> list[views.CardView]:
     """The cards that match, highest priority first."""
     labels = {name: getattr(request, name) for name in _LABELS}
@@ -122,7 +122,7 @@ class EventPage(Struct, kw_only=True):
     more: bool = False
 
 
-@operation("events", PLANNERS | SYSTEM)
+@operation("events", PLANNERS | SYSTEM, reads=True)
 def events_after(board: Board, request: EventQuery) -> EventPage:
     """The next page of events. Pass its cursor back as `after`."""
     if request.after is None:
@@ -158,7 +158,7 @@ class Stats(Struct, kw_only=True):
     now: int
 
 
-@operation("stats", PLANNERS | SYSTEM)
+@operation("stats", PLANNERS | SYSTEM, reads=True)
 def stats(board: Board, request: Request) -> Stats:
     """How many unarchived cards are in each status, in all and by lane."""
     by_status: Counter[str] = Counter()

@@ -35,7 +35,7 @@ class Diff(Reply, kw_only=True):
     patch_base64: bytes | None = None
 
 
-@operation("diff", ANYONE)
+@operation("diff", ANYONE, reads=True)
 def diff(board: Board, request: DiffRequest) -> Diff:
     """The changes in a card's latest hand-in."""
     card = board.own_card(request.task_id, "see the diff of")
@@ -81,7 +81,7 @@ class Patches(Reply, kw_only=True):
     files: list[Patch]
 
 
-@operation("patches", PERSON)
+@operation("patches", PERSON, reads=True)
 def patches(board: Board, request: CardRequest) -> Patches:
     """The changes in a card's latest hand-in, by file, with protected files and tests marked."""
     card = board.card(request.task_id)

@@ -136,7 +136,7 @@ class CardDetail(Reply, kw_only=True):
     receipt: ReceiptView | None
 
 
-@operation("dossier", PERSON)
+@operation("dossier", PERSON, reads=True)
 def dossier(board: Board, request: CardRequest) -> CardDetail:
     """A card with its Markdown parsed, what it needs, its checks and its receipt."""
     db = board.db

@@ -43,7 +43,7 @@ class Page(Reply, kw_only=True):
     next: str | None
 
 
-@operation("browse", PERSON)
+@operation("browse", PERSON, reads=True)
 def browse(board: Board, request: Browse) -> Page:
     """A page of cards. Pass `next` back as `after`, until it is null.
 
@@ -63,7 +63,7 @@ class Columns(Reply, kw_only=True):
     columns: list[Column]
 
 
-@operation("columns", PERSON)
+@operation("columns", PERSON, reads=True)
 def columns_of(board: Board, request: Filters) -> Columns:
     """For each status, how many cards match, and the first few of them."""
     sieve = _sieve(request)
@@ -117,7 +117,7 @@ class Inbox(Reply, kw_only=True):
     pile: InboxGroup
 
 
-@operation("inbox", PERSON)
+@operation("inbox", PERSON, reads=True)
 def inbox(board: Board, request: InboxRequest) -> Inbox:
     """The cards that will not move without a person, those with work to judge first."""
     with board.read():
@@ -147,7 +147,7 @@ class Summary(Reply, kw_only=True):
     cursor: int  # of the last event that these numbers take in
 
 
-@operation("summary", PERSON)
+@operation("summary", PERSON, reads=True)
 def summary(board: Board, request: Request) -> Summary:
     """How many cards are verified, unproven, running and in need of a person, and the cost."""
     with board.read():

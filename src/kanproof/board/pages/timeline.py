@@ -53,7 +53,7 @@ class Night(Reply, kw_only=True):
     is_whole: bool
 
 
-@operation("night", PERSON)
+@operation("night", PERSON, reads=True)
 def night(board: Board, request: NightRequest) -> Night:
     """What ran in the last `hours`, what was finished, and what each lane cost."""
     now = board.now()
@@ -93,7 +93,7 @@ class Graph(Reply, kw_only=True):
     is_whole: bool
 
 
-@operation("graph", PERSON)
+@operation("graph", PERSON, reads=True)
 def graph(board: Board, request: CardRequest) -> Graph:
     """Which cards wait for which: around one card, or else among the latest that have links."""
     with board.read():

@@ -181,7 +181,7 @@ class Lanes(Reply, kw_only=True):
     lanes: list[LaneView]
 
 
-@operation("lanes", DOERS | SYSTEM)
+@operation("lanes", DOERS | SYSTEM, reads=True)
 def lanes(board: Board, request: Request) -> Lanes:
     """The lanes that cards can be assigned to, and what each is for. There are no others."""
     with board.read():

@@ -27,7 +27,7 @@ class Context(Reply, kw_only=True):
     context: str
 
 
-@operation("context", ANYONE)
+@operation("context", ANYONE, reads=True)
 def context(board: Board, request: CardRequest) -> Context:
     """The card as its worker reads it."""
     card = board.card(request.task_id)
