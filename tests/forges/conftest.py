@@ -1,11 +1,12 @@
 import os
+from itertools import chain
 
 import pytest
 
-from kanproof.forges.addresses import Address
-from kanproof.forges.registry import client
+from kanproof.forges.base import Address
+from kanproof.forges.registry import forge_class
 from kanproof.model.ci import Requirement
-from kanproof.model.settings import TOKEN_VARIABLES
+from kanproof.model.settings import FORGES
 from tests.support.boards import Clock
 from tests.support.github import TOKEN, GitHub
 from tests.support.pulls import PullQueue
@@ -15,7 +16,7 @@ from tests.support.repos import git, make_repo
 @pytest.fixture(autouse=True)
 def no_real_token(monkeypatch, tmp_path):
     """Neither the developer's variables nor their `gh` are ever asked."""
-    for name in (*TOKEN_VARIABLES["github"], *TOKEN_VARIABLES["gitea"]):
+    for name in chain(*FORGES.values()):
         monkeypatch.delenv(name, raising=False)
     gh = tmp_path / "bin" / "gh"
     gh.parent.mkdir()
@@ -40,7 +41,7 @@ def clock():
 
 @pytest.fixture
 def forge(github, clock):
-    return client(Address("github", github.url, github.name), TOKEN, clock)
+    return forge_class("github")(Address("github", github.url, github.name), TOKEN, clock)
 
 
 @pytest.fixture

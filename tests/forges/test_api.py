@@ -6,10 +6,13 @@ from hypothesis import strategies as st
 
 from kanproof.forges import registry
 from kanproof.forges import text as forges_text
-from kanproof.forges.addresses import Address, address_of, find_token
-from kanproof.forges.registry import Branches
+from kanproof.forges.base import Address
+from kanproof.forges.branches import Branches
+from kanproof.forges.gitea import Gitea
+from kanproof.forges.github import GitHub
 from kanproof.model.errors import ForgeError, InvalidConfig, Outage
 from kanproof.model.settings import Landing
+from tests.support.boards import Clock
 from tests.support.github import TOKEN, Reply, Server
 from tests.support.repos import git, make_repo
 
@@ -29,9 +32,11 @@ def test_the_address_comes_from_the_remote(tmp_path):
 
     def api_for(url, forge="github", **rules):
         git(repo, "config", "remote.origin.url", url)
-        address = address_of(Landing(repo=str(repo), forge=forge, remote="origin", **rules))
+        address = registry.address_of(
+            Landing(repo=str(repo), forge=forge, remote="origin", **rules)
+        )
         assert address.repo == "acme/shop"
-        return address.api
+        return registry.forge_class(forge)(address, None, Clock()).api.url
 
     for url in (
         "git@github.com:acme/shop.git",
@@ -53,13 +58,13 @@ def test_each_host_gets_only_its_own_token(monkeypatch, no_real_token):
     hosted = Address("github", "https://github.com", "a/b")
     enterprise = Address("github", "https://hub.example", "a/b")
     monkeypatch.setenv("GH_ENTERPRISE_TOKEN", "for-enterprise\n")
-    assert (find_token(hosted), find_token(enterprise)) == (None, "for-enterprise")
+    assert (GitHub.find_token(hosted), GitHub.find_token(enterprise)) == (None, "for-enterprise")
     no_real_token.write_text('#!/bin/sh\necho "for-$4"\n')
-    assert find_token(hosted) == "for-github.com"
-    assert find_token(Address("gitea", "https://tea.example", "a/b")) is None
+    assert GitHub.find_token(hosted) == "for-github.com"
+    assert Gitea.find_token(Address("gitea", "https://tea.example", "a/b")) is None
     monkeypatch.setenv("GH_TOKEN", "two\nlines")
     with pytest.raises(ForgeError, match="GH_TOKEN holds") as refusal:
-        find_token(hosted)
+        GitHub.find_token(hosted)
     assert "lines" not in str(refusal.value)
 
 
@@ -91,6 +96,37 @@ def test_git_gets_the_token_by_no_argument_and_beside_no_other(forge, repo, no_r
     )
     assert TOKEN not in push
     assert "Basic" not in push
+
+
+def test_a_netrc_does_not_replace_the_token(forge, github, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login someone password made-up\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    forge.repository()
+    assert github.requests[-1].headers["Authorization"] == f"Bearer {TOKEN}"
+
+
+def test_a_proxy_is_not_used_for_this_machine(forge, github, elsewhere, monkeypatch):
+    monkeypatch.setenv("http_proxy", elsewhere.url)
+    monkeypatch.setenv("no_proxy", "")
+    assert (forge.repository().id, elsewhere.requests) == (github.id, [])
+
+
+@pytest.mark.parametrize(
+    ("host", "folders", "kind"),
+    [
+        ("github.com", [".gitea"], "github"),
+        ("gitea.example", [".github"], "gitea"),
+        ("git.example", [".github", ".gitea"], "gitea"),
+        ("git.example", [".github"], "github"),
+        ("gitlab.example", [".github"], None),
+    ],
+)
+def test_the_forge_is_guessed_from_the_host_and_then_from_a_folder(tmp_path, host, folders, kind):
+    repo = make_repo(tmp_path / "project")
+    git(repo, "config", "remote.origin.url", f"git@{host}:acme/shop.git")
+    for folder in folders:
+        (repo / folder).mkdir()
+    assert registry.guess_forge(repo) == kind
 
 
 def test_a_renamed_repository_is_followed(forge, github):
@@ -132,7 +168,7 @@ def test_nothing_is_sent_until_a_rate_limit_has_passed(forge, github, clock, rep
 def test_a_limit_that_goes_on_is_waited_out_for_longer_and_by_every_client(forge, github, clock):
     limit = Reply(403, {"message": "You have exceeded a secondary rate limit."})
     github.intercept = lambda request: limit if request.path.endswith("/issues") else None
-    another = registry.client(forge.address, TOKEN, clock)
+    another = GitHub(forge.address, TOKEN, clock)
     for seconds in (60, 120, 240):
         another.repository()
         with pytest.raises(Outage):
@@ -176,7 +212,7 @@ def test_the_projects_token_is_not_sent_to_another_forge_to_import_from(tmp_path
     rules = Landing(repo=str(repo), forge="gitea", remote="origin")
 
     sites = ("https://git.example", "https://other.example")
-    tokens = [registry.for_reading("gitea", rules, site, "a/b").api.token for site in sites]
+    tokens = [registry.for_reading("gitea", rules, site, "a/b").token for site in sites]
 
     assert tokens == [TOKEN, None]
 
@@ -187,7 +223,7 @@ def test_with_no_forge_configured_a_token_goes_only_to_origin_or_github(tmp_path
         monkeypatch.setenv(name, TOKEN)
 
     def token(kind, site):
-        return registry.for_reading(kind, None, site, "a/b").api.token
+        return registry.for_reading(kind, None, site, "a/b").token
 
     assert (token("github", None), token("gitea", "https://git.example")) == (TOKEN, None)
     monkeypatch.chdir(repo := make_repo(tmp_path / "project"))

@@ -25,9 +25,9 @@ from kanproof.config.values import (
 from kanproof.git.locate import check_branch_name, repo_root
 from kanproof.model.ci import Requirement
 from kanproof.model.settings import (
+    FORGES,
     REPO_PATTERN,
     SITE_PATTERN,
-    TOKEN_VARIABLES,
     Amounts,
     Config,
     Landing,
@@ -246,9 +246,8 @@ def read_forge_settings(fields: Mapping[str, Any]) -> dict[str, Any]:
             )
         return {"remote": "origin", **fields}
     if stray := next((key for key in fields if key in READERS), None):
-        raise ValidationError(
-            'needs a forge. Set forge = "github" or "gitea", or remove it.', stray
-        )
+        kinds = " or ".join(f'"{kind}"' for kind in FORGES)
+        raise ValidationError(f"needs a forge. Set forge = {kinds}, or remove it.", stray)
     return dict(fields)
 
 
@@ -258,7 +257,7 @@ def check_token_is_kept(config: Config) -> None:
         return
     grants = {("lanes", name): lane.env for name, lane in config.lanes.items()}
     for keys, patterns in (*grants.items(), (("landing",), config.landing.env)):
-        for name in TOKEN_VARIABLES[config.landing.forge]:
+        for name in FORGES[config.landing.forge]:
             if is_granted(name, patterns):
                 raise ValidationError(
                     f"would hand {name} to an agent's code, which could then pass its own checks. "
@@ -291,7 +290,7 @@ def read_landing(value: object, folder: Path, misplaced: Mapping[str, str]) -> L
         "tests": patterns,
         "deploy": values.text,
         "fidelity": values.lower_text,
-        "forge": values.one_of(("local", "github", "gitea")),
+        "forge": values.one_of(("local", *FORGES)),
         **NEEDS,
     }
     fields = read_forge_settings(values.read_table(settings, readers | READERS, misplaced))

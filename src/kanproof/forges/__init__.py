@@ -1,1 +1,1 @@
-"""Clients for GitHub and Gitea. They fetch facts and carry out orders, and judge nothing."""
+"""Clients for code hosts. They read and change pull requests, and decide nothing."""

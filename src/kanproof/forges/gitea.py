@@ -11,10 +11,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.forges import rest
-from kanproof.forges.base import Forge, Method, Pull, as_pull
+from kanproof.forges.base import Address, Clock, Method, Pull
+from kanproof.forges.http import Api
 from kanproof.model.ci import CiReport, Requirement, current
 from kanproof.model.errors import Denied
 from kanproof.model.text import one_line
+from kanproof.util.http import Response
 
 _NEWEST_COMMITS = 20  # looked at for a deploy, beside the one that landed
 
@@ -53,9 +55,27 @@ class _Jobs(Struct):
     total_count: int
 
 
-class Gitea(Forge):
+class _Api(Api):
+    page_size_key = "limit"
+
+    def next_page(self, response: Response, number: int, page: object, seen: int) -> str | None:
+        """Gitea's links are missing from some lists, and may name another host. So count."""
+        if not page or str(seen) == response.headers.get("X-Total-Count"):
+            return None
+        return f"{response.url.partition('&page=')[0]}&page={number + 1}"
+
+
+class Gitea(rest.RestForge):
+    title = "Gitea"
+    token_advice = "Set GITEA_TOKEN to one that may write to repositories and issues."
+    site_pattern = "gitea"
+
+    def __init__(self, address: Address, token: str | None, clock: Clock) -> None:
+        super().__init__(address, token, clock)
+        self.api = _Api(self, f"{address.site}/api/v1", clock)
+
     def pull(self, number: int) -> Pull:
-        """Once it is merged its `head` goes on following the branch. Only its ref stays put."""
+        """After a merge, `head` keeps following the branch, so read the head from the ref."""
         pull, name = super().pull(number), f"pull/{number}/head"
         if pull.state != "merged":
             return pull
@@ -64,21 +84,21 @@ class Gitea(Forge):
 
     def pulls_from(self, branch: str) -> list[Pull]:
         path = f"{self.path}/pulls"
-        listed = self.api.listing(path, rest.Pull, state="open")
-        listed += self.api.get(path, list[rest.Pull], state="closed", sort="recentupdate")
-        # When a merged branch is deleted, its pull request forgets the name but for its label.
+        listed = self.api.listing(path, rest.PullJson, state="open")
+        listed += self.api.get(path, list[rest.PullJson], state="closed", sort="recentupdate")
+        # When a merged branch is deleted, only the label keeps its name.
         return [
             replace(pull, branch=branch)
             for each in listed
-            if (pull := as_pull(each)).branch and branch in (pull.branch, each.head.label)
+            if (pull := rest.as_pull(each)).branch and branch in (pull.branch, each.head.label)
         ]
 
     def merge(self, pull: Pull, method: Method) -> None:
-        order = {"Do": method, "head_commit_id": pull.head}
-        self.api.write("POST", f"{self.path}/pulls/{pull.number}/merge", order)
+        fields = {"Do": method, "head_commit_id": pull.head}
+        self.api.write("POST", f"{self.path}/pulls/{pull.number}/merge", fields)
 
     def required(self, base: str, reports: Sequence[CiReport]) -> list[Requirement]:
-        """Its rules hold patterns. One that nothing fits yet is waited for like a name."""
+        """The rules hold patterns. One that matches nothing yet is waited for like a name."""
         branch = self.api.get(self._branch_path(base), _Branch)
         patterns = (branch.status_check_contexts or []) if branch.enable_status_check else []
         names = sorted({report.name for report in reports})
@@ -89,7 +109,7 @@ class Gitea(Forge):
         ]
 
     def reports(self, commit: str) -> list[CiReport]:
-        """Its own summary of these covers only one page, and takes skipped for success."""
+        """Gitea's combined status covers only one page, and counts skipped as success."""
         path = f"{self.path}/commits/{commit}/statuses"
         return [
             CiReport(
@@ -101,7 +121,7 @@ class Gitea(Forge):
                 url=status.target_url,
                 detail=one_line(status.description, 200),
             )
-            # By index, as by time those of one second come in any order, and pages overlap.
+            # Sorted by time, those of one second come in any order, and pages overlap.
             for status in self.api.listing(path, _Status, sort="highestindex")
         ]
 
@@ -139,3 +159,6 @@ class Gitea(Forge):
 
     def _comments(self, path: str) -> list[rest.ReviewComment]:
         return self.api.get(path, list[rest.ReviewComment])  # this list has no pages
+
+
+FORGE = Gitea

@@ -1,9 +1,9 @@
-"""GitHub, hosted or Enterprise.
+"""GitHub, hosted or Enterprise. Its CI results are check runs, made by apps, and statuses."""
 
-GitHub's merge queue. Only its GraphQL API says who is in it, and why someone was dropped.
-"""
-
-from collections.abc import Sequence
+import os
+import re
+import subprocess
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, get_args
@@ -11,15 +11,30 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from kanproof.forges import rest
-from kanproof.forges.base import Forge, Method, Pull, QueuePlace, as_pull
-from kanproof.forges.github_checks import Checks
+from kanproof.forges import base, rest
+from kanproof.forges.base import Address, Clock, Method, Pull, QueuePlace
 from kanproof.forges.http import Api
 from kanproof.model.ci import CiReport, Requirement
 from kanproof.model.errors import Denied, ForgeError
+from kanproof.model.settings import FORGES
 from kanproof.model.text import one_line
 
-PLACE = """
+_HEADERS = {
+    "Accept": "application/vnd.github+json",
+    "X-GitHub-Api-Version": "2022-11-28",  # later ones leave out `merge_commit_sha`
+}
+_WRITE_GAP = 1.0  # seconds between writes, as the hosted service asks
+_GH_SECONDS = 15
+_ANY_APP = -1
+_DEPLOYMENT_PAGES = 3  # missing a deployment can only leave a card unverified
+_ACTIONS = "github-actions"
+# GitHub lists the jobs of other workflow runs too, but does not let them satisfy a requirement.
+_COUNTED_EVENTS = (
+    *("push", "pull_request", "pull_request_review", "pull_request_target"),
+    *("deployment", "deployment_status"),
+)
+_TIMESTAMP = r"(?m)^\d{4}-\d\d-\d\dT[\d:.]+Z "
+_QUEUE_QUERY = """
 query($owner: String!, $name: String!, $number: Int!, $base: String!) {
   repository(owner: $owner, name: $name) {
     mergeQueue(branch: $base) { id }
@@ -34,7 +49,7 @@ query($owner: String!, $name: String!, $number: Int!, $base: String!) {
   }
 }
 """
-JOIN = """
+_ENQUEUE = """
 mutation($pull: ID!, $head: GitObjectID!) {
   enqueuePullRequest(input: {pullRequestId: $pull, expectedHeadOid: $head}) { clientMutationId }
 }
@@ -74,52 +89,6 @@ class _Error(Struct):
 class _Reply(Struct):
     data: _Data | None = None
     errors: list[_Error] = []
-
-
-def queue_place(api: Api, repo: str, number: int, base: str) -> QueuePlace | None:
-    if (pull := _queued_pull(api, repo, number, base)) is None:
-        return None
-    removals = pull.timeline_items.nodes
-    return QueuePlace(
-        pull.is_in_merge_queue or pull.merged, removals[0].reason if removals else None
-    )
-
-
-def join_queue(api: Api, repo: str, pull: Pull) -> None:
-    if found := _queued_pull(api, repo, pull.number, pull.base):
-        api.pace.wait_to_write()
-        _raise_any(_ask(api, JOIN, pull=found.id, head=pull.head))
-
-
-def _queued_pull(api: Api, repo: str, number: int, base: str) -> _Pull | None:
-    """None where the base has no queue."""
-    owner, name = repo.split("/")
-    reply = _ask(api, PLACE, owner=owner, name=name, number=number, base=base)
-    if any(error.extensions.get("code") == "undefinedField" for error in reply.errors):
-        return None  # an Enterprise Server from before there were queues
-    _raise_any(reply)
-    found = reply.data and reply.data.repository
-    if not (found and found.pull_request):
-        raise ForgeError(f"GitHub's GraphQL API does not know pull request #{number}.")
-    return found.pull_request if found.merge_queue else None
-
-
-def _ask(api: Api, query: str, **variables: object) -> _Reply:
-    answer = api.ask("POST", api.address.graphql, {"query": query, "variables": variables})
-    reply = api.decode(answer, _Reply)
-    if any(e.type.startswith("RATE_LIMIT") or "rate limit" in e.message for e in reply.errors):
-        raise api.pace.rest(answer.headers)  # here a limit comes with status 200
-    return reply
-
-
-def _raise_any(reply: _Reply) -> None:
-    if reply.errors:
-        words = one_line(reply.errors[0].message, 300)
-        raise Denied(f"GitHub refused a request about the merge queue ({words}).", 422, words)
-
-
-_ANY_APP = -1
-_DEPLOYMENT_PAGES = 3  # one that we miss can only leave a card unverified
 
 
 class _Wanted(Struct):
@@ -168,22 +137,99 @@ class _DeploymentStatus(Struct):
     log_url: str = ""
 
 
-class GitHub(Forge):
-    def __init__(self, api: Api) -> None:
-        super().__init__(api)
-        self._checks = Checks(api)
+class _App(Struct):
+    id: int
+    slug: str = ""
+
+
+class _Output(Struct):
+    title: str | None = None
+    summary: str | None = None
+    text: str | None = None
+
+
+class _CheckRun(Struct):
+    id: int
+    name: str
+    status: str
+    conclusion: str | None = None
+    app: _App | None = None
+    check_suite: rest.Numbered | None = None
+    html_url: str | None = None
+    output: _Output | None = None
+
+
+class _CheckRuns(Struct):
+    total_count: int
+    check_runs: list[_CheckRun]
+
+
+class _WorkflowRun(Struct):
+    id: int
+    workflow_id: int
+    path: str
+    event: str
+    status: str | None = None
+    check_suite_id: int = 0
+    run_attempt: int = 1
+
+
+class _WorkflowRuns(Struct):
+    workflow_runs: list[_WorkflowRun]
+
+
+class _Status(Struct):
+    id: int
+    context: str
+    state: str
+    creator: rest.User | None = None
+    description: str | None = None
+    target_url: str | None = None
+
+
+class _Annotation(Struct):
+    path: str
+    start_line: int
+    message: str | None = None
+
+
+class GitHub(rest.RestForge):
+    title = "GitHub"
+    token_advice = "Set GH_TOKEN, or run `gh auth login`."
+    site_pattern = r"github|\.ghe\.com"
+    public_site = "https://github.com"
+
+    def __init__(self, address: Address, token: str | None, clock: Clock) -> None:
+        super().__init__(address, token, clock)
+        if _is_hosted(address):
+            self.api = Api(self, f"https://api.{address.host}", clock, _WRITE_GAP)
+        else:
+            self.api = Api(self, f"{address.site}/api/v3", clock)
+        self.api.headers |= _HEADERS
+        self._apps: dict[str, tuple[str, ...]] = {}
+
+    @classmethod
+    def canonical_site(cls, url: str) -> str:
+        subdomain = r"(?<=://)(api|ssh|www)\.(?=(github\.com|[^/]+\.ghe\.com)(/|$))"
+        return re.sub(subdomain, "", super().canonical_site(url))
+
+    @classmethod
+    def find_token(cls, address: Address) -> str | None:
+        """An Enterprise Server's token never goes to the hosted service."""
+        names = [n for n in FORGES[address.kind] if not (_is_hosted(address) and "ENTERPRISE" in n)]
+        return base.token_from_environment(names) or _token_from_gh(address.host)
 
     def pulls_from(self, branch: str) -> list[Pull]:
         head = f"{self.name.partition('/')[0]}:{branch}"
-        listed = self.api.listing(f"{self.path}/pulls", rest.Pull, head=head, state="all")
-        return [pull for pull in map(as_pull, listed) if pull.branch == branch]
+        listed = self.api.listing(f"{self.path}/pulls", rest.PullJson, head=head, state="all")
+        return [pull for pull in map(rest.as_pull, listed) if pull.branch == branch]
 
     def merge(self, pull: Pull, method: Method) -> None:
-        order = {"sha": pull.head, "merge_method": method}
-        self.api.write("PUT", f"{self.path}/pulls/{pull.number}/merge", order)
+        fields = {"sha": pull.head, "merge_method": method}
+        self.api.write("PUT", f"{self.path}/pulls/{pull.number}/merge", fields)
 
     def barred_methods(self, base: str) -> set[Method]:
-        """By rulesets. Only an administrator is shown what classic protection says of this."""
+        """From rulesets only: classic protection shows this to administrators alone."""
         barred: set[Method] = set()
         with suppress(Denied):  # some plans have no rulesets, and refuse to list them
             for rule in self._rules(base):
@@ -194,10 +240,16 @@ class GitHub(Forge):
         return barred
 
     def queue_place(self, number: int, base: str) -> QueuePlace | None:
-        return queue_place(self.api, self.name, number, base)
+        if (pull := self._queued_pull(number, base)) is None:
+            return None
+        removals = pull.timeline_items.nodes
+        reason = removals[0].reason if removals else None
+        return QueuePlace(pull.is_in_merge_queue or pull.merged, reason)
 
     def enqueue(self, pull: Pull) -> None:
-        join_queue(self.api, self.name, pull)
+        if found := self._queued_pull(pull.number, pull.base):
+            self.api.rate_limit.wait_to_write()
+            _raise_errors(self._graphql(_ENQUEUE, pull=found.id, head=pull.head))
 
     def required(self, base: str, reports: Sequence[CiReport]) -> list[Requirement]:
         """Classic protection and rulesets both apply."""
@@ -211,10 +263,21 @@ class GitHub(Forge):
         return list(dict.fromkeys(map(_as_requirement, wanted)))
 
     def reports(self, commit: str) -> list[CiReport]:
-        return self._checks.reports(self.path, commit)
+        return [*self._check_runs(commit), *self._statuses(commit)]
 
     def output(self, commit: str, report: CiReport) -> str:
-        return self._checks.output(self.path, report)
+        if report.source == "status":
+            return ""
+        path, parts = f"{self.path}/check-runs/{report.id}", []
+        with suppress(Denied):  # logs expire, and not every token may read them
+            output = self.api.get(path, _CheckRun).output or _Output()
+            parts += [output.summary, output.text]
+            notes = self.api.get(f"{path}/annotations", list[_Annotation], per_page=100)
+            parts += [f"{note.path}:{note.start_line}: {note.message}" for note in notes]
+            if f"{_ACTIONS}[bot]" in report.by:  # a job has its check run's id
+                log = self.api.log(f"{self.path}/actions/jobs/{report.id}/logs")
+                parts.append(_up_to_failure(log))
+        return "\n".join(filter(None, parts))
 
     def deploys(self, environment: str, commits: Sequence[str]) -> list[tuple[str, CiReport]]:
         path, wanted = f"{self.path}/deployments", set(commits)
@@ -223,12 +286,12 @@ class GitHub(Forge):
         return [(d.sha, self._outcome(d, environment)) for d in listed if d.sha in wanted]
 
     def _outcome(self, deployment: _Deployment, environment: str) -> CiReport:
-        """A deployment is only a request. A later one makes it inactive, which undoes nothing."""
+        """Its last status, apart from `inactive`, which a later deployment sets."""
         path = f"{self.path}/deployments/{deployment.id}/statuses"
-        told = [
+        statuses = [
             each for each in self.api.listing(path, _DeploymentStatus) if each.state != "inactive"
         ]
-        last = max(told, key=lambda each: each.id, default=_DeploymentStatus(0, "pending"))
+        last = max(statuses, key=lambda each: each.id, default=_DeploymentStatus(0, "pending"))
         return CiReport(
             id=deployment.id,
             name=last.environment or environment,
@@ -237,6 +300,70 @@ class GitHub(Forge):
             source="deployment",
             url=last.log_url,
         )
+
+    def _check_runs(self, commit: str) -> Iterator[CiReport]:
+        path = f"{self.path}/commits/{commit}/check-runs"
+        pages = list(self.api.pages(path, _CheckRuns, filter="all"))
+        runs = [run for page in pages for run in page.check_runs]
+        if len(runs) < pages[0].total_count:
+            raise ForgeError(f"GitHub lists only some of the checks of {commit[:12]}.")
+        jobs = {run.id for run in runs if run.app and run.app.slug == _ACTIONS}
+        workflows = self._counted_workflows(commit) if jobs else {}
+        for run in runs:
+            if run.id not in jobs:
+                yield _as_report(run, None)
+            elif run.check_suite and run.check_suite.id in workflows:
+                yield _as_report(run, workflows[run.check_suite.id])
+
+    def _counted_workflows(self, commit: str) -> dict[int, _WorkflowRun]:
+        """By check suite: the newest run of each workflow for each event."""
+        pages = self.api.pages(f"{self.path}/actions/runs", _WorkflowRuns, head_sha=commit)
+        runs = sorted((run for page in pages for run in page.workflow_runs), key=lambda r: r.id)
+        newest = {(run.workflow_id, run.event): run for run in runs if run.event in _COUNTED_EVENTS}
+        return {run.check_suite_id: run for run in newest.values()}
+
+    def _statuses(self, commit: str) -> Iterator[CiReport]:
+        for status in self.api.listing(f"{self.path}/commits/{commit}/statuses", _Status):
+            login = rest.login_of(status.creator)
+            yield CiReport(
+                id=status.id,
+                name=status.context,
+                state=status.state,
+                by=self._app_names(login) if login.endswith("[bot]") else (login,),
+                source="status",
+                url=status.target_url or "",
+                detail=one_line(status.description or "", 200),
+            )
+
+    def _app_names(self, login: str) -> tuple[str, ...]:
+        """A rule names an app by its id, and a status by its account."""
+        if login not in self._apps:
+            slug = login.removesuffix("[bot]")
+            try:
+                self._apps[login] = _names_of(self.api.get(f"/apps/{quote(slug, safe='')}", _App))
+            except Denied:  # a private app
+                self._apps[login] = (login,)
+        return self._apps[login]
+
+    def _queued_pull(self, number: int, base: str) -> _Pull | None:
+        """None if the base has no merge queue. Only the GraphQL API knows about queues."""
+        owner, name = self.name.split("/")
+        reply = self._graphql(_QUEUE_QUERY, owner=owner, name=name, number=number, base=base)
+        if any(error.extensions.get("code") == "undefinedField" for error in reply.errors):
+            return None  # an Enterprise Server from before there were queues
+        _raise_errors(reply)
+        found = reply.data and reply.data.repository
+        if not (found and found.pull_request):
+            raise ForgeError(f"GitHub's GraphQL API does not know pull request #{number}.")
+        return found.pull_request if found.merge_queue else None
+
+    def _graphql(self, query: str, **variables: object) -> _Reply:
+        url = f"{self.api.url.removesuffix('/v3')}/graphql"
+        response = self.api.request("POST", url, {"query": query, "variables": variables})
+        reply = self.api.decode(response, _Reply)
+        if any(e.type.startswith("RATE_LIMIT") or "rate limit" in e.message for e in reply.errors):
+            raise self.api.rate_limit.pause(response.headers)  # here a limit comes with status 200
+        return reply
 
     def _rules(self, base: str) -> list[_Rule]:
         return self.api.listing(f"{self.path}/rules/branches/{quote(base, safe='')}", _Rule)
@@ -259,3 +386,55 @@ class GitHub(Forge):
 def _as_requirement(wanted: _Wanted) -> Requirement:
     app = wanted.app_id or wanted.integration_id
     return Requirement(wanted.context, None if app in (None, _ANY_APP) else f"app:{app}")
+
+
+def _is_hosted(address: Address) -> bool:
+    return address.site == GitHub.public_site or address.host.endswith(".ghe.com")
+
+
+def _token_from_gh(host: str) -> str | None:
+    try:
+        done = subprocess.run(
+            ["gh", "auth", "token", "--hostname", host],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_GH_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    token = os.fsdecode(done.stdout).strip() if done.returncode == 0 else ""
+    return base.check_token(token, "The answer of `gh auth token`") if token else None
+
+
+def _raise_errors(reply: _Reply) -> None:
+    if reply.errors:
+        words = one_line(reply.errors[0].message, 300)
+        raise Denied(f"GitHub refused a request about the merge queue ({words}).", 422, words)
+
+
+def _as_report(run: _CheckRun, workflow: _WorkflowRun | None) -> CiReport:
+    state = (run.conclusion or "unknown") if run.status == "completed" else run.status
+    is_rerun = workflow and workflow.run_attempt > 1 and workflow.status != "completed"
+    return CiReport(
+        id=run.id,
+        name=run.name,
+        state="queued" if is_rerun else state,  # its last attempt stays listed meanwhile
+        by=_names_of(run.app) if run.app else (),
+        source=workflow.path if workflow else "check",
+        trigger=workflow.event if workflow else "",
+        url=run.html_url or "",
+        detail=one_line((run.output and run.output.title) or "", 200),
+    )
+
+
+def _names_of(app: _App) -> tuple[str, ...]:
+    return f"{app.slug.lower()}[bot]", f"app:{app.id}"
+
+
+def _up_to_failure(log: str) -> str:
+    """Drop the timestamps, and the clean-up steps that follow the last error."""
+    end = log.find("\n", log.rfind("##[error]")) if "##[error]" in log else -1
+    return re.sub(_TIMESTAMP, "", log if end < 0 else log[:end])
+
+
+FORGE = GitHub

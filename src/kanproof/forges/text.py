@@ -1,6 +1,7 @@
-"""What we write on a forge. There, text can mention people, close issues and switch CI off.
+"""Text that crosses between cards and a forge, made safe in each direction.
 
-Issues as cards. An issue's words become a title and a body, and never a setting.
+On a forge, text can mention people, close issues and skip CI, so ours is escaped. An issue's text
+becomes a card's title and body, and never a setting.
 """
 
 import re
@@ -12,20 +13,22 @@ from kanproof.model.cards import TRAILER, Draft, PlanEntry
 from kanproof.model.limits import BODY_BYTES, KIB
 from kanproof.model.text import clip, one_line, printable
 
-_GAP = "\u200b"  # it has no width, and ends a name or a reference
-_LIVE_SIGNS = r"(?i)(@|[#!](?=\d)|&(?=#?\w+;)|GH-(?=\d)|/(?:issues|pulls?)/(?=\d))"
+_ZERO_WIDTH = "\u200b"  # it ends a name or a reference
+_REFERENCES = r"(?i)(@|[#!](?=\d)|&(?=#?\w+;)|GH-(?=\d)|/(?:issues|pulls?)/(?=\d))"
 _SKIPS_CI = r"(?i)(\[)(?=(?:skip|ci|no|actions)[ _-])"
 _DRAFT_MARK = r"(?i)^(?=\[?WIP)"  # Gitea will not merge such a title
+_HTML_COMMENT = r"(?s)<!--.*?(?:-->|\Z)"  # whoever labelled the issue did not see these
 _SUMMARY_BYTES = 16 * KIB
 
 
 def escape(text: str) -> str:
-    """It reads the same, and does nothing, even once a squash has made it a commit message."""
-    return re.sub(_SKIPS_CI, rf"\1{_GAP}", re.sub(_LIVE_SIGNS, rf"\1{_GAP}", printable(text)))
+    """The result reads the same but triggers nothing, even as a squashed commit's message."""
+    text = re.sub(_REFERENCES, rf"\1{_ZERO_WIDTH}", printable(text))
+    return re.sub(_SKIPS_CI, rf"\1{_ZERO_WIDTH}", text)
 
 
 def headline(title: str) -> str:
-    return re.sub(_DRAFT_MARK, _GAP, escape(one_line(title, 200)))[:250]
+    return re.sub(_DRAFT_MARK, _ZERO_WIDTH, escape(one_line(title, 200)))[:250]
 
 
 def description(card_id: str, summary: str | None, closes: str | None) -> str:
@@ -38,15 +41,12 @@ def description(card_id: str, summary: str | None, closes: str | None) -> str:
     return "\n\n".join(filter(None, [*parts, f"{TRAILER}: {card_id}"]))
 
 
-_UNSEEN = r"(?s)<!--.*?(?:-->|\Z)"  # whoever labelled the issue was not shown these
-
-
 def as_plan(forge: Forge, label: str, template: Draft) -> list[PlanEntry]:
-    """`template` holds what the person who imports them asks of every card."""
+    """A card for each open issue with this label, with the other fields of `template`."""
     name = forge.repository().name
     return [
         PlanEntry(
-            key=f"{_prefix(forge)}{issue.number}",
+            key=f"{forge.address.host}/{name}#{issue.number}",
             draft=replace(template, title=_title(issue), body=_body(issue)),
             place=f"{name}#{issue.number}",
         )
@@ -63,16 +63,12 @@ def issue_of(forge: Forge, key: str | None) -> str | None:
     return found[2] if found[1] == forge.name else found[1] + found[2]
 
 
-def _prefix(forge: Forge) -> str:
-    return f"{forge.address.host}/{forge.name}#"
-
-
 def _title(issue: Issue) -> str:
     return one_line(issue.title, 300) or f"Issue {issue.number}"
 
 
 def _body(issue: Issue) -> str:
-    text = printable(re.sub(_UNSEEN, "", issue.body).replace("\r\n", "\n")).strip()
+    text = printable(re.sub(_HTML_COMMENT, "", issue.body).replace("\r\n", "\n")).strip()
     quoted = "\n".join(f"> {line}".rstrip() for line in text.split("\n"))
     return (
         f"Resolve {one_line(issue.url)}, which {one_line(issue.author)} wrote. It is quoted below, "

@@ -1,35 +1,34 @@
-"""Hermes's tools that say another operation in other words, and so meet the very same gates.
-
-Fetching a public URL for an agent. It runs in the agent's own process tree and sandbox.
-
-Each connection goes to an address that has just been judged, so neither a redirect nor a name that
-changes its answer can lead to this machine or its network, even to learn which ports are open.
-"""
+"""Tools that are another operation with other arguments, and so pass the same gates."""
 
 import base64
 import ipaddress
 import socket
-import time
 from contextlib import suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from functools import partial
 from pathlib import PurePosixPath
-from typing import IO, Annotated, Any
-from urllib import request
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import unquote, urlsplit
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from kanproof.board.operations import CardRequest
 from kanproof.model.errors import Forbidden, InvalidInput, KanproofError
-from kanproof.model.limits import ATTACHMENT_BYTES, MIB, NOTE_BYTES, check_size
+from kanproof.model.limits import ATTACHMENT_BYTES, NOTE_BYTES, check_size
 from kanproof.model.text import one_line, require_text
+
+if TYPE_CHECKING:
+    from kanproof.util.http import Response
+
+_SCHEMES = ("http://", "https://")
+_DOWNLOAD_SECONDS = 60
+_BY_HAND = "Fetch it yourself, and use kanban_attach."
 
 
 class ToolAlias(CardRequest, kw_only=True):
     """Its docstring is the tool's description."""
 
     def arguments(self) -> dict[str, Any]:
-        """For the operation that `TOOLS` names."""
+        """The arguments for the operation that `TOOLS` names."""
         raise NotImplementedError
 
 
@@ -63,44 +62,29 @@ class AttachUrl(ToolAlias, kw_only=True):
     content_type: str | None = None
 
     def arguments(self) -> dict[str, Any]:
-
-        file = download(self.url)
+        if not self.url.lower().startswith(_SCHEMES):
+            raise InvalidInput(f"Only an http or https URL can be attached. {_BY_HAND}")
+        try:
+            response = _download(self.url)
+        except (OSError, ValueError) as error:
+            cause = one_line(str(error), 200)
+            raise KanproofError(f"The download failed ({cause}). {_BY_HAND}") from None
+        check_size("The download", len(response.body), ATTACHMENT_BYTES)
+        media_type = response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+        name = PurePosixPath(unquote(urlsplit(self.url).path)).name or "download"
         return {
             "task_id": self.task_id,
-            "filename": self.filename or file.name,
-            "content_base64": base64.b64encode(file.content).decode(),
-            "content_type": self.content_type or file.content_type,
+            "filename": self.filename or name,
+            "content_base64": base64.b64encode(response.body).decode(),
+            "content_type": self.content_type or media_type or None,
         }
 
 
-RESPELLINGS: dict[str, type[ToolAlias]] = {
+ALIASES: dict[str, type[ToolAlias]] = {
     "kanban_request_review": RequestReview,
     "kanban_request_changes": RequestChanges,
     "kanban_attach_url": AttachUrl,
 }
-
-
-_SECONDS = 60
-_BY_HAND = "Fetch it yourself, and use kanban_attach."
-
-
-class FetchedFile(Struct, frozen=True):
-    name: str
-    content_type: str | None
-    content: bytes
-
-
-def download(url: str) -> FetchedFile:
-    if not url.lower().startswith(("http://", "https://")):
-        raise InvalidInput(f"Only an http or https URL can be attached. {_BY_HAND}")
-    try:
-        with _opener().open(url, timeout=_SECONDS) as response:
-            content, headers = _read(response), response.headers
-    except (OSError, HTTPException, ValueError) as error:
-        cause = one_line(str(error), 200)
-        raise KanproofError(f"The download failed ({cause}). {_BY_HAND}") from None
-    name = PurePosixPath(unquote(urlsplit(url).path)).name or "download"
-    return FetchedFile(name, headers["Content-Type"] and headers.get_content_type(), content)
 
 
 def is_public(address: str) -> bool:
@@ -108,60 +92,33 @@ def is_public(address: str) -> bool:
     return bool((getattr(parsed, "ipv4_mapped", None) or parsed).is_global)
 
 
-def _read(response: HTTPResponse) -> bytes:
-    content, deadline = bytearray(), time.monotonic() + _SECONDS
-    while piece := response.read1(MIB):
-        content += piece
-        check_size("The download", len(content), ATTACHMENT_BYTES)
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"it took over {_SECONDS} seconds")
-    if response.length:
-        raise ConnectionError("it was cut short")
-    return bytes(content)
+def _download(url: str) -> "Response":
+    """This runs in the agent's own process tree and sandbox."""
+    from kanproof.util.http import MOST_REDIRECTS  # slow to import
+
+    for _ in range(MOST_REDIRECTS):
+        response = _get_public(url)
+        if 200 <= response.status < 300:
+            return response
+        if not (url := response.redirect or "").lower().startswith(_SCHEMES):
+            break
+    raise ConnectionError(f"HTTP status {response.status}")
 
 
-class _Public(HTTPConnection):
-    def connect(self) -> None:
-        found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
-        *others, last = addresses = [str(address[0]) for *_, address in found]
-        if not all(map(is_public, addresses)):
-            raise Forbidden(f"{self.host} is not a public address. {_BY_HAND}")
-        for address in others:
-            with suppress(OSError):
-                self.sock = socket.create_connection((address, self.port), _SECONDS)
-                return
-        self.sock = socket.create_connection((last, self.port), _SECONDS)
+def _get_public(url: str) -> "Response":
+    """Connect only to an address that was just checked, and through no proxy.
 
+    So neither a redirect nor a changing DNS answer can reach this machine or its network.
+    """
+    from kanproof.util.http import send
 
-class _PublicTls(HTTPSConnection, _Public):
-    """In this order, so that the address is judged before the handshake."""
-
-
-class _PublicHandler(request.HTTPHandler, request.HTTPSHandler):
-    def http_open(self, req: request.Request) -> HTTPResponse:
-        return self.do_open(_Public, req)
-
-    def https_open(self, req: request.Request) -> HTTPResponse:
-        return self.do_open(_PublicTls, req)
-
-
-class _Redirects(request.HTTPRedirectHandler):
-    def redirect_request(
-        self, req: request.Request, fp: IO[bytes], *rest: Any, **named: Any
-    ) -> Any:
-        fp.close()  # or urllib would read its body whole, however long
-        return super().redirect_request(req, fp, *rest, **named)
-
-
-def _opener() -> request.OpenerDirector:
-    """With no handler for files, FTP or proxies: a proxy would hide the address."""
-    opener = request.OpenerDirector()
-    for handler in (
-        _PublicHandler,
-        request.UnknownHandler,
-        _Redirects,
-        request.HTTPDefaultErrorHandler,
-        request.HTTPErrorProcessor,
-    ):
-        opener.add_handler(handler())
-    return opener
+    host = urlsplit(url).hostname or ""
+    found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    *others, last = addresses = [str(address[0]) for *_, address in found]
+    if not all(map(is_public, addresses)):
+        raise Forbidden(f"{host} is not a public address. {_BY_HAND}")
+    get = partial(send, "GET", url, {}, limit=ATTACHMENT_BYTES + 1, seconds=_DOWNLOAD_SECONDS)
+    for address in others:
+        with suppress(ConnectionError):
+            return get(ip_address=address)
+    return get(ip_address=last)

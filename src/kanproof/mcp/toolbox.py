@@ -1,13 +1,4 @@
-"""The board's operations as tools, apart from any protocol.
-
-The two ways from a tool to the board.
-
-Models often spell an argument as a string. Take what they plainly mean.
-
-A tool's result as JSON that fits in a model's context.
-
-A tool's input schema, from its operation's request.
-"""
+"""The board's operations as tools: their schemas, arguments and results. `server` serves them."""
 
 import os
 from collections.abc import Mapping
@@ -22,7 +13,7 @@ from kanproof.board import operations, registry, tools
 from kanproof.board.context import Board
 from kanproof.board.tools import TOOLS
 from kanproof.config.loading import find_config, load_config
-from kanproof.mcp.aliases import RESPELLINGS
+from kanproof.mcp.aliases import ALIASES
 from kanproof.model.errors import Forbidden, InvalidInput, KanproofError, NotFound
 from kanproof.model.lifecycle import Actor
 from kanproof.model.limits import KIB, format_size
@@ -33,6 +24,8 @@ OWN_AGENT = Actor("agent", "orchestrator")
 
 
 class Caller(Protocol):
+    """How a tool reaches the board."""
+
     def offered(self) -> list[str]: ...
 
     def call(self, operation: str, arguments: dict[str, Any], board: str | None) -> Any: ...
@@ -54,7 +47,7 @@ class InRun(Struct, frozen=True):
 
 
 class OwnAgent(Struct, frozen=True, kw_only=True):
-    """A person's agent. It may run for days, so each call reads the config afresh."""
+    """A person's own agent. It may run for days, so each call reads the config again."""
 
     config: Path | None = None
     db: str | None = None
@@ -77,7 +70,7 @@ Schema = dict[str, Any]
 BOARD = {"type": "string", "description": "The board's name. Usually left out."}
 _TASK = "A card's id. Inside a run it defaults to the run's own card."
 _UNLISTED = ("author", "max_len", "request_review", "review_lane", "session_id")
-_KEPT = ("type", "description", "enum", "required")
+_PORTABLE_KEYS = ("type", "description", "enum", "required")
 
 
 def input_schema(request: type) -> Schema:
@@ -92,8 +85,8 @@ def input_schema(request: type) -> Schema:
 
 
 def _plain(schema: Schema, definitions: dict[str, Schema]) -> Schema:
-    """With no references or unions: null is the same as left out, and one form is enough."""
-    plain = {key: schema[key] for key in _KEPT if schema.get(key)}
+    """Inline references, and keep a union's first form that is not null."""
+    plain = {key: schema[key] for key in _PORTABLE_KEYS if schema.get(key)}
     if "$ref" in schema:
         return _plain(definitions[schema["$ref"].rpartition("/")[2]], definitions) | plain
     if "anyOf" in schema:
@@ -112,7 +105,7 @@ def _plain(schema: Schema, definitions: dict[str, Schema]) -> Schema:
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _FROM_JSON: dict[str, Any] = {"integer": int, "number": float, "object": dict, "array": list}
 # Some models fill in every argument. Elsewhere, as in a job's `workdir`, a blank clears a value.
-_BLANK_IS_UNSAID = ("task_id", "board", "summary", "result", "note", "tenant", "project")
+_BLANK_IS_ABSENT = ("task_id", "board", "summary", "result", "note", "tenant", "project")
 _FROM_VARIABLES = {"kanban_create": {"tenant": "HERMES_TENANT", "session_id": "HERMES_SESSION_ID"}}
 
 
@@ -123,23 +116,23 @@ def defaults_for(tool: str) -> dict[str, str]:
 
 
 def coerce(arguments: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
-    """What cannot be mended is left as it is, for the operation to refuse."""
+    """Convert arguments that a model wrote as strings. The operation refuses any that are left."""
     fields = schema["properties"]
     return {
-        name: _mended(value, fields[name]) if name in fields else value
+        name: _coerced(value, fields[name]) if name in fields else value
         for name, value in arguments.items()
-        if not _left_out(name, value, fields.get(name))
+        if not _is_absent(name, value, fields.get(name))
     }
 
 
-def _left_out(name: str, value: object, field: Schema | None) -> bool:
+def _is_absent(name: str, value: object, field: Schema | None) -> bool:
     if field is None:
         return name == "wait_for_previous"  # Gemini CLI adds it to every tool, and passes it on
     is_text = field.get("type") == "string" and "enum" not in field
-    return value is None or (value == "" and (name in _BLANK_IS_UNSAID or not is_text))
+    return value is None or (value == "" and (name in _BLANK_IS_ABSENT or not is_text))
 
 
-def _mended(value: object, field: Schema) -> object:
+def _coerced(value: object, field: Schema) -> object:
     kind = field.get("type")
     if isinstance(value, str) and (choice := value.strip().lower()) in field.get("enum", ()):
         return choice
@@ -154,7 +147,7 @@ def _mended(value: object, field: Schema) -> object:
 RESULT_BYTES = 128 * KIB
 CUT = f"Long texts and the middle of long lists were cut, to fit {format_size(RESULT_BYTES)}."
 
-# The longest text and the longest list, tried in turn. Texts give way first.
+# The longest text and the longest list, tried in turn. Texts are cut first.
 _CAPS = (
     *((text * KIB, 200) for text in (48, 32, 16, 8, 4)),
     *((2 * KIB, items) for items in (200, 100, 50, 20)),
@@ -163,6 +156,7 @@ _CAPS = (
 
 
 def bounded(result: dict[str, Any]) -> str:
+    """The result as JSON that fits in a model's context."""
     encoded = msgspec.json.encode(result)
     for text, items in _CAPS:
         if len(encoded) > RESULT_BYTES:
@@ -214,14 +208,14 @@ class Toolbox:
             raise Forbidden(f"Your role may not use {name}. You have {', '.join(self.tools)}.")
         if name not in self.tools:
             raise NotFound(f"There is no tool '{name}'.{did_you_mean(name, self.tools)}")
-        mended = defaults_for(name) | coerce(arguments, self.tools[name].schema)
-        board = mended.pop("board", None)
+        coerced = defaults_for(name) | coerce(arguments, self.tools[name].schema)
+        board = coerced.pop("board", None)
         if not isinstance(board, str | None):
             raise InvalidInput("`board` is the name of a board. Usually it is left out.")
-        if name in RESPELLINGS:
-            mended = operations.parse(name, RESPELLINGS[name], mended).arguments()
+        if name in ALIASES:
+            coerced = operations.parse(name, ALIASES[name], coerced).arguments()
         try:
-            result: dict[str, Any] = self._caller.call(TOOLS[name], mended, board)
+            result: dict[str, Any] = self._caller.call(TOOLS[name], coerced, board)
         except InvalidInput as error:  # the agent knows the tool, not the operation behind it
             operation = TOOLS[name].removeprefix("tool_")
             message = str(error).replace(f"for {operation}:", f"for {name}:")
@@ -230,7 +224,7 @@ class Toolbox:
 
 
 def _describe(name: str) -> Tool:
-    if respelling := RESPELLINGS.get(name):
-        return Tool(name, str(respelling.__doc__), input_schema(respelling))
+    if alias := ALIASES.get(name):
+        return Tool(name, str(alias.__doc__), input_schema(alias))
     declared = operations.find(TOOLS[name])
     return Tool(name, declared.description, input_schema(declared.request))

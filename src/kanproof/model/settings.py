@@ -78,14 +78,14 @@ class Survey(Struct, frozen=True, kw_only=True):
 
 LaneRole = Literal["worker", "orchestrator", "reviewer"]
 SandboxMode = Literal["auto", "required", "off"]
-ForgeKind = Literal["github", "gitea"]
 MergeWay = Literal["auto", "merge", "squash", "rebase", "manual"]
 
 SITE_PATTERN = r"(?a)https?://([\w.-]+|\[::1\])(:\d+)?(/[\w./~%-]*)?"
 REPO_PATTERN = r"(?a)(?!\.\.?/)[\w.-]+/(?!\.\.?$)[\w.-]+"  # OWNER/NAME
 
-# Where a forge's token is looked for, in order. No worker or check may be given one of these.
-TOKEN_VARIABLES: dict[ForgeKind, tuple[str, ...]] = {
+# Each forge has a module of this name in `forges`. Its token is looked for in these variables, in
+# order. No worker or check may be given one of them.
+FORGES: dict[str, tuple[str, ...]] = {
     "github": ("GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"),
     "gitea": ("GITEA_TOKEN",),
 }
@@ -135,7 +135,7 @@ class Landing(Struct, frozen=True, kw_only=True):
     tests: tuple[str, ...] = ()
     deploy: str | None = None
     fidelity: str | None = None  # the lane that rates landed work
-    forge: Literal["local"] | ForgeKind = "local"
+    forge: str = "local"  # or a key of FORGES
     remote: str | None = None  # set just where there is a forge; the base is then this remote's
     forge_url: str | None = None  # these two default to the remote's
     forge_repo: str | None = None

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from kanproof.config.loading import CONFIG_NAME, find_config, load_config
 from kanproof.config.values import BUILT_IN_AGENTS, board_slug, known_agent
-from kanproof.forges.addresses import guess_forge
+from kanproof.forges.registry import guess_forge
 from kanproof.git.locate import repo_root, resolve_base
 from kanproof.model.errors import InvalidConfig, InvalidInput
 from kanproof.model.limits import NOTE_BYTES

@@ -102,7 +102,7 @@ def _push(visit: PullContext, candidate: Candidate, branch: str) -> None:
     found = branches.head_of(branch)
     if found and found not in heads_of(visit):
         raise ForgeError(
-            f"The branch {branch} on {visit.forge.address.title} is at {found[:12]}, which "
+            f"The branch {branch} on {visit.forge.title} is at {found[:12]}, which "
             "Kanproof did not push and will not overwrite. Keep what you need of it, and delete "
             "the branch."
         )
@@ -202,7 +202,7 @@ def _merge_now(visit: PullContext, candidate: Candidate, pull: Pull) -> Step:
     after = visit.forge.pull(pull.number)  # a refusal may only mean that it is merged already
     if after.state == "merged" and after.base == pull.base:
         return record_merge(visit, after, has_just_read=after.head == pull.head)
-    reason = f"{visit.forge.address.title} has not merged {pull.url}"
+    reason = f"{visit.forge.title} has not merged {pull.url}"
     reason += f" ({refusal.words})." if refusal else "."
     if refusal and "status check" in refusal.words:  # which may have passed since
         return other_checks(visit, pull) or Pending("merge", reason, _A_WHILE)
