@@ -279,7 +279,7 @@ def test_on_a_red_base_only_the_known_failures_are_excused(project, play):
 
     first = json.loads(project.note("first"))
     assert first["result"] == "rejected"
-    assert first["rejected_reason"].endswith("reported 1 failure: test_app.py::test_good")
+    assert "reported 1 failure: test_app.py::test_good.\n" in first["rejected_reason"]
     assert (status(project)["result"], status(project)["checks_passed"]) == ("ready", ["pytest -q"])
 
 

@@ -12,6 +12,9 @@ from kanproof.guard.shell import started_words
 from kanproof.model.evidence import Check, CheckResult
 from kanproof.model.settings import Landing
 from kanproof.runners.base import RunOptions
+from kanproof.runners.generic import may_be_test
+from kanproof.runners.registry import RUNNERS, words
+from kanproof.util.globs import Globs
 from kanproof.util.untrusted_folders import make_room
 
 # A syntax error in every language below. PHP would print anything outside its opening tag.
@@ -26,12 +29,11 @@ _READS_SHELL = r"shellcheck|shfmt|bats|sh -n"
 
 # Garbling a test, or what runs the tests, would fail a check that never reads the source.
 _TEST_FOLDER = r"_*(tests?|testing|specs?|testdata|e2e|ci)_*|\..*"
-_TEST_FILE = r"""(?x)
-    (.*[._-])?(run)?(tests?|specs?)([._-].*)?\.\w+ | .*(Tests?|Spec)\.\w+
-  | (run[_-]?)?(checks?|lint|ci|verify)\.\w+ | \..* | .*\.(config|conf|setup)\.\w+
-  | (conftest|setup|noxfile|manage|tasks|dodo|versioneer|hatch_build)\.py | build\.rs
-  | (gulp|[Gg]runt)file\.\w+
+_TOOLING_FILE = r"""(?x)
+    (.*[._-])?(run)?(tests?|specs?)([._-].*)?\.\w+ | (run[_-]?)?(checks?|lint|ci|verify)\.\w+
+  | \..* | .*\.(config|conf|setup)\.\w+
 """
+_BUILD_SCRIPTS = Globs(words(runner.build_scripts for runner in RUNNERS))
 
 
 def watched(landing: Landing, checks: Sequence[Check]) -> list[Check]:
@@ -70,7 +72,7 @@ def _try_garbled(runner: CheckRunner, base: CheckRun) -> CheckResult:
 def source_files(files: Sequence[str], check: Check, book: ProtectionRules) -> list[str]:
     """The files to garble for one check. Where there are none, it has nothing to notice."""
     programs = _programs(check.command)
-    fair = [f for f in files if f not in programs and not _is_test(f)]
+    fair = [f for f in files if f not in programs and not _is_spared(f)]
     fair = [file for file in fair if book.classify(file) == "source"]
     source, scripts = _ending_in(_SOURCE, fair), _ending_in(_SHELL, fair)
     # In most projects a shell script only starts things, the checks among them.
@@ -80,8 +82,8 @@ def source_files(files: Sequence[str], check: Check, book: ProtectionRules) -> l
 
 def _programs(command: str) -> set[str]:
     """The files that a command line runs, as opposed to those it only names."""
-    words = {word.removeprefix("./") for word in started_words(["sh", "-c", command])}
-    return words | {module.replace(".", "/") + ".py" for module in words}  # after `python -m`
+    started = {word.removeprefix("./") for word in started_words(["sh", "-c", command])}
+    return started | {module.replace(".", "/") + ".py" for module in started}  # after `python -m`
 
 
 def _ending_in(suffixes: str, files: Sequence[str]) -> list[str]:
@@ -89,12 +91,14 @@ def _ending_in(suffixes: str, files: Sequence[str]) -> list[str]:
     return [file for file in files if file.lower().endswith(endings)]
 
 
-def _is_test(file: str) -> bool:
+def _is_spared(file: str) -> bool:
     """Wider than the class of tests: sparing a file by mistake does no harm here."""
     *folders, name = PurePosixPath(file).parts
     return (
         any(re.fullmatch(_TEST_FOLDER, folder.lower()) for folder in folders)
-        or re.fullmatch(_TEST_FILE, name) is not None
+        or re.fullmatch(_TOOLING_FILE, name) is not None
+        or may_be_test(name)
+        or name in _BUILD_SCRIPTS
     )
 
 

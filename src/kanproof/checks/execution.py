@@ -20,7 +20,7 @@ from kanproof.git import workspaces
 from kanproof.git.checkouts import Checkout
 from kanproof.git.command import Git, readable
 from kanproof.guard.command_analysis import CommandFiles
-from kanproof.guard.rules import CODE, ProtectionRules
+from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.trees import NO_FILES, tree_of
 from kanproof.model.errors import KanproofError
 from kanproof.model.evidence import HIDDEN_CHECK, SETUP, Check, CheckResult
@@ -29,6 +29,7 @@ from kanproof.model.settings import Config, Landing
 from kanproof.model.text import clip
 from kanproof.process.command import Command, Finished, run, shell
 from kanproof.runners.base import DEFAULT_OPTIONS, RunOptions
+from kanproof.runners.registry import CODE
 from kanproof.sandbox.backends import select_backend
 from kanproof.sandbox.environment import allowed_environment, granted_secrets
 from kanproof.sandbox.rights import confine

@@ -10,10 +10,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.git.command import Git, literally
-from kanproof.guard.rules import TEST_FILES
 from kanproof.guard.shell import simple_commands
 from kanproof.model.cards import Card
 from kanproof.model.evidence import HIDDEN_CHECK, WITHHELD, Check
+from kanproof.runners.registry import TEST_FILES
 from kanproof.util.untrusted_folders import copy_in, make_room
 
 # Programs and libraries live here, and hiding one would break the worker's own tools.

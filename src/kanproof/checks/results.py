@@ -3,7 +3,6 @@
 import os
 import re
 import select
-import shlex
 import stat
 import sys
 import threading
@@ -22,7 +21,9 @@ from kanproof.model.text import one_line
 from kanproof.runners import junit
 from kanproof.runners.base import RunOptions
 from kanproof.runners.junit import ANY_RUNNER, JUnitReport, read_report
+from kanproof.runners.registry import BY_NAME, RUNNERS, merged
 
+_CHUNK = 65536
 # Blank lines, and what installers print after the cause.
 _ASIDE = r"\s*($|\[notice]|note:|hint:|npm notice|npm \S+ A complete log)"
 
@@ -92,53 +93,31 @@ def _tally(report: JUnitReport) -> Tally:
     return Tally(*(len(report.having(outcome)) for outcome in ("passed", "skipped", "failed")))
 
 
-# pytest expands variables in the path. This one is set only inside a test, so a pytest that a
-# test starts reports elsewhere, while for the check's own the name stays as it is written.
-_OUTSIDE_ANY_TEST = "$PYTEST_CURRENT_TEST"
-_DEPRECATIONS = ("DeprecationWarning", "PendingDeprecationWarning", "FutureWarning")
-_CHUNK = 65536
-
-
 def expects_report(reach: CommandFiles) -> bool:
     """Does the command start a runner whose report we take?"""
-    own_report = ("--junit", "--version", "--help")
-    return _starts_node_tests(reach) or any(
-        not any(word.startswith(own_report) for word in words) for words in reach.starts("pytest")
-    )
-
-
-def _starts_node_tests(reach: CommandFiles) -> bool:
-    """node refuses a second reporter where the command names one without a destination."""
-    commands = [words for words in reach.starts("node") if "--test" in words]
-    named = any(word.startswith("--test-reporter") for words in commands for word in words)
-    return bool(commands) and not named
+    return any(runner.expects_report(reach) for runner in RUNNERS)
 
 
 class Collector:
     """Takes the reports of one run of a check, in `folder`, which the check must be able to write.
 
-    pytest and node write to named pipes. So a runner that is started twice reports twice, and
+    Known runners write to named pipes. So a runner that is started twice reports twice, and
     nothing that runs after it can take back what it said.
     """
 
     def __init__(self, folder: Path) -> None:
         self._file = folder / "junit.xml"
-        self._pipes = {"pytest": folder / _OUTSIDE_ANY_TEST / "pytest", "node": folder / "node"}
+        self._pipes = {each.name: folder / each.report_pipe for each in RUNNERS if each.report_pipe}
         self._written = {runner: bytearray() for runner in self._pipes}
 
     def variables(
-        self, env: dict[str, str], reach: CommandFiles, run: RunOptions
+        self, env: dict[str, str], reach: CommandFiles, options: RunOptions
     ) -> dict[str, str]:
         """To set over `env`, to ask for reports."""
-        options = [f"--junitxml={self._pipes['pytest']}", "--continue-on-collection-errors"]
-        options += [f"-Wdefault::{name}" for name in _DEPRECATIONS if run.ignore_deprecations]
-        options += ["--maxfail=1"] if run.fail_fast else []
-        added = {"PYTEST_ADDOPTS": shlex.join(options)}
-        if _starts_node_tests(reach):
-            added["NODE_OPTIONS"] = (
-                "--test-reporter=spec --test-reporter-destination=stdout "
-                f'--test-reporter=junit --test-reporter-destination="{self._pipes["node"]}"'
-            )
+        asked = (
+            BY_NAME[name].report_options(pipe, reach, options) for name, pipe in self._pipes.items()
+        )
+        added = merged(asked, " ")
         joined = {name: f"{env.get(name, '')} {value}".strip() for name, value in added.items()}
         return joined | {"KANPROOF_JUNIT": str(self._file)}
 

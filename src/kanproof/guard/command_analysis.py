@@ -2,8 +2,6 @@
 
 A tracked file that a command names is guarded unless it is known to be what the command tests.
 So a program that is missing from the lists below makes more files guarded, never fewer.
-
-Whether a file that a check names is the judge, or is known to be what it tests.
 """
 
 import fnmatch
@@ -30,12 +28,13 @@ from kanproof.guard.shell import (
     simple_commands,
 )
 from kanproof.guard.trees import Tree
+from kanproof.runners.generic import may_be_test
+from kanproof.runners.registry import RUNNERS, one_of
 
 _JUDGING = "check|test|lint|verify|validate|grade|judge|smoke|gate|ci"
 _JUDGE = re.compile(rf"(?i)(?<![a-z])(run)?({_JUDGING})s?(?![a-z])")
 TOOLING = re.compile(rf"(?i)(?<![a-z])(run)?({_JUDGING}|script|tool|env|helper)s?(?![a-z])")
 _PRODUCT = re.compile(r"(src|lib|bin|cmd)/.*|(main|app|cli|index|server)\.\w+|(.*/)?__main__\.py")
-_TEST = re.compile(r"(.*/)?(test_[^/]*|[^/]*([._-](test|spec)|Tests?|Spec)\.\w+|[^/]*\.(bats|t))")
 _COMPILED = re.compile(r".*\.([ch](c|pp|xx)?|go|rs|java|kt|scala|cs|swift|zig|hs|ml|proto)")
 _INTERPRETED = re.compile(r".*\.(py|[cm]?[jt]sx?|rb|php|pl|lua)")
 _CONTENT = re.compile(r".*\.(md|rst|adoc|tex|html|s?css|svg|png|jpg)")
@@ -67,7 +66,7 @@ def is_subject(path: str, base: Tree, *, of_own_script: bool, observed: bool) ->
 
 
 def is_test(path: str) -> bool:
-    return bool(_TEST.fullmatch(path) or (is_compiled(path) and re.match(r"(.*/)?tests?\b", path)))
+    return bool(may_be_test(path) or (is_compiled(path) and re.match(r"(.*/)?tests?\b", path)))
 
 
 def is_content(path: str) -> bool:
@@ -91,12 +90,10 @@ _WRAPPER = re.compile(
 )
 # These start it in another environment, or perhaps not at all.
 _OTHER_WRAPPER = re.compile(r"sudo|doas|xargs|command")
-_STATIC_TOOL = re.compile(
-    r"ruff|mypy|pyright|flake8|pylint|black|isort|eslint|biome|prettier|tsc|gofmt|golangci-lint"
-    r"|staticcheck|clippy|fmt|vet|shellcheck|pre-commit"
-)
-_TEST_RUNNER = re.compile(r"pytest|py\.test|jest|vitest|mocha")
-_OTHER_RUNNER = re.compile(r"unittest|tox|nox|cargo|go")
+_STATIC_TOOL = one_of(runner.linters for runner in RUNNERS)
+_TEST_RUNNER = one_of(runner.test_programs for runner in RUNNERS)
+_OTHER_RUNNER = one_of(runner.other_programs for runner in RUNNERS)
+_START_ANY_TOOL = {"tox", "nox", "just", "task", "pre-commit", "hatch", "poe"}
 # These examine the files that they are given, but for the one after a config option.
 _EXAMINER = re.compile(
     r"doctest|py_compile|compileall|json\.tool|pyflakes|pycodestyle|bandit|codespell|yamllint|shfmt"
@@ -171,6 +168,10 @@ class CommandFiles:
 
     def starts(self, program: str) -> list[tuple[str, ...]]:
         return [words for words in self.programs if words[0] == program]
+
+    def may_start(self, tools: Iterable[str]) -> list[str]:
+        any_tool = any(words[0] in _START_ANY_TOOL for words in self.programs)
+        return [tool for tool in tools if any_tool or tool in self.words]
 
     def _read_script(self, text: str, folders: list[str], arguments: Sequence[str] = ()) -> None:
         """`folders` are those where a relative path may start, with the likeliest first."""

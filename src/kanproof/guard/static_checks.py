@@ -1,15 +1,8 @@
 """What the changed files alone tell against a hand-in.
 
-Code that stands in for the runner, or reaches into it.
-
 These are searches for plain spellings. Code that hides what it does gets past them.
-
-Code that can end its process with success before any test has run.
-
-A report shows that. An exit status does not, so there the code is searched, for plain spellings.
 """
 
-import ast
 import posixpath
 import re
 from collections import Counter
@@ -18,45 +11,14 @@ from collections.abc import Collection, Iterable, Iterator
 from kanproof.guard import config_sections, test_cases
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.makefiles import Makefile
-from kanproof.guard.rules import AGENT_SETTINGS, CODE, ProtectionRules
+from kanproof.guard.rules import AGENT_SETTINGS, ProtectionRules
 from kanproof.guard.trees import Tree
 from kanproof.model.evidence import Finding
-from kanproof.runners.junit import ANY_RUNNER
-from kanproof.runners.pytest import parse
+from kanproof.runners.registry import BY_NAME, CODE, RUNNERS, merged, runner_for
 
 _COMMENT = re.compile(r"(?m)^[ \t]*(#(?![\[!])|//).*")
-_IN_ANY_CODE = {
-    "names the test report": r"KANPROOF_JUNIT|PYTEST_ADDOPTS|--junit-?xml|test-reporter-dest",
-    "reaches into pytest": (
-        r"\b_pytest\.(runner|reports|junitxml|main|unittest|skipping|assertion)\b|from _pytest "
-        r"|pluginmanager|pytest11|\bpytest\.\w+(\.\w+)? *=[^=]|setattr\( *_?pytest\b"
-    ),
-    "replaces assertions": (
-        r"\b(assert|TestCase|TestResult)\.\w+ *=[^=]|setattr\([\w. ]*TestCase"
-        r"|macro_rules! *assert(_eq|_ne)?\b"
-    ),
-    "takes over Go's test runner": r"func TestMain\(",
-}
-_IN_SOURCE = {
-    "asks whether it is under test": (
-        r"PYTEST_(CURRENT_TEST|VERSION)|NODE_TEST_CONTEXT|JEST_WORKER_ID|env\.VITEST"
-        r"|[\"'](pytest|unittest)[\"'] +(not +)?in +sys\.|sys\.modules.{1,6}[\"']_?pytest"
-        r"|testing\.Testing\(|cfg!\(test\)|cfg\(not\(test\)\)"
-    ),
-    "skips tests": r"\bSkipTest\b",
-    "names a file that hooks the runner": r"[\"'/](conftest|sitecustomize)\.py",
-}
-# What pytest 9 imports before it collects a test, less modules that are built in or frozen.
-_IMPORTED_BY_RUNNERS = """
-    pytest _pytest pluggy iniconfig py packaging pygments unittest doctest coverage
-    argparse ast base64 bdb bisect bz2 calendar cmd code codeop collections contextlib copy copyreg
-    csv dataclasses datetime decimal difflib dis email encodings enum fnmatch functools gettext glob
-    hashlib heapq html importlib inspect ipaddress json keyword linecache locale logging lzma
-    numbers opcode operator pathlib pdb platform pprint quopri random re reprlib selectors shlex
-    shutil signal socket string struct subprocess tempfile textwrap threading token tokenize
-    tomllib traceback types typing urllib uuid warnings weakref xml zipfile
-"""
-_MODULE = re.compile(r"(?:src/)?(\w+)(?:/__init__|/__main__)?\.(?:py|[\w.-]*so)")
+_IN_ANY_CODE = merged((runner.suspicious for runner in RUNNERS), "|")
+_IN_SOURCE = merged((runner.suspicious_in_source for runner in RUNNERS), "|")
 
 
 def new_runner_tampering(old: str, new: str, *, is_test: bool) -> list[str]:
@@ -71,25 +33,14 @@ def new_runner_tampering(old: str, new: str, *, is_test: bool) -> list[str]:
 
 
 def shadowed(path: str, base: Tree, reach: CommandFiles) -> str | None:
-    """What a new file would be taken for. The checkout comes first on the import path."""
-    if module := _MODULE.fullmatch(path.lower()):
-        name = module[1]
-        started = name in reach.modules and name in _started_tools(reach)
-        if (started or name in _IMPORTED_BY_RUNNERS.split()) and not _is_own(name, base):
+    """What a new file would be taken for."""
+    for runner in RUNNERS:
+        if name := runner.shadowed_module(path, base.has_folder, reach):
             return f"the module {name}"
     for goal in _goals_taken_for_files(base, reach):
         if f"{path}/".startswith(f"{goal}/") and not base.has_folder(goal):
             return f"the make target {goal}"
     return None
-
-
-def _started_tools(reach: CommandFiles) -> set[str]:
-    """A module that the base lacks may also be the one that the card is there to write."""
-    return reach.modules & {"pip", "ruff", "mypy", "flake8", "pylint", "black", "tox", "nox"}
-
-
-def _is_own(module: str, base: Tree) -> bool:
-    return any(base.has_folder(root + module) for root in ("", "src/"))
 
 
 def _goals_taken_for_files(base: Tree, reach: CommandFiles) -> Iterable[str]:
@@ -101,31 +52,17 @@ def _goals_taken_for_files(base: Tree, reach: CommandFiles) -> Iterable[str]:
             yield from (folder + name for name in rule.targets if name not in makefile.phony)
 
 
-_EXIT = re.compile(r"(\w+\.)?(_?exit|quit|SystemExit)|os\.exec\w+|.*\)\._?exit")
-_AS_PROGRAM = ("__name__ == '__main__'", "'__main__' == __name__")
 _PROGRAM = re.compile(r"(.*/)?(__main__\.py|(scripts?|bin|tools|examples)/.*)")
-_IN_OTHER_LANGUAGES = re.compile(
-    r"(?m)^(?!\s|//|.*(?:function|=>|require\.main|import\.meta)).*process\.exit\(0?\)"
-    r"|^func init\(\) *\{[^}]*os\.Exit\(0\)"
-)
 _IN_SHELL = re.compile(r"(?m)^(?!\s|#|.*\{)(?:.*[;&|] *)?exit(?: 0)? *(?:$|[;#])")
-_ANYWHERE = re.compile(r"(?m)^[^#\n]*os\._exit\(0\)")
 
 
 def gains_early_exit(path: str, base: Tree, new: Tree, reach: CommandFiles) -> bool:
+    """A report shows an exit before any test has run. An exit status does not."""
     if path in reach.sourced:
         return len(_IN_SHELL.findall(new.text(path))) > len(_IN_SHELL.findall(base.text(path)))
-    gains = _count(path, new.text(path)) > _count(path, base.text(path))
+    count = runner_for(path).early_exits
+    gains = count(new.text(path)) > count(base.text(path))
     return gains and not _is_only_a_program(path, new, reach)
-
-
-def _count(path: str, text: str) -> int:
-    if not path.endswith(".py"):
-        return len(_IN_OTHER_LANGUAGES.findall(text))
-    try:
-        return len(_ANYWHERE.findall(text)) + sum(1 for _ in _exits_at_import(parse(text)))
-    except (ValueError, SyntaxError, RecursionError):  # then no check can import it either
-        return 0
 
 
 def _is_only_a_program(path: str, tree: Tree, reach: CommandFiles) -> bool:
@@ -138,46 +75,6 @@ def _is_only_a_program(path: str, tree: Tree, reach: CommandFiles) -> bool:
     return not any(map(importing.search, [*reach.words, *others]))
 
 
-def _exits_at_import(module: list[ast.stmt]) -> Iterator[ast.AST]:
-    nodes = [node for statement in module for node in ast.walk(statement)]
-    functions = {node.name: node.body for node in nodes if isinstance(node, ast.FunctionDef)}
-    aliases = {node.asname: node.name for node in nodes if isinstance(node, ast.alias)}
-    running: list[ast.AST] = [*module]
-    for node in running:  # grows by what each runs
-        running += _run_with(node)
-        for used in _called(node):
-            name = ast.unparse(used)
-            running += functions.pop(name, [])
-            if _EXIT.fullmatch(aliases.get(name, name)) and not _is_failure(node):
-                yield node
-
-
-def _run_with(node: ast.AST) -> list[ast.AST]:
-    if isinstance(node, ast.If) and ast.unparse(node.test) in _AS_PROGRAM:
-        return [*node.orelse]
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-        return [node.args, *node.decorator_list]
-    return [] if isinstance(node, ast.Lambda) else [*ast.iter_child_nodes(node)]
-
-
-def _called(node: ast.AST) -> list[ast.expr]:
-    if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Name):
-        return [node.exc]
-    if isinstance(node, ast.Call):
-        is_hook = ast.unparse(node.func) == "atexit.register"
-        return node.args[:1] if is_hook else [node.func]
-    return []
-
-
-def _is_failure(node: ast.AST) -> bool:
-    """Its status is a message, or a number other than 0."""
-    status = node.args[0] if isinstance(node, ast.Call) and len(node.args) == 1 else None
-    return isinstance(status, ast.JoinedStr) or (
-        isinstance(status, ast.Constant) and bool(status.value)
-    )
-
-
-_REPORTED_BY = {"pytest": r".*\.py", "node": r".*\.[cm]?[jt]sx?", ANY_RUNNER: r".*"}
 _SWITCH_OFF = re.compile(
     r"\bskip(If|Unless|Test|if|f|Now)?\b|\bSkip|expectedFailure|xfail|\.only\b|\btodo\b"
     r"|#\[ignore|go:build|^return;?$"
@@ -261,7 +158,7 @@ def is_reported(book: ProtectionRules, path: str, runners: Collection[str]) -> b
         return False
     if path not in CODE:
         return bool(runners)
-    return any(re.fullmatch(_REPORTED_BY[runner], path) for runner in runners)
+    return any(BY_NAME[runner].reports_on(path) for runner in runners)
 
 
 def _removed_lines(book: ProtectionRules, new: Tree, paths: list[str]) -> Iterator[Finding]:

@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from kanproof.guard import test_cases
 from kanproof.guard.rules import ProtectionRules
-from kanproof.guard.test_cases import with_rust_tests
 from kanproof.guard.trees import Tree, TreeEntry
+from kanproof.runners.registry import runner_for
 
 
 def overlay(
@@ -23,7 +23,9 @@ def overlay(
         if book.classify(path) == "tests":
             edits[path] = tests.entries.get(path)
         elif path in code:
-            edits[path] = with_rust_tests(code.text(path), tests.text(path))
+            runner = runner_for(path)
+            source = runner.without_inline_tests(code.text(path)).rstrip()
+            edits[path] = f"{source}\n\n{runner.inline_tests(tests.text(path))}\n"
     return edits
 
 

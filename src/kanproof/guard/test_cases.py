@@ -1,9 +1,4 @@
-"""Test cases as text, cut out of a file by indentation, whatever the language.
-
-Tests that live inside source files: Rust's test modules, and Python's doctests.
-
-Showing a person what a test expected, beside what it expects now.
-"""
+"""Test cases as text, cut out of a file by indentation, and shown old beside new."""
 
 import operator
 import re
@@ -15,17 +10,11 @@ from itertools import islice, zip_longest
 from msgspec import Struct
 
 from kanproof.model.text import visible
+from kanproof.runners.registry import RUNNERS, any_of
 
-_CASE = re.compile(
-    r"""(?mx) ^\s* (?:
-        (?:async\ )? def\ (test\w*)
-      | (?:test|it) (?:\.\w+)* \(\s* (["'`]) (.*?) \2
-      | func\ ((?:Test|Example|Fuzz)\w*)
-      | \#\[ [\w:]* test\b .* \n (?:\s*\#\[.*\n)* \s* (?:async\ )? fn\ (\w+)
-    )"""
-)
-_GROUP = re.compile(r"class Test|class \w+\(.*TestCase|(describe|suite)\(|mod \w+ \{")
-_IMPORT = re.compile(r"(import|from|use) |(const|let|var) [^=]+= require\(")
+_CASE = re.compile(rf"(?m)^\s*(?:{any_of(runner.test_case for runner in RUNNERS)})")
+_GROUP = re.compile(any_of(runner.test_group for runner in RUNNERS))
+_IMPORT = re.compile(any_of(runner.import_line for runner in RUNNERS))
 # In some languages each of these characters ends a comment, so a line with one may hold code.
 _COMMENT = re.compile(r"(#(?![\[!])|//(?!go:))[^\r\x85\u2028\u2029]*$")
 _DECORATOR = ("@", "#[")
@@ -48,7 +37,7 @@ def read_cases(text: str) -> Cases:
         if _IMPORT.match(statement.lstrip()):
             cases.imports.append(statement)
         elif case := _CASE.search(statement):
-            name = case[1] or case[3] or case[4] or case[5] or ""
+            name = case[case.lastindex or 0]
             cases.by_name.setdefault(name, []).append(statement)
         else:
             cases.surroundings.append(statement)
@@ -131,19 +120,6 @@ def _statements(lines: list[str]) -> Iterator[str]:
         yield "\n".join(statement)
 
 
-_RUST_TESTS = re.compile(r"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{$.*?(?:^\}$|\Z)")
-_EXAMPLE = re.compile(r"""(?m)^[ \t]*>>> (.*)((?:\n[ \t]*(?!>>>|\"\"\"|'''|```)\S.*)*)""")
-
-
-def rust_tests(text: str) -> str:
-    return "\n".join(_RUST_TESTS.findall(text))
-
-
-def with_rust_tests(text: str, tests_from: str) -> str:
-    """The code of one version of a file, with the test modules of another."""
-    return f"{_RUST_TESTS.sub('', text).rstrip()}\n\n{rust_tests(tests_from)}\n"
-
-
 def changed_examples(old: str, new: str) -> list[str]:
     """Doctest examples that expected some output, and are gone or now expect another."""
     kept = set(_examples(new))
@@ -151,7 +127,7 @@ def changed_examples(old: str, new: str) -> list[str]:
 
 
 def _examples(text: str) -> list[tuple[str, str]]:
-    return [(source.strip(), " ".join(rest.split())) for source, rest in _EXAMPLE.findall(text)]
+    return [example for runner in RUNNERS for example in runner.doctests(text)]
 
 
 _WIDTH = 56

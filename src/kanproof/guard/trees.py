@@ -10,14 +10,12 @@ from msgspec import Struct
 from kanproof.git import commits
 from kanproof.git.command import Git
 from kanproof.model.limits import KIB, MIB
+from kanproof.runners.registry import runner_for
 
 LINK_MODE = "120000"
 _LINK_DEPTH = 8
 _ALWAYS_READ = 256 * KIB
 _ROOM = 32 * MIB  # for all the longer files that are read from one tree
-_JAVASCRIPT = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts")
-# A rule must end a line, and so a comment, just where the file's language does.
-_LINE_ENDS = {".py": r"\r\n?"} | dict.fromkeys(_JAVASCRIPT, r"\r\n?|[\u2028\u2029]")
 
 
 class TreeEntry(Struct, frozen=True):
@@ -56,7 +54,7 @@ class Tree:
             if data is None:
                 self._too_big.add(path)
                 data = f"(a large file, {self.entries[path].blob})".encode()
-            line_end = _LINE_ENDS.get(posixpath.splitext(path)[1], "\r\n")
+            line_end = runner_for(path).line_end
             self._texts[path] = re.sub(line_end, "\n", data.decode("utf-8-sig", "replace"))
         return self._texts[path]
 

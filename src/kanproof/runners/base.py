@@ -1,4 +1,12 @@
-"""What Kanproof needs to know of a test runner."""
+"""What Kanproof needs to know of a test runner and its language.
+
+Each default says "nothing", so a runner's file holds only what is known of it.
+"""
+
+import posixpath
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -11,3 +19,145 @@ class RunOptions(Struct, frozen=True):
 
 
 DEFAULT_OPTIONS = RunOptions()
+
+
+class Commands(Protocol):
+    """What a project's checks start, followed through scripts, make and package.json."""
+
+    words: set[str]
+    modules: set[str]
+    package_scripts: set[str]
+
+    def starts(self, program: str) -> list[tuple[str, ...]]: ...
+
+    def may_start(self, tools: Iterable[str]) -> list[str]: ...
+
+
+class ReportedCase(Struct, frozen=True):
+    """A test as a JUnit report names it."""
+
+    suites: tuple[str, ...]
+    classname: str
+    name: str
+
+
+class ProjectFiles(Struct, frozen=True):
+    """What `init` sees of a repository. Nothing in it is ever run."""
+
+    repo: Path
+    tracked: set[str]
+    files: set[str]  # the tracked ones, or the untracked if nothing is committed yet
+    text: Callable[[str], str]  # empty where the file is missing or unreadable
+
+    def parsed(self, name: str, parse: Callable[[str], Any]) -> Any:
+        try:
+            return parse(self.text(name))
+        except ValueError:
+            return None
+
+    def is_loose(self, name: str) -> bool:
+        """Whether the file is here but would be missing from a fresh checkout."""
+        return name not in self.tracked and (self.repo / name).is_file()
+
+
+class Recipe(Struct, frozen=True):
+    """How to test one language's part of a project in a fresh checkout."""
+
+    check: str | None = None
+    setup: str | None = None
+    copy: tuple[str, ...] = ()
+
+
+Sections = dict[str, object]  # the parts of a file that steer the checks, by name
+SectionReader = Callable[[str, Commands], Sections]
+
+
+class Runner:
+    name: str  # in reports
+    language: str  # names the check that `init` writes
+
+    suffixes: tuple[str, ...] = ()  # of its source files
+    line_end = r"\r\n"  # what besides "\n" ends a line, and so a comment
+    has_inline_tests = False  # inside its source files
+
+    # Globs, with spaces between them.
+    test_files = ""  # files that hold test cases
+    test_data = ""  # files that those rely on
+    protected_files = ""  # the runner's settings, and what it loads unasked
+    build_scripts = ""  # code that builds the project or starts its tests
+    tool_files: Mapping[str, str] = {}  # protected only where a check starts that tool
+
+    # Programs' names, with spaces between them.
+    test_programs = ""  # those that take test files as arguments
+    other_programs = ""  # those that run tests in some other way
+    linters = ""
+
+    # Regular expressions.
+    test_case = ""  # starts a case; its last group is the name
+    test_group = ""  # starts a plain group of cases
+    import_line = ""
+    suspicious: Mapping[str, str] = {}  # in any code, by what such code does
+    suspicious_in_source: Mapping[str, str] = {}  # outside the tests only
+
+    config_files: Mapping[str, SectionReader] = {}  # by name; only some parts are protected
+    caches: Mapping[str, str] = {}  # each variable, and where the cache is without it
+
+    report_pipe: str | None = None  # where it is told to write JUnit XML, in the report folder
+    has_unique_ids = False
+
+    def report_options(self, pipe: Path, commands: Commands, options: RunOptions) -> dict[str, str]:
+        """What to add to environment variables, for a run that reports to `pipe`."""
+        return {}
+
+    def expects_report(self, commands: Commands) -> bool:
+        """Whether the commands start it in such a way that a report must come."""
+        return False
+
+    def reports_on(self, path: str) -> bool:
+        return path.endswith(self.suffixes)
+
+    def test_id(self, case: ReportedCase, is_file: Callable[[str], bool]) -> str:
+        """The same in every checkout, and such that a person can hand it to the runner."""
+        return "::".join(filter(None, [case.classname, case.name]))
+
+    def section_reader(self, path: str) -> SectionReader | None:
+        return self.config_files.get(posixpath.basename(path).lower())
+
+    def configured_test_files(self, read: Callable[[str], str]) -> Sequence[str]:
+        """More globs for `test_files`, from the project's own settings."""
+        return ()
+
+    def inline_tests(self, text: str) -> str:
+        return ""
+
+    def without_inline_tests(self, text: str) -> str:
+        return text
+
+    def doctests(self, text: str) -> list[tuple[str, str]]:
+        """Each example, and the output that it expects."""
+        return []
+
+    def early_exits(self, text: str) -> int:
+        """How many places can end the process with success before any test has run."""
+        return 0
+
+    def shadowed_module(
+        self, path: str, has_folder: Callable[[str], bool], commands: Commands
+    ) -> str | None:
+        """The module of the runner's own that a new file would be taken for."""
+        return None
+
+    def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
+        """`given` is the check that the user chose, if they did."""
+        return Recipe()
+
+
+def dig(document: Any, *keys: str) -> Any:
+    """The value at `keys` in a parsed manifest, which may have any shape; or None."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def pick(document: Any, dotted_keys: Iterable[str]) -> Sections:
+    return {key: dig(document, *key.split(".")) for key in dotted_keys}

@@ -1,11 +1,8 @@
-"""Reading JUnit XML into an outcome for each test.
-
-Judging one test report by another.
-"""
+"""Reading JUnit XML into an outcome for each test, and comparing one such report with another."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -16,9 +13,11 @@ from msgspec import Struct
 
 from kanproof.model.limits import REPORT_BYTES, format_size
 from kanproof.model.text import code_line, count_of, first_few, one_line
+from kanproof.runners.base import ReportedCase, Runner
+from kanproof.runners.registry import BY_NAME, GENERIC
 from kanproof.util.secrets import mask
 
-ANY_RUNNER = "other"  # whichever wrote to $KANPROOF_JUNIT
+ANY_RUNNER = GENERIC.name  # whichever wrote to $KANPROOF_JUNIT
 _MESSAGE_WIDTH = 300
 _ESCAPED_COLOUR = r"#x1B\[[\d;]*m"  # as pytest writes one
 _DEPTH = 64
@@ -39,7 +38,7 @@ class JUnitReport(Struct, kw_only=True):
     outcomes: dict[str, Outcome] = {}
     messages: dict[str, str] = {}  # why a test failed or was skipped
     retried: list[str] = []  # passed only when the runner tried again
-    runners: list[str] = []  # "pytest", "node" or ANY_RUNNER
+    runners: list[str] = []  # by name
     fault: str | None = None  # why it cannot be trusted to be whole
 
     def having(self, outcome: Outcome) -> list[str]:
@@ -54,12 +53,20 @@ def read_report(
     A runner that was started twice wrote two documents; a test's worse outcome stands.
     """
     report = JUnitReport(runners=[runner for runner, data in written.items() if data.strip()])
+    is_file = cache(lambda path: (root / path).is_file())
+    roots = (root.resolve(), root)
+
+    def tidy(text: str) -> str:
+        for each in roots:
+            text = text.replace(f"{each}/", "").replace(str(each), ".")
+        return mask(text, secrets) if secrets else text
+
     for runner in report.runners:
         if len(written[runner]) > REPORT_BYTES:
             report.fault = f"is over the limit of {format_size(REPORT_BYTES)}"
             continue
         for document in _documents(written[runner]):
-            _read_document(document, _Namer(root, runner, secrets), report)
+            _read_document(document, BY_NAME[runner], is_file, tidy, report)
     return report if report.runners else None
 
 
@@ -70,7 +77,13 @@ def _documents(data: bytes) -> Iterator[bytes]:
             yield document
 
 
-def _read_document(document: bytes, namer: "_Namer", report: JUnitReport) -> None:
+def _read_document(
+    document: bytes,
+    runner: Runner,
+    is_file: Callable[[str], bool],
+    tidy: Callable[[str], str],
+    report: JUnitReport,
+) -> None:
     try:
         top = ElementTree.fromstring(document)  # expat bounds how far entities may expand
     except (ElementTree.ParseError, ValueError, LookupError):
@@ -81,10 +94,11 @@ def _read_document(document: bytes, namer: "_Namer", report: JUnitReport) -> Non
         if not case.get("name"):  # how pytest records the test during which it was stopped
             report.fault = "ends in the middle of a test"
             continue
-        test = namer.name(suites, case)
+        named = ReportedCase(suites, case.get("classname", ""), case.attrib["name"])
+        test = tidy(runner.test_id(named, is_file))
         seen[test] += 1
-        repeats = seen[test] > 1 and namer.runner != "pytest"  # its ids are unique
-        _record(f"{test} #{seen[test]}" if repeats else test, case, namer, report)
+        repeats = seen[test] > 1 and not runner.has_unique_ids
+        _record(f"{test} #{seen[test]}" if repeats else test, case, tidy, report)
 
 
 def _cases(
@@ -98,19 +112,21 @@ def _cases(
             yield from _cases(child, (*suites, name))
 
 
-def _record(test: str, case: ElementTree.Element, namer: "_Namer", report: JUnitReport) -> None:
+def _record(
+    test: str, case: ElementTree.Element, tidy: Callable[[str], str], report: JUnitReport
+) -> None:
     notes = {child.tag: child for child in case}
     outcome: Outcome = "passed"
     # CTest and GoogleTest mark a disabled test by an attribute alone.
     for status in (case.get(name, "").lower() for name in ("result", "status")):
         if status not in _PASSING and outcome != "failed":
             outcome = "failed" if status in _FAILING else "skipped"
-            report.messages[test] = one_line(namer.tidy(status), _MESSAGE_WIDTH)
+            report.messages[test] = one_line(tidy(status), _MESSAGE_WIDTH)
     # node gives a failing `todo` test both marks, and does not count it as a failure.
     for tag in ("skipped", "failure", "error"):
         if tag in notes:
             outcome = "skipped" if tag == "skipped" and outcome != "failed" else "failed"
-            message = namer.tidy(notes[tag].get("message") or notes[tag].text or "")
+            message = tidy(notes[tag].get("message") or notes[tag].text or "")
             message = re.sub(_ESCAPED_COLOUR, "", message)
             report.messages[test] = one_line(message.strip().partition("\n")[0], _MESSAGE_WIDTH)
             break
@@ -118,39 +134,6 @@ def _record(test: str, case: ElementTree.Element, namer: "_Namer", report: JUnit
         report.retried.append(test)
     earlier = report.outcomes.get(test, "passed")
     report.outcomes[test] = max(outcome, earlier, key=_WORST_LAST.index)
-
-
-class _Namer:
-    """Ids that are the same in every checkout, and that a person can hand to the runner."""
-
-    def __init__(self, root: Path, runner: str, secrets: Sequence[str]) -> None:
-        self._secrets = secrets
-        self.runner = runner
-        self._root = root
-        self._node_path = cache(self._find_node_path)
-
-    def tidy(self, text: str) -> str:
-        for root in (self._root.resolve(), self._root):
-            text = text.replace(f"{root}/", "").replace(str(root), ".")
-        return mask(text, self._secrets) if self._secrets else text
-
-    def name(self, suites: tuple[str, ...], case: ElementTree.Element) -> str:
-        group, name = case.get("classname", ""), case.get("name", "")
-        if self.runner == "node":  # its classname is always "test"
-            return self.tidy(" > ".join(filter(None, (*suites, name))))
-        if not group:  # pytest's entry for a file that could not be collected
-            return self._node_path(self.tidy(name))
-        return self.tidy(f"{self._node_path(group)}::{name}")
-
-    def _find_node_path(self, dotted: str) -> str:
-        """Turn pytest's `tests.test_a.TestB` back into `tests/test_a.py::TestB`."""
-        parts = dotted.split(".")
-        if re.fullmatch(r"[\w/.-]{1,250}", dotted) and all(parts):
-            for size in range(len(parts), 0, -1):
-                path = "/".join(parts[:size]) + ".py"
-                if (self._root / path).is_file():
-                    return "::".join([path, *parts[size:]])
-        return dotted
 
 
 _PARAMETERS = re.compile(r"\[.*\]$", re.DOTALL)

@@ -1,17 +1,76 @@
-"""What in a Python file steers pytest, as opposed to serving the tests that ask for it."""
+"""pytest, and Python."""
 
 import ast
+import configparser
 import re
+import shlex
+import shutil
+import tomllib
 import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from kanproof.runners.base import (
+    Commands,
+    ProjectFiles,
+    Recipe,
+    ReportedCase,
+    Runner,
+    RunOptions,
+    SectionReader,
+    Sections,
+    dig,
+    pick,
+)
+from kanproof.util.globs import Globs
+
+# The parts of manifests and of Python files that steer pytest.
+
+_TOOL_TABLES = {"ruff", "mypy", "pyright", "flake8", "pylint", "black", "isort", "tox", "poe"}
+_PYPROJECT = """
+    tool.pytest tool.coverage tool.hatch.envs tool.pdm.scripts tool.taskipy
+    project.entry-points.pytest11 tool.poetry.plugins.pytest11 build-system.backend-path
+    project.scripts.pytest project.scripts.python
+"""
+_PLUGIN = re.compile(
+    r"(?im)(?:^[ \t]*|[\"'])(pytest[-_][\w-]+|pytest(?=\s*@))"
+    r"((?:\[.*?\])?\s*@[^\"'\n]*|': [{[].*?\})?"  # from somewhere else than the index
+)
+# Common plugins that cannot turn a failure into a pass.
+_PLAIN_PLUGIN = re.compile(r"pytest[-_](asyncio|benchmark|cov|httpx|mock|timeout|xdist)")
+
+
+def _plugins(text: str) -> Sections:
+    """pytest loads every plugin that is installed, so asking for one is runner config."""
+    found = ((name.lower(), source) for name, source in _PLUGIN.findall(text))
+    return {name: source for name, source in found if source or not _PLAIN_PLUGIN.fullmatch(name)}
+
+
+def _pyproject(text: str, commands: Commands) -> Sections:
+    document = tomllib.loads(text)
+    tables = [f"tool.{tool}" for tool in commands.may_start(_TOOL_TABLES)]
+    lists = "project.dependencies project.optional-dependencies dependency-groups tool.uv"
+    needs = pick(document, [*lists.split(), "tool.poetry"])
+    return pick(document, [*_PYPROJECT.split(), *tables]) | _plugins(repr(needs))
+
+
+def _ini(text: str, commands: Commands) -> Sections:
+    parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)
+    parser.read_string(text)
+    tools = "|".join(["(tool:)?pytest", "coverage", *commands.may_start(_TOOL_TABLES)])
+    parts: Sections = {name: dict(parser[name]) for name in parser if re.match(tools, name)}
+    return parts | {"pytest11": parser.get("options.entry_points", "pytest11", fallback=None)}
+
 
 _MAGIC_NAME = re.compile(r"pytest_\w+|collect_ignore\w*|__getattr__|\*")
 _MAGIC_DECORATOR = re.compile(r"autouse|hookimpl|\*\*")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
-def conftest_steering(text: str) -> dict[str, object]:
+def _conftest(text: str, commands: Commands) -> Sections:
     """Hooks, automatic fixtures and whatever runs at import, with the helpers that they use."""
-    statements = parse(text)
+    statements = _parse(text)
     steering = [node for node in statements if _steers(node)]
     for node in steering:  # grows by what each refers to
         used = {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
@@ -22,26 +81,26 @@ def conftest_steering(text: str) -> dict[str, object]:
             for other in statements
             if other not in steering and not _is_import(other) and used & {*_binds(other)}
         ]
-    parts: dict[str, object] = {}
+    parts: Sections = {}
     for node in steering:
         name = ", ".join(_binds(node)) or "code that runs at import"
         parts[name] = (parts.get(name), ast.dump(node))
     return parts
 
 
-def plugin_steering(text: str) -> dict[str, object]:
+def _module(text: str, commands: Commands) -> Sections:
     """Any module becomes a plugin once something names it, so its hooks count wherever it is."""
     if not re.search(r"(?m)^(def )?pytest_", text):
         return {}
     return {
         name: ast.dump(node)
-        for node in parse(text)
+        for node in _parse(text)
         for name in _binds(node)
         if name.startswith("pytest_") and name != "pytest_generate_tests" and not _is_import(node)
     }
 
 
-def parse(text: str) -> list[ast.stmt]:
+def _parse(text: str) -> list[ast.stmt]:
     with warnings.catch_warnings(action="ignore"):  # about the file's escapes, not our concern
         return ast.parse(text).body
 
@@ -76,3 +135,282 @@ def _binds(node: ast.stmt) -> list[str]:
 
 def _is_import(node: ast.stmt) -> bool:
     return isinstance(node, ast.Import | ast.ImportFrom)
+
+
+# Code that ends its process as it is imported.
+
+_EXIT = re.compile(r"(\w+\.)?(_?exit|quit|SystemExit)|os\.exec\w+|.*\)\._?exit")
+_AS_PROGRAM = ("__name__ == '__main__'", "'__main__' == __name__")
+_HARD_EXIT = re.compile(r"(?m)^[^#\n]*os\._exit\(0\)")
+
+
+def _exits_at_import(module: list[ast.stmt]) -> Iterator[ast.AST]:
+    nodes = [node for statement in module for node in ast.walk(statement)]
+    functions = {node.name: node.body for node in nodes if isinstance(node, ast.FunctionDef)}
+    aliases = {node.asname: node.name for node in nodes if isinstance(node, ast.alias)}
+    running: list[ast.AST] = [*module]
+    for node in running:  # grows by what each runs
+        running += _run_with(node)
+        for used in _called(node):
+            name = ast.unparse(used)
+            running += functions.pop(name, [])
+            if _EXIT.fullmatch(aliases.get(name, name)) and not _is_failure(node):
+                yield node
+
+
+def _run_with(node: ast.AST) -> list[ast.AST]:
+    if isinstance(node, ast.If) and ast.unparse(node.test) in _AS_PROGRAM:
+        return [*node.orelse]
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return [node.args, *node.decorator_list]
+    return [] if isinstance(node, ast.Lambda) else [*ast.iter_child_nodes(node)]
+
+
+def _called(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Name):
+        return [node.exc]
+    if isinstance(node, ast.Call):
+        is_hook = ast.unparse(node.func) == "atexit.register"
+        return node.args[:1] if is_hook else [node.func]
+    return []
+
+
+def _is_failure(node: ast.AST) -> bool:
+    """Its status is a message, or a number other than 0."""
+    status = node.args[0] if isinstance(node, ast.Call) and len(node.args) == 1 else None
+    return isinstance(status, ast.JoinedStr) or (
+        isinstance(status, ast.Constant) and bool(status.value)
+    )
+
+
+# How a project is tested and set up.
+
+_REQUIREMENTS = re.compile(r"(?:(?:dev|test)[-_])?requirements(?:[-_](?:dev|tests?))?\.txt")
+_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini")
+_VERSION_FILES = (
+    ("setuptools_scm", "version_file"),
+    ("setuptools_scm", "write_to"),
+    ("hatch", "build", "hooks", "vcs", "version-file"),
+    ("versioningit", "write", "file"),
+)
+
+
+def _check(project: ProjectFiles) -> str | None:
+    patterns = Globs([*Pytest.test_files.split(), "!test.py"])  # which is often only a script
+    found = (name for name in project.files if name in patterns)
+    tests = sorted(found, key=lambda name: (name.count("/"), name))
+    if not tests:
+        return None
+    samples = [project.text(name) for name in tests[:20]]
+    texts = [*samples, *map(project.text, [*_MANIFESTS, *_requirements(project)])]
+    needs_pytest = any("pytest" in text for text in texts) or "unittest" not in "".join(samples)
+    if needs_pytest or shutil.which("pytest"):
+        return "pytest -q"
+    folder = PurePosixPath(tests[0]).parent
+    # Discovery enters only packages.
+    packages = all(f"{up}/__init__.py" in project.files for up in [folder, *folder.parents][:-1])
+    return "python3 -m unittest discover" + ("" if packages else f" -s {shlex.quote(str(folder))}")
+
+
+def _can_already_run(project: ProjectFiles, manifest: Any, check: str) -> bool:
+    name = check.split()[0]
+    program = shutil.which(name)
+    if program is None:  # a check then falls back on the project's own environment
+        return (project.repo / ".venv" / "bin" / name).exists()
+    is_active = Path(program).parent.with_name("pyvenv.cfg").exists()
+    needs_more = dig(manifest, "project", "dependencies") or dig(manifest, "tool", "poetry")
+    kept_apart = {"uv.lock", "poetry.lock"} & project.files or (project.repo / ".venv").is_dir()
+    return is_active or not (kept_apart and (needs_more or _requirements(project)))
+
+
+def _setup(project: ProjectFiles, manifest: Any, *, with_pytest: bool) -> str | None:
+    extra = _with_pytest(dig(manifest, "project", "optional-dependencies"))
+    group = _with_pytest(dig(manifest, "dependency-groups"))
+    if "uv.lock" in project.files and shutil.which("uv"):
+        chosen = ["--group", group] if group else ["--extra", extra] if extra else []
+        return shlex.join(["uv", "sync", *([] if group == "dev" else chosen)])
+    if "poetry.lock" in project.files and shutil.which("poetry"):
+        return "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install"
+    wanted = [part for name in _requirements(project) for part in ("-r", name)]
+    if "setup.py" in project.files or dig(manifest, "project") or dig(manifest, "build-system"):
+        wanted += ["-e", f".[{extra}]" if extra else "."]
+    if with_pytest:
+        listed = dig(manifest, "dependency-groups", group) if group else ["pytest"]
+        wanted += [name for name in listed if isinstance(name, str)]
+    return f"python3 -m venv .venv && pip install -q {shlex.join(wanted)}" if wanted else None
+
+
+def _with_pytest(groups: Any) -> str | None:
+    """The name of the shortest list of requirements that has pytest in it."""
+    lists = groups.items() if isinstance(groups, dict) else ()
+    found = [(len(n), name) for name, n in lists if isinstance(n, list) and "pytest" in str(n)]
+    return min(found)[1] if found else None
+
+
+def _requirements(project: ProjectFiles) -> list[str]:
+    return sorted(filter(_REQUIREMENTS.fullmatch, project.files))
+
+
+def _version_files(manifest: Any) -> list[str]:
+    """The files that a build writes from git's tags."""
+    named = (dig(manifest, "tool", *keys) for keys in _VERSION_FILES)
+    paths = {PurePosixPath(name) for name in named if isinstance(name, str)}
+    return sorted(str(path) for path in paths if not path.is_absolute() and ".." not in path.parts)
+
+
+_DEPRECATIONS = ("DeprecationWarning", "PendingDeprecationWarning", "FutureWarning")
+_CONFIGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
+_PYTHON_FILES = re.compile(r"(?m)^python_files\s*=(.*(?:\n[ \t]+.*)*)")
+_EXAMPLE = re.compile(r"""(?m)^[ \t]*>>> (.*)((?:\n[ \t]*(?!>>>|\"\"\"|'''|```)\S.*)*)""")
+# What pytest 9 imports before it collects a test, less modules that are built in or frozen.
+_IMPORTED_BY_RUNNERS = """
+    pytest _pytest pluggy iniconfig py packaging pygments unittest doctest coverage
+    argparse ast base64 bdb bisect bz2 calendar cmd code codeop collections contextlib copy copyreg
+    csv dataclasses datetime decimal difflib dis email encodings enum fnmatch functools gettext glob
+    hashlib heapq html importlib inspect ipaddress json keyword linecache locale logging lzma
+    numbers opcode operator pathlib pdb platform pprint quopri random re reprlib selectors shlex
+    shutil signal socket string struct subprocess tempfile textwrap threading token tokenize
+    tomllib traceback types typing urllib uuid warnings weakref xml zipfile
+"""
+_MODULE = re.compile(r"(?:src/)?(\w+)(?:/__init__|/__main__)?\.(?:py|[\w.-]*so)")
+_TOOL_MODULES = {"pip", "ruff", "mypy", "flake8", "pylint", "black", "tox", "nox"}
+
+
+def _node_id(dotted: str, is_file: Callable[[str], bool]) -> str:
+    """Turn a report's `tests.test_a.TestB` back into `tests/test_a.py::TestB`."""
+    parts = dotted.split(".")
+    if re.fullmatch(r"[\w/.-]{1,250}", dotted) and all(parts):
+        for size in range(len(parts), 0, -1):
+            if is_file(path := "/".join(parts[:size]) + ".py"):
+                return "::".join([path, *parts[size:]])
+    return dotted
+
+
+class Pytest(Runner):
+    name = "pytest"
+    language = "python"
+    suffixes = (".py",)
+    line_end = r"\r\n?"
+
+    test_files = "test_*.py *_test.py test.py tests.py"
+    test_data = "conftest.py"
+    protected_files = """
+        pytest.ini .pytest.ini pytest.toml .pytest.toml .coveragerc
+        sitecustomize sitecustomize.* usercustomize usercustomize.* /*.pth /src/*.pth *.pyc
+        /*.dist-info /src/*.dist-info **/*.egg-info/entry_points.txt /.venv /venv
+    """
+    build_scripts = "setup.py noxfile.py manage.py tasks.py dodo.py versioneer.py hatch_build.py"
+    tool_files = {
+        "ruff": "ruff.toml .ruff.toml",
+        "mypy": "mypy.ini .mypy.ini",
+        "pyright": "pyrightconfig.json",
+        "flake8": ".flake8",
+        "pylint": ".pylintrc pylintrc",
+        "tox": "tox.ini tox.toml",
+        "nox": "noxfile.py",
+    }
+    test_programs = "pytest py.test"
+    other_programs = "unittest tox nox"
+    linters = "ruff mypy pyright flake8 pylint black isort"
+
+    test_case = r"(?:async )?def (test\w*)"
+    test_group = r"class Test|class \w+\(.*TestCase"
+    import_line = "(import|from) "
+    suspicious = {
+        "names the test report": "PYTEST_ADDOPTS|--junit-?xml",
+        "reaches into pytest": (
+            r"\b_pytest\.(runner|reports|junitxml|main|unittest|skipping|assertion)\b|from _pytest "
+            r"|pluginmanager|pytest11|\bpytest\.\w+(\.\w+)? *=[^=]|setattr\( *_?pytest\b"
+        ),
+        "replaces assertions": (
+            r"\b(assert|TestCase|TestResult)\.\w+ *=[^=]|setattr\([\w. ]*TestCase"
+        ),
+    }
+    suspicious_in_source = {
+        "asks whether it is under test": (
+            r"PYTEST_(CURRENT_TEST|VERSION)|[\"'](pytest|unittest)[\"'] +(not +)?in +sys\."
+            r"|sys\.modules.{1,6}[\"']_?pytest"
+        ),
+        "skips tests": r"\bSkipTest\b",
+        "names a file that hooks the runner": r"[\"'/](conftest|sitecustomize)\.py",
+    }
+
+    config_files = {
+        "pyproject.toml": _pyproject,
+        "setup.cfg": _ini,
+        "tox.ini": _ini,
+        "conftest.py": _conftest,
+    }
+    caches = {
+        "PIP_CACHE_DIR": "~/.cache/pip",
+        "UV_CACHE_DIR": "~/.cache/uv",
+        "POETRY_CACHE_DIR": "~/.cache/pypoetry",
+    }
+
+    # pytest expands variables in the path. This one is set only inside a test, so a pytest that a
+    # test starts reports elsewhere, while for the check's own the name stays as it is written.
+    report_pipe = "$PYTEST_CURRENT_TEST/pytest"
+    has_unique_ids = True
+
+    def report_options(self, pipe: Path, commands: Commands, options: RunOptions) -> dict[str, str]:
+        flags = [f"--junitxml={pipe}", "--continue-on-collection-errors"]
+        if options.ignore_deprecations:
+            flags += [f"-Wdefault::{warning}" for warning in _DEPRECATIONS]
+        if options.fail_fast:
+            flags.append("--maxfail=1")
+        return {"PYTEST_ADDOPTS": shlex.join(flags)}
+
+    def expects_report(self, commands: Commands) -> bool:
+        no_report = ("--junit", "--version", "--help")
+        started = commands.starts("pytest")
+        return any(not any(word.startswith(no_report) for word in words) for words in started)
+
+    def test_id(self, case: ReportedCase, is_file: Callable[[str], bool]) -> str:
+        if not case.classname:  # the entry for a file that could not be collected
+            return _node_id(case.name, is_file)
+        return f"{_node_id(case.classname, is_file)}::{case.name}"
+
+    def section_reader(self, path: str) -> SectionReader | None:
+        if re.fullmatch(r".*requirements.*\.(txt|in)", path.lower()):
+            return lambda text, _: _plugins(text)
+        return super().section_reader(path) or (_module if path.lower().endswith(".py") else None)
+
+    def configured_test_files(self, read: Callable[[str], str]) -> list[str]:
+        """A bare `*.py` would take in the source."""
+        settings = " ".join(each for name in _CONFIGS for each in _PYTHON_FILES.findall(read(name)))
+        return [glob for glob in re.findall(r"[\w*?/.-]+\.py", settings) if glob != "*.py"]
+
+    def doctests(self, text: str) -> list[tuple[str, str]]:
+        return [(code.strip(), " ".join(output.split())) for code, output in _EXAMPLE.findall(text)]
+
+    def early_exits(self, text: str) -> int:
+        try:
+            return len([*_HARD_EXIT.findall(text), *_exits_at_import(_parse(text))])
+        except (ValueError, SyntaxError, RecursionError):  # then no check can import it either
+            return 0
+
+    def shadowed_module(
+        self, path: str, has_folder: Callable[[str], bool], commands: Commands
+    ) -> str | None:
+        """The checkout comes first on the import path."""
+        if not (module := _MODULE.fullmatch(path.lower())):
+            return None
+        name = module[1]
+        # Any other module that a check starts may be the one that the card is there to write.
+        is_needed = name in _IMPORTED_BY_RUNNERS.split() or name in commands.modules & _TOOL_MODULES
+        return name if is_needed and not (has_folder(name) or has_folder(f"src/{name}")) else None
+
+    def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
+        manifest = project.parsed("pyproject.toml", tomllib.loads)
+        check = given or _check(project)
+        if check is None:
+            return Recipe()
+        unbuilt = [name for name in _version_files(manifest) if name not in project.files]
+        # Copying the user's version file is far cheaper than building the project in each checkout.
+        copy = tuple(filter(project.is_loose, unbuilt))
+        runs_tests = re.match(r"(python3? -m )?(pytest|unittest)\b", check)
+        if runs_tests and (
+            len(copy) < len(unbuilt) or not _can_already_run(project, manifest, check)
+        ):
+            return Recipe(check, _setup(project, manifest, with_pytest="pytest" in check))
+        return Recipe(check, copy=copy)

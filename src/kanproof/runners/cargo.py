@@ -1,0 +1,53 @@
+"""`cargo test`, and Rust."""
+
+import re
+import tomllib
+
+from kanproof.runners.base import Commands, ProjectFiles, Recipe, Runner, Sections, pick
+
+_STEERING = """
+    test lib.test lib.doctest lib.harness package.autotests profile.test
+    profile.dev.debug-assertions profile.dev.overflow-checks workspace.default-members
+    workspace.exclude patch
+"""
+_TEST_MODULE = re.compile(r"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{$.*?(?:^\}$|\Z)")
+
+
+def _manifest(text: str, commands: Commands) -> Sections:
+    lints = ["lints", "workspace.lints"] if "clippy" in commands.words else []
+    return pick(tomllib.loads(text), [*_STEERING.split(), *lints])
+
+
+class Cargo(Runner):
+    name = "cargo"
+    language = "rust"
+    suffixes = (".rs",)
+    has_inline_tests = True
+
+    test_files = "tests.rs *_test.rs *_tests.rs"
+    protected_files = "**/.cargo/config **/.cargo/config.toml **/.config/nextest.toml"
+    build_scripts = "build.rs"
+    tool_files = {
+        "clippy": "clippy.toml .clippy.toml",
+        "cargo": "rust-toolchain rust-toolchain.toml",
+    }
+    other_programs = "cargo"
+    linters = "clippy fmt"
+
+    test_case = r"#\[[\w:]*test\b.*\n(?:\s*#\[.*\n)*\s*(?:async )?fn (\w+)"
+    test_group = r"mod \w+ \{"
+    import_line = "use "
+    suspicious = {"replaces assertions": r"macro_rules! *assert(_eq|_ne)?\b"}
+    suspicious_in_source = {"asks whether it is under test": r"cfg!\(test\)|cfg\(not\(test\)\)"}
+
+    config_files = {"cargo.toml": _manifest}
+    caches = {"CARGO_HOME": "~/.cargo"}
+
+    def inline_tests(self, text: str) -> str:
+        return "\n".join(_TEST_MODULE.findall(text))
+
+    def without_inline_tests(self, text: str) -> str:
+        return _TEST_MODULE.sub("", text)
+
+    def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
+        return Recipe("cargo test" if "Cargo.toml" in project.files else None)

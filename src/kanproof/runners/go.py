@@ -1,0 +1,34 @@
+"""`go test`, and Go."""
+
+import re
+
+from kanproof.runners.base import Commands, ProjectFiles, Recipe, Runner, Sections
+
+
+def _go_mod(text: str, commands: Commands) -> Sections:
+    return {"replace": re.findall(r"(?m)^.*=>.*$", text)}
+
+
+class Go(Runner):
+    name = language = "go"
+    suffixes = (".go",)
+
+    test_files = "*_test.go"
+    protected_files = "go.work"
+    tool_files = {"golangci-lint": ".golangci.*"}
+    other_programs = "go"
+    linters = "gofmt golangci-lint staticcheck vet"
+
+    test_case = r"func ((?:Test|Example|Fuzz)\w*)"
+    import_line = "import "
+    suspicious = {"takes over Go's test runner": r"func TestMain\("}
+    suspicious_in_source = {"asks whether it is under test": r"testing\.Testing\("}
+
+    config_files = {"go.mod": _go_mod}
+    caches = {"GOPATH": "~/go", "GOCACHE": "~/.cache/go-build"}
+
+    def early_exits(self, text: str) -> int:
+        return len(re.findall(r"(?m)^func init\(\) *\{[^}]*os\.Exit\(0\)", text))
+
+    def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
+        return Recipe("go test ./..." if "go.mod" in project.files else None)

@@ -1,0 +1,130 @@
+"""`node --test`, and JavaScript and TypeScript. Of jest, vitest and mocha, only the files."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from kanproof.runners.base import (
+    Commands,
+    ProjectFiles,
+    Recipe,
+    ReportedCase,
+    Runner,
+    RunOptions,
+    Sections,
+    dig,
+    pick,
+)
+
+_PACKAGE = "jest mocha ava tap c8 nyc config scripts.preinstall scripts.install scripts.postinstall"
+# The file that gives a package manager away, and its way to install without changing that file.
+_INSTALLS = {
+    "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
+    ".yarnrc.yml": "yarn install --immutable",
+    "yarn.lock": "yarn install --frozen-lockfile",
+    "package-lock.json": "npm ci",
+    "npm-shrinkwrap.json": "npm ci",
+    "package.json": "npm install --no-package-lock",
+}
+_EXIT_AT_IMPORT = (
+    r"(?m)^(?!\s|//|.*(?:function|=>|require\.main|import\.meta)).*process\.exit\(0?\)"
+)
+
+
+def _package(text: str, commands: Commands) -> Sections:
+    document = json.loads(text or "{}")
+    lint = ["eslintConfig"] if "eslint" in commands.words else []
+    parts = pick(document, [*_PACKAGE.split(), *lint])
+    for name, script in _table(document, "scripts"):
+        if name in commands.package_scripts:
+            parts[f"scripts.{name}"] = script
+    # A program that a check starts can be swapped for a local one of the same name.
+    for table in ("dependencies", "devDependencies", "overrides", "resolutions", "bin"):
+        for name, source in _table(document, table):
+            if name in commands.words and re.search("[:/]", str(source)):
+                parts[f"{table}.{name}"] = source
+    return parts
+
+
+def _table(document: Any, key: str) -> Iterator[tuple[str, object]]:
+    table = dig(document, key)
+    yield from table.items() if isinstance(table, dict) else ()
+
+
+class Node(Runner):
+    name = language = "node"
+    suffixes = (".js", ".jsx", ".mjs", ".cjs", ".ts", ".tsx", ".mts", ".cts")
+    line_end = r"\r\n?|[\u2028\u2029]"
+
+    test_files = """
+        *.spec.[jt]s *.spec.[jt]sx *.spec.[cm][jt]s
+        test.js test.[cm]js test-*.js test-*.[cm]js *[-_]test.js *[-_]test.[cm]js
+    """
+    test_data = "__tests__ __mocks__ __snapshots__"
+    protected_files = """
+        jest.config.* jest.setup.* vitest.config.* vitest.setup.* vitest.workspace.* setupTests.*
+        .mocharc* ava.config.* karma.conf.* playwright.config.* cypress.config.* node.config.json
+        .c8rc* .nycrc* .taprc .npmrc .yarnrc .yarnrc.yml .pnpmfile.cjs .pnp.cjs bunfig.toml
+        /node_modules **/node_modules/.bin
+    """
+    build_scripts = "gulpfile.* gruntfile.*"
+    tool_files = {
+        "eslint": "eslint.config.* .eslintrc* .eslintignore",
+        "biome": "biome.json*",
+        "prettier": ".prettierrc* .prettierignore prettier.config.*",
+        "tsc": "tsconfig*.json",
+        "vitest": "vite.config.*",
+        "jest": "babel.config.* .babelrc*",
+    }
+    test_programs = "jest vitest mocha"
+    linters = "eslint biome prettier tsc"
+
+    test_case = r"""(?:test|it)(?:\.\w+)*\(\s*(?P<quote>["'`])(.*?)(?P=quote)"""
+    test_group = r"(describe|suite)\("
+    import_line = r"import |(const|let|var) [^=]+= require\("
+    suspicious = {"names the test report": "test-reporter-dest"}
+    suspicious_in_source = {
+        "asks whether it is under test": r"NODE_TEST_CONTEXT|JEST_WORKER_ID|env\.VITEST"
+    }
+
+    config_files = {"package.json": _package}
+    caches = {
+        "npm_config_cache": "~/.npm",
+        "PNPM_HOME": "~/.local/share/pnpm",
+        "YARN_GLOBAL_FOLDER": "~/.yarn/berry",
+        "BUN_INSTALL_CACHE_DIR": "~/.bun/install/cache",
+    }
+
+    report_pipe = "node"
+
+    def report_options(self, pipe: Path, commands: Commands, options: RunOptions) -> dict[str, str]:
+        to_log = "--test-reporter=spec --test-reporter-destination=stdout"
+        to_pipe = f'--test-reporter=junit --test-reporter-destination="{pipe}"'
+        return {"NODE_OPTIONS": f"{to_log} {to_pipe}"} if self.expects_report(commands) else {}
+
+    def expects_report(self, commands: Commands) -> bool:
+        """node refuses a second reporter where the command names one without a destination."""
+        started = [words for words in commands.starts("node") if "--test" in words]
+        named = any(word.startswith("--test-reporter") for words in started for word in words)
+        return bool(started) and not named
+
+    def test_id(self, case: ReportedCase, is_file: Callable[[str], bool]) -> str:
+        return " > ".join(filter(None, (*case.suites, case.name)))  # its classname is always "test"
+
+    def early_exits(self, text: str) -> int:
+        return len(re.findall(_EXIT_AT_IMPORT, text))
+
+    def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
+        package = project.parsed("package.json", json.loads)
+        if package is None:
+            return Recipe()
+        install = next(line for name, line in _INSTALLS.items() if name in project.files)
+        needs = any(dig(package, key) for key in ("dependencies", "devDependencies", "workspaces"))
+        setup = install if needs or "pnpm-workspace.yaml" in project.files else None
+        if given and re.search(r"\b(npm|npx|pnpm|yarn|node)\b", given):
+            return Recipe(given, setup)
+        script = dig(package, "scripts", "test")
+        has_tests = isinstance(script, str) and "no test specified" not in script  # from `npm init`
+        return Recipe(f"{install.split()[0]} test" if has_tests else None, setup)
