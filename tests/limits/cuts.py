@@ -4,9 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from kanproof.cluster import logs
+from kanproof.board.cards import logs
+from kanproof.cluster.uploader import send_log
 from kanproof.dispatch.dispatcher import Pass
 from kanproof.mcp.toolbox import bounded
 from kanproof.model.limits import KIB, MIB
@@ -43,10 +42,9 @@ def log(_, size):
 @cut(None, "A check's or deploy's log", MIB, "1 bytes cut")
 def log_that_travels(stage, size):
     card_id, output = stage.create(), "x" * size
-    stage.system.config = replace(stage.system.config, engine="ray")
     Path("check.log").write_text(output)
     with stage.system.write():
-        logs.keep(stage.system, card_id, Path("check.log"))
+        send_log(stage.system, card_id, Path("check.log"), "")
     return output, logs.read(stage.system, card_id, "check.log").decode()
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kanproof.board.context import Board
 from kanproof.board.runs import starts, workspaces
-from kanproof.cluster import base_sync
+from kanproof.cluster import base_sync, uploader
 from kanproof.model.lifecycle import Actor
 from kanproof.model.settings import Config, Landing
 from kanproof.store import runs
@@ -51,7 +51,7 @@ class Machines:
         """The run ends with its work unfinished, and the card is ready again."""
         run = self.home.card(worker.actor.card_id).current_run_id
         with self.on(worker):
-            workspaces.upload_unfinished(worker, runs.get(worker.db, run))
+            uploader.upload_unfinished(worker, runs.get(worker.db, run))
         do(self.home, "reclaim", task_id=worker.actor.card_id)
 
     @contextmanager

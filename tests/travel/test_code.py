@@ -37,7 +37,7 @@ def test_work_done_on_a_node_is_read_anywhere_and_lands_only_at_home(machines, r
     assert "+from the node" in machines.do(machines.two, "diff", task_id=card_id).diff
 
     assert land(machines.two) == []  # though it sees a repository at that very path
-    assert "waiting for a dispatcher on" in repo_owner.awaited(machines.two, str(repo))
+    assert "waiting for a dispatcher on" in machines.two.repos.awaited(str(repo))
     assert land(machines.home) == [card_id]
     assert head(repo, "main^2") == own
 
@@ -70,7 +70,7 @@ def test_a_run_that_was_given_up_cannot_send_its_work(machines):
     write(folder, {"late.txt": "from a node that was cut off\n"})
     do(machines.home, "reclaim", task_id=card_id)
     with pytest.raises(StaleRun):
-        workspaces.upload_unfinished(worker, runs.get(worker.db, worker.actor.run_id))
+        uploader.upload_unfinished(worker, runs.get(worker.db, worker.actor.run_id))
     assert machines.home.db.value("SELECT count(*) FROM parcels WHERE kind = 'work'") == 0
 
 

@@ -17,7 +17,7 @@ def as_node(monkeypatch, tmp_path):
     def acting(deputy):
         with monkeypatch.context() as node:
             node.setenv("KANPROOF_HOME", str(tmp_path / "node"))
-            node.setattr(keys, "_deputy", None)  # which is put back afterwards
+            node.setattr(keys, "_delegated", None)  # which is put back afterwards
             keys.act_as(deputy)
             yield
 

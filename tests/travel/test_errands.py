@@ -92,7 +92,7 @@ def test_run_waits_a_while_for_lost_checks_if_it_ever_had_a_node_for_them(repo, 
 def test_an_outage_of_the_board_is_no_reason_for_run_to_leave_a_card_unlanded(machines):
     card_id = hand_in(machines)
     with (
-        patch.object(work_sync, "fetch_work", side_effect=Unreachable("Away.")),
+        patch.object(work_sync.BoardSync, "fetch_commit", side_effect=Unreachable("Away.")),
         pytest.raises(Unreachable),
     ):
         MergeQueue(machines.home.acting_as(SYSTEM)).tick()

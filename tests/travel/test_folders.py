@@ -3,7 +3,7 @@ import tarfile
 
 import pytest
 
-from kanproof.cluster import blobs, work_sync
+from kanproof.cluster import blobs
 from kanproof.cluster.blobs import FolderBlob
 from kanproof.landing.queue import MergeQueue
 from kanproof.model.errors import Refused
@@ -42,7 +42,7 @@ def test_nothing_is_unpacked_outside_the_workspace(machines, tmp_path):
     card = machines.home.card(machines.create(workspace="scratch"))
     blobs.send(machines.one, "folder", card.id, FolderBlob("any"), fill)
     with pytest.raises(Refused, match="cannot be unpacked"):
-        work_sync.fetch_folder(machines.home, card)
+        machines.home.sync.fetch_folder(card)
     assert not (tmp_path / "planted").exists()
 
 
@@ -57,7 +57,7 @@ def test_a_workspace_is_sent_before_its_review_is_asked_for(machines):
     worker, folder = machines.start(machines.one, card_id)
     write(folder, {"report": "final\n"})
     machines.do(worker, "complete", request_review=True)
-    arrived = work_sync.fetch_folder(machines.two, machines.home.card(card_id))
+    arrived = machines.two.sync.fetch_folder(machines.home.card(card_id))
     assert (arrived / "report").read_text() == "final\n"
 
 
@@ -68,4 +68,4 @@ def test_what_a_lost_run_left_behind_never_passes_for_a_later_hand_in(machines):
     do(machines.home, "reclaim", task_id=card_id)
     worker, _ = machines.start(machines.two, card_id)
     machines.do(worker, "complete")
-    assert not list(work_sync.fetch_folder(machines.one, machines.home.card(card_id)).iterdir())
+    assert not list(machines.one.sync.fetch_folder(machines.home.card(card_id)).iterdir())

@@ -1,7 +1,8 @@
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kanproof.cluster import logs
+from kanproof.board.cards import logs
+from kanproof.cluster import uploader
 from kanproof.landing.queue import MergeQueue
 from kanproof.store import cluster
 from kanproof.util.logs import CappedLog
@@ -13,11 +14,11 @@ LIMIT = 1024
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.tuples(st.sampled_from([b"y\n", b"\0\xff", b"a line\n"]), st.integers(0, 300))))
 def test_a_copy_stays_capped_and_ends_just_as_its_file(machines, monkeypatch, bursts):
-    monkeypatch.setattr(logs, "LIVE_BYTES", 200)
-    monkeypatch.setattr(logs, "LOG_BYTES", LIMIT)
+    monkeypatch.setattr(uploader, "LIVE_BYTES", 200)
+    monkeypatch.setattr(uploader, "LOG_BYTES", LIMIT)
     card_id, node = machines.create(workspace="scratch"), machines.one
     path = node.places.run_log(card_id, 1)
-    copy = logs.LogCopy(card_id, path)
+    copy = uploader.LogCopy(card_id, path)
     with CappedLog(path, limit=LIMIT) as log:
         for text, times in bursts:
             log.write(text * times)

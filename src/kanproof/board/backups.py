@@ -16,9 +16,9 @@ from msgspec import Struct
 
 from kanproof.board import registry, transitions
 from kanproof.board.context import Board
+from kanproof.board.machines import folder_path
 from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.runs import exits
-from kanproof.cluster import work_sync
 from kanproof.model.errors import InvalidInput, Refused, StorageError
 from kanproof.model.lifecycle import PERSON
 from kanproof.process import locks, wakeup
@@ -161,7 +161,7 @@ def settle_in(board: Board, kept: Path | None) -> None:
             runs.update(board.db, run, live=False)
         for card in cards.search(board.db, archived=True):
             if card.workspace_path:
-                cards.update(board.db, card, workspace_path=str(work_sync.folder_path(board, card)))
+                cards.update(board.db, card, workspace_path=str(folder_path(board.places, card)))
         board.emit("restored", None)
     if kept:  # the logs of a card that is not on the board would look like a deleted row's
         for logs in list(Path(board.places.state).glob("logs/t_*")):

@@ -15,7 +15,6 @@ from msgspec import Struct
 from kanproof import skills as skills_module
 from kanproof.board import bases, notes, registry
 from kanproof.board.context import Board
-from kanproof.cluster import repo_owner
 from kanproof.git import locate
 from kanproof.model.cards import BaseSource, Card, Draft, WorkspaceKind
 from kanproof.model.errors import Forbidden, InvalidInput, LimitExceeded
@@ -100,7 +99,7 @@ class Placer:
 
     def _in_repo(self, folder: Path, own_base: str | None) -> Placement:
         board, landing = self._board, self._board.config.landing
-        repo = str(folder if repo_owner.elsewhere(board, str(folder)) else _top_of(folder))
+        repo = str(folder if board.repos.elsewhere(str(folder)) else _top_of(folder))
         rules = landing if landing and landing.repo == repo else None
         maker = board.card(None) if board.actor.in_run else None
         if maker and not rules and maker.repo != repo:
@@ -110,14 +109,14 @@ class Placer:
         else:
             base, source = bases.choose(board, repo, own_base)
         if maker is None:
-            repo_owner.claim(board, repo)
+            board.repos.claim(repo)
             bases.note_commit(board, repo, base)
         return Placement("worktree", None, repo, base, board.config.path if rules else None, source)
 
     def _note_home(self) -> None:
         """Its worker may make cards for the repository, on a machine that cannot see it."""
         if self._board.config.landing and not self._board.actor.in_run:
-            repo_owner.claim(self._board, self._board.config.landing.repo)
+            self._board.repos.claim(self._board.config.landing.repo)
 
     def _usual_repo(self) -> Path:
         config = self._board.config

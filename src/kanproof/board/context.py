@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from importlib import import_module
 from typing import Any, Self
 
+from kanproof.board.machines import Repos, Sync
 from kanproof.model.cards import Card, Event
 from kanproof.model.errors import Forbidden, InvalidInput, NotFound, StaleRun
 from kanproof.model.lifecycle import Actor
@@ -48,6 +51,28 @@ class Board:
         """A new connection, for another thread."""
         clock = None if self.clock == self.db.clock else self.clock
         return Board(self.places, self.config, actor or self.actor, clock=clock, patient=True)
+
+    @cached_property
+    def repos(self) -> Repos:
+        if self.config.engine == "local" and not self.places.is_shared:
+            return Repos()
+        shared: Repos = self.from_cluster("repo_owner").SharedRepos(self)
+        return shared
+
+    @cached_property
+    def sync(self) -> Sync:
+        """A board that has left a cluster may still hold the work and logs of its nodes."""
+        from kanproof.store.cluster import holds_copies  # not at the top: few commands ask
+
+        if self.repos.are_all_here and not holds_copies(self.db):
+            return Sync(self.places)
+        shared: Sync = self.from_cluster("work_sync").BoardSync(self)
+        return shared
+
+    @staticmethod
+    def from_cluster(module: str) -> Any:
+        """By name, as `cluster` builds on the board and one machine alone never loads it."""
+        return import_module(f"kanproof.cluster.{module}")
 
     def close(self) -> None:
         self.db.close()

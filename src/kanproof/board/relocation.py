@@ -5,7 +5,6 @@ from pathlib import Path
 
 from kanproof.board import registry
 from kanproof.board.context import Board
-from kanproof.cluster import repo_owner
 from kanproof.git import locate
 from kanproof.model.cards import Card
 from kanproof.model.errors import InvalidInput
@@ -20,7 +19,7 @@ def follow_project(board: Board) -> None:
     """
     config = board.config
     here = config.landing.repo if config.landing else config.repo
-    if here is None or repo_owner.is_shared(board):
+    if here is None or not board.repos.are_all_here:
         return
     for old in bases.repos(board.db):
         if old != here and has_left(old) and _is_same_repository(board, old, here):

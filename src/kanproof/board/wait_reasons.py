@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from kanproof.board import relocation
 from kanproof.board.context import Board
 from kanproof.board.runs.lanes import Capacity, format_time
-from kanproof.cluster import repo_owner
 from kanproof.model.cards import Card
 from kanproof.model.events import EventKind
 from kanproof.model.evidence import Reverted
@@ -78,7 +77,7 @@ class WaitReasons:
             case "qc_review":
                 return card.reason or self._review(card)
             case "landing":
-                awaited = card.reason or repo_owner.awaited(self._board, card.repo)
+                awaited = card.reason or self._board.repos.awaited(card.repo)
                 return awaited or "It is in the landing queue, waiting for its checks."
             case "done" if reverted := evidence.reverted(self._board.db, card):
                 return f"{card.reason} {_way_back(card, reverted)}"

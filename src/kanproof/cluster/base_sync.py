@@ -1,10 +1,6 @@
-"""Bringing this machine's mirror of a repository up to the base that its own machine published.
+"""The base of a repository, which its own machine publishes and the others mirror.
 
-Putting on the board what of the base it does not have yet.
-
-The dispatcher on a repository's own machine publishes the base, for the runs on others.
-
-Making this machine's copy of a repository the one in which cards land.
+Also the adoption of a repository by another machine.
 """
 
 import time
@@ -16,6 +12,7 @@ from pathlib import Path
 from kanproof.board.context import Board
 from kanproof.cluster import blobs, repo_owner
 from kanproof.cluster.blobs import HistoryBlob, Manifest
+from kanproof.cluster.repo_owner import usual_branch
 from kanproof.git import bases, locate, mirrors
 from kanproof.git.command import Git
 from kanproof.git.locate import HEADS
@@ -28,6 +25,7 @@ from kanproof.model.text import one_line
 from kanproof.process.locks import Lock
 from kanproof.store import cards, cluster, evidence, links, runs
 from kanproof.util.backoff import tries
+from kanproof.util.paths import machine_id
 
 PATIENCE_SECONDS = 30.0  # then an older base will do, if it has the work of the card's parents
 LONGEST_WAIT_SECONDS = 1800.0
@@ -36,8 +34,9 @@ _PARENTS_LOOKED_AT = 1000
 
 
 def for_run(board: Board, repo: str, run: Run, cancelled: Callable[[], bool]) -> Path:
-    """The repository, or a mirror with the base as it was once the run had started."""
-    if not repo_owner.is_shared(board) or (not run.supervised and repo_owner.is_here(board, repo)):
+    if not run.supervised:
+        board.repos.claim(repo)
+    if board.repos.are_all_here or not (run.supervised or board.repos.elsewhere(repo)):
         return Path(repo)
     began, patience = time.monotonic(), PATIENCE_SECONDS
     for _ in tries(_LOOK_SECONDS, longest=1):
@@ -57,7 +56,7 @@ def for_run(board: Board, repo: str, run: Run, cancelled: Callable[[], bool]) ->
 
 def with_commit(board: Board, repo: str, commit: str) -> Path:
     """The repository, or a mirror that has this commit of the base."""
-    if not repo_owner.elsewhere(board, repo):
+    if not board.repos.elsewhere(repo):
         return Path(repo)
     for _ in tries(5 * _LOOK_SECONDS, timeout=PATIENCE_SECONDS / 3):
         if (mirror := receive(board, repo)) and mirrors.present(Git(mirror), [commit]):
@@ -186,22 +185,23 @@ def _send(board: Board, repo: str, part: str, git: Git, tips: set[str]) -> None:
 
 def publish_requested(board: Board) -> None:
     """With Ray it does not wait to be asked, as the dispatcher may be gone by then."""
+    is_placed = board.config.engine == "ray"
     for repo, home in repo_owner.all_of(board).items():
-        if home.is_asked or _has_new_run(board, repo, home):
-            repo_owner.claim(board, repo)
+        has_new_run = is_placed and cluster.last_run_in(board.db, repo) > home.as_of_run
+        if home.is_asked or has_new_run:
+            board.repos.claim(repo)
             if repo_owner.is_mine(board, repo_owner.of(board, repo)):
                 refresh(board, repo)
 
 
 def refresh(board: Board, repo: str) -> None:
-
     with Lock.acquire(board.places.locks / "publishing"):
         # Noted before the base is read, so that the base is no older than any of these runs.
         with board.db.transaction():
             repo_owner.change(board, repo, is_asked=False)
             active = [*runs.live(board.db), *runs.claimed_by_hand(board.db)]
         at_work = filter(None, (cards.get(board.db, run.card_id) for run in active))
-        branch, trouble = repo_owner.usual_branch(board, repo), None
+        branch, trouble = usual_branch(board, repo), None
         wanted = {branch, *(card.base for card in at_work if card.repo == repo)}
         try:
             publish(board, repo, sorted(filter(None, wanted)))
@@ -214,28 +214,22 @@ def refresh(board: Board, repo: str) -> None:
             repo_owner.change(board, repo, branch=branch, as_of_run=as_of, trouble=trouble)
 
 
-def _has_new_run(board: Board, repo: str, home: repo_owner.RepoOwner) -> bool:
-    if board.config.engine != "ray":
-        return False
-    return cluster.last_run_in(board.db, repo) > home.as_of_run
-
-
 def transfer_ownership(board: Board, repo: Path) -> None:
     """Unlanded work is on the board, but what has landed must be in this copy already."""
     name = str(repo)
-    if not repo_owner.is_shared(board):
+    if board.repos.are_all_here:
         raise Refused("This board is a file that one machine uses, so there is nothing to adopt.")
     if not locate.is_repo(repo):
         raise Refused(f"{repo} is not a git repository. Run this in your clone of the project.")
     landed = _last_landed(board, repo)
     _check_up_to_date(board, repo, landed)
-    branch = repo_owner.usual_branch(board, name)
+    branch = usual_branch(board, name)
     with board.write():
         is_moving = any(card.moving_base_to for card in cards.search(board.db, status="landing"))
         if is_moving or _last_landed(board, repo) != landed:
             raise Refused("A card is being landed at this moment. Try again shortly.")
         repo_owner.change(
-            board, name, machine=repo_owner.this_machine(board), branch=branch, trouble=None
+            board, name, machine=machine_id(board.places.home), branch=branch, trouble=None
         )
         blobs.put_manifest(board, name, None)
         board.emit("repository_adopted", None, repo=name, host=repo_owner.of(board, name).host)

@@ -1,7 +1,4 @@
-"""Carrying a file through the board, a chunk to a transaction. None of it wakes anyone.
-
-What is written on each kind of parcel, and on the base as a whole.
-"""
+"""Carrying a file through the board, a chunk to a transaction. None of it wakes anyone."""
 
 import json
 import re
@@ -15,8 +12,10 @@ import msgspec
 from msgspec import Struct
 
 from kanproof.board.context import Board
-from kanproof.git.checkouts import Saved
+from kanproof.git import checkouts
+from kanproof.git.checkouts import Saved, Workspace
 from kanproof.git.mirrors import Part
+from kanproof.model.cards import Card
 from kanproof.model.errors import KanproofError, Refused, StorageError
 from kanproof.model.limits import MIB, PARCEL_BYTES, check_size
 from kanproof.store import cluster, memos
@@ -147,3 +146,11 @@ def manifest_of(board: Board, repo: str) -> Manifest | None:
 
 def put_manifest(board: Board, repo: str, manifest: Manifest | None) -> None:
     _PUBLISHED.of(repo).put(board.db, as_text(manifest) if manifest else "")
+
+
+def ahead_of(board: Board, card: Card, workspace: Workspace) -> Blob | None:
+    """The card's latest work, if the workspace is behind it."""
+    sent = cluster.blobs_of_owner(board.db, "work", card.id)
+    ledger = checkouts.load_state(workspace) if sent else None
+    known = (ledger.shared, ledger.saved and ledger.saved.commit) if ledger else ()
+    return sent[-1] if sent and work_in(sent[-1]).saved.commit not in known else None

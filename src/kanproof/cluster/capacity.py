@@ -102,6 +102,9 @@ class ClusterCapacity:
                     free[name] -= amount
                 return
 
+    def can_fit(self, needs: Needs) -> bool:
+        return bool(fit_nodes(self._board, needs))
+
     @property
     def _seen(self) -> Survey:
         return self.survey or Survey()

@@ -138,7 +138,7 @@ def _send(board: Board, repo: str, commits: list[str]) -> Blob:
 
 def _receive(board: Board, request: RemoteCheckRequest) -> Path:
     repo = request.landing.repo
-    if not repo_owner.elsewhere(board, repo):
+    if not board.repos.elsewhere(repo):
         return Path(repo)
     if (mirror := base_sync.receive(board, repo)) is None:
         raise Refused(f"{repo} has not been sent.")

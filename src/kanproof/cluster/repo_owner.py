@@ -11,9 +11,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
+from kanproof.board.machines import Repos
 from kanproof.git import locate
 from kanproof.model.errors import InvalidInput
 from kanproof.store import memos
+from kanproof.util.paths import machine_id
 
 
 class RepoOwner(Struct, frozen=True, kw_only=True):
@@ -31,13 +33,46 @@ class RepoOwner(Struct, frozen=True, kw_only=True):
 _OWNERS = memos.Memo("repositories", dict[str, RepoOwner])
 
 
-def is_shared(board: Board) -> bool:
-    """Whether other machines may be using the board. If not, nothing is copied to it."""
-    return board.config.engine == "ray" or board.places.is_shared
+class SharedRepos(Repos):
+    are_all_here = False
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+
+    def elsewhere(self, repo: str | None) -> str | None:
+        owner = of(self._board, repo) if repo else RepoOwner()
+        return owner.host if owner.machine and not is_mine(self._board, owner) else None
+
+    def claim(self, repo: str) -> None:
+        """The copy that counts is the first for which a card is made, or in which there is work."""
+        board = self._board
+        if of(board, repo).machine is None and locate.is_repo(Path(repo)):
+            branch = usual_branch(board, repo)
+            with board.write():
+                if of(board, repo).machine is None:
+                    change(board, repo, machine=machine_id(board.places.home), branch=branch)
+
+    def path(self, repo: str) -> Path:
+        return mirror_of(self._board, repo) if self.elsewhere(repo) else Path(repo)
+
+    def base_for(self, repo: str, named: str | None) -> str:
+        if self.elsewhere(repo) and (branch := named or of(self._board, repo).branch):
+            return branch
+        return super().base_for(repo, named)
+
+    def awaited(self, repo: str | None) -> str | None:
+        if (host := self.elsewhere(repo)) is None:
+            return None
+        return (
+            f"It is waiting for a dispatcher on {host}, which has {repo}. If the repository has "
+            "moved, run `kanproof adopt-repo` in it."
+        )
 
 
 def all_of(board: Board) -> dict[str, RepoOwner]:
-    return (is_shared(board) and _OWNERS.get(board.db)) or {}
+    if board.repos.are_all_here:  # the board may have left a cluster
+        return {}
+    return _OWNERS.get(board.db) or {}
 
 
 def of(board: Board, repo: str) -> RepoOwner:
@@ -45,34 +80,7 @@ def of(board: Board, repo: str) -> RepoOwner:
 
 
 def is_mine(board: Board, home: RepoOwner) -> bool:
-    return home.machine == this_machine(board)
-
-
-def elsewhere(board: Board, repo: str | None) -> RepoOwner | None:
-    """The repository's home, if that is known to be another machine."""
-    home = of(board, repo) if repo else RepoOwner()
-    return home if home.machine and not is_mine(board, home) else None
-
-
-def claim(board: Board, repo: str) -> None:
-    """The copy that counts is the first for which a card is made, or in which there is work."""
-    if is_shared(board) and of(board, repo).machine is None and locate.is_repo(Path(repo)):
-        branch = usual_branch(board, repo)
-        with board.write():
-            if of(board, repo).machine is None:
-                change(board, repo, machine=this_machine(board), branch=branch)
-
-
-def is_here(board: Board, repo: str) -> bool:
-    """It claims a repository that no machine has, so ask only where there is work to do in it."""
-    claim(board, repo)
-    return not elsewhere(board, repo)
-
-
-def local_path(board: Board, repo: str | None) -> Path:
-    """Where this machine runs git for that repository."""
-    assert repo is not None
-    return mirror_of(board, repo) if elsewhere(board, repo) else Path(repo)
+    return home.machine == machine_id(board.places.home)
 
 
 def mirror_of(board: Board, repo: str) -> Path:
@@ -87,11 +95,16 @@ def change(board: Board, repo: str, **changes: Any) -> None:
     _OWNERS.put(board.db, all_of(board) | {repo: replace(of(board, repo), **changes)})
 
 
+def elsewhere(board: Board, repo: str | None) -> str | None:
+    return board.repos.elsewhere(repo)
+
+
+def is_shared(board: Board) -> bool:
+    return not board.repos.are_all_here
+
+
 def base_for(board: Board, repo: str, named: str | None) -> str:
-    """The branch on which new work would land."""
-    if (home := elsewhere(board, repo)) and (branch := named or home.branch):
-        return branch
-    return locate.resolve_base(Path(repo), named)
+    return board.repos.base_for(repo, named)
 
 
 def usual_branch(board: Board, repo: str) -> str | None:
@@ -100,19 +113,3 @@ def usual_branch(board: Board, repo: str) -> str | None:
         return locate.resolve_base(Path(repo), rules.base if rules and rules.repo == repo else None)
     except InvalidInput:  # as with no branch checked out; cards that exist name their own
         return None
-
-
-def awaited(board: Board, repo: str | None) -> str | None:
-    """For a card that only the repository's machine can move on, where that is another."""
-    if (home := elsewhere(board, repo)) is None:
-        return None
-    return (
-        f"It is waiting for a dispatcher on {home.host}, which has {repo}. If the repository has "
-        "moved, run `kanproof adopt-repo` in it."
-    )
-
-
-def this_machine(board: Board) -> str:
-    from kanproof.util.paths import machine_id
-
-    return machine_id(board.places.home)

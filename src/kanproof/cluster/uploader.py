@@ -1,10 +1,12 @@
 """What a run leaves on the board for other machines: its logs as they grow, and then its work.
 
-Freeing a node's disk of cards that are over. The board has their logs and any unlanded work.
+Logs are masked before they reach their files. A node then frees its disk of cards that are over.
 """
 
+import hashlib
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,30 +14,178 @@ from typing import Self
 
 from kanproof.board.context import Board
 from kanproof.board.runs import workspaces
-from kanproof.cluster import logs, repo_owner, work_sync
+from kanproof.cluster import blobs, repo_owner
+from kanproof.git import checkouts
 from kanproof.model.cards import Card
 from kanproof.model.errors import KanproofError, StorageError
+from kanproof.model.limits import KIB, LOG_BYTES, MIB
 from kanproof.model.runs import Run
 from kanproof.model.text import one_line
 from kanproof.process.locks import Lock
 from kanproof.store import cards, cluster, runs
-from kanproof.supervisor.server import RunServer
 from kanproof.util.backoff import retry
+from kanproof.util.logs import read_log
 from kanproof.util.untrusted_folders import remove_path
 
-INTERVAL_SECONDS = 600
+LOOK_SECONDS = 2.0
+LIVE_BYTES = 128 * KIB  # at each look; a worker that prints more is caught up with at its end
+CHECK_BYTES = 1 * MIB
+_PIECE_BYTES = 256 * KIB
+_SKIPPED = b"\n[... more is shown once the run has ended ...]\n"
+_INSISTING_SECONDS = 60
+_CLEANING_SECONDS = 600
+
+
+class LogCopy:
+    """The board's copy of a log that is still being written."""
+
+    def __init__(self, card_id: str, path: Path) -> None:
+        self._card_id, self._path = card_id, path
+        self._read = self._stored = 0
+        self._digest = hashlib.sha256()  # of what is stored
+        self._is_in_doubt = False
+
+    def is_behind(self) -> bool:
+        return self._path.stat().st_size != self._read
+
+    def follow(self, board: Board) -> None:
+        size = self._path.stat().st_size
+        start = self._read if 0 < size - self._read <= LIVE_BYTES else max(size - LIVE_BYTES, 0)
+        with self._path.open("rb") as file:
+            file.seek(start)
+            fresh = file.read(size - start)
+        afresh = self._stored + len(fresh) + len(_SKIPPED) > LOG_BYTES
+        content = _SKIPPED + fresh if afresh or start != self._read else fresh
+        self._store(board, content, afresh=afresh)
+        self._read = start + len(fresh)
+
+    def finish(self, board: Board) -> None:
+        """Make the copy just what the file is."""
+        content = read_log(self._path)
+        is_sound = hashlib.sha256(content[: self._stored]).digest() == self._digest.digest()
+        if self._is_in_doubt or not is_sound:
+            self._store(board, content, afresh=True)
+        elif len(content) > self._stored:
+            self._store(board, content[self._stored :], afresh=False)
+
+    def _store(self, board: Board, content: bytes, *, afresh: bool) -> None:
+        # A commit whose answer is lost may still have been made.
+        was_in_doubt, self._is_in_doubt = self._is_in_doubt, True
+        with board.db.transaction():
+            _put(board, self._card_id, self._path.name, content, afresh=afresh)
+        if afresh:
+            self._stored, self._digest = 0, hashlib.sha256()
+        self._is_in_doubt = was_in_doubt and not afresh
+        self._stored += len(content)
+        self._digest.update(content)
+
+
+class Uploader:
+    """It borrows the connection that serves the worker, which is idle nearly all the time."""
+
+    def __init__(self, run: Run, folder: Path, in_turn: Callable[..., None]) -> None:
+        self._run, self._folder, self._in_turn = run, folder, in_turn
+        self._copies: dict[Path, LogCopy] = {}
+        self._ending = threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="logs", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ending.set()
+        self._thread.join()
+        deadline = time.monotonic() + _INSISTING_SECONDS
+        for step in (self._send_work, self._send_logs, _tidy):
+            # Whatever cannot be sent is still on this machine, and the run's end must be recorded.
+            with suppress(StorageError):
+                left = deadline - time.monotonic()
+                retry(partial(self._in_turn, step), StorageError, 1, timeout=left)
+
+    def _follow(self) -> None:
+        while not self._ending.wait(LOOK_SECONDS):
+            with suppress(StorageError, OSError):  # the next look catches up
+                if grown := [copy for copy in self._all_copies() if copy.is_behind()]:
+                    self._in_turn(partial(_catch_up, copies=grown))
+
+    def _send_work(self, board: Board) -> None:
+        try:
+            upload_unfinished(board, self._run)
+        except StorageError:
+            raise
+        except (KanproofError, OSError) as error:
+            note = f"\n[Its unfinished work stays on {self._run.host}. {one_line(str(error))}]\n"
+            log = board.places.run_log(self._run.card_id, self._run.id)
+            with suppress(OSError), log.open("a", encoding="utf-8") as file:
+                file.write(note)
+
+    def _send_logs(self, board: Board) -> None:
+        for copy in self._all_copies():
+            with suppress(OSError):
+                copy.finish(board)
+
+    def _all_copies(self) -> list[LogCopy]:
+        for path in self._folder.glob(f"run-{self._run.id}[.-]*"):
+            self._copies.setdefault(path, LogCopy(self._run.card_id, path))
+        return list(self._copies.values())
+
+
+def _catch_up(board: Board, copies: list[LogCopy]) -> None:
+    try:
+        for copy in copies:
+            copy.follow(board)
+    finally:
+        board.db.rest()
+
+
+def _tidy(board: Board) -> None:
+    with suppress(KanproofError, OSError):  # the next run tries again
+        clean_node(board)
+
+
+def upload_unfinished(board: Board, run: Run) -> None:
+    """Put a run's unfinished work on the board, so that any machine can go on with it."""
+    card = board.card(run.card_id)
+    if run.purpose != "work" or card.status == "done":
+        return
+    if card.workspace_kind == "scratch":
+        board.sync.send_folder(card)
+    elif card.is_code and runs.get(board.db, run.id).outcome != "completed":
+        workspace = workspaces.workspace_of(board, card)
+        ledger = checkouts.load_state(workspace)
+        if ledger and ledger.ready and not blobs.ahead_of(board, card, workspace):
+            workspaces.save(board, card, workspace, ledger)
+            board.sync.send_work(card, workspace)
+
+
+def send_log(board: Board, card_id: str, path: Path, prefix: str) -> None:
+    if content := read_log(path):
+        if (cut := len(content) - CHECK_BYTES) > 0:
+            half, note = CHECK_BYTES // 2, f"\n[... {cut} bytes cut ...]\n".encode()
+            content = content[:half] + note + content[-half:]
+        _put(board, card_id, prefix + path.name, content, afresh=True)
+
+
+def _put(board: Board, card_id: str, name: str, content: bytes, *, afresh: bool) -> None:
+    if afresh:
+        cluster.delete_log(board.db, card_id, name)
+    for start in range(0, len(content), _PIECE_BYTES):
+        piece = content[start : start + _PIECE_BYTES]
+        cluster.append_log(board.db, card_id, name, piece, board.now())
 
 
 def clean_node(board: Board) -> None:
     """Do what `gc` would, on a machine where nobody runs it."""
     stamp = board.places.locks / "tidied"
-    is_due = not stamp.exists() or abs(time.time() - stamp.stat().st_mtime) > INTERVAL_SECONDS
+    is_due = not stamp.exists() or abs(time.time() - stamp.stat().st_mtime) > _CLEANING_SECONDS
     if is_due and _is_node(board) and (lock := Lock.try_acquire(board.places.locks / "tidying")):
         with lock:
             stamp.touch()
             for card_id in _cards_here(board):
                 card = cards.get(board.db, card_id)
-                if work_sync.is_over(card) and not runs.live_of_card(board.db, card_id):
+                is_over = card is None or workspaces.is_over(card)
+                if is_over and not runs.live_of_card(board.db, card_id):
                     _clear(board, card_id, card)
 
 
@@ -62,71 +212,3 @@ def _clear(board: Board, card_id: str, card: Card | None) -> None:
         remove_path(places.logs(card_id))
     remove_path(places.agent_state(card_id))
     remove_path(places.attachments(card_id))
-
-
-LOOK_SECONDS = 2.0
-_INSISTING_SECONDS = 60
-
-
-class Uploader:
-    """It borrows the connection that serves the worker, which is idle nearly all the time."""
-
-    def __init__(self, run: Run, folder: Path, server: RunServer) -> None:
-        self._run, self._folder, self._server = run, folder, server
-        self._copies: dict[Path, logs.LogCopy] = {}
-        self._ending = threading.Event()
-        self._thread = threading.Thread(target=self._follow, name="logs", daemon=True)
-
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._ending.set()
-        self._thread.join()
-        deadline = time.monotonic() + _INSISTING_SECONDS
-        for step in (self._send_work, self._send_logs, _tidy):
-            # Whatever cannot be sent is still on this machine, and the run's end must be recorded.
-            with suppress(StorageError):
-                left = deadline - time.monotonic()
-                retry(partial(self._server.in_turn, step), StorageError, 1, timeout=left)
-
-    def _follow(self) -> None:
-        while not self._ending.wait(LOOK_SECONDS):
-            with suppress(StorageError, OSError):  # the next look catches up
-                if grown := [copy for copy in self._all_copies() if copy.is_behind()]:
-                    self._server.in_turn(partial(_catch_up, copies=grown))
-
-    def _send_work(self, board: Board) -> None:
-        try:
-            workspaces.upload_unfinished(board, self._run)
-        except StorageError:
-            raise
-        except (KanproofError, OSError) as error:
-            note = f"\n[Its unfinished work stays on {self._run.host}. {one_line(str(error))}]\n"
-            log = board.places.run_log(self._run.card_id, self._run.id)
-            with suppress(OSError), log.open("a", encoding="utf-8") as file:
-                file.write(note)
-
-    def _send_logs(self, board: Board) -> None:
-        for copy in self._all_copies():
-            with suppress(OSError):
-                copy.finish(board)
-
-    def _all_copies(self) -> list[logs.LogCopy]:
-        for path in self._folder.glob(f"run-{self._run.id}[.-]*"):
-            self._copies.setdefault(path, logs.LogCopy(self._run.card_id, path))
-        return list(self._copies.values())
-
-
-def _catch_up(board: Board, copies: list[logs.LogCopy]) -> None:
-    try:
-        for copy in copies:
-            copy.follow(board)
-    finally:
-        board.db.rest()
-
-
-def _tidy(board: Board) -> None:
-    with suppress(KanproofError, OSError):  # the next run tries again
-        clean_node(board)

@@ -6,7 +6,6 @@ from typing import Any
 from kanproof.board import planning
 from kanproof.board.context import Board
 from kanproof.board.runs import recovery
-from kanproof.cluster import base_sync
 from kanproof.dispatch.engines import Engine, launch, open_engine
 from kanproof.model.errors import NotFound, Refused
 from kanproof.model.lifecycle import DISPATCHER
@@ -67,9 +66,7 @@ def _see_out(board: Board, run: Run, engine: Engine, wake: Listener) -> Run:
     """The run goes on, and takes effect, even if this command is interrupted."""
     launch(engine, board, run)
     while (run := runs.get(board.db, run.id)).live:
-        base_sync.publish_requested(
-            board
-        )  # no dispatcher need be running, and a node may want the code
+        board.sync.send_base()  # no dispatcher need be running, and a node may want the code
         if not recovery.close_if_lost(board, run):
             wake.wait(_POLL_SECONDS)
     engine.reap()

@@ -11,8 +11,6 @@ from kanproof.board.context import Board
 from kanproof.board.proof import deploys, preflights, pulls
 from kanproof.board.runs.lanes import Capacity, format_time
 from kanproof.board.wait_reasons import awaits_git
-from kanproof.cluster import capacity
-from kanproof.cluster.remote_checks import TRIED_AGAIN
 from kanproof.dispatch import dispatcher
 from kanproof.dispatch.courier_process import CourierProcess
 from kanproof.dispatch.service import Service
@@ -43,7 +41,7 @@ class WaitPolicy:
             served = [lane for lane in config.lanes.values() if not cluster.fault(lane)]
             self._served_at |= {lane.name: time.monotonic() for lane in served}
             if config.landing and (needs := config.landing.needs):
-                self._had_node_for_checks |= bool(capacity.fit_nodes(self._board, needs))
+                self._had_node_for_checks |= cluster.can_fit(needs)
 
     def awaited(self) -> str | None:
         """What cards wait on that will pass by itself, as a line for the person who waits."""
@@ -81,6 +79,8 @@ class WaitPolicy:
         """Counted from a hand-in's first loss, since its own checks may be what kills each node."""
         if not self._had_node_for_checks:
             return False
+        from kanproof.cluster.remote_checks import TRIED_AGAIN
+
         now = time.monotonic()
         return any(
             now - self._checks_lost_at.setdefault(card.hand_in_id, now) < _OUTAGE_SECONDS

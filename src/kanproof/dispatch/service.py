@@ -16,7 +16,6 @@ from kanproof.board.context import Board
 from kanproof.board.proof.preflights import preflight_problem
 from kanproof.board.runs import workspaces
 from kanproof.checks.execution import CheckExecutor
-from kanproof.cluster import repo_owner
 from kanproof.dispatch.courier_process import CourierProcess
 from kanproof.dispatch.dispatcher import Dispatcher, Pass, catch_up, forged_cards, wants_preflight
 from kanproof.dispatch.engines import open_engine
@@ -54,7 +53,7 @@ class LandingLoop:
         with _place_for_checks(board) as executor:
             moved = self._lander.tick(executor)
         rules = board.config.landing
-        if not (rules and repo_owner.elsewhere(board, rules.repo)):
+        if not (rules and board.repos.elsewhere(rules.repo)):
             deploy_awaited(board, self._stopping)
             self._rollouts()
         self._follow_up()

@@ -14,7 +14,6 @@ from kanproof.board.cards.creation import unused_id
 from kanproof.board.context import Board
 from kanproof.board.sinks import sink_id
 from kanproof.board.subscriptions import BOTS, bot_url
-from kanproof.cluster import logs
 from kanproof.hermes import translation
 from kanproof.hermes.sources import ImportWarnings, SourceBoard, SourceCard, SourceRow, Warn
 from kanproof.hermes.translation import ImportedCard, WorkspaceMapper, translate
@@ -203,7 +202,7 @@ class BoardImport:
         path.parent.mkdir(parents=True)
         path.touch(0o600)
         path.write_bytes(log)
-        logs.keep(self._board, imported.card.id, path)
+        self._board.sync.send_log(imported.card.id, path)
 
     def _parents(self, imported: ImportedCard) -> list[str]:
         found, is_finished = [], imported.card.status in FINISHED

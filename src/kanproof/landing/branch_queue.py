@@ -9,7 +9,6 @@ from kanproof.board.bases import check_parents
 from kanproof.board.context import Board
 from kanproof.board.proof import landing
 from kanproof.checks.execution import CheckExecutor
-from kanproof.cluster import repo_owner, work_sync
 from kanproof.git import bases
 from kanproof.landing import candidates, move_base
 from kanproof.landing.attempts import (
@@ -91,7 +90,7 @@ class BranchQueue:
 
     def _is_deposed(self) -> bool:
         """Whether another machine has adopted the repository since this line was opened."""
-        return repo_owner.elsewhere(self._board, self._rules.repo) is not None
+        return self._board.repos.elsewhere(self._rules.repo) is not None
 
     def _is_full(self) -> bool:
         testing = sum(attempt.candidate is not None for attempt in self._attempts)
@@ -118,8 +117,8 @@ class BranchQueue:
         board, card, rules = self._board, attempt.card, self._rules
         check_parents(board, card)
         facts = evidence.of_hand_in(board.db, card)
-        if facts and isinstance(facts[0], HandIn):
-            work_sync.fetch_work(board, card, facts[0])
+        if facts and isinstance(facts[0], HandIn) and facts[0].commit:
+            board.sync.fetch_commit(card, facts[0].commit)
         cleared = candidates.cleared_candidate(facts)
         if cleared and candidates.still_stands(cleared, card, rules, onto):
             attempt.candidate, attempt.is_repeat = cleared, True

@@ -14,9 +14,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.board import verdicts
+from kanproof.board.cards.logs import DEPLOY_PREFIX
 from kanproof.board.context import Board
 from kanproof.board.proof import deploys
-from kanproof.cluster import logs
 from kanproof.git import bases, workspaces
 from kanproof.git.checkouts import Checkout
 from kanproof.git.command import Git, readable, some_of
@@ -174,7 +174,7 @@ class _Deployer:
         finished = self._run(tip, contained, log)
         with board.db.transaction():
             for card in contained:
-                logs.keep(board, card.id, log, logs.DEPLOY_PREFIX)
+                board.sync.send_log(card.id, log, DEPLOY_PREFIX)
         if finished.cancelled:
             return None
         if not finished.succeeded:

@@ -8,7 +8,6 @@ from kanproof.board.context import Board
 from kanproof.board.proof import landing
 from kanproof.checks.execution import CheckContext, run_in_folder
 from kanproof.checks.results import grade
-from kanproof.cluster import work_sync
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.trees import NO_FILES
 from kanproof.landing.attempts import (
@@ -71,7 +70,7 @@ class FolderQueue:
         attempt.record_start()
         rules = board.config.landing or Landing(repo="")  # for its `env`, `writable` and `timeout`
         try:
-            job = partial(_judge, card=card, folder=work_sync.fetch_folder(board, card))
+            job = partial(_judge, card=card, folder=board.sync.fetch_folder(card))
         except Exception as error:
             attempt.decide(attempt.failed_with(error))
         else:

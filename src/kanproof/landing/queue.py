@@ -12,7 +12,6 @@ from kanproof.board.context import Board
 from kanproof.board.proof import landing, pulls, tracking
 from kanproof.board.wait_reasons import governed_elsewhere
 from kanproof.checks.execution import CheckExecutor
-from kanproof.cluster import repo_owner
 from kanproof.landing import move_base
 from kanproof.landing.attempts import (
     MOST_CRASHES,
@@ -115,7 +114,8 @@ class MergeQueue:
         if not any(card.moving_base_to or self._is_ours(card) for card in group):
             return None
         repo, base = target
-        if not repo_owner.is_here(board, repo):
+        board.repos.claim(repo)
+        if board.repos.elsewhere(repo):
             return None
         rules = next(filter(None, map(board.landing_for, group)), Landing(repo=repo))
         bench = LockedWorkDir.try_hold(board, "landing", repo, base)

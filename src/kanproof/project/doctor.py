@@ -31,9 +31,7 @@ from kanproof.board.card_options import unknown_lane
 from kanproof.board.context import Board
 from kanproof.board.proof.preflights import last_preflight
 from kanproof.board.runs.lanes import Capacity, describe_pause
-from kanproof.cluster import capacity, repo_owner
-from kanproof.cluster.engine import NodeMonitor
-from kanproof.cluster.ray_client import RayClient
+from kanproof.cluster.repo_owner import usual_branch
 from kanproof.git import bases
 from kanproof.git.command import Git, check_version, some_of
 from kanproof.git.locate import HEADS, resolve_base
@@ -188,7 +186,7 @@ def _work_in_progress(repo: Path, base: str) -> Iterator[Diagnosis]:
 def other_bases(board: Board) -> Iterator[Diagnosis]:
     """The cards that will not land where the config says that work does."""
     rules = board.config.landing
-    if not (rules and (usual := repo_owner.usual_branch(board, rules.repo))):
+    if not (rules and (usual := usual_branch(board, rules.repo))):
         return
     for sample in one_card_per_base(board.db):
         if sample.repo != rules.repo or (base := board_bases.due(board, sample)[0]) == usual:
@@ -276,8 +274,12 @@ def server(board: Board) -> Iterator[Diagnosis]:
 def cluster(board: Board) -> Iterator[Diagnosis]:
     if board.config.engine != "ray":
         return
+    from kanproof.cluster.capacity import NEEDS_POSTGRES
+    from kanproof.cluster.engine import NodeMonitor
+    from kanproof.cluster.ray_client import RayClient
+
     if not board.places.is_shared:
-        raise InvalidConfig(capacity.NEEDS_POSTGRES)
+        raise InvalidConfig(NEEDS_POSTGRES)
     with RayClient(board.config, board.places) as link:
         survey = NodeMonitor(link).look_well(board)
     if survey.fault:
@@ -295,6 +297,8 @@ def cluster(board: Board) -> Iterator[Diagnosis]:
 
 
 def _lane(survey: Survey, lane: Lane) -> Iterator[Diagnosis]:
+    from kanproof.cluster import capacity
+
     topic = f"lane {lane.name}"
     if fault := capacity.why_no_node_can_serve(survey, lane):
         yield from_refusal("error", topic, fault, "Change the lane.")

@@ -11,7 +11,6 @@ from pathlib import Path
 
 from kanproof.board import verdicts
 from kanproof.board.context import Board
-from kanproof.cluster import repo_owner
 from kanproof.cluster.leader_lock import LeaderLock
 from kanproof.git.command import Git
 from kanproof.git.commits import identity
@@ -105,17 +104,13 @@ class ReceiptSigner:
         board = self._board
         self._resting = {card: end for card, end in self._resting.items() if end > self._clock()}
         for card_id in receipts.cards_without(board.db):
-            if card_id not in self._resting and not repo_owner.elsewhere(
-                board, board.card(card_id).repo
-            ):
+            if card_id not in self._resting and not board.repos.elsewhere(board.card(card_id).repo):
                 with self._trying(card_id):
                     self._sign(card_id)
         for receipt in receipts.not_noted(board.db):
             if self._clock() < self._git_busy_until:
                 break  # each would wait out the same lock, and hold up the queue
-            if receipt.card_id not in self._resting and not repo_owner.elsewhere(
-                board, receipt.repo
-            ):
+            if receipt.card_id not in self._resting and not board.repos.elsewhere(receipt.repo):
                 with self._trying(receipt.card_id, "Its receipt is not in git's notes yet. "):
                     publish(board, receipt)
 

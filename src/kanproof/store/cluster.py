@@ -56,6 +56,10 @@ def abandoned_blobs(db: Database, before: int) -> list[Blob]:
     )
 
 
+def holds_copies(db: Database) -> bool:
+    return bool(db.value("SELECT 1 FROM parcels UNION ALL SELECT 1 FROM log_pieces LIMIT 1"))
+
+
 def last_run_in(db: Database, repo: str) -> int:
     """The latest live run on a card of this repository, or 0."""
     sql = """SELECT max(runs.id) FROM runs JOIN cards ON cards.id = runs.card_id

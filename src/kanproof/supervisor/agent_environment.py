@@ -17,7 +17,6 @@ from kanproof.board.proof.preflights import hidden_paths
 from kanproof.board.runs import turns
 from kanproof.board.runs.lanes import Capacity
 from kanproof.checks.setup import project_environment
-from kanproof.cluster import repo_owner
 from kanproof.guard.shell import started_words
 from kanproof.hermes import differences
 from kanproof.model.cards import Card
@@ -106,7 +105,7 @@ class AgentEnvironment(Struct, frozen=True):
             hidden=hidden_paths(board),
             workdir_writable=self.station.writable,
             private=self.folder,
-            repo=repo_owner.local_path(board, card.repo) if card.repo else self._mirror_of_code(),
+            repo=board.repos.path(card.repo) if card.repo else self._mirror_of_code(),
             writable=[self._private, self._state, *launch.writable, *map(Path, self.lane.writable)],
             readable=[
                 self._post,
@@ -128,11 +127,7 @@ class AgentEnvironment(Struct, frozen=True):
     def _mirror_of_code(self) -> Path | None:
         """A checkout of the base borrows its objects."""
         landing = self.board.config.landing
-        return (
-            repo_owner.local_path(self.board, landing.repo)
-            if landing and self.station.code
-            else None
-        )
+        return self.board.repos.path(landing.repo) if landing and self.station.code else None
 
     @property
     def _post(self) -> Path:

@@ -28,7 +28,6 @@ from kanproof.board.runs import exits, task_prompt, turns
 from kanproof.board.runs.checks import first_failure, known_failures
 from kanproof.board.runs.lanes import Capacity
 from kanproof.board.tools import offered_to, with_summary
-from kanproof.cluster import repo_owner
 from kanproof.model.cards import Card
 from kanproof.model.errors import KanproofError, NotFound, Refused, StaleRun
 from kanproof.model.evidence import HandIn, Review
@@ -120,7 +119,7 @@ class GoalReview:
         card, work = board.own_card(request.task_id, "see the diff of"), self._hand_in
         if not (work.commit and work.base_commit):
             raise NotFound(f"{card.id} has no code to show.")
-        repo = repo_owner.local_path(board, card.repo)
+        repo = board.repos.path(str(card.repo))
         return diffs.between(repo, work.base_commit, work.commit, card, patch=request.patch)
 
 

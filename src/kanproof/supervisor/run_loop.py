@@ -11,7 +11,6 @@ from kanproof.agents.registry import adapter_for
 from kanproof.board.context import Board
 from kanproof.board.runs import exits, turns, workspaces
 from kanproof.board.tools import offered_to
-from kanproof.cluster import repo_owner
 from kanproof.model.errors import StorageError
 from kanproof.model.runs import Run, WorkerExit
 from kanproof.model.settings import Lane
@@ -44,8 +43,7 @@ class RunLoop:
     def work(self, client: RunClient) -> WorkerExit:
         board, card, run, lane = self._board, self._card, self._run, self._lane
         with ExitStack() as stack:
-            if repo_owner.is_shared(board):
-                self._keep_others_informed(stack)
+            stack.enter_context(board.sync.sending(run, self._server.in_turn))
             stack.callback(remove_path, workdir.code_folder(board, card))
             station = workdir.prepare(board, card, run, lane, lambda: bool(self._vigil.verdict()))
             if self._vigil.verdict():
@@ -66,12 +64,6 @@ class RunLoop:
             if card.goal_mode and run.purpose == "work":
                 return self._pursue_goal(outfit)
             return self._take_turn(outfit)
-
-    def _keep_others_informed(self, stack: ExitStack) -> None:
-        from kanproof.cluster.uploader import Uploader
-
-        logs = self._board.places.logs(self._card.id)
-        stack.enter_context(Uploader(self._run, logs, self._server))
 
     def _offer_codex(self, stack: ExitStack, codex: Lane, outfit: AgentEnvironment) -> None:
         from kanproof.supervisor.codex_lane import CodexHandler

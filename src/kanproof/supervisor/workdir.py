@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.board.runs import task_prompt, workspaces
-from kanproof.cluster import base_sync, repo_owner, work_sync
 from kanproof.git import bases, diffs
 from kanproof.git.workspaces import check_out
 from kanproof.model.cards import Card
@@ -36,7 +35,7 @@ def prepare(
 ) -> WorkDir:
     if lane.role == "reviewer":
         if card.repo:
-            base_sync.for_run(board, card.repo, run, cancelled)
+            board.sync.repo_for_run(card.repo, run, cancelled)
         folder = Path(str(run.directory), "review")
         return for_review(board, card, evidence.latest_hand_in(board.db, card.id), folder)
     if lane.role == "orchestrator":
@@ -55,11 +54,11 @@ def for_review(
     """A reviewer gets a copy of the very hand-in, or else a look at the workspace."""
     text = task_prompt.review_prompt(board, card, summary)
     if hand_in and hand_in.commit and hand_in.base_commit:
-        repo = work_sync.fetch_work(board, card, hand_in)
+        repo = board.sync.fetch_commit(card, hand_in.commit)
         check_out(repo, hand_in.commit, folder)
         diff = diffs.as_text(repo, hand_in.base_commit, hand_in.commit, limit=_DIFF_BYTES)
         text += f"\n## The diff (`kanproof diff` has it whole)\n\n{visible(diff)}\n"
-    elif card.workspace_path and (workspace := work_sync.fetch_folder(board, card)).is_dir():
+    elif card.workspace_path and (workspace := board.sync.fetch_folder(card)).is_dir():
         return WorkDir(workspace, lambda room: clip(text, room), writable=False)
     folder.mkdir(parents=True, exist_ok=True)
     return WorkDir(folder, lambda room: clip(text, room))
@@ -88,7 +87,7 @@ def _for_planning(
         notes += "\n" + system_prompt.section(run.purpose, lane)
     folder, writable = Path(str(run.directory), "desk"), True
     if card.workspace_kind == "dir":
-        folder, writable = work_sync.fetch_folder(board, card), False
+        folder, writable = board.sync.fetch_folder(card), False
     elif code and lane.agent:
         folder, writable = code, False
     elif card.workspace_kind == "scratch" and card.workspace_path:
@@ -114,8 +113,8 @@ def _check_out_base(
     named = card.repo or (landing.repo if landing and card.workspace_kind == "scratch" else None)
     if named is None:
         return None
-    repo = base_sync.for_run(board, named, run, cancelled)
-    base = card.base or repo_owner.base_for(board, named, landing.base if landing else None)
+    repo = board.sync.repo_for_run(named, run, cancelled)
+    base = card.base or board.repos.base_for(named, landing.base if landing else None)
     folder = code_folder(board, card)
     remote = landing.remote if landing and landing.repo == named else None
     check_out(repo, bases.tip(repo, base, remote), folder)

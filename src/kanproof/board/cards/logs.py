@@ -6,11 +6,13 @@ from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, operation
-from kanproof.cluster import logs
 from kanproof.model.cards import Card, Size
 from kanproof.model.evidence import CheckResult, HandIn
 from kanproof.model.lifecycle import PERSON
 from kanproof.store import cluster, evidence, runs
+from kanproof.util.logs import read_log
+
+DEPLOY_PREFIX = "deploy-"
 
 
 class LogQuery(CardRequest, kw_only=True):
@@ -29,10 +31,16 @@ def log(board: Board, request: LogQuery) -> Log:
     whole = b"\n".join(
         f"--- {heading} ---\n".encode() + output
         for heading, name in _logs(board, card)
-        if (output := logs.read(board, card.id, name, request.tail))
+        if (output := read(board, card.id, name, request.tail))
     )
     wanted = whole if request.tail is None else whole[max(len(whole) - request.tail, 0) :]
     return Log(task_id=card.id, log=wanted.decode(errors="replace"))
+
+
+def read(board: Board, card_id: str, name: str, tail: int | None = None) -> bytes:
+    """From the file where this machine has it."""
+    here = read_log(board.places.logs(card_id) / name, tail)
+    return here or cluster.read_log(board.db, card_id, name, tail)
 
 
 def _logs(board: Board, card: Card) -> Iterator[tuple[str, str]]:
@@ -53,8 +61,8 @@ def _logs(board: Board, card: Card) -> Iterator[tuple[str, str]]:
             heading = f"check {result.check.name} on the work of run {run.id}: {result.result}"
             yield heading, result.log
     for name in names:
-        if name.startswith(logs.DEPLOY_PREFIX):
-            yield f"deploy {name.removeprefix(logs.DEPLOY_PREFIX).removesuffix('.log')}", name
+        if name.startswith(DEPLOY_PREFIX):
+            yield f"deploy {name.removeprefix(DEPLOY_PREFIX).removesuffix('.log')}", name
 
 
 def _of_helpers(names: list[str], run_id: int) -> Iterator[tuple[str, str]]:

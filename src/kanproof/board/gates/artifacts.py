@@ -16,7 +16,6 @@ from msgspec import Struct
 
 from kanproof.board import notes
 from kanproof.board.context import Board
-from kanproof.cluster import repo_owner
 from kanproof.model import limits
 from kanproof.model.cards import Artifact, Card, Claim
 from kanproof.model.errors import KanproofError, LimitExceeded, PhantomClaim
@@ -209,7 +208,7 @@ def _pull_request(board: Board, card: Card, named: str) -> Finding:
     rules = board.config.landing
     if rules is None or rules.remote is None:
         return False
-    if repo_owner.elsewhere(board, rules.repo) and not (rules.forge_url and rules.forge_repo):
+    if board.repos.elsewhere(rules.repo) and not (rules.forge_url and rules.forge_repo):
         return "this machine can check it only with `forge_url` and `forge_repo` under [landing]"
     from kanproof.board.proof import pulls
     from kanproof.forges import base, registry

@@ -15,7 +15,6 @@ from kanproof.board.gates import artifacts
 from kanproof.board.gates import review as gates_review
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import starts, stopping, turns
-from kanproof.cluster import repo_owner
 from kanproof.model.cards import Artifact, Card
 from kanproof.model.errors import Forbidden, InvalidInput, Refused
 from kanproof.model.evidence import HandIn, Review
@@ -136,10 +135,8 @@ def take_hand_in(board: Board, card: Card, *, for_review: bool = False) -> HandI
         return orchestration.hand_in(board, card)
     if not card.is_code:
         is_judged = for_review or card.require_qc or card.check_command or card.hidden_check
-        if is_judged and card.workspace_kind == "scratch" and repo_owner.is_shared(board):
-            from kanproof.cluster import work_sync
-
-            work_sync.send_folder(board, card)
+        if is_judged and card.workspace_kind == "scratch":
+            board.sync.send_folder(card)
         return HandIn(run_id=card.current_run_id)
     from kanproof.board.runs import workspaces
 

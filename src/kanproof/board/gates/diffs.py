@@ -11,7 +11,6 @@ from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Reply, operation
-from kanproof.cluster import base_sync, work_sync
 from kanproof.git import commits, diffs
 from kanproof.git.command import Git
 from kanproof.guard.rules import Classifier, PathClass
@@ -43,11 +42,11 @@ def diff(board: Board, request: DiffRequest) -> Diff:
     if not (hand_in and hand_in.commit and hand_in.base_commit):
         raise NotFound(f"{card.id} has handed in no code.")
     if card.repo and (landed := card.landed_commit):
-        git = Git(base_sync.with_commit(board, card.repo, landed))
+        git = Git(board.sync.fetch_commit(card, landed))
         if not commits.exists(git, hand_in.commit):  # it landed squashed, and has been pruned
             parent = git.text("rev-parse", "--verify", f"{landed}^")
             return between(git.folder, parent, landed, card, patch=request.patch)
-    repo = work_sync.fetch_work(board, card, hand_in)
+    repo = board.sync.fetch_commit(card, hand_in.commit)
     return between(repo, hand_in.base_commit, hand_in.commit, card, patch=request.patch)
 
 

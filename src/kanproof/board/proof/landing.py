@@ -9,7 +9,6 @@ from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.board.proof import preflights, tracking
 from kanproof.board.verdicts import record_verdict
-from kanproof.cluster import repo_owner
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_judgement, last_trial
 from kanproof.model.evidence import (
@@ -80,10 +79,8 @@ def record_trial(
         _append(board, card, candidate)
     for fact in results:
         _append(board, card, fact)
-        if fact.log and repo_owner.is_shared(board):
-            from kanproof.cluster import logs  # not at the top: short commands import us
-
-            logs.keep(board, card.id, board.places.logs(card.id) / fact.log)
+        if fact.log:
+            board.sync.send_log(card.id, board.places.logs(card.id) / fact.log)
         board.emit(
             "check_finished",
             card,

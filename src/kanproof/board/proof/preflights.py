@@ -10,7 +10,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.cluster import repo_owner
 from kanproof.model.events import EventKind
 from kanproof.model.settings import Landing, SandboxMode
 from kanproof.store import cards, memos
@@ -80,7 +79,7 @@ def why_untried(board: Board) -> str | None:
     if not needs_preflight(board.config.landing):
         return None
     assert board.config.landing is not None
-    elsewhere = repo_owner.awaited(board, board.config.landing.repo)
+    elsewhere = board.repos.awaited(board.config.landing.repo)
     return elsewhere or "It is waiting for the checks to be tried on the base."
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
+from kanproof.board.machines import folder_path
 from kanproof.board.proof.preflights import hidden_paths, last_preflight
 from kanproof.checks.execution import (
     CheckContext,
@@ -15,7 +16,6 @@ from kanproof.checks.execution import (
     run_in_folder,
 )
 from kanproof.checks.results import CheckRun, grade, how_it_ended
-from kanproof.cluster import repo_owner, work_sync
 from kanproof.model.cards import Card
 from kanproof.model.evidence import OWN_CHECK, Check
 from kanproof.model.limits import KIB
@@ -54,7 +54,7 @@ def context_for_run(board: Board, card: Card, cancelled: Callable[[], bool]) -> 
     """For a card whose worker runs here, which may be on a mirror of its repository."""
     landing = board.config.landing
     if card.is_code:
-        repo = str(repo_owner.local_path(board, card.repo))
+        repo = str(board.repos.path(str(card.repo)))
         landing = replace(board.landing_for(card) or Landing(repo=repo), repo=repo)
     return context_for(board, landing, cancelled, scratch=board.places.run(board.actor.run_id or 0))
 
@@ -77,7 +77,7 @@ def first_failure(
     checks = [Check(OWN_CHECK, command) for command in commands]
     try:
         if commit is None:
-            folder = work_sync.folder_path(board, card)
+            folder = folder_path(board.places, card)
             return _first_failure((run_in_folder(context, folder, check) for check in checks), {})
         with fresh_checkout(context.with_rules_of(commit), commit) as (checkout, runner):
             return _first_failure(run_each(checkout, runner, checks), known or {})

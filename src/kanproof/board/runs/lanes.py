@@ -6,17 +6,17 @@ What keeps a lane from starting a run. The dispatcher obeys it, and readers show
 import os
 import time
 from functools import cached_property
+from typing import Protocol
 
 from msgspec import Struct
 
 from kanproof.board.card_options import lane_name, unknown_lane
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
-from kanproof.cluster.capacity import ClusterCapacity
 from kanproof.model.errors import NotFound
 from kanproof.model.lifecycle import DOERS, PERSON, SYSTEM
 from kanproof.model.runs import LanePause, LaneTrouble, Run, Spending
-from kanproof.model.settings import Lane
+from kanproof.model.settings import Lane, Needs
 from kanproof.model.text import one_line
 from kanproof.store import runs
 from kanproof.util import files
@@ -24,6 +24,16 @@ from kanproof.util.backoff import backoff
 
 # A rolling day, since a night's work crosses midnight.
 BUDGET_WINDOW = 24 * 3600
+
+
+class Nodes(Protocol):
+    """The room that a cluster has for runs."""
+
+    def fault(self, lane: Lane) -> str | None: ...
+    def crowding(self, lane: Lane) -> str: ...
+    def slots(self, lane: Lane) -> int: ...
+    def take(self, lane: Lane) -> None: ...
+    def can_fit(self, needs: Needs) -> bool: ...
 
 
 class Capacity:
@@ -40,8 +50,9 @@ class Capacity:
         return runs.live_by_lane(self._board.db)
 
     @cached_property
-    def room(self) -> ClusterCapacity | None:
-        return ClusterCapacity(self._board) if self._is_placed else None
+    def room(self) -> Nodes | None:
+        board = self._board
+        return board.from_cluster("capacity").ClusterCapacity(board) if self._is_placed else None
 
     @cached_property
     def spending(self) -> dict[str, Spending]:

@@ -15,10 +15,10 @@ from msgspec.structs import replace
 
 from kanproof.board import bases
 from kanproof.board.context import Board
+from kanproof.board.machines import folder_path
 from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.runs.checks import context_for
 from kanproof.checks.execution import run_setup
-from kanproof.cluster import base_sync, repo_owner, work_sync
 from kanproof.git import checkouts, commits, hand_ins, workspaces
 from kanproof.git.checkouts import Workspace
 from kanproof.git.command import Git
@@ -50,7 +50,7 @@ def prepare(
     _seat(board, card)
     _removal_lock(board).release()  # a card reopened just as it landed waits for its folder to go
     rules = _rules(board, card)
-    repo = base_sync.for_run(board, rules.repo, run, cancelled or (lambda: False))
+    repo = board.sync.repo_for_run(rules.repo, run, cancelled or (lambda: False))
     is_mirror, rules = str(repo) != rules.repo, replace(rules, repo=str(repo))
 
     def set_up(folder: Path) -> None:
@@ -60,7 +60,7 @@ def prepare(
     own_files = [board.config.path, *(memos.PLAN_FILES.get(board.db) or ())]
     private = [Path(name) for name in own_files if name]
     workspace = replace(workspace_of(board, card), remote=rules.remote)
-    work_sync.catch_up(board, card, workspace)
+    board.sync.catch_up(card, workspace)
     if rules.remote and not is_mirror:
         from kanproof.forges.registry import refresh_base  # HTTP is slow to import
 
@@ -74,7 +74,7 @@ def prepare(
 def folder_for(board: Board, card: Card) -> Path:
     """The workspace of a card that lands no code."""
     _seat(board, card)
-    folder = work_sync.fetch_folder(board, card)
+    folder = board.sync.fetch_folder(card)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -83,12 +83,11 @@ def pin(board: Board, card: Card) -> HandIn:
     if card.workspace_path is None:
         raise Refused(f"{card.id} has no work to hand in: it has never been run or claimed.")
     workspace, copy = workspace_of(board, card), _rules(board, card).copy
-    if sent := work_sync.newer(board, card, workspace):  # a person hands in what was done elsewhere
-        snapshot = hand_ins.snapshot_of_saved(Git(workspace.repo), sent.saved, sent.conflicts)
+    if snapshot := board.sync.newer_work(card, workspace):  # a person hands in what a node did
         pinned = hand_ins.pinned(workspace, snapshot)
     else:
         pinned = hand_ins.pin(workspace, copy=copy, message=_message(card))
-        work_sync.send_work(board, card, workspace)
+        board.sync.send_work(card, workspace)
     return HandIn(
         run_id=card.current_run_id,
         commit=pinned.commit,
@@ -97,20 +96,19 @@ def pin(board: Board, card: Card) -> HandIn:
     )
 
 
-def upload_unfinished(board: Board, run: Run) -> None:
-    """Put a run's unfinished work on the board, so that any machine can go on with it."""
-    card = board.card(run.card_id)
-    if run.purpose != "work" or card.status == "done":
-        return
-    if card.workspace_kind == "scratch":
-        work_sync.send_folder(board, card)
-    elif card.is_code and runs.get(board.db, run.id).outcome != "completed":
-        workspace = workspace_of(board, card)
-        ledger = checkouts.load_state(workspace)
-        if ledger and ledger.ready and work_sync.is_current(board, card, workspace):
-            # With its title, as this very commit is handed in if nothing more changes.
-            hand_ins.take_snapshot(workspace, ledger, _message(card), _rules(board, card).copy)
-            work_sync.send_work(board, card, workspace)
+def save(board: Board, card: Card, workspace: Workspace, state: checkouts.WorkspaceState) -> None:
+    """With the card's title, as this very commit is handed in if nothing more changes."""
+    hand_ins.take_snapshot(workspace, state, _message(card), _rules(board, card).copy)
+
+
+def is_over(card: Card) -> bool:
+    """Whether its workspace may go."""
+    return card.status == "archived" or bool(card.landed_commit)
+
+
+def sync_state_path(folder: Path) -> Path:
+    """Beside the folder, out of a worker's reach: which parcel it last sent or came from."""
+    return folder.with_name(f"{folder.name}.shared")
 
 
 def holds_commit(board: Board, card: Card, commit: str) -> bool:
@@ -175,7 +173,7 @@ def _removal_lock(board: Board) -> Lock:
 def _remove(board: Board, card: Card) -> bool:
     remove_path(board.places.agent_state(card.id))
     path = board.places.workspaces / card.id
-    if card.workspace_kind == "dir" or work_sync.folder_path(board, card) != path:
+    if card.workspace_kind == "dir" or folder_path(board.places, card) != path:
         return False
     was_there = path.exists()
     if card.is_code:  # even with no folder, there may be pins to let go of
@@ -183,13 +181,13 @@ def _remove(board: Board, card: Card) -> bool:
         workspace = replace(workspace_of(board, card), remote=rules.remote if rules else None)
         return workspaces.remove(workspace) and was_there
     remove_path(path)
-    remove_path(work_sync.sync_state_path(path))
+    remove_path(sync_state_path(path))
     return was_there
 
 
 def _seat(board: Board, card: Card) -> None:
     """The card says where its workspace is now, which is on the machine of its latest run."""
-    if card.workspace_path != (path := str(work_sync.folder_path(board, card))):
+    if card.workspace_path != (path := str(folder_path(board.places, card))):
         with board.write():
             board.change(card, workspace_path=path)
 
@@ -206,8 +204,8 @@ def _rules(board: Board, card: Card) -> Landing:
 
 def workspace_of(board: Board, card: Card) -> Workspace:
     return Workspace(
-        path=work_sync.folder_path(board, card),
-        repo=repo_owner.local_path(board, card.repo),
+        path=folder_path(board.places, card),
+        repo=board.repos.path(str(card.repo)),
         base=str(card.base),
         branch=str(card.branch_name),
         card_id=card.id,
@@ -251,16 +249,14 @@ def gc(board: Board, request: Collect) -> Collected:
                 if log.stat().st_mtime < now - request.log_retention_days * _DAY:
                     log.unlink()
                     removed.logs += 1
-        if card.status == "archived" or card.landed_commit:
+        if is_over(card):
             removed.workspaces += remove(board, card)
             if card.is_code and (path := board.places.workspaces / card_id).exists():
                 removed.warnings.append(
                     f"{path} is kept, as it may hold work that cannot be pinned, such as a stash "
                     "or another branch. Take what you need, and delete the folder."
                 )
-    removed.logs += work_sync.collect_garbage(
-        board, logs_before=now - request.log_retention_days * _DAY
-    )
+    removed.logs += board.sync.collect_garbage(logs_before=now - request.log_retention_days * _DAY)
     removed.warnings += [
         f"Old events are kept until {sink} has been sent them. `kanproof dispatch` sends them; "
         f"`kanproof notify-unsubscribe {sink}` gives them up."
@@ -271,6 +267,6 @@ def gc(board: Board, request: Collect) -> Collected:
 
 def remove_files(board: Board, card: Card) -> None:
     remove(board, card)
-    work_sync.drop_blobs(board, card.id, None)
+    board.sync.forget(card.id)
     remove_path(board.places.logs(card.id))
     remove_path(board.places.attachments(card.id))
