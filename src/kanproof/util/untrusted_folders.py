@@ -57,7 +57,7 @@ def read_inside(
     inside = locate_inside(workspace, path)
     if inside is None:
         return None
-    flags = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     opened = [os.open(workspace, os.O_RDONLY)]
     try:
         closed = [os.stat(name) for name in never if os.path.exists(name)]

@@ -3,7 +3,7 @@ import os
 from kanproof.process.wakeup import Listener, has_listeners, notify
 
 
-def test_a_nudge_wakes_every_listener_once(tmp_path):
+def test_a_wake_up_wakes_every_listener_once(tmp_path):
     folder = tmp_path / "wake"
     with Listener(folder) as first, Listener(folder) as second:
         assert not first.wait(0)

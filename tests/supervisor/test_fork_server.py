@@ -20,7 +20,7 @@ def has_ended(process):
         return True
 
 
-def test_supervisors_share_a_nursery_and_outlive_it(project):
+def test_supervisors_share_a_fork_server_and_outlive_it(project):
     project.lane("only", WAITS, complete_on_exit=True)
     with spawn("daemon") as daemon:
         try:

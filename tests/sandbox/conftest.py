@@ -1,0 +1,3 @@
+from tests.support.sandboxes import bare, confined, pulse, site
+
+__all__ = ["bare", "confined", "pulse", "site"]
