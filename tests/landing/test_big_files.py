@@ -6,7 +6,7 @@ import pytest
 
 from kanproof.git import diffs
 from kanproof.guard.trees import Tree, TreeEntry
-from kanproof.landing import candidates, findings
+from kanproof.landing import candidates, evaluate
 from kanproof.model import limits
 from kanproof.model.errors import LimitExceeded
 from kanproof.model.limits import MIB
@@ -83,7 +83,7 @@ def test_the_rules_keep_only_so_much_of_many_long_files():
     ("module", "step", "error", "told"),
     [
         (candidates, "build", RecursionError("deep"), "failed (RecursionError('deep'))"),
-        (findings, "of_files", MemoryError(), "ran out of memory"),
+        (evaluate, "of_files", MemoryError(), "ran out of memory"),
     ],
 )
 def test_a_card_that_breaks_its_judge_stops_no_other(repo, monkeypatch, module, step, error, told):

@@ -5,7 +5,6 @@ from typing import Literal
 
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.trees import Tree
-from kanproof.runners.registry import CODE as CODE
 from kanproof.runners.registry import RUNNERS, TEST_FILES, merged, runner_for, words
 from kanproof.util.globs import Globs
 

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from kanproof.checks.execution import CheckContext, Observations
 from kanproof.git.command import readable
 from kanproof.guard import suites, test_cases
-from kanproof.guard.rules import CODE
 from kanproof.guard.secrets import find_secrets
 from kanproof.guard.static_checks import inspect
 from kanproof.guard.trees import Tree
@@ -28,6 +27,7 @@ from kanproof.model.limits import NOTE_BYTES
 from kanproof.model.text import clip, code_line
 from kanproof.runners import junit
 from kanproof.runners.junit import JUnitReport
+from kanproof.runners.registry import CODE
 from kanproof.sandbox.environment import allowed_environment, granted_secrets
 from kanproof.util.secrets import is_secret_name
 

@@ -3,6 +3,7 @@
 Each default says "nothing", so a runner's file holds only what is known of it.
 """
 
+import os
 import posixpath
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -150,6 +151,17 @@ class Runner:
     def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
         """`given` is the check that the user chose, if they did."""
         return Recipe()
+
+    def cache_environment(self, folder: Path, may_write: Callable[[Path], bool]) -> dict[str, str]:
+        """Point each tool into `folder`, unless the operator has made its usual cache writable."""
+        env = {}
+        for name in self.caches:
+            usual = self.usual_cache(name)
+            env[name] = str(usual if may_write(usual) else folder / name.lower())
+        return env
+
+    def usual_cache(self, name: str) -> Path:
+        return Path(os.path.expanduser(os.environ.get(name) or self.caches[name]))
 
 
 def dig(document: Any, *keys: str) -> Any:

@@ -1,7 +1,11 @@
 """`cargo test`, and Rust."""
 
+import os
 import re
 import tomllib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from kanproof.runners.base import Commands, ProjectFiles, Recipe, Runner, Sections, pick
 
@@ -51,3 +55,12 @@ class Cargo(Runner):
 
     def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
         return Recipe("cargo test" if "Cargo.toml" in project.files else None)
+
+    def cache_environment(self, folder: Path, may_write: Callable[[Path], bool]) -> dict[str, str]:
+        """Cargo keeps its settings, such as a mirror's address, in the same folder as its cache."""
+        settings, home = self.usual_cache("CARGO_HOME") / "config.toml", folder / "cargo_home"
+        if os.path.exists(settings):
+            with suppress(FileExistsError):  # then it is the workers', so write nothing through it
+                home.mkdir()
+                (home / settings.name).symlink_to(settings)
+        return super().cache_environment(folder, may_write)

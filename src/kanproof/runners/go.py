@@ -1,6 +1,9 @@
 """`go test`, and Go."""
 
+import os
 import re
+from collections.abc import Callable
+from pathlib import Path
 
 from kanproof.runners.base import Commands, ProjectFiles, Recipe, Runner, Sections
 
@@ -32,3 +35,8 @@ class Go(Runner):
 
     def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
         return Recipe("go test ./..." if "go.mod" in project.files else None)
+
+    def cache_environment(self, folder: Path, may_write: Callable[[Path], bool]) -> dict[str, str]:
+        """Go makes its cache read-only by default, and then it could not be removed."""
+        flags = f"{os.environ.get('GOFLAGS', '')} -modcacherw".strip()
+        return super().cache_environment(folder, may_write) | {"GOFLAGS": flags}

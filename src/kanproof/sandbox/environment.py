@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -84,44 +83,3 @@ def _is_match(name: str, pattern: str) -> bool:
 def _matching(patterns: Iterable[str]) -> dict[str, str]:
     listed = list(patterns)
     return {name: value for name, value in os.environ.items() if is_granted(name, listed)}
-
-
-# Each variable, and where the tool keeps its cache without it.
-_CACHES = {
-    "XDG_CACHE_HOME": "~/.cache",
-    "PIP_CACHE_DIR": "~/.cache/pip",
-    "UV_CACHE_DIR": "~/.cache/uv",
-    "POETRY_CACHE_DIR": "~/.cache/pypoetry",
-    "npm_config_cache": "~/.npm",
-    "PNPM_HOME": "~/.local/share/pnpm",
-    "YARN_GLOBAL_FOLDER": "~/.yarn/berry",
-    "BUN_INSTALL_CACHE_DIR": "~/.bun/install/cache",
-    "CARGO_HOME": "~/.cargo",
-    "GOPATH": "~/go",
-    "GOCACHE": "~/.cache/go-build",
-    "GRADLE_USER_HOME": "~/.gradle",
-}
-
-
-def cache_environment(folder: Path, may_write: Callable[[Path], bool]) -> dict[str, str]:
-    """Point each tool into `folder`, unless the operator has made its usual cache writable."""
-    # Go makes its cache read-only by default, and then it could not be removed.
-    env = {"GOFLAGS": f"{os.environ.get('GOFLAGS', '')} -modcacherw".strip()}
-    for name in _CACHES:
-        usual = _usual(name)
-        env[name] = str(usual if may_write(usual) else folder / name.lower())
-    _share_cargo_settings(folder / "cargo_home")
-    return env
-
-
-def _usual(name: str) -> Path:
-    return Path(os.path.expanduser(os.environ.get(name) or _CACHES[name]))
-
-
-def _share_cargo_settings(home: Path) -> None:
-    """Cargo keeps its settings, such as a mirror's address, in the same folder as its cache."""
-    settings = _usual("CARGO_HOME") / "config.toml"
-    if os.path.exists(settings):
-        with suppress(FileExistsError):  # then it is the workers', and we write nothing through it
-            home.mkdir()
-            (home / settings.name).symlink_to(settings)

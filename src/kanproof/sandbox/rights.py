@@ -10,8 +10,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.model.settings import Config
+from kanproof.runners.registry import RUNNERS
 from kanproof.sandbox.backends import UNCONFINED, Sandbox, select_backend
-from kanproof.sandbox.environment import cache_environment
 from kanproof.sandbox.policy import PolicyBuilder, real
 from kanproof.util import postgres_url
 from kanproof.util.paths import BoardPaths, make_private
@@ -83,9 +83,9 @@ def confine(
     shared = [path for found in repos for path in found.shared]
     for path in (*shared, *_own_installation(), *readable):
         builder.let_read(path)
-    return Rights(
-        Sandbox(backend, builder.policy), env | cache_environment(caches, builder.may_write)
-    )
+    for runner in RUNNERS:
+        env |= runner.cache_environment(caches, builder.may_write)
+    return Rights(Sandbox(backend, builder.policy), env)
 
 
 def _cache_folder(places: BoardPaths, workdir: Path, private: Path) -> Path:
