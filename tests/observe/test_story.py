@@ -22,7 +22,7 @@ def spans_of(stage, card_id):
 
 def outline(spans):
     """Each span's name, with its parent's."""
-    names = {span.place.span_id: span.name for span in spans}
+    names = {span.ids.span_id: span.name for span in spans}
     return [(span.name, names.get(span.parent_id)) for span in spans]
 
 
@@ -72,9 +72,9 @@ def test_a_review_is_a_trace_that_links_to_the_work(stage):
     assert (review.facts["purpose"], review.parent_id, review.follows) == (
         "review",
         None,
-        work.place,
+        work.ids,
     )
-    assert verdict.parent_id == review.place.span_id
+    assert verdict.parent_id == review.ids.span_id
     assert verdict.facts == {"event": "qc_rejected", "score": 0.5, "threshold": 0.7}
 
 
@@ -120,11 +120,11 @@ def test_spans_once_told_never_change_and_each_trace_has_one_root(stage, steps):
         assert spans[: len(before)] == before
         before = spans
     stage.refusal("cancel", task_id=card)
-    ids = [(span.place.trace_id, span.place.span_id) for span in before]
+    ids = [(span.ids.trace_id, span.ids.span_id) for span in before]
     assert len(set(ids)) == len(ids)
-    roots = [span.place.trace_id for span in before if span.parent_id is None]
+    roots = [span.ids.trace_id for span in before if span.parent_id is None]
     assert sorted(roots) == sorted({trace_id for trace_id, _ in ids})
-    assert all((s.place.trace_id, s.parent_id) in ids for s in before if s.parent_id)
+    assert all((s.ids.trace_id, s.parent_id) in ids for s in before if s.parent_id)
 
 
 def test_trace_draws_a_run_that_is_under_way_and_keeps_text_as_text(stage):

@@ -95,11 +95,11 @@ def trace(cli: Invocation, args: Namespace) -> None:
     card = cli.board.card(args.task_id)
     traces: dict[str, list[Span]] = defaultdict(list)
     for span in build_traces(cli.board, card).spans:
-        traces[span.place.trace_id].append(span)
+        traces[span.ids.trace_id].append(span)
     reply = {
         "task_id": card.id,
         "traces": [
-            {"trace_id": key, "run_id": spans[0].place.run_id, "spans": list(map(_json, spans))}
+            {"trace_id": key, "run_id": spans[0].ids.run_id, "spans": list(map(_json, spans))}
             for key, spans in traces.items()
         ],
     }
@@ -113,15 +113,15 @@ def trace(cli: Invocation, args: Namespace) -> None:
 def _json(span: Span) -> dict[str, Any]:
     own = {name: getattr(span, name) for name in ("parent_id", "start_ns", "end_ns", "status")}
     attributes = span.facts | span.text | span.standard
-    return {"name": span.name, "span_id": span.place.span_id, **own, "attributes": attributes}
+    return {"name": span.name, "span_id": span.ids.span_id, **own, "attributes": attributes}
 
 
 def _draw(spans: list[Span]) -> str:
     start, end = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
-    ids, children = {span.place.span_id for span in spans}, defaultdict(list)
+    ids, children = {span.ids.span_id for span in spans}, defaultdict(list)
     for span in sorted(spans, key=lambda span: span.start_ns):
         # A turn or a landing that is still under way has no span yet.
-        parent = span.parent_id if span.parent_id in ids else spans[0].place.span_id
+        parent = span.parent_id if span.parent_id in ids else spans[0].ids.span_id
         children[None if span is spans[0] else parent].append(span)
 
     def rows(parent: str | None, indent: str) -> Iterator[tuple[str, Span]]:
@@ -129,9 +129,9 @@ def _draw(spans: list[Span]) -> str:
             is_last = span is children[parent][-1]
             branch, below = ("", "") if not parent else ("└ ", "  ") if is_last else ("├ ", "│ ")
             yield f"{indent}{branch}{one_line(span.name, 40)}", span
-            yield from rows(span.place.span_id, indent + below)
+            yield from rows(span.ids.span_id, indent + below)
 
-    named, place = list(rows(None, "")), spans[0].place
+    named, place = list(rows(None, "")), spans[0].ids
     width = max(len(name) for name, _ in named)
     run = f"Run {place.run_id}" if place.run_id else "By hand"
     lane = f", lane {place.lane}" if place.lane else ""

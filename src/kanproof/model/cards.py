@@ -151,7 +151,7 @@ class Event(Struct, kw_only=True):
     card_id: str | None  # None where it concerns a lane or a schedule
     run_id: int | None
     lane: str | None
-    kind: str
+    kind: EventKind  # or, in imported history, one that only Hermes has
     actor: str
     payload: dict[str, Any] | None
     created_at: int

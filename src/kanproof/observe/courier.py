@@ -1,4 +1,4 @@
-"""The process that delivers for a dispatcher, so that no backend or library can slow that one.
+"""The process that delivers to sinks, so that no backend or library can slow the dispatcher.
 
 Each sink has a thread, so none waits for another. When the dispatcher ends, however it does, the
 courier gives every sink a last try and exits.
@@ -44,10 +44,10 @@ class Courier:
     def __init__(self, board: Board) -> None:
         self._board = board
         self._threads: dict[str, threading.Thread] = {}
-        self._last_call: float | None = None
+        self._finishing_since: float | None = None
 
     def start_round(self) -> None:
-        with suppress(StorageError):  # the dispatcher tells of it
+        with suppress(StorageError):  # the dispatcher reports it
             for sink in filter(self._is_due, sinks.with_pending_events(self._board)):
                 if not (sink.id in self._threads and self._threads[sink.id].is_alive()):
                     self._threads[sink.id] = thread = threading.Thread(
@@ -61,15 +61,15 @@ class Courier:
             thread.join(max(deadline - time.monotonic(), 0))
 
     def finish(self) -> None:
-        self._last_call, deadline = self._board.clock(), time.monotonic() + LAST_TRY_SECONDS
+        self._finishing_since, deadline = self._board.clock(), time.monotonic() + LAST_TRY_SECONDS
         for _ in range(2):  # a delivery that was under way may have missed the last events
             self.start_round()
             self.wait(deadline - time.monotonic())
 
     def _is_due(self, sink: Sink) -> bool:
-        if self._last_call is None:
+        if self._finishing_since is None:
             return not sink.is_backing_off(self._board.clock())
-        return sink.failed_at is None or sink.failed_at < self._last_call
+        return sink.failed_at is None or sink.failed_at < self._finishing_since
 
     def _deliver(self, sink: Sink) -> None:
         with suppress(StorageError), self._board.another() as board:
@@ -77,27 +77,27 @@ class Courier:
                 deliver(board, sink.id, sender_for(sink), self._is_due)
             except StorageError:
                 raise
-            except Exception as error:  # a bug must back off, and be told of, like any failure
+            except Exception as error:  # a bug must back off, and be reported, like any failure
                 traceback.print_tb(error.__traceback__)  # its message could quote a URL
                 why = f"Kanproof failed with {type(error).__name__}; see couriers.log."
                 sinks.fail(board, sink, why)
 
 
 def _load_services(board: Board) -> None:
-    """Ahead of need, or the digest would wait for it."""
+    """Apprise is slow to load, so do it before the digest has to wait for it."""
     for sink in sinks.served(board):
         if sink.origin != "telemetry" and not sink.card_id:
             with suppress(Undelivered):
                 notifications.service_at(notifications.url_of(board, sink))
 
 
-def _serve(errand: CourierSpec) -> None:
+def _serve(spec: CourierSpec) -> None:
     logging.disable()  # the libraries' messages can quote an address
-    with Board(errand.places, errand.config, Actor("courier", "system"), patient=True) as board:
+    with Board(spec.places, spec.config, Actor("courier", "system"), patient=True) as board:
         courier = Courier(board)
-        if not errand.is_brief:
+        if not spec.is_brief:
             _load_services(board)
-        while not select.select([errand.tether], [], [], _ROUND_SECONDS)[0]:
+        while not select.select([spec.tether], [], [], _ROUND_SECONDS)[0]:
             courier.start_round()
         courier.finish()
 

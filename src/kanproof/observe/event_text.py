@@ -1,11 +1,13 @@
 """Events as sentences, for someone watching."""
 
+from collections import defaultdict
 from typing import Any
 
+from kanproof.model.events import FAILURES, EventKind
 from kanproof.model.text import one_line
 
 # The events that mark progress. Others are left to `tail` and `watch`.
-_SENTENCES = {
+_SENTENCES: dict[EventKind, str] = {
     "claimed": "started in lane {lane}",
     "completed": "handed in",
     "completed_awaiting_qc": "handed in, and awaits QC review",
@@ -13,11 +15,7 @@ _SENTENCES = {
     "approval_requested": "needs you: {reason}",
     "blocked": "blocked: {reason}",
     "gave_up": "blocked: {error}",
-    "crashed": "failed: {error}",
-    "protocol_violation": "failed: {error}",
-    "timed_out": "failed: {error}",
-    "spawn_failed": "failed: {error}",
-    "stale": "failed: {error}",
+    **dict.fromkeys(FAILURES, "failed: {error}"),
     "reclaimed": "put back in line",
     "review_started": "under review in lane {lane}",
     "review_abandoned": "needs you: {reason}",
@@ -48,16 +46,12 @@ _SENTENCES = {
 }
 
 
-class _Facts(dict[str, Any]):
-    def __missing__(self, key: str) -> str:
-        return ""
-
-
 def describe_event(event: dict[str, Any]) -> str | None:
     """One line for an event that marks progress."""
     payload = event["payload"] or {}
     sentence = _SENTENCES.get(event["kind"])
     if event["kind"] == "completed" and payload.get("to_status") == "done":
         sentence = "done"
-    facts = _Facts({"lane": event["lane"]} | {k: v for k, v in payload.items() if v is not None})
+    facts = defaultdict(str, lane=event["lane"])
+    facts.update({name: value for name, value in payload.items() if value is not None})
     return one_line(sentence.format_map(facts), 300).rstrip(":") if sentence else None

@@ -1,28 +1,21 @@
-"""Sending one signal to the backend, and what to do about what it rejects.
+"""Exporting traces, logs and metrics by OTLP.
 
-What the three signals say alike: who sends them, and the card and run that they are about.
-
-Exporting spans.
-
-Exporting a log event for each move of a card.
-
-Exporting counters and histograms.
-
-The totals are kept on the board, and saved with the cursor. So they are the board's and not a
-process's: one-shot passes add up, a restart resets nothing, and a second try counts nothing twice.
+Metric totals are saved on the board with the sink's cursor, and not aggregated by the SDK, whose
+totals end with its process. So one-shot passes add up, and a restart or a retry changes no count.
 """
 
 import os
 import sys
 from bisect import bisect_left
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from hashlib import sha256
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import requests
 from msgspec import Struct, field
+from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
 from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
@@ -32,23 +25,15 @@ from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
-from opentelemetry.trace import (
-    Link,
-    NonRecordingSpan,
-    SpanContext,
-    Status,
-    StatusCode,
-    TraceFlags,
-    set_span_in_context,
-)
 
 from kanproof.board import sinks
 from kanproof.board.context import Board
 from kanproof.board.sinks import Signal, prefixed
 from kanproof.model.cards import Card, Event
+from kanproof.model.events import FAILURES
 from kanproof.model.text import one_line
 from kanproof.observe.delivery import Undelivered, is_last_try, secrets_of
-from kanproof.observe.spans import Facts, Span, SpanIds, known, moment
+from kanproof.observe.spans import Facts, Span, SpanIds, time_ns, without_nulls
 from kanproof.observe.trace_builder import Transition, finished_by
 from kanproof.store.memos import Memo
 from kanproof.store.sinks import Sink
@@ -57,33 +42,29 @@ from kanproof.util.secrets import mask
 T = TypeVar("T")
 
 _ITEMS_PER_REQUEST = 512
-_NOT_TAKEN = (404, 405, 501)
+_UNSUPPORTED = (404, 405, 501)
 _TOO_LARGE = 413
 _REJECTED = (400, _TOO_LARGE, 422)  # for what the request holds, so waiting will not help
-
-
-class Exporter(Protocol):
-    def export(self, batch: Any, /) -> Any: ...
 
 
 def send(
     sink: Sink,
     signal: Signal,
-    kind: Callable[..., Exporter],
+    kind: Callable[..., Any],
     items: Sequence[T],
     pack: Callable[[Sequence[T]], object] = list,
 ) -> None:
     """The SDK's exporter reads the endpoint, headers, certificates and time limit itself.
 
-    What the backend keeps rejecting is halved until the items at fault are found, and those are
-    left out: they would otherwise hold up all that follows, for ever.
+    A request that the backend keeps rejecting is halved until the bad items are found. They are
+    left out, so that they do not hold up later ones.
     """
     if sinks.otlp_option(signal, "PROTOCOL") == "grpc":
         raise Undelivered(
             "Kanproof sends OTLP over HTTP, not gRPC. Set OTEL_EXPORTER_OTLP_PROTOCOL to "
             "http/protobuf, and the endpoint to the backend's HTTP port (usually 4318)."
         )
-    with _OneTry(signal) as session:
+    with _NoRetrySession(signal) as session:
         try:
             exporter = kind(session=session)
         except ValueError:
@@ -105,7 +86,7 @@ def send(
         print(f"{sink.id}: left out {left_out} that the backend rejects.", file=sys.stderr)
 
 
-class _OneTry(requests.Session):
+class _NoRetrySession(requests.Session):
     """The exporter would try again for ten seconds, and then say only that it had failed.
 
     An error that it does not know ends that at once, and leaves the retry to the sink's back-off.
@@ -128,7 +109,7 @@ class _OneTry(requests.Session):
         if answer.status_code < 300:  # the exporter takes a redirect for delivery
             return answer
         self.why = f"The backend answered HTTP {answer.status_code}."
-        if answer.status_code in _NOT_TAKEN:
+        if answer.status_code in _UNSUPPORTED:
             variable = f"OTEL_{self._signal.upper()}_EXPORTER"
             self.why += f" If it takes no {self._signal}, set {variable}=none."
         if answer.status_code in _REJECTED:
@@ -141,7 +122,7 @@ _TEXT_WIDTH = 1000
 
 
 def resource_of(board: Board) -> Resource:
-    """The instance is the board and not the process, whose series would each end with it."""
+    """The instance is the board, so that a series outlives the process that sends it."""
     detected = Resource.create()
     ours = {
         "service.instance.id": sha256(os.fsencode(board.places.database)).hexdigest()[:16],
@@ -152,9 +133,9 @@ def resource_of(board: Board) -> Resource:
     return detected.merge(Resource(ours))
 
 
-def context_of(place: SpanIds) -> SpanContext:
-    ids = int(place.trace_id, 16), int(place.span_id, 16)
-    return SpanContext(*ids, is_remote=False, trace_flags=TraceFlags(TraceFlags.SAMPLED))
+def context_of(ids: SpanIds) -> trace.SpanContext:
+    sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+    return trace.SpanContext(int(ids.trace_id, 16), int(ids.span_id, 16), False, sampled)
 
 
 class Attributes:
@@ -164,14 +145,14 @@ class Attributes:
         self._board = board.places.name
         self._secrets = secrets_of(board)
 
-    def of(self, card: Card, place: SpanIds | None, facts: Facts, text: dict[str, str]) -> Facts:
+    def of(self, card: Card, ids: SpanIds | None, facts: Facts, text: dict[str, str]) -> Facts:
         identity = {
             "task_id": card.id,
             "board": self._board,
-            "run_id": str(place.run_id) if place and place.run_id else None,
-            "assignee": place and place.lane,
+            "run_id": str(ids.run_id) if ids and ids.run_id else None,
+            "assignee": ids and ids.lane,
         }
-        ours = known(identity) | facts | (text if sinks.sends_text() else {})
+        ours = without_nulls(identity) | facts | (text if sinks.sends_text() else {})
         return self.masked({prefixed(f"kanban.{name}"): value for name, value in ours.items()})
 
     def masked(self, facts: Facts) -> Facts:
@@ -187,70 +168,68 @@ _CAUSES = ("exit_kind", "result", "outcome", "event")
 def export_traces(board: Board, sink: Sink, batch: list[Event]) -> None:
     resource, attributes = resource_of(board), Attributes(board)
     spans = [
-        _readable(story.card, span, resource, attributes)
-        for story in finished_by(board, batch)
-        for span in story.spans
+        _sdk_span(traces.card, span, resource, attributes)
+        for traces in finished_by(board, batch)
+        for span in traces.spans
     ]
     send(sink, "traces", OTLPSpanExporter, spans)
 
 
-def _readable(card: Card, span: Span, resource: Resource, attributes: Attributes) -> ReadableSpan:
+def _sdk_span(card: Card, span: Span, resource: Resource, attributes: Attributes) -> ReadableSpan:
     text = span.text if span.parent_id else span.text | {"title": card.title}
-    named = attributes.of(card, span.place, span.facts, text) | attributes.masked(span.standard)
+    named = attributes.of(card, span.ids, span.facts, text) | attributes.masked(span.standard)
     if span.name.startswith("kanban."):
         named[prefixed("span_kind")] = "kanban"
     if span.status == "error":
         named["error.type"] = next((span.facts[k] for k in _CAUSES if k in span.facts), "_OTHER")
-    parent = SpanIds(span.place.trace_id, span.parent_id) if span.parent_id else None
+    parent = SpanIds(span.ids.trace_id, span.parent_id) if span.parent_id else None
     return ReadableSpan(
         name=attributes.clean(span.name),
-        context=context_of(span.place),
+        context=context_of(span.ids),
         parent=context_of(parent) if parent else None,
         resource=resource,
         attributes=named,
-        links=[Link(context_of(span.follows))] if span.follows else [],
-        status=Status(StatusCode[span.status.upper()]),
+        links=[trace.Link(context_of(span.follows))] if span.follows else [],
+        status=trace.Status(trace.StatusCode[span.status.upper()]),
         start_time=span.start_ns,
         end_time=span.end_ns,
         instrumentation_scope=SCOPE,
     )
 
 
-_SEVERITIES = {
+_SEVERITIES: dict[str, SeverityNumber] = {
+    **dict.fromkeys(FAILURES, SeverityNumber.ERROR),
     **dict.fromkeys(("blocked", "gave_up", "stale", "sent_back"), SeverityNumber.WARN),
-    **dict.fromkeys(
-        ("crashed", "protocol_violation", "spawn_failed", "timed_out"), SeverityNumber.ERROR
-    ),
 }
 
 
 def export_transitions(board: Board, sink: Sink, batch: list[Event]) -> None:
     resource, attributes = resource_of(board), Attributes(board)
     records = [
-        ReadableLogRecord(_record(story.card, move, attributes), resource, SCOPE)
-        for story in finished_by(board, batch)
-        for move in story.transitions
+        ReadableLogRecord(_log_record(traces.card, move, attributes), resource, SCOPE)
+        for traces in finished_by(board, batch)
+        for move in traces.transitions
     ]
     send(sink, "logs", OTLPLogExporter, records)
 
 
-def _record(card: Card, move: Transition, attributes: Attributes) -> LogRecord:
+def _log_record(card: Card, move: Transition, attributes: Attributes) -> LogRecord:
     event, payload = move.event, move.event.payload or {}
     facts: Facts = {"event": event.kind, "event_id": event.id, "actor": event.actor}
     statuses = {name: payload[name] for name in ("from_status", "to_status")}
     reason = payload.get("reason") or payload.get("error")
     severity = _SEVERITIES.get(event.kind, SeverityNumber.INFO)
-    span = NonRecordingSpan(context_of(move.place)) if move.place else None
+    span = trace.NonRecordingSpan(context_of(move.ids)) if move.ids else None
     return LogRecord(
         event_name=prefixed("kanban.transition"),
         body=f"kanban {event.kind} {card.id}",
-        timestamp=moment(event),
-        observed_timestamp=moment(event),
-        context=set_span_in_context(span) if span else None,
+        timestamp=time_ns(event),
+        observed_timestamp=time_ns(event),
+        context=trace.set_span_in_context(span) if span else None,
         severity_number=severity,
         severity_text=severity.name,
         attributes=attributes.of(
-            card, move.place, facts | statuses, {"reason": reason} if reason else {}
+            card, move.ids, facts | statuses, {"reason": reason} if reason else {}
         ),
     )
 
@@ -264,7 +243,7 @@ _HISTOGRAMS = {  # by the fact on a span that each measures
 _BOUNDS = (1, 5, 15, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 14400, 28800, 86400)
 
 
-class _Spread(Struct):
+class _Histogram(Struct):
     sum: float = 0
     buckets: list[int] = field(default_factory=lambda: [0] * (len(_BOUNDS) + 1))
 
@@ -275,15 +254,12 @@ class _Totals(Struct):
     since_ns: int
     last_event_id: int = 0  # a sink that is switched off and on again reads the last day anew
     counts: dict[str, int] = {}
-    spreads: dict[str, _Spread] = {}
-
-    def count(self, series: str, more: int = 1) -> None:
-        self.counts[series] = self.counts.get(series, 0) + more
+    spreads: dict[str, _Histogram] = {}
 
     def measure(self, series: str, seconds: float) -> None:
-        spread = self.spreads.setdefault(series, _Spread())
-        spread.sum += seconds
-        spread.buckets[bisect_left(_BOUNDS, seconds)] += 1
+        histogram = self.spreads.setdefault(series, _Histogram())
+        histogram.sum += seconds
+        histogram.buckets[bisect_left(_BOUNDS, seconds)] += 1
 
 
 _TOTALS = Memo("metric totals", _Totals)
@@ -293,16 +269,14 @@ def export_metrics(board: Board, sink: Sink, batch: list[Event]) -> None:
     totals = _TOTALS.get(board.db) or _Totals(sink.created_at * 10**9)
     passes = sinks.uncounted_passes(board)
     fresh = [event for event in batch if event.id > totals.last_event_id]
-    spans = [span for story in finished_by(board, fresh) for span in story.spans]
+    spans = [span for traces in finished_by(board, fresh) for span in traces.spans]
     if not passes and not spans:
         return
-    for series, more in passes.items():
-        totals.count(series, more)
+    moves = (f"task.count outcome {span.facts['event']}" for span in spans if "event" in span.facts)
+    totals.counts = dict(Counter(totals.counts) + passes + Counter(moves))
     for span in spans:
-        if "event" in span.facts:
-            totals.count(f"task.count outcome {span.facts['event']}")
         for fact in _HISTOGRAMS.keys() & span.facts.keys():
-            series = f"{_HISTOGRAMS[fact]} profile {span.place.lane or 'none'}"
+            series = f"{_HISTOGRAMS[fact]} profile {span.ids.lane or 'none'}"
             totals.measure(series, float(span.facts[fact]))
     now_ns = int(board.clock() * 1e9)
     metrics = list(_metrics(board, totals, now_ns))
@@ -340,10 +314,8 @@ def _metrics(board: Board, totals: _Totals, now_ns: int) -> Iterator[sdk.Metric]
             point = sdk.HistogramDataPoint(*shared, count, total.sum, buckets, _BOUNDS, None, None)
             spreads[name].append(point)
     for name, points in numbers.items():
-        yield sdk.Metric(_named(name), None, _COUNTERS[name], sdk.Sum(points, kind, True))
+        yield sdk.Metric(
+            prefixed(f"kanban.{name}"), None, _COUNTERS[name], sdk.Sum(points, kind, True)
+        )
     for name, measured in spreads.items():
-        yield sdk.Metric(_named(name), None, "s", sdk.Histogram(measured, kind))
-
-
-def _named(metric: str) -> str:
-    return sinks.prefixed(f"kanban.{metric}")
+        yield sdk.Metric(prefixed(f"kanban.{name}"), None, "s", sdk.Histogram(measured, kind))

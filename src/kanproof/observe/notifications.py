@@ -1,7 +1,4 @@
-"""Events as notifications: what happened, and what to type next.
-
-Sending notifications through Apprise, which takes a second or two to load its services.
-"""
+"""Notifications, sent through Apprise: what happened, and what to type next."""
 
 import os
 import re
@@ -17,6 +14,7 @@ from kanproof.board.context import Board
 from kanproof.board.sinks import configured_url
 from kanproof.board.subscriptions import DEFAULT_TOPICS, Topic
 from kanproof.model.cards import REVIEW_REQUIRED, Event
+from kanproof.model.events import FAILURES, EventKind
 from kanproof.model.text import count_of, one_line
 from kanproof.observe import report
 from kanproof.observe.delivery import VARIABLE, Undelivered, is_last_try, secrets_of
@@ -26,27 +24,20 @@ from kanproof.util.secrets import mask
 
 if TYPE_CHECKING:
     from apprise import Apprise
+
 _DIGEST_CARDS = 5
 
-_TOPICS: dict[str, Topic] = {
+_TOPICS: dict[EventKind, Topic] = {
+    **dict.fromkeys(("preflight_failed", "landing_waits", "triage_declined", "stranded"), "alert"),
+    **dict.fromkeys(("deploy_stopped", "reverted", "tampering_detected"), "alert"),
+    **dict.fromkeys(FAILURES, "crashed"),
     "blocked": "blocked",
     "gave_up": "gave_up",
     "approval_requested": "awaiting_approval",
     "review_abandoned": "awaiting_qc",
     "lane_paused": "lane_paused",
     "verified": "verified",
-    "preflight_failed": "alert",
-    "landing_waits": "alert",
-    "triage_declined": "alert",
-    "stranded": "alert",
-    "deploy_stopped": "alert",
-    "reverted": "alert",
-    "tampering_detected": "alert",
     "run_finished": "digest",
-    "crashed": "crashed",
-    "protocol_violation": "crashed",
-    "spawn_failed": "crashed",
-    "stale": "crashed",
     "timed_out": "timed_out",
     "sent_back": "sent_back",
 }
@@ -92,20 +83,15 @@ def log_digest(board: Board) -> None:
     latest = events.after(board.db, events.last_id(board.db) - 1, limit=1)
     is_news = any(event.kind != "run_finished" for event in latest)
     if is_news and any(sink.origin != "telemetry" for sink in board_sinks.served(board)):
-        summary = report.build(board)
-        waiting = [card.id for card in summary.cards if card.section == "needs_you"]
+        built = report.build(board)
+        ids = [card.id for card in built.cards if card.section == "needs_you"][:_DIGEST_CARDS]
+        totals = {"counts": built.counts, "cost_usd": built.cost_usd, "needs_you": ids}
         with board.db.transaction():
-            board.emit(
-                "run_finished",
-                None,
-                counts=summary.counts,
-                cost_usd=summary.cost_usd,
-                needs_you=waiting[:_DIGEST_CARDS],
-            )
+            board.emit("run_finished", None, run=None, **totals)
 
 
 def topics_of(event: Event) -> list[Topic]:
-    """The most telling comes first."""
+    """The most specific comes first."""
     payload = event.payload or {}
     topics = [_TOPICS.get(event.kind), _TOPICS_BY_STATUS.get(payload.get("to_status"))]
     if event.kind == "blocked" and str(payload.get("reason")).lower().startswith(REVIEW_REQUIRED):
@@ -116,7 +102,7 @@ def topics_of(event: Event) -> list[Topic]:
 
 
 def is_repeat(board: Board, event: Event) -> bool:
-    """The landing queue logs its obstacle again each time that it retries. A new stay is news."""
+    """The landing queue logs its obstacle again each time that it retries. That is no news."""
     if event.kind != "landing_waits" or event.card_id is None:
         return False
     earlier = [
@@ -130,41 +116,38 @@ def is_repeat(board: Board, event: Event) -> bool:
 def compose(
     board: Board, event: Event, topic: Topic, secrets: Iterable[str], *, is_bare: bool = False
 ) -> Notice:
-    """A bare one quotes nobody."""
+    """A bare notice leaves out all text that people and agents wrote."""
 
     def quoted(text: str, width: int) -> str:
         return "(text left out)" if is_bare else escape(one_line(mask(text, secrets), width))
 
     payload, name = event.payload or {}, board.places.name
     card = cards.get(board.db, event.card_id) if event.card_id else None
-    blanks = {
+    values = {
         "id": event.card_id,
         "look": "diff" if card and card.is_code else "show",
         "answer": " --reason 'YOUR ANSWER'" if event.actor == event.lane else "",
         "lane": payload.get("lane"),
         "status": payload.get("to_status"),
     }
-    news, *commands = (words.format(**blanks) for words in _WORDING[topic])
+    headline, *commands = (words.format(**values) for words in _WORDING[topic])
     if topic == "lane_paused":
-        subject, card = f"Lane {blanks['lane']}", None
+        subject, card = f"Lane {values['lane']}", None
     else:
         subject = card.id if card else f"Board {escape(name)}"
-    said = payload.get("reason") or payload.get("error") or payload.get("summary")
+    message = payload.get("reason") or payload.get("error") or payload.get("summary")
     lines = [quoted(card.title, 100)] if card else []
-    lines += [quoted(said, 500)] if said else []
+    lines += [quoted(message, 500)] if message else []
     if card and topic == "awaiting_qc":
-        by = (
-            f" Lane {card.reviewer} reviews it, unless you do."
-            if card.reviewer and "to_status" in payload
-            else ""
-        )
-        lines.append(f"It needs a score of at least {card.qc_threshold:g}.{by}")
+        lines.append(f"It needs a score of at least {card.qc_threshold:g}.")
+        if card.reviewer and "to_status" in payload:
+            lines[-1] += f" Lane {card.reviewer} reviews it, unless you do."
     if topic == "digest":
         lines += _digest(board, payload, quoted)
     lines += [f"$ kanproof {command}" for command in commands]
     lines.append(f"id: {escape(name)}/{event.id}")
     needs_person = topic not in _GOOD_NEWS or bool(payload.get("needs_you"))
-    return Notice(f"{subject} {news}", "\n".join(lines), needs_person)
+    return Notice(f"{subject} {headline}", "\n".join(lines), needs_person)
 
 
 def escape(line: str) -> str:
