@@ -9,6 +9,7 @@ from typing import Any, Self
 from kanproof.board.machines import Repos, Sync
 from kanproof.model.cards import Card, Event
 from kanproof.model.errors import Forbidden, InvalidInput, NotFound, StaleRun
+from kanproof.model.events import EventKind
 from kanproof.model.lifecycle import Actor
 from kanproof.model.limits import TITLE_BYTES
 from kanproof.model.runs import Run
@@ -150,7 +151,7 @@ class Board:
         return None if card.config_path else Landing(repo=card.repo)
 
     def emit(
-        self, kind: str, card: Card | None, /, *, run: Run | None = None, **payload: Any
+        self, kind: EventKind, card: Card | None, /, *, run: Run | None = None, **payload: Any
     ) -> None:
         """Log a change, inside the transaction that makes it."""
         run_id, lane = (run.id, run.lane) if run else (None, None)

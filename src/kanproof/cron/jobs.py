@@ -25,6 +25,7 @@ from kanproof.model.errors import (
     NotFound,
     Refused,
 )
+from kanproof.model.events import EventKind
 from kanproof.model.lifecycle import DOERS, PERSON
 from kanproof.model.limits import BODY_BYTES, JOBS_PER_RUN, NOTE_BYTES, TITLE_BYTES
 from kanproof.model.text import check_text, did_you_mean, one_line, require_text
@@ -248,7 +249,7 @@ def _unfinished(job: Job) -> Job:
     return job
 
 
-def _emit(board: Board, kind: str, job: Job) -> None:
+def _emit(board: Board, kind: EventKind, job: Job) -> None:
     card = board.card(None) if board.actor.in_run else None
     board.emit(kind, card, job_id=job.id, name=job.name, schedule=job.schedule.text)
 

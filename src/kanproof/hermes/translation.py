@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, cast, get_args
 
 import msgspec
 from msgspec import Struct
@@ -23,6 +23,7 @@ from kanproof.model import cards as model
 from kanproof.model import limits
 from kanproof.model.cards import FINISHED, Attachment, BlockKind, Card, Comment, Event, Status
 from kanproof.model.errors import InvalidInput, KanproofError
+from kanproof.model.events import EventKind
 from kanproof.model.limits import ATTACHMENT_BYTES, LOG_BYTES, NOTE_BYTES, format_size
 from kanproof.model.runs import Outcome, Run
 from kanproof.skills import is_path
@@ -111,7 +112,7 @@ def _event(row: SourceRow, card: Card) -> Event:
         card_id=card.id,
         run_id=row.id("run_id") or None,
         lane=None,
-        kind=kind,
+        kind=cast(EventKind, kind),  # perhaps one that only Hermes has, which matches nothing
         actor=model.HERMES_HISTORY,
         payload=_payload(kind, row),
         created_at=row.moment("created_at") or card.created_at,

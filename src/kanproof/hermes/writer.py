@@ -71,12 +71,16 @@ def digest(*facts: object) -> str:
     return sha256(ascii(facts).encode()).hexdigest()[:24]
 
 
+def _memo(identity: str) -> memos.Memo[ImportRecord]:
+    return memos.Memo(f"imported {identity}", ImportRecord)
+
+
 def find_record(board: Board, identity: str) -> ImportRecord | None:
-    return memos.get(board.db, f"imported {identity}", ImportRecord)
+    return _memo(identity).get(board.db)
 
 
 def save_record(board: Board, identity: str, record: ImportRecord) -> None:
-    memos.put(board.db, f"imported {identity}", record)
+    _memo(identity).put(board.db, record)
 
 
 class BoardImport:
