@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from kanproof.config.sections import ray_address
+from kanproof.config.loading import ray_address
 from kanproof.config.values import ValidationError
 from kanproof.model.errors import InvalidConfig, how_to_install
 from kanproof.model.settings import ClusterError, Config, Needs

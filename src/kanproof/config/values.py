@@ -1,13 +1,7 @@
-"""Readers of TOML values. Each returns a clean value or raises a `Mistake` that says where.
-
-Reading the files that people write by hand.
-
-The names that a board may take. One is also the name of its folder.
-
-The names that `agent` may take.
-"""
+"""Readers for what people write by hand. Each returns a clean value, or says what is wrong."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -36,8 +30,8 @@ class ValidationError(Exception):
 def read_at(key: str | int, reader: Callable[[Any], T], value: object) -> T:
     try:
         return reader(value)
-    except ValidationError as mistake:
-        raise ValidationError(str(mistake), key, *mistake.keys) from None
+    except ValidationError as error:
+        raise ValidationError(str(error), key, *error.keys) from None
     except InvalidInput as error:
         raise ValidationError(f"is wrong: {error}", key) from None
 
@@ -135,6 +129,23 @@ def one_of(choices: tuple[str, ...]) -> Callable[[object], str]:
     return read
 
 
+def matching(pattern: str, what: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if not re.fullmatch(pattern, found := text(value)):
+            raise expected(what, value)
+        return found
+
+    return read
+
+
+def named(value: object, reader: Callable[[Any], T], noun: str, example: str) -> dict[str, T]:
+    """A table whose keys are names that the user chose."""
+    items = table(value)
+    if not all(name.strip() and name.isprintable() for name in items):
+        raise ValidationError(f"has a {noun} without a readable name. Call it, say, `{example}`.")
+    return {name: read_at(name, reader, item) for name, item in items.items()}
+
+
 def several(reader: Callable[[Any], T]) -> Callable[[object], tuple[T, ...]]:
     """A list of what `reader` reads. A lone value counts as a list of one."""
 
@@ -152,7 +163,9 @@ def read_text(path: Path, limit: int) -> str:
         with path.open("rb") as file:
             data = file.read(limit + 1)
     except OSError as error:
-        raise InvalidInput(f"{path}: cannot be read: {error.strerror}. {_advice(path)}") from None
+        raise InvalidInput(
+            f"{path}: cannot be read: {error.strerror}. {_path_advice(path)}"
+        ) from None
     if len(data) > limit:
         raise InvalidInput(f"{path}: is over the limit of {format_size(limit)}. Make it smaller.")
     try:
@@ -183,7 +196,7 @@ def locate_skill(written: str, folder: Path) -> str:
     return path if "/" in written or written.endswith(".md") or os.path.exists(path) else written
 
 
-def _advice(path: Path) -> str:
+def _path_advice(path: Path) -> str:
     with suppress(OSError):
         for name in os.listdir(path.parent):
             if name != path.name and name.casefold() == path.name.casefold():
@@ -192,9 +205,8 @@ def _advice(path: Path) -> str:
 
 
 def board_slug(name: str) -> str:
-    slug = name.strip().lower()
-    plain = slug.isascii() and slug.replace("-", "").replace("_", "").isalnum()
-    if not (plain and slug[0].isalnum() and len(slug) <= 64):
+    """A board's name, which also names its folder."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", slug := name.strip().lower()):
         raise InvalidInput(
             f"'{one_line(name, 80)}' cannot name a board. Use up to 64 letters, digits, - and _, "
             "starting with a letter or digit."

@@ -1,22 +1,40 @@
-"""Plans: files that list cards, as a Markdown task list or as TOML."""
+"""The interface of a plan format, and reading a plan in whichever format it has."""
 
+from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from typing import Protocol
 
 from msgspec import Struct
 
+from kanproof.config.values import read_text
 from kanproof.model.cards import PlanEntry
 from kanproof.model.errors import InvalidInput
-from kanproof.model.limits import PLAN_CARDS
+from kanproof.model.limits import PLAN_BYTES, PLAN_CARDS
 from kanproof.model.text import one_line
-from kanproof.plans.markdown import read_task_list
-from kanproof.plans.toml import read_cards
+from kanproof.plans import markdown, toml
 
 _CYCLE_KEYS_SHOWN = 8
 
 
+class PlanFormat(Protocol):
+    """A module that reads one format."""
+
+    DUPLICATE_ADVICE: str  # what to do about two cards with one key
+
+    def matches(self, path: Path, text: str) -> bool:
+        """Whether the plan is in this format, by its name or its content."""
+
+    def read(self, path: Path, text: str, warnings: list[str]) -> Iterable[PlanEntry]:
+        """The cards to run, in order. Warn about what looks like one but is left out."""
+
+
+# The first that matches reads the plan, so the more specific come first.
+FORMATS: tuple[PlanFormat, ...] = (toml, markdown)
+
+
 class Plan(Struct):
-    """Entries are in the file's order. A parent that is no key here is the board's to find."""
+    """Entries are in the file's order. A parent that is not a key here is looked up on the board."""
 
     entries: list[PlanEntry]
     warnings: list[str]
@@ -24,14 +42,14 @@ class Plan(Struct):
 
 def read_plan(path: Path) -> Plan:
     warnings: list[str] = []
-    is_toml = path.suffix.lower() == ".toml"
+    text = read_text(path, PLAN_BYTES)
+    plan_format = next(each for each in FORMATS if each.matches(path, text))
     entries: dict[str, PlanEntry] = {}
-    for entry in read_cards(path) if is_toml else read_task_list(path, warnings):
+    for entry in plan_format.read(path, text, warnings):
         if entry.key in entries:
             raise InvalidInput(
                 f"{entry.place}: '{one_line(entry.key, 80)}' is already the key of the card at "
-                f"{entries[entry.key].place}. "
-                + ("Give one of them another `key`." if is_toml else "Reword or remove one.")
+                f"{entries[entry.key].place}. {plan_format.DUPLICATE_ADVICE}"
             )
         if len(entries) == PLAN_CARDS:
             raise InvalidInput(

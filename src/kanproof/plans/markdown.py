@@ -2,8 +2,6 @@
 
 Which lines belong to a task is read from their indentation, as the writer sees it. CommonMark is
 stricter: it has no task in "3. [ ] x" straight after prose, and no child two spaces under "1.".
-
-The lines of a Markdown file that only quote: code fences, comments and front matter.
 """
 
 import re
@@ -13,58 +11,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kanproof.config.values import read_text
 from kanproof.model.cards import Draft, PlanEntry
 from kanproof.model.errors import InvalidInput
-from kanproof.model.limits import PLAN_BYTES
 from kanproof.model.text import one_line, printable
+
+DUPLICATE_ADVICE = "Reword or remove one."
 
 _FRONT_MATTER = re.compile(r"(---|\+\+\+) *\n(?:#.*\n)*[\w-]+ *[:=].*\n(?:.*\n)*?(?:\1|\.\.\.) *\n")
 _HTML_QUOTE = re.compile(r"<!--.*?(-->|\Z)|<pre\b.*?(</pre>|\Z)", re.DOTALL | re.IGNORECASE)
 _DEEPEST = 200  # markdown-it counts two levels to a list, and looks no further than this
-
-
-class Quote(Struct, frozen=True):
-    kind: str
-    lines: range  # counted from 0
-    closed: bool = True
-
-
-def find_quotes(text: str) -> Iterator[Quote]:
-    if front_matter := _FRONT_MATTER.match(text):
-        length = front_matter[0].count("\n")
-        yield Quote("front matter", range(length))
-        text = "\n" * length + text[front_matter.end() :]
-    if re.search(r"(?i)```|~~~|<!--|<pre", text):  # the parser is slow, and most plans have none
-        yield from _parse(text)
-
-
-def _parse(text: str) -> Iterator[Quote]:
-    from markdown_it import MarkdownIt
-
-    parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST})
-    # Without the rule for indented code, a list that is indented as a whole is still a list.
-    parser.disable(["code", "inline", "lheading", "reference"])
-    for token in parser.parse(text + "\n"):
-        start, end = token.map or (0, 0)
-        if token.type == "fence":
-            closed = end - start == token.content.count("\n") + 2
-            yield Quote("code fence", range(start, end), closed)
-        elif token.type == "html_block":
-            yield from _html_quotes(token.content, start)
-
-
-def _html_quotes(html: str, line: int) -> Iterator[Quote]:
-    """Other HTML, such as <details>, often wraps real tasks."""
-    seen = 0
-    for quote in _HTML_QUOTE.finditer(html):
-        line += html.count("\n", seen, quote.start())
-        seen = quote.start()
-        lines = range(line, line + quote[0].rstrip("\n").count("\n") + 1)
-        kind = "comment" if quote[0].startswith("<!") else "<pre> block"
-        yield Quote(kind, lines, closed=bool(quote[1] or quote[2]))
-
-
 _BULLET = r"(?:[-*+•◦–—]|\d{1,9}[.)])"  # noqa: RUF001 - editors turn "-" into dashes
 # The box is not followed by what would make it a link.
 _TASK = re.compile(rf"\s*+(?:(?:{_BULLET}\s*+)++|(?=\[[ xX]\]))\[\s*+([^\]]?)\s*+\](?![(\[])(.*)")
@@ -76,19 +31,29 @@ _INVISIBLE = "\u200b\u200e\u200f\ufeff"  # left by pasting, joining files and ri
 _NARROWEST_WRAP = 70
 
 
-def read_task_list(path: Path, warnings: list[str]) -> Iterator[PlanEntry]:
-    """An entry for each open task. Whatever looks like one but is left out joins `warnings`."""
-    return _TaskList(path, warnings).entries()
+class _Quote(Struct, frozen=True):
+    """Lines that hold no tasks: a code fence, a comment or front matter."""
+
+    kind: str
+    lines: range  # counted from 0
+    closed: bool = True
+
+
+def matches(path: Path, text: str) -> bool:
+    return True
+
+
+def read(path: Path, text: str, warnings: list[str]) -> Iterator[PlanEntry]:
+    return _TaskList(path, text, warnings).entries()
 
 
 class _TaskList:
-    def __init__(self, path: Path, warnings: list[str]) -> None:
-        text = read_text(path, PLAN_BYTES)
+    def __init__(self, path: Path, text: str, warnings: list[str]) -> None:
         self.path = path
         self.warnings = warnings
         self.lines = [*text.split("\n"), ""]
         self.quoted: dict[int, str] = {}
-        for quote in find_quotes(text):
+        for quote in _find_quotes(text):
             self.quoted |= dict.fromkeys(quote.lines, quote.kind)
             if not quote.closed:
                 self._report_unclosed(quote.kind, quote.lines)
@@ -136,7 +101,7 @@ class _TaskList:
         under = []
         while at < len(self.lines):
             line = self.lines[at]
-            # An item that is one space out of line is a slip, not a child.
+            # An item that is one space out of line is a typo, not a child.
             margin = indent + 1 if _ITEM.match(line) and at not in self.quoted else indent
             if not line.strip() or _indent(line) > margin:
                 under.append(at)
@@ -185,12 +150,44 @@ class _TaskList:
         return f"{self.path}:{at + 1}"
 
 
-def _margin(line: str) -> str:
-    return line[: len(line) - len(line.lstrip())]
+def _find_quotes(text: str) -> Iterator[_Quote]:
+    if front_matter := _FRONT_MATTER.match(text):
+        length = front_matter[0].count("\n")
+        yield _Quote("front matter", range(length))
+        text = "\n" * length + text[front_matter.end() :]
+    if re.search(r"(?i)```|~~~|<!--|<pre", text):  # the parser is slow, and most plans have none
+        yield from _parsed_quotes(text)
+
+
+def _parsed_quotes(text: str) -> Iterator[_Quote]:
+    from markdown_it import MarkdownIt
+
+    parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST})
+    # Without the rule for indented code, a list that is indented as a whole is still a list.
+    parser.disable(["code", "inline", "lheading", "reference"])
+    for token in parser.parse(text + "\n"):
+        start, end = token.map or (0, 0)
+        if token.type == "fence":
+            closed = end - start == token.content.count("\n") + 2
+            yield _Quote("code fence", range(start, end), closed)
+        elif token.type == "html_block":
+            yield from _html_quotes(token.content, start)
+
+
+def _html_quotes(html: str, line: int) -> Iterator[_Quote]:
+    """Other HTML, such as <details>, often wraps real tasks."""
+    seen = 0
+    for quote in _HTML_QUOTE.finditer(html):
+        line += html.count("\n", seen, quote.start())
+        seen = quote.start()
+        lines = range(line, line + quote[0].rstrip("\n").count("\n") + 1)
+        kind = "comment" if quote[0].startswith("<!") else "<pre> block"
+        yield _Quote(kind, lines, closed=bool(quote[1] or quote[2]))
 
 
 def _indent(line: str) -> int:
-    return len(_margin(line).expandtabs(4))
+    margin = line.removesuffix(line.lstrip())
+    return len(margin.expandtabs(4))
 
 
 def _dedent(lines: list[str]) -> str:

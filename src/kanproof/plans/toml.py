@@ -10,8 +10,10 @@ from kanproof.config import values
 from kanproof.config.toml_file import TomlFile
 from kanproof.config.values import Reader, ValidationError, locate, locate_skill, read_text, several
 from kanproof.model.cards import Draft, PlanEntry
-from kanproof.model.limits import BODY_BYTES, PLAN_BYTES
+from kanproof.model.limits import BODY_BYTES
 from kanproof.model.text import one_line
+
+DUPLICATE_ADVICE = "Give one of them another `key`."
 
 # Other names for a field of Draft. Lists given under several names are joined.
 _ALIASES = {
@@ -26,8 +28,12 @@ _ALIASES = {
 _NEEDS_A_CARD = "is outside any card. Put a [[card]] line above it."
 
 
-def read_cards(path: Path) -> list[PlanEntry]:
-    file = TomlFile(path, PLAN_BYTES)
+def matches(path: Path, text: str) -> bool:
+    return path.suffix.lower() == ".toml"
+
+
+def read(path: Path, text: str, warnings: list[str]) -> list[PlanEntry]:
+    file = TomlFile(path, text)
     return file.read(partial(_entries, file=file))
 
 
@@ -69,7 +75,7 @@ def _readers(folder: Path) -> dict[str, Reader]:
         list[str]: several(values.text),
     }
     readers = {
-        field.name: plain.get(field.type) or partial(_declared, kind=field.type)
+        field.name: plain.get(field.type) or partial(_by_type, kind=field.type)
         for field in msgspec.structs.fields(Draft)
     }
     readers |= {
@@ -86,7 +92,7 @@ def _readers(folder: Path) -> dict[str, Reader]:
     return readers | aliases | {"body_file": partial(_body_file, folder=folder)}
 
 
-def _declared(value: object, kind: Any) -> Any:
+def _by_type(value: object, kind: Any) -> Any:
     """A value whose type and range Draft declares."""
     try:
         return msgspec.convert(value, kind)

@@ -246,13 +246,13 @@ def test_the_default_lane_is_the_only_candidate(folder, roles, default):
     assert load(folder, text).default_lane == default
 
 
-def test_settings_that_do_nothing_yet_warn(folder):
+def test_a_lane_key_that_a_release_accepted_is_ignored_with_a_warning(folder):
     text = (
         f'engine = "ray"\n{LANE}goal = true\n[landing]\nforge = "GitHub"\n[notify]\nurls = "x://"'
     )
     config = load(folder, text)
     assert config.notify_urls == ("x://",)
-    assert {w.removeprefix(config.path).split(" does nothing yet")[0] for w in config.warnings} == {
+    assert {w.removeprefix(config.path).split(" is ignored")[0] for w in config.warnings} == {
         ":4: lanes.a.goal",
     }
 
@@ -292,6 +292,6 @@ def test_a_sound_config_loads_nothing_heavy(folder, has_file):
         "c.load_config(c.find_config(pathlib.Path.cwd())); print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True).split()
-    heavy = {"difflib", "importlib.metadata", "subprocess", "kanproof.config.toml_errors"}
+    heavy = {"difflib", "importlib.metadata", "subprocess", "unicodedata"}
     assert not heavy & set(loaded)
     assert ("tomllib" in loaded) == has_file
