@@ -15,7 +15,6 @@ from kanproof.forges.base import Address, Clock, Method, Pull
 from kanproof.forges.http import Api
 from kanproof.model.ci import CiReport, Requirement, current
 from kanproof.model.errors import Denied
-from kanproof.model.text import one_line
 from kanproof.util.http import Response
 
 _NEWEST_COMMITS = 20  # looked at for a deploy, beside the one that landed
@@ -24,15 +23,6 @@ _NEWEST_COMMITS = 20  # looked at for a deploy, beside the one that landed
 class _Branch(Struct):
     enable_status_check: bool = False
     status_check_contexts: list[str] | None = None
-
-
-class _Status(Struct):
-    id: int
-    context: str
-    status: str
-    creator: rest.User | None = None
-    description: str = ""
-    target_url: str = ""
 
 
 class _Object(Struct):
@@ -110,20 +100,8 @@ class Gitea(rest.RestForge):
 
     def reports(self, commit: str) -> list[CiReport]:
         """Gitea's combined status covers only one page, and counts skipped as success."""
-        path = f"{self.path}/commits/{commit}/statuses"
-        return [
-            CiReport(
-                id=status.id,
-                name=status.context,
-                state=status.status,
-                by=(rest.login_of(status.creator),),
-                source="status",
-                url=status.target_url,
-                detail=one_line(status.description, 200),
-            )
-            # Sorted by time, those of one second come in any order, and pages overlap.
-            for status in self.api.listing(path, _Status, sort="highestindex")
-        ]
+        # Sorted by time, those of one second come in any order, and pages overlap.
+        return self._statuses(commit, sort="highestindex")
 
     def output(self, commit: str, report: CiReport) -> str:
         """Only a job of Gitea Actions has any."""

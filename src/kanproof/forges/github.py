@@ -178,15 +178,6 @@ class _WorkflowRuns(Struct):
     workflow_runs: list[_WorkflowRun]
 
 
-class _Status(Struct):
-    id: int
-    context: str
-    state: str
-    creator: rest.User | None = None
-    description: str | None = None
-    target_url: str | None = None
-
-
 class _Annotation(Struct):
     path: str
     start_line: int
@@ -322,25 +313,14 @@ class GitHub(rest.RestForge):
         newest = {(run.workflow_id, run.event): run for run in runs if run.event in _COUNTED_EVENTS}
         return {run.check_suite_id: run for run in newest.values()}
 
-    def _statuses(self, commit: str) -> Iterator[CiReport]:
-        for status in self.api.listing(f"{self.path}/commits/{commit}/statuses", _Status):
-            login = rest.login_of(status.creator)
-            yield CiReport(
-                id=status.id,
-                name=status.context,
-                state=status.state,
-                by=self._app_names(login) if login.endswith("[bot]") else (login,),
-                source="status",
-                url=status.target_url or "",
-                detail=one_line(status.description or "", 200),
-            )
-
-    def _app_names(self, login: str) -> tuple[str, ...]:
+    def _names_of(self, login: str) -> tuple[str, ...]:
         """A rule names an app by its id, and a status by its account."""
+        if not login.endswith("[bot]"):
+            return (login,)
         if login not in self._apps:
             slug = login.removesuffix("[bot]")
             try:
-                self._apps[login] = _names_of(self.api.get(f"/apps/{quote(slug, safe='')}", _App))
+                self._apps[login] = _app_names(self.api.get(f"/apps/{quote(slug, safe='')}", _App))
             except Denied:  # a private app
                 self._apps[login] = (login,)
         return self._apps[login]
@@ -419,7 +399,7 @@ def _as_report(run: _CheckRun, workflow: _WorkflowRun | None) -> CiReport:
         id=run.id,
         name=run.name,
         state="queued" if is_rerun else state,  # its last attempt stays listed meanwhile
-        by=_names_of(run.app) if run.app else (),
+        by=_app_names(run.app) if run.app else (),
         source=workflow.path if workflow else "check",
         trigger=workflow.event if workflow else "",
         url=run.html_url or "",
@@ -427,7 +407,7 @@ def _as_report(run: _CheckRun, workflow: _WorkflowRun | None) -> CiReport:
     )
 
 
-def _names_of(app: _App) -> tuple[str, ...]:
+def _app_names(app: _App) -> tuple[str, ...]:
     return f"{app.slug.lower()}[bot]", f"app:{app.id}"
 
 

@@ -17,7 +17,9 @@ from kanproof.forges.base import (
     check_repo_name,
 )
 from kanproof.forges.http import Api
+from kanproof.model.ci import CiReport
 from kanproof.model.errors import Denied, ForgeError
+from kanproof.model.text import one_line
 
 Sha = Annotated[str, Meta(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})\Z")]  # so safe to give to git
 
@@ -84,6 +86,16 @@ class ReviewComment(Struct):
     body: str
     diff_hunk: str = ""
     user: User | None = None
+
+
+class Status(Struct):
+    id: int
+    context: str
+    state: str = ""
+    status: str = ""  # Gitea's spelling
+    creator: User | None = None
+    description: str | None = None
+    target_url: str | None = None
 
 
 class IssueJson(Struct):
@@ -174,6 +186,26 @@ class RestForge(Forge):
             if not each.pull_request
             and label.lower() in (str(tag.get("name")).lower() for tag in each.labels or ())
         ]
+
+    def _statuses(self, commit: str, **query: object) -> list[CiReport]:
+        return [
+            CiReport(
+                id=status.id,
+                name=status.context,
+                state=status.state or status.status,
+                by=self._names_of(login_of(status.creator)),
+                source="status",
+                url=status.target_url or "",
+                detail=one_line(status.description or "", 200),
+            )
+            for status in self.api.listing(
+                f"{self.path}/commits/{commit}/statuses", Status, **query
+            )
+        ]
+
+    def _names_of(self, login: str) -> tuple[str, ...]:
+        """The names by which a rule can refer to this account."""
+        return (login,)
 
     @abstractmethod
     def _may_write(self, review: Review) -> bool: ...

@@ -34,7 +34,7 @@ FORMATS: tuple[PlanFormat, ...] = (toml, markdown)
 
 
 class Plan(Struct):
-    """Entries are in the file's order. A parent that is not a key here is looked up on the board."""
+    """Entries are in the file's order. A parent with no entry is looked up on the board."""
 
     entries: list[PlanEntry]
     warnings: list[str]
