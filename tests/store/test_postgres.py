@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 from urllib.parse import urlsplit
 
@@ -12,8 +11,7 @@ import psycopg
 import pytest
 
 from kanproof.board.backups import copy_board
-from kanproof.cluster import leader_lock
-from kanproof.cluster.leader_lock import LeaderLock
+from kanproof.board.leases import DUTY_SECONDS, DutyLease, LeaderLock
 from kanproof.landing.attempts import LockedWorkDir
 from kanproof.model.errors import Refused, StorageError, Unreachable
 from kanproof.model.settings import Config
@@ -249,25 +247,26 @@ def test_a_machine_that_lost_its_tenure_can_write_nothing_more(here, there):
     do(here, "create", title="t")
 
 
-def test_a_tenure_is_renewed_and_is_given_up_while_cut_off(here, there, postgres, monkeypatch):
+def test_a_duty_is_renewed_and_is_given_up_while_cut_off(here, there, postgres):
     def end():
         return there.db.value("SELECT expires_at FROM tenures")
 
     clock = Clock()
-    monkeypatch.setattr(leader_lock, "time", SimpleNamespace(monotonic=clock))
-    monkeypatch.setattr(leader_lock, "_RENEW_AFTER", 0.001)
-    with LeaderLock.take(here, "deploy", here.places.locks / "deploy") as held:
-        first = end()
-        clock.now += leader_lock.LEASE_SECONDS
-        wait_for(lambda: held.is_sure)
-        wait_for(lambda: end() > first)
-        postgres.stop()
-        try:
-            assert held.is_sure
-            clock.now += leader_lock.LEASE_SECONDS * 0.9
-            assert not held.is_sure
-        finally:
-            postgres.start()
+    lease = DutyLease(here, "deploy", here.places.locks / "deploy", clock)
+    assert lease.try_begin()
+    first = end()
+    clock.now += DUTY_SECONDS
+    lease.hurry()
+    wait_for(lambda: not lease.is_lost)
+    assert end() > first
+    postgres.stop()
+    try:
+        assert not lease.is_lost
+        clock.now += DUTY_SECONDS * 0.9
+        assert lease.is_lost
+    finally:
+        postgres.start()
+        lease.end()
 
 
 def test_a_backup_is_restored_only_into_an_empty_database(url, project):

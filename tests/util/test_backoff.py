@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kanproof.util.backoff import NonDecreasingClock, backoff, poll, retry
+from kanproof.util.backoff import NonDecreasingClock, backoff, retry, tries
 
 
 @given(st.lists(st.integers(-(10**6), 10**6), max_size=20))
@@ -20,10 +20,9 @@ def test_pauses_double_up_to_the_longest():
     assert [backoff(earlier, 5, 30) for earlier in (0, 1, 2, 3, 10**9)] == [5, 10, 20, 30, 30]
 
 
-def test_polling_gives_the_first_true_answer_and_always_looks_once():
-    assert poll(iter([None, "", "here", "later"]).__next__, 0) == "here"
-    assert poll(lambda: "here", 0, timeout=-1) == "here"
-    assert poll(lambda: False, 60, timeout=0.001) is None
+def test_there_is_always_one_try_and_no_pause_outlasts_the_time():
+    assert len(list(tries(60, timeout=-1))) == 1
+    assert len(list(tries(600, timeout=0.001))) <= 2
 
 
 def test_retrying_ends_with_the_result_or_the_error():

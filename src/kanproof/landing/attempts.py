@@ -20,10 +20,10 @@ from typing import Self
 from msgspec import Struct
 
 from kanproof.board.context import Board
+from kanproof.board.leases import LeaderLock
 from kanproof.board.proof import landing
 from kanproof.board.runs.checks import context_for
 from kanproof.checks.execution import CheckContext, CheckExecutor, Interrupted
-from kanproof.cluster.leader_lock import LeaderLock
 from kanproof.guard.rules import ProtectionRules
 from kanproof.model.cards import Card
 from kanproof.model.errors import GitError, KanproofError, StorageError, Unreachable

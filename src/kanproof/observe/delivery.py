@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from kanproof.board import sinks as board_sinks
 from kanproof.board.context import Board
-from kanproof.cluster.leader_lock import LeaderLock
+from kanproof.board.leases import LeaderLock
 from kanproof.model.cards import HERMES_HISTORY, Event
 from kanproof.model.settings import Config
 from kanproof.sandbox.environment import granted_secrets

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kanproof.board import verdicts
 from kanproof.board.context import Board
-from kanproof.cluster.leader_lock import LeaderLock
+from kanproof.board.leases import LeaderLock
 from kanproof.git.command import Git
 from kanproof.git.commits import identity
 from kanproof.model.cards import Card

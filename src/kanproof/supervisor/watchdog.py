@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
+from kanproof.board.leases import Clock
 from kanproof.model.runs import Run
 from kanproof.model.settings import Lane
 from kanproof.process.wakeup import Listener
@@ -30,12 +31,18 @@ class Watchdog:
     """Times are monotonic, so a jump of the clock neither ends a run nor prolongs it."""
 
     def __init__(
-        self, lease: Lease, run: Run, server: RunServer, listener: Listener, grace: float
+        self,
+        lease: Lease,
+        run: Run,
+        server: RunServer,
+        listener: Listener,
+        grace: float,
+        clock: Clock = time.monotonic,
     ) -> None:
         self.listener = listener
         self.interrupted = False
         self._lease, self._run, self._server = lease, run, server
-        self._grace = grace
+        self._grace, self._clock = grace, clock
         self._deadline = self._ended_at = float("inf")
         self._next_look = 0.0
         self._hurried = False
@@ -44,7 +51,7 @@ class Watchdog:
     def start_clock(self) -> None:
         """The runtime cap starts with the worker. Set-up has a time limit of its own."""
         if self._run.max_runtime_seconds is not None:
-            self._deadline = min(self._deadline, time.monotonic() + self._run.max_runtime_seconds)
+            self._deadline = min(self._deadline, self._clock() + self._run.max_runtime_seconds)
 
     def nudged(self) -> None:
         """Someone is waiting for this run's processes to end."""
@@ -55,11 +62,11 @@ class Watchdog:
     def until_next_look(self) -> float:
         if self._verdict:
             return LOOK_SECONDS
-        return max(min(self._next_look, self._deadline) - time.monotonic(), 0)
+        return max(min(self._next_look, self._deadline) - self._clock(), 0)
 
     def verdict(self) -> Stop | None:
         """Why the processes must stop, once they must."""
-        if self._verdict is None and (verdict := self._judge(time.monotonic())):
+        if self._verdict is None and (verdict := self._judge(self._clock())):
             self._verdict = verdict
             self._server.refuse_from_now()
         return self._verdict

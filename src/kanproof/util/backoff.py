@@ -29,12 +29,6 @@ def tries(pause: float, *, timeout: float = FOREVER, longest: float = 0) -> Iter
         yield
 
 
-def poll(look: Callable[[], T], pause: float, *, timeout: float = FOREVER) -> T | None:
-    """The first true answer, or None once the time is up."""
-    answers = (look() for _ in tries(pause, timeout=timeout))
-    return next(filter(None, answers), None)
-
-
 def retry(
     work: Callable[[], T],
     on: type[Exception],
