@@ -32,7 +32,7 @@ def start(stage, card_id, task="decompose"):
 
 
 def end(planner, operation="complete", **arguments):
-    return operations.perform(planner, operation, arguments, planning.STAND_INS[operation])
+    return operations.perform(planner, operation, arguments, planning.OVERRIDES[operation])
 
 
 def piece(planner, title, **options):

@@ -187,7 +187,11 @@ def call_from_a_worker(stage, size):
 
     def act():
         lease = Lease(worker, runs.get(worker.db, worker.actor.run_id), 0)
-        with worker.another() as board, RunServer(board, Path(client.socket), "token", lease):
+        with (
+            worker.another() as board,
+            RunServer(board, Path(client.socket), "token", lease) as server,
+        ):
+            server.start({})
             client.call("comment", comment)
 
     return act

@@ -59,7 +59,8 @@ def test_a_worker_acts_only_as_its_own_run(tmp_path):
         run = starts.claim_for_lane(board, board.card(own), lane)
     socket, mark = tmp_path / "socket", tmp_path / "mark"
     worker = open_board(board.config, Actor("builder", "worker", own, run.id))
-    with worker, RunServer(worker, socket, "token"):
+    with worker, RunServer(worker, socket, "token") as server:
+        server.start({})
         tools, results = converse(
             [*own_command("kanproof.mcp"), str(socket), "token"],
             [

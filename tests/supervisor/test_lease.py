@@ -123,7 +123,7 @@ def test_a_call_that_the_server_drops_counts_once(
         lease = Lease(board, exits.begin(stage.system, board.actor.run_id), uptime())
         client = RunClient(str(tmp_path / "socket"), "token")
         with RunServer(board, tmp_path / "socket", client.token, lease) as server:
-            server.stand_ins["comment"] = comment
+            server.start({"comment": comment})
             with pytest.raises(StorageError) if was_saved else nullcontext():
                 client.call("comment", {"body": "once"})
 

@@ -125,7 +125,7 @@ def decline_triage(board: Board, request: Block) -> Blocked:
     return Blocked(task_id=card.id, status=card.status, run_id=run.id, block_kind=None)
 
 
-STAND_INS: dict[str, AnyHandler] = {
+OVERRIDES: dict[str, AnyHandler] = {
     "complete": finish_triage,
     "tool_complete": finish_triage,
     "block": decline_triage,

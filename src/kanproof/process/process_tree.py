@@ -265,7 +265,7 @@ class ProcessTree:
         """Readable when there is output (stdout and stderr, merged), or the tree is gone."""
         return self._events.fileno()
 
-    def ready(self, timeout: float | None) -> bool:
+    def ready(self, timeout: float | None = POLL_SECONDS) -> bool:
         """Wait until there is output, or the tree is gone."""
         return bool(self._events.select(timeout))
 
@@ -285,21 +285,18 @@ class ProcessTree:
         self,
         on_output: Callable[[bytes], object],
         stop_reason: Callable[[], Reason | None],
-        wait: Callable[[], object] | None = None,
+        wait: "Callable[[ProcessTree], object]" = ready,
     ) -> Reason | None:
         """Pass on the output until the tree is gone. Stop it for the first reason, and return that.
 
-        `wait` replaces polling. It must return when `fileno` is readable.
+        `wait` is called between reads. It must return when `fileno` is readable.
         """
         reason = None
         while (output := self.read()) is not None:
             on_output(output)
             if reason := reason or stop_reason():
                 self.stop()
-            if wait:
-                wait()
-            else:
-                self.ready(POLL_SECONDS)
+            wait(self)
         return reason
 
     def stop(self, grace: float = 3) -> None:

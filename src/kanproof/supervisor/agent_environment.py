@@ -1,7 +1,4 @@
-"""What a worker is given to start with: its environment, its tools and its rights.
-
-The scripts that a lane starts. They stay readable, though the user's other files do not.
-"""
+"""What a worker is given to start with: its environment, its tools and its rights."""
 
 import os
 import shlex
@@ -13,7 +10,6 @@ from msgspec import Struct
 from kanproof.agents.adapter import Assignment, Launch
 from kanproof.board import attachments, card_options, sinks
 from kanproof.board.context import Board
-from kanproof.board.proof.preflights import hidden_paths
 from kanproof.board.runs import turns
 from kanproof.board.runs.lanes import Capacity
 from kanproof.checks.setup import project_environment
@@ -26,17 +22,20 @@ from kanproof.model.settings import Lane
 from kanproof.process.command import Command
 from kanproof.process.process_tree import own_command
 from kanproof.sandbox.backends import select_backend
-from kanproof.sandbox.environment import allowed_environment, granted_secrets
-from kanproof.sandbox.rights import confine
+from kanproof.sandbox.environment import allowed_environment
 from kanproof.store import cards, links
 from kanproof.supervisor.client import SOCKET_VARIABLE, TOKEN_VARIABLE, RunClient
+from kanproof.supervisor.launcher import agent_command
 from kanproof.supervisor.system_prompt import Guide, guide_for
 from kanproof.supervisor.workdir import WorkDir
 from kanproof.util.paths import BoardPaths, make_private
 
 
 def scripts_started_by(argv: Sequence[str], places: BoardPaths) -> list[Path]:
-    """Only those named by absolute path, and never one of the board's own files."""
+    """A lane's scripts, which stay readable though the user's other files do not.
+
+    Only those named by absolute path, and never one of the board's own files.
+    """
     paths = (
         Path(word) for word in started_words(argv) if os.path.isabs(word) and os.path.isfile(word)
     )
@@ -98,30 +97,23 @@ class AgentEnvironment(Struct, frozen=True):
 
     def command(self, launch: Launch) -> Command:
         board, card = self.board, self.card
-        rights = confine(
-            board.config,
-            board.places,
+        return agent_command(
+            board,
+            self.lane,
+            launch,
             workdir=self.station.folder,
-            hidden=hidden_paths(board),
             workdir_writable=self.station.writable,
             private=self.folder,
             repo=board.repos.path(card.repo) if card.repo else self._mirror_of_code(),
-            writable=[self._private, self._state, *launch.writable, *map(Path, self.lane.writable)],
+            own_folders=(self._private, self._state),
+            secrets=[self.client.token],
             readable=[
-                self._post,
+                self._socket_folder,
                 *self._attachments(),
                 *self._lane_files(),
                 *self.guide.folders,
                 *filter(None, [self.station.code]),
             ],
-        )
-        return Command(
-            argv=launch.argv,
-            cwd=self.station.folder,
-            env=launch.env | rights.env,
-            stdin=launch.stdin.encode(),
-            confinement=rights.confinement,
-            secrets=(*granted_secrets(self.lane.env), *launch.secrets, self.client.token),
         )
 
     def _mirror_of_code(self) -> Path | None:
@@ -130,7 +122,7 @@ class AgentEnvironment(Struct, frozen=True):
         return self.board.repos.path(landing.repo) if landing and self.station.code else None
 
     @property
-    def _post(self) -> Path:
+    def _socket_folder(self) -> Path:
         return Path(self.client.socket).parent
 
     @property
@@ -165,16 +157,16 @@ class AgentEnvironment(Struct, frozen=True):
             "KANPROOF_LANE": self.lane.name,
             "TRACEPARENT": self.run.trace_parent,
             "PATH": f"{self._write_shim()}{os.pathsep}{env['PATH']}",
-            **self._way_to_board(),
+            **self._socket_variables(),
         }
 
-    def _way_to_board(self) -> dict[str, str]:
+    def _socket_variables(self) -> dict[str, str]:
         return {SOCKET_VARIABLE: self.client.socket, TOKEN_VARIABLE: self.client.token}
 
     def _write_shim(self) -> Path:
         """A `kanproof` that is tied to this run even where an agent scrubs the environment."""
-        shim = make_private(self._post / "bin") / "kanproof"
-        variables = " ".join(f"{k}={shlex.quote(v)}" for k, v in self._way_to_board().items())
+        shim = make_private(self._socket_folder / "bin") / "kanproof"
+        variables = " ".join(f"{k}={shlex.quote(v)}" for k, v in self._socket_variables().items())
         program = shlex.join(own_command("kanproof"))
         shim.write_text(f'#!/bin/sh\nexport {variables}\nexec {program} "$@"\n')
         shim.chmod(0o700)

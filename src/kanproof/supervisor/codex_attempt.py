@@ -1,13 +1,4 @@
-"""One hand-over to Codex, from a fresh checkout to a vetted change. It has a thread of its own.
-
-Codex's own checkout, cut from the worker's files. The host never trusts the `.git` in either.
-
-What the Codex lane needs of the run that it serves.
-
-What Codex is told.
-
-What rules a change of Codex's out, before any of its code is run.
-"""
+"""One edit delegated to Codex, from a fresh checkout to a checked change, on its own thread."""
 
 import shutil
 import threading
@@ -44,7 +35,7 @@ from kanproof.model.text import clip, one_line
 from kanproof.process.command import Command
 from kanproof.sandbox.backends import select_backend
 from kanproof.sandbox.environment import allowed_environment, granted_secrets
-from kanproof.sandbox.rights import confine
+from kanproof.supervisor.launcher import agent_command
 from kanproof.util.globs import Globs
 from kanproof.util.secrets import mask
 from kanproof.util.untrusted_folders import remove_path
@@ -69,6 +60,8 @@ def save_workers_files(workspace: Workspace, copy: tuple[str, ...]) -> Saved:
 
 
 class CodexCheckout:
+    """Made from the worker's files. The host never trusts the `.git` in either."""
+
     def __init__(self, workers: Workspace, folder: Path, branch: str, start: str) -> None:
         # Its commits are pinned apart from the card's, to be let go of whole.
         self._workspace = replace(
@@ -118,7 +111,7 @@ class RunContext(Struct, frozen=True, kw_only=True):
     workspace: Workspace  # the worker's
     run: Run
     lane: Lane  # how Codex is started
-    errand: HelperRunner
+    run_helper: HelperRunner
     as_worker: Callable[[tuple[str, ...]], Command]  # in its workspace, with its rights
     secrets: Callable[[], tuple[str, ...]]  # all that the worker was granted
 
@@ -244,7 +237,7 @@ class CodexAttempt:
         self._spent: list[Usage] = []
         self._secrets = host.secrets()
         self._deadline = time.monotonic() + order.timeout_seconds
-        self._called_off = False
+        self._cancelled = False
         turns.note_delegation(board, self.record)
         self._thread = threading.Thread(target=self._main, args=(board,), daemon=True)
         self._thread.start()
@@ -254,7 +247,7 @@ class CodexAttempt:
 
     def cancel(self) -> None:
         """Returns once its processes and its checkout are gone."""
-        self._called_off = True
+        self._cancelled = True
         self.wait()
 
     def settle(self, board: Board, result: Result, reason: str | None = None) -> None:
@@ -267,7 +260,7 @@ class CodexAttempt:
         self.record = record  # last, so that the worker never knows more than the board
 
     def _must_stop(self) -> bool:
-        return self._called_off or time.monotonic() >= self._deadline
+        return self._cancelled or time.monotonic() >= self._deadline
 
     def _main(self, servers_board: Board) -> None:
         with servers_board.another() as board:
@@ -278,7 +271,7 @@ class CodexAttempt:
             finally:
                 with suppress(OSError):  # the run's folder is removed again when it ends
                     remove_path(self._private)
-            if self._called_off:
+            if self._cancelled:
                 result, reason = "cancelled", "It was stopped before it was accepted."
             elif result != "ready" and self._must_stop():
                 result, reason = "timed_out", f"It took over {self._order.timeout_seconds} seconds."
@@ -322,26 +315,18 @@ class CodexAttempt:
     def _take_turn(self, board: Board, site: CheckRunner, unmet: str | None) -> WorkerExit:
         lane, assignment = self._host.lane, self._assignment(board, unmet)
         session = Codex().start(assignment)
-        launch, own = session.launch, (assignment.private, assignment.state)
-        rights = confine(
-            board.config,
-            board.places,
+        command = agent_command(
+            board,
+            lane,
+            session.launch,
             workdir=self._folder,
             private=self._private,
             repo=site.repo,
-            hidden=site.context.hidden,
-            writable=[*own, *launch.writable, *map(Path, lane.writable)],
-        )
-        self._secrets = (*self._secrets, *granted_secrets(lane.env), *launch.secrets)
-        command = Command(
-            argv=launch.argv,
-            cwd=self._folder,
-            env=launch.env | rights.env,
-            stdin=launch.stdin.encode(),
-            confinement=rights.confinement,
+            own_folders=(assignment.private, assignment.state),
             secrets=self._secrets,
         )
-        ended = self._host.errand(session, command, self.log, self._must_stop)
+        self._secrets = command.secrets
+        ended = self._host.run_helper(session, command, self.log, self._must_stop)
         if ended.conversation_id != self._conversation:
             self._conversation, self._spent = ended.conversation_id, []
         self._spent += filter(None, [ended.usage])

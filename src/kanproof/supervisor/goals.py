@@ -56,26 +56,27 @@ class GoalReview:
         self._leave_by = float("inf")
 
     def hold(
-        self, board: Board, summary: str, starter: AgentLauncher, cancelled: Callable[[], bool]
+        self, board: Board, summary: str, launcher: AgentLauncher, cancelled: Callable[[], bool]
     ) -> WorkerExit:
         card, run, lane = self._card, self._run, self._lane
         folder = Path(tempfile.mkdtemp(prefix="judge-", dir=run.directory))
         client = RunClient(f"{folder}/post/socket", os.urandom(24).hex())
         try:
             station = workdir.for_review(board, card, self._hand_in, folder / "review", summary)
-            outfit = AgentEnvironment.of(
+            environment = AgentEnvironment.of(
                 board, card, run, lane, station, client, folder, offered_to("reviewer")
             )
-            session = adapter_for(lane).start(outfit.assignment())
-            command = outfit.command(session.launch)
+            session = adapter_for(lane).start(environment.assignment())
+            command = environment.command(session.launch)
             self._leave_by = time.monotonic() + lane.max_runtime
             with (
                 board.another(Actor(lane.name, "reviewer", card.id, run.id)) as as_reviewer,
                 RunServer(as_reviewer, Path(client.socket), client.token) as server,
             ):
-                server.secrets, server.stand_ins = command.secrets, self._stand_ins()
+                server.secrets = command.secrets
+                server.start(self._overrides())
                 log = board.places.logs(card.id) / f"run-{run.id}-judge.log"
-                ended = starter.errand(
+                ended = launcher.run_helper(
                     session, command, log, lambda: cancelled() or time.monotonic() > self._leave_by
                 )
             is_late = ended.kind == "stopped" and time.monotonic() > self._leave_by
@@ -83,7 +84,7 @@ class GoalReview:
         finally:
             remove_path(folder)
 
-    def _stand_ins(self) -> dict[str, AnyHandler]:
+    def _overrides(self) -> dict[str, AnyHandler]:
         return {"review": self._take_verdict, "block": self._take_refusal, "diff": self._show_diff}
 
     def _take_verdict(self, board: Board, request: Verdict) -> Reviewed:
@@ -158,15 +159,15 @@ class Unmet(Refused):
 
 class Goal:
     def __init__(
-        self, card: Card, run: Run, starter: AgentLauncher, cancelled: Callable[[], bool]
+        self, card: Card, run: Run, launcher: AgentLauncher, cancelled: Callable[[], bool]
     ) -> None:
         self.max_turns = card.goal_max_turns or GOAL_TURNS
-        self._run, self._starter, self._cancelled = run, starter, cancelled
+        self._run, self._launcher, self._cancelled = run, launcher, cancelled
         self._refused: tuple[str, Unmet] | None = None  # the last commit judged, and why not
         self._failed_on: dict[str, bool] = {}  # whether the checks fail on a base commit
         self._hearings = self._rejections = 0
 
-    def stand_ins(self) -> dict[str, AnyHandler]:
+    def overrides(self) -> dict[str, AnyHandler]:
         return {
             "complete": self.complete,
             "tool_complete": lambda board, request: self.complete(board, with_summary(request)),
@@ -253,7 +254,7 @@ class Goal:
         self._hearings += 1
         hearing = GoalReview(card, self._run, board.config.lanes[name], hand_in)
         try:
-            ended = hearing.hold(board, summary, self._starter, self._cancelled)
+            ended = hearing.hold(board, summary, self._launcher, self._cancelled)
         except (KanproofError, OSError) as error:
             raise self._abandon(board, f"Lane {name} could not judge the goal. {error}") from None
         self._check_not_cancelled()

@@ -2,24 +2,62 @@
 
 import selectors
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
-from kanproof.agents.adapter import Session
+from kanproof.agents.adapter import Launch, Session
 from kanproof.board.context import Board
+from kanproof.board.proof.preflights import hidden_paths
 from kanproof.board.runs import recovery
 from kanproof.model.runs import RATE_LIMITED_EXIT, ExitKind, Run, Usage, WorkerExit
+from kanproof.model.settings import Lane
 from kanproof.model.text import one_line, printable
 from kanproof.process.command import Command
 from kanproof.process.locks import Lock
 from kanproof.process.process_tree import Exit, ProcessTree
+from kanproof.sandbox.environment import granted_secrets
+from kanproof.sandbox.rights import confine
 from kanproof.supervisor.watchdog import Stop, Watchdog
 from kanproof.util.logs import CappedLog, read_log
 from kanproof.util.secrets import mask
 
-_OnOutput = Callable[[bytes], object]
-
 _LAST_OUTPUT_BYTES = 2000
+
+
+def agent_command(
+    board: Board,
+    lane: Lane,
+    launch: Launch,
+    *,
+    workdir: Path,
+    private: Path,
+    repo: Path | None,
+    own_folders: Iterable[Path],
+    secrets: Iterable[str],
+    readable: Iterable[Path] = (),
+    workdir_writable: bool = True,
+) -> Command:
+    """A launch in the sandbox, with its lane's grants, and with no sight of hidden checks."""
+    rights = confine(
+        board.config,
+        board.places,
+        workdir=workdir,
+        private=private,
+        repo=repo,
+        writable=[*own_folders, *launch.writable, *map(Path, lane.writable)],
+        readable=readable,
+        hidden=hidden_paths(board),
+        workdir_writable=workdir_writable,
+    )
+    return Command(
+        argv=launch.argv,
+        cwd=workdir,
+        env=launch.env | rights.env,
+        stdin=launch.stdin.encode(),
+        confinement=rights.confinement,
+        secrets=(*granted_secrets(lane.env), *launch.secrets, *secrets),
+    )
 
 
 class AgentLauncher:
@@ -33,7 +71,7 @@ class AgentLauncher:
     def usage(self) -> Usage | None:
         return Usage.total(self._used)
 
-    def turn(
+    def run_turn(
         self,
         session: Session,
         command: Command,
@@ -41,46 +79,40 @@ class AgentLauncher:
         watchdog: Watchdog,
         on_start: Callable[[int], None],
     ) -> WorkerExit:
-        """Run the run's own agent, and say how it ended."""
+        """Run the run's own agent."""
+        wait = partial(_wait, watchdog)
+        return self._run(session, command, log, self._marker, watchdog.verdict, wait, on_start)
 
-        def stop_reason() -> Stop | None:
-            return watchdog.verdict() or ("stopped" if session.hopeless() else None)
-
-        def relay(tree: ProcessTree, on_output: _OnOutput) -> Stop | None:
-            if tree.pid:
-                on_start(tree.pid)
-            return tree.relay(on_output, stop_reason, lambda: _wait(tree, watchdog))
-
-        return self._follow(session, command, log, self._marker, relay)
-
-    def errand(
+    def run_helper(
         self, session: Session, command: Command, log: Path, cancelled: Callable[[], bool]
     ) -> WorkerExit:
         """Run another agent beside it, from any thread: a goal's judge, or Codex."""
-
-        def stop_reason() -> Stop | None:
-            return "stopped" if cancelled() or session.hopeless() else None
-
-        def relay(tree: ProcessTree, on_output: _OnOutput) -> Stop | None:
-            return tree.relay(on_output, stop_reason)
-
         # Off Linux, the end of a tree kills all that share its marker, the worker included.
         marker = self._marker if sys.platform == "linux" else None
-        return self._follow(session, command, log, marker, relay)
+        return self._run(session, command, log, marker, lambda: "stopped" if cancelled() else None)
 
-    def _follow(
+    def _run(
         self,
         session: Session,
         command: Command,
         log: Path,
         marker: str | None,
-        relay: Callable[[ProcessTree, _OnOutput], Stop | None],
+        verdict: Callable[[], Stop | None],
+        wait: Callable[[ProcessTree], object] = ProcessTree.ready,
+        on_start: Callable[[int], None] | None = None,
     ) -> WorkerExit:
+        def stop_reason() -> Stop | None:
+            return verdict() or ("stopped" if session.hopeless() else None)
+
         with CappedLog(log, secrets=command.secrets, append=True) as output:
             tree = ProcessTree(command, hold=self._hold, marker=marker)
             try:
                 with tree:
-                    stop = relay(tree, lambda chunk: output.write(session.read(chunk)))
+                    if on_start and tree.pid:
+                        on_start(tree.pid)
+                    stop = tree.relay(
+                        lambda data: output.write(session.read(data)), stop_reason, wait
+                    )
             finally:
                 ended = tree.wait()
                 account = session.close(ended.code)
@@ -99,7 +131,7 @@ class AgentLauncher:
         )
 
 
-def _wait(tree: ProcessTree, watchdog: Watchdog) -> None:
+def _wait(watchdog: Watchdog, tree: ProcessTree) -> None:
     """Until there is output, the board changes, or the watchdog is due."""
     with selectors.DefaultSelector() as selector:
         selector.register(tree.fileno(), selectors.EVENT_READ)

@@ -5,7 +5,7 @@ import selectors
 import socket
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -26,6 +26,7 @@ _READ_SECONDS = 10
 _ENDINGS = ("complete", "tool_complete", "block", "schedule", "review", "rate")
 
 T = TypeVar("T")
+Overrides = Mapping[str, operations.AnyHandler]
 
 
 class RunServer:
@@ -33,7 +34,6 @@ class RunServer:
 
     def __init__(self, board: Board, path: Path, token: str, lease: Lease | None = None) -> None:
         self.secrets: tuple[str, ...] = ()
-        self.stand_ins: dict[str, operations.AnyHandler] = {}  # by the operation's name
         self.has_reported = False  # the run was ended by its own call
         self.is_answering = False
         self._board = board
@@ -44,8 +44,7 @@ class RunServer:
         self._listener = sockets.listen(path)
         # The thread is not woken through `path`, which anyone may have deleted by then.
         self._closing, self._closed = socket.socketpair()
-        self._thread = threading.Thread(target=self._serve, daemon=True)
-        self._thread.start()
+        self._thread: threading.Thread | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -54,8 +53,15 @@ class RunServer:
         """Waits for a call that is under way: a completion counts though its caller has gone."""
         self.is_refusing = True
         self._closing.close()
-        self._thread.join()
+        if self._thread:
+            self._thread.join()
+        self._closed.close()
         self._listener.close()
+
+    def start(self, overrides: Overrides) -> None:
+        """Begin to answer. `overrides` replace the usual handlers, by the operation's name."""
+        self._thread = threading.Thread(target=self._serve, args=(overrides,), daemon=True)
+        self._thread.start()
 
     def refuse_from_now(self) -> None:
         self.is_refusing = True
@@ -70,20 +76,20 @@ class RunServer:
                 self.is_answering = False
                 self._board.db.rest()
 
-    def _serve(self) -> None:
-        with self._closed, selectors.DefaultSelector() as selector:
+    def _serve(self, overrides: Overrides) -> None:
+        with selectors.DefaultSelector() as selector:
             selector.register(self._closed, selectors.EVENT_READ)
             selector.register(self._listener, selectors.EVENT_READ)
             while all(key.fileobj is self._listener for key, _ in selector.select()):
                 with suppress(OSError), self._listener.accept()[0] as connection:
-                    self._converse(connection)
+                    self._converse(connection, overrides)
 
-    def _converse(self, connection: socket.socket) -> None:
+    def _converse(self, connection: socket.socket, overrides: Overrides) -> None:
         connection.settimeout(_READ_SECONDS)
         with connection.makefile("rb") as lines:
             line = lines.readline(REQUEST_BYTES + 2)
         try:
-            reply = {"ok": True, "result": self.in_turn(lambda _: self._answer(line))}
+            reply = {"ok": True, "result": self.in_turn(lambda _: self._answer(line, overrides))}
         except KanproofError as error:
             reply = error.to_json()
         except Exception as error:  # a bug in one call must not cut the worker off for good
@@ -91,7 +97,7 @@ class RunServer:
             reply = KanproofError(f"The board failed: {error!r}").to_json()
         connection.sendall(msgspec.json.encode(reply) + b"\n")
 
-    def _answer(self, line: bytes) -> Any:
+    def _answer(self, line: bytes, overrides: Overrides) -> Any:
         check_size("The request", len(line) - 1, REQUEST_BYTES)
         try:
             call = msgspec.json.decode(line, type=Call)
@@ -102,16 +108,18 @@ class RunServer:
             raise Forbidden("That is not this run's token.")
         if self.is_refusing:
             raise StaleRun("This run has been stopped, so it can change nothing more.")
-        return self._perform(call.operation, arguments)
+        return self._perform(call.operation, arguments, overrides.get(call.operation))
 
-    def _perform(self, operation: str, arguments: dict[str, Any]) -> Any:
+    def _perform(
+        self, operation: str, arguments: dict[str, Any], handler: operations.AnyHandler | None
+    ) -> Any:
         """A call that the board's server dropped is made again, unless it could count twice."""
-        board, stand_in = self._board, self.stand_ins.get(operation)
+        board = self._board
         may_end, commits = operation in _ENDINGS and self._is_open(), board.db.commits
         try:
             return retry_while_unreachable(
                 self._lease,
-                lambda: operations.call(board, operation, arguments, stand_in),
+                lambda: operations.call(board, operation, arguments, handler),
                 may_repeat=lambda: self._is_open() if may_end else board.db.commits == commits,
             )
         finally:
