@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.machines import Machines
 from tests.support.project import Project, cli
 from tests.support.ray_cluster import ADDRESS, Cluster
+from tests.support.repos import make_repo
 
 
 @pytest.fixture(scope="session")
@@ -42,3 +44,14 @@ def ray_project(cluster, chosen_database, monkeypatch, request):
     for log in logs:
         log.unlink()
     assert not complaints
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return make_repo(tmp_path / "shop", {"app.txt": "one\ntwo\nthree\n"})
+
+
+@pytest.fixture
+def machines(repo):
+    with Machines(repo) as made:
+        yield made

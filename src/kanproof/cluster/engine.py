@@ -1,6 +1,6 @@
 """Ray as an engine: one detached actor for each run. The board stays the only truth.
 
-Looking the cluster over: its nodes, their room, and which of them can take runs.
+A monitor keeps a survey of the nodes on the board: their room, and which can take runs.
 """
 
 import os
@@ -19,7 +19,7 @@ from kanproof.cluster.ray_client import RayClient
 from kanproof.model.errors import InvalidConfig, StorageError
 from kanproof.model.runs import Run
 from kanproof.model.settings import ClusterError, Needs, Node, NodeHealth, Survey
-from kanproof.store import memos, runs
+from kanproof.store import keys, memos, runs
 from kanproof.supervisor.fork_server import RunSpec
 
 _FIT_SECONDS, _UNFIT_SECONDS = 300, 60  # the longest that a node's answer stands
@@ -138,14 +138,15 @@ class RayEngine:
 
     def start(self, orders: RunSpec) -> None:
         board = self._board
-        lane = board.config.lanes[str(runs.get(board.db, orders.run_id).lane)]
+        run = runs.get(board.db, orders.run_id)
+        lane = board.config.lanes[str(run.lane)]
         nodes = [
             node.id for node in capacity.nodes_for(capacity.last_survey(board) or Survey(), lane)
         ]
         if not nodes:
             raise ClusterError("The last node that could serve its lane has just gone.")
-        name, sent = self._name(orders.run_id), msgspec.json.encode(orders)
-        self._link.call("place", self._space, name, sent, lane.needs, nodes)
+        sent = msgspec.json.encode(replace(orders, deputy=key_for(board, run)))
+        self._link.call("place", self._space, self._name(run.id), sent, lane.needs, nodes)
         starts.note_placed(board, orders.run_id)
 
     def reap(self) -> None:
@@ -208,6 +209,11 @@ class RayEngine:
 
     def _name(self, run_id: int) -> str:
         return f"{self._board.places.name}/run-{run_id}"
+
+
+def key_for(board: Board, run: Run) -> keys.DelegatedKey:
+    role = board.config.lanes[str(run.lane)].role
+    return keys.delegate(run.card_id, may_review=role == "orchestrator")
 
 
 def _namespace(board: Board) -> str:

@@ -44,11 +44,7 @@ class RunSpec(Struct, frozen=True):
 
     @staticmethod
     def of(board: Board, run: Run) -> "RunSpec":
-        deputy = None
-        if board.config.engine == "ray":
-            role = board.config.lanes[str(run.lane)].role
-            deputy = keys.delegate(run.card_id, may_review=role == "orchestrator")
-        return RunSpec(board.places, RunSpec.settings(board), run.id, deputy)
+        return RunSpec(board.places, RunSpec.settings(board), run.id)
 
     @staticmethod
     def settings(board: Board) -> Config:

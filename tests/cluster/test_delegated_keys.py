@@ -4,10 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from kanproof.board import verdicts
+from kanproof.cluster.engine import key_for
 from kanproof.model.evidence import Approval
 from kanproof.receipts import issuing, trust
 from kanproof.store import evidence, keys, runs
-from kanproof.supervisor.fork_server import RunSpec
 from tests.support.boards import Stage, do
 
 
@@ -89,5 +89,5 @@ def test_only_an_orchestrator_is_sent_the_right_to_review(lane):
     with Stage({"planner": {"role": "orchestrator"}}, engine="ray") as stage:
         card_id = stage.create(assignee=lane)
         do(stage.person, "claim", task_id=card_id)
-        deputy = RunSpec.of(stage.system, runs.of_card(stage.system.db, card_id)[0]).deputy
+        deputy = key_for(stage.system, runs.of_card(stage.system.db, card_id)[0])
     assert bool(deputy.review_warrant) == (lane == "planner")
