@@ -30,7 +30,13 @@ def connect(
 def read_config(path: StrPath | None) -> Config:
     from kanproof.config.loading import find_config, load_config
 
-    return load_config(Path(path) if path else find_config(Path.cwd()))
+    return load_config(Path(path) if path else find_config(Path.cwd()), _hermes_advice)
+
+
+def _hermes_advice(key: str, value: object) -> str | None:
+    from kanproof.hermes.differences import setting_advice
+
+    return setting_advice(key, value)
 
 
 def open_board(config: Config, *, db: str | None = None, board: str | None = None) -> Board:

@@ -36,7 +36,7 @@ def find_config(start: Path) -> Path | None:
     return next((path for path in candidates if os.path.lexists(path)), None)
 
 
-def load_config(path: Path | None) -> Config:
+def load_config(path: Path | None, advise: values.Advise | None = None) -> Config:
     """What the file says, or the defaults where there is none."""
     if path is None:
         return Config()
@@ -46,7 +46,7 @@ def load_config(path: Path | None) -> Config:
     path = path.parent.resolve() / path.name
     try:
         file = TomlFile(path, values.read_text(path, CONFIG_BYTES))
-        config, ignored = file.read(partial(_config, path=path))
+        config, ignored = file.read(partial(_config, path=path), advise)
     except InvalidInput as error:
         raise InvalidConfig(str(error)) from None
     warnings = (file.remark(keys, "is ignored: set it on each card.") for keys in ignored)

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kanproof.config.values import Keys, ValidationError
+from kanproof.config.values import Advise, Keys, UnknownKey, ValidationError
 from kanproof.model.errors import InvalidInput
 from kanproof.model.text import one_line
 
@@ -37,11 +37,12 @@ class TomlFile:
         self.path = path
         self.text = text
 
-    def read(self, reader: Callable[[dict[str, Any]], T]) -> T:
+    def read(self, reader: Callable[[dict[str, Any]], T], advise: Advise | None = None) -> T:
         try:
             return reader(self._parse())
         except ValidationError as error:
-            raise InvalidInput(self.remark(error.keys, str(error))) from None
+            advice = advise and isinstance(error, UnknownKey) and advise(error.key, error.value)
+            raise InvalidInput(self.remark(error.keys, advice or str(error))) from None
 
     def remark(self, keys: Keys, complaint: str) -> str:
         """Names the key as in `lanes.builder.env[2]`, counting from 1."""

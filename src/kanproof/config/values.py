@@ -14,6 +14,7 @@ from kanproof.model.text import did_you_mean, one_line
 T = TypeVar("T")
 Keys = tuple[str | int, ...]
 Reader = Callable[[Any], Any]
+Advise = Callable[[str, object], str | None]  # on an unknown key and its value
 
 _LARGEST_COUNT = 1_000_000
 _LARGEST_AMOUNT = 1_000_000_000
@@ -27,11 +28,18 @@ class ValidationError(Exception):
         self.keys: Keys = keys
 
 
+class UnknownKey(ValidationError):
+    def __init__(self, key: str, value: object, known: Iterable[str]) -> None:
+        super().__init__(f"is not a known key.{hint(key, known)}", key)
+        self.key, self.value = key, value
+
+
 def read_at(key: str | int, reader: Callable[[Any], T], value: object) -> T:
     try:
         return reader(value)
     except ValidationError as error:
-        raise ValidationError(str(error), key, *error.keys) from None
+        error.keys = (key, *error.keys)
+        raise
     except InvalidInput as error:
         raise ValidationError(f"is wrong: {error}", key) from None
 
@@ -43,15 +51,10 @@ def read_table(
     fields = {}
     for key, item in table(value).items():
         if key not in readers:
-            raise ValidationError(misplaced.get(key) or _unknown(key, item, readers), key)
+            advice = misplaced.get(key)
+            raise ValidationError(advice, key) if advice else UnknownKey(key, item, readers)
         fields[key] = read_at(key, readers[key], item)
     return fields
-
-
-def _unknown(key: str, value: object, known: Iterable[str]) -> str:
-    from kanproof.config import hermes_settings
-
-    return hermes_settings.advice(key, value) or f"is not a known key.{hint(key, known)}"
 
 
 def hint(word: str, choices: Iterable[str]) -> str:

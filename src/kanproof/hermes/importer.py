@@ -14,10 +14,10 @@ from msgspec.structs import asdict, replace
 from kanproof.board import registry
 from kanproof.board.card_options import check_lanes
 from kanproof.board.context import Board
-from kanproof.config.hermes_settings import advice
 from kanproof.config.values import read_text
 from kanproof.cron.jobs import CronRequest, new_template
 from kanproof.hermes import sources, writer
+from kanproof.hermes.differences import setting_advice
 from kanproof.hermes.sources import DEFAULT, ImportWarnings, SourceBoard, SourceRow, Warn, as_text
 from kanproof.hermes.translation import skills_from
 from kanproof.hermes.writer import Action, BoardImport, ImportCounts, ImportRecord
@@ -117,9 +117,8 @@ def _read_config(folder: Path, notes: ImportWarnings) -> dict[str, Any]:
 def _advise_on_settings(folder: Path, notes: ImportWarnings) -> None:
     table = _read_config(folder, notes).get("kanban")
     for key in map(as_text, table if isinstance(table, dict) else ()):
-        notes.add(
-            folder / _CONFIG_FILE, f"kanban.{key} {advice(key) or 'is not read by Kanproof.'}"
-        )
+        advice = setting_advice(key) or "is not read by Kanproof."
+        notes.add(folder / _CONFIG_FILE, f"kanban.{key} {advice}")
 
 
 def _time_zone(folder: Path, notes: ImportWarnings) -> str:

@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Struct
 
+from kanproof.api import read_config
 from kanproof.board import operations, registry, tools
 from kanproof.board.context import Board
 from kanproof.board.tools import TOOLS
-from kanproof.config.loading import find_config, load_config
 from kanproof.mcp.aliases import ALIASES
 from kanproof.model.errors import Forbidden, InvalidInput, KanproofError, NotFound
 from kanproof.model.lifecycle import Actor
@@ -57,7 +57,7 @@ class OwnAgent(Struct, frozen=True, kw_only=True):
         return tools.offered_to(OWN_AGENT.role, may_fetch=True)
 
     def call(self, operation: str, arguments: dict[str, Any], board: str | None) -> Any:
-        config = load_config(self.config or find_config(Path.cwd()))
+        config = read_config(self.config)
         places = registry.locate(config, db=self.db, board=self.board)
         if board is not None and board != places.name:
             places = registry.locate(config, board=board)

@@ -16,6 +16,7 @@ from kanproof.config.loading import CONFIG_NAME, find_config, load_config
 from kanproof.config.values import BUILT_IN_AGENTS, board_slug, known_agent
 from kanproof.forges.registry import guess_forge
 from kanproof.git.locate import repo_root, resolve_base
+from kanproof.hermes.differences import setting_advice
 from kanproof.model.errors import InvalidConfig, InvalidInput
 from kanproof.model.limits import NOTE_BYTES
 from kanproof.model.settings import Config, Landing
@@ -112,7 +113,7 @@ def write_config(
     board = board_slug(board) if board is not None else None
     path = Path(os.path.expanduser(path)).absolute() if path else _usual_place(folder.resolve())
     guessed = None if os.path.lexists(path) else _write(path, agent, check, board)
-    config = load_config(path)
+    config = load_config(path, setting_advice)
     return Initialised(
         path=path,
         created=guessed is not None,
