@@ -154,7 +154,7 @@ class BoardImport:
         if key and (holder := cards.by_idempotency_key(db, key)) and holder.id != card.id:
             _drop_key(imported)
         if known := cards.get(db, card.id):
-            card.rules_seal = evidence.for_rules(card)
+            card.rules_seal = evidence.seal_for_rules(card)
             cards.table.update(db, known, **asdict(card))
             remove_path(self._board.places.attachments(card.id))  # copies, made again on demand
         else:

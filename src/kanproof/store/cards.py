@@ -49,7 +49,7 @@ delete_attachment = attachment_table.delete
 
 
 def insert(db: Database, card: Card) -> None:
-    card.rules_seal = evidence.for_rules(card)
+    card.rules_seal = evidence.seal_for_rules(card)
     table.insert(db, card)
 
 
@@ -59,7 +59,7 @@ def update(db: Database, card: Card, **changes: Any) -> None:
 
 def accept_rules(db: Database, card: Card) -> None:
     """Seal the card's rules as they are, whoever wrote them."""
-    table.update(db, card, rules_seal=evidence.for_rules(card))
+    table.update(db, card, rules_seal=evidence.seal_for_rules(card))
 
 
 def exists(db: Database, card_id: str) -> bool:

@@ -50,7 +50,7 @@ class SealedFact(Struct, frozen=True):
     key_id: str | None  # None where the seal does not fit
 
 
-def for_rules(card: Card) -> str:
+def seal_for_rules(card: Card) -> str:
     """A delegated key also seals the cards that its run makes, so the seal names the run's card."""
     warranted = keys.delegated_card() or card.id
     key, warrant = keys.key_for(warranted)
@@ -79,7 +79,7 @@ def with_seal(card: Card, changes: dict[str, Any]) -> dict[str, Any]:
     changed = replace(card, **changes)
     if _rules(changed) == _rules(card):
         return changes
-    return changes | {"rules_seal": for_rules(changed)}
+    return changes | {"rules_seal": seal_for_rules(changed)}
 
 
 def chain(db: Database, card: Card) -> list[SealedFact]:

@@ -23,7 +23,7 @@ def accept_rules(db: Database, job: Job) -> None:
 
 
 def _sealed(template: Card) -> Card:
-    return replace(template, rules_seal=evidence.for_rules(template))
+    return replace(template, rules_seal=evidence.seal_for_rules(template))
 
 
 def get(db: Database, job_id: str) -> Job | None:

@@ -1,7 +1,4 @@
-"""Writing a file so that it is never seen half written, and only its owner can ever read it.
-
-A full disk: no card's fault, and a reason to wait.
-"""
+"""Writing files atomically and privately, and telling when the disk is full."""
 
 import errno
 import os
@@ -11,6 +8,8 @@ from pathlib import Path
 
 from kanproof.model.errors import KanproofError, StorageError
 from kanproof.model.limits import MIB
+
+_LEAST_ROOM = 4 * MIB  # others free a little as they fail, so a full disk is seldom at zero
 
 
 def atomic_write(path: Path, content: bytes, *, overwrite: bool = True) -> None:
@@ -43,11 +42,8 @@ def create_private(path: Path | str) -> int:
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
 
 
-_LEAST_ROOM = 4 * MIB  # others free a little as they fail, so a full disk is seldom at zero
-
-
 def disk_shortage(*folders: str | Path | None) -> str | None:
-    """Says so if one of these lies on a full disk."""
+    """A message, if one of these folders is on a full disk."""
     for folder in filter(None, folders):
         if _is_full(folder):
             return f"The disk that holds {folder} is full. Free some space, and the work goes on."

@@ -1,7 +1,4 @@
-"""Where state lives: always under $KANPROOF_HOME, never in the user's repository.
-
-Telling apart the machines that share a board. To us a machine is a host and a state folder.
-"""
+"""Where state lives: always under $KANPROOF_HOME, never in the user's repository."""
 
 import os
 import platform
@@ -56,7 +53,7 @@ class BoardPaths(Struct, frozen=True):
     password: str | None = None
 
     def __repr__(self) -> str:
-        return f"Places({self.name!r}, {self.home!r}, {self.database!r}, {self.state!r})"
+        return f"BoardPaths({self.name!r}, {self.home!r}, {self.database!r}, {self.state!r})"
 
     @property
     def is_shared(self) -> bool:
@@ -115,7 +112,7 @@ class BoardPaths(Struct, frozen=True):
 
 @cache
 def machine_id(home: str) -> str:
-    """The host alone will not do: containers share names, and hosts may share a home folder."""
+    """A host and a home folder, since containers share names, and hosts may share a home folder."""
     path = Path(home, "machine")
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
