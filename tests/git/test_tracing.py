@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from kanproof.git import tips, tracing
+from kanproof.git import locate, tracing
 from kanproof.git.command import Git
 from kanproof.git.tracing import Location, trace
 from tests.support import repos
@@ -74,6 +74,22 @@ def test_a_revert_is_known_by_its_content_whatever_it_says(history):
     assert history.standings() == ["reverted", "reverted", "in"]
     history.git(f"cherry-pick -m1 {history.landed[0]}")
     assert history.standings() == ["in", "reverted", "in"]
+
+
+def test_cards_that_changed_each_others_lines_are_undone_by_one_commit(history):
+    first = history.land({"a.txt": "one\nx\ny\n"})
+    history.land({"b.txt": "b\n"})
+    second, third = history.land({"a.txt": "two\nx\ny\n"}), history.land({"a.txt": "two\nx\n"})
+    history.git(f"revert -n -m1 {third} {second} {first}")
+    history.git("commit -qm Tidy")
+    assert history.standings() == ["reverted", "in", "reverted", "reverted"]
+
+
+def test_an_amended_landing_is_followed(history):
+    history.land({"a.txt": "one\nthre\n"})
+    repos.write(history.folder, {"a.txt": "one\nthree\n"})
+    amended = history.git("commit -qa --amend --no-edit")
+    assert history.fates() == [Location(amended)]
 
 
 def test_a_revert_with_other_changes_is_known_by_its_message(history):
@@ -181,8 +197,7 @@ def test_deltas_add_up_whatever_the_files_hold(history):
 
 
 def test_a_ref_is_read_loose_or_packed(history):
-    main = tips.Tip("refs/heads/main", history.head)
-    assert tips.read(history.folder, main.ref) == main
+    assert locate.read_ref(history.folder, "refs/heads/main") == history.head
     history.git("pack-refs --all")
-    assert tips.read(history.folder, main.ref) == main
-    assert tips.read(history.folder, "refs/heads/mai") is None
+    assert locate.read_ref(history.folder, "refs/heads/main") == history.head
+    assert locate.read_ref(history.folder, "refs/heads/mai") is None

@@ -1,5 +1,7 @@
 """What the board, the report and an audit say once a person has changed the base's history."""
 
+import re
+
 import pytest
 
 from kanproof.git import tracing
@@ -51,10 +53,65 @@ def test_work_that_left_the_base_is_reverted_until_it_is_done_again(
         assert f"`kanproof reopen {landed}`" in card(waiting)["reason"]
 
     ask("reopen", landed)
-    proof.land({"new.txt": "new"}, card_id=landed)
+    proof.land({"better.txt": "better"}, card_id=landed)
+    repos.commit(project.folder, {"mine.txt": "mine"})
     assert (standing(landed), card(child)["status"]) == ((True, False), "ready")
-    assert project.git("show", "main:new.txt") == "new"
+    files = project.git("ls-tree", "--name-only", "main").split()
+    assert ("better.txt" in files, "new.txt" in files) == (True, False)
     assert faults() == set()
+
+
+def test_only_what_never_landed_outlives_a_reset_in_a_kept_workspace(project):
+    proof.start(project)
+    card_id = proof.hand_in({"new.txt": "new"})
+    repos.write(card(card_id)["workspace_path"], {"extra.txt": "extra"})
+    ask("dispatch")
+    project.git(*RESET.split())
+    ask("reopen", card_id)
+    proof.land({}, card_id=card_id)
+    assert project.git("diff", "--name-only", "main~", "main") == "extra.txt"
+
+
+def test_reverting_an_earlier_landing_reverts_the_card(project, landed):
+    ask("reopen", landed)
+    proof.land({"more.txt": "more"}, card_id=landed)
+    project.git("revert", "--no-edit", "-m1", "HEAD~")
+    assert standing(landed) == (False, True)
+
+
+def test_no_descendant_starts_without_reverted_work(project, landed):
+    child = proof.land({"child.txt": "child"}, "--parent", landed)
+    early = create("early", "--parent", child)
+    project.git("revert", "--no-edit", "-m1", "HEAD~")
+    late = create("late", "--parent", child)
+
+    def statuses():
+        return {card(each)["status"] for each in (early, late)}
+
+    assert statuses() == {"todo"}
+    assert f"`kanproof reopen {landed}`" in card(late)["reason"]
+    ask("unlink", landed, child)
+    assert statuses() == {"ready"}
+    ask("link", landed, child)
+    ask("reopen", landed)
+    assert statuses() == {"todo"}
+    proof.land({"new.txt": "new"}, card_id=landed)
+    assert statuses() == {"ready"}
+
+
+def test_work_that_was_moved_to_the_configs_base_is_followed(project, landed):
+    project.git("branch", "night")
+    project.git(*RESET.split())
+    assert standing(landed) == (False, True)
+    config = project.folder / "kanproof.toml"
+    config.write_text(
+        re.sub(r"(?m)^base = .*\n", "", config.read_text()).replace(
+            "[landing]", '[landing]\nbase = "night"'
+        )
+    )
+    assert (standing(landed), card(landed)["moved_to"]["branch"]) == ((True, False), "night")
+    assert (card(create("child", "--parent", landed))["status"], faults()) == ("ready", set())
+    assert "main lacks" in cli("claim", create("stray", "--parent", landed, "--base", "main")).err
 
 
 @pytest.mark.parametrize(
@@ -69,10 +126,11 @@ def test_work_that_comes_back_is_verified_again(project, landed, out, back):
     assert (card(child)["status"], faults()) == ("ready", set())
 
 
-def test_a_child_that_was_under_way_does_not_land_without_its_parent(project, landed):
+@pytest.mark.parametrize("order", [list, reversed])
+def test_a_child_that_was_under_way_does_not_land_without_its_parent(project, landed, order):
     child = proof.hand_in({"child.txt": "child"}, "--parent", landed)
-    project.git(*REVERT.split())
-    ask("reopen", landed)
+    for step in order([lambda: project.git(*REVERT.split()), lambda: ask("reopen", landed)]):
+        step()
     ask("dispatch")
     assert card(child)["status"] == "todo"
     proof.land({"new.txt": "new"}, card_id=landed)

@@ -1,8 +1,10 @@
 """A failure of git ends no night, and spends none of a card's tries."""
 
+from pathlib import Path
+
 import pytest
 
-from kanproof.dispatch import run_until_idle
+from kanproof.dispatch import dispatcher
 from tests.support.flaky_git import before_git
 from tests.support.project import ask, card, create, event_kinds, spawn, wait_for
 
@@ -28,7 +30,7 @@ def test_run_outwaits_a_lock_on_the_index(project, chain):
 
 
 def test_run_ends_on_a_lock_that_stays_and_names_it(project, chain, monkeypatch):
-    monkeypatch.setattr(run_until_idle, "GIT_SECONDS", 0.1)
+    monkeypatch.setattr(dispatcher, "GIT_SECONDS", 0.1)
     lock = project.folder / ".git" / "index.lock"
     lock.touch()
     status, cards = project.run()
@@ -48,3 +50,43 @@ def test_a_git_that_is_killed_in_a_run_counts_no_failure(
     fault.unlink()
     assert project.run()[0] == 0
     assert all(card(card_id)["verified"] for card_id in chain)
+
+
+def failing(times):
+    """A fault for `before_git` that ends by itself."""
+    return f"echo >> $FAULT; [ $(wc -l < $FAULT) -lt {times} ] || rm $FAULT; exit 128"
+
+
+def test_a_git_that_fails_at_hand_in_counts_no_failure(project, chain, tmp_path, monkeypatch):
+    before_git(monkeypatch, tmp_path, "write-tree", "exit 128")
+    assert project.run("--no-wait")[1]["first"]["status"] == "scheduled"
+
+
+@pytest.mark.slow
+def test_run_outwaits_git_in_the_preflight(project, tmp_path, monkeypatch):
+    project.repo(checks={"app": "sh app.sh"})
+    project.lane("builder", "echo x > x.txt", complete_on_exit=True)
+    create("first", "--assignee", "builder")
+    before_git(monkeypatch, tmp_path, "read-tree", failing(2))
+    assert project.run()[0] == 0
+
+
+def test_gits_failure_is_not_remembered_as_the_bases(project, tmp_path, monkeypatch):
+    project.repo(checks={"app": "sh app.sh"})
+    project.lane("builder", "exit 1")
+    create("first", "--assignee", "builder")
+    fault = before_git(monkeypatch, tmp_path, "read-tree", "exit 128")
+    assert "read-tree" in ask("dispatch")["warnings"][0]
+    fault.unlink()
+    wait_for(lambda: ask("dispatch")["spawned"])
+
+
+def test_a_lock_left_in_a_workspace_is_gone_by_its_next_run(project):
+    project.repo()
+    workspace = Path(ask("claim", card_id := create())["workspace"])
+    (workspace / "a.txt").write_text("a")
+    (workspace / ".git/index.lock").touch()
+    ask("reclaim", card_id)
+    ask("claim", card_id)
+    assert not (workspace / ".git/index.lock").exists()
+    assert (workspace / "a.txt").read_text() == "a"

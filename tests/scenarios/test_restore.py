@@ -8,7 +8,9 @@ import pytest
 
 from kanproof import api
 from kanproof.board.proof.landing import earlier_suites
+from kanproof.dispatch import dispatcher
 from kanproof.util.paths import kanproof_home
+from tests.support.flaky_git import before_git
 from tests.support.project import ask, card, cli, create, spawn, wait_for
 
 pytestmark = pytest.mark.sqlite_only
@@ -149,11 +151,27 @@ def test_a_landing_with_no_receipt_is_done_but_not_verified(shop):
     card_id = backed_up_then_landed()
     shop.git("update-ref", "-d", "refs/notes/kanproof")
 
-    restore("backup.db")
+    assert "refs/notes/kanproof" in cli("restore", "backup.db").err
 
     shown = card(card_id)
     assert (shown["status"], shown["verified"]) == ("done", False)
     assert shown["landed_commit"] == shop.git("rev-parse", "main")
+
+
+def test_nothing_starts_until_git_has_said_what_has_landed(shop, monkeypatch, tmp_path):
+    card_id = create("a card", "--assignee", "builder")
+    ask("backup", "backup.db")
+    claim(card_id)
+    land(card_id)
+    shutil.rmtree(board_file().parent)
+    copy_by_hand("backup.db")
+    monkeypatch.setattr(dispatcher, "GIT_SECONDS", 0)
+    fault = before_git(monkeypatch, tmp_path, "notes", "exit 128")
+
+    assert (cli("dispatch").status, ask("runs", card_id)) == (1, [])
+
+    fault.unlink()
+    assert (shop.run()[0], times_landed(shop)) == (0, 1)
 
 
 def test_neither_a_rewritten_landing_nor_a_workers_trailer_finishes_a_card(shop):

@@ -69,22 +69,20 @@ def deployed_from(board: Board, card: Card) -> str:
 
 def check_parents(board: Board, card: Card) -> None:
     """Refuse a base that lacks the work of a parent which landed on another."""
-    from kanproof.git import (
-        bases,
-        tracing,  # not at the top: short commands import us
-    )
+    from kanproof.git import bases, tracing  # not at the top: short commands import us
     from kanproof.git.command import Git
 
     repo, rules = Path(str(card.repo)), board.landing_for(card)
     for parent in links.done_parents(board.db, card.id):
-        is_apart = parent.repo == card.repo and parent.base != card.base
+        seen = evidence.whereabouts(board.db, parent)
+        branch = seen.branch if seen else parent.base
+        is_apart = parent.repo == card.repo and branch != card.base
         if is_apart and (commit := evidence.commit_now(board.db, parent)):
             tip = bases.tip(repo, str(card.base), rules.remote if rules else None)
-            fate = tracing.trace(Git(repo), tip, [commit])[commit]
-            if fate.commit is None or fate.reverted_by:
+            if not tracing.trace(Git(repo), tip, [commit])[commit].is_in:
                 raise Refused(
-                    f"Its parent {parent.id} landed on {parent.base}, and {card.base} lacks that "
-                    f"work. Merge it, or run `kanproof edit {card.id} --base {parent.base}` or "
+                    f"Its parent {parent.id} landed on {branch}, and {card.base} lacks that "
+                    f"work. Merge it, or run `kanproof edit {card.id} --base {branch}` or "
                     f"`kanproof unlink {parent.id} {card.id}`."
                 )
 

@@ -82,19 +82,22 @@ def queue_status(board: Board, card: Card) -> Status:
 
 
 def release_children(board: Board, card: Card) -> None:
-    for child in links.children_to_release(board.db, card.id):
-        move(board, child, "release", "ready", "promoted")
+    for child in links.queued_below(board.db, card.id):
+        if child.status == "todo":
+            follow_parents(board, child)
 
 
 def hold_children(board: Board, card: Card) -> None:
-    """The card is done no longer, so children that have not started wait for it again."""
-    for child_id in links.child_ids(board.db, card.id):
-        follow_parents(board, board.card(child_id))
+    """Have the cards that build on this one and have not started wait for it, or no longer."""
+    for child in links.queued_below(board.db, card.id):
+        follow_parents(board, child)
 
 
 def follow_parents(board: Board, card: Card) -> None:
     """Keep a queued card in step with its parents, after a link or a parent has changed."""
-    if card.status in ("todo", "ready") and card.status != (to := queue_status(board, card)):
+    if card.completed_at is not None:
+        hold_children(board, card)
+    elif card.status in ("todo", "ready") and card.status != (to := queue_status(board, card)):
         if to == "ready":
             move(board, card, "release", to, "promoted")
         else:

@@ -120,7 +120,13 @@ class WaitReasons:
 
     def _parents(self, card: Card) -> str:
         waited_for = links.open_parents(self._board.db, card.id)
+        parents = links.parent_ids(self._board.db, card.id)
         for parent_id, status in waited_for:
+            if status in ("reverted", "cancelled", "archived") and parent_id not in parents:
+                return (
+                    f"It builds on {parent_id}, which is {status}. `kanproof reopen {parent_id}` "
+                    "has that done again; to go without it, unlink that card from its children."
+                )
             if status == "reverted":
                 return (
                     f"The work of its parent {parent_id} has left the base. `kanproof reopen "

@@ -149,6 +149,7 @@ def restore(cli: Invocation, args: Namespace) -> None:
     """Put a backup in place as the board in use, and catch it up with git."""
     from kanproof.board import backups
     from kanproof.dispatch import dispatcher
+    from kanproof.receipts import recovery
 
     places = registry.locate(cli.config, db=args.db, board=args.board)
     restored = backups.put_in_place(Path(args.path).expanduser(), places)
@@ -156,6 +157,8 @@ def restore(cli: Invocation, args: Namespace) -> None:
     strangers = dispatcher.landed_off_board(board, restored.as_of)
     backups.settle_in(board, kept)
     landed = [board.card(card_id) for card_id in dispatcher.catch_up(board, output.warn)]
+    if rules := board.config.landing:
+        recovery.warn_without_notes(rules.repo, output.warn)
     lines = [f"Restored {args.path} as board {places.name}."]
     if kept:
         lines.append(f"The board that it replaced is kept as {kept}")

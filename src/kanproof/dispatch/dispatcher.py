@@ -7,8 +7,10 @@ What one pass of the dispatcher did and saw. The keys are Hermes's, and a few mo
 What a dispatcher does first: bring the board into line with git and with its config.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +33,7 @@ from kanproof.cron import firing
 from kanproof.dispatch.engines import Engine, launch
 from kanproof.git.locate import is_repo
 from kanproof.model.cards import Card, WorkspaceKind
-from kanproof.model.errors import GitError
+from kanproof.model.errors import GitError, KanproofError
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT, Purpose, Run
 from kanproof.model.settings import Lane
 from kanproof.receipts import recovery
@@ -291,12 +293,40 @@ def _spawned(pick: Pick, run_id: int | None = None) -> Spawned:
     )
 
 
-def catch_up(board: Board, warn: Callable[[str], None]) -> list[str]:
-    """Gives the cards that git showed to have landed without the board's knowing."""
-    found = []
-    for repo in _repos_here(board):
+GIT_SECONDS = 70  # for git to work again; a card's sixth try comes after 60
+
+
+def outwait_git(step: Callable[[], object]) -> None:
+    """For what must succeed before any card starts."""
+    deadline, pause = time.monotonic() + GIT_SECONDS, 1
+    while True:
         try:
-            found += recovery.recover(board, repo)
+            step()
+            return
+        except KanproofError as error:
+            git_failed = isinstance(error, GitError) or error.details.get("git_failed")
+            if not git_failed or (left := deadline - time.monotonic()) <= 0:
+                raise
+        time.sleep(min(pause, left))
+        pause *= 2
+
+
+def catch_up(board: Board, warn: Callable[[str], None]) -> list[str]:
+    """Gives the cards that git showed to have landed without the board's knowing.
+
+    It raises rather than let a card start that may have landed.
+    """
+    found, rules = list[str](), board.config.landing
+
+    def recover(repo: str) -> None:
+        found.extend(recovery.recover(board, repo))
+
+    for repo in _repos_here(board):
+        if rules and rules.repo == repo and queue.has_unfinished_code(board.db):
+            outwait_git(partial(recover, repo))
+            continue
+        try:
+            recover(repo)
         except GitError as error:  # one broken repository must not stop the cards of another
             warn(f"Cannot look in {repo} for cards that have already landed. {error}")
     tracking.follow(board)

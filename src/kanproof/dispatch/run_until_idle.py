@@ -6,6 +6,7 @@ What `run` waits for, once nothing is moving.
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from kanproof.board.context import Board
 from kanproof.board.proof import deploys, preflights, pulls
@@ -23,7 +24,6 @@ from kanproof.sandbox.backends import select_backend
 from kanproof.store import cards, events, queue, runs
 
 _OUTAGE_SECONDS = 600  # for a cluster that served a lane earlier in this `run` to come back
-GIT_SECONDS = 70  # for git to work again; the sixth try comes after 60
 
 
 class WaitPolicy:
@@ -71,7 +71,8 @@ class WaitPolicy:
             card
             for card in waiting
             if awaits_git(board, card)
-            and now - self._git_failed_at.setdefault((card.id, card.hand_in_id), now) < GIT_SECONDS
+            and now - self._git_failed_at.setdefault((card.id, card.hand_in_id), now)
+            < dispatcher.GIT_SECONDS
         ]
         return recent[0] if recent else None
 
@@ -125,7 +126,7 @@ def run_until_idle(
         if queue.has_unfinished_code(board.db):
             if preflights.preflight_problem(board):
                 say("Trying the checks on the base, before any agent starts.")
-            _try_base(board, allow_red_base, warn)
+            _try_base(board, allow_red_base, wait_for_lanes, warn)
         deploys.ask_again(board)
 
     patience = WaitPolicy(board)
@@ -153,13 +154,17 @@ def run_until_idle(
             service.rest(None if is_busy or not was_written else _SETTLING_SECONDS)
 
 
-def _try_base(board: Board, allow_red_base: bool, warn: Callable[[str], None]) -> None:
+def _try_base(board: Board, allow_red_base: bool, wait: bool, warn: Callable[[str], None]) -> None:
+    ensure = partial(preflight.ensure, board, allow_red_base=allow_red_base, retry=True)
     try:
         if (rules := board.config.landing) and rules.remote:
             from kanproof.landing.pulls import merging  # HTTP is slow to import
 
             merging.ensure(rules, warn)
-        preflight.ensure(board, allow_red_base=allow_red_base, retry=True)
+        if wait:
+            dispatcher.outwait_git(ensure)
+        else:
+            ensure()
     except PreflightFailed:
         with CourierProcess(
             board, warn

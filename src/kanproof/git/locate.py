@@ -67,11 +67,37 @@ def check_branch_name(name: str) -> None:
 
 def stored_tip(repo: Path, branch: str) -> str | None:
     """The branch's commit, if a plain file holds it."""
-    common, ref = common_dir(repo), HEADS + branch
-    if loose := _read(common / ref):
-        return loose
-    before, found, _ = (_read(common / "packed-refs") + "\n").partition(f" {ref}\n")
-    return before.rpartition("\n")[2] if found else None
+    try:
+        return _stored(common_dir(repo), HEADS + branch)
+    except OSError:
+        return None
+
+
+def refs_of(base: str, remote: str | None) -> list[str]:
+    """The ref that counts comes first. A fresh clone has most branches only as its remote's."""
+    refs = [HEADS + base, f"refs/remotes/{remote or 'origin'}/{base}"]
+    return refs[::-1] if remote else refs
+
+
+def read_ref(repo: Path, ref: str) -> str | None:
+    """It runs no git where files will do."""
+    if not ((common := common_dir(repo)) / "reftable").is_dir():
+        return _stored(common, ref)
+    from kanproof.git.command import Git
+
+    return Git(repo).text("rev-parse", "--verify", "--quiet", ref, accept=(0, 1)) or None
+
+
+def _stored(common: Path, ref: str) -> str | None:
+    """As git does, it reads the packed refs last, since packing removes the ref's own file."""
+    try:
+        text = (common / ref).read_text("utf-8", "surrogateescape").strip()
+        return _stored(common, text.removeprefix("ref: ")) if text.startswith("ref: ") else text
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        packed = common / "packed-refs"
+        text = packed.read_text("utf-8", "surrogateescape") if packed.exists() else ""
+        before, found, _ = f"{text}\n".partition(f" {ref}\n")
+        return before.rpartition("\n")[2] if found else None
 
 
 def _ask_git(repo: Path, base: str | None) -> str:

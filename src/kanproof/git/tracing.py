@@ -1,6 +1,6 @@
 """What has become of commits that landed, once people have reverted, rebased, squashed or reset.
 
-Commits as the lines that they add and remove, which a rebase or a squash leaves the same.
+Commits are compared by the lines they add and remove, which a rebase or a squash leaves the same.
 """
 
 import os
@@ -9,12 +9,16 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
+from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kanproof.git import mirrors
 from kanproof.git.command import Git
+from kanproof.git.locate import HEADS, read_ref, refs_of
 from kanproof.model.cards import TRAILER
+from kanproof.model.evidence import Located, Reverted
 
 # By the hash of a line and its file: how many copies were added, or below zero, removed.
 # The deltas of a run of commits add up to the delta of their squash.
@@ -102,6 +106,7 @@ def _delta_of_file(patch: list[bytes]) -> Delta:
     return total(parts)
 
 
+_SAMPLES = 100  # of the landed commits, to find the branches that have any
 _LANDS = f"\n{TRAILER}: "
 _REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,64})\b", re.MULTILINE)
 
@@ -113,6 +118,70 @@ class Location(Struct, frozen=True):
     # None where the branch's history has no trace of the work.
     commit: str | None
     reverted_by: str | None = None
+    moved_to: str | None = None  # the branch that has it, if not the one that was searched first
+
+    @property
+    def is_in(self) -> bool:
+        return self.commit is not None and self.reverted_by is None
+
+    def as_fact(self, branch: str) -> Reverted | Located:
+        if self.commit and self.is_in:
+            return Located(branch=self.moved_to or branch, commit=self.commit)
+        return Reverted(branch=self.moved_to or branch, by=self.reverted_by)
+
+
+class Tip(Struct, frozen=True):
+    ref: str
+    commit: str
+
+    @property
+    def branch(self) -> str:
+        return self.ref.split("/", 2 if self.ref.startswith(HEADS) else 3)[-1]
+
+
+def search(
+    repo: Path,
+    base: str,
+    landed: Collection[str],
+    last_seen_as: Mapping[str, str],
+    *,
+    remote: str | None,
+    current_base: str | None,
+) -> tuple[Tip | None, dict[str, Location]]:
+    """The base's tip, and the fate of each commit that landed on it.
+
+    A deleted base gives way to the branch with the most of its work. Work that it has lost is
+    looked for on the `current_base` too, where a person may have moved it.
+    """
+    git, best = Git(repo), None
+    fates, most = dict.fromkeys(landed, Location(None)), -1
+    for ref in _base_or_successors(git, base, remote, landed):
+        if commit := read_ref(repo, ref):
+            there = trace(git, commit, landed, last_seen_as)
+            if (count := sum(bool(fate.commit) for fate in there.values())) > most:
+                best, fates, most = Tip(ref, commit), there, count
+            if most == len(landed):
+                return best, fates
+    if current_base and current_base != base:
+        tip = read_ref(repo, refs_of(current_base, remote)[0])
+        for each, fate in trace(git, tip, landed, last_seen_as).items():
+            if fate.commit and not fates[each].commit:
+                fates[each] = replace(fate, moved_to=current_base)
+    return best, fates
+
+
+def _base_or_successors(
+    git: Git, base: str, remote: str | None, landed: Collection[str]
+) -> list[str]:
+    own, other = refs_of(base, remote)
+    if read_ref(git.folder, own):
+        return [own]
+    refs = [*refs_of("main", remote), *refs_of("master", remote), other]
+    refs += git.text("symbolic-ref", "--quiet", "HEAD", accept=(0, 1)).split()
+    if samples := sorted(mirrors.present(git, landed))[:_SAMPLES]:
+        containing = (f"--contains={commit}" for commit in samples)
+        refs += git.text("for-each-ref", "--format=%(refname)", *containing, HEADS).split()
+    return list(dict.fromkeys(refs))
 
 
 def trace(
@@ -140,28 +209,30 @@ class _History:
         self._commits = read_deltas(git, self._since_first_landing())
         self._effects: dict[str, Effect] = defaultdict(dict)
         self._squashed: set[str] = set()  # landings that were found only as part of a sum
-        self._by_line: dict[int, list[str]] = defaultdict(list)
-        for landing in landings:
-            # Any one of its lines finds it, since a commit that undoes it must have them all.
-            if delta := self._commits[landing].delta:
-                self._by_line[min(delta)].append(landing)
+        # Oldest first, the landings so far that add (True) or remove each line.
+        self._by_line: dict[tuple[int, bool], list[str]] = defaultdict(list)
 
     def fates(self) -> dict[str, Location]:
         found = {each: each for each in self._landings & self._on_branch}
         lost_commits: set[str] = set()
-        for line in self._lost_lines():
-            found = self._carriers(line) | found
-            lost_commits.update(commit.id for commit in line)
+        for lost in self._lost_lines():
+            found = self._carriers(lost) | found
+            lost_commits.update(commit.id for commit in lost)
         for landing, carrier in found.items():
             for name in (landing, carrier, *self._own_work(landing)):
                 self._effects[name][landing] = True
         # A commit can undo only what came before it. A squash hides reverts, so lost ones count.
         places = {commit: place for place, commit in enumerate(self._commits)}
         starts = {each: places[each if each in self._squashed else found[each]] for each in found}
+        to_come = sorted(starts, key=lambda each: (starts[each], places[each]), reverse=True)
         reverted_by: dict[str, str | None] = {}
         for commit in self._by_people(lost_commits):
+            while to_come and starts[to_come[-1]] <= places[commit.id]:
+                reverted_by[landing := to_come.pop()] = None
+                for line in _signed_lines(self._commits[landing].delta):
+                    self._by_line[line].append(landing)
             for landing, is_in in self._effect_of(commit).items():
-                if landing in starts and starts[landing] <= places[commit.id]:
+                if landing in reverted_by:
                     reverted_by[landing] = None if is_in else commit.id
         return {each: Location(carrier, reverted_by.get(each)) for each, carrier in found.items()}
 
@@ -235,18 +306,22 @@ class _History:
         new = [c for c in self._commits.values() if c.id in self._on_branch and c.id not in shared]
         # Where each line of text, and each commit, first shows in the new history.
         lines: dict[tuple[int, bool], int] = {}
-        copies: dict[tuple[str, str], int] = {}
+        copies: dict[tuple[str, ...], int] = {}
         for place, commit in enumerate(new):
             if commit.id in self._main_line:
                 copies.setdefault((commit.author, commit.message), place)
-            for key, count in commit.delta.items():
-                lines.setdefault((key, count > 0), place)
+                if merged := commit.parents[1:]:
+                    copies.setdefault(merged, place)
+            for key in _signed_lines(commit.delta):
+                lines.setdefault(key, place)
 
         def arrival(delta: Delta) -> int | None:
-            return _last(lines.get((key, count > 0)) for key, count in delta.items() if count)
+            return _last(map(lines.get, _signed_lines(delta)))
 
         def copy(landing: str) -> int | None:
             """A rebase keeps each commit's author, time and message, even through a conflict."""
+            if (merged := self._commits[landing].parents[1:]) in copies:  # amended, or merged anew
+                return copies[merged]
             own = [self._commits[each] for each in self._own_work(landing) or [landing]]
             own = [commit for commit in own if len(commit.parents) == 1]  # it drops merges
             return _last(copies.get((commit.author, commit.message)) for commit in own)
@@ -293,14 +368,29 @@ class _History:
 
         One that does more is somebody building on the work, which may well replace its lines.
         """
-        near = [self._commits[each] for key in delta for each in self._by_line.get(key, ())]
         for sign in (-1, 1):
-            signed = {key: sign * count for key, count in delta.items()}
-            within = [each for each in near if _is_within(each.delta, signed)]
-            exact = [each for each in within if each.delta == signed]
-            if exact or (within and total(each.delta for each in within) == signed):
-                return {each.id: sign > 0 for each in exact or within}
+            if parts := self._adding_up_to({key: sign * count for key, count in delta.items()}):
+                return dict.fromkeys(parts, sign > 0)
         return {}
+
+    def _adding_up_to(self, left: Delta) -> set[str]:
+        """The landings whose sum this is, though one may have changed lines that another added.
+
+        The line that fewest landings could account for decides which is taken next.
+        """
+        taken: set[str] = set()
+        while left:
+            fewest = min((self._by_line.get(line, []) for line in _signed_lines(left)), key=len)
+            if not (choices := [each for each in reversed(fewest) if each not in taken]):
+                return set()
+            landing = max(choices, key=lambda each: _is_within(self._commits[each].delta, left))
+            taken.add(landing)
+            left = total([left, {key: -n for key, n in self._commits[landing].delta.items()}])
+        return taken
+
+
+def _signed_lines(delta: Delta) -> Iterator[tuple[int, bool]]:
+    return ((key, count > 0) for key, count in delta.items() if count)
 
 
 def _is_within(part: Delta, whole: Delta) -> bool:

@@ -20,6 +20,7 @@ from kanproof.git.command import Git, readable
 from kanproof.git.commits import Merge, commit_tree, identity, merge
 from kanproof.git.locate import HEADS, common_dir
 from kanproof.model.errors import KanproofError, LimitExceeded, Refused
+from kanproof.model.evidence import HandIn
 from kanproof.util.untrusted_folders import make_room, remove_path
 
 LINE_ENDINGS = ("core.autocrlf", "core.eol")
@@ -125,23 +126,30 @@ def prepare(
     copy: Sequence[str],
     private: Sequence[Path],
     set_up: Callable[[Path], None],
+    landed: HandIn | None = None,
 ) -> Prepared:
     """Build the workspace, finish a half-built one, or bring an existing one up to the base.
 
     `private` files stay out of hand-ins unless the project tracks them. No worker may be running.
+    `landed` is the card's last hand-in that landed, if it has been reopened since.
     """
     tip = bases.tip(workspace.repo, workspace.base, workspace.remote)
     ledger = checkouts.load_state(workspace) or _first_ledger(workspace)
+    is_reopened = landed is not None and landed.commit != ledger.landed
     if ledger.ready and workspace.path.is_dir():
         try:
             snapshot = hand_ins.take_snapshot(workspace, ledger, _UNFINISHED, copy)
         except LimitExceeded:  # left as it is, for the worker to trim
             return Prepared(ledger.bases[-1], ())
-        intact = ledger.is_set_up and (workspace.path / ".git" / "HEAD").is_file()
+        own = workspace.path / ".git"
+        is_sound = (own / "HEAD").is_file() and not any(own.rglob("*.lock"))
+        intact = ledger.is_set_up and is_sound and not is_reopened
         # Rebuilding would lose changes inside a nested repository, so they are left to the worker.
         if snapshot.nested or (intact and snapshot.saved.built_on == tip):
             return Prepared(snapshot.saved.built_on, tuple(map(readable, snapshot.unresolved)))
         ledger.conflicts = snapshot.unresolved
+    if landed and is_reopened:
+        _forget_landed(workspace, ledger, landed)
     ledger.ready = ledger.is_set_up = False
     checkouts.store_state(workspace, ledger)
     has_work = _lay_out(workspace, ledger, tip)
@@ -157,6 +165,17 @@ def prepare(
     ledger.ready, ledger.is_set_up = True, failure is None
     checkouts.store_state(workspace, ledger)
     return Prepared(tip, tuple(map(readable, ledger.conflicts)), failure)
+
+
+def _forget_landed(workspace: Workspace, ledger: WorkspaceState, landed: HandIn) -> None:
+    """Only what was done since counts as saved work, so a reset of the base is not undone."""
+    git, saved, ledger.landed = Git(workspace.repo), ledger.saved, landed.commit
+    if saved and landed.commit and saved.built_on == landed.base_commit:
+        rest = commit_tree(git, saved.tree, [landed.commit], _UNFINISHED)
+        commits.pin_commit(git, workspace.card_id, rest)
+        ledger.saved = Saved(
+            commit=rest, tree=saved.tree, parents=(landed.commit,), built_on=landed.commit
+        )
 
 
 def _save(workspace: Workspace) -> None:

@@ -24,7 +24,7 @@ from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.rules import ProtectionRules
 from kanproof.landing.attempts import TROUBLE, LockedWorkDir
 from kanproof.model.checker import describe_check
-from kanproof.model.errors import PreflightFailed, StorageError
+from kanproof.model.errors import GitError, PreflightFailed, StorageError
 from kanproof.model.evidence import SETUP, CheckResult
 from kanproof.model.limits import KIB
 from kanproof.model.settings import Landing
@@ -66,6 +66,7 @@ def _skips(name: str, by_reason: dict[str, list[str]]) -> Iterator[str]:
 
 _OUTPUT_SHOWN = 3 * KIB
 _LOCK_POLL = 0.1
+_GIT_PAUSE = 2
 
 
 def ensure(
@@ -79,7 +80,8 @@ def ensure(
 
     A pass is remembered until set-up or the checks change, and a failure until the base or the
     config does. `retry` is a person asking afresh: it forgets a failure, and leave for a red base
-    unless that is given again. If it is cancelled, nothing is raised or remembered.
+    unless that is given again. If it is cancelled, nothing is raised or remembered. A failure of
+    git itself is remembered only for a moment.
     """
     rules = board.config.landing
     if (
@@ -89,14 +91,19 @@ def ensure(
     ):
         return
     outcome = preflights.last_preflight(board)
-    if outcome is None or _is_stale(outcome, allow_red_base, retry):
+    is_due = outcome and outcome.retry_at and outcome.retry_at <= board.now()
+    if outcome is None or is_due or _is_stale(outcome, allow_red_base, retry):
         try:
             outcome = _run_once(board, rules, outcome, allow_red_base, cancelled or (lambda: False))
         except Interrupted:
             return
     if outcome.failure:
         shown = clip(outcome.output.strip(), _OUTPUT_SHOWN, keep_end=True)
-        raise PreflightFailed(f"{outcome.failure}\n\n{shown}".strip(), reason=outcome.failure)
+        raise PreflightFailed(
+            f"{outcome.failure}\n\n{shown}".strip(),
+            reason=outcome.failure,
+            git_failed=bool(outcome.retry_at),
+        )
     if (allow_red_base or retry) and outcome.red_allowed != allow_red_base:
         with board.write():
             preflights.remember_preflight(board, replace(outcome, red_allowed=allow_red_base))
@@ -132,7 +139,7 @@ def _run_once(
         logs = places.logs("preflight")
         remove_path(logs)
         context = context_for(board, rules, cancelled, scratch=bench.folder, logs=logs)
-        outcome = _run(context, allow_red)
+        outcome = _run(context, allow_red, board.now)
         with board.write():
             preflights.remember_preflight(board, outcome)
         return outcome
@@ -140,7 +147,7 @@ def _run_once(
         bench.release()
 
 
-def _run(context: CheckContext, allow_red: bool) -> Preflight:
+def _run(context: CheckContext, allow_red: bool, now: Callable[[], int]) -> Preflight:
     passed = Preflight(landing=context.landing, sandbox=context.config.sandbox, commit=None)
     try:
         base, commit = _base(context.landing)
@@ -151,7 +158,9 @@ def _run(context: CheckContext, allow_red: bool) -> Preflight:
         raise  # that says nothing of the base, so it is not remembered
     except TROUBLE as trouble:
         files.check_disk_space(context.places.state, context.landing.repo)
-        return replace(passed, failure=one_line(str(trouble)))
+        git_failed = isinstance(trouble, GitError) and "busy" in trouble.details
+        retry_at = now() + _GIT_PAUSE if git_failed else None
+        return replace(passed, failure=one_line(str(trouble)), retry_at=retry_at)
 
 
 def _examine(context: CheckContext, base: str, passed: Preflight, allow_red: bool) -> Preflight:

@@ -18,12 +18,13 @@ from msgspec import Struct
 from kanproof.board import verdicts
 from kanproof.board.context import Board
 from kanproof.board.proof import tracking
-from kanproof.git import mirrors, tips, tracing
+from kanproof.git import mirrors, tracing
 from kanproof.git.command import Git, readable
 from kanproof.model import checker
 from kanproof.model.cards import TRAILER, Card
 from kanproof.model.errors import GitError
 from kanproof.model.evidence import Evidence, HandIn, Landed, Located, Reverted
+from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
 from kanproof.receipts import issuing, signer, statements, trust
 from kanproof.receipts.signer import SIGNED
@@ -155,10 +156,11 @@ _LINE = "--format=%H %s"
 
 
 class RepoAudit:
-    def __init__(self, repo: Path, remote: str | None = None) -> None:
-        self.repo, self._remote = repo, remote
+    def __init__(self, repo: Path, rules: Landing | None) -> None:
+        self.repo = repo
+        self._rules = rules if rules and Path(rules.repo) == repo else Landing(repo=str(repo))
         self._git = Git(repo)
-        self._tips: dict[str, tips.Tip | None] = {}  # by base
+        self._tips: dict[str, tracing.Tip | None] = {}  # by base
         self._fates: dict[str, dict[str, tracing.Location]] = {}  # by base and landed commit
         self.notes = signer.read_notes(repo)
         self.findings: list[AuditFinding] = []
@@ -179,10 +181,10 @@ class RepoAudit:
 
     def follow(self, base: str, landed: Collection[str], last_seen_as: Mapping[str, str]) -> None:
         """Look for the work that landed on the base. Call it before asking after any of it."""
-        remote = self._remote or ("origin" if base in self._on_forge else None)
-        self._tips[base] = tip = tips.of_base(self.repo, base, remote, landed)
-        commit = tip.commit if tip else None
-        self._fates[base] = tracing.trace(self._git, commit, landed, last_seen_as)
+        remote = self._rules.remote or ("origin" if base in self._on_forge else None)
+        self._tips[base], self._fates[base] = tracing.search(
+            self.repo, base, landed, last_seen_as, remote=remote, current_base=self._rules.base
+        )
 
     def holds(self, base: str, commit: str) -> bool:
         return self._fates[base][commit].commit is not None
@@ -195,11 +197,9 @@ class RepoAudit:
         tip, fate = self._tips[base], self._fates[base][commit]
         if tip is None or fate.commit is None:
             yield finding("left_base", self.why_not_held(base, commit), card_id, commit)
-        elif fate.reverted_by:
-            message = checker.spell_reverted(Reverted(branch=tip.branch, by=fate.reverted_by))
-            yield finding("reverted", message, card_id, commit)
-        elif (tip.branch, fate.commit) != (base, commit):
-            now = Located(branch=tip.branch, commit=fate.commit)
+        elif isinstance(now := fate.as_fact(tip.branch), Reverted):
+            yield finding("reverted", checker.spell_reverted(now), card_id, commit)
+        elif now != Located(branch=base, commit=commit):
             yield finding("moved", checker.spell_located(now, base, commit), card_id, commit)
 
     def why_not_held(self, base: str, commit: str) -> str:
@@ -298,13 +298,10 @@ class _Auditor:
             yield from map(_untrusted, sorted(self._on_board.signers - self._trusted))
         for repo in dict.fromkeys([*named, *(Path(str(card.repo)) for card in self._landed)]):
             try:
-                yield from self._repository(RepoAudit(repo, self._remote_of(repo)))
+                rules = self._on_board.rules if self._on_board else None
+                yield from self._repository(RepoAudit(repo, rules))
             except GitError as error:
                 yield finding("unreadable", f"{repo} cannot be audited. {one_line(str(error))}")
-
-    def _remote_of(self, repo: Path) -> str | None:
-        rules = self._on_board.rules if self._on_board else None
-        return rules.remote if rules and Path(rules.repo) == repo else None
 
     def _repository(self, repo: RepoAudit) -> Iterator[AuditFinding]:
         own = [card for card in self._landed if Path(str(card.repo)) == repo.repo]

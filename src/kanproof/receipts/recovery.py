@@ -4,18 +4,20 @@ A board that was put back from a backup cannot tell that it was, so every dispat
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.proof import pulls, recovery
+from kanproof.board.proof import landing, pulls, tracking
+from kanproof.board.verdicts import record_verdict
 from kanproof.git.bases import tracking_ref
 from kanproof.git.command import Git
-from kanproof.git.locate import HEADS
+from kanproof.git.locate import HEADS, read_ref
 from kanproof.model.cards import FINISHED, TRAILER, Card
-from kanproof.model.evidence import Candidate, Landed, Proposed
+from kanproof.model.evidence import Candidate, Evidence, HandIn, Landed, Proposed
 from kanproof.receipts import signer
 from kanproof.receipts.statements import BadReceipt
 from kanproof.store import cards, evidence, receipts
@@ -38,9 +40,17 @@ def recover(board: Board, repo: str) -> list[str]:
             with board.write():
                 if _has_missed(board, card := board.card(card_id), landings):
                     why = f"It has no receipt; in a clone, {signer.HOW_TO_FETCH} brings them."
-                    recovery.without_proof(board, card, landings[0], why)
+                    _record_unproved(board, card, landings[0], why)
                     found.append(card_id)
     return list(dict.fromkeys(found))
+
+
+def warn_without_notes(repo: str, warn: Callable[[str], None]) -> None:
+    if not read_ref(Path(repo), signer.REF):
+        warn(
+            f"{repo} has no receipts, so a card whose landing was rebased cannot be found and "
+            f"would land again. In a clone, {signer.HOW_TO_FETCH} brings them; do that first."
+        )
 
 
 def unknown_receipts(board: Board, repo: str) -> list[tuple["Opened", str]]:
@@ -76,14 +86,14 @@ def _take_receipt(board: Board, card: Card, receipt: "Opened", envelope: str) ->
     elif not is_trusted and _is_in_queue(board, card, said.landed):
         return False
     if is_trusted:
-        recovery.with_facts(board, card, landed, said.facts())
+        _record(board, card, landed, said.facts())
         signer.store_receipt(board, card, envelope)
     else:
         why = (
             "Its receipt is signed by a key that is not trusted here. If that key is yours, run "
             f"`kanproof key --trust {receipt.key_id}`, and then `kanproof dispatch`."
         )
-        recovery.without_proof(board, card, landed, why)
+        _record_unproved(board, card, landed, why)
     return True
 
 
@@ -129,3 +139,31 @@ def _trailers(
         commit, *named = line.split()
         if named and commit not in seen:
             yield commit, named[-1]
+
+
+def _record_unproved(board: Board, card: Card, landed: Landed, why: str) -> None:
+    _record(board, card, landed, [HandIn(run_id=None, commit=landed.commit), landed])
+    board.change(
+        card, reason=f"Git shows that it landed, but this board has no record of it. {why}"
+    )
+
+
+def _record(board: Board, card: Card, landed: Landed, facts: Sequence[Evidence]) -> None:
+    """The facts become the card's evidence, and the checker judges them."""
+    hand_in_id = evidence.append(board.db, card.id, facts[0], board.now())
+    pulls.record(board, card, *facts[1:])
+    board.change(card, needs_person=False)  # whatever it waited for was given before it landed
+    transitions.move(
+        board,
+        card,
+        "recover",
+        "done",
+        "landed",
+        {"commit": landed.commit, "base": landed.base, "recovered": True},
+        hand_in_id=hand_in_id,
+        landed_commit=landed.commit,
+        base=landed.base,
+    )
+    record_verdict(board, card)
+    landing.pass_on_judgement(board, card)
+    tracking.note_landing(board, card, None)  # its work may have left the base since

@@ -3,10 +3,12 @@
 import re
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.model.cards import Card
+from kanproof.model.evidence import Landed
 from kanproof.store import cards, evidence, jobs, memos
 from kanproof.store.database import Database
 
@@ -62,27 +64,24 @@ def rename_memos(db: Database, old: str, new: str) -> None:
             db.execute("UPDATE memos SET name = ? WHERE name = ?", (renamed, name))
 
 
-_MEMO = "watched bases"
+_MEMO = "seen repositories"
 
 
-class SeenBase(Struct, frozen=True, kw_only=True):
-    """A base with landed work, as it stood when that work was last looked for."""
+class SeenRepo(Struct, frozen=True):
+    """A repository as it stood when its landed work was last looked for."""
 
-    repo: str
-    base: str
-    remote: str | None  # where the base is a forge's
-    ref: str | None = None  # the base's, or that of the branch which took over from it
-    tip: str | None = None
-    is_due: bool = True  # its cards are to be looked for, wherever the ref is
+    base: str | None = None  # this and the remote are its config's
+    remote: str | None = None
+    tips: dict[str, str | None] = {}  # by ref, of all that decided it; empty if a look is due
 
 
-def get_seen(db: Database) -> list[SeenBase] | None:
+def get_seen(db: Database) -> dict[str, SeenRepo] | None:
     """None on a board where nothing has been looked for yet."""
-    return memos.get(db, _MEMO, list[SeenBase])
+    return memos.get(db, _MEMO, dict[str, SeenRepo])
 
 
-def put_seen(db: Database, watches: list[SeenBase]) -> None:
-    memos.put(db, _MEMO, watches)
+def put_seen(db: Database, seen: dict[str, SeenRepo]) -> None:
+    memos.put(db, _MEMO, seen)
 
 
 def forget_seen(db: Database) -> None:
@@ -92,6 +91,12 @@ def forget_seen(db: Database) -> None:
 
 def landed_cards(db: Database) -> list[Card]:
     return cards.table.select(db, "WHERE landed_commit IS NOT NULL ORDER BY verified, hand_in_id")
+
+
+def landings_of(db: Database, card_id: str) -> list[Landed]:
+    """Oldest first."""
+    sql = "SELECT fact FROM evidence WHERE card_id = ? AND kind = 'landed' ORDER BY id"
+    return [msgspec.json.decode(fact, type=Landed) for fact in db.column(sql, (card_id,))]
 
 
 def moves_under_way(db: Database) -> list[str]:

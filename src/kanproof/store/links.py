@@ -1,13 +1,24 @@
-"""The graph of parents and children. A parent is open until it is done, or once it is reverted."""
+"""The graph of parents and children, and whom a card waits for.
+
+A parent is open until it is done, or once it is reverted. An ancestor whose landed work is
+reverted or reopened counts as an open parent too, since the cards between were built on it.
+"""
 
 from kanproof.model.cards import Card
 from kanproof.store import cards, evidence
 from kanproof.store.database import HIGHEST, Database
 
-_IS_OPEN = f"(parent.completed_at IS NULL OR {evidence.is_reverted('parent')})"
-_OPEN_PARENT = f"""
-    SELECT 1 FROM links up JOIN cards parent ON parent.id = up.parent_id
-    WHERE up.child_id = {{child}} AND {_IS_OPEN}
+_HAS_LANDED = "EXISTS (SELECT 1 FROM evidence WHERE card_id = parent.id AND kind = 'landed')"
+# CROSS JOIN fixes the order: start from the one card's links, not from every card.
+_OPEN_PARENTS = f"""
+    WITH RECURSIVE above (id, is_direct) AS (
+        SELECT parent_id, 1 FROM links WHERE child_id = ?
+        UNION SELECT parent_id, 0 FROM above CROSS JOIN cards CROSS JOIN links
+        WHERE cards.id = above.id AND completed_at IS NOT NULL AND child_id = above.id)
+    SELECT parent.id, CASE WHEN completed_at IS NULL THEN status ELSE 'reverted' END
+    FROM above CROSS JOIN cards parent
+    WHERE parent.id = above.id AND (completed_at IS NULL OR {evidence.is_reverted("parent")})
+      AND (is_direct = 1 OR {_HAS_LANDED})
 """
 
 
@@ -30,27 +41,24 @@ def child_ids(db: Database, card_id: str) -> list[str]:
 
 
 def has_open_parent(db: Database, card_id: str) -> bool:
-    return bool(db.value(_OPEN_PARENT.format(child="?") + "LIMIT 1", (card_id,)))
+    return bool(db.value(f"{_OPEN_PARENTS} LIMIT 1", (card_id,)))
 
 
 def open_parents(db: Database, card_id: str) -> list[tuple[str, str]]:
     """The id and status of each. One that was done is given as `reverted`."""
-    sql = f"""SELECT id, CASE WHEN completed_at IS NULL THEN status ELSE 'reverted' END
-              FROM links JOIN cards parent ON id = parent_id
-              WHERE child_id = ? AND {_IS_OPEN} ORDER BY seq"""
-    return db.execute(sql, (card_id,))
+    return list(dict.fromkeys(db.execute(f"{_OPEN_PARENTS} ORDER BY seq", (card_id,))))
 
 
 def has_lost_parent(db: Database, card_id: str) -> bool:
-    """Whether a parent's work was reverted, and has neither come back nor been done again."""
-    was_reverted = "SELECT 1 FROM evidence WHERE card_id = parent.id AND kind = 'reverted'"
-    sql = f"{_OPEN_PARENT.format(child='?')} AND EXISTS ({was_reverted}) LIMIT 1"
-    return bool(db.value(sql, (card_id,)))
+    """Whether it builds on landed work that is reverted, or is being done again."""
+    return bool(db.value(f"{_OPEN_PARENTS} AND {_HAS_LANDED} LIMIT 1", (card_id,)))
 
 
 def is_open(db: Database, card: Card) -> bool:
     """Whether a child of this card would have to wait."""
-    return card.completed_at is None or evidence.reverted(db, card) is not None
+    return bool(
+        card.completed_at is None or evidence.reverted(db, card) or has_lost_parent(db, card.id)
+    )
 
 
 def done_parents(db: Database, card_id: str, limit: int = HIGHEST) -> list[Card]:
@@ -59,11 +67,14 @@ def done_parents(db: Database, card_id: str, limit: int = HIGHEST) -> list[Card]
     return cards.table.select(db, clause, (card_id, limit))
 
 
-def children_to_release(db: Database, card_id: str) -> list[Card]:
-    # CROSS JOIN fixes the order: start from this card's links, not from every card in todo.
-    sql = f"""SELECT id FROM links CROSS JOIN cards
-              WHERE parent_id = ? AND id = links.child_id AND status = 'todo'
-                AND NOT EXISTS ({_OPEN_PARENT.format(child="cards.id")}) ORDER BY seq"""
+def queued_below(db: Database, card_id: str) -> list[Card]:
+    """Its children that are `todo` or `ready`, and so on down through those that are done."""
+    sql = """WITH RECURSIVE below (id) AS (
+                 SELECT child_id FROM links WHERE parent_id = ?
+                 UNION SELECT child_id FROM below CROSS JOIN cards CROSS JOIN links
+                 WHERE cards.id = below.id AND completed_at IS NOT NULL AND parent_id = below.id)
+             SELECT cards.id FROM below CROSS JOIN cards
+             WHERE cards.id = below.id AND status IN ('todo', 'ready') ORDER BY seq"""
     return [card for child in db.column(sql, (card_id,)) if (card := cards.get(db, child))]
 
 

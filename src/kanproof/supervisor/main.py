@@ -131,7 +131,7 @@ class Supervisor:
                 raise
             except KanproofError as error:
                 detail = f"The worker exited 0, but was refused. {error}"
-                return replace(ended, detail=detail, git_failed=bool(error.details.get("busy")))
+                return replace(ended, detail=detail, git_failed="busy" in error.details)
         elif ended.kind in ("nonzero_exit", "signaled") and output and not ended.last_error:
             return replace(ended, detail=as_clue(output))
         elif ended.kind == "stopped":

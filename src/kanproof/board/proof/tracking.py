@@ -12,17 +12,16 @@ from msgspec.structs import replace
 
 from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.verdicts import record_verdict
+from kanproof.board.verdicts import forgery, record_verdict
 from kanproof.cluster import repo_owner
-from kanproof.git import tips
-from kanproof.git.locate import is_repo
+from kanproof.git.locate import is_repo, read_ref, refs_of
 from kanproof.model.cards import Card
 from kanproof.model.checker import spell_located, spell_reverted
 from kanproof.model.errors import GitError, StorageError
 from kanproof.model.evidence import Located, Reverted
 from kanproof.model.lifecycle import DISPATCHER
 from kanproof.store import bases, cards, evidence, links
-from kanproof.store.bases import SeenBase
+from kanproof.store.bases import SeenRepo
 
 Sighting = tuple[Card, Reverted | Located]
 
@@ -30,13 +29,13 @@ Sighting = tuple[Card, Reverted | Located]
 def follow(board: Board) -> None:
     """Record what has become of landed work since the last look. Call it outside a transaction."""
     seen = bases.get_seen(board.db)
-    if seen is None or any(_has_moved(board, watch) for watch in seen):
+    if seen is None or any(_has_moved(board, repo, was) for repo, was in seen.items()):
         # The board must stay readable on a full disk. Nothing is stored, so it is tried again.
         with suppress(StorageError):
             _look_again(board.acting_as(DISPATCHER))
 
 
-def record(board: Board, card: Card, fact: Reverted | Located) -> None:
+def _record(board: Board, card: Card, fact: Reverted | Located) -> None:
     """Store where a landed card's work is, and hold or release its children to match."""
     was_reverted = evidence.reverted(board.db, card) is not None
     evidence.append(board.db, card.id, fact, board.now())
@@ -46,27 +45,21 @@ def record(board: Board, card: Card, fact: Reverted | Located) -> None:
         board.emit("located", card, branch=fact.branch, commit=fact.commit)
     if was_reverted or isinstance(fact, Reverted):
         record_verdict(board, card)
-        for child_id in links.child_ids(board.db, card.id):
-            transitions.follow_parents(board, board.card(child_id))
+        transitions.follow_parents(board, card)
 
 
 def note_landing(board: Board, card: Card, onto: str | None) -> None:
     """A landing on the tip that was last seen changes no other card, so it needs no new look."""
     if (seen := bases.get_seen(board.db)) is None:
         return
-    fresh = _watch_for(board, str(card.repo), str(card.base), seen)
-    ref = tips.refs_of(fresh.base, fresh.remote)[0]
-
-    def advanced(watch: SeenBase) -> SeenBase:
-        if (watch.repo, watch.ref, watch.tip) == (card.repo, ref, onto):
-            return replace(watch, tip=card.landed_commit)
-        return replace(watch, is_due=True) if watch == fresh else watch
-
-    bases.put_seen(board.db, [advanced(watch) for watch in dict.fromkeys([*seen, fresh])])
+    was = seen.get(str(card.repo), SeenRepo())
+    ref = refs_of(str(card.base), was.remote)[0]
+    tips = was.tips | {ref: card.landed_commit} if onto and was.tips.get(ref) == onto else {}
+    bases.put_seen(board.db, seen | {str(card.repo): replace(was, tips=tips)})
 
 
 def hold_back(board: Board, card: Card) -> bool:
-    """Take a card out of the landing queue if it would land without a parent's work."""
+    """Take a card out of the landing queue if it would land without work that it builds on."""
     if card.moving_base_to or not links.has_lost_parent(board.db, card.id):
         return False
     with board.write():
@@ -104,86 +97,81 @@ def _as_landed(card: Card) -> Located:
     return Located(branch=str(card.base), commit=str(card.landed_commit))
 
 
-def _has_moved(board: Board, watch: SeenBase) -> bool:
-    repo = Path(watch.repo)
-    if repo_owner.elsewhere(board, watch.repo):
+def _configured(board: Board, repo: str, was: SeenRepo) -> SeenRepo:
+    """Under another project's config, a repository keeps the settings it was last seen with."""
+    rules = board.config.landing
+    return SeenRepo(rules.base, rules.remote, was.tips) if rules and rules.repo == repo else was
+
+
+def _has_moved(board: Board, repo: str, was: SeenRepo) -> bool:
+    if repo_owner.elsewhere(board, repo):
         return False
-    if watch.is_due or watch != _watch_for(board, watch.repo, watch.base, [watch]):
+    if not was.tips or was != _configured(board, repo, was):
         return True
     try:
-        own = tips.read(repo, tips.refs_of(watch.base, watch.remote)[0])
-        tip = own or (tips.read(repo, watch.ref) if watch.ref else None)
+        moved = {now for ref, tip in was.tips.items() if (now := read_ref(Path(repo), ref)) != tip}
     except (GitError, OSError):
         return False
-    if tip is None:
-        return watch.ref is not None
-    if tip.ref != watch.ref:
-        return True
-    return tip.commit != watch.tip and tip.commit not in bases.moves_under_way(board.db)
-
-
-def _watch_for(board: Board, repo: str, base: str, seen: Iterable[SeenBase]) -> SeenBase:
-    """The stored one, unless there is none or the config now names another remote."""
-    stored = next((each for each in seen if (each.repo, each.base) == (repo, base)), None)
-    rules = board.config.landing
-    if rules and rules.repo == repo and (stored is None or stored.remote != rules.remote):
-        return SeenBase(repo=repo, base=base, remote=rules.remote)
-    return stored or SeenBase(repo=repo, base=base, remote=None)
+    return bool(moved and moved.difference(bases.moves_under_way(board.db)))
 
 
 def _look_again(board: Board) -> None:
     # The cards are read before git is, so that none has landed on a later tip than we see.
-    groups: dict[tuple[str, str], list[Card]] = defaultdict(list)
+    groups: dict[str, dict[str, list[Card]]] = defaultdict(lambda: defaultdict(list))
     with board.read():
         seen = bases.get_seen(board.db)
         for card in bases.landed_cards(board.db):
-            groups[str(card.repo), str(card.base)].append(card)
-    if seen is None and not groups:
-        return
-    now, sightings = [], list[Sighting]()
-    for (repo, base), landed in groups.items():
-        watch = _watch_for(board, repo, base, seen or ())
-        if _has_moved(board, watch):
+            groups[str(card.repo)][str(card.base)].append(card)
+    now, sightings = {}, list[Sighting]()
+    for repo, by_base in groups.items():
+        now[repo] = was = (seen or {}).get(repo, SeenRepo())
+        if _has_moved(board, repo, was):
             with suppress(GitError, OSError):  # a repository that cannot be read proves nothing
-                watch, found = _look(board, watch, landed)
+                now[repo], found = _look(board, Path(repo), _configured(board, repo, was), by_base)
                 sightings += found
-        now.append(watch)
-    if now != seen:
-        _store(board, seen, now, sightings)
-
-
-def _look(board: Board, watch: SeenBase, landed: list[Card]) -> tuple[SeenBase, list[Sighting]]:
-    from kanproof.git import tracing  # not at the top: short commands import us
-    from kanproof.git.command import Git
-
-    repo, commits = Path(watch.repo), {str(card.landed_commit) for card in landed}
-    tip = tips.of_base(repo, watch.base, watch.remote, commits) if is_repo(repo) else None
-    if tip is None:
-        return replace(watch, ref=None, tip=None, is_due=False), []
-    fates = tracing.trace(Git(repo), tip.commit, commits, last_seen_as(board, landed))
-    sightings: list[Sighting] = []
-    for card in landed:
-        fate = fates[str(card.landed_commit)]
-        fact: Reverted | Located = (
-            Located(branch=tip.branch, commit=fate.commit)
-            if fate.commit and not fate.reverted_by
-            else Reverted(branch=tip.branch, by=fate.reverted_by)
-        )
-        if fact != (evidence.whereabouts(board.db, card) or _as_landed(card)):
-            sightings.append((card, fact))
-    return replace(watch, ref=tip.ref, tip=tip.commit, is_due=False), sightings
-
-
-def _store(
-    board: Board, seen: list[SeenBase] | None, now: list[SeenBase], sightings: list[Sighting]
-) -> None:
-    from kanproof.board.verdicts import forgery
-
+    if now == (seen or {}):
+        return
     with board.write():
         if bases.get_seen(board.db) != seen:  # another look or a landing came first
             return
         bases.put_seen(board.db, now)
         for looked_for, fact in sightings:
-            card = cards.get(board.db, looked_for.id)
-            if card and card.hand_in_id == looked_for.hand_in_id and not forgery(board, card):
-                record(board, card, fact)
+            fresh = cards.get(board.db, looked_for.id)
+            if fresh and fresh.hand_in_id == looked_for.hand_in_id and not forgery(board, fresh):
+                _record(board, fresh, fact)
+
+
+def _look(
+    board: Board, repo: Path, was: SeenRepo, by_base: dict[str, list[Card]]
+) -> tuple[SeenRepo, list[Sighting]]:
+    from kanproof.git import mirrors, tracing  # not at the top: short commands import us
+    from kanproof.git.command import Git
+
+    refs = [refs_of(base, was.remote)[0] for base in (*by_base, was.base) if base]
+    tips, sightings = {ref: read_ref(repo, ref) for ref in refs}, list[Sighting]()
+    for base, landed in by_base.items() if is_repo(repo) else ():
+        landings = {card.id: _landings(board, card) for card in landed}
+        commits, rewritten = set[str]().union(*landings.values()), last_seen_as(board, landed)
+        tip, fates = tracing.search(
+            repo, base, commits, rewritten, remote=was.remote, current_base=was.base
+        )
+        if tip is None:
+            continue
+        tips[tip.ref] = tip.commit
+        for card in landed:
+            fate = fates[last := str(card.landed_commit)]
+            missing = [each for each in landings[card.id] if not fates[each].is_in]
+            # The last landing replaced those that were gone by then, and built on the others.
+            if fate.is_in and missing and mirrors.present(Git(repo), [last]):
+                then = tracing.trace(Git(repo), last, missing)
+                fate = next((fates[each] for each in missing if then[each].is_in), fate)
+            fact = fate.as_fact(tip.branch)
+            if fact != (evidence.whereabouts(board.db, card) or _as_landed(card)):
+                sightings.append((card, fact))
+    return replace(was, tips=tips), sightings
+
+
+def _landings(board: Board, card: Card) -> list[str]:
+    """A card that was reopened has several."""
+    facts = bases.landings_of(board.db, card.id)
+    return [*(each.commit for each in facts if each.base == card.base), str(card.landed_commit)]

@@ -24,7 +24,7 @@ from kanproof.git.checkouts import Workspace
 from kanproof.git.command import Git
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.errors import Refused
-from kanproof.model.evidence import HandIn
+from kanproof.model.evidence import HandIn, Landed
 from kanproof.model.lifecycle import PERSON
 from kanproof.model.runs import Run
 from kanproof.model.settings import Landing
@@ -67,8 +67,20 @@ def prepare(
         refresh_base(rules, workspace.base)
     if not is_mirror:  # a mirror has only some branches, and the queue looks again
         bases.check_parents(board, card)
-    ready = workspaces.prepare(workspace, copy=rules.copy, private=private, set_up=set_up)
+    ready = workspaces.prepare(
+        workspace, copy=rules.copy, private=private, set_up=set_up, landed=_last_landed(board, card)
+    )
     return ReadyWorkspace(workspace.path, ready.conflicts, ready.setup_failure)
+
+
+def _last_landed(board: Board, card: Card) -> HandIn | None:
+    hand_in = landed = None
+    for fact in evidence.of_card(board.db, card.id):
+        if isinstance(fact, HandIn):
+            hand_in = fact
+        elif isinstance(fact, Landed):
+            landed = hand_in
+    return landed
 
 
 def folder_for(board: Board, card: Card) -> Path:
