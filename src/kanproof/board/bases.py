@@ -8,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from kanproof.board.context import Board
-from kanproof.cluster import repo_owner
 from kanproof.git import locate
 from kanproof.model.cards import BaseSource, Card
 from kanproof.model.errors import InvalidInput, Refused
@@ -21,9 +20,9 @@ Base = tuple[str, BaseSource]
 def choose(board: Board, repo: str, own: str | None = None) -> Base:
     """The base for new work. It must exist."""
     if own:
-        return repo_owner.base_for(board, repo, own), "card"
+        return board.repos.base_for(repo, own), "card"
     named = _in_config(board, repo)
-    return repo_owner.base_for(board, repo, named), "config" if named else "checkout"
+    return board.repos.base_for(repo, named), "config" if named else "checkout"
 
 
 def shown(board: Board, card: Card) -> str | None:
@@ -52,7 +51,7 @@ def due(board: Board, card: Card) -> Base:
 def is_gone(board: Board, card: Card) -> bool:
     """Whether its base has been renamed or deleted."""
     repo = Path(str(card.repo))
-    if repo_owner.elsewhere(board, card.repo) or not locate.is_repo(repo):
+    if board.repos.elsewhere(card.repo) or not locate.is_repo(repo):
         return False
     try:
         locate.resolve_base(repo, card.base)
@@ -63,8 +62,15 @@ def is_gone(board: Board, card: Card) -> bool:
 
 def deployed_from(board: Board, card: Card) -> str:
     """The base on which a card landed, or the config's if that one is gone."""
-    successor = is_gone(board, card) and repo_owner.usual_branch(board, str(card.repo))
+    successor = is_gone(board, card) and usual_branch(board, str(card.repo))
     return successor or str(card.base)
+
+
+def usual_branch(board: Board, repo: str) -> str | None:
+    try:
+        return locate.resolve_base(Path(repo), _in_config(board, repo))
+    except InvalidInput:  # as with no branch checked out; cards that exist name their own
+        return None
 
 
 def check_parents(board: Board, card: Card) -> None:

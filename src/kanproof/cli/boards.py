@@ -18,14 +18,13 @@ from kanproof.cli import output
 from kanproof.cli.cards import describe_load
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import arg, flag, verb
-from kanproof.cluster import base_sync, repo_owner
 from kanproof.forges import text
 from kanproof.forges.registry import for_reading
 from kanproof.git.locate import repo_root
 from kanproof.hermes.importer import import_hermes
 from kanproof.hermes.writer import ImportCounts
 from kanproof.model.cards import Draft
-from kanproof.model.errors import InvalidInput
+from kanproof.model.errors import InvalidInput, Refused
 from kanproof.model.lifecycle import DISPATCHER
 from kanproof.model.limits import NAME_BYTES
 from kanproof.model.text import count_of, one_line, require_text
@@ -198,8 +197,12 @@ def adopt_repo(cli: Invocation, args: Namespace) -> None:
     repo = Path(rules.repo) if rules else repo_root(Path.cwd()) or Path.cwd()
     if args.old is not None:
         relocation.relocate(cli.board, os.path.abspath(args.old), str(repo))
-    if args.old is None or repo_owner.is_shared(cli.board):
-        base_sync.transfer_ownership(cli.board, repo)
+    if not cli.board.repos.are_all_here:
+        from kanproof.cluster.base_sync import transfer_ownership
+
+        transfer_ownership(cli.board, repo)
+    elif args.old is None:
+        raise Refused("This board is a file that one machine uses, so there is nothing to adopt.")
     cli.answer({"ok": True, "repo": str(repo)}, f"Cards now land in {repo}, on this machine.")
 
 

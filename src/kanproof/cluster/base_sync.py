@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from kanproof.board.bases import usual_branch
 from kanproof.board.context import Board
 from kanproof.cluster import blobs, repo_owner
 from kanproof.cluster.blobs import HistoryBlob, Manifest
-from kanproof.cluster.repo_owner import usual_branch
 from kanproof.git import bases, locate, mirrors
 from kanproof.git.command import Git
 from kanproof.git.locate import HEADS
@@ -217,8 +217,6 @@ def refresh(board: Board, repo: str) -> None:
 def transfer_ownership(board: Board, repo: Path) -> None:
     """Unlanded work is on the board, but what has landed must be in this copy already."""
     name = str(repo)
-    if board.repos.are_all_here:
-        raise Refused("This board is a file that one machine uses, so there is nothing to adopt.")
     if not locate.is_repo(repo):
         raise Refused(f"{repo} is not a git repository. Run this in your clone of the project.")
     landed = _last_landed(board, repo)

@@ -10,10 +10,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kanproof.board.bases import usual_branch
 from kanproof.board.context import Board
 from kanproof.board.machines import Repos
 from kanproof.git import locate
-from kanproof.model.errors import InvalidInput
 from kanproof.store import memos
 from kanproof.util.paths import machine_id
 
@@ -93,23 +93,3 @@ def mirror_of(board: Board, repo: str) -> Path:
 def change(board: Board, repo: str, **changes: Any) -> None:
     """Call it inside a transaction."""
     _OWNERS.put(board.db, all_of(board) | {repo: replace(of(board, repo), **changes)})
-
-
-def elsewhere(board: Board, repo: str | None) -> str | None:
-    return board.repos.elsewhere(repo)
-
-
-def is_shared(board: Board) -> bool:
-    return not board.repos.are_all_here
-
-
-def base_for(board: Board, repo: str, named: str | None) -> str:
-    return board.repos.base_for(repo, named)
-
-
-def usual_branch(board: Board, repo: str) -> str | None:
-    rules = board.config.landing
-    try:
-        return locate.resolve_base(Path(repo), rules.base if rules and rules.repo == repo else None)
-    except InvalidInput:  # as with no branch checked out; cards that exist name their own
-        return None

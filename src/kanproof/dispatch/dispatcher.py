@@ -28,7 +28,6 @@ from kanproof.board.runs.recovery import (
     take_ended_runs,
     wake_scheduled,
 )
-from kanproof.cluster import base_sync, repo_owner
 from kanproof.cron import firing
 from kanproof.dispatch.engines import Engine, launch
 from kanproof.git.locate import is_repo
@@ -258,7 +257,7 @@ class Dispatcher:
                 launch(self._engine, board, run)
             if all(claimed):
                 break
-        base_sync.publish_requested(board)
+        board.sync.send_base()
 
     def rehearse(self) -> Pass:
         """What a pass would start. It changes nothing."""
@@ -349,4 +348,4 @@ def landed_off_board(board: Board, since: int) -> list[CardName]:
 def _repos_here(board: Board) -> list[str]:
     rules = board.config.landing
     repos = dict.fromkeys([*store_bases.repos(board.db), *([rules.repo] if rules else [])])
-    return [repo for repo in repos if not repo_owner.elsewhere(board, repo) and is_repo(Path(repo))]
+    return [repo for repo in repos if not board.repos.elsewhere(repo) and is_repo(Path(repo))]

@@ -16,7 +16,6 @@ from kanproof.board.runs.checks import context_for
 from kanproof.checks import canary, execution
 from kanproof.checks.execution import CheckContext, Interrupted, configured_checks
 from kanproof.checks.results import CheckRun, describe_failure, grade, last_output_line
-from kanproof.cluster import repo_owner
 from kanproof.git import bases
 from kanproof.git.command import check_version, some_of
 from kanproof.git.locate import resolve_base
@@ -84,11 +83,7 @@ def ensure(
     git itself is remembered only for a moment.
     """
     rules = board.config.landing
-    if (
-        rules is None
-        or not preflights.needs_preflight(rules)
-        or repo_owner.elsewhere(board, rules.repo)
-    ):
+    if rules is None or not preflights.needs_preflight(rules) or board.repos.elsewhere(rules.repo):
         return
     outcome = preflights.last_preflight(board)
     is_due = outcome and outcome.retry_at and outcome.retry_at <= board.now()

@@ -26,12 +26,11 @@ from msgspec.structs import replace
 
 from kanproof.agents.registry import adapter_for, built_in_agent
 from kanproof.board import bases as board_bases
-from kanproof.board.bases import is_gone
+from kanproof.board.bases import is_gone, usual_branch
 from kanproof.board.card_options import unknown_lane
 from kanproof.board.context import Board
 from kanproof.board.proof.preflights import last_preflight
 from kanproof.board.runs.lanes import Capacity, describe_pause
-from kanproof.cluster.repo_owner import usual_branch
 from kanproof.git import bases
 from kanproof.git.command import Git, check_version, some_of
 from kanproof.git.locate import HEADS, resolve_base

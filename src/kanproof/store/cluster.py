@@ -1,4 +1,4 @@
-"""What machines share through the board: blobs, copies of logs, and leader locks."""
+"""What machines share through the board: files in chunks, copies of logs, and leases."""
 
 from typing import Literal
 

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.board.verdicts import forgery, record_verdict
-from kanproof.cluster import repo_owner
 from kanproof.git.locate import is_repo, read_ref, refs_of
 from kanproof.model.cards import Card
 from kanproof.model.checker import spell_located, spell_reverted
@@ -104,7 +103,7 @@ def _configured(board: Board, repo: str, was: SeenRepo) -> SeenRepo:
 
 
 def _has_moved(board: Board, repo: str, was: SeenRepo) -> bool:
-    if repo_owner.elsewhere(board, repo):
+    if board.repos.elsewhere(repo):
         return False
     if not was.tips or was != _configured(board, repo, was):
         return True
