@@ -65,9 +65,10 @@ def test_a_lander_killed_at_any_boundary_lands_the_card_exactly_once(repo, queue
 @pytest.mark.slow
 def test_a_check_that_keeps_killing_its_dispatcher_blocks_only_its_card(repo, make_queue, tmp_path):
     pid = tmp_path / "pid"
-    check = f"if [ -e fatal ]; then kill -KILL $(cat {pid}); sleep 600; fi"
+    # The sound card's check is the slower, so it dies too whenever the two run side by side.
+    check = f"if [ -e fatal ]; then kill -KILL $(cat {pid}); fi; [ ! -e sound.txt ] || sleep 2"
     queue = make_queue(repo, checks={"tests": check}, parallel=2)
-    fatal, behind_it = queue.offer({"fatal": "x\n"}), queue.offer({"sound.txt": "x\n"})
+    sound, fatal = queue.offer({"sound.txt": "x\n"}), queue.offer({"fatal": "x\n"})
 
     def is_blocked():
         with subprocess.Popen(lander(queue), stdout=subprocess.DEVNULL) as process:
@@ -76,9 +77,9 @@ def test_a_check_that_keeps_killing_its_dispatcher_blocks_only_its_card(repo, ma
 
     wait_for(is_blocked)
 
-    assert queue.events(fatal).count("checks_started") == MOST_CRASHES
+    assert queue.events(fatal).count("checks_started") >= MOST_CRASHES
     assert f"`kanproof unblock {fatal}`" in queue.card(fatal).reason
-    assert queue.card(behind_it).verified
+    assert queue.card(sound).verified
     assert not unfinished_starts(queue.board)
 
 
