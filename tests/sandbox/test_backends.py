@@ -33,7 +33,7 @@ def broken_bwrap(tmp_path, monkeypatch):
 
 def test_off_means_no_confinement(bare):
     assert select_backend("off").name == "none"
-    assert bare.command("true").confinement.backend.name == "none"
+    assert bare.command("true").sandbox.backend.name == "none"
 
 
 @pytest.mark.parametrize("confined", ["landlock"], indirect=True)
@@ -121,7 +121,8 @@ def test_it_all_holds_for_an_ordinary_user():
         argv += ["--dir", path, "--ro-bind", path, path]
     argv += [require("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
     argv += [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not slow"]
-    argv += [here / f"test_{name}.py" for name in ("sandbox", "rights", "trees")]
+    argv += [here / "test_backends.py", here / "test_rights.py"]
+    argv += [here.parent / "process/test_process_tree.py"]
     env = {"PATH": os.defpath, "HOME": "/tmp", "CI": os.environ.get("CI", "")}
     ran = subprocess.run(argv, cwd=here.parents[1], env=env, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr

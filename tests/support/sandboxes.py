@@ -36,7 +36,7 @@ class Site:
         rights = confine(self.config, self.places, repo=self.repo, **grants)
         argv = shell(line) if isinstance(line, str) else line
         env = allowed_environment(()) | rights.env
-        return Command(argv, grants["workdir"], env, stdin, rights.confinement)
+        return Command(argv, grants["workdir"], env, stdin, rights.sandbox)
 
     def run(self, line, **options):
         return run(self.command(line, **options), timeout=PATIENCE)

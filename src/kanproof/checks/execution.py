@@ -158,7 +158,7 @@ class CheckRunner(Struct, frozen=True):
             argv=argv,
             cwd=self.folder,
             env=project_environment(self.folder, env, repo=repo, for_setup=for_setup),
-            confinement=rights.confinement,
+            sandbox=rights.sandbox,
             secrets=granted_secrets(context.landing.env),
         )
 

@@ -4,7 +4,6 @@ import os
 import re
 import select
 import stat
-import sys
 import threading
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -159,8 +158,6 @@ class Collector:
 
 def _open_pipe(path: Path) -> int:
     """Opened for writing too, so that it does not end when one runner closes it."""
-    if sys.platform == "win32":
-        raise NotImplementedError("Test reports need named pipes.")
     path.parent.mkdir(parents=True, exist_ok=True)
     os.mkfifo(path, 0o600)
     return os.open(path, os.O_RDWR | os.O_NONBLOCK)

@@ -47,7 +47,7 @@ class Command(Struct, frozen=True):
     cwd: Path
     env: dict[str, str]
     stdin: bytes = b""
-    confinement: Sandbox = UNCONFINED
+    sandbox: Sandbox = UNCONFINED
     secrets: tuple[str, ...] = ()
 
 
@@ -132,8 +132,7 @@ class KeeperClient:
             on_failure.enter_context(self._socket)
             if sys.platform == "linux":
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-            sandbox = command.confinement
-            wrapper = sandbox.backend.wrap(sandbox.policy, after_start)
+            wrapper = command.sandbox.backend.wrap(command.sandbox.policy, after_start)
             request = _start_request(command, marker, hold, wrapper.before_exec)
             self.process = subprocess.Popen(
                 (*wrapper.prefix, sys.executable, "-I", "-S", "-c", _KEEPER, _IMPORT_ROOT),

@@ -38,7 +38,7 @@ _ALTERNATES_DEPTH = 5  # git's own limit
 
 
 class Rights(Struct, frozen=True):
-    confinement: Sandbox
+    sandbox: Sandbox
     env: dict[str, str]  # TMPDIR and the caches; merge it over the command's environment
 
 

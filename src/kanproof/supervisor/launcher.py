@@ -55,7 +55,7 @@ def agent_command(
         cwd=workdir,
         env=launch.env | rights.env,
         stdin=launch.stdin.encode(),
-        confinement=rights.confinement,
+        sandbox=rights.sandbox,
         secrets=(*granted_secrets(lane.env), *launch.secrets, *secrets),
     )
 
