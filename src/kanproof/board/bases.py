@@ -146,6 +146,6 @@ def _in_config(board: Board, repo: str | None) -> str | None:
 def note_commit(board: Board, repo: str, base: str) -> None:
     """Remember a commit by which the repository can be known in another folder."""
     tip = locate.stored_tip(Path(repo), base)
-    if tip and tip != memos.get(board.db, f"commit:{repo}", str):
+    if tip and tip != memos.KNOWN_COMMIT.of(repo).get(board.db):
         with board.db.transaction():  # not `write`: this is no news to anyone else
-            memos.put(board.db, f"commit:{repo}", tip)
+            memos.KNOWN_COMMIT.of(repo).put(board.db, tip)

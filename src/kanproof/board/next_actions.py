@@ -56,7 +56,7 @@ def next_action(board: Board, card: Card, reasons: WaitReasons) -> NextAction | 
             return NextAction("triage" if is_unplanned else "planning", commands)
         case "scheduled" if card.scheduled_at is None:
             return NextAction("waking", [f"unblock {card.id}"])
-        case "landing" if card.reason and not card.awaits_forge:
+        case "landing" if card.waits_for and not card.awaits_forge:
             return NextAction("landing", ["run"])
         case "todo":
             parents = links.open_parents(board.db, card.id)

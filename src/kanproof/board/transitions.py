@@ -19,6 +19,7 @@ from kanproof.store import cards, evidence, links, runs
 _LEFT_BEHIND: dict[str, Any] = {
     "current_run_id": None,
     "reason": None,
+    "waits_for": None,
     "block_kind": None,
     "needs_person": False,
     "scheduled_at": None,

@@ -8,10 +8,9 @@ from kanproof.board import relocation
 from kanproof.board.context import Board
 from kanproof.board.runs.lanes import Capacity, format_time
 from kanproof.model.cards import Card
-from kanproof.model.events import EventKind
 from kanproof.model.evidence import Reverted
 from kanproof.model.text import first_few
-from kanproof.store import events, evidence, links, queue, runs
+from kanproof.store import evidence, links, queue, runs
 
 if TYPE_CHECKING:
     from kanproof.board.proof.preflights import Preflight
@@ -38,14 +37,6 @@ def _way_back(card: Card, reverted: Reverted) -> str:
     return f"{again}; to leave it out, follow that with `kanproof cancel {card.id}`."
 
 
-def awaits_git(board: Board, card: Card) -> bool:
-    """Whether a card that is landing or scheduled waits only because git failed."""
-    kind: EventKind = "landing_waits" if card.status == "landing" else "scheduled"
-    waits = events.of_kind(board.db, card.id, kind) if card.reason else []
-    facts = waits[-1].payload or {} if waits else {}
-    return bool(facts.get("git_failed")) and facts.get("reason") == card.reason
-
-
 class WaitReasons:
     """Good for one transaction."""
 
@@ -68,7 +59,7 @@ class WaitReasons:
                 )
             case "todo":
                 return self._parents(card)
-            case "scheduled" if card.scheduled_at and awaits_git(self._board, card):
+            case "scheduled" if card.scheduled_at and card.waits_for == "git":
                 return f"It is tried again at {format_time(card.scheduled_at)}: {card.reason}"
             case "scheduled" if card.scheduled_at is not None:
                 return f"It is scheduled for {format_time(card.scheduled_at)}."

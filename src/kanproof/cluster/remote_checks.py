@@ -23,7 +23,13 @@ from kanproof.git.command import Git
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.trees import tree_of
 from kanproof.landing.attempts import LockedWorkDir
-from kanproof.model.errors import KanproofError, Refused, StorageError
+from kanproof.model.errors import (
+    KanproofError,
+    Refused,
+    RemoteChecksFailed,
+    RemoteChecksKilled,
+    StorageError,
+)
 from kanproof.model.evidence import Check
 from kanproof.model.lifecycle import Actor
 from kanproof.model.settings import ClusterError, Config, Landing
@@ -33,8 +39,6 @@ from kanproof.store.cluster import Blob
 from kanproof.supervisor.fork_server import RunSpec
 from kanproof.util.logs import read_log
 from kanproof.util.paths import BoardPaths, own_paths
-
-TRIED_AGAIN = "Its checks could not run on the cluster, and are tried again."
 
 
 class RemoteCheckRequest(Struct, frozen=True, kw_only=True):
@@ -152,8 +156,9 @@ def _take_in(context: CheckContext, result: RemoteCheckResult | None) -> list[Ch
     if result is None:
         raise Interrupted
     if result.trouble:
-        kind = ChildProcessError if result.cut_short else Refused
-        raise kind(f"{TRIED_AGAIN} {one_line(result.trouble)}")
+        kind = RemoteChecksKilled if result.cut_short else RemoteChecksFailed
+        why = one_line(result.trouble)
+        raise kind(f"Its checks could not run on the cluster, and are tried again. {why}")
     assert context.logs is not None
     context.logs.mkdir(parents=True, exist_ok=True)
     for name, content in result.logs.items():

@@ -1,7 +1,4 @@
-"""The main job: work and land until nothing can move.
-
-What `run` waits for, once nothing is moving.
-"""
+"""The `run` command's loop: work and land until nothing can move, or is worth waiting for."""
 
 import time
 from collections.abc import Callable
@@ -11,7 +8,6 @@ from functools import partial
 from kanproof.board.context import Board
 from kanproof.board.proof import deploys, preflights, pulls
 from kanproof.board.runs.lanes import Capacity, format_time
-from kanproof.board.wait_reasons import awaits_git
 from kanproof.dispatch import dispatcher
 from kanproof.dispatch.courier_process import CourierProcess
 from kanproof.dispatch.service import Service
@@ -70,7 +66,7 @@ class WaitPolicy:
         recent = [
             card
             for card in waiting
-            if awaits_git(board, card)
+            if card.waits_for == "git"
             and now - self._git_failed_at.setdefault((card.id, card.hand_in_id), now)
             < dispatcher.GIT_SECONDS
         ]
@@ -80,13 +76,12 @@ class WaitPolicy:
         """Counted from a hand-in's first loss, since its own checks may be what kills each node."""
         if not self._had_node_for_checks:
             return False
-        from kanproof.cluster.remote_checks import TRIED_AGAIN
 
         now = time.monotonic()
         return any(
             now - self._checks_lost_at.setdefault(card.hand_in_id, now) < _OUTAGE_SECONDS
             for card in cards.search(self._board.db, status="landing")
-            if (card.reason or "").startswith(TRIED_AGAIN)
+            if card.waits_for == "cluster"
         )
 
     def _awaits_cluster(self, capacity: Capacity, lane: Lane) -> bool:
@@ -129,7 +124,7 @@ def run_until_idle(
             _try_base(board, allow_red_base, wait_for_lanes, warn)
         deploys.ask_again(board)
 
-    patience = WaitPolicy(board)
+    policy = WaitPolicy(board)
     waiting_for: str | None = None
     with Service(board, warn=warn, first=get_ready) as service:
         while True:
@@ -138,8 +133,8 @@ def run_until_idle(
                 with board.read():
                     latest = events.last_id(board.db)
                     is_moving = can_move(board)
-                    patience.note_served()
-                    awaited = patience.awaited() if wait_for_lanes and not is_moving else None
+                    policy.note_served()
+                    awaited = policy.awaited() if wait_for_lanes and not is_moving else None
                 progress()
             except Unreachable:  # `step` tells of it, and the server may come back
                 service.rest()
@@ -186,6 +181,6 @@ def can_move(board: Board) -> bool:
         runs.live(board.db)
         or pulls.is_anything_expected(board)
         or dispatcher.pick(board)
-        # With no reason, it is being checked, perhaps by another process.
-        or any(card.reason is None for card in cards.search(board.db, status="landing"))
+        # If it waits for nothing, it is being checked, perhaps by another process.
+        or any(card.waits_for is None for card in cards.search(board.db, status="landing"))
     )

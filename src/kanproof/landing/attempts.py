@@ -25,8 +25,14 @@ from kanproof.board.proof import landing
 from kanproof.board.runs.checks import context_for
 from kanproof.checks.execution import CheckContext, CheckExecutor, Interrupted
 from kanproof.guard.rules import ProtectionRules
-from kanproof.model.cards import Card
-from kanproof.model.errors import GitError, KanproofError, StorageError, Unreachable
+from kanproof.model.cards import Card, WaitReason
+from kanproof.model.errors import (
+    GitError,
+    KanproofError,
+    RemoteChecksFailed,
+    StorageError,
+    Unreachable,
+)
 from kanproof.model.evidence import Candidate, CheckResult, Held, Judged, SentBack, Suite
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
@@ -46,7 +52,7 @@ class Wait(Struct, frozen=True):
 
     reason: str
     may_pass: bool = False  # of itself and soon, as the machine's troubles do
-    git_failed: bool = False  # which `run` waits a while for
+    waits_for: WaitReason = "repair"
     cut_short: bool = False  # its checks were killed, perhaps by their own doing
 
 
@@ -68,9 +74,9 @@ def refuse(board: Board, card: Card, refusal: Refusal) -> None:
         case SentBack():
             landing.send_back(board, card, refusal)
         case Wait(reason, cut_short=True):
-            landing.retry_cut_short(board, card, reason)
+            landing.retry_cut_short(board, card, reason, refusal.waits_for)
         case Wait(reason):
-            landing.wait(board, card, reason, git_failed=refusal.git_failed)
+            landing.wait(board, card, reason, refusal.waits_for)
         case Held():
             landing.hold(board, card, refusal)
         case Block(reason):
@@ -87,17 +93,17 @@ def waiting_on(trouble: Exception) -> Wait:
     """An outage is over by the time it could be recorded, so the whole pass is made again."""
     if isinstance(trouble, Unreachable):
         raise trouble
+    waits_for: WaitReason = "repair"
+    if isinstance(trouble, GitError):
+        waits_for = "git"
+    elif isinstance(trouble, RemoteChecksFailed):
+        waits_for = "cluster"
     cut_short = isinstance(trouble, ChildProcessError)
-    return Wait(
-        one_line(str(trouble)),
-        may_pass=True,
-        cut_short=cut_short,
-        git_failed=isinstance(trouble, GitError),
-    )
+    return Wait(one_line(str(trouble)), may_pass=True, waits_for=waits_for, cut_short=cut_short)
 
 
 MOST_CRASHES = 5  # in a row, so that a few unlucky kills block no sound card
-_UNFINISHED = "unfinished checks"
+_UNFINISHED = memos.Memo("unfinished checks", list[tuple[int | None, int]])
 
 
 def unfinished_starts(board: Board) -> Counter[int | None]:
@@ -105,11 +111,11 @@ def unfinished_starts(board: Board) -> Counter[int | None]:
 
     One may be under way. The others died with their dispatcher.
     """
-    return Counter(dict(memos.get(board.db, _UNFINISHED, list[tuple[int | None, int]]) or ()))
+    return Counter(dict(_UNFINISHED.get(board.db) or ()))
 
 
 def _put_unfinished(board: Board, starts: Counter[int | None]) -> None:
-    memos.put(board.db, _UNFINISHED, list(starts.items()))
+    _UNFINISHED.put(board.db, list(starts.items()))
 
 
 def block_for_crashes(board: Board, card: Card) -> None:

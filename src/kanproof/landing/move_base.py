@@ -44,5 +44,5 @@ def reconcile(board: Board, card: Card, wait: Wait | None = None) -> bool:
         else:
             landing.abandon_move(board, current)
             if wait:
-                landing.wait(board, current, wait.reason, git_failed=wait.git_failed)
+                landing.wait(board, current, wait.reason, wait.waits_for)
     return landed

@@ -103,7 +103,7 @@ class MergeQueue:
         for target, line in lines.items():
             line.admit([card for card in ours[target] if suspect is None or card is suspect])
         for card in queued:
-            if card.reason is None and not self._is_ours(card):
+            if card.waits_for is None and not self._is_ours(card):
                 self._explain_foreign(card)
 
     def _open(self, target: Target, group: list[Card]) -> BranchQueue | FolderQueue | None:

@@ -38,6 +38,8 @@ WorkspaceKind = Literal["scratch", "dir", "worktree"]
 # A card's base is its own, or the config's, or the branch that was checked out when it was made.
 BaseSource = Literal["card", "config", "checkout"]
 BlockKind = Literal["dependency", "needs_input", "capability", "transient"]
+# The forge needs no person. Git and the cluster may recover by themselves. A repair is a person's.
+WaitReason = Literal["forge", "git", "cluster", "repair"]
 
 REVIEW_REQUIRED = "review-required:"
 DEFAULT_QC_THRESHOLD = 0.7
@@ -94,6 +96,7 @@ class Card(Struct, kw_only=True):
     rules_seal: str | None = None  # a signature on the fields in `store.seals.RULES`
 
     reason: str | None = None  # as stored; `board.reasons` works out the rest on reading
+    waits_for: WaitReason | None = None  # what code branches on; `reason` is for people
     block_kind: BlockKind | None = None
     needs_person: bool = False  # no agent may move it
     current_run_id: int | None = None
@@ -121,7 +124,7 @@ class Card(Struct, kw_only=True):
     @property
     def awaits_forge(self) -> bool:
         """Its reason names something that needs no person, such as CI that is still running."""
-        return self.status in ("landing", "done") and self.block_kind == "transient"
+        return self.waits_for == "forge"
 
     @property
     def awaits_approval(self) -> bool:

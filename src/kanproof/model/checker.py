@@ -45,8 +45,6 @@ from kanproof.model.evidence import (
 )
 from kanproof.model.text import code_line, one_line
 
-AWAITS_DEPLOY = "It has merged, and waits for the forge to show a deploy that contains it."
-
 
 def own_heads(candidate: Candidate, since: Sequence[Evidence]) -> list[str]:
     """The commits that hold the candidate's work and nobody else's."""
@@ -80,7 +78,9 @@ def doubt_of_deploy(candidate: Candidate, since: Sequence[Evidence]) -> str | No
     landed = {fact.commit for fact in since if isinstance(fact, Landed)}
     reports = (f.report for f in since if isinstance(f, ForgeDeployed) and f.landed in landed)
     is_deployed = any(report.answers(wanted) and report.colour == "green" for report in reports)
-    return None if is_deployed else AWAITS_DEPLOY
+    if is_deployed:
+        return None
+    return "It has merged, and waits for the forge to show a deploy that contains it."
 
 
 _UNTESTED = "The commit that landed is not the one that was tested."
@@ -93,8 +93,14 @@ class Verdict(Struct, frozen=True):
 
 def verdict(evidence: Sequence[Evidence]) -> Verdict:
     """`evidence` is one hand-in, and then all that was recorded about it, oldest first."""
-    reason = _doubt(evidence)
+    candidate, since = last_trial(evidence)
+    reason = _doubt(evidence) or (doubt_of_deploy(candidate, since) if candidate else None)
     return Verdict(reason is None, reason)
+
+
+def awaits_forge_deploy(evidence: Sequence[Evidence]) -> bool:
+    """Whether that deploy is all that the hand-in lacks."""
+    return _doubt(evidence) is None and not verdict(evidence).verified
 
 
 def last_trial(evidence: Sequence[Evidence]) -> tuple[Candidate | None, Sequence[Evidence]]:
@@ -191,4 +197,4 @@ def _doubt(evidence: Sequence[Evidence]) -> str | None:
     deployed = {fact.landed for fact in since if isinstance(fact, Deployed)}
     if candidate.needs_deploy and candidate.commit not in deployed:
         return "It has landed, and waits for a deploy that contains it to succeed."
-    return doubt_of_deploy(candidate, since)
+    return None

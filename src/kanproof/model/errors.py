@@ -51,6 +51,14 @@ class Refused(KanproofError):
     code = "refused"
 
 
+class RemoteChecksFailed(Refused):
+    """The cluster gave no result for a commit's checks."""
+
+
+class RemoteChecksKilled(RemoteChecksFailed, ChildProcessError):
+    """They began, and were cut short."""
+
+
 class Forbidden(KanproofError):
     """The caller's role does not allow it."""
 

@@ -20,14 +20,14 @@ from kanproof.board.context import Board
 from kanproof.model.errors import StorageError
 from kanproof.model.lifecycle import Actor
 from kanproof.observe import notifications
-from kanproof.observe.delivery import Carrier, CourierSpec, Undelivered, deliver
+from kanproof.observe.delivery import CourierSpec, Sender, Undelivered, deliver
 from kanproof.store.sinks import Sink
 
 LAST_TRY_SECONDS = 60
 _ROUND_SECONDS = 0.5
 
 
-def sender_for(sink: Sink) -> Carrier:
+def sender_for(sink: Sink) -> Sender:
     """The OpenTelemetry SDK is loaded only where a sink needs it."""
     if sink.origin != "telemetry":
         return notifications.notify

@@ -1,9 +1,4 @@
-"""Bringing one sink up to date. Its cursor moves only after delivery, so nothing is lost.
-
-All that a courier is told.
-
-What must be masked in all that leaves the machine.
-"""
+"""Bringing one sink up to date. Its cursor moves only after delivery, so nothing is lost."""
 
 import re
 from collections.abc import Callable
@@ -21,10 +16,11 @@ from kanproof.store.sinks import Sink
 from kanproof.util.paths import BoardPaths
 
 BATCH = 200
-TRIES = 5  # of the very same thing, which by the back-off take half a minute
+TRIES = 5  # with the same error, which takes half a minute with the back-off
+VARIABLE = r"\$\{(\w+)\}"  # in a URL to notify
 
 # Sends what the sink wants of a batch, which may be empty. It may advance the cursor as it goes.
-Carrier = Callable[[Board, Sink, list[Event]], None]
+Sender = Callable[[Board, Sink, list[Event]], None]
 
 
 class Undelivered(Exception):
@@ -37,14 +33,14 @@ def is_last_try(sink: Sink, why: str) -> bool:
 
 
 def deliver(
-    board: Board, sink_id: str, carry: Carrier, is_due: Callable[[Sink], bool] = lambda _: True
+    board: Board, sink_id: str, send: Sender, is_due: Callable[[Sink], bool] = lambda _: True
 ) -> None:
-    """Under the sink's lock, and from the cursor as it then is: so two never send the same."""
+    """The cursor is read under the sink's lock, so two couriers never send the same event."""
     with LeaderLock.take(board, f"sink {sink_id}", board.places.locks / f"sink-{sink_id}"):
         while (sink := sinks.get(board.db, sink_id)) and is_due(sink):
             batch = events.after(board.db, sink.last_event_id, card_id=sink.card_id, limit=BATCH)
             try:
-                carry(board, sink, [event for event in batch if event.actor != HERMES_HISTORY])
+                send(board, sink, [event for event in batch if event.actor != HERMES_HISTORY])
             except Undelivered as error:
                 board_sinks.fail(board, sink, str(error))
                 return
@@ -60,11 +56,8 @@ class CourierSpec(Struct, frozen=True):
     is_brief: bool  # the dispatcher is ending already
 
 
-VARIABLE = r"\$\{(\w+)\}"  # in a URL to notify
-
-
 def secrets_of(board: Board) -> tuple[str, ...]:
-    """A worker's words are masked as they come in. A person's, or a card's title, are not."""
+    """What to mask in all that is sent. Only a worker's text was masked when it was stored."""
     config = board.config
     urls = {*config.notify_urls, *(sink.url for sink in sinks.every(board.db) if sink.url)}
     names = [*config.granted, *(name for url in urls for name in re.findall(VARIABLE, url))]

@@ -64,9 +64,6 @@ def rename_memos(db: Database, old: str, new: str) -> None:
             db.execute("UPDATE memos SET name = ? WHERE name = ?", (renamed, name))
 
 
-_MEMO = "seen repositories"
-
-
 class SeenRepo(Struct, frozen=True):
     """A repository as it stood when its landed work was last looked for."""
 
@@ -75,18 +72,21 @@ class SeenRepo(Struct, frozen=True):
     tips: dict[str, str | None] = {}  # by ref, of all that decided it; empty if a look is due
 
 
+_SEEN = memos.Memo("seen repositories", dict[str, SeenRepo])
+
+
 def get_seen(db: Database) -> dict[str, SeenRepo] | None:
     """None on a board where nothing has been looked for yet."""
-    return memos.get(db, _MEMO, dict[str, SeenRepo])
+    return _SEEN.get(db)
 
 
 def put_seen(db: Database, seen: dict[str, SeenRepo]) -> None:
-    memos.put(db, _MEMO, seen)
+    _SEEN.put(db, seen)
 
 
 def forget_seen(db: Database) -> None:
     """Have all landed work looked for afresh."""
-    memos.delete(db, _MEMO)
+    _SEEN.delete(db)
 
 
 def landed_cards(db: Database) -> list[Card]:

@@ -35,15 +35,3 @@ class Memo(Generic[T]):
 
 PLAN_FILES = Memo("plan files", list[str])
 KNOWN_COMMIT = Memo("commit", str)  # by repository
-
-
-def get(db: Database, name: str, kind: type[T]) -> T | None:
-    return Memo(name, kind).get(db)
-
-
-def put(db: Database, name: str, value: T) -> None:
-    Memo(name, type(value)).put(db, value)
-
-
-def delete(db: Database, name: str) -> None:
-    Memo(name, object).delete(db)

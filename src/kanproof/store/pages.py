@@ -132,8 +132,8 @@ def stuck_cards(
             AND (needs_person = 1 OR reviewer IS NULL OR reviewer NOT IN ({able}))""",
         *able_reviewers,
     )
-    # Those that only await their forge have a block_kind, and so come last.
-    yield select("WHERE status = 'landing' AND reason IS NOT NULL ORDER BY block_kind NULLS FIRST")
+    # Those that only await their forge come last.
+    yield select("WHERE status = 'landing' AND waits_for IS NOT NULL ORDER BY waits_for = 'forge'")
     yield select(
         """INDEXED BY cards_landed WHERE landed_commit IS NOT NULL AND verified = 0
            AND status = 'done' ORDER BY hand_in_id DESC"""

@@ -9,7 +9,7 @@ from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.board.proof import preflights, tracking
 from kanproof.board.verdicts import record_verdict
-from kanproof.model.cards import Card
+from kanproof.model.cards import Card, WaitReason
 from kanproof.model.checker import last_judgement, last_trial
 from kanproof.model.evidence import (
     Candidate,
@@ -64,7 +64,7 @@ def still_landing(board: Board, card: Card) -> Card | None:
 
 
 def start_checks(board: Board, card: Card, commit: str | None) -> None:
-    board.change(card, reason=None)
+    board.change(card, reason=None, waits_for=None)
     board.emit("checks_started", card, commit=commit)
 
 
@@ -160,18 +160,18 @@ def block(board: Board, card: Card, reason: str) -> None:
     )
 
 
-def wait(board: Board, card: Card, reason: str, *, git_failed: bool = False) -> None:
-    if card.reason != reason or card.awaits_forge:
-        board.change(card, reason=reason, block_kind=None)
-        board.emit("landing_waits", card, reason=reason, git_failed=git_failed)
+def wait(board: Board, card: Card, reason: str, waits_for: WaitReason = "repair") -> None:
+    if (card.reason, card.waits_for) != (reason, waits_for):
+        board.change(card, reason=reason, waits_for=waits_for)
+        board.emit("landing_waits", card, reason=reason, git_failed=waits_for == "git")
 
 
-def retry_cut_short(board: Board, card: Card, reason: str) -> None:
+def retry_cut_short(board: Board, card: Card, reason: str, waits_for: WaitReason) -> None:
     """Wait to run its checks again, unless they are killed so often that they may be the cause."""
     waits = (event.payload or {} for event in events.of_kind(board.db, card.id, "landing_waits"))
     count = 1 + sum(facts.get("cut_short_hand_in") == card.hand_in_id for facts in waits)
     if count < SEND_BACKS:
-        board.change(card, reason=reason, block_kind=None)
+        board.change(card, reason=reason, waits_for=waits_for)
         board.emit("landing_waits", card, reason=reason, cut_short_hand_in=card.hand_in_id)
         return
     why = (

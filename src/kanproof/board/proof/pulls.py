@@ -63,19 +63,19 @@ def propose(board: Board, card: Card, proposed: Proposed, *, is_new: bool) -> No
 def expect(board: Board, card: Card, reason: str) -> None:
     """The card waits, and no person need do anything."""
     if card.reason != reason or not card.awaits_forge:
-        board.change(card, reason=reason, block_kind="transient")
+        board.change(card, reason=reason, waits_for="forge")
         board.emit("forge_waits", card, reason=reason)
 
 
 def miss_deploy(board: Board, card: Card, reason: str) -> None:
     if card.reason != reason or card.awaits_forge:
-        board.change(card, reason=reason, block_kind=None)
+        board.change(card, reason=reason, waits_for=None)
         board.emit("deploy_stopped", card, reason=reason)
 
 
 def see_deploy(board: Board, card: Card, deployed: ForgeDeployed) -> None:
     record(board, card, deployed)
-    board.change(card, block_kind=None)
+    board.change(card, waits_for=None)
     board.emit("deployed", card, commit=deployed.commit, environment=deployed.report.name)
     record_verdict(board, card)
 

@@ -155,6 +155,7 @@ def _put_off(board: Board, card: Card, run: Run, why: str) -> None:
         ending=transitions.RunOutcome("scheduled", error=why),
         scheduled_at=at,
         reason=why,
+        waits_for="git",
         runs_spent=max(card.runs_spent - (run.worker_pid is None), 0),
     )
 

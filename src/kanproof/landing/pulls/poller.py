@@ -43,7 +43,6 @@ from kanproof.landing.pulls.context import (
 from kanproof.landing.pulls.next_step import next_step
 from kanproof.model import checker
 from kanproof.model.cards import Card
-from kanproof.model.checker import AWAITS_DEPLOY
 from kanproof.model.ci import Requirement
 from kanproof.model.errors import Outage, StorageError
 from kanproof.model.evidence import ForgeDeployed
@@ -240,8 +239,7 @@ class DeploymentPoller:
     def _awaited(self, card: Card) -> Requirement | None:
         facts = evidence.of_hand_in(self._board.db, card)
         candidate, _ = checker.last_trial(facts)
-        is_all_that_lacks = checker.verdict(facts).reason == AWAITS_DEPLOY
-        return candidate.environment if candidate and is_all_that_lacks else None
+        return candidate.environment if candidate and checker.awaits_forge_deploy(facts) else None
 
     def _record(self, seen: Card, step: object) -> None:
         board = self._board
