@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -151,11 +152,26 @@ def test_a_landing_with_no_receipt_is_done_but_not_verified(shop):
     card_id = backed_up_then_landed()
     shop.git("update-ref", "-d", "refs/notes/kanproof")
 
-    assert "refs/notes/kanproof" in cli("restore", "backup.db").err
+    restore("backup.db")
 
     shown = card(card_id)
     assert (shown["status"], shown["verified"]) == ("done", False)
     assert shown["landed_commit"] == shop.git("rev-parse", "main")
+
+
+def test_a_card_that_a_rebase_may_hide_waits_for_the_receipts(shop, monkeypatch):
+    card_id = backed_up_then_landed()
+    monkeypatch.setenv("GIT_COMMITTER_DATE", f"{int(time.time()) + 60} +0000")
+    shop.git("rebase", "--force-rebase", "HEAD~")
+    notes = shop.git("rev-parse", "refs/notes/kanproof")
+    shop.git("update-ref", "-d", "refs/notes/kanproof")
+
+    assert restore("backup.db")["held"] == [card_id]
+    assert card(card_id)["status"] == "blocked"
+
+    shop.git("update-ref", "refs/notes/kanproof", notes)
+    ask("dispatch")
+    assert (card(card_id)["verified"], times_landed(shop)) == (True, 1)
 
 
 def test_nothing_starts_until_git_has_said_what_has_landed(shop, monkeypatch, tmp_path):

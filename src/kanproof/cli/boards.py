@@ -156,20 +156,21 @@ def restore(cli: Invocation, args: Namespace) -> None:
     strangers = dispatcher.landed_off_board(board, restored.as_of)
     backups.settle_in(board, kept)
     landed = [board.card(card_id) for card_id in dispatcher.catch_up(board, output.warn)]
-    if rules := board.config.landing:
-        recovery.warn_without_notes(rules.repo, output.warn)
+    held = recovery.hold_doubtful(board, restored.as_of)
     lines = [f"Restored {args.path} as board {places.name}."]
     if kept:
         lines.append(f"The board that it replaced is kept as {kept}")
     for card in landed:
         proof = "It is verified." if card.verified else card.reason
         lines.append(f"{card.id} has landed since the backup. {proof}")
+    lines += [f"{card_id} is blocked. {board.card(card_id).reason}" for card_id in held]
     for name in strangers:
         lines.append(f"{name.id} has landed too, but is not in the backup: {one_line(name.title)}")
     reply = {
         "ok": True,
         "kept": kept and str(kept),
         "landed": [card.id for card in landed],
+        "held": held,
         "not_in_backup": strangers,
     }
     cli.answer(reply, "\n".join(lines))

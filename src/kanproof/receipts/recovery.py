@@ -4,7 +4,7 @@ A board that was put back from a backup cannot tell that it was, so every dispat
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,13 +15,13 @@ from kanproof.board.proof import landing, pulls, tracking
 from kanproof.board.verdicts import record_verdict
 from kanproof.git.bases import tracking_ref
 from kanproof.git.command import Git
-from kanproof.git.locate import HEADS, read_ref
+from kanproof.git.locate import HEADS, is_repo, read_ref
 from kanproof.model.cards import FINISHED, TRAILER, Card
 from kanproof.model.evidence import Candidate, Evidence, HandIn, Landed, Proposed
 from kanproof.receipts import signer
 from kanproof.receipts.statements import BadReceipt
 from kanproof.store import cards, evidence, receipts
-from kanproof.store.bases import commits_with_receipts, one_card_per_base
+from kanproof.store.bases import commits_with_receipts, one_card_per_base, sharing_base_with
 
 if TYPE_CHECKING:
     from kanproof.receipts.statements import Opened
@@ -45,12 +45,44 @@ def recover(board: Board, repo: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def warn_without_notes(repo: str, warn: Callable[[str], None]) -> None:
-    if not read_ref(Path(repo), signer.REF):
-        warn(
-            f"{repo} has no receipts, so a card whose landing was rebased cannot be found and "
-            f"would land again. In a clone, {signer.HOW_TO_FETCH} brings them; do that first."
+def hold_doubtful(board: Board, since: int) -> list[str]:
+    """Block the ready cards that may have landed after that time. Gives their ids.
+
+    A rebase drops the merge that names a card, and a fresh clone has no receipts.
+    """
+    held = []
+    why = (
+        "It may have landed since the backup: its base has new commits, and git has no receipts. "
+        f"In a clone, {signer.HOW_TO_FETCH} brings them. If it has not landed, unblock it."
+    )
+    for sample in one_card_per_base(board.db):
+        repo = Path(str(sample.repo))
+        if not is_repo(repo) or read_ref(repo, signer.REF):
+            continue
+        plain = (
+            "-1",
+            "--first-parent",
+            "--no-merges",
+            "--ignore-missing",
+            f"--max-age={since + 1}",
         )
+        if Git(repo).text("rev-list", *plain, f"{HEADS}{sample.base}", "--"):
+            with board.write():
+                for card in sharing_base_with(board.db, sample):
+                    if card.status == "ready":
+                        facts = {"reason": why, "kind": None}
+                        transitions.move(
+                            board,
+                            card,
+                            "block",
+                            "blocked",
+                            "blocked",
+                            facts,
+                            reason=why,
+                            needs_person=True,
+                        )
+                        held.append(card.id)
+    return held
 
 
 def unknown_receipts(board: Board, repo: str) -> list[tuple["Opened", str]]:
