@@ -1,9 +1,4 @@
-"""Backing the board up, while others go on using it.
-
-Copying a board, whole, to another database: its rows, and the files that it keeps.
-
-Putting a backup in place of the board in use, which may be damaged or gone.
-"""
+"""Backing the board up, copying it whole to another database, and restoring a backup."""
 
 import os
 import shutil
@@ -80,10 +75,7 @@ def copy_board(board: Board, location: str) -> Copied:
     source, target = board.places, registry.locate(board.config, db=location)
     if target.database == source.database:
         raise InvalidInput(f"{target.database} is the board itself. Name an empty one.")
-    with (
-        schema.connect(target.database, target.password) as db,
-        board.read(),
-    ):
+    with schema.connect(target.database, target.password) as db, board.read():
         _refuse_if_busy(board)
         schema.require_empty(db)  # before any file of its own is touched
         _copy_files(source, target)

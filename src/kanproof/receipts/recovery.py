@@ -4,7 +4,7 @@ A board that was put back from a backup cannot tell that it was, so every dispat
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,8 +20,7 @@ from kanproof.model.cards import FINISHED, TRAILER, Card
 from kanproof.model.evidence import Candidate, Evidence, HandIn, Landed, Proposed
 from kanproof.receipts import signer
 from kanproof.receipts.statements import BadReceipt
-from kanproof.store import cards, evidence, receipts
-from kanproof.store.bases import commits_with_receipts, one_card_per_base, sharing_base_with
+from kanproof.store import bases, cards, evidence, receipts
 
 if TYPE_CHECKING:
     from kanproof.receipts.statements import Opened
@@ -55,7 +54,7 @@ def hold_doubtful(board: Board, since: int) -> list[str]:
         "It may have landed since the backup: its base has new commits, and git has no receipts. "
         f"In a clone, {signer.HOW_TO_FETCH} brings them. If it has not landed, unblock it."
     )
-    for sample in one_card_per_base(board.db):
+    for sample in bases.one_card_per_base(board.db):
         repo = Path(str(sample.repo))
         if not is_repo(repo) or read_ref(repo, signer.REF):
             continue
@@ -68,7 +67,7 @@ def hold_doubtful(board: Board, since: int) -> list[str]:
         )
         if Git(repo).text("rev-list", *plain, f"{HEADS}{sample.base}", "--"):
             with board.write():
-                for card in sharing_base_with(board.db, sample):
+                for card in bases.sharing_base_with(board.db, sample):
                     if card.status == "ready":
                         facts = {"reason": why, "kind": None}
                         transitions.move(
@@ -87,9 +86,8 @@ def hold_doubtful(board: Board, since: int) -> list[str]:
 
 def unknown_receipts(board: Board, repo: str) -> list[tuple["Opened", str]]:
     """Those in git's notes that are not on the board, oldest first, with their envelopes."""
-    unknown = signer.read_notes(Path(repo), apart_from=commits_with_receipts(board.db, repo))
-    found = []
-    for commit, note in unknown.items():
+    found, known = [], bases.commits_with_receipts(board.db, repo)
+    for commit, note in signer.read_notes(Path(repo), apart_from=known).items():
         from kanproof.receipts.statements import open_envelope  # slow to import, and seldom needed
 
         with suppress(BadReceipt):  # `audit` tells of it
@@ -104,14 +102,11 @@ def _take_receipt(board: Board, card: Card, receipt: "Opened", envelope: str) ->
     from kanproof.receipts import trust
 
     said = receipt.statement.predicate
-    landed, history = (
-        Landed(commit=said.landed, base=said.base),
-        evidence.of_card(board.db, card.id),
-    )
+    landed = Landed(commit=said.landed, base=said.base)
     is_trusted = receipt.key_id in trust.trusted()
     if card.status in FINISHED and card.status != "done":
         return False
-    if landed in history:  # then all that can be news is its proof
+    if landed in bases.landings_of(board.db, card.id):  # then only its proof can be news
         lacks_proof = not (card.verified or receipts.of_card(board.db, card))
         if not (is_trusted and lacks_proof and card.landed_commit == said.landed):
             return False
@@ -149,28 +144,20 @@ def _landings_by_card(board: Board, repo: str) -> dict[str, list[Landed]]:
     """Newest first, on the bases of the cards that have yet to land."""
     rules = board.config.landing
     remote = rules.remote if rules and rules.repo == repo else None
-    bases = {str(card.base) for card in one_card_per_base(board.db) if card.repo == repo}
-    if bases and rules and rules.repo == repo and rules.base:
-        bases.add(rules.base)
+    branches = {str(card.base) for card in bases.one_card_per_base(board.db) if card.repo == repo}
+    if branches and rules and rules.repo == repo and rules.base:
+        branches.add(rules.base)
     found: dict[str, list[Landed]] = defaultdict(list)
-    for base in sorted(bases):
-        seen = {landed.commit for landings in found.values() for landed in landings}
-        for commit, card_id in _trailers(Git(Path(repo)), base, remote, seen):
-            found[card_id].append(Landed(commit=commit, base=base))
-    return found
-
-
-def _trailers(
-    git: Git, base: str, remote: str | None, seen: Collection[str]
-) -> Iterator[tuple[str, str]]:
-    """A worker can write the trailer too, but never in a merge on the base's own line."""
-    where = (tracking_ref(remote, base),) if remote else ("--merges", HEADS + base)
     layout = f"--format=%H %(trailers:key={TRAILER},valueonly,separator=%x20)"
     options = ("--first-parent", "--ignore-missing", "--no-commit-header", f"--grep={TRAILER}: ")
-    for line in git.text("rev-list", *options, layout, *where, "--").splitlines():
-        commit, *named = line.split()
-        if named and commit not in seen:
-            yield commit, named[-1]
+    for base in sorted(branches):
+        # A worker can write the trailer too, but never in a merge on the base's own line.
+        where = (tracking_ref(remote, base),) if remote else ("--merges", HEADS + base)
+        for line in Git(Path(repo)).text("rev-list", *options, layout, *where, "--").splitlines():
+            commit, *named = line.split()
+            if named and all(each.commit != commit for each in found[named[-1]]):
+                found[named[-1]].append(Landed(commit=commit, base=base))
+    return found
 
 
 def _record_unproved(board: Board, card: Card, landed: Landed, why: str) -> None:
