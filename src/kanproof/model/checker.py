@@ -133,7 +133,7 @@ def spell_reverted(reverted: Reverted) -> str:
 
 def spell_located(now: Located, base: str, landed: str) -> str:
     if now.commit == landed:
-        return f"It landed on {base}, which is gone, and is now on {now.branch}."
+        return f"It landed on {base}, and is now on {now.branch}."
     return (
         f"Its work is on {now.branch} as of {now.commit[:12]}. "
         f"The commit that was tested, {landed[:12]}, is no longer there."
