@@ -72,7 +72,10 @@ def move(
 
 def hold_for_person(board: Board, card: Card, why: str) -> None:
     """Keep the hand-in from going on until a person approves it."""
-    reason = f"{REVIEW_REQUIRED} {why}"
+    block_for_person(board, card, f"{REVIEW_REQUIRED} {why}")
+
+
+def block_for_person(board: Board, card: Card, reason: str) -> None:
     payload = {"reason": reason, "kind": None}
     move(board, card, "block", "blocked", "blocked", payload, reason=reason, needs_person=True)
 

@@ -69,17 +69,7 @@ def hold_doubtful(board: Board, since: int) -> list[str]:
             with board.write():
                 for card in bases.sharing_base_with(board.db, sample):
                     if card.status == "ready":
-                        facts = {"reason": why, "kind": None}
-                        transitions.move(
-                            board,
-                            card,
-                            "block",
-                            "blocked",
-                            "blocked",
-                            facts,
-                            reason=why,
-                            needs_person=True,
-                        )
+                        transitions.block_for_person(board, card, why)
                         held.append(card.id)
     return held
 
