@@ -291,7 +291,7 @@ def test_a_way_of_merging_that_the_repository_forbids_is_named(make_queue, githu
 
 
 @slow
-@pytest.mark.parametrize("where", ["shepherd.tend", "rollouts._look"])
+@pytest.mark.parametrize("where", ["poller.next_step", "poller._look"])
 def test_an_unforeseen_error_in_polling_stops_no_other_card(make_queue, github, monkeypatch, where):
     queue = make_queue(environment=Requirement("production", "deployer"))
     github.on_push = github.job
@@ -302,7 +302,7 @@ def test_an_unforeseen_error_in_polling_stops_no_other_card(make_queue, github, 
         is_first = args[0].card.id == first if len(args) == 1 else args[1] in landed
         return 1 / 0 if is_first else real(*args)
 
-    landed = [queue.look(first).landed_commit] if where == "rollouts._look" else []
+    landed = [queue.look(first).landed_commit] if where == "poller._look" else []
     monkeypatch.setattr(f"kanproof.landing.pulls.{where}", fail_for_the_first)
     second = queue.offer({"b.txt": "b\n"})
     github.deploy(queue.look(second).landed_commit, "success")

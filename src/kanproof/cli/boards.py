@@ -27,6 +27,7 @@ from kanproof.model.cards import Draft
 from kanproof.model.errors import InvalidInput, Refused
 from kanproof.model.lifecycle import DISPATCHER
 from kanproof.model.limits import NAME_BYTES
+from kanproof.model.settings import FORGES
 from kanproof.model.text import count_of, one_line, require_text
 from kanproof.util.paths import BoardPaths
 
@@ -213,7 +214,7 @@ _FOR_FORGES = ("label", "url", "assignee", "triage")
 
 @verb(
     "import",
-    arg("source", choices=("github", "gitea", "hermes"), type=str.lower),
+    arg("source", choices=(*FORGES, "hermes"), type=str.lower),
     arg("place", nargs="?", metavar="PLACE", help=_PLACE),
     arg("--label", help="take the open issues that have this label"),
     arg("--url", help="the forge's address; default: the project's, or else github.com"),
