@@ -6,7 +6,7 @@ import pytest
 
 from kanproof.dispatch import dispatcher
 from tests.support.flaky_git import before_git
-from tests.support.project import ask, card, create, event_kinds, spawn, wait_for
+from tests.support.project import ask, card, cli, create, event_kinds, spawn, wait_for
 
 
 @pytest.fixture
@@ -76,7 +76,9 @@ def test_gits_failure_is_not_remembered_as_the_bases(project, tmp_path, monkeypa
     project.lane("builder", "exit 1")
     create("first", "--assignee", "builder")
     fault = before_git(monkeypatch, tmp_path, "read-tree", "exit 128")
-    assert "read-tree" in ask("dispatch")["warnings"][0]
+    (warning,) = ask("dispatch")["warnings"]
+    assert "read-tree" in warning
+    assert warning in cli("run", "--no-wait").err  # the same fault is no news
     fault.unlink()
     wait_for(lambda: ask("dispatch")["spawned"])
 

@@ -135,6 +135,9 @@ def _run_once(
         remove_path(logs)
         context = context_for(board, rules, cancelled, scratch=bench.folder, logs=logs)
         outcome = _run(context, allow_red, board.now)
+        if outcome.retry_at and stale and stale.retry_at and stale.commit == outcome.commit:
+            # Each try names another scratch folder, and would be announced as a new failure.
+            outcome = replace(outcome, failure=stale.failure)
         with board.write():
             preflights.remember_preflight(board, outcome)
         return outcome
