@@ -41,7 +41,7 @@ def test_lanes_get_what_they_ask_for_or_say_why_not(cluster, ray_project):
 
     assert [len(ask("runs", each)) for each in (first, second, third, huge)] == [1, 1, 1, 0]
     assert card(third)["status"] == "done"
-    wait_for(lambda: not cluster.far.processes("ray::Shell"))
+    wait_for(lambda: not cluster.far.processes("ray::RunActor"))
     logs = [path for path in (cluster.root / "ray").rglob("*") if path.is_file()]
     assert logs
     assert not [log for log in logs if PASSWORD.encode() in log.read_bytes()]
@@ -62,8 +62,8 @@ def test_a_run_on_a_node_is_stopped_from_here_and_dies_with_its_actor(cluster, r
     assert cli("cancel", cancelled).status == 0
     assert len(sleepers()) == 1
 
-    wait_for(lambda: len(far.processes("ray::Shell")) == 1)
-    far.processes("ray::Shell")[0].kill()
+    wait_for(lambda: len(far.processes("ray::RunActor")) == 1)
+    far.processes("ray::RunActor")[0].kill()
     wait_for(lambda: not sleepers() and not far.processes("kanproof.supervisor"))
     assert cli("reclaim", killed).status == 0  # which waits out the lease, knowing no better
     assert wait_for_exit(killed, 1)["exit_kind"] == "unknown"
