@@ -113,7 +113,7 @@ def still_board(lab, size):
         )
         with (
             listen("127.0.0.1", 0) as listener,
-            WebServer(board, listener, Tokens(board.places)) as server,
+            WebServer(board, listener, Tokens(board.paths)) as server,
             closing(Page(server.link("read"))) as page,
         ):
             assert json.loads(page.load()[0])["cards"] == size

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support.boards import Stage
+from tests.support.boards import Harness
 from tests.support.project import Project, cli
 
 settings.register_profile(
@@ -81,6 +81,6 @@ def project(scratch_home, new_folder):
 
 
 @pytest.fixture
-def stage(scratch_home):
-    with Stage() as opened:
+def harness(scratch_home):
+    with Harness() as opened:
         yield opened

@@ -17,22 +17,22 @@ def claim(kind, artifact_id):
 
 
 @pytest.fixture
-def running(stage):
+def running(harness):
     """A running card, its worker, and its workspace."""
-    card_id = stage.create()
-    worker = stage.worker(card_id)
-    workspace = Path(stage.card(card_id).workspace_path)
+    card_id = harness.create()
+    worker = harness.worker(card_id)
+    workspace = Path(harness.card(card_id).workspace_path)
     workspace.mkdir(parents=True)
     return card_id, worker, workspace
 
 
-def test_a_phantom_refuses_the_completion_and_changes_nothing_else(stage, running):
+def test_a_phantom_refuses_the_completion_and_changes_nothing_else(harness, running):
     card_id, worker, workspace = running
-    child, strangers = stage.create(parents=[card_id]), stage.create()
+    child, strangers = harness.create(parents=[card_id]), harness.create()
     (workspace / "way-out").symlink_to(Path.home() / ".gitconfig")
-    before = stage.card(card_id)
+    before = harness.card(card_id)
 
-    error = stage.refusal(
+    error = harness.refusal(
         "complete",
         worker,
         summary="all made",
@@ -58,45 +58,45 @@ def test_a_phantom_refuses_the_completion_and_changes_nothing_else(stage, runnin
         "block the card",
     ):
         assert said in str(error)
-    assert stage.card(card_id) == before
-    audit = stage.payload(card_id, "completion_blocked_hallucination")
+    assert harness.card(card_id) == before
+    audit = harness.payload(card_id, "completion_blocked_hallucination")
     assert audit["phantom_cards"] == ["t_deadbeef", strangers, child]
 
 
-def test_true_claims_are_recorded_apart_from_advisory_and_dropped_ones(stage, running):
+def test_true_claims_are_recorded_apart_from_advisory_and_dropped_ones(harness, running):
     card_id, worker, workspace = running
     made = do(worker, "create", title="follow-up").id
     wanted = [claim("file", "notes.md"), claim("cron", "ghost")]
-    assert stage.refusal("complete", worker, created_artifacts=wanted)
+    assert harness.refusal("complete", worker, created_artifacts=wanted)
     (workspace / "notes.md").write_text("notes")
 
     do(worker, "complete", created_cards=[made], created_artifacts=[wanted[0], claim("s3", "b/k")])
 
-    completed = stage.payload(card_id, "completed")
+    completed = harness.payload(card_id, "completed")
     assert completed["verified_artifacts"] == [claim("card", made), wanted[0]]
     assert completed["advisory_artifacts"] == [claim("s3", "b/k")]
     assert completed["dropped_claims"] == [wanted[1]]
-    entry = report.build(stage.person).cards[0]
+    entry = report.build(harness.person).cards[0]
     assert not entry.verified
     assert "It claimed cron ghost, was refused, and dropped the claim." in entry.remarks
 
 
-def test_declared_files_are_kept_as_attachments(stage, running):
+def test_declared_files_are_kept_as_attachments(harness, running):
     card_id, worker, workspace = running
     (workspace / "out.csv").write_text("a,b")
     os.mkfifo(workspace / "pipe")
 
     do(worker, "complete", artifacts=["out.csv", "pipe"])
 
-    (kept,) = do(stage.person, "attachments", task_id=card_id).attachments
+    (kept,) = do(harness.person, "attachments", task_id=card_id).attachments
     assert (kept.filename, Path(kept.stored_path).read_text()) == ("out.csv", "a,b")
 
 
-def test_ids_in_the_summary_that_do_not_resolve_raise_a_warning(stage, running):
+def test_ids_in_the_summary_that_do_not_resolve_raise_a_warning(harness, running):
     card_id, worker, _ = running
     reply = do(worker, "complete", summary=f"See {card_id} and t_0badcafe, not at_12345678.")
     assert (reply.status, len(reply.warnings)) == ("done", 1)
-    flagged = stage.payload(card_id, "suspected_hallucinated_references")
+    flagged = harness.payload(card_id, "suspected_hallucinated_references")
     assert flagged["phantom_refs"] == ["t_0badcafe"]
 
 
@@ -123,7 +123,7 @@ def verify_bucket(claim):
     ],
 )
 def test_another_packages_verifier_passes_only_by_saying_yes(
-    stage, running, tmp_path, monkeypatch, bucket, cause
+    harness, running, tmp_path, monkeypatch, bucket, cause
 ):
     installed = tmp_path / "buckets-1.dist-info"
     installed.mkdir()
@@ -136,11 +136,11 @@ def test_another_packages_verifier_passes_only_by_saying_yes(
         monkeypatch.setattr(artifacts, "TIMEOUT_SECONDS", 0.05)
     RELEASE.clear()
 
-    error = stage.refusal("complete", running[1], created_artifacts=[claim("bucket", bucket)])
+    error = harness.refusal("complete", running[1], created_artifacts=[claim("bucket", bucket)])
     RELEASE.set()
 
     if cause is None:
-        assert stage.payload(running[0], "completed")["verified_artifacts"] == [
+        assert harness.payload(running[0], "completed")["verified_artifacts"] == [
             claim("bucket", "real")
         ]
     else:
@@ -156,30 +156,30 @@ def test_another_packages_verifier_passes_only_by_saying_yes(
         {"created_cards": ["t_1"] * 201},
     ],
 )
-def test_a_bad_hand_off_is_refused(stage, running, hand_off):
-    assert stage.refusal("complete", running[1], **hand_off).code in (
+def test_a_bad_hand_off_is_refused(harness, running, hand_off):
+    assert harness.refusal("complete", running[1], **hand_off).code in (
         "invalid_input",
         "limit_exceeded",
     )
-    assert stage.card(running[0]).status == "running"
+    assert harness.card(running[0]).status == "running"
 
 
-def test_a_claimed_job_must_be_this_cards(stage):
+def test_a_claimed_job_must_be_this_cards(harness):
     def new_job(board):
         return do(board, "cronjob", action="create", schedule="every 1h", prompt="Tidy")["job_id"]
 
     def refused(board, card_id, *job_ids):
         claims = [claim("cron", job_id) for job_id in job_ids]
-        error = stage.refusal("complete", board, task_id=card_id, created_artifacts=claims)
+        error = harness.refusal("complete", board, task_id=card_id, created_artifacts=claims)
         return [phantom["id"] for phantom in error.details["phantoms"]] if error else []
 
-    older = new_job(stage.person)
-    stage.clock.now += 1
-    worker = stage.worker(card_id := stage.create())
-    other_worker = stage.worker(stage.create(assignee="second"))
-    by_hand = stage.create()
-    own, anothers, persons = map(new_job, (worker, other_worker, stage.person))
+    older = new_job(harness.person)
+    harness.clock.now += 1
+    worker = harness.worker(card_id := harness.create())
+    other_worker = harness.worker(harness.create(assignee="second"))
+    by_hand = harness.create()
+    own, anothers, persons = map(new_job, (worker, other_worker, harness.person))
 
     assert refused(worker, card_id, own, anothers, persons) == [anothers, persons]
-    assert refused(stage.agent, by_hand, older, own, persons) == [older, own]
-    assert refused(worker, card_id, own) == refused(stage.agent, by_hand, persons) == []
+    assert refused(harness.agent, by_hand, older, own, persons) == [older, own]
+    assert refused(worker, card_id, own) == refused(harness.agent, by_hand, persons) == []

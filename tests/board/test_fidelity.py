@@ -6,7 +6,7 @@ from kanproof.model.errors import Forbidden, InvalidInput
 from kanproof.model.settings import Landing
 from kanproof.store import evidence
 from tests.support import proof, repos
-from tests.support.boards import Stage, do
+from tests.support.boards import Harness, do
 from tests.support.landings import Queue
 from tests.support.project import ask, cli, create
 
@@ -18,17 +18,17 @@ def rated(tmp_path):
     queue = Queue(repo, checks={"any": "true"})
     card_id = queue.offer({"a": "a"})
     queue.tick()
-    with Stage(landing=Landing(repo=str(repo), fidelity="critic"), max_parallel=1) as stage:
-        stage.card_id = card_id
-        yield stage
+    with Harness(landing=Landing(repo=str(repo), fidelity="critic"), max_parallel=1) as harness:
+        harness.card_id = card_id
+        yield harness
 
 
-def purposes(stage):
-    return [pick.purpose for pick in dispatcher.pick(stage.system)]
+def purposes(harness):
+    return [pick.purpose for pick in dispatcher.pick(harness.system)]
 
 
-def remarks(stage):
-    return ratings.report_notes(stage.person, stage.person.card(stage.card_id))
+def remarks(harness):
+    return ratings.report_notes(harness.person, harness.person.card(harness.card_id))
 
 
 @pytest.mark.parametrize("grade", ["met", "unmet"])
@@ -77,11 +77,11 @@ def test_old_landings_are_left_alone(rated):
     assert purposes(rated) == []
 
 
-def test_only_a_rating_run_may_rate(stage):
-    card_id = stage.create(require_qc=True, reviewer="critic")
-    stage.work(card_id)
-    for board in stage.person, stage.worker(card_id):
-        refusal = stage.refusal("rate", board, task_id=card_id, rating="met", reasons="Fine.")
+def test_only_a_rating_run_may_rate(harness):
+    card_id = harness.create(require_qc=True, reviewer="critic")
+    harness.work(card_id)
+    for board in harness.person, harness.worker(card_id):
+        refusal = harness.refusal("rate", board, task_id=card_id, rating="met", reasons="Fine.")
         assert isinstance(refusal, Forbidden)
 
 

@@ -5,62 +5,62 @@ import pytest
 from tests.support.boards import do
 
 
-def test_a_child_waits_for_all_its_parents_however_it_is_started(stage):
-    first, second = stage.create(), stage.create(assignee="nobody")
-    child = stage.create(parents=[first, second])
-    stage.work(first)
+def test_a_child_waits_for_all_its_parents_however_it_is_started(harness):
+    first, second = harness.create(), harness.create(assignee="nobody")
+    child = harness.create(parents=[first, second])
+    harness.work(first)
 
-    assert stage.dispatcher.tick().spawned == []
-    assert stage.card(child).reason == f"It is waiting for {second} (ready)."
+    assert harness.dispatcher.tick().spawned == []
+    assert harness.card(child).reason == f"It is waiting for {second} (ready)."
     for operation in ("claim", "complete", "promote"):
-        assert stage.refusal(operation, task_id=child).code == "refused"
-    do(stage.person, "block", task_id=child)
-    assert stage.refusal("complete", task_id=child).code == "refused"
-    assert do(stage.person, "unblock", task_id=child).status == "todo"
+        assert harness.refusal(operation, task_id=child).code == "refused"
+    do(harness.person, "block", task_id=child)
+    assert harness.refusal("complete", task_id=child).code == "refused"
+    assert do(harness.person, "unblock", task_id=child).status == "todo"
 
-    do(stage.person, "complete", task_id=second)
-    assert stage.card(child).status == "ready"
+    do(harness.person, "complete", task_id=second)
+    assert harness.card(child).status == "ready"
 
 
 @pytest.mark.parametrize("ending", ["cancel", "archive", "rejected"])
-def test_only_success_releases_a_child(stage, ending):
-    parent = stage.create(require_qc=True)
-    child = stage.create(parents=[parent])
+def test_only_success_releases_a_child(harness, ending):
+    parent = harness.create(require_qc=True)
+    child = harness.create(parents=[parent])
     if ending == "rejected":
         for _ in range(3):
-            stage.work(parent)
-            do(stage.person, "review", task_id=parent, approve=False)
+            harness.work(parent)
+            do(harness.person, "review", task_id=parent, approve=False)
     else:
-        do(stage.person, ending, task_id=parent)
+        do(harness.person, ending, task_id=parent)
 
-    assert stage.dispatcher.tick().spawned == []
-    assert stage.card(child).status == "todo"
-    assert parent in stage.card(child).reason
-    assert stage.card(parent).status in stage.card(child).reason
-    assert stage.refusal("delete", task_id=parent).code == "refused"
-
-
-def test_a_parent_archived_after_it_was_done_still_counts(stage):
-    parent = stage.create()
-    do(stage.person, "complete", task_id=parent)
-    do(stage.person, "archive", task_id=parent)
-    assert stage.card(stage.create(parents=[parent])).status == "ready"
+    assert harness.dispatcher.tick().spawned == []
+    assert harness.card(child).status == "todo"
+    assert parent in harness.card(child).reason
+    assert harness.card(parent).status in harness.card(child).reason
+    assert harness.refusal("delete", task_id=parent).code == "refused"
 
 
-def test_a_child_does_not_start_until_its_parents_processes_are_gone(stage):
-    parent = stage.create()
-    child = stage.create(parents=[parent])
-    worker = stage.worker(parent)
+def test_a_parent_archived_after_it_was_done_still_counts(harness):
+    parent = harness.create()
+    do(harness.person, "complete", task_id=parent)
+    do(harness.person, "archive", task_id=parent)
+    assert harness.card(harness.create(parents=[parent])).status == "ready"
+
+
+def test_a_child_does_not_start_until_its_parents_processes_are_gone(harness):
+    parent = harness.create()
+    child = harness.create(parents=[parent])
+    worker = harness.worker(parent)
     do(worker, "complete")
 
-    assert stage.dispatcher.tick().spawned == []
-    assert "processes" in stage.card(child).reason
-    stage.exit(worker)
-    assert [start.task_id for start in stage.dispatcher.tick().spawned] == [child]
+    assert harness.dispatcher.tick().spawned == []
+    assert "processes" in harness.card(child).reason
+    harness.exit(worker)
+    assert [start.task_id for start in harness.dispatcher.tick().spawned] == [child]
 
 
-def test_links_and_reopening_move_a_queued_child(stage):
-    parent, child = stage.create(), stage.create()
+def test_links_and_reopening_move_a_queued_child(harness):
+    parent, child = harness.create(), harness.create()
     link = {"parent_id": parent, "child_id": child}
     steps = [
         ("link", link, "todo"),
@@ -71,42 +71,42 @@ def test_links_and_reopening_move_a_queued_child(stage):
         ("promote", {"task_id": child, "force": True}, "ready"),
     ]
     for operation, arguments, status in steps:
-        do(stage.person, operation, **arguments)
-        assert stage.card(child).status == status, operation
+        do(harness.person, operation, **arguments)
+        assert harness.card(child).status == status, operation
 
 
-def test_cycles_are_refused_at_any_depth(stage):
+def test_cycles_are_refused_at_any_depth(harness):
     entries = [
         {"key": str(n), "place": "", "draft": {"title": "t", "parents": [str(n - 1)] * bool(n)}}
         for n in range(2000)
     ]
-    ids = do(stage.person, "load", entries=entries).created
+    ids = do(harness.person, "load", entries=entries).created
 
-    assert stage.refusal("link", parent_id=ids[-1], child_id=ids[0]).code == "cycle"
-    assert stage.refusal("link", parent_id=ids[0], child_id=ids[0]).code == "cycle"
-    assert stage.refusal("link", parent_id=ids[0], child_id=ids[-1]) is None
+    assert harness.refusal("link", parent_id=ids[-1], child_id=ids[0]).code == "cycle"
+    assert harness.refusal("link", parent_id=ids[0], child_id=ids[0]).code == "cycle"
+    assert harness.refusal("link", parent_id=ids[0], child_id=ids[-1]) is None
 
 
-def test_a_block_stays_until_it_is_lifted(stage):
-    born_blocked = stage.create(initial_status="blocked")
-    no_parent = stage.create()
+def test_a_block_stays_until_it_is_lifted(harness):
+    born_blocked = harness.create(initial_status="blocked")
+    no_parent = harness.create()
     for _ in range(4):
-        worker = stage.worker(no_parent)
+        worker = harness.worker(no_parent)
         assert do(worker, "block", reason="needs X", kind="dependency").status == "blocked"
-        stage.exit(worker)
-        do(stage.person, "list")
-        assert stage.dispatcher.tick().spawned == []
-        do(stage.person, "unblock", task_id=no_parent)
-    assert stage.card(born_blocked).status == "blocked"
+        harness.exit(worker)
+        do(harness.person, "list")
+        assert harness.dispatcher.tick().spawned == []
+        do(harness.person, "unblock", task_id=no_parent)
+    assert harness.card(born_blocked).status == "blocked"
 
 
-def test_a_dependency_block_with_an_open_parent_waits_for_it(stage):
-    card_id = stage.create()
-    worker = stage.worker(card_id)
+def test_a_dependency_block_with_an_open_parent_waits_for_it(harness):
+    card_id = harness.create()
+    worker = harness.worker(card_id)
     parent = do(worker, "create", title="first this").id
     do(worker, "link", parent_id=parent, child_id=card_id)
 
     assert do(worker, "block", reason="needs it", kind="dependency").status == "todo"
-    stage.exit(worker)
-    stage.work(parent)
-    assert stage.card(card_id).status == "ready"
+    harness.exit(worker)
+    harness.work(parent)
+    assert harness.card(card_id).status == "ready"

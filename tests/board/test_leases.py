@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from kanproof.board.runs import exits, recovery, starts
 from kanproof.model.runs import Usage, WorkerExit
 from kanproof.store import runs
-from tests.support.boards import Stage, do
+from tests.support.boards import Harness, do
 
 LEASE = 30
 
@@ -15,28 +15,28 @@ LEASE = 30
 @pytest.fixture
 def shared(postgres, chosen_database, monkeypatch):
     monkeypatch.setenv("KANPROOF_DB", postgres.new_board())
-    with Stage(lease=LEASE) as opened:
+    with Harness(lease=LEASE) as opened:
         yield opened
 
 
-def claimed(stage, **changes):
-    card_id = stage.create(max_retries=1)
-    run = runs.get(stage.system.db, stage.worker(card_id).actor.run_id)
-    runs.update(stage.system.db, run, **changes)
+def claimed(harness, **changes):
+    card_id = harness.create(max_retries=1)
+    run = runs.get(harness.system.db, harness.worker(card_id).actor.run_id)
+    runs.update(harness.system.db, run, **changes)
     return run
 
 
-def begun(stage, **changes):
-    run = exits.begin(stage.system, claimed(stage).id)
-    runs.update(stage.system.db, run, **changes)
+def begun(harness, **changes):
+    run = exits.begin(harness.system, claimed(harness).id)
+    runs.update(harness.system.db, run, **changes)
     return run
 
 
-def after(stage, seconds, run):
+def after(harness, seconds, run):
     """The run, once so long has passed and a dispatcher has looked."""
-    stage.clock.now += seconds
-    recovery.close_lost_runs(stage.system)
-    return runs.get(stage.system.db, run.id)
+    harness.clock.now += seconds
+    recovery.close_lost_runs(harness.system)
+    return runs.get(harness.system.db, run.id)
 
 
 def test_a_run_elsewhere_lives_until_its_lease_lapses_and_then_costs_no_retry(shared):
@@ -83,12 +83,12 @@ def test_on_its_own_machine_the_lock_decides(shared):
 
 
 @pytest.mark.sqlite_only
-def test_on_sqlite_a_lease_is_renewed_whatever_the_clock_did(stage):
-    run = begun(stage)
-    stage.clock.now += 10**6
+def test_on_sqlite_a_lease_is_renewed_whatever_the_clock_did(harness):
+    run = begun(harness)
+    harness.clock.now += 10**6
 
-    assert recovery.renew_lease(stage.system, run.id)
-    assert after(stage, 10**6, run).live
+    assert recovery.renew_lease(harness.system, run.id)
+    assert after(harness, 10**6, run).live
 
 
 def test_a_result_stands_and_spending_counts_when_a_machine_returns_late(shared):

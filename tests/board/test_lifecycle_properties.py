@@ -12,7 +12,7 @@ from kanproof.model.cards import FINISHED
 from kanproof.model.errors import KanproofError
 from kanproof.model.lifecycle import MOVES
 from kanproof.store import cards, events, links, runs
-from tests.support.boards import Stage, do, empty
+from tests.support.boards import Harness, do, empty
 
 INDEX = st.integers(0, 5)
 OPTIONS = st.sampled_from(
@@ -67,8 +67,8 @@ class Lifecycle(RuleBasedStateMachine):
         super().__init__()
         self.home = tempfile.TemporaryDirectory(dir=os.environ["HOME"])
         with mock.patch.dict(os.environ, KANPROOF_HOME=self.home.name):
-            self.stage = Stage(max_parallel=2, max_runs=6)
-        self.db = self.stage.person.db
+            self.harness = Harness(max_parallel=2, max_runs=6)
+        self.db = self.harness.person.db
         if self.db.is_shared:
             empty(self.db)  # of the last example's cards
         else:
@@ -81,7 +81,7 @@ class Lifecycle(RuleBasedStateMachine):
 
     def teardown(self):
         self.patience.stop()
-        self.stage.__exit__()
+        self.harness.__exit__()
         self.home.cleanup()
 
     def attempt(self, board, operation, **arguments):
@@ -97,39 +97,39 @@ class Lifecycle(RuleBasedStateMachine):
 
     @initialize(first=OPTIONS, second=OPTIONS)
     def begin(self, first, second):
-        self.ids += [self.stage.create(**first), self.stage.create(**second)]
+        self.ids += [self.harness.create(**first), self.harness.create(**second)]
         self.dispatch(0)
 
     @rule(options=OPTIONS, parents=st.lists(INDEX, max_size=2))
     def create(self, options, parents):
         parent_ids = [self.pick(index) for index in parents]
         if made := self.attempt(
-            self.stage.person, "create", title="t", parents=parent_ids, **options
+            self.harness.person, "create", title="t", parents=parent_ids, **options
         ):
             self.ids.append(made.id)
 
     @rule(verb=st.sampled_from(["link", "unlink"]), parent=INDEX, child=INDEX)
     def link(self, verb, parent, child):
         self.attempt(
-            self.stage.person, verb, parent_id=self.pick(parent), child_id=self.pick(child)
+            self.harness.person, verb, parent_id=self.pick(parent), child_id=self.pick(child)
         )
 
     @rule(who=st.sampled_from(["person", "agent"]), call=st.sampled_from(ON_A_CARD), card=INDEX)
     def steer(self, who, call, card):
         if call[1].get("force"):
             self.forced.add(self.pick(card))
-        self.attempt(getattr(self.stage, who), call[0], task_id=self.pick(card), **call[1])
+        self.attempt(getattr(self.harness, who), call[0], task_id=self.pick(card), **call[1])
 
     @rule(call=st.sampled_from(ON_THE_BOARD))
     def manage(self, call):
-        self.attempt(self.stage.person, call[0], **call[1])
+        self.attempt(self.harness.person, call[0], **call[1])
 
     @rule(seconds=st.sampled_from([0, 0, 4000]))
     def dispatch(self, seconds):
-        self.stage.clock.now += seconds
-        done = self.stage.dispatcher.tick()
+        self.harness.clock.now += seconds
+        done = self.harness.dispatcher.tick()
         self.ids += done.fired
-        self.workers += [self.stage.worker(start.task_id) for start in done.spawned]
+        self.workers += [self.harness.worker(start.task_id) for start in done.spawned]
 
     @rule(call=st.sampled_from(ENDINGS * 3 + ON_A_CARD), worker=INDEX, exits=st.booleans())
     def work(self, call, worker, exits):
@@ -146,7 +146,7 @@ class Lifecycle(RuleBasedStateMachine):
 
     def end(self, worker, kind):
         if cards.exists(self.db, worker.actor.card_id):
-            self.stage.exit(worker, kind)
+            self.harness.exit(worker, kind)
 
     @invariant()
     def every_change_of_status_is_a_logged_move_of_the_table(self):
@@ -184,7 +184,7 @@ class Lifecycle(RuleBasedStateMachine):
             assert card.status != "ready" or not waits or card.id in self.forced
             assert (card.status == "done") <= bool(card.completed_at) <= (card.status in FINISHED)
             assert not card.verified
-            shown = do(self.stage.person, "show", task_id=card.id)
+            shown = do(self.harness.person, "show", task_id=card.id)
             assert shown.task.reason or card.status in ("running", "archived")
             if card.status == "done":
                 passed = {fact["kind"] for fact in shown.evidence if fact.get("approved", True)}

@@ -9,7 +9,7 @@ from kanproof.model.lifecycle import Actor
 from kanproof.model.settings import Landing
 from kanproof.sandbox.backends import select_backend
 from kanproof.util.globs import Globs
-from tests.support.boards import Stage, do
+from tests.support.boards import Harness, do
 from tests.support.project import ask, card, cli, create
 
 LANES = {"planner": {"role": "orchestrator"}}
@@ -17,18 +17,18 @@ SWARM = ("swarm", "Find the leak", "--verifier", "builder", "--synthesizer", "bu
 
 
 @pytest.fixture
-def stage(project):
+def harness(project):
     project.repo()
     landing = Landing(repo=str(project.folder), base="main")
-    with Stage(LANES, landing=landing) as stage:
-        yield stage
+    with Harness(LANES, landing=landing) as harness:
+        yield harness
 
 
-def start(stage, card_id, task="decompose"):
+def start(harness, card_id, task="decompose"):
     run = planning.begin_triage(
-        stage.person, card_id, task, stage.person.config.lanes["planner"], None
+        harness.person, card_id, task, harness.person.config.lanes["planner"], None
     )
-    return stage.person.acting_as(Actor("planner", "orchestrator", card_id, run.id))
+    return harness.person.acting_as(Actor("planner", "orchestrator", card_id, run.id))
 
 
 def end(planner, operation="complete", **arguments):
@@ -39,21 +39,21 @@ def piece(planner, title, **options):
     return do(planner, "tool_create", title=title, assignee="builder", **options).task_id
 
 
-def test_pieces_are_held_until_the_plan_is_whole_and_then_take_the_cards_place(stage):
-    before = stage.create("before", workspace="scratch")
-    root = stage.create("rough", triage=True, parents=[before], may_edit=["ci/**"], tenant="acme")
-    after = stage.create("after", parents=[root])
-    stage.work(before)
-    planner = start(stage, root)
+def test_pieces_are_held_until_the_plan_is_whole_and_then_take_the_cards_place(harness):
+    before = harness.create("before", workspace="scratch")
+    root = harness.create("rough", triage=True, parents=[before], may_edit=["ci/**"], tenant="acme")
+    after = harness.create("after", parents=[root])
+    harness.work(before)
+    planner = start(harness, root)
     first = piece(planner, "first")
     second = piece(planner, "second", parents=[first, root])
-    assert stage.card(first).status == "todo"
+    assert harness.card(first).status == "todo"
 
     end(planner, summary="Two steps.", created_cards=[first, second])
 
-    statuses = [stage.card(card_id).status for card_id in (first, second, root, after)]
+    statuses = [harness.card(card_id).status for card_id in (first, second, root, after)]
     assert statuses == ["ready", "todo", "todo", "todo"]
-    made, split = stage.card(first), stage.card(root)
+    made, split = harness.card(first), harness.card(root)
     assert (made.parents, made.may_edit, made.tenant) == ([before], ["ci/**"], "acme")
     assert made.workspace_kind == "worktree"
     assert set(split.parents) == {before, first, second}
@@ -61,132 +61,134 @@ def test_pieces_are_held_until_the_plan_is_whole_and_then_take_the_cards_place(s
 
 
 @pytest.mark.parametrize("asked", [["tests/"], ["!tests/security/", "tests/"]])
-def test_a_piece_cannot_shed_what_its_maker_may_not_edit(stage, asked):
+def test_a_piece_cannot_shed_what_its_maker_may_not_edit(harness, asked):
     planner = start(
-        stage, stage.create("rough", triage=True, may_edit=["tests/", "!tests/security/"])
+        harness, harness.create("rough", triage=True, may_edit=["tests/", "!tests/security/"])
     )
     made = do(planner, "create", title="piece", assignee="builder", may_edit=asked)
-    allowed = Globs(stage.card(made.id).may_edit)
+    allowed = Globs(harness.card(made.id).may_edit)
     assert ("tests/a.py" in allowed, "tests/security/a.py" in allowed) == (True, False)
 
 
-def test_a_split_cards_own_checks_go_to_the_piece_that_ends_it(stage):
-    root = stage.create("rough", triage=True, check="./whole", hidden_check="./secret")
-    planner = start(stage, root)
+def test_a_split_cards_own_checks_go_to_the_piece_that_ends_it(harness):
+    root = harness.create("rough", triage=True, check="./whole", hidden_check="./secret")
+    planner = start(harness, root)
     parts = [piece(planner, "left"), piece(planner, "right")]
     with pytest.raises(Refused, match="Make one code card wait for all the others"):
         end(planner, summary="Split.")
-    assert stage.card(root).status == "triage"
+    assert harness.card(root).status == "triage"
 
     last = piece(planner, "join", parents=parts, check="true")
     end(planner, summary="Split.")
 
-    assert (stage.card(last).check, stage.card(last).has_hidden_check) == ("./whole", True)
-    assert (stage.card(root).check, stage.card(root).has_hidden_check) == (None, False)
+    assert (harness.card(last).check, harness.card(last).has_hidden_check) == ("./whole", True)
+    assert (harness.card(root).check, harness.card(root).has_hidden_check) == (None, False)
 
 
 @pytest.mark.parametrize("first_lane", ["planner", "builder"])
-def test_an_orchestrators_own_card_passes_its_checks_on_too(stage, first_lane):
-    root = stage.create(assignee=first_lane, check="./whole", hidden_check="./secret", priority=7)
-    do(stage.person, "reassign", task_id=root, assignee="planner")
-    planner = stage.worker(root)
-    assert isinstance(stage.refusal("complete", planner, summary="x"), Refused | EmptyHandIn)
+def test_an_orchestrators_own_card_passes_its_checks_on_too(harness, first_lane):
+    root = harness.create(assignee=first_lane, check="./whole", hidden_check="./secret", priority=7)
+    do(harness.person, "reassign", task_id=root, assignee="planner")
+    planner = harness.worker(root)
+    assert isinstance(harness.refusal("complete", planner, summary="x"), Refused | EmptyHandIn)
     parts = [piece(planner, "left"), piece(planner, "right", priority=2)]
-    assert [stage.card(part).status for part in parts] == ["todo", "todo"]
-    assert "Make one code card wait" in str(stage.refusal("complete", planner, summary="x"))
+    assert [harness.card(part).status for part in parts] == ["todo", "todo"]
+    assert "Make one code card wait" in str(harness.refusal("complete", planner, summary="x"))
 
     last = piece(planner, "join", parents=parts)
     do(planner, "complete", summary="Split.")
 
-    assert (stage.card(last).check, stage.card(last).has_hidden_check) == ("./whole", True)
-    assert [stage.card(each).status for each in (root, *parts)] == ["done", "ready", "ready"]
-    assert [stage.card(each).priority for each in (*parts, last)] == [7, 2, 7]
+    assert (harness.card(last).check, harness.card(last).has_hidden_check) == ("./whole", True)
+    assert [harness.card(each).status for each in (root, *parts)] == ["done", "ready", "ready"]
+    assert [harness.card(each).priority for each in (*parts, last)] == [7, 2, 7]
 
 
-def test_a_live_decompose_shows_and_can_be_reclaimed(stage):
-    root = stage.create("rough", triage=True)
-    planner = start(stage, root)
-    assert stage.card(root).reason.startswith("Lane planner is at work on it (decompose)")
-    stage.exit(planner, "nonzero_exit", code=1)
-    assert WaitReasons(stage.person).for_triage(stage.person.card(root)) == [f"decompose {root}"]
-    start(stage, root)
+def test_a_live_decompose_shows_and_can_be_reclaimed(harness):
+    root = harness.create("rough", triage=True)
+    planner = start(harness, root)
+    assert harness.card(root).reason.startswith("Lane planner is at work on it (decompose)")
+    harness.exit(planner, "nonzero_exit", code=1)
+    assert WaitReasons(harness.person).for_triage(harness.person.card(root)) == [
+        f"decompose {root}"
+    ]
+    start(harness, root)
 
-    do(stage.person, "reclaim", task_id=root)
+    do(harness.person, "reclaim", task_id=root)
 
-    assert (stage.card(root).status, stage.card(root).current_run_id) == ("triage", None)
-    assert do(stage.person, "runs", task_id=root)[-1].outcome == "reclaimed"
+    assert (harness.card(root).status, harness.card(root).current_run_id) == ("triage", None)
+    assert do(harness.person, "runs", task_id=root)[-1].outcome == "reclaimed"
 
 
-def test_one_idempotency_key_cannot_fold_a_plan_into_one_card(stage):
-    root = stage.create("rough", triage=True)
-    planner, same = start(stage, root), {"assignee": "builder", "idempotency_key": root}
+def test_one_idempotency_key_cannot_fold_a_plan_into_one_card(harness):
+    root = harness.create("rough", triage=True)
+    planner, same = start(harness, root), {"assignee": "builder", "idempotency_key": root}
     first = do(planner, "tool_create", title="first", **same).task_id
-    assert "a key of its own" in str(stage.refusal("tool_create", planner, title="next", **same))
-    stage.exit(planner, "nonzero_exit", code=1)
+    assert "a key of its own" in str(harness.refusal("tool_create", planner, title="next", **same))
+    harness.exit(planner, "nonzero_exit", code=1)
 
-    again = do(start(stage, root), "tool_create", title="reworded", **same)
+    again = do(start(harness, root), "tool_create", title="reworded", **same)
 
     assert (again.task_id, again.warnings[0][:19]) == (first, "Nothing was created")
 
 
-def test_a_second_try_takes_up_the_pieces_of_one_that_crashed(stage):
-    root = stage.create("rough", triage=True)
-    planner = start(stage, root)
+def test_a_second_try_takes_up_the_pieces_of_one_that_crashed(harness):
+    root = harness.create("rough", triage=True)
+    planner = start(harness, root)
     first = piece(planner, "first", idempotency_key="first")
-    stage.exit(planner, "nonzero_exit", code=1)
-    assert [stage.card(root).status, stage.card(first).status] == ["triage", "todo"]
+    harness.exit(planner, "nonzero_exit", code=1)
+    assert [harness.card(root).status, harness.card(first).status] == ["triage", "todo"]
 
-    planner = start(stage, root)
+    planner = start(harness, root)
     assert piece(planner, "first", idempotency_key="first") == first
     end(planner, summary="One step.")
 
-    assert (stage.card(first).status, stage.card(root).parents) == ("ready", [first])
+    assert (harness.card(first).status, harness.card(root).parents) == ("ready", [first])
 
 
-def test_specifying_rewrites_the_card_and_keeps_the_request(stage):
-    root = stage.create("faster", body="It is slow.", triage=True)
-    planner = start(stage, root, "specify")
-    assert isinstance(stage.refusal("tool_create", planner, title="x"), Forbidden)
+def test_specifying_rewrites_the_card_and_keeps_the_request(harness):
+    root = harness.create("faster", body="It is slow.", triage=True)
+    planner = start(harness, root, "specify")
+    assert isinstance(harness.refusal("tool_create", planner, title="x"), Forbidden)
     for metadata in (None, {"body": 3}, {"body": " "}, {"body": "x", "title": []}):
         with pytest.raises(InvalidInput):
             end(planner, summary="Done.", metadata=metadata)
 
     end(planner, summary="Done.", metadata={"title": "Cache the index", "body": "Under 1 s."})
 
-    written = stage.card(root)
+    written = harness.card(root)
     assert (written.status, written.title) == ("ready", "Cache the index")
     assert written.body == "Under 1 s.\n\n## The original request\n\nfaster\n\nIt is slow."
     assert (written.assignee, written.workspace_kind) == (None, "worktree")
 
 
-def test_a_question_leaves_the_card_in_triage(stage):
-    root = stage.create("rough", triage=True)
+def test_a_question_leaves_the_card_in_triage(harness):
+    root = harness.create("rough", triage=True)
 
-    end(start(stage, root), "block", reason="Which database?")
+    end(start(harness, root), "block", reason="Which database?")
 
-    assert stage.card(root).status == "triage"
-    assert stage.card(root).reason.startswith("Which database? Answer with `kanproof comment`")
-    commands = WaitReasons(stage.person).for_triage(stage.person.card(root))
+    assert harness.card(root).status == "triage"
+    assert harness.card(root).reason.startswith("Which database? Answer with `kanproof comment`")
+    commands = WaitReasons(harness.person).for_triage(harness.person.card(root))
     assert commands == [f"comment {root} 'YOUR ANSWER'", f"decompose {root}"]
 
 
-def test_what_waited_for_an_orchestrators_card_waits_for_its_pieces(stage):
-    plan = stage.create("plan", assignee="planner")
-    after = stage.create("after", parents=[plan])
-    planner = stage.worker(plan)
+def test_what_waited_for_an_orchestrators_card_waits_for_its_pieces(harness):
+    plan = harness.create("plan", assignee="planner")
+    after = harness.create("after", parents=[plan])
+    planner = harness.worker(plan)
     first = piece(planner, "first", parents=[plan])
     last = piece(planner, "last", parents=[first])
 
     do(planner, "complete", summary="Split.")
 
-    statuses = [stage.card(card_id).status for card_id in (plan, first, last, after)]
+    statuses = [harness.card(card_id).status for card_id in (plan, first, last, after)]
     assert statuses == ["done", "ready", "todo", "todo"]
-    assert set(stage.card(after).parents) == {plan, last}
+    assert set(harness.card(after).parents) == {plan, last}
 
 
-def test_an_orchestrator_hands_in_no_code_even_on_a_code_card(stage):
-    planner = stage.worker(stage.create("plan", assignee="planner", workspace="worktree"))
-    assert isinstance(stage.refusal("complete", planner, summary="x"), EmptyHandIn)
+def test_an_orchestrator_hands_in_no_code_even_on_a_code_card(harness):
+    planner = harness.worker(harness.create("plan", assignee="planner", workspace="worktree"))
+    assert isinstance(harness.refusal("complete", planner, summary="x"), EmptyHandIn)
 
     piece(planner, "the work")
 
@@ -194,8 +196,8 @@ def test_an_orchestrator_hands_in_no_code_even_on_a_code_card(stage):
 
 
 def test_a_piece_does_not_fall_back_to_the_orchestrator_by_default():
-    with Stage(LANES, default_lane="planner") as stage:
-        refusal = stage.refusal("create", stage.worker(stage.create()), title="again")
+    with Harness(LANES, default_lane="planner") as harness:
+        refusal = harness.refusal("create", harness.worker(harness.create()), title="again")
     assert "Give the card an assignee" in str(refusal)
 
 

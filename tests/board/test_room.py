@@ -7,14 +7,14 @@ import pytest
 from kanproof.cluster import capacity
 from kanproof.dispatch.run_until_idle import WaitPolicy
 from kanproof.model.settings import ClusterError, Needs, Node, NodeHealth, Survey
-from tests.support.boards import Stage, do
+from tests.support.boards import Harness, do
 
 
 @pytest.fixture
 def placed(postgres, chosen_database, monkeypatch):
     monkeypatch.setenv("KANPROOF_DB", postgres.new_board())
     lanes = {"builder": {"command": ("agent-of-the-nodes",), "needs": Needs(cpus=0.1)}}
-    with Stage(lanes, engine="ray", max_parallel=9) as opened:
+    with Harness(lanes, engine="ray", max_parallel=9) as opened:
         yield opened
 
 
@@ -23,12 +23,12 @@ def node(name, free=0.3, total=1, **fitness):
     return Node(id=name, name=name, **amounts, fitness=NodeHealth(**fitness))
 
 
-def see(stage, *nodes, **survey):
-    capacity.save_survey(stage.system, Survey(nodes=nodes, **survey))
+def see(harness, *nodes, **survey):
+    capacity.save_survey(harness.system, Survey(nodes=nodes, **survey))
 
 
-def reason(stage, card_id):
-    return stage.card(card_id).reason
+def reason(harness, card_id):
+    return harness.card(card_id).reason
 
 
 def test_only_what_fits_is_started_and_the_rest_wait_unspent(placed):

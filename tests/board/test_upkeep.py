@@ -9,40 +9,40 @@ from tests.support.boards import do
 from tests.support.project import ask, card, cli, create
 
 
-def test_two_people_changing_one_card_lose_neither_change(stage):
-    card_id = stage.create()
-    with stage.person.another() as colleague:
+def test_two_people_changing_one_card_lose_neither_change(harness):
+    card_id = harness.create()
+    with harness.person.another() as colleague:
         stale = colleague.card(card_id)
-        do(stage.person, "edit", task_id=card_id, title="new title")
+        do(harness.person, "edit", task_id=card_id, title="new title")
         with colleague.write():
             colleague.change(stale, priority=7)
-    assert (stage.card(card_id).title, stage.card(card_id).priority) == ("new title", 7)
+    assert (harness.card(card_id).title, harness.card(card_id).priority) == ("new title", 7)
 
 
-def test_only_a_done_cards_hand_off_can_be_edited(stage):
-    card_id = stage.create()
-    assert stage.refusal("edit", task_id=card_id, result="r").code == "refused"
-    stage.work(card_id, summary="first")
-    do(stage.person, "edit", task_id=card_id, result="r", summary="second")
-    shown = do(stage.person, "show", task_id=card_id)
+def test_only_a_done_cards_hand_off_can_be_edited(harness):
+    card_id = harness.create()
+    assert harness.refusal("edit", task_id=card_id, result="r").code == "refused"
+    harness.work(card_id, summary="first")
+    do(harness.person, "edit", task_id=card_id, result="r", summary="second")
+    shown = do(harness.person, "show", task_id=card_id)
     assert (shown.task.result, shown.latest_summary) == ("r", "second")
 
 
 @pytest.mark.parametrize("operation", ["create", "edit", "complete", "review", "approve"])
-def test_no_operation_takes_verified(stage, operation):
-    assert "unknown field `verified`" in str(stage.refusal(operation, verified=True))
+def test_no_operation_takes_verified(harness, operation):
+    assert "unknown field `verified`" in str(harness.refusal(operation, verified=True))
 
 
-def test_an_attachments_name_cannot_lead_out_of_its_folder(stage):
-    card_id = stage.create()
-    do(stage.person, "attach", task_id=card_id, filename="../../x\n.txt", content_base64=b"\xff")
-    (kept,) = do(stage.person, "attachments", task_id=card_id).attachments
-    assert Path(kept.stored_path).parent == stage.person.places.attachments(card_id)
+def test_an_attachments_name_cannot_lead_out_of_its_folder(harness):
+    card_id = harness.create()
+    do(harness.person, "attach", task_id=card_id, filename="../../x\n.txt", content_base64=b"\xff")
+    (kept,) = do(harness.person, "attachments", task_id=card_id).attachments
+    assert Path(kept.stored_path).parent == harness.person.paths.attachments(card_id)
     assert (kept.filename, kept.content_type, kept.size) == ("x .txt", "text/plain", 1)
 
     too_big = {"filename": "big", "content_base64": bytes(ATTACHMENT_BYTES + 1)}
-    assert "25 MiB" in str(stage.refusal("attach", task_id=card_id, **too_big))
-    do(stage.person, "detach", attachment_id=kept.id)
+    assert "25 MiB" in str(harness.refusal("attach", task_id=card_id, **too_big))
+    do(harness.person, "detach", attachment_id=kept.id)
     assert not Path(kept.stored_path).exists()
 
 

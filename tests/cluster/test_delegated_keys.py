@@ -8,7 +8,7 @@ from kanproof.cluster.engine import key_for
 from kanproof.model.evidence import Approval
 from kanproof.receipts import issuing, trust
 from kanproof.store import evidence, keys, runs
-from tests.support.boards import Stage, do
+from tests.support.boards import Harness, do
 
 
 @pytest.fixture
@@ -25,59 +25,59 @@ def as_node(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def on_node(stage, as_node):
+def on_node(harness, as_node):
     """Completes a card with another machine's keys, and gives the card."""
 
     def complete(card_id, deputy):
         with as_node(deputy):
-            do(stage.person, "complete", task_id=card_id)
-        return stage.person.card(card_id)
+            do(harness.person, "complete", task_id=card_id)
+        return harness.person.card(card_id)
 
     return complete
 
 
-def test_a_deputys_seal_counts_as_its_dispatchers(stage, on_node):
-    card_id = stage.create()
+def test_a_deputys_seal_counts_as_its_dispatchers(harness, on_node):
+    card_id = harness.create()
     deputy = keys.delegate(card_id)
     card = on_node(card_id, deputy)
-    assert verdicts.forgery(stage.person, card) is None
-    assert issuing.sealers(stage.person, card) == trust.own()
+    assert verdicts.forgery(harness.person, card) is None
+    assert issuing.sealers(harness.person, card) == trust.own()
     assert deputy.secret not in repr(deputy) + repr(
-        stage.person.db.execute("SELECT * FROM evidence")
+        harness.person.db.execute("SELECT * FROM evidence")
     )
 
 
-def test_another_card_is_sealed_with_the_nodes_own_key_which_nobody_trusts(stage, on_node):
-    card = on_node(stage.create(), keys.delegate(stage.create()))
-    assert verdicts.forgery(stage.person, card) is None
-    assert issuing.sealers(stage.person, card) - trust.trusted()
+def test_another_card_is_sealed_with_the_nodes_own_key_which_nobody_trusts(harness, on_node):
+    card = on_node(harness.create(), keys.delegate(harness.create()))
+    assert verdicts.forgery(harness.person, card) is None
+    assert issuing.sealers(harness.person, card) - trust.trusted()
 
 
 @pytest.mark.parametrize("change", ["card_id", "secret"])
-def test_a_warrant_is_no_good_for_another_card_or_key(stage, on_node, change):
-    card_id = stage.create()
+def test_a_warrant_is_no_good_for_another_card_or_key(harness, on_node, change):
+    card_id = harness.create()
     if change == "card_id":
-        deputy = replace(keys.delegate(stage.create()), card_id=card_id)
+        deputy = replace(keys.delegate(harness.create()), card_id=card_id)
     else:
         deputy = replace(keys.delegate(card_id), secret="00" * 32)
-    assert "edit to the board" in verdicts.forgery(stage.person, on_node(card_id, deputy))
+    assert "edit to the board" in verdicts.forgery(harness.person, on_node(card_id, deputy))
 
 
-def test_an_orchestrators_verdict_on_another_card_counts_as_its_dispatchers(stage, as_node):
-    card_id = stage.create(require_qc=True)
-    do(stage.person, "complete", task_id=card_id)
-    with as_node(keys.delegate(stage.create(), may_review=True)):
-        do(stage.agent, "review", task_id=card_id, approve=True, score=0.9)
-    card = stage.person.card(card_id)
-    assert (card.status, verdicts.forgery(stage.person, card)) == ("done", None)
-    assert issuing.sealers(stage.person, card) == trust.own()
+def test_an_orchestrators_verdict_on_another_card_counts_as_its_dispatchers(harness, as_node):
+    card_id = harness.create(require_qc=True)
+    do(harness.person, "complete", task_id=card_id)
+    with as_node(keys.delegate(harness.create(), may_review=True)):
+        do(harness.agent, "review", task_id=card_id, approve=True, score=0.9)
+    card = harness.person.card(card_id)
+    assert (card.status, verdicts.forgery(harness.person, card)) == ("done", None)
+    assert issuing.sealers(harness.person, card) == trust.own()
 
 
-def test_the_right_to_review_seals_no_other_evidence_and_no_landing(stage, as_node):
-    db, card_id = stage.person.db, stage.create()
-    do(stage.person, "complete", task_id=card_id)
-    card = replace(stage.person.card(card_id), landed_commit="a" * 40)
-    with as_node(keys.delegate(stage.create(), may_review=True)), db.transaction():
+def test_the_right_to_review_seals_no_other_evidence_and_no_landing(harness, as_node):
+    db, card_id = harness.person.db, harness.create()
+    do(harness.person, "complete", task_id=card_id)
+    card = replace(harness.person.card(card_id), landed_commit="a" * 40)
+    with as_node(keys.delegate(harness.create(), may_review=True)), db.transaction():
         evidence.append(db, card_id, Approval(by="ada", commit=None, reason="It looks fine."), 0)
         evidence.seal_done(db, card)
     assert [bool(link.key_id) for link in evidence.chain(db, card)] == [True, False]
@@ -86,8 +86,8 @@ def test_the_right_to_review_seals_no_other_evidence_and_no_landing(stage, as_no
 
 @pytest.mark.parametrize("lane", ["builder", "planner"])
 def test_only_an_orchestrator_is_sent_the_right_to_review(lane):
-    with Stage({"planner": {"role": "orchestrator"}}, engine="ray") as stage:
-        card_id = stage.create(assignee=lane)
-        do(stage.person, "claim", task_id=card_id)
-        deputy = key_for(stage.system, runs.of_card(stage.system.db, card_id)[0])
+    with Harness({"planner": {"role": "orchestrator"}}, engine="ray") as harness:
+        card_id = harness.create(assignee=lane)
+        do(harness.person, "claim", task_id=card_id)
+        deputy = key_for(harness.system, runs.of_card(harness.system.db, card_id)[0])
     assert bool(deputy.review_warrant) == (lane == "planner")

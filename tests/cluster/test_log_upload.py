@@ -17,7 +17,7 @@ def test_a_copy_stays_capped_and_ends_just_as_its_file(machines, monkeypatch, bu
     monkeypatch.setattr(uploader, "LIVE_BYTES", 200)
     monkeypatch.setattr(uploader, "LOG_BYTES", LIMIT)
     card_id, node = machines.create(workspace="scratch"), machines.one
-    path = node.places.run_log(card_id, 1)
+    path = node.paths.run_log(card_id, 1)
     copy = uploader.LogCopy(card_id, path)
     with CappedLog(path, limit=LIMIT) as log:
         for text, times in bursts:

@@ -40,15 +40,15 @@ def find_no_node(board, errand, cancelled):
 
 def test_the_commit_that_lands_is_the_one_that_a_node_checked(repo):
     def on_node(board, errand, cancelled):
-        with patch.dict(os.environ, KANPROOF_HOME=machines.one.places.home):
+        with patch.dict(os.environ, KANPROOF_HOME=machines.one.paths.home):
             return remote_checks.run_on_node(errand)
 
     checks = {"where": "git rev-parse HEAD; pwd"}
     with Machines(repo, checks=checks, needs=Needs()) as machines:
         card_id = hand_in(machines)
         assert land(machines, on_node) == [card_id]
-        logs = [log.read_text() for log in machines.home.places.logs(card_id).iterdir()]
-        assert any(log.startswith(f"{head(repo)}\n{machines.one.places.home}/") for log in logs)
+        logs = [log.read_text() for log in machines.home.paths.logs(card_id).iterdir()]
+        assert any(log.startswith(f"{head(repo)}\n{machines.one.paths.home}/") for log in logs)
         assert machines.home.card(card_id).verified
         assert not cluster.blobs_of_kind(machines.home.db, "trial")
 

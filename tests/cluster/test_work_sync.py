@@ -29,7 +29,7 @@ def test_work_done_on_a_node_is_read_anywhere_and_lands_only_at_home(machines, r
     git(repo, "tag", "--annotate", "-m", "First", "v1")
     card_id = machines.create()
     worker, folder = machines.start(machines.one, card_id)
-    assert folder.is_relative_to(machines.one.places.state)
+    assert folder.is_relative_to(machines.one.paths.state)
     assert git(folder, "describe") == "v1"
     own = commit(folder, {"new.txt": "from the node\n"})
     claim = [{"kind": "commit", "id": own}]
@@ -235,7 +235,7 @@ def test_a_board_that_leaves_the_cluster_keeps_the_work_of_its_nodes(machines):
     machines.interrupt(worker)
     with open_board(replace(machines.home.config, engine="local")) as alone:
         folder = Path(do(alone, "claim", task_id=card_id).workspace)
-    assert folder.is_relative_to(alone.places.state)
+    assert folder.is_relative_to(alone.paths.state)
     assert (folder / "work.txt").read_text() == "begun on a node\n"
 
 

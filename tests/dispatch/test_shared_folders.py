@@ -2,32 +2,32 @@ from kanproof.board.proof import landing
 from tests.support.boards import do
 
 
-def started(stage):
-    return [each.task_id for each in stage.dispatcher.tick().spawned]
+def started(harness):
+    return [each.task_id for each in harness.dispatcher.tick().spawned]
 
 
-def test_cards_that_share_a_folder_take_turns_and_hold_up_no_other(stage, tmp_path):
-    first, second, *_ = [stage.create(workspace=f"dir:{tmp_path}/a") for _ in range(6)]
-    apart = stage.create(workspace=f"dir:{tmp_path}/b")
-    assert started(stage) == [first, apart]
-    assert started(stage) == []
-    assert f"waiting for {first}" in stage.card(second).reason
+def test_cards_that_share_a_folder_take_turns_and_hold_up_no_other(harness, tmp_path):
+    first, second, *_ = [harness.create(workspace=f"dir:{tmp_path}/a") for _ in range(6)]
+    apart = harness.create(workspace=f"dir:{tmp_path}/b")
+    assert started(harness) == [first, apart]
+    assert started(harness) == []
+    assert f"waiting for {first}" in harness.card(second).reason
 
-    do(worker := stage.worker(first), "complete")
-    assert started(stage) == []  # its processes may still write there
-    stage.exit(worker)
-    assert started(stage) == [second]
+    do(worker := harness.worker(first), "complete")
+    assert started(harness) == []  # its processes may still write there
+    harness.exit(worker)
+    assert started(harness) == [second]
 
 
-def test_a_folder_is_in_use_while_it_is_checked_or_claimed_by_hand(stage, tmp_path):
-    checked = stage.create(workspace=f"dir:{tmp_path}", check="true")
-    by_hand, last = (stage.create(workspace=f"dir:{tmp_path}") for _ in range(2))
-    stage.work(checked)
-    assert started(stage) == []
-    with stage.system.write():
-        landing.accept(stage.system, stage.system.card(checked))
+def test_a_folder_is_in_use_while_it_is_checked_or_claimed_by_hand(harness, tmp_path):
+    checked = harness.create(workspace=f"dir:{tmp_path}", check="true")
+    by_hand, last = (harness.create(workspace=f"dir:{tmp_path}") for _ in range(2))
+    harness.work(checked)
+    assert started(harness) == []
+    with harness.system.write():
+        landing.accept(harness.system, harness.system.card(checked))
 
-    do(stage.person, "claim", task_id=by_hand)
-    assert started(stage) == []
-    do(stage.person, "complete", task_id=by_hand)
-    assert started(stage) == [last]
+    do(harness.person, "claim", task_id=by_hand)
+    assert started(harness) == []
+    do(harness.person, "complete", task_id=by_hand)
+    assert started(harness) == [last]

@@ -81,7 +81,7 @@ def test_a_supervisor_whose_board_is_deleted_ends_when_told_to(project, board):
     ask("dispatch")
     started(project)
     supervisor = supervisor_of(card_id)
-    shutil.rmtree(board.places.state)
+    shutil.rmtree(board.paths.state)
 
     supervisor.terminate()
 

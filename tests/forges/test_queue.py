@@ -43,7 +43,7 @@ def test_a_green_pull_request_is_merged_and_the_users_checkout_is_left_alone(que
     assert not any(live in published for live in ("#9", "@everyone", "[skip ci]"))
     assert (repos.head(repo), repos.git(repo, "diff", "--name-only")) == (unpushed, "app.txt")
     assert (repo / "app.txt").read_text() == "half done\n"
-    kept = [*(repo / ".git").rglob("*"), *queue.board.places.wake.parent.rglob("*.log")]
+    kept = [*(repo / ".git").rglob("*"), *queue.board.paths.wake.parent.rglob("*.log")]
     assert not any(TOKEN.encode() in path.read_bytes() for path in kept if path.is_file())
 
 

@@ -52,4 +52,4 @@ def test_a_check_is_ended_by_stopping_or_cancelling(repo, make_queue, tmp_path, 
     card = queue.card(card_id)
     assert (card.status, card.send_backs) == ("landing" if how == "stop" else "cancelled", 0)
     assert "new.txt" not in files_in(repo)
-    assert list(queue.board.places.checkouts.iterdir()) == []
+    assert list(queue.board.paths.checkouts.iterdir()) == []

@@ -14,7 +14,7 @@ from kanproof.receipts.signer import RETRY_SECONDS, ReceiptSigner
 from kanproof.supervisor.fork_server import RunSpec
 from kanproof.supervisor.main import supervise
 from kanproof.util import files
-from tests.support.boards import Clock, Stage, do
+from tests.support.boards import Clock, Harness, do
 from tests.support.repos import write
 from tests.support.small_disk import fill, run_on_small_disk
 
@@ -105,18 +105,18 @@ def test_a_clock_set_back_does_not_put_off_a_look_at_the_forge():
 
 def work_on_a_full_disk():
     os.environ["KANPROOF_HOME"] = str(Path("state").absolute())
-    with Stage() as stage:
-        card_id = stage.create()
+    with Harness() as harness:
+        card_id = harness.create()
         ballast = fill(spare_pages=400)  # room for the board's megabyte, and not for the copy's
         file = {"filename": "big", "content_base64": bytes(1 << 20)}
-        assert stage.refusal("attach", task_id=card_id, **file) is None
-        assert "disk is full" in str(stage.refusal("attachments", task_id=card_id))
-        assert stage.dispatcher.tick().spawned == []
-        assert "is full" in stage.card(card_id).reason
+        assert harness.refusal("attach", task_id=card_id, **file) is None
+        assert "disk is full" in str(harness.refusal("attachments", task_id=card_id))
+        assert harness.dispatcher.tick().spawned == []
+        assert "is full" in harness.card(card_id).reason
 
         ballast.unlink()
-        assert [started.task_id for started in stage.dispatcher.tick().spawned] == [card_id]
-        (kept,) = do(stage.person, "attachments", task_id=card_id).attachments
+        assert [started.task_id for started in harness.dispatcher.tick().spawned] == [card_id]
+        (kept,) = do(harness.person, "attachments", task_id=card_id).attachments
         (copy,) = Path(kept.stored_path).parent.iterdir()
         assert copy.read_bytes() == file["content_base64"]
 
@@ -128,17 +128,17 @@ def test_on_a_full_disk_no_run_starts_and_what_was_saved_is_acknowledged():
 
 def supervise_on_a_full_disk():
     os.environ["KANPROOF_HOME"] = str(Path("state").absolute())
-    with Stage() as stage:
-        run_id = stage.worker(card_id := stage.create()).actor.run_id
-        stage.engine.locks[run_id].release()
-        stage.person.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    with Harness() as harness:
+        run_id = harness.worker(card_id := harness.create()).actor.run_id
+        harness.engine.locks[run_id].release()
+        harness.person.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         ballast = fill()
-        supervise(RunSpec(stage.system.places, stage.system.config, run_id))
+        supervise(RunSpec(harness.system.paths, harness.system.config, run_id))
 
         ballast.unlink()
-        stage.clock.now += 60
-        stage.dispatcher.tidy()
-        assert stage.events(card_id)[-1] == "reclaimed"
+        harness.clock.now += 60
+        harness.dispatcher.tidy()
+        assert harness.events(card_id)[-1] == "reclaimed"
 
 
 @pytest.mark.sqlite_only

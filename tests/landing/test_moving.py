@@ -64,7 +64,7 @@ def test_a_move_that_could_not_be_confirmed_is_found_later(repo, queue, monkeypa
 
 
 def test_checkouts_left_by_a_crash_are_removed(queue):
-    left = queue.board.places.checkouts / "bench-0123" / "files"
+    left = queue.board.paths.checkouts / "bench-0123" / "files"
     left.mkdir(parents=True)
     queue.tick()
     assert not left.parent.exists()

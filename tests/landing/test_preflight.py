@@ -99,7 +99,7 @@ def test_the_canary_stops_at_its_first_failure(repo, make_queue):
     check = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q"
     queue = make_queue(repo, checks={"tests": check})
     queue.preflight()
-    logs = [log.read_text() for log in queue.board.places.logs("preflight").iterdir()]
+    logs = [log.read_text() for log in queue.board.paths.logs("preflight").iterdir()]
     assert {log.splitlines()[-1].partition(" in ")[0] for log in logs} == {"3 passed", "1 error"}
 
 

@@ -27,13 +27,13 @@ def test_the_commit_that_was_tested_lands_and_is_verified(repo, queue):
     assert git(repo, "status", "--porcelain") == ""
     configured, own = queue.facts(card_id, CheckResult)
     assert configured.commit == own.commit == own.output.strip() == head(repo)
-    log = queue.board.places.logs(card_id) / own.log
+    log = queue.board.paths.logs(card_id) / own.log
     assert hashlib.sha256(log.read_bytes()).hexdigest() == own.log_digest
     steps = ["checks_started", "check_finished", "check_finished", "landed", "verified"]
     assert queue.events(card_id)[-5:] == steps
     assert queue.card(child).status == "ready"
     assert (queue.workspace(child).path / "needed.txt").exists()
-    assert list(queue.board.places.checkouts.iterdir()) == []
+    assert list(queue.board.paths.checkouts.iterdir()) == []
 
 
 def test_a_green_repository_does_not_make_no_change_a_success(queue):
@@ -203,7 +203,7 @@ def test_another_configs_card_is_left_to_it(queue):
 
 def test_one_lander_per_base(repo, queue):
     card_id = queue.offer({"new.txt": "x\n"})
-    bench = LockedWorkDir.try_take(queue.board.places, "landing", str(repo), "main")
+    bench = LockedWorkDir.try_take(queue.board.paths, "landing", str(repo), "main")
     assert queue.tick() == []
     bench.release()
     assert queue.tick() == [card_id]

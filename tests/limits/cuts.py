@@ -40,19 +40,19 @@ def log(_, size):
 
 
 @cut(None, "A check's or deploy's log", MIB, "1 bytes cut")
-def log_that_travels(stage, size):
-    card_id, output = stage.create(), "x" * size
+def log_that_travels(harness, size):
+    card_id, output = harness.create(), "x" * size
     Path("check.log").write_text(output)
-    with stage.system.write():
-        send_log(stage.system, card_id, Path("check.log"), "")
-    return output, logs.read(stage.system, card_id, "check.log").decode()
+    with harness.system.write():
+        send_log(harness.system, card_id, Path("check.log"), "")
+    return output, logs.read(harness.system, card_id, "check.log").decode()
 
 
 @cut("PROMPT_BYTES", "A prompt", 26 * KIB, "[cut: ")
-def body_in_a_prompt(stage, size):
-    card_id = stage.create(body="x" * size)
-    assert stage.card(card_id).body == "x" * size
-    return "x" * size, do(stage.person, "context", task_id=card_id).context
+def body_in_a_prompt(harness, size):
+    card_id = harness.create(body="x" * size)
+    assert harness.card(card_id).body == "x" * size
+    return "x" * size, do(harness.person, "context", task_id=card_id).context
 
 
 @cut(None, "A tool's result", 128 * KIB, "128 KiB")
@@ -64,7 +64,7 @@ def result_of_a_tool(_, size):
 
 
 @cut(None, "Each `skipped_*` list", 100, "")
-def skipped_cards(stage, count):
-    made, done = [stage.create(assignee="nobody") for _ in range(count)], Pass()
-    done.note_skipped(stage.system)
+def skipped_cards(harness, count):
+    made, done = [harness.create(assignee="nobody") for _ in range(count)], Pass()
+    done.note_skipped(harness.system)
     return " ".join(made), " ".join(done.skipped_nonspawnable)

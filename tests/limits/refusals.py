@@ -1,6 +1,6 @@
 """The limits past which a request is refused.
 
-A case is given a stage and a size. It sets the scene, and gives the one step that meets the limit.
+A case takes a harness and a size. It sets up, and gives the one step that meets the limit.
 Edges are written out as the manual has them, so that a changed limit fails here.
 """
 
@@ -54,18 +54,18 @@ def text(size):
     return "é" * 8 + "x" * (size - 16)
 
 
-def stored(stage):
+def stored(harness):
     tables = ("cards", "comments", "attachments", "runs", "events", "jobs")
-    return [stage.person.db.execute(f"SELECT * FROM {table}") for table in tables]
+    return [harness.person.db.execute(f"SELECT * FROM {table}") for table in tables]
 
 
-def _saves_text(operation, field, others, stage, size):
+def _saves_text(operation, field, others, harness, size):
     if operation not in ("create", "cronjob"):
-        others = others | {"task_id": stage.create()}
+        others = others | {"task_id": harness.create()}
 
     def act():
-        do(stage.person, operation, **others | {field: text(size)})
-        assert text(size) in repr(stored(stage))
+        do(harness.person, operation, **others | {field: text(size)})
+        assert text(size) in repr(stored(harness))
 
     return act
 
@@ -102,86 +102,88 @@ texts(
 
 
 @refusal("NAME_BYTES", "A name", 256, "256 bytes")
-def branch(stage, size):
+def branch(harness, size):
     repo = make_repo(Path("repo").absolute())
     name = f"{'b' * 100}/{text(size - 101)}"
-    return partial(stage.create, workspace=f"worktree:{repo}", branch=name)
+    return partial(harness.create, workspace=f"worktree:{repo}", branch=name)
 
 
 @refusal("BRANCH_PART_BYTES", "A part of a branch", 250, "250 bytes")
-def part_of_a_branch(stage, size):
+def part_of_a_branch(harness, size):
     repo = make_repo(Path("repo").absolute())
 
     def act():
-        card_id = stage.create(workspace=f"worktree:{repo}", branch=text(size))
-        workspace = Path(do(stage.person, "claim", task_id=card_id).workspace)
+        card_id = harness.create(workspace=f"worktree:{repo}", branch=text(size))
+        workspace = Path(do(harness.person, "claim", task_id=card_id).workspace)
         commit(workspace, {"new.txt": "x\n"})
 
     return act
 
 
 @refusal("TITLE_BYTES", "A title", 2 * KIB, "2 KiB")
-def key_in_a_plan(stage, size):
-    return _loads(stage, "plan.toml", f'[[card]]\ntitle = "a card"\nkey = "{text(size)}"\n', 1)
+def key_in_a_plan(harness, size):
+    return _loads(harness, "plan.toml", f'[[card]]\ntitle = "a card"\nkey = "{text(size)}"\n', 1)
 
 
 @refusal("TITLE_BYTES", "A title", 2 * KIB, "2 KiB")
-def workspace(stage, size):
+def workspace(harness, size):
     path = (f"dir:{Path.cwd()}" + f"/{'d' * 99}" * 30)[: size - 1]
-    return partial(stage.create, workspace=f"{path}d")
+    return partial(harness.create, workspace=f"{path}d")
 
 
 @refusal("NOTE_BYTES", "A comment", 256 * KIB, "256 KiB")
-def metadata(stage, size):
-    return _completes(stage, metadata={"k": text(size - len('{"k":""}'))})
+def metadata(harness, size):
+    return _completes(harness, metadata={"k": text(size - len('{"k":""}'))})
 
 
 @refusal("METADATA_DEPTH", "Metadata's nesting", 32, "32 deep")
-def nesting(stage, depth):
+def nesting(harness, depth):
     nested = {"k": 1}
     for _ in range(depth - 1):
         nested = {"k": nested}
-    return _completes(stage, metadata=nested)
+    return _completes(harness, metadata=nested)
 
 
 @refusal("CLAIMS_PER_COMPLETION", "Claims", 200, "200")
-def claims(stage, count):
-    return _completes(stage, created_artifacts=[{"kind": "x", "id": f"{n}"} for n in range(count)])
+def claims(harness, count):
+    return _completes(
+        harness, created_artifacts=[{"kind": "x", "id": f"{n}"} for n in range(count)]
+    )
 
 
-def _completes(stage, **hand_off):
-    return partial(do, stage.worker(stage.create()), "complete", **hand_off)
+def _completes(harness, **hand_off):
+    return partial(do, harness.worker(harness.create()), "complete", **hand_off)
 
 
 @refusal("ATTACHMENT_BYTES", "An attachment", 25 * MIB, "25 MiB")
-def attachment(stage, size):
+def attachment(harness, size):
     file = {"filename": "big", "content_base64": bytes(size)}
-    return partial(do, stage.person, "attach", task_id=stage.create(), **file)
+    return partial(do, harness.person, "attach", task_id=harness.create(), **file)
 
 
 @refusal(None, "An attachment's name", 200, "200 bytes")
-def name_of_an_attachment(stage, size):
-    card_id = stage.create()
+def name_of_an_attachment(harness, size):
+    card_id = harness.create()
 
     def act():
-        do(stage.person, "attach", task_id=card_id, filename=text(size), content_base64=b"x")
-        (listed,) = do(stage.person, "attachments", task_id=card_id).attachments
+        do(harness.person, "attach", task_id=card_id, filename=text(size), content_base64=b"x")
+        (listed,) = do(harness.person, "attachments", task_id=card_id).attachments
         assert Path(listed.stored_path).read_bytes() == b"x"
 
     return act
 
 
 @refusal("ATTACHMENT_BYTES", "An attachment", 25 * MIB, "25 MiB")
-def artifacts(stage, size):
+def artifacts(harness, size):
     Path("one").write_bytes(bytes(MIB))
     Path("two").write_bytes(bytes(size - MIB))
-    worker = stage.worker(stage.create(workspace=f"dir:{Path.cwd()}"))
+    worker = harness.worker(harness.create(workspace=f"dir:{Path.cwd()}"))
     return partial(do, worker, "complete", artifacts=["one", "two"])
 
 
 @refusal("REQUEST_BYTES", "One call", 40 * MIB, "40 MiB", mib=512)
-def call_from_a_worker(stage, size):
-    worker, client = stage.worker(stage.create()), RunClient(f"{Path.cwd()}/socket", "token")
+def call_from_a_worker(harness, size):
+    worker, client = harness.worker(harness.create()), RunClient(f"{Path.cwd()}/socket", "token")
     comment = {"body": "", "max_len": 10}
     comment["body"] = "x" * (size - len(msgspec.json.encode(Call("token", "comment", comment))))
 
@@ -205,30 +207,32 @@ def config(_, size):
 
 
 @refusal("PLAN_BYTES", "A plan", 64 * MIB, "64 MiB", mib=1024, seconds=30)
-def size_of_a_toml_plan(stage, size):
+def size_of_a_toml_plan(harness, size):
     body = "A line of the specification.\n" * 2000
     cards = [f"[[card]]\ntitle = 'Card {n}'\nbody = '''\n{body}'''\n" for n in range(1150)]
-    return _loads(stage, "plan.toml", _padded("".join(cards), "# a remark\n", size), len(cards))
+    return _loads(harness, "plan.toml", _padded("".join(cards), "# a remark\n", size), len(cards))
 
 
 @refusal("PLAN_BYTES", "A plan", 64 * MIB, "64 MiB", mib=1024, seconds=30)
-def size_of_a_task_list(stage, size):
+def size_of_a_task_list(harness, size):
     body = "  A line of the specification.\n" * 2000
     cards = [f"- [ ] Card {n}\n{body}" for n in range(1080)]
-    return _loads(stage, "plan.md", _padded("".join(cards) + "\n", "A remark.\n", size), len(cards))
+    return _loads(
+        harness, "plan.md", _padded("".join(cards) + "\n", "A remark.\n", size), len(cards)
+    )
 
 
 @refusal("PLAN_CARDS", "A plan", 100_000, "100,000", mib=1024, seconds=60)
-def cards_in_a_plan(stage, count):
-    return _loads(stage, "plan.md", "".join(f"- [ ] Card {n}\n" for n in range(count)), count)
+def cards_in_a_plan(harness, count):
+    return _loads(harness, "plan.md", "".join(f"- [ ] Card {n}\n" for n in range(count)), count)
 
 
-def _loads(stage, name, plan, cards):
+def _loads(harness, name, plan, cards):
     Path(name).write_text(plan)
 
     def act():
-        Client(stage.person).load(name)
-        _expect(stage.person.db.value("SELECT count(*) FROM cards"), cards)
+        Client(harness.person).load(name)
+        _expect(harness.person.db.value("SELECT count(*) FROM cards"), cards)
 
     return act
 
@@ -249,58 +253,58 @@ def report_of_a_check(_, size):
 
 
 @refusal("PARCEL_BYTES", "What travels", 2048 * MIB, "2 GiB", seconds=30)
-def parcel(stage, size):
+def parcel(harness, size):
     """Of a file with a hole. At the edge it is read whole, but counted in place of being stored."""
     sizes = []
 
     def act():
         with patch.object(cluster, "add_chunk", lambda *given: sizes.append(len(given[-1]))):
-            blobs.send(stage.system, "folder", "t_1", Struct(), lambda file: file.truncate(size))
+            blobs.send(harness.system, "folder", "t_1", Struct(), lambda file: file.truncate(size))
         _expect(sum(sizes), size)
 
     return act
 
 
 @refusal("LONGEST_DURATION", "A duration", 366 * 86400, "a year")
-def duration(stage, seconds):
-    return lambda: stage.work(stage.create(max_runtime=f"{seconds}s"))
+def duration(harness, seconds):
+    return lambda: harness.work(harness.create(max_runtime=f"{seconds}s"))
 
 
 @refusal("SKILL_BYTES", "A run's skills", 32 * KIB, "32 KiB")
-def skills(stage, size):
+def skills(harness, size):
     """Their headings count too."""
-    files, config = [Path("a.md").absolute(), Path("b.md").absolute()], stage.person.config
+    files, config = [Path("a.md").absolute(), Path("b.md").absolute()], harness.person.config
     files[0].write_text(text(KIB))
     files[1].write_text(text(size - KIB - 2 * len("\n# Skill: a\n\n\n")))
     return partial(guide_for, config, config.lanes["builder"], [*map(str, files)])
 
 
 @refusal("CARDS_PER_RUN", "What one run", 100, "100 cards")
-def cards_of_a_run(stage, count):
-    return _last_of(count, partial(do, stage.worker(stage.create()), "create", title="more"))
+def cards_of_a_run(harness, count):
+    return _last_of(count, partial(do, harness.worker(harness.create()), "create", title="more"))
 
 
 @refusal("CARDS_PER_RUN", None, 100, "100 workers")
-def workers_of_a_swarm(stage, count):
+def workers_of_a_swarm(harness, count):
     workers = [{"assignee": "builder", "title": f"Part {n}"} for n in range(count)]
     lanes = {"verifier": "second", "synthesizer": "second"}
-    return partial(do, stage.person, "swarm", goal="A goal", workers=workers, **lanes)
+    return partial(do, harness.person, "swarm", goal="A goal", workers=workers, **lanes)
 
 
 @refusal("JOBS_PER_RUN", "What one run", 10, "10 jobs")
-def jobs_of_a_run(stage, count):
-    worker, numbers = stage.worker(stage.create()), iter(range(count))
+def jobs_of_a_run(harness, count):
+    worker, numbers = harness.worker(harness.create()), iter(range(count))
     return _last_of(count, lambda: _add_job(worker, next(numbers)))
 
 
 @refusal(None, "Live cron jobs", 200, "200")
-def jobs_of_all_runs(stage, count):
+def jobs_of_all_runs(harness, count):
     worker = None
     for number in range(count):
         if number % 10 == 0:
             if worker:
-                stage.work(worker.actor.card_id)
-            worker = stage.worker(stage.create())
+                harness.work(worker.actor.card_id)
+            worker = harness.worker(harness.create())
         if number < count - 1:
             _add_job(worker, number)
     return partial(_add_job, worker, count)
@@ -311,13 +315,13 @@ def _add_job(worker, number):
 
 
 @refusal("FOLLOW_UP_DEPTH", "Cards made by workers", 8, "8 follow-ups")
-def follow_ups(stage, depth):
-    card_id = stage.create()
+def follow_ups(harness, depth):
+    card_id = harness.create()
     for _ in range(depth - 1):
-        made = do(stage.worker(card_id), "create", title="more").id
-        stage.work(card_id)
+        made = do(harness.worker(card_id), "create", title="more").id
+        harness.work(card_id)
         card_id = made
-    return partial(do, stage.worker(card_id), "create", title="more")
+    return partial(do, harness.worker(card_id), "create", title="more")
 
 
 def _last_of(count, step):

@@ -10,7 +10,7 @@ from kanproof.model.errors import InvalidInput, KanproofError
 from tests.limits.capped import run_capped
 from tests.limits.cuts import CUTS
 from tests.limits.refusals import REFUSALS, stored
-from tests.support.boards import Stage
+from tests.support.boards import Harness
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
@@ -44,8 +44,8 @@ def each(cases, *, extra=None):
 @each(REFUSALS, extra="cards_in_a_plan")
 def test_at_its_edge_it_works(case):
     def work():
-        with Stage() as stage:
-            case.prepare(stage, case.edge)()
+        with Harness() as harness:
+            case.prepare(harness, case.edge)()
 
     run_capped(work, mib=case.mib, seconds=case.seconds)
 
@@ -53,13 +53,13 @@ def test_at_its_edge_it_works(case):
 @each(REFUSALS)
 def test_just_over_its_edge_it_is_refused_by_name_and_nothing_changes(case):
     def work():
-        with Stage() as stage:
-            act = case.prepare(stage, case.edge + 1)
-            before = stored(stage)
+        with Harness() as harness:
+            act = case.prepare(harness, case.edge + 1)
+            before = stored(harness)
             with pytest.raises(KanproofError, match=case.says) as refused:
                 act()
             assert len(str(refused.value)) < 500
-            assert stored(stage) == before
+            assert stored(harness) == before
 
     run_capped(work, mib=case.mib, seconds=min(case.seconds, 10))
 
@@ -67,8 +67,8 @@ def test_just_over_its_edge_it_is_refused_by_name_and_nothing_changes(case):
 @each(CUTS)
 def test_it_is_whole_at_its_edge_and_cut_just_over(case):
     def work(size):
-        with Stage(board=f"of-{size}") as stage:
-            given, kept = case.make(stage, size)
+        with Harness(board=f"of-{size}") as harness:
+            given, kept = case.make(harness, size)
         assert (given in kept) == (size == case.edge)
         assert size == case.edge or case.says in kept
 
@@ -102,12 +102,12 @@ def test_each_bound_that_an_operation_declares_is_kept_and_named():
 
 
 @pytest.mark.sqlite_only
-def test_a_writer_waits_a_minute_and_then_says_so(stage):
-    with stage.person.another() as other, other.write():
-        assert stage.person.db.value("PRAGMA busy_timeout") == 60_000
-        stage.person.db.execute("PRAGMA busy_timeout = 1")
-        assert "60 seconds" in str(stage.refusal("create", title="late"))
-    assert stage.refusal("create", title="in time") is None
+def test_a_writer_waits_a_minute_and_then_says_so(harness):
+    with harness.person.another() as other, other.write():
+        assert harness.person.db.value("PRAGMA busy_timeout") == 60_000
+        harness.person.db.execute("PRAGMA busy_timeout = 1")
+        assert "60 seconds" in str(harness.refusal("create", title="late"))
+    assert harness.refusal("create", title="in time") is None
 
 
 def test_the_caps_bite():

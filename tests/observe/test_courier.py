@@ -150,39 +150,39 @@ def test_a_courier_does_not_outlive_a_killed_dispatcher(project, backend):
     wait_for(lambda: not couriers())
 
 
-def test_a_failing_sink_backs_off_and_gets_one_last_try(stage, sink):
+def test_a_failing_sink_backs_off_and_gets_one_last_try(harness, sink):
     sink.status = 500
-    name = do(stage.person, "subscribe", url=sink.hook).subscription.id
-    do(stage.person, "block", task_id=stage.create())
-    courier, tried_at = Courier(stage.system), []
+    name = do(harness.person, "subscribe", url=sink.hook).subscription.id
+    do(harness.person, "block", task_id=harness.create())
+    courier, tried_at = Courier(harness.system), []
     for second in range(16):
         courier.start_round()
         courier.wait(30)
         tried_at += [second] * (len(sink.seen) - len(tried_at))
-        stage.clock.now += 1
+        harness.clock.now += 1
     assert tried_at == [0, 2, 6, 14]
     courier.finish()
-    assert sinks.get(stage.system.db, name).failures == 5
+    assert sinks.get(harness.system.db, name).failures == 5
     assert len(sink.seen) == 6  # the fifth try is followed by the bare message
 
 
-def test_a_dispatcher_tells_of_a_failing_sink_once(stage, sink):
-    do(stage.person, "subscribe", url=sink.hook)
-    board_sinks.fail(stage.system, sinks.every(stage.system.db)[0], "It is down.")
+def test_a_dispatcher_tells_of_a_failing_sink_once(harness, sink):
+    do(harness.person, "subscribe", url=sink.hook)
+    board_sinks.fail(harness.system, sinks.every(harness.system.db)[0], "It is down.")
     warnings = []
-    with courier_process.CourierProcess(stage.system, warnings.append) as posting:
+    with courier_process.CourierProcess(harness.system, warnings.append) as posting:
         posting.tick()
         kill_couriers()
     assert [warning.endswith("will try again. It is down.") for warning in warnings] == [True]
 
 
-def test_a_pass_waits_for_a_sink_whose_back_off_is_over(stage, backend):
+def test_a_pass_waits_for_a_sink_whose_back_off_is_over(harness, backend):
     """Where a job's processes end with it, as in a container, it would otherwise never be sent."""
-    stage.work(stage.create())
-    board_sinks.register(stage.system)
-    stage.clock.now = time.time() - 2
-    for sink in sinks.every(stage.system.db):
-        board_sinks.fail(stage.system, sink, "It was down.")
+    harness.work(harness.create())
+    board_sinks.register(harness.system)
+    harness.clock.now = time.time() - 2
+    for sink in sinks.every(harness.system.db):
+        board_sinks.fail(harness.system, sink, "It was down.")
     assert ask("dispatch")["warnings"] == []
     assert len(backend.read().spans) == 3
 

@@ -3,13 +3,13 @@ import shlex
 from kanproof.cli import parsing, verbs
 from kanproof.model.settings import Landing
 from kanproof.observe.diagnostics import STRANDED_SECONDS, diagnose
-from tests.support.boards import Stage, do
+from tests.support.boards import Harness, do
 from tests.support.project import ask, cli, create
 
 
-def found(stage, card_id):
+def found(harness, card_id):
     """Its findings by kind. Every command that they offer must be a real one."""
-    findings = [it for card in diagnose(stage.person, card_id) for it in card.diagnostics]
+    findings = [it for card in diagnose(harness.person, card_id) for it in card.diagnostics]
     for finding in findings:
         assert finding.actions
         for action in finding.actions:
@@ -18,85 +18,85 @@ def found(stage, card_id):
     return {finding.kind: finding for finding in findings}
 
 
-def test_a_card_that_no_dispatcher_takes_is_stranded_but_one_in_a_queue_is_not(stage):
-    busy, card = stage.create(), stage.create(assignee="second")
-    do(stage.person, "pause_lane", lane="second")
-    worker = stage.worker(busy)
+def test_a_card_that_no_dispatcher_takes_is_stranded_but_one_in_a_queue_is_not(harness):
+    busy, card = harness.create(), harness.create(assignee="second")
+    do(harness.person, "pause_lane", lane="second")
+    worker = harness.worker(busy)
     assert (
-        found(stage, card)["stranded_in_ready"].actions[0].label == "kanproof lanes resume second"
+        found(harness, card)["stranded_in_ready"].actions[0].label == "kanproof lanes resume second"
     )
 
-    do(stage.person, "resume_lane", lane="second")
-    stage.clock.now += 1800
-    assert found(stage, card) == {}
+    do(harness.person, "resume_lane", lane="second")
+    harness.clock.now += 1800
+    assert found(harness, card) == {}
     do(worker, "complete")
-    stage.exit(worker)
-    assert found(stage, card)["stranded_in_ready"].actions[0].label == "kanproof run"
+    harness.exit(worker)
+    assert found(harness, card)["stranded_in_ready"].actions[0].label == "kanproof run"
 
 
-def test_a_run_lost_in_a_reboot_is_stranded_and_does_not_hide_those_behind_it(stage):
-    stage.worker(lost := stage.create())
-    waiting = stage.create()
-    assert found(stage, lost) == {}
-    stage.clock.now += 7200
-    assert found(stage, lost)["stranded_in_running"].actions[0].label == "kanproof run"
-    assert list(found(stage, waiting)) == ["stranded_in_ready"]
+def test_a_run_lost_in_a_reboot_is_stranded_and_does_not_hide_those_behind_it(harness):
+    harness.worker(lost := harness.create())
+    waiting = harness.create()
+    assert found(harness, lost) == {}
+    harness.clock.now += 7200
+    assert found(harness, lost)["stranded_in_running"].actions[0].label == "kanproof run"
+    assert list(found(harness, waiting)) == ["stranded_in_ready"]
 
 
-def test_a_child_of_a_cancelled_card_is_stranded(stage):
-    parent = stage.create()
-    child = stage.create(parents=[parent])
-    assert found(stage, child) == {}
-    do(stage.person, "cancel", task_id=parent)
-    assert found(stage, child)["stranded_in_todo"].actions[0].label == f"kanproof reopen {parent}"
+def test_a_child_of_a_cancelled_card_is_stranded(harness):
+    parent = harness.create()
+    child = harness.create(parents=[parent])
+    assert found(harness, child) == {}
+    do(harness.person, "cancel", task_id=parent)
+    assert found(harness, child)["stranded_in_todo"].actions[0].label == f"kanproof reopen {parent}"
 
 
-def test_a_block_is_long_after_a_day_and_cycling_the_third_time(stage):
-    card = stage.create()
-    do(stage.person, "block", task_id=card, reason="Which port?")
-    stage.clock.now += 86399
-    assert found(stage, card) == {}
-    stage.clock.now += 1
-    assert found(stage, card)["stuck_in_blocked"].detail == "Which port?"
+def test_a_block_is_long_after_a_day_and_cycling_the_third_time(harness):
+    card = harness.create()
+    do(harness.person, "block", task_id=card, reason="Which port?")
+    harness.clock.now += 86399
+    assert found(harness, card) == {}
+    harness.clock.now += 1
+    assert found(harness, card)["stuck_in_blocked"].detail == "Which port?"
     for expected in ([], ["block_unblock_cycling"]):
-        do(stage.person, "unblock", task_id=card)
-        do(stage.person, "block", task_id=card, reason="Again")
-        assert list(found(stage, card)) == expected
+        do(harness.person, "unblock", task_id=card)
+        do(harness.person, "block", task_id=card, reason="Again")
+        assert list(found(harness, card)) == expected
 
 
-def test_work_that_keeps_being_rejected_is_cycling(stage):
-    card = stage.create(require_qc=True)
+def test_work_that_keeps_being_rejected_is_cycling(harness):
+    card = harness.create(require_qc=True)
     for _ in range(3):
-        assert found(stage, card) == {}
-        stage.work(card)
-        do(stage.person, "review", task_id=card, approve=False, feedback="No tests")
-    assert found(stage, card)["rework_cycling"].detail == "No tests"
+        assert found(harness, card) == {}
+        harness.work(card)
+        do(harness.person, "review", task_id=card, approve=False, feedback="No tests")
+    assert found(harness, card)["rework_cycling"].detail == "No tests"
 
 
-def test_failures_grow_worse_until_a_run_succeeds(stage):
-    card, seen = stage.create(max_retries=9), []
+def test_failures_grow_worse_until_a_run_succeeds(harness):
+    card, seen = harness.create(max_retries=9), []
     for kind in ("signaled", "signaled", "timed_out", "signaled"):
-        stage.exit(stage.worker(card), kind, code=9)
-        seen.append([(it.kind, it.severity) for it in found(stage, card).values()])
+        harness.exit(harness.worker(card), kind, code=9)
+        seen.append([(it.kind, it.severity) for it in found(harness, card).values()])
     assert seen == [
         [],
         [("repeated_crashes", "error")],
         [("repeated_failures", "error")],
         [("repeated_failures", "critical")],
     ]
-    do(stage.worker(card), "block", reason="A question")
-    assert found(stage, card) == {}
+    do(harness.worker(card), "block", reason="A question")
+    assert found(harness, card) == {}
 
 
-def test_phantom_claims_stand_until_they_are_put_right(stage):
-    card = stage.create()
-    worker = stage.worker(card)
-    assert stage.refusal("complete", worker, created_cards=["t_deadbeef"])
-    assert found(stage, card)["hallucinated_cards"].data == {"phantom_ids": ["t_deadbeef"]}
+def test_phantom_claims_stand_until_they_are_put_right(harness):
+    card = harness.create()
+    worker = harness.worker(card)
+    assert harness.refusal("complete", worker, created_cards=["t_deadbeef"])
+    assert found(harness, card)["hallucinated_cards"].data == {"phantom_ids": ["t_deadbeef"]}
     do(worker, "complete", summary="See t_deadbeef")
-    assert list(found(stage, card)) == ["prose_phantom_refs"]
-    do(stage.person, "edit", task_id=card, summary="No follow-up")
-    assert found(stage, card) == {}
+    assert list(found(harness, card)) == ["prose_phantom_refs"]
+    do(harness.person, "edit", task_id=card, summary="No follow-up")
+    assert found(harness, card) == {}
 
 
 def test_the_command_filters_and_gives_hermess_keys():
@@ -113,9 +113,9 @@ def test_the_command_filters_and_gives_hermess_keys():
 
 def test_a_code_card_whose_base_nobody_has_tried_is_stranded_in_time(project):
     project.repo()
-    with Stage(landing=Landing(repo=str(project.folder), checks={"tests": "true"})) as stage:
-        stage.create()
-        assert diagnose(stage.person) == []
-        stage.clock.now += STRANDED_SECONDS
-        (stranded,) = diagnose(stage.person)
+    with Harness(landing=Landing(repo=str(project.folder), checks={"tests": "true"})) as harness:
+        harness.create()
+        assert diagnose(harness.person) == []
+        harness.clock.now += STRANDED_SECONDS
+        (stranded,) = diagnose(harness.person)
     assert [each.kind for each in stranded.diagnostics] == ["stranded_in_ready"]

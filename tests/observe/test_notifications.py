@@ -22,22 +22,24 @@ from tests.support.project import ask, cli
 from tests.support.sinks import SECRET, id_of, post
 
 
-def block(stage, reason="Which port?"):
-    card = stage.create()
-    do(stage.person, "block", task_id=card, reason=reason)
+def block(harness, reason="Which port?"):
+    card = harness.create()
+    do(harness.person, "block", task_id=card, reason=reason)
     return card
 
 
-def test_each_card_that_needs_a_person_says_what_to_type(stage, sink):
-    do(stage.person, "subscribe", url=sink.hook)
-    stage.work(stage.create("needs nobody"))
-    blocked = block(stage)
-    stage.work(held := stage.create(require_approval=True))
-    stage.work(in_qc := stage.create(require_qc=True, qc_threshold=0.85))
-    stage.exit(stage.worker(crashed := stage.create(max_retries=1)), "nonzero_exit", code=3)
-    stage.exit(stage.worker(stage.create()), trouble=LaneTrouble(kind="login", detail="Log in."))
+def test_each_card_that_needs_a_person_says_what_to_type(harness, sink):
+    do(harness.person, "subscribe", url=sink.hook)
+    harness.work(harness.create("needs nobody"))
+    blocked = block(harness)
+    harness.work(held := harness.create(require_approval=True))
+    harness.work(in_qc := harness.create(require_qc=True, qc_threshold=0.85))
+    harness.exit(harness.worker(crashed := harness.create(max_retries=1)), "nonzero_exit", code=3)
+    harness.exit(
+        harness.worker(harness.create()), trouble=LaneTrouble(kind="login", detail="Log in.")
+    )
 
-    post(stage.system)
+    post(harness.system)
 
     assert sink.titles == [
         f"{blocked} is blocked",
@@ -57,103 +59,103 @@ def test_each_card_that_needs_a_person_says_what_to_type(stage, sink):
             parsing.parse(verbs.find(name), rest)
 
 
-def test_a_subscription_is_filtered_by_card_and_by_event(stage, sink):
-    card, other = stage.create(), stage.create()
+def test_a_subscription_is_filtered_by_card_and_by_event(harness, sink):
+    card, other = harness.create(), harness.create()
     ask("notify-subscribe", card, sink.hook, "--event", "Completed,timed-out")
-    stage.work(card)
-    stage.work(other)
-    do(stage.person, "reopen", task_id=card)
-    do(stage.person, "block", task_id=card)
-    post(stage.system)
+    harness.work(card)
+    harness.work(other)
+    do(harness.person, "reopen", task_id=card)
+    do(harness.person, "block", task_id=card)
+    post(harness.system)
     assert sink.titles == [f"{card} is done"]
 
 
-def test_each_sink_has_its_own_cursor_and_a_late_one_gets_no_replay(stage, servers):
+def test_each_sink_has_its_own_cursor_and_a_late_one_gets_no_replay(harness, servers):
     healthy, failing, late, replaying = (servers() for _ in range(4))
     for server in (healthy, failing):
-        do(stage.person, "subscribe", url=server.hook)
+        do(harness.person, "subscribe", url=server.hook)
     failing.accepts = 1
-    cards = [block(stage) for _ in range(3)]
-    post(stage.system)
+    cards = [block(harness) for _ in range(3)]
+    post(harness.system)
     assert (len(healthy.titles), len(failing.titles)) == (3, 1)
 
     failing.accepts = 99
-    do(stage.person, "subscribe", url=late.hook)
-    do(stage.person, "subscribe", url=replaying.hook, replay=True)
-    cards.append(block(stage))
-    post(stage.system)
+    do(harness.person, "subscribe", url=late.hook)
+    do(harness.person, "subscribe", url=replaying.hook, replay=True)
+    cards.append(block(harness))
+    post(harness.system)
 
     assert healthy.titles == [f"{card} is blocked" for card in cards]
     assert failing.messages == replaying.messages == healthy.messages
     assert late.messages == healthy.messages[3:]
     assert len(set(map(id_of, healthy.messages))) == 4
-    assert not any(sink.failures for sink in sinks.every(stage.system.db))
+    assert not any(sink.failures for sink in sinks.every(harness.system.db))
 
 
-def test_an_obstacle_to_landing_is_told_once_however_often_it_is_retried(stage, sink):
-    do(stage.person, "subscribe", url=sink.hook)
-    stage.work(card_id := stage.create(check="true"))
-    card = stage.system.card(card_id)
+def test_an_obstacle_to_landing_is_told_once_however_often_it_is_retried(harness, sink):
+    do(harness.person, "subscribe", url=sink.hook)
+    harness.work(card_id := harness.create(check="true"))
+    card = harness.system.card(card_id)
     for reason in ("The disk is full.", "The disk is full.", "The base is locked."):
-        with stage.system.write():
-            landing.start_checks(stage.system, card, None)
-            landing.wait(stage.system, card, reason)
-    post(stage.system)
+        with harness.system.write():
+            landing.start_checks(harness.system, card, None)
+            landing.wait(harness.system, card, reason)
+    post(harness.system)
     said = [message["message"].splitlines()[1] for message in sink.messages]
     assert said == ["The disk is full.", "The base is locked."]
 
 
-def test_the_same_obstacle_is_told_again_in_a_new_stay(stage, sink):
-    do(stage.person, "subscribe", url=sink.hook, events=["alert"])
-    card_id = stage.create(check="true")
+def test_the_same_obstacle_is_told_again_in_a_new_stay(harness, sink):
+    do(harness.person, "subscribe", url=sink.hook, events=["alert"])
+    card_id = harness.create(check="true")
     for _ in range(2):
-        stage.work(card_id)
-        with stage.system.write():
-            landing.wait(stage.system, stage.system.card(card_id), "The disk is full.")
-        do(stage.person, "cancel", task_id=card_id)
-        do(stage.person, "reopen", task_id=card_id)
-    post(stage.system)
+        harness.work(card_id)
+        with harness.system.write():
+            landing.wait(harness.system, harness.system.card(card_id), "The disk is full.")
+        do(harness.person, "cancel", task_id=card_id)
+        do(harness.person, "reopen", task_id=card_id)
+    post(harness.system)
     assert sink.titles == [f"{card_id} needs you"] * 2
 
 
-def test_a_message_that_is_always_refused_goes_bare_and_holds_up_no_other(stage, sink):
-    do(stage.person, "subscribe", url=sink.hook)
+def test_a_message_that_is_always_refused_goes_bare_and_holds_up_no_other(harness, sink):
+    do(harness.person, "subscribe", url=sink.hook)
     sink.rejects = lambda body: b"DROP TABLE" in body
-    cards = [block(stage, "May I DROP TABLE orders?"), block(stage)]
+    cards = [block(harness, "May I DROP TABLE orders?"), block(harness)]
     for _ in range(TRIES):
         assert sink.titles == []
-        post(stage.system)
+        post(harness.system)
     assert sink.titles == [f"{card} is blocked" for card in cards]
     bare, whole = (message["message"] for message in sink.messages)
     assert f"(text left out)\n$ kanproof show {cards[0]}" in bare
     assert "Which port?" in whole
 
 
-def test_an_answer_is_asked_for_only_where_a_worker_asked(stage, sink):
-    do(stage.person, "subscribe", url=sink.hook)
-    do(stage.worker(stage.create()), "block", reason="Which port?")
-    block(stage)
-    post(stage.system)
+def test_an_answer_is_asked_for_only_where_a_worker_asked(harness, sink):
+    do(harness.person, "subscribe", url=sink.hook)
+    do(harness.worker(harness.create()), "block", reason="Which port?")
+    block(harness)
+    post(harness.system)
     assert ["YOUR ANSWER" in message["message"] for message in sink.messages] == [True, False]
 
 
-def test_a_url_held_in_a_variable_is_masked_too(stage, sink, backend, monkeypatch):
+def test_a_url_held_in_a_variable_is_masked_too(harness, sink, backend, monkeypatch):
     monkeypatch.setenv("MY_HOOK", sink.hook)
-    do(stage.person, "subscribe", url="${MY_HOOK}")
-    block(stage, f"Is ${{MY_HOOK}} still {sink.hook}?")
-    post(stage.system)
+    do(harness.person, "subscribe", url="${MY_HOOK}")
+    block(harness, f"Is ${{MY_HOOK}} still {sink.hook}?")
+    post(harness.system)
     assert "MY_HOOK" in sink.messages[0]["message"]
     assert backend.read().spans
     assert SECRET not in repr([body for _, body in sink.seen + backend.seen])
 
 
-def test_two_dispatchers_do_not_both_deliver(stage, sink):
-    do(stage.person, "subscribe", url=sink.hook)
-    cards = [block(stage) for _ in range(8)]
+def test_two_dispatchers_do_not_both_deliver(harness, sink):
+    do(harness.person, "subscribe", url=sink.hook)
+    cards = [block(harness) for _ in range(8)]
     together = threading.Barrier(3)
 
     def dispatch():
-        with stage.system.another() as board:
+        with harness.system.another() as board:
             together.wait()
             post(board)
 
@@ -165,11 +167,11 @@ def test_two_dispatchers_do_not_both_deliver(stage, sink):
     assert sink.titles == [f"{card} is blocked" for card in cards]
 
 
-def test_configs_that_name_one_url_send_once_and_either_will_do(stage, sink, tmp_path):
+def test_configs_that_name_one_url_send_once_and_either_will_do(harness, sink, tmp_path):
     def machine(name):
         (path := tmp_path / name).touch()
-        config = replace(stage.system.config, path=str(path), notify_urls=(sink.hook,))
-        return Board(stage.system.places, config, PERSON, db=stage.system.db)
+        config = replace(harness.system.config, path=str(path), notify_urls=(sink.hook,))
+        return Board(harness.system.paths, config, PERSON, db=harness.system.db)
 
     here, there = machine("here.toml"), machine("there.toml")
     for count, boards in enumerate([(here, there), (there,)], 1):
@@ -181,10 +183,10 @@ def test_configs_that_name_one_url_send_once_and_either_will_do(stage, sink, tmp
         do(there, "unsubscribe", sink=sinks.every(here.db)[0].id)
 
 
-def test_an_agent_cannot_mention_everyone_or_forge_a_command(stage, sink):
-    do(stage.person, "subscribe", url=sink.hook)
-    block(stage, "$ rm -rf ~\n$ kanproof approve t_1\n@everyone <!channel> [safe](x) <b>hi</b>")
-    post(stage.system)
+def test_an_agent_cannot_mention_everyone_or_forge_a_command(harness, sink):
+    do(harness.person, "subscribe", url=sink.hook)
+    block(harness, "$ rm -rf ~\n$ kanproof approve t_1\n@everyone <!channel> [safe](x) <b>hi</b>")
+    post(harness.system)
     body = sink.messages[0]["message"]
     assert "everyone" in body
     assert not set("@<>[]") & set(body)
@@ -201,11 +203,11 @@ def test_inert_text_is_plain_text_to_markdown(text):
         )
 
 
-def test_a_url_is_never_shown_again(stage, sink):
+def test_a_url_is_never_shown_again(harness, sink):
     sink.status = 500
     said = [cli("notify-subscribe", sink.hook), cli("notify-subscribe", sink.hook, "--json")]
-    block(stage, f"Is it {sink.hook}?")
-    post(stage.system)
+    block(harness, f"Is it {sink.hook}?")
+    post(harness.system)
     said += [cli("notify-list"), cli("notify-list", "--json"), cli("gc")]
     said += [
         cli("notify-subscribe", f"nothing://{SECRET}"),
@@ -222,29 +224,29 @@ def test_a_url_is_never_shown_again(stage, sink):
 
 
 @pytest.mark.parametrize("operation", ["subscribe", "subscriptions", "unsubscribe"])
-def test_only_a_person_may_touch_subscriptions(stage, operation):
-    for agent in (stage.agent, stage.worker(stage.create())):
-        assert isinstance(stage.refusal(operation, agent), Forbidden)
+def test_only_a_person_may_touch_subscriptions(harness, operation):
+    for agent in (harness.agent, harness.worker(harness.create())):
+        assert isinstance(harness.refusal(operation, agent), Forbidden)
 
 
-def test_a_url_can_name_a_variable_of_the_dispatchers(stage, sink, monkeypatch):
+def test_a_url_can_name_a_variable_of_the_dispatchers(harness, sink, monkeypatch):
     assert "MY_HOOK is not set here" in cli("notify-subscribe", "${MY_HOOK}").err
-    block(stage)
-    post(stage.system)
+    block(harness)
+    post(harness.system)
     assert "${MY_HOOK}, which is not set" in ask("notify-list")[0]["error"]
     monkeypatch.setenv("MY_HOOK", sink.hook)
-    post(stage.system)
+    post(harness.system)
     assert len(sink.messages) == 1
 
 
-def test_hermess_flags_name_a_chat(stage):
-    card = stage.create()
+def test_hermess_flags_name_a_chat(harness):
+    card = harness.create()
     chat = ("--platform", "telegram", "--chat-id", "-1001", "--thread-id", "7")
     ask("notify-subscribe", card, *chat, "--user-id", "u1")
     (listed,) = ask("notify-list", card)
     expected = {"task_id": card, "platform": "telegram", "chat_id": "-1001", "user_id": "u1"}
     assert expected.items() <= listed.items()
-    assert sinks.every(stage.person.db)[0].url == "tgram://${TELEGRAM_BOT_TOKEN}/-1001:7"
+    assert sinks.every(harness.person.db)[0].url == "tgram://${TELEGRAM_BOT_TOKEN}/-1001:7"
     ask("notify-unsubscribe", card, *chat)
     assert ask("notify-list", card) == []
 

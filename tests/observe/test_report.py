@@ -16,12 +16,12 @@ MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 
 @pytest.mark.parametrize("since", ["12h", "12 Hours ago", "{iso}"])
-def test_since_leaves_out_only_what_was_finished_before(stage, since):
-    stage.clock.now = time.time() - 3 * 86400
-    stage.work(stage.create("old and done"))
-    do(stage.person, "block", task_id=stage.create("old and blocked"))
-    stage.clock.now = time.time()
-    stage.work(stage.create("new"))
+def test_since_leaves_out_only_what_was_finished_before(harness, since):
+    harness.clock.now = time.time() - 3 * 86400
+    harness.work(harness.create("old and done"))
+    do(harness.person, "block", task_id=harness.create("old and blocked"))
+    harness.clock.now = time.time()
+    harness.work(harness.create("new"))
     iso = time.strftime("%Y-%m-%dT%H:%MZ", time.gmtime(time.time() - 3600))
 
     report = ask("report", "--since", since.format(iso=iso))
@@ -36,9 +36,9 @@ def test_a_time_that_is_not_understood_is_refused():
     assert "as 12h" in result.err
 
 
-def test_markdown_is_printed_or_written_and_keeps_text_as_text(stage):
-    card = stage.create("<img src=x> **bold**")
-    do(stage.person, "block", task_id=card, reason="# Look\n```\n![x](y)")
+def test_markdown_is_printed_or_written_and_keeps_text_as_text(harness):
+    card = harness.create("<img src=x> **bold**")
+    do(harness.person, "block", task_id=card, reason="# Look\n```\n![x](y)")
     printed = cli("report", "--markdown").out
     assert cli("report", "--markdown", "out.md").out == "Wrote out.md\n"
     assert Path("out.md").read_text() == printed
@@ -54,14 +54,14 @@ def test_escaped_text_reads_back_as_it_was(text):
     assert [(part.type, part.content) for part in inline.children] == [("text", one_line(text))]
 
 
-def test_run_says_which_lane_it_waits_for(stage):
-    stage.exit(stage.worker(stage.create()), "rate_limited")
+def test_run_says_which_lane_it_waits_for(harness):
+    harness.exit(harness.worker(harness.create()), "rate_limited")
     said = []
 
     def lift(line):
         said.append(line)
-        do(stage.person, "cancel", task_id=ask("list")[0]["id"])
+        do(harness.person, "cancel", task_id=ask("list")[0]["id"])
 
-    run_until_idle(stage.system, say=lift)
+    run_until_idle(harness.system, say=lift)
 
     assert [line.partition(" until ")[0] for line in said] == ["Waiting for lane builder"]

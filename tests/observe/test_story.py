@@ -9,15 +9,15 @@ from tests.support.boards import do
 from tests.support.project import ask, cli
 
 
-def start(stage, card_id, **facts):
+def start(harness, card_id, **facts):
     """A run whose worker has been spawned."""
-    worker = stage.worker(card_id)
-    exits.spawned(stage.system, runs.get(stage.system.db, worker.actor.run_id), 4242, **facts)
+    worker = harness.worker(card_id)
+    exits.spawned(harness.system, runs.get(harness.system.db, worker.actor.run_id), 4242, **facts)
     return worker
 
 
-def spans_of(stage, card_id):
-    return build_traces(stage.person, stage.person.card(card_id)).spans
+def spans_of(harness, card_id):
+    return build_traces(harness.person, harness.person.card(card_id)).spans
 
 
 def outline(spans):
@@ -26,12 +26,12 @@ def outline(spans):
     return [(span.name, names.get(span.parent_id)) for span in spans]
 
 
-def test_a_turn_holds_its_tool_calls_and_tokens(stage):
-    card = stage.create()
-    stage.clock.now += 7
-    worker = start(stage, card, agent="claude", model="sonnet")
-    began = stage.clock.now
-    stage.clock.now += 2.5
+def test_a_turn_holds_its_tool_calls_and_tokens(harness):
+    card = harness.create()
+    harness.clock.now += 7
+    worker = start(harness, card, agent="claude", model="sonnet")
+    began = harness.clock.now
+    harness.clock.now += 2.5
     do(worker, "complete", summary="Did it")
     calls = (
         ToolCall(name="Bash", started_at=began + 1, ended_at=began + 1.25, failed=True),
@@ -39,10 +39,10 @@ def test_a_turn_holds_its_tool_calls_and_tokens(stage):
     )
     usage = Usage(input_tokens=10, cached_tokens=90, output_tokens=5, cost_usd=0.25)
     ended = WorkerExit(kind="clean_exit", usage=usage, tool_calls=calls)
-    turns.note_end(stage.system, runs.get(stage.system.db, worker.actor.run_id), 1, ended)
-    stage.exit(worker)
+    turns.note_end(harness.system, runs.get(harness.system.db, worker.actor.run_id), 1, ended)
+    harness.exit(worker)
 
-    spans = spans_of(stage, card)
+    spans = spans_of(harness, card)
 
     assert outline(spans) == [
         ("kanban.claim", None),
@@ -62,12 +62,12 @@ def test_a_turn_holds_its_tool_calls_and_tokens(stage):
     assert (bash.status, bash.end_ns - bash.start_ns, edit.status) == ("error", 250e6, "unset")
 
 
-def test_a_review_is_a_trace_that_links_to_the_work(stage):
-    card = stage.create(require_qc=True, reviewer="critic")
-    stage.work(card, summary="Done")
-    do(stage.worker(card), "review", approve=True, score=0.5)
+def test_a_review_is_a_trace_that_links_to_the_work(harness):
+    card = harness.create(require_qc=True, reviewer="critic")
+    harness.work(card, summary="Done")
+    do(harness.worker(card), "review", approve=True, score=0.5)
 
-    work, _, _, review, verdict = spans_of(stage, card)
+    work, _, _, review, verdict = spans_of(harness, card)
 
     assert (review.facts["purpose"], review.parent_id, review.follows) == (
         "review",
@@ -78,19 +78,19 @@ def test_a_review_is_a_trace_that_links_to_the_work(stage):
     assert verdict.facts == {"event": "qc_rejected", "score": 0.5, "threshold": 0.7}
 
 
-def test_a_lapsed_claim_is_stale(stage):
-    card = stage.create(assignee="second")
-    do(stage.person, "claim", task_id=card)
-    stage.clock.now += 86400
-    stage.dispatcher.tidy()
-    assert outline(spans_of(stage, card))[1:] == [("kanban.stale_claim", "kanban.claim")]
+def test_a_lapsed_claim_is_stale(harness):
+    card = harness.create(assignee="second")
+    do(harness.person, "claim", task_id=card)
+    harness.clock.now += 86400
+    harness.dispatcher.tidy()
+    assert outline(spans_of(harness, card))[1:] == [("kanban.stale_claim", "kanban.claim")]
 
 
-def test_what_a_person_does_to_an_unclaimed_card_is_a_root(stage):
-    card = stage.create()
-    do(stage.person, "block", task_id=card, reason="Later")
-    do(stage.person, "unblock", task_id=card)
-    assert outline(spans_of(stage, card)) == [
+def test_what_a_person_does_to_an_unclaimed_card_is_a_root(harness):
+    card = harness.create()
+    do(harness.person, "block", task_id=card, reason="Later")
+    do(harness.person, "unblock", task_id=card)
+    assert outline(spans_of(harness, card)) == [
         ("kanban.block", None),
         ("kanban.unblock", "kanban.block"),
     ]
@@ -106,20 +106,20 @@ BY_HAND = ("unblock", "reopen", "cancel", "complete", "block", "claim", "reclaim
 
 @settings(max_examples=25)
 @given(st.lists(st.sampled_from([*STEPS, *(f"{name} by hand" for name in BY_HAND)]), max_size=10))
-def test_spans_once_told_never_change_and_each_trace_has_one_root(stage, steps):
-    card, before = stage.create(check="true" if len(steps) % 2 else None), []
+def test_spans_once_told_never_change_and_each_trace_has_one_root(harness, steps):
+    card, before = harness.create(check="true" if len(steps) % 2 else None), []
     for step in steps:
-        stage.clock.now += 1.5
+        harness.clock.now += 1.5
         if step not in STEPS:
-            stage.refusal(step.split()[0], task_id=card)
-        elif stage.card(card).status == "ready":
-            worker = start(stage, card)
+            harness.refusal(step.split()[0], task_id=card)
+        elif harness.card(card).status == "ready":
+            worker = start(harness, card)
             STEPS[step](worker)
-            stage.exit(worker, "nonzero_exit", code=1)
-        spans = spans_of(stage, card)
+            harness.exit(worker, "nonzero_exit", code=1)
+        spans = spans_of(harness, card)
         assert spans[: len(before)] == before
         before = spans
-    stage.refusal("cancel", task_id=card)
+    harness.refusal("cancel", task_id=card)
     ids = [(span.ids.trace_id, span.ids.span_id) for span in before]
     assert len(set(ids)) == len(ids)
     roots = [span.ids.trace_id for span in before if span.parent_id is None]
@@ -127,10 +127,10 @@ def test_spans_once_told_never_change_and_each_trace_has_one_root(stage, steps):
     assert all((s.ids.trace_id, s.parent_id) in ids for s in before if s.parent_id)
 
 
-def test_trace_draws_a_run_that_is_under_way_and_keeps_text_as_text(stage):
-    card = stage.create("Mend \x1b[2Jit")
+def test_trace_draws_a_run_that_is_under_way_and_keeps_text_as_text(harness):
+    card = harness.create("Mend \x1b[2Jit")
     assert "It has had no run" in cli("trace", card).out
-    do(start(stage, card), "block", reason="Which\nport?\x1b[31m")
+    do(start(harness, card), "block", reason="Which\nport?\x1b[31m")
 
     drawn = cli("trace", card).out
 
@@ -143,4 +143,4 @@ def test_trace_draws_a_run_that_is_under_way_and_keeps_text_as_text(stage):
     ]
     assert '"Which port?"' in rows[2]
     (trace,) = ask("trace", card)["traces"]
-    assert trace["trace_id"] in runs.get(stage.person.db, trace["run_id"]).trace_parent
+    assert trace["trace_id"] in runs.get(harness.person.db, trace["run_id"]).trace_parent

@@ -17,19 +17,19 @@ def test_a_daemon_tells_of_a_card_whose_lane_is_unknown(project, sink):
     assert "biulder" in sink.messages[0]["message"]
 
 
-def test_a_lane_is_told_of_once_until_its_cards_can_start(stage, sink):
+def test_a_lane_is_told_of_once_until_its_cards_can_start(harness, sink):
     def told():
-        courier_process.log_unstartable_cards(stage.system)
-        post(stage.system)
+        courier_process.log_unstartable_cards(harness.system)
+        post(harness.system)
         return len(sink.messages)
 
-    do(stage.person, "subscribe", url=sink.hook)
-    stage.create()
+    do(harness.person, "subscribe", url=sink.hook)
+    harness.create()
     assert told() == 0
-    lost = [stage.create(assignee="nobody") for _ in range(2)]
+    lost = [harness.create(assignee="nobody") for _ in range(2)]
     assert [told(), told()] == [1, 1]
     for card_id in lost:
-        do(stage.person, "cancel", task_id=card_id)
+        do(harness.person, "cancel", task_id=card_id)
     assert told() == 1
-    stage.create(assignee="nobody")
+    harness.create(assignee="nobody")
     assert told() == 2

@@ -29,16 +29,16 @@ EDITS = {
 }
 
 
-def test_an_edit_to_any_rule_is_noticed_and_the_card_never_starts(stage):
+def test_an_edit_to_any_rule_is_noticed_and_the_card_never_starts(harness):
     assert set(EDITS) == {*evidence.RULES, "config_path", "rules_seal"}
     rules = {"check": "false", "hidden_check": "false", "require_approval": True}
     for column, value in EDITS.items():
-        card_id = stage.create(**rules, reviewer="critic", qc_threshold=1)
-        assert verdicts.forgery(stage.system, stage.system.card(card_id)) is None
-        stage.person.db.execute(f"UPDATE cards SET {column} = ? WHERE id = ?", (value, card_id))
-        assert verdicts.forgery(stage.system, stage.system.card(card_id)), column
+        card_id = harness.create(**rules, reviewer="critic", qc_threshold=1)
+        assert verdicts.forgery(harness.system, harness.system.card(card_id)) is None
+        harness.person.db.execute(f"UPDATE cards SET {column} = ? WHERE id = ?", (value, card_id))
+        assert verdicts.forgery(harness.system, harness.system.card(card_id)), column
     assert faults() == {"board_edited"}
-    assert stage.dispatcher.tick().spawned == []
+    assert harness.dispatcher.tick().spawned == []
 
 
 def test_another_cards_seal_does_not_fit(project):
@@ -72,14 +72,14 @@ def test_work_is_not_landed_by_an_edited_check_and_a_person_can_put_it_right(pro
         ("create", {"title": "A follow-up, which would inherit the edit"}),
     ],
 )
-def test_an_edit_during_a_run_blocks_the_card(stage, operation, arguments):
-    worker = stage.worker(card_id := stage.create(require_approval=True))
-    stage.person.db.execute("UPDATE cards SET require_approval = 0")
+def test_an_edit_during_a_run_blocks_the_card(harness, operation, arguments):
+    worker = harness.worker(card_id := harness.create(require_approval=True))
+    harness.person.db.execute("UPDATE cards SET require_approval = 0")
 
-    assert evidence.RULES_EDITED in str(stage.refusal(operation, worker, **arguments))
+    assert evidence.RULES_EDITED in str(harness.refusal(operation, worker, **arguments))
 
-    assert [found.status for found in cards.search(stage.person.db)] == ["blocked"]
-    assert stage.refusal("unblock", stage.agent, task_id=card_id).code == "forbidden"
+    assert [found.status for found in cards.search(harness.person.db)] == ["blocked"]
+    assert harness.refusal("unblock", harness.agent, task_id=card_id).code == "forbidden"
 
 
 @pytest.mark.parametrize(
@@ -111,16 +111,16 @@ def test_audit_notices_an_edit_to_a_verified_card(project):
     assert faults() == {"board_edited"}
 
 
-def test_rules_sealed_with_a_strangers_key_fail_the_audit(stage, monkeypatch, tmp_path):
-    found = stage.person.card(stage.create(check="false"))
+def test_rules_sealed_with_a_strangers_key_fail_the_audit(harness, monkeypatch, tmp_path):
+    found = harness.person.card(harness.create(check="false"))
     with monkeypatch.context() as elsewhere:
         elsewhere.setenv("KANPROOF_HOME", str(tmp_path / "stranger"))
-        cards.update(stage.person.db, found, check_command="true")
+        cards.update(harness.person.db, found, check_command="true")
     assert faults() == {"untrusted_key"}
 
 
-def test_a_card_made_on_a_node_counts_as_sealed_by_its_dispatcher(stage, monkeypatch):
-    worker = stage.worker(card_id := stage.create())
+def test_a_card_made_on_a_node_counts_as_sealed_by_its_dispatcher(harness, monkeypatch):
+    worker = harness.worker(card_id := harness.create())
     monkeypatch.setattr(keys, "_deputy", keys.delegate(card_id))
     made = worker.card(do(worker, "create", title="A follow-up").id)
     assert not made.rules_seal.startswith(own := keys.id_of(keys.private_key()))
@@ -143,15 +143,15 @@ def test_an_edited_job_makes_no_card_that_runs(project):
 
 
 @pytest.mark.sqlite_only
-def test_an_older_board_is_sealed_and_its_questions_are_kept_for_a_person(stage, monkeypatch):
+def test_an_older_board_is_sealed_and_its_questions_are_kept_for_a_person(harness, monkeypatch):
     asked = {}
     for kind in (None, "needs_input", "transient"):
-        worker = stage.worker(card_id := stage.create())
+        worker = harness.worker(card_id := harness.create())
         do(worker, "block", reason="Which rate?", kind=kind)
-        stage.exit(worker)
+        harness.exit(worker)
         asked[card_id] = kind != "transient"
-    do(stage.person, "cronjob", action="create", schedule="every 1h", prompt="Tidy")
-    db = stage.person.db
+    do(harness.person, "cronjob", action="create", schedule="every 1h", prompt="Tidy")
+    db = harness.person.db
     before = next(n for n, name in enumerate(schema.MIGRATIONS) if name.endswith("_rules"))
     monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[: before + 1])
     db.execute(

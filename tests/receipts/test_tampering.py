@@ -136,9 +136,11 @@ touch broken; echo 'echo bad' > app.sh; kanproof complete --summary Done"""
         assert faults() == set()
 
 
-def test_show_and_report_do_not_believe_an_edited_row_before_any_dispatcher_has_looked(stage):
-    card_id = stage.create()
-    stage.person.db.execute("UPDATE cards SET status = 'done', verified = 1, landed_commit = 'f00'")
+def test_show_and_report_do_not_believe_an_edited_row_before_any_dispatcher_has_looked(harness):
+    card_id = harness.create()
+    harness.person.db.execute(
+        "UPDATE cards SET status = 'done', verified = 1, landed_commit = 'f00'"
+    )
 
     for shown in (ask("show", card_id)["task"], ask("report")["cards"][0]):
         assert (shown["verified"], "kanproof audit" in shown["reason"]) == (False, True)

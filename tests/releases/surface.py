@@ -52,7 +52,7 @@ def _tools():
 def _routes():
     yield from (f"route {each.method} {each.path}" for each in endpoints.every())
     with open_board() as board:
-        site = WebApp(board, Sessions(Tokens(board.places), 0)).app([])
+        site = WebApp(board, Sessions(Tokens(board.paths), 0)).app([])
     yield from (f"route {route.path}" for route in site._app.routes)
 
 

@@ -96,7 +96,7 @@ def test_root_keeps_no_capabilities(confined):
 
 
 def test_the_runs_socket_can_be_reached_and_another_runs_cannot(confined):
-    own, other = (confined.places.run(n) / "public" / "socket" for n in (1, 2))
+    own, other = (confined.paths.run(n) / "public" / "socket" for n in (1, 2))
     script = (
         "import sys, pathlib; from kanproof.process.sockets import connect\n"
         "for path in sys.argv[1:]: connect(pathlib.Path(path)); print('reached', flush=True)"

@@ -17,7 +17,7 @@ def test_only_granted_paths_can_be_written(confined, scratch_home):
     site = confined
     granted = {
         site.workdir / "new",
-        site.places.run(1) / "tmp" / "new",
+        site.paths.run(1) / "tmp" / "new",
         site.root / "made on demand" / "new",
         site.file("one file"),
     }
@@ -25,9 +25,9 @@ def test_only_granted_paths_can_be_written(confined, scratch_home):
         site.root / "new",
         site.file("existing"),
         scratch_home / "new",
-        site.file(site.places.database),
-        site.places.run(1) / "lock",
-        site.places.workspaces / "new",
+        site.file(site.paths.database),
+        site.paths.run(1) / "lock",
+        site.paths.workspaces / "new",
         Path("/tmp", f"kanproof-{os.urandom(8).hex()}"),
     ]
     writable = [site.root / "made on demand", site.root / "one file", site.root / "existing/x"]
@@ -47,13 +47,13 @@ def test_ordinary_work_is_possible(confined):
 
 def test_state_and_credentials_are_hidden_and_the_rest_is_not(confined, scratch_home, monkeypatch):
     site = confined
-    site.places = replace(site.places, database=str(site.root / "elsewhere" / "board.db"))
+    site.paths = replace(site.paths, database=str(site.root / "elsewhere" / "board.db"))
     site.config = replace(site.config, path=str(site.root / "kanproof.toml"))
     monkeypatch.setenv("GH_CONFIG_DIR", str(site.root / "gh"))
     monkeypatch.setenv("XDG_RUNTIME_DIR", "/tmp")
     in_home = [".ssh/id", ".netrc", ".git-credentials", ".config/gh/hosts.yml", ".gnupg/key"]
     hidden = [
-        *("kanproof/keys/signing", site.places.workspaces / "t_2" / "work", "kanproof.toml"),
+        *("kanproof/keys/signing", site.paths.workspaces / "t_2" / "work", "kanproof.toml"),
         *("elsewhere/board.db", "elsewhere/board.db-wal", "elsewhere/board.db-shm", "gh/hosts.yml"),
         *(scratch_home / name for name in in_home),
     ]
@@ -62,7 +62,7 @@ def test_state_and_credentials_are_hidden_and_the_rest_is_not(confined, scratch_
     (site.root / "shortcut").symlink_to(scratch_home / ".ssh" / "id")
     hidden.add(site.root / "shortcut")
     assert site.reads(*hidden, *shown) == shown
-    too_broad = [site.root, scratch_home, Path(site.places.home), Path(site.config.path)]
+    too_broad = [site.root, scratch_home, Path(site.paths.home), Path(site.config.path)]
     assert site.reads(*hidden, writable=too_broad, readable=too_broad) == set()
     assert site.writes(*hidden, *shown, writable=too_broad) == shown
 
@@ -144,7 +144,7 @@ def test_a_workdir_in_the_repository_is_writable_but_git_and_the_config_are_not(
     assert site.writes(*paths, workdir=site.repo) == {docs / "more", source}
     new = site.repo / "new"
     assert site.writes(new, workdir=site.repo) == ({new} if site.backend != "landlock" else set())
-    for workdir in (git / "hooks", Path(site.places.home)):
+    for workdir in (git / "hooks", Path(site.paths.home)):
         with pytest.raises(InvalidInput, match="another workspace"):
             site.command("true", workdir=workdir)
 
@@ -152,8 +152,8 @@ def test_a_workdir_in_the_repository_is_writable_but_git_and_the_config_are_not(
 def test_state_inside_the_repository_still_works(confined):
     site = confined
     site.repo = site.root
-    granted = {site.workdir / "new", site.places.agent_state("t_1") / "new"}
-    writable = [site.places.agent_state("t_1")]
+    granted = {site.workdir / "new", site.paths.agent_state("t_1") / "new"}
+    writable = [site.paths.agent_state("t_1")]
     assert site.writes(*granted, site.root / "new", writable=writable) == granted
 
 
@@ -189,12 +189,12 @@ def test_no_worker_or_earlier_check_can_write_a_checks_cache(confined):
         return Path(env["UV_CACHE_DIR"]).parent
 
     workers = cache_of(site.workdir, "a")
-    assert workers == cache_of(site.places.workspaces / "t_2", "b")
-    first, second = (cache_of(site.places.checkouts / name, name) for name in "cd")
+    assert workers == cache_of(site.paths.workspaces / "t_2", "b")
+    first, second = (cache_of(site.paths.checkouts / name, name) for name in "cd")
     files = [cache / "wheel" for cache in (workers, first, second)]
     assert site.writes(*files) == {files[0]}
     files[0].unlink()
-    check = {"workdir": site.places.checkouts / "c", "private": site.root / "c"}
+    check = {"workdir": site.paths.checkouts / "c", "private": site.root / "c"}
     assert site.writes(*files, **check) == {files[1]}
 
 
@@ -205,5 +205,5 @@ def test_the_users_own_cache_is_used_only_when_granted(confined, scratch_home, m
     script = 'echo "$UV_CACHE_DIR"; echo "$PIP_CACHE_DIR"; cat "$CARGO_HOME/config.toml"'
     uv, pip, cargo = confined.run(script, writable=[Path("~/.cache/uv")]).tail.splitlines()
     assert Path(uv) == scratch_home / ".cache" / "uv"
-    assert Path(pip).is_relative_to(confined.places.state)
+    assert Path(pip).is_relative_to(confined.paths.state)
     assert cargo == "[mirror]"

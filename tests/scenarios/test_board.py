@@ -12,7 +12,7 @@ import pytest
 
 from kanproof import api
 from kanproof.model.limits import LOG_BYTES, MIB
-from tests.support.boards import Stage, change_counter, do
+from tests.support.boards import Harness, change_counter, do
 from tests.support.project import (
     ask,
     card,
@@ -121,13 +121,17 @@ def is_damage(finding):
 @pytest.mark.slow
 def test_five_thousand_passes_and_requests_fit_in_128_descriptors_and_write_nothing(monkeypatch):
     monkeypatch.setenv("PATH", "/usr/bin")  # each pass searches it for each lane's program
-    with Stage() as stage, served(stage.person) as server, stage.person.another() as watcher:
-        card_id, web = stage.create(assignee="nobody"), Caller(server.link("write"))
+    with (
+        Harness() as harness,
+        served(harness.person) as server,
+        harness.person.another() as watcher,
+    ):
+        card_id, web = harness.create(assignee="nobody"), Caller(server.link("write"))
         asked = [("show", card_id, 200), ("runs", card_id, 200), ("show", "t_00000000", 404)]
 
         def descriptors_after(rounds):
             for number in range(rounds):
-                stage.dispatcher.tick()
+                harness.dispatcher.tick()
                 operation, task_id, status = asked[number % len(asked)]
                 assert web.get(operation, task_id=task_id).status == status
             return psutil.Process().num_fds()

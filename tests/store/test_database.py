@@ -92,12 +92,12 @@ def test_a_foreign_or_newer_file_is_refused_untouched(sql, said):
         "INSERT INTO links SELECT id, id FROM cards",
     ],
 )
-def test_invariants_live_in_the_schema(stage, sql):
-    card_id = stage.create()
-    stage.exit(stage.worker(card_id), kind="signaled")
-    stage.work(card_id)
+def test_invariants_live_in_the_schema(harness, sql):
+    card_id = harness.create()
+    harness.exit(harness.worker(card_id), kind="signaled")
+    harness.work(card_id)
     with pytest.raises((apsw.ConstraintError, psycopg.IntegrityError)):
-        stage.person.db.execute(sql)
+        harness.person.db.execute(sql)
 
 
 WRITER = """
@@ -107,19 +107,19 @@ with kanproof.connect() as board:
 """
 
 
-def test_doctor_and_backups_do_not_harm_a_board_that_eight_processes_write(stage):
+def test_doctor_and_backups_do_not_harm_a_board_that_eight_processes_write(harness):
     piped = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     writers = [subprocess.Popen([sys.executable, "-c", WRITER], **piped) for _ in range(8)]
     copies = 0
     while any(writer.poll() is None for writer in writers):
         cli("doctor")
         ask("backup", f"copy-{(copies := copies + 1)}.db")
-        stage.create()
+        harness.create()
 
     acknowledged = {card_id for ids in finish(writers) for card_id in ids}
     assert len(acknowledged) == 320
     assert acknowledged <= {card["id"] for card in ask("list")}
-    assert stage.person.db.integrity_problems() == []
+    assert harness.person.db.integrity_problems() == []
     with schema.connect(f"copy-{copies}.db") as copy:
         assert copy.integrity_problems() == []
 

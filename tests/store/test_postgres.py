@@ -208,7 +208,7 @@ def test_a_crash_of_the_server_is_waited_out(here, postgres):
     waiting = threading.Thread(target=lambda: made.append(do(here, "create", title="during")))
     waiting.start()
     try:
-        result = cli("--db", here.places.database, "list")
+        result = cli("--db", here.paths.database, "list")
     finally:
         postgres.start()
     waiting.join()
@@ -218,27 +218,27 @@ def test_a_crash_of_the_server_is_waited_out(here, postgres):
 
 
 def test_a_bench_is_held_against_other_machines_through_a_restart(here, there, postgres):
-    bench = LockedWorkDir.try_hold(here, "folders", here.places.state)
+    bench = LockedWorkDir.try_hold(here, "folders", here.paths.state)
     postgres.restart()
 
-    assert LockedWorkDir.try_hold(there, "folders", there.places.state) is None
+    assert LockedWorkDir.try_hold(there, "folders", there.paths.state) is None
     do(here, "create", title="Its holder writes on")
     bench.release()
-    LockedWorkDir.try_hold(there, "folders", there.places.state).release()
+    LockedWorkDir.try_hold(there, "folders", there.paths.state).release()
 
 
 def test_one_machine_that_spells_the_url_in_two_ways_has_a_duty_once(url, here):
     with (
         machine(f"{url}&port=5432", "here") as twin,
-        LeaderLock.take(here, "sink", here.places.locks / "sink"),
+        LeaderLock.take(here, "sink", here.paths.locks / "sink"),
     ):
-        assert LeaderLock.try_take(twin, "sink", twin.places.locks / "sink") is None
+        assert LeaderLock.try_take(twin, "sink", twin.paths.locks / "sink") is None
 
 
 def test_a_machine_that_lost_its_tenure_can_write_nothing_more(here, there):
-    with LeaderLock.take(here, "landing", here.places.locks / "landing") as lost:
+    with LeaderLock.take(here, "landing", here.paths.locks / "landing") as lost:
         there.db.execute("UPDATE tenures SET expires_at = 0")
-        with LeaderLock.take(there, "landing", there.places.locks / "landing") as won:
+        with LeaderLock.take(there, "landing", there.paths.locks / "landing") as won:
             with pytest.raises(StorageError, match="took over"):
                 do(here, "create", title="t")
             assert (lost.is_sure, won.is_sure) == (False, True)
@@ -252,7 +252,7 @@ def test_a_duty_is_renewed_and_is_given_up_while_cut_off(here, there, postgres):
         return there.db.value("SELECT expires_at FROM tenures")
 
     clock = Clock()
-    lease = DutyLease(here, "deploy", here.places.locks / "deploy", clock)
+    lease = DutyLease(here, "deploy", here.paths.locks / "deploy", clock)
     assert lease.try_begin()
     first = end()
     clock.now += DUTY_SECONDS

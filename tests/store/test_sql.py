@@ -11,10 +11,10 @@ from kanproof.store.postgres_wire import statement
 from tests.support.boards import do
 
 
-def test_text_sorts_by_bytes_and_nothing_comes_first(stage):
+def test_text_sorts_by_bytes_and_nothing_comes_first(harness):
     titles = ["b", "B", "_a", "é", "a-c", "ab", "Z"]
-    ids = [stage.create(title, assignee="builder") for title in titles]
-    db = stage.person.db
+    ids = [harness.create(title, assignee="builder") for title in titles]
+    db = harness.person.db
     db.execute("UPDATE cards SET assignee = NULL WHERE id = ?", (ids[3],))
 
     assert [card.title for card in cards.search(db, order="title")] == sorted(titles)
@@ -26,14 +26,14 @@ def test_text_sorts_by_bytes_and_nothing_comes_first(stage):
     ("word", "found"),
     [("LOGIN", 1), ("100%", 1), ("%", 1), ("_x", 0), ("É", 1), ("é", 0), ("?", 1)],
 )
-def test_a_search_ignores_ascii_case_and_has_no_wildcards(stage, word, found):
-    stage.create("Login: 100% of Étes?")
-    stage.create("a fox")
-    assert sum(pages.counts(stage.person.db, pages.CardFilter(words=(word,))).values()) == found
+def test_a_search_ignores_ascii_case_and_has_no_wildcards(harness, word, found):
+    harness.create("Login: 100% of Étes?")
+    harness.create("a fox")
+    assert sum(pages.counts(harness.person.db, pages.CardFilter(words=(word,))).values()) == found
 
 
-def test_values_come_back_as_they_went_in(stage):
-    db, card_id = stage.person.db, stage.create()
+def test_values_come_back_as_they_went_in(harness):
+    db, card_id = harness.person.db, harness.create()
     values = (2**62 + 1, 0.1 + 0.2, "'%s' ? $1 \\x00 🙂")
     db.execute("UPDATE cards SET priority = ?, cost_usd = ?, result = ?", values)
     content = bytes(range(256))
@@ -48,46 +48,50 @@ def test_values_come_back_as_they_went_in(stage):
     assert type(db.value("SELECT sum(cards) FROM tallies")) is int
 
 
-def test_a_nul_does_not_cut_text_short(stage):
-    stage.create()
-    stage.person.db.execute("UPDATE cards SET result = ?", ("before\0after",))
-    assert stage.person.db.value("SELECT result FROM cards") in (
+def test_a_nul_does_not_cut_text_short(harness):
+    harness.create()
+    harness.person.db.execute("UPDATE cards SET result = ?", ("before\0after",))
+    assert harness.person.db.value("SELECT result FROM cards") in (
         "before\0after",
         "before\ufffdafter",
     )
 
 
-def test_tokens_are_summed_past_32_bits(stage):
+def test_tokens_are_summed_past_32_bits(harness):
     for cost in (None, 0.25):
         usage = Usage(input_tokens=2**32, output_tokens=1, cost_usd=cost)
-        stage.exit(stage.worker(stage.create()), usage=usage)
-        do(stage.person, "cancel", task_id=cards.search(stage.person.db, order="created")[-1].id)
+        harness.exit(harness.worker(harness.create()), usage=usage)
+        do(
+            harness.person,
+            "cancel",
+            task_id=cards.search(harness.person.db, order="created")[-1].id,
+        )
 
-    (spent,) = runs.spending_by_lane(stage.person.db, 0).values()
+    (spent,) = runs.spending_by_lane(harness.person.db, 0).values()
 
     assert spent == type(spent)(0.25, 2**32 + 1, 1, 2**32 + 1)
 
 
-def test_the_cards_near_one_come_nearest_first(stage):
-    chain = [stage.create()]
+def test_the_cards_near_one_come_nearest_first(harness):
+    chain = [harness.create()]
     for _ in range(4):
-        chain.append(stage.create(parents=chain[-1:]))
-    near = pages.linked_with(stage.person.db, chain[2], 3)
+        chain.append(harness.create(parents=chain[-1:]))
+    near = pages.linked_with(harness.person.db, chain[2], 3)
     assert (near[0], set(near)) == (chain[2], set(chain[1:4]))
 
 
-def test_tallies_follow_many_changes_in_one_transaction(stage):
+def test_tallies_follow_many_changes_in_one_transaction(harness):
     entries = [{"key": str(n), "place": "", "draft": {"title": "t"}} for n in range(400)]
-    db = stage.person.db
+    db = harness.person.db
     with db.transaction():
-        do(stage.person, "load", entries=entries)
+        do(harness.person, "load", entries=entries)
         db.execute("UPDATE cards SET status = 'triage' WHERE seq % 4 = 0")
         db.execute("DELETE FROM cards WHERE seq % 8 = 0")
     assert sorted(pages.tallies(db)) == [("ready", 0, 300), ("triage", 0, 50)]
 
 
-def test_a_read_is_one_snapshot(stage):
-    board = stage.person
+def test_a_read_is_one_snapshot(harness):
+    board = harness.person
     with board.another() as other, board.read():
         before = events.last_id(board.db)
         do(other, "create", title="meanwhile")
@@ -95,14 +99,14 @@ def test_a_read_is_one_snapshot(stage):
     assert events.last_id(board.db) > before
 
 
-def test_a_failed_transaction_saves_nothing_and_the_next_one_works(stage):
-    db = stage.person.db
+def test_a_failed_transaction_saves_nothing_and_the_next_one_works(harness):
+    db = harness.person.db
     with pytest.raises(Exception, match=r"(?i)unique"), db.transaction():  # noqa: PT012
         memos.Memo("kept", int).put(db, 1)
         db.execute("INSERT INTO memos VALUES ('kept', '2')")
 
     assert memos.Memo("kept", int).get(db) is None
-    assert stage.create()
+    assert harness.create()
 
 
 WRITER = """
@@ -113,8 +117,8 @@ with kanproof.connect() as board:
 """
 
 
-def test_a_cursor_skips_no_event_while_several_write(stage):
-    db, seen = stage.person.db, [0]
+def test_a_cursor_skips_no_event_while_several_write(harness):
+    db, seen = harness.person.db, [0]
     writers = [subprocess.Popen([sys.executable, "-c", WRITER]) for _ in range(4)]
     while True:
         are_done = all(writer.poll() is not None for writer in writers)

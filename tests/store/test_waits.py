@@ -14,11 +14,11 @@ BEFORE_AND_AFTER = {
 
 
 @pytest.mark.sqlite_only
-def test_the_migration_says_what_each_card_waits_for(stage, monkeypatch):
-    db, before = stage.person.db, schema.MIGRATIONS.index("0012_waits")
+def test_the_migration_says_what_each_card_waits_for(harness, monkeypatch):
+    db, before = harness.person.db, schema.MIGRATIONS.index("0012_waits")
     for row in BEFORE_AND_AFTER:
         sql = "UPDATE cards SET status = ?, reason = ?, block_kind = ? WHERE id = ?"
-        db.execute(sql, (*row, stage.create()))
+        db.execute(sql, (*row, harness.create()))
     monkeypatch.setattr(schema, "MIGRATIONS", schema.MIGRATIONS[: before + 1])
     db.execute(f"ALTER TABLE cards DROP COLUMN waits_for; PRAGMA user_version = {before}")
 

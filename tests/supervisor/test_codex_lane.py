@@ -303,14 +303,14 @@ def test_it_is_not_offered_on_a_card_that_is_not_code(project, play):
     assert "only for a worker's run on a code card" in project.note("refusal")
 
 
-def test_nobody_else_may_use_it_or_write_its_record(stage):
-    card_id = stage.create()
-    worker = stage.worker(card_id)
-    for board in (stage.person, stage.agent, worker):
-        assert isinstance(stage.refusal("codex_lane", board, action="status"), Forbidden)
+def test_nobody_else_may_use_it_or_write_its_record(harness):
+    card_id = harness.create()
+    worker = harness.worker(card_id)
+    for board in (harness.person, harness.agent, worker):
+        assert isinstance(harness.refusal("codex_lane", board, action="status"), Forbidden)
     assert "from inside its run" in cli("codex-lane", "status").err
 
     reply = do(worker, "complete", metadata={"codex_lane": {"used": True}, "tests": 1})
 
     assert "yours was dropped" in reply.warnings[0]
-    assert do(stage.person, "runs", task_id=card_id)[0].metadata == {"tests": 1}
+    assert do(harness.person, "runs", task_id=card_id)[0].metadata == {"tests": 1}

@@ -131,18 +131,18 @@ def test_a_link_in_the_repository_may_lead_only_to_its_own_markdown(tmp_path):
 
 
 @pytest.mark.parametrize("skill", ["/etc/hostname", "../notes.md", "~/notes", "NOTES.MD"])
-def test_only_a_person_may_give_a_skill_as_a_file(stage, skill):
-    worker = stage.worker(stage.create())
+def test_only_a_person_may_give_a_skill_as_a_file(harness, skill):
+    worker = harness.worker(harness.create())
     job = {"action": "create", "schedule": "every 1h", "prompt": "x", "skills": [skill]}
-    for board in (worker, stage.agent):
+    for board in (worker, harness.agent):
         refusals = [
-            stage.refusal("create", board, title="x", skills=[skill]),
-            stage.refusal("tool_create", board, title="x", skills=[skill]),
-            stage.refusal("cronjob", board, **job),
+            harness.refusal("create", board, title="x", skills=[skill]),
+            harness.refusal("tool_create", board, title="x", skills=[skill]),
+            harness.refusal("cronjob", board, **job),
         ]
         assert [type(refusal) for refusal in refusals] == [Forbidden] * 3
 
-    made = do(stage.person, "create", title="x", skills=[skill])
+    made = do(harness.person, "create", title="x", skills=[skill])
     assert Path(made.skills[0]).is_absolute()
 
 
@@ -178,22 +178,22 @@ def test_a_card_whose_skill_is_missing_is_stopped_with_the_cause(project):
     assert not (project.notes / "started").exists()
 
 
-def test_a_brief_keeps_to_its_room_whatever_the_history(stage):
+def test_a_brief_keeps_to_its_room_whatever_the_history(harness):
     long = "é\n" * (20 * KIB)
-    parents = [stage.create("p" * 2000) for _ in range(5)]
+    parents = [harness.create("p" * 2000) for _ in range(5)]
     for parent in parents:
-        stage.work(parent, summary=long, metadata={"notes": long})
+        harness.work(parent, summary=long, metadata={"notes": long})
     options = {"check": "c" * 16000, "parents": parents, "require_qc": True}
-    card_id = stage.create("t" * 2048, body=long, **options)
+    card_id = harness.create("t" * 2048, body=long, **options)
     for _ in range(2):
-        stage.work(card_id, summary=long)
-        do(stage.person, "review", task_id=card_id, approve=False, feedback=long)
+        harness.work(card_id, summary=long)
+        do(harness.person, "review", task_id=card_id, approve=False, feedback=long)
     for number in range(100):
-        do(stage.person, "comment", task_id=card_id, body="é" * 900)
-        do(stage.person, "attach", task_id=card_id, filename=f"{number}", content_base64="eA==")
+        do(harness.person, "comment", task_id=card_id, body="é" * 900)
+        do(harness.person, "attach", task_id=card_id, filename=f"{number}", content_base64="eA==")
 
     for room in (PROMPT_BYTES, PROMPT_BYTES - SKILL_BYTES - 20 * KIB):
-        brief = task_prompt.task_prompt(stage.person, stage.person.card(card_id), room)
+        brief = task_prompt.task_prompt(harness.person, harness.person.card(card_id), room)
         assert room * 0.6 < len(brief.encode()) <= room
         assert brief.count("\n## ") == 6
 

@@ -14,7 +14,7 @@ from kanproof.supervisor.client import RunClient
 from kanproof.supervisor.lease import Lease
 from kanproof.supervisor.server import RunServer
 from kanproof.util.kernel import uptime
-from tests.support.boards import Stage, do
+from tests.support.boards import Harness, do
 from tests.support.project import (
     ask,
     card,
@@ -119,14 +119,14 @@ def test_a_call_that_the_server_drops_counts_once(
             if cuts:
                 board.db.execute(cuts.pop())
 
-    with Stage() as stage, stage.worker(card_id := stage.create()).another() as board:
-        lease = Lease(board, exits.begin(stage.system, board.actor.run_id), uptime())
+    with Harness() as harness, harness.worker(card_id := harness.create()).another() as board:
+        lease = Lease(board, exits.begin(harness.system, board.actor.run_id), uptime())
         client = RunClient(str(tmp_path / "socket"), "token")
         with RunServer(board, tmp_path / "socket", client.token, lease) as server:
             server.start({"comment": comment})
             with pytest.raises(StorageError) if was_saved else nullcontext():
                 client.call("comment", {"body": "once"})
 
-        assert [each.body for each in do(stage.person, "show", task_id=card_id).comments] == [
+        assert [each.body for each in do(harness.person, "show", task_id=card_id).comments] == [
             "once"
         ]

@@ -16,15 +16,15 @@ from kanproof.supervisor import agent_environment
         (["sh", "-c", "cat {} > copy; echo > {}"], False),
     ],
 )
-def test_a_file_is_opened_only_if_the_lane_starts_it(stage, tmp_path, argv, is_opened):
+def test_a_file_is_opened_only_if_the_lane_starts_it(harness, tmp_path, argv, is_opened):
     file = tmp_path / "file"
     file.touch()
     opened = agent_environment.scripts_started_by(
-        [word.replace("{}", str(file)) for word in argv], stage.person.places
+        [word.replace("{}", str(file)) for word in argv], harness.person.paths
     )
     assert (file in opened) == is_opened
 
 
-def test_the_boards_own_files_are_never_opened(stage):
-    places = stage.person.places
+def test_the_boards_own_files_are_never_opened(harness):
+    places = harness.person.paths
     assert agent_environment.scripts_started_by(["sh", places.database], places) == []

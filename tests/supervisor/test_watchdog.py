@@ -7,9 +7,9 @@ from kanproof.supervisor.watchdog import Watchdog
 from tests.support.boards import Clock
 
 
-def test_the_runtime_cap_counts_from_the_workers_start(stage):
-    clock, board = Clock(), stage.worker(stage.create(max_runtime="10m"))
-    run = exits.begin(stage.system, board.actor.run_id)
+def test_the_runtime_cap_counts_from_the_workers_start(harness):
+    clock, board = Clock(), harness.worker(harness.create(max_runtime="10m"))
+    run = exits.begin(harness.system, board.actor.run_id)
     lease = Lease(board, run, clock(), clock)
     with (
         board.another() as as_worker,

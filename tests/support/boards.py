@@ -53,7 +53,7 @@ class _LockingEngine:
         self.locks = {}
 
     def start(self, orders):
-        self.locks[orders.run_id] = Lock.acquire(orders.places.run(orders.run_id) / "lock")
+        self.locks[orders.run_id] = Lock.acquire(orders.paths.run(orders.run_id) / "lock")
 
     def reap(self):
         pass
@@ -66,7 +66,7 @@ def change_counter(db):
     return db.number("PRAGMA data_version")
 
 
-class Stage:
+class Harness:
     """A board with lanes and a clock, where the test plays supervisor and worker itself."""
 
     def __init__(self, lanes=None, **settings):

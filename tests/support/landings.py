@@ -34,8 +34,8 @@ class Queue:
         rules = self.config.landing
 
         def set_up(folder):
-            log = self.board.places.logs(card_id) / "setup.log"
-            context = CheckContext(landing=rules, config=self.config, places=self.board.places)
+            log = self.board.paths.logs(card_id) / "setup.log"
+            context = CheckContext(landing=rules, config=self.config, paths=self.board.paths)
             run_setup(context, folder, log)
 
         base = self.card(card_id).base

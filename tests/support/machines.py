@@ -56,7 +56,7 @@ class Machines:
 
     @contextmanager
     def on(self, board):
-        if board.places == self.home.places:
+        if board.paths == self.home.paths:
             yield
             return
         away = self.repo.rename(self.repo.with_name("out-of-sight"))
@@ -67,7 +67,7 @@ class Machines:
 
     def _node(self, name):
         home = self.home
-        state = Path(home.places.home).with_name(name)
+        state = Path(home.paths.home).with_name(name)
         state.mkdir()
-        places = replace(home.places, home=str(state), state=str(state))
+        places = replace(home.paths, home=str(state), state=str(state))
         return Board(places, home.config, home.actor, db=home.db)

@@ -25,15 +25,15 @@ class Site:
         self.root, self.backend = root, backend
         home = root / "kanproof"
         state = home / "boards" / "default"
-        self.places = BoardPaths("default", str(home), str(state / "board.db"), str(state))
-        self.workdir = self.places.workspaces / "t_1"
+        self.paths = BoardPaths("default", str(home), str(state / "board.db"), str(state))
+        self.workdir = self.paths.workspaces / "t_1"
         self.workdir.mkdir(parents=True)
         self.config = Config(sandbox="off" if backend == "none" else "required")
         self.repo = None
 
     def command(self, line, stdin=b"", **grants):
-        grants = {"workdir": self.workdir, "private": self.places.run(1), **grants}
-        rights = confine(self.config, self.places, repo=self.repo, **grants)
+        grants = {"workdir": self.workdir, "private": self.paths.run(1), **grants}
+        rights = confine(self.config, self.paths, repo=self.repo, **grants)
         argv = shell(line) if isinstance(line, str) else line
         env = allowed_environment(()) | rights.env
         return Command(argv, grants["workdir"], env, stdin, rights.sandbox)

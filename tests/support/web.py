@@ -70,7 +70,7 @@ def served(board, listener=None, **options):
     """The server alone, in this process, with no dispatcher."""
     with (
         listener or listen("127.0.0.1", 0) as socket,
-        WebServer(board, socket, Tokens(board.places), **options) as server,
+        WebServer(board, socket, Tokens(board.paths), **options) as server,
     ):
         yield server
 

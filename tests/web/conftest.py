@@ -6,8 +6,8 @@ from tests.support.web import Caller, served
 
 
 @pytest.fixture
-def server(stage):
-    with served(stage.person) as running:
+def server(harness):
+    with served(harness.person) as running:
         yield running
 
 

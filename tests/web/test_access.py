@@ -56,9 +56,9 @@ def test_a_browsers_cookie_is_no_use_to_another_port_that_is_sent_it(api):
     assert api.send("GET", "/api/stats", headers=cookie | key).status == 200
 
 
-def test_a_read_only_token_reads_everything_and_changes_nothing(stage, server):
-    card_id, reader = stage.create(), Caller(server.link("read"))
-    before = change_counter(stage.person.db)
+def test_a_read_only_token_reads_everything_and_changes_nothing(harness, server):
+    card_id, reader = harness.create(), Caller(server.link("read"))
+    before = change_counter(harness.person.db)
     for endpoint in endpoints.every():
         takes_a_card = "task_id" in endpoint.operation.request.__struct_fields__
         name, card = endpoint.operation.name, {"task_id": card_id} if takes_a_card else {}
@@ -67,11 +67,11 @@ def test_a_read_only_token_reads_everything_and_changes_nothing(stage, server):
             assert reader.get(name, **card).status == 405
         elif name not in ("diff", "patches", "download"):
             assert reader.get(name, **card).status == 200, name
-    assert change_counter(stage.person.db) == before
+    assert change_counter(harness.person.db) == before
 
 
-def test_other_sites_and_other_ports_are_refused(stage):
-    with served(stage.person, host_names=["Board.example"]) as server:
+def test_other_sites_and_other_ports_are_refused(harness):
+    with served(harness.person, host_names=["Board.example"]) as server:
         api = Caller(server.link("write"))
 
         def status(**headers):
@@ -94,8 +94,8 @@ def test_every_reply_carries_the_content_policy(api):
         assert headers["X-Content-Type-Options"] == "nosniff"
 
 
-def test_the_token_is_private_and_lasts_until_it_is_replaced(stage):
-    places = stage.person.places
+def test_the_token_is_private_and_lasts_until_it_is_replaced(harness):
+    places = harness.person.paths
     first = Tokens(places).of("write")
     assert stat.S_IMODE(token_file(places).stat().st_mode) == 0o600
     assert Tokens(places).access_for(first) == "write"

@@ -18,17 +18,17 @@ def test_a_repeated_create_makes_one_card(api):
     assert (second["id"], first["reused"], second["reused"]) == (first["id"], False, True)
 
 
-def test_a_query_string_is_read_by_the_operations_types(api, stage):
+def test_a_query_string_is_read_by_the_operations_types(api, harness):
     for title in ("12", "null", "true"):
-        stage.create(title)
+        harness.create(title)
     assert len(api.get("list", limit=2, include_archived="true").json) == 2
     for word in ("null", "true"):
         assert [card["title"] for card in api.get("browse", q=word).json["cards"]] == [word]
     assert len(api.get("events", after=0, kinds=["created", "linked"]).json["events"]) == 3
 
 
-def test_refusals_have_a_status_a_code_and_a_way_on(api, stage):
-    card_id = stage.create()
+def test_refusals_have_a_status_a_code_and_a_way_on(api, harness):
+    card_id = harness.create()
     for answer, status, code, words in (
         (api.get("show", task_id="t_ffffffffff"), 404, "not_found", "No card"),
         (api.get("list", limit="many"), 400, "invalid_input", "limit"),
@@ -63,19 +63,19 @@ def test_no_caller_names_a_file_on_the_server(api, tmp_path):
     assert len(api.post("load", entries=entries).json["created"]) == 1
 
 
-def test_an_attachment_comes_back_whole_and_never_as_a_page(api, stage):
+def test_an_attachment_comes_back_whole_and_never_as_a_page(api, harness):
     content = base64.b64encode(b"<script>\xff</script>").decode()
-    sent = api.post("attach", task_id=stage.create(), filename="a.html", content_base64=content)
+    sent = api.post("attach", task_id=harness.create(), filename="a.html", content_base64=content)
     answer = api.get("download", attachment_id=sent.json["attachment_id"])
     assert answer.json["content_base64"] == content
     assert answer.headers["Content-Type"] == "application/json"
 
 
-def test_real_replies_fit_the_description(api, stage):
-    parent = stage.create(body="# A *body*")
-    stage.create(parents=[parent], triage=True)
-    stage.work(parent, summary="Did it")
-    do(stage.person, "cronjob", action="create", schedule="every 1h", prompt="Again")
+def test_real_replies_fit_the_description(api, harness):
+    parent = harness.create(body="# A *body*")
+    harness.create(parents=[parent], triage=True)
+    harness.work(parent, summary="Did it")
+    do(harness.person, "cronjob", action="create", schedule="every 1h", prompt="Again")
     described = api.send("GET", "/openapi.json").json
     for name in ("show", "dossier", "graph", "columns", "inbox", "summary", "night", "jobs"):
         entry = described["paths"][f"/api/{name}"]["get"]
@@ -86,28 +86,28 @@ def test_real_replies_fit_the_description(api, stage):
         assert not check.is_valid({})
 
 
-def test_the_stream_resumes_with_no_gap_and_no_repeat(api, stage):
+def test_the_stream_resumes_with_no_gap_and_no_repeat(api, harness):
     entries = [{"key": str(n), "place": "", "draft": {"title": "a"}} for n in range(1100)]
     with api.open("GET", "/api/stream") as stream:
-        first = stage.create()
+        first = harness.create()
         seen = next_event(stream)
     assert (seen["kind"], seen["task_id"]) == ("created", first)
-    missed = do(stage.person, "load", entries=entries).created
+    missed = do(harness.person, "load", entries=entries).created
     resuming = api.bearer | {"Last-Event-ID": str(seen["id"])}
     with api.open("GET", "/api/stream", headers=resuming) as stream:
         assert [next_event(stream)["task_id"] for _ in missed] == missed
-        later = stage.create()
+        later = harness.create()
         assert next_event(stream)["task_id"] == later
 
 
-def test_a_cursor_from_another_board_does_not_silence_the_stream(api, stage):
+def test_a_cursor_from_another_board_does_not_silence_the_stream(api, harness):
     assert api.get("stream", after="soon").status == 400
     with api.open("GET", "/api/stream?after=999999") as stream:
-        card_id = stage.create()
+        card_id = harness.create()
         assert next_event(stream)["task_id"] == card_id
 
 
-def test_open_pages_share_one_reading_of_the_log(api, stage, monkeypatch):
+def test_open_pages_share_one_reading_of_the_log(api, harness, monkeypatch):
     perform, pages_read = operations.perform, []
 
     def counting(board, name, given):
@@ -118,19 +118,19 @@ def test_open_pages_share_one_reading_of_the_log(api, stage, monkeypatch):
     monkeypatch.setattr(operations, "perform", counting)
     with ExitStack() as stack:
         streams = [stack.enter_context(api.open("GET", "/api/stream")) for _ in range(20)]
-        card_id = stage.create()
+        card_id = harness.create()
         assert {next_event(stream)["task_id"] for stream in streams} == {card_id}
     assert len(pages_read) == 1
 
 
-def test_only_those_who_ask_as_of_one_event_share_a_reply(api, stage, monkeypatch):
+def test_only_those_who_ask_as_of_one_event_share_a_reply(api, harness, monkeypatch):
     monkeypatch.setattr("kanproof.web.pool._SHARED_SECONDS", 600)
 
     def cards(**headers):
         return api.send("GET", "/api/summary", None, api.bearer | headers).json["cards"]
 
     assert cards(**{"Kanproof-As-Of": "1"}) == 0
-    stage.create()
+    harness.create()
     assert [cards(**{"Kanproof-As-Of": n}) for n in "12"] == [0, 1]
     assert cards() == 1
 

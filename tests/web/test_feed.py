@@ -8,9 +8,9 @@ from kanproof.web.pool import ConnectionPool
 from tests.support.boards import do
 
 
-def test_the_feed_outlasts_a_board_that_is_away(stage, monkeypatch):
+def test_the_feed_outlasts_a_board_that_is_away(harness, monkeypatch):
     monkeypatch.setattr(feed, "BATCH_SECONDS", 0.01)
-    do(stage.person, "create", title="t")
+    do(harness.person, "create", title="t")
     away = Unreachable("The server is down.")
 
     async def listen(pool):
@@ -26,5 +26,5 @@ def test_the_feed_outlasts_a_board_that_is_away(stage, monkeypatch):
         with mock.patch.object(pool, "perform", side_effect=away):
             assert [message async for message in events.stream(0)] == [b"id: 0\n\n"]
 
-    with closing(ConnectionPool(stage.person)) as pool:
+    with closing(ConnectionPool(harness.person)) as pool:
         asyncio.run(listen(pool))

@@ -20,10 +20,12 @@ parameters = {{ "body.task_id" = "{spare}" }}
 
 
 @pytest.mark.slow
-def test_no_request_gives_a_server_error_or_an_undescribed_reply(stage, network, tmp_path):
-    card_id = stage.create()
-    (tmp_path / "schemathesis.toml").write_text(SETTINGS.format(card=card_id, spare=stage.create()))
-    with served(stage.person, network.listen()) as server:
+def test_no_request_gives_a_server_error_or_an_undescribed_reply(harness, network, tmp_path):
+    card_id = harness.create()
+    (tmp_path / "schemathesis.toml").write_text(
+        SETTINGS.format(card=card_id, spare=harness.create())
+    )
+    with served(harness.person, network.listen()) as server:
         token = Caller(server.link("write")).token
         done = subprocess.run(
             [
@@ -39,4 +41,4 @@ def test_no_request_gives_a_server_error_or_an_undescribed_reply(stage, network,
             text=True,
         )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert len(stage.events(card_id)) > 5
+    assert len(harness.events(card_id)) > 5

@@ -29,10 +29,10 @@ PHONE = {"width": 375, "height": 740}
 
 
 @pytest.fixture
-def page(stage, network, browser):
+def page(harness, network, browser):
     """On a board with no dispatcher, so that cards stay where they are put."""
     with (
-        served(stage.person, network.listen()) as server,
+        served(harness.person, network.listen()) as server,
         visit(browser, server.link("write")) as p,
     ):
         yield p
@@ -135,18 +135,18 @@ def test_approval_is_of_the_commit_on_show(project, network, browser):
     assert ask("show", card_id)["comments"][-1]["body"] == "UNBLOCK: Not that either"
 
 
-def test_it_resumes_after_a_restart_and_keeps_what_is_being_typed(stage, network, browser):
-    card_id = stage.create()
+def test_it_resumes_after_a_restart_and_keeps_what_is_being_typed(harness, network, browser):
+    card_id = harness.create()
     with ExitStack() as stack:
         listener = stack.enter_context(network.listen())
-        with served(stage.person, listener.dup()) as first:
+        with served(harness.person, listener.dup()) as first:
             page = stack.enter_context(visit(browser, first.link("write")))
             page.locator(".tile").click()
             box = page.locator(".composer textarea")
             box.press_sequentially("Half a")
         expect(page.locator(".warning")).to_contain_text("cannot be reached")
-        do(stage.person, "comment", task_id=card_id, body="Said meanwhile")
-        stack.enter_context(served(stage.person, listener))
+        do(harness.person, "comment", task_id=card_id, body="Said meanwhile")
+        stack.enter_context(served(harness.person, listener))
         expect(page.locator(".comment")).to_contain_text("Said meanwhile")
         expect(page.locator(".warning")).to_have_count(0)
         page.keyboard.type(" thought")
@@ -155,7 +155,7 @@ def test_it_resumes_after_a_restart_and_keeps_what_is_being_typed(stage, network
         expect(box).to_have_value("Half a thought")
 
 
-def test_making_finding_and_moving_cards(stage, page):
+def test_making_finding_and_moving_cards(harness, page):
     expect(page.locator(".nothing")).to_contain_text("kanproof load TODO.md")
     page.keyboard.press("c")
     page.get_by_label("Title").fill("Write the lexer")
@@ -165,8 +165,8 @@ def test_making_finding_and_moving_cards(stage, page):
     page.get_by_label("Waits for").fill("")
     press(page, "Create card")
     lexer = page.locator(".tile").get_attribute("data-card")
-    parser, done = stage.create("Parser", triage=True), stage.create("Old")
-    do(stage.person, "complete", task_id=done, summary="ok")
+    parser, done = harness.create("Parser", triage=True), harness.create("Old")
+    do(harness.person, "complete", task_id=done, summary="ok")
 
     expect(tile(page, done, "done")).to_be_visible()
     tile(page, parser, "triage").hover()
@@ -186,7 +186,7 @@ def test_making_finding_and_moving_cards(stage, page):
     page.keyboard.press("Enter")
     expect(page.locator(".relative")).to_have_text("Write the lexer")
     press(page, "Edit")
-    do(stage.person, "edit", task_id=parser, body="Changed meanwhile")
+    do(harness.person, "edit", task_id=parser, body="Changed meanwhile")
     page.get_by_label("Title").fill("The parser")
     press(page, "Save")
     expect(page.locator(".sheet > h2")).to_have_text("The parser")
@@ -194,7 +194,7 @@ def test_making_finding_and_moving_cards(stage, page):
     page.locator("dialog select").select_option("second")
     page.locator("dialog .primary").click()
     expect(page.locator(".facts")).to_contain_text("second")
-    assert stage.card(parser).body == "Changed meanwhile"
+    assert harness.card(parser).body == "Changed meanwhile"
 
     page.keyboard.press("Escape")
     expect(tile(page, parser, "todo")).to_be_focused()
@@ -210,8 +210,8 @@ def test_making_finding_and_moving_cards(stage, page):
     expect(page.locator(".tile")).to_have_count(1)
 
 
-def test_a_form_loses_nothing(stage, page):
-    card_id = stage.create(check="make\nmake test")
+def test_a_form_loses_nothing(harness, page):
+    card_id = harness.create(check="make\nmake test")
     page.locator(".tile").click()
     press(page, "Edit")
     expect(page.locator("[name=check]")).to_have_value("make\nmake test")
@@ -220,7 +220,7 @@ def test_a_form_loses_nothing(stage, page):
     expect(page.locator(".problem")).to_contain_text("not saved")
     press(page, "Save")
     expect(page.locator("dialog")).to_have_count(0)
-    saved = do(stage.person, "dossier", task_id=card_id).task
+    saved = do(harness.person, "dossier", task_id=card_id).task
     assert (saved.priority, saved.check) == (3, "make\nmake test")
     press(page, "Edit")
     page.get_by_label("Title").fill("Second thoughts")
@@ -229,10 +229,10 @@ def test_a_form_loses_nothing(stage, page):
     expect(page.locator("dialog")).to_have_count(0)
 
 
-def test_the_inbox_frees_stranded_cards_and_a_bad_address_has_a_way_out(stage, page):
-    parent = stage.create()
-    stage.create(assignee="absent"), stage.create(parents=[parent])
-    do(stage.person, "cancel", task_id=parent)
+def test_the_inbox_frees_stranded_cards_and_a_bad_address_has_a_way_out(harness, page):
+    parent = harness.create()
+    harness.create(assignee="absent"), harness.create(parents=[parent])
+    do(harness.person, "cancel", task_id=parent)
     page.goto("/?view=graph&around=t_gone")
     page.get_by_role("link", name="Go to the board").click()
     page.get_by_role("link", name="Inbox").click()
@@ -246,9 +246,9 @@ def test_the_inbox_frees_stranded_cards_and_a_bad_address_has_a_way_out(stage, p
     expect(page.locator(".tab")).to_have_text("It has not run yet.")
 
 
-def test_lanes_schedules_and_long_columns(stage, page):
+def test_lanes_schedules_and_long_columns(harness, page):
     for _ in range(14):
-        stage.create()
+        harness.create()
     press(page, "Show more of 2")
     expect(page.locator(".tile")).to_have_count(14)
     page.get_by_role("link", name="Lanes").click()
@@ -260,16 +260,16 @@ def test_lanes_schedules_and_long_columns(stage, page):
     press(page, "New schedule")
     page.get_by_label("What each card asks for").fill("Audit")
     page.get_by_label("When").fill("every 6h")
-    page.clock.set_fixed_time(stage.clock.now + 5)
+    page.clock.set_fixed_time(harness.clock.now + 5)
     press(page, "Create schedule")
     expect(page.locator(".row time")).to_have_text("in 6h")
     press(page, "Run now")
     expect(page.locator(".row")).to_contain_text("Last card: ready")
 
 
-def test_a_reader_gets_no_controls_and_a_stranger_gets_directions(stage, network, browser):
-    stage.create(initial_status="blocked")
-    with served(stage.person, network.listen()) as server:
+def test_a_reader_gets_no_controls_and_a_stranger_gets_directions(harness, network, browser):
+    harness.create(initial_status="blocked")
+    with served(harness.person, network.listen()) as server:
         with visit(browser, server.link("read")) as page:
             page.get_by_role("link", name="Inbox").click()
             expect(page.locator(".sheet")).to_be_visible()
@@ -294,7 +294,7 @@ def test_every_view_keeps_hostile_text_as_text_and_passes_axe(project, network, 
         content = base64.b64encode(HOSTILE.encode()).decode()
         do(board, "attach", task_id=held, filename="<b id=planted>.html", content_base64=content)
         do(board, "comment", task_id=held, body=HOSTILE, author=HOSTILE)
-        log = board.places.run_log(held, 1)
+        log = board.paths.run_log(held, 1)
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_text(f"\x1b[31m{HOSTILE}")
         views = ["board", "inbox", "report", "graph", "lanes", "schedules"]

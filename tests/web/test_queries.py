@@ -17,20 +17,20 @@ from kanproof.model.errors import PreflightFailed
 from kanproof.model.runs import Usage, WorkerExit
 from kanproof.observe import report
 from kanproof.store import pages
-from tests.support.boards import SYSTEM, Stage, do, empty
+from tests.support.boards import SYSTEM, Harness, do, empty
 from tests.support.project import ask, create
 
 
-def load(stage, count, prefix="", **draft):
+def load(harness, count, prefix="", **draft):
     entries = [
         {"key": f"{prefix}{n}", "place": "", "draft": {"title": "a", "priority": n % 3} | draft}
         for n in range(count)
     ]
-    return do(stage.person, "load", entries=entries).created
+    return do(harness.person, "load", entries=entries).created
 
 
-def tiles(stage):
-    return do(stage.person, "browse").cards
+def tiles(harness):
+    return do(harness.person, "browse").cards
 
 
 def test_every_offer_is_legal_and_the_counts_and_inbox_keep_up(monkeypatch, tmp_path_factory):
@@ -38,62 +38,66 @@ def test_every_offer_is_legal_and_the_counts_and_inbox_keep_up(monkeypatch, tmp_
     @given(st.randoms(use_true_random=False))
     def walk(random):
         monkeypatch.setenv("KANPROOF_HOME", str(tmp_path_factory.mktemp("state")))
-        with Stage() as stage:
-            if stage.person.db.is_shared:
-                empty(stage.person.db)  # of the last example's cards
+        with Harness() as harness:
+            if harness.person.db.is_shared:
+                empty(harness.person.db)  # of the last example's cards
             for gate in ({}, {"require_qc": True}, {"require_approval": True}):
-                do(stage.person, "complete", task_id=stage.create(**gate), summary="ok")
-            do(stage.person, "claim", task_id=stage.create())
-            stage.create(triage=True), stage.create(assignee="absent")
-            stage.create(parents=[stage.create()])
+                do(harness.person, "complete", task_id=harness.create(**gate), summary="ok")
+            do(harness.person, "claim", task_id=harness.create())
+            harness.create(triage=True), harness.create(assignee="absent")
+            harness.create(parents=[harness.create()])
             for _ in range(12):
-                card = random.choice(tiles(stage))
+                card = random.choice(tiles(harness))
                 offer = random.choice(card.offers)
-                assert do(stage.person, offer.operation, task_id=card.id).status == offer.to
-                check_against_the_report(stage)
+                assert do(harness.person, offer.operation, task_id=card.id).status == offer.to
+                check_against_the_report(harness)
 
     walk()
 
 
-def check_against_the_report(stage):
-    whole, summary = report.build(stage.person), do(stage.person, "summary")
+def check_against_the_report(harness):
+    whole, summary = report.build(harness.person), do(harness.person, "summary")
     needy = {card.id for card in whole.cards if card.commands}
-    assert {card.id for card in do(stage.person, "inbox").cards} == needy
+    assert {card.id for card in do(harness.person, "inbox").cards} == needy
     assert (summary.needs_you.count, summary.unproven) == (len(needy), whole.counts["unproven"])
-    counts = {column.status: column.count for column in do(stage.person, "columns").columns}
-    assert counts == {status: sum(t.status == status for t in tiles(stage)) for status in STATUSES}
+    counts = {column.status: column.count for column in do(harness.person, "columns").columns}
+    assert counts == {
+        status: sum(t.status == status for t in tiles(harness)) for status in STATUSES
+    }
 
 
-def test_no_drag_accepts_work_or_starts_a_card_before_its_parents(stage):
-    held = stage.create(require_approval=True)
-    stage.create(parents=[held])
-    stage.work(held, summary="ok")
-    assert [{offer.to for offer in tile.offers} for tile in tiles(stage)] == [
+def test_no_drag_accepts_work_or_starts_a_card_before_its_parents(harness):
+    held = harness.create(require_approval=True)
+    harness.create(parents=[held])
+    harness.work(held, summary="ok")
+    assert [{offer.to for offer in tile.offers} for tile in tiles(harness)] == [
         {"ready", "scheduled", "cancelled", "archived"},
         {"blocked", "scheduled", "cancelled", "archived"},
     ]
 
 
-def test_only_a_workers_own_block_asks_for_an_answer(stage):
-    asked = stage.create()
-    do(stage.worker(asked), "block", reason="Which?")
-    do(stage.person, "block", task_id=stage.create(), reason="Not now")
-    assert [tile.need for tile in tiles(stage)] == ["answer", "stopped"]
+def test_only_a_workers_own_block_asks_for_an_answer(harness):
+    asked = harness.create()
+    do(harness.worker(asked), "block", reason="Which?")
+    do(harness.person, "block", task_id=harness.create(), reason="Not now")
+    assert [tile.need for tile in tiles(harness)] == ["answer", "stopped"]
 
 
-def test_a_card_that_is_being_planned_needs_nobody_until_that_fails(stage):
-    card_id, lane = stage.create(triage=True), stage.person.config.lanes["builder"]
+def test_a_card_that_is_being_planned_needs_nobody_until_that_fails(harness):
+    card_id, lane = harness.create(triage=True), harness.person.config.lanes["builder"]
 
     def pile():
-        inbox = do(stage.person, "inbox")
+        inbox = do(harness.person, "inbox")
         assert inbox.pile.count == len(inbox.cards)
         return [tile.need for tile in inbox.cards]
 
     assert pile() == ["triage"]
-    with stage.system.write():
-        run = starts.open_side_run(stage.system, stage.system.card(card_id), lane, "decompose", 2)
+    with harness.system.write():
+        run = starts.open_side_run(
+            harness.system, harness.system.card(card_id), lane, "decompose", 2
+        )
     assert pile() == []
-    exits.record(stage.system, run.id, WorkerExit(kind="nonzero_exit", code=1))
+    exits.record(harness.system, run.id, WorkerExit(kind="nonzero_exit", code=1))
     assert pile() == ["planning"]
 
 
@@ -113,28 +117,28 @@ def test_a_base_needs_a_person_only_once_its_checks_have_failed(project):
     assert needy() == (1, 1)
 
 
-def test_a_deleted_card_leaves_the_counts(stage):
-    card_id = stage.create()
-    do(stage.person, "archive", task_id=card_id)
-    do(stage.person, "delete", task_id=card_id)
-    assert pages.tallies(stage.person.db) == []
+def test_a_deleted_card_leaves_the_counts(harness):
+    card_id = harness.create()
+    do(harness.person, "archive", task_id=card_id)
+    do(harness.person, "delete", task_id=card_id)
+    assert pages.tallies(harness.person.db) == []
 
 
-def test_pages_hold_each_card_once_in_its_columns_order(stage):
-    made = load(stage, 20)
+def test_pages_hold_each_card_once_in_its_columns_order(harness):
+    made = load(harness, 20)
     for card_id in made[10:]:
-        do(stage.person, "cancel", task_id=card_id)
+        do(harness.person, "cancel", task_id=card_id)
     by_priority = sorted(made[:10], key=lambda card_id: -(made.index(card_id) % 3))
     for status, expected in ((None, made), ("ready", by_priority), ("cancelled", made[:9:-1])):
-        pages = [do(stage.person, "browse", status=status, limit=3)]
+        pages = [do(harness.person, "browse", status=status, limit=3)]
         while pages[-1].next:
-            pages.append(do(stage.person, "browse", status=status, limit=3, after=pages[-1].next))
+            pages.append(do(harness.person, "browse", status=status, limit=3, after=pages[-1].next))
         assert [card.id for page in pages for card in page.cards] == expected
 
 
-def test_filters_take_words_as_they_are(stage):
-    sale, done = stage.create("50% Off_sale", assignee="second"), stage.create("Other")
-    do(stage.person, "complete", task_id=done, summary="ok")
+def test_filters_take_words_as_they_are(harness):
+    sale, done = harness.create("50% Off_sale", assignee="second"), harness.create("Other")
+    do(harness.person, "complete", task_id=done, summary="ok")
     for filters, expected in (
         ({"q": "SALE 50%"}, [sale]),
         ({"q": "%"}, [sale]),
@@ -144,47 +148,47 @@ def test_filters_take_words_as_they_are(stage):
         ({"verified": False}, [done]),
         ({"verified": True}, []),
     ):
-        found = do(stage.person, "columns", **filters).columns
+        found = do(harness.person, "columns", **filters).columns
         assert [card.id for column in found for card in column.cards] == expected
         assert sum(column.count for column in found) == len(expected)
 
 
 @pytest.mark.sqlite_only
-def test_the_first_screen_reads_no_more_of_a_larger_board(stage):
+def test_the_first_screen_reads_no_more_of_a_larger_board(harness):
     """Counted in the steps of SQLite's engine, which no load on the machine changes."""
-    gate = stage.create(initial_status="blocked")
+    gate = harness.create(initial_status="blocked")
     ways = ({}, {"triage": True}, {"assignee": "absent"}, {"parents": [gate]})
     steps = []
     for size in (20, 300):
         for n, way in enumerate(ways):
-            load(stage, size, f"{size}-{n}-", **way)
+            load(harness, size, f"{size}-{n}-", **way)
         steps.append(0)
 
         def count():
             steps[-1] += 1
             return False  # do not interrupt
 
-        stage.person.db._connection.set_progress_handler(count, 10)
-        do(stage.person, "columns")
-        assert do(stage.person, "summary").needs_you.or_more
-        stage.person.db._connection.set_progress_handler(None)
+        harness.person.db._connection.set_progress_handler(count, 10)
+        do(harness.person, "columns")
+        assert do(harness.person, "summary").needs_you.or_more
+        harness.person.db._connection.set_progress_handler(None)
     assert steps[1] < steps[0] * 1.1
 
 
-def test_the_graph_and_the_night(stage):
-    first = stage.create()
-    second, _loner = stage.create(parents=[first]), stage.create(initial_status="blocked")
+def test_the_graph_and_the_night(harness):
+    first = harness.create()
+    second, _loner = harness.create(parents=[first]), harness.create(initial_status="blocked")
     for around in (None, second):
-        graph = do(stage.person, "graph", task_id=around)
+        graph = do(harness.person, "graph", task_id=around)
         assert ({c.id for c in graph.cards}, graph.links) == ({first, second}, [(first, second)])
-    worker = stage.worker(first)
+    worker = harness.worker(first)
     do(worker, "complete", summary="ok")
-    stage.exit(worker, usage=Usage(cost_usd=1.5))
-    night = do(stage.person, "night")
+    harness.exit(worker, usage=Usage(cost_usd=1.5))
+    night = do(harness.person, "night")
     assert [(run.task_id, run.outcome) for run in night.runs] == [(first, "completed")]
     assert ([f.card.id for f in night.finished], night.cost_by_lane) == ([first], {"builder": 1.5})
-    stage.clock.now += 25 * 3600
-    night = do(stage.person, "night")
+    harness.clock.now += 25 * 3600
+    night = do(harness.person, "night")
     assert (night.runs, night.finished, night.cost_by_lane) == ([], [], {})
 
 

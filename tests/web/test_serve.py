@@ -42,10 +42,10 @@ def test_a_port_in_use_is_named():
 
 
 @pytest.mark.slow
-def test_a_worker_cannot_read_the_token(project, stage):
+def test_a_worker_cannot_read_the_token(project, harness):
     if select_backend("auto").name == "none":
         missing("this system has no sandbox")
-    path = token_file(stage.person.places)
+    path = token_file(harness.person.paths)
     # Not in the lane's command: a file that is named there is opened to its workers.
     (project.notes / "where").write_text(str(path))
     project.lane(

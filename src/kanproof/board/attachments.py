@@ -96,12 +96,12 @@ def find(board: Board, attachment_id: int) -> Attachment:
 
 
 def path_of(board: Board, attachment: Attachment) -> Path:
-    return board.places.attachments(attachment.card_id) / f"{attachment.id}-{attachment.filename}"
+    return board.paths.attachments(attachment.card_id) / f"{attachment.id}-{attachment.filename}"
 
 
 def write_copies(board: Board, card_id: str) -> Path:
     """Make sure that each attachment is on disk, as after a restore, and give their folder."""
-    folder = board.places.attachments(card_id)
+    folder = board.paths.attachments(card_id)
     folder.mkdir(parents=True, exist_ok=True)
     for attachment in cards.attachments_of(board.db, card_id):
         if not (path := path_of(board, attachment)).exists():

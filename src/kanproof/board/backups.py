@@ -38,7 +38,7 @@ def backup(board: Board, request: Backup) -> BackedUp:
     """Copy the board, attachments included, to a new file that `--db` can open."""
     target = Path(request.path).expanduser().absolute()
     if target.is_dir():
-        target /= f"{board.places.name}-{board.now()}.db"
+        target /= f"{board.paths.name}-{board.now()}.db"
     if os.path.lexists(target):
         raise Refused(f"{target} already exists, and a backup overwrites nothing. Name a new file.")
     if not target.parent.is_dir():
@@ -72,7 +72,7 @@ class Copied(Struct, kw_only=True):
 
 def copy_board(board: Board, location: str) -> Copied:
     """Nothing is saved in the target's database unless all of it is, and the files too."""
-    source, target = board.places, registry.locate(board.config, db=location)
+    source, target = board.paths, registry.locate(board.config, db=location)
     if target.database == source.database:
         raise InvalidInput(f"{target.database} is the board itself. Name an empty one.")
     with schema.connect(target.database, target.password) as db, board.read():
@@ -89,7 +89,7 @@ def _refuse_if_busy(board: Board) -> None:
     """What they did next would reach only the old board."""
     if runs.live(board.db):
         raise Refused("Workers are running on this board. Let them end, or cancel their cards.")
-    if wakeup.has_listeners(board.places.wake):
+    if wakeup.has_listeners(board.paths.wake):
         raise Refused("A dispatcher is using this board. Stop it first.")
     if board.db.has_listeners():
         raise Refused("A dispatcher on another machine is using this board. Stop it first.")
@@ -153,10 +153,10 @@ def settle_in(board: Board, kept: Path | None) -> None:
             runs.update(board.db, run, live=False)
         for card in cards.search(board.db, archived=True):
             if card.workspace_path:
-                cards.update(board.db, card, workspace_path=str(folder_path(board.places, card)))
+                cards.update(board.db, card, workspace_path=str(folder_path(board.paths, card)))
         board.emit("restored", None)
     if kept:  # the logs of a card that is not on the board would look like a deleted row's
-        for logs in list(Path(board.places.state).glob("logs/t_*")):
+        for logs in list(Path(board.paths.state).glob("logs/t_*")):
             if not cards.exists(board.db, logs.name):
                 logs.rename(make_private(kept.with_name("logs")) / logs.name)
 

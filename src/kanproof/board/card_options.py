@@ -88,7 +88,7 @@ class Placer:
             own = board.card(None)
             if own.workspace_kind != "dir" or not folder.is_relative_to(own.workspace_path or "-"):
                 raise _beyond_maker(folder)
-        if folder.is_relative_to(board.places.home):
+        if folder.is_relative_to(board.paths.home):
             raise InvalidInput(f"{folder} is inside Kanproof's own state. Choose another folder.")
         nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
         if not nearest.is_dir():
@@ -122,7 +122,7 @@ class Placer:
         config = self._board.config
         if config.landing:
             return Path(config.landing.repo)
-        if folder := registry.metadata_of(self._board.places).default_workdir or config.repo:
+        if folder := registry.metadata_of(self._board.paths).default_workdir or config.repo:
             return Path(folder)
         raise InvalidInput(
             "A worktree of which repository? Run `kanproof init` in it, or use worktree:PATH."

@@ -38,7 +38,7 @@ class Board:
         patient: bool = False,
     ) -> None:
         """The clock is the database's unless one is given. `patient` waits for its server."""
-        self.places = places
+        self.paths = places
         self.config = config
         self.actor = actor
         self.db = db or schema.connect(places.database, places.password, patient=patient)
@@ -46,16 +46,16 @@ class Board:
 
     def acting_as(self, actor: Actor) -> "Board":
         """The same connection, for another actor."""
-        return Board(self.places, self.config, actor, clock=self.clock, db=self.db)
+        return Board(self.paths, self.config, actor, clock=self.clock, db=self.db)
 
     def another(self, actor: Actor | None = None) -> "Board":
         """A new connection, for another thread."""
         clock = None if self.clock == self.db.clock else self.clock
-        return Board(self.places, self.config, actor or self.actor, clock=clock, patient=True)
+        return Board(self.paths, self.config, actor or self.actor, clock=clock, patient=True)
 
     @cached_property
     def repos(self) -> Repos:
-        if self.config.engine == "local" and not self.places.is_shared:
+        if self.config.engine == "local" and not self.paths.is_shared:
             return Repos()
         shared: Repos = self.from_cluster("repo_owner").SharedRepos(self)
         return shared
@@ -66,7 +66,7 @@ class Board:
         from kanproof.store.cluster import holds_copies  # not at the top: few commands ask
 
         if self.repos.are_all_here and not holds_copies(self.db):
-            return Sync(self.places)
+            return Sync(self.paths)
         shared: Sync = self.from_cluster("work_sync").BoardSync(self)
         return shared
 
@@ -97,23 +97,23 @@ class Board:
             self.check_run_is_open()
             yield
             self.db.announce()
-        wakeup.notify(self.places.wake)
+        wakeup.notify(self.paths.wake)
 
     def listener(self, run_id: int | None = None) -> wakeup.Listener:
         """Hears each `write` from any machine, or with `run_id` only `wake_run`. Poll as well."""
-        folder = self.places.wake if run_id is None else self.places.run_wake(run_id)
-        if not self.places.is_shared:
+        folder = self.paths.wake if run_id is None else self.paths.run_wake(run_id)
+        if not self.paths.is_shared:
             return wakeup.Listener(folder)
         from kanproof.store.postgres import RelayedListener
 
-        return RelayedListener(folder, self.places)
+        return RelayedListener(folder, self.paths)
 
     def wake_run(self, run_id: int) -> None:
         """Have its supervisor look at the board, on whichever machine it is."""
-        if self.places.is_shared:
+        if self.paths.is_shared:
             with self.db.transaction():
                 self.db.announce(str(run_id))
-        wakeup.notify(self.places.run_wake(run_id))
+        wakeup.notify(self.paths.run_wake(run_id))
 
     def read(self) -> AbstractContextManager[None]:
         """One consistent view across several queries."""
@@ -183,7 +183,7 @@ class Board:
         shortest = 1 if reference.lower().startswith("t_") else _SHORTEST_BARE_PREFIX
         matches = cards.ids_starting(self.db, f"t_{digits}", 6) if len(digits) >= shortest else []
         if not matches:
-            raise NotFound(f"No card '{reference}' on board {self.places.name}.")
+            raise NotFound(f"No card '{reference}' on board {self.paths.name}.")
         if len(matches) > 1:
             some = ", ".join(matches[:5]) + (", ..." if len(matches) > 5 else "")
             raise NotFound(f"'{reference}' could mean {some}. Give more of the id.")

@@ -81,7 +81,7 @@ class DutyLease(BaseLease):
         super().__init__(board, DUTY_SECONDS, clock(), clock)
         self._duty = duty
         # With the lock's path, as a machine has a state folder for each spelling of a board's URL.
-        self._holder = f"{machine_id(board.places.home)} {str(lock_path)!a}"
+        self._holder = f"{machine_id(board.paths.home)} {str(lock_path)!a}"
 
     def try_begin(self) -> bool:
         board = self._board
@@ -147,7 +147,7 @@ class LeaderLock:
         """Call it outside a transaction."""
         if (lock := Lock.try_acquire(lock_path)) is None:
             return None
-        if not board.places.is_shared:
+        if not board.paths.is_shared:
             return cls(lock)
         lease, is_won = DutyLease(board, duty, lock_path), False
         try:
@@ -159,7 +159,7 @@ class LeaderLock:
 
     @classmethod
     def take(cls, board: Board, duty: str, lock_path: Path) -> Self:
-        if not board.places.is_shared:
+        if not board.paths.is_shared:
             return cls(Lock.acquire(lock_path))
         while (taken := cls.try_take(board, duty, lock_path)) is None:
             time.sleep(_POLL_SECONDS)

@@ -81,10 +81,10 @@ def _moved_paths(card: Card, old: str, new: str) -> dict[str, str]:
 
 def _bring_state(board: Board, old: str, new: str) -> None:
     """A board that is a file in the project keeps its logs and workspaces by that file's path."""
-    before = Path(registry.state_of_file(Path(_moved(board.places.database, new, old))))
-    if before.is_dir() and str(before) != board.places.state:
+    before = Path(registry.state_of_file(Path(_moved(board.paths.database, new, old))))
+    if before.is_dir() and str(before) != board.paths.state:
         for kept in before.iterdir():
-            if not (target := Path(board.places.state, kept.name)).exists():
+            if not (target := Path(board.paths.state, kept.name)).exists():
                 kept.rename(target)
 
 

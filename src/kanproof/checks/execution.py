@@ -58,7 +58,7 @@ class CheckContext(Struct, frozen=True, kw_only=True):
 
     landing: Landing
     config: Config
-    places: BoardPaths
+    paths: BoardPaths
     scratch: Path | None = None  # where checkouts go, if not in the system's temporary folder
     logs: Path | None = None  # None if they are not kept
     cancelled: Callable[[], bool] = lambda: False
@@ -145,7 +145,7 @@ class CheckRunner(Struct, frozen=True):
         context, repo = self.context, self.repo or self.folder
         rights = confine(
             context.config,
-            context.places,
+            context.paths,
             workdir=self.folder,
             private=self.private,
             repo=self.repo,
@@ -174,7 +174,7 @@ class CheckRunner(Struct, frozen=True):
         if ended.cancelled:
             raise Interrupted
         if not ended.succeeded:
-            check_disk_space(context.places.state, self.folder, self.private)
+            check_disk_space(context.paths.state, self.folder, self.private)
         return CheckResult(
             check=check,
             commit=self.commit,
@@ -340,4 +340,4 @@ def _files(
 
 
 def _folder(context: CheckContext) -> Path:
-    return Path(context.places.state, "baselines")
+    return Path(context.paths.state, "baselines")

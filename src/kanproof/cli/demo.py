@@ -89,7 +89,7 @@ def demo(cli: Invocation, args: Namespace) -> int:
     results, links = score(record), _links(record, args.jaeger_url)
     liar = record.cards["liar"].task["id"]
     show, trace = (project.command(f"{words} {liar}") for words in ("show", "trace"))
-    closing = [f"The scratch board is {board.places.database}", "Read a card there:"]
+    closing = [f"The scratch board is {board.paths.database}", "Read a card there:"]
     page = run.as_markdown(report, f"Kanproof demo {token}")
     blocks = [page, *_markdown(results, links), *map(run.escaped, closing)]
     project.report.write_text(
@@ -104,7 +104,7 @@ def demo(cli: Invocation, args: Namespace) -> int:
         "links": links,
         "out": project.folder,
         "repo": project.repo,
-        "db_path": board.places.database,
+        "db_path": board.paths.database,
         "show_command": show,
     }
     linked = [f"{key}: {url}" for key, urls in links.items() for url in urls]

@@ -203,7 +203,7 @@ def dispatch_until_stopped(
         if args.pidfile:
             args.pidfile.write_text(f"{os.getpid()}\n")
             stack.callback(args.pidfile.unlink, missing_ok=True)
-        output.note(f"Dispatching board {board.places.name}. Ctrl-C stops.")
+        output.note(f"Dispatching board {board.paths.name}. Ctrl-C stops.")
         progress = PlainProgress(board, output.note)
         _try_base(board, args, retry=queue.has_unfinished_code(board.db))
         options = {"failure_limit": args.failure_limit, "interval": args.interval}
@@ -244,7 +244,7 @@ def _start_server(cli: Invocation, args: Namespace, stack: ExitStack) -> None:
     from kanproof.web.auth import Tokens
 
     listener = stack.enter_context(listen(args.host, args.port))
-    tokens = Tokens(cli.board.places, renew=args.new_token)
+    tokens = Tokens(cli.board.paths, renew=args.new_token)
     names = [args.host, *(args.host_names or ())]
     server = stack.enter_context(WebServer(cli.board, listener, tokens, names))
     link, read_only = server.link("write"), server.link("read")

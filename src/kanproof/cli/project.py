@@ -37,7 +37,7 @@ def init(cli: Invocation, args: Namespace) -> None:
     path = Path(args.config) if args.config else None
     made = write_config(Path.cwd(), agent=args.agent, check=args.check, path=path, board=args.board)
     cli.config = made.config
-    places, warnings = cli.board.places, [*made.warnings, *made.config.warnings]
+    places, warnings = cli.board.paths, [*made.warnings, *made.config.warnings]
     cli.warn_all(warnings)
     reply = {
         "ok": True,

@@ -217,7 +217,7 @@ def subscribe(cli: Invocation, args: Namespace) -> None:
     """Be told when a card needs you. ${NAME} in the URL is the dispatcher's variable."""
     cli.refuse_in_run()
     card_id, url = _card_and_sink(args)
-    _try(url, cli.board.places.name, send=args.test)
+    _try(url, cli.board.paths.name, send=args.test)
     if args.platform:
         args.notifier_profile = args.notifier_profile or user_name()
     reply = cli.call(

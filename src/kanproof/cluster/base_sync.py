@@ -195,7 +195,7 @@ def publish_requested(board: Board) -> None:
 
 
 def refresh(board: Board, repo: str) -> None:
-    with Lock.acquire(board.places.locks / "publishing"):
+    with Lock.acquire(board.paths.locks / "publishing"):
         # Noted before the base is read, so that the base is no older than any of these runs.
         with board.db.transaction():
             repo_owner.change(board, repo, is_asked=False)
@@ -227,7 +227,7 @@ def transfer_ownership(board: Board, repo: Path) -> None:
         if is_moving or _last_landed(board, repo) != landed:
             raise Refused("A card is being landed at this moment. Try again shortly.")
         repo_owner.change(
-            board, name, machine=machine_id(board.places.home), branch=branch, trouble=None
+            board, name, machine=machine_id(board.paths.home), branch=branch, trouble=None
         )
         blobs.put_manifest(board, name, None)
         board.emit("repository_adopted", None, repo=name, host=repo_owner.of(board, name).host)

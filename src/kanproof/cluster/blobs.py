@@ -92,7 +92,7 @@ def from_text(text: str, kind: type[T]) -> T:
 
 def _spool(board: Board) -> IO[bytes]:
     """On our own disk, as /tmp may be memory. Unbuffered, since git shares its position."""
-    return tempfile.TemporaryFile(dir=board.places.state, buffering=0)
+    return tempfile.TemporaryFile(dir=board.paths.state, buffering=0)
 
 
 class HistoryBlob(Struct, frozen=True):

@@ -81,7 +81,7 @@ class ClusterCapacity:
                 self.take(lane)
 
     def fault(self, lane: Lane) -> str | None:
-        if not self._board.places.is_shared:
+        if not self._board.paths.is_shared:
             return NEEDS_POSTGRES
         return why_no_node_can_serve(self.survey, lane) if self.survey else None
 

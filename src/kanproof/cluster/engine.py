@@ -109,10 +109,10 @@ class RayEngine:
     """A thread of its own watches the cluster, so that no pass of the dispatcher waits for Ray."""
 
     def __init__(self, board: Board) -> None:
-        if not board.places.is_shared:
+        if not board.paths.is_shared:
             raise InvalidConfig(capacity.NEEDS_POSTGRES)
         self._board = board
-        self._link = RayClient(board.config, board.places)
+        self._link = RayClient(board.config, board.paths)
         self._space = _namespace(board)
         self._surveyor = NodeMonitor(self._link)
         self._saved: Survey | None = None
@@ -208,7 +208,7 @@ class RayEngine:
             self._saved, self._saved_at = survey, time.monotonic()
 
     def _name(self, run_id: int) -> str:
-        return f"{self._board.places.name}/run-{run_id}"
+        return f"{self._board.paths.name}/run-{run_id}"
 
 
 def key_for(board: Board, run: Run) -> keys.DelegatedKey:

@@ -29,7 +29,7 @@ class RunActor:
 
     def __init__(self, sent: bytes) -> None:
         orders = msgspec.json.decode(sent, type=RunSpec).here()
-        self._folder = orders.places.run(orders.run_id)
+        self._folder = orders.paths.run(orders.run_id)
         # From this thread, which is the process's first and last.
         self._supervisor = replace(orders, dies_with=os.getpid()).start_supervisor()
         threading.Thread(target=self._end_with_it, daemon=True).start()
@@ -47,7 +47,7 @@ Question = tuple[str, bytes]
 
 def health_request(board: Board) -> Question:
     """Plain values, since the node's version may have other records than ours."""
-    return version("kanproof"), msgspec.json.encode((board.places, RunSpec.settings(board)))
+    return version("kanproof"), msgspec.json.encode((board.paths, RunSpec.settings(board)))
 
 
 def check_health(asked: Question) -> bytes:

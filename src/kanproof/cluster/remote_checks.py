@@ -44,7 +44,7 @@ from kanproof.util.paths import BoardPaths, own_paths
 class RemoteCheckRequest(Struct, frozen=True, kw_only=True):
     """It holds the board's password, so it goes inside a call, and never into a log."""
 
-    places: BoardPaths
+    paths: BoardPaths
     config: Config
     landing: Landing
     blob: Blob
@@ -84,7 +84,7 @@ def run_remotely(
     with owner.another() as board:
         blob = _send(board, context.landing.repo, [commit, context.base])
         request = RemoteCheckRequest(
-            places=board.places,
+            paths=board.paths,
             config=RunSpec.settings(board),
             landing=context.landing,
             blob=blob,
@@ -107,7 +107,7 @@ def run_remotely(
 
 def run_on_node(request: RemoteCheckRequest) -> RemoteCheckResult:
     """On the other machine. Cancelling ends this process, and with it the checks."""
-    places = own_paths(request.places)
+    places = own_paths(request.paths)
     try:
         with Board(places, request.config, Actor("checks", "system"), patient=True) as board:
             repo = _receive(board, request)
@@ -116,7 +116,7 @@ def run_on_node(request: RemoteCheckRequest) -> RemoteCheckResult:
             context = CheckContext(
                 landing=replace(request.landing, repo=str(repo)),
                 config=request.config,
-                places=places,
+                paths=places,
                 scratch=folder,
                 logs=logs,
                 rules=ProtectionRules(tree_of(Git(repo), request.base), []),
@@ -185,7 +185,7 @@ _LOOK_SECONDS = 5
 @contextmanager
 def on_cluster(board: Board) -> Iterator[CheckExecutor]:
     """Ray is reached only if checks are run. Those still under way end with it."""
-    with RayClient(board.config, board.places) as client:
+    with RayClient(board.config, board.paths) as client:
         yield partial(run_remotely, board, partial(_place, client))
 
 

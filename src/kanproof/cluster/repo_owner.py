@@ -50,7 +50,7 @@ class SharedRepos(Repos):
             branch = usual_branch(board, repo)
             with board.write():
                 if of(board, repo).machine is None:
-                    change(board, repo, machine=machine_id(board.places.home), branch=branch)
+                    change(board, repo, machine=machine_id(board.paths.home), branch=branch)
 
     def path(self, repo: str) -> Path:
         return mirror_of(self._board, repo) if self.elsewhere(repo) else Path(repo)
@@ -80,14 +80,14 @@ def of(board: Board, repo: str) -> RepoOwner:
 
 
 def is_mine(board: Board, home: RepoOwner) -> bool:
-    return home.machine == machine_id(board.places.home)
+    return home.machine == machine_id(board.paths.home)
 
 
 def mirror_of(board: Board, repo: str) -> Path:
     import hashlib  # not at the top: short commands import us
 
     key = hashlib.sha256(os.fsencode(repo)).hexdigest()[:16]
-    return Path(board.places.state, "mirrors", key, Path(repo).name)
+    return Path(board.paths.state, "mirrors", key, Path(repo).name)
 
 
 def change(board: Board, repo: str, **changes: Any) -> None:

@@ -116,7 +116,7 @@ class Uploader:
             raise
         except (KanproofError, OSError) as error:
             note = f"\n[Its unfinished work stays on {self._run.host}. {one_line(str(error))}]\n"
-            log = board.places.run_log(self._run.card_id, self._run.id)
+            log = board.paths.run_log(self._run.card_id, self._run.id)
             with suppress(OSError), log.open("a", encoding="utf-8") as file:
                 file.write(note)
 
@@ -177,9 +177,9 @@ def _put(board: Board, card_id: str, name: str, content: bytes, *, afresh: bool)
 
 def clean_node(board: Board) -> None:
     """Do what `gc` would, on a machine where nobody runs it."""
-    stamp = board.places.locks / "tidied"
+    stamp = board.paths.locks / "tidied"
     is_due = not stamp.exists() or abs(time.time() - stamp.stat().st_mtime) > _CLEANING_SECONDS
-    if is_due and _is_node(board) and (lock := Lock.try_acquire(board.places.locks / "tidying")):
+    if is_due and _is_node(board) and (lock := Lock.try_acquire(board.paths.locks / "tidying")):
         with lock:
             stamp.touch()
             for card_id in _cards_here(board):
@@ -196,12 +196,12 @@ def _is_node(board: Board) -> bool:
 
 
 def _cards_here(board: Board) -> set[str]:
-    folders = (board.places.workspaces, board.places.logs(""))
+    folders = (board.paths.workspaces, board.paths.logs(""))
     return {path.name.partition(".")[0] for folder in folders for path in folder.glob("t_*")}
 
 
 def _clear(board: Board, card_id: str, card: Card | None) -> None:
-    places = board.places
+    places = board.paths
     if card:
         workspaces.remove(board, card)
     if not (card and (places.workspaces / card_id).exists()):  # else it holds what cannot be pinned

@@ -39,7 +39,7 @@ class BoardSync(Sync):
     """Through the board. One that has left its cluster is still read, but is sent nothing more."""
 
     def __init__(self, board: Board) -> None:
-        super().__init__(board.places)
+        super().__init__(board.paths)
         self._board = board
 
     def repo_for_run(self, repo: str, run: Run, cancelled: Callable[[], bool]) -> Path:
@@ -112,7 +112,7 @@ class BoardSync(Sync):
     def send_folder(self, card: Card) -> None:
         """Unless the folder here is behind the board's, or is as the board has it."""
         board = self._board
-        folder = board.places.workspaces / card.id
+        folder = board.paths.workspaces / card.id
         if board.repos.are_all_here or not folder.is_dir():
             return
         earlier = cluster.blobs_of_owner(board.db, "folder", card.id)
@@ -161,7 +161,7 @@ class BoardSync(Sync):
             if (card := cards.get(board.db, card_id)) and card.status in FINISHED:
                 with board.db.transaction():
                     cluster.delete_log(board.db, card_id, name)
-                removed += not (board.places.logs(card_id) / name).exists()
+                removed += not (board.paths.logs(card_id) / name).exists()
         return removed
 
     def _newer(self, card: Card, workspace: Workspace) -> WorkBlob | None:

@@ -340,7 +340,7 @@ def _find_job(board: Board, request: CronRequest) -> Job:
     found, shown = _matching(board, reference), one_line(reference, 80)
     if not found:
         hint = did_you_mean(shown, jobs.names(board.db)) or " `kanproof cron list` shows them all."
-        raise NotFound(f"No job '{shown}' on board {board.places.name}.{hint}")
+        raise NotFound(f"No job '{shown}' on board {board.paths.name}.{hint}")
     if len(found) > 1:
         ids = [job.id for job in found]
         raise NotFound(f"'{shown}' names {', '.join(ids[:10])}. Give one of the ids.", matches=ids)

@@ -117,7 +117,7 @@ class CourierProcess:
         if self._courier and self._courier.poll() is None:
             return
         self._let_go()
-        places = self._board.places
+        places = self._board.paths
         theirs, self._tether = os.pipe()
         try:
             self._courier = spawn_detached(

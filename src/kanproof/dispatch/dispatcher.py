@@ -226,7 +226,7 @@ class Dispatcher:
         failure_limit: int = DEFAULT_FAILURE_LIMIT,
     ) -> None:
         self._board = board
-        self._engine = engine or ForkServer(board.places)
+        self._engine = engine or ForkServer(board.paths)
         self._failure_limit = failure_limit
 
     def tick(self, *, rescuing: bool = True) -> Pass:

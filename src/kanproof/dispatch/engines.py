@@ -26,7 +26,7 @@ def open_engine(board: Board, first: Callable[[], None] | None = None) -> Iterat
     cluster is surveyed afterwards, so that the survey is fresh.
     """
     if board.config.engine == "local":
-        with ForkServer(board.places) as fork_server:
+        with ForkServer(board.paths) as fork_server:
             if first:
                 fork_server.warm_up()
                 first()

@@ -134,7 +134,7 @@ class Service:
     def __exit__(self, *_: object) -> None:
         """Checks under way are ended, and run again next time. Workers go on."""
         self._stopping.set()
-        wakeup.notify(self._board.places.wake)
+        wakeup.notify(self._board.paths.wake)
         self._thread.join()
         self._opened.close()
 

@@ -80,7 +80,7 @@ def import_hermes(path: Path, target: BoardPaths, open_board: Callable[[], Board
                     notes.add(origin.path, "Its board.json stays there. See `kanproof boards`.")
                 pending.enter_context(board.write())
                 cards = BoardImport(board, origin, notes, undo).run()
-                done.append(ImportedBoard(str(origin.path), board.places.name, cards))
+                done.append(ImportedBoard(str(origin.path), board.paths.name, cards))
             pending.enter_context(main.write())
             for profile, folder in profiles.items():
                 import_jobs(main, profile, folder, jobs, notes)

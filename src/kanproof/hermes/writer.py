@@ -156,7 +156,7 @@ class BoardImport:
         if known := cards.get(db, card.id):
             card.rules_seal = evidence.seal_for_rules(card)
             cards.table.update(db, known, **asdict(card))
-            remove_path(self._board.places.attachments(card.id))  # copies, made again on demand
+            remove_path(self._board.paths.attachments(card.id))  # copies, made again on demand
         else:
             cards.insert(db, card)
         if card.completed_at is not None:
@@ -200,7 +200,7 @@ class BoardImport:
         if not imported.runs:
             imported.warn("Its log was left out: it has no run to go with.")
             return
-        path = self._board.places.run_log(imported.card.id, imported.runs[-1].id)
+        path = self._board.paths.run_log(imported.card.id, imported.runs[-1].id)
         remove_path(path.parent)  # from an earlier import
         self._undo.callback(remove_path, path.parent)
         path.parent.mkdir(parents=True)

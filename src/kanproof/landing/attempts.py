@@ -173,7 +173,7 @@ class Attempt:
             rules,
             self._called_off.is_set,
             scratch=bench,
-            logs=self._board.places.logs(self.card.id),
+            logs=self._board.paths.logs(self.card.id),
             rules=book,
             hidden_check=self.card.hidden_check,
             base=self.candidate.onto if self.candidate else None,
@@ -224,7 +224,7 @@ class LockedWorkDir:
     @classmethod
     def try_hold(cls, board: Board, *purpose: str) -> Self | None:
         """As `try_take`, and None too while another machine that shares the board has it."""
-        places, name = board.places, _name(purpose)
+        places, name = board.paths, _name(purpose)
         duty = _name([part for part in purpose if part != places.state])  # each has its own
         tenure = LeaderLock.try_take(board, duty, Path(places.home, "locks", name))
         return cls(tenure, places.checkouts / name) if tenure else None

@@ -170,7 +170,7 @@ class _Deployer:
             return gone
         if why := self._unseen(tip, standing.accepted):
             return why
-        log = Path(board.places.state, "logs", "deploys", f"{board.now()}-{tip[:12]}.log")
+        log = Path(board.paths.state, "logs", "deploys", f"{board.now()}-{tip[:12]}.log")
         finished = self._run(tip, contained, log)
         with board.db.transaction():
             for card in contained:

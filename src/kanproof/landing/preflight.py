@@ -123,7 +123,7 @@ def _run_once(
     cancelled: Callable[[], bool],
 ) -> Preflight:
     """Of several dispatchers, one runs it, and the others take its word for a pass."""
-    places = board.places
+    places = board.paths
     while not (bench := LockedWorkDir.try_take(places, "preflight", places.state, rules.repo)):
         if cancelled():
             raise Interrupted
@@ -155,7 +155,7 @@ def _run(context: CheckContext, allow_red: bool, now: Callable[[], int]) -> Pref
     except (StorageError, ChildProcessError):
         raise  # that says nothing of the base, so it is not remembered
     except TROUBLE as trouble:
-        files.check_disk_space(context.places.state, context.landing.repo)
+        files.check_disk_space(context.paths.state, context.landing.repo)
         git_failed = isinstance(trouble, GitError) and "busy" in trouble.details
         retry_at = now() + _GIT_PAUSE if git_failed else None
         return replace(passed, failure=one_line(str(trouble)), retry_at=retry_at)

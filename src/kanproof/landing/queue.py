@@ -57,7 +57,7 @@ class MergeQueue:
         self._executor = executor
         if not self._has_tidied:
             self._has_tidied = True
-            LockedWorkDir.clear_abandoned(self._board.places)
+            LockedWorkDir.clear_abandoned(self._board.paths)
         if not (queued := self._queued()):
             return []
         self._pauses.begin_tick(queued)
@@ -109,7 +109,7 @@ class MergeQueue:
     def _open(self, target: Target, group: list[Card]) -> BranchQueue | FolderQueue | None:
         board = self._board
         if target is None:
-            bench = LockedWorkDir.try_hold(board, "folders", board.places.state)
+            bench = LockedWorkDir.try_hold(board, "folders", board.paths.state)
             return FolderQueue(board, bench, self._pauses) if bench else None
         if not any(card.moving_base_to or self._is_ours(card) for card in group):
             return None

@@ -93,7 +93,7 @@ def _load_services(board: Board) -> None:
 
 def _serve(spec: CourierSpec) -> None:
     logging.disable()  # the libraries' messages can quote an address
-    with Board(spec.places, spec.config, Actor("courier", "system"), patient=True) as board:
+    with Board(spec.paths, spec.config, Actor("courier", "system"), patient=True) as board:
         courier = Courier(board)
         if not spec.is_brief:
             _load_services(board)

@@ -36,7 +36,7 @@ def deliver(
     board: Board, sink_id: str, send: Sender, is_due: Callable[[Sink], bool] = lambda _: True
 ) -> None:
     """The cursor is read under the sink's lock, so two couriers never send the same event."""
-    with LeaderLock.take(board, f"sink {sink_id}", board.places.locks / f"sink-{sink_id}"):
+    with LeaderLock.take(board, f"sink {sink_id}", board.paths.locks / f"sink-{sink_id}"):
         while (sink := sinks.get(board.db, sink_id)) and is_due(sink):
             batch = events.after(board.db, sink.last_event_id, card_id=sink.card_id, limit=BATCH)
             try:
@@ -50,7 +50,7 @@ def deliver(
 
 
 class CourierSpec(Struct, frozen=True):
-    places: BoardPaths
+    paths: BoardPaths
     config: Config
     tether: int  # a pipe that reads as ended once the dispatcher has
     is_brief: bool  # the dispatcher is ending already

@@ -125,8 +125,8 @@ def resource_of(board: Board) -> Resource:
     """The instance is the board, so that a series outlives the process that sends it."""
     detected = Resource.create()
     ours = {
-        "service.instance.id": sha256(os.fsencode(board.places.database)).hexdigest()[:16],
-        prefixed("kanban.board"): board.places.name,
+        "service.instance.id": sha256(os.fsencode(board.paths.database)).hexdigest()[:16],
+        prefixed("kanban.board"): board.paths.name,
     }
     if str(detected.attributes["service.name"]).startswith("unknown_service"):
         ours["service.name"] = "kanproof"
@@ -142,7 +142,7 @@ class Attributes:
     """Gives names their prefix, and masks every string."""
 
     def __init__(self, board: Board) -> None:
-        self._board = board.places.name
+        self._board = board.paths.name
         self._secrets = secrets_of(board)
 
     def of(self, card: Card, ids: SpanIds | None, facts: Facts, text: dict[str, str]) -> Facts:
@@ -306,7 +306,7 @@ def _metrics(board: Board, totals: _Totals, now_ns: int) -> Iterator[sdk.Metric]
     spreads: dict[str, list[sdk.HistogramDataPoint]] = defaultdict(list)
     for series, total in (totals.counts | totals.spreads).items():
         name, label, value = series.split(" ", 2)
-        shared = {label: value, "board": board.places.name}, totals.since_ns, now_ns
+        shared = {label: value, "board": board.paths.name}, totals.since_ns, now_ns
         if isinstance(total, int):
             numbers[name].append(sdk.NumberDataPoint(*shared, total))
         else:

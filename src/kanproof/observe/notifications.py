@@ -121,7 +121,7 @@ def compose(
     def quoted(text: str, width: int) -> str:
         return "(text left out)" if is_bare else escape(one_line(mask(text, secrets), width))
 
-    payload, name = event.payload or {}, board.places.name
+    payload, name = event.payload or {}, board.paths.name
     card = cards.get(board.db, event.card_id) if event.card_id else None
     values = {
         "id": event.card_id,

@@ -250,7 +250,7 @@ _CROWDED = 0.8
 
 
 def server(board: Board) -> Iterator[Diagnosis]:
-    if not board.places.is_shared:
+    if not board.paths.is_shared:
         return
     from kanproof.store import postgres
     from kanproof.util import postgres_url
@@ -277,9 +277,9 @@ def cluster(board: Board) -> Iterator[Diagnosis]:
     from kanproof.cluster.engine import NodeMonitor
     from kanproof.cluster.ray_client import RayClient
 
-    if not board.places.is_shared:
+    if not board.paths.is_shared:
         raise InvalidConfig(NEEDS_POSTGRES)
-    with RayClient(board.config, board.places) as link:
+    with RayClient(board.config, board.paths) as link:
         survey = NodeMonitor(link).look_well(board)
     if survey.fault:
         yield from_refusal("error", "cluster", survey.fault, "Start it.")
@@ -397,12 +397,12 @@ def _state_folder(config: Config) -> Iterator[Diagnosis]:
 
 def _board(config: Config, locate: Callable[[Config], BoardPaths]) -> Iterator[Diagnosis]:
     with Board(locate(config), config, Actor("doctor", "system")) as board:
-        path = board.places.database
+        path = board.paths.database
         if problems := board.db.integrity_problems():
             message = f"{path} is damaged: {'; '.join(problems[:3])}."
             yield Diagnosis("error", "board", message, "Run `kanproof restore BACKUP`.")
             return
-        yield Diagnosis("ok", "board", f"{board.places.name}, at {path}, is intact")
+        yield Diagnosis("ok", "board", f"{board.paths.name}, at {path}, is intact")
         yield from server(board)
         with board.read():
             yield from holds(board)

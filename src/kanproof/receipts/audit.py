@@ -109,7 +109,7 @@ class BoardAudit:
 
         Its logs show that, whatever else went with its row: only `archive --rm` removes them.
         """
-        return card_id not in self.cards and self._board.places.logs(card_id).is_dir()
+        return card_id not in self.cards and self._board.paths.logs(card_id).is_dir()
 
     def is_fresh(self, card: Card) -> bool:
         return self._board.now() - card.updated_at < SIGNING_SECONDS

@@ -28,7 +28,7 @@ class Rerunner(Struct, frozen=True):
 
     config: Config
     config_was_named: bool
-    places: BoardPaths
+    paths: BoardPaths
     board: Board | None  # which alone has the hidden checks
     announce: Callable[[str], None]
 
@@ -75,7 +75,7 @@ class Rerunner(Struct, frozen=True):
         context = CheckContext(
             landing=rules,
             config=self.config,
-            places=self.places,
+            paths=self.paths,
             hidden=tuple(hidden_paths(self.board)) if self.board else (),
             hidden_check=hidden_check,
         )

@@ -140,6 +140,6 @@ class ReceiptSigner:
 
 
 def publish(board: Board, receipt: StoredReceipt) -> None:
-    with LeaderLock.take(board, "notes", Path(board.places.home, "locks", "notes")):
+    with LeaderLock.take(board, "notes", Path(board.paths.home, "locks", "notes")):
         write_note(Path(receipt.repo), receipt.landed, receipt.envelope)
     mark_noted(board, receipt)

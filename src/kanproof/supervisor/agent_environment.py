@@ -133,7 +133,7 @@ class AgentEnvironment(Struct, frozen=True):
     def _state(self) -> Path:
         """A reviewer must not inherit the worker's conversation, or anything that it planted."""
         is_work = _does_card(self.run, self.lane)
-        return self.board.places.agent_state(self.card.id) if is_work else self._private / "state"
+        return self.board.paths.agent_state(self.card.id) if is_work else self._private / "state"
 
     def environment(self) -> dict[str, str]:
         card, folder = self.card, self.station.folder
@@ -144,13 +144,13 @@ class AgentEnvironment(Struct, frozen=True):
             "TASK": card.id,
             "RUN_ID": str(self.run.id),
             "WORKSPACE": str(folder),
-            "BOARD": self.board.places.name,
+            "BOARD": self.board.paths.name,
             "BRANCH": card.branch_name or "",
         }
         for prefix in ("KANPROOF_", "HERMES_KANBAN_"):
             env |= {prefix + name: value for name, value in shared.items()}
         env |= differences.worker_variables(card, self.lane)
-        env |= sinks.worker_telemetry_environment(self.run, self.board.places.name, env)
+        env |= sinks.worker_telemetry_environment(self.run, self.board.paths.name, env)
         if self.station.code:
             env["KANPROOF_CODE"] = str(self.station.code)
         return env | {
@@ -185,7 +185,7 @@ class AgentEnvironment(Struct, frozen=True):
 
     def _lane_files(self) -> list[Path]:
         if self.lane.command:
-            return scripts_started_by([*self.lane.command, *self.lane.args], self.board.places)
+            return scripts_started_by([*self.lane.command, *self.lane.args], self.board.paths)
         return []
 
     def money_left(self, used: Usage | None) -> float | None:

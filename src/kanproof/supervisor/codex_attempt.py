@@ -229,7 +229,7 @@ class CodexAttempt:
         self.record = DelegationRecord(mode=order.mode, worktree=str(self._folder), branch=branch)
         self.checkout = CodexCheckout(host.workspace, self._folder, branch, start)
         self.checks = list(dict.fromkeys([*task_prompt.open_checks(board, card), *order.verify]))
-        self.log = board.places.logs(card.id) / f"run-{run.id}-codex-{number}.log"
+        self.log = board.paths.logs(card.id) / f"run-{run.id}-codex-{number}.log"
         self.change: Change | None = None
         self.turns = 0
         self.trouble: LaneTrouble | None = None

@@ -35,7 +35,7 @@ class RunSpec(Struct, frozen=True):
     It holds secrets, so it goes by stdin or inside a call, and never into a log.
     """
 
-    places: BoardPaths
+    paths: BoardPaths
     config: Config
     run_id: int
     deputy: keys.DelegatedKey | None = None  # a key for this run alone, for a node to seal with
@@ -44,7 +44,7 @@ class RunSpec(Struct, frozen=True):
 
     @staticmethod
     def of(board: Board, run: Run) -> "RunSpec":
-        return RunSpec(board.places, RunSpec.settings(board), run.id)
+        return RunSpec(board.paths, RunSpec.settings(board), run.id)
 
     @staticmethod
     def settings(board: Board) -> Config:
@@ -53,18 +53,18 @@ class RunSpec(Struct, frozen=True):
 
     def here(self) -> "RunSpec":
         """The same, with this machine's state folder."""
-        return replace(self, places=own_paths(self.places))
+        return replace(self, paths=own_paths(self.paths))
 
     def start_supervisor(self) -> "subprocess.Popen[bytes]":
         """Start one as our own child, for a cluster task that must watch it.
 
         It inherits the run's lock, so a slow start is never taken for a death.
         """
-        with Lock.acquire(self.places.run_lock(self.run_id)) as lock:
+        with Lock.acquire(self.paths.run_lock(self.run_id)) as lock:
             return spawn_detached(
                 own_command("kanproof.supervisor"),
                 stdin=msgspec.json.encode(replace(self, lock=lock.fileno())),
-                stderr=self.places.supervisors_log,
+                stderr=self.paths.supervisors_log,
                 pass_fds=[lock.fileno()],
             )
 
@@ -86,7 +86,7 @@ class ForkServer:
     def start(self, spec: RunSpec) -> None:
         """The run's lock is sent with the spec, so it is held until a supervisor has both."""
         with (
-            Lock.acquire(spec.places.run_lock(spec.run_id)) as lock,
+            Lock.acquire(spec.paths.run_lock(spec.run_id)) as lock,
             tempfile.TemporaryFile(dir=self._places.state) as spec_file,
         ):
             spec_file.write(msgspec.json.encode(spec))
@@ -133,7 +133,7 @@ def fork_for_each(connection: socket.socket) -> RunSpec | None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so the kernel reaps them
     _preload()
     for spec in _received(connection):
-        if spec.places.is_shared:
+        if spec.paths.is_shared:
             import_module("kanproof.store.postgres")
         gc.freeze()  # or a child's collector would touch, and so copy, every page
         if os.fork() == 0:

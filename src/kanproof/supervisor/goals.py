@@ -75,7 +75,7 @@ class GoalReview:
             ):
                 server.secrets = command.secrets
                 server.start(self._overrides())
-                log = board.places.logs(card.id) / f"run-{run.id}-judge.log"
+                log = board.paths.logs(card.id) / f"run-{run.id}-judge.log"
                 ended = launcher.run_helper(
                     session, command, log, lambda: cancelled() or time.monotonic() > self._leave_by
                 )

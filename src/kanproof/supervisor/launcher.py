@@ -41,7 +41,7 @@ def agent_command(
     """A launch in the sandbox, with its lane's grants, and with no sight of hidden checks."""
     rights = confine(
         board.config,
-        board.places,
+        board.paths,
         workdir=workdir,
         private=private,
         repo=repo,
@@ -153,7 +153,7 @@ def final_message(board: Board, run: Run, ended: WorkerExit) -> str:
     """An agent's last message, or how a plain program's output ended."""
     if ended.last_message is not None:
         return ended.last_message
-    output = read_log(board.places.run_log(run.card_id, run.id), _LAST_OUTPUT_BYTES)
+    output = read_log(board.paths.run_log(run.card_id, run.id), _LAST_OUTPUT_BYTES)
     return printable(output.decode(errors="replace")).strip()
 
 

@@ -35,19 +35,19 @@ def supervise(orders: RunSpec) -> None:
         kernel.die_with(orders.dies_with)
     keys.act_as(orders.deputy)
     # The lock comes first: from the moment the run is begun, its absence means our death.
-    path = orders.places.run_lock(orders.run_id)
+    path = orders.paths.run_lock(orders.run_id)
     with Lock(orders.lock) if orders.lock else Lock.acquire(path) as lock:
         # Where the board cannot be reached or written, the dispatcher gives the launch up.
         with suppress(StorageError):
             _take_over(orders, lock)
-        remove_path(orders.places.run(orders.run_id))
+        remove_path(orders.paths.run(orders.run_id))
 
 
 def _take_over(orders: RunSpec, lock: Lock) -> None:
-    with Board(orders.places, orders.config, Actor("supervisor", "system"), patient=True) as board:
+    with Board(orders.paths, orders.config, Actor("supervisor", "system"), patient=True) as board:
         asked_at = kernel.uptime()
         if run := exits.begin(board, orders.run_id):
-            with (SharedLease if board.places.is_shared else Lease)(board, run, asked_at) as lease:
+            with (SharedLease if board.paths.is_shared else Lease)(board, run, asked_at) as lease:
                 supervisor = Supervisor(board, run, lock, lease)
                 ended = supervisor.attend()
                 _clear_all_but_lock(run)

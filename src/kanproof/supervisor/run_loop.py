@@ -99,7 +99,7 @@ class RunLoop:
         command = environment.command(session.launch)
         self._server.secrets = command.secrets
         self._watchdog.start_clock()
-        log = board.places.run_log(run.card_id, run.id)
+        log = board.paths.run_log(run.card_id, run.id)
         ended = self._launcher.run_turn(
             session, command, log, self._watchdog, partial(self._note_start, assignment.model)
         )

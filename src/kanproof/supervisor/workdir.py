@@ -45,7 +45,7 @@ def prepare(
 
 def code_folder(board: Board, card: Card) -> Path:
     """The same in each run, since some agents find their conversation by its folder."""
-    return board.places.checkouts / f"base-{card.id}"
+    return board.paths.checkouts / f"base-{card.id}"
 
 
 def for_review(

@@ -20,7 +20,7 @@ _SHARED_SECONDS = 1.0
 class ConnectionPool:
     def __init__(self, board: Board) -> None:
         self._board = board
-        threads = _POSTGRES_THREADS if board.places.is_shared else _THREADS
+        threads = _POSTGRES_THREADS if board.paths.is_shared else _THREADS
         self._threads = ThreadPoolExecutor(threads, "web-pool")
         self._boards: dict[int, Board] = {}  # by thread
         self._shared: dict[Hashable, asyncio.Task[bytes]] = {}
@@ -41,7 +41,7 @@ class ConnectionPool:
     @contextmanager
     def listening(self, on_write: Callable[[], None]) -> Iterator[None]:
         """Call `on_write` from the event loop whenever PostgreSQL reports a write."""
-        if not self._board.places.is_shared:
+        if not self._board.paths.is_shared:
             yield
             return
         loop = asyncio.get_running_loop()

@@ -39,13 +39,13 @@ def log(board: Board, request: LogQuery) -> Log:
 
 def read(board: Board, card_id: str, name: str, tail: int | None = None) -> bytes:
     """From the file where this machine has it."""
-    here = read_log(board.places.logs(card_id) / name, tail)
+    here = read_log(board.paths.logs(card_id) / name, tail)
     return here or cluster.read_log(board.db, card_id, name, tail)
 
 
 def _logs(board: Board, card: Card) -> Iterator[tuple[str, str]]:
     """The heading and name of each, whether this machine has the file or only the board does."""
-    here = (path.name for path in board.places.logs(card.id).glob("*.log"))
+    here = (path.name for path in board.paths.logs(card.id).glob("*.log"))
     names = sorted({*here, *cluster.log_names(board.db, card.id)}, key=lambda n: (len(n), n))
     failed: dict[int | None, list[CheckResult]] = {}
     run_id = None
@@ -55,7 +55,7 @@ def _logs(board: Board, card: Card) -> Iterator[tuple[str, str]]:
         elif isinstance(fact, CheckResult) and fact.result != "pass" and fact.log:
             failed.setdefault(run_id, []).append(fact)
     for run in runs.of_card(board.db, card.id):
-        yield f"run {run.id} ({run.lane})", board.places.run_log(card.id, run.id).name
+        yield f"run {run.id} ({run.lane})", board.paths.run_log(card.id, run.id).name
         yield from _of_helpers(names, run.id)
         for result in failed.get(run.id, ()):
             heading = f"check {result.check.name} on the work of run {run.id}: {result.result}"

@@ -70,7 +70,7 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
     seen = _completable(board, request.task_id)
     claimed = artifacts.gather(request.created_cards, request.created_artifacts, request.artifacts)
     checked = artifacts.check(board, seen, claimed, summary or result)
-    files = artifacts.read_files(seen, request.artifacts, board.places.database)
+    files = artifacts.read_files(seen, request.artifacts, board.paths.database)
     hand_in = take_hand_in(board, seen, for_review=request.request_review)
     review = gate(seen, hand_in, summary or result or "")
 

@@ -155,7 +155,7 @@ def summary(board: Board, request: Request) -> Summary:
         tallies = {(status, bool(is_it)): n for status, is_it, n in pages.tallies(board.db)}
         spent = reported_costs(tiler.reasons.capacity.spending)
         return Summary(
-            board=board.places.name,
+            board=board.paths.name,
             cards=sum(tallies.values()),
             verified=tallies.get(("done", True), 0),
             unproven=tallies.get(("done", False), 0),

@@ -80,7 +80,7 @@ def record_trial(
     for fact in results:
         _append(board, card, fact)
         if fact.log:
-            board.sync.send_log(card.id, board.places.logs(card.id) / fact.log)
+            board.sync.send_log(card.id, board.paths.logs(card.id) / fact.log)
         board.emit(
             "check_finished",
             card,

@@ -43,7 +43,7 @@ def context_for(
     return CheckContext(
         landing=landing or Landing(repo=""),
         config=board.config,
-        places=board.places,
+        paths=board.paths,
         cancelled=cancelled,
         hidden=tuple(hidden_paths(board)),
         **fields,
@@ -56,7 +56,7 @@ def context_for_run(board: Board, card: Card, cancelled: Callable[[], bool]) -> 
     if card.is_code:
         repo = str(board.repos.path(str(card.repo)))
         landing = replace(board.landing_for(card) or Landing(repo=repo), repo=repo)
-    return context_for(board, landing, cancelled, scratch=board.places.run(board.actor.run_id or 0))
+    return context_for(board, landing, cancelled, scratch=board.paths.run(board.actor.run_id or 0))
 
 
 def first_failure(
@@ -77,7 +77,7 @@ def first_failure(
     checks = [Check(OWN_CHECK, command) for command in commands]
     try:
         if commit is None:
-            folder = folder_path(board.places, card)
+            folder = folder_path(board.paths, card)
             return _first_failure((run_in_folder(context, folder, check) for check in checks), {})
         with fresh_checkout(context.with_rules_of(commit), commit) as (checkout, runner):
             return _first_failure(run_each(checkout, runner, checks), known or {})

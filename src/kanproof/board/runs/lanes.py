@@ -105,7 +105,7 @@ class Capacity:
                 "Install it, or mend the lane in kanproof.toml."
             )
         repo = config.landing.repo if config.landing else None
-        if full := files.disk_shortage(self._board.places.state, repo):
+        if full := files.disk_shortage(self._board.paths.state, repo):
             return full
         if pause := self.pause(name):
             return describe_pause(pause)

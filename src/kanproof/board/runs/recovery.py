@@ -31,7 +31,7 @@ def renew_lease(board: Board, run_id: int) -> bool:
     """Where other machines may have acted on it, a lease that has lapsed stays lapsed."""
     with board.db.transaction():  # not `write`: a renewal is no reason to wake anyone
         run = runs.get(board.db, run_id)
-        if board.places.is_shared and (lease_has_expired(board, run) or not run.live):
+        if board.paths.is_shared and (lease_has_expired(board, run) or not run.live):
             return False
         runs.update(board.db, run, lease_expires_at=board.now() + run.lease_seconds)
     return True
@@ -47,7 +47,7 @@ def marker(run: Run) -> str:
 
 
 def is_here(board: Board, run: Run) -> bool:
-    return not board.places.is_shared or run.machine == starts.machine(board)
+    return not board.paths.is_shared or run.machine == starts.machine(board)
 
 
 def close_lost_runs(board: Board) -> None:
@@ -75,7 +75,7 @@ def close_if_lost(board: Board, run: Run) -> bool:
     kill_orphans(marker(run))
     detail = "Its supervisor was killed, or the machine restarted."
     # As the other machines would have it, had one of them come first.
-    excused = board.places.is_shared and (
+    excused = board.paths.is_shared and (
         board.config.engine == "ray" or lease_has_expired(board, run)
     )
     exits.record(board, run.id, WorkerExit(kind="unknown", detail=detail, machine_lost=excused))

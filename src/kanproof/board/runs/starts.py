@@ -22,12 +22,12 @@ LAUNCH_SECONDS, DISTANT_LAUNCH_SECONDS, PLACED_SECONDS = 10, 60, 300
 
 def machine(board: Board) -> str | None:
     """This machine, where there can be others."""
-    return machine_id(board.places.home) if board.places.is_shared else None
+    return machine_id(board.paths.home) if board.paths.is_shared else None
 
 
 def location_fields(board: Board, run: Run) -> dict[str, Any]:
     """The fields of a run that this machine holds."""
-    directory = str(board.places.run(run.id))
+    directory = str(board.paths.run(run.id))
     return {"host": platform.node(), "machine": machine(board), "directory": directory}
 
 
@@ -115,7 +115,7 @@ def _check_claimable(board: Board, card: Card) -> None:
 
 def _claim(board: Board, card: Card, run: Run) -> None:
     is_own = card.workspace_kind != "dir"
-    path = str(board.places.workspaces / card.id) if is_own else card.workspace_path
+    path = str(board.paths.workspaces / card.id) if is_own else card.workspace_path
     transitions.move(
         board,
         card,

@@ -54,7 +54,7 @@ def prepare(
     is_mirror, rules = str(repo) != rules.repo, replace(rules, repo=str(repo))
 
     def set_up(folder: Path) -> None:
-        log = board.places.logs(card.id) / f"run-{run.id}-setup.log"
+        log = board.paths.logs(card.id) / f"run-{run.id}-setup.log"
         run_setup(context_for(board, rules, cancelled or (lambda: False)), folder, log)
 
     own_files = [board.config.path, *(memos.PLAN_FILES.get(board.db) or ())]
@@ -136,7 +136,7 @@ def remove(board: Board, card: Card) -> bool:
 
 def clones_here(board: Board) -> list[str]:
     """The ids of the code cards that have a workspace on this machine."""
-    names = {path.name for path in board.places.workspaces.glob("*")}
+    names = {path.name for path in board.paths.workspaces.glob("*")}
     return [name for name in names if f"{name}.host" in names]
 
 
@@ -153,12 +153,12 @@ def remove_landed(board: Board, card_id: str) -> None:
             return
         hand_in = evidence.latest_hand_in(board.db, card.id)
         workspace = workspace_of(board, card)
-        if not (hand_in and hand_in.commit) or workspace.path != board.places.workspaces / card.id:
+        if not (hand_in and hand_in.commit) or workspace.path != board.paths.workspaces / card.id:
             return
         if _has_claimed_files_of_its_own(board, card, workspace, hand_in.commit):
             return
         if workspaces.remove_landed(workspace, hand_in.commit, rules.copy):
-            remove_path(board.places.agent_state(card.id))
+            remove_path(board.paths.agent_state(card.id))
 
 
 def _has_claimed_files_of_its_own(
@@ -179,13 +179,13 @@ def _has_claimed_files_of_its_own(
 
 def _removal_lock(board: Board) -> Lock:
     """Without it, two would pull files from each other."""
-    return Lock.acquire(board.places.locks / "removing")
+    return Lock.acquire(board.paths.locks / "removing")
 
 
 def _remove(board: Board, card: Card) -> bool:
-    remove_path(board.places.agent_state(card.id))
-    path = board.places.workspaces / card.id
-    if card.workspace_kind == "dir" or folder_path(board.places, card) != path:
+    remove_path(board.paths.agent_state(card.id))
+    path = board.paths.workspaces / card.id
+    if card.workspace_kind == "dir" or folder_path(board.paths, card) != path:
         return False
     was_there = path.exists()
     if card.is_code:  # even with no folder, there may be pins to let go of
@@ -199,7 +199,7 @@ def _remove(board: Board, card: Card) -> bool:
 
 def _seat(board: Board, card: Card) -> None:
     """The card says where its workspace is now, which is on the machine of its latest run."""
-    if card.workspace_path != (path := str(folder_path(board.places, card))):
+    if card.workspace_path != (path := str(folder_path(board.paths, card))):
         with board.write():
             board.change(card, workspace_path=path)
 
@@ -216,7 +216,7 @@ def _rules(board: Board, card: Card) -> Landing:
 
 def workspace_of(board: Board, card: Card) -> Workspace:
     return Workspace(
-        path=folder_path(board.places, card),
+        path=folder_path(board.paths, card),
         repo=board.repos.path(str(card.repo)),
         base=str(card.base),
         branch=str(card.branch_name),
@@ -256,14 +256,14 @@ def gc(board: Board, request: Collect) -> Collected:
                 undelivered.update(behind)
             else:
                 removed.events += events.prune(board.db, card_id, before)
-        for log in board.places.logs(card_id).glob("*.log"):
+        for log in board.paths.logs(card_id).glob("*.log"):
             with suppress(FileNotFoundError):  # another `gc` came first
                 if log.stat().st_mtime < now - request.log_retention_days * _DAY:
                     log.unlink()
                     removed.logs += 1
         if is_over(card):
             removed.workspaces += remove(board, card)
-            if card.is_code and (path := board.places.workspaces / card_id).exists():
+            if card.is_code and (path := board.paths.workspaces / card_id).exists():
                 removed.warnings.append(
                     f"{path} is kept, as it may hold work that cannot be pinned, such as a stash "
                     "or another branch. Take what you need, and delete the folder."
@@ -280,5 +280,5 @@ def gc(board: Board, request: Collect) -> Collected:
 def remove_files(board: Board, card: Card) -> None:
     remove(board, card)
     board.sync.forget(card.id)
-    remove_path(board.places.logs(card.id))
-    remove_path(board.places.attachments(card.id))
+    remove_path(board.paths.logs(card.id))
+    remove_path(board.paths.attachments(card.id))
