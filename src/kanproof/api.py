@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import msgspec
 
-from kanproof.board import operations, registry, relocation, run_flags
+from kanproof.board import operations, registry, relocation
 from kanproof.board.context import Board
 from kanproof.model.errors import Forbidden
 from kanproof.model.lifecycle import DISPATCHER, Actor
@@ -44,7 +44,7 @@ def open_board(config: Config, *, db: str | None = None, board: str | None = Non
         registry.locate(config, db=db, board=board), config, Actor(user_name(), "person")
     )
     relocation.follow_project(opened)
-    run_flags.restore(opened)
+    opened.config = opened.run_flags().apply_to(config)
     return opened
 
 

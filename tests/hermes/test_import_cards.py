@@ -1,12 +1,15 @@
 """What each status, link and workspace becomes."""
 
 import time
+from contextlib import closing
 
 import apsw
 import pytest
 
+from kanproof import api
 from kanproof.board import registry
 from kanproof.model.settings import Config
+from kanproof.observe import report
 from tests.support.boards import open_board
 from tests.support.hermes_homes import THEN, Home, files_under, look_at_everything, warned, write
 from tests.support.project import ask, card, cli, create
@@ -82,6 +85,27 @@ def test_an_edit_to_an_imported_card_still_shows(home):
     connection.execute("UPDATE cards SET status = 'ready'")
     connection.close()
     assert [each["kind"] for each in cli("audit", "--json").json["findings"]] == ["board_edited"]
+
+
+@pytest.mark.sqlite_only
+@pytest.mark.parametrize(
+    ("status", "edit", "is_finished"),
+    [
+        ("done", "reason = 'Other words.'", True),
+        ("done", "verified = 1, landed_commit = 'abc'", False),
+        ("ready", "status = 'done'", False),
+    ],
+)
+def test_code_that_was_done_in_hermes_is_finished(home, project, status, edit, is_finished):
+    project.repo()
+    home.card("t_1", status, workspace_kind="worktree")
+    home.bring()
+    with api.open_board(Config()) as board:
+        with closing(apsw.Connection(board.paths.database)) as connection:
+            connection.execute(f"UPDATE cards SET {edit}")
+        built = report.build(board)
+    assert [each.workspace_kind for each in built.cards] == ["worktree"]
+    assert built.is_finished == is_finished
 
 
 def test_the_newest_card_keeps_a_shared_idempotency_key(home):

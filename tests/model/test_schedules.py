@@ -7,8 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kanproof.model.errors import InvalidInput, KanproofError
-from kanproof.model.schedules import firings, next_firing, parse_iso, parse_schedule, parse_time
-from kanproof.model.zones import format_moment, zone_name
+from kanproof.model.schedules import (
+    firings,
+    format_moment,
+    next_firing,
+    parse_iso,
+    parse_schedule,
+    parse_time,
+    zone_name,
+)
 
 NOW = int(datetime(2030, 1, 1, 12, tzinfo=UTC).timestamp())  # a Tuesday
 

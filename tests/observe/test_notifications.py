@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
+from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.board.proof import landing
 from kanproof.cli import parsing, verbs
@@ -57,6 +58,21 @@ def test_each_card_that_needs_a_person_says_what_to_type(harness, sink):
         assert commands
         for name, rest in map(parsing.split, map(shlex.split, commands)):
             parsing.parse(verbs.find(name), rest)
+
+
+def test_only_a_block_that_offers_work_asks_for_approval(harness, sink):
+    do(harness.person, "subscribe", url=sink.hook)
+    offered = block(harness, "Review-Required: the wording")
+    system, held, stopped = harness.system, harness.create(), harness.create()
+    with harness.system.write():
+        transitions.hold_for_person(system, system.card(held), "it holds a secret")
+        transitions.block_for_person(system, system.card(stopped), "review-required: no")
+    post(harness.system)
+    assert sink.titles == [
+        f"{offered} awaits your approval",
+        f"{held} awaits your approval",
+        f"{stopped} is blocked",
+    ]
 
 
 def test_a_subscription_is_filtered_by_card_and_by_event(harness, sink):

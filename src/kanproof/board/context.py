@@ -6,6 +6,8 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any, Self
 
+from msgspec import Struct
+
 from kanproof.board.machines import Repos, Sync
 from kanproof.model.cards import Card, Event
 from kanproof.model.errors import Forbidden, InvalidInput, NotFound, StaleRun
@@ -16,12 +18,30 @@ from kanproof.model.runs import Run
 from kanproof.model.settings import Config, Landing
 from kanproof.model.text import require_text
 from kanproof.process import wakeup
-from kanproof.store import cards, events, runs, schema
+from kanproof.store import cards, events, memos, runs, schema
 from kanproof.store.database import Database
 from kanproof.util.paths import BoardPaths
 
 # Or `cancel ID not a bug` would also cancel the card whose id starts with "a".
 _SHORTEST_BARE_PREFIX = 4
+
+
+class RunFlags(Struct, frozen=True):
+    """The `--agent` and `--check` of `run`, which stay on the board until its work is finished.
+
+    Otherwise carrying on with a plain `run`, or a daemon, would land cards without that check.
+    """
+
+    agent: str | None = None
+    check: str | None = None
+
+    def apply_to(self, config: Config) -> Config:
+        if self == RunFlags():
+            return config
+        from kanproof.config import loading
+
+        config = loading.with_agent(config, self.agent) if self.agent else config
+        return loading.with_check(config, self.check) if self.check else config
 
 
 class Board:
@@ -150,6 +170,14 @@ class Board:
             return landing
         return None if card.config_path else Landing(repo=card.repo)
 
+    def run_flags(self) -> RunFlags:
+        return self._run_flags_memo().get(self.db) or RunFlags()
+
+    def store_run_flags(self, flags: RunFlags) -> None:
+        if flags != self.run_flags():
+            with self.write():
+                self._run_flags_memo().put(self.db, flags)
+
     def emit(
         self, kind: EventKind, card: Card | None, /, *, run: Run | None = None, **payload: Any
     ) -> None:
@@ -175,6 +203,9 @@ class Board:
         """Change anything but a card's status, which only `moves.move` writes."""
         assert "status" not in changes
         cards.update(self.db, card, updated_at=self.now(), **changes)
+
+    def _run_flags_memo(self) -> memos.Memo[RunFlags]:
+        return memos.Memo("flags", RunFlags).of(self.config.path)
 
     def _resolve(self, reference: str) -> str:
         if by_key := cards.id_by_key(self.db, reference):

@@ -72,11 +72,11 @@ def move(
 
 def hold_for_person(board: Board, card: Card, why: str) -> None:
     """Keep the hand-in from going on until a person approves it."""
-    block_for_person(board, card, f"{REVIEW_REQUIRED} {why}")
+    block_for_person(board, card, f"{REVIEW_REQUIRED} {why}", for_review=True)
 
 
-def block_for_person(board: Board, card: Card, reason: str) -> None:
-    payload = {"reason": reason, "kind": None}
+def block_for_person(board: Board, card: Card, reason: str, *, for_review: bool = False) -> None:
+    payload = {"reason": reason, "kind": None, "for_review": for_review}
     move(board, card, "block", "blocked", "blocked", payload, reason=reason, needs_person=True)
 
 

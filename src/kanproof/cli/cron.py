@@ -178,8 +178,7 @@ def tick(cli: Invocation, args: Namespace) -> None:
 )
 def preview(cli: Invocation, args: Namespace) -> None:
     """Print when a schedule would fire, as a JSON list."""
-    from kanproof.model.schedules import firings, parse_iso, parse_schedule
-    from kanproof.model.zones import format_moment
+    from kanproof.model.schedules import firings, format_moment, parse_iso, parse_schedule
 
     if not 1 <= args.count <= _LONGEST_PREVIEW:
         raise InvalidInput(f"--count must be from 1 to {_LONGEST_PREVIEW}.")

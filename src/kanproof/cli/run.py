@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from kanproof.board import run_flags
-from kanproof.board.context import Board
+from kanproof.board.context import Board, RunFlags
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import arg, flag, verb
@@ -163,7 +162,7 @@ def run(cli: Invocation, args: Namespace) -> int:
         return output.INTERRUPTED
     built = reports.build(board)
     if built.is_finished:
-        run_flags.drop(board)
+        board.store_run_flags(RunFlags())
     cli.answer(built, lambda: "\n" + render(built))
     return 0 if built.is_finished else UNFINISHED
 
@@ -179,7 +178,7 @@ def _configure(cli: Invocation, args: Namespace) -> list[str]:
             read_plan(Path(args.plan).expanduser())  # a bad plan must leave no config behind
         written = write_config(Path.cwd(), agent=args.agent, check=args.check)
         cli.config, said = written.config, written.lines()
-    said += run_flags.give(cli.board, cli.config, agent=args.agent, check=args.check)
+    said += _apply_run_flags(cli, args)
     if not cli.board.config.lanes:
         raise InvalidConfig(
             f"{cli.config.path} has no lane, so nothing can do the work. Give --agent (claude, "
@@ -187,6 +186,18 @@ def _configure(cli: Invocation, args: Namespace) -> list[str]:
         )
     cli.warn_all(cli.config.warnings)
     return said
+
+
+def _apply_run_flags(cli: Invocation, args: Namespace) -> list[str]:
+    """Store `--agent` and `--check` over earlier values. Return a line for each flag in force."""
+    board, stored = cli.board, cli.board.run_flags()
+    flags = RunFlags(args.agent or stored.agent, args.check or stored.check)
+    board.config = flags.apply_to(cli.config)
+    if board.config == cli.config:  # the file already says the same
+        flags = RunFlags()
+    board.store_run_flags(flags)
+    named = (("--agent", flags.agent), ("--check", flags.check))
+    return [f"Using {name} '{value}' until the work is finished." for name, value in named if value]
 
 
 def _interrupted(board: Board) -> str:

@@ -397,7 +397,7 @@ def _view(board: Board, job: Job) -> View:
 
 
 def _iso(job: Job, moment: int | None) -> str | None:
-    from kanproof.model.zones import format_moment
+    from kanproof.model.schedules import format_moment
 
     return None if moment is None else format_moment(moment, job.schedule.tz)
 

@@ -24,8 +24,13 @@ from kanproof.hermes.writer import Action, BoardImport, ImportCounts, ImportReco
 from kanproof.model.cards import Card, Job, Schedule
 from kanproof.model.errors import InvalidInput, LimitExceeded
 from kanproof.model.limits import BODY_BYTES, CONFIG_BYTES, NOTE_BYTES, TITLE_BYTES
-from kanproof.model.schedules import next_firing, parse_iso, parse_schedule
-from kanproof.model.zones import format_moment, zone_name
+from kanproof.model.schedules import (
+    format_moment,
+    next_firing,
+    parse_iso,
+    parse_schedule,
+    zone_name,
+)
 from kanproof.store import jobs
 from kanproof.util.paths import BoardPaths
 from kanproof.util.untrusted_folders import remove_path

@@ -13,7 +13,7 @@ from kanproof.board import sinks as board_sinks
 from kanproof.board.context import Board
 from kanproof.board.sinks import configured_url
 from kanproof.board.subscriptions import DEFAULT_TOPICS, Topic
-from kanproof.model.cards import REVIEW_REQUIRED, Event
+from kanproof.model.cards import Event
 from kanproof.model.events import FAILURES, EventKind
 from kanproof.model.text import count_of, one_line
 from kanproof.observe import report
@@ -94,7 +94,7 @@ def topics_of(event: Event) -> list[Topic]:
     """The most specific comes first."""
     payload = event.payload or {}
     topics = [_TOPICS.get(event.kind), _TOPICS_BY_STATUS.get(payload.get("to_status"))]
-    if event.kind == "blocked" and str(payload.get("reason")).lower().startswith(REVIEW_REQUIRED):
+    if event.kind == "blocked" and payload.get("for_review"):
         topics.insert(0, "awaiting_approval")
     if "to_status" in payload:
         topics.append("status")

@@ -9,8 +9,8 @@ from kanproof.board import next_actions, verdicts, views
 from kanproof.board.context import Board
 from kanproof.board.proof import landing, tracking
 from kanproof.board.wait_reasons import WaitReasons
-from kanproof.model.cards import DONE_IN_HERMES, FINISHED, Card
-from kanproof.store import cards
+from kanproof.model.cards import FINISHED, Card
+from kanproof.store import cards, evidence
 
 Section = Literal["verified", "unproven", "needs_you", "waiting", "cancelled"]
 SECTIONS: tuple[Section, ...] = get_args(Section)
@@ -21,6 +21,7 @@ class ReportedCard(views.CardView, kw_only=True):
     commands: list[str]  # what a person can type next
     remarks: list[str]
     held_detail: str | None  # preformatted: what was found against a held hand-in
+    done_in_hermes: bool
 
 
 class Report(Struct, kw_only=True):
@@ -34,7 +35,7 @@ class Report(Struct, kw_only=True):
         return all(
             card.section in ("verified", "cancelled")
             or (card.section == "unproven" and card.workspace_kind != "worktree")
-            or (card.section == "unproven" and card.reason == DONE_IN_HERMES)
+            or (card.section == "unproven" and card.done_in_hermes)
             for card in self.cards
         )
 
@@ -69,7 +70,15 @@ def _entry(board: Board, card: Card, reasons: WaitReasons) -> ReportedCard:
         commands=[f"kanproof {command}" for command in commands],
         remarks=next_actions.notes_on(board, card),
         held_detail=landing.held_detail(board, card),
+        done_in_hermes=_is_done_in_hermes(board, card),
     )
+
+
+def _is_done_in_hermes(board: Board, card: Card) -> bool:
+    """Only an import seals a card as done with nothing handed in or landed."""
+    if card.status != "done" or card.hand_in_id or card.landed_commit:
+        return False
+    return bool(evidence.sealer_of_done(board.db, card))
 
 
 def _section(card: Card, commands: list[str], is_reverted: bool) -> Section:

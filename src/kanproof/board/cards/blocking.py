@@ -75,7 +75,7 @@ def _block(
         "block",
         "blocked",
         "blocked",
-        payload,
+        payload | {"for_review": for_review},
         ending=ending,
         reason=notes.as_reason(reason or f"{board.actor.name} blocked it."),
         block_kind=kind,
