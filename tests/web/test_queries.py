@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from kanproof import api
 from kanproof.api import connect
-from kanproof.board.pages import card_detail
+from kanproof.board.pages import card_views
 from kanproof.board.runs import exits, starts
 from kanproof.landing import preflight
 from kanproof.model.cards import STATUSES
@@ -219,7 +219,7 @@ def nodes(node):
 
 def test_markdown_becomes_a_tree():
     tree = msgspec.to_builtins(
-        card_detail.render_markdown("3. [x] **a** <b>\n\n![cat](https://c.example/p)")
+        card_views.render_markdown("3. [x] **a** <b>\n\n![cat](https://c.example/p)")
     )
     item = {"tag": "li", "children": ["☑ ", {"tag": "strong", "children": ["a"]}, " <b>"]}
     image = {"tag": "a", "children": ["[image: cat]"], "href": "https://c.example/p"}
@@ -238,7 +238,7 @@ PIECES = (
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_markdown_has_only_harmless_elements_and_links(text):
     harmless = "div p a em strong code pre blockquote br hr span ul li table thead tr th"
-    tree = card_detail.render_markdown(text)
+    tree = card_views.render_markdown(text)
     msgspec.json.encode(tree)
     for node in nodes(tree):
         assert node.tag in harmless.split()

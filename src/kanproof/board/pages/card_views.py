@@ -1,0 +1,276 @@
+"""One card as the web board shows it: in summary for a list, or in full for its own page.
+
+Markdown is sent as a tree of a few harmless elements, so that no page has to parse HTML.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from msgspec import Struct
+
+from kanproof.board import next_actions, transitions, views
+from kanproof.board.context import Board
+from kanproof.board.operations import CardRequest, Reply, operation
+from kanproof.board.wait_reasons import WaitReasons
+from kanproof.model.cards import Attachment, Card, Comment, Status
+from kanproof.model.errors import Forbidden, Refused
+from kanproof.model.evidence import CheckResult, HandIn, Held, SentBack
+from kanproof.model.lifecycle import PERSON, check_move
+from kanproof.model.limits import KIB
+from kanproof.model.text import one_line, visible, visible_prose
+from kanproof.store import cards, events, evidence, links, receipts, runs
+
+# An operation, its move in the table, and its target; None is back to the queue.
+# Accepting work is left out: that takes a look at the work, and not just a drag.
+_MOVES: tuple[tuple[str, str, Status | None], ...] = (
+    ("unblock", "unblock", None),
+    ("promote", "promote", None),
+    ("reclaim", "requeue", None),
+    ("reopen", "reopen", None),
+    ("block", "block", "blocked"),
+    ("schedule", "schedule", "scheduled"),
+    ("cancel", "cancel", "cancelled"),
+    ("archive", "archive", "archived"),
+)
+
+
+RENDERED_CHARACTERS = 64 * KIB  # parsing is slow, so a longer text is shown as it was typed
+_MAX_DEPTH = 32
+_SAFE_LINKS = ("http://", "https://", "mailto:")
+_BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
+
+_parser = MarkdownIt("js-default", {"maxNesting": _MAX_DEPTH})
+
+# A card's page lists only this many of each; `show` has them all.
+COMMENTS = 50
+EVENTS = 200
+RUNS = 50
+RELATIVES = 50
+
+
+class AllowedMove(Struct, frozen=True):
+    """Calling `operation` with the card's id takes it to the status `to`."""
+
+    operation: str
+    to: Status
+
+
+class CardSummary(Struct, kw_only=True):
+    """A card at a glance, small enough to send by the hundred."""
+
+    id: str
+    title: str
+    status: Status
+    verified: bool
+    reverted: bool
+    reason: str | None
+    need: next_actions.Kind | None
+    assignee: str | None
+    priority: int
+    cost_usd: float | None
+    landed_commit: str | None
+    updated_at: int
+    offers: list[AllowedMove]
+
+
+class CardSummaries:
+    """Makes card summaries. It caches what it reads, so use it for one transaction only."""
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self.reasons = WaitReasons(board)
+
+    def need(self, card: Card) -> next_actions.NextAction | None:
+        return next_actions.next_action(self._board, card, self.reasons)
+
+    def of(self, card: Card) -> CardSummary:
+        need, reason = self.need(card), self.reasons.of(card)
+        return CardSummary(
+            id=card.id,
+            title=one_line(card.title, 300),
+            status=card.status,
+            verified=card.verified,
+            reverted=evidence.reverted(self._board.db, card) is not None,
+            reason=reason and one_line(reason, 1000),
+            need=need.kind if need else None,
+            assignee=card.assignee,
+            priority=card.priority,
+            cost_usd=card.cost_usd,
+            landed_commit=card.landed_commit,
+            updated_at=card.updated_at,
+            offers=_allowed_moves(self._board, card),
+        )
+
+
+class MarkdownNode(Struct, omit_defaults=True):
+    tag: str
+    children: list["MarkdownNode | str"] = []
+    href: str | None = None
+    start: int | None = None  # of a numbered list
+
+
+@lru_cache(maxsize=128)
+def render_markdown(markdown: str) -> MarkdownNode:
+    root, text = MarkdownNode("div"), visible_prose(markdown)
+    if len(text) > RENDERED_CHARACTERS:
+        root.children.append(MarkdownNode("pre", [text]))
+    else:
+        _add_tokens([root], _parser.parse(text))
+    return root
+
+
+class CommentView(Struct, kw_only=True):
+    id: int
+    author: str
+    created_at: int
+    text: MarkdownNode
+
+
+class HandInDetail(Struct, kw_only=True):
+    """The latest hand-in, and what the landing queue made of it."""
+
+    commit: str | None
+    files: int
+    checks: list[CheckResult] = []  # oldest first
+    held: Held | None = None
+    sent_back: SentBack | None = None
+
+
+class ReceiptView(Struct):
+    envelope: str  # as signed; `kanproof audit` is what checks it
+    in_git_notes: bool
+
+
+class CardDetail(Reply, kw_only=True):
+    task: views.CardView
+    tile: CardSummary
+    commands: list[str]
+    remarks: list[str]
+    body: MarkdownNode | None
+    hand_off: MarkdownNode | None
+    thread: list[CommentView]
+    parents: list[CardSummary]
+    children: list[CardSummary]
+    attachments: list[Attachment]
+    runs: list[views.RunView]
+    events: list[views.EventView]
+    work: HandInDetail | None
+    receipt: ReceiptView | None
+
+
+@operation("dossier", PERSON, reads=True)
+def dossier(board: Board, request: CardRequest) -> CardDetail:
+    """A card with its Markdown parsed, what it needs, its checks and its receipt."""
+    db = board.db
+    with board.read():
+        card, summaries = board.card(request.task_id), CardSummaries(board)
+        need, hand_off = summaries.need(card), runs.last_hand_off(db, card.id)
+        summary = hand_off.summary if hand_off and hand_off.outcome == "completed" else None
+        receipt = receipts.of_card(db, card)
+        return CardDetail(
+            task=views.of_card(board, card, summaries.reasons),
+            tile=summaries.of(card),
+            commands=need.commands if need else [],
+            remarks=next_actions.notes_on(board, card),
+            body=render_markdown(card.body) if card.body else None,
+            hand_off=render_markdown(summary) if summary else None,
+            thread=[_comment_view(comment) for comment in cards.comments_of(db, card.id, COMMENTS)],
+            parents=_summaries_of(board, summaries, links.parent_ids(db, card.id)),
+            children=_summaries_of(board, summaries, links.child_ids(db, card.id)),
+            attachments=cards.attachments_of(db, card.id),
+            runs=[views.of_run(run) for run in runs.of_card(db, card.id, RUNS)],
+            events=[views.of_event(event) for event in events.of_card(db, card.id, EVENTS)],
+            work=_latest_hand_in(board, card),
+            receipt=ReceiptView(receipt.envelope, receipt.noted) if receipt else None,
+        )
+
+
+def _allowed_moves(board: Board, card: Card) -> list[AllowedMove]:
+    """List where a person can send the card in one step, with at most one move per status."""
+    queued = transitions.queue_status(board, card)
+    found: dict[Status, AllowedMove] = {}
+    for name, move, target in _MOVES:
+        to = target or queued
+        if to != card.status and to not in found and _is_allowed(board, card, move):
+            found[to] = AllowedMove(name, to)
+    return list(found.values())
+
+
+def _is_allowed(board: Board, card: Card, move: str) -> bool:
+    try:
+        check_move(move, card, board.actor)
+    except (Forbidden, Refused):
+        return False
+    return True
+
+
+def _add_tokens(open_nodes: list[MarkdownNode], tokens: Sequence[Token]) -> None:
+    for token in tokens:
+        parent = open_nodes[-1]
+        if token.nesting < 0:
+            open_nodes.pop()
+        elif token.nesting > 0:
+            # The parser's own limit does not count emphasis, which can nest without end.
+            node = None if token.hidden or len(open_nodes) > _MAX_DEPTH else _container(token)
+            parent.children += [node] if node else []
+            open_nodes.append(node or parent)
+        elif token.type == "inline":
+            _add_tokens(open_nodes, token.children or ())
+        else:
+            parent.children.append(_leaf(token, parent))
+
+
+def _container(token: Token) -> MarkdownNode | None:
+    if token.tag == "a":
+        return _link(str(token.attrs["href"]))
+    return MarkdownNode(
+        token.tag, start=int(token.attrs["start"]) if "start" in token.attrs else None
+    )
+
+
+def _leaf(token: Token, parent: MarkdownNode) -> MarkdownNode | str:
+    match token.type:
+        case "fence" | "code_block":
+            return MarkdownNode("pre", [visible(token.content)])
+        case "code_inline":
+            return MarkdownNode("code", [visible(token.content)])
+        case "hr" | "hardbreak" | "softbreak":
+            return MarkdownNode(token.tag)
+        case "image":  # loading it would tell its host that the card was opened
+            link = _link(str(token.attrs["src"])) or MarkdownNode("span")
+            link.children.append(f"[image: {token.content}]")
+            return link
+    box = _BOXES.get(token.content[:4]) if parent.tag == "li" and not parent.children else None
+    return box + token.content[4:] if box else token.content
+
+
+def _link(address: str) -> MarkdownNode | None:
+    return MarkdownNode("a", href=address) if address.lower().startswith(_SAFE_LINKS) else None
+
+
+def _comment_view(comment: Comment) -> CommentView:
+    text = render_markdown(comment.body)
+    return CommentView(
+        id=comment.id, author=comment.author, created_at=comment.created_at, text=text
+    )
+
+
+def _summaries_of(board: Board, summaries: CardSummaries, card_ids: list[str]) -> list[CardSummary]:
+    return [summaries.of(board.card(card_id)) for card_id in card_ids[:RELATIVES]]
+
+
+def _latest_hand_in(board: Board, card: Card) -> HandInDetail | None:
+    work = None
+    for fact in evidence.of_card(board.db, card.id):
+        match fact:
+            case HandIn():
+                work = HandInDetail(commit=fact.commit, files=len(fact.files))
+            case CheckResult() if work:
+                work.checks.append(fact)
+            case Held() if work:
+                work.held = fact
+            case SentBack() if work:
+                work.sent_back = fact
+    return work
