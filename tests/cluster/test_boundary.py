@@ -24,3 +24,8 @@ def test_a_board_on_one_machine_never_loads_the_cluster(project):
     done = subprocess.run([sys.executable, "-c", COMMANDS], capture_output=True, text=True)
     assert card(card_id)["verified"], done.stdout + done.stderr
     assert done.stdout.splitlines()[-1] == "[]"
+
+
+def test_the_dispatcher_does_not_import_ray():
+    code = "import sys, kanproof.cluster.engine; sys.exit('ray' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -48,7 +48,7 @@ def test_nothing_is_unpacked_outside_the_workspace(machines, tmp_path):
 
 def test_a_dir_workspace_that_a_node_lacks_is_not_made_there(machines, tmp_path):
     card_id = machines.create(workspace=f"dir:{tmp_path / 'reports'}")
-    with pytest.raises(Refused, match="a dir workspace does not travel"):
+    with pytest.raises(Refused, match="a dir workspace is not sent between machines"):
         machines.start(machines.one, card_id)
 
 

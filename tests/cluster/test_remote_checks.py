@@ -25,23 +25,23 @@ def hand_in(machines, **options):
     return card_id
 
 
-def land(machines, courier):
+def land(machines, transport):
     board = machines.home.acting_as(SYSTEM)
-    return MergeQueue(board).tick(partial(remote_checks.run_remotely, board, courier))
+    return MergeQueue(board).tick(partial(remote_checks.run_remotely, board, transport))
 
 
-def lose_it(board, errand, cancelled):
+def lose_it(board, request, cancelled):
     raise ChildProcessError("The node died.")
 
 
-def find_no_node(board, errand, cancelled):
+def find_no_node(board, request, cancelled):
     raise ClusterError("No node is fit for work.")
 
 
 def test_the_commit_that_lands_is_the_one_that_a_node_checked(repo):
-    def on_node(board, errand, cancelled):
+    def on_node(board, request, cancelled):
         with patch.dict(os.environ, KANPROOF_HOME=machines.one.paths.home):
-            return remote_checks.run_on_node(errand)
+            return remote_checks.run_on_node(request)
 
     checks = {"where": "git rev-parse HEAD; pwd"}
     with Machines(repo, checks=checks, needs=Needs()) as machines:
@@ -67,8 +67,8 @@ def test_a_lost_trial_is_no_pass_and_no_fault_and_a_hidden_check_stays_at_home(r
 def test_checks_that_lose_three_nodes_block_their_card_and_an_outage_does_not_count(repo):
     with Machines(repo, needs=Needs()) as machines:
         card_id, statuses = hand_in(machines), []
-        for courier in (lose_it, find_no_node, lose_it, lose_it):
-            land(machines, courier)
+        for transport in (lose_it, find_no_node, lose_it, lose_it):
+            land(machines, transport)
             statuses.append(machines.home.card(card_id).status)
         assert statuses == ["landing", "landing", "landing", "blocked"]
         assert "cut short 3 times" in machines.home.card(card_id).reason

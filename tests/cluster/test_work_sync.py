@@ -109,7 +109,7 @@ def test_unlanded_work_outlives_its_card(machines, repo):
 
 
 def test_the_base_goes_in_increments_which_are_folded(machines, repo, monkeypatch):
-    monkeypatch.setattr(base_sync, "MOST_INCREMENTS", 2)
+    monkeypatch.setattr(base_sync, "MAX_INCREMENTS", 2)
     commit(repo, {"big.txt": os.urandom(50_000).hex()})
     machines.create()
     for number in range(4):
@@ -127,7 +127,7 @@ def test_the_base_goes_in_increments_which_are_folded(machines, repo, monkeypatc
 
 
 @pytest.mark.slow
-def test_a_shallow_clone_travels_with_its_submodules_and_excludes(repo, tmp_path):
+def test_a_shallow_clone_is_sent_with_its_submodules_and_excludes(repo, tmp_path):
     commit(repo, {"app.txt": "later\n"})
     git(tmp_path, "clone", "--quiet", "--depth=1", f"file://{repo}", "shallow")
     shallow = tmp_path / "shallow"
@@ -143,7 +143,7 @@ def test_a_shallow_clone_travels_with_its_submodules_and_excludes(repo, tmp_path
     assert files_in(shallow) == {".gitmodules", "app.txt", "new.txt", "vendor/library"}
 
 
-def test_copy_files_never_travel(repo):
+def test_copy_files_are_never_sent(repo):
     write(repo, {".env": "KEY=made-up\n"})
     with Machines(repo, copy=(".env",)) as machines:
         with pytest.raises(Refused, match=r"`copy` names \.env, and such files do not travel"):
@@ -155,7 +155,7 @@ def test_copy_files_never_travel(repo):
 
 
 @pytest.mark.parametrize("cause", ["over the limit", "Git LFS", "filter"])
-def test_what_cannot_travel_is_refused_on_the_node_with_its_cause(
+def test_what_cannot_be_sent_is_refused_on_the_node_with_its_cause(
     machines, repo, monkeypatch, cause
 ):
     if cause == "Git LFS":
@@ -169,8 +169,8 @@ def test_what_cannot_travel_is_refused_on_the_node_with_its_cause(
 
 
 def test_a_node_says_whom_it_waits_for_and_then_gives_up(machines, repo, monkeypatch):
-    monkeypatch.setattr(base_sync, "PATIENCE_SECONDS", -1)
-    monkeypatch.setattr(base_sync, "LONGEST_WAIT_SECONDS", -1)
+    monkeypatch.setattr(base_sync, "FRESH_WAIT_SECONDS", -1)
+    monkeypatch.setattr(base_sync, "MAX_WAIT_SECONDS", -1)
     card = machines.one.card(machines.create())
     with machines.one.write():
         run = starts.claim_by_hand(machines.one, card, 3600)
@@ -261,6 +261,6 @@ def test_a_label_that_names_no_commit_never_reaches_git(machines, repo):
     tip = head(repo)
     saved = Saved(commit=f"{tip}\ndelete refs/heads/main", tree=tip, parents=(), built_on=tip)
     label = blobs.WorkBlob(str(repo), saved, [])
-    parcel = blobs.send(machines.one, "work", machines.create(), label, lambda file: None)
+    blob = blobs.send(machines.one, "work", machines.create(), label, lambda file: None)
     with pytest.raises(Refused, match="was edited"):
-        work_sync.unpack_work(machines.home, parcel)
+        work_sync.unpack_work(machines.home, blob)

@@ -5,7 +5,8 @@ import socket
 import pytest
 from msgspec import json
 
-from kanproof.cluster import ray_client, ray_tasks
+from kanproof.cluster import ray_client
+from kanproof.cluster.engine import check_health
 from kanproof.model.settings import NodeHealth
 from tests.support.programs import require_library
 from tests.support.project import ask, card, cli, create
@@ -57,6 +58,6 @@ def test_cards_wait_for_a_cluster_that_is_down_and_say_so(with_ray):
 
 
 def test_a_node_with_another_version_says_so_without_opening_the_board():
-    found = json.decode(ray_tasks.check_health(("0.0.0", b"not even read")), type=NodeHealth)
+    found = json.decode(check_health(("0.0.0", b"not even read")), type=NodeHealth)
 
     assert found.fault.endswith("and the dispatcher 0.0.0")

@@ -1,1 +1,4 @@
-"""Ray: the link to it, and what runs on a node. Only `driver` and `actor` import it."""
+"""Work on several machines: Ray places the runs, and the board carries code and logs.
+
+A board on one machine never imports this package.
+"""

@@ -1,4 +1,4 @@
-"""What room the cluster has, by the survey that a dispatcher left on the board."""
+"""The cluster's free capacity, according to the survey that a dispatcher stored on the board."""
 
 from msgspec.structs import replace
 
@@ -18,7 +18,7 @@ _NODES_NAMED = 3
 
 
 def save_survey(board: Board, survey: Survey) -> None:
-    """Each machine keeps its own, since one may be cut off from a cluster that another can use."""
+    """Store this machine's survey. Each has its own, as one may be cut off from the cluster."""
     with board.write():
         now = board.now()
         kept = {by: it for by, it in _surveys(board).items() if it.taken_at > now - _KEPT_SECONDS}
@@ -33,47 +33,39 @@ def last_survey(board: Board) -> Survey | None:
 
 
 def fit_nodes(board: Board, needs: Needs) -> list[str]:
-    """The ids of the nodes that are large enough, have this version, and can reach the board."""
+    """Return the ids of the healthy nodes that are large enough."""
     nodes = (last_survey(board) or Survey()).nodes
-    return [node.id for node in nodes if _is_fit(node) and needs.times_within(node.total)]
+    return [node.id for node in nodes if _is_healthy(node) and needs.times_within(node.total)]
 
 
 def nodes_for(survey: Survey, lane: Lane) -> list[Node]:
-    """Those that could run the lane's worker, were they idle."""
+    """Return the nodes that could serve the lane if they were idle."""
     return [
-        node for node in survey.nodes if _is_fit(node) and not why_node_cannot_serve(node, lane)
+        node
+        for node in survey.nodes
+        if _is_healthy(node) and not _why_node_cannot_serve(node, lane)
     ]
 
 
-def why_node_cannot_serve(node: Node, lane: Lane) -> str | None:
-    """Why a node cannot serve a lane, worded to follow its name."""
-    if lacking := [
-        name for name, amount in lane.needs.amounts.items() if node.total.get(name, 0) < amount
-    ]:
-        return f"has too little {' and '.join(lacking)}"
-    if node.fitness and lane.program in node.fitness.missing_programs:
-        return f"has no '{lane.program}'"
-    return node.fitness.fault if node.fitness else None
-
-
 def why_no_node_can_serve(survey: Survey, lane: Lane) -> str | None:
-    """Why no node can serve the lane, however long it waits for other runs to end."""
-    if survey.fault or not all(why_node_cannot_serve(node, lane) for node in survey.nodes):
+    """Say why no node can serve the lane, even after other runs have ended."""
+    if survey.fault or not all(_why_node_cannot_serve(node, lane) for node in survey.nodes):
         return survey.fault
-    each = [f"{node.name} {why_node_cannot_serve(node, lane)}" for node in survey.nodes]
+    each = [f"{node.name} {_why_node_cannot_serve(node, lane)}" for node in survey.nodes]
     others = f"; and {len(each) - _NODES_NAMED} more" if len(each) > _NODES_NAMED else ""
     return (
         f"No node of the cluster can serve lane {lane.name}, which asks for {lane.needs}: "
-        f"{'; '.join(each[:_NODES_NAMED])}{others}. Add or mend a node, or change the lane."
+        f"{'; '.join(each[:_NODES_NAMED])}{others}. Add or fix a node, or change the lane."
     )
 
 
 class ClusterCapacity:
-    """Good for one transaction, or one pass."""
+    """Counts each node's free resources. It is valid for one transaction or dispatcher pass."""
 
     def __init__(self, board: Board) -> None:
         self._board = board
         self.survey = last_survey(board)
+        self._seen = self.survey or Survey()
         self._free = {node.id: dict(node.free) for node in self._seen.nodes}
         counted = set(self._seen.counted)
         for run in runs.live(board.db):
@@ -95,7 +87,7 @@ class ClusterCapacity:
         return sum(lane.needs.times_within(self._free[node.id]) for node in able)
 
     def take(self, lane: Lane) -> None:
-        """Ray chooses the node. If this guess proves wrong, a run waits there for its turn."""
+        """Reserve a run's resources on some node. Ray may choose another; the run then waits."""
         for node in nodes_for(self._seen, lane):
             if lane.needs.times_within(free := self._free[node.id]):
                 for name, amount in lane.needs.amounts.items():
@@ -105,14 +97,21 @@ class ClusterCapacity:
     def can_fit(self, needs: Needs) -> bool:
         return bool(fit_nodes(self._board, needs))
 
-    @property
-    def _seen(self) -> Survey:
-        return self.survey or Survey()
 
-
-def _is_fit(node: Node) -> bool:
+def _is_healthy(node: Node) -> bool:
     return node.fitness is not None and node.fitness.fault is None
 
 
 def _surveys(board: Board) -> dict[str, Survey]:
     return _SURVEYS.get(board.db) or {}
+
+
+def _why_node_cannot_serve(node: Node, lane: Lane) -> str | None:
+    """Say why a node cannot serve a lane, in words that follow the node's name."""
+    if lacking := [
+        name for name, amount in lane.needs.amounts.items() if node.total.get(name, 0) < amount
+    ]:
+        return f"has too little {' and '.join(lacking)}"
+    if node.fitness and lane.program in node.fitness.missing_programs:
+        return f"has no '{lane.program}'"
+    return node.fitness.fault if node.fitness else None

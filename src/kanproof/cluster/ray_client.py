@@ -1,4 +1,4 @@
-"""The way to a Ray cluster.
+"""Calls to a Ray cluster, made through a child process.
 
 Ray's client waits for minutes on a head that is away, and exits its whole process when it loses
 the head or its own node. So it lives in a child, and each call has a deadline.
@@ -22,8 +22,8 @@ from kanproof.model.settings import ClusterError, Config, Needs
 from kanproof.process.process_tree import own_command
 from kanproof.util.paths import BoardPaths
 
-_KNOCK_SECONDS, _CALL_SECONDS, _CONNECT_SECONDS = 3, 30, 60
-_REST_SECONDS = 3  # after a failure, during which every call fails at once
+_PROBE_SECONDS, _CALL_SECONDS, _CONNECT_SECONDS = 3, 30, 60
+_RETRY_SECONDS = 3  # after a failure, during which every call fails at once
 _POLL_SECONDS = 0.1
 
 A = TypeVar("A")
@@ -31,49 +31,49 @@ T = TypeVar("T")
 
 
 class RayClient:
-    """Any thread may use it. It connects when it is first needed, and again after a failure."""
+    """A thread-safe client that connects on first use, and again after a failure."""
 
-    def __init__(self, config: Config, places: BoardPaths) -> None:
+    def __init__(self, config: Config, paths: BoardPaths) -> None:
         if find_spec("ray") is None:
             raise InvalidConfig(
                 f'engine = "ray" needs an extra, here and on every node. {how_to_install("ray")}'
             )
         self.address = _address(config)
-        self._log = Path(places.state, "ray.log")
+        self._log = Path(paths.state, "ray.log")
         self._lock = threading.Lock()
         self._child: subprocess.Popen[bytes] | None = None
-        self._failure, self._rest_until = "", 0.0
+        self._failure, self._retry_at = "", 0.0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Tasks end with it, and runs go on."""
-        self._rest_until, self._failure = float("inf"), "The link to Ray was closed."
+        """Disconnect. Tasks end with the connection, but the actors of runs go on."""
+        self._retry_at, self._failure = float("inf"), "The connection to Ray was closed."
         if child := self._child:
             child.kill()  # which ends a call that is under way
         with self._lock:
-            self._hang_up()
+            self._disconnect()
 
     def call(self, method: str, *arguments: object) -> Any:
-        """One of `driver.Driver`'s methods."""
+        """Call a method of `ray_driver.Driver`."""
         with self._lock:
-            if time.monotonic() < self._rest_until:
+            if time.monotonic() < self._retry_at:
                 raise ClusterError(self._failure)
             try:
                 if self._child is None:
                     self._connect()
-                is_done, answer = self._ask((method, arguments), _CALL_SECONDS)
+                succeeded, answer = self._request((method, arguments), _CALL_SECONDS)
             except (OSError, EOFError) as error:
-                self._hang_up()
+                self._disconnect()
                 self._failure = (
                     f"The Ray cluster at {self.address} cannot be reached: "
                     f"{(str(error) or 'its client exited').rstrip('.')}. Check `ray status`, and "
                     "that this machine is one of its nodes."
                 )
-                self._rest_until = max(self._rest_until, time.monotonic() + _REST_SECONDS)
+                self._retry_at = max(self._retry_at, time.monotonic() + _RETRY_SECONDS)
                 raise ClusterError(self._failure) from None
-        if not is_done:
+        if not succeeded:
             raise ClusterError(answer)
         return answer
 
@@ -105,9 +105,9 @@ class RayClient:
     def _connect(self) -> None:
         if self.address != "auto":  # Ray itself would go on trying a closed port
             host, _, port = self.address.rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), _KNOCK_SECONDS).close()
+            socket.create_connection((host.strip("[]"), int(port)), _PROBE_SECONDS).close()
         ours, theirs = socket.socketpair()
-        self._line: Connection = Connection(ours.detach())
+        self._connection: Connection = Connection(ours.detach())
         with theirs, self._log.open("wb") as log:
             self._child = subprocess.Popen(
                 own_command("kanproof.cluster.ray_driver"),
@@ -118,22 +118,22 @@ class RayClient:
                 env=os.environ | {"RAY_ADDRESS": self.address},
                 start_new_session=True,
             )
-        is_done, answer = self._ask(("connect", (self.address,)), _CONNECT_SECONDS)
-        if not is_done:
+        succeeded, answer = self._request(("connect", (self.address,)), _CONNECT_SECONDS)
+        if not succeeded:
             raise ConnectionError(answer)
 
-    def _ask(self, request: tuple[str, tuple[object, ...]], seconds: int) -> Any:
-        self._line.send(request)
-        if not self._line.poll(seconds):
+    def _request(self, request: tuple[str, tuple[object, ...]], seconds: int) -> Any:
+        self._connection.send(request)
+        if not self._connection.poll(seconds):
             raise TimeoutError(f"it gave no answer in {seconds} s")
-        return self._line.recv()
+        return self._connection.recv()
 
-    def _hang_up(self) -> None:
+    def _disconnect(self) -> None:
         child, self._child = self._child, None
         if child:
             child.kill()
             child.wait()
-            self._line.close()
+            self._connection.close()
 
 
 def _address(config: Config) -> str:
@@ -144,5 +144,5 @@ def _address(config: Config) -> str:
         )
     try:
         return ray_address(named)
-    except ValidationError as mistake:
-        raise InvalidConfig(f"RAY_ADDRESS {mistake}") from None
+    except ValidationError as error:
+        raise InvalidConfig(f"RAY_ADDRESS {error}") from None

@@ -1,4 +1,4 @@
-"""Ray's client, in a process of its own. It answers its `Link` on stdin, and ends with it."""
+"""The child process that talks to Ray. It answers a `RayClient` on stdin, and ends with it."""
 
 import logging
 import os
@@ -12,15 +12,17 @@ import ray
 from ray._private.state import available_resources_per_node  # the public sum hides the nodes
 from ray.exceptions import RayTaskError
 
-from kanproof.cluster.ray_tasks import RunActor
+from kanproof.cluster.engine import RunActor
 from kanproof.model.settings import Amounts, Needs, Node
 from kanproof.model.text import one_line
 
 
 class Driver:
+    """The calls that `RayClient.call` can make."""
+
     def __init__(self) -> None:
         self._tasks: dict[str, Any] = {}
-        self._shell: Any = ray.remote(RunActor)
+        self._actor_class: Any = ray.remote(RunActor)
 
     def connect(self, address: str) -> None:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
@@ -39,18 +41,18 @@ class Driver:
             if node["Alive"]
         ]
 
-    def place(self, space: str, name: str, orders: bytes, needs: Needs, nodes: list[str]) -> None:
-        """Ray has taken note of the actor by the time this returns, since it has a name."""
-        detached = {"namespace": space, "name": name, "lifetime": "detached", "max_restarts": 0}
-        self._shell.options(**detached, **_placement(needs, nodes)).remote(orders)
+    def place(self, namespace: str, name: str, spec: bytes, needs: Needs, nodes: list[str]) -> None:
+        """Create a run's actor. As it is named, Ray has registered it when this returns."""
+        detached = {"namespace": namespace, "name": name, "lifetime": "detached", "max_restarts": 0}
+        self._actor_class.options(**detached, **_placement(needs, nodes)).remote(spec)
 
-    def actors(self, space: str) -> list[str]:
-        """The names of those that live, or wait to."""
+    def actors(self, namespace: str) -> list[str]:
+        """Return the names of the actors that are alive or pending."""
         named: list[Any] = ray.util.list_named_actors(all_namespaces=True)
-        return [actor["name"] for actor in named if actor["namespace"] == space]
+        return [actor["name"] for actor in named if actor["namespace"] == namespace]
 
-    def kill(self, space: str, name: str) -> None:
-        ray.kill(ray.get_actor(name, space))
+    def kill(self, namespace: str, name: str) -> None:
+        ray.kill(ray.get_actor(name, namespace))
 
     def submit(
         self, function: Callable[[Any], Any], argument: object, needs: Needs, nodes: Sequence[str]
@@ -61,7 +63,7 @@ class Driver:
         return ticket
 
     def collect(self, ticket: str) -> list[Any]:
-        """The task's result in a list, or an empty one while it runs."""
+        """Return the task's result in a list, or an empty list while it runs."""
         if ticket not in self._tasks:
             raise LookupError("The task was lost with the connection to Ray.")
         is_ready, _ = ray.wait([self._tasks[ticket]], timeout=0)
@@ -83,36 +85,36 @@ def _placement(needs: Needs, nodes: Sequence[str]) -> dict[str, Any]:
 
 
 def _offered(resources: Amounts) -> Amounts:
-    """Without the object store, whose use changes all the time and which no run asks for."""
+    """Leave out the object store, whose use keeps changing and which no run asks for."""
     return {name: amount for name, amount in resources.items() if name != "object_store_memory"}
 
 
 def _explain(error: Exception) -> str:
-    """A task's error ends with its cause. Ray's own begin with it."""
+    """Return the line with the cause: the last of a task's error, and the first of Ray's own."""
     lines = str(error).strip().splitlines() or [repr(error)]
     return one_line(lines[-1 if isinstance(error, RayTaskError) else 0], 500)
 
 
-def _listen(line: Connection, requests: SimpleQueue[Any]) -> None:
-    """On a thread, so that we end with the link even while Ray hangs."""
+def _listen(connection: Connection, requests: SimpleQueue[Any]) -> None:
+    """Read requests on a thread, so that the process ends with its client even if Ray hangs."""
     try:
         while True:
-            requests.put(line.recv())
+            requests.put(connection.recv())
     finally:
         os._exit(0)
 
 
 def main() -> None:
-    line: Connection = Connection(0)
+    connection: Connection = Connection(0)
     requests: SimpleQueue[Any] = SimpleQueue()
-    threading.Thread(target=_listen, args=(line, requests), daemon=True).start()
+    threading.Thread(target=_listen, args=(connection, requests), daemon=True).start()
     driver = Driver()
     while True:
         method, arguments = requests.get()
         try:
-            line.send((True, getattr(driver, method)(*arguments)))
+            connection.send((True, getattr(driver, method)(*arguments)))
         except Exception as error:  # Ray raises all kinds, and a task may raise anything
-            line.send((False, _explain(error)))
+            connection.send((False, _explain(error)))
 
 
 if __name__ == "__main__":

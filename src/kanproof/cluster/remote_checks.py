@@ -40,9 +40,11 @@ from kanproof.supervisor.fork_server import RunSpec
 from kanproof.util.logs import read_log
 from kanproof.util.paths import BoardPaths, own_paths
 
+_NODE_CHECK_SECONDS = 5
+
 
 class RemoteCheckRequest(Struct, frozen=True, kw_only=True):
-    """It holds the board's password, so it goes inside a call, and never into a log."""
+    """What a node needs to run checks. It holds the database password, so never log it."""
 
     paths: BoardPaths
     config: Config
@@ -57,18 +59,27 @@ class RemoteCheckRequest(Struct, frozen=True, kw_only=True):
 
 
 class RemoteCheckResult(Struct, frozen=True, kw_only=True):
-    seen: list[CheckRun] = []
+    """What a node returns after running a commit's checks."""
+
+    runs: list[CheckRun] = []
     logs: dict[str, bytes] = {}
-    trouble: str | None = None  # why the checks could not be run at all
-    cut_short: bool = False  # they began, and were killed
+    error: str | None = None  # why the checks could not be run at all
+    was_killed: bool = False  # they began, and were killed
 
     @staticmethod
     def of_error(error: Exception) -> "RemoteCheckResult":
-        return RemoteCheckResult(trouble=str(error), cut_short=isinstance(error, ChildProcessError))
+        return RemoteCheckResult(error=str(error), was_killed=isinstance(error, ChildProcessError))
 
 
-# Has `run_on_node` called on some machine. It gives None once it is cancelled, and raises if lost.
+# Calls `run_on_node` on some machine. It returns None if cancelled, and raises if the call is lost.
 Transport = Callable[[Board, RemoteCheckRequest, Callable[[], bool]], RemoteCheckResult | None]
+
+
+@contextmanager
+def on_cluster(board: Board) -> Iterator[CheckExecutor]:
+    """Yield an executor that runs checks on Ray. Those still running are cancelled on exit."""
+    with RayClient(board.config, board.paths) as client:
+        yield partial(run_remotely, board, partial(_run_on_ray, client))
 
 
 def run_remotely(
@@ -79,7 +90,7 @@ def run_remotely(
     checks: Sequence[Check],
     options: RunOptions,
 ) -> list[CheckRun]:
-    """As `run_on_commit`, from any thread."""
+    """Do what `run_on_commit` does, on another machine. Any thread may call it."""
     assert context.base is not None
     with owner.another() as board:
         blob = _send(board, context.landing.repo, [commit, context.base])
@@ -102,30 +113,30 @@ def run_remotely(
         finally:
             with suppress(StorageError):  # then `gc` finds it
                 blobs.discard(board, [blob])
-    return _take_in(context, result)
+    return _accept_result(context, result)
 
 
 def run_on_node(request: RemoteCheckRequest) -> RemoteCheckResult:
-    """On the other machine. Cancelling ends this process, and with it the checks."""
-    places = own_paths(request.paths)
+    """Run the checks on this node. Cancelling ends this process, and the checks with it."""
+    paths = own_paths(request.paths)
     try:
-        with Board(places, request.config, Actor("checks", "system"), patient=True) as board:
+        with Board(paths, request.config, Actor("checks", "system"), patient=True) as board:
             repo = _receive(board, request)
-        with _work_dir(places) as folder:
+        with _work_dir(paths) as folder:
             logs = folder / "logs"
             context = CheckContext(
                 landing=replace(request.landing, repo=str(repo)),
                 config=request.config,
-                paths=places,
+                paths=paths,
                 scratch=folder,
                 logs=logs,
                 rules=ProtectionRules(tree_of(Git(repo), request.base), []),
                 watched=request.watched,
                 hidden=request.hidden,
             )
-            seen = run_on_commit(context, request.commit, request.checks, request.options)
+            runs = run_on_commit(context, request.commit, request.checks, request.options)
             return RemoteCheckResult(
-                seen=seen, logs={log.name: read_log(log) for log in logs.glob("*")}
+                runs=runs, logs={log.name: read_log(log) for log in logs.glob("*")}
             )
     except (KanproofError, OSError) as error:
         return RemoteCheckResult.of_error(error)
@@ -152,12 +163,12 @@ def _receive(board: Board, request: RemoteCheckRequest) -> Path:
     return mirror
 
 
-def _take_in(context: CheckContext, result: RemoteCheckResult | None) -> list[CheckRun]:
+def _accept_result(context: CheckContext, result: RemoteCheckResult | None) -> list[CheckRun]:
     if result is None:
         raise Interrupted
-    if result.trouble:
-        kind = RemoteChecksKilled if result.cut_short else RemoteChecksFailed
-        why = one_line(result.trouble)
+    if result.error:
+        kind = RemoteChecksKilled if result.was_killed else RemoteChecksFailed
+        why = one_line(result.error)
         raise kind(f"Its checks could not run on the cluster, and are tried again. {why}")
     assert context.logs is not None
     context.logs.mkdir(parents=True, exist_ok=True)
@@ -165,13 +176,13 @@ def _take_in(context: CheckContext, result: RemoteCheckResult | None) -> list[Ch
         log = context.logs / Path(name).name
         log.touch(0o600)
         log.write_bytes(content)
-    return result.seen
+    return result.runs
 
 
 @contextmanager
-def _work_dir(places: BoardPaths) -> Iterator[Path]:
-    LockedWorkDir.clear_abandoned(places)  # those of runs that were cancelled
-    slots = (LockedWorkDir.try_take(places, "remote checks", str(slot)) for slot in count())
+def _work_dir(paths: BoardPaths) -> Iterator[Path]:
+    LockedWorkDir.clear_abandoned(paths)  # those of runs that were cancelled
+    slots = (LockedWorkDir.try_take(paths, "remote checks", str(slot)) for slot in count())
     work_dir = next(filter(None, slots))
     try:
         yield work_dir.folder
@@ -179,36 +190,26 @@ def _work_dir(places: BoardPaths) -> Iterator[Path]:
         work_dir.release()
 
 
-_LOOK_SECONDS = 5
-
-
-@contextmanager
-def on_cluster(board: Board) -> Iterator[CheckExecutor]:
-    """Ray is reached only if checks are run. Those still under way end with it."""
-    with RayClient(board.config, board.paths) as client:
-        yield partial(run_remotely, board, partial(_place, client))
-
-
-def _place(
+def _run_on_ray(
     client: RayClient, board: Board, request: RemoteCheckRequest, cancelled: Callable[[], bool]
 ) -> RemoteCheckResult | None:
     needs = request.landing.needs
     assert needs is not None
-    if not (able := capacity.fit_nodes(board, needs)):
+    if not (nodes := capacity.fit_nodes(board, needs)):
         raise ClusterError(f"No node that is fit for work has {needs}, as [landing] asks.")
-    next_look = time.monotonic() + _LOOK_SECONDS
+    next_check = time.monotonic() + _NODE_CHECK_SECONDS
 
     def must_stop() -> bool:
-        """Ray would keep a task waiting for ever for nodes that have gone."""
-        nonlocal next_look
-        if time.monotonic() < next_look:
+        """Also stop if the nodes have gone, as Ray would wait for them for ever."""
+        nonlocal next_check
+        if time.monotonic() < next_check:
             return cancelled()
-        next_look = time.monotonic() + _LOOK_SECONDS
+        next_check = time.monotonic() + _NODE_CHECK_SECONDS
         with suppress(StorageError):  # the checks need no database
-            return cancelled() or not set(able) & set(capacity.fit_nodes(board, needs))
+            return cancelled() or not set(nodes) & set(capacity.fit_nodes(board, needs))
         return cancelled()
 
-    result = client.run(run_on_node, request, needs=needs, nodes=able, cancelled=must_stop)
+    result = client.run(run_on_node, request, needs=needs, nodes=nodes, cancelled=must_stop)
     if result is None and not cancelled():
         raise ChildProcessError("The nodes that could run them have gone.")
     return result

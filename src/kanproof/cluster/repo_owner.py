@@ -21,9 +21,9 @@ from kanproof.util.paths import machine_id
 class RepoOwner(Struct, frozen=True, kw_only=True):
     machine: str | None = None  # None until a machine that has the repository says so
     branch: str | None = None  # the one that work lands on unless a card says otherwise
-    is_asked: bool = False  # for the base as it is now
+    is_asked: bool = False  # another machine wants the current base
     as_of_run: int = 0  # the latest run that had started when the base was last published
-    trouble: str | None = None  # why that failed
+    trouble: str | None = None  # why publishing last failed
 
     @property
     def host(self) -> str:
@@ -34,6 +34,8 @@ _OWNERS = memos.Memo("repositories", dict[str, RepoOwner])
 
 
 class SharedRepos(Repos):
+    """The repositories of a board that several machines share."""
+
     are_all_here = False
 
     def __init__(self, board: Board) -> None:
@@ -44,7 +46,7 @@ class SharedRepos(Repos):
         return owner.host if owner.machine and not is_mine(self._board, owner) else None
 
     def claim(self, repo: str) -> None:
-        """The copy that counts is the first for which a card is made, or in which there is work."""
+        """Become the owner if there is none: the first machine to make a card or work in it."""
         board = self._board
         if of(board, repo).machine is None and locate.is_repo(Path(repo)):
             branch = usual_branch(board, repo)
@@ -79,8 +81,8 @@ def of(board: Board, repo: str) -> RepoOwner:
     return all_of(board).get(repo, RepoOwner())
 
 
-def is_mine(board: Board, home: RepoOwner) -> bool:
-    return home.machine == machine_id(board.paths.home)
+def is_mine(board: Board, owner: RepoOwner) -> bool:
+    return owner.machine == machine_id(board.paths.home)
 
 
 def mirror_of(board: Board, repo: str) -> Path:
@@ -91,5 +93,5 @@ def mirror_of(board: Board, repo: str) -> Path:
 
 
 def change(board: Board, repo: str, **changes: Any) -> None:
-    """Call it inside a transaction."""
+    """Update the owner's record. Call it inside a transaction."""
     _OWNERS.put(board.db, all_of(board) | {repo: replace(of(board, repo), **changes)})

@@ -1,6 +1,6 @@
-"""What a run leaves on the board for other machines: its logs as they grow, and then its work.
+"""Uploading a run's logs as they grow and its unfinished work at its end, then cleaning the node.
 
-Logs are masked before they reach their files. A node then frees its disk of cards that are over.
+Logs need no masking here: they are masked before they reach their files.
 """
 
 import hashlib
@@ -27,12 +27,12 @@ from kanproof.util.backoff import retry
 from kanproof.util.logs import read_log
 from kanproof.util.untrusted_folders import remove_path
 
-LOOK_SECONDS = 2.0
-LIVE_BYTES = 128 * KIB  # at each look; a worker that prints more is caught up with at its end
-CHECK_BYTES = 1 * MIB
-_PIECE_BYTES = 256 * KIB
+_POLL_SECONDS = 2.0
+LIVE_BYTES = 128 * KIB  # at each poll; a worker that prints more is caught up with at its end
+_CHECK_LOG_BYTES = 1 * MIB
+_CHUNK_BYTES = 256 * KIB
 _SKIPPED = b"\n[... more is shown once the run has ended ...]\n"
-_INSISTING_SECONDS = 60
+_RETRY_SECONDS = 60
 _CLEANING_SECONDS = 600
 
 
@@ -54,37 +54,37 @@ class LogCopy:
         with self._path.open("rb") as file:
             file.seek(start)
             fresh = file.read(size - start)
-        afresh = self._stored + len(fresh) + len(_SKIPPED) > LOG_BYTES
-        content = _SKIPPED + fresh if afresh or start != self._read else fresh
-        self._store(board, content, afresh=afresh)
+        overwrite = self._stored + len(fresh) + len(_SKIPPED) > LOG_BYTES
+        content = _SKIPPED + fresh if overwrite or start != self._read else fresh
+        self._store(board, content, overwrite=overwrite)
         self._read = start + len(fresh)
 
     def finish(self, board: Board) -> None:
-        """Make the copy just what the file is."""
+        """Make the copy equal to the file."""
         content = read_log(self._path)
-        is_sound = hashlib.sha256(content[: self._stored]).digest() == self._digest.digest()
-        if self._is_in_doubt or not is_sound:
-            self._store(board, content, afresh=True)
+        is_prefix = hashlib.sha256(content[: self._stored]).digest() == self._digest.digest()
+        if self._is_in_doubt or not is_prefix:
+            self._store(board, content, overwrite=True)
         elif len(content) > self._stored:
-            self._store(board, content[self._stored :], afresh=False)
+            self._store(board, content[self._stored :], overwrite=False)
 
-    def _store(self, board: Board, content: bytes, *, afresh: bool) -> None:
+    def _store(self, board: Board, content: bytes, *, overwrite: bool) -> None:
         # A commit whose answer is lost may still have been made.
         was_in_doubt, self._is_in_doubt = self._is_in_doubt, True
         with board.db.transaction():
-            _put(board, self._card_id, self._path.name, content, afresh=afresh)
-        if afresh:
+            _write_log(board, self._card_id, self._path.name, content, overwrite=overwrite)
+        if overwrite:
             self._stored, self._digest = 0, hashlib.sha256()
-        self._is_in_doubt = was_in_doubt and not afresh
+        self._is_in_doubt = was_in_doubt and not overwrite
         self._stored += len(content)
         self._digest.update(content)
 
 
 class Uploader:
-    """It borrows the connection that serves the worker, which is idle nearly all the time."""
+    """Uploads for one run. It borrows the worker's board connection, which is mostly idle."""
 
-    def __init__(self, run: Run, folder: Path, in_turn: Callable[..., None]) -> None:
-        self._run, self._folder, self._in_turn = run, folder, in_turn
+    def __init__(self, run: Run, folder: Path, with_board: Callable[..., None]) -> None:
+        self._run, self._folder, self._with_board = run, folder, with_board
         self._copies: dict[Path, LogCopy] = {}
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._follow, name="logs", daemon=True)
@@ -96,18 +96,18 @@ class Uploader:
     def __exit__(self, *_: object) -> None:
         self._ending.set()
         self._thread.join()
-        deadline = time.monotonic() + _INSISTING_SECONDS
-        for step in (self._send_work, self._send_logs, _tidy):
+        deadline = time.monotonic() + _RETRY_SECONDS
+        for step in (self._send_work, self._send_logs, _try_cleaning):
             # Whatever cannot be sent is still on this machine, and the run's end must be recorded.
             with suppress(StorageError):
                 left = deadline - time.monotonic()
-                retry(partial(self._in_turn, step), StorageError, 1, timeout=left)
+                retry(partial(self._with_board, step), StorageError, 1, timeout=left)
 
     def _follow(self) -> None:
-        while not self._ending.wait(LOOK_SECONDS):
-            with suppress(StorageError, OSError):  # the next look catches up
+        while not self._ending.wait(_POLL_SECONDS):
+            with suppress(StorageError, OSError):  # the next poll catches up
                 if grown := [copy for copy in self._all_copies() if copy.is_behind()]:
-                    self._in_turn(partial(_catch_up, copies=grown))
+                    self._with_board(partial(_catch_up, copies=grown))
 
     def _send_work(self, board: Board) -> None:
         try:
@@ -131,19 +131,6 @@ class Uploader:
         return list(self._copies.values())
 
 
-def _catch_up(board: Board, copies: list[LogCopy]) -> None:
-    try:
-        for copy in copies:
-            copy.follow(board)
-    finally:
-        board.db.rest()
-
-
-def _tidy(board: Board) -> None:
-    with suppress(KanproofError, OSError):  # the next run tries again
-        clean_node(board)
-
-
 def upload_unfinished(board: Board, run: Run) -> None:
     """Put a run's unfinished work on the board, so that any machine can go on with it."""
     card = board.card(run.card_id)
@@ -153,26 +140,19 @@ def upload_unfinished(board: Board, run: Run) -> None:
         board.sync.send_folder(card)
     elif card.is_code and runs.get(board.db, run.id).outcome != "completed":
         workspace = workspaces.workspace_of(board, card)
-        ledger = checkouts.load_state(workspace)
-        if ledger and ledger.ready and not blobs.ahead_of(board, card, workspace):
-            workspaces.save(board, card, workspace, ledger)
+        state = checkouts.load_state(workspace)
+        if state and state.ready and not blobs.ahead_of(board, card, workspace):
+            workspaces.save(board, card, workspace, state)
             board.sync.send_work(card, workspace)
 
 
 def send_log(board: Board, card_id: str, path: Path, prefix: str) -> None:
+    """Store a finished log, without its middle if it is long. Call it inside a transaction."""
     if content := read_log(path):
-        if (cut := len(content) - CHECK_BYTES) > 0:
-            half, note = CHECK_BYTES // 2, f"\n[... {cut} bytes cut ...]\n".encode()
+        if (cut := len(content) - _CHECK_LOG_BYTES) > 0:
+            half, note = _CHECK_LOG_BYTES // 2, f"\n[... {cut} bytes cut ...]\n".encode()
             content = content[:half] + note + content[-half:]
-        _put(board, card_id, prefix + path.name, content, afresh=True)
-
-
-def _put(board: Board, card_id: str, name: str, content: bytes, *, afresh: bool) -> None:
-    if afresh:
-        cluster.delete_log(board.db, card_id, name)
-    for start in range(0, len(content), _PIECE_BYTES):
-        piece = content[start : start + _PIECE_BYTES]
-        cluster.append_log(board.db, card_id, name, piece, board.now())
+        _write_log(board, card_id, prefix + path.name, content, overwrite=True)
 
 
 def clean_node(board: Board) -> None:
@@ -186,12 +166,12 @@ def clean_node(board: Board) -> None:
                 card = cards.get(board.db, card_id)
                 is_over = card is None or workspaces.is_over(card)
                 if is_over and not runs.live_of_card(board.db, card_id):
-                    _clear(board, card_id, card)
+                    _remove_card_files(board, card_id, card)
 
 
 def _is_node(board: Board) -> bool:
-    """A person may still want to look at the files on a machine that has a repository."""
-    has_one = any(repo_owner.is_mine(board, home) for home in repo_owner.all_of(board).values())
+    """Say whether this is only a Ray node. Where a repository is, a person may want the files."""
+    has_one = any(repo_owner.is_mine(board, owner) for owner in repo_owner.all_of(board).values())
     return board.config.engine == "ray" and not has_one
 
 
@@ -200,15 +180,36 @@ def _cards_here(board: Board) -> set[str]:
     return {path.name.partition(".")[0] for folder in folders for path in folder.glob("t_*")}
 
 
-def _clear(board: Board, card_id: str, card: Card | None) -> None:
-    places = board.paths
+def _remove_card_files(board: Board, card_id: str, card: Card | None) -> None:
+    paths = board.paths
     if card:
         workspaces.remove(board, card)
-    if not (card and (places.workspaces / card_id).exists()):  # else it holds what cannot be pinned
-        for path in (places.workspaces / card_id, *places.workspaces.glob(f"{card_id}.*")):
+    if not (card and (paths.workspaces / card_id).exists()):  # else it holds what cannot be pinned
+        for path in (paths.workspaces / card_id, *paths.workspaces.glob(f"{card_id}.*")):
             remove_path(path)
-    written = {log.name for log in places.logs(card_id).glob("*") if log.stat().st_size}
+    written = {log.name for log in paths.logs(card_id).glob("*") if log.stat().st_size}
     if card is None or written <= set(cluster.log_names(board.db, card_id)):
-        remove_path(places.logs(card_id))
-    remove_path(places.agent_state(card_id))
-    remove_path(places.attachments(card_id))
+        remove_path(paths.logs(card_id))
+    remove_path(paths.agent_state(card_id))
+    remove_path(paths.attachments(card_id))
+
+
+def _catch_up(board: Board, copies: list[LogCopy]) -> None:
+    try:
+        for copy in copies:
+            copy.follow(board)
+    finally:
+        board.db.rest()
+
+
+def _try_cleaning(board: Board) -> None:
+    with suppress(KanproofError, OSError):  # the next run tries again
+        clean_node(board)
+
+
+def _write_log(board: Board, card_id: str, name: str, content: bytes, *, overwrite: bool) -> None:
+    if overwrite:
+        cluster.delete_log(board.db, card_id, name)
+    for start in range(0, len(content), _CHUNK_BYTES):
+        chunk = content[start : start + _CHUNK_BYTES]
+        cluster.append_log(board.db, card_id, name, chunk, board.now())

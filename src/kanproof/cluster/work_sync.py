@@ -1,6 +1,6 @@
-"""A card's work or scratch folder, from the machine where it was done to the next that needs it.
+"""Sending a card's work or scratch folder through the board to the next machine that needs it.
 
-What has been delivered is cleared from the board. Unlanded work is never lost.
+A blob is deleted once it has been delivered. Unlanded work is never lost.
 """
 
 import hashlib
@@ -36,7 +36,7 @@ _ABANDONED_SECONDS = 7 * 86400
 
 
 class BoardSync(Sync):
-    """Through the board. One that has left its cluster is still read, but is sent nothing more."""
+    """Syncs through the board. A board that has left its cluster is still read, but not sent to."""
 
     def __init__(self, board: Board) -> None:
         super().__init__(board.paths)
@@ -46,9 +46,9 @@ class BoardSync(Sync):
         return base_sync.for_run(self._board, repo, run, cancelled)
 
     def fetch_commit(self, card: Card, commit: str) -> Path:
-        for parcel in cluster.blobs_of_owner(self._board.db, "work", card.id):
-            if blobs.work_in(parcel).saved.commit == commit:
-                return unpack_work(self._board, parcel)
+        for blob in cluster.blobs_of_owner(self._board.db, "work", card.id):
+            if blobs.work_in(blob).saved.commit == commit:
+                return unpack_work(self._board, blob)
         return base_sync.with_commit(self._board, str(card.repo), commit)  # landed, and cleared
 
     def fetch_folder(self, card: Card) -> Path:
@@ -59,25 +59,25 @@ class BoardSync(Sync):
             if board.config.engine == "ray" and not folder.is_dir():
                 raise Refused(
                     f"There is no folder {folder} on {platform.node()}, and a dir workspace "
-                    "does not travel. Make it on a disk that every machine mounts, or use a "
-                    "scratch or worktree workspace."
+                    "is not sent between machines. Make it on a disk that every machine mounts, "
+                    "or use a scratch or worktree workspace."
                 )
             return folder
-        for parcel in cluster.blobs_of_owner(board.db, "folder", card.id)[-1:]:
-            fingerprint = blobs.from_text(parcel.label, FolderBlob).fingerprint
+        for blob in cluster.blobs_of_owner(board.db, "folder", card.id)[-1:]:
+            fingerprint = blobs.from_text(blob.label, FolderBlob).fingerprint
             if fingerprint != _last_shared(folder) or not folder.is_dir():
                 sync_state_path(folder).unlink(missing_ok=True)
                 remove_path(folder)
                 folder.mkdir(parents=True)
-                with blobs.opened(board, parcel) as file:
+                with blobs.opened(board, blob) as file:
                     _extract(file, folder)
                 sync_state_path(folder).write_text(fingerprint)
         return folder
 
     def catch_up(self, card: Card, workspace: Workspace) -> None:
-        """Even a workspace that is not behind needs its commits, if the repository has moved."""
-        for parcel in cluster.blobs_of_owner(self._board.db, "work", card.id)[-1:]:
-            unpack_work(self._board, parcel)
+        """Unpack the latest work even if the workspace has it, as the repository may have moved."""
+        for blob in cluster.blobs_of_owner(self._board.db, "work", card.id)[-1:]:
+            unpack_work(self._board, blob)
         if work := self._newer(card, workspace):
             workspaces.start_from(workspace, work.saved, work.conflicts)
 
@@ -91,26 +91,28 @@ class BoardSync(Sync):
 
     def send_work(self, card: Card, workspace: Workspace) -> None:
         board = self._board
-        ledger = checkouts.load_state(workspace)
-        if board.repos.are_all_here or not (ledger and (saved := ledger.saved)):
+        state = checkouts.load_state(workspace)
+        if board.repos.are_all_here or not (state and (saved := state.saved)):
             return
         earlier = cluster.blobs_of_owner(board.db, "work", card.id)
         last = blobs.work_in(earlier[-1]).saved.commit if earlier else saved.built_on
         if saved.commit != last:
-            label = WorkBlob(str(card.repo), saved, ledger.conflicts)
+            label = WorkBlob(str(card.repo), saved, state.conflicts)
             git = Git(workspace.repo)
             fill = partial(mirrors.write_pack, git, tips=[saved.commit], known=[saved.built_on])
-            blobs.send(board, "work", card.id, label, fill, on_arrival=partial(check_turn, board))
-            facts = evidence.of_latest_hand_in(board.db, card.id)
-            judged = [fact.commit for fact in facts if isinstance(fact, HandIn)]
-            blobs.discard(
-                board, (p for p in earlier if blobs.work_in(p).saved.commit not in judged)
+            blobs.send(
+                board, "work", card.id, label, fill, guard=partial(_check_run_is_current, board)
             )
-        ledger.shared = saved.commit
-        checkouts.store_state(workspace, ledger)
+            facts = evidence.of_latest_hand_in(board.db, card.id)
+            handed_in = [fact.commit for fact in facts if isinstance(fact, HandIn)]
+            blobs.discard(
+                board, (old for old in earlier if blobs.work_in(old).saved.commit not in handed_in)
+            )
+        state.shared = saved.commit
+        checkouts.store_state(workspace, state)
 
     def send_folder(self, card: Card) -> None:
-        """Unless the folder here is behind the board's, or is as the board has it."""
+        """Send a scratch workspace, unless the board has the same or a newer one."""
         board = self._board
         folder = board.paths.workspaces / card.id
         if board.repos.are_all_here or not folder.is_dir():
@@ -125,10 +127,10 @@ class BoardSync(Sync):
             if fingerprint == last or not (entries or earlier or _has_run_before(board, card)):
                 return
             size = sum(size for _, size, _ in entries)
-            check_size(f"The workspace of {card.id}, which must travel,", size, PARCEL_BYTES)
+            check_size(f"The workspace of {card.id}, which must be sent,", size, PARCEL_BYTES)
             fill = partial(_archive, folder, [name for name, _, _ in entries])
-            fence = partial(check_turn, board)
-            blobs.send(board, "folder", card.id, FolderBlob(fingerprint), fill, on_arrival=fence)
+            guard = partial(_check_run_is_current, board)
+            blobs.send(board, "folder", card.id, FolderBlob(fingerprint), fill, guard=guard)
         except OSError as error:
             raise Refused(f"The workspace of {card.id} could not be read: {error}") from None
         sync_state_path(folder).write_text(fingerprint)
@@ -144,18 +146,18 @@ class BoardSync(Sync):
         return uploader.Uploader(run, self._places.logs(run.card_id), in_turn)
 
     def forget(self, card_id: str) -> None:
-        drop_blobs(self._board, card_id, None)
+        _drop_blobs(self._board, card_id, None)
 
     def collect_garbage(self, *, logs_before: float) -> int:
         board = self._board
         blobs.discard(board, cluster.abandoned_blobs(board.db, board.now() - _ABANDONED_SECONDS))
-        on_their_way = [
+        undelivered = [
             *cluster.blobs_of_kind(board.db, "work"),
             *cluster.blobs_of_kind(board.db, "folder"),
         ]
-        for card_id in dict.fromkeys(parcel.owner for parcel in on_their_way):
+        for card_id in dict.fromkeys(blob.owner for blob in undelivered):
             if (card := cards.get(board.db, card_id)) is None or is_over(card):
-                drop_blobs(board, card_id, card)
+                _drop_blobs(board, card_id, card)
         removed = 0
         for card_id, name in cluster.logs_last_written_before(board.db, int(logs_before) + 1):
             if (card := cards.get(board.db, card_id)) and card.status in FINISHED:
@@ -165,87 +167,24 @@ class BoardSync(Sync):
         return removed
 
     def _newer(self, card: Card, workspace: Workspace) -> WorkBlob | None:
-        if parcel := blobs.ahead_of(self._board, card, workspace):
-            unpack_work(self._board, parcel)
-        return blobs.work_in(parcel) if parcel else None
+        if blob := blobs.ahead_of(self._board, card, workspace):
+            unpack_work(self._board, blob)
+        return blobs.work_in(blob) if blob else None
 
 
-def check_turn(board: Board) -> None:
-    """A run that was given up for lost must not undo the work of the one that took its place."""
-    if board.actor.run_id is not None:
-        run = runs.get(board.db, board.actor.run_id)
-        if not (run.live or run.is_open):
-            raise StaleRun(f"Run {run.id} was given up, so its work stays on its machine.")
-
-
-def unpack_work(board: Board, parcel: Blob) -> Path:
-    work = blobs.work_in(parcel)
+def unpack_work(board: Board, blob: Blob) -> Path:
+    """Read a work blob into this machine's repository or mirror, and return its path."""
+    work = blobs.work_in(blob)
     git = Git(base_sync.with_commit(board, work.repo, work.saved.built_on))
     if not mirrors.present(git, [work.saved.commit]):
-        with blobs.opened(board, parcel) as file:
+        with blobs.opened(board, blob) as file:
             mirrors.read_pack(git, file)
-    commits.pin_commit(git, parcel.owner, work.saved.commit)
+    commits.pin_commit(git, blob.owner, work.saved.commit)
     return git.folder
 
 
-def _has_run_before(board: Board, card: Card) -> bool:
-    """Then even an empty folder is sent, to replace what a lost run has left on its machine."""
-    return len(runs.of_card(board.db, card.id, last=2)) > 1
-
-
-def _last_shared(folder: Path) -> str | None:
-    return sync_state_path(folder).read_text() if sync_state_path(folder).exists() else None
-
-
-def _entries(folder: Path) -> list[tuple[str, int, int]]:
-    """Each file, folder and link, with its size and last change. No link is followed."""
-    found = []
-    for parent, folders, files in os.walk(folder):
-        for path in (Path(parent, name) for name in (*folders, *files)):
-            facts = path.lstat()
-            if stat.S_IFMT(facts.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-                found.append((str(path.relative_to(folder)), facts.st_size, facts.st_ctime_ns))
-    return sorted(found)
-
-
-def drop_blobs(board: Board, card_id: str, card: Card | None) -> None:
-    """Drop the parcels of a card that is over. `card` is None once it has been deleted."""
-    blobs.discard(board, cluster.blobs_of_owner(board.db, "folder", card_id))
-    for parcel in cluster.blobs_of_owner(board.db, "work", card_id):
-        with suppress(KanproofError, OSError):  # then it stays
-            if _is_delivered(board, parcel, card):
-                blobs.discard(board, [parcel])
-
-
-def _archive(folder: Path, names: list[str], file: IO[bytes]) -> None:
-    with tarfile.open(fileobj=file, mode="w") as archive:
-        for name in names:
-            archive.add(folder / name, name, recursive=False)
-
-
-def _is_delivered(board: Board, parcel: Blob, card: Card | None) -> bool:
-    """Only the repository's own machine can say. An archived card may yet be reopened anywhere."""
-    sent = blobs.work_in(parcel)
-    if not repo_owner.is_mine(board, repo_owner.of(board, sent.repo)):
-        return False
-    if card and card.landed_commit:
-        git = Git(board.repos.path(sent.repo))
-        commit = sent.saved.commit
-        if mirrors.present(git, [commit]) and git.contains(card.landed_commit, commit):
-            return True
-    unpack_work(board, parcel)  # which pins it in the repository
-    return card is None or bool(card.landed_commit)
-
-
-def _extract(file: IO[bytes], folder: Path) -> None:
-    try:
-        unpack_tar(file, folder)
-    except tarfile.TarError as error:
-        raise Refused(f"What was sent for {folder.name} cannot be unpacked: {error}.") from None
-
-
 def unpack_tar(file: IO[bytes], folder: Path) -> None:
-    """Into an empty folder. Raises `TarError` for anything but files, folders and links within it.
+    """Unpack into an empty folder, raising `TarError` for all but files, folders and links in it.
 
     Each entry must be new, and lie in a folder that an earlier one made. So a symbolic link may
     point anywhere, as a virtualenv's do, but nothing is ever written through one.
@@ -269,6 +208,73 @@ def unpack_tar(file: IO[bytes], folder: Path) -> None:
                 files.add(path)
             else:
                 raise tarfile.TarError(f"{member.name!r} is no file, folder or link within it")
+
+
+def _check_run_is_current(board: Board) -> None:
+    """Refuse a run that was given up as lost, so it cannot overwrite the work of its retry."""
+    if board.actor.run_id is not None:
+        run = runs.get(board.db, board.actor.run_id)
+        if not (run.live or run.is_open):
+            raise StaleRun(f"Run {run.id} was given up, so its work stays on its machine.")
+
+
+def _has_run_before(board: Board, card: Card) -> bool:
+    """After an earlier run even an empty folder is sent, to replace what that run left."""
+    return len(runs.of_card(board.db, card.id, last=2)) > 1
+
+
+def _last_shared(folder: Path) -> str | None:
+    return sync_state_path(folder).read_text() if sync_state_path(folder).exists() else None
+
+
+def _entries(folder: Path) -> list[tuple[str, int, int]]:
+    """List each file, folder and link with its size and ctime, following no link."""
+    found = []
+    for parent, folders, files in os.walk(folder):
+        for path in (Path(parent, name) for name in (*folders, *files)):
+            facts = path.lstat()
+            if stat.S_IFMT(facts.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+                found.append((str(path.relative_to(folder)), facts.st_size, facts.st_ctime_ns))
+    return sorted(found)
+
+
+def _drop_blobs(board: Board, card_id: str, card: Card | None) -> None:
+    """Drop the blobs of a card that is over. `card` is None once it has been deleted."""
+    blobs.discard(board, cluster.blobs_of_owner(board.db, "folder", card_id))
+    for blob in cluster.blobs_of_owner(board.db, "work", card_id):
+        with suppress(KanproofError, OSError):  # then it stays
+            if _is_delivered(board, blob, card):
+                blobs.discard(board, [blob])
+
+
+def _archive(folder: Path, names: list[str], file: IO[bytes]) -> None:
+    with tarfile.open(fileobj=file, mode="w") as archive:
+        for name in names:
+            archive.add(folder / name, name, recursive=False)
+
+
+def _is_delivered(board: Board, blob: Blob, card: Card | None) -> bool:
+    """Say whether a work blob can be deleted, which only the repository's owner can know.
+
+    The work of an archived card stays, as the card may be reopened on any machine.
+    """
+    sent = blobs.work_in(blob)
+    if not repo_owner.is_mine(board, repo_owner.of(board, sent.repo)):
+        return False
+    if card and card.landed_commit:
+        git = Git(board.repos.path(sent.repo))
+        commit = sent.saved.commit
+        if mirrors.present(git, [commit]) and git.contains(card.landed_commit, commit):
+            return True
+    unpack_work(board, blob)  # which pins it in the repository
+    return card is None or bool(card.landed_commit)
+
+
+def _extract(file: IO[bytes], folder: Path) -> None:
+    try:
+        unpack_tar(file, folder)
+    except tarfile.TarError as error:
+        raise Refused(f"What was sent for {folder.name} cannot be unpacked: {error}.") from None
 
 
 def _write(path: Path, content: IO[bytes], member: tarfile.TarInfo) -> None:
