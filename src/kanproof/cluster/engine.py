@@ -58,7 +58,7 @@ class RayEngine:
     def __enter__(self) -> Self:
         """Take a first survey, so that nothing is decided by a stale one."""
         try:
-            self._save(self._board, self._monitor.look_well(self._board))
+            self._save(self._board, self._monitor.full_survey(self._board))
         except BaseException:
             self._client.__exit__()
             raise
@@ -163,7 +163,7 @@ class NodeMonitor:
             return Survey(fault=str(error))
         return Survey(nodes=nodes, counted=begun)
 
-    def look_well(self, board: Board) -> Survey:
+    def full_survey(self, board: Board) -> Survey:
         """Survey until every node has answered or timed out."""
         while not (survey := self.survey(board)).is_whole:
             time.sleep(_POLL_SECONDS)

@@ -280,7 +280,7 @@ def cluster(board: Board) -> Iterator[Diagnosis]:
     if not board.paths.is_shared:
         raise InvalidConfig(NEEDS_POSTGRES)
     with RayClient(board.config, board.paths) as link:
-        survey = NodeMonitor(link).look_well(board)
+        survey = NodeMonitor(link).full_survey(board)
     if survey.fault:
         yield from_refusal("error", "cluster", survey.fault, "Start it.")
         return
