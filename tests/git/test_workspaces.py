@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from kanproof.git import workspaces
+from kanproof.git import checkouts, workspaces
 from kanproof.model.errors import BadHandIn, EmptyHandIn, KanproofError, Refused
 from tests.support.repos import (
     add_submodule,
@@ -224,3 +224,62 @@ def test_a_sha256_repository_works(tmp_path):
     workspace = start_work(tmp_path / "project")
     own = commit(workspace.path, {"app.txt": "two\n"})
     assert pin(workspace).commit == own
+
+
+def move_the_base(workspace):
+    commit(workspace.repo, {"new.txt": "new\n"})
+
+
+def take_work_from_another_machine(workspace):
+    other = start_work(workspace.repo, "t_2")
+    write(other.path, {"new.txt": "new\n"})
+    pin(other)
+    workspaces.start_from(workspace, checkouts.load_state(other).saved, [])
+    assert not workspaces.remove(workspace)
+
+
+@pytest.mark.parametrize("cause", [move_the_base, take_work_from_another_machine])
+@pytest.mark.parametrize("packed", [False, True])
+def test_stashes_and_side_branches_survive_a_rebuild(repo, cause, packed):
+    workspace = start_work(repo)
+    folder = workspace.path
+    git(folder, "switch", "--create", "side")
+    commit(folder, {"side.txt": "side\n"})
+    git(folder, "switch", workspace.branch)
+    for text in ("first\n", "second\n"):
+        write(folder, {"app.txt": text})
+        git(folder, "stash")
+    if packed:
+        git(folder, "gc", "--quiet")
+    cause(workspace)
+    prepare(workspace)
+    assert (folder / "new.txt").exists()
+    assert git(folder, "show", "side:side.txt") == "side"
+    assert git(folder, "show", "stash@{1}:app.txt") == "first"
+    git(folder, "stash", "pop")
+    assert (folder / "app.txt").read_text() == "second\n"
+    git(folder, "fsck")
+
+
+def test_commits_left_on_the_cards_branch_survive_a_rebuild(repo):
+    workspace = start_work(repo)
+    left = commit(workspace.path, {"first-try.txt": "x\n"})
+    git(workspace.path, "switch", "--create", "second-try", "main")
+    move_the_base(workspace)
+    prepare(workspace)
+    assert head(workspace.path, f"kept-{left[:12]}") == left
+
+
+def test_a_rebuild_keeps_no_setting_and_follows_no_link(repo, tmp_path):
+    workspace = start_work(repo)
+    git(workspace.path, "config", "alias.mine", "status")
+    move_the_base(workspace)
+    prepare(workspace)
+    assert "alias.mine" not in git(workspace.path, "config", "--list")
+    (tmp_path / "elsewhere").mkdir()
+    shutil.rmtree(workspace.path / ".git/refs/heads")
+    (workspace.path / ".git/refs/heads").symlink_to(tmp_path / "elsewhere")
+    tip = commit(repo, {"newer.txt": "x\n"})
+    prepare(workspace)
+    assert head(workspace.path) == tip
+    assert list((tmp_path / "elsewhere").iterdir()) == []

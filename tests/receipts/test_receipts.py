@@ -124,17 +124,17 @@ def die(*_):
     raise Killed
 
 
-@pytest.mark.parametrize(("owner", "step"), [(signer, "keep"), (signer, "write")])
-def test_signing_catches_up_after_a_crash(project, monkeypatch, owner, step):
+@pytest.mark.parametrize("step", ["store_receipt", "write_note"])
+def test_signing_catches_up_after_a_crash(project, monkeypatch, step):
     proof.start(project)
     card_id = proof.hand_in({"new.txt": "new"})
     with monkeypatch.context() as patch, pytest.raises(Killed):  # noqa: PT012
-        patch.setattr(owner, step, die)
+        patch.setattr(signer, step, die)
         cli("dispatch")
     early = ask("receipt", card_id)["envelope"]
     assert [found["kind"] for found in ask("audit")["findings"]][:1] == ["pending"]
     proof.sql("UPDATE cards SET updated_at = updated_at - 3600")
-    assert proof.faults() == {"no_receipt" if step == "keep" else "note_missing"}
+    assert proof.faults() == {"no_receipt" if step == "store_receipt" else "note_missing"}
 
     ask("dispatch")
     assert json.loads(proof.note_on(project, card_id)) == early

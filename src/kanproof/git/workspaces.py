@@ -7,9 +7,12 @@ fails on a partial one, and leaves a remote through which a worker could push to
 """
 
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct
@@ -19,11 +22,22 @@ from kanproof.git.checkouts import Checkout, Saved, Workspace, WorkspaceState, i
 from kanproof.git.command import Git, readable
 from kanproof.git.commits import Merge, commit_tree, identity, merge
 from kanproof.git.locate import HEADS, common_dir
-from kanproof.model.errors import KanproofError, LimitExceeded, Refused
+from kanproof.model.errors import GitError, KanproofError, LimitExceeded, Refused
 from kanproof.model.evidence import HandIn
 from kanproof.util.untrusted_folders import make_room, remove_path
 
 LINE_ENDINGS = ("core.autocrlf", "core.eol")
+
+# What is kept of a workspace's `.git` when it is rebuilt: stashes, branches and their contents.
+_WORK_IN_GIT_DIR = (
+    "objects/",
+    "lfs/",
+    "refs/heads/",
+    "refs/stash",
+    "logs/refs/stash",
+    "packed-refs",
+)
+_PACKED_WORK = re.compile(r"^[0-9a-f]+ refs/(?:heads/.+|stash)\n", re.MULTILINE)
 
 
 def fill(checkout: Checkout, commit: str, *, copy: Sequence[str] = ()) -> None:
@@ -36,9 +50,20 @@ def fill(checkout: Checkout, commit: str, *, copy: Sequence[str] = ()) -> None:
 def attach(
     checkout: Checkout, commit: str, *, branch: str = "", others: Mapping[str, str] | None = None
 ) -> None:
-    """Give written files a new `.git`, at `commit`, on `branch` if one is named."""
+    """Give written files a new `.git`, at `commit`, on `branch` if one is named.
+
+    With a `branch`, the folder is a workspace, which keeps its stashes and other branches.
+    """
     own, users = checkout.folder / ".git", Git(checkout.repo)
-    remove_path(own)
+    branches = {**(others or {}), branch: commit} if branch else {}
+    if branch and _is_plain_folder(own):
+        _back_up_branches(checkout, branches)
+        for lock in list(own.rglob("*.lock")):
+            remove_path(lock)
+        _remove_all_but(own, _WORK_IN_GIT_DIR)
+        remove_path(own / "objects/info")  # its commit graph may name pruned commits
+    else:
+        remove_path(own)
     Git(checkout.folder, variables={"GIT_DEFAULT_REF_FORMAT": "files"}).run(*init_like(commit))
     shared = common_dir(checkout.repo)
     _write(own / "objects/info/alternates", f"{shared / 'objects'}\n")
@@ -47,8 +72,10 @@ def attach(
     shutil.copy2(checkout.index, own / "index")
     # Builds take their version from tags.
     tags = ("--format=%(objectname) %(refname)", f"--merged={commit}", "refs/tags")
-    _write(own / "packed-refs", users.run("for-each-ref", *tags))
-    for name, tip in {**(others or {}), **({branch: commit} if branch else {})}.items():
+    packed = own / "packed-refs"
+    kept = _PACKED_WORK.findall(os.fsdecode(packed.read_bytes())) if packed.exists() else []
+    _write(packed, "".join(kept) + users.run("for-each-ref", *tags))
+    for name, tip in branches.items():
         _write(own / HEADS / name, f"{tip}\n")
     _write(own / "HEAD", f"ref: {HEADS}{branch}\n" if branch else f"{commit}\n")
     if branch:
@@ -107,7 +134,46 @@ def _configure(file: Path, users: Mapping[str, str]) -> None:
 
 def _write(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    remove_path(path)  # it may be a hard link, or a folder
     path.write_bytes(os.fsencode(text))
+
+
+def _is_plain_folder(folder: Path) -> bool:
+    """Whether it holds only files and open folders, so that no write can be led elsewhere."""
+    return folder.is_dir() and all(
+        not path.is_symlink()
+        and os.access(path, os.R_OK)
+        and (path.is_file() or (path.is_dir() and os.access(path, os.W_OK | os.X_OK)))
+        for path in chain([folder], folder.rglob("*"))
+    )
+
+
+def _remove_all_but(folder: Path, kept: Sequence[str], prefix: str = "") -> None:
+    """Empty the folder but for the `kept` paths, in which a folder ends with a slash."""
+    for path in folder.iterdir():
+        name = prefix + path.name + ("/" if path.is_dir() else "")
+        if name in kept:
+            continue
+        if path.is_dir() and any(each.startswith(name) for each in kept):
+            _remove_all_but(path, kept, name)
+        else:
+            remove_path(path)
+
+
+def _back_up_branches(checkout: Checkout, branches: Collection[str]) -> None:
+    """Before these branches are reset, give a new name to commits that only they hold."""
+    git_dir, new_refs = checkout.folder / ".git", [HEADS + name for name in branches]
+    with suppress(GitError):  # the worker has wrecked its `.git`
+        for ref, commit in _side_refs(checkout).items():
+            if any(_names_clash(ref, new) for new in new_refs):
+                if not _is_pinned(checkout.repo, [commit]):
+                    _write(git_dir / HEADS / f"kept-{commit[:12]}", f"{commit}\n")
+                remove_path(git_dir / ref)
+
+
+def _names_clash(one: str, other: str) -> bool:
+    """Whether git could not have both refs, as with `a` and `a/b`."""
+    return is_under(one, [other]) or is_under(other, [one])
 
 
 _UNFINISHED = "Save unfinished work"
@@ -194,7 +260,10 @@ def start_from(workspace: Workspace, saved: Saved, conflicts: Sequence[str]) -> 
         saved=saved, shared=saved.commit, bases=[saved.built_on], conflicts=[*conflicts]
     )
     checkouts.store_state(workspace, ledger)
-    remove_path(workspace.path)
+    if not workspace.path.is_symlink() and _is_plain_folder(workspace.path / ".git"):
+        _remove_all_but(workspace.path, [".git/"])
+    else:
+        remove_path(workspace.path)
     workspace.checkout.index.unlink(missing_ok=True)
 
 
@@ -210,9 +279,9 @@ def remove(workspace: Workspace) -> bool:
     try:
         tip = bases.tip(workspace.repo, workspace.base, workspace.remote)
         has_files = ledger.ready and workspace.path.is_dir()
-        if has_files and _has_unpinned_work(
-            workspace, hand_ins.take_snapshot(workspace, ledger, _UNFINISHED)
-        ):
+        if has_files and hand_ins.take_snapshot(workspace, ledger, _UNFINISHED).nested:
+            return False
+        if _has_unpinned_refs(workspace):
             return False
         unlanded = _unlanded(git, ledger, tip)
     except KanproofError:
@@ -237,9 +306,10 @@ def remove_landed(workspace: Workspace, hand_in: str, copy: Sequence[str]) -> bo
         return False
     if ledger.ready:
         snapshot = hand_ins.take_snapshot(workspace, ledger, _UNFINISHED, copy)
-        is_as_handed_in = snapshot.saved.tree == git.tree_of(hand_in)
-        if not is_as_handed_in or _has_unpinned_work(workspace, snapshot):
+        if snapshot.nested or snapshot.saved.tree != git.tree_of(hand_in):
             return False
+    if _has_unpinned_refs(workspace):
+        return False
     ledger.ready = False
     checkouts.store_state(workspace, ledger)
     remove_path(workspace.path)
@@ -247,20 +317,25 @@ def remove_landed(workspace: Workspace, hand_in: str, copy: Sequence[str]) -> bo
     return True
 
 
-def _has_unpinned_work(workspace: Workspace, snapshot: hand_ins.Snapshot) -> bool:
-    """Whether it has a nested repository, a stash, or a branch whose commits no ref here keeps."""
-    if snapshot.nested:
-        return True
-    git, own = Git(workspace.repo), workspace.path.absolute() / ".git"
+def _has_unpinned_refs(workspace: Workspace) -> bool:
+    """Whether it has a stash or a branch whose commits the user's repository does not keep."""
+    tips = _side_refs(workspace.checkout).values()
+    return bool(tips) and not _is_pinned(workspace.repo, tips)
+
+
+def _side_refs(checkout: Checkout) -> dict[str, str]:
+    """Return the commit of the clone's stash, and of each branch that is not at its HEAD."""
+    own = checkout.folder.absolute() / ".git"
     if own.is_symlink() or not (own / "HEAD").is_file():
-        return False
-    listing = git.text("ls-remote", str(own), "HEAD", "refs/heads/*", "refs/stash").splitlines()
-    tips = {name: commit for commit, name in (line.split("\t") for line in listing)}
-    others = set(tips.values()) - {tips.get("HEAD")}
-    if not others:
-        return False
-    beyond = git.attempt("rev-list", "-1", *others, "--not", "--all")
-    return bool(beyond.returncode or beyond.stdout)  # it fails on a commit that only the clone has
+        return {}
+    listing = Git(checkout.repo).text("ls-remote", str(own), "HEAD", "refs/heads/*", "refs/stash")
+    tips = {name: commit for commit, name in (line.split("\t") for line in listing.splitlines())}
+    return {name: commit for name, commit in tips.items() if commit != tips.get("HEAD")}
+
+
+def _is_pinned(repo: Path, tips: Collection[str]) -> bool:
+    beyond = Git(repo).attempt("rev-list", "-1", *tips, "--not", "--all")
+    return not (beyond.returncode or beyond.stdout)  # it fails on a commit that only the clone has
 
 
 def check_out(repo: Path, commit: str, path: Path, *, copy: Sequence[str] = ()) -> None:
@@ -309,8 +384,8 @@ def _lay_out(workspace: Workspace, ledger: WorkspaceState, tip: str) -> bool:
     commits.pin_commit(git, workspace.card_id, tip, *ledger.heads)
     checkout.write(ledger.tree)
     branch, base = workspace.branch, workspace.base
-    clash = is_under(branch, [base]) or is_under(base, [branch])  # git cannot have both a and a/b
-    attach(checkout, ledger.heads[0], branch=branch, others={} if clash else {base: tip})
+    others = {} if _names_clash(branch, base) else {base: tip}
+    attach(checkout, ledger.heads[0], branch=branch, others=others)
     if merged and merged.stages:
         leave_conflicts(checkout, merged, ledger.heads[1:])
         ledger.conflicts = sorted({*ledger.conflicts, *merged.conflicts})
