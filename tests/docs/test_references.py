@@ -146,3 +146,16 @@ def test_the_packages_are_in_the_order_of_their_layers():
     contracts.read(pages.ROOT / ".importlinter")
     layers = re.findall(r"\w+", contracts["importlinter:contract:layers"]["layers"])
     assert list(pages.by_name(pages.read("architecture.md"), "Package")) == layers
+
+
+def test_each_source_file_that_the_docs_name_exists():
+    source = Path(kanproof.__file__).parent
+    packages = {folder.name for folder in source.iterdir() if folder.is_dir()}
+    named = set()
+    for page in pages.PAGES:
+        paths = re.findall(r"`([a-z_]+/[a-z_/]+\.py)`", pages.prose(page))
+        # The manual's other pages also name the files of example projects.
+        is_about_the_code = page.name in ("architecture.md", "CONTRIBUTING.md")
+        named.update(path for path in paths if is_about_the_code or path.split("/")[0] in packages)
+    assert named
+    assert [path for path in sorted(named) if not (source / path).is_file()] == []
