@@ -16,8 +16,7 @@ from kanproof.model.errors import StorageError
 from kanproof.model.lifecycle import DISPATCHER
 from kanproof.model.runs import WorkerExit
 from kanproof.store import runs
-from kanproof.supervisor.main import supervise
-from kanproof.supervisor.run_loop import RunLoop
+from kanproof.supervisor.main import RunLoop, supervise
 from tests.support.project import (
     ask,
     card,

@@ -26,5 +26,5 @@ def test_a_file_is_opened_only_if_the_lane_starts_it(harness, tmp_path, argv, is
 
 
 def test_the_boards_own_files_are_never_opened(harness):
-    places = harness.person.paths
-    assert agent_environment.scripts_started_by(["sh", places.database], places) == []
+    paths = harness.person.paths
+    assert agent_environment.scripts_started_by(["sh", paths.database], paths) == []

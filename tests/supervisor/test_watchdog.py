@@ -20,6 +20,6 @@ def test_the_runtime_cap_counts_from_the_workers_start(harness):
         clock.now += 1000  # of set-up
         watchdog.start_clock()
         clock.now += 599
-        assert watchdog.verdict() is None
+        assert watchdog.stop_reason() is None
         clock.now += 1
-        assert (watchdog.verdict(), server.is_refusing) == ("timed_out", True)
+        assert (watchdog.stop_reason(), server.is_refusing) == ("timed_out", True)

@@ -1,1 +1,1 @@
-"""Which card runs next, and the rescue of lost runs."""
+"""The dispatcher: it chooses the cards that run next, starts them, and closes lost runs."""

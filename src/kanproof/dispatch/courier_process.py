@@ -1,7 +1,4 @@
-"""A dispatcher's side of telemetry and notifications: it keeps a courier, and tells of trouble.
-
-Logging that a lane's cards cannot start. No change says so, so nobody would be told.
-"""
+"""The dispatcher's side of telemetry and notifications: it runs the courier and reports errors."""
 
 import os
 import subprocess
@@ -27,50 +24,40 @@ from kanproof.store import cards, memos, queue
 from kanproof.store.sinks import Sink
 from kanproof.util.backoff import tries
 
+PATIENCE_SECONDS = 5.0  # to wait for delivery on exit; the courier then goes on alone
+_TICK_SECONDS = 1.0
+_SAVE_COUNTS_SECONDS = 15.0
+
 
 def log_unstartable_cards(board: Board) -> None:
-    """Once for each lane, on one of its cards, until that lane has none that is stranded."""
+    """Emit an event for each lane whose cards cannot start, since no other event says so.
+
+    A lane gets one event, on one of its cards, and no more until its cards can start again.
+    """
     memo = memos.Memo("stranded", list[str]).of(board.config.path)  # another config has other lanes
     with board.read():
-        if set(_stranded(board)) == set(memo.get(board.db) or ()):
+        if set(_unstartable_by_lane(board)) == set(memo.get(board.db) or ()):
             return
     with board.write():
-        found, told = _stranded(board), memo.get(board.db) or ()
+        found, logged = _unstartable_by_lane(board), memo.get(board.db) or ()
         for lane, (card, reason) in found.items():
-            if lane not in told:
+            if lane not in logged:
                 board.emit("stranded", card, reason=reason)
         memo.put(board.db, list(found))
 
 
-def _stranded(board: Board) -> dict[str, tuple[Card, str]]:
-    reasons, found = WaitReasons(board), {}
-    for assignee in queue.ready_assignees(board.db):
-        lane = assignee or board.config.default_lane
-        # A pause has an event of its own.
-        if lane is None or (reasons.capacity.fault(lane) and not reasons.capacity.pause(lane)):
-            card = cards.get(board.db, queue.ready_ids(board.db, assignee, 1)[0])
-            assert card is not None
-            found[lane or ""] = card, str(reasons.fault(card))
-    return found
-
-
-PATIENCE_SECONDS = 5.0  # at the end, unless every sink is backing off; the courier then goes on
-_LOOK_SECONDS = 1.0
-_TALLY_SECONDS = 15.0
-
-
 class CourierProcess:
-    """With no sink it starts nothing and writes nothing. It never fails the dispatcher."""
+    """Keeps a courier running if there is a sink. Its errors never stop the dispatcher."""
 
     def __init__(self, board: Board, warn: Callable[[str], None]) -> None:
         self._board = board
         self._warn = warn
         self._courier: subprocess.Popen[bytes] | None = None
-        self._tether: int | None = None
+        self._keepalive_fd: int | None = None
         self._counts_passes = sinks.telemetry_is_wanted("metrics")
-        self._tally: Counter[str] = Counter()
-        self._tallied_at, self._looked_at = time.monotonic(), -_LOOK_SECONDS
-        self._told: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._counts_saved_at, self._ticked_at = time.monotonic(), -_TICK_SECONDS
+        self._reported: dict[str, str] = {}
 
     def __enter__(self) -> Self:
         with suppress(StorageError, OSError):
@@ -80,77 +67,89 @@ class CourierProcess:
     def __exit__(self, *_: object) -> None:
         try:
             with suppress(StorageError, OSError):
-                self._save_tally()
+                self._save_counts()
                 if sinks.with_pending_events(self._board):
-                    self._keep_courier(is_brief=True)
-                self._let_go()
-                self._wait()
+                    self._ensure_courier(is_brief=True)
+                self._release_courier()
+                self._wait_for_delivery()
         finally:
-            self._let_go()
+            self._release_courier()
 
-    def count(self, done: Pass) -> None:
+    def count(self, result: Pass) -> None:
         if self._counts_passes:
-            results = done.results()
-            self._tally[f"dispatch.count outcome {'idle' if done.is_idle else 'ok'}"] += 1
-            self._tally.update({f"dispatch.result kind {k}": n for k, n in results.items()})
+            results = result.results()
+            self._counts[f"dispatch.count outcome {'idle' if result.is_idle else 'ok'}"] += 1
+            self._counts.update({f"dispatch.result kind {k}": n for k, n in results.items()})
 
     def tick(self) -> None:
-        """For a dispatcher that stays. It does its work once a second at most."""
+        """Save counts, restart the courier and report its errors, at most once a second."""
         now = time.monotonic()
-        if now - self._looked_at < _LOOK_SECONDS:
+        if now - self._ticked_at < _TICK_SECONDS:
             return
-        self._looked_at = now
+        self._ticked_at = now
         with suppress(StorageError, OSError):
-            if now - self._tallied_at >= _TALLY_SECONDS:
-                self._save_tally()
+            if now - self._counts_saved_at >= _SAVE_COUNTS_SECONDS:
+                self._save_counts()
             if served := sinks.served(self._board):
                 log_unstartable_cards(self._board)
-                self._keep_courier(is_brief=False)
-            self._tell_of(served)
+                self._ensure_courier(is_brief=False)
+            self._report_errors(served)
 
-    def _save_tally(self) -> None:
-        if self._tally:
-            sinks.count_passes(self._board, add=self._tally)
-        self._tally, self._tallied_at = Counter(), time.monotonic()
+    def _save_counts(self) -> None:
+        if self._counts:
+            sinks.count_passes(self._board, add=self._counts)
+        self._counts, self._counts_saved_at = Counter(), time.monotonic()
 
-    def _keep_courier(self, *, is_brief: bool) -> None:
+    def _ensure_courier(self, *, is_brief: bool) -> None:
         if self._courier and self._courier.poll() is None:
             return
-        self._let_go()
-        places = self._board.paths
-        theirs, self._tether = os.pipe()
+        self._release_courier()
+        paths = self._board.paths
+        read_end, self._keepalive_fd = os.pipe()
         try:
             self._courier = spawn_detached(
                 own_command("kanproof.observe.courier"),
                 stdin=msgspec.json.encode(
-                    CourierSpec(places, self._board.config, theirs, is_brief)
+                    CourierSpec(paths, self._board.config, read_end, is_brief)
                 ),
-                stderr=Path(places.state, "couriers.log"),
-                pass_fds=[theirs],
+                stderr=Path(paths.state, "couriers.log"),
+                pass_fds=[read_end],
             )
         finally:
-            os.close(theirs)
+            os.close(read_end)
 
-    def _let_go(self) -> None:
-        if self._tether is not None:
-            os.close(self._tether)
-            self._tether = None
+    def _release_courier(self) -> None:
+        if self._keepalive_fd is not None:
+            os.close(self._keepalive_fd)
+            self._keepalive_fd = None
 
-    def _wait(self) -> None:
+    def _wait_for_delivery(self) -> None:
         for _ in tries(0.02, timeout=PATIENCE_SECONDS):
             if not self._courier or self._courier.poll() is not None:
                 break
-            owed, now = sinks.with_pending_events(self._board), self._board.clock()
-            if owed and all(sink.is_backing_off(now) for sink in owed):
+            pending, now = sinks.with_pending_events(self._board), self._board.clock()
+            if pending and all(sink.is_backing_off(now) for sink in pending):
                 break
-        owed = sinks.with_pending_events(self._board)
-        self._tell_of(owed)
+        pending = sinks.with_pending_events(self._board)
+        self._report_errors(pending)
         is_sending = self._courier is not None and self._courier.returncode is None
-        if is_sending and (slow := [sink.id for sink in owed if not sink.failures]):
+        if is_sending and (slow := [sink.id for sink in pending if not sink.failures]):
             self._warn(f"Still sending to {', '.join(slow)}; that goes on in the background.")
 
-    def _tell_of(self, served: list[Sink]) -> None:
+    def _report_errors(self, served: list[Sink]) -> None:
         for sink in served:
-            if sink.error and self._told.get(sink.id) != sink.error:
-                self._told[sink.id] = sink.error
+            if sink.error and self._reported.get(sink.id) != sink.error:
+                self._reported[sink.id] = sink.error
                 self._warn(f"Could not send to {sink.id}, and will try again. {sink.error}")
+
+
+def _unstartable_by_lane(board: Board) -> dict[str, tuple[Card, str]]:
+    reasons, found = WaitReasons(board), {}
+    for assignee in queue.ready_assignees(board.db):
+        lane = assignee or board.config.default_lane
+        # A pause has an event of its own.
+        if lane is None or (reasons.capacity.fault(lane) and not reasons.capacity.pause(lane)):
+            card = cards.get(board.db, queue.ready_ids(board.db, assignee, 1)[0])
+            assert card is not None
+            found[lane or ""] = card, str(reasons.fault(card))
+    return found

@@ -1,11 +1,4 @@
-"""One pass: rescue lost runs, wake what is due, and start the next cards.
-
-Which cards run next. It only reads, so an idle pass takes no lock.
-
-What one pass of the dispatcher did and saw. The keys are Hermes's, and a few more.
-
-What a dispatcher does first: bring the board into line with git and with its config.
-"""
+"""The dispatcher's pass: close lost runs, wake cards that are due, and start the next ones."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -41,98 +34,15 @@ from kanproof.store import bases as store_bases
 from kanproof.store import cards, queue, runs
 from kanproof.supervisor.fork_server import ForkServer
 
+LISTED_PER_LANE = 100  # so that a pass costs the same however many cards wait
+
+GIT_SECONDS = 70  # for git to work again; a card's sixth try comes after 60
+
 
 class Pick(Struct, frozen=True):
     card: Card
     lane: Lane
     purpose: Purpose
-
-
-def pick(board: Board) -> list[Pick]:
-    """As many as there is room for. Reviews go first, since finished work waits on them."""
-    capacity, picks = _capacity(board), []
-    for candidate in _candidates(board, capacity):
-        if capacity.free_slots(candidate.lane) and not verdicts.forged_cards(board, candidate.card):
-            capacity.take_slot(candidate.lane)
-            picks.append(candidate)
-    return picks + _rating(board, capacity)
-
-
-def forged_cards(board: Board) -> list[Card]:
-    """The cards whose forgeries keep `pick` from starting a card."""
-    with board.read():
-        in_line = _candidates(board, _capacity(board))
-        return [card for each in in_line for card in verdicts.forged_cards(board, each.card)]
-
-
-def wants_preflight(board: Board) -> bool:
-    """Whether the preflight is all that keeps an agent from starting on code."""
-    capacity = Capacity(board)
-    return any(
-        queue.has_ready_code(board.db, assignee) and not capacity.fault(lane.name)
-        for assignee, lane in _lanes_by_assignee(board).items()
-    )
-
-
-def _capacity(board: Board) -> Capacity:
-    """A rating is only advice, so no work waits for its slot."""
-    capacity = Capacity(board)
-    for lane in runs.rating_lanes(board.db):
-        capacity.live[lane] = capacity.live.get(lane, 1) - 1
-    return capacity
-
-
-def _rating(board: Board, capacity: Capacity) -> list[Pick]:
-    """One at a time, and only in a slot that no work wants."""
-    lane = ratings.rating_lane(board)
-    if lane is None or capacity.obstacle(lane.name) or runs.rating_lanes(board.db):
-        return []
-    card = ratings.next_to_rate(board, lane)
-    return [Pick(card, lane, "fidelity")] if card else []
-
-
-def _candidates(board: Board, capacity: Capacity) -> Iterator[Pick]:
-    config = board.config
-    open_lanes = [lane for lane in config.lanes.values() if not capacity.obstacle(lane.name)]
-    for lane in open_lanes:
-        for card in queue.awaiting_reviewer(board.db, lane.name, capacity.free_slots(lane)):
-            yield Pick(card, lane, "review")
-    kinds: list[WorkspaceKind] = ["scratch", "dir"]
-    if not preflight_problem(board):
-        kinds.append("worktree")
-    lanes = {name: lane for name, lane in _lanes_by_assignee(board).items() if lane in open_lanes}
-    queues = [(assignee, kind) for assignee in lanes for kind in kinds]
-    room = max(map(capacity.free_slots, open_lanes), default=0)
-    for card in _in_line(board, queues, room):
-        yield Pick(card, lanes[card.assignee], "work")
-
-
-def _in_line(board: Board, queues: list[tuple[str | None, WorkspaceKind]], room: int) -> list[Card]:
-    """One card for each `dir:` folder. Asking again finds those that its others crowded out."""
-    repo = board.config.landing.repo if board.config.landing else None
-    line: dict[str, Card] = {}
-    taken = set(queue.folders_in_use(board.db)) if queues else set()
-    while len(line) < room * len(queues):
-        for card in queue.next_in_line(board.db, queues, repo=repo, limit=room, apart_from=taken):
-            if card.workspace_kind == "dir":
-                if card.workspace_path in taken:
-                    break
-                taken.add(str(card.workspace_path))
-            line[card.id] = card
-        else:
-            break
-    return list(line.values())
-
-
-def _lanes_by_assignee(board: Board) -> dict[str | None, Lane]:
-    config = board.config
-    lanes: dict[str | None, Lane] = {lane.name: lane for lane in config.lanes.values()}
-    if config.default_lane:
-        lanes[None] = config.lanes[config.default_lane]
-    return lanes
-
-
-LISTED_PER_LANE = 100  # so that a pass costs the same however many cards wait
 
 
 class Spawned(Struct, kw_only=True):
@@ -151,6 +61,8 @@ class Exited(Struct, kw_only=True):
 
 
 class Pass(Struct, kw_only=True):
+    """What one pass did and saw. The keys are Hermes's, and a few more."""
+
     spawned: list[Spawned] = []
     exited: list[Exited] = []  # since the last pass, whichever process made it
     reclaimed: int = 0
@@ -169,9 +81,13 @@ class Pass(Struct, kw_only=True):
     warnings: list[str] = []
 
     def results(self) -> dict[str, int]:
-        """How many cards met each end, where any did."""
+        """Count the cards in each category that is not empty."""
         found = {name: getattr(self, name) for name in self.__struct_fields__ if name != "warnings"}
-        return {name: it if isinstance(it, int) else len(it) for name, it in found.items() if it}
+        return {
+            name: value if isinstance(value, int) else len(value)
+            for name, value in found.items()
+            if value
+        }
 
     @property
     def is_idle(self) -> bool:
@@ -216,7 +132,7 @@ class Pass(Struct, kw_only=True):
 
 
 class Dispatcher:
-    """It keeps nothing that matters, so any number may run and any may be killed."""
+    """Makes passes. All state is on the board, so any number may run and any may be killed."""
 
     def __init__(
         self,
@@ -229,30 +145,30 @@ class Dispatcher:
         self._engine = engine or ForkServer(board.paths)
         self._failure_limit = failure_limit
 
-    def tick(self, *, rescuing: bool = True) -> Pass:
-        done = self.tidy(rescuing=rescuing)
-        self.start_runs(done)
-        return done
+    def tick(self, *, close_lost: bool = True) -> Pass:
+        result = self.tidy(close_lost=close_lost)
+        self.start_runs(result)
+        return result
 
-    def tidy(self, *, rescuing: bool = True) -> Pass:
+    def tidy(self, *, close_lost: bool = True) -> Pass:
         board = self._board
         self._engine.reap()
         tracking.follow(board)
-        if rescuing:
+        if close_lost:
             close_lost_runs(board)
-        done = Pass(promoted=wake_scheduled(board), fired=firing.fire_due(board))
+        result = Pass(promoted=wake_scheduled(board), fired=firing.fire_due(board))
         for run in take_ended_runs(board):
-            done.note_exit(run)
+            result.note_exit(run)
             if caused_give_up(board, run):
-                done.auto_blocked.append(run.card_id)
-        return done
+                result.auto_blocked.append(run.card_id)
+        return result
 
-    def start_runs(self, done: Pass) -> None:
+    def start_runs(self, result: Pass) -> None:
         board = self._board
         while self._has_picks():
             # Picked again under the write lock, so that the caps hold across dispatchers.
             with board.write():
-                claimed = [self._claim(pick, done) for pick in pick(board)]
+                claimed = [self._claim(pick, result) for pick in pick(board)]
             for run in filter(None, claimed):
                 launch(self._engine, board, run)
             if all(claimed):
@@ -260,7 +176,7 @@ class Dispatcher:
         board.sync.send_base()
 
     def rehearse(self) -> Pass:
-        """What a pass would start. It changes nothing."""
+        """Report what a pass would start, without changing anything."""
         with self._board.read():
             picks = pick(self._board)
         return Pass(spawned=[_spawned(pick) for pick in picks])
@@ -269,34 +185,53 @@ class Dispatcher:
         with self._board.read():
             return bool(pick(self._board))
 
-    def _claim(self, pick: Pick, done: Pass) -> Run | None:
+    def _claim(self, pick: Pick, result: Pass) -> Run | None:
         board, card = self._board, pick.card
         if why := starts.why_no_more_runs(board, card):
             exits.give_up(board, card, why)
-            done.auto_blocked.append(card.id)
+            result.auto_blocked.append(card.id)
             return None
         if pick.purpose != "work":
             run = starts.open_side_run(board, card, pick.lane, pick.purpose, self._failure_limit)
         else:
             if card.assignee is None:
-                done.auto_assigned_default.append(card.id)
+                result.auto_assigned_default.append(card.id)
             run = starts.claim_for_lane(board, card, pick.lane, self._failure_limit)
-        done.spawned.append(_spawned(pick, run.id))
+        result.spawned.append(_spawned(pick, run.id))
         return run
 
 
-def _spawned(pick: Pick, run_id: int | None = None) -> Spawned:
-    card = pick.card
-    return Spawned(
-        task_id=card.id, assignee=pick.lane.name, workspace=card.workspace_path, run_id=run_id
+def pick(board: Board) -> list[Pick]:
+    """Choose a card for each free slot. Reviews go first, since finished work waits on them.
+
+    It only reads, so an idle pass takes no lock.
+    """
+    capacity, picks = _capacity(board), []
+    for candidate in _candidates(board, capacity):
+        if capacity.free_slots(candidate.lane) and not verdicts.forged_cards(board, candidate.card):
+            capacity.take_slot(candidate.lane)
+            picks.append(candidate)
+    return picks + _pick_rating(board, capacity)
+
+
+def forged_cards(board: Board) -> list[Card]:
+    """Find the cards whose forged evidence keeps `pick` from starting a card."""
+    with board.read():
+        candidates = _candidates(board, _capacity(board))
+        return [card for each in candidates for card in verdicts.forged_cards(board, each.card)]
+
+
+def wants_preflight(board: Board) -> bool:
+    """Whether the preflight is all that keeps an agent from starting on code."""
+    capacity = Capacity(board)
+    return any(
+        queue.has_ready_code(board.db, assignee) and not capacity.fault(lane.name)
+        for assignee, lane in _lanes_by_assignee(board).items()
     )
 
 
-GIT_SECONDS = 70  # for git to work again; a card's sixth try comes after 60
-
-
 def outwait_git(step: Callable[[], object]) -> None:
-    """For what must succeed before any card starts."""
+    """Run a step that must succeed before any card starts, retrying for a while if git fails."""
     deadline, pause = time.monotonic() + GIT_SECONDS, 1
     while True:
         try:
@@ -311,17 +246,17 @@ def outwait_git(step: Callable[[], object]) -> None:
 
 
 def catch_up(board: Board, warn: Callable[[str], None]) -> list[str]:
-    """Gives the cards that git showed to have landed without the board's knowing.
+    """Update the board from git and the config, and return the cards found to have landed.
 
     It raises rather than let a card start that may have landed.
     """
-    found, rules = list[str](), board.config.landing
+    found, landing = list[str](), board.config.landing
 
     def recover(repo: str) -> None:
         found.extend(recovery.recover(board, repo))
 
     for repo in _repos_here(board):
-        if rules and rules.repo == repo and queue.has_unfinished_code(board.db):
+        if landing and landing.repo == repo and queue.has_unfinished_code(board.db):
             outwait_git(partial(recover, repo))
             continue
         try:
@@ -334,18 +269,88 @@ def catch_up(board: Board, warn: Callable[[str], None]) -> list[str]:
 
 
 def landed_off_board(board: Board, since: int) -> list[CardName]:
-    """The cards that have receipts in git from that time on, and are not on the board."""
+    """Find the cards that have receipts in git from `since` on, but are not on the board."""
     found = []
     for repo in _repos_here(board):
-        with suppress(GitError):  # `catch_up` tells of it
+        with suppress(GitError):  # `catch_up` reports it
             for receipt, _ in recovery.unknown_receipts(board, repo):
-                said = receipt.statement.predicate
-                if said.landed_at >= since and not cards.exists(board.db, said.card.id):
-                    found.append(said.card)
+                predicate = receipt.statement.predicate
+                if predicate.landed_at >= since and not cards.exists(board.db, predicate.card.id):
+                    found.append(predicate.card)
     return found
 
 
+def _capacity(board: Board) -> Capacity:
+    """Count free slots, treating a rating's as free: it is only advice, so no work waits for it."""
+    capacity = Capacity(board)
+    for lane in runs.rating_lanes(board.db):
+        capacity.live[lane] = capacity.live.get(lane, 1) - 1
+    return capacity
+
+
+def _pick_rating(board: Board, capacity: Capacity) -> list[Pick]:
+    """Choose a card to rate, if no rating is running and work has left a slot free."""
+    lane = ratings.rating_lane(board)
+    if lane is None or capacity.obstacle(lane.name) or runs.rating_lanes(board.db):
+        return []
+    card = ratings.next_to_rate(board, lane)
+    return [Pick(card, lane, "fidelity")] if card else []
+
+
+def _candidates(board: Board, capacity: Capacity) -> Iterator[Pick]:
+    config = board.config
+    open_lanes = [lane for lane in config.lanes.values() if not capacity.obstacle(lane.name)]
+    for lane in open_lanes:
+        for card in queue.awaiting_reviewer(board.db, lane.name, capacity.free_slots(lane)):
+            yield Pick(card, lane, "review")
+    kinds: list[WorkspaceKind] = ["scratch", "dir"]
+    if not preflight_problem(board):
+        kinds.append("worktree")
+    lanes = {name: lane for name, lane in _lanes_by_assignee(board).items() if lane in open_lanes}
+    queues = [(assignee, kind) for assignee in lanes for kind in kinds]
+    room = max(map(capacity.free_slots, open_lanes), default=0)
+    for card in _next_cards(board, queues, room):
+        yield Pick(card, lanes[card.assignee], "work")
+
+
+def _next_cards(
+    board: Board, queues: list[tuple[str | None, WorkspaceKind]], room: int
+) -> list[Card]:
+    """List the next ready cards, at most one for each `dir:` folder.
+
+    A card whose folder is taken may have crowded others out, so the query is then repeated.
+    """
+    repo = board.config.landing.repo if board.config.landing else None
+    chosen: dict[str, Card] = {}
+    taken = set(queue.folders_in_use(board.db)) if queues else set()
+    while len(chosen) < room * len(queues):
+        for card in queue.next_in_line(board.db, queues, repo=repo, limit=room, apart_from=taken):
+            if card.workspace_kind == "dir":
+                if card.workspace_path in taken:
+                    break
+                taken.add(str(card.workspace_path))
+            chosen[card.id] = card
+        else:
+            break
+    return list(chosen.values())
+
+
+def _lanes_by_assignee(board: Board) -> dict[str | None, Lane]:
+    config = board.config
+    lanes: dict[str | None, Lane] = {lane.name: lane for lane in config.lanes.values()}
+    if config.default_lane:
+        lanes[None] = config.lanes[config.default_lane]
+    return lanes
+
+
+def _spawned(pick: Pick, run_id: int | None = None) -> Spawned:
+    card = pick.card
+    return Spawned(
+        task_id=card.id, assignee=pick.lane.name, workspace=card.workspace_path, run_id=run_id
+    )
+
+
 def _repos_here(board: Board) -> list[str]:
-    rules = board.config.landing
-    repos = dict.fromkeys([*store_bases.repos(board.db), *([rules.repo] if rules else [])])
+    landing = board.config.landing
+    repos = dict.fromkeys([*store_bases.repos(board.db), *([landing.repo] if landing else [])])
     return [repo for repo in repos if not board.repos.elsewhere(repo) and is_repo(Path(repo))]

@@ -19,21 +19,21 @@ class Engine(Protocol):
 
 
 @contextmanager
-def open_engine(board: Board, first: Callable[[], None] | None = None) -> Iterator[Engine]:
-    """The one that the config names. Its runs go on after it is closed.
+def open_engine(board: Board, prepare: Callable[[], None] | None = None) -> Iterator[Engine]:
+    """Open the engine that the config names. Its runs go on after it is closed.
 
-    `first` is slow work that must come before any run. A fork server starts meanwhile, while a
+    `prepare` is slow work that must come before any run. A fork server starts meanwhile, while a
     cluster is surveyed afterwards, so that the survey is fresh.
     """
     if board.config.engine == "local":
         with ForkServer(board.paths) as fork_server:
-            if first:
+            if prepare:
                 fork_server.warm_up()
-                first()
+                prepare()
             yield fork_server
         return
-    if first:
-        first()
+    if prepare:
+        prepare()
     from kanproof.cluster.engine import RayEngine
 
     with RayEngine(board) as engine:

@@ -14,7 +14,7 @@ from kanproof.model.settings import Lane
 from kanproof.process.wakeup import Listener
 from kanproof.store import events, runs
 
-_POLL_SECONDS = 0.5  # a supervisor that is killed sends no nudge
+_POLL_SECONDS = 0.5  # a supervisor that is killed sends no wake-up
 
 
 def plan(
@@ -26,29 +26,29 @@ def plan(
     author: str | None,
     say: Callable[[str], None],
 ) -> dict[str, Any]:
-    """The card's line of JSON."""
+    """Specify or decompose a card, and return the outcome as JSON."""
     try:
         card = board.card(reference)
         chosen = planning.choose_lane(board, card, lane)
         with board.listener() as listener, open_engine(board) as engine:
-            run = _begin(board, card.id, task, chosen, author, listener, say)
-            run = _see_out(board.acting_as(DISPATCHER), run, engine, listener)
+            run = _begin_when_free(board, card.id, task, chosen, author, listener, say)
+            run = _run_to_end(board.acting_as(DISPATCHER), run, engine, listener)
     except (NotFound, Refused) as error:
-        return _line(task, reference, False, str(error)) | {"code": error.code}
+        return _reply(task, reference, False, str(error)) | {"code": error.code}
     for event in events.of_kind(board.db, card.id, planning.EVENTS[task]):
         if event.run_id == run.id and (facts := event.payload):
             title = board.card(card.id).title if "title" in facts["changed_fields"] else None
-            return _line(task, card.id, True, run.summary or "", title, facts["child_ids"])
-    return _line(task, card.id, False, run.summary or run.error or f"Its run was {run.outcome}.")
+            return _reply(task, card.id, True, run.summary or "", title, facts["child_ids"])
+    return _reply(task, card.id, False, run.summary or run.error or f"Its run was {run.outcome}.")
 
 
-def _begin(
+def _begin_when_free(
     board: Board,
     card_id: str,
     task: planning.Task,
     lane: Lane,
     author: str | None,
-    wake: Listener,
+    listener: Listener,
     say: Callable[[str], None],
 ) -> Run:
     has_said = False
@@ -57,29 +57,31 @@ def _begin(
             say(f"Waiting for room in lane {lane.name}.")
             has_said = True
         recovery.close_lost_runs(board.acting_as(DISPATCHER))
-        wake.drain()  # of the nudge that we have just sent ourselves
-        wake.wait(_POLL_SECONDS)
+        listener.drain()  # the wake-up that we have just sent ourselves
+        listener.wait(_POLL_SECONDS)
     return run
 
 
-def _see_out(board: Board, run: Run, engine: Engine, wake: Listener) -> Run:
-    """The run goes on, and takes effect, even if this command is interrupted."""
+def _run_to_end(board: Board, run: Run, engine: Engine, listener: Listener) -> Run:
+    """Launch the run and wait for it. It goes on even if this command is interrupted."""
     launch(engine, board, run)
     while (run := runs.get(board.db, run.id)).live:
         board.sync.send_base()  # no dispatcher need be running, and a node may want the code
         if not recovery.close_if_lost(board, run):
-            wake.wait(_POLL_SECONDS)
+            listener.wait(_POLL_SECONDS)
     engine.reap()
     return run
 
 
-def _line(
+def _reply(
     task: planning.Task,
     card_id: str,
     ok: bool,
     reason: str,
     title: str | None = None,
-    made: list[str] | None = None,
+    child_ids: list[str] | None = None,
 ) -> dict[str, Any]:
-    line = {"task_id": card_id, "ok": ok, "reason": reason, "new_title": title}
-    return line | ({"fanout": bool(made), "child_ids": made or []} if task == "decompose" else {})
+    reply = {"task_id": card_id, "ok": ok, "reason": reason, "new_title": title}
+    return reply | (
+        {"fanout": bool(child_ids), "child_ids": child_ids or []} if task == "decompose" else {}
+    )

@@ -21,8 +21,12 @@ from kanproof.store import cards, events, queue, runs
 
 _OUTAGE_SECONDS = 600  # for a cluster that served a lane earlier in this `run` to come back
 
+_LANDING_POLL_SECONDS = 0.02
+
 
 class WaitPolicy:
+    """Decides whether cards that cannot move now are worth waiting for."""
+
     def __init__(self, board: Board) -> None:
         self._board = board
         self._served_at: dict[str, float] = {}
@@ -31,7 +35,7 @@ class WaitPolicy:
         self._git_failed_at: dict[tuple[str, int | None], float] = {}  # by card and hand-in
 
     def note_served(self) -> None:
-        """Call it on every pass, to tell an outage from a lane that no node ever could serve."""
+        """Note what the cluster can serve, on each pass, to recognise an outage later."""
         config = self._board.config
         if cluster := Capacity(self._board).room:
             served = [lane for lane in config.lanes.values() if not cluster.fault(lane)]
@@ -40,24 +44,21 @@ class WaitPolicy:
                 self._had_node_for_checks |= cluster.can_fit(needs)
 
     def awaited(self) -> str | None:
-        """What cards wait on that will pass by itself, as a line for the person who waits."""
+        """Describe, for the user, a temporary condition that cards wait on, if there is one."""
         capacity, needed = Capacity(self._board), self._needed_lanes()
         pauses = [capacity.pause(lane.name) for lane in needed]
         if timed := [(pause.until, pause.lane) for pause in pauses if pause and pause.until]:
             until, name = min(timed)
             return f"Waiting for lane {name} until {format_time(until)}; --no-wait skips this."
-        for lane in needed:
-            if self._awaits_cluster(capacity, lane):
-                return (
-                    f"Waiting for the cluster to have room for {lane.name}; --no-wait skips this."
-                )
+        if full := [lane.name for lane in needed if self._awaits_cluster(capacity, lane)]:
+            return f"Waiting for the cluster to have room for {full[0]}; --no-wait skips this."
         if self._awaits_checks():
             return "Waiting for the cluster to run checks again; --no-wait skips this."
-        if card := self._held_up_by_git():
+        if card := self._card_awaiting_git():
             return f"Git failed for {card.id}; trying again for a minute. --no-wait skips this."
         return None
 
-    def _held_up_by_git(self) -> Card | None:
+    def _card_awaiting_git(self) -> Card | None:
         board, now = self._board, time.monotonic()
         waiting = [
             *cards.search(board.db, status="landing"),
@@ -73,7 +74,10 @@ class WaitPolicy:
         return recent[0] if recent else None
 
     def _awaits_checks(self) -> bool:
-        """Counted from a hand-in's first loss, since its own checks may be what kills each node."""
+        """Whether to wait for a node to run checks.
+
+        The time counts from a hand-in's first loss, since its own checks may be what kills nodes.
+        """
         if not self._had_node_for_checks:
             return False
 
@@ -102,9 +106,6 @@ class WaitPolicy:
         ]
 
 
-_SETTLING_SECONDS = 0.02
-
-
 def run_until_idle(
     board: Board,
     *,
@@ -114,19 +115,22 @@ def run_until_idle(
     say: Callable[[str], None] = lambda _: None,
     progress: Callable[[], None] = lambda: None,
 ) -> None:
-    """Raises `PreflightFailed`, before any agent starts, if the checks cannot judge work."""
+    """Dispatch and land until no card can move.
+
+    Raises `PreflightFailed`, before any agent starts, if the checks cannot judge work.
+    """
     warn_if_unconfined(board, warn)
 
-    def get_ready() -> None:
+    def prepare() -> None:
         if queue.has_unfinished_code(board.db):
             if preflights.preflight_problem(board):
                 say("Trying the checks on the base, before any agent starts.")
-            _try_base(board, allow_red_base, wait_for_lanes, warn)
+            _run_preflight(board, allow_red_base, wait_for_lanes, warn)
         deploys.ask_again(board)
 
     policy = WaitPolicy(board)
     waiting_for: str | None = None
-    with Service(board, warn=warn, first=get_ready) as service:
+    with Service(board, warn=warn, prepare=prepare) as service:
         while True:
             was_written = service.step() is not None
             try:
@@ -136,44 +140,24 @@ def run_until_idle(
                     policy.note_served()
                     awaited = policy.awaited() if wait_for_lanes and not is_moving else None
                 progress()
-            except Unreachable:  # `step` tells of it, and the server may come back
+            except Unreachable:  # `step` reports it, and the server may come back
                 service.rest()
                 continue
             if awaited and awaited != waiting_for:
                 say(awaited)
             is_busy, waiting_for = is_moving or awaited is not None, awaited
-            if was_written and not is_busy and service.has_integrated(latest):
+            if was_written and not is_busy and service.has_landed_up_to(latest):
                 with suppress(StorageError):  # the report says the same, and must still be printed
                     log_digest(board)
                 return
-            service.rest(None if is_busy or not was_written else _SETTLING_SECONDS)
-
-
-def _try_base(board: Board, allow_red_base: bool, wait: bool, warn: Callable[[str], None]) -> None:
-    ensure = partial(preflight.ensure, board, allow_red_base=allow_red_base, retry=True)
-    try:
-        if (rules := board.config.landing) and rules.remote:
-            from kanproof.landing.pulls import merging  # HTTP is slow to import
-
-            merging.ensure(rules, warn)
-        if wait:
-            dispatcher.outwait_git(ensure)
-        else:
-            ensure()
-    except PreflightFailed:
-        with CourierProcess(
-            board, warn
-        ):  # whoever has gone to bed should hear that nothing will start
-            raise
-    for note in preflights.preflight_notes(board):
-        warn(note)
+            service.rest(None if is_busy or not was_written else _LANDING_POLL_SECONDS)
 
 
 def warn_if_unconfined(board: Board, warn: Callable[[str], None]) -> None:
-    """Raises `SandboxUnavailable` where one is required."""
-    in_force = select_backend(board.config.sandbox)
-    if in_force.name == "none" and board.config.sandbox == "auto":
-        warn(f"No sandbox works on this machine. {in_force.limits}")
+    """Warn if no sandbox works, or raise `SandboxUnavailable` if one is required."""
+    backend = select_backend(board.config.sandbox)
+    if backend.name == "none" and board.config.sandbox == "auto":
+        warn(f"No sandbox works on this machine. {backend.limits}")
 
 
 def can_move(board: Board) -> bool:
@@ -184,3 +168,23 @@ def can_move(board: Board) -> bool:
         # If it waits for nothing, it is being checked, perhaps by another process.
         or any(card.waits_for is None for card in cards.search(board.db, status="landing"))
     )
+
+
+def _run_preflight(
+    board: Board, allow_red_base: bool, wait: bool, warn: Callable[[str], None]
+) -> None:
+    ensure = partial(preflight.ensure, board, allow_red_base=allow_red_base, retry=True)
+    try:
+        if (landing := board.config.landing) and landing.remote:
+            from kanproof.landing.pulls import merging  # HTTP is slow to import
+
+            merging.ensure(landing, warn)
+        if wait:
+            dispatcher.outwait_git(ensure)
+        else:
+            ensure()
+    except PreflightFailed:
+        with CourierProcess(board, warn):  # notify the user that nothing will start
+            raise
+    for note in preflights.preflight_notes(board):
+        warn(note)

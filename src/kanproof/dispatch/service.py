@@ -1,9 +1,4 @@
-"""The loops of a long-lived dispatcher. Each sleeps until a write wakes it, or a second passes.
-
-The slow duties, which run commands: the preflight, landing, deploys and receipts.
-
-All of a dispatcher's duties, once and on one thread, for a caller that does not stay.
-"""
+"""A dispatcher's two loops, dispatching and landing. Each sleeps until a write or a timeout."""
 
 import threading
 import time
@@ -29,19 +24,25 @@ from kanproof.process import wakeup
 from kanproof.receipts.signer import ReceiptSigner
 from kanproof.store import events
 
+POLL_SECONDS = 1.0  # for what sends no wake-up: a killed supervisor, and the passing of time
+# After an outage, supervisors get this long to say how their runs ended, before any is given up.
+_OUTAGE_GRACE_SECONDS = 5.0
+
 
 class LandingLoop:
+    """Does the slow duties, which run commands: the preflight, landing, deploys and receipts."""
+
     def __init__(self, board: Board, stopping: threading.Event | None = None) -> None:
         self._board = board
         self._stopping = stopping or threading.Event()
-        self._notary = ReceiptSigner(board)
-        self._lander = MergeQueue(board, stopping=self._stopping, on_settled=self._follow_up)
-        self._tidied: set[tuple[str, str | None]] = set()  # each card, and the commit it landed
-        self._rollouts = _watch_for_rollouts(board)
+        self._signer = ReceiptSigner(board)
+        self._queue = MergeQueue(board, stopping=self._stopping, on_settled=self._sign_and_clean_up)
+        self._cleaned: set[tuple[str, str | None]] = set()  # each card, and the commit it landed
+        self._poll_deployments = _deployment_poller(board)
         self.failure: PreflightFailed | None = None
 
     def tick(self) -> list[str]:
-        """Gives the cards that the queue moved. A failed preflight is left in `failure`."""
+        """Return the cards that the queue moved. A failed preflight is left in `failure`."""
         board = self._board
         self.failure = None
         verdicts.check_for_forgeries(board, forged_cards(board))
@@ -50,47 +51,24 @@ class LandingLoop:
                 preflight.ensure(board, cancelled=self._stopping.is_set)
             except PreflightFailed as failure:
                 self.failure = failure
-        with _place_for_checks(board) as executor:
-            moved = self._lander.tick(executor)
-        rules = board.config.landing
-        if not (rules and board.repos.elsewhere(rules.repo)):
+        with _check_executor(board) as executor:
+            moved = self._queue.tick(executor)
+        landing = board.config.landing
+        if not (landing and board.repos.elsewhere(landing.repo)):
             deploy_awaited(board, self._stopping)
-            self._rollouts()
-        self._follow_up()
+            self._poll_deployments()
+        self._sign_and_clean_up()
         return moved
 
-    def _follow_up(self) -> None:
+    def _sign_and_clean_up(self) -> None:
         """Sign what has landed, and free its disk space. What cannot be removed is left to `gc`."""
-        self._notary.tick()
+        self._signer.tick()
         for card_id in workspaces.clones_here(self._board):
             card = workspaces.landed_and_idle(self._board, card_id)
-            if card and (card.id, card.landed_commit) not in self._tidied:
-                self._tidied.add((card.id, card.landed_commit))
+            if card and (card.id, card.landed_commit) not in self._cleaned:
+                self._cleaned.add((card.id, card.landed_commit))
                 with suppress(*TROUBLE):
                     workspaces.remove_landed(self._board, card.id)
-
-
-def _place_for_checks(board: Board) -> AbstractContextManager[CheckExecutor | None]:
-    rules = board.config.landing
-    if board.config.engine != "ray" or not (rules and rules.needs):
-        return nullcontext()
-    from kanproof.cluster.remote_checks import on_cluster
-
-    return on_cluster(board)
-
-
-def _watch_for_rollouts(board: Board) -> Callable[[], None]:
-    rules = board.config.landing
-    if rules is None or rules.environment is None:
-        return lambda: None
-    from kanproof.landing.pulls.poller import DeploymentPoller  # HTTP is slow to import
-
-    return DeploymentPoller(board, rules).tick
-
-
-POLL_SECONDS = 1.0  # for what sends no nudge: a killed supervisor, and the passing of time
-# After an outage, supervisors get this long to say how their runs ended, before any is given up.
-_REGROUPING_SECONDS = 5.0
 
 
 class Service:
@@ -103,88 +81,88 @@ class Service:
         warn: Callable[[str], None],
         failure_limit: int = DEFAULT_FAILURE_LIMIT,
         interval: float = POLL_SECONDS,
-        first: Callable[[], None] | None = None,
+        prepare: Callable[[], None] | None = None,
     ) -> None:
-        """`first` is done on entering, before either loop begins."""
-        self._first = first
+        """`prepare` is called on entering, before either loop begins."""
+        self._prepare = prepare
         self._board = board
         self._warn = warn
         self._interval = interval
         self._failure_limit = failure_limit
-        self._rescue_from = 0.0
-        self._post = CourierProcess(board, warn)
+        self._close_lost_from = 0.0
+        self._courier = CourierProcess(board, warn)
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._integrate, name="integrator", daemon=True)
+        self._thread = threading.Thread(target=self._landing_thread, name="landing", daemon=True)
         self._crash: BaseException | None = None
-        self._integrated_up_to: int | None = None
+        self._landed_up_to: int | None = None
         self._last_warning: str | None = None
 
     def __enter__(self) -> Self:
         board = self._board
         catch_up(board, self._warn)
         with ExitStack() as stack:
-            engine = stack.enter_context(open_engine(board, self._first))
+            engine = stack.enter_context(open_engine(board, self._prepare))
             self._dispatcher = Dispatcher(board, engine, failure_limit=self._failure_limit)
-            stack.enter_context(self._post)
+            stack.enter_context(self._courier)
             self._listener = stack.enter_context(board.listener())
             self._thread.start()
             self._opened = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Checks under way are ended, and run again next time. Workers go on."""
+        """Stop both loops. Checks under way run again next time, and workers go on."""
         self._stopping.set()
         wakeup.notify(self._board.paths.wake)
         self._thread.join()
         self._opened.close()
 
     def step(self) -> Pass | None:
-        """One pass, or None while the board cannot be written: a full disk, or an outage."""
+        """Make one pass. Return None if the board cannot be written: a full disk, or an outage."""
         if self._crash:
             raise self._crash
         try:
-            done = self._dispatcher.tick(rescuing=time.monotonic() >= self._rescue_from)
-            self._post.count(done)
-            self._post.tick()
+            result = self._dispatcher.tick(close_lost=time.monotonic() >= self._close_lost_from)
+            self._courier.count(result)
+            self._courier.tick()
         except (StorageError, OSError) as error:
             self._warn_once(str(error))
             if isinstance(error, Unreachable):
-                self._rescue_from = time.monotonic() + self._interval + _REGROUPING_SECONDS
+                self._close_lost_from = time.monotonic() + self._interval + _OUTAGE_GRACE_SECONDS
             return None
-        return done
+        return result
 
     def rest(self, longest: float | None = None) -> None:
         self._listener.wait(min(self._interval, longest or self._interval))
 
-    def has_integrated(self, event_id: int) -> bool:
-        """Whether the other thread has done all it could with the board as of this event."""
-        return self._integrated_up_to == event_id
+    def has_landed_up_to(self, event_id: int) -> bool:
+        """Whether the landing thread has done all it could with the board as of this event."""
+        return self._landed_up_to == event_id
 
-    def _integrate(self) -> None:
+    def _landing_thread(self) -> None:
         try:
             while not self._stopping.is_set():
-                with suppress(Unreachable), self._board.another() as board:  # `step` tells of it
-                    self._keep_integrating(board)
+                with suppress(Unreachable), self._board.another() as board:  # `step` reports it
+                    self._keep_landing(board)
         except BaseException as error:  # raised again by `step`, so that it is not lost here
             self._crash = error
 
-    def _keep_integrating(self, board: Board) -> None:
+    def _keep_landing(self, board: Board) -> None:
         with board.listener() as listener:
-            integrator = LandingLoop(board, self._stopping)
+            landing_loop = LandingLoop(board, self._stopping)
             while not self._stopping.is_set():
-                self._integrate_once(board, integrator)
+                self._land_once(board, landing_loop)
                 listener.wait(self._interval)
 
-    def _integrate_once(self, board: Board, integrator: LandingLoop) -> None:
+    def _land_once(self, board: Board, landing_loop: LandingLoop) -> None:
         try:
             seen = events.last_id(board.db)
-            integrator.tick()
+            landing_loop.tick()
         except (StorageError, OSError) as error:
             self._warn_once(str(error))
             return
-        self._integrated_up_to = seen
-        if integrator.failure:
-            self._warn_once(str(integrator.failure))
+        self._landed_up_to = seen
+        if landing_loop.failure:
+            self._warn_once(str(landing_loop.failure))
 
     def _warn_once(self, message: str) -> None:
         if message != self._last_warning:
@@ -193,15 +171,36 @@ class Service:
 
 
 def one_pass(board: Board, dispatcher: Dispatcher) -> Pass:
-    """Landing comes before starting, so that the children it releases start in the same pass."""
+    """Do each duty once, on this thread, for a caller that then exits.
+
+    Landing comes before starting, so that the children it releases start in the same pass.
+    """
     warnings: list[str] = []
     recovered = catch_up(board, warnings.append)
-    done, integrator = dispatcher.tidy(), LandingLoop(board)
-    done.warnings += warnings
-    with CourierProcess(board, done.warnings.append) as post:
-        done.landing_moved = recovered + integrator.tick()
-        done.warnings += [str(integrator.failure)] if integrator.failure else []
-        dispatcher.start_runs(done)
-        done.note_skipped(board)
-        post.count(done)
-    return done
+    result, landing_loop = dispatcher.tidy(), LandingLoop(board)
+    result.warnings += warnings
+    with CourierProcess(board, result.warnings.append) as courier:
+        result.landing_moved = recovered + landing_loop.tick()
+        result.warnings += [str(landing_loop.failure)] if landing_loop.failure else []
+        dispatcher.start_runs(result)
+        result.note_skipped(board)
+        courier.count(result)
+    return result
+
+
+def _check_executor(board: Board) -> AbstractContextManager[CheckExecutor | None]:
+    landing = board.config.landing
+    if board.config.engine != "ray" or not (landing and landing.needs):
+        return nullcontext()
+    from kanproof.cluster.remote_checks import on_cluster
+
+    return on_cluster(board)
+
+
+def _deployment_poller(board: Board) -> Callable[[], None]:
+    landing = board.config.landing
+    if landing is None or landing.environment is None:
+        return lambda: None
+    from kanproof.landing.pulls.poller import DeploymentPoller  # HTTP is slow to import
+
+    return DeploymentPoller(board, landing).tick

@@ -1,1 +1,1 @@
-"""One run: its supervisor, workspace, socket and prompt."""
+"""The supervisor: the process that runs one agent and answers its calls to the board."""

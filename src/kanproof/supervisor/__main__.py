@@ -1,4 +1,7 @@
-"""A supervisor's process. Its orders come on stdin; if that is a socket, many runs' orders do."""
+"""The supervisor's entry point.
+
+It reads one `RunSpec` from stdin. If stdin is a socket, it is a fork server for many runs.
+"""
 
 import os
 import socket
@@ -13,6 +16,6 @@ from kanproof.supervisor.main import supervise
 
 if not stat.S_ISSOCK(os.fstat(0).st_mode):
     supervise(msgspec.json.decode(sys.stdin.buffer.read(), type=RunSpec))
-elif orders := fork_server.fork_for_each(socket.socket(fileno=0)):
-    supervise(orders)
-os._exit(0)  # all is closed by now, and taking the modules apart would only cost time
+elif spec := fork_server.fork_for_each(socket.socket(fileno=0)):
+    supervise(spec)
+os._exit(0)  # everything is closed by now, so skip the interpreter's slow shutdown

@@ -1,8 +1,8 @@
-"""What a worker is given to start with: its environment, its tools and its rights."""
+"""What an agent starts with: its folder, prompt, environment variables, tools and rights."""
 
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -10,40 +10,40 @@ from msgspec import Struct
 from kanproof.agents.adapter import Assignment, Launch
 from kanproof.board import attachments, card_options, sinks
 from kanproof.board.context import Board
-from kanproof.board.runs import turns
+from kanproof.board.runs import task_prompt, turns, workspaces
 from kanproof.board.runs.lanes import Capacity
 from kanproof.checks.setup import project_environment
+from kanproof.git import bases, diffs
+from kanproof.git.workspaces import check_out
 from kanproof.guard.shell import started_words
 from kanproof.hermes import differences
 from kanproof.model.cards import Card
-from kanproof.model.limits import PROMPT_BYTES
+from kanproof.model.evidence import HandIn
+from kanproof.model.limits import KIB, PROMPT_BYTES
 from kanproof.model.runs import Run, Usage
 from kanproof.model.settings import Lane
+from kanproof.model.text import clip, visible
 from kanproof.process.command import Command
 from kanproof.process.process_tree import own_command
 from kanproof.sandbox.backends import select_backend
 from kanproof.sandbox.environment import allowed_environment
-from kanproof.store import cards, links
-from kanproof.supervisor.client import SOCKET_VARIABLE, TOKEN_VARIABLE, RunClient
+from kanproof.store import cards, evidence, links
+from kanproof.supervisor import system_prompt
+from kanproof.supervisor.client import RunClient
 from kanproof.supervisor.launcher import agent_command
 from kanproof.supervisor.system_prompt import Guide, guide_for
-from kanproof.supervisor.workdir import WorkDir
 from kanproof.util.paths import BoardPaths, make_private
 
+_DIFF_BYTES = 48 * KIB
+_MAX_PARENTS = 100
 
-def scripts_started_by(argv: Sequence[str], places: BoardPaths) -> list[Path]:
-    """A lane's scripts, which stay readable though the user's other files do not.
 
-    Only those named by absolute path, and never one of the board's own files.
-    """
-    paths = (
-        Path(word) for word in started_words(argv) if os.path.isabs(word) and os.path.isfile(word)
-    )
-    return [
-        path
-        for path in paths
-        if not path.resolve().is_relative_to(places.home) and str(path.resolve()) != places.database
-    ]
+class WorkDir(Struct, frozen=True):
+    folder: Path
+    prompt: Callable[[int], str]  # takes the most bytes that it may use
+    notes: str = ""  # sections to follow the prompt
+    writable: bool = True
+    code: Path | None = None  # a checkout of the base, only to be read
 
 
 class AgentEnvironment(Struct, frozen=True):
@@ -51,7 +51,7 @@ class AgentEnvironment(Struct, frozen=True):
     card: Card
     run: Run
     lane: Lane
-    station: WorkDir
+    workdir: WorkDir
     client: RunClient
     folder: Path  # for its throw-away files
     tools: list[str]
@@ -63,27 +63,27 @@ class AgentEnvironment(Struct, frozen=True):
         card: Card,
         run: Run,
         lane: Lane,
-        station: WorkDir,
+        workdir: WorkDir,
         client: RunClient,
         folder: Path,
         tools: list[str],
     ) -> "AgentEnvironment":
-        guide = guide_for(board.config, lane, card.skills if _does_card(run, lane) else (), tools)
+        guide = guide_for(board.config, lane, card.skills if _is_working(run, lane) else (), tools)
         card_options.comment_on_missing_skills(board, card, guide.warnings)
-        return AgentEnvironment(board, card, run, lane, station, client, folder, tools, guide)
+        return AgentEnvironment(board, card, run, lane, workdir, client, folder, tools, guide)
 
-    def assignment(self, more: str = "", used: Usage | None = None) -> Assignment:
-        """`more` ends the prompt, and `used` is what the run has used so far."""
-        lane, is_work = self.lane, _does_card(self.run, self.lane)
+    def assignment(self, suffix: str = "", used: Usage | None = None) -> Assignment:
+        """Build a turn's assignment. `suffix` ends the prompt; `used` is the run's usage so far."""
+        lane, is_work = self.lane, _is_working(self.run, self.lane)
         conversation, spent = (
             turns.last_conversation(self.board, self.run) if is_work else (None, None)
         )
         return Assignment(
             lane=lane,
             model=(is_work and self.card.model_override) or lane.model,
-            prompt=self._prompt(self.station.notes + more),
+            prompt=self._prompt(self.workdir.notes + suffix),
             guide=self.guide.text,
-            workspace=self.station.folder,
+            workspace=self.workdir.folder,
             private=make_private(self._private),
             state=make_private(self._state),
             env=self.environment(),
@@ -96,13 +96,16 @@ class AgentEnvironment(Struct, frozen=True):
         )
 
     def command(self, launch: Launch) -> Command:
-        board, card = self.board, self.card
+        board, card, lane = self.board, self.card, self.lane
+        scripts = (
+            scripts_started_by([*lane.command, *lane.args], board.paths) if lane.command else []
+        )
         return agent_command(
             board,
-            self.lane,
+            lane,
             launch,
-            workdir=self.station.folder,
-            workdir_writable=self.station.writable,
+            workdir=self.workdir.folder,
+            workdir_writable=self.workdir.writable,
             private=self.folder,
             repo=board.repos.path(card.repo) if card.repo else self._mirror_of_code(),
             own_folders=(self._private, self._state),
@@ -110,16 +113,16 @@ class AgentEnvironment(Struct, frozen=True):
             readable=[
                 self._socket_folder,
                 *self._attachments(),
-                *self._lane_files(),
+                *scripts,
                 *self.guide.folders,
-                *filter(None, [self.station.code]),
+                *filter(None, [self.workdir.code]),
             ],
         )
 
     def _mirror_of_code(self) -> Path | None:
-        """A checkout of the base borrows its objects."""
+        """The repository whose objects the checkout of the base borrows."""
         landing = self.board.config.landing
-        return self.board.repos.path(landing.repo) if landing and self.station.code else None
+        return self.board.repos.path(landing.repo) if landing and self.workdir.code else None
 
     @property
     def _socket_folder(self) -> Path:
@@ -132,11 +135,11 @@ class AgentEnvironment(Struct, frozen=True):
     @property
     def _state(self) -> Path:
         """A reviewer must not inherit the worker's conversation, or anything that it planted."""
-        is_work = _does_card(self.run, self.lane)
+        is_work = _is_working(self.run, self.lane)
         return self.board.paths.agent_state(self.card.id) if is_work else self._private / "state"
 
     def environment(self) -> dict[str, str]:
-        card, folder = self.card, self.station.folder
+        card, folder = self.card, self.workdir.folder
         env = allowed_environment(self.lane.env)
         if card.repo:
             env = project_environment(folder, env, repo=Path(card.repo))
@@ -151,42 +154,34 @@ class AgentEnvironment(Struct, frozen=True):
             env |= {prefix + name: value for name, value in shared.items()}
         env |= differences.worker_variables(card, self.lane)
         env |= sinks.worker_telemetry_environment(self.run, self.board.paths.name, env)
-        if self.station.code:
-            env["KANPROOF_CODE"] = str(self.station.code)
+        if self.workdir.code:
+            env["KANPROOF_CODE"] = str(self.workdir.code)
         return env | {
             "KANPROOF_LANE": self.lane.name,
             "TRACEPARENT": self.run.trace_parent,
             "PATH": f"{self._write_shim()}{os.pathsep}{env['PATH']}",
-            **self._socket_variables(),
+            **self.client.variables,
         }
 
-    def _socket_variables(self) -> dict[str, str]:
-        return {SOCKET_VARIABLE: self.client.socket, TOKEN_VARIABLE: self.client.token}
-
     def _write_shim(self) -> Path:
-        """A `kanproof` that is tied to this run even where an agent scrubs the environment."""
+        """Write a `kanproof` script that reaches this run even with its variables unset."""
         shim = make_private(self._socket_folder / "bin") / "kanproof"
-        variables = " ".join(f"{k}={shlex.quote(v)}" for k, v in self._socket_variables().items())
+        variables = " ".join(f"{k}={shlex.quote(v)}" for k, v in self.client.variables.items())
         program = shlex.join(own_command("kanproof"))
         shim.write_text(f'#!/bin/sh\nexport {variables}\nexec {program} "$@"\n')
         shim.chmod(0o700)
         return shim.parent
 
     def _prompt(self, ending: str) -> str:
-        """The card gives way to the guide, so that the two together stay within the limit."""
+        """Shorten the card's text so that it and the guide together stay within the limit."""
         opening = f"{self.guide.text}\n"
-        brief = self.station.brief(PROMPT_BYTES - len(f"{opening}{ending}".encode()))
-        return f"{opening if self.lane.command else ''}{brief}{ending}"
+        task = self.workdir.prompt(PROMPT_BYTES - len(f"{opening}{ending}".encode()))
+        return f"{opening if self.lane.command else ''}{task}{ending}"
 
     def _attachments(self) -> Iterator[Path]:
         for card_id in (self.card.id, *links.parent_ids(self.board.db, self.card.id)):
             if card_id == self.card.id or cards.attachments_of(self.board.db, card_id):
                 yield attachments.write_copies(self.board, card_id)
-
-    def _lane_files(self) -> list[Path]:
-        if self.lane.command:
-            return scripts_started_by([*self.lane.command, *self.lane.args], self.board.paths)
-        return []
 
     def money_left(self, used: Usage | None) -> float | None:
         card, so_far = self.card, (used and used.cost_usd) or 0
@@ -195,6 +190,121 @@ class AgentEnvironment(Struct, frozen=True):
         return min((amount - so_far for amount in left if amount is not None), default=None)
 
 
-def _does_card(run: Run, lane: Lane) -> bool:
-    """As against judging it, or planning it while it is in triage."""
+def scripts_started_by(argv: Sequence[str], paths: BoardPaths) -> list[Path]:
+    """Find a lane's scripts, which stay readable though the user's other files do not.
+
+    Only those named by absolute path count, and never one of the board's own files.
+    """
+    scripts = (
+        Path(word) for word in started_words(argv) if os.path.isabs(word) and os.path.isfile(word)
+    )
+    return [
+        path
+        for path in scripts
+        if not path.resolve().is_relative_to(paths.home) and str(path.resolve()) != paths.database
+    ]
+
+
+def prepare_workdir(
+    board: Board, card: Card, run: Run, lane: Lane, cancelled: Callable[[], bool]
+) -> WorkDir:
+    if lane.role == "reviewer":
+        if card.repo:
+            board.sync.repo_for_run(card.repo, run, cancelled)
+        folder = Path(str(run.directory), "review")
+        return review_workdir(board, card, evidence.latest_hand_in(board.db, card.id), folder)
+    if lane.role == "orchestrator":
+        return _planning_workdir(board, card, run, lane, cancelled)
+    return _worker_workdir(board, card, run, cancelled)
+
+
+def code_folder(board: Board, card: Card) -> Path:
+    """Where the base is checked out: a fixed path, as some agents find conversations by folder."""
+    return board.paths.checkouts / f"base-{card.id}"
+
+
+def review_workdir(
+    board: Board, card: Card, hand_in: HandIn | None, folder: Path, summary: str | None = None
+) -> WorkDir:
+    """Give a reviewer a checkout of the hand-in, or else the workspace, read-only."""
+    text = task_prompt.review_prompt(board, card, summary)
+    if hand_in and hand_in.commit and hand_in.base_commit:
+        repo = board.sync.fetch_commit(card, hand_in.commit)
+        check_out(repo, hand_in.commit, folder)
+        diff = diffs.as_text(repo, hand_in.base_commit, hand_in.commit, limit=_DIFF_BYTES)
+        text += f"\n## The diff (`kanproof diff` has it whole)\n\n{visible(diff)}\n"
+    elif card.workspace_path and (workspace := board.sync.fetch_folder(card)).is_dir():
+        return WorkDir(workspace, lambda max_bytes: clip(text, max_bytes), writable=False)
+    folder.mkdir(parents=True, exist_ok=True)
+    return WorkDir(folder, lambda max_bytes: clip(text, max_bytes))
+
+
+def _is_working(run: Run, lane: Lane) -> bool:
+    """Whether the run does the card's work, rather than reviewing or planning it."""
     return run.purpose == "work" and lane.role != "reviewer"
+
+
+def _worker_workdir(board: Board, card: Card, run: Run, cancelled: Callable[[], bool]) -> WorkDir:
+    ready = workspaces.prepare(board, card, run, cancelled)
+    problems = []
+    if ready.conflicts:
+        files = clip(", ".join(ready.conflicts), 2 * KIB)
+        problems.append(f"The base has been merged in. Resolve the conflicts in: {files}")
+    if ready.setup_failure:
+        problems.append(ready.setup_failure)
+    notes = "\n## State of the workspace\n\n" + "\n\n".join(problems) + "\n" if problems else ""
+    code = _check_out_base(board, card, run, cancelled) if _follows_code(board, card) else None
+    return WorkDir(ready.path, _task_prompt(board, card), notes + _code_section(code), code=code)
+
+
+def _planning_workdir(
+    board: Board, card: Card, run: Run, lane: Lane, cancelled: Callable[[], bool]
+) -> WorkDir:
+    """Start an agent in the code, as some read nowhere else. A program gets a writable folder."""
+    code = _check_out_base(board, card, run, cancelled)
+    notes = _code_section(code)
+    if run.purpose != "work":
+        notes += "\n" + system_prompt.section(run.purpose, lane)
+    folder, writable = Path(str(run.directory), "desk"), True
+    if card.workspace_kind == "dir":
+        folder, writable = board.sync.fetch_folder(card), False
+    elif code and lane.agent:
+        folder, writable = code, False
+    elif card.workspace_kind == "scratch" and card.workspace_path:
+        folder = workspaces.folder_for(board, card)
+    folder.mkdir(parents=True, exist_ok=True)
+    return WorkDir(folder, _task_prompt(board, card), notes, writable, code)
+
+
+def _task_prompt(board: Board, card: Card) -> Callable[[int], str]:
+    return lambda max_bytes: task_prompt.task_prompt(board, card, max_bytes)
+
+
+def _follows_code(board: Board, card: Card) -> bool:
+    """Whether a card with no clone, such as a swarm's verifier, has parents that landed code."""
+    parents = [] if card.is_code else links.done_parents(board.db, card.id, _MAX_PARENTS)
+    return any(parent.landed_commit for parent in parents)
+
+
+def _check_out_base(
+    board: Board, card: Card, run: Run, cancelled: Callable[[], bool]
+) -> Path | None:
+    landing = board.config.landing
+    repo_name = card.repo or (
+        landing.repo if landing and card.workspace_kind == "scratch" else None
+    )
+    if repo_name is None:
+        return None
+    repo = board.sync.repo_for_run(repo_name, run, cancelled)
+    base = card.base or board.repos.base_for(repo_name, landing.base if landing else None)
+    folder = code_folder(board, card)
+    remote = landing.remote if landing and landing.repo == repo_name else None
+    check_out(repo, bases.tip(repo, base, remote), folder)
+    return folder
+
+
+def _code_section(code: Path | None) -> str:
+    section = (
+        f"\n## The code\n\nThe base, as it is now, is in {code} ($KANPROOF_CODE), read-only.\n"
+    )
+    return section if code else ""

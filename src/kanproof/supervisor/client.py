@@ -1,4 +1,4 @@
-"""A worker's way to the board: its run's socket. One line of JSON goes each way."""
+"""The client of a run's socket, through which a worker calls the board in lines of JSON."""
 
 import os
 from collections.abc import Mapping
@@ -29,6 +29,10 @@ class RunClient(Struct, frozen=True):
     def from_environment() -> "RunClient | None":
         socket = os.environ.get(SOCKET_VARIABLE)
         return RunClient(socket, os.environ.get(TOKEN_VARIABLE, "")) if socket else None
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {SOCKET_VARIABLE: self.socket, TOKEN_VARIABLE: self.token}
 
     def call(self, operation: str, arguments: Mapping[str, Any]) -> Any:
         from kanproof.process import sockets

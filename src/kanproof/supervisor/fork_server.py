@@ -38,7 +38,9 @@ class RunSpec(Struct, frozen=True):
     paths: BoardPaths
     config: Config
     run_id: int
-    deputy: keys.DelegatedKey | None = None  # a key for this run alone, for a node to seal with
+    deputy: keys.DelegatedKey | None = (
+        None  # a key for this run alone, with which a node signs evidence
+    )
     lock: int | None = None  # the descriptor of the run's lock, where its starter took that for it
     dies_with: int | None = None  # the pid of a starter that it must not outlive
 
@@ -48,17 +50,17 @@ class RunSpec(Struct, frozen=True):
 
     @staticmethod
     def settings(board: Board) -> Config:
-        """Without the secrets that no supervisor needs."""
+        """Return the config without the secrets that no supervisor needs."""
         return replace(board.config, notify_urls=(), db=None)
 
     def here(self) -> "RunSpec":
-        """The same, with this machine's state folder."""
+        """Return a copy that uses this machine's state folder."""
         return replace(self, paths=own_paths(self.paths))
 
     def start_supervisor(self) -> "subprocess.Popen[bytes]":
-        """Start one as our own child, for a cluster task that must watch it.
+        """Start a supervisor as our own child, for a cluster task that must watch it.
 
-        It inherits the run's lock, so a slow start is never taken for a death.
+        It inherits the run's lock, so a slow start is never mistaken for a crash.
         """
         with Lock.acquire(self.paths.run_lock(self.run_id)) as lock:
             return spawn_detached(
@@ -72,8 +74,8 @@ class RunSpec(Struct, frozen=True):
 class ForkServer:
     """The local engine: the dispatcher's end of a fork server, started when first needed."""
 
-    def __init__(self, places: BoardPaths) -> None:
-        self._places = places
+    def __init__(self, paths: BoardPaths) -> None:
+        self._paths = paths
         self._process: subprocess.Popen[bytes] | None = None
         self._socket: socket.socket | None = None
 
@@ -87,7 +89,7 @@ class ForkServer:
         """The run's lock is sent with the spec, so it is held until a supervisor has both."""
         with (
             Lock.acquire(spec.paths.run_lock(spec.run_id)) as lock,
-            tempfile.TemporaryFile(dir=self._places.state) as spec_file,
+            tempfile.TemporaryFile(dir=self._paths.state) as spec_file,
         ):
             spec_file.write(msgspec.json.encode(spec))
             spec_file.seek(0)
@@ -99,7 +101,7 @@ class ForkServer:
                 socket.send_fds(self._connect(), [b"!"], descriptors)
 
     def warm_up(self) -> None:
-        """Start the process ahead of need. If that fails, so will `start`, which can tell."""
+        """Start the process ahead of need. A failure is left for `start` to report."""
         with suppress(OSError):
             self._connect()
 
@@ -110,7 +112,7 @@ class ForkServer:
     def _connect(self) -> socket.socket:
         if self._socket is None:
             ours, theirs = socket.socketpair()
-            with theirs, open(self._places.supervisors_log, "ab") as log:
+            with theirs, open(self._paths.supervisors_log, "ab") as log:
                 self._process = subprocess.Popen(
                     own_command("kanproof.supervisor"),
                     stdin=theirs.fileno(),
@@ -122,7 +124,7 @@ class ForkServer:
         return self._socket
 
     def _disconnect(self) -> None:
-        """It ends by itself, once it has forked for all that it was sent."""
+        """Close the socket. The server exits once it has forked for every spec it was sent."""
         if self._socket:
             self._socket.close()
         self._socket = self._process = None
@@ -148,7 +150,7 @@ def fork_for_each(connection: socket.socket) -> RunSpec | None:
 
 
 def _preload() -> None:
-    """What each supervisor would otherwise load on first use."""
+    """Load what each supervisor would otherwise load on first use."""
     from kanproof.board.tools import offered_to
     from kanproof.model.evidence import Evidence
 

@@ -1,9 +1,7 @@
-"""Goal mode: nothing is handed in until the card's checks, and then its reviewer, are content.
+"""Goal mode: work is handed in only once the card's checks pass and its reviewer approves.
 
-The same gate judges an agent that completes and one that merely stops. It runs on the server's
-thread, so that an agent hears a refusal while it can still act on it.
-
-A reviewer lane's verdict on a goal, given inside the worker's run and before any hand-in.
+The same gate applies to an agent that completes and to one that only stops. It runs on the server's
+thread, so the agent gets a refusal while it can still act on it.
 """
 
 import os
@@ -36,101 +34,21 @@ from kanproof.model.limits import GOAL_TURNS, KIB
 from kanproof.model.runs import Run, WorkerExit
 from kanproof.model.settings import Lane
 from kanproof.model.text import clip, count_of
-from kanproof.supervisor import system_prompt, workdir
-from kanproof.supervisor.agent_environment import AgentEnvironment
+from kanproof.supervisor import system_prompt
+from kanproof.supervisor.agent_environment import AgentEnvironment, review_workdir
 from kanproof.supervisor.client import RunClient
-from kanproof.supervisor.launcher import AgentLauncher, as_clue
+from kanproof.supervisor.launcher import AgentLauncher, quote_last_line
 from kanproof.supervisor.server import RunServer
 from kanproof.supervisor.watchdog import grace_for
 from kanproof.util.untrusted_folders import remove_path
 
-
-class GoalReview:
-    """The reviewer has a socket of its own, on which a verdict is only noted."""
-
-    def __init__(self, card: Card, run: Run, lane: Lane, hand_in: HandIn) -> None:
-        self.review: Review | None = None
-        self.refusal: str | None = None  # why it would not judge
-        self._card, self._run, self._hand_in = card, run, hand_in
-        self._lane = replace(lane, role="reviewer")
-        self._leave_by = float("inf")
-
-    def hold(
-        self, board: Board, summary: str, launcher: AgentLauncher, cancelled: Callable[[], bool]
-    ) -> WorkerExit:
-        card, run, lane = self._card, self._run, self._lane
-        folder = Path(tempfile.mkdtemp(prefix="judge-", dir=run.directory))
-        client = RunClient(f"{folder}/post/socket", os.urandom(24).hex())
-        try:
-            station = workdir.for_review(board, card, self._hand_in, folder / "review", summary)
-            environment = AgentEnvironment.of(
-                board, card, run, lane, station, client, folder, offered_to("reviewer")
-            )
-            session = adapter_for(lane).start(environment.assignment())
-            command = environment.command(session.launch)
-            self._leave_by = time.monotonic() + lane.max_runtime
-            with (
-                board.another(Actor(lane.name, "reviewer", card.id, run.id)) as as_reviewer,
-                RunServer(as_reviewer, Path(client.socket), client.token) as server,
-            ):
-                server.secrets = command.secrets
-                server.start(self._overrides())
-                log = board.paths.logs(card.id) / f"run-{run.id}-judge.log"
-                ended = launcher.run_helper(
-                    session, command, log, lambda: cancelled() or time.monotonic() > self._leave_by
-                )
-            is_late = ended.kind == "stopped" and time.monotonic() > self._leave_by
-            return replace(ended, kind="timed_out") if is_late else ended
-        finally:
-            remove_path(folder)
-
-    def _overrides(self) -> dict[str, AnyHandler]:
-        return {"review": self._take_verdict, "block": self._take_refusal, "diff": self._show_diff}
-
-    def _take_verdict(self, board: Board, request: Verdict) -> Reviewed:
-        card = board.own_card(request.task_id, "review")
-        feedback = review.check_verdict(board, request)
-        self._conclude()
-        approved = review.passes(card, request)
-        self.review = Review(
-            by=board.actor.name, approved=approved, score=request.score, feedback=feedback
-        )
-        return Reviewed(
-            task_id=card.id,
-            status=card.status,
-            approved=approved,
-            qc_score=request.score,
-            qc_threshold=card.qc_threshold,
-            rework_count=card.rework_count,
-        )
-
-    def _take_refusal(self, board: Board, request: Block) -> Blocked:
-        card = board.own_card(request.task_id, "block")
-        reason = notes.optional_note("The reason", request.reason)
-        self._conclude()
-        self.refusal = reason or "It gave no reason."
-        return Blocked(task_id=card.id, status=card.status, run_id=self._run.id, block_kind=None)
-
-    def _conclude(self) -> None:
-        if self.review or self.refusal:
-            raise StaleRun("You have already answered, and cannot change it. Exit.")
-        self._leave_by = min(self._leave_by, time.monotonic() + grace_for(self._lane))
-
-    def _show_diff(self, board: Board, request: diffs.DiffRequest) -> diffs.Diff:
-        card, work = board.own_card(request.task_id, "see the diff of"), self._hand_in
-        if not (work.commit and work.base_commit):
-            raise NotFound(f"{card.id} has no code to show.")
-        repo = board.repos.path(str(card.repo))
-        return diffs.between(repo, work.base_commit, work.commit, card, patch=request.patch)
-
-
 _UNMET_BYTES = 8 * KIB
 _STOPPED = "The turn ended with the card neither completed nor blocked."
 _UNCLAIMED = f"{_STOPPED} The checks pass, but they pass without this work too."
-_GO_ON = "Finish what is left and complete, or block and say what you need."
+_CONTINUE = "Finish what is left and complete, or block and say what you need."
 
 
-class UnmetGoal(Struct, frozen=True):
+class Shortfall(Struct, frozen=True):
     """Why a turn's work was not handed in."""
 
     fact: str
@@ -139,22 +57,22 @@ class UnmetGoal(Struct, frozen=True):
     def for_agent(self) -> str:
         return f"{self.fact} {self.advice}".strip()
 
-    def for_person(self, last_words: str) -> str:
-        """Where no judge has anything to say, the agent's own words are the best clue."""
-        if not (self.advice and last_words):
+    def for_person(self, last_message: str) -> str:
+        """Add the agent's last message, unless a check or a reviewer has given the reason."""
+        if not (self.advice and last_message):
             return self.fact
-        return f"{self.fact} {as_clue(last_words)}"
+        return f"{self.fact} {quote_last_line(last_message)}"
 
 
-class Unmet(Refused):
-    """The work falls short."""
+class GoalNotMet(Refused):
+    """A check or the reviewer refused the work."""
 
     def __init__(self, what: str, advice: str = "") -> None:
         super().__init__(
             f"Not completed, as the goal is not met yet. {what}\n\n"
             "Put that right and complete again, or block and say why it cannot be done."
         )
-        self.shortfall = UnmetGoal(what, advice)
+        self.shortfall = Shortfall(what, advice)
 
 
 class Goal:
@@ -163,9 +81,9 @@ class Goal:
     ) -> None:
         self.max_turns = card.goal_max_turns or GOAL_TURNS
         self._run, self._launcher, self._cancelled = run, launcher, cancelled
-        self._refused: tuple[str, Unmet] | None = None  # the last commit judged, and why not
+        self._refused: tuple[str, GoalNotMet] | None = None  # the last rejected commit, and why
         self._failed_on: dict[str, bool] = {}  # whether the checks fail on a base commit
-        self._hearings = self._rejections = 0
+        self._reviews = self._rejections = 0
 
     def overrides(self) -> dict[str, AnyHandler]:
         return {
@@ -173,8 +91,8 @@ class Goal:
             "tool_complete": lambda board, request: self.complete(board, with_summary(request)),
         }
 
-    def section(self, lane: Lane, turn: int, unmet: str | None) -> str:
-        """For the end of a turn's prompt."""
+    def prompt_section(self, lane: Lane, turn: int, unmet: str | None) -> str:
+        """Write the section that ends a turn's prompt."""
         text = "\n" + system_prompt.section("goal", lane, turn=turn, max_turns=self.max_turns)
         if unmet is None:
             return text
@@ -183,31 +101,31 @@ class Goal:
     def complete(self, board: Board, request: Complete) -> Completed:
         return complete_through(board, request, partial(self._judge, board, is_claim=True))
 
-    def evaluate_goal(self, board: Board, last_words: str, *, is_claim: bool) -> UnmetGoal | None:
-        """The agent has stopped. Hand its work in if that is earned, or else say what is unmet."""
+    def evaluate(self, board: Board, last_message: str, *, is_claim: bool) -> Shortfall | None:
+        """Hand in a stopped agent's work if it meets the goal, or else return what is unmet."""
         card = board.card(None)
         if not (is_claim or card.reviewer or _checks(board, card)):
-            return UnmetGoal(_STOPPED, _GO_ON)
+            return Shortfall(_STOPPED, _CONTINUE)
 
         def gate(card: Card, hand_in: HandIn, summary: str) -> Review | None:
             review = self._judge(board, card, hand_in, summary, is_claim=is_claim)
-            if not (is_claim or card.reviewer or self._failed_before(board, card, hand_in)):
-                raise Unmet(_UNCLAIMED, _GO_ON)
+            if not (is_claim or card.reviewer or self._fails_on_base(board, card, hand_in)):
+                raise GoalNotMet(_UNCLAIMED, _CONTINUE)
             return review
 
         note = "The worker stopped without completing, so the board judged its work as it stood."
-        summary = last_words if is_claim and last_words else f"{note}\n\n{last_words}"
+        summary = last_message if is_claim and last_message else f"{note}\n\n{last_message}"
         try:
             complete_through(board, Complete(summary=summary), gate)
-        except Unmet as unmet:
+        except GoalNotMet as unmet:
             return unmet.shortfall
         except KanproofError as error:  # a refusal gives its cause, and then tells the agent more
             cause, stop, advice = str(error).partition(". ")
-            return UnmetGoal(cause + stop.strip(), advice)
+            return Shortfall(cause + stop.strip(), advice)
         return None
 
-    def _failed_before(self, board: Board, card: Card, hand_in: HandIn) -> bool:
-        """Checks that pass without the work say nothing of whether it is finished."""
+    def _fails_on_base(self, board: Board, card: Card, hand_in: HandIn) -> bool:
+        """Whether the checks fail without the work. If not, passing them proves nothing."""
         if (base := hand_in.base_commit) is None:  # not code, so there is no earlier state to try
             return True
         if base not in self._failed_on:
@@ -227,13 +145,13 @@ class Goal:
         failure = first_failure(board, card, hand_in.commit, checks, self._cancelled, known)
         self._check_not_cancelled()
         if failure:  # not remembered: a check may fail for a reason outside the files
-            raise Unmet(f"The check {failure}")
+            raise GoalNotMet(f"The check {failure}")
         review = self._ask_reviewer(board, card, hand_in, summary) if card.reviewer else None
         if review and not review.approved:
             self._rejections += 1
             score = "" if review.score is None else f", scoring it {review.score:g}"
             feedback = clip(review.feedback or f"It needs {card.qc_threshold:g}.", _UNMET_BYTES)
-            unmet = Unmet(f"Lane {review.by} rejected it{score}: {feedback}")
+            unmet = GoalNotMet(f"Lane {review.by} rejected it{score}: {feedback}")
             self._refused = (hand_in.commit, unmet) if hand_in.commit else None
             raise unmet
         return review
@@ -241,29 +159,31 @@ class Goal:
     def _ask_reviewer(
         self, board: Board, card: Card, hand_in: HandIn, summary: str
     ) -> Review | None:
-        """None where its lane cannot run just now. The card then waits in review like any other."""
+        """Run the reviewer. Return None if its lane cannot run: the card then waits in review."""
         name = str(card.reviewer)
         if Capacity(board, here=True).fault(name):
             return None
-        if self._hearings >= self.max_turns:
+        if self._reviews >= self.max_turns:
             raise self._abandon(
                 board,
                 f"Lane {name} rejected the work {count_of(self._rejections, 'time')}, and a run "
                 f"has only as many reviews as turns ({self.max_turns}).",
             )
-        self._hearings += 1
-        hearing = GoalReview(card, self._run, board.config.lanes[name], hand_in)
+        self._reviews += 1
+        goal_review = GoalReview(card, self._run, board.config.lanes[name], hand_in)
         try:
-            ended = hearing.hold(board, summary, self._launcher, self._cancelled)
+            ended = goal_review.run(board, summary, self._launcher, self._cancelled)
         except (KanproofError, OSError) as error:
             raise self._abandon(board, f"Lane {name} could not judge the goal. {error}") from None
         self._check_not_cancelled()
-        if hearing.review:
-            turns.note_verdict(board, hearing.review)
-            return hearing.review
+        if goal_review.review:
+            turns.note_verdict(board, goal_review.review)
+            return goal_review.review
         if ended.trouble or ended.kind == "rate_limited":
             return None
-        why = hearing.refusal or exits.describe("It", ended, board.config.lanes[name].max_runtime)
+        why = goal_review.refusal or exits.describe(
+            "It", ended, board.config.lanes[name].max_runtime
+        )
         raise self._abandon(board, f"Lane {name} gave no verdict on the goal. {why}")
 
     def _abandon(self, board: Board, why: str) -> StaleRun:
@@ -275,6 +195,82 @@ class Goal:
             raise StaleRun("This run was stopped while its work was being judged.")
 
 
+class GoalReview:
+    """A review held inside the worker's run, on a socket that only records the verdict."""
+
+    def __init__(self, card: Card, run: Run, lane: Lane, hand_in: HandIn) -> None:
+        self.review: Review | None = None
+        self.refusal: str | None = None  # why it would not judge
+        self._card, self._run, self._hand_in = card, run, hand_in
+        self._lane = replace(lane, role="reviewer")
+        self._deadline = float("inf")
+
+    def run(
+        self, board: Board, summary: str, launcher: AgentLauncher, cancelled: Callable[[], bool]
+    ) -> WorkerExit:
+        card, run, lane = self._card, self._run, self._lane
+        folder = Path(tempfile.mkdtemp(prefix="judge-", dir=run.directory))
+        client = RunClient(f"{folder}/post/socket", os.urandom(24).hex())
+        try:
+            workdir = review_workdir(board, card, self._hand_in, folder / "review", summary)
+            environment = AgentEnvironment.of(
+                board, card, run, lane, workdir, client, folder, offered_to("reviewer")
+            )
+            session = adapter_for(lane).start(environment.assignment())
+            command = environment.command(session.launch)
+            self._deadline = time.monotonic() + lane.max_runtime
+            with (
+                board.another(Actor(lane.name, "reviewer", card.id, run.id)) as as_reviewer,
+                RunServer(as_reviewer, Path(client.socket), client.token) as server,
+            ):
+                server.secrets = command.secrets
+                server.start({"review": self._review, "block": self._block, "diff": self._diff})
+                log = board.paths.logs(card.id) / f"run-{run.id}-judge.log"
+                ended = launcher.run_helper(
+                    session, command, log, lambda: cancelled() or time.monotonic() > self._deadline
+                )
+            is_late = ended.kind == "stopped" and time.monotonic() > self._deadline
+            return replace(ended, kind="timed_out") if is_late else ended
+        finally:
+            remove_path(folder)
+
+    def _review(self, board: Board, request: Verdict) -> Reviewed:
+        card = board.own_card(request.task_id, "review")
+        feedback = review.check_verdict(board, request)
+        self._note_answer()
+        approved = review.passes(card, request)
+        self.review = Review(
+            by=board.actor.name, approved=approved, score=request.score, feedback=feedback
+        )
+        return Reviewed(
+            task_id=card.id,
+            status=card.status,
+            approved=approved,
+            qc_score=request.score,
+            qc_threshold=card.qc_threshold,
+            rework_count=card.rework_count,
+        )
+
+    def _block(self, board: Board, request: Block) -> Blocked:
+        card = board.own_card(request.task_id, "block")
+        reason = notes.optional_note("The reason", request.reason)
+        self._note_answer()
+        self.refusal = reason or "It gave no reason."
+        return Blocked(task_id=card.id, status=card.status, run_id=self._run.id, block_kind=None)
+
+    def _note_answer(self) -> None:
+        if self.review or self.refusal:
+            raise StaleRun("You have already answered, and cannot change it. Exit.")
+        self._deadline = min(self._deadline, time.monotonic() + grace_for(self._lane))
+
+    def _diff(self, board: Board, request: diffs.DiffRequest) -> diffs.Diff:
+        card, work = board.own_card(request.task_id, "see the diff of"), self._hand_in
+        if not (work.commit and work.base_commit):
+            raise NotFound(f"{card.id} has no code to show.")
+        repo = board.repos.path(str(card.repo))
+        return diffs.between(repo, work.base_commit, work.commit, card, patch=request.patch)
+
+
 def _checks(board: Board, card: Card) -> list[str]:
-    """An orchestrator's are for its pieces to pass."""
+    """List the checks to pass. An orchestrator has none: its subtasks must pass them."""
     return [] if orchestration.is_planning(board) else task_prompt.open_checks(board, card)

@@ -38,7 +38,7 @@ def agent_command(
     readable: Iterable[Path] = (),
     workdir_writable: bool = True,
 ) -> Command:
-    """A launch in the sandbox, with its lane's grants, and with no sight of hidden checks."""
+    """Build the sandboxed command for a launch. It has its lane's grants and no hidden checks."""
     rights = confine(
         board.config,
         board.paths,
@@ -61,10 +61,10 @@ def agent_command(
 
 
 class AgentLauncher:
-    """Starts a run's agents. Each holds the run's lock until it is gone, and counts to its cost."""
+    """Starts a run's agents. Each holds the run's lock while it lives, and adds to its usage."""
 
     def __init__(self, run: Run, lock: Lock) -> None:
-        self._marker, self._hold = recovery.marker(run), [lock.fileno()]
+        self._marker, self._lock_fds = recovery.marker(run), [lock.fileno()]
         self._used: list[Usage] = []
 
     @property
@@ -80,13 +80,13 @@ class AgentLauncher:
         on_start: Callable[[int], None],
     ) -> WorkerExit:
         """Run the run's own agent."""
-        wait = partial(_wait, watchdog)
-        return self._run(session, command, log, self._marker, watchdog.verdict, wait, on_start)
+        wait = partial(_wait_for_activity, watchdog)
+        return self._run(session, command, log, self._marker, watchdog.stop_reason, wait, on_start)
 
     def run_helper(
         self, session: Session, command: Command, log: Path, cancelled: Callable[[], bool]
     ) -> WorkerExit:
-        """Run another agent beside it, from any thread: a goal's judge, or Codex."""
+        """Run a second agent, from any thread: a goal's reviewer, or Codex."""
         # Off Linux, the end of a tree kills all that share its marker, the worker included.
         marker = self._marker if sys.platform == "linux" else None
         return self._run(session, command, log, marker, lambda: "stopped" if cancelled() else None)
@@ -97,15 +97,15 @@ class AgentLauncher:
         command: Command,
         log: Path,
         marker: str | None,
-        verdict: Callable[[], Stop | None],
+        must_stop: Callable[[], Stop | None],
         wait: Callable[[ProcessTree], object] = ProcessTree.ready,
         on_start: Callable[[int], None] | None = None,
     ) -> WorkerExit:
         def stop_reason() -> Stop | None:
-            return verdict() or ("stopped" if session.hopeless() else None)
+            return must_stop() or ("stopped" if session.hopeless() else None)
 
         with CappedLog(log, secrets=command.secrets, append=True) as output:
-            tree = ProcessTree(command, hold=self._hold, marker=marker)
+            tree = ProcessTree(command, hold=self._lock_fds, marker=marker)
             try:
                 with tree:
                     if on_start and tree.pid:
@@ -115,47 +115,47 @@ class AgentLauncher:
                     )
             finally:
                 ended = tree.wait()
-                account = session.close(ended.code)
-                self._used.extend(filter(None, [account.usage]))
+                report = session.close(ended.code)
+                self._used.extend(filter(None, [report.usage]))
         return WorkerExit(
-            kind=stop or _kind(ended),
+            kind=stop or _exit_kind(ended),
             code=ended.signal if ended.code is None else ended.code,
             detail=ended.error,
-            trouble=account.trouble,
-            usage=account.usage,
-            conversation_id=account.conversation_id,
-            tool_calls=account.tool_calls,
-            last_message=account.last_message and mask(account.last_message, command.secrets),
-            last_error=account.last_error and mask(account.last_error, command.secrets),
-            out_of_budget=account.out_of_budget,
+            trouble=report.trouble,
+            usage=report.usage,
+            conversation_id=report.conversation_id,
+            tool_calls=report.tool_calls,
+            last_message=report.last_message and mask(report.last_message, command.secrets),
+            last_error=report.last_error and mask(report.last_error, command.secrets),
+            out_of_budget=report.out_of_budget,
         )
 
 
-def _wait(watchdog: Watchdog, tree: ProcessTree) -> None:
-    """Until there is output, the board changes, or the watchdog is due."""
-    with selectors.DefaultSelector() as selector:
-        selector.register(tree.fileno(), selectors.EVENT_READ)
-        selector.register(watchdog.listener.fileno(), selectors.EVENT_READ, watchdog)
-        if any(key.data is watchdog for key, _ in selector.select(watchdog.until_next_look())):
-            watchdog.nudged()
-
-
-def _kind(ended: Exit) -> ExitKind:
-    if ended.error is not None:
-        return "spawn_failed"
-    if ended.code is None:
-        return "signaled"
-    kinds: dict[int, ExitKind] = {0: "clean_exit", RATE_LIMITED_EXIT: "rate_limited"}
-    return kinds.get(ended.code, "nonzero_exit")
-
-
 def final_message(board: Board, run: Run, ended: WorkerExit) -> str:
-    """An agent's last message, or how a plain program's output ended."""
+    """Return an agent's last message, or the end of a plain program's output."""
     if ended.last_message is not None:
         return ended.last_message
     output = read_log(board.paths.run_log(run.card_id, run.id), _LAST_OUTPUT_BYTES)
     return printable(output.decode(errors="replace")).strip()
 
 
-def as_clue(words: str) -> str:
-    return f"It last said: {one_line(words.splitlines()[-1], 300)}"
+def quote_last_line(text: str) -> str:
+    return f"It last said: {one_line(text.splitlines()[-1], 300)}"
+
+
+def _wait_for_activity(watchdog: Watchdog, tree: ProcessTree) -> None:
+    """Wait until there is output, the board changes, or the watchdog is due."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(tree.fileno(), selectors.EVENT_READ)
+        selector.register(watchdog.listener.fileno(), selectors.EVENT_READ, watchdog)
+        if any(key.data is watchdog for key, _ in selector.select(watchdog.seconds_to_next_poll())):
+            watchdog.on_wakeup()
+
+
+def _exit_kind(ended: Exit) -> ExitKind:
+    if ended.error is not None:
+        return "spawn_failed"
+    if ended.code is None:
+        return "signaled"
+    kinds: dict[int, ExitKind] = {0: "clean_exit", RATE_LIMITED_EXIT: "rate_limited"}
+    return kinds.get(ended.code, "nonzero_exit")

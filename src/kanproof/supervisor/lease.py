@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 class Lease(BaseLease):
-    """On a board that is this machine's alone. The lock is the proof there, so it is never lost."""
+    """A lease on a single-machine board. It is never lost, as the run's lock proves life there."""
 
     def __init__(self, board: Board, run: Run, asked_at: float, clock: Clock = uptime) -> None:
         """`asked_at` is the time from just before the run was begun."""
@@ -32,8 +32,8 @@ class Lease(BaseLease):
     def __exit__(self, *_: object) -> None:
         pass
 
-    def look(self) -> bool:
-        """Whether the run is still open, as far as is known. Call it often."""
+    def poll(self) -> bool:
+        """Renew the lease if it is due, and say whether the run is still open. Call it often."""
         try:
             is_open = runs.is_open(self._board.db, self._run.id)
             if is_open and self._is_due:
@@ -45,10 +45,10 @@ class Lease(BaseLease):
 
 
 class SharedLease(Lease):
-    """On a board that other machines judge: the run's processes end before it can lapse.
+    """A lease on a shared board: the run's processes are killed before it can expire.
 
-    The keepers hold that deadline, and only a renewal that has succeeded moves it. So it does not
-    matter where this process hangs, or for how long.
+    The keeper processes enforce that deadline, and only a successful renewal extends it. So it does
+    not matter where this process hangs, or for how long.
     """
 
     _is_open = True
@@ -62,7 +62,7 @@ class SharedLease(Lease):
         self._stop_thread()
         process_tree.set_kill_deadline(None)
 
-    def look(self) -> bool:
+    def poll(self) -> bool:
         self._board.db.rest()  # so that a run costs the server one connection: the thread's
         return self._is_open
 
@@ -87,7 +87,7 @@ def retry_while_unreachable(
 ) -> T:
     """Try `work` again while the board's server is away, for as long as the lease holds."""
 
-    def may_go_on() -> bool:
+    def may_retry() -> bool:
         return lease is not None and not lease.is_lost and may_repeat()
 
-    return retry(work, Unreachable, _RETRY_SECONDS, may_repeat=may_go_on)
+    return retry(work, Unreachable, _RETRY_SECONDS, may_repeat=may_retry)

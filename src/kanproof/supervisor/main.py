@@ -2,26 +2,33 @@
 
 import os
 import signal
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from kanproof.agents.adapter import Launch
+from kanproof.agents.registry import adapter_for
 from kanproof.board import operations
 from kanproof.board.context import Board
-from kanproof.board.runs import exits, recovery
+from kanproof.board.operations import AnyHandler
+from kanproof.board.runs import exits, recovery, turns, workspaces
+from kanproof.board.tools import offered_to
 from kanproof.model.errors import GitError, KanproofError, StorageError, Unreachable
 from kanproof.model.lifecycle import Actor
 from kanproof.model.runs import Run, WorkerExit
-from kanproof.model.text import printable
+from kanproof.model.settings import Lane
+from kanproof.model.text import count_of, printable
 from kanproof.process.locks import Lock
 from kanproof.store import keys, runs
+from kanproof.supervisor.agent_environment import AgentEnvironment, code_folder, prepare_workdir
 from kanproof.supervisor.client import RunClient
+from kanproof.supervisor.codex_attempt import RunContext, codex_for
 from kanproof.supervisor.fork_server import RunSpec
-from kanproof.supervisor.launcher import AgentLauncher, as_clue, final_message
+from kanproof.supervisor.launcher import AgentLauncher, final_message, quote_last_line
 from kanproof.supervisor.lease import Lease, SharedLease, retry_while_unreachable
-from kanproof.supervisor.run_loop import RunLoop
-from kanproof.supervisor.server import RunServer
+from kanproof.supervisor.server import Overrides, RunServer
 from kanproof.supervisor.watchdog import Watchdog, grace_for
 from kanproof.util import kernel
 from kanproof.util.backoff import tries
@@ -30,28 +37,17 @@ from kanproof.util.untrusted_folders import remove_path
 _RECORDING_SECONDS = 3600
 
 
-def supervise(orders: RunSpec) -> None:
-    if orders.dies_with:
-        kernel.die_with(orders.dies_with)
-    keys.act_as(orders.deputy)
-    # The lock comes first: from the moment the run is begun, its absence means our death.
-    path = orders.paths.run_lock(orders.run_id)
-    with Lock(orders.lock) if orders.lock else Lock.acquire(path) as lock:
+def supervise(spec: RunSpec) -> None:
+    if spec.dies_with:
+        kernel.die_with(spec.dies_with)
+    keys.act_as(spec.deputy)
+    # The lock comes first: once the run has begun, a free lock means that we have died.
+    path = spec.paths.run_lock(spec.run_id)
+    with Lock(spec.lock) if spec.lock else Lock.acquire(path) as lock:
         # Where the board cannot be reached or written, the dispatcher gives the launch up.
         with suppress(StorageError):
-            _take_over(orders, lock)
-        remove_path(orders.paths.run(orders.run_id))
-
-
-def _take_over(orders: RunSpec, lock: Lock) -> None:
-    with Board(orders.paths, orders.config, Actor("supervisor", "system"), patient=True) as board:
-        asked_at = kernel.uptime()
-        if run := exits.begin(board, orders.run_id):
-            with (SharedLease if board.paths.is_shared else Lease)(board, run, asked_at) as lease:
-                supervisor = Supervisor(board, run, lock, lease)
-                ended = supervisor.attend()
-                _clear_all_but_lock(run)
-                supervisor.record(ended)
+            _supervise_locked(spec, lock)
+        remove_path(spec.paths.run(spec.run_id))
 
 
 class Supervisor:
@@ -66,10 +62,10 @@ class Supervisor:
         self._lane = lane
         self._actor = Actor(lane.name, lane.role, run.card_id, run.id)
 
-    def attend(self) -> WorkerExit:
+    def run_worker(self) -> WorkerExit:
         """Run the worker, and return once all its processes are gone."""
         board, run, lane = self._board, self._run, self._lane
-        starter = AgentLauncher(run, self._lock)
+        launcher = AgentLauncher(run, self._lock)
         client = RunClient(f"{run.directory}/post/socket", os.urandom(24).hex())
         try:
             with (
@@ -77,14 +73,14 @@ class Supervisor:
                 board.listener(run.id) as listener,
                 RunServer(as_worker, Path(client.socket), client.token, self._lease) as server,
             ):
-                vigil = Watchdog(self._lease, run, server, listener, grace_for(lane))
-                signal.signal(signal.SIGTERM, lambda *_: self._interrupt(vigil))
+                watchdog = Watchdog(self._lease, run, server, listener, grace_for(lane))
+                signal.signal(signal.SIGTERM, lambda *_: self._interrupt(watchdog))
                 as_worker.db.rest()
-                ended = RunLoop(board, run, lane, starter, server, vigil).work(client)
+                ended = RunLoop(board, run, lane, launcher, server, watchdog).work(client)
             if why := self._why_lost():
                 ended = replace(ended, kind="stopped", detail=why, machine_lost=True)
             else:
-                ended = retry_while_unreachable(self._lease, lambda: self._conclude(ended))
+                ended = retry_while_unreachable(self._lease, lambda: self._explain_exit(ended))
         except (KanproofError, OSError) as error:
             is_lost = isinstance(error, Unreachable) or self._why_lost() is not None
             detail = printable(str(error))
@@ -94,10 +90,10 @@ class Supervisor:
                 machine_lost=is_lost,
                 git_failed=isinstance(error, GitError),
             )
-        return replace(ended, usage=starter.usage)
+        return replace(ended, usage=launcher.usage)
 
     def record(self, ended: WorkerExit) -> None:
-        """Nobody else knows how the worker ended, so wait out a full disk or a locked board.
+        """Record the exit, retrying through a full disk or a locked board: nobody else knows it.
 
         If we are told to stop first, a dispatcher will find the run lost.
         """
@@ -108,8 +104,8 @@ class Supervisor:
             if self._was_told_to_stop:
                 return
 
-    def _interrupt(self, vigil: Watchdog) -> None:
-        self._was_told_to_stop = vigil.interrupted = True
+    def _interrupt(self, watchdog: Watchdog) -> None:
+        self._was_told_to_stop = watchdog.interrupted = True
 
     def _why_lost(self) -> str | None:
         if self._lease.is_lost:
@@ -118,12 +114,13 @@ class Supervisor:
             return f"{self._run.host} was told to stop."
         return None
 
-    def _conclude(self, ended: WorkerExit) -> WorkerExit:
-        """Add what the exit status alone does not say about a run that gave no ending."""
+    def _explain_exit(self, ended: WorkerExit) -> WorkerExit:
+        """If the run is still open, complete it where its lane says so, or add the cause."""
         if ended.trouble or not runs.is_open(self._board.db, self._run.id):
             return ended
         output = final_message(self._board, self._run, ended)
-        if ended.kind == "clean_exit" and self._completes_on_exit():
+        completes_on_exit = self._lane.complete_on_exit and self._run.purpose == "work"
+        if ended.kind == "clean_exit" and completes_on_exit:
             claim = {"summary": output or "The worker exited with status 0."}
             try:
                 operations.perform(self._board.acting_as(self._actor), "complete", claim)
@@ -133,17 +130,148 @@ class Supervisor:
                 detail = f"The worker exited 0, but was refused. {error}"
                 return replace(ended, detail=detail, git_failed="busy" in error.details)
         elif ended.kind in ("nonzero_exit", "signaled") and output and not ended.last_error:
-            return replace(ended, detail=as_clue(output))
+            return replace(ended, detail=quote_last_line(output))
         elif ended.kind == "stopped":
             return replace(ended, detail="Its supervisor was told to stop.")
         return ended
 
-    def _completes_on_exit(self) -> bool:
-        return self._lane.complete_on_exit and self._run.purpose == "work"
+
+class RunLoop:
+    """Runs the agent's turns, and serves the operations that only a supervisor can."""
+
+    def __init__(
+        self,
+        board: Board,
+        run: Run,
+        lane: Lane,
+        launcher: AgentLauncher,
+        server: RunServer,
+        watchdog: Watchdog,
+    ) -> None:
+        self._board, self._run, self._lane = board, run, lane
+        self._launcher, self._server, self._watchdog = launcher, server, watchdog
+        self._card = board.card(run.card_id)
+
+    def work(self, client: RunClient) -> WorkerExit:
+        board, card, run, lane = self._board, self._card, self._run, self._lane
+        with ExitStack() as stack:
+            stack.enter_context(board.sync.sending(run, self._server.run_exclusively))
+            stack.callback(remove_path, code_folder(board, card))
+            workdir = prepare_workdir(
+                board, card, run, lane, lambda: bool(self._watchdog.stop_reason())
+            )
+            if self._watchdog.stop_reason():
+                return WorkerExit(kind="stopped")
+            codex = codex_for(board.config, card, lane)
+            tools = offered_to(
+                lane.role, run.purpose, has_codex=codex is not None, may_fetch=not lane.tools
+            )
+            folder = Path(str(run.directory))
+            environment = AgentEnvironment.of(
+                board, card, run, lane, workdir, client, folder, tools
+            )
+            overrides: dict[str, AnyHandler] = {"tools": lambda *_: tools}
+            if codex:
+                overrides["codex_lane"] = self._open_codex_lane(stack, codex, environment)
+            if run.purpose in ("specify", "decompose"):
+                from kanproof.board import planning
+
+                overrides |= planning.OVERRIDES
+            if card.goal_mode and run.purpose == "work":
+                return self._run_goal(environment, overrides)
+            self._server.start(overrides)
+            return self._run_turn(environment)
+
+    def _open_codex_lane(
+        self, stack: ExitStack, codex: Lane, environment: AgentEnvironment
+    ) -> AnyHandler:
+        from kanproof.supervisor.codex_lane import CodexHandler
+
+        git = environment.command(Launch(argv=(), env=environment.environment(), stdin=""))
+        context = RunContext(
+            card=self._card,
+            workspace=workspaces.workspace_of(self._board, self._card),
+            run=self._run,
+            lane=codex,
+            launcher=self._launcher,
+            as_worker=lambda argv: replace(git, argv=argv),
+            secrets=lambda: self._server.secrets,
+        )
+        handler = CodexHandler(context)
+        stack.callback(handler.close)
+        return handler.serve
+
+    def _run_turn(
+        self, environment: AgentEnvironment, turn: int = 1, suffix: str = ""
+    ) -> WorkerExit:
+        board, run = self._board, self._run
+        assignment = environment.assignment(suffix, self._launcher.usage)
+        session = adapter_for(self._lane).start(assignment)
+        command = environment.command(session.launch)
+        self._server.secrets = command.secrets
+        self._watchdog.start_clock()
+        log = board.paths.run_log(run.card_id, run.id)
+        ended = self._launcher.run_turn(
+            session, command, log, self._watchdog, partial(self._note_start, assignment.model)
+        )
+        with suppress(StorageError):
+            turns.note_end(board, run, turn, ended)
+        return ended
+
+    def _note_start(self, model: str | None, pid: int) -> None:
+        with suppress(StorageError):  # a full disk is no reason to end a healthy worker
+            agent, path = self._lane.agent, self._card.workspace_path
+            facts = {"workspace": path, "agent": agent, "model": agent and model}
+            exits.spawned(self._board, self._run, pid, **facts)
+
+    def _run_goal(self, environment: AgentEnvironment, overrides: Overrides) -> WorkerExit:
+        """Run turns until the goal is met. A crash, timeout or lane fault ends the run as usual."""
+        from kanproof.supervisor.goals import Goal
+
+        board, run, server = self._board, self._run, self._server
+        goal = Goal(self._card, run, self._launcher, lambda: server.is_refusing)
+        server.start({**overrides, **goal.overrides()})
+        turn, unmet = 1, None
+        while True:
+            ended = self._run_turn(environment, turn, goal.prompt_section(self._lane, turn, unmet))
+            if ended.kind != "clean_exit" or ended.trouble or not runs.is_open(board.db, run.id):
+                return ended
+            message, is_claim = final_message(board, run, ended), self._lane.complete_on_exit
+            evaluate = partial(goal.evaluate, last_message=message, is_claim=is_claim)
+            shortfall = self._watchdog.wait_for(partial(server.run_exclusively, evaluate))
+            if shortfall is None or not runs.is_open(board.db, run.id):
+                return ended
+            if stop := self._watchdog.stop_reason():
+                return replace(ended, kind=stop)
+            if why := self._limit_reached(environment, turn, goal.max_turns):
+                turns.abandon_goal(board, run, why, shortfall.for_person(message))
+                return ended
+            turn, unmet = turn + 1, shortfall.for_agent()
+            turns.note_next(board, run, turn, goal.max_turns, shortfall.fact)
+
+    def _limit_reached(
+        self, environment: AgentEnvironment, turn: int, max_turns: int
+    ) -> str | None:
+        if turn >= max_turns:
+            return f"The goal is still not met after {count_of(turn, 'turn')}, which is its limit."
+        if (left := environment.money_left(self._launcher.usage)) is not None and left <= 0:
+            return f"The goal is not met after {count_of(turn, 'turn')}, and the budget is spent."
+        return None
+
+
+def _supervise_locked(spec: RunSpec, lock: Lock) -> None:
+    with Board(spec.paths, spec.config, Actor("supervisor", "system"), patient=True) as board:
+        asked_at = kernel.uptime()
+        if run := exits.begin(board, spec.run_id):
+            with (SharedLease if board.paths.is_shared else Lease)(board, run, asked_at) as lease:
+                supervisor = Supervisor(board, run, lock, lease)
+                ended = supervisor.run_worker()
+                _clear_all_but_lock(run)
+                supervisor.record(ended)
 
 
 def _clear_all_but_lock(run: Run) -> None:
-    """Done before the end is recorded, so that whoever waits for the run finds it tidied."""
+    """Empty the run's folder before the exit is recorded, so whoever waits finds it clean."""
     lock = recovery.lock_path(run)
     with suppress(OSError):  # what is left goes with the folder
         for path in set(lock.parent.iterdir()) - {lock}:

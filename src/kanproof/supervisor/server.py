@@ -40,7 +40,7 @@ class RunServer:
         self._token = token
         self._lease = lease  # with one, calls outlast an outage of the board's server
         self.is_refusing = False
-        self._one_at_a_time = threading.Lock()
+        self._lock = threading.Lock()
         self._listener = sockets.listen(path)
         # The thread is not woken through `path`, which anyone may have deleted by then.
         self._closing, self._closed = socket.socketpair()
@@ -63,12 +63,9 @@ class RunServer:
         self._thread = threading.Thread(target=self._serve, args=(overrides,), daemon=True)
         self._thread.start()
 
-    def refuse_from_now(self) -> None:
-        self.is_refusing = True
-
-    def in_turn(self, work: Callable[[Board], T]) -> T:
+    def run_exclusively(self, work: Callable[[Board], T]) -> T:
         """Act as the run, from any thread, once no call is under way."""
-        with self._one_at_a_time:
+        with self._lock:
             self.is_answering = True
             try:
                 return work(self._board)
@@ -82,14 +79,17 @@ class RunServer:
             selector.register(self._listener, selectors.EVENT_READ)
             while all(key.fileobj is self._listener for key, _ in selector.select()):
                 with suppress(OSError), self._listener.accept()[0] as connection:
-                    self._converse(connection, overrides)
+                    self._handle_connection(connection, overrides)
 
-    def _converse(self, connection: socket.socket, overrides: Overrides) -> None:
+    def _handle_connection(self, connection: socket.socket, overrides: Overrides) -> None:
         connection.settimeout(_READ_SECONDS)
         with connection.makefile("rb") as lines:
             line = lines.readline(REQUEST_BYTES + 2)
         try:
-            reply = {"ok": True, "result": self.in_turn(lambda _: self._answer(line, overrides))}
+            reply = {
+                "ok": True,
+                "result": self.run_exclusively(lambda _: self._answer(line, overrides)),
+            }
         except KanproofError as error:
             reply = error.to_json()
         except Exception as error:  # a bug in one call must not cut the worker off for good
@@ -113,7 +113,7 @@ class RunServer:
     def _perform(
         self, operation: str, arguments: dict[str, Any], handler: operations.AnyHandler | None
     ) -> Any:
-        """A call that the board's server dropped is made again, unless it could count twice."""
+        """Perform a call. If the database drops it, retry, unless it could take effect twice."""
         board = self._board
         may_end, commits = operation in _ENDINGS and self._is_open(), board.db.commits
         try:

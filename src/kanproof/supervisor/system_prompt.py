@@ -1,4 +1,4 @@
-"""The standing rules that an agent gets, whatever its card, and then its skills."""
+"""An agent's system prompt: the rules for its role, followed by its skills."""
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -6,7 +6,6 @@ from string import Template
 
 from msgspec import Struct
 
-from kanproof import skills as skills_module
 from kanproof.board.card_options import known_skills
 from kanproof.config.values import read_text
 from kanproof.model.errors import InvalidInput, LimitExceeded
@@ -14,7 +13,7 @@ from kanproof.model.limits import SKILL_BYTES, format_size
 from kanproof.model.settings import Config, Lane
 from kanproof.model.text import one_line
 from kanproof.sandbox.policy import real
-from kanproof.skills import FILE_NAME, files_at, has_own_folder, is_path, name_of
+from kanproof.skills import FILE_NAME, files_at, has_own_folder, is_path, name_of, unknown
 
 # What each $word in a guide stands for: a tool for an agent, a command for any other program.
 CALLS = {
@@ -72,7 +71,7 @@ def rules_for(lane: Lane, tools: Collection[str] = ()) -> str:
 
 
 def section(name: str, lane: Lane, **facts: object) -> str:
-    """One of the guides, worded for the lane's way of reaching the board."""
+    """Render one file in guides/, naming tools for an agent and commands for a program."""
     form = 1 if lane.command else 0
     calls = {word: f"`{forms[form]}`" for word, forms in CALLS.items()}
     template = Path(__file__).with_name("guides").joinpath(f"{name}.md").read_text(encoding="utf-8")
@@ -82,11 +81,11 @@ def section(name: str, lane: Lane, **facts: object) -> str:
 def guide_for(
     config: Config, lane: Lane, card_skills: Sequence[str] = (), tools: Collection[str] = ()
 ) -> Guide:
-    """Raises if a skill's file cannot be used: a run must not start without it."""
-    files, missing = _find(config, [*lane.skills, *card_skills])
+    """Build the system prompt. Raise if a skill's file is unusable, as the run needs it."""
+    files, missing = _find_skills(config, [*lane.skills, *card_skills])
     for file in files:
         _check_not_planted(config, file)
-    skills = "".join([*map(_section, files), *map(_mention, missing)])
+    skills = "".join([*map(_skill_section, files), *map(_missing_skill_section, missing)])
     if len(skills.encode()) > SKILL_BYTES:
         names = one_line(", ".join([*map(name_of, files), *missing]), 200)
         raise LimitExceeded(
@@ -96,12 +95,12 @@ def guide_for(
     return Guide(
         text=rules_for(lane, tools) + skills,
         folders=[file.parent for file in files if has_own_folder(file)],
-        warnings=[skills_module.unknown(name, known_skills(config)) for name in missing],
+        warnings=[unknown(name, known_skills(config)) for name in missing],
     )
 
 
-def _find(config: Config, skills: list[str]) -> tuple[list[Path], list[str]]:
-    """The files, and the names that mean none."""
+def _find_skills(config: Config, skills: list[str]) -> tuple[list[Path], list[str]]:
+    """Return the skills' files, and the names that match no file."""
     files, missing, named = [], [], known_skills(config) if skills else {}
     for skill in dict.fromkeys(skills):
         if is_path(skill):
@@ -130,16 +129,16 @@ def _check_not_planted(config: Config, file: Path) -> None:
             )
 
 
-def _section(file: Path) -> str:
-    where = f"Its other files are in {file.parent}.\n\n" if _has_company(file) else ""
+def _skill_section(file: Path) -> str:
+    where = f"Its other files are in {file.parent}.\n\n" if _has_other_files(file) else ""
     return f"\n# Skill: {name_of(file)}\n\n{where}{read_text(file, SKILL_BYTES).strip()}\n"
 
 
-def _has_company(file: Path) -> bool:
+def _has_other_files(file: Path) -> bool:
     return has_own_folder(file) and file.exists() and len([*file.parent.iterdir()]) > 1
 
 
-def _mention(name: str) -> str:
+def _missing_skill_section(name: str) -> str:
     return (
         f"\n# Skill: {one_line(name)}\n\nThe board has no text for this one. If you have a skill "
         "of that name, use it; if not, say so in your hand-off.\n"
