@@ -163,7 +163,7 @@ def test_what_cannot_be_sent_is_refused_on_the_node_with_its_cause(
     elif cause == "filter":
         git(repo, "config", "filter.lock.clean", "rev")
     else:
-        monkeypatch.setattr(blobs, "PARCEL_BYTES", 10)
+        monkeypatch.setattr(blobs, "BLOB_BYTES", 10)
     with pytest.raises(Refused, match=f"cannot be sent from .*{cause}"):
         machines.start(machines.one, machines.create())
 

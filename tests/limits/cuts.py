@@ -40,7 +40,7 @@ def log(_, size):
 
 
 @cut(None, "A check's or deploy's log", MIB, "1 bytes cut")
-def log_that_travels(harness, size):
+def sent_log(harness, size):
     card_id, output = harness.create(), "x" * size
     Path("check.log").write_text(output)
     with harness.system.write():

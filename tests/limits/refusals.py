@@ -252,8 +252,8 @@ def report_of_a_check(_, size):
     return act
 
 
-@refusal("PARCEL_BYTES", "What travels", 2048 * MIB, "2 GiB", seconds=30)
-def parcel(harness, size):
+@refusal("BLOB_BYTES", "What is sent", 2048 * MIB, "2 GiB", seconds=30)
+def blob(harness, size):
     """Of a file with a hole. At the edge it is read whole, but counted in place of being stored."""
     sizes = []
 

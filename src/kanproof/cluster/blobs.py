@@ -20,7 +20,7 @@ from kanproof.git.checkouts import Saved, Workspace
 from kanproof.git.mirrors import Part
 from kanproof.model.cards import Card
 from kanproof.model.errors import KanproofError, Refused, StorageError
-from kanproof.model.limits import MIB, PARCEL_BYTES, check_size
+from kanproof.model.limits import BLOB_BYTES, MIB, check_size
 from kanproof.store import cluster, memos
 from kanproof.store.cluster import Blob, Kind
 
@@ -78,7 +78,7 @@ def send(
     db = board.db
     with _spool(board) as file:
         fill(file)
-        check_size(f"What must be sent for {owner}", file.seek(0, 2), PARCEL_BYTES)
+        check_size(f"What must be sent for {owner}", file.seek(0, 2), BLOB_BYTES)
         file.seek(0)
         blob = Blob(id=0, kind=kind, owner=owner, label=_as_text(label), created_at=board.now())
         with db.transaction():

@@ -26,7 +26,7 @@ from kanproof.git.command import Git
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.errors import KanproofError, Refused, StaleRun
 from kanproof.model.evidence import HandIn
-from kanproof.model.limits import PARCEL_BYTES, check_size
+from kanproof.model.limits import BLOB_BYTES, check_size
 from kanproof.model.runs import Run
 from kanproof.store import cards, cluster, evidence, runs
 from kanproof.store.cluster import Blob
@@ -127,7 +127,7 @@ class BoardSync(Sync):
             if fingerprint == last or not (entries or earlier or _has_run_before(board, card)):
                 return
             size = sum(size for _, size, _ in entries)
-            check_size(f"The workspace of {card.id}, which must be sent,", size, PARCEL_BYTES)
+            check_size(f"The workspace of {card.id}, which must be sent,", size, BLOB_BYTES)
             fill = partial(_archive, folder, [name for name, _, _ in entries])
             guard = partial(_check_run_is_current, board)
             blobs.send(board, "folder", card.id, FolderBlob(fingerprint), fill, guard=guard)
