@@ -83,7 +83,7 @@ def test_the_rules_keep_only_so_much_of_many_long_files():
     ("module", "step", "error", "told"),
     [
         (candidates, "build", RecursionError("deep"), "failed (RecursionError('deep'))"),
-        (evaluate, "of_files", MemoryError(), "ran out of memory"),
+        (evaluate, "in_files", MemoryError(), "ran out of memory"),
     ],
 )
 def test_a_card_that_breaks_its_judge_stops_no_other(repo, monkeypatch, module, step, error, told):

@@ -1,1 +1,1 @@
-"""Running set-up and checks on a commit. Nothing here touches the board."""
+"""Runs set-up and checks on a commit or in a folder. Nothing here touches the board."""

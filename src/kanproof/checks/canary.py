@@ -1,4 +1,7 @@
-"""The canary: garble the source, and each check must fail. One that passes reads another copy."""
+"""The canary garbles the source and expects each check to fail.
+
+A check that still passes is testing some other copy of the project.
+"""
 
 import re
 from collections.abc import Sequence
@@ -36,52 +39,55 @@ _TOOLING_FILE = r"""(?x)
 _BUILD_SCRIPTS = Globs(words(runner.build_scripts for runner in RUNNERS))
 
 
-def watched(landing: Landing, checks: Sequence[Check]) -> list[Check]:
-    """The checks that must notice."""
+def covered_checks(landing: Landing, checks: Sequence[Check]) -> list[Check]:
+    """Return the checks that must fail on garbled source."""
     if isinstance(landing.canary, bool):
         return list(checks) if landing.canary else []
     return [check for check in checks if check.name in landing.canary]
 
 
-def blind_pass(
+def passes_when_garbled(
     checkout: Checkout, runner: CheckRunner, base: CheckRun
 ) -> tuple[CheckResult, list[str]] | None:
-    """The check's result and the garbled files, if it passed regardless. `runner` is set up."""
+    """Return the result and the garbled files if the check still passes, or else None.
+
+    Set-up must already have run in `checkout`.
+    """
     assert runner.commit is not None
     check = base.result.check
     checkout.write(runner.commit)
-    if not (victims := source_files(_files_with_content(checkout), check, runner.context.rules)):
+    if not (targets := source_files(_files_with_content(checkout), check, runner.context.rules)):
         return None
-    _garble(checkout, victims)
-    result = _try_garbled(runner, base)
+    _garble(checkout, targets)
+    result = _run_garbled(runner, base)
     if result.result == "pass" and runner.context.landing.setup:
         # It may rightly read what set-up built from the source, so garble before set-up too.
         with fresh_checkout(runner.context, runner.commit) as (second, second_runner):
-            _garble(second, victims)
+            _garble(second, targets)
             second_runner.set_up()
-            result = _try_garbled(second_runner, base)
-    return (result, victims) if result.result == "pass" else None
+            result = _run_garbled(second_runner, base)
+    return (result, targets) if result.result == "pass" else None
 
 
-def _try_garbled(runner: CheckRunner, base: CheckRun) -> CheckResult:
-    """One failure is enough, unless it could be one that the base has too."""
-    seen = runner.check(base.result.check, RunOptions(fail_fast=not base.failures))
-    return grade(seen, base, base.failures)
-
-
-def source_files(files: Sequence[str], check: Check, book: ProtectionRules) -> list[str]:
-    """The files to garble for one check. Where there are none, it has nothing to notice."""
+def source_files(files: Sequence[str], check: Check, rules: ProtectionRules) -> list[str]:
+    """Return the files to garble for one check. If there are none, the canary skips it."""
     programs = _programs(check.command)
-    fair = [f for f in files if f not in programs and not _is_spared(f)]
-    fair = [file for file in fair if book.classify(file) == "source"]
-    source, scripts = _ending_in(_SOURCE, fair), _ending_in(_SHELL, fair)
+    eligible = [f for f in files if f not in programs and not _is_spared(f)]
+    eligible = [file for file in eligible if rules.classify(file) == "source"]
+    source, scripts = _ending_in(_SOURCE, eligible), _ending_in(_SHELL, eligible)
     # In most projects a shell script only starts things, the checks among them.
     scripts_count = len(scripts) >= len(source) or re.search(_READS_SHELL, check.command)
     return source + scripts if scripts_count else source
 
 
+def _run_garbled(runner: CheckRunner, base: CheckRun) -> CheckResult:
+    """Run the check, stopping at the first failure unless the base has failures of its own."""
+    run = runner.check(base.result.check, RunOptions(fail_fast=not base.failures))
+    return grade(run, base, base.failures)
+
+
 def _programs(command: str) -> set[str]:
-    """The files that a command line runs, as opposed to those it only names."""
+    """Return the files that a command line runs, as opposed to those it only names."""
     started = {word.removeprefix("./") for word in started_words(["sh", "-c", command])}
     return started | {module.replace(".", "/") + ".py" for module in started}  # after `python -m`
 
@@ -92,7 +98,7 @@ def _ending_in(suffixes: str, files: Sequence[str]) -> list[str]:
 
 
 def _is_spared(file: str) -> bool:
-    """Wider than the class of tests: sparing a file by mistake does no harm here."""
+    """Match anything like a test or tooling. Sparing a source file by mistake does no harm."""
     *folders, name = PurePosixPath(file).parts
     return (
         any(re.fullmatch(_TEST_FOLDER, folder.lower()) for folder in folders)

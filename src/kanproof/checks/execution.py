@@ -1,4 +1,4 @@
-"""Running set-up and checks, in a fresh checkout or in place. Nothing here touches the board."""
+"""Runs set-up and checks in a sandbox, and caches the runs by the tree that they tested."""
 
 import hashlib
 import os
@@ -39,10 +39,13 @@ from kanproof.util.untrusted_folders import make_room, remove_path
 
 _PASS_OUTPUT = 1 * KIB  # a failure keeps all of its tail; the log has the rest of either
 _NOT_STARTED = (126, 127)  # the shell's "cannot execute" and "not found"
+_CACHED_RUNS = 200
+
+RunsByCheck = dict[Check, CheckRun]
 
 
 class Interrupted(Exception):
-    """The run was cancelled, so it shows nothing."""
+    """The run was cancelled, so it has no result."""
 
 
 class CheckExecutor(Protocol):
@@ -62,15 +65,15 @@ class CheckContext(Struct, frozen=True, kw_only=True):
     scratch: Path | None = None  # where checkouts go, if not in the system's temporary folder
     logs: Path | None = None  # None if they are not kept
     cancelled: Callable[[], bool] = lambda: False
-    rules: ProtectionRules = ProtectionRules(NO_FILES, [])  # the base's, whichever commit is run
+    rules: ProtectionRules = ProtectionRules(NO_FILES, [])  # always made from the base
     hidden: tuple[Path, ...] = ()  # the files of every card's hidden check
-    hidden_check: str | None = None  # this card's
+    hidden_check: str | None = None  # this card's hidden command
     base: str | None = None  # the commit that `rules` was made from
-    watched: tuple[str, ...] | None = None  # where `rules` has only the base's files
+    watched: tuple[str, ...] | None = None  # if set, replaces what `watched_files` computes
     executor: CheckExecutor | None = None
 
     def watched_files(self) -> tuple[str, ...]:
-        """The code under test runs before some tests are read, and could rewrite them."""
+        """Return the tests and scripts that the code under test must not rewrite as it runs."""
         if self.watched is not None:
             return self.watched
         rules = self.rules
@@ -78,6 +81,7 @@ class CheckContext(Struct, frozen=True, kw_only=True):
         return tuple({*tests, *rules.reach.scripts})
 
     def with_rules_of(self, commit: str) -> "CheckContext":
+        """Return a copy that takes its protection rules from `commit`."""
         landing = self.landing
         tree = tree_of(Git(Path(landing.repo)), commit)
         commands = filter(None, [landing.setup, *landing.checks.values()])
@@ -86,7 +90,7 @@ class CheckContext(Struct, frozen=True, kw_only=True):
 
 
 class CheckRunner(Struct, frozen=True):
-    """Runs a project's commands in one folder: confined, and with little inherited."""
+    """Runs a project's commands in one folder, sandboxed and with a minimal environment."""
 
     context: CheckContext
     folder: Path
@@ -96,7 +100,7 @@ class CheckRunner(Struct, frozen=True):
     revealed: tuple[Path, ...] = ()  # the files of the hidden check that is being run
 
     def set_up(self, log: Path | None = None) -> CheckResult | None:
-        """Its result if it failed."""
+        """Run set-up. Return its result if it failed, or else None."""
         if not (setup := self.context.landing.setup):
             return None
         check, log = Check(SETUP, setup), log or self._new_log()
@@ -108,7 +112,7 @@ class CheckRunner(Struct, frozen=True):
         return None if result.result == "pass" else result
 
     def set_up_workspace(self, log: Path | None = None) -> None:
-        """For a folder in which an agent is to work, where a failure is an error."""
+        """Run set-up in an agent's workspace, and raise if it fails."""
         try:
             failure = self.set_up(log)
         except Interrupted:
@@ -124,13 +128,17 @@ class CheckRunner(Struct, frozen=True):
             script = str(self.context.hidden_check)
             line, revealed = hidden.reveal(script, self.repo, self.folder, self.private, base)
             runner = replace(self, revealed=revealed)
-        reach, command = CommandFiles(base, [script]), runner._command(shell(line))
-        watched = () if reach.is_static else self.context.watched_files()
-        stamps = {path: _stamp(self.folder / path) for path in watched}
+        command_files, command = CommandFiles(base, [script]), runner._command(shell(line))
+        watched = () if command_files.is_static else self.context.watched_files()
+        change_times = {path: _change_time(self.folder / path) for path in watched}
         with Collector(make_room(self.private, f"tmp/{log.stem}")) as collector:
-            command.env.update(collector.variables(command.env, reach, options))
+            command.env.update(collector.variables(command.env, command_files, options))
             result = self._run(check, command, log)
-        rewritten = (path for path, stamp in stamps.items() if _stamp(self.folder / path) != stamp)
+        rewritten = (
+            path
+            for path, before in change_times.items()
+            if _change_time(self.folder / path) != before
+        )
         return CheckRun(
             result,
             collector.report(self.folder, command.secrets),
@@ -163,28 +171,32 @@ class CheckRunner(Struct, frozen=True):
         )
 
     def _run(self, check: Check, command: Command, log: Path) -> CheckResult:
-        """Raises where the machine failed, for which the work must not get the blame."""
+        """Run one command. A fault of the machine raises, so that the work is not blamed."""
         context = self.context
         if context.cancelled():
             raise Interrupted
         log.parent.mkdir(parents=True, exist_ok=True)
-        ended = run(command, timeout=context.landing.timeout, log=log, cancelled=context.cancelled)
-        if ended.lost_keeper:
+        finished = run(
+            command, timeout=context.landing.timeout, log=log, cancelled=context.cancelled
+        )
+        if finished.lost_keeper:
             raise ChildProcessError("A check or set-up was cut short, as its keeper was killed")
-        if ended.cancelled:
+        if finished.cancelled:
             raise Interrupted
-        if not ended.succeeded:
+        if not finished.succeeded:
             check_disk_space(context.paths.state, self.folder, self.private)
         return CheckResult(
             check=check,
             commit=self.commit,
-            result=_outcome(ended),
-            exit_code=ended.exit.code,
-            timed_out=ended.timed_out,
-            seconds=round(ended.seconds, 3),
+            result=_outcome(finished),
+            exit_code=finished.exit.code,
+            timed_out=finished.timed_out,
+            seconds=round(finished.seconds, 3),
             log=log.name,
-            log_digest=ended.log_digest,
-            output=clip(ended.tail, _PASS_OUTPUT, keep_end=True) if ended.succeeded else ended.tail,
+            log_digest=finished.log_digest,
+            output=clip(finished.tail, _PASS_OUTPUT, keep_end=True)
+            if finished.succeeded
+            else finished.tail,
             containment=select_backend(context.config.sandbox).name,
         )
 
@@ -199,8 +211,8 @@ def run_on_commit(
     checks: Sequence[Check],
     options: RunOptions = DEFAULT_OPTIONS,
 ) -> list[CheckRun]:
-    """What each check showed; or only set-up, if that fails."""
-    # A hidden check's files never leave this machine, so the base is tried here too, like for like.
+    """Run the checks in a fresh checkout. If set-up fails, return only that run."""
+    # A hidden check's files never leave this machine, so the base also runs here.
     if context.executor and not context.hidden_check:
         return context.executor(context, commit, checks, options)
     with fresh_checkout(context, commit) as (checkout, runner):
@@ -257,8 +269,56 @@ def scratch_folder(parent: Path | None) -> Iterator[Path]:
             remove_path(folder)
 
 
-def _stamp(path: Path) -> object:
-    """Unlike the content or the time of the last write, this cannot be put back."""
+def run_and_cache(
+    context: CheckContext,
+    commit: str,
+    checks: Sequence[Check],
+    options: RunOptions = DEFAULT_OPTIONS,
+) -> RunsByCheck:
+    """Run the checks on a commit and cache the runs. If set-up fails, return only that run."""
+    return cache_runs(context, commit, run_on_commit(context, commit, checks, options), options)
+
+
+def run_cached(
+    context: CheckContext,
+    commit: str,
+    checks: Sequence[Check],
+    options: RunOptions = DEFAULT_OPTIONS,
+) -> RunsByCheck:
+    """Return the cached runs for the commit's tree, and run the checks that have none."""
+    files = _cache_files(context, commit, checks, options)
+    by_check = {}
+    for check, file in files.items():
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            by_check[check] = msgspec.json.decode(file.read_bytes(), type=CheckRun)
+            os.utime(file)
+    missing = [check for check in checks if check not in by_check]
+    return by_check | (run_and_cache(context, commit, missing, options) if missing else {})
+
+
+def cache_runs(
+    context: CheckContext,
+    commit: str,
+    runs: Sequence[CheckRun],
+    options: RunOptions = DEFAULT_OPTIONS,
+) -> RunsByCheck:
+    """Cache runs by tree, so that a landed candidate's runs are the next one's baseline."""
+    by_check = {each.result.check: each for each in runs}
+    folder = _cache_folder(context)
+    folder.mkdir(parents=True, exist_ok=True)
+    for check, file in _cache_files(context, commit, list(by_check), options).items():
+        # A run that broke off says more about the machine than about the files.
+        ran_to_end = by_check[check].exited_zero or by_check[check].failures
+        if ran_to_end and check.name != HIDDEN_CHECK:
+            atomic_write(file, msgspec.json.encode(by_check[check]))
+    with suppress(FileNotFoundError):  # another thread is pruning too
+        for file in sorted(folder.glob("*.json"), key=os.path.getmtime)[:-_CACHED_RUNS]:
+            file.unlink()
+    return by_check
+
+
+def _change_time(path: Path) -> object:
+    """Return the file's ctime, which unlike its content or mtime cannot be restored."""
     try:
         return os.lstat(path).st_ctime_ns
     except OSError:
@@ -272,72 +332,20 @@ def _outcome(finished: Finished) -> Literal["pass", "fail", "could_not_run"]:
     return "could_not_run" if unstarted and not finished.timed_out else "fail"
 
 
-_KEPT = 200
-
-Observations = dict[Check, CheckRun]
-
-
-def run_and_cache(
-    context: CheckContext,
-    commit: str,
-    checks: Sequence[Check],
-    options: RunOptions = DEFAULT_OPTIONS,
-) -> Observations:
-    """Run the checks, and keep what they showed. If set-up fails, that is all there is."""
-    return cache_runs(context, commit, run_on_commit(context, commit, checks, options), options)
-
-
-def run_cached(
-    context: CheckContext,
-    commit: str,
-    checks: Sequence[Check],
-    options: RunOptions = DEFAULT_OPTIONS,
-) -> Observations:
-    """As `run_and_cache`, but run only what has not been run on these very files."""
-    files = _files(context, commit, checks, options)
-    seen = {}
-    for check, file in files.items():
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            seen[check] = msgspec.json.decode(file.read_bytes(), type=CheckRun)
-            os.utime(file)
-    missing = [check for check in checks if check not in seen]
-    return seen | (run_and_cache(context, commit, missing, options) if missing else {})
-
-
-def cache_runs(
-    context: CheckContext,
-    commit: str,
-    runs: Sequence[CheckRun],
-    options: RunOptions = DEFAULT_OPTIONS,
-) -> Observations:
-    """Runs are kept by tree, so that the last candidate to land is the next one's baseline."""
-    seen = {each.result.check: each for each in runs}
-    folder = _folder(context)
-    folder.mkdir(parents=True, exist_ok=True)
-    for check, file in _files(context, commit, list(seen), options).items():
-        # A run that broke off says more about the machine than about the files.
-        is_whole = seen[check].exited_zero or seen[check].failures
-        if is_whole and check.name != HIDDEN_CHECK:
-            atomic_write(file, msgspec.json.encode(seen[check]))
-    with suppress(FileNotFoundError):  # another thread is tidying too
-        for file in sorted(folder.glob("*.json"), key=os.path.getmtime)[:-_KEPT]:
-            file.unlink()
-    return seen
-
-
-def _files(
+def _cache_files(
     context: CheckContext, commit: str, checks: Sequence[Check], options: RunOptions
 ) -> dict[Check, Path]:
-    """Named by all that we know to bear on the outcome."""
+    """Name each check's cache file by a digest of everything known to affect its result."""
     landing = context.landing
     tree = Git(Path(landing.repo)).tree_of(commit)
     env = sorted(allowed_environment(landing.env).items())
     setting = (tree, options, landing.setup, landing.copy, env, context.config.sandbox)
     digests = {check: hashlib.sha256(ascii((setting, check)).encode()) for check in checks}
     return {
-        check: _folder(context) / f"{digest.hexdigest()}.json" for check, digest in digests.items()
+        check: _cache_folder(context) / f"{digest.hexdigest()}.json"
+        for check, digest in digests.items()
     }
 
 
-def _folder(context: CheckContext) -> Path:
+def _cache_folder(context: CheckContext) -> Path:
     return Path(context.paths.state, "baselines")

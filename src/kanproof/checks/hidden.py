@@ -1,4 +1,4 @@
-"""A card's hidden check. Its command, files and output stay with the host."""
+"""Keeps the command, files and output of a card's hidden check away from its worker."""
 
 import glob
 import hashlib
@@ -26,47 +26,30 @@ class HiddenFiles(Struct, frozen=True):
     outside: tuple[Path, ...]  # these have to be hidden
 
     def among(self, paths: Iterable[str]) -> list[str]:
-        """Those of a repository's paths that the check names, or whose folder it names."""
+        """Return the repository paths that the check names, directly or by their folder."""
         named = tuple(f"{name}/" for name in self.inside)
         return [path for path in paths if f"{path}/".startswith(named)]
 
 
 def hidden_files(command: str, repo: Path | None) -> HiddenFiles:
+    """Return the existing files and folders that a hidden check's command names."""
     inside, outside = [], []
     for word in _words(command):
         path = Path(os.path.normpath(os.path.expanduser(word.replace("$HOME/", "~/"))))
         if path.is_absolute():
             found = map(Path, sorted(glob.glob(str(path))))
-            own = [each for each in found if _is_own(each, repo)]
-            outside += [*own, *(copy for each in own for copy in _compiled(each))]
+            hideable = [each for each in found if _can_hide(each, repo)]
+            outside += [*hideable, *(copy for each in hideable for copy in _bytecode_files(each))]
         elif repo and path.parts and path.parts[0] != ".." and _INSTALLED.isdisjoint(path.parts):
             inside += sorted(glob.glob(str(path), root_dir=repo))
     return HiddenFiles(tuple(dict.fromkeys(inside)), tuple(dict.fromkeys(outside)))
 
 
-def _words(command: str) -> Iterator[str]:
-    for simple in simple_commands(command):
-        for word in (*simple.assignments, *simple.words, *simple.reads, *simple.document.split()):
-            yield word.rpartition("=")[2].partition("::")[0]
-
-
-def _compiled(path: Path) -> list[Path]:
-    """Whoever has tried a Python test has left its expected values beside it."""
-    return sorted(path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc"))
-
-
-def _is_own(path: Path, repo: Path | None) -> bool:
-    """Not a tool, and not a folder so wide that it holds the home or the repository."""
-    if any(path.is_relative_to(folder) for folder in _SYSTEM):
-        return False
-    if not _INSTALLED.isdisjoint(path.parts[-3:]) and path.name not in TEST_FILES:
-        return False
-    wide = (Path.home(), Path("/tmp"), *([repo] if repo else []))
-    return not any(each.is_relative_to(path) for each in wide)
-
-
 def hidden_check(card: Card) -> tuple[Check, ...]:
-    """Evidence ends up in receipts, which workers can read. So it holds only a digest."""
+    """Return the card's hidden check, if any, with a digest in place of its command.
+
+    Evidence ends up in receipts, which workers can read.
+    """
     if not card.hidden_check:
         return ()
     digest = hashlib.sha256(f"{card.id} {card.hidden_check}".encode()).hexdigest()
@@ -76,7 +59,10 @@ def hidden_check(card: Card) -> tuple[Check, ...]:
 def reveal(
     command: str, repo: Path | None, folder: Path, private: Path, tracked: Container[str]
 ) -> tuple[str, tuple[Path, ...]]:
-    """Bring the check's files into `folder`. Gives the line to run, and the files to open up."""
+    """Copy the check's files into `folder`.
+
+    Return the command line to run, and the outside files that the sandbox must let it read.
+    """
     files = hidden_files(command, repo)
     if repo and files.inside:
         others = Git(repo).fields("ls-files", "-z", "--others", *map(literally, files.inside))
@@ -86,3 +72,24 @@ def reveal(
     script = make_room(private, "tmp/hidden")  # a command line would show in `ps`
     script.write_text(f"{command}\n", encoding="utf-8")
     return f". {shlex.quote(str(script))}", files.outside
+
+
+def _words(command: str) -> Iterator[str]:
+    for simple in simple_commands(command):
+        for word in (*simple.assignments, *simple.words, *simple.reads, *simple.document.split()):
+            yield word.rpartition("=")[2].partition("::")[0]
+
+
+def _bytecode_files(path: Path) -> list[Path]:
+    """Return a Python test's cached bytecode, which holds its expected values too."""
+    return sorted(path.parent.glob(f"__pycache__/{glob.escape(path.stem)}.*.pyc"))
+
+
+def _can_hide(path: Path, repo: Path | None) -> bool:
+    """Rule out installed tools, and folders that contain the home folder or the repository."""
+    if any(path.is_relative_to(folder) for folder in _SYSTEM):
+        return False
+    if not _INSTALLED.isdisjoint(path.parts[-3:]) and path.name not in TEST_FILES:
+        return False
+    wide = (Path.home(), Path("/tmp"), *([repo] if repo else []))
+    return not any(each.is_relative_to(path) for each in wide)

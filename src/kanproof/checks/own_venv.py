@@ -30,7 +30,7 @@ def is_python_script(path: Path) -> bool:
     return first.startswith(b"#!") and (b"python" in first or second.startswith(b"'''exec'"))
 
 
-def see_through(folder: Path, python: str) -> None:
+def expose_user_packages(folder: Path, python: str) -> None:
     packages = [*site.getsitepackages()]
     if site.ENABLE_USER_SITE:
         packages.insert(0, site.getusersitepackages())
@@ -53,7 +53,7 @@ def main(folder: Path, bare: bool) -> None:
     for name in ("pip", "pip3", f"pip3.{sys.version_info.minor}"):
         write_script(folder / "bin" / name, f'{get_pip}; exec {python} -m pip "$@"')
     if not bare:
-        see_through(folder, python)
+        expose_user_packages(folder, python)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What one run of a check showed, whether that is green, and how its test report is got."""
+"""Collects the test report of a check's run, grades the run, and describes a failure."""
 
 import os
 import re
@@ -24,11 +24,11 @@ from kanproof.runners.registry import BY_NAME, RUNNERS, merged
 
 _CHUNK = 65536
 # Blank lines, and what installers print after the cause.
-_ASIDE = r"\s*($|\[notice]|note:|hint:|npm notice|npm \S+ A complete log)"
+_NOISE = r"\s*($|\[notice]|note:|hint:|npm notice|npm \S+ A complete log)"
 
 
 class CheckRun(Struct, frozen=True):
-    """Until it is graded, its result goes by the exit status alone."""
+    """One run of a check. Until `grade` is applied, its result reflects only the exit status."""
 
     result: CheckResult
     report: JUnitReport | None = None
@@ -44,25 +44,28 @@ class CheckRun(Struct, frozen=True):
         return self.report.having("failed") if self.report else []
 
 
-def grade(seen: CheckRun, base: CheckRun | None, known: Collection[str] = ()) -> CheckResult:
-    """A pass needs a whole report, where there should be one, and no failure that is not known."""
-    result, report = seen.result, seen.report
+def grade(run: CheckRun, base: CheckRun | None, known: Collection[str] = ()) -> CheckResult:
+    """Decide whether a run passed, given the same check's run on the base.
+
+    A pass needs a complete report, where one is expected, and no failure outside `known`.
+    """
+    result, report = run.result, run.report
     if result.result == "could_not_run" or result.timed_out:
         return result
     # A runner that passes on the base without reporting has been told to report elsewhere.
-    expected = seen.expects_report and not (base and base.exited_zero)
+    expected = run.expects_report and not (base and base.exited_zero)
     fault = junit.fault(report, base.report if base else None, expects_report=expected, known=known)
-    as_on_base = bool(seen.failures and base and base.result.exit_code == result.exit_code)
-    is_green = not fault and (seen.exited_zero or as_on_base)
+    as_on_base = bool(run.failures and base and base.result.exit_code == result.exit_code)
+    is_green = not fault and (run.exited_zero or as_on_base)
     result = replace(result, result="pass" if is_green else "fail")
     if result.check.name == HIDDEN_CHECK:
         return replace(result, output="")
-    fault = fault if report or seen.exited_zero else None  # a crash explains itself
+    fault = fault if report or run.exited_zero else None  # a crash explains itself
     return replace(result, fault=fault, tests=report and _tally(report))
 
 
 def how_it_ended(result: CheckResult) -> str:
-    """Of a check or set-up that did not pass. It follows the subject of a sentence."""
+    """Describe a check or set-up that did not pass, as a phrase such as "could not run"."""
     if result.timed_out:
         return f"was stopped after {format_duration(result.seconds)}"
     if result.fault:
@@ -71,30 +74,26 @@ def how_it_ended(result: CheckResult) -> str:
 
 
 def describe_failure(result: CheckResult) -> str:
-    """What went wrong, as the start of a sentence."""
+    """Name the check and say how it failed, as the start of a sentence."""
     subject = describe_check(result.check)
     return f"{subject[0].upper()}{subject[1:]} {how_it_ended(result)}"
 
 
 def last_output_line(result: CheckResult) -> str:
-    """The last telling line of its output, in brackets, to go in a sentence."""
-    lines = [line for line in result.output.splitlines() if not re.match(_ASIDE, line)]
+    """Return the last informative line of output, in brackets, to go in a sentence."""
+    lines = [line for line in result.output.splitlines() if not re.match(_NOISE, line)]
     return f" ({one_line(lines[-1], 160)})" if lines else ""
 
 
-def runners(observations: Iterable[CheckRun]) -> set[str]:
-    """Those that reported. A hidden check's does not speak for the project's tests."""
-    shown = [seen for seen in observations if seen.result.check.name != HIDDEN_CHECK]
-    return {runner for seen in shown if seen.report for runner in seen.report.runners}
+def runners(runs: Iterable[CheckRun]) -> set[str]:
+    """Return the test runners that reported, leaving out those of a hidden check."""
+    shown = [run for run in runs if run.result.check.name != HIDDEN_CHECK]
+    return {runner for run in shown if run.report for runner in run.report.runners}
 
 
-def _tally(report: JUnitReport) -> Tally:
-    return Tally(*(len(report.having(outcome)) for outcome in ("passed", "skipped", "failed")))
-
-
-def expects_report(reach: CommandFiles) -> bool:
+def expects_report(command_files: CommandFiles) -> bool:
     """Does the command start a runner whose report we take?"""
-    return any(runner.expects_report(reach) for runner in RUNNERS)
+    return any(runner.expects_report(command_files) for runner in RUNNERS)
 
 
 class Collector:
@@ -110,11 +109,12 @@ class Collector:
         self._written = {runner: bytearray() for runner in self._pipes}
 
     def variables(
-        self, env: dict[str, str], reach: CommandFiles, options: RunOptions
+        self, env: dict[str, str], command_files: CommandFiles, options: RunOptions
     ) -> dict[str, str]:
-        """To set over `env`, to ask for reports."""
+        """Return the variables to add to `env` so that test runners write their reports here."""
         asked = (
-            BY_NAME[name].report_options(pipe, reach, options) for name, pipe in self._pipes.items()
+            BY_NAME[name].report_options(pipe, command_files, options)
+            for name, pipe in self._pipes.items()
         )
         added = merged(asked, " ")
         joined = {name: f"{env.get(name, '')} {value}".strip() for name, value in added.items()}
@@ -122,19 +122,19 @@ class Collector:
 
     def __enter__(self) -> Self:
         self._runners = {_open_pipe(path): runner for runner, path in self._pipes.items()}
-        self._stop, self._stopper = os.pipe()
+        self._stop, self._stop_writer = os.pipe()
         self._reader = threading.Thread(target=self._drain, daemon=True)
         self._reader.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.close(self._stopper)
+        os.close(self._stop_writer)
         self._reader.join()
         for descriptor in (self._stop, *self._runners):
             os.close(descriptor)
 
     def report(self, root: Path, secrets: Sequence[str] = ()) -> JUnitReport | None:
-        """Call it once the check has ended and the collector is closed."""
+        """Parse what was collected. Call it after the `with` block has ended."""
         written = {runner: bytes(data) for runner, data in self._written.items()}
         return read_report(written | {ANY_RUNNER: _read_plain_file(self._file)}, root, secrets)
 
@@ -144,9 +144,9 @@ class Collector:
             if ready == [self._stop]:
                 return
             for pipe in self._runners.keys() & ready:
-                self._take(pipe)
+                self._read_pipe(pipe)
 
-    def _take(self, pipe: int) -> None:
+    def _read_pipe(self, pipe: int) -> None:
         kept = self._written[self._runners[pipe]]
         try:
             data = os.read(pipe, _CHUNK)
@@ -156,15 +156,19 @@ class Collector:
             kept += data
 
 
+def _tally(report: JUnitReport) -> Tally:
+    return Tally(*(len(report.having(outcome)) for outcome in ("passed", "skipped", "failed")))
+
+
 def _open_pipe(path: Path) -> int:
-    """Opened for writing too, so that it does not end when one runner closes it."""
+    """Make a named pipe and open it read-write, so that it stays open between runners."""
     path.parent.mkdir(parents=True, exist_ok=True)
     os.mkfifo(path, 0o600)
     return os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
 
 def _read_plain_file(path: Path) -> bytes:
-    """Not a link or a pipe: the check made it, and the host can read more than the check can."""
+    """Read a regular file only: a link could lead the host to a file that the check cannot read."""
     try:
         if not stat.S_ISREG(path.lstat().st_mode):
             return b""

@@ -1,11 +1,4 @@
-"""One try at landing one card.
-
-A bench is a folder for throw-away checkouts, with a lock that makes one process its owner.
-
-What the queue can decide about a hand-in, and how it tells a person why.
-
-When to try a card again that has to wait.
-"""
+"""One attempt to land a card: its possible outcomes, its work folder and when it is retried."""
 
 import hashlib
 import os
@@ -42,21 +35,35 @@ from kanproof.util.backoff import NonDecreasingClock, backoff
 from kanproof.util.paths import BoardPaths
 from kanproof.util.untrusted_folders import remove_path
 
+# Faults of the machine or the repository, which are a reason to wait and no reason to crash.
+TROUBLE = (KanproofError, OSError)
+
+_POLL_SECONDS = 0.2
+
+MOST_CRASHES = 5  # in a row, so that a few unlucky kills block no sound card
+_UNFINISHED = memos.Memo("unfinished checks", list[tuple[int | None, int]])
+
+# The first and the longest pause, in seconds.
+CHEAP_RETRY = (2, 30)
+COSTLY_RETRY = (60, 3600)
+
 
 class Accept(Struct, frozen=True):
-    """Nothing stands against it."""
+    """The candidate may land."""
 
 
 class Wait(Struct, frozen=True):
-    """The trouble is not the card's: it stays in the queue, and is tried again."""
+    """The card is not at fault, so it stays in the queue and is tried again."""
 
     reason: str
-    may_pass: bool = False  # of itself and soon, as the machine's troubles do
+    is_transient: bool = False  # likely to clear soon without a person
     waits_for: WaitReason = "repair"
     cut_short: bool = False  # its checks were killed, perhaps by their own doing
 
 
 class Block(Struct, frozen=True):
+    """The card cannot land until a person acts."""
+
     reason: str
 
 
@@ -70,6 +77,7 @@ class Outcome(Struct, frozen=True):
 
 
 def refuse(board: Board, card: Card, refusal: Refusal) -> None:
+    """Record on the card why it did not land."""
     match refusal:
         case SentBack():
             landing.send_back(board, card, refusal)
@@ -83,39 +91,25 @@ def refuse(board: Board, card: Card, refusal: Refusal) -> None:
             landing.block(board, card, reason)
 
 
-# Faults of the machine or the repository, which are a reason to wait and no reason to crash.
-TROUBLE = (KanproofError, OSError)
-
-_LOOK_AGAIN = 0.2
-
-
-def waiting_on(trouble: Exception) -> Wait:
-    """An outage is over by the time it could be recorded, so the whole pass is made again."""
-    if isinstance(trouble, Unreachable):
-        raise trouble
+def waiting_on(error: Exception) -> Wait:
+    """Turn an error into a `Wait`. A database outage is re-raised, so the tick is repeated."""
+    if isinstance(error, Unreachable):
+        raise error
     waits_for: WaitReason = "repair"
-    if isinstance(trouble, GitError):
+    if isinstance(error, GitError):
         waits_for = "git"
-    elif isinstance(trouble, RemoteChecksFailed):
+    elif isinstance(error, RemoteChecksFailed):
         waits_for = "cluster"
-    cut_short = isinstance(trouble, ChildProcessError)
-    return Wait(one_line(str(trouble)), may_pass=True, waits_for=waits_for, cut_short=cut_short)
-
-
-MOST_CRASHES = 5  # in a row, so that a few unlucky kills block no sound card
-_UNFINISHED = memos.Memo("unfinished checks", list[tuple[int | None, int]])
+    cut_short = isinstance(error, ChildProcessError)
+    return Wait(one_line(str(error)), is_transient=True, waits_for=waits_for, cut_short=cut_short)
 
 
 def unfinished_starts(board: Board) -> Counter[int | None]:
-    """By hand-in, how many times in a row its checks were started and not seen to end.
+    """Count, for each hand-in, the consecutive starts of its checks that were not seen to end.
 
     One may be under way. The others died with their dispatcher.
     """
     return Counter(dict(_UNFINISHED.get(board.db) or ()))
-
-
-def _put_unfinished(board: Board, starts: Counter[int | None]) -> None:
-    _UNFINISHED.put(board.db, list(starts.items()))
 
 
 def block_for_crashes(board: Board, card: Card) -> None:
@@ -130,25 +124,18 @@ def block_for_crashes(board: Board, card: Card) -> None:
             landing.block(board, current, reason)
 
 
-def _forget_starts(board: Board, card: Card) -> None:
-    with board.write():
-        starts = unfinished_starts(board)
-        if starts.pop(card.hand_in_id, None):
-            _put_unfinished(board, starts)
-
-
 class Attempt:
-    """Its outcome is known at once, or is worked out in a thread."""
+    """One attempt to land a card. Its outcome is decided at once, or computed in a thread."""
 
     def __init__(self, board: Board, card: Card, onto: str | None = None) -> None:
         self._board = board
         self.card = card
         self.onto = onto
         self.candidate: Candidate | None = None
-        self.suites: tuple[Suite, ...] = ()  # those that judge whatever is built on the candidate
+        self.suites: tuple[Suite, ...] = ()  # the old suites for candidates built on this one
         self.is_repeat = False  # its candidate has been tested and recorded before
         self.future: Future[Outcome] = Future()
-        self._called_off = threading.Event()
+        self._cancelled = threading.Event()
 
     def decide(self, outcome: Outcome) -> None:
         self.future.set_result(outcome)
@@ -162,25 +149,26 @@ class Attempt:
 
     def start(
         self,
-        rules: Landing,
-        book: ProtectionRules,
-        bench: Path,
+        config: Landing,
+        rules: ProtectionRules,
+        work_dir: Path,
         job: Callable[[CheckContext], Outcome],
         executor: CheckExecutor | None = None,
     ) -> None:
-        rig = context_for(
+        """Run `job` in a new thread. Its result becomes the outcome."""
+        check_context = context_for(
             self._board,
-            rules,
-            self._called_off.is_set,
-            scratch=bench,
+            config,
+            self._cancelled.is_set,
+            scratch=work_dir,
             logs=self._board.paths.logs(self.card.id),
-            rules=book,
+            rules=rules,
             hidden_check=self.card.hidden_check,
             base=self.candidate.onto if self.candidate else None,
             executor=executor,
         )
         thread = ThreadPoolExecutor(1, "checks")
-        self.future = thread.submit(job, rig)
+        self.future = thread.submit(job, check_context)
         thread.shutdown(wait=False)
 
     def outcome(self) -> Outcome:
@@ -191,7 +179,7 @@ class Attempt:
             return self.failed_with(error)
 
     def failed_with(self, error: Exception) -> Outcome:
-        """Whatever goes wrong with one card, the cards behind it go on."""
+        """Turn any error into an outcome, so that the cards behind this one go on."""
         if isinstance(error, TROUBLE):
             return Outcome(waiting_on(error))
         what = "ran out of memory" if isinstance(error, MemoryError) else f"failed ({error!r})"
@@ -199,71 +187,65 @@ class Attempt:
         return Outcome(Block(f"Kanproof {one_line(what, 300)} while judging its work. {again}"))
 
     def wait_for(self, ahead: "Attempt | None") -> None:
-        while ahead and not wait([ahead.future], _LOOK_AGAIN).done:
-            if self._called_off.is_set():
+        while ahead and not wait([ahead.future], _POLL_SECONDS).done:
+            if self._cancelled.is_set():
                 raise Interrupted
 
     def cancel(self) -> None:
-        self._called_off.set()
+        self._cancelled.set()
         with suppress(StorageError):  # then it counts as a crash, until its checks next end
             _forget_starts(self._board, self.card)
 
 
 class LockedWorkDir:
-    def __init__(self, tenure: LeaderLock, folder: Path) -> None:
-        self.tenure = tenure
-        self.lock = tenure.lock
+    """A folder for temporary checkouts, with a lock that makes one process its owner."""
+
+    def __init__(self, leader_lock: LeaderLock, folder: Path) -> None:
+        self.leader_lock = leader_lock
+        self.lock = leader_lock.lock
         self.folder = folder
         self._clear()  # of whatever a crashed owner left
 
     @classmethod
-    def try_take(cls, places: BoardPaths, *purpose: str) -> Self | None:
-        """None while someone else here, on any board, has the bench for this purpose."""
-        return cls._try_take(places, _name(purpose))
+    def try_take(cls, paths: BoardPaths, *purpose: str) -> Self | None:
+        """Lock the folder for `purpose`. Return None if a process on this machine has it."""
+        return cls._try_take(paths, _lock_name(purpose))
 
     @classmethod
     def try_hold(cls, board: Board, *purpose: str) -> Self | None:
-        """As `try_take`, and None too while another machine that shares the board has it."""
-        places, name = board.paths, _name(purpose)
-        duty = _name([part for part in purpose if part != places.state])  # each has its own
-        tenure = LeaderLock.try_take(board, duty, Path(places.home, "locks", name))
-        return cls(tenure, places.checkouts / name) if tenure else None
+        """Like `try_take`, but also exclude other machines that share the board."""
+        paths, name = board.paths, _lock_name(purpose)
+        duty = _lock_name([part for part in purpose if part != paths.state])  # differs by machine
+        leader_lock = LeaderLock.try_take(board, duty, Path(paths.home, "locks", name))
+        return cls(leader_lock, paths.checkouts / name) if leader_lock else None
 
     @classmethod
-    def clear_abandoned(cls, places: BoardPaths) -> None:
-        for folder in places.checkouts.glob("bench-*"):
-            if bench := cls._try_take(places, folder.name):
-                bench.release()
+    def clear_abandoned(cls, paths: BoardPaths) -> None:
+        for folder in paths.checkouts.glob("bench-*"):
+            if work_dir := cls._try_take(paths, folder.name):
+                work_dir.release()
 
     @classmethod
-    def _try_take(cls, places: BoardPaths, name: str) -> Self | None:
-        lock = Lock.try_acquire(Path(places.home, "locks", name))
-        return cls(LeaderLock(lock), places.checkouts / name) if lock else None
+    def _try_take(cls, paths: BoardPaths, name: str) -> Self | None:
+        lock = Lock.try_acquire(Path(paths.home, "locks", name))
+        return cls(LeaderLock(lock), paths.checkouts / name) if lock else None
 
     def release(self) -> None:
         self._clear()
-        self.tenure.release()
+        self.leader_lock.release()
 
     def _clear(self) -> None:
         with suppress(OSError):  # files that we cannot delete must not stop the queue
             remove_path(self.folder)
 
 
-def _name(purpose: Sequence[str]) -> str:
-    return "bench-" + hashlib.sha256(os.fsencode("\0".join(purpose))).hexdigest()[:16]
-
-
-# The first and the longest pause, in seconds.
-CHEAP_RETRY = (2, 30)
-COSTLY_RETRY = (60, 3600)
-
-
 def retry_for(wait: Wait) -> tuple[int, int]:
-    return (CHEAP_RETRY[0], COSTLY_RETRY[1]) if wait.may_pass else COSTLY_RETRY
+    """Return the first and the longest pause before the card is tried again."""
+    return (CHEAP_RETRY[0], COSTLY_RETRY[1]) if wait.is_transient else COSTLY_RETRY
 
 
 class _Pause(Struct):
-    facing: tuple[int | None, str | None]  # the hand-in and the base that it could not land with
+    key: tuple[int | None, str | None]  # the hand-in and the base that it could not land with
     seconds: int
     until: float
 
@@ -277,17 +259,32 @@ class RetrySchedule:
         self._now = self._clock()
 
     def begin_tick(self, cards: list[Card]) -> None:
-        """No pause runs out during a tick, so that every tick ends."""
+        """Freeze the time, so that no pause runs out during a tick and every tick ends."""
         self._now = self._clock()
         self._pauses = {c.id: self._pauses[c.id] for c in cards if c.id in self._pauses}
 
-    def holds(self, card: Card, tip: str | None) -> bool:
+    def is_paused(self, card: Card, tip: str | None) -> bool:
         pause = self._pauses.get(card.id)
-        return bool(pause and pause.facing == (card.hand_in_id, tip) and self._now < pause.until)
+        return bool(pause and pause.key == (card.hand_in_id, tip) and self._now < pause.until)
 
-    def begin(self, card: Card, tip: str | None, retry: tuple[int, int]) -> None:
-        facing, last = (card.hand_in_id, tip), self._pauses.get(card.id)
+    def pause(self, card: Card, tip: str | None, retry: tuple[int, int]) -> None:
+        key, last = (card.hand_in_id, tip), self._pauses.get(card.id)
         first, longest = retry
-        doubled = backoff(1, last.seconds, longest) if last and last.facing == facing else 0
+        doubled = backoff(1, last.seconds, longest) if last and last.key == key else 0
         seconds = max(doubled, first)
-        self._pauses[card.id] = _Pause(facing, seconds, self._clock() + seconds)
+        self._pauses[card.id] = _Pause(key, seconds, self._clock() + seconds)
+
+
+def _put_unfinished(board: Board, starts: Counter[int | None]) -> None:
+    _UNFINISHED.put(board.db, list(starts.items()))
+
+
+def _forget_starts(board: Board, card: Card) -> None:
+    with board.write():
+        starts = unfinished_starts(board)
+        if starts.pop(card.hand_in_id, None):
+            _put_unfinished(board, starts)
+
+
+def _lock_name(purpose: Sequence[str]) -> str:
+    return "bench-" + hashlib.sha256(os.fsencode("\0".join(purpose))).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""The line of cards for one base. Each is tested on top of those ahead of it, and lands in turn."""
+"""The queue for one base branch. Each card is tested on top of those ahead, and lands in turn."""
 
 from collections import deque
 from concurrent.futures import Future, wait
@@ -33,19 +33,24 @@ from kanproof.store import evidence
 
 
 class BranchQueue:
-    """Only the attempt at the front is ever settled, so no card is blamed for one ahead of it."""
+    """Acts only on the attempt at the front, so that no card is blamed for one ahead of it."""
 
     def __init__(
-        self, board: Board, rules: Landing, base: str, bench: LockedWorkDir, pauses: RetrySchedule
+        self,
+        board: Board,
+        config: Landing,
+        base: str,
+        work_dir: LockedWorkDir,
+        retries: RetrySchedule,
     ):
         self._board = board
-        self._rules = rules
-        self._repo = Path(rules.repo)
+        self._config = config
+        self._repo = Path(config.repo)
         self._base = base
-        self._bench = bench
-        self._pauses = pauses
+        self._work_dir = work_dir
+        self._retries = retries
         self._attempts: deque[Attempt] = deque()
-        self._called_off: list[Future[Outcome]] = []
+        self._cancelled: list[Future[Outcome]] = []
         self._tip: str | None = None
         self.executor: CheckExecutor | None = None  # where checks run, if not on this machine
 
@@ -55,12 +60,12 @@ class BranchQueue:
 
     def admit(self, cards: list[Card]) -> None:
         """Drop attempts on cards that have left the queue, and start more while there is room."""
-        if self._is_deposed():
+        if self._repo_has_moved():
             cards = []
         queued = {(card.id, card.hand_in_id) for card in cards}
-        for place, attempt in enumerate(self._attempts):
+        for index, attempt in enumerate(self._attempts):
             if (attempt.card.id, attempt.card.hand_in_id) not in queued:
-                self._call_off(place)
+                self._cancel_from(index)
                 break
         if cards and not self._attempts:
             self._tip = self._read_tip()
@@ -68,36 +73,36 @@ class BranchQueue:
         for card in cards:
             if self._is_full():
                 break
-            if card.id not in taken and not self._pauses.holds(card, self._tip):
+            if card.id not in taken and not self._retries.is_paused(card, self._tip):
                 self._attempts.append(self._begin(card))
 
     def settle(self) -> None:
-        """Act on the outcome at the front."""
+        """Land or refuse the card at the front, whose outcome is ready."""
         attempt = self._attempts[0]
         if attempt.onto != self._read_tip():  # someone has committed: all of it is out of date
-            self._call_off(0)
+            self._cancel_from(0)
             return
         self._attempts.popleft()
-        if self._act(attempt):
+        if self._apply_outcome(attempt):
             self._tip = attempt.candidate.commit if attempt.candidate else self._tip
         elif attempt.candidate:  # those behind were built on it
-            self._call_off(0)
+            self._cancel_from(0)
 
     def close(self) -> None:
-        self._call_off(0)
-        wait(self._called_off)
-        self._bench.release()
+        self._cancel_from(0)
+        wait(self._cancelled)
+        self._work_dir.release()
 
-    def _is_deposed(self) -> bool:
-        """Whether another machine has adopted the repository since this line was opened."""
-        return self._board.repos.elsewhere(self._rules.repo) is not None
+    def _repo_has_moved(self) -> bool:
+        """Whether another machine has adopted the repository since this queue was opened."""
+        return self._board.repos.elsewhere(self._config.repo) is not None
 
     def _is_full(self) -> bool:
         testing = sum(attempt.candidate is not None for attempt in self._attempts)
-        return testing >= self._rules.parallel or bool(self.front and self.front.future.done())
+        return testing >= self._config.parallel or bool(self.front and self.front.future.done())
 
     def _ahead(self) -> Attempt | None:
-        """The one that the next candidate is built on."""
+        """Return the attempt that the next candidate is built on."""
         return next((each for each in reversed(self._attempts) if each.candidate), None)
 
     def _begin(self, card: Card) -> Attempt:
@@ -114,19 +119,19 @@ class BranchQueue:
         return attempt
 
     def _prepare(self, attempt: Attempt, ahead: Attempt | None, onto: str) -> None:
-        board, card, rules = self._board, attempt.card, self._rules
+        board, card, config = self._board, attempt.card, self._config
         check_parents(board, card)
         facts = evidence.of_hand_in(board.db, card)
         if facts and isinstance(facts[0], HandIn) and facts[0].commit:
             board.sync.fetch_commit(card, facts[0].commit)
         cleared = candidates.cleared_candidate(facts)
-        if cleared and candidates.still_stands(cleared, card, rules, onto):
+        if cleared and candidates.is_reusable(cleared, card, config, onto):
             attempt.candidate, attempt.is_repeat = cleared, True
             if judged := last_judgement(facts):
                 attempt.suites = judged.suites
             attempt.decide(Outcome(Accept()))
             return
-        built = candidates.build(card, facts, rules, onto)
+        built = candidates.build(card, facts, config, onto)
         if not isinstance(built, Candidate):
             attempt.decide(Outcome(built))
             return
@@ -135,17 +140,17 @@ class BranchQueue:
             attempt.decide(Outcome(Accept()))
             return
         attempt.record_start()
-        inquiry = CandidateContext(board, card, rules, built, attempt.suites)
-        attempt.suites = inquiry.suites
-        job = partial(evaluate, inquiry=inquiry, await_base=partial(attempt.wait_for, ahead))
-        attempt.start(rules, inquiry.book, self._bench.folder, job, self.executor)
+        context = CandidateContext(board, card, config, built, attempt.suites)
+        attempt.suites = context.suites
+        job = partial(evaluate, context=context, await_base=partial(attempt.wait_for, ahead))
+        attempt.start(config, context.rules, self._work_dir.folder, job, self.executor)
 
-    def _act(self, attempt: Attempt) -> bool:
-        """Record the outcome and carry it out. Says whether the card landed."""
+    def _apply_outcome(self, attempt: Attempt) -> bool:
+        """Record the outcome and carry it out. Return whether the card landed."""
         board, outcome = self._board, attempt.outcome()
         with board.write():
             card = landing.still_landing(board, attempt.card)
-            if card is None or self._is_deposed():
+            if card is None or self._repo_has_moved():
                 return False
             if not attempt.is_repeat:
                 landing.record_trial(
@@ -153,24 +158,24 @@ class BranchQueue:
                 )
             if not isinstance(outcome.decision, Accept):
                 if isinstance(outcome.decision, Wait):
-                    self._pauses.begin(card, self._tip, retry_for(outcome.decision))
+                    self._retries.pause(card, self._tip, retry_for(outcome.decision))
                 refuse(board, card, outcome.decision)
                 return False
             assert attempt.candidate is not None
             landing.begin_move(board, card, attempt.candidate.commit)
-        if move_base.move_base(board, card, attempt.candidate, self._bench):
+        if move_base.move_base(board, card, attempt.candidate, self._work_dir):
             return True
-        self._pauses.begin(card, self._tip, CHEAP_RETRY)
+        self._retries.pause(card, self._tip, CHEAP_RETRY)
         return False
 
-    def _call_off(self, start: int) -> None:
+    def _cancel_from(self, start: int) -> None:
         while len(self._attempts) > start:
             attempt = self._attempts.pop()
             attempt.cancel()
-            self._called_off.append(attempt.future)
+            self._cancelled.append(attempt.future)
 
     def _read_tip(self) -> str | None:
         try:
-            return bases.tip(self._repo, self._base, self._rules.remote)
+            return bases.tip(self._repo, self._base, self._config.remote)
         except TROUBLE:
             return None

@@ -1,7 +1,4 @@
-"""Turning a hand-in into a candidate: the very merge commit that is tested, and then lands.
-
-All that is known about a candidate before its checks run.
-"""
+"""Builds a hand-in's candidate: the merge commit that is tested and then lands."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -45,47 +42,46 @@ from kanproof.store import cards, evidence
 _CONFLICTS_LISTED = 100
 
 
-def required_checks(card: Card, rules: Landing) -> tuple[Check, ...]:
-    return (*configured_checks(rules), *own_checks(card))
-
-
 def own_checks(card: Card) -> tuple[Check, ...]:
-    """The hidden one is last: no check whose output is shown may run beside its files."""
+    """Return the card's checks, the hidden one last so that no other can print its files."""
     own = (Check(OWN_CHECK, card.check_command),) if card.check_command else ()
     return (*own, *hidden_check(card))
 
 
 def cleared_candidate(evidence: Sequence[Evidence]) -> Candidate | None:
-    """One that was found fit to land, but is not recorded as landed yet."""
+    """Return the candidate that was cleared to land but is not yet recorded as landed."""
     candidate, since = last_trial(evidence)
     return candidate if candidate and Cleared(commit=candidate.commit) in since else None
 
 
-def still_stands(candidate: Candidate, card: Card, rules: Landing, onto: str) -> bool:
-    """Whether testing it again would only repeat what was done, or it has landed unrecorded."""
-    if candidate.onto == onto and is_by_these_rules(candidate, card, rules):
+def is_reusable(candidate: Candidate, card: Card, landing: Landing, onto: str) -> bool:
+    """Whether a cleared candidate needs no new test: nothing has changed, or it has landed."""
+    if candidate.onto == onto and matches_config(candidate, card, landing):
         return True
-    return Git(Path(rules.repo)).contains(onto, candidate.commit)
+    return Git(Path(landing.repo)).contains(onto, candidate.commit)
 
 
-def is_by_these_rules(candidate: Candidate, card: Card, rules: Landing) -> bool:
+def matches_config(candidate: Candidate, card: Card, landing: Landing) -> bool:
+    """Whether the candidate was built for the present set-up, checks and way of landing."""
     return (
-        (candidate.setup, candidate.checks) == (rules.setup, required_checks(card, rules))
-        and (candidate.needs_deploy, candidate.by_pull) == (bool(rules.deploy), bool(rules.remote))
-        and candidate.environment == rules.environment
+        (candidate.setup, candidate.checks) == (landing.setup, _required_checks(card, landing))
+        and (candidate.needs_deploy, candidate.by_pull)
+        == (bool(landing.deploy), bool(landing.remote))
+        and candidate.environment == landing.environment
     )
 
 
 def build(
-    card: Card, evidence: Sequence[Evidence], rules: Landing, onto: str
+    card: Card, evidence: Sequence[Evidence], landing: Landing, onto: str
 ) -> Candidate | Refusal:
+    """Merge the hand-in onto the commit `onto`, or return why it cannot be tested."""
     hand_in = evidence[0] if evidence else None
     if not (isinstance(hand_in, HandIn) and hand_in.commit and hand_in.base_commit):
         return Block(f"It has no hand-in to land; `kanproof unblock {card.id}` runs it again.")
-    checks = required_checks(card, rules)
-    if not (checks or rules.remote) and not any(_approves(fact, hand_in) for fact in evidence):
+    checks = _required_checks(card, landing)
+    if not (checks or landing.remote) and not any(_approves(fact, hand_in) for fact in evidence):
         return Held(reason=f"no check covers this change; `kanproof approve {card.id}` lands it.")
-    git = Git(Path(rules.repo))
+    git = Git(Path(landing.repo))
     merged = merge(git, hand_in.commit, onto, built_on=hand_in.base_commit)
     if conflicts := merged.conflicts:
         return SentBack(
@@ -98,7 +94,7 @@ def build(
             f"that is as it should be, `kanproof cancel {card.id}` closes it."
         )
     title = one_line(card.title, 200)
-    if rules.remote:  # the agent's own commits stay at home: their messages could close issues
+    if landing.remote:  # the agent's own commits are not pushed: their messages could close issues
         parents, subject = [onto], headline(title)
     else:
         work = commit_tree(git, merged.tree, [onto], title) if merged.replayed else hand_in.commit
@@ -110,39 +106,43 @@ def build(
         commit=commit,
         hand_in=hand_in.commit,
         onto=onto,
-        setup=rules.setup,
+        setup=landing.setup,
         checks=checks,
         tree=merged.tree,
-        needs_deploy=bool(rules.deploy),
-        by_pull=bool(rules.remote),
-        environment=rules.environment,
+        needs_deploy=bool(landing.deploy),
+        by_pull=bool(landing.remote),
+        environment=landing.environment,
     )
 
 
-def _approves(fact: Evidence, hand_in: HandIn) -> bool:
-    return isinstance(fact, Approval) and fact.commit == hand_in.commit
-
-
 class CandidateContext:
-    """Put together on the lander's thread, and then used by one other, which has no board."""
+    """What is known about a candidate before its checks run.
+
+    It is built on the queue's thread, because the thread that runs the checks cannot use the board.
+    """
 
     def __init__(
-        self, board: Board, card: Card, rules: Landing, candidate: Candidate, kept: Sequence[Suite]
+        self,
+        board: Board,
+        card: Card,
+        landing: Landing,
+        candidate: Candidate,
+        kept: Sequence[Suite],
     ) -> None:
         self.card = card
         self.candidate = candidate
-        self.git = Git(Path(rules.repo))
+        self.git = Git(Path(landing.repo))
         self.tree = cache(lambda commit: tree_of(self.git, commit))
         self.new = self.tree(candidate.commit)
-        self.book = self._rulebook(board, rules)
+        self.rules = self._protection_rules(board, landing)
         self.history = evidence.of_card(board.db, card.id)
         self.approved = approved_findings(evidence.of_hand_in(board.db, card))
-        preflight = preflights.last_preflight(board) if rules is board.config.landing else None
+        preflight = preflights.last_preflight(board) if landing is board.config.landing else None
         self.red_allowed = bool(preflight and preflight.red_allowed)
-        self.known = preflight.known if preflight else {}
-        self.changed = self.new.changed_from(self.book.base)
-        self.changed_tests = self.book.changed_tests(self.book.base, self.new)
-        self.allowed_tests = [path for path in self.changed_tests if path in self.book.may_edit]
+        self.known_failures = preflight.known if preflight else {}
+        self.changed = self.new.changed_from(self.rules.base)
+        self.changed_tests = self.rules.changed_tests(self.rules.base, self.new)
+        self.allowed_tests = [path for path in self.changed_tests if path in self.rules.may_edit]
         self.earlier = [
             _excusing(suite, self._accepted())
             for suite in kept
@@ -152,47 +152,61 @@ class CandidateContext:
 
     @property
     def backlog(self) -> list[Finding]:
-        """Rather than let a replaced test go unasked, or the runs grow for ever, ask a person."""
+        """Findings that ask a person to review replaced tests once too many suites are kept."""
         if len(self.earlier) < EARLIER_SUITES or not self._replaces_tests():
             return []
         oldest = self.earlier[0].commit
-        files = self.book.changed_tests(self.tree(oldest), self.new)
+        files = self.rules.changed_tests(self.tree(oldest), self.new)
         return [Finding("backlog", readable(path), f"since {oldest[:12]}") for path in files]
 
-    def _rulebook(self, board: Board, rules: Landing) -> ProtectionRules:
+    def _protection_rules(self, board: Board, landing: Landing) -> ProtectionRules:
         card = self.card
-        commands = [rules.setup, *rules.checks.values(), card.check_command, card.hidden_check]
+        commands = [landing.setup, *landing.checks.values(), card.check_command, card.hidden_check]
         config = Path(board.config.path or "")
-        own = [f"/{config.relative_to(rules.repo)}"] if config.is_relative_to(rules.repo) else []
-        ci = CI_FILES if rules.forge != "local" else []  # there, they are the check
+        own = (
+            [f"/{config.relative_to(landing.repo)}"] if config.is_relative_to(landing.repo) else []
+        )
+        ci = CI_FILES if landing.forge != "local" else []  # there, they are the check
         return ProtectionRules(
             self.tree(self.candidate.onto),
             filter(None, commands),
-            later_commands=cards.own_checks(board.db, rules.repo),
-            protected=[*rules.protected, *own, *ci],
-            tests=rules.tests,
+            later_commands=cards.own_checks(board.db, landing.repo),
+            protected=[*landing.protected, *own, *ci],
+            tests=landing.tests,
             may_edit=card.may_edit,
         )
 
     def _accepted(self) -> list[str]:
-        """The tests and files whose successors a person has accepted, now or up front."""
+        """Return the tests and files whose replacement a person has approved or allowed."""
         approved = [finding.subject for finding in self.approved if finding.rule in ABOUT_A_TEST]
         return [*map(readable, self.allowed_tests), *approved]
 
     def _suites_after(self) -> tuple[Suite, ...]:
+        """Return the old suites that later cards must pass once this candidate has landed."""
         if any(finding.rule == "backlog" for finding in self.approved):
             return ()
         retired = _excusing(Suite(self.candidate.onto), self._accepted())
         return (*self.earlier, retired) if self._replaces_tests() else tuple(self.earlier)
 
     def _replaces_tests(self) -> bool:
-        """The first suite is kept whatever the change, as an added test can undo another."""
-        book = self.book
+        """Whether the base's tests must be kept as an old suite.
+
+        The first suite is kept for any change to tests, since an added test can disable another.
+        """
+        rules = self.rules
         paths = [path for path in self.changed_tests if path not in self._accepted()]
         if not self.earlier:
-            return bool(paths) and book.has_tests()
+            return bool(paths) and rules.has_tests()
         kept = [(self.tree(suite.commit), suite.excused) for suite in self.earlier] if paths else []
-        return bool(suites.replaced_files(book, self.new, paths, kept, self._accepted()))
+        return bool(suites.replaced_files(rules, self.new, paths, kept, self._accepted()))
+
+
+def _required_checks(card: Card, landing: Landing) -> tuple[Check, ...]:
+    return (*configured_checks(landing), *own_checks(card))
+
+
+def _approves(fact: Evidence, hand_in: HandIn) -> bool:
+    return isinstance(fact, Approval) and fact.commit == hand_in.commit
 
 
 def _excusing(suite: Suite, accepted: Iterable[str]) -> Suite:

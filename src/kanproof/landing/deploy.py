@@ -235,7 +235,7 @@ class _Deployer:
         return tuple(secrets)
 
     def _must_stop(self) -> bool:
-        return self._stopping.is_set() or not self._bench.tenure.is_sure
+        return self._stopping.is_set() or not self._bench.leader_lock.is_sure
 
     def _at(self, tip: str | None) -> tuple[str, str]:
         return tip or "", self._command

@@ -1,13 +1,10 @@
-"""Judging a candidate: its checks must be green, and must still mean what they did on the base.
-
-Whose fault a red check is.
-"""
+"""Runs a candidate's checks and decides: accept it, send it back, hold it or wait."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal
 
 from kanproof.checks import execution
-from kanproof.checks.execution import CheckContext, Observations
+from kanproof.checks.execution import CheckContext, RunsByCheck
 from kanproof.checks.hidden import hidden_files
 from kanproof.checks.results import describe_failure, grade, last_output_line, runners
 from kanproof.git.command import readable
@@ -16,7 +13,7 @@ from kanproof.guard.shell import SHELL, simple_commands
 from kanproof.landing import old_tests
 from kanproof.landing.attempts import Accept, Outcome, Refusal, Wait
 from kanproof.landing.candidates import CandidateContext
-from kanproof.landing.findings import earlier_failures, hold, not_allowed, of_files, of_runs
+from kanproof.landing.findings import earlier_failures, hold, in_files, in_runs, without_allowed
 from kanproof.model.checker import describe_check
 from kanproof.model.evidence import (
     HIDDEN_CHECK,
@@ -31,13 +28,49 @@ from kanproof.model.evidence import (
 )
 from kanproof.runners.junit import ANY_RUNNER
 
-_CARDS_OWN = (OWN_CHECK, HIDDEN_CHECK)
+_CARD_CHECKS = (OWN_CHECK, HIDDEN_CHECK)
 _OUTSIDE_PROJECT = ("/", "~", "$")
 
 
-def blame(failures: Sequence[CheckResult], when: str = "") -> Refusal:
-    """Send the work back, unless all that is wrong is a check of the card's that cannot run."""
-    if faults := [result for result in failures if not _is_misspelt(result)]:
+def evaluate(
+    check_context: CheckContext, context: CandidateContext, await_base: Callable[[], object]
+) -> Outcome:
+    """Test a candidate and return the outcome.
+
+    It runs in its own thread and must not use the board. The base may be a candidate that is still
+    being tested; `await_base` blocks until that one's runs are cached.
+    """
+    candidate = context.candidate
+    new = execution.run_and_cache(check_context, candidate.commit, candidate.checks)
+    may_pass = all(
+        run.exited_zero or check.name in context.known_failures for check, run in new.items()
+    )
+    old = old_tests.run_suites(check_context, context) if may_pass else []
+    base = _baseline(check_context, context, new, await_base) if may_pass else {}
+    results = tuple(grade(new[c], base.get(c), _tolerated_failures(context, c, base)) for c in new)
+    failures = [result for result in results if result.result != "pass"]
+    # A red run may have ended before it could report, and is no reason to expect none.
+    found = in_files(check_context, context, [ANY_RUNNER] if failures else runners(new.values()))
+    if not failures:
+        found += old_tests.findings(check_context, context, old, new, base)
+        found += [*in_runs(context, new, base, old), *_flaky_checks(context)]
+    findings = without_allowed(context, found)
+    if unapproved := not_among(findings, context.approved):
+        red_note = f"{describe_failure(failures[0])}, too." if failures else None
+        return Outcome(hold(context, unapproved, red_note), results)
+    if failures:
+        when = f" once the work was merged into {context.card.base}"
+        return Outcome(
+            _fails_on_base_too(check_context, context, failures) or refusal_for(failures, when),
+            results,
+        )
+    judged = _judged(context, findings, new, base, [run.suite.commit for run in old])
+    return Outcome(Accept(), results, judged)
+
+
+def refusal_for(failures: Sequence[CheckResult], when: str = "") -> Refusal:
+    """Send the work back, or wait if the only failures are card checks that lack a tool."""
+    if faults := [result for result in failures if not _lacks_tool(result)]:
         output = "\n\n".join(map(_transcript, faults))
         return SentBack(
             reason=f"{describe_failure(faults[0])}{',' if when and faults[0].fault else ''}{when}.",
@@ -55,10 +88,10 @@ def _transcript(result: CheckResult) -> str:
     return f"$ {result.check.command}\n{result.output}".strip()
 
 
-def _is_misspelt(result: CheckResult) -> bool:
-    """A missing script in the project is the worker's to write. A missing tool is not."""
+def _lacks_tool(result: CheckResult) -> bool:
+    """Whether a card's check cannot start. A missing project script is the worker's to write."""
     return (
-        result.check.name in _CARDS_OWN
+        result.check.name in _CARD_CHECKS
         and result.result == "could_not_run"
         and not _starts_project_script(result.check.command)
     )
@@ -73,22 +106,22 @@ def _starts_project_script(command: str) -> bool:
     return False
 
 
-def fails_on_base_too(
-    rig: CheckContext, inquiry: CandidateContext, failures: list[CheckResult]
+def _fails_on_base_too(
+    check_context: CheckContext, context: CandidateContext, failures: list[CheckResult]
 ) -> Wait | None:
-    """The card is not to blame if all the project's checks that it fails also fail without it."""
-    candidate, base = inquiry.candidate, inquiry.card.base
-    shared = [result for result in failures if result.check.name not in _CARDS_OWN]
+    """Return a `Wait` if every project check that failed also fails without the card."""
+    candidate, base = context.candidate, context.card.base
+    shared = [result for result in failures if result.check.name not in _CARD_CHECKS]
     if not shared:
         return None
-    if inquiry.red_allowed and any(r.result == "fail" and r.check.name != SETUP for r in shared):
-        return None  # mending the base is then the cards' job
+    if context.red_allowed and any(r.result == "fail" and r.check.name != SETUP for r in shared):
+        return None  # fixing the base is then the cards' job
     checks = [] if shared[0].check.name == SETUP else candidate.checks
     # All of them, in order: a later check may need what an earlier one builds.
-    seen = execution.run_and_cache(
-        rig, candidate.onto, [c for c in checks if c.name not in _CARDS_OWN]
+    runs = execution.run_and_cache(
+        check_context, candidate.onto, [c for c in checks if c.name not in _CARD_CHECKS]
     )
-    on_base = [grade(each, each) for each in seen.values()]
+    on_base = [grade(each, each) for each in runs.values()]
     broken = {result.check: result for result in on_base if result.result != "pass"}
     if not all(result.check in broken for result in shared):
         return None
@@ -102,116 +135,84 @@ def fails_on_base_too(
     )
 
 
-def evaluate(
-    rig: CheckContext, inquiry: CandidateContext, await_base: Callable[[], object]
-) -> Outcome:
-    """Runs in a thread of its own, so it may take long, but must not use the board.
-
-    Where the base is a candidate too, its runs are wanted only after `await_base`.
-    """
-    candidate = inquiry.candidate
-    new = execution.run_and_cache(rig, candidate.commit, candidate.checks)
-    may_pass = all(seen.exited_zero or check.name in inquiry.known for check, seen in new.items())
-    old = old_tests.run_suites(rig, inquiry) if may_pass else []
-    base = _baseline(rig, inquiry, new, await_base) if may_pass else {}
-    results = tuple(grade(new[c], base.get(c), _known(inquiry, c, base)) for c in new)
-    failures = [result for result in results if result.result != "pass"]
-    # A red run may have ended before it could report, and is no reason to expect none.
-    found = of_files(rig, inquiry, [ANY_RUNNER] if failures else runners(new.values()))
-    if not failures:
-        found += old_tests.findings(rig, inquiry, old, new, base)
-        found += [*of_runs(inquiry, new, base, old), *_flaky(inquiry)]
-    findings = not_allowed(inquiry, found)
-    if unapproved := not_among(findings, inquiry.approved):
-        aside = f"{describe_failure(failures[0])}, too." if failures else None
-        return Outcome(hold(inquiry, unapproved, aside), results)
-    if failures:
-        when = f" once the work was merged into {inquiry.card.base}"
-        return Outcome(fails_on_base_too(rig, inquiry, failures) or blame(failures, when), results)
-    judged = _judged(inquiry, findings, new, base, [run.suite.commit for run in old])
-    return Outcome(Accept(), results, judged)
-
-
 def _baseline(
-    rig: CheckContext,
-    inquiry: CandidateContext,
-    new: Observations,
+    check_context: CheckContext,
+    context: CandidateContext,
+    new: RunsByCheck,
     await_base: Callable[[], object],
-) -> Observations:
-    """A linter's run on the base would tell nothing."""
-    onto, book = inquiry.candidate.onto, inquiry.book
+) -> RunsByCheck:
+    """Return the base's runs of the same checks, except linters, which have no tests to compare."""
+    onto, rules = context.candidate.onto, context.rules
     own = [check for check in new if check.name == OWN_CHECK]
     shared = [
         check
         for check in new
-        if check.name not in (OWN_CHECK, HIDDEN_CHECK)
-        and not CommandFiles(book.base, [check.command]).is_static
+        if check.name not in _CARD_CHECKS
+        and not CommandFiles(rules.base, [check.command]).is_static
     ]
-    seen = execution.run_cached(rig, onto, own)
+    own_runs = execution.run_cached(check_context, onto, own)
     await_base()
-    return seen | execution.run_cached(rig, onto, shared)
+    return own_runs | execution.run_cached(check_context, onto, shared)
 
 
-def _known(inquiry: CandidateContext, check: Check, base: Observations) -> set[str]:
-    """A test that the base passes is known no more, though its mender may not have landed yet."""
-    return {*inquiry.known.get(check.name, ())} & {*(base[check].failures if check in base else ())}
+def _tolerated_failures(context: CandidateContext, check: Check, base: RunsByCheck) -> set[str]:
+    """Return the tests that failed at preflight and still fail on the base.
+
+    The base may include a queued card that fixes one; that test must then pass.
+    """
+    return {*context.known_failures.get(check.name, ())} & {
+        *(base[check].failures if check in base else ())
+    }
 
 
-def _flaky(inquiry: CandidateContext) -> list[Finding]:
+def _flaky_checks(context: CandidateContext) -> list[Finding]:
+    """Report each check that passes now but failed earlier on the same tree."""
     return [
         Finding(
             "flaky", describe_check(red.check), f"on these very files, it {red.fault or 'failed'}"
         )
-        for red, same_files in earlier_failures(inquiry)
+        for red, same_files in earlier_failures(context)
         if same_files
     ]
 
 
 def _judged(
-    inquiry: CandidateContext,
+    context: CandidateContext,
     findings: Sequence[Finding],
-    new: Observations,
-    base: Observations,
-    old_tests: Sequence[str],
+    new: RunsByCheck,
+    base: RunsByCheck,
+    old_suites: Sequence[str],
 ) -> Judged:
-    book = inquiry.book
-    shown = {check: seen for check, seen in new.items() if check.name != HIDDEN_CHECK}
-    retried = [test for seen in shown.values() if seen.report for test in seen.report.retried]
+    """Build the evidence that records how an accepted candidate was tested."""
+    rules = context.rules
+    shown = {check: run for check, run in new.items() if check.name != HIDDEN_CHECK}
+    retried = [test for run in shown.values() if run.report for test in run.report.retried]
+    flaky = [f"{each.subject} failed and then passed" for each in findings if each.rule == "flaky"]
+    flaky += [f"{test} passed when its runner tried again" for test in retried]
     return Judged(
-        commit=inquiry.candidate.commit,
+        commit=context.candidate.commit,
         findings=tuple(findings),
-        may_edit=tuple(inquiry.card.may_edit),
-        edited_with_leave=tuple(readable(p) for p in inquiry.changed if p in book.may_edit),
-        known_failures=tuple(sorted({test for seen in shown.values() for test in seen.failures})),
+        may_edit=tuple(context.card.may_edit),
+        edited_with_leave=tuple(readable(p) for p in context.changed if p in rules.may_edit),
+        known_failures=tuple(sorted({test for run in shown.values() for test in run.failures})),
         exit_status_only=tuple(c.name for c in base if c in shown and not shown[c].report),
         own_check_on_base=_own_check_on_base(base),
-        old_tests=tuple(old_tests),
-        suites=inquiry.suites,
-        ci_files=tuple(readable(path) for path in inquiry.changed if book.classify(path) == "ci"),
-        flaky=(
-            *(
-                f"{each.subject} failed and then passed"
-                for each in findings
-                if each.rule == "flaky"
-            ),
-            *(f"{test} passed when its runner tried again" for test in retried),
-        ),
-        failed_before=_names([red for red, _ in earlier_failures(inquiry)]),
-        hidden_files_tracked=_hides_nothing(inquiry),
+        old_tests=tuple(old_suites),
+        suites=context.suites,
+        ci_files=tuple(readable(path) for path in context.changed if rules.classify(path) == "ci"),
+        flaky=tuple(flaky),
+        failed_before=tuple(dict.fromkeys(red.check.name for red, _ in earlier_failures(context))),
+        hidden_files_tracked=_hidden_tests_are_tracked(context),
     )
 
 
-def _own_check_on_base(base: Observations) -> Literal["red", "green"] | None:
-    for check, seen in base.items():
+def _own_check_on_base(base: RunsByCheck) -> Literal["red", "green"] | None:
+    for check, run in base.items():
         if check.name == OWN_CHECK:
-            return "green" if grade(seen, seen).result == "pass" else "red"
+            return "green" if grade(run, run).result == "pass" else "red"
     return None
 
 
-def _hides_nothing(inquiry: CandidateContext) -> bool:
-    files, book = hidden_files(inquiry.card.hidden_check or "", inquiry.git.folder), inquiry.book
-    return any(book.classify(path) != "source" for path in files.among(book.base))
-
-
-def _names(results: Sequence[CheckResult]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(result.check.name for result in results))
+def _hidden_tests_are_tracked(context: CandidateContext) -> bool:
+    files, rules = hidden_files(context.card.hidden_check or "", context.git.folder), context.rules
+    return any(rules.classify(path) != "source" for path in files.among(rules.base))

@@ -1,11 +1,12 @@
-"""Everything that can be found against a candidate, besides a red check.
+"""Finds the reasons to hold a hand-in for a person, and writes the hold.
 
-Telling a person what was found, so that they can decide without a checkout.
+A hand-in is held for a deleted or skipped test (`_lost_tests`), a changed expectation (see also
+`old_tests`), tampering or a secret. The hold shows old and new side by side.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from kanproof.checks.execution import CheckContext, Observations
+from kanproof.checks.execution import CheckContext, RunsByCheck
 from kanproof.git.command import readable
 from kanproof.guard import suites, test_cases
 from kanproof.guard.secrets import find_secrets
@@ -31,132 +32,135 @@ from kanproof.runners.registry import CODE
 from kanproof.sandbox.environment import allowed_environment, granted_secrets
 from kanproof.util.secrets import is_secret_name
 
+_COMPARED = 8
+_LISTED = 200
 
-def of_files(
-    rig: CheckContext, inquiry: CandidateContext, runners: Collection[str]
+
+def in_files(
+    check_context: CheckContext, context: CandidateContext, runners: Collection[str]
 ) -> list[Finding]:
-    """What holds a hand-in whatever its checks say."""
-    return [*_secrets(rig, inquiry), *inspect(inquiry.book, inquiry.new, runners)]
+    """Return the findings that show in the changed files, whatever the checks say."""
+    return [*_secrets(check_context, context), *inspect(context.rules, context.new, runners)]
 
 
-def of_runs(
-    inquiry: CandidateContext, new: Observations, base: Observations, old: Sequence[OldRun]
+def in_runs(
+    context: CandidateContext, new: RunsByCheck, base: RunsByCheck, old: Sequence[OldRun]
 ) -> Iterator[Finding]:
-    """What a green run hides."""
-    # A base that cannot load its tests shows which there are only once the code is mended.
-    on_new_code = [run.seen for run in old if run.suite.commit == inquiry.candidate.onto]
-    for check, seen in new.items():
+    """Yield the findings that show when green runs are compared with the base's."""
+    # A base that cannot load its tests shows which there are only once the code is fixed.
+    on_new_code = [each.runs for each in old if each.suite.commit == context.candidate.onto]
+    for check, run in new.items():
         if check.name == HIDDEN_CHECK:
             continue
         for before in (base, *on_new_code):
-            if seen.report and check in before and (report := before[check].report):
-                yield from _lost(inquiry, report, seen.report)
+            if run.report and check in before and (report := before[check].report):
+                yield from _lost_tests(context, report, run.report)
         if check in base and (report := base[check].report):
-            yield from _doctests(inquiry, report)
+            yield from _changed_doctests(context, report)
         usual = base[check].rewritten if check in base else ()
-        for path in sorted({*seen.rewritten} - {*usual}):
+        for path in sorted({*run.rewritten} - {*usual}):
             yield Finding("tampering", path, "it was rewritten while the checks ran")
-    yield from inquiry.backlog
+    yield from context.backlog
 
 
-def earlier_failures(inquiry: CandidateContext) -> Iterator[tuple[CheckResult, bool]]:
-    """Each red check of the card's, and whether it was blamed on the files that it has now."""
+def earlier_failures(context: CandidateContext) -> Iterator[tuple[CheckResult, bool]]:
+    """Yield each check that the card failed before, and whether it was sent back on this tree."""
     red: list[CheckResult] = []
     tree = None
-    for fact in inquiry.history:
+    for fact in context.history:
         if isinstance(fact, Candidate):
             yield from ((result, False) for result in red)
             red, tree = [], fact.tree
         elif isinstance(fact, CheckResult) and fact.result == "fail":
             red.append(fact)
         elif isinstance(fact, SentBack):
-            yield from ((result, tree == inquiry.candidate.tree) for result in red)
+            yield from ((result, tree == context.candidate.tree) for result in red)
             red = []
     yield from ((result, False) for result in red)
 
 
-def not_allowed(inquiry: CandidateContext, found: Iterable[Finding]) -> list[Finding]:
-    """Leave out what the card's author allowed, and what has been said already."""
-    left: dict[tuple[str, str], Finding] = {}
+def without_allowed(context: CandidateContext, found: Iterable[Finding]) -> list[Finding]:
+    """Drop duplicates, and findings in files that the card's author allowed it to edit."""
+    unique: dict[tuple[str, str], Finding] = {}
     for finding in found:
-        if finding.path is None or finding.path not in inquiry.book.may_edit:
+        if finding.path is None or finding.path not in context.rules.may_edit:
             # A test that the old form fails has often been renamed, or fails in several old forms.
             topic = "test" if finding.rule in ABOUT_A_TEST else finding.rule
             subject, note = readable(finding.subject), readable(finding.note)
-            left.setdefault((topic, subject), Finding(finding.rule, subject, note))
-    return list(left.values())
+            unique.setdefault((topic, subject), Finding(finding.rule, subject, note))
+    return list(unique.values())
 
 
-def _secrets(rig: CheckContext, inquiry: CandidateContext) -> Iterator[Finding]:
-    """The whole history lands, so a secret counts even if a later commit takes it out."""
-    candidate = inquiry.candidate
-    granted = [*rig.landing.env, *rig.config.granted_to_lanes]
-    known = granted_secrets(filter(is_secret_name, allowed_environment(granted)))
-    for secret in find_secrets(inquiry.git, candidate.onto, candidate.commit, known):
-        yield Finding("secret", secret.path, f"{secret.kind}, on line {secret.line}")
-
-
-def _lost(inquiry: CandidateContext, before: JUnitReport, after: JUnitReport) -> Iterator[Finding]:
-    book, lost = inquiry.book, junit.lost(before, after)
-    forgiven = junit.renumbered(lost, before, after)
-    holders = {*inquiry.changed_tests, *filter(CODE.__contains__, inquiry.changed)} if lost else ()
-    texts = {path: book.base.text(path) for path in holders}
-    for test, fate in lost.items():
-        if test not in forgiven:
-            yield Finding("lost_test", test, fate, suites.file_of(test, texts))
-
-
-def _doctests(inquiry: CandidateContext, base: JUnitReport) -> Iterator[Finding]:
-    """These sit in the source, so their old form cannot be run against the new code."""
-    book = inquiry.book
-    # pytest names a module's doctests after its path, and a text file's after the file.
-    holders = {part for test in base.having("passed") for part in test.split("::")[:2]}
-    for path in inquiry.changed:
-        is_run = path in holders or path.rpartition("/")[2] in holders
-        if is_run and book.classify(path) == "source":
-            examples = test_cases.changed_examples(book.base.text(path), inquiry.new.text(path))
-            if examples:
-                yield Finding("changed_expectation", path, f"the doctest `{examples[0]}`", path)
-
-
-_COMPARED = 8
-_LISTED = 200
-
-
-def hold(inquiry: CandidateContext, findings: Sequence[Finding], aside: str | None) -> Held:
-    """`aside` says that the checks are red as well."""
-    card = inquiry.card.id
-    way_on = f"`kanproof approve {card}` accepts that; `kanproof unblock {card}` sends it back."
-    reason = " ".join(filter(None, ["; ".join(format_findings(findings)) + ".", aside, way_on]))
+def hold(context: CandidateContext, findings: Sequence[Finding], red_note: str | None) -> Held:
+    """Build the hold that explains the findings. `red_note` says that a check failed as well."""
+    card = context.card.id
+    options = f"`kanproof approve {card}` accepts that; `kanproof unblock {card}` sends it back."
+    reason = " ".join(filter(None, ["; ".join(format_findings(findings)) + ".", red_note, options]))
     listed = [
         f"- {clause}" for finding in findings[:_LISTED] for clause in format_findings([finding])
     ]
     if unlisted := len(findings[_LISTED:]):
         listed.append(f"- and {unlisted} more")
-    pairs = list(dict.fromkeys(_comparisons(inquiry, findings[:_COMPARED])))[:_COMPARED]
+    pairs = list(dict.fromkeys(_comparisons(context, findings[:_COMPARED])))[:_COMPARED]
     detail = clip("\n\n".join(["\n".join(listed), *pairs]), NOTE_BYTES)
     return Held(reason=reason, detail=detail, findings=tuple(findings))
 
 
-def _comparisons(inquiry: CandidateContext, findings: Sequence[Finding]) -> Iterator[str]:
-    base, new = inquiry.book.base, inquiry.new
-    secret = {finding.subject for finding in findings if finding.rule == "secret"}
+def _secrets(check_context: CheckContext, context: CandidateContext) -> Iterator[Finding]:
+    """Search every new commit: all of them land, even if a later one removes the secret."""
+    candidate = context.candidate
+    granted = [*check_context.landing.env, *check_context.config.granted_to_lanes]
+    known = granted_secrets(filter(is_secret_name, allowed_environment(granted)))
+    for secret in find_secrets(context.git, candidate.onto, candidate.commit, known):
+        yield Finding("secret", secret.path, f"{secret.kind}, on line {secret.line}")
+
+
+def _lost_tests(
+    context: CandidateContext, before: JUnitReport, after: JUnitReport
+) -> Iterator[Finding]:
+    """Yield the tests that the base ran and the candidate has deleted or skipped."""
+    rules, lost = context.rules, junit.lost(before, after)
+    forgiven = junit.renumbered(lost, before, after)
+    files = {*context.changed_tests, *filter(CODE.__contains__, context.changed)} if lost else ()
+    texts = {path: rules.base.text(path) for path in files}
+    for test, change in lost.items():
+        if test not in forgiven:
+            yield Finding("lost_test", test, change, suites.file_of(test, texts))
+
+
+def _changed_doctests(context: CandidateContext, base: JUnitReport) -> Iterator[Finding]:
+    """Compare doctests as text: they sit in the source, so the old ones cannot be rerun."""
+    rules = context.rules
+    # pytest names a module's doctests after its path, and a text file's after the file.
+    files = {part for test in base.having("passed") for part in test.split("::")[:2]}
+    for path in context.changed:
+        is_run = path in files or path.rpartition("/")[2] in files
+        if is_run and rules.classify(path) == "source":
+            examples = test_cases.changed_examples(rules.base.text(path), context.new.text(path))
+            if examples:
+                yield Finding("changed_expectation", path, f"the doctest `{examples[0]}`", path)
+
+
+def _comparisons(context: CandidateContext, findings: Sequence[Finding]) -> Iterator[str]:
+    base, new = context.rules.base, context.new
+    if any(finding.rule == "secret" for finding in findings):
+        return  # showing the files could show the secret
     for finding in findings:
-        if finding.rule in ("secret", "flaky", "backlog") or secret:
+        if finding.rule in ("flaky", "backlog"):
             continue
-        if finding.subject in inquiry.changed:
+        if finding.subject in context.changed:
             yield _whole_file(finding.subject, base, new)
         elif finding.rule == "earlier_expectation":
-            for suite in inquiry.earlier:
-                yield from _old_and_new(inquiry, finding.subject, inquiry.tree(suite.commit))
+            for suite in context.earlier:
+                yield from _old_and_new(context, finding.subject, context.tree(suite.commit))
         else:
-            yield from _old_and_new(inquiry, finding.subject, base)
+            yield from _old_and_new(context, finding.subject, base)
 
 
-def _old_and_new(inquiry: CandidateContext, test: str, old: Tree) -> Iterator[str]:
-    """The test itself if it has changed; else the files that it may rely on."""
-    new = inquiry.new
-    texts = {path: old.text(path) for path in inquiry.book.changed_tests(old, new)}
+def _old_and_new(context: CandidateContext, test: str, old: Tree) -> Iterator[str]:
+    """Show a changed test side by side, or else the changed files that it may rely on."""
+    new = context.new
+    texts = {path: old.text(path) for path in context.rules.changed_tests(old, new)}
     path = suites.file_of(test, texts)
     if path and (columns := test_cases.for_test(test, texts[path], new.text(path))):
         yield f"{code_line(test.partition('[')[0])}\n{columns}"

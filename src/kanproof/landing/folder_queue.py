@@ -21,7 +21,7 @@ from kanproof.landing.attempts import (
     retry_for,
 )
 from kanproof.landing.candidates import own_checks
-from kanproof.landing.evaluate import blame
+from kanproof.landing.evaluate import refusal_for
 from kanproof.model.cards import Card
 from kanproof.model.settings import Landing
 from kanproof.store import runs
@@ -30,15 +30,15 @@ from kanproof.store import runs
 class FolderQueue:
     """These cards do not depend on each other, but may share a folder: so one at a time."""
 
-    def __init__(self, board: Board, bench: LockedWorkDir, pauses: RetrySchedule) -> None:
+    def __init__(self, board: Board, work_dir: LockedWorkDir, retries: RetrySchedule) -> None:
         self._board = board
-        self._bench = bench
-        self._pauses = pauses
+        self._work_dir = work_dir
+        self._retries = retries
         self.front: Attempt | None = None
 
     def admit(self, cards: list[Card]) -> None:
         if self.front and not landing.still_landing(self._board, self.front.card):
-            self._call_off()
+            self._cancel()
         if self.front is None and (card := next(filter(self._is_due, cards), None)):
             self.front = self._begin(card)
 
@@ -54,39 +54,41 @@ class FolderQueue:
                 landing.accept(board, card)
                 return
             if isinstance(outcome.decision, Wait):
-                self._pauses.begin(card, None, retry_for(outcome.decision))
+                self._retries.pause(card, None, retry_for(outcome.decision))
             refuse(board, card, outcome.decision)
 
     def close(self) -> None:
-        self._call_off()
-        self._bench.release()
+        self._cancel()
+        self._work_dir.release()
 
     def _is_due(self, card: Card) -> bool:
         """Nothing is pinned here, so its worker must be gone before the files are judged."""
-        return not (self._pauses.holds(card, None) or runs.live_of_card(self._board.db, card.id))
+        return not (
+            self._retries.is_paused(card, None) or runs.live_of_card(self._board.db, card.id)
+        )
 
     def _begin(self, card: Card) -> Attempt:
         board, attempt = self._board, Attempt(self._board, card)
         attempt.record_start()
-        rules = board.config.landing or Landing(repo="")  # for its `env`, `writable` and `timeout`
+        config = board.config.landing or Landing(repo="")  # for its `env`, `writable` and `timeout`
         try:
-            job = partial(_judge, card=card, folder=board.sync.fetch_folder(card))
+            job = partial(_check_folder, card=card, folder=board.sync.fetch_folder(card))
         except Exception as error:
             attempt.decide(attempt.failed_with(error))
         else:
-            attempt.start(rules, ProtectionRules(NO_FILES, []), self._bench.folder, job)
+            attempt.start(config, ProtectionRules(NO_FILES, []), self._work_dir.folder, job)
         return attempt
 
-    def _call_off(self) -> None:
+    def _cancel(self) -> None:
         if self.front:
             self.front.cancel()
             wait([self.front.future])
         self.front = None
 
 
-def _judge(rig: CheckContext, card: Card, folder: Path) -> Outcome:
+def _check_folder(check_context: CheckContext, card: Card, folder: Path) -> Outcome:
     folder.mkdir(parents=True, exist_ok=True)  # a person may have completed it without a run
-    seen = [run_in_folder(rig, folder, check) for check in own_checks(card)]
-    results = tuple(grade(each, None) for each in seen)
+    check_runs = [run_in_folder(check_context, folder, check) for check in own_checks(card)]
+    results = tuple(grade(each, None) for each in check_runs)
     failures = [result for result in results if result.result != "pass"]
-    return Outcome(blame(failures) if failures else Accept(), results)
+    return Outcome(refusal_for(failures) if failures else Accept(), results)

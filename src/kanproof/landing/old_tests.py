@@ -1,4 +1,7 @@
-"""Running the base's tests, and those that earlier cards replaced, against a candidate's code."""
+"""Runs old tests against a candidate's code, to find expectations that it has changed.
+
+The old tests are the base's, and those that earlier cards replaced.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
@@ -6,7 +9,7 @@ from pathlib import PurePosixPath
 from msgspec import Struct
 
 from kanproof.checks import execution
-from kanproof.checks.execution import CheckContext, Observations
+from kanproof.checks.execution import CheckContext, RunsByCheck
 from kanproof.checks.hidden import hidden_files
 from kanproof.checks.results import CheckRun, runners
 from kanproof.git import commits
@@ -23,112 +26,124 @@ from kanproof.runners.junit import JUnitReport
 
 
 class OldRun(Struct, frozen=True):
+    """The runs of one old suite against the candidate's code."""
+
     suite: Suite
-    seen: Observations
+    runs: RunsByCheck
 
 
-def run_suites(rig: CheckContext, inquiry: CandidateContext) -> list[OldRun]:
-    """Each suite that differs from the candidate's own tests, the base's first."""
-    candidate = inquiry.candidate
-    on_base = Suite(candidate.onto, tuple(inquiry.allowed_tests))
+def run_suites(check_context: CheckContext, context: CandidateContext) -> list[OldRun]:
+    """Run each suite that differs from the candidate's own tests, the base's first."""
+    candidate = context.candidate
+    on_base = Suite(candidate.onto, tuple(context.allowed_tests))
     runs = (
-        (suite, _run(rig, inquiry, candidate.commit, suite))
-        for suite in (on_base, *inquiry.earlier)
+        (suite, _run_suite(check_context, context, candidate.commit, suite))
+        for suite in (on_base, *context.earlier)
     )
-    return [OldRun(suite, seen) for suite, seen in runs if seen]
+    return [OldRun(suite, by_check) for suite, by_check in runs if by_check]
 
 
 def findings(
-    rig: CheckContext,
-    inquiry: CandidateContext,
+    check_context: CheckContext,
+    context: CandidateContext,
     runs: Sequence[OldRun],
-    new: Observations,
-    base: Observations,
+    new: RunsByCheck,
+    base: RunsByCheck,
 ) -> Iterator[Finding]:
-    for run in runs:
-        if run.suite.commit == inquiry.candidate.onto:
-            yield from _against_base(inquiry, run.seen, new, base)
+    """Yield a finding for each old test that the candidate's code breaks."""
+    for old_run in runs:
+        if old_run.suite.commit == context.candidate.onto:
+            yield from _against_base(context, old_run.runs, new, base)
         else:
-            before = _run(rig, inquiry, inquiry.candidate.onto, run.suite) or base
-            yield from _against_earlier(inquiry, run, before, new, base)
+            before = (
+                _run_suite(check_context, context, context.candidate.onto, old_run.suite) or base
+            )
+            yield from _against_earlier(context, old_run, before, new, base)
 
 
-def _run(rig: CheckContext, inquiry: CandidateContext, code: str, suite: Suite) -> Observations:
-    """Nothing, if the commit has just these tests already."""
-    book = inquiry.book
+def _run_suite(
+    check_context: CheckContext, context: CandidateContext, code: str, suite: Suite
+) -> RunsByCheck:
+    """Run the suite's tests on the commit `code`, unless it has exactly those tests already."""
+    rules = context.rules
     edits = suites.overlay(
-        book, inquiry.tree(code), inquiry.tree(suite.commit), excused=suite.excused
+        rules, context.tree(code), context.tree(suite.commit), excused=suite.excused
     )
-    with_hidden = suite.commit == inquiry.candidate.onto and _edits_hidden_tests(inquiry)
+    with_hidden = suite.commit == context.candidate.onto and _edits_hidden_tests(context)
     checks = [
         check
-        for check in inquiry.candidate.checks
+        for check in context.candidate.checks
         if (with_hidden or check.name != HIDDEN_CHECK)
-        and not CommandFiles(book.base, [check.command]).is_static
+        and not CommandFiles(rules.base, [check.command]).is_static
     ]
     if not (edits and checks):
         return {}
     plain = {p: (e.mode, e.blob) if isinstance(e, TreeEntry) else e for p, e in edits.items()}
     return execution.run_cached(
-        rig, commits.variant(inquiry.git, code, plain), checks, RunOptions(ignore_deprecations=True)
+        check_context,
+        commits.variant(context.git, code, plain),
+        checks,
+        RunOptions(ignore_deprecations=True),
     )
 
 
-def _edits_hidden_tests(inquiry: CandidateContext) -> bool:
-    """A hidden check may name committed tests, which no other check runs."""
-    files = hidden_files(inquiry.card.hidden_check or "", inquiry.git.folder)
-    return any(path in inquiry.book.base for path in files.among(inquiry.changed_tests))
+def _edits_hidden_tests(context: CandidateContext) -> bool:
+    """Whether the card edits committed tests that its hidden check names."""
+    files = hidden_files(context.card.hidden_check or "", context.git.folder)
+    return any(path in context.rules.base for path in files.among(context.changed_tests))
 
 
 def _against_base(
-    inquiry: CandidateContext, old: Observations, new: Observations, base: Observations
+    context: CandidateContext, old: RunsByCheck, new: RunsByCheck, base: RunsByCheck
 ) -> Iterator[Finding]:
-    unreported = _any_unreported(inquiry, inquiry.changed_tests, new)
-    for check, seen in old.items():
+    unreported = _any_unreported(context, context.changed_tests, new)
+    for check, run in old.items():
         report = check.name != HIDDEN_CHECK and check in new and new[check].report
-        was = base.get(check)
+        base_run = base.get(check)
         failing: dict[str, str] = {}
         if report:
-            before, after = _report(was), _report(seen)
+            before, after = _report(base_run), _report(run)
             failing = _broken(before, after) | junit.weakened(before, after, report)
             yield from (Finding("changed_expectation", *each) for each in failing.items())
-        by_status = not report or (unreported and was and was.exited_zero)
-        if by_status and not (seen.exited_zero or failing or _awaits_its_test(inquiry, check, was)):
-            yield _whole_check("changed_expectation", check, inquiry.changed_tests)
+        by_status = not report or (unreported and base_run and base_run.exited_zero)
+        if by_status and not (
+            run.exited_zero or failing or _awaits_its_test(context, check, base_run)
+        ):
+            yield _whole_check("changed_expectation", check, context.changed_tests)
 
 
 def _against_earlier(
-    inquiry: CandidateContext,
-    run: OldRun,
-    before: Observations,
-    new: Observations,
-    base: Observations,
+    context: CandidateContext,
+    old_run: OldRun,
+    before: RunsByCheck,
+    new: RunsByCheck,
+    base: RunsByCheck,
 ) -> Iterator[Finding]:
-    """What fails on the base too has lapsed: it took a person to land the change that broke it."""
-    for check, seen in run.seen.items():
-        was = before.get(check)
-        failing = _broken(_report(was), _report(seen))
-        if check in new and check in base:  # but a test that was red is not mended by rewriting it
-            weakened = junit.weakened(JUnitReport(), _report(seen), _report(new[check]))
+    """Yield an earlier suite's failures, except those on the base too: a person accepted them."""
+    for check, run in old_run.runs.items():
+        base_run = before.get(check)
+        failing = _broken(_report(base_run), _report(run))
+        if check in new and check in base:  # but a test that was red is not fixed by rewriting it
+            weakened = junit.weakened(JUnitReport(), _report(run), _report(new[check]))
             failing |= {test: weakened[test] for test in base[check].failures if test in weakened}
-        for test, fate in failing.items():
-            if test not in run.suite.excused:
-                yield Finding("earlier_expectation", test, fate)
-        if not (failing or seen.exited_zero) and (was is None or was.exited_zero):
-            files = inquiry.book.changed_tests(inquiry.tree(run.suite.commit), inquiry.new)
-            if not seen.report or _any_unreported(inquiry, files, new):
+        for test, change in failing.items():
+            if test not in old_run.suite.excused:
+                yield Finding("earlier_expectation", test, change)
+        if not (failing or run.exited_zero) and (base_run is None or base_run.exited_zero):
+            files = context.rules.changed_tests(context.tree(old_run.suite.commit), context.new)
+            if not run.report or _any_unreported(context, files, new):
                 yield _whole_check("earlier_expectation", check, files)
 
 
-def _any_unreported(inquiry: CandidateContext, paths: Sequence[str], new: Observations) -> bool:
+def _any_unreported(context: CandidateContext, paths: Sequence[str], new: RunsByCheck) -> bool:
     reporting = runners(new.values())
-    return not all(is_reported(inquiry.book, path, reporting) for path in paths)
+    return not all(is_reported(context.rules, path, reporting) for path in paths)
 
 
-def _awaits_its_test(inquiry: CandidateContext, check: Check, on_base: CheckRun | None) -> bool:
-    """A card's check may name a test that the card is to write, which the base's tests lack."""
-    book, paths = inquiry.book, inquiry.changed_tests
-    texts = ((book.tests_in(book.base, p), book.tests_in(inquiry.new, p)) for p in paths)
+def _awaits_its_test(context: CandidateContext, check: Check, on_base: CheckRun | None) -> bool:
+    """Whether the card's check fails on the old tests only because it names a new one."""
+    rules, paths = context.rules, context.changed_tests
+    texts = ((rules.tests_in(rules.base, p), rules.tests_in(context.new, p)) for p in paths)
     return (
         check.name == OWN_CHECK
         and not (on_base and on_base.exited_zero)
@@ -144,11 +159,11 @@ def _name_parts(path: str) -> tuple[str, ...]:
 def _broken(before: JUnitReport, after: JUnitReport) -> dict[str, str]:
     broken = junit.broken(before, after)
     forgiven = junit.renumbered(broken, before, after)
-    return {test: fate for test, fate in broken.items() if test not in forgiven}
+    return {test: change for test, change in broken.items() if test not in forgiven}
 
 
-def _report(seen: CheckRun | None) -> JUnitReport:
-    return (seen and seen.report) or JUnitReport()
+def _report(run: CheckRun | None) -> JUnitReport:
+    return (run and run.report) or JUnitReport()
 
 
 def _whole_check(rule: Rule, check: Check, files: list[str]) -> Finding:

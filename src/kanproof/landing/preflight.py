@@ -1,7 +1,4 @@
-"""Before any agent starts on code: can the checks run on the base, pass, and notice breakage?
-
-What a person should know of the checks before leaving them to judge a night's work.
-"""
+"""Confirms, before any agent starts, that the checks run on the base, pass and can fail."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -32,36 +29,7 @@ from kanproof.runners import junit
 from kanproof.util import files
 from kanproof.util.untrusted_folders import remove_path
 
-_REASONS = 10
-
-
-def notes_on_base(
-    book: ProtectionRules, seen: Sequence[CheckRun], allow_red: bool
-) -> Iterator[str]:
-    for each in seen:
-        check = each.result.check
-        name = f"The check '{one_line(check.name, 40)}'"
-        if each.report:
-            yield from _skips(name, junit.skips(each.report))
-        elif each.exited_zero and not CommandFiles(book.base, [check.command]).is_static:
-            yield (
-                f"{name} gives no test report, so only its exit status is seen. If it runs tests, "
-                "have it write JUnit XML to $KANPROOF_JUNIT."
-            )
-        if allow_red and each.failures:
-            known = count_of(len(each.failures), "known failure")
-            yield f"{name} has {known}: {junit.some(each.failures)}."
-        elif allow_red and not each.exited_zero:
-            yield f"{name} is red and names no failing test, so no card lands until one mends it."
-
-
-def _skips(name: str, by_reason: dict[str, list[str]]) -> Iterator[str]:
-    commonest = sorted(by_reason.items(), key=lambda item: -len(item[1]))
-    for reason, tests in commonest[:_REASONS]:
-        yield f"{name} skips {count_of(len(tests), 'test')} ({reason}): {junit.some(tests)}."
-    if rest := sum(len(tests) for _, tests in commonest[_REASONS:]):
-        yield f"{name} skips {count_of(rest, 'more test')}, for other reasons."
-
+_SKIP_REASONS_SHOWN = 10
 
 _OUTPUT_SHOWN = 3 * KIB
 _LOCK_POLL = 0.1
@@ -75,21 +43,26 @@ def ensure(
     retry: bool = False,
     cancelled: Callable[[], bool] | None = None,
 ) -> None:
-    """Raise `PreflightFailed` unless the checks are fit to judge work.
+    """Raise `PreflightFailed` unless the checks are fit to test work.
 
-    A pass is remembered until set-up or the checks change, and a failure until the base or the
-    config does. `retry` is a person asking afresh: it forgets a failure, and leave for a red base
-    unless that is given again. If it is cancelled, nothing is raised or remembered. A failure of
-    git itself is remembered only for a moment.
+    A pass is remembered until set-up or the checks change, a failure until the base or the config
+    does, and a failure of git itself only briefly. `retry` forgets a failure, and also an earlier
+    `allow_red_base`. If it is cancelled, nothing is raised or remembered.
     """
-    rules = board.config.landing
-    if rules is None or not preflights.needs_preflight(rules) or board.repos.elsewhere(rules.repo):
+    landing = board.config.landing
+    if (
+        landing is None
+        or not preflights.needs_preflight(landing)
+        or board.repos.elsewhere(landing.repo)
+    ):
         return
     outcome = preflights.last_preflight(board)
     is_due = outcome and outcome.retry_at and outcome.retry_at <= board.now()
     if outcome is None or is_due or _is_stale(outcome, allow_red_base, retry):
         try:
-            outcome = _run_once(board, rules, outcome, allow_red_base, cancelled or (lambda: False))
+            outcome = _run_once(
+                board, landing, outcome, allow_red_base, cancelled or (lambda: False)
+            )
         except Interrupted:
             return
     if outcome.failure:
@@ -102,6 +75,35 @@ def ensure(
     if (allow_red_base or retry) and outcome.red_allowed != allow_red_base:
         with board.write():
             preflights.remember_preflight(board, replace(outcome, red_allowed=allow_red_base))
+
+
+def _notes_on_base(
+    rules: ProtectionRules, runs: Sequence[CheckRun], allow_red: bool
+) -> Iterator[str]:
+    """Yield warnings about the checks: skipped tests, missing reports and known failures."""
+    for each in runs:
+        check = each.result.check
+        name = f"The check '{one_line(check.name, 40)}'"
+        if each.report:
+            yield from _skips(name, junit.skips(each.report))
+        elif each.exited_zero and not CommandFiles(rules.base, [check.command]).is_static:
+            yield (
+                f"{name} gives no test report, so only its exit status is seen. If it runs tests, "
+                "have it write JUnit XML to $KANPROOF_JUNIT."
+            )
+        if allow_red and each.failures:
+            known = count_of(len(each.failures), "known failure")
+            yield f"{name} has {known}: {junit.some(each.failures)}."
+        elif allow_red and not each.exited_zero:
+            yield f"{name} is red and names no failing test, so no card lands until one mends it."
+
+
+def _skips(name: str, by_reason: dict[str, list[str]]) -> Iterator[str]:
+    commonest = sorted(by_reason.items(), key=lambda item: -len(item[1]))
+    for reason, tests in commonest[:_SKIP_REASONS_SHOWN]:
+        yield f"{name} skips {count_of(len(tests), 'test')} ({reason}): {junit.some(tests)}."
+    if rest := sum(len(tests) for _, tests in commonest[_SKIP_REASONS_SHOWN:]):
+        yield f"{name} skips {count_of(rest, 'more test')}, for other reasons."
 
 
 def _is_stale(last: Preflight, allow_red_base: bool, retry: bool) -> bool:
@@ -117,23 +119,23 @@ def _is_stale(last: Preflight, allow_red_base: bool, retry: bool) -> bool:
 
 def _run_once(
     board: Board,
-    rules: Landing,
+    landing: Landing,
     stale: Preflight | None,
     allow_red: bool,
     cancelled: Callable[[], bool],
 ) -> Preflight:
-    """Of several dispatchers, one runs it, and the others take its word for a pass."""
-    places = board.paths
-    while not (bench := LockedWorkDir.try_take(places, "preflight", places.state, rules.repo)):
+    """Run the preflight under a lock. A pass by another dispatcher meanwhile is reused."""
+    paths = board.paths
+    while not (work_dir := LockedWorkDir.try_take(paths, "preflight", paths.state, landing.repo)):
         if cancelled():
             raise Interrupted
         time.sleep(_LOCK_POLL)
     try:
         if (latest := preflights.last_preflight(board)) and latest != stale and not latest.failure:
             return latest
-        logs = places.logs("preflight")
+        logs = paths.logs("preflight")
         remove_path(logs)
-        context = context_for(board, rules, cancelled, scratch=bench.folder, logs=logs)
+        context = context_for(board, landing, cancelled, scratch=work_dir.folder, logs=logs)
         outcome = _run(context, allow_red, board.now)
         if outcome.retry_at and stale and stale.retry_at and stale.commit == outcome.commit:
             # Each try names another scratch folder, and would be announced as a new failure.
@@ -142,7 +144,7 @@ def _run_once(
             preflights.remember_preflight(board, outcome)
         return outcome
     finally:
-        bench.release()
+        work_dir.release()
 
 
 def _run(context: CheckContext, allow_red: bool, now: Callable[[], int]) -> Preflight:
@@ -151,23 +153,23 @@ def _run(context: CheckContext, allow_red: bool, now: Callable[[], int]) -> Pref
         base, commit = _base(context.landing)
         passed = replace(passed, commit=commit)
         check_version()
-        return _examine(context.with_rules_of(commit), base, passed, allow_red)
+        return _check_base(context.with_rules_of(commit), base, passed, allow_red)
     except (StorageError, ChildProcessError):
         raise  # that says nothing of the base, so it is not remembered
-    except TROUBLE as trouble:
+    except TROUBLE as error:
         files.check_disk_space(context.paths.state, context.landing.repo)
-        git_failed = isinstance(trouble, GitError) and "busy" in trouble.details
+        git_failed = isinstance(error, GitError) and "busy" in error.details
         retry_at = now() + _GIT_PAUSE if git_failed else None
-        return replace(passed, failure=one_line(str(trouble)), retry_at=retry_at)
+        return replace(passed, failure=one_line(str(error)), retry_at=retry_at)
 
 
-def _examine(context: CheckContext, base: str, passed: Preflight, allow_red: bool) -> Preflight:
+def _check_base(context: CheckContext, base: str, passed: Preflight, allow_red: bool) -> Preflight:
     assert passed.commit is not None
     with execution.fresh_checkout(context, passed.commit) as (checkout, runner):
-        seen = list(execution.run_each(checkout, runner, configured_checks(context.landing)))
-        execution.cache_runs(context, passed.commit, seen)
-        results = [grade(each, each) for each in seen]
-        passed = replace(passed, notes=tuple(notes_on_base(context.rules, seen, allow_red)))
+        runs = list(execution.run_each(checkout, runner, configured_checks(context.landing)))
+        execution.cache_runs(context, passed.commit, runs)
+        results = [grade(each, each) for each in runs]
+        passed = replace(passed, notes=tuple(_notes_on_base(context.rules, runs, allow_red)))
         for result in results:
             if result.check.name == SETUP or result.result == "could_not_run" or result.timed_out:
                 failure = _cannot_run(result, base, context.landing)
@@ -177,22 +179,22 @@ def _examine(context: CheckContext, base: str, passed: Preflight, allow_red: boo
             failure = _red_base(red[0], base, context.landing)
             output = "\n".join([red[0].output, *passed.notes])
             return replace(passed, failure=failure, output=output, is_red=True)
-        green = {e.result.check: e for e in seen if grade(e, e, e.failures).result == "pass"}
-        for check in canary.watched(context.landing, list(green)):
-            if blind := canary.blind_pass(checkout, runner, green[check]):
+        green = {e.result.check: e for e in runs if grade(e, e, e.failures).result == "pass"}
+        for check in canary.covered_checks(context.landing, list(green)):
+            if blind := canary.passes_when_garbled(checkout, runner, green[check]):
                 return replace(
-                    passed, failure=_blind(*blind, context.landing), output=blind[0].output
+                    passed, failure=_canary_failure(*blind, context.landing), output=blind[0].output
                 )
-    known = {each.result.check.name: tuple(each.failures) for each in seen if each.failures}
+    known = {each.result.check.name: tuple(each.failures) for each in runs if each.failures}
     return replace(passed, is_red=bool(red), red_allowed=allow_red, known=known)
 
 
-def _base(rules: Landing) -> tuple[str, str]:
-    base = resolve_base(Path(rules.repo), rules.base)
-    return base, bases.tip(Path(rules.repo), base, rules.remote)
+def _base(landing: Landing) -> tuple[str, str]:
+    base = resolve_base(Path(landing.repo), landing.base)
+    return base, bases.tip(Path(landing.repo), base, landing.remote)
 
 
-def _cannot_run(result: CheckResult, base: str, rules: Landing) -> str:
+def _cannot_run(result: CheckResult, base: str, landing: Landing) -> str:
     if result.timed_out:
         return (
             f"{describe_failure(result)} on {base}. Raise `timeout` under [landing] in "
@@ -200,29 +202,31 @@ def _cannot_run(result: CheckResult, base: str, rules: Landing) -> str:
         )
     return (
         f"{describe_failure(result)} in a fresh checkout of {base}{last_output_line(result)}. "
-        f"Correct the command, or {_supply(rules)}."
+        f"Correct the command, or {_config_advice(landing)}."
     )
 
 
-def _red_base(result: CheckResult, base: str, rules: Landing) -> str:
+def _red_base(result: CheckResult, base: str, landing: Landing) -> str:
     return (
         f"{describe_failure(result)} in a fresh checkout of {base}, before any card's work"
         f"{last_output_line(result)}. If the cards are meant to mend that, run with "
         "--allow-red-base. If it passes in your own folder, commit what it needs, or "
-        f"{_supply(rules)}."
+        f"{_config_advice(landing)}."
     )
 
 
-def _supply(rules: Landing) -> str:
-    missing = [name for name in rules.copy if not Path(rules.repo, name).exists()]
+def _config_advice(landing: Landing) -> str:
+    missing = [name for name in landing.copy if not Path(landing.repo, name).exists()]
     return (
         "supply what is missing under [landing] in kanproof.toml: `setup` installs dependencies, "
         "`copy` brings untracked files, and `env` passes variables"
     ) + (f" (`copy` names {some_of(missing)}, which you do not have)" if missing else "")
 
 
-def _blind(result: CheckResult, garbled: list[str], rules: Landing) -> str:
-    others = [c for c in canary.watched(rules, configured_checks(rules)) if c != result.check]
+def _canary_failure(result: CheckResult, garbled: list[str], landing: Landing) -> str:
+    others = [
+        c for c in canary.covered_checks(landing, configured_checks(landing)) if c != result.check
+    ]
     setting = "[" + ", ".join(f'"{c.name}"' for c in others) + "]" if others else "false"
     return (
         f"The canary got past {describe_check(result.check)}: it still passes with the source "

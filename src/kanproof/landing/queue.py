@@ -48,8 +48,8 @@ class MergeQueue:
         self._on_settled = on_settled
         self._board = board
         self._stopping = stopping or threading.Event()
-        self._pauses = RetrySchedule(board.clock)
-        self._shepherds: dict[str, PullRequestPoller] = {}  # by base; one config has one repository
+        self._retries = RetrySchedule(board.clock)
+        self._pollers: dict[str, PullRequestPoller] = {}  # by base; one config has one repository
         self._has_tidied = False
 
     def tick(self, executor: CheckExecutor | None = None) -> list[str]:
@@ -60,19 +60,19 @@ class MergeQueue:
             LockedWorkDir.clear_abandoned(self._board.paths)
         if not (queued := self._queued()):
             return []
-        self._pauses.begin_tick(queued)
+        self._retries.begin_tick(queued)
         seen: dict[str, Card] = {}
-        lines: dict[Target, BranchQueue | FolderQueue] = {}
+        queues: dict[Target, BranchQueue | FolderQueue] = {}
         with ExitStack() as cleanup:
             while not self._stopping.is_set():
                 seen |= {card.id: card for card in queued}
-                self._admit(queued, lines, cleanup)
-                if not (fronts := {line: line.front for line in lines.values() if line.front}):
+                self._admit(queued, queues, cleanup)
+                if not (fronts := {queue: queue.front for queue in queues.values() if queue.front}):
                     break
                 wait([front.future for front in fronts.values()], _LOOK_AGAIN, FIRST_COMPLETED)
-                for line, front in fronts.items():
+                for queue, front in fronts.items():
                     if front.future.done():
-                        line.settle()
+                        queue.settle()
                         self._on_settled()
                 queued = self._queued()
         return [card.id for card in seen.values() if not landing.still_landing(self._board, card)]
@@ -85,23 +85,26 @@ class MergeQueue:
         return [card for card in sealed if not tracking.hold_back(board, card)]
 
     def _admit(
-        self, queued: list[Card], lines: dict[Target, BranchQueue | FolderQueue], cleanup: ExitStack
+        self,
+        queued: list[Card],
+        queues: dict[Target, BranchQueue | FolderQueue],
+        cleanup: ExitStack,
     ) -> None:
         groups: dict[Target, list[Card]] = defaultdict(list)
         for card in queued:
             groups[(card.repo, card.base) if card.repo and card.base else None].append(card)
         for target, group in groups.items():
-            if target not in lines and (line := self._open(target, group)):
-                cleanup.callback(line.close)
-                lines[target] = line
+            if target not in queues and (queue := self._open(target, group)):
+                cleanup.callback(queue.close)
+                queues[target] = queue
                 # Another lander may have had the bench when the board was read.
                 groups[target] = self._reconcile(group)
-        ours = {target: list(filter(self._is_ours, groups[target])) for target in lines}
+        ours = {target: list(filter(self._is_ours, groups[target])) for target in queues}
         # A card whose checks were running in a crash runs alone, so no other shares the blame.
         starts = unfinished_starts(self._board)
         suspect = next((c for c in chain(*ours.values()) if starts[c.hand_in_id] > 1), None)
-        for target, line in lines.items():
-            line.admit([card for card in ours[target] if suspect is None or card is suspect])
+        for target, queue in queues.items():
+            queue.admit([card for card in ours[target] if suspect is None or card is suspect])
         for card in queued:
             if card.waits_for is None and not self._is_ours(card):
                 self._explain_foreign(card)
@@ -109,35 +112,35 @@ class MergeQueue:
     def _open(self, target: Target, group: list[Card]) -> BranchQueue | FolderQueue | None:
         board = self._board
         if target is None:
-            bench = LockedWorkDir.try_hold(board, "folders", board.paths.state)
-            return FolderQueue(board, bench, self._pauses) if bench else None
+            work_dir = LockedWorkDir.try_hold(board, "folders", board.paths.state)
+            return FolderQueue(board, work_dir, self._retries) if work_dir else None
         if not any(card.moving_base_to or self._is_ours(card) for card in group):
             return None
         repo, base = target
         board.repos.claim(repo)
         if board.repos.elsewhere(repo):
             return None
-        rules = next(filter(None, map(board.landing_for, group)), Landing(repo=repo))
-        bench = LockedWorkDir.try_hold(board, "landing", repo, base)
-        if bench is None:
+        config = next(filter(None, map(board.landing_for, group)), Landing(repo=repo))
+        work_dir = LockedWorkDir.try_hold(board, "landing", repo, base)
+        if work_dir is None:
             return None
-        if rules.remote:
-            line = self._open_on_forge(rules, base, bench)
+        if config.remote:
+            queue = self._open_on_forge(config, base, work_dir)
         else:
-            line = BranchQueue(board, rules, base, bench, self._pauses)
-        line.executor = self._executor if rules.needs else None
-        return line
+            queue = BranchQueue(board, config, base, work_dir, self._retries)
+        queue.executor = self._executor if config.needs else None
+        return queue
 
-    def _open_on_forge(self, rules: Landing, base: str, bench: LockedWorkDir) -> BranchQueue:
+    def _open_on_forge(self, config: Landing, base: str, work_dir: LockedWorkDir) -> BranchQueue:
         from kanproof.landing.pulls.poller import (
             PullRequestPoller,
             PullRequestQueue,  # HTTP is slow to import
         )
 
-        if base not in self._shepherds:
-            self._shepherds[base] = PullRequestPoller(self._board, rules, base, self._stopping)
+        if base not in self._pollers:
+            self._pollers[base] = PullRequestPoller(self._board, config, base, self._stopping)
         return PullRequestQueue(
-            self._board, rules, base, bench, self._pauses, self._shepherds[base]
+            self._board, config, base, work_dir, self._retries, self._pollers[base]
         )
 
     def _reconcile(self, group: list[Card]) -> list[Card]:

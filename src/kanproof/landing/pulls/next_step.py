@@ -41,7 +41,7 @@ def _next_step(visit: PullContext) -> Step:
             pull = None
         elif step := _if_astray(visit, pull):
             return step
-    if not (candidate and candidates.is_by_these_rules(candidate, visit.card, visit.rules)):
+    if not (candidate and candidates.matches_config(candidate, visit.card, visit.rules)):
         return Rebuild()
     proposed_for = {each.base for each in pulls.all_of(visit.since, Proposed)}
     if pull is None or visit.round.base not in proposed_for:

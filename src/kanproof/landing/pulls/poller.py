@@ -56,14 +56,14 @@ _Key = tuple[str, int | None]  # a card and its hand-in
 class Connection:
     """A client that is kept, for its ETags and rate limits, until its token stops working."""
 
-    def __init__(self, rules: Landing, clock: Callable[[], float]) -> None:
-        self._rules, self._clock = rules, clock
+    def __init__(self, config: Landing, clock: Callable[[], float]) -> None:
+        self._config, self._clock = config, clock
         self._forge: Forge | None = None
 
     def begin_round(self, base: str, hold: tuple[int, ...] = ()) -> ForgeSnapshot:
-        forge, self._forge = self._forge or connect(self._rules, self._clock), None
+        forge, self._forge = self._forge or connect(self._config, self._clock), None
         try:
-            begun = ForgeSnapshot(forge, self._rules, base, hold)
+            begun = ForgeSnapshot(forge, self._config, base, hold)
         except Outage:
             self._forge = forge
             raise
@@ -74,9 +74,9 @@ class Connection:
 class PullRequestPoller:
     """All that it remembers can be lost in a crash."""
 
-    def __init__(self, board: Board, rules: Landing, base: str, stopping: threading.Event) -> None:
-        self._board, self._rules, self._base, self._stopping = board, rules, base, stopping
-        self._connection = Connection(rules, board.clock)
+    def __init__(self, board: Board, config: Landing, base: str, stopping: threading.Event) -> None:
+        self._board, self._config, self._base, self._stopping = board, config, base, stopping
+        self._connection = Connection(config, board.clock)
         self._watches: dict[_Key, PollSchedule] = {}
         self._turn: _Key | None = None
 
@@ -144,7 +144,7 @@ class PullRequestPoller:
         return self._turn == _key(card)
 
     def _watch(self) -> PollSchedule:
-        return PollSchedule(self._board.clock, self._rules.forge_timeout)
+        return PollSchedule(self._board.clock, self._config.forge_timeout)
 
 
 def _key(card: Card) -> _Key:
@@ -157,23 +157,23 @@ class PullRequestQueue(BranchQueue):
     def __init__(
         self,
         board: Board,
-        rules: Landing,
+        config: Landing,
         base: str,
-        bench: LockedWorkDir,
-        pauses: RetrySchedule,
-        shepherd: PullRequestPoller,
+        work_dir: LockedWorkDir,
+        retries: RetrySchedule,
+        poller: PullRequestPoller,
     ) -> None:
-        super().__init__(board, rules, base, bench, pauses)
-        self._shepherd = shepherd
+        super().__init__(board, config, base, work_dir, retries)
+        self._poller = poller
 
     def admit(self, cards: list[Card]) -> None:
         busy = {attempt.card.id for attempt in self._attempts}
-        wanting = self._shepherd.look(cards, busy, (self._bench.lock.fileno(),))
+        wanting = self._poller.look(cards, busy, (self._work_dir.lock.fileno(),))
         if len(wanting) > len(busy) and not self._is_full():
             self._tip = self._read_tip()
         for card in wanting:
-            if self._pauses.holds(card, self._tip):
-                self._shepherd.pass_turn(card)
+            if self._retries.is_paused(card, self._tip):
+                self._poller.pass_turn(card)
         super().admit(wanting)
 
     def settle(self) -> None:
@@ -184,17 +184,17 @@ class PullRequestQueue(BranchQueue):
             if (card := landing.still_landing(board, attempt.card)) is None:
                 return
             if attempt.is_repeat:  # its commit reached the base, and the forge has yet to say so
-                self._pauses.begin(card, self._tip, COSTLY_RETRY)
+                self._retries.pause(card, self._tip, COSTLY_RETRY)
                 landing.wait(board, card, f"Its commit is on {self._base}, but not by a merge.")
                 return
             landing.record_trial(board, card, attempt.candidate, outcome.results, outcome.judged)
             if isinstance(outcome.decision, Accept):
                 assert attempt.candidate is not None
                 landing.clear(board, card, attempt.candidate.commit)
-                self._shepherd.has_new_candidate(card)
+                self._poller.has_new_candidate(card)
                 return
             if isinstance(outcome.decision, Wait):
-                self._pauses.begin(card, self._tip, retry_for(outcome.decision))
+                self._retries.pause(card, self._tip, retry_for(outcome.decision))
             refuse(board, card, outcome.decision)
 
     def _ahead(self) -> Attempt | None:
@@ -202,16 +202,16 @@ class PullRequestQueue(BranchQueue):
 
 
 class DeploymentPoller:
-    def __init__(self, board: Board, rules: Landing) -> None:
-        self._board, self._rules = board, rules
-        self._connection = Connection(rules, board.clock)
+    def __init__(self, board: Board, config: Landing) -> None:
+        self._board, self._config = board, config
+        self._connection = Connection(config, board.clock)
         self._watches: dict[
             int | None, PollSchedule | None
         ] = {}  # by hand-in; None: no deploy can help
 
     def tick(self) -> None:
         board, rounds, shared = self._board, dict[str, ForgeSnapshot](), None
-        landed = [c for c in receipts.landed_unverified(board.db, self._rules.repo) if _is_done(c)]
+        landed = [c for c in receipts.landed_unverified(board.db, self._config.repo) if _is_done(c)]
         self._watches = {card.hand_in_id: self._watch_of(card) for card in landed}
         for card in landed:
             watch, base = self._watches[card.hand_in_id], bases.deployed_from(self._board, card)
@@ -231,7 +231,7 @@ class DeploymentPoller:
         if card.hand_in_id in self._watches:
             return self._watches[card.hand_in_id]
         return (
-            PollSchedule(self._board.clock, self._rules.forge_timeout)
+            PollSchedule(self._board.clock, self._config.forge_timeout)
             if self._awaited(card)
             else None
         )
