@@ -5,6 +5,8 @@ import pytest
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.static_checks import inspect
 from kanproof.guard.test_cases import code_lines
+from kanproof.guard.trees import Tree, TreeEntry
+from kanproof.model.evidence import format_findings
 from tests.support.trees import Executable, Link, tree
 
 PYPROJECT = (
@@ -224,3 +226,11 @@ def test_a_comment_ends_where_its_language_ends_it(path, text, is_code):
 @pytest.mark.parametrize("end", "\r\x85\u2028\u2029")
 def test_a_line_that_may_go_on_after_its_comment_is_code(end):
     assert code_lines(f"// note\r\n// note{end}code()\n") == [f"// note{end}code()"]
+
+
+def test_a_file_that_is_too_big_is_not_said_to_change_the_checks():
+    new = Tree({"big.py": TreeEntry("100644", "0" * 40)}, lambda entry: None)
+    findings = inspect(ProtectionRules(tree({}), ["pytest"]), new, ["pytest"])
+    assert format_findings(findings) == [
+        "it could not be checked in full: big.py (it is too big to inspect)"
+    ]

@@ -80,7 +80,7 @@ PROJECT = tree(
         ("pnpm exec tsx hook.js", "hook.js"),
         ("./with.sh python everything.py", "with.sh everything.py"),
         ("./run.sh > out.txt; cat out.txt", "run.sh env.sh"),
-        ("unheard-of --rules rules.yml src/lib.py", "rules.yml"),
+        ("unheard-of --rules rules.yml src/lib.py", "rules.yml src/lib.py"),
         ("awk -f rules.awk calc.py", "rules.awk"),
         ("(cd sub && true); ./run.sh", "run.sh env.sh"),
         ("env -C sub sh run.sh", "sub/run.sh"),
@@ -97,7 +97,7 @@ PROJECT = tree(
         # What is under test is not the judge.
         ("coverage run --include=calc.py -m pytest", ""),
         ("cc -c calc.c && $CC -o calc calc.c && ./calc", ""),
-        ("unheard-of README.md src/lib.py *.c", ""),
+        ("unheard-of README.md main.py src/*.py *.c", ""),
         ("pip install -r requirements.txt && uv pip install -r requirements.txt", ""),
         ("sudo cp calc.py /srv && wc -c calc.py && timeout 5 grep add calc.py", ""),
         ("docker run image ruff check calc.py", ""),
@@ -123,6 +123,54 @@ PROJECT = tree(
 )
 def test_the_scripts_that_a_check_names(command, scripts):
     assert CommandFiles(PROJECT, [command]).scripts == set(scripts.split())
+
+
+LAYOUT = {
+    "scripts/test.sh": "#!/bin/sh\nset -e\n. lib/common.sh\nrun_all\n",
+    "lib/common.sh": "run_all() { python -c 'import calc'; }\nroot() { pwd; }\n",
+    "lib/sums.sh": "BASE=0\nadd() {\n  plus $1 $2\n}\nfunction plus { expr $1 + $2; }\n",
+    "lib/asserts.sh": 'two() { echo 2; }\ntest "$(two)" = 2\n',
+    "lib/limits.sh": "LEAST=90\n",
+    "bin/rspec": "#!/usr/bin/env ruby\n",
+    "bin/sum": '#!/bin/sh\n. lib/sums.sh\nadd "$@"\npython src/report.py\n',
+    "bin/all": "#!/bin/sh\n. lib/common.sh\nrun_all\npytest\n",
+} | dict.fromkeys(
+    [
+        *("app/__init__.py", "app/__main__.py", "app/cli.py", "app/selftest.py", "app/probe.py"),
+        *("src/e2e.py", "src/e2e/main.py", "src/report.py", "src/index.js"),
+    ],
+    "",
+)
+
+
+@pytest.mark.parametrize(
+    ("command", "scripts"),
+    [
+        ("./scripts/test.sh", "scripts/test.sh lib/common.sh"),
+        ("bin/rspec", "bin/rspec"),
+        ("python -m app.selftest", "app/selftest.py"),
+        ("python src/e2e.py", "src/e2e.py"),
+        ("python -m app.probe", "app/probe.py"),
+        ("python src/e2e/main.py", "src/e2e/main.py"),
+        ("python -m cProfile src/report.py", "src/report.py"),
+        ("bin/sum 2 3", "bin/sum lib/sums.sh src/report.py"),
+        ("bin/all | grep -q passed", "bin/all lib/common.sh"),
+        ('. lib/common.sh; cd "$(root)"; retry run_all', "lib/common.sh"),
+        ('. lib/common.sh; cd "$(mktemp -d)"', "lib/common.sh"),
+        ('. lib/asserts.sh; test "$(two)" = 2', "lib/asserts.sh"),
+        ('. lib/limits.sh; test "$(score)" -gt $LEAST', "lib/limits.sh"),
+        ('. lib/sums.sh; test "$(add 2 3)" = 5 && add 1 1', "lib/sums.sh"),
+        # The code under test stays free to change.
+        ('. lib/sums.sh; test "$(add 2 3)" = 5 && add 1 1 | grep -q 2', ""),
+        ('. lib/sums.sh; test "$(yet_to_write 3 2)" = 1', ""),
+        (". .venv/bin/activate && pytest", ""),
+        ("bin/sum 2 3 | grep -q 5", ""),
+        ("python src/report.py | grep -q 5", ""),
+        ("python -m app && python -m app.cli && node src/index.js", ""),
+    ],
+)
+def test_a_file_that_nothing_else_judges_is_guarded_wherever_it_lies(command, scripts):
+    assert CommandFiles(tree(LAYOUT), [command]).scripts == set(scripts.split())
 
 
 SPELLINGS = [

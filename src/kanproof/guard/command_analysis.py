@@ -1,4 +1,4 @@
-"""What a command starts, followed through shell scripts, make and package.json.
+"""Finds what a command starts, by following it through shell scripts, make and package.json.
 
 A tracked file that a command names is guarded unless it is known to be what the command tests.
 So a program that is missing from the lists below makes more files guarded, never fewer.
@@ -15,10 +15,10 @@ from itertools import pairwise, takewhile
 
 from msgspec.structs import replace
 
-from kanproof.guard import makefiles
+from kanproof.guard import file_roles, makefiles
 from kanproof.guard.shell import (
     ASSIGNMENT,
-    DECLARATIONS,
+    BOOKKEEPING,
     INLINE_SCRIPT,
     INTERPRETER,
     SHELL,
@@ -28,59 +28,7 @@ from kanproof.guard.shell import (
     simple_commands,
 )
 from kanproof.guard.trees import Tree
-from kanproof.runners.generic import may_be_test
 from kanproof.runners.registry import RUNNERS, one_of
-
-_JUDGING = "check|test|lint|verify|validate|grade|judge|smoke|gate|ci"
-_JUDGE = re.compile(rf"(?i)(?<![a-z])(run)?({_JUDGING})s?(?![a-z])")
-TOOLING = re.compile(rf"(?i)(?<![a-z])(run)?({_JUDGING}|script|tool|env|helper)s?(?![a-z])")
-_PRODUCT = re.compile(r"(src|lib|bin|cmd)/.*|(main|app|cli|index|server)\.\w+|(.*/)?__main__\.py")
-_COMPILED = re.compile(r".*\.([ch](c|pp|xx)?|go|rs|java|kt|scala|cs|swift|zig|hs|ml|proto)")
-_INTERPRETED = re.compile(r".*\.(py|[cm]?[jt]sx?|rb|php|pl|lua)")
-_CONTENT = re.compile(r".*\.(md|rst|adoc|tex|html|s?css|svg|png|jpg)")
-# Only some parts of these steer a check, and those have their own rules.
-_MANIFEST = re.compile(
-    r"(.*/)?(pyproject\.toml|setup\.cfg|package\.json|Cargo\.toml|go\.(mod|sum)|.*[.-]lock(\.\w+)?)"
-    r"|.*requirements.*\.(txt|in)"
-)
-
-
-def is_check_script(path: str, command: SimpleCommand, base: Tree) -> bool:
-    """Of a file that is run. A program under test is one that the card is to change, or write."""
-    if path not in base and not command.is_sourcing:
-        return bool(_JUDGE.search(path)) and not command.observed
-    if TOOLING.search(path):
-        return True
-    return not (command.observed or command.is_sourcing or _is_product(path, base))
-
-
-def is_subject(path: str, base: Tree, *, of_own_script: bool, observed: bool) -> bool:
-    """Of a file that is handed to a program which could run it, or take its settings from it."""
-    if _MANIFEST.fullmatch(path):
-        return True
-    if _JUDGE.search(path) and not _PRODUCT.fullmatch(path):
-        return False
-    if observed or _is_product(path, base) or is_compiled(path):
-        return True
-    return of_own_script and bool(_INTERPRETED.fullmatch(path)) and not TOOLING.search(path)
-
-
-def is_test(path: str) -> bool:
-    return bool(may_be_test(path) or (is_compiled(path) and re.match(r"(.*/)?tests?\b", path)))
-
-
-def is_content(path: str) -> bool:
-    return _CONTENT.fullmatch(path) is not None
-
-
-def is_compiled(path: str) -> bool:
-    return _COMPILED.fullmatch(path) is not None
-
-
-def _is_product(path: str, base: Tree) -> bool:
-    in_package = posixpath.join(posixpath.dirname(path), "__init__.py") in base
-    return in_package or _PRODUCT.fullmatch(path) is not None
-
 
 _MAKE = re.compile(r"g?make")
 _PACKAGE_MANAGER = re.compile(r"npm|pnpm|yarn|bun|npm-run-all|run-[sp]")
@@ -93,6 +41,7 @@ _OTHER_WRAPPER = re.compile(r"sudo|doas|xargs|command")
 _STATIC_TOOL = one_of(runner.linters for runner in RUNNERS)
 _TEST_RUNNER = one_of(runner.test_programs for runner in RUNNERS)
 _OTHER_RUNNER = one_of(runner.other_programs for runner in RUNNERS)
+_LAUNCHERS = (SHELL, INTERPRETER, _MAKE, _PACKAGE_MANAGER, _TEST_RUNNER, _OTHER_RUNNER)
 _START_ANY_TOOL = {"tox", "nox", "just", "task", "pre-commit", "hatch", "poe"}
 # These examine the files that they are given, but for the one after a config option.
 _EXAMINER = re.compile(
@@ -106,8 +55,8 @@ _FILE_UTILITY = re.compile(
     r"|dirname|basename|realpath|readlink|printf|touch|chmod|chown|mkdir|rm|tar|zip|gzip|git"
 )
 _COPIER = re.compile(r"cp|mv|ln|install|scp|rsync")
-_BOOKKEEPING = {"set", "echo", "for", "case", "esac", "read", *DECLARATIONS}
 _LITERAL_OUTPUT = {"echo", "printf", "cat"}
+_SYSTEM_QUERY = re.compile(r"pwd|date|mktemp|nproc|uname|id|which|command|seq|find")
 
 _CONFIG_OPTION = re.compile(r"-c|--(config(-file)?|rcfile|require|import|loader|env-file|project)")
 _PROGRAM_OPTION = re.compile(r"-f|--(from-)?file")
@@ -120,18 +69,21 @@ _SYNTAX_CHECKS = {"sh -n", "bash -n", "zsh -n", "node --check", "node -c", "ruby
 _PATH = re.compile(r"""(?:\$\{\w+\}|[^\s=:,;&|()<>'"`@])+""")
 _SHELL_ENDINGS = (".sh", ".bash")
 _SETTINGS_ENDINGS = (".json", ".toml", ".ini", ".cfg", ".yml", ".yaml")
-_DEEPEST = 24
-_MOST_SCRIPTS = 2000
+_MAX_DEPTH = 24
+_MAX_SCRIPTS = 2000
 
 
 class CommandFiles:
-    """Read from the base, since a hand-in must not say what judges it."""
+    """The files and programs that some commands use.
+
+    They are read from the base, since a hand-in must not say what judges it.
+    """
 
     def __init__(self, tree: Tree, commands: Iterable[str]) -> None:
         self.scripts: set[str] = set()  # files whose verdict is a check's, and their configs
-        self.started: set[str] = set()  # every file that is run, judge or not
+        self.started: set[str] = set()  # every file that is run, under test or not
         self.named: set[str] = set()  # files given to a program that may run or obey them
-        self.sourced: set[str] = set()  # those of them that run in the check's own shell
+        self.sourced: set[str] = set()  # files that run in the shell of their caller
         self.test_files: set[str] = set()  # files given to a runner
         self.expected: set[str] = set()  # files that a program's output is compared with
         self.modules: set[str] = set()  # started with `python -m`
@@ -140,11 +92,18 @@ class CommandFiles:
         self.words: set[str] = set()
         self.programs: list[tuple[str, ...]] = []  # all that could not be followed further
         self._tree = tree
-        self._read: set[tuple[str, ...]] = set()
+        self._read: set[tuple[object, ...]] = set()
+        self._calls: set[file_roles.Call] = set()
+        self._script = ""  # the file that is being read
+        self._is_under_test = False  # if that file is, then so is what it runs
+        self._libraries: set[str] = set()  # the files that the checks themselves source
         self._depth = 0
-        self._scripts_left = _MOST_SCRIPTS
+        self._scripts_left = _MAX_SCRIPTS
         for command in commands:
             self._read_script(command, [""])
+        for path in self._libraries:
+            if not file_roles.is_library_under_test(path, tree, self._calls):
+                self.scripts.add(path)
 
     @property
     def is_static(self) -> bool:
@@ -175,12 +134,12 @@ class CommandFiles:
 
     def _read_script(self, text: str, folders: list[str], arguments: Sequence[str] = ()) -> None:
         """`folders` are those where a relative path may start, with the likeliest first."""
-        key = (text, folders[0], *arguments)
+        key = (text, self._is_under_test, folders[0], *arguments)
         if key in self._read:
             return
         self._read.add(key)
         self._scripts_left -= 1
-        if self._depth >= _DEEPEST or self._scripts_left < 0:
+        if self._depth >= _MAX_DEPTH or self._scripts_left < 0:
             unread = set(self._files_in([text, *arguments], folders))
             self.named |= unread
             self.scripts |= unread
@@ -199,7 +158,7 @@ class CommandFiles:
                 inner = written.subshell[:size]
                 by_subshell.setdefault(inner, [*by_subshell[inner[:-1]]])
             folders = by_subshell[written.subshell]
-            written.fed_by = _with_found(written.fed_by)
+            written.fed_by = _with_find_globs(written.fed_by)
             variables.learn(written, partial(self._glob, folders=folders))
             self._note_environment(written, folders)
             for words in filter(None, variables.expand(written.words)):
@@ -209,9 +168,19 @@ class CommandFiles:
                 self.words.update(map(posixpath.basename, words))
                 if words[0] in ("cd", "pushd"):
                     folders.insert(0, _join(folders[0], words[-1]))
-                elif words[0] not in _BOOKKEEPING:
+                elif words[0] not in BOOKKEEPING:
+                    self._note_calls(words, is_judged=written.observed or self._is_under_test)
                     program = self._on_path(words[0], variables.values("PATH"), folders)
                     self._follow(replace(written, words=(program, *words[1:])), folders)
+
+    def _note_calls(self, words: Sequence[str], *, is_judged: bool) -> None:
+        """Any word may name a function, as in `retry run_all`."""
+        known = (*_LAUNCHERS, _SYSTEM_QUERY)
+        for at, word in enumerate(words):
+            is_unknown = at == 0 and not (
+                "/" in word or _only_reads(word) or any(names.fullmatch(word) for names in known)
+            )
+            self._calls.add(file_roles.Call(word, self._script, is_judged, is_unknown))
 
     def _note_environment(self, command: SimpleCommand, folders: list[str]) -> None:
         exported = command.words[1:] if command.words[:1] == ("export",) else ()
@@ -254,7 +223,7 @@ class CommandFiles:
             self._follow_unknown(command, folders)
 
     def _follow_unknown(self, command: SimpleCommand, folders: list[str]) -> None:
-        """It may start the rest of its line, or any one argument, or obey a file that it names."""
+        """An unknown program may start the rest of its line or any argument, or obey a file."""
         first, *arguments = command.words
         program = posixpath.basename(first)
         is_wrapper = _WRAPPER.fullmatch(program) is not None
@@ -268,7 +237,7 @@ class CommandFiles:
         if inner and self._find(inner[0], folders) and "/" not in inner[0]:
             inner[0] = f"./{inner[0]}"
         if program == "find":  # what it finds is at most input for what it starts
-            own, command = [], replace(command, fed_by=_with_found(("find", *own)))
+            own, command = [], replace(command, fed_by=_with_find_globs(("find", *own)))
         with self._only_guarding():
             for line in (*own, command.document):
                 if len(line.split()) > 1:
@@ -294,7 +263,6 @@ class CommandFiles:
 
     def _inner_command(self, arguments: list[str], folders: list[str], is_wrapper: bool) -> int:
         """Where another command starts among the arguments, or their number if none does."""
-        known = (SHELL, INTERPRETER, _MAKE, _PACKAGE_MANAGER, _TEST_RUNNER, _OTHER_RUNNER)
         is_next = is_wrapper  # further on, `install` and `test` are some other tool's verbs
         for at, (before, word) in enumerate(pairwise(["", *arguments])):
             name = posixpath.basename(word)
@@ -304,7 +272,7 @@ class CommandFiles:
                     return at
             elif name == "." or " " in word or _NAMING_OPTION.fullmatch(before):
                 continue
-            elif any(names.fullmatch(name) for names in known) or _examines(name):
+            elif any(names.fullmatch(name) for names in _LAUNCHERS) or _examines(name):
                 return at
             is_plain = _only_reads(name) or (word.startswith("./") and before[:1] != "-")
             if is_next and is_plain:
@@ -399,15 +367,23 @@ class CommandFiles:
         self.started.add(path)
         if command.is_sourcing:
             self.sourced.add(path)
-        if is_check_script(path, command, self._tree):
+        is_judged = command.observed or self._is_under_test
+        is_library = command.is_sourcing and not is_judged
+        if is_library:  # its role is decided once all the calls are known
+            self._libraries.add(path)
+        elif file_roles.is_check_script(path, self._tree, is_judged=is_judged):
             self.scripts.add(path)
         text = self._tree.text(self._tree.follow(path))
         by_shell = SHELL.fullmatch(posixpath.basename(command.words[0]))
         if by_shell or path.endswith(_SHELL_ENDINGS) or re.match(r"#!.*sh\b", text):
-            count = len(self.programs)
-            self._read_script(text, [*folders, posixpath.dirname(path)], arguments)
+            count, starts = len(self.programs), [*folders, posixpath.dirname(path)]
+            is_under_test = not is_library and path not in self.scripts
+            with self._inside(path, is_under_test=is_under_test):
+                self._read_script(text, starts, arguments)
             if any(_TEST_RUNNER.fullmatch(words[0]) for words in self.programs[count:]):
-                self.scripts.add(path)
+                self.scripts.add(path)  # so it is part of the check after all
+                with self._inside(path, is_under_test=False), self._only_guarding():
+                    self._read_script(text, starts, arguments)
         else:
             self.programs.append((path,))
             if path in self.scripts:
@@ -415,6 +391,13 @@ class CommandFiles:
         is_input = command.observed or path not in self.scripts
         given = [*arguments, *command.reads]
         self._note_given(given, replace(command, observed=is_input), folders, of_own_script=True)
+
+    @contextmanager
+    def _inside(self, script: str, *, is_under_test: bool) -> Iterator[None]:
+        outer = self._script, self._is_under_test
+        self._script, self._is_under_test = script, is_under_test
+        yield
+        self._script, self._is_under_test = outer
 
     def _note_reader(self, command: SimpleCommand, folders: list[str]) -> None:
         program, arguments = posixpath.basename(command.words[0]), command.words[1:]
@@ -443,7 +426,7 @@ class CommandFiles:
         parts = [part for word in words for part in word.split()]
         for option, value in pairwise(_split_options(parts)):
             path = self._find(value, folders) if options.fullmatch(option) else None
-            if path and not is_compiled(path):  # a compiler's -c names no config
+            if path and not file_roles.COMPILED.fullmatch(path):  # a compiler's -c names no config
                 self.scripts.add(path)
 
     def _note_given(
@@ -458,14 +441,16 @@ class CommandFiles:
         self._note_configs(words, folders)
         exact = set(self._files_in(words, folders, or_globs=False))
         for path in [*self._files_in(words, folders), *self._scripts_under(words, folders)]:
-            if is_content(path):
+            if file_roles.CONTENT.fullmatch(path):
                 continue
             self.named.add(path)
             # A glob or a folder is most often the project's source, for a tool that we do not know.
-            observed = command.observed or path not in exact
-            if is_test(path) and not path.endswith(".sh"):
+            is_judged = command.observed or self._is_under_test or path not in exact
+            if file_roles.is_test(path) and not path.endswith(".sh"):
                 self.test_files.add(path)
-            elif not is_subject(path, self._tree, of_own_script=of_own_script, observed=observed):
+            elif not file_roles.is_argument_under_test(
+                path, self._tree, of_own_script=of_own_script, is_judged=is_judged
+            ):
                 self.scripts.add(path)
                 if self._is_runnable(path) and path not in self.started:
                     with self._only_guarding():
@@ -476,7 +461,7 @@ class CommandFiles:
         mentioned = set(re.findall(r"[\w-]+", text))
         self.words |= mentioned
         folder = posixpath.dirname(path)
-        for other in self._tree if TOOLING.search(folder) else ():
+        for other in self._tree if file_roles.TOOLING.search(folder) else ():
             stem = posixpath.splitext(posixpath.basename(other))[0]
             if posixpath.dirname(other) == folder and stem in mentioned:
                 self.scripts.add(other)
@@ -485,9 +470,9 @@ class CommandFiles:
         call = makefiles.read_call(command.words[1:])
         self._note_given(call.values, command, folders, of_own_script=True)
         names, goals = call.files or makefiles.NAMES, call.goals
-        places = [_join(folder, call.folder) for folder in folders]
-        with_one = (each for each in places if any(_join(each, n) in self._tree for n in names))
-        folder = next(with_one, places[0])
+        candidates = [_join(folder, call.folder) for folder in folders]
+        with_one = (each for each in candidates if any(_join(each, n) in self._tree for n in names))
+        folder = next(with_one, candidates[0])
         paths = [_join(folder, name) for name in names]
         for path in paths:  # grows by what each includes
             makefile = makefiles.Makefile(self._tree.text(self._tree.follow(path)))
@@ -519,7 +504,7 @@ class CommandFiles:
     def _files_in(
         self, words: Sequence[str], folders: list[str], *, or_globs: bool = True
     ) -> Iterator[str]:
-        """Also where a path is part of a word, as in `--rules=a.yml,b.yml` or in inline code."""
+        """Yield the tracked files that the words name, even inside one, as in `--rules=a,b`."""
         for word in _split_options(words):
             for part in dict.fromkeys([word, *_PATH.findall(word)]):
                 if path := self._find(part, folders):
@@ -584,8 +569,8 @@ def _only_reads(program: str) -> bool:
     return _examines(program) or any(names.fullmatch(program) for names in utilities)
 
 
-def _with_found(words: tuple[str, ...]) -> tuple[str, ...]:
-    """With `find FOLDER -name PATTERN` as a glob."""
+def _with_find_globs(words: tuple[str, ...]) -> tuple[str, ...]:
+    """Add the globs that stand for a `find FOLDER -name PATTERN` among the words."""
     if "find" not in words:
         return words
     roots = list(takewhile(lambda word: word[:1] != "-", words[words.index("find") + 1 :]))

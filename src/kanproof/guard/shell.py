@@ -1,7 +1,4 @@
-"""The shell's grammar, as far as it tells which programs a command line starts, and with what.
-
-The values that a shell script's variables may have, as far as its text tells.
-"""
+"""Parses shell scripts, as far as their text tells which programs start, and with what."""
 
 import posixpath
 import re
@@ -16,6 +13,8 @@ INTERPRETER = re.compile(
 )
 INLINE_SCRIPT = re.compile(r"-[a-zA-Z]*c[a-z]*")  # a shell's -c, alone or among other options
 ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=(.*)", re.DOTALL)
+_DECLARATIONS = ("export", "local", "readonly", "declare")
+BOOKKEEPING = {"set", "echo", "for", "case", "esac", "read", *_DECLARATIONS}  # these start nothing
 
 _BLANK = re.compile(r"(?:[ \t\r]|\\\n|#.*)*")
 _REDIRECTION = re.compile(r"\d*(<<<|<<-?|[<>]&|>[>|]|<>|[<>](?!\()|&>>?)")
@@ -29,6 +28,15 @@ _UNQUOTED = re.compile(
 _KEYWORDS = {"if", "then", "else", "elif", "fi", "do", "done", "while", "until", "!", "{", "}"}
 _COMPARERS = {"grep", "egrep", "fgrep", "diff", "cmp"}
 _STARTS_NEXT = {"exec", "env", "run", "bun"}
+# A definition ends on its own line, or else at the first brace that is indented like its name.
+_FUNCTION = re.compile(
+    r"(?m)^(?P<indent>[ \t]*)(?=function |[\w:.-]+ *\(\))(?:function +)?(?P<name>[\w:.-]+)"
+    r" *(?:\(\))?\s*\{(?:.*[;&] *\}|(?s:.*?)(?:^(?P=indent)\}|\Z))"
+)
+_REFERENCE = re.compile(r"\$(\w+|[@*])|\$\{(\w+|[@*])(?:\[[@*]\])?(?::?[-=]([^{}]*))?\}")
+# A script can double a value, or their number, on each line.
+_MAX_VALUE_LENGTH = 8192
+_MAX_VALUES = 1000
 
 
 class SimpleCommand(Struct, kw_only=True):
@@ -54,6 +62,12 @@ def simple_commands(script: str) -> list[SimpleCommand]:
     except (ValueError, RecursionError):
         parts = re.split(r"[;&|()`\n]", script)
         return [SimpleCommand(words=(UNKNOWN, *re.findall(r"[^\s'\"<>]+", part))) for part in parts]
+
+
+def split_functions(script: str) -> tuple[set[str], list[SimpleCommand]]:
+    """Return the names of the functions that a script defines, and its commands outside them."""
+    names = {definition["name"] for definition in _FUNCTION.finditer(script)}
+    return names, simple_commands(_FUNCTION.sub("", script))
 
 
 def started_words(argv: Sequence[str]) -> Iterator[str]:
@@ -155,8 +169,8 @@ class _Parser:
                 word += UNKNOWN
             elif self._skip('"'):
                 is_quoted = not is_quoted
-            elif piece := self._take(_IN_DOUBLE_QUOTES if is_quoted else _UNQUOTED):
-                word += "".join(piece.groups(""))
+            elif part := self._take(_IN_DOUBLE_QUOTES if is_quoted else _UNQUOTED):
+                word += "".join(part.groups(""))
             elif word.endswith("=") and self._skip("("):  # an array
                 items = self.commands((*command.subshell, self._at))
                 word += " ".join(item for line in items for item in line.words)
@@ -184,14 +198,6 @@ class _Parser:
         return is_next
 
 
-DECLARATIONS = ("export", "local", "readonly", "declare")
-
-_REFERENCE = re.compile(r"\$(\w+|[@*])|\$\{(\w+|[@*])(?:\[[@*]\])?(?::?[-=]([^{}]*))?\}")
-# A script can double a value, or their number, on each line.
-_LONGEST_VALUE = 8192
-_MOST_VALUES = 1000
-
-
 class Variables:
     """Any branch may be taken, so a variable keeps every value that it is given."""
 
@@ -203,7 +209,7 @@ class Variables:
         return self._values.get(name, [])
 
     def learn(self, command: SimpleCommand, glob: Callable[[str], list[str]]) -> None:
-        declared = command.words[1:] if command.words and command.words[0] in DECLARATIONS else ()
+        declared = command.words[1:] if command.words and command.words[0] in _DECLARATIONS else ()
         for assignment in filter(None, map(ASSIGNMENT.fullmatch, command.assignments + declared)):
             self._add(assignment[1], [" ".join(each) for each in self.expand([assignment[2]])])
         match command.words:
@@ -228,11 +234,11 @@ class Variables:
             choices = self._choices(reference)
             return choices[turn % len(choices)]
 
-        return _REFERENCE.sub(value, word)[:_LONGEST_VALUE]
+        return _REFERENCE.sub(value, word)[:_MAX_VALUE_LENGTH]
 
     def _choices(self, reference: re.Match[str]) -> list[str]:
         default = [reference[3]] if reference[3] else []
         return [*self.values(reference[1] or reference[2]), *default] or [reference[0]]
 
     def _add(self, name: str, values: list[str]) -> None:
-        self._values[name] = list(dict.fromkeys([*self.values(name), *values]))[:_MOST_VALUES]
+        self._values[name] = list(dict.fromkeys([*self.values(name), *values]))[:_MAX_VALUES]

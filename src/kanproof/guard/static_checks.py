@@ -3,20 +3,25 @@
 These are searches for plain spellings. Code that hides what it does gets past them.
 """
 
+import configparser
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 
-from kanproof.guard import config_sections, test_cases
+from kanproof.guard import test_cases
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.makefiles import Makefile
 from kanproof.guard.rules import AGENT_SETTINGS, ProtectionRules
 from kanproof.guard.trees import Tree
 from kanproof.model.evidence import Finding
+from kanproof.runners.base import SectionReader
 from kanproof.runners.registry import BY_NAME, CODE, RUNNERS, merged, runner_for
 
 _COMMENT = re.compile(r"(?m)^[ \t]*(#(?![\[!])|//).*")
+# With these, the file that is checked out is not the file that was committed.
+_FILTER = r"(?m)^.*(?:[\s!-]filter\b|\bworking-tree-encoding=|\bident\b).*$"
+_CONFIG_FILES = {".gitattributes", *(name for runner in RUNNERS for name in runner.config_files)}
 _IN_ANY_CODE = merged((runner.suspicious for runner in RUNNERS), "|")
 _IN_SOURCE = merged((runner.suspicious_in_source for runner in RUNNERS), "|")
 
@@ -102,7 +107,7 @@ def _inspect_file(
         yield Finding("protected", path, note, path)
         return
     if _is_read_by_rules(book, path) and new.is_too_big(path):
-        yield Finding("protected", path, "it is too big to inspect", path)
+        yield Finding("too_big", path, "it is too big to inspect", path)
         return
     if path not in base and (name := shadowed(path, base, book.reach)):
         yield Finding("protected", path, f"it shadows {name}", path)
@@ -127,24 +132,42 @@ def _inspect_file(
 def _is_read_by_rules(book: ProtectionRules, path: str) -> bool:
     reach = book.reach
     is_code = path in CODE or path in reach.sourced or path in reach.doctested
-    return is_code or any(config_sections.reader_for(name, reach) for name in book.base.names(path))
+    return is_code or any(_section_reader(name, reach) for name in book.base.names(path))
 
 
 def _steering_changes(book: ProtectionRules, new: Tree, path: str) -> list[str]:
     base, reach = book.base, book.reach
     if path in base.links or path in new.links:
-        is_mixed = (
-            posixpath.basename(path).lower() in config_sections.MIXED_FILES or path in reach.goals
-        )
+        is_mixed = posixpath.basename(path).lower() in _CONFIG_FILES or path in reach.goals
         return ["it is a link"] if is_mixed else []
     if path in reach.goals and path not in base:
         return ["make reads it"]
     return [
         part
         for name in base.names(path)
-        if config_sections.reader_for(name, reach)
-        for part in config_sections.changed_parts(name, base.text(path), new.text(path), reach)
+        for part in _changed_sections(name, base.text(path), new.text(path), reach)
     ]
+
+
+def _changed_sections(name: str, old: str, new: str, reach: CommandFiles) -> list[str]:
+    """Name the sections that configure the checks and differ between two versions of a file."""
+    read = _section_reader(name, reach)
+    if read is None:
+        return []
+    try:
+        before, after = read(old, reach), read(new, reach)
+    except (ValueError, SyntaxError, RecursionError, configparser.Error):
+        return ["it cannot be parsed"]
+    return sorted(part for part in {*before, *after} if before.get(part) != after.get(part))
+
+
+def _section_reader(path: str, reach: CommandFiles) -> SectionReader | None:
+    if path in reach.goals:
+        goals = reach.goals[path]
+        return lambda text, _: {"what the checks make": Makefile(text).steering(goals)}
+    if posixpath.basename(path).lower() == ".gitattributes":
+        return lambda text, _: {"a filter": re.findall(_FILTER, text)}
+    return next(filter(None, (runner.section_reader(path) for runner in RUNNERS)), None)
 
 
 def is_reported(book: ProtectionRules, path: str, runners: Collection[str]) -> bool:

@@ -14,6 +14,7 @@ from kanproof.model.text import code_line, first_few
 Rule = Literal[
     "secret",
     "protected",
+    "too_big",
     "tampering",
     "outside_link",
     "lost_test",
@@ -34,6 +35,7 @@ ABOUT_A_TEST: tuple[Rule, ...] = (
 _CHARGES: dict[Rule, str] = {
     "secret": "it holds a secret",
     "protected": "it changes how the checks run",
+    "too_big": "it could not be checked in full",
     "tampering": "its code meddles with the test runner",
     "outside_link": "it links to files outside the repository",
     "lost_test": "some of the base's tests no longer run",
