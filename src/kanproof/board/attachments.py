@@ -1,7 +1,4 @@
-"""Attachments. The board holds their content; the files that workers read are copies.
-
-An attachment's content, for a page, which cannot read its copy on disk.
-"""
+"""Stores and serves attachments. The board holds the content; files on disk are copies."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -48,7 +45,7 @@ def attach(board: Board, request: Attach) -> Attached:
             request.content_type,
             request.author,
         )
-    with suppress(OSError):  # it is saved, and is copied when next wanted
+    with suppress(OSError):  # the board has it, and the copy is written again when it is needed
         write_copies(board, card.id)
     return Attached(task_id=card.id, attachment_id=added.id, size=added.size)
 
@@ -100,7 +97,7 @@ def path_of(board: Board, attachment: Attachment) -> Path:
 
 
 def write_copies(board: Board, card_id: str) -> Path:
-    """Make sure that each attachment is on disk, as after a restore, and give their folder."""
+    """Write any of the card's attachments that are missing from disk, and return their folder."""
     folder = board.paths.attachments(card_id)
     folder.mkdir(parents=True, exist_ok=True)
     for attachment in cards.attachments_of(board.db, card_id):

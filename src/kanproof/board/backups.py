@@ -1,4 +1,4 @@
-"""Backing the board up, copying it whole to another database, and restoring a backup."""
+"""Backs up the board, copies it to another database, and restores a backup."""
 
 import os
 import shutil
@@ -23,6 +23,9 @@ from kanproof.store.sqlite import SQLite
 from kanproof.util.files import atomic_draft
 from kanproof.util.paths import BoardPaths, make_private
 
+# These belong to the processes that are using the board, and not to the board.
+_RUNTIME_FILES = {"wake", "locks", "runs", "checkouts", "caches", "board.json"}
+
 
 class Backup(Request, kw_only=True):
     path: str
@@ -45,23 +48,10 @@ def backup(board: Board, request: Backup) -> BackedUp:
         raise InvalidInput(f"There is no folder {target.parent}.")
     try:
         with atomic_draft(target) as draft:
-            _copy(board.db, str(draft))
+            _write_sqlite_file(board.db, str(draft))
     except OSError as error:
         raise StorageError(f"Cannot write {target}: {error.strerror}.") from None
     return BackedUp(path=str(target), size=target.stat().st_size)
-
-
-def _copy(db: Database, path: str) -> None:
-    """A backup is a SQLite file, wherever the board is."""
-    if isinstance(db, SQLite):
-        db.copy_to(path)
-        return
-    with schema.connect(path) as file:
-        schema.copy_rows(db, file)
-
-
-# These belong to the processes that are using the board, and not to the board.
-_FLEETING = {"wake", "locks", "runs", "checkouts", "caches", "board.json"}
 
 
 class Copied(Struct, kw_only=True):
@@ -71,7 +61,7 @@ class Copied(Struct, kw_only=True):
 
 
 def copy_board(board: Board, location: str) -> Copied:
-    """Nothing is saved in the target's database unless all of it is, and the files too."""
+    """Copy the board to an empty database. No row is saved unless all rows and files are."""
     source, target = board.paths, registry.locate(board.config, db=location)
     if target.database == source.database:
         raise InvalidInput(f"{target.database} is the board itself. Name an empty one.")
@@ -85,71 +75,39 @@ def copy_board(board: Board, location: str) -> Copied:
     return Copied(source=source.database, target=target.database, rows=rows)
 
 
-def _refuse_if_busy(board: Board) -> None:
-    """What they did next would reach only the old board."""
-    if runs.live(board.db):
-        raise Refused("Workers are running on this board. Let them end, or cancel their cards.")
-    if wakeup.has_listeners(board.paths.wake):
-        raise Refused("A dispatcher is using this board. Stop it first.")
-    if board.db.has_listeners():
-        raise Refused("A dispatcher on another machine is using this board. Stop it first.")
-
-
-def _copy_files(source: BoardPaths, target: BoardPaths) -> None:
-    database = Path(source.database).name
-
-    def left_out(folder: str, names: list[str]) -> list[str]:
-        if folder == source.state:
-            return [name for name in names if name in _FLEETING or name.startswith(database)]
-        return [name for name in names if _is_passed_over(Path(folder, name), source, target)]
-
-    try:
-        shutil.copytree(source.state, target.state, True, left_out, dirs_exist_ok=True)
-    except OSError as error:
-        raise StorageError(f"Cannot copy the board's files to {target.state}: {error}") from None
-
-
-def _is_passed_over(path: Path, source: BoardPaths, target: BoardPaths) -> bool:
-    """A socket or FIFO that a worker left, or a link that an interrupted copy has already made."""
-    mode = path.lstat().st_mode
-    if stat.S_ISLNK(mode):
-        return Path(target.state, path.relative_to(source.state)).is_symlink()
-    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
-
-
 class Restored(Struct, frozen=True):
     as_of: int  # the time of the backup's last event
     kept: Path | None  # the board that it replaced
 
 
-def put_in_place(backup: Path, places: BoardPaths) -> Restored:
-    """The backup is only read."""
+def put_in_place(backup: Path, paths: BoardPaths) -> Restored:
+    """Replace the board with a backup, which is only read."""
     if not backup.is_file():
         raise InvalidInput(f"{backup} is not a file. Name one that `kanproof backup` made.")
-    if str(backup.resolve()) == places.database:
+    if str(backup.resolve()) == paths.database:
         raise InvalidInput(f"{backup} is the board in use. Name a backup of it.")
-    if wakeup.has_listeners(places.wake) or any(map(locks.is_held, places.runs.glob("*/lock"))):
+    if wakeup.has_listeners(paths.wake) or any(map(locks.is_held, paths.runs.glob("*/lock"))):
         raise Refused("A dispatcher or its workers are using this board. Stop them first.")
     try:
-        with tempfile.TemporaryDirectory(dir=places.state) as scratch:
-            _copy_if_whole(backup, draft := os.path.join(scratch, "backup.db"))
+        with tempfile.TemporaryDirectory(dir=paths.state) as scratch:
+            _copy_if_intact(backup, draft := os.path.join(scratch, "backup.db"))
             with schema.connect(draft) as db:
                 last = events.after(db, events.last_id(db) - 1, limit=1)
-            return Restored(last[0].created_at if last else 0, _replace(places, draft))
+            return Restored(last[0].created_at if last else 0, _replace(paths, draft))
     except OSError as error:
-        raise StorageError(f"Cannot restore to {places.state}: {error.strerror}.") from None
+        raise StorageError(f"Cannot restore to {paths.state}: {error.strerror}.") from None
 
 
 def settle_in(board: Board, kept: Path | None) -> None:
-    """The runs that the backup caught are over, by no fault of theirs, and its home may be too."""
+    """Requeue the backup's open runs at no cost in retries, and update workspace paths."""
     with board.write():
         for run in (*runs.live(board.db), *runs.claimed_by_hand(board.db)):
             if run.is_open:
                 ending = transitions.RunOutcome(
                     "reclaimed", error="The board was restored from a backup."
                 )
-                facts = {"manual": False, "reason": ending.error}
-                exits.put_back(board, board.card(run.card_id), "reclaimed", facts, ending)
+                payload = {"manual": False, "reason": ending.error}
+                exits.put_back(board, board.card(run.card_id), "reclaimed", payload, ending)
             runs.update(board.db, run, live=False)
         for card in cards.search(board.db, archived=True):
             if card.workspace_path:
@@ -161,8 +119,49 @@ def settle_in(board: Board, kept: Path | None) -> None:
                 logs.rename(make_private(kept.with_name("logs")) / logs.name)
 
 
-def _copy_if_whole(backup: Path, draft: str) -> None:
-    """Opening it as a board would migrate it, so that is left to the copy."""
+def _write_sqlite_file(db: Database, path: str) -> None:
+    """Write the board to a SQLite file, even if it is on PostgreSQL."""
+    if isinstance(db, SQLite):
+        db.copy_to(path)
+        return
+    with schema.connect(path) as file:
+        schema.copy_rows(db, file)
+
+
+def _refuse_if_busy(board: Board) -> None:
+    """Refuse while workers or dispatchers run: their next writes would miss the copy."""
+    if runs.live(board.db):
+        raise Refused("Workers are running on this board. Let them end, or cancel their cards.")
+    if wakeup.has_listeners(board.paths.wake):
+        raise Refused("A dispatcher is using this board. Stop it first.")
+    if board.db.has_listeners():
+        raise Refused("A dispatcher on another machine is using this board. Stop it first.")
+
+
+def _copy_files(source: BoardPaths, target: BoardPaths) -> None:
+    database = Path(source.database).name
+
+    def ignored(folder: str, names: list[str]) -> list[str]:
+        if folder == source.state:
+            return [name for name in names if name in _RUNTIME_FILES or name.startswith(database)]
+        return [name for name in names if _is_skipped(Path(folder, name), source, target)]
+
+    try:
+        shutil.copytree(source.state, target.state, True, ignored, dirs_exist_ok=True)
+    except OSError as error:
+        raise StorageError(f"Cannot copy the board's files to {target.state}: {error}") from None
+
+
+def _is_skipped(path: Path, source: BoardPaths, target: BoardPaths) -> bool:
+    """Whether it is a worker's socket or FIFO, or a link that an interrupted copy made."""
+    mode = path.lstat().st_mode
+    if stat.S_ISLNK(mode):
+        return Path(target.state, path.relative_to(source.state)).is_symlink()
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+
+
+def _copy_if_intact(backup: Path, draft: str) -> None:
+    """Copy an undamaged backup without opening it as a board, which would migrate it."""
     source = SQLite(str(backup))
     try:
         if source.version() == 0:
@@ -174,32 +173,32 @@ def _copy_if_whole(backup: Path, draft: str) -> None:
         source.close(untouched=True)
 
 
-def _replace(places: BoardPaths, draft: str) -> Path | None:
-    if places.is_shared:
+def _replace(paths: BoardPaths, draft: str) -> Path | None:
+    if paths.is_shared:
         with (
             schema.connect(draft) as source,
-            schema.connect(places.database, places.password) as db,
+            schema.connect(paths.database, paths.password) as db,
         ):
             schema.copy_rows(source, db)
         return None
-    kept = _keep(places) if os.path.exists(places.database) else None
-    with SQLite(places.database) as db:
+    kept = _set_aside(paths) if os.path.exists(paths.database) else None
+    with SQLite(paths.database) as db:
         db.fill_from(draft)
     return kept
 
 
-def _keep(places: BoardPaths) -> Path:
+def _set_aside(paths: BoardPaths) -> Path:
     """Copy the board in use, or if it is too damaged for that, move its files aside."""
-    kept = Path(places.state, "replaced", str(time.time_ns()), "board.db")
+    kept = Path(paths.state, "replaced", str(time.time_ns()), "board.db")
     make_private(kept.parent)
     try:
-        with schema.connect(places.database) as db, atomic_draft(kept) as draft:
+        with schema.connect(paths.database) as db, atomic_draft(kept) as draft:
             assert isinstance(db, SQLite)
             db.copy_to(str(draft))
     except StorageError as error:
         if not error.details.get("damaged"):
             raise
         for suffix in ("-wal", "-shm", ""):
-            if os.path.exists(places.database + suffix):
-                shutil.move(places.database + suffix, f"{kept}{suffix}")
+            if os.path.exists(paths.database + suffix):
+                shutil.move(paths.database + suffix, f"{kept}{suffix}")
     return kept

@@ -18,7 +18,7 @@ Base = tuple[str, BaseSource]
 
 
 def choose(board: Board, repo: str, own: str | None = None) -> Base:
-    """The base for new work. It must exist."""
+    """Choose the base for new work, and refuse one that does not exist."""
     if own:
         return board.repos.base_for(repo, own), "card"
     named = _in_config(board, repo)
@@ -26,13 +26,13 @@ def choose(board: Board, repo: str, own: str | None = None) -> Base:
 
 
 def shown(board: Board, card: Card) -> str | None:
-    """Where the card would land under this config. It does not look at the disk."""
+    """Return the base to show for the card under this config, without reading the disk."""
     follows = card.repo and card.base_source != "card" and card.completed_at is None
     return (follows and _in_config(board, card.repo)) or card.base
 
 
 def due(board: Board, card: Card) -> Base:
-    """Where a code card should land now.
+    """Return the base on which a code card should land now.
 
     With no base in the config, it keeps the branch that was checked out when it was made, for as
     long as there is one: a person who switches branches does not want cards to land there.
@@ -78,13 +78,13 @@ def check_parents(board: Board, card: Card) -> None:
     from kanproof.git import bases, tracing  # not at the top: short commands import us
     from kanproof.git.command import Git
 
-    repo, rules = Path(str(card.repo)), board.landing_for(card)
+    repo, landing = Path(str(card.repo)), board.landing_for(card)
     for parent in links.done_parents(board.db, card.id):
         seen = evidence.whereabouts(board.db, parent)
         branch = seen.branch if seen else parent.base
-        is_apart = parent.repo == card.repo and branch != card.base
-        if is_apart and (commit := evidence.commit_now(board.db, parent)):
-            tip = bases.tip(repo, str(card.base), rules.remote if rules else None)
+        is_on_other_base = parent.repo == card.repo and branch != card.base
+        if is_on_other_base and (commit := evidence.commit_now(board.db, parent)):
+            tip = bases.tip(repo, str(card.base), landing.remote if landing else None)
             if not tracing.trace(Git(repo), tip, [commit])[commit].is_in:
                 raise Refused(
                     f"Its parent {parent.id} landed on {branch}, and {card.base} lacks that "
@@ -94,12 +94,12 @@ def check_parents(board: Board, card: Card) -> None:
 
 
 def follow_config(board: Board) -> None:
-    """Bring every card that has not landed, and every job, to the base that is due."""
+    """Move every job, and every card that has not landed, to its current base."""
     for sample in one_card_per_base(board.db):
         if (base := due(board, sample)) != (sample.base, sample.base_source):
             was_renamed = base[0] != sample.base and is_gone(board, sample)
             with board.write():
-                if was_renamed:  # the tests that judged work there go on doing so
+                if was_renamed:  # the old name's earlier test suites still apply
                     old, new = (f"{sample.repo}:{name}" for name in (sample.base, base[0]))
                     rename_memos(board.db, old, new)
                 for card in sharing_base_with(board.db, sample):
@@ -113,21 +113,29 @@ def follow_config(board: Board) -> None:
 
 
 def follow(board: Board, card: Card) -> None:
-    """As `follow_config` for one card, inside a transaction."""
+    """Move one card to its current base. Call it inside a transaction."""
     if card.is_code:
         _change(board, card, due(board, card))
 
 
-def edited(board: Board, card: Card, typed: str) -> Base:
-    """The base that a person asks for. A blank one is the config's."""
+def edited(board: Board, card: Card, requested: str) -> Base:
+    """Validate the base that a person gave in an edit. A blank one means the config's."""
     if not card.is_code:
         raise Refused(f"{card.id} lands no code, so it has no base.")
     if card.completed_at is not None or card.moving_base_to:
         raise Refused(f"{card.id} has landed on {card.base}, or is landing there right now.")
-    base = choose(board, str(card.repo), typed.strip())
+    base = choose(board, str(card.repo), requested.strip())
     if base[0] == card.branch_name:
         raise InvalidInput(f"'{card.branch_name}' is the card's own branch. Name another base.")
     return base
+
+
+def note_commit(board: Board, repo: str, base: str) -> None:
+    """Remember a commit by which the repository can be known in another folder."""
+    tip = locate.stored_tip(Path(repo), base)
+    if tip and tip != memos.KNOWN_COMMIT.of(repo).get(board.db):
+        with board.db.transaction():  # not `write`: no dispatcher needs waking for this
+            memos.KNOWN_COMMIT.of(repo).put(board.db, tip)
 
 
 def _change(board: Board, card: Card, base: Base) -> None:
@@ -139,13 +147,5 @@ def _change(board: Board, card: Card, base: Base) -> None:
 
 
 def _in_config(board: Board, repo: str | None) -> str | None:
-    rules = board.config.landing
-    return rules.base if rules and rules.repo == repo else None
-
-
-def note_commit(board: Board, repo: str, base: str) -> None:
-    """Remember a commit by which the repository can be known in another folder."""
-    tip = locate.stored_tip(Path(repo), base)
-    if tip and tip != memos.KNOWN_COMMIT.of(repo).get(board.db):
-        with board.db.transaction():  # not `write`: this is no news to anyone else
-            memos.KNOWN_COMMIT.of(repo).put(board.db, tip)
+    landing = board.config.landing
+    return landing.base if landing and landing.repo == repo else None

@@ -1,10 +1,7 @@
-"""Where a new card's work will happen. A bad place is refused now, not in the night.
+"""Validates a new card's options: its workspace, lanes, skills and rights.
 
-Lane names on cards.
-
-The skills that a card may name.
-
-A card made inside a run has no more rights than the card that made it.
+A bad option is refused at creation, not when the card runs. A card made inside a run has no more
+rights than the card that made it.
 """
 
 import os
@@ -12,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kanproof import skills as skills_module
+from kanproof import skills
 from kanproof.board import bases, notes, registry
 from kanproof.board.context import Board
 from kanproof.git import locate
@@ -21,7 +18,6 @@ from kanproof.model.errors import Forbidden, InvalidInput, LimitExceeded
 from kanproof.model.limits import CARDS_PER_RUN, FOLLOW_UP_DEPTH, NAME_BYTES
 from kanproof.model.settings import Config
 from kanproof.model.text import check_text, did_you_mean, one_line
-from kanproof.skills import by_name, is_path
 from kanproof.store import cards, events, evidence, runs
 from kanproof.util.globs import is_negated
 
@@ -36,7 +32,7 @@ class Placement(Struct, frozen=True):
 
 
 class Placer:
-    """Places drafts, looking at each folder once however long the plan."""
+    """Chooses each draft's workspace. It caches, so a long plan inspects each folder once."""
 
     def __init__(self, board: Board) -> None:
         self._board = board
@@ -65,20 +61,20 @@ class Placer:
         plans_only = lane is not None and lane.role == "orchestrator"
         return "worktree" if config.landing and not plans_only else "scratch"
 
-    def _place(self, spelling: str, base: str | None) -> Placement:
-        kind, _, path = spelling.strip().partition(":")
+    def _place(self, workspace: str, base: str | None) -> Placement:
+        kind, _, path = workspace.strip().partition(":")
         match kind.lower(), path:
             case "scratch", "":
-                self._note_home()
+                self._claim_repo()
                 return Placement("scratch")
             case "dir", _:
                 return self._in_folder(_absolute(path, kind))
             case "worktree", "":
-                return self._in_repo(self._usual_repo(), base)
+                return self._in_repo(self._default_repo(), base)
             case "worktree", _:
                 return self._in_repo(_absolute(path, kind), base)
         raise InvalidInput(
-            f"'{spelling}' is not a workspace. Use scratch, dir:PATH, worktree or worktree:PATH."
+            f"'{workspace}' is not a workspace. Use scratch, dir:PATH, worktree or worktree:PATH."
             + did_you_mean(kind, ("scratch", "dir", "worktree"))
         )
 
@@ -87,7 +83,7 @@ class Placer:
         if board.actor.in_run:
             own = board.card(None)
             if own.workspace_kind != "dir" or not folder.is_relative_to(own.workspace_path or "-"):
-                raise _beyond_maker(folder)
+                raise _outside_creators_rights(folder)
         if folder.is_relative_to(board.paths.home):
             raise InvalidInput(f"{folder} is inside Kanproof's own state. Choose another folder.")
         nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
@@ -99,26 +95,33 @@ class Placer:
 
     def _in_repo(self, folder: Path, own_base: str | None) -> Placement:
         board, landing = self._board, self._board.config.landing
-        repo = str(folder if board.repos.elsewhere(str(folder)) else _top_of(folder))
-        rules = landing if landing and landing.repo == repo else None
-        maker = board.card(None) if board.actor.in_run else None
-        if maker and not rules and maker.repo != repo:
-            raise _beyond_maker(Path(repo))
-        if maker and maker.base and maker.repo in (repo, None):  # None once it has been split up
-            base, source = maker.base, maker.base_source
+        repo = str(folder if board.repos.elsewhere(str(folder)) else _repo_root(folder))
+        own_landing = landing if landing and landing.repo == repo else None
+        creator = board.card(None) if board.actor.in_run else None
+        if creator and not own_landing and creator.repo != repo:
+            raise _outside_creators_rights(Path(repo))
+        if (
+            creator and creator.base and creator.repo in (repo, None)
+        ):  # None once it has been split up
+            base, source = creator.base, creator.base_source
         else:
             base, source = bases.choose(board, repo, own_base)
-        if maker is None:
+        if creator is None:
             board.repos.claim(repo)
             bases.note_commit(board, repo, base)
-        return Placement("worktree", None, repo, base, board.config.path if rules else None, source)
+        return Placement(
+            "worktree", None, repo, base, board.config.path if own_landing else None, source
+        )
 
-    def _note_home(self) -> None:
-        """Its worker may make cards for the repository, on a machine that cannot see it."""
+    def _claim_repo(self) -> None:
+        """Record that this machine has the repository.
+
+        A worker may create cards for it from a machine that cannot see it.
+        """
         if self._board.config.landing and not self._board.actor.in_run:
             self._board.repos.claim(self._board.config.landing.repo)
 
-    def _usual_repo(self) -> Path:
+    def _default_repo(self) -> Path:
         config = self._board.config
         if config.landing:
             return Path(config.landing.repo)
@@ -129,30 +132,9 @@ class Placer:
         )
 
 
-def _top_of(folder: Path) -> Path:
-    if not folder.is_dir():
-        raise InvalidInput(f"There is no repository at {folder}.")
-    return locate.repo_root(folder) or folder
-
-
-def _absolute(path: str, kind: str) -> Path:
-    expanded = os.path.expanduser(path)
-    if not os.path.isabs(expanded):
-        example = os.path.abspath(expanded or "folder")
-        raise InvalidInput(f"A {kind} workspace needs an absolute path, such as {kind}:{example}.")
-    return Path(os.path.realpath(expanded))
-
-
-def _beyond_maker(place: Path) -> Forbidden:
-    return Forbidden(
-        f"A card made by a worker has no more rights than its maker, so it cannot work in {place}. "
-        "Leave the workspace out, or ask a person to create the card."
-    )
-
-
-def lane_name(typed: str | None) -> str | None:
-    check_text("A lane's name", typed, NAME_BYTES)
-    name = one_line(typed or "").lower()
+def lane_name(text: str | None) -> str | None:
+    check_text("A lane's name", text, NAME_BYTES)
+    name = one_line(text or "").lower()
     return None if name in ("", "-", "none", "null") else name
 
 
@@ -172,68 +154,67 @@ def check_lanes(board: Board, *names: str | None) -> list[str]:
 
 
 def resolve_skills(board: Board, named: list[str]) -> list[str]:
-    """Make paths absolute. The host reads them into a prompt, so an agent may not give one."""
-    settled = []
-    for written in filter(None, map(str.strip, named)):
-        if is_path(written):
-            if board.actor.role != "person" and written not in _listed(board.config):
+    """Make skill paths absolute, and drop duplicates.
+
+    The host reads these files into a prompt, so an agent may name only those in the config.
+    """
+    resolved = []
+    for skill in filter(None, map(str.strip, named)):
+        if skills.is_path(skill):
+            if board.actor.role != "person" and skill not in _configured_skills(board.config):
                 raise Forbidden(
-                    f"Only a person may give a skill as a file ({written}). "
+                    f"Only a person may give a skill as a file ({skill}). "
                     f"Name one of: {', '.join(known_skills(board.config))}."
                 )
-            written = os.path.abspath(os.path.expanduser(written))
-        settled.append(written)
-    return list(dict.fromkeys(settled))
+            skill = os.path.abspath(os.path.expanduser(skill))
+        resolved.append(skill)
+    return list(dict.fromkeys(resolved))
 
 
-def skill_warnings(board: Board, skills: list[str]) -> list[str]:
+def skill_warnings(board: Board, named: list[str]) -> list[str]:
     names, found = known_skills(board.config), []
-    for skill in skills:
-        if not is_path(skill):
-            found += [] if skill.lower() in names else [skills_module.unknown(skill, names)]
+    for skill in named:
+        if not skills.is_path(skill):
+            found += [] if skill.lower() in names else [skills.unknown(skill, names)]
         elif not os.path.exists(skill):
             found.append(f"The skill {skill} does not exist. The card cannot run until it does.")
     return found
 
 
 def comment_on_missing_skills(board: Board, card: Card, warnings: list[str]) -> None:
-    """In the card's thread, and once for each."""
-    told = [event.payload for event in events.of_kind(board.db, card.id, "skill_missing")]
+    """Add each warning to the card's thread, unless it is there already."""
+    logged = [event.payload for event in events.of_kind(board.db, card.id, "skill_missing")]
     for warning in warnings:
-        if {"reason": warning} not in told:
+        if {"reason": warning} not in logged:
             with board.write():
                 board.emit("skill_missing", card, reason=warning)
                 notes.add_comment(board, board.card(card.id), warning)
 
 
 def known_skills(config: Config) -> dict[str, Path]:
-    return by_name(_listed(config))
-
-
-def _listed(config: Config) -> list[str]:
-    return [skill for lane in config.lanes.values() for skill in lane.skills]
+    return skills.by_name(_configured_skills(config))
 
 
 def inherit(board: Board, card: Card) -> None:
-    """Refuse what the maker could not do itself, and pass its gates on to `card`."""
-    maker = board.card(None)
-    evidence.check_rules(maker)
-    _limit_edits(card, maker)
+    """Refuse rights that the creating card lacks, and pass its gates on to `card`."""
+    creator = board.card(None)
+    evidence.check_rules(creator)
+    _limit_edits(card, creator)
     if card.hidden_check:
         raise Forbidden("Only a person may set a hidden check: it can read what workers cannot.")
     if board.actor.role != "orchestrator":
-        _hold_to_a_workers_rights(board, maker, card)
+        _limit_to_worker_rights(board, creator, card)
     card.created_by, card.created_by_run = board.actor.name, board.actor.run_id
-    card.tenant = maker.tenant or card.tenant
-    card.budget_usd = min(filter(None, (card.budget_usd, maker.budget_usd)), default=None)
-    card.require_approval |= maker.require_approval or _judged_only_by_its_maker(board, card)
-    if maker.require_qc:
-        card.require_qc, card.reviewer = True, maker.reviewer
-        card.qc_threshold = max(card.qc_threshold, maker.qc_threshold)
+    card.tenant = creator.tenant or card.tenant
+    card.budget_usd = min(filter(None, (card.budget_usd, creator.budget_usd)), default=None)
+    card.require_approval |= creator.require_approval or _lacks_configured_checks(board, card)
+    if creator.require_qc:
+        card.require_qc, card.reviewer = True, creator.reviewer
+        card.qc_threshold = max(card.qc_threshold, creator.qc_threshold)
 
 
 def check_card_allowance(board: Board) -> None:
-    """Workers that make work must come to an end."""
+    """Limit how many cards a run creates, and how deep follow-ups go, so that work ends."""
     assert board.actor.run_id is not None
     if cards.count_made_by(board.db, board.actor.run_id) >= CARDS_PER_RUN:
         raise LimitExceeded(f"One run may create at most {CARDS_PER_RUN} cards.")
@@ -248,47 +229,75 @@ def check_card_allowance(board: Board) -> None:
 
 
 def check_key_reuse(board: Board, known: Card, wanted: Card) -> list[str]:
-    """One key for several cards would fold a plan into its first. Only a retry may reword one."""
+    """Warn of an idempotency key that is reused with another title. Within one run, refuse it.
+
+    One key on several cards would reduce a plan to its first card, but a retry may reword a title.
+    """
     if known.title == wanted.title:
         return []
-    told = (
+    message = (
         f"Nothing was created: {known.id} has that idempotency key, and another title. "
         f"Give each card a key of its own, such as {board.actor.card_id}:parser."
     )
     if known.created_by_run == board.actor.run_id:
-        raise InvalidInput(told)
-    return [told]
+        raise InvalidInput(message)
+    return [message]
 
 
 def made_by_own_card(board: Board, card: Card) -> bool:
     return cards.maker_of(board.db, card.id) == board.actor.card_id
 
 
-def _limit_edits(card: Card, maker: Card) -> None:
-    """Leaving out one of the maker's `!` globs, or moving it up, would allow more."""
+def _repo_root(folder: Path) -> Path:
+    if not folder.is_dir():
+        raise InvalidInput(f"There is no repository at {folder}.")
+    return locate.repo_root(folder) or folder
+
+
+def _absolute(path: str, kind: str) -> Path:
+    expanded = os.path.expanduser(path)
+    if not os.path.isabs(expanded):
+        example = os.path.abspath(expanded or "folder")
+        raise InvalidInput(f"A {kind} workspace needs an absolute path, such as {kind}:{example}.")
+    return Path(os.path.realpath(expanded))
+
+
+def _outside_creators_rights(place: Path) -> Forbidden:
+    return Forbidden(
+        f"A card made by a worker has no more rights than its maker, so it cannot work in {place}. "
+        "Leave the workspace out, or ask a person to create the card."
+    )
+
+
+def _configured_skills(config: Config) -> list[str]:
+    return [skill for lane in config.lanes.values() for skill in lane.skills]
+
+
+def _limit_edits(card: Card, creator: Card) -> None:
+    """Keep `may_edit` within the creator's. Dropping or reordering a `!` glob would widen it."""
     allowing = {glob for glob in card.may_edit if not is_negated(glob)}
-    if granted := sorted(allowing - set(maker.may_edit)):
+    if granted := sorted(allowing - set(creator.may_edit)):
         raise Forbidden(f"Only a person may give leave to edit {', '.join(granted)}.")
-    if allowing and card.may_edit != maker.may_edit:
-        card.may_edit = [*card.may_edit, *filter(is_negated, maker.may_edit)]
+    if allowing and card.may_edit != creator.may_edit:
+        card.may_edit = [*card.may_edit, *filter(is_negated, creator.may_edit)]
 
 
-def _hold_to_a_workers_rights(board: Board, maker: Card, card: Card) -> None:
+def _limit_to_worker_rights(board: Board, creator: Card, card: Card) -> None:
     lane = board.config.lanes.get(card.assignee or board.config.default_lane or "")
     if lane and lane.role == "orchestrator":
         raise Forbidden(
             f"A worker may not give work to {lane.name}: an orchestrator can review and unblock "
             "cards, which a worker cannot. Assign it to a worker's lane."
         )
-    # Its maker could land nothing, so a person decides whether it may.
-    card.require_approval |= card.is_code and not maker.is_code
+    # Its creator could land nothing, so a person decides whether it may.
+    card.require_approval |= card.is_code and not creator.is_code
     assert board.actor.run_id is not None
     own_cap = runs.get(board.db, board.actor.run_id).max_runtime_seconds
     if card.max_runtime_seconds and own_cap:
         card.max_runtime_seconds = min(card.max_runtime_seconds, own_cap)
 
 
-def _judged_only_by_its_maker(board: Board, card: Card) -> bool:
-    """A check that an agent wrote, such as `true`, must not be all that verifies code."""
+def _lacks_configured_checks(board: Board, card: Card) -> bool:
+    """Whether only a check that an agent wrote, such as `true`, could verify the code."""
     landing = board.landing_for(card) if card.is_code else None
     return card.is_code and not (landing and landing.checks)

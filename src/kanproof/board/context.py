@@ -22,7 +22,7 @@ from kanproof.store import cards, events, memos, runs, schema
 from kanproof.store.database import Database
 from kanproof.util.paths import BoardPaths
 
-# Or `cancel ID not a bug` would also cancel the card whose id starts with "a".
+# With less, `cancel ID not a bug` would also cancel the card whose id starts with "a".
 _SHORTEST_BARE_PREFIX = 4
 
 
@@ -45,11 +45,11 @@ class RunFlags(Struct, frozen=True):
 
 
 class Board:
-    """What every operation is given. It holds one connection, so each thread opens its own."""
+    """The context of every operation. It holds one connection, so each thread opens its own."""
 
     def __init__(
         self,
-        places: BoardPaths,
+        paths: BoardPaths,
         config: Config,
         actor: Actor,
         *,
@@ -57,19 +57,19 @@ class Board:
         db: Database | None = None,
         patient: bool = False,
     ) -> None:
-        """The clock is the database's unless one is given. `patient` waits for its server."""
-        self.paths = places
+        """Connect, unless `db` is given. With `patient`, wait for a server that is down."""
+        self.paths = paths
         self.config = config
         self.actor = actor
-        self.db = db or schema.connect(places.database, places.password, patient=patient)
+        self.db = db or schema.connect(paths.database, paths.password, patient=patient)
         self.clock = clock or self.db.clock
 
     def acting_as(self, actor: Actor) -> "Board":
-        """The same connection, for another actor."""
+        """Return a board for another actor, on the same connection."""
         return Board(self.paths, self.config, actor, clock=self.clock, db=self.db)
 
     def another(self, actor: Actor | None = None) -> "Board":
-        """A new connection, for another thread."""
+        """Open a new connection, for another thread."""
         clock = None if self.clock == self.db.clock else self.clock
         return Board(self.paths, self.config, actor or self.actor, clock=clock, patient=True)
 
@@ -82,7 +82,7 @@ class Board:
 
     @cached_property
     def sync(self) -> Sync:
-        """A board that has left a cluster may still hold the work and logs of its nodes."""
+        """The transfer of work between machines, which a board may need after leaving a cluster."""
         from kanproof.store.cluster import holds_copies  # not at the top: few commands ask
 
         if self.repos.are_all_here and not holds_copies(self.db):
@@ -92,7 +92,7 @@ class Board:
 
     @staticmethod
     def from_cluster(module: str) -> Any:
-        """By name, as `cluster` builds on the board and one machine alone never loads it."""
+        """Import a `cluster` module by name: it builds on the board, and is seldom needed."""
         return import_module(f"kanproof.cluster.{module}")
 
     def close(self) -> None:
@@ -109,7 +109,7 @@ class Board:
 
     @contextmanager
     def write(self) -> Iterator[None]:
-        """One transaction. Never hold it across git, a check or the network."""
+        """Open a write transaction. Never hold it across git, a check or the network."""
         if self.db.in_transaction:
             yield
             return
@@ -120,7 +120,7 @@ class Board:
         wakeup.notify(self.paths.wake)
 
     def listener(self, run_id: int | None = None) -> wakeup.Listener:
-        """Hears each `write` from any machine, or with `run_id` only `wake_run`. Poll as well."""
+        """Listen for writes from any machine, or with `run_id` for `wake_run`. Poll as well."""
         folder = self.paths.wake if run_id is None else self.paths.run_wake(run_id)
         if not self.paths.is_shared:
             return wakeup.Listener(folder)
@@ -136,7 +136,7 @@ class Board:
         wakeup.notify(self.paths.run_wake(run_id))
 
     def read(self) -> AbstractContextManager[None]:
-        """One consistent view across several queries."""
+        """Open a transaction in which several queries see one consistent state."""
         return self.db.transaction(write=False)
 
     def check_run_is_open(self) -> None:
@@ -147,7 +147,7 @@ class Board:
             )
 
     def card(self, reference: str | None) -> Card:
-        """By id, unique id prefix or plan key. Inside a run, None is the run's own card."""
+        """Find a card by id, unique id prefix or plan key. None means the calling run's card."""
         if reference is None and self.actor.card_id is None:
             raise InvalidInput("Name a card: there is no default outside a run.")
         reference = require_text("The card id", reference or self.actor.card_id, TITLE_BYTES)
@@ -156,14 +156,14 @@ class Board:
         return card
 
     def own_card(self, reference: str | None, verb: str) -> Card:
-        """As `card`, for what a run may do to its own card alone."""
+        """Find a card as `card` does, but refuse a run any card other than its own."""
         card = self.card(reference)
         if self.actor.in_run and card.id != self.actor.card_id:
             raise Forbidden(f"A run may {verb} only its own card, {self.actor.card_id}.")
         return card
 
     def landing_for(self, card: Card) -> Landing | None:
-        """The rules for a code card, or None where they are in another config."""
+        """Return a code card's landing settings, or None if they are in another config."""
         assert card.repo is not None
         landing = self.config.landing
         if landing and landing.repo == card.repo:
@@ -200,7 +200,7 @@ class Board:
         events.insert(self.db, event)
 
     def change(self, card: Card, **changes: Any) -> None:
-        """Change anything but a card's status, which only `moves.move` writes."""
+        """Change anything but a card's status, which only `transitions.move` writes."""
         assert "status" not in changes
         cards.update(self.db, card, updated_at=self.now(), **changes)
 

@@ -16,14 +16,17 @@ from kanproof.util.paths import machine_id
 
 DUTY_SECONDS = 60.0
 _RENEWALS_PER_LEASE = 6
-_LOOK_SECONDS = 1.0
+_CHECK_SECONDS = 1.0
 _POLL_SECONDS = 0.2
 
 Clock = Callable[[], float]
 
 
 class BaseLease:
-    """It counts from just before its last renewal was sent, so a slow answer cannot prolong it."""
+    """A lease that a background thread renews.
+
+    Its time counts from just before the last renewal was sent, so a slow answer cannot extend it.
+    """
 
     _SAFE_PART = 0.8  # the rest is for ending what runs, and for clocks that drift
 
@@ -31,16 +34,16 @@ class BaseLease:
         self._clock = clock
         self._board, self._seconds, self._asked_at = board, seconds, asked_at
         self._is_ended = False
-        self._news = threading.Event()
+        self._wakeup = threading.Event()
 
     @property
     def is_lost(self) -> bool:
-        """True well before another machine could take over. It asks nothing of the board."""
+        """Whether to stop work. It turns true well before expiry, and needs no query."""
         return self._board.db.is_shared and self._clock() >= self._safe_until(self._asked_at)
 
     def hurry(self) -> None:
         """Have the thread look at the board now."""
-        self._news.set()
+        self._wakeup.set()
 
     @property
     def _is_due(self) -> bool:
@@ -62,18 +65,18 @@ class BaseLease:
         threading.Thread(target=keep, name="lease", daemon=True).start()
 
     def _stop_thread(self) -> None:
-        """The thread is not waited for, as it may hang on a server that is silent."""
+        """Signal the thread to stop. Do not join it: it may hang on a silent server."""
         self._is_ended = True
-        self._news.set()
+        self._wakeup.set()
 
     def _wait(self) -> bool:
-        self._news.wait(_LOOK_SECONDS)
-        self._news.clear()
+        self._wakeup.wait(_CHECK_SECONDS)
+        self._wakeup.clear()
         return not self._is_ended
 
 
 class DutyLease(BaseLease):
-    """While it is held, each of its holder's writes first checks that it still is."""
+    """The lease behind a `LeaderLock`. Each write by its holder first checks that it is held."""
 
     _SAFE_PART = 2 / 3
 
@@ -103,7 +106,7 @@ class DutyLease(BaseLease):
             cluster.release_lock(self._board.db, self._duty, self._holder)
 
     def _is_free(self) -> bool:
-        """With the file lock in hand, a lease taken under it is a dead process's."""
+        """Whether nobody else holds it. One in our own name was left by a dead process."""
         board = self._board
         return cluster.lock_holder(board.db, self._duty, board.clock()) in (None, self._holder)
 
@@ -132,10 +135,10 @@ class DutyLease(BaseLease):
 
 
 class LeaderLock:
-    """A duty that one process does at a time, on whichever machine.
+    """A lock that lets one process at a time, on any machine, do a duty.
 
-    A file lock settles it within a machine, so a successor there need not wait. Between machines
-    it is a lease on the board.
+    A file lock is enough within a machine, so a successor there need not wait. Between machines it
+    is a lease on the board.
     """
 
     def __init__(self, lock: Lock, lease: DutyLease | None = None) -> None:
@@ -144,18 +147,18 @@ class LeaderLock:
 
     @classmethod
     def try_take(cls, board: Board, duty: str, lock_path: Path) -> Self | None:
-        """Call it outside a transaction."""
+        """Take the lock, or return None if it is held. Call it outside a transaction."""
         if (lock := Lock.try_acquire(lock_path)) is None:
             return None
         if not board.paths.is_shared:
             return cls(lock)
-        lease, is_won = DutyLease(board, duty, lock_path), False
+        lease, is_acquired = DutyLease(board, duty, lock_path), False
         try:
-            is_won = lease.try_begin()
+            is_acquired = lease.try_begin()
         finally:
-            if not is_won:
+            if not is_acquired:
                 lock.release()
-        return cls(lock, lease) if is_won else None
+        return cls(lock, lease) if is_acquired else None
 
     @classmethod
     def take(cls, board: Board, duty: str, lock_path: Path) -> Self:

@@ -1,4 +1,4 @@
-"""What depends on how many machines use a board, as it is when only one does.
+"""The single-machine behaviour of `Board.repos` and `Board.sync`.
 
 `cluster` has a subclass of each for a board that machines share. `Board` chooses between them.
 """
@@ -18,24 +18,24 @@ if TYPE_CHECKING:  # git is slow to import
     from kanproof.git.hand_ins import Snapshot
 
 
-def folder_path(places: BoardPaths, card: Card) -> Path:
+def folder_path(paths: BoardPaths, card: Card) -> Path:
     """Where a card's workspace is on this machine. The card may name another machine or home."""
     if card.workspace_kind == "dir":
         return Path(str(card.workspace_path))
-    return places.workspaces / card.id
+    return paths.workspaces / card.id
 
 
 class Repos:
-    """Which machine has each repository. Only that one lands in it."""
+    """Knows which machine owns each repository. Only the owner lands work in it."""
 
     are_all_here = True
 
     def elsewhere(self, repo: str | None) -> str | None:
-        """The host that has it, if that is known to be another machine."""
+        """Return the owner's host name, if the owner is known to be another machine."""
         return None
 
     def claim(self, repo: str) -> None:
-        """Make this machine's copy the one that counts, unless another's already does."""
+        """Make this machine the repository's owner, unless it has one."""
 
     def path(self, repo: str) -> Path:
         """Where this machine runs git for it."""
@@ -46,18 +46,18 @@ class Repos:
         return locate.resolve_base(Path(repo), named)
 
     def awaited(self, repo: str | None) -> str | None:
-        """For a card that only the repository's machine can move on, where that is another."""
+        """Return the reason to show for a card that waits for another machine, if it does."""
         return None
 
 
 class Sync:
     """Carries code, workspaces and logs between machines. With one, all is here already."""
 
-    def __init__(self, places: BoardPaths) -> None:
-        self._places = places
+    def __init__(self, paths: BoardPaths) -> None:
+        self._places = paths
 
     def repo_for_run(self, repo: str, run: Run, cancelled: Callable[[], bool]) -> Path:
-        """The repository, or a mirror with the base as it was once the run had started."""
+        """Return the repository, or a mirror whose base is no older than the run."""
         return Path(repo)
 
     def fetch_commit(self, card: Card, commit: str) -> Path:
@@ -95,5 +95,5 @@ class Sync:
         """Drop what was sent for a card that has been deleted. Unlanded work is pinned first."""
 
     def collect_garbage(self, *, logs_before: float) -> int:
-        """Drop what has been delivered. Gives the number of logs that only the board had."""
+        """Delete what has been delivered. Return the number of logs that only the board had."""
         return 0

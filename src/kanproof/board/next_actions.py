@@ -1,4 +1,4 @@
-"""Whether a card will not move without a person, and what they can type about it."""
+"""Works out whether a card needs a person, and which commands they can run."""
 
 from typing import Literal
 
@@ -34,11 +34,11 @@ class NextAction(Struct, frozen=True):
 
 
 def next_action(board: Board, card: Card, reasons: WaitReasons) -> NextAction | None:
-    look = f"{'diff' if card.is_code else 'show'} {card.id}"
+    inspect = f"{'diff' if card.is_code else 'show'} {card.id}"
     match card.status:
         case "blocked" if card.awaits_approval:
             rework = f"unblock {card.id} --reason 'WHAT TO CHANGE'"
-            return NextAction("approval", [look, f"approve {card.id}", rework])
+            return NextAction("approval", [inspect, f"approve {card.id}", rework])
         case "blocked":
             logs = [f"log {card.id}"] if card.started_at else []
             if _worker_asked(board, card):
@@ -46,7 +46,9 @@ def next_action(board: Board, card: Card, reasons: WaitReasons) -> NextAction | 
             return NextAction("stopped", [*logs, f"unblock {card.id}"])
         case "qc_review" if _needs_human_review(card, reasons):
             verdicts = ("--approve --score 1", "--reject --feedback 'WHY'")
-            return NextAction("review", [look, *(f"review {card.id} {each}" for each in verdicts)])
+            return NextAction(
+                "review", [inspect, *(f"review {card.id} {each}" for each in verdicts)]
+            )
         case "done" if evidence.reverted(board.db, card):
             return NextAction("reverted", [f"reopen {card.id}"])
         case "done" if deploys.is_awaited(board, card):
@@ -60,13 +62,19 @@ def next_action(board: Board, card: Card, reasons: WaitReasons) -> NextAction | 
             return NextAction("landing", ["run"])
         case "todo":
             parents = links.open_parents(board.db, card.id)
-            given_up = (*FINISHED, "reverted")
-            reopenings = [f"reopen {parent}" for parent, status in parents if status in given_up]
+            abandoned = (*FINISHED, "reverted")
+            reopenings = [f"reopen {parent}" for parent, status in parents if status in abandoned]
             return NextAction("parent", reopenings[:3]) if reopenings else None
         case "ready" if reasons.fault(card):
-            commands = _for_stranded(board, card, reasons)
+            commands = _commands_for_stranded(board, card, reasons)
             return NextAction("lane", commands) if commands else None
     return None
+
+
+def notes_on(board: Board, card: Card) -> list[str]:
+    """Return what a person should know about a card, though none of it blocks the card."""
+    sources = (tracking.remarks, landing.report_notes, ratings.report_notes, _claim_notes)
+    return [note for source in sources for note in source(board, card)]
 
 
 def _worker_asked(board: Board, card: Card) -> bool:
@@ -78,7 +86,7 @@ def _needs_human_review(card: Card, reasons: WaitReasons) -> bool:
     return card.reviewer is None or card.needs_person or bool(reasons.capacity.fault(card.reviewer))
 
 
-def _for_stranded(board: Board, card: Card, reasons: WaitReasons) -> list[str]:
+def _commands_for_stranded(board: Board, card: Card, reasons: WaitReasons) -> list[str]:
     lane = card.assignee or board.config.default_lane
     if lane is None or lane not in board.config.lanes:
         return [f"assign {card.id} {board.config.default_lane or 'LANE'}"]
@@ -87,13 +95,7 @@ def _for_stranded(board: Board, card: Card, reasons: WaitReasons) -> list[str]:
     return ["doctor"] if reasons.capacity.fault(lane) else ["run"]
 
 
-def notes_on(board: Board, card: Card) -> list[str]:
-    """What a person should know of a card, though it holds nothing up."""
-    sources = (tracking.remarks, landing.report_notes, ratings.report_notes, _on_claims)
-    return [remark for source in sources for remark in source(board, card)]
-
-
-def _on_claims(board: Board, card: Card) -> list[str]:
+def _claim_notes(board: Board, card: Card) -> list[str]:
     if card.started_at is None and card.hand_in_id is None:
         return []
     completions = [

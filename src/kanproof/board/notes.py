@@ -13,7 +13,7 @@ from kanproof.store import cards
 
 
 def author_for(board: Board, claimed: str | None) -> str:
-    """An agent always writes under its own name."""
+    """Return the author to record. Only a person may write under another name."""
     if claimed is None or board.actor.role != "person":
         return board.actor.name
     return require_text("The author", claimed, NAME_BYTES)
@@ -30,7 +30,7 @@ def add_comment(board: Board, card: Card, body: str, author: str | None = None) 
 
 
 def optional_note(what: str, text: str | None) -> str | None:
-    """It may be left out, but not blank."""
+    """Validate a note that may be left out, but may not be blank."""
     return None if text is None else require_text(what, text, NOTE_BYTES)
 
 
@@ -52,10 +52,10 @@ def check_metadata(metadata: dict[str, Any] | None) -> None:
 
 
 def preview(text: str | None) -> str | None:
-    """What an event carries of a longer text."""
+    """Shorten a text to the first line, for an event's payload."""
     return text.splitlines()[0][:400] if text else None
 
 
 def as_reason(text: str) -> str:
-    """A card's reason is one line. The whole text is in its thread."""
+    """Shorten a text to one line, for a card's reason. Its thread keeps the whole text."""
     return one_line(text, 1000)

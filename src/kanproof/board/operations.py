@@ -51,6 +51,9 @@ Handler = TypeVar("Handler", bound=AnyHandler)
 Parsed = TypeVar("Parsed", bound=Struct)
 
 
+_BOUNDS = {"<": "under", "<=": "at most", ">": "over", ">=": "at least"}
+
+
 class Request(Struct, kw_only=True, forbid_unknown_fields=True):
     """The arguments of an operation."""
 
@@ -84,7 +87,6 @@ class Operation(Struct, frozen=True):
         return " ".join((self.handler.__doc__ or "").split())
 
 
-_BOUNDS = {"<": "under", "<=": "at most", ">": "over", ">=": "at least"}
 _declared: dict[str, Operation] = {}
 
 
@@ -112,7 +114,7 @@ def find(name: str) -> Operation:
 def perform(
     board: Board, name: str, arguments: Mapping[str, Any], handler: AnyHandler | None = None
 ) -> Any:
-    """Check the caller and the arguments, and give the operation's typed reply.
+    """Check the caller and the arguments, run the operation, and return its typed reply.
 
     A supervisor passes a `handler` of its own where it must stand in for the declared one.
     """
@@ -140,7 +142,7 @@ def perform(
 def call(
     board: Board, name: str, arguments: Mapping[str, Any], handler: AnyHandler | None = None
 ) -> Any:
-    """As `perform`, with the reply as plain JSON values."""
+    """Perform an operation, and return its reply as plain JSON values."""
     return msgspec.to_builtins(perform(board, name, arguments, handler))
 
 

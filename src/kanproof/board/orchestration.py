@@ -1,7 +1,4 @@
-"""An orchestrator's work is the cards that it makes: its pieces.
-
-What an orchestrator's run asks for when it creates a card, and what it gets.
-"""
+"""The rules for an orchestrator's run, whose work is the subtasks that it creates."""
 
 from msgspec.structs import replace
 
@@ -19,7 +16,7 @@ def is_planning(board: Board) -> bool:
 
 
 def hand_in(board: Board, card: Card) -> HandIn:
-    """It never holds code, whatever the card's workspace."""
+    """Build an orchestrator's hand-in, which holds no code whatever the card's workspace."""
     if card.is_code and not cards.made_by(board.db, card.id):
         raise EmptyHandIn(
             f"{card.id} asks for code, and an orchestrator hands in none. Create the cards that "
@@ -29,28 +26,20 @@ def hand_in(board: Board, card: Card) -> HandIn:
 
 
 def open_subtasks(board: Board, card: Card) -> list[Card]:
-    return [piece for piece in cards.made_by(board.db, card.id) if piece.status not in FINISHED]
-
-
-def last_of(board: Board, pieces: list[Card]) -> list[Card]:
-    """Those for which no other piece waits."""
-    awaited = {parent for piece in pieces for parent in links.parent_ids(board.db, piece.id)}
-    return [piece for piece in pieces if piece.id not in awaited]
-
-
-def has_own_checks(card: Card) -> bool:
-    return bool(card.check_command or card.hidden_check)
+    return [
+        subtask for subtask in cards.made_by(board.db, card.id) if subtask.status not in FINISHED
+    ]
 
 
 def pass_on_checks(board: Board, card: Card) -> None:
-    """A card's own checks are about the finished whole, so they go to the piece that ends it."""
+    """Move the card's own checks to its final subtask, since they test the finished work."""
     evidence.check_rules(card)
-    pieces = open_subtasks(board, card)
-    if not has_own_checks(card) or (card.workspace_kind == "dir" and not pieces):
+    subtasks = open_subtasks(board, card)
+    if not _has_own_checks(card) or (card.workspace_kind == "dir" and not subtasks):
         return
-    last = last_of(board, pieces)
-    if len(last) != 1 or last[0].hand_in_id or not _sees_the_whole(card, last[0], pieces):
-        is_code = card.is_code or any(piece.is_code for piece in pieces)
+    last = _final_subtasks(board, subtasks)
+    if len(last) != 1 or last[0].hand_in_id or not _sees_all_work(card, last[0], subtasks):
+        is_code = card.is_code or any(subtask.is_code for subtask in subtasks)
         raise Refused(
             f"{card.id} has a check of its own, which only the finished whole can pass. Make one "
             f"{'code card' if is_code else 'card'} wait for all the others, in the place where the "
@@ -64,25 +53,17 @@ def pass_on_checks(board: Board, card: Card) -> None:
     board.change(card, check_command=None, hidden_check=None)
 
 
-def _sees_the_whole(card: Card, last: Card, pieces: list[Card]) -> bool:
-    if card.workspace_kind == "dir":
-        return last.workspace_path == card.workspace_path
-    if card.is_code:
-        return last.repo == card.repo
-    return last.is_code or not any(piece.is_code for piece in pieces)
-
-
 def pass_on_dependents(board: Board, card: Card) -> None:
-    """What waited for this card wants the work, not the plan, so it now waits for the pieces."""
-    pieces = open_subtasks(board, card)
-    dependents = set(links.child_ids(board.db, card.id)) - {piece.id for piece in pieces}
-    for piece in last_of(board, pieces):
+    """Make the card's children wait for its subtasks: they need the work, not the plan."""
+    subtasks = open_subtasks(board, card)
+    dependents = set(links.child_ids(board.db, card.id)) - {subtask.id for subtask in subtasks}
+    for subtask in _final_subtasks(board, subtasks):
         for dependent in sorted(dependents):
-            wait_for(board, dependent, piece.id)
+            wait_for(board, dependent, subtask.id)
 
 
 def wait_for(board: Board, child_id: str, parent_id: str) -> None:
-    """Link them, unless the orchestrator has already put them the other way round."""
+    """Link a child to a parent, unless that would make a cycle."""
     if links.leads_to(board.db, child_id, parent_id):
         return
     if links.add(board.db, parent_id, child_id):
@@ -92,8 +73,8 @@ def wait_for(board: Board, child_id: str, parent_id: str) -> None:
 
 
 def subtask_draft(board: Board, draft: Draft) -> Draft:
-    """A piece works where its maker's card would have, with its priority and leave to edit."""
-    config, maker = board.config, board.card(None)
+    """Give a subtask its creator's workspace, priority and `may_edit` as defaults."""
+    config, creator = board.config, board.card(None)
     purpose = runs.get(board.db, board.actor.run_id or 0).purpose
     if purpose == "specify":
         raise Forbidden("This run only rewrites its card. If it needs splitting, say so there.")
@@ -102,17 +83,35 @@ def subtask_draft(board: Board, draft: Draft) -> Draft:
     plans = lane is not None and lane.role == "orchestrator"
     if named is None and (lane is None or plans):
         raise InvalidInput("Give the card an assignee: a lane that will do the work.")
-    # Any piece may yet be given the maker's checks, so none may finish before the plan does.
-    is_held = purpose == "decompose" or has_own_checks(maker)
+    # Any subtask may yet be given the creator's checks, so none may finish before the plan does.
+    is_held = purpose == "decompose" or _has_own_checks(creator)
     return replace(
         draft,
-        workspace=draft.workspace or (None if plans else _place_of(maker)),
-        priority=draft.priority or maker.priority,
-        may_edit=draft.may_edit or maker.may_edit,
-        parents=[*draft.parents, maker.id] if is_held else draft.parents,
+        workspace=draft.workspace or (None if plans else _workspace_of(creator)),
+        priority=draft.priority or creator.priority,
+        may_edit=draft.may_edit or creator.may_edit,
+        parents=[*draft.parents, creator.id] if is_held else draft.parents,
     )
 
 
-def _place_of(card: Card) -> str | None:
-    places = {"dir": f"dir:{card.workspace_path}", "worktree": f"worktree:{card.repo}"}
-    return places.get(card.workspace_kind)
+def _final_subtasks(board: Board, subtasks: list[Card]) -> list[Card]:
+    """Return the subtasks that no other subtask waits for."""
+    awaited = {parent for subtask in subtasks for parent in links.parent_ids(board.db, subtask.id)}
+    return [subtask for subtask in subtasks if subtask.id not in awaited]
+
+
+def _has_own_checks(card: Card) -> bool:
+    return bool(card.check_command or card.hidden_check)
+
+
+def _sees_all_work(card: Card, last: Card, subtasks: list[Card]) -> bool:
+    if card.workspace_kind == "dir":
+        return last.workspace_path == card.workspace_path
+    if card.is_code:
+        return last.repo == card.repo
+    return last.is_code or not any(subtask.is_code for subtask in subtasks)
+
+
+def _workspace_of(card: Card) -> str | None:
+    workspaces = {"dir": f"dir:{card.workspace_path}", "worktree": f"worktree:{card.repo}"}
+    return workspaces.get(card.workspace_kind)

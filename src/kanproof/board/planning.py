@@ -1,9 +1,10 @@
-"""Specifying or decomposing a triage card: an orchestrator's run, beside a card that stays put.
+"""Turns one request into several cards, by triage or as a swarm.
 
-The pieces wait for the triage card while they are made, so none starts on half a plan. When the
-run completes the links are turned round, and the card waits for its pieces.
+In triage, an orchestrator's run specifies or decomposes a card. The subtasks wait for that card
+while they are created, so none starts on half a plan. When the run completes, the links are
+reversed.
 
-A swarm: workers in parallel, then one card that verifies and one that combines.
+A swarm is a fixed graph: workers in parallel, then one card that verifies and one that combines.
 """
 
 from typing import Any, Literal
@@ -12,7 +13,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.board import card_options, notes, orchestration, transitions
-from kanproof.board.card_options import Placer, check_lanes, lane_name, unknown_lane
 from kanproof.board.cards import creation
 from kanproof.board.cards.blocking import Block, Blocked
 from kanproof.board.context import Board
@@ -34,32 +34,47 @@ from kanproof.store import cards, links, runs
 Task = Literal["specify", "decompose"]
 EVENTS: dict[str, EventKind] = {"specify": "specified", "decompose": "decomposed"}
 
-_COMING_BACK = (
-    "DECOMPOSED into {pieces}. This card runs again once they are done. Then read their results, "
+_DECOMPOSED_COMMENT = (
+    "DECOMPOSED into {subtasks}. This card runs again once they are done. Then read their results, "
     "create cards only for what is still missing, and complete it."
+)
+
+
+_WORK = (
+    "Your part of a swarm: {title}\n\nOthers do the rest in parallel, so keep to your part. "
+    "Put your findings and evidence in the hand-off, which a verifier will check."
+)
+_VERIFY = (
+    "Check each parent's result against the goal, and against the evidence that it gives. If they "
+    "hold and together cover the goal, complete, saying what you checked. If not, block, saying "
+    "exactly what is missing: nothing is combined until this card is done."
+)
+_COMBINE = (
+    "Combine the verified results into the one answer that the goal asks for, and put it in your "
+    "hand-off. They are in the hand-offs of these cards, which you can show: {workers}."
 )
 
 
 def choose_lane(board: Board, card: Card, named: str | None) -> Lane:
     config = board.config
-    able = [name for name, lane in config.lanes.items() if lane.role == "orchestrator"]
-    if name := lane_name(named):
+    orchestrators = [name for name, lane in config.lanes.items() if lane.role == "orchestrator"]
+    if name := card_options.lane_name(named):
         if name not in config.lanes:
-            raise InvalidInput(unknown_lane(config, name))
-        if name not in able:
+            raise InvalidInput(card_options.unknown_lane(config, name))
+        if name not in orchestrators:
             raise InvalidInput(f'Lane {name} cannot plan: it needs role = "orchestrator".')
-    if not able:
+    if not orchestrators:
         raise InvalidConfig(
             'No lane can plan. Add one with role = "orchestrator" to kanproof.toml.'
         )
-    preferred = (name, card.assignee, config.default_lane, able[0])
-    return config.lanes[next(choice for choice in preferred if choice in able)]
+    preferred = (name, card.assignee, config.default_lane, orchestrators[0])
+    return config.lanes[next(choice for choice in preferred if choice in orchestrators)]
 
 
 def begin_triage(
     board: Board, card_id: str, task: Task, lane: Lane, author: str | None
 ) -> Run | None:
-    """Open the run. None means that the lane has no room yet."""
+    """Open a triage run, or return None if the lane has no free slot."""
     with board.write():
         card, capacity = board.card(card_id), Capacity(board)
         if card.status != "triage":
@@ -85,17 +100,17 @@ def finish_triage(board: Board, request: Complete) -> Completed:
     with board.write():
         card, run = board.card(seen.id), runs.get(board.db, board.actor.run_id or 0)
         changed = _rewrite(board, card, request, needs_body=run.purpose == "specify")
-        pieces = orchestration.open_subtasks(board, card)
-        if pieces:
-            _hand_over(board, card, pieces)
-        facts = {"changed_fields": changed, "child_ids": [piece.id for piece in pieces]}
+        subtasks = orchestration.open_subtasks(board, card)
+        if subtasks:
+            _relink_subtasks(board, card, subtasks)
+        payload = {"changed_fields": changed, "child_ids": [subtask.id for subtask in subtasks]}
         transitions.move(
             board,
             card,
             "promote",
             transitions.queue_status(board, card),
             EVENTS[run.purpose],
-            facts | {"root_assignee": card.assignee},
+            payload | {"root_assignee": card.assignee},
             ending=transitions.RunOutcome("completed", summary, request.metadata),
             consecutive_failures=0,
         )
@@ -112,14 +127,14 @@ def finish_triage(board: Board, request: Complete) -> Completed:
 
 
 def decline_triage(board: Board, request: Block) -> Blocked:
-    """The card stays in triage with the question, as lifting a block would queue it unplanned."""
+    """Leave the card in triage with the question. Unblocking would queue it unplanned."""
     reason = require_text("A block's reason", request.reason, NOTE_BYTES)
     with board.write():
         card = board.own_card(request.task_id, "block")
         notes.add_comment(board, card, f"BLOCKED: {reason}")
         run = transitions.end_run(board, card, transitions.RunOutcome("blocked", summary=reason))
-        way_on = f"Answer with `kanproof comment`, then `kanproof {run.purpose} {card.id}`."
-        question = f"{notes.as_reason(reason)} {way_on}"
+        next_step = f"Answer with `kanproof comment`, then `kanproof {run.purpose} {card.id}`."
+        question = f"{notes.as_reason(reason)} {next_step}"
         board.change(card, current_run_id=None, reason=question, needs_person=True)
         board.emit("triage_declined", card, run=run, reason=reason)
     return Blocked(task_id=card.id, status=card.status, run_id=run.id, block_kind=None)
@@ -130,61 +145,6 @@ OVERRIDES: dict[str, AnyHandler] = {
     "tool_complete": finish_triage,
     "block": decline_triage,
 }
-
-
-def _rewrite(board: Board, card: Card, request: Complete, *, needs_body: bool) -> list[str]:
-    title, body = ((request.metadata or {}).get(field) for field in ("title", "body"))
-    if not isinstance(title, str | None) or not isinstance(body, str if needs_body else str | None):
-        raise InvalidInput(
-            'Give the card\'s new text as metadata: {"title": "...", "body": "..."}. '
-            "The title may be left out."
-        )
-    changes = {}
-    if title is not None:
-        changes["title"] = require_text("The title", title, TITLE_BYTES)
-    if body is not None:
-        changes["body"] = require_text("The body", body, BODY_BYTES)
-    if changes:  # the person's own words stay on the card, for its worker and its reviewer
-        asked = "\n\n".join(filter(None, (card.title, card.body)))
-        parts = (changes.get("body"), "## The original request", asked)
-        whole = "\n\n".join(filter(None, parts))
-        check_text("The body, with the original request,", whole, BODY_BYTES)
-        board.change(card, **changes | {"body": whole})
-    return list(changes)
-
-
-def _hand_over(board: Board, card: Card, pieces: list[Card]) -> None:
-    """The pieces take the card's place in the graph. It comes last, to look over their results."""
-    orchestration.pass_on_checks(board, card)
-    earlier = links.parent_ids(board.db, card.id)
-    for piece in pieces:
-        links.remove(board.db, card.id, piece.id)
-        for parent_id in earlier:
-            orchestration.wait_for(board, piece.id, parent_id)
-        transitions.follow_parents(board, board.card(piece.id))
-    for piece in pieces:
-        orchestration.wait_for(board, card.id, piece.id)
-    notes.add_comment(board, card, _COMING_BACK.format(pieces=", ".join(p.id for p in pieces)))
-    board.change(card, assignee=board.actor.name, goal_mode=False, model_override=None)
-    if card.is_code:
-        board.change(card, workspace_kind="scratch", repo=None, branch_name=None, config_path=None)
-        if card.base_source != "card":  # its own base is kept for any later pieces
-            board.change(card, base=None)
-
-
-_WORK = (
-    "Your part of a swarm: {title}\n\nOthers do the rest in parallel, so keep to your part. "
-    "Put your findings and evidence in the hand-off, which a verifier will check."
-)
-_VERIFY = (
-    "Check each parent's result against the goal, and against the evidence that it gives. If they "
-    "hold and together cover the goal, complete, saying what you checked. If not, block, saying "
-    "exactly what is missing: nothing is combined until this card is done."
-)
-_COMBINE = (
-    "Combine the verified results into the one answer that the goal asks for, and put it in your "
-    "hand-off. They are in the hand-offs of these cards, which you can show: {workers}."
-)
 
 
 class Member(Struct, forbid_unknown_fields=True):
@@ -219,14 +179,14 @@ def swarm(board: Board, request: Swarm) -> Swarmed:
     """Add the whole graph, or nothing. A repeated idempotency key returns the first."""
     made = _build(board, request)
     root, *workers, verifier, synthesizer = made
-    warnings = check_lanes(board, *dict.fromkeys(card.assignee for card in made))
+    warnings = card_options.check_lanes(board, *dict.fromkeys(card.assignee for card in made))
     warnings += card_options.skill_warnings(
         board, [skill for card in workers for skill in card.skills]
     )
     with board.write():
         key = root.idempotency_key
         if known := key and cards.by_idempotency_key(board.db, key):
-            return _earlier(board, known)
+            return _existing_swarm(board, known)
         creation.insert(board, root)
         for worker in workers:
             _insert_after(board, worker, [root])
@@ -242,14 +202,55 @@ def swarm(board: Board, request: Swarm) -> Swarmed:
     return Swarmed(root_id=root.id, warnings=warnings, **layout)
 
 
+def _rewrite(board: Board, card: Card, request: Complete, *, needs_body: bool) -> list[str]:
+    title, body = ((request.metadata or {}).get(field) for field in ("title", "body"))
+    if not isinstance(title, str | None) or not isinstance(body, str if needs_body else str | None):
+        raise InvalidInput(
+            'Give the card\'s new text as metadata: {"title": "...", "body": "..."}. '
+            "The title may be left out."
+        )
+    changes = {}
+    if title is not None:
+        changes["title"] = require_text("The title", title, TITLE_BYTES)
+    if body is not None:
+        changes["body"] = require_text("The body", body, BODY_BYTES)
+    if changes:  # the person's own words stay on the card, for its worker and its reviewer
+        asked = "\n\n".join(filter(None, (card.title, card.body)))
+        parts = (changes.get("body"), "## The original request", asked)
+        whole = "\n\n".join(filter(None, parts))
+        check_text("The body, with the original request,", whole, BODY_BYTES)
+        board.change(card, **changes | {"body": whole})
+    return list(changes)
+
+
+def _relink_subtasks(board: Board, card: Card, subtasks: list[Card]) -> None:
+    """Give the subtasks the card's parents, and make the card wait to review their results."""
+    orchestration.pass_on_checks(board, card)
+    earlier = links.parent_ids(board.db, card.id)
+    for subtask in subtasks:
+        links.remove(board.db, card.id, subtask.id)
+        for parent_id in earlier:
+            orchestration.wait_for(board, subtask.id, parent_id)
+        transitions.follow_parents(board, board.card(subtask.id))
+    for subtask in subtasks:
+        orchestration.wait_for(board, card.id, subtask.id)
+    ids = ", ".join(subtask.id for subtask in subtasks)
+    notes.add_comment(board, card, _DECOMPOSED_COMMENT.format(subtasks=ids))
+    board.change(card, assignee=board.actor.name, goal_mode=False, model_override=None)
+    if card.is_code:
+        board.change(card, workspace_kind="scratch", repo=None, branch_name=None, config_path=None)
+        if card.base_source != "card":  # its own base is kept for any later subtasks
+            board.change(card, base=None)
+
+
 def _build(board: Board, request: Swarm) -> list[Card]:
-    """The root, the workers, the verifier and the synthesizer, in that order."""
+    """Build the root, the workers, the verifier and the synthesizer, in that order."""
     goal = require_text("The goal", request.goal, BODY_BYTES)
     if not request.workers:
         raise InvalidInput("A swarm needs at least one worker: --worker LANE:TITLE.")
     if len(request.workers) > CARDS_PER_RUN:
         raise LimitExceeded(f"A swarm may have at most {CARDS_PER_RUN} workers.")
-    placer, made, name = Placer(board), list[Card](), one_line(goal, 80)
+    placer, made, name = card_options.Placer(board), list[Card](), one_line(goal, 80)
     shared = Draft(
         title=f"Swarm: {name}",
         workspace="scratch",
@@ -259,7 +260,7 @@ def _build(board: Board, request: Swarm) -> list[Card]:
     )
 
     def add(lane: str, task: str, **own: object) -> None:
-        if lane_name(lane) is None:
+        if card_options.lane_name(lane) is None:
             raise InvalidInput("Each worker, the verifier and the synthesizer need a lane.")
         draft = replace(shared, assignee=lane, body=f"{task}\n\n## The goal\n\n{goal}", **own)
         made.append(creation.build(board, draft, placer))
@@ -281,7 +282,7 @@ def _insert_after(board: Board, card: Card, parents: list[Card]) -> None:
         links.add(board.db, parent.id, card.id)
 
 
-def _earlier(board: Board, root: Card) -> Swarmed:
+def _existing_swarm(board: Board, root: Card) -> Swarmed:
     for run in runs.of_card(board.db, root.id):
         if isinstance(layout := (run.metadata or {}).get("swarm"), dict):
             return Swarmed(root_id=root.id, reused=True, **layout)

@@ -1,4 +1,4 @@
-"""Acceptance fidelity. It is advice: nothing here touches a status, the evidence or `verified`."""
+"""Rates how well landed work meets its card. A rating changes no status, evidence or verdict."""
 
 from typing import Annotated
 
@@ -16,7 +16,7 @@ from kanproof.model.settings import Lane
 from kanproof.model.text import count_of, one_line, require_text
 from kanproof.store import runs
 
-# So that naming a lane does not set it on a board's whole past.
+# Only recent work is rated, so that adding a fidelity lane does not rate the whole history.
 RATED_WITHIN = 24 * 3600
 
 
@@ -70,7 +70,7 @@ def view(board: Board, card: Card) -> Fidelity | None:
 
 
 def report_notes(board: Board, card: Card) -> list[str]:
-    """What the report should say beside the card."""
+    """Return the report's note on a rating that is poor or missing."""
     if found := view(board, card):
         state = "Verified" if card.verified else "Landed"
         flag = f"{state}, but {found.rating}, says lane {found.lane}: "

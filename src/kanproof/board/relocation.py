@@ -1,4 +1,4 @@
-"""Following a project whose folder has been renamed or moved."""
+"""Updates the board when a project's folder has been renamed or moved."""
 
 import os
 from pathlib import Path
@@ -27,17 +27,17 @@ def follow_project(board: Board) -> None:
 
 
 def has_left(repo: str) -> bool:
-    """A link to the new folder may stand in its place."""
+    """Whether the repository is gone from this path, or only a link to it remains."""
     return not locate.is_repo(Path(repo)) or os.path.realpath(repo) != repo
 
 
 def relocate(board: Board, old: str, new: str) -> None:
-    """Have all that names the folder `old` name `new`."""
+    """Replace the folder `old` with `new` wherever the board names it."""
     if old not in (known := bases.repos(board.db)):
         raise InvalidInput(f"No card is for {old}. There are cards for: {', '.join(known) or '-'}.")
     if not locate.is_repo(Path(new)):
         raise InvalidInput(f"{new} is not a git repository. Run this in the project's new folder.")
-    _bring_state(board, old, new)
+    _move_state_folder(board, old, new)
     with board.write():
         for card in cards.search(board.db, archived=True):
             if changes := _moved_paths(card, old, new):
@@ -79,8 +79,8 @@ def _moved_paths(card: Card, old: str, new: str) -> dict[str, str]:
     return {name: path for name, path in moved.items() if path != paths[name]}
 
 
-def _bring_state(board: Board, old: str, new: str) -> None:
-    """A board that is a file in the project keeps its logs and workspaces by that file's path."""
+def _move_state_folder(board: Board, old: str, new: str) -> None:
+    """Move the logs and workspaces of a board file that moved: its path names their folder."""
     before = Path(registry.state_of_file(Path(_moved(board.paths.database, new, old))))
     if before.is_dir() and str(before) != board.paths.state:
         for kept in before.iterdir():
@@ -89,13 +89,13 @@ def _bring_state(board: Board, old: str, new: str) -> None:
 
 
 def _rebuild_workspace(board: Board, card: Card) -> None:
-    """Its clone borrows objects from the old folder, so its next run gets a new one."""
+    """Have the next run clone afresh, since this clone borrows objects from the old folder."""
     from kanproof.board.runs.workspaces import workspace_of
     from kanproof.git import checkouts
 
-    if card.is_code and (ledger := checkouts.load_state(workspace := workspace_of(board, card))):
-        ledger.is_set_up = False
-        checkouts.store_state(workspace, ledger)
+    if card.is_code and (state := checkouts.load_state(workspace := workspace_of(board, card))):
+        state.is_set_up = False
+        checkouts.store_state(workspace, state)
 
 
 def _move_plans(board: Board, old: str, new: str) -> None:
@@ -104,7 +104,7 @@ def _move_plans(board: Board, old: str, new: str) -> None:
 
 
 def _move_sinks(board: Board, old: str, new: str) -> None:
-    """Or each URL in the config would start afresh, and be told things twice."""
+    """Keep each notification URL's cursor, so that no event is sent twice."""
     from kanproof.board.sinks import sink_id
 
     if path := board.config.path:

@@ -1,4 +1,7 @@
-"""Which sinks read the event log, and how far each has got. None of this wakes a dispatcher."""
+"""Tracks the sinks that read the event log: which are configured, and each one's cursor.
+
+No write here wakes a dispatcher.
+"""
 
 import os
 from collections import Counter
@@ -19,19 +22,19 @@ _OTLP = "OTEL_EXPORTER_OTLP_"
 _SCOPES = ("", *(f"{signal.upper()}_" for signal in SIGNALS))
 
 
+_PASSES = memos.Memo("uncounted passes", dict[str, int])
+
+
+_DAY = 86400
+
+
 def otlp_option(signal: Signal, name: str) -> str:
-    """A signal's own setting beats the one for all three."""
+    """Read an OTLP option. A signal's own variable overrides the general one."""
     return _setting(f"{_OTLP}{signal.upper()}_{name}") or _setting(_OTLP + name)
 
 
-def telemetry_is_off(signal: Signal) -> bool:
-    """Said outright, which an environment with no OTEL_ variables does not do."""
-    exporters = _exporters(signal)
-    return bool(exporters) and "otlp" not in exporters
-
-
 def telemetry_is_wanted(signal: Signal) -> bool:
-    if _setting("OTEL_SDK_DISABLED").lower() == "true" or telemetry_is_off(signal):
+    if _setting("OTEL_SDK_DISABLED").lower() == "true" or _telemetry_is_off(signal):
         return False
     return bool(_exporters(signal) or otlp_option(signal, "ENDPOINT"))
 
@@ -41,14 +44,14 @@ def prefixed(name: str) -> str:
 
 
 def sends_text() -> bool:
-    """Any other value leaves the text out, so that a slip of spelling gives nothing away."""
+    """Whether telemetry includes text. An unknown value means no, so a typo leaks nothing."""
     return _setting("KANPROOF_OTEL_TEXT").lower() in ("", "true")
 
 
 def worker_telemetry_environment(
     run: Run, board_name: str, granted: Mapping[str, str]
 ) -> dict[str, str]:
-    """What makes a worker's own spans join its run's trace. No credential is among it."""
+    """Return the variables that join a worker's spans to its run's trace, without credentials."""
     names = [f"{_OTLP}{scope}{option}" for scope in _SCOPES for option in ("ENDPOINT", "PROTOCOL")]
     names += ["OTEL_SDK_DISABLED", *(f"OTEL_{signal.upper()}_EXPORTER" for signal in SIGNALS)]
     shared = {name: value for name in names if (value := _setting(name))}
@@ -60,19 +63,8 @@ def worker_telemetry_environment(
     return shared | {"OTEL_RESOURCE_ATTRIBUTES": ",".join(attributes)}
 
 
-def _exporters(signal: Signal) -> list[str]:
-    return _setting(f"OTEL_{signal.upper()}_EXPORTER").lower().replace(",", " ").split()
-
-
-def _setting(name: str) -> str:
-    return os.environ.get(name, "").strip()
-
-
-_PASSES = memos.Memo("uncounted passes", dict[str, int])
-
-
 def uncounted_passes(board: Board) -> Counter[str]:
-    """What passes did, by 'METRIC LABEL VALUE'. A pass logs no event, so it is tallied here."""
+    """Return the dispatcher's unsent counts, by 'METRIC LABEL VALUE'. Passes log no events."""
     return Counter(_PASSES.get(board.db))
 
 
@@ -83,11 +75,8 @@ def count_passes(
         _PASSES.put(board.db, dict(uncounted_passes(board) + Counter(add) - Counter(sent)))
 
 
-_DAY = 86400
-
-
 def sink_id(url: str, card_id: str | None = None, config_path: str | None = None) -> str:
-    """A name that is safe to show: any part of a URL but its scheme may be the secret."""
+    """Return an id that is safe to show: any part of a URL but its scheme may be secret."""
     scheme, found, _ = url.partition("://")
     digest = sha256(repr((url, card_id, config_path)).encode()).hexdigest()
     return f"{scheme.lower() if found and scheme.isalnum() else 'url'}-{digest[:8]}"
@@ -98,20 +87,13 @@ def telemetry_id(signal: Signal) -> str:
 
 
 def configured_url(board: Board, sink: Sink) -> str | None:
-    """Its URL, if this config has it. Configs that name the same one share the first's sink."""
+    """Return the sink's URL if this config has it. Configs with the same URL share a sink."""
     urls = board.config.notify_urls if sink.origin == "config" else ()
     return next((url for url in urls if sink_id(url, None, sink.config_path) == sink.id), None)
 
 
 def served(board: Board) -> list[Sink]:
     return [sink for sink in sinks.every(board.db) if _is_served(board, sink)]
-
-
-def _is_served(board: Board, sink: Sink) -> bool:
-    """Whether this process has what it takes to deliver to the sink."""
-    if sink.origin == "telemetry":
-        return sink.id in map(telemetry_id, filter(telemetry_is_wanted, SIGNALS))
-    return sink.origin == "subscription" or configured_url(board, sink) is not None
 
 
 def register(board: Board) -> None:
@@ -126,42 +108,13 @@ def register(board: Board) -> None:
 
 
 def registered(board: Board) -> list[Sink]:
-    """The sinks as `enrol` would leave them. It writes nothing."""
+    """Return the sinks as `register` would leave them, without writing."""
     added, gone = _changes(board)
     return [sink for sink in sinks.every(board.db) if sink.id not in gone] + added
 
 
-def _changes(board: Board) -> tuple[list[Sink], list[str]]:
-    """Telemetry starts a day back. A URL hears of nothing from before it was in the config."""
-    stored = {sink.id: sink for sink in sinks.every(board.db)}
-    path, day_ago = board.config.path, board.clock() - _DAY
-    added, gone = [], []
-    for signal in SIGNALS:
-        name = telemetry_id(signal)
-        if telemetry_is_wanted(signal) and name not in stored:
-            added.append(_starting(board, day_ago, id=name, origin="telemetry"))
-        elif telemetry_is_off(signal) and name in stored:
-            gone.append(name)
-    unheard = set(board.config.notify_urls)
-    for sink in stored.values():
-        if (url := configured_url(board, sink)) in unheard:
-            unheard.discard(url)
-        elif (sink.origin, sink.config_path) == ("config", path):
-            gone.append(sink.id)
-    for url in unheard:
-        since = max(os.path.getmtime(path), day_ago) if path else board.clock()
-        name = sink_id(url, None, path)
-        added.append(_starting(board, since, id=name, origin="config", config_path=path))
-    return added, gone
-
-
-def _starting(board: Board, since: float, **fields: Any) -> Sink:
-    cursor = sinks.last_event_before(board.db, since)
-    return Sink(created_at=board.now(), last_event_id=cursor, **fields)
-
-
 def with_pending_events(board: Board) -> list[Sink]:
-    """The sinks of this process that have something coming to them."""
+    """Return the sinks that this process serves and that have something to be sent."""
     with board.read():
         found = sinks.behind(board.db)
         metrics = uncounted_passes(board) and sinks.get(board.db, telemetry_id("metrics"))
@@ -179,3 +132,56 @@ def fail(board: Board, sink: Sink, error: str) -> None:
     failure = {"failures": sink.failures + 1, "failed_at": board.clock(), "error": error}
     with board.db.transaction():
         sinks.update(board.db, sink, **failure)
+
+
+def _telemetry_is_off(signal: Signal) -> bool:
+    """Whether the signal is explicitly turned off, as opposed to not configured."""
+    exporters = _exporters(signal)
+    return bool(exporters) and "otlp" not in exporters
+
+
+def _exporters(signal: Signal) -> list[str]:
+    return _setting(f"OTEL_{signal.upper()}_EXPORTER").lower().replace(",", " ").split()
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _is_served(board: Board, sink: Sink) -> bool:
+    """Whether this process has what it takes to deliver to the sink."""
+    if sink.origin == "telemetry":
+        return sink.id in map(telemetry_id, filter(telemetry_is_wanted, SIGNALS))
+    return sink.origin == "subscription" or configured_url(board, sink) is not None
+
+
+def _changes(board: Board) -> tuple[list[Sink], list[str]]:
+    """Return the sinks to add, and the ids of those to delete.
+
+    Telemetry starts a day back. A URL gets no events from before it was in the config.
+    """
+    stored = {sink.id: sink for sink in sinks.every(board.db)}
+    path, day_ago = board.config.path, board.clock() - _DAY
+    added, gone = [], []
+    for signal in SIGNALS:
+        name = telemetry_id(signal)
+        if telemetry_is_wanted(signal) and name not in stored:
+            added.append(_new_sink(board, day_ago, id=name, origin="telemetry"))
+        elif _telemetry_is_off(signal) and name in stored:
+            gone.append(name)
+    new_urls = set(board.config.notify_urls)
+    for sink in stored.values():
+        if (url := configured_url(board, sink)) in new_urls:
+            new_urls.discard(url)
+        elif (sink.origin, sink.config_path) == ("config", path):
+            gone.append(sink.id)
+    for url in new_urls:
+        since = max(os.path.getmtime(path), day_ago) if path else board.clock()
+        name = sink_id(url, None, path)
+        added.append(_new_sink(board, since, id=name, origin="config", config_path=path))
+    return added, gone
+
+
+def _new_sink(board: Board, since: float, **fields: Any) -> Sink:
+    cursor = sinks.last_event_before(board.db, since)
+    return Sink(created_at=board.now(), last_event_id=cursor, **fields)

@@ -1,6 +1,6 @@
-"""Who is told of what. A URL holds a secret, so only a person gives one and no reply shows it.
+"""Subscribes URLs to notifications.
 
-The chats that Hermes names by platform and id, as Apprise URLs.
+A URL holds a secret, so only a person may give one, and no reply shows it.
 """
 
 from typing import Literal, get_args
@@ -8,10 +8,9 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from kanproof.board import sinks as board_sinks
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Reply, operation
-from kanproof.board.sinks import configured_url, sink_id
+from kanproof.board.sinks import configured_url, registered, sink_id
 from kanproof.model.errors import InvalidInput, NotFound, Refused
 from kanproof.model.lifecycle import PERSON
 from kanproof.model.limits import COMMAND_BYTES
@@ -34,8 +33,11 @@ DEFAULT_TOPICS: tuple[Topic, ...] = get_args(_Default)
 TOPICS: tuple[Topic, ...] = get_args(Topic)
 
 
+BOTS = {"telegram": "tgram://${TELEGRAM_BOT_TOKEN}", "slack": "slack://${SLACK_BOT_TOKEN}"}
+
+
 class Subscription(Struct, kw_only=True):
-    """The keys are Hermes's, and a few more."""
+    """A subscription as callers see it, with Hermes's keys and a few more."""
 
     id: str
     origin: str
@@ -89,16 +91,6 @@ def subscribe(board: Board, request: Subscribe) -> Subscribed:
     return Subscribed(subscription=_view(sink))
 
 
-def _topic(typed: str) -> str:
-    topic = typed.strip().lower().replace("-", "_")
-    if topic not in TOPICS:
-        raise InvalidInput(
-            f"'{typed}' is not an event to be notified of.{did_you_mean(topic, TOPICS)} "
-            f"There are: {', '.join(TOPICS)}."
-        )
-    return topic
-
-
 class Subscriptions(Reply, kw_only=True):
     subscriptions: list[Subscription]
 
@@ -107,7 +99,7 @@ class Subscriptions(Reply, kw_only=True):
 def subscriptions(board: Board, request: CardRequest) -> Subscriptions:
     """One card's subscriptions, or all of them and the config's URLs."""
     with board.read():
-        found = [sink for sink in board_sinks.registered(board) if sink.origin != "telemetry"]
+        found = [sink for sink in registered(board) if sink.origin != "telemetry"]
         if request.task_id is not None:
             card_id = board.card(request.task_id).id
             found = [sink for sink in found if sink.card_id == card_id]
@@ -129,13 +121,31 @@ def unsubscribe(board: Board, request: Unsubscribe) -> Unsubscribed:
     with board.write():
         card_id = None if request.task_id is None else board.card(request.task_id).id
         sink = sinks.get(board.db, named) or sinks.get(board.db, sink_id(named, card_id))
-        ours = {each.id for each in board_sinks.registered(board) if configured_url(board, each)}
+        ours = {each.id for each in registered(board) if configured_url(board, each)}
         if named in ours or (sink is None and named in board.config.notify_urls):
             raise Refused(f"That URL is under [notify] in {board.config.path}; remove it there.")
         if sink is None:
             raise NotFound("There is no such subscription. `kanproof notify-list` gives their ids.")
         sinks.delete(board.db, sink.id)
     return Unsubscribed(id=sink.id)
+
+
+def bot_url(platform: str, chat_id: str, thread_id: str | None) -> str | None:
+    """Return a chat's Apprise URL, or None if a bot's token cannot reach the platform."""
+    if platform not in BOTS:
+        return None
+    thread = f":{thread_id}" if thread_id else ""
+    return f"{BOTS[platform]}/{quote(chat_id + thread, ':@')}"
+
+
+def _topic(text: str) -> str:
+    topic = text.strip().lower().replace("-", "_")
+    if topic not in TOPICS:
+        raise InvalidInput(
+            f"'{text}' is not an event to be notified of.{did_you_mean(topic, TOPICS)} "
+            f"There are: {', '.join(TOPICS)}."
+        )
+    return topic
 
 
 def _view(sink: Sink) -> Subscription:
@@ -150,14 +160,3 @@ def _view(sink: Sink) -> Subscription:
         error=sink.error,
         **{"platform": sink.id.partition("-")[0]} | sink.labels,
     )
-
-
-BOTS = {"telegram": "tgram://${TELEGRAM_BOT_TOKEN}", "slack": "slack://${SLACK_BOT_TOKEN}"}
-
-
-def bot_url(platform: str, chat_id: str, thread_id: str | None) -> str | None:
-    """None where a bot's token is not enough to reach the platform."""
-    if platform not in BOTS:
-        return None
-    thread = f":{thread_id}" if thread_id else ""
-    return f"{BOTS[platform]}/{quote(chat_id + thread, ':@')}"

@@ -1,7 +1,4 @@
-"""Which operations an agent is offered, under the names that Hermes uses.
-
-Operations that take or give another shape as a tool than as a command, as they do in Hermes.
-"""
+"""The tools that an agent is offered, with the names and shapes that they have in Hermes."""
 
 from typing import Annotated, Literal
 
@@ -43,10 +40,13 @@ TOOLS = {
 }
 
 
+_EVENTS_SHOWN = 50
+
+
 def offered_to(
     role: Role, purpose: Purpose = "work", *, has_codex: bool = False, may_fetch: bool = False
 ) -> list[str]:
-    """`may_fetch` is false where a download would be the lane's only way onto the network."""
+    """List a role's tools. `may_fetch` is false for a lane that has no other network access."""
     verdicts = ("kanban_review", "kanban_request_changes")
     withheld = {
         *(verdicts if purpose == "fidelity" else ("kanban_rate",)),
@@ -63,9 +63,6 @@ def offered_to(
 def tools(board: Board, request: Request) -> list[str]:
     """The names of the tools that the caller may use."""
     return offered_to(board.actor.role)
-
-
-_EVENTS_SHOWN = 50
 
 
 class ShownToAgent(reading.Shown, kw_only=True):
@@ -143,13 +140,6 @@ def list_cards(board: Board, request: ListCards) -> Listed:
     return Listed(tasks=rows, count=len(rows), limit=limit, truncated=more, next_limit=next_limit)
 
 
-def _row(board: Board, card: views.CardView) -> ListedCard:
-    row = msgspec.convert(card, ListedCard, from_attributes=True)
-    row.children = links.child_ids(board.db, card.id)
-    row.parent_count, row.child_count = len(row.parents), len(row.children)
-    return row
-
-
 class CreateCard(Request, kw_only=True):
     title: str
     assignee: Annotated[str, Meta(description="A lane that kanban_lanes lists.")] | None = None
@@ -215,3 +205,10 @@ def with_summary(request: completion.Complete) -> completion.Complete:
 
 
 complete.__doc__ = completion.complete.__doc__
+
+
+def _row(board: Board, card: views.CardView) -> ListedCard:
+    row = msgspec.convert(card, ListedCard, from_attributes=True)
+    row.children = links.child_ids(board.db, card.id)
+    row.parent_count, row.child_count = len(row.parents), len(row.children)
+    return row

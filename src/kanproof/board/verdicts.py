@@ -1,6 +1,7 @@
-"""The one writer of `verified`. It takes no opinion: only the checker's, on stored evidence.
+"""Keeps `verified` true to the evidence.
 
-Noticing edits made to the board's file behind its back, and undoing what they would gain.
+This is its one writer, and it writes only the checker's verdict. It also detects direct edits to
+the database, and revokes what they would gain.
 """
 
 from collections.abc import Iterable
@@ -14,9 +15,13 @@ from kanproof.model.cards import IMPORTED, Card
 from kanproof.model.events import EventKind
 from kanproof.store import cards, events, evidence, links, receipts
 
+ALERT: EventKind = "tampering_detected"
+# After one of these, nothing rests on how the card came by its earlier statuses.
+_FRESH_STARTS = (ALERT, "reopened", "archived", IMPORTED)
+
 
 def as_evidenced(board: Board, card: Card) -> Card:
-    """The card for a reader, who must not be told `verified` on the word of an edited row."""
+    """Return the card for display, unverified if its evidence does not support its row."""
     if not card.verified or checker.verdict(evidence.of_hand_in(board.db, card)).verified:
         return card
     reason = "It is marked verified, but its evidence does not bear that out; run `kanproof audit`."
@@ -24,7 +29,7 @@ def as_evidenced(board: Board, card: Card) -> Card:
 
 
 def record_verdict(board: Board, card: Card) -> None:
-    """Call it inside `board.write()`, once the card is done."""
+    """Store the checker's verdict on a done card. Call it inside `board.write()`."""
     verdict = checker.verdict(evidence.of_hand_in(board.db, card))
     newly_verified = verdict.verified and not card.verified
     board.change(card, verified=verdict.verified, reason=verdict.reason)
@@ -33,32 +38,27 @@ def record_verdict(board: Board, card: Card) -> None:
         board.emit("verified", card, commit=card.landed_commit)
 
 
-ALERT: EventKind = "tampering_detected"
-# After one of these, nothing rests on how the card came by its earlier statuses.
-_FRESH_STARTS = (ALERT, "reopened", "archived", IMPORTED)
-
-
 def forgery(board: Board, card: Card) -> str | None:
-    """What about the card was not written by Kanproof, in a sentence."""
+    """Describe what about the card was not written by Kanproof, if anything."""
     return _forged_record(board, card) or _forged_verdict(board, card)
 
 
 def forged_cards(board: Board, card: Card) -> list[Card]:
-    """The card, and the parents that let it start, where they show a forgery."""
+    """Return those of the card and its done parents that show a forgery."""
     family = (card, *links.done_parents(board.db, card.id))
     return [member for member in family if forgery(board, member)]
 
 
 def check_for_forgeries(board: Board, others: Iterable[Card] = ()) -> None:
-    """Look at `others`, and at the cards that an edit would be about to profit."""
-    rules = board.config.landing
+    """Revoke forgeries in `others`, and in cards about to land, deploy or count as done."""
+    landing = board.config.landing
     with board.read():
-        on_their_way = cards.search(board.db, status="landing")
-        if rules and rules.deploy:
-            on_their_way += receipts.landed_unverified(board.db, rules.repo)
-        doubted = [card.id for card in on_their_way if forgery(board, card)]
-        doubted += evidence.done_unsealed(board.db)
-    for card_id in dict.fromkeys([*doubted, *(card.id for card in others)]):
+        in_flight = cards.search(board.db, status="landing")
+        if landing and landing.deploy:
+            in_flight += receipts.landed_unverified(board.db, landing.repo)
+        suspect_ids = [card.id for card in in_flight if forgery(board, card)]
+        suspect_ids += evidence.done_unsealed(board.db)
+    for card_id in dict.fromkeys([*suspect_ids, *(card.id for card in others)]):
         revoke(board, card_id)
 
 
@@ -74,7 +74,7 @@ def revoke(board: Board, card_id: str) -> None:
 
 
 def open_alert(board: Board, card: Card) -> str | None:
-    """The reason of an alert since which the card has not moved."""
+    """Return the reason of the card's last alert, unless it has moved since."""
     for event in reversed(events.of_card(board.db, card.id)):
         payload = event.payload or {}
         if event.kind == ALERT:
@@ -97,7 +97,7 @@ def _forged_record(board: Board, card: Card) -> str | None:
 
 
 def _forged_status(board: Board, card: Card) -> str | None:
-    """Each move is logged with where it started, so an edit shows even after later moves."""
+    """Find a gap in the logged moves. Each logs its source, so later moves hide no edit."""
     logged, jump = None, None
     for event in events.of_card(board.db, card.id):
         payload = event.payload or {}

@@ -1,15 +1,4 @@
-"""A card, and what hangs on it.
-
-What someone asks for when they create a card, from any surface or plan.
-
-What a completion says that its work created.
-
-Acceptance fidelity: a reviewer's advice on how well landed work meets its card.
-
-How what came from Hermes is known on the board.
-
-A job: a card that the board makes again and again, on a schedule.
-"""
+"""The records of a board: cards, what is attached to them, drafts of them, and scheduled jobs."""
 
 from typing import Annotated, Any, Literal, get_args
 
@@ -95,7 +84,7 @@ class Card(Struct, kw_only=True):
     reviewer: str | None = None
     rules_seal: str | None = None  # a signature on the fields in `store.seals.RULES`
 
-    reason: str | None = None  # as stored; `board.reasons` works out the rest on reading
+    reason: str | None = None  # as stored; `board.wait_reasons` works out the rest on reading
     waits_for: WaitReason | None = None  # what code branches on; `reason` is for people
     block_kind: BlockKind | None = None
     needs_person: bool = False  # no agent may move it
@@ -123,7 +112,7 @@ class Card(Struct, kw_only=True):
 
     @property
     def awaits_forge(self) -> bool:
-        """Its reason names something that needs no person, such as CI that is still running."""
+        """Whether it waits for something that needs no person, such as running CI."""
         return self.waits_for == "forge"
 
     @property
@@ -169,6 +158,8 @@ Dollars = Annotated[float, Meta(gt=0, le=1e9)]
 
 
 class Draft(Struct, kw_only=True, forbid_unknown_fields=True):
+    """A request to create a card, from any interface or plan."""
+
     title: str
     body: str | None = None
     assignee: str | None = None
@@ -235,7 +226,7 @@ class Rating(Struct, kw_only=True):
 
 
 IMPORTED: EventKind = "imported"  # the kind of the event that ends a card's imported history
-HERMES_HISTORY = "hermes (imported)"  # the actor of that history, which is news to nobody
+HERMES_HISTORY = "hermes (imported)"  # the actor of that history, for which nobody is notified
 DONE_IN_HERMES = "It was done in Hermes, so there is no evidence to verify."
 
 
@@ -252,6 +243,8 @@ class Schedule(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Job(Struct, kw_only=True):
+    """A template from which the board creates a card each time its schedule fires."""
+
     id: str
     name: str
     state: JobState

@@ -6,11 +6,9 @@ found against it. Where a deploy was asked for, one that contains the commit mus
 too. No review or approval stands in for a check. Work that has left the base again is not verified.
 
 Through a forge, its pull request must have been merged with that merge as its head, and the forge's
-required checks count as checks; `pull_rules` has the rest.
+required checks count as checks.
 
-The checker's rules for work that lands through a pull request.
-
-`since` is all that was recorded after the candidate.
+Throughout, `since` is all that was recorded after the candidate.
 """
 
 from collections.abc import Sequence
@@ -45,9 +43,11 @@ from kanproof.model.evidence import (
 )
 from kanproof.model.text import code_line, one_line
 
+_UNTESTED = "The commit that landed is not the one that was tested."
+
 
 def own_heads(candidate: Candidate, since: Sequence[Evidence]) -> list[str]:
-    """The commits that hold the candidate's work and nobody else's."""
+    """Return the commits that hold the candidate's work and nobody else's."""
     updates = (f.head for f in since if isinstance(f, CaughtUp) and f.commit == candidate.commit)
     return [candidate.commit, *updates]
 
@@ -56,63 +56,35 @@ def last_reading(since: Sequence[Evidence], head: str) -> CiRead | None:
     return next((f for f in reversed(since) if isinstance(f, CiRead) and f.commit == head), None)
 
 
-def doubt_of_merge(candidate: Candidate, since: Sequence[Evidence]) -> str | None:
-    merged = next((fact for fact in since if isinstance(fact, Merged)), None)
-    proposed = {(f.repo_id, f.number, f.base, f.commit) for f in since if isinstance(f, Proposed)}
-    if merged is None or Landed(commit=merged.commit, base=merged.base) not in since:
-        return "The forge did not show its pull request merged as the commit that landed."
-    is_ours = (merged.repo_id, merged.number, merged.base, candidate.commit) in proposed
-    if not is_ours or merged.head not in own_heads(candidate, since):
-        return f"What was merged, {merged.head[:12]}, is not the work that Kanproof last tested."
-    read = last_reading(since, merged.head)
-    if read is None or not read.required:
-        return "It was merged with no required check to prove it."
-    if colour_of(found := standings(read.required, read.reports)) != "green":
-        return f"It was merged though CI was not green: {format_standings(found)}."
-    return None
-
-
-def doubt_of_deploy(candidate: Candidate, since: Sequence[Evidence]) -> str | None:
-    if (wanted := candidate.environment) is None:
-        return None
-    landed = {fact.commit for fact in since if isinstance(fact, Landed)}
-    reports = (f.report for f in since if isinstance(f, ForgeDeployed) and f.landed in landed)
-    is_deployed = any(report.answers(wanted) and report.colour == "green" for report in reports)
-    if is_deployed:
-        return None
-    return "It has merged, and waits for the forge to show a deploy that contains it."
-
-
-_UNTESTED = "The commit that landed is not the one that was tested."
-
-
 class Verdict(Struct, frozen=True):
     verified: bool
     reason: str | None  # why not
 
 
 def verdict(evidence: Sequence[Evidence]) -> Verdict:
-    """`evidence` is one hand-in, and then all that was recorded about it, oldest first."""
+    """Judge one hand-in. `evidence` is the hand-in and all that followed, oldest first."""
     candidate, since = last_trial(evidence)
-    reason = _doubt(evidence) or (doubt_of_deploy(candidate, since) if candidate else None)
+    reason = _why_unverified(evidence) or (
+        _why_deploy_unverified(candidate, since) if candidate else None
+    )
     return Verdict(reason is None, reason)
 
 
 def awaits_forge_deploy(evidence: Sequence[Evidence]) -> bool:
-    """Whether that deploy is all that the hand-in lacks."""
-    return _doubt(evidence) is None and not verdict(evidence).verified
+    """Whether a deploy on the forge is all that the hand-in lacks."""
+    return _why_unverified(evidence) is None and not verdict(evidence).verified
 
 
 def last_trial(evidence: Sequence[Evidence]) -> tuple[Candidate | None, Sequence[Evidence]]:
-    """The latest candidate, and what has been recorded since."""
-    for place, fact in reversed(list(enumerate(evidence))):
+    """Return the latest candidate, and the evidence recorded since."""
+    for index, fact in reversed(list(enumerate(evidence))):
         if isinstance(fact, Candidate):
-            return fact, evidence[place + 1 :]
+            return fact, evidence[index + 1 :]
     return None, ()
 
 
 def last_judgement(evidence: Sequence[Evidence]) -> Judged | None:
-    """Of the latest candidate."""
+    """Return what was found about the latest candidate."""
     candidate, since = last_trial(evidence)
     judgements = (fact for fact in since if isinstance(fact, Judged))
     return next(
@@ -141,7 +113,7 @@ def spell_located(now: Located, base: str, landed: str) -> str:
 
 
 def approved_findings(evidence: Sequence[Evidence]) -> list[Finding]:
-    """Those that a person was shown, and then approved this very hand-in with."""
+    """Return the findings that a person was shown before approving this hand-in."""
     commit = evidence[0].commit if evidence and isinstance(evidence[0], HandIn) else None
     approved: list[Finding] = []
     shown: tuple[Finding, ...] = ()
@@ -154,7 +126,7 @@ def approved_findings(evidence: Sequence[Evidence]) -> list[Finding]:
 
 
 def describe_check(check: Check) -> str:
-    """A check as the subject of a sentence, with no capital."""
+    """Name a check for use inside a sentence."""
     if check.name == HIDDEN_CHECK:
         return "the card's hidden check"
     names = {SETUP: "set-up", OWN_CHECK: "the card's own check"}
@@ -162,7 +134,34 @@ def describe_check(check: Check) -> str:
     return f"{name} (`{code_line(check.command, 60)}`)"
 
 
-def _doubt(evidence: Sequence[Evidence]) -> str | None:
+def _why_merge_unverified(candidate: Candidate, since: Sequence[Evidence]) -> str | None:
+    merged = next((fact for fact in since if isinstance(fact, Merged)), None)
+    proposed = {(f.repo_id, f.number, f.base, f.commit) for f in since if isinstance(f, Proposed)}
+    if merged is None or Landed(commit=merged.commit, base=merged.base) not in since:
+        return "The forge did not show its pull request merged as the commit that landed."
+    is_ours = (merged.repo_id, merged.number, merged.base, candidate.commit) in proposed
+    if not is_ours or merged.head not in own_heads(candidate, since):
+        return f"What was merged, {merged.head[:12]}, is not the work that Kanproof last tested."
+    read = last_reading(since, merged.head)
+    if read is None or not read.required:
+        return "It was merged with no required check to prove it."
+    if colour_of(found := standings(read.required, read.reports)) != "green":
+        return f"It was merged though CI was not green: {format_standings(found)}."
+    return None
+
+
+def _why_deploy_unverified(candidate: Candidate, since: Sequence[Evidence]) -> str | None:
+    if (wanted := candidate.environment) is None:
+        return None
+    landed = {fact.commit for fact in since if isinstance(fact, Landed)}
+    reports = (f.report for f in since if isinstance(f, ForgeDeployed) and f.landed in landed)
+    is_deployed = any(report.answers(wanted) and report.colour == "green" for report in reports)
+    if is_deployed:
+        return None
+    return "It has merged, and waits for the forge to show a deploy that contains it."
+
+
+def _why_unverified(evidence: Sequence[Evidence]) -> str | None:
     if not evidence or not isinstance(hand_in := evidence[0], HandIn):
         return "Nothing was handed in, so there is nothing to verify."
     if any(isinstance(fact, HandIn) for fact in evidence[1:]):
@@ -180,8 +179,8 @@ def _doubt(evidence: Sequence[Evidence]) -> str | None:
     if candidate is None or candidate.hand_in != hand_in.commit or len(landed) > 1:
         return _UNTESTED
     if candidate.by_pull:
-        if doubt := doubt_of_merge(candidate, since):
-            return doubt
+        if reason := _why_merge_unverified(candidate, since):
+            return reason
     elif landed != {candidate.commit}:
         return _UNTESTED
     elif not candidate.checks:

@@ -60,7 +60,7 @@ class Standing(Struct, frozen=True):
 
 
 def standings(required: Sequence[Requirement], reports: Sequence[CiReport]) -> list[Standing]:
-    """Where several sources use one name, the worst of them decides."""
+    """Match each requirement to its report. Of several with one name, the worst decides."""
     latest = current(reports)
     return [
         Standing(wanted, min((r for r in latest if r.answers(wanted)), key=_rank, default=None))
@@ -69,12 +69,12 @@ def standings(required: Sequence[Requirement], reports: Sequence[CiReport]) -> l
 
 
 def colour_of(found: Sequence[Standing]) -> Colour:
-    """With nothing required, nothing is proved."""
+    """Return the worst colour. With no requirements nothing is proved, so it is not green."""
     return min((each.colour for each in found), key=_WORST_FIRST.index, default="stalled")
 
 
 def format_standings(found: Sequence[Standing], most: int = 4) -> str:
-    """Those that give the whole its colour."""
+    """List the requirements that decide the overall colour."""
     colour = colour_of(found)
     return first_few([each for each in found if each.colour == colour], most)
 
@@ -84,11 +84,11 @@ def current(reports: Sequence[CiReport]) -> list[CiReport]:
     jobs: dict[object, dict[str, CiReport]] = {}
     for report in sorted(reports, key=lambda each: each.id):
         jobs.setdefault((report.name, report.by, report.source), {})[report.trigger] = report
-    return [report for by_trigger in jobs.values() for report in _not_spared(by_trigger)]
+    return [report for by_trigger in jobs.values() for report in _without_skipped(by_trigger)]
 
 
-def _not_spared(by_trigger: dict[str, CiReport]) -> Iterator[CiReport]:
-    """A workflow that a push and a pull request both start often skips one of the two runs."""
+def _without_skipped(by_trigger: dict[str, CiReport]) -> Iterator[CiReport]:
+    """Drop skipped runs if another ran: of a push's and a pull request's, one often skips."""
     ran = [report for report in by_trigger.values() if report.state != "skipped"]
     yield from ran or by_trigger.values()
 

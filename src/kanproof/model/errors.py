@@ -1,7 +1,4 @@
-"""Every refusal is a `KanproofError`: a message that says what to do next, and a stable code.
-
-How talking to a forge goes wrong.
-"""
+"""Every refusal is a `KanproofError`: a message that says what to do next, and a stable code."""
 
 from typing import Any, ClassVar
 
@@ -56,7 +53,7 @@ class RemoteChecksFailed(Refused):
 
 
 class RemoteChecksKilled(RemoteChecksFailed, ChildProcessError):
-    """They began, and were cut short."""
+    """The remote checks started, and were killed before they finished."""
 
 
 class Forbidden(KanproofError):
@@ -102,7 +99,7 @@ class PreflightFailed(KanproofError):
 
 
 class GitError(KanproofError):
-    """With `busy` true among its details, git was killed or met a lock."""
+    """Git failed. The detail `busy` is true if it was killed or met a lock."""
 
     code = "git_failed"
 
@@ -136,7 +133,7 @@ class Unreachable(StorageError):
 
 
 def how_to_install(extra: str) -> str:
-    """Kanproof is in no package index, so its extras come from a clone too."""
+    """Say how to install an extra from a clone, since Kanproof is in no package index."""
     return (
         f"In a clone of Kanproof, run `pipx install --force '.[{extra}]'`, or "
         f"`pip install '.[{extra}]'` if you installed it with pip."
@@ -144,7 +141,7 @@ def how_to_install(extra: str) -> str:
 
 
 class ForgeError(KanproofError):
-    """Asking again will not help until a person has changed something."""
+    """A request to the forge failed, and retrying will not help until a person acts."""
 
     code = "forge_failed"
 

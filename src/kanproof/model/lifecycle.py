@@ -1,7 +1,4 @@
-"""The lifecycle table: every way a card's status may change, and who may change it.
-
-Who is asking.
-"""
+"""The lifecycle table: every way a card's status may change, and who may change it."""
 
 from typing import Literal
 
@@ -71,7 +68,7 @@ MOVES: dict[str, Move] = {
     "reopen": Move(("done", "cancelled", "archived"), _QUEUE, PERSON),
 }
 
-_WAY_ON: dict[Status, str] = {
+_NEXT_STEPS: dict[Status, str] = {
     "triage": "`kanproof promote {id}` queues it",
     "todo": "it waits for its parents; see `kanproof show {id}`",
     "scheduled": "`kanproof unblock {id}` wakes it now",
@@ -87,8 +84,8 @@ _WAY_ON: dict[Status, str] = {
 
 
 def wrong_status(verb: str, card: Card) -> Refused:
-    way_on = _WAY_ON[card.status].format(id=card.id)
-    return Refused(f"Cannot {verb} {card.id}, which is {card.status}: {way_on}.")
+    next_step = _NEXT_STEPS[card.status].format(id=card.id)
+    return Refused(f"Cannot {verb} {card.id}, which is {card.status}: {next_step}.")
 
 
 def check_move(name: str, card: Card, actor: Actor) -> None:

@@ -65,14 +65,14 @@ class Spending(Struct, frozen=True):
 
     @property
     def estimated_usd(self) -> float | None:
-        """For the unpriced runs, at what a token cost in the others."""
+        """Estimate the unpriced runs' cost from what a token cost in the others."""
         if not (self.reported_usd and self.priced_tokens and self.unpriced_tokens):
             return None
         return self.reported_usd / self.priced_tokens * self.unpriced_tokens
 
 
 def reported_costs(by_lane: dict[str, Spending]) -> dict[str, float]:
-    """Without estimates, and without the lanes that reported no cost."""
+    """Return each lane's reported cost, leaving out estimates and lanes with none."""
     return {lane: it.reported_usd for lane, it in by_lane.items() if it.reported_usd is not None}
 
 
@@ -110,7 +110,7 @@ class WorkerExit(Struct, kw_only=True):
     last_error: str | None = None
     out_of_budget: bool = False
     machine_lost: bool = False  # or cut off from the board, which is no fault of the card's
-    git_failed: bool = False  # nor is this
+    git_failed: bool = False  # not the card's fault either
 
 
 class Run(Struct, kw_only=True):
@@ -135,7 +135,7 @@ class Run(Struct, kw_only=True):
     worker_pid: int | None = None
     ended_at: int | None = None
     live: bool = False
-    reported: bool = False  # a dispatcher pass has told of its end
+    reported: bool = False  # a dispatcher pass has reported its end
     outcome: Outcome | None = None
     summary: str | None = None
     metadata: dict[str, Any] | None = None

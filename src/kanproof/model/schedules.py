@@ -50,7 +50,7 @@ _SCHEDULES = f"'every 30m', a cron expression such as '0 9 * * MON-FRI', '@daily
 
 def parse_schedule(text: str, *, tz: str | None, now: float) -> Schedule:
     """A schedule that fires at least once after `now`."""
-    words, zone = _words("The schedule", text), zone_name(tz)
+    words, zone = _normalized("The schedule", text), zone_name(tz)
     if expression := _as_cron_expression(words):
         _check_cron_expression(expression)
         schedule = Schedule(kind="cron", text=one_line(text), tz=zone, expression=expression)
@@ -70,14 +70,14 @@ def parse_schedule(text: str, *, tz: str | None, now: float) -> Schedule:
 
 def parse_time(text: str, tz: str | None, now: float) -> int:
     """A moment after `now`: an ISO time, or `in 2h`."""
-    words = _words("The time", text)
+    words = _normalized("The time", text)
     if _is_duration(words):
         raise InvalidInput(f"'{words}' is a length of time, not a time. Write 'in {words}'.")
     return _future(words, zone_name(tz), now, forms=_TIMES)
 
 
 def parse_iso(text: str, tz: str | None, forms: str = "an ISO time, as 2030-01-31T09:00") -> int:
-    """Any moment, past or to come. One without an offset is on the zone's clocks."""
+    """Parse an ISO time, past or future. One without an offset is in the zone `tz`."""
     try:
         written = datetime.fromisoformat(re.sub(r" ?(UTC|Z)$", "Z", text.strip().upper()))
     except ValueError:
@@ -133,7 +133,7 @@ def _firings_from(schedule: Schedule, after: int) -> Iterable[int]:
     return (_moment_of(wall + step * period, schedule.tz) for step in steps)
 
 
-def _words(what: str, text: str) -> str:
+def _normalized(what: str, text: str) -> str:
     return one_line(require_text(what, text, 4 * NAME_BYTES)).lower()
 
 
@@ -141,7 +141,7 @@ def _is_duration(words: str) -> bool:
     return re.fullmatch(r"(?:[0-9.]++ ?[smhdw][a-z]*+ ?)+", words) is not None
 
 
-def _length(words: str) -> int:
+def _parse_seconds(words: str) -> int:
     """Seconds in `30m`, `hour` or `an hour`."""
     if not words[-1].isalpha():
         raise InvalidInput(f"'{words}' has no unit. Write, say, 30m, 2h or 1d.")
@@ -154,7 +154,7 @@ def _length(words: str) -> int:
 
 
 def _interval(words: str, zone: str, start: int) -> Schedule:
-    seconds = _length(words.removeprefix("every "))
+    seconds = _parse_seconds(words.removeprefix("every "))
     if seconds < _SHORTEST_INTERVAL:
         raise InvalidInput(
             f"'{words}' is too often. The shortest interval is a minute: 'every 1m'."
@@ -167,7 +167,7 @@ def _interval(words: str, zone: str, start: int) -> Schedule:
 
 def _future(words: str, zone: str, now: float, forms: str) -> int:
     if words.startswith("in "):
-        return int(now) + _length(words.removeprefix("in "))
+        return int(now) + _parse_seconds(words.removeprefix("in "))
     moment = parse_iso(words, zone, forms)
     if moment <= now:
         raise InvalidInput(
@@ -178,7 +178,7 @@ def _future(words: str, zone: str, now: float, forms: str) -> int:
 
 
 def _as_cron_expression(text: str) -> str | None:
-    """The expression that lower-case `text` stands for; None if it is another kind of schedule."""
+    """Return the cron expression that lower-case `text` means, or None if it means none."""
     if text in _NICKNAMES:
         return _NICKNAMES[text]
     if text.startswith("@"):

@@ -1,6 +1,6 @@
-"""What kanproof.toml says, once read: paths are absolute and durations are seconds.
+"""The settings from kanproof.toml, and the cluster resources that they are matched against.
 
-What a run asks of a cluster, and what a dispatcher has seen of one.
+Paths are absolute and durations are seconds.
 """
 
 from typing import Literal
@@ -20,7 +20,7 @@ class ClusterError(KanproofError):
 
 
 class Needs(Struct, frozen=True, kw_only=True):
-    """What is set aside on a node. Ray counts it, but holds no process to it."""
+    """The resources reserved on a node. Ray counts them, but does not enforce them."""
 
     cpus: float = 1
     memory: int = 0  # bytes
@@ -143,7 +143,7 @@ class Landing(Struct, frozen=True, kw_only=True):
     merge: MergeWay = "auto"
     environment: Requirement | None = None  # where the forge must show a deploy
     forge_timeout: int = 2 * 3600  # how long `run` waits for CI, a deploy or an outage
-    needs: Needs | None = None  # of a node, for the checks; None keeps them with the lander
+    needs: Needs | None = None  # of a node, for the checks; None runs them where cards land
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -176,5 +176,5 @@ class Config(Struct, frozen=True, kw_only=True):
 
     @property
     def granted(self) -> list[str]:
-        """Those, and the ones that set-up and checks are given."""
+        """The variables that any worker, set-up command or check may be given."""
         return [*(self.landing.env if self.landing else ()), *self.granted_to_lanes]
