@@ -41,10 +41,10 @@ class Forgetful:
     """An engine that dies between the claim and the spawn."""
 
     def __init__(self):
-        self.orders = []
+        self.specs = []
 
-    def start(self, orders):
-        self.orders.append(orders)
+    def start(self, spec):
+        self.specs.append(spec)
 
     def reap(self):
         pass
@@ -103,7 +103,7 @@ def test_a_supervisor_that_cannot_record_the_end_stops_trying_when_told_to(board
     monkeypatch.setattr(RunLoop, "work", lambda *_: WorkerExit(kind="nonzero_exit", code=1))
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        supervise(engine.orders[0])
+        supervise(engine.specs[0])
     finally:
         signal.signal(signal.SIGTERM, handler)
     assert len(tries) == 2
@@ -134,7 +134,7 @@ def test_a_claim_with_no_spawn_is_requeued_with_no_retry_spent(project, board):
     assert Dispatcher(board).tidy().reclaimed == 1
     assert card(card_id)["status"] == "ready"
 
-    supervise(engine.orders[0])  # it comes too late, and must start nothing
+    supervise(engine.specs[0])  # it comes too late, and must start nothing
     assert not (project.notes / "started").exists()
     project.touch("go")
     assert project.run()[0] == 0

@@ -13,9 +13,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tests.night import morning
+from tests.night import invariants
 from tests.night.campaign import FEWEST_CARDS, Campaign
-from tests.night.scene import Scene
+from tests.night.environment import Environment
 
 
 def main():
@@ -26,12 +26,12 @@ def main():
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.cards < FEWEST_CARDS:
-        parser.error(f"it takes {FEWEST_CARDS} cards for every kind of fault to strike")
+        parser.error(f"it takes {FEWEST_CARDS} cards for every kind of fault to be injected")
     if not args.inside:
         enter_namespaces()
     assert os.getpid() == 1, "--inside is for the first process of the namespaces"
     folder = args.keep or Path(tempfile.mkdtemp(prefix="night-", dir="/var/tmp"))
-    return run_night(Scene(folder.resolve()), args.cards, args.seed, keep=bool(args.keep))
+    return run_night(Environment(folder.resolve()), args.cards, args.seed, keep=bool(args.keep))
 
 
 def enter_namespaces():
@@ -41,18 +41,18 @@ def enter_namespaces():
     os.execvp("unshare", [*unshare, sys.executable, "-m", "tests.night", *sys.argv[1:], "--inside"])
 
 
-def run_night(scene, cards, seed, *, keep):
+def run_night(env, cards, seed, *, keep):
     started, is_good = time.monotonic(), False
-    scene.disk.mkdir(parents=True)
+    env.disk.mkdir(parents=True)
     size = f"size={64 + cards // 2}m"
-    subprocess.run(["mount", "-t", "tmpfs", "-o", size, "night", scene.disk], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", size, "night", env.disk], check=True)
     try:
-        scene.build()
-        campaign = Campaign(scene, cards, seed)
+        env.build()
+        campaign = Campaign(env, cards, seed)
         campaign.run(progress(cards, started))
-        is_good = judge(scene, campaign.faults.struck)
+        is_good = check_invariants(env, campaign.faults.injected)
     finally:
-        put_away(scene, keep=keep or not is_good)
+        clean_up(env, keep=keep or not is_good)
     verdict = "Survived" if is_good else "FAILED"
     print(f"{verdict}: seed {seed}, {time.monotonic() - started:.0f} s.")
     return 0 if is_good else 1
@@ -69,20 +69,21 @@ def progress(cards, started):
     return say
 
 
-def judge(scene, struck):
-    endings = scene.query(
-        "SELECT iif(verified, 'verified', status), count(*) FROM cards GROUP BY 1"
+def check_invariants(env, injected):
+    endings = env.query("SELECT iif(verified, 'verified', status), count(*) FROM cards GROUP BY 1")
+    print("Cards:", format_counts(dict(endings)))
+    print("Runs:", format_counts(dict(env.query("SELECT outcome, count(*) FROM runs GROUP BY 1"))))
+    print(
+        "Writes acknowledged:",
+        format_counts(Counter(what for what, *_ in invariants.acknowledged(env))),
     )
-    print("Cards:", spell(dict(endings)))
-    print("Runs:", spell(dict(scene.query("SELECT outcome, count(*) FROM runs GROUP BY 1"))))
-    print("Writes acknowledged:", spell(Counter(what for what, *_ in morning.acknowledged(scene))))
-    print("Faults that struck:", spell(struck))
-    verdicts = [tell(morning.each_kind_of_fault_struck, struck)]
-    verdicts += [tell(check, scene) for check in morning.CHECKS]
+    print("Faults injected:", format_counts(injected))
+    verdicts = [run_check(invariants.each_kind_of_fault_was_injected, injected)]
+    verdicts += [run_check(check, env) for check in invariants.CHECKS]
     return all(verdicts)
 
 
-def tell(check, subject):
+def run_check(check, subject):
     wrong = list(check(subject))
     print(f"{'FAIL' if wrong else 'ok':4}  {check.__name__.replace('_', ' ')}", flush=True)
     for line in wrong[:10]:
@@ -90,22 +91,22 @@ def tell(check, subject):
     return not wrong
 
 
-def spell(counts):
+def format_counts(counts):
     return ", ".join(f"{name} {count}" for name, count in counts.items())
 
 
-def put_away(scene, *, keep):
+def clean_up(env, *, keep):
     """The mount goes with its namespace, so what is kept moves to the folder that it covers."""
-    copy = scene.folder / "copy"
+    copy = env.folder / "copy"
     if keep:
-        (scene.disk / "ballast").unlink(missing_ok=True)
-        subprocess.run(["cp", "--archive", scene.disk, copy], check=True)
-    subprocess.run(["umount", "--lazy", scene.disk], check=True)
+        (env.disk / "ballast").unlink(missing_ok=True)
+        subprocess.run(["cp", "--archive", env.disk, copy], check=True)
+    subprocess.run(["umount", "--lazy", env.disk], check=True)
     if keep:
-        copy.replace(scene.disk)
-        print(f"Its files are in {scene.folder}.")
+        copy.replace(env.disk)
+        print(f"Its files are in {env.folder}.")
     else:
-        shutil.rmtree(scene.folder)
+        shutil.rmtree(env.folder)
 
 
 sys.exit(main())

@@ -28,26 +28,26 @@ _NEARBY = 6  # a parent is among the latest cards, so that its child has to wait
 
 class Planned(NamedTuple):
     kind: str
-    parents: list[int]  # places in the same backlog
+    parents: list[int]  # indexes in the same backlog
     check: str | None
 
 
 def backlogs(size, seed, writers):
     """A list of cards for each writer. Few cards wait for one that will never be done."""
-    dice = random.Random(seed)
-    deck = [name for name, kind in KINDS.items() for _ in range(kind.share)]
-    dealt = []
-    while len(dealt) < size:
-        dealt += dice.sample(deck, len(deck))
-    return [_plan(dealt[writer:size:writers], dice) for writer in range(writers)]
+    rng = random.Random(seed)
+    weighted = [name for name, kind in KINDS.items() for _ in range(kind.share)]
+    kinds = []
+    while len(kinds) < size:
+        kinds += rng.sample(weighted, len(weighted))
+    return [_plan(kinds[writer:size:writers], rng) for writer in range(writers)]
 
 
-def _plan(kinds, dice):
+def _plan(kinds, rng):
     planned = []
-    for place, name in enumerate(kinds):
-        nearby = range(max(place - _NEARBY, 0), place)
-        parents = [at for at in nearby if dice.random() < _chance_as_parent(planned[at])]
-        has_check = name == "writes" and dice.random() < 0.3
+    for index, name in enumerate(kinds):
+        nearby = range(max(index - _NEARBY, 0), index)
+        parents = [at for at in nearby if rng.random() < _chance_as_parent(planned[at])]
+        has_check = name == "writes" and rng.random() < 0.3
         planned.append(Planned(name, parents, "test -s result.txt" if has_check else None))
     return planned
 

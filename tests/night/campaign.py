@@ -1,4 +1,4 @@
-"""The night itself: writers and dispatchers at work while faults strike, until nothing moves."""
+"""Runs writers and dispatchers while faults are injected, until no card can move."""
 
 import itertools
 import json
@@ -10,21 +10,21 @@ from contextlib import suppress
 import psutil
 
 from tests.night.backlog import backlogs
+from tests.night.environment import HERE, KANPROOF
 from tests.night.faults import FAULTS, Faults, descendants
-from tests.night.scene import HERE, KANPROOF
 
 WRITERS = 3
 DISPATCHERS = 2
 CARDS_PER_FAULT = 2
 FEWEST_CARDS = 3 * len(FAULTS)
 _STUCK_SECONDS = 90  # with no card moving
-_LEAVING_SECONDS = 15
+_EXIT_SECONDS = 15
 
 
 class Campaign:
-    def __init__(self, scene, cards, seed):
-        self.faults = Faults(scene, seed)
-        self._scene, self._cards, self._seed = scene, cards, seed
+    def __init__(self, env, cards, seed):
+        self.faults = Faults(env, seed)
+        self._env, self._cards, self._seed = env, cards, seed
         self._numbers = itertools.count(1)
         self._writers, self._dispatchers = [], {}
 
@@ -34,68 +34,68 @@ class Campaign:
         last_move, deadline = None, 0
         while not self._is_over() and all(writer.poll() is None for writer in self._writers):
             self._keep_dispatchers()
-            begun = len({card for _, card, _ in self._scene.notes("workers")})
+            begun = len({card for _, card, _ in self._env.notes("workers")})
             self.faults.catch_up(begun // CARDS_PER_FAULT)
             if (move := self._last_move()) != last_move:
                 last_move, deadline = move, time.monotonic() + _STUCK_SECONDS
             elif time.monotonic() > deadline:
-                self._complain(f"No card moved for {_STUCK_SECONDS} seconds.")
+                self._report_problem(f"No card moved for {_STUCK_SECONDS} seconds.")
                 break
             say(begun)
             time.sleep(0.15)
         self._stop()
 
     def _start_writer(self, number, backlog):
-        scene, name = self._scene, f"writer-{number}"
-        plan = scene.folder / f"{name}.json"
+        env, name = self._env, f"writer-{number}"
+        plan = env.folder / f"{name}.json"
         plan.write_text(json.dumps(backlog))
-        words = (scene.journal / name, plan, f"{self._seed}-{number}")
-        return scene.start(name, sys.executable, HERE / "writer.py", *words)
+        words = (env.journal / name, plan, f"{self._seed}-{number}")
+        return env.start(name, sys.executable, HERE / "writer.py", *words)
 
     def _keep_dispatchers(self):
         """As a service manager would. One may refuse to start on a full disk, but not give up."""
         for log, process in list(self._dispatchers.items()):
             if process.poll() is not None:
                 del self._dispatchers[log]
-                had_begun = "Dispatching" in (self._scene.logs / log).read_text()
+                had_begun = "Dispatching" in (self._env.logs / log).read_text()
                 if had_begun and process.pid not in self.faults.killed:
-                    self._complain(f"{log} gave up, with status {process.returncode}.")
+                    self._report_problem(f"{log} gave up, with status {process.returncode}.")
         while len(self._dispatchers) < DISPATCHERS:
             log = f"dispatcher-{next(self._numbers)}"
-            self._dispatchers[log] = self._scene.start(log, *KANPROOF, "daemon")
-        self._bury_orphans()
+            self._dispatchers[log] = self._env.start(log, *KANPROOF, "daemon")
+        self._reap_orphans()
 
-    def _bury_orphans(self):
+    def _reap_orphans(self):
         own = {process.pid for process in (*self._writers, *self._dispatchers.values())}
         for pid in {child.pid for child in psutil.Process().children()} - own:
             with suppress(ChildProcessError):
                 os.waitpid(pid, os.WNOHANG)
 
     def _is_over(self):
-        [(made, busy)] = self._scene.query(
+        [(made, busy)] = self._env.query(
             "SELECT count(*), count(*) FILTER (WHERE status IN ('ready', 'running', 'landing'))"
             " + (SELECT count(*) FROM runs WHERE live = 1) FROM cards"
         )
         return made == self._cards and not busy
 
     def _last_move(self):
-        return self._scene.query("SELECT status, count(*), sum(runs_spent) FROM cards GROUP BY 1")
+        return self._env.query("SELECT status, count(*), sum(runs_spent) FROM cards GROUP BY 1")
 
     def _stop(self):
         """Then one pass, as of the next dispatcher, for a receipt that was still to be written."""
         for process in (*self._writers, *self._dispatchers.values()):
             if process in self._writers and process.poll() is not None:
-                self._complain(f"A writer gave up, with status {process.returncode}.")
+                self._report_problem(f"A writer gave up, with status {process.returncode}.")
             process.terminate()
             process.wait()
-        if (last := self._scene.kanproof("dispatch")).returncode:
-            self._complain(f"The last pass failed: {last.stderr!r}")
+        if (last := self._env.kanproof("dispatch")).returncode:
+            self._report_problem(f"The last pass failed: {last.stderr!r}")
         self._writers, self._dispatchers = [], {}
-        deadline = time.monotonic() + _LEAVING_SECONDS
+        deadline = time.monotonic() + _EXIT_SECONDS
         while descendants() and time.monotonic() < deadline:
-            self._bury_orphans()
+            self._reap_orphans()
             time.sleep(0.05)
 
-    def _complain(self, what):
-        with (self._scene.journal / "complaints").open("a") as file:
+    def _report_problem(self, what):
+        with (self._env.journal / "problems").open("a") as file:
             print(what, file=file)

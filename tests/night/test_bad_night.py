@@ -1,4 +1,4 @@
-"""The short form of the night; and that each check fails once its night has been spoilt."""
+"""The short form of the night; and proof that each invariant fails when it is violated."""
 
 import shutil
 import subprocess
@@ -7,15 +7,15 @@ from collections import Counter
 
 import pytest
 
-from tests.night import morning
+from tests.night import invariants
+from tests.night.environment import HERE, Environment
 from tests.night.faults import FAULTS
-from tests.night.scene import HERE, Scene
 from tests.support.programs import require
 from tests.support.small_disk import require_namespaces
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("night")]
 
-SPOILERS = {}
+VIOLATIONS = {}
 
 
 @pytest.fixture(scope="module")
@@ -31,176 +31,176 @@ def night(tmp_path_factory):
 
 
 @pytest.fixture
-def scene(night):
+def env(night):
     """A copy, at the path that the board remembers."""
     folder, _ = night
     subprocess.run(["cp", "--archive", folder.with_name("kept"), folder], check=True)
-    yield Scene(folder)
+    yield Environment(folder)
     shutil.rmtree(folder)
 
 
 def test_the_board_survives_a_short_night(night):
     _, done = night
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("\nok  ") == 1 + len(morning.CHECKS)
+    assert done.stdout.count("\nok  ") == 1 + len(invariants.CHECKS)
 
 
-def spoils(check):
-    return lambda spoil: SPOILERS.setdefault(spoil.__name__, (check, spoil))
+def violates(check):
+    return lambda violate: VIOLATIONS.setdefault(violate.__name__, (check, violate))
 
 
-def note(scene, journal, line):
-    with (scene.journal / journal).open("a") as file:
+def note(env, journal, line):
+    with (env.journal / journal).open("a") as file:
         print(line, file=file)
 
 
-def edit(scene, table, change, where):
+def edit(env, table, change, where):
     """Change one row."""
-    scene.query(f"{change} WHERE id = (SELECT max(id) FROM {table} WHERE {where})")
+    env.query(f"{change} WHERE id = (SELECT max(id) FROM {table} WHERE {where})")
 
 
-def land(scene, name, text):
-    (scene.repo / name).write_text(text)
-    scene.git("add", name)
-    scene.git("commit", "--quiet", "--message=Spoil")
+def land(env, name, text):
+    (env.repo / name).write_text(text)
+    env.git("add", name)
+    env.git("commit", "--quiet", "--message=Violate")
 
 
-@spoils(morning.the_board_and_the_repository_are_whole)
-def an_index_that_misses_rows(scene):
-    scene.query(
+@violates(invariants.the_board_and_the_repository_are_whole)
+def an_index_that_misses_rows(env):
+    env.query(
         "PRAGMA writable_schema = ON; UPDATE sqlite_schema"
         " SET sql = replace(sql, 'card_id, id', 'author, id') WHERE name = 'comments_by_card'"
     )
 
 
-@spoils(morning.the_board_and_the_repository_are_whole)
-def a_lost_object(scene):
-    blob = scene.git("rev-parse", "main:check.sh")
-    (scene.repo / ".git/objects" / blob[:2] / blob[2:]).unlink()
+@violates(invariants.the_board_and_the_repository_are_whole)
+def a_lost_object(env):
+    blob = env.git("rev-parse", "main:check.sh")
+    (env.repo / ".git/objects" / blob[:2] / blob[2:]).unlink()
 
 
-@spoils(morning.no_acknowledged_write_is_lost)
-def a_lost_comment(scene):
-    _, _, text = next(write for write in morning.acknowledged(scene) if write[0] == "comment")
-    scene.query("DELETE FROM comments WHERE body = ?", text)
+@violates(invariants.no_acknowledged_write_is_lost)
+def a_lost_comment(env):
+    _, _, text = next(write for write in invariants.acknowledged(env) if write[0] == "comment")
+    env.query("DELETE FROM comments WHERE body = ?", text)
 
 
-@spoils(morning.no_acknowledged_write_is_lost)
-def a_torn_attachment(scene):
-    _, _, name = next(write for write in morning.acknowledged(scene) if write[0] == "attach")
-    scene.query("UPDATE attachments SET content = x'00' WHERE filename = ?", name)
+@violates(invariants.no_acknowledged_write_is_lost)
+def a_torn_attachment(env):
+    _, _, name = next(write for write in invariants.acknowledged(env) if write[0] == "attach")
+    env.query("UPDATE attachments SET content = x'00' WHERE filename = ?", name)
 
 
-@spoils(morning.no_acknowledged_write_is_lost)
-def a_lost_completion(scene):
-    _, _, run = next(write for write in morning.acknowledged(scene) if write[0] == "complete")
-    scene.query("UPDATE runs SET outcome = 'stale' WHERE id = ?", int(run))
+@violates(invariants.no_acknowledged_write_is_lost)
+def a_lost_completion(env):
+    _, _, run = next(write for write in invariants.acknowledged(env) if write[0] == "complete")
+    env.query("UPDATE runs SET outcome = 'stale' WHERE id = ?", int(run))
 
 
-@spoils(morning.no_card_had_two_live_workers)
-def a_worker_beside_what_another_left(scene):
+@violates(invariants.no_card_had_two_live_workers)
+def a_worker_beside_what_another_left(env):
     """The real worker, started while something else holds its card's lock."""
-    held = ("flock", scene.journal / "locks/t_1", "env", "KANPROOF_TASK=t_1", "KANPROOF_RUN_ID=0")
+    held = ("flock", env.journal / "locks/t_1", "env", "KANPROOF_TASK=t_1", "KANPROOF_RUN_ID=0")
     alone = require_namespaces("--pid", "--fork")  # so that what it leaves behind ends with it
-    scene.run(*alone, *held, HERE / "worker.sh", scene.journal, "asks")
+    env.run(*alone, *held, HERE / "worker.sh", env.journal, "asks")
 
 
-@spoils(morning.nothing_ended_twice)
-def a_run_that_ended_twice(scene):
-    _, card, run = next(write for write in morning.acknowledged(scene) if write[0] == "complete")
-    note(scene, "workers", f"block {card} {run}")
+@violates(invariants.nothing_ended_twice)
+def a_run_that_ended_twice(env):
+    _, card, run = next(write for write in invariants.acknowledged(env) if write[0] == "complete")
+    note(env, "workers", f"block {card} {run}")
 
 
-@spoils(morning.nothing_ended_twice)
-def a_card_that_ended_twice(scene):
+@violates(invariants.nothing_ended_twice)
+def a_card_that_ended_twice(env):
     columns = "card_id, kind, actor, created_at, microseconds, payload"
     copy = f"INSERT INTO events ({columns}) SELECT {columns} FROM events"
-    edit(scene, "events", copy, "kind = 'landed'")
+    edit(env, "events", copy, "kind = 'landed'")
 
 
-@spoils(morning.nothing_crashed_or_stuck)
-def a_traceback(scene):
-    (scene.database.parent / "supervisors.log").write_text("Traceback (most recent call last):")
+@violates(invariants.nothing_crashed_or_stuck)
+def a_traceback(env):
+    (env.database.parent / "supervisors.log").write_text("Traceback (most recent call last):")
 
 
-@spoils(morning.nothing_crashed_or_stuck)
-def a_dispatcher_that_gave_up(scene):
-    note(scene, "complaints", "dispatcher-1 gave up, with status 1.")
+@violates(invariants.nothing_crashed_or_stuck)
+def a_dispatcher_that_gave_up(env):
+    note(env, "problems", "dispatcher-1 gave up, with status 1.")
 
 
-@spoils(morning.each_card_is_verified_or_stopped_with_a_reason)
-def a_card_left_in_line(scene):
-    edit(scene, "cards", "UPDATE cards SET status = 'ready'", "status = 'blocked'")
+@violates(invariants.each_card_is_verified_or_stopped_with_a_reason)
+def a_card_left_ready(env):
+    edit(env, "cards", "UPDATE cards SET status = 'ready'", "status = 'blocked'")
 
 
-@spoils(morning.each_card_is_verified_or_stopped_with_a_reason)
-def a_block_with_no_reason(scene):
-    edit(scene, "cards", "UPDATE cards SET reason = NULL", "status = 'blocked'")
+@violates(invariants.each_card_is_verified_or_stopped_with_a_reason)
+def a_block_with_no_reason(env):
+    edit(env, "cards", "UPDATE cards SET reason = NULL", "status = 'blocked'")
 
 
-@spoils(morning.each_card_is_verified_or_stopped_with_a_reason)
-def code_that_is_done_but_unverified(scene):
-    edit(scene, "cards", "UPDATE cards SET verified = 0", "verified = 1")
+@violates(invariants.each_card_is_verified_or_stopped_with_a_reason)
+def code_that_is_done_but_unverified(env):
+    edit(env, "cards", "UPDATE cards SET verified = 0", "verified = 1")
 
 
-@spoils(morning.each_card_is_verified_or_stopped_with_a_reason)
-def sound_cards_given_up_on(scene):
-    scene.query("UPDATE cards SET status = 'blocked', reason = 'Why' WHERE assignee = 'writes'")
+@violates(invariants.each_card_is_verified_or_stopped_with_a_reason)
+def sound_cards_given_up_on(env):
+    env.query("UPDATE cards SET status = 'blocked', reason = 'Why' WHERE assignee = 'writes'")
 
 
-@spoils(morning.no_card_began_before_its_parents_were_done)
-def a_child_ahead_of_its_parent(scene):
-    claims = scene.query("SELECT card_id FROM events WHERE kind = 'claimed' ORDER BY id")
+@violates(invariants.no_card_began_before_its_parents_were_done)
+def a_child_ahead_of_its_parent(env):
+    claims = env.query("SELECT card_id FROM events WHERE kind = 'claimed' ORDER BY id")
     child, parent = claims[0][0], next(c for (c,) in reversed(claims) if c != claims[0][0])
-    scene.query("INSERT INTO links (parent_id, child_id) VALUES (?, ?)", parent, child)
+    env.query("INSERT INTO links (parent_id, child_id) VALUES (?, ?)", parent, child)
 
 
-@spoils(morning.each_commit_on_the_base_is_green)
-def a_red_commit_since_mended(scene):
-    land(scene, "parts/first.txt", "BROKEN\n")
-    land(scene, "parts/first.txt", "first\n")
+@violates(invariants.each_commit_on_the_base_is_green)
+def a_red_commit_since_fixed(env):
+    land(env, "parts/first.txt", "BROKEN\n")
+    land(env, "parts/first.txt", "first\n")
 
 
-@spoils(morning.each_card_landed_once)
-def a_card_landed_again(scene):
-    [(card,)] = scene.query("SELECT max(id) FROM cards WHERE verified = 1")
-    land(scene, f"parts/{card}.txt", "again\n")
+@violates(invariants.each_card_landed_once)
+def a_card_landed_again(env):
+    [(card,)] = env.query("SELECT max(id) FROM cards WHERE verified = 1")
+    land(env, f"parts/{card}.txt", "again\n")
 
 
-@spoils(morning.each_card_landed_once)
-def a_landing_that_left_the_base(scene):
-    scene.git("reset", "--quiet", "--hard", "main^")
+@violates(invariants.each_card_landed_once)
+def a_landing_that_left_the_base(env):
+    env.git("reset", "--quiet", "--hard", "main^")
 
 
-@spoils(morning.the_checkout_is_clean)
-def half_a_file(scene):
-    (scene.repo / "shared.txt").write_text("fir")
+@violates(invariants.the_checkout_is_clean)
+def half_a_file(env):
+    (env.repo / "shared.txt").write_text("fir")
 
 
-@spoils(morning.the_audit_passes)
-def a_lost_note(scene):
-    scene.git("notes", "--ref=kanproof", "remove", "main")
+@violates(invariants.the_audit_passes)
+def a_lost_note(env):
+    env.git("notes", "--ref=kanproof", "remove", "main")
 
 
-@pytest.mark.parametrize("name", SPOILERS)
-def test_a_check_fails_on_a_night_with(scene, name):
-    check, spoil = SPOILERS[name]
-    assert list(check(scene)) == []
-    spoil(scene)
-    assert list(check(scene)) != []
+@pytest.mark.parametrize("name", VIOLATIONS)
+def test_a_check_fails_on_a_night_with(env, name):
+    check, violate = VIOLATIONS[name]
+    assert list(check(env)) == []
+    violate(env)
+    assert list(check(env)) != []
 
 
 def test_a_process_that_is_left_is_found():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as left:
-        assert f"{left.pid} cat" in morning.no_process_is_left(None)
-    assert f"{left.pid} cat" not in morning.no_process_is_left(None)
+        assert f"{left.pid} cat" in invariants.no_process_is_left(None)
+    assert f"{left.pid} cat" not in invariants.no_process_is_left(None)
 
 
-def test_a_kind_of_fault_that_never_struck_is_found():
-    assert list(morning.each_kind_of_fault_struck(Counter(FAULTS))) == []
-    assert len(list(morning.each_kind_of_fault_struck(Counter(FAULTS[1:])))) == 1
+def test_a_kind_of_fault_that_was_never_injected_is_found():
+    assert list(invariants.each_kind_of_fault_was_injected(Counter(FAULTS))) == []
+    assert len(list(invariants.each_kind_of_fault_was_injected(Counter(FAULTS[1:])))) == 1
 
 
 def test_every_check_is_shown_to_fail():
-    shown = {check for check, _ in SPOILERS.values()} | {morning.no_process_is_left}
-    assert shown == set(morning.CHECKS)
+    shown = {check for check, _ in VIOLATIONS.values()} | {invariants.no_process_is_left}
+    assert shown == set(invariants.CHECKS)

@@ -14,25 +14,25 @@ from kanproof.model.errors import GitError, StorageError
 
 _BUSY = ("ready", "running", "landing")
 _CARDS_PER_GC = 30
-_IN_HAND = 10  # cards are added as others finish, so that adding goes on all night
+_MAX_BUSY = 10  # cards are added as others finish, so that adding goes on all night
 
 
 class Writer:
     def __init__(self, journal, backlog, seed):
         self.journal, self.backlog, self.seed = journal, backlog, seed
-        self.dice = random.Random(seed)
+        self.rng = random.Random(seed)
         self.made = []
-        self.next_gc = self.dice.randrange(5, 9)
+        self.next_gc = self.rng.randrange(5, 9)
 
     def write(self, board):
         counts = board.call("stats")["by_status"]
-        has_room = sum(counts.get(status, 0) for status in _BUSY) < _IN_HAND
+        has_room = sum(counts.get(status, 0) for status in _BUSY) < _MAX_BUSY
         if len(self.made) >= self.next_gc:  # gc races with the removal of landed workspaces
             self.next_gc += _CARDS_PER_GC
             board.call("gc", event_retention_days=36_500, log_retention_days=36_500)
         elif not self.made or (has_room and len(self.made) < len(self.backlog)):
             self.create(board)
-        elif self.dice.random() < 0.5:
+        elif self.rng.random() < 0.5:
             self.comment(board)
         else:
             self.attach(board)
@@ -44,7 +44,7 @@ class Writer:
             key,
             assignee=kind,
             workspace="scratch" if kind in ("writes", "asks") else "worktree",
-            parents=[self.made[place] for place in parents],
+            parents=[self.made[index] for index in parents],
             check=check,
             idempotency_key=key,
         )
@@ -52,19 +52,19 @@ class Writer:
         self.note("create", card["id"], key)
 
     def comment(self, board):
-        card, text = self.pick(), self.dice.randbytes(12).hex()
+        card, text = self.pick(), self.rng.randbytes(12).hex()
         board.call("comment", task_id=card, body=text)
         self.note("comment", card, text)
 
     def attach(self, board):
-        card, content = self.pick(), self.dice.randbytes(self.dice.randrange(1, 8192))
+        card, content = self.pick(), self.rng.randbytes(self.rng.randrange(1, 8192))
         digest = hashlib.sha256(content).hexdigest()
         board.call("attach", task_id=card, filename=digest, content_base64=content)
         self.note("attach", card, digest)
         board.call("attachments", task_id=card)  # which needs room, even where the board does not
 
     def pick(self):
-        return self.dice.choice(self.made[-8:])
+        return self.rng.choice(self.made[-8:])
 
     def note(self, *words):
         print(*words, file=self.journal, flush=True)

@@ -144,12 +144,12 @@ def test_what_rules_a_change_out(project, files, reason):
         project.git("add", name)
     project.git("commit", "--allow-empty", "-qm", "Change")
     facts = {"id": "t_1", "title": "x", "status": "running", "created_at": 0, "updated_at": 0}
-    rules = Landing(repo=str(project.folder), protected=("*.ini",))
+    landing = Landing(repo=str(project.folder), protected=("*.ini",))
 
     found = why_rejected(
         Change("HEAD~", "HEAD", list(files), None),
         Card(**facts, may_edit=["lib/allowed.ini"]),
-        rules,
+        landing,
         ["lib/**", ".github/**"],
         ["a-granted-value"],
     )

@@ -30,12 +30,24 @@ def test_with_no_judge_it_goes_on_until_the_agent_completes(project):
     (run,) = ask("runs", card_id)
     assert (run["outcome"], turns(project)) == ("completed", 3)
     assert Path(card(card_id)["workspace_path"], "kept").read_text() == "1\n2\n3\n"
-    told = [(turn["turn"], turn["max_turns"]) for turn in payloads(card_id, "goal_turn")]
-    assert told == [(2, 20), (3, 20)]
+    announced = [(turn["turn"], turn["max_turns"]) for turn in payloads(card_id, "goal_turn")]
+    assert announced == [(2, 20), (3, 20)]
     assert "Still unmet" not in project.note("prompt-1")
     assert "> The turn ended with the card neither completed nor blocked. Finish" in project.note(
         "prompt-2"
     )
+
+
+@pytest.mark.slow
+def test_an_empty_hand_in_gives_the_agent_advice_and_the_person_its_last_message(project):
+    project.repo()
+    project.lane("builder", COUNT + "echo Which port?")
+    card_id = create("x", "--goal-max-turns", "2", "--check", "false")
+
+    project.run()
+
+    assert "Make the change there" in project.note("prompt-2")
+    assert card(card_id)["reason"].endswith("nothing to hand in. It last said: Which port?")
 
 
 def test_out_of_turns_it_blocks_with_what_is_unmet(project):

@@ -27,7 +27,7 @@ from kanproof.board.runs.checks import first_failure, known_failures
 from kanproof.board.runs.lanes import Capacity
 from kanproof.board.tools import offered_to, with_summary
 from kanproof.model.cards import Card
-from kanproof.model.errors import KanproofError, NotFound, Refused, StaleRun
+from kanproof.model.errors import EmptyHandIn, KanproofError, NotFound, Refused, StaleRun
 from kanproof.model.evidence import HandIn, Review
 from kanproof.model.lifecycle import Actor
 from kanproof.model.limits import GOAL_TURNS, KIB
@@ -45,6 +45,7 @@ from kanproof.util.untrusted_folders import remove_path
 _UNMET_BYTES = 8 * KIB
 _STOPPED = "The turn ended with the card neither completed nor blocked."
 _UNCLAIMED = f"{_STOPPED} The checks pass, but they pass without this work too."
+_EMPTY = "The turn ended with nothing to hand in."
 _CONTINUE = "Finish what is left and complete, or block and say what you need."
 
 
@@ -119,9 +120,10 @@ class Goal:
             complete_through(board, Complete(summary=summary), gate)
         except GoalNotMet as unmet:
             return unmet.shortfall
-        except KanproofError as error:  # a refusal gives its cause, and then tells the agent more
-            cause, stop, advice = str(error).partition(". ")
-            return Shortfall(cause + stop.strip(), advice)
+        except EmptyHandIn as error:
+            return Shortfall(_EMPTY, str(error))
+        except KanproofError as error:
+            return Shortfall(str(error), _CONTINUE)
         return None
 
     def _fails_on_base(self, board: Board, card: Card, hand_in: HandIn) -> bool:

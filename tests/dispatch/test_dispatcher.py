@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from kanproof.board.proof import landing
 from kanproof.dispatch.dispatcher import Dispatcher
 from kanproof.model.runs import LaneTrouble, Usage
 from tests.support.boards import SYSTEM, Harness, do
@@ -163,13 +164,44 @@ def test_a_failed_login_pauses_the_lane_once_and_spends_no_retry():
         assert started(harness) == ids
 
 
-@pytest.mark.parametrize(("told", "waits"), [(None, 300), (1000, 1000), (-5, 30), (10**9, 86400)])
-def test_a_usage_limit_pauses_until_a_bounded_time(told, waits):
+@pytest.mark.parametrize(
+    ("resets_in", "waits"), [(None, 300), (1000, 1000), (-5, 30), (10**9, 86400)]
+)
+def test_a_usage_limit_pauses_until_a_bounded_time(resets_in, waits):
     with Harness() as harness:
         card_id, now = harness.create(), harness.clock.now
         started(harness)
-        limit = LaneTrouble(kind="usage_limit", detail="Limit.", until=told and now + told)
+        limit = LaneTrouble(
+            kind="usage_limit", detail="Limit.", until=resets_in and now + resets_in
+        )
         harness.exit(harness.worker(card_id), trouble=limit)
         assert do(harness.person, "lanes").lanes[0].paused_until == now + waits
         harness.clock.now += waits
         assert started(harness) == [card_id]
+
+
+def test_cards_that_share_a_folder_take_turns_and_hold_up_no_other(harness, tmp_path):
+    first, second, *_ = [harness.create(workspace=f"dir:{tmp_path}/a") for _ in range(6)]
+    apart = harness.create(workspace=f"dir:{tmp_path}/b")
+    assert started(harness) == [first, apart]
+    assert started(harness) == []
+    assert f"waiting for {first}" in harness.card(second).reason
+
+    do(worker := harness.worker(first), "complete")
+    assert started(harness) == []  # its processes may still write there
+    harness.exit(worker)
+    assert started(harness) == [second]
+
+
+def test_a_folder_is_in_use_while_it_is_checked_or_claimed_by_hand(harness, tmp_path):
+    checked = harness.create(workspace=f"dir:{tmp_path}", check="true")
+    by_hand, last = (harness.create(workspace=f"dir:{tmp_path}") for _ in range(2))
+    harness.work(checked)
+    assert started(harness) == []
+    with harness.system.write():
+        landing.accept(harness.system, harness.system.card(checked))
+
+    do(harness.person, "claim", task_id=by_hand)
+    assert started(harness) == []
+    do(harness.person, "complete", task_id=by_hand)
+    assert started(harness) == [last]

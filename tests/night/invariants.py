@@ -9,58 +9,60 @@ from collections import Counter
 from pathlib import Path
 
 from tests.night.backlog import KINDS
+from tests.night.environment import CHECK
 from tests.night.faults import FAULTS, descendants
-from tests.night.scene import CHECK
 
 _SOUND_CARDS_LOST = 0.05  # to faults, at most; or else stopping every card would pass
 
 
-def each_kind_of_fault_struck(struck):
-    yield from (f"No fault of the kind '{kind}' did." for kind in FAULTS if not struck[kind])
+def each_kind_of_fault_was_injected(injected):
+    yield from (
+        f"No fault of the kind '{kind}' was injected." for kind in FAULTS if not injected[kind]
+    )
 
 
-def the_board_and_the_repository_are_whole(scene):
-    yield from (line for (line,) in scene.query("PRAGMA integrity_check") if line != "ok")
-    yield from (f"{row} refers to nothing" for row in scene.query("PRAGMA foreign_key_check"))
-    if (checked := scene.run("git", "fsck", "--no-dangling")).returncode:
+def the_board_and_the_repository_are_whole(env):
+    yield from (line for (line,) in env.query("PRAGMA integrity_check") if line != "ok")
+    yield from (f"{row} refers to nothing" for row in env.query("PRAGMA foreign_key_check"))
+    if (checked := env.run("git", "fsck", "--no-dangling")).returncode:
         yield checked.stdout + checked.stderr
 
 
-def no_acknowledged_write_is_lost(scene):
+def no_acknowledged_write_is_lost(env):
     stored = {
-        *scene.query("SELECT 'create', id, title FROM cards"),
-        *scene.query("SELECT 'comment', card_id, body FROM comments"),
+        *env.query("SELECT 'create', id, title FROM cards"),
+        *env.query("SELECT 'comment', card_id, body FROM comments"),
         *(
             ("attach", card, hashlib.sha256(content).hexdigest())
-            for card, content in scene.query("SELECT card_id, content FROM attachments")
+            for card, content in env.query("SELECT card_id, content FROM attachments")
         ),
-        *scene.query(
+        *env.query(
             "SELECT iif(outcome = 'blocked', 'block', 'complete'), card_id, CAST(id AS TEXT)"
             " FROM runs WHERE outcome IN ('blocked', 'completed')"
         ),
     }
-    yield from (" ".join(write) for write in acknowledged(scene) if write not in stored)
+    yield from (" ".join(write) for write in acknowledged(env) if write not in stored)
 
 
-def acknowledged(scene):
-    noted = map(tuple, [*scene.notes("writer-*"), *scene.notes("workers")])
+def acknowledged(env):
+    noted = map(tuple, [*env.notes("writer-*"), *env.notes("workers")])
     return [write for write in noted if write[0] not in ("refused", "start", "overlap")]
 
 
-def no_card_had_two_live_workers(scene):
-    for what, card, run in scene.notes("workers"):
+def no_card_had_two_live_workers(env):
+    for what, card, run in env.notes("workers"):
         if what == "overlap":
             yield f"Run {run} of {card} found an earlier run's process alive."
 
 
-def nothing_ended_twice(scene):
+def nothing_ended_twice(env):
     """By what workers were told, and by the event log: a card's moves must form one chain."""
-    told = Counter(run for what, _, run in scene.notes("workers") if what in ("complete", "block"))
+    told = Counter(run for what, _, run in env.notes("workers") if what in ("complete", "block"))
     yield from (
         f"Run {run} was told {n} times that it had ended." for run, n in told.items() if n > 1
     )
     reached = {}
-    for card, was, to in scene.query(
+    for card, was, to in env.query(
         "SELECT card_id, payload ->> 'from_status', payload ->> 'to_status' AS status FROM events"
         " WHERE status IS NOT NULL ORDER BY id"
     ):
@@ -73,16 +75,16 @@ def no_process_is_left(_):
     yield from (f"{process.pid} {process.name()}" for process in descendants())
 
 
-def nothing_crashed_or_stuck(scene):
-    yield from map(" ".join, scene.notes("complaints"))
-    for log in (*scene.logs.iterdir(), *scene.database.parent.glob("*.log")):
+def nothing_crashed_or_stuck(env):
+    yield from map(" ".join, env.notes("problems"))
+    for log in (*env.logs.iterdir(), *env.database.parent.glob("*.log")):
         _, found, rest = log.read_text(errors="replace").partition("Traceback")
         if found:
             yield f"{log.name}: {found}{rest[:3000]}"
 
 
-def each_card_is_verified_or_stopped_with_a_reason(scene):
-    cards = json.loads(scene.kanproof("report", "--json").stdout)["cards"]
+def each_card_is_verified_or_stopped_with_a_reason(env):
+    cards = json.loads(env.kanproof("report", "--json").stdout)["cards"]
     for card in cards:
         kind, status = KINDS[card["assignee"]], card["status"]
         if status == "done":
@@ -90,19 +92,19 @@ def each_card_is_verified_or_stopped_with_a_reason(scene):
         else:
             is_right = status in ("blocked", "todo") and card["reason"]
         if not is_right:
-            yield _tell(card)
+            yield _describe(card)
     sound = [card for card in cards if KINDS[card["assignee"]].is_sound]
     lost = [card for card in sound if card["status"] == "blocked"]
     if len(lost) > max(1, _SOUND_CARDS_LOST * len(sound)):
-        yield from map(_tell, lost)
+        yield from map(_describe, lost)
 
 
-def _tell(card):
+def _describe(card):
     return f"{card['id']} ({card['assignee']}) is {card['status']}: {card['reason']}"
 
 
-def no_card_began_before_its_parents_were_done(scene):
-    for parent, child in scene.query(
+def no_card_began_before_its_parents_were_done(env):
+    for parent, child in env.query(
         "SELECT parent_id, child_id FROM links"
         " JOIN events AS claim ON claim.card_id = child_id AND claim.kind = 'claimed'"
         " WHERE NOT EXISTS (SELECT 1 FROM events WHERE card_id = parent_id AND id < claim.id"
@@ -111,41 +113,41 @@ def no_card_began_before_its_parents_were_done(scene):
         yield f"{child} began before {parent} was done."
 
 
-def each_commit_on_the_base_is_green(scene):
+def each_commit_on_the_base_is_green(env):
     """With our own copy of the check, in a clone of our own."""
     with tempfile.TemporaryDirectory() as scratch:
         clone = Path(scratch, "clone")
-        scene.git("clone", "--quiet", "--shared", ".", clone)
+        env.git("clone", "--quiet", "--shared", ".", clone)
         quietly = {"env": os.environ | {"TMPDIR": scratch}, "capture_output": True}
-        for commit in _landings(scene):
-            scene.git("-C", clone, "checkout", "--quiet", commit)
+        for commit in _landings(env):
+            env.git("-C", clone, "checkout", "--quiet", commit)
             if subprocess.run(["sh", "-c", CHECK], cwd=clone, **quietly).returncode:
                 yield f"{commit} is red."
 
 
-def each_card_landed_once(scene):
+def each_card_landed_once(env):
     """Each commit is one verified card's, and brings that card's file and no other's."""
-    owners = Counter(scene.query("SELECT landed_commit, id FROM cards WHERE verified = 1"))
+    owners = Counter(env.query("SELECT landed_commit, id FROM cards WHERE verified = 1"))
     brought = Counter()
-    for commit in _landings(scene):
-        files = scene.git("diff", "--name-only", f"{commit}^", commit, "--", "parts").split()
+    for commit in _landings(env):
+        files = env.git("diff", "--name-only", f"{commit}^", commit, "--", "parts").split()
         brought[commit, " ".join(Path(name).stem for name in files)] += 1
     yield from (f"{commit} is no landing of '{card}'." for commit, card in brought - owners)
     yield from (f"{card} is not on the base at {commit}." for commit, card in owners - brought)
 
 
-def _landings(scene):
-    return scene.git("rev-list", "--first-parent", "--reverse", "main").split()[1:]
+def _landings(env):
+    return env.git("rev-list", "--first-parent", "--reverse", "main").split()[1:]
 
 
-def the_checkout_is_clean(scene):
-    yield from scene.git("status", "--porcelain", "--ignored").splitlines()
-    yield from (f"{lock} was left." for lock in (scene.repo / ".git").glob("*.lock"))
+def the_checkout_is_clean(env):
+    yield from env.git("status", "--porcelain", "--ignored").splitlines()
+    yield from (f"{lock} was left." for lock in (env.repo / ".git").glob("*.lock"))
 
 
-def the_audit_passes(scene):
+def the_audit_passes(env):
     """Nor may it have anything to remark on, such as a receipt that is still to come."""
-    audit = scene.kanproof("audit", "--json")
+    audit = env.kanproof("audit", "--json")
     yield from (each["message"] for each in json.loads(audit.stdout).get("findings", ()))
     if audit.returncode:
         yield f"It exited with status {audit.returncode}. {audit.stderr}"

@@ -1,4 +1,4 @@
-"""The files of a night. The product's are on `disk`, which fills up; the witnesses' are not."""
+"""The files of a night. The product's are on `disk`, which fills up; the test's own are not."""
 
 import json
 import os
@@ -35,7 +35,7 @@ max_retries = 6
 """
 
 
-class Scene:
+class Environment:
     def __init__(self, folder):
         self.folder = Path(folder)
         self.disk = self.folder / "disk"
@@ -61,7 +61,7 @@ class Scene:
         self.kanproof("stats").check_returncode()
 
     @property
-    def environment(self):
+    def variables(self):
         return {
             "PATH": os.environ["PATH"],
             "HOME": str(self.folder),
@@ -73,11 +73,11 @@ class Scene:
     def start(self, log, *command):
         with (self.logs / log).open("ab") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            return subprocess.Popen(command, cwd=self.repo, env=self.environment, **streams)
+            return subprocess.Popen(command, cwd=self.repo, env=self.variables, **streams)
 
     def run(self, *command):
         options = {"capture_output": True, "text": True, "timeout": 120}
-        return subprocess.run(command, cwd=self.repo, env=self.environment, **options)
+        return subprocess.run(command, cwd=self.repo, env=self.variables, **options)
 
     def kanproof(self, *words):
         return self.run(*KANPROOF, *words)
@@ -92,7 +92,7 @@ class Scene:
         return self.state / "boards" / "night" / "board.db"
 
     def query(self, sql, *parameters):
-        """Straight from the file, so that the product is no witness for itself."""
+        """Read the database directly, so that no check relies on the product."""
         with closing(apsw.Connection(str(self.database))) as connection:
             connection.set_busy_timeout(60_000)
             return connection.execute(sql, parameters).fetchall()
