@@ -74,13 +74,13 @@ class Lifecycle(RuleBasedStateMachine):
         else:
             self.db.execute("PRAGMA synchronous = OFF")
         # The test is every supervisor, so nobody can wait for one.
-        self.patience = mock.patch("kanproof.board.runs.stopping._PATIENCE_SECONDS", -1)
-        self.patience.start()
+        self.no_wait = mock.patch("kanproof.board.runs.stopping._STOP_TIMEOUT_SECONDS", -1)
+        self.no_wait.start()
         self.ids, self.workers, self.outcomes, self.statuses = [], [], {}, {}
         self.cursor, self.forced = 0, set()
 
     def teardown(self):
-        self.patience.stop()
+        self.no_wait.stop()
         self.harness.__exit__()
         self.home.cleanup()
 

@@ -1,1 +1,1 @@
-"""Making, reading and steering cards."""
+"""The operations that create, read, edit and move cards."""

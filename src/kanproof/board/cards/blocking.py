@@ -1,4 +1,4 @@
-"""Holding a card back, and letting it go on. A block stays until it is lifted."""
+"""Blocking, scheduling and releasing cards. A block stays until it is lifted."""
 
 from kanproof.board import notes, transitions
 from kanproof.board.context import Board
@@ -42,7 +42,7 @@ def block(board: Board, request: Block) -> Blocked:
     for_review = (reason or "").lower().startswith(REVIEW_REQUIRED)
     offer = None
     if for_review and seen.hand_in_id is None:
-        offer, caveat = _work_as_it_stands(board, seen)
+        offer, caveat = _try_hand_in(board, seen)
         reason = f"{reason}{caveat}"
 
     with board.write():
@@ -55,58 +55,6 @@ def block(board: Board, request: Block) -> Blocked:
         run_id = _block(board, card, reason, request.kind, for_review)
     stopping.wait_until_stopped(board, card)
     return Blocked(task_id=card.id, status=card.status, run_id=run_id, block_kind=request.kind)
-
-
-def _block(
-    board: Board, card: Card, reason: str | None, kind: BlockKind | None, for_review: bool
-) -> int | None:
-    ending = transitions.RunOutcome("blocked", summary=reason)
-    if card.hand_in_id is None:
-        starts.open_for_hand_off(board, card, ending)
-    run_id, payload = card.current_run_id, {"reason": reason, "kind": kind}
-    if kind == "dependency" and not for_review and links.has_open_parent(board.db, card.id):
-        transitions.move(board, card, "block", "todo", "dependency_wait", payload, ending=ending)
-        return run_id
-    is_question = kind is None or kind in FOR_A_PERSON
-    is_offer = for_review or card.hand_in_id is not None  # so it can be approved as it is
-    transitions.move(
-        board,
-        card,
-        "block",
-        "blocked",
-        "blocked",
-        payload | {"for_review": for_review},
-        ending=ending,
-        reason=notes.as_reason(reason or f"{board.actor.name} blocked it."),
-        block_kind=kind,
-        needs_person=is_question or is_offer,
-    )
-    return run_id
-
-
-def _work_as_it_stands(board: Board, card: Card) -> tuple[HandIn | None, str]:
-    """Blocking must always work, so work that cannot be handed in is simply not on offer."""
-    from kanproof.board.gates.completion import take_hand_in
-
-    try:
-        return take_hand_in(board, card), ""
-    except EmptyHandIn:
-        caveat = " (It changed no file, so approving it lands nothing and runs no check.)"
-        return HandIn(run_id=card.current_run_id), caveat
-    except (BadHandIn, Refused) as error:
-        return None, f" (There is nothing to approve. {error})"
-
-
-def _decline_review(board: Board, card_id: str, reason: str) -> Blocked:
-    from kanproof.board.runs import exits
-
-    with board.write():
-        card = board.card(card_id)
-        notes.add_comment(board, card, f"BLOCKED: {reason}")
-        run = transitions.end_run(board, card, transitions.RunOutcome("blocked", summary=reason))
-        board.change(card, current_run_id=None)
-        exits.give_up(board, card, notes.as_reason(reason))
-    return Blocked(task_id=card.id, status=card.status, run_id=run.id, block_kind=None)
 
 
 class Unblock(CardRequest, kw_only=True):
@@ -187,3 +135,55 @@ def schedule(board: Board, request: Schedule) -> Scheduled:
         )
     stopping.wait_until_stopped(board, card)
     return Scheduled(task_id=card.id, status=card.status, scheduled_at=at)
+
+
+def _block(
+    board: Board, card: Card, reason: str | None, kind: BlockKind | None, for_review: bool
+) -> int | None:
+    ending = transitions.RunOutcome("blocked", summary=reason)
+    if card.hand_in_id is None:
+        starts.open_for_hand_off(board, card, ending)
+    run_id, payload = card.current_run_id, {"reason": reason, "kind": kind}
+    if kind == "dependency" and not for_review and links.has_open_parent(board.db, card.id):
+        transitions.move(board, card, "block", "todo", "dependency_wait", payload, ending=ending)
+        return run_id
+    is_question = kind is None or kind in FOR_A_PERSON
+    is_offer = for_review or card.hand_in_id is not None  # so it can be approved as it is
+    transitions.move(
+        board,
+        card,
+        "block",
+        "blocked",
+        "blocked",
+        payload | {"for_review": for_review},
+        ending=ending,
+        reason=notes.as_reason(reason or f"{board.actor.name} blocked it."),
+        block_kind=kind,
+        needs_person=is_question or is_offer,
+    )
+    return run_id
+
+
+def _try_hand_in(board: Board, card: Card) -> tuple[HandIn | None, str]:
+    """Hand in the unfinished work, with a caveat. A failure here must not stop the block."""
+    from kanproof.board.gates.completion import take_hand_in
+
+    try:
+        return take_hand_in(board, card), ""
+    except EmptyHandIn:
+        caveat = " (It changed no file, so approving it lands nothing and runs no check.)"
+        return HandIn(run_id=card.current_run_id), caveat
+    except (BadHandIn, Refused) as error:
+        return None, f" (There is nothing to approve. {error})"
+
+
+def _decline_review(board: Board, card_id: str, reason: str) -> Blocked:
+    from kanproof.board.runs import exits
+
+    with board.write():
+        card = board.card(card_id)
+        notes.add_comment(board, card, f"BLOCKED: {reason}")
+        run = transitions.end_run(board, card, transitions.RunOutcome("blocked", summary=reason))
+        board.change(card, current_run_id=None)
+        exits.give_up(board, card, notes.as_reason(reason))
+    return Blocked(task_id=card.id, status=card.status, run_id=run.id, block_kind=None)

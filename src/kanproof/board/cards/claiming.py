@@ -1,4 +1,4 @@
-"""Taking a card by hand, keeping it, and taking it back."""
+"""Claiming a card by hand, sending heartbeats, and reclaiming a card from its worker."""
 
 from typing import Annotated
 
@@ -78,7 +78,7 @@ def reclaim(board: Board, request: Reclaim) -> CardReply:
     """Stop a card's worker and put the card back in line, with no failure counted."""
     with board.write():
         card = board.card(request.task_id)
-        _take_back(board, card, request.reason)
+        _reclaim(board, card, request.reason)
     stopping.wait_until_stopped(board, card)
     return CardReply(task_id=card.id, status=card.status)
 
@@ -93,21 +93,21 @@ def reassign(board: Board, request: Reassign) -> editing.Assigned:
     """Give a card to another lane, first stopping its worker if `reclaim` is set."""
     with board.write():
         card = board.card(request.task_id)
-        if taken := request.reclaim and _is_taken(card):
-            _take_back(board, card, request.reason)
+        if reclaimed := request.reclaim and _is_claimed(card):
+            _reclaim(board, card, request.reason)
         assigned = editing.give_to_lane(board, card, request.assignee)
-    if taken:
+    if reclaimed:
         stopping.wait_until_stopped(board, card)
     return assigned
 
 
-def _is_taken(card: Card) -> bool:
-    """By a worker, or in triage by an orchestrator."""
+def _is_claimed(card: Card) -> bool:
+    """Say whether a worker holds the card, or an orchestrator holds it in triage."""
     return card.status == "running" or (card.status == "triage" and card.current_run_id is not None)
 
 
-def _take_back(board: Board, card: Card, typed_reason: str | None) -> None:
-    if not _is_taken(card):
+def _reclaim(board: Board, card: Card, typed_reason: str | None) -> None:
+    if not _is_claimed(card):
         raise wrong_status("reclaim", card)
     reason = notes.optional_note("The reason", typed_reason)
     ending = transitions.RunOutcome(

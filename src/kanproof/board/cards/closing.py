@@ -1,4 +1,4 @@
-"""Taking a card off the board, and bringing it back."""
+"""Cancelling, archiving, deleting and reopening cards."""
 
 from kanproof.board import bases, notes, transitions
 from kanproof.board.context import Board
@@ -47,15 +47,6 @@ def archive(board: Board, request: CardRequest) -> Closed:
     return _closed(board, card)
 
 
-def _closed(board: Board, card: Card) -> Closed:
-    warnings = []
-    if card.is_code:
-        from kanproof.board.proof import pulls
-
-        warnings = pulls.close_pull_request(board, card)
-    return Closed(task_id=card.id, status=card.status, warnings=warnings)
-
-
 @operation("delete", PERSON)
 def delete(board: Board, request: CardRequest) -> CardReply:
     """Delete an archived card for good, with its runs, logs and attachments."""
@@ -85,10 +76,12 @@ def reopen(board: Board, request: Close) -> CardReply:
     reason = notes.optional_note("The reason", request.reason)
     with board.write():
         card = board.card(request.task_id)
-        twin = card.idempotency_key and cards.by_idempotency_key(board.db, card.idempotency_key)
-        if twin and twin.id != card.id:
+        duplicate = card.idempotency_key and cards.by_idempotency_key(
+            board.db, card.idempotency_key
+        )
+        if duplicate and duplicate.id != card.id:
             raise Refused(
-                f"{twin.id} has since taken this card's idempotency key. Archive it first."
+                f"{duplicate.id} has since taken this card's idempotency key. Archive it first."
             )
         transitions.move(
             board,
@@ -108,3 +101,12 @@ def reopen(board: Board, request: Close) -> CardReply:
             notes.add_comment(board, card, f"REOPEN: {reason}")
         transitions.hold_children(board, card)
     return CardReply(task_id=card.id, status=card.status)
+
+
+def _closed(board: Board, card: Card) -> Closed:
+    warnings = []
+    if card.is_code:
+        from kanproof.board.proof import pulls
+
+        warnings = pulls.close_pull_request(board, card)
+    return Closed(task_id=card.id, status=card.status, warnings=warnings)

@@ -1,6 +1,6 @@
-"""Changing what a card says. Only the fields given are written, so edits never undo each other.
+"""Editing a card's fields, comments and links.
 
-Making one card wait for another.
+Only the fields given are written, so edits never undo each other.
 """
 
 from typing import Any
@@ -58,33 +58,6 @@ def edit(board: Board, request: Edit) -> CardReply:
             summary=notes.preview(hand_off.get("summary")),
         )
     return CardReply(task_id=card.id, status=card.status)
-
-
-def _card_changes(request: Edit) -> dict[str, Any]:
-    check_text("The body", request.body, limits.BODY_BYTES)
-    check_text("The check", request.check, limits.COMMAND_BYTES)
-    check_text("The base", request.base, limits.NAME_BYTES)
-    changes: dict[str, Any] = _given(
-        body=request.body,
-        priority=request.priority,
-        budget_usd=request.budget_usd,
-        result=notes.optional_note("The result", request.result),
-    )
-    if request.title is not None:
-        changes["title"] = require_text("The title", request.title, limits.TITLE_BYTES)
-    if request.check is not None:
-        changes["check_command"] = request.check.strip() or None
-    return changes
-
-
-def _hand_off_changes(request: Edit) -> dict[str, Any]:
-    notes.check_metadata(request.metadata)
-    summary = notes.optional_note("The summary", request.summary)
-    return _given(summary=summary, metadata=request.metadata)
-
-
-def _given(**fields: Any) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 class Assign(CardRequest, kw_only=True):
@@ -152,14 +125,6 @@ def comment(board: Board, request: AddComment) -> Commented:
     return Commented(task_id=card.id, comment_id=added.id)
 
 
-def _trimmed(text: str, most: int | None) -> str:
-    """A reader is told that it was cut, where there is room to say so."""
-    if most is None or len(text) <= most:
-        return text
-    mark = f"\n\n[trimmed to {most} chars by --max-len]"
-    return text[: most - len(mark)].rstrip() + mark if most > len(mark) else text[:most]
-
-
 class Link(Request, kw_only=True):
     parent_id: str
     child_id: str
@@ -205,3 +170,38 @@ def unlink(board: Board, request: Link) -> Linked:
         board.emit("unlinked", child, parent=parent.id, child=child.id)
         transitions.follow_parents(board, child)
     return Linked(parent_id=parent.id, child_id=child.id)
+
+
+def _card_changes(request: Edit) -> dict[str, Any]:
+    check_text("The body", request.body, limits.BODY_BYTES)
+    check_text("The check", request.check, limits.COMMAND_BYTES)
+    check_text("The base", request.base, limits.NAME_BYTES)
+    changes: dict[str, Any] = _given(
+        body=request.body,
+        priority=request.priority,
+        budget_usd=request.budget_usd,
+        result=notes.optional_note("The result", request.result),
+    )
+    if request.title is not None:
+        changes["title"] = require_text("The title", request.title, limits.TITLE_BYTES)
+    if request.check is not None:
+        changes["check_command"] = request.check.strip() or None
+    return changes
+
+
+def _hand_off_changes(request: Edit) -> dict[str, Any]:
+    notes.check_metadata(request.metadata)
+    summary = notes.optional_note("The summary", request.summary)
+    return _given(summary=summary, metadata=request.metadata)
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _trimmed(text: str, max_len: int | None) -> str:
+    """Cut the text to `max_len` characters, with a note of the cut if there is room for one."""
+    if max_len is None or len(text) <= max_len:
+        return text
+    mark = f"\n\n[trimmed to {max_len} chars by --max-len]"
+    return text[: max_len - len(mark)].rstrip() + mark if max_len > len(mark) else text[:max_len]

@@ -1,4 +1,4 @@
-"""A card's logs: what its workers and their helpers printed, and the checks that failed."""
+"""A card's logs: the output of its workers, Codex, judges, failed checks and deploys."""
 
 from collections.abc import Iterator
 
@@ -38,13 +38,13 @@ def log(board: Board, request: LogQuery) -> Log:
 
 
 def read(board: Board, card_id: str, name: str, tail: int | None = None) -> bytes:
-    """From the file where this machine has it."""
+    """Read a log from this machine's file, or else from the board's copy."""
     here = read_log(board.paths.logs(card_id) / name, tail)
     return here or cluster.read_log(board.db, card_id, name, tail)
 
 
 def _logs(board: Board, card: Card) -> Iterator[tuple[str, str]]:
-    """The heading and name of each, whether this machine has the file or only the board does."""
+    """List the heading and name of each log, whether it is on this machine or only on the board."""
     here = (path.name for path in board.paths.logs(card.id).glob("*.log"))
     names = sorted({*here, *cluster.log_names(board.db, card.id)}, key=lambda n: (len(n), n))
     failed: dict[int | None, list[CheckResult]] = {}
@@ -56,7 +56,7 @@ def _logs(board: Board, card: Card) -> Iterator[tuple[str, str]]:
             failed.setdefault(run_id, []).append(fact)
     for run in runs.of_card(board.db, card.id):
         yield f"run {run.id} ({run.lane})", board.paths.run_log(card.id, run.id).name
-        yield from _of_helpers(names, run.id)
+        yield from _codex_and_judge_logs(names, run.id)
         for result in failed.get(run.id, ()):
             heading = f"check {result.check.name} on the work of run {run.id}: {result.result}"
             yield heading, result.log
@@ -65,7 +65,7 @@ def _logs(board: Board, card: Card) -> Iterator[tuple[str, str]]:
             yield f"deploy {name.removeprefix(DEPLOY_PREFIX).removesuffix('.log')}", name
 
 
-def _of_helpers(names: list[str], run_id: int) -> Iterator[tuple[str, str]]:
+def _codex_and_judge_logs(names: list[str], run_id: int) -> Iterator[tuple[str, str]]:
     prefix = f"run-{run_id}-codex-"
     for name in names:
         if name.startswith(prefix):

@@ -1,4 +1,4 @@
-"""Operations that only read."""
+"""Reading cards, runs, events and totals."""
 
 from collections import Counter
 from typing import Any, Literal
@@ -45,8 +45,8 @@ def show(board: Board, request: RunFilter) -> Shown:
     """A card with its thread, events, runs and the evidence on its hand-in."""
     with board.read():
         card = board.card(request.task_id)
-        attempts = runs.of_card(board.db, card.id)
-        summaries = [run.summary for run in attempts if run.summary and run.purpose == "work"]
+        card_runs = runs.of_card(board.db, card.id)
+        summaries = [run.summary for run in card_runs if run.summary and run.purpose == "work"]
         # Evidence may quote a hidden check, so no agent reads it.
         is_person = board.actor.role == "person"
         facts = evidence.of_latest_hand_in(board.db, card.id) if is_person else []
@@ -57,7 +57,7 @@ def show(board: Board, request: RunFilter) -> Shown:
             children=links.child_ids(board.db, card.id),
             comments=cards.comments_of(board.db, card.id),
             events=[views.of_event(event) for event in events.of_card(board.db, card.id)],
-            runs=_filtered(attempts, request),
+            runs=_filtered(card_runs, request),
             evidence=msgspec.to_builtins(facts),
         )
 
@@ -66,14 +66,6 @@ def show(board: Board, request: RunFilter) -> Shown:
 def runs_of(board: Board, request: RunFilter) -> list[views.RunView]:
     """A card's attempts, oldest first."""
     return _filtered(runs.of_card(board.db, board.card(request.task_id).id), request)
-
-
-def _filtered(attempts: list[Run], wanted: RunFilter) -> list[views.RunView]:
-    if (wanted.state_type is None) != (wanted.state_name is None):
-        raise InvalidInput("Give both --state-type and --state-name, or neither.")
-    found = map(views.of_run, attempts)
-    field = wanted.state_type
-    return [run for run in found if field is None or getattr(run, field) == wanted.state_name]
 
 
 class Search(Request, kw_only=True):
@@ -134,21 +126,10 @@ def events_after(board: Board, request: EventQuery) -> EventPage:
             views.of_event(event)
             for event in page
             if (not request.kinds or event.kind in request.kinds)
-            and _concerns(board, event.card_id, request)
+            and _matches(board, event.card_id, request)
         ]
     cursor = page[-1].id if page else request.after
     return EventPage(events=wanted, cursor=cursor, more=len(page) == _EVENT_PAGE)
-
-
-def _concerns(board: Board, card_id: str | None, query: EventQuery) -> bool:
-    if query.assignee is None and query.tenant is None:
-        return True
-    card = cards.get(board.db, card_id) if card_id else None
-    return (
-        card is not None
-        and lane_name(query.assignee) in (None, card.assignee)
-        and query.tenant in (None, card.tenant)
-    )
 
 
 class Stats(Struct, kw_only=True):
@@ -175,4 +156,23 @@ def stats(board: Board, request: Request) -> Stats:
         by_assignee=by_assignee,
         oldest_ready_age_seconds=None if oldest is None else now - oldest,
         now=now,
+    )
+
+
+def _filtered(card_runs: list[Run], wanted: RunFilter) -> list[views.RunView]:
+    if (wanted.state_type is None) != (wanted.state_name is None):
+        raise InvalidInput("Give both --state-type and --state-name, or neither.")
+    found = map(views.of_run, card_runs)
+    field = wanted.state_type
+    return [run for run in found if field is None or getattr(run, field) == wanted.state_name]
+
+
+def _matches(board: Board, card_id: str | None, query: EventQuery) -> bool:
+    if query.assignee is None and query.tenant is None:
+        return True
+    card = cards.get(board.db, card_id) if card_id else None
+    return (
+        card is not None
+        and lane_name(query.assignee) in (None, card.assignee)
+        and query.tenant in (None, card.tenant)
     )

@@ -1,7 +1,4 @@
-"""Completing a card: check what is claimed, pin the work, and send it on through the gates.
-
-A completion may ask for a review. That adds a gate, and never changes one that is there.
-"""
+"""Completing a card: check what is claimed, pin the work, and send it on through the gates."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +9,7 @@ from kanproof.board import attachments, notes, orchestration, transitions
 from kanproof.board.card_options import lane_name, unknown_lane
 from kanproof.board.context import Board
 from kanproof.board.gates import artifacts
-from kanproof.board.gates import review as gates_review
+from kanproof.board.gates.review import advance
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import starts, stopping, turns
 from kanproof.model.cards import Artifact, Card
@@ -21,14 +18,14 @@ from kanproof.model.evidence import HandIn, Review
 from kanproof.model.lifecycle import DOERS, check_move
 from kanproof.store import cards, evidence, links
 
-_NEXT = {
+_MESSAGES = {
     "done": "It is done.",
     "landing": "It is handed in, and lands if its checks pass.",
     "qc_review": "It is handed in, and awaits QC review.",
     "blocked": "It is handed in, and awaits a person's approval.",
 }
 
-# Judges a hand-in, given its summary. It refuses by raising, and gives any review that approved.
+# Judges a hand-in, given its summary. It raises to refuse, and returns any approving review.
 Gate = Callable[[Card, HandIn, str], Review | None]
 
 
@@ -95,7 +92,7 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
         if orchestration.is_planning(board):
             orchestration.pass_on_checks(board, card)
             orchestration.pass_on_dependents(board, card)
-        gates_review.advance(
+        advance(
             board,
             card,
             "complete",
@@ -121,7 +118,7 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
         task_id=card.id,
         status=card.status,
         run_id=run_id,
-        message=_NEXT[card.status],
+        message=_MESSAGES[card.status],
         commit=hand_in.commit,
         verified_artifacts=checked.verified,
         advisory_artifacts=checked.advisory,
@@ -141,6 +138,18 @@ def take_hand_in(board: Board, card: Card, *, for_review: bool = False) -> HandI
     from kanproof.board.runs import workspaces
 
     return workspaces.pin(board, card)
+
+
+def add_review_gate(board: Board, card: Card, typed_lane: str | None) -> None:
+    """Require a review of the card. An agent may add this gate, but not change one that is there.
+
+    Call it in the completion's transaction, so that a refusal takes the gate back too.
+    """
+    reviewer = lane_name(typed_lane) or card.reviewer
+    if reviewer and reviewer != card.reviewer:
+        _check_reviewer(board, card, reviewer)
+    board.change(card, require_qc=True, reviewer=reviewer)
+    board.emit("review_requested", card, reviewer=reviewer)
 
 
 def _record_approval(board: Board, card: Card, review: Review) -> None:
@@ -166,16 +175,7 @@ def _flag_unknown_ids(board: Board, card: Card, prose: str) -> list[str]:
     return [f"The summary names cards that do not exist: {', '.join(unknown)}."]
 
 
-def add_review_gate(board: Board, card: Card, typed_lane: str | None) -> None:
-    """Call it in the completion's transaction, so that a refusal takes the gate back too."""
-    reviewer = lane_name(typed_lane) or card.reviewer
-    if reviewer and reviewer != card.reviewer:
-        _vet(board, card, reviewer)
-    board.change(card, require_qc=True, reviewer=reviewer)
-    board.emit("review_requested", card, reviewer=reviewer)
-
-
-def _vet(board: Board, card: Card, name: str) -> None:
+def _check_reviewer(board: Board, card: Card, name: str) -> None:
     lane = board.config.lanes.get(name)
     if lane is None:
         raise InvalidInput(f"{unknown_lane(board.config, name)} With no reviewer, a person judges.")

@@ -1,7 +1,4 @@
-"""What a hand-in changes, for whoever must judge it.
-
-A hand-in's diff, file by file, with those that deserve a close look first.
-"""
+"""A hand-in's diff, whole or by file, for whoever must judge it."""
 
 import re
 from pathlib import Path
@@ -20,6 +17,8 @@ from kanproof.model.evidence import Finding, HandIn, Held, format_findings
 from kanproof.model.lifecycle import ANYONE, PERSON
 from kanproof.model.limits import MIB
 from kanproof.store import evidence
+
+_STRICTEST_FIRST = get_args(PathClass)
 
 
 class DiffRequest(CardRequest, kw_only=True):
@@ -59,9 +58,6 @@ def between(repo: Path, base_commit: str, commit: str, card: Card, *, patch: boo
     return reply
 
 
-_STRICTEST_FIRST = get_args(PathClass)
-
-
 class Patch(Struct, kw_only=True):
     path: str
     renamed_from: str | None = None
@@ -85,21 +81,21 @@ def patches(board: Board, request: CardRequest) -> Patches:
     """The changes in a card's latest hand-in, by file, with protected files and tests marked."""
     card = board.card(request.task_id)
     whole = diff(board, DiffRequest(task_id=card.id))
-    paths, findings = _recorded(board, card)
+    paths, findings = _paths_and_findings(board, card)
     files = parse_patches(whole.diff)
     shown = {name for patch in files for name in (patch.path, patch.renamed_from)}
     files += [Patch(path=path) for path in paths if path not in shown]
-    _mark(board, card, files, findings)
+    _classify(board, card, files, findings)
     files.sort(key=lambda patch: (not patch.findings, _STRICTEST_FIRST.index(patch.kind)))
     return Patches(task_id=card.id, commit=whole.commit, base_commit=whole.base_commit, files=files)
 
 
 def parse_patches(diff: str) -> list[Patch]:
-    """A file's own lines all have a prefix, so none can pass for the start of another file."""
-    return [_patch(text) for text in re.split(r"(?m)^diff --git ", diff)[1:]]
+    """Split a diff by file. Content lines have a prefix, so none can pass for a file's header."""
+    return [_parse_patch(text) for text in re.split(r"(?m)^diff --git ", diff)[1:]]
 
 
-def _patch(text: str) -> Patch:
+def _parse_patch(text: str) -> Patch:
     head, at, rest = text.removesuffix("\n").partition("\n@@")
     both_names, *header = head.split("\n")
     hunks = at[1:] + rest
@@ -126,7 +122,7 @@ def _unquote(name: str) -> str:
     return octets.decode(errors="backslashreplace")
 
 
-def _recorded(board: Board, card: Card) -> tuple[tuple[str, ...], list[Finding]]:
+def _paths_and_findings(board: Board, card: Card) -> tuple[tuple[str, ...], list[Finding]]:
     paths: tuple[str, ...] = ()
     findings: list[Finding] = []
     for fact in evidence.of_card(board.db, card.id):
@@ -137,9 +133,11 @@ def _recorded(board: Board, card: Card) -> tuple[tuple[str, ...], list[Finding]]
     return paths, findings
 
 
-def _mark(board: Board, card: Card, files: list[Patch], findings: list[Finding]) -> None:
-    rules = board.landing_for(card)
-    classifier = Classifier(protected=rules.protected, tests=rules.tests) if rules else Classifier()
+def _classify(board: Board, card: Card, files: list[Patch], findings: list[Finding]) -> None:
+    landing = board.landing_for(card)
+    classifier = (
+        Classifier(protected=landing.protected, tests=landing.tests) if landing else Classifier()
+    )
     by_path: dict[str | None, list[Finding]] = {}
     for finding in dict.fromkeys(findings):
         by_path.setdefault(finding.path or finding.subject, []).append(finding)

@@ -1,6 +1,6 @@
-"""Judgements on a hand-in. They can hold it or pass it on; none of them touches `verified`.
+"""The gates between a hand-in and done, in order: review, a person's approval, landing.
 
-The gates between a hand-in and done, in order: review, a person's approval, landing.
+A review or an approval holds a hand-in or passes it on. Neither changes `verified`.
 """
 
 from typing import Any
@@ -40,7 +40,7 @@ def advance(
 
 
 def next_gate(board: Board, card: Card) -> tuple[Status, str | None]:
-    """The status, and why a person is needed if one is."""
+    """Return the card's next status, and why it needs a person if it does."""
     hand_in, *facts = evidence.of_hand_in(board.db, card)
     assert isinstance(hand_in, HandIn)
     if card.require_qc and not any(isinstance(f, Review) and f.approved for f in facts):
@@ -52,14 +52,6 @@ def next_gate(board: Board, card: Card) -> tuple[Status, str | None]:
             return "blocked", "it has no check, so nothing can verify it; it would land unverified."
     has_work_to_check = hand_in.commit if card.is_code else card.check_command or card.hidden_check
     return ("landing" if has_work_to_check else "done"), None
-
-
-def _has_checks(board: Board, card: Card) -> bool:
-    landing = board.landing_for(card)
-    # Rules that are in another config are for that config's queue to look at.
-    if landing is None or landing.remote:  # a forge's CI is a check too
-        return True
-    return bool(landing.checks or card.check_command or card.hidden_check)
 
 
 class Verdict(CardRequest, kw_only=True):
@@ -85,7 +77,7 @@ def review(board: Board, request: Verdict) -> Reviewed:
     feedback = check_verdict(board, request)
     with board.write():
         card = _reviewable(board, request.task_id)
-        _hand_in_meant(board, card, request.commit)
+        _expected_hand_in(board, card, request.commit)
         approved = passes(card, request)
         if request.approve and not approved and feedback is None:
             feedback = f"It scored {request.score:g}, under the threshold of {card.qc_threshold:g}."
@@ -94,7 +86,7 @@ def review(board: Board, request: Verdict) -> Reviewed:
         )
         evidence.append(board.db, card.id, fact, board.now())
         board.change(card, qc_score=fact.score, last_qc_feedback=feedback, consecutive_failures=0)
-        _act_on(board, card, fact)
+        _apply_review(board, card, fact)
     stopping.wait_until_stopped(board, card)
     return Reviewed(
         task_id=card.id,
@@ -118,39 +110,6 @@ def passes(card: Card, verdict: Verdict) -> bool:
     return verdict.approve and (verdict.score is None or verdict.score >= card.qc_threshold)
 
 
-def _reviewable(board: Board, reference: str | None) -> Card:
-    if board.actor.role == "reviewer":
-        card = board.own_card(reference, "review")
-    else:
-        card = board.card(reference)
-    own = runs.get(board.db, board.actor.run_id) if board.actor.run_id else None
-    if own and own.card_id == card.id and own.purpose == "work":
-        raise Forbidden("A run never reviews its own work.")
-    check_move("review", card, board.actor)
-    return card
-
-
-def _act_on(board: Board, card: Card, fact: Review) -> None:
-    payload = {"score": fact.score, "threshold": card.qc_threshold, "feedback": fact.feedback}
-    by_its_lane = card.current_run_id == board.actor.run_id
-    ending = transitions.RunOutcome("reviewed", summary=fact.feedback) if by_its_lane else None
-    if fact.approved:
-        advance(board, card, "review", "qc_approved", payload, ending=ending)
-        return
-    rejections = card.rework_count + 1
-    board.change(card, rework_count=rejections)
-    payload["rework_count"] = rejections
-    if rejections % QC_REJECTIONS:
-        to = transitions.queue_status(board, card)
-        transitions.move(board, card, "review", to, "qc_rejected", payload, ending=ending)
-        return
-    why = f"QC rejected it {rejections} times. {one_line(fact.feedback or '', 400)}".strip()
-    transitions.move(
-        board, card, "review", "blocked", "qc_rejected", payload, ending=ending, reason=why
-    )
-    board.emit("gave_up", card, error=why)
-
-
 class Approve(CardRequest, kw_only=True):
     commit: str | None = None  # refuse unless this is the hand-in on hold
 
@@ -172,15 +131,56 @@ def approve(board: Board, request: Approve) -> Approved:
             )
         if card.started_at is None and links.has_open_parent(board.db, card.id):
             raise Refused(f"Cannot approve {card.id} before its parents are done.")
-        hand_in = _hand_in_meant(board, card, request.commit)
+        hand_in = _expected_hand_in(board, card, request.commit)
         fact = Approval(by=board.actor.name, commit=hand_in.commit, reason=card.reason)
         evidence.append(board.db, card.id, fact, board.now())
         advance(board, card, "approve", "approved", {"commit": hand_in.commit})
     return Approved(task_id=card.id, status=card.status, commit=hand_in.commit)
 
 
-def _hand_in_meant(board: Board, card: Card, commit: str | None) -> HandIn:
-    """The card's hand-in, unless the caller was looking at another."""
+def _has_checks(board: Board, card: Card) -> bool:
+    landing = board.landing_for(card)
+    # Rules that are in another config are for that config's queue to look at.
+    if landing is None or landing.remote:  # a forge's CI is a check too
+        return True
+    return bool(landing.checks or card.check_command or card.hidden_check)
+
+
+def _reviewable(board: Board, reference: str | None) -> Card:
+    if board.actor.role == "reviewer":
+        card = board.own_card(reference, "review")
+    else:
+        card = board.card(reference)
+    own = runs.get(board.db, board.actor.run_id) if board.actor.run_id else None
+    if own and own.card_id == card.id and own.purpose == "work":
+        raise Forbidden("A run never reviews its own work.")
+    check_move("review", card, board.actor)
+    return card
+
+
+def _apply_review(board: Board, card: Card, fact: Review) -> None:
+    payload = {"score": fact.score, "threshold": card.qc_threshold, "feedback": fact.feedback}
+    by_its_lane = card.current_run_id == board.actor.run_id
+    ending = transitions.RunOutcome("reviewed", summary=fact.feedback) if by_its_lane else None
+    if fact.approved:
+        advance(board, card, "review", "qc_approved", payload, ending=ending)
+        return
+    rejections = card.rework_count + 1
+    board.change(card, rework_count=rejections)
+    payload["rework_count"] = rejections
+    if rejections % QC_REJECTIONS:
+        to = transitions.queue_status(board, card)
+        transitions.move(board, card, "review", to, "qc_rejected", payload, ending=ending)
+        return
+    why = f"QC rejected it {rejections} times. {one_line(fact.feedback or '', 400)}".strip()
+    transitions.move(
+        board, card, "review", "blocked", "qc_rejected", payload, ending=ending, reason=why
+    )
+    board.emit("gave_up", card, error=why)
+
+
+def _expected_hand_in(board: Board, card: Card, commit: str | None) -> HandIn:
+    """Return the card's hand-in, and refuse if the caller named another commit."""
     hand_in = evidence.of_hand_in(board.db, card)[0]
     assert isinstance(hand_in, HandIn)
     if commit and not (hand_in.commit or "").startswith(commit.lower()):

@@ -1,1 +1,1 @@
-"""What landing, deploys and receipts record, and the verdict drawn from it."""
+"""What the board records of preflights, landings, pull requests and deploys."""

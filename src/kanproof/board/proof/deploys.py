@@ -1,4 +1,4 @@
-"""What the deployer reads and writes. The intent is stored before the command starts."""
+"""The state of deploys. A start is stored before the command runs, so a crash leaves a trace."""
 
 from collections.abc import Iterable, Iterator
 
@@ -32,7 +32,7 @@ def is_awaited(board: Board, card: Card) -> bool:
 
 
 def awaiting(board: Board) -> dict[str, list[Card]]:
-    """This config's cards that await a deploy, by base."""
+    """Group this config's cards that await a deploy by their base."""
     landing, found = board.config.landing, dict[str, list[Card]]()
     if landing and landing.deploy:
         with board.read():
@@ -48,16 +48,16 @@ def standing(board: Board, base: str) -> Deploys:
 
 def begin(board: Board, base: str, cards: Iterable[Card], commit: str) -> None:
     with board.write():
-        _remember(board, base, unended=standing(board, base).unended + 1, stopped_at=None)
+        _update_state(board, base, unended=standing(board, base).unended + 1, stopped_at=None)
         for card in _still_awaiting(board, cards):
             record_verdict(board, card)  # which drops the reason that an earlier failure left
             board.emit("deploy_started", card, commit=commit)
 
 
 def succeed(board: Board, base: str, cards: Iterable[Card], deployed: Deployed) -> None:
-    """Each card gets `deployed` for its own commit, which git has shown the deploy to contain."""
+    """Record `deployed` for each card. Git has shown the deploy to contain their commits."""
     with board.write():
-        _remember(board, base, unended=0, accepted=deployed.commit)
+        _update_state(board, base, unended=0, accepted=deployed.commit)
         for card in _still_awaiting(board, cards):
             fact = replace(deployed, landed=str(card.landed_commit))
             evidence.append(board.db, card.id, fact, board.now())
@@ -67,7 +67,7 @@ def succeed(board: Board, base: str, cards: Iterable[Card], deployed: Deployed) 
 
 def stop(board: Board, base: str, cards: Iterable[Card], at: tuple[str, str], why: str) -> None:
     with board.write():
-        _remember(board, base, unended=0, stopped_at=at)
+        _update_state(board, base, unended=0, stopped_at=at)
         explain(board, cards, why)
 
 
@@ -83,12 +83,12 @@ def ask_again(board: Board) -> None:
     """Let a deploy that was stopped have one more try."""
     for base in awaiting(board):
         with board.write():
-            _remember(board, base, unended=0, stopped_at=None)
+            _update_state(board, base, unended=0, stopped_at=None)
 
 
 def accept(board: Board, base: str, commit: str) -> None:
     with board.write():
-        _remember(board, base, accepted=commit, stopped_at=None)
+        _update_state(board, base, accepted=commit, stopped_at=None)
         board.emit("deploy_edits_accepted", None, base=base, commit=commit)
 
 
@@ -99,7 +99,7 @@ def _still_awaiting(board: Board, cards: Iterable[Card]) -> Iterator[Card]:
             yield card
 
 
-def _remember(board: Board, base: str, **changes: object) -> None:
+def _update_state(board: Board, base: str, **changes: object) -> None:
     _memo(board, base).put(board.db, replace(standing(board, base), **changes))
 
 

@@ -1,6 +1,6 @@
-"""What the landing queue writes. Call these in `board.write()`, on a card that is still landing.
+"""What the landing queue records on a card, and the notes that the report draws from it.
 
-What the report says of how a card's work was judged.
+Write inside `board.write()`, on a card that is still landing.
 """
 
 from collections.abc import Iterable, Iterator
@@ -26,38 +26,12 @@ from kanproof.model.limits import SEND_BACKS
 from kanproof.model.text import count_of, one_line
 from kanproof.store import cards, events, evidence, memos
 
-_NAMED = 5
+_MAX_NAMES = 5
 _SUITES = memos.Memo("suites", tuple[Suite, ...])
 
 
-def _notes_on_judgement(judged: Judged) -> list[str]:
-    return [f"{remark[0].upper()}{remark[1:]}." for remark in _remarks(judged)]
-
-
-def _remarks(judged: Judged) -> Iterator[str]:
-    if judged.own_check_on_base == "red":
-        yield "its check went from red to green"
-    elif judged.own_check_on_base == "green":
-        yield "it broke nothing: its check passed before the change too"
-    yield from (f"it met a flaky check: {one_line(what)}" for what in judged.flaky)
-    listed = {
-        "it passed after an earlier try had failed": judged.failed_before,
-        "a person accepted": tuple(finding.subject for finding in judged.findings),
-        "it edited with leave": judged.edited_with_leave,
-        "known failures remain": judged.known_failures,
-        "only the exit status was seen": judged.exit_status_only,
-        "it touched CI files": judged.ci_files,
-    }
-    for what, names in listed.items():
-        if names:
-            more = f" and {count_of(len(names) - _NAMED, 'other')}" if names[_NAMED:] else ""
-            yield f"{what}: {one_line(', '.join(names[:_NAMED]))}{more}"
-    if judged.hidden_files_tracked:
-        yield "its hidden check uses files that are in git, where the worker could read them"
-
-
 def still_landing(board: Board, card: Card) -> Card | None:
-    """The card as it is now, unless it has been moved, handed in again or given another base."""
+    """Read the card again. None if it has moved, been handed in again or changed its base."""
     now = cards.get(board.db, card.id)
     is_same = now and (now.hand_in_id, now.base) == (card.hand_in_id, card.base)
     return now if now and is_same and now.status == "landing" else None
@@ -105,7 +79,7 @@ def clear(board: Board, card: Card, commit: str) -> None:
 
 
 def begin_move(board: Board, card: Card, commit: str) -> None:
-    """Record the intent. From here until it is settled, nobody else may move the card."""
+    """Record the intent. From here until the move ends, nobody else may move the card."""
     clear(board, card, commit)
     board.change(card, moving_base_to=commit)
 
@@ -115,7 +89,7 @@ def abandon_move(board: Board, card: Card) -> None:
 
 
 def land(board: Board, card: Card, commit: str) -> None:
-    """Git has shown `commit` to be on the card's base."""
+    """Mark the card done, now that git has shown `commit` to be on its base."""
     assert card.base is not None
     _append(board, card, Landed(commit=commit, base=card.base))
     pass_on_judgement(board, card)
@@ -127,14 +101,14 @@ def land(board: Board, card: Card, commit: str) -> None:
 
 
 def pass_on_judgement(board: Board, card: Card) -> None:
-    """The tests that judged a card which has landed judge the next one too."""
+    """Keep the tests that judged a landed card, to judge the next one too."""
     if judged := last_judgement(evidence.of_hand_in(board.db, card)):
         _SUITES.of(card.repo, card.base).put(board.db, judged.suites)
         preflights.narrow_known(board, card.repo, judged.known_failures)
 
 
 def accept(board: Board, card: Card) -> None:
-    """A card with no code to land has passed its check."""
+    """Mark done a card that has passed its check and has no code to land."""
     transitions.move(board, card, "land", "done", "accepted")
     record_verdict(board, card)
 
@@ -148,8 +122,8 @@ def send_back(board: Board, card: Card, why: SentBack) -> None:
         transitions.move(board, card, "send back", to, "sent_back", payload, send_backs=count)
         return
     board.change(card, send_backs=count)
-    way_on = f"`kanproof unblock {card.id}` gives it another try"
-    block(board, card, f"{why.reason} Its work has failed to land {count} times; {way_on}.")
+    hint = f"`kanproof unblock {card.id}` gives it another try"
+    block(board, card, f"{why.reason} Its work has failed to land {count} times; {hint}.")
 
 
 def block(board: Board, card: Card, reason: str) -> None:
@@ -182,20 +156,44 @@ def retry_cut_short(board: Board, card: Card, reason: str, waits_for: WaitReason
 
 
 def earlier_suites(board: Board, card: Card) -> tuple[Suite, ...]:
-    """Replaced tests that still judge whatever lands on this card's base."""
+    """Return the replaced tests that still judge whatever lands on this card's base."""
     return _SUITES.of(card.repo, card.base).get(board.db) or ()
 
 
 def report_notes(board: Board, card: Card) -> list[str]:
-    """What the report says of how a landed card was judged. It costs one query."""
+    """Describe for the report how a landed card was judged. It costs one query."""
     judged = card.landed_commit and last_judgement(evidence.of_hand_in(board.db, card))
-    return _notes_on_judgement(judged) if judged else []
+    return [f"{note[0].upper()}{note[1:]}." for note in _notes(judged)] if judged else []
 
 
 def held_detail(board: Board, card: Card) -> str | None:
-    """For a person only: all that was found against a held hand-in, old and new side by side."""
+    """Return all that was found against a held hand-in. Show it only to a person."""
     facts = evidence.of_hand_in(board.db, card) if card.awaits_approval else []
     return (facts[-1].detail or None) if facts and isinstance(facts[-1], Held) else None
+
+
+def _notes(judged: Judged) -> Iterator[str]:
+    if judged.own_check_on_base == "red":
+        yield "its check went from red to green"
+    elif judged.own_check_on_base == "green":
+        yield "it broke nothing: its check passed before the change too"
+    yield from (f"it met a flaky check: {one_line(what)}" for what in judged.flaky)
+    listed = {
+        "it passed after an earlier try had failed": judged.failed_before,
+        "a person accepted": tuple(finding.subject for finding in judged.findings),
+        "it edited with leave": judged.edited_with_leave,
+        "known failures remain": judged.known_failures,
+        "only the exit status was seen": judged.exit_status_only,
+        "it touched CI files": judged.ci_files,
+    }
+    for what, names in listed.items():
+        if names:
+            more = (
+                f" and {count_of(len(names) - _MAX_NAMES, 'other')}" if names[_MAX_NAMES:] else ""
+            )
+            yield f"{what}: {one_line(', '.join(names[:_MAX_NAMES]))}{more}"
+    if judged.hidden_files_tracked:
+        yield "its hidden check uses files that are in git, where the worker could read them"
 
 
 def _append(board: Board, card: Card, fact: Evidence) -> None:

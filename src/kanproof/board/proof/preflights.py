@@ -1,6 +1,6 @@
-"""What the board remembers of the preflight: the try of set-up and the checks on the base.
+"""What checks need from the board: the last preflight, and the files to hide.
 
-What every sandbox must hide, so that no worker reads a card's hidden check.
+A preflight runs set-up and the checks on the base, before any agent starts on code.
 """
 
 from collections.abc import Collection
@@ -42,18 +42,18 @@ def remember_preflight(board: Board, outcome: Preflight) -> None:
 
 
 def last_preflight(board: Board) -> Preflight | None:
-    """The latest outcome, if it still speaks for this config."""
+    """Return the latest outcome, if it still applies to this config."""
     landing = board.config.landing
     last = landing and _LAST.of(landing.repo).get(board.db)
     if not landing or not last or last.sandbox != board.config.sandbox:
         return None
     if last.failure:  # any setting may be the fix
         return last if last.landing == landing else None
-    return last if _essentials(last.landing) == _essentials(landing) else None
+    return last if _relevant_settings(last.landing) == _relevant_settings(landing) else None
 
 
 def commit_tried(board: Board, repo: str) -> str | None:
-    """Under whichever config."""
+    """Return the commit of the repository's last preflight, under any config."""
     last = _LAST.of(repo).get(board.db)
     return last.commit if last else None
 
@@ -68,7 +68,7 @@ def needs_preflight(landing: Landing | None) -> bool:
 
 
 def preflight_problem(board: Board) -> str | None:
-    """Why no agent may start on code yet, if so. It costs one query."""
+    """Say why no agent may start on code yet, if so. It costs one query."""
     if not needs_preflight(board.config.landing):
         return None
     last = last_preflight(board)
@@ -76,7 +76,7 @@ def preflight_problem(board: Board) -> str | None:
 
 
 def why_untried(board: Board) -> str | None:
-    """What code waits for while no outcome speaks for this config."""
+    """Say what code cards wait for while this config has had no preflight."""
     if not needs_preflight(board.config.landing):
         return None
     assert board.config.landing is not None
@@ -85,7 +85,7 @@ def why_untried(board: Board) -> str | None:
 
 
 def narrow_known(board: Board, repo: str | None, still_failing: Collection[str]) -> None:
-    """After a landing. Known failures only ever get fewer."""
+    """After a landing, drop the known failures that now pass. None is ever added."""
     last = last_preflight(board)
     if last and last.known and last.landing.repo == repo:
         still = set(still_failing)
@@ -95,15 +95,15 @@ def narrow_known(board: Board, repo: str | None, still_failing: Collection[str])
         _LAST.of(last.landing.repo).put(board.db, replace(last, known=known))
 
 
-def _essentials(landing: Landing) -> tuple[object, ...]:
-    return landing.repo, landing.base, landing.setup, landing.checks, landing.canary
-
-
 def hidden_paths(board: Board) -> list[Path]:
-    """The files of open cards' hidden checks that nothing else keeps out of a worker's sight."""
+    """List the files of open cards' hidden checks, which every sandbox must hide from workers."""
     if not (commands := cards.hidden_checks(board.db)):
         return []
     from kanproof.checks.hidden import hidden_files  # not at the top: short commands import us
 
     repo = Path(board.config.landing.repo) if board.config.landing else None
     return sorted({path for command in commands for path in hidden_files(command, repo).outside})
+
+
+def _relevant_settings(landing: Landing) -> tuple[object, ...]:
+    return landing.repo, landing.base, landing.setup, landing.checks, landing.canary

@@ -19,12 +19,12 @@ F = TypeVar("F")
 
 
 def branch_of(card: Card) -> str:
-    """An agent may not choose it: on a forge, a branch's name can start a release."""
+    """Name the card's branch. No agent chooses it: a branch's name can start a release."""
     return (card.created_by_run is None and card.branch_name) or card.default_branch
 
 
 def binding(history: Sequence[Evidence]) -> Proposed | None:
-    """The card's pull request, which it keeps from one hand-in to the next."""
+    """Find the card's pull request, which it keeps from one hand-in to the next."""
     last = next((f for f in reversed(history) if isinstance(f, Proposed | Unbound | Merged)), None)
     return last if isinstance(last, Proposed) else None
 
@@ -40,12 +40,14 @@ def goes_by_pull(board: Board, card: Card) -> bool:
 
 def is_anything_expected(board: Board) -> bool:
     """Whether one of this config's cards waits for what the forge will do by itself."""
-    rules = board.config.landing
-    if rules is None or rules.remote is None:
+    landing = board.config.landing
+    if landing is None or landing.remote is None:
         return False
-    waiting = [card for card in cards.search(board.db, status="landing") if card.repo == rules.repo]
-    if rules.environment:
-        waiting += receipts.landed_unverified(board.db, rules.repo)
+    waiting = [
+        card for card in cards.search(board.db, status="landing") if card.repo == landing.repo
+    ]
+    if landing.environment:
+        waiting += receipts.landed_unverified(board.db, landing.repo)
     return any(card.awaits_forge for card in waiting)
 
 
@@ -61,7 +63,7 @@ def propose(board: Board, card: Card, proposed: Proposed, *, is_new: bool) -> No
 
 
 def expect(board: Board, card: Card, reason: str) -> None:
-    """The card waits, and no person need do anything."""
+    """Record that the card waits for the forge, and needs no person."""
     if card.reason != reason or not card.awaits_forge:
         board.change(card, reason=reason, waits_for="forge")
         board.emit("forge_waits", card, reason=reason)
@@ -81,7 +83,7 @@ def see_deploy(board: Board, card: Card, deployed: ForgeDeployed) -> None:
 
 
 def close_pull_request(board: Board, card: Card) -> list[str]:
-    """Gives warnings: the card stays given up whatever happens. Call it outside a transaction."""
+    """Close the card's pull request. A failure is a warning. Call it outside a transaction."""
     bound = binding(evidence.of_card(board.db, card.id))
     if bound is None or card.completed_at:
         return []

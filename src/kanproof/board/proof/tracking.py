@@ -22,33 +22,20 @@ from kanproof.model.lifecycle import DISPATCHER
 from kanproof.store import bases, cards, evidence, links
 from kanproof.store.bases import SeenRepo
 
-Sighting = tuple[Card, Reverted | Located]
+_Change = tuple[Card, Reverted | Located]
 
 
 def follow(board: Board) -> None:
-    """Record what has become of landed work since the last look. Call it outside a transaction."""
+    """Record what has become of landed work since the last scan. Call it outside a transaction."""
     seen = bases.get_seen(board.db)
     if seen is None or any(_has_moved(board, repo, was) for repo, was in seen.items()):
         # The board must stay readable on a full disk. Nothing is stored, so it is tried again.
         with suppress(StorageError):
-            _look_again(board.acting_as(DISPATCHER))
-
-
-def _record(board: Board, card: Card, fact: Reverted | Located) -> None:
-    """Store where a landed card's work is, and hold or release its children to match."""
-    was_reverted = evidence.reverted(board.db, card) is not None
-    evidence.append(board.db, card.id, fact, board.now())
-    if isinstance(fact, Reverted):
-        board.emit("reverted", card, branch=fact.branch, by=fact.by, reason=spell_reverted(fact))
-    else:
-        board.emit("located", card, branch=fact.branch, commit=fact.commit)
-    if was_reverted or isinstance(fact, Reverted):
-        record_verdict(board, card)
-        transitions.follow_parents(board, card)
+            _rescan(board.acting_as(DISPATCHER))
 
 
 def note_landing(board: Board, card: Card, onto: str | None) -> None:
-    """A landing on the tip that was last seen changes no other card, so it needs no new look."""
+    """A landing on the tip that was last seen changes no other card, so it needs no new scan."""
     if (seen := bases.get_seen(board.db)) is None:
         return
     was = seen.get(str(card.repo), SeenRepo())
@@ -71,7 +58,7 @@ def hold_back(board: Board, card: Card) -> bool:
 
 
 def moved_to(board: Board, card: Card) -> Located | None:
-    """Where the card's work is, if that is another commit or branch than it landed on."""
+    """Return where the card's work is, if not at the commit and branch where it landed."""
     latest = evidence.whereabouts(board.db, card)
     return latest if isinstance(latest, Located) and latest != _as_landed(card) else None
 
@@ -82,7 +69,7 @@ def remarks(board: Board, card: Card) -> list[str]:
 
 
 def last_seen_as(board: Board, landed: Iterable[Card]) -> dict[str, str]:
-    """By landed commit, the one that took its place in a rewrite."""
+    """Map each landed commit to the one that replaced it in a rewrite."""
     found = {}
     for card in landed:
         if evidence.whereabouts(board.db, card):
@@ -92,14 +79,31 @@ def last_seen_as(board: Board, landed: Iterable[Card]) -> dict[str, str]:
     return found
 
 
+def _record(board: Board, card: Card, fact: Reverted | Located) -> None:
+    """Store where a landed card's work is, and hold or release its children to match."""
+    was_reverted = evidence.reverted(board.db, card) is not None
+    evidence.append(board.db, card.id, fact, board.now())
+    if isinstance(fact, Reverted):
+        board.emit("reverted", card, branch=fact.branch, by=fact.by, reason=spell_reverted(fact))
+    else:
+        board.emit("located", card, branch=fact.branch, commit=fact.commit)
+    if was_reverted or isinstance(fact, Reverted):
+        record_verdict(board, card)
+        transitions.follow_parents(board, card)
+
+
 def _as_landed(card: Card) -> Located:
     return Located(branch=str(card.base), commit=str(card.landed_commit))
 
 
 def _configured(board: Board, repo: str, was: SeenRepo) -> SeenRepo:
     """Under another project's config, a repository keeps the settings it was last seen with."""
-    rules = board.config.landing
-    return SeenRepo(rules.base, rules.remote, was.tips) if rules and rules.repo == repo else was
+    landing = board.config.landing
+    return (
+        SeenRepo(landing.base, landing.remote, was.tips)
+        if landing and landing.repo == repo
+        else was
+    )
 
 
 def _has_moved(board: Board, repo: str, was: SeenRepo) -> bool:
@@ -114,63 +118,65 @@ def _has_moved(board: Board, repo: str, was: SeenRepo) -> bool:
     return bool(moved and moved.difference(bases.moves_under_way(board.db)))
 
 
-def _look_again(board: Board) -> None:
+def _rescan(board: Board) -> None:
     # The cards are read before git is, so that none has landed on a later tip than we see.
     groups: dict[str, dict[str, list[Card]]] = defaultdict(lambda: defaultdict(list))
     with board.read():
         seen = bases.get_seen(board.db)
         for card in bases.landed_cards(board.db):
             groups[str(card.repo)][str(card.base)].append(card)
-    now, sightings = {}, list[Sighting]()
+    now, changes = {}, list[_Change]()
     for repo, by_base in groups.items():
         now[repo] = was = (seen or {}).get(repo, SeenRepo())
         if _has_moved(board, repo, was):
             with suppress(GitError, OSError):  # a repository that cannot be read proves nothing
-                now[repo], found = _look(board, Path(repo), _configured(board, repo, was), by_base)
-                sightings += found
+                now[repo], found = _scan_repo(
+                    board, Path(repo), _configured(board, repo, was), by_base
+                )
+                changes += found
     if now == (seen or {}):
         return
     with board.write():
-        if bases.get_seen(board.db) != seen:  # another look or a landing came first
+        if bases.get_seen(board.db) != seen:  # another scan or a landing came first
             return
         bases.put_seen(board.db, now)
-        for looked_for, fact in sightings:
-            fresh = cards.get(board.db, looked_for.id)
-            if fresh and fresh.hand_in_id == looked_for.hand_in_id and not forgery(board, fresh):
+        for scanned, fact in changes:
+            fresh = cards.get(board.db, scanned.id)
+            if fresh and fresh.hand_in_id == scanned.hand_in_id and not forgery(board, fresh):
                 _record(board, fresh, fact)
 
 
-def _look(
+def _scan_repo(
     board: Board, repo: Path, was: SeenRepo, by_base: dict[str, list[Card]]
-) -> tuple[SeenRepo, list[Sighting]]:
+) -> tuple[SeenRepo, list[_Change]]:
     from kanproof.git import mirrors, tracing  # not at the top: short commands import us
     from kanproof.git.command import Git
 
     refs = [refs_of(base, was.remote)[0] for base in (*by_base, was.base) if base]
-    tips, sightings = {ref: read_ref(repo, ref) for ref in refs}, list[Sighting]()
+    tips, changes = {ref: read_ref(repo, ref) for ref in refs}, list[_Change]()
     for base, landed in by_base.items() if is_repo(repo) else ():
         landings = {card.id: _landings(board, card) for card in landed}
         commits, rewritten = set[str]().union(*landings.values()), last_seen_as(board, landed)
-        tip, fates = tracing.search(
+        tip, results = tracing.search(
             repo, base, commits, rewritten, remote=was.remote, current_base=was.base
         )
         if tip is None:
             continue
         tips[tip.ref] = tip.commit
         for card in landed:
-            fate = fates[last := str(card.landed_commit)]
-            missing = [each for each in landings[card.id] if not fates[each].is_in]
+            result = results[last := str(card.landed_commit)]
+            missing = [each for each in landings[card.id] if not results[each].is_in]
             # The last landing replaced those that were gone by then, and built on the others.
-            if fate.is_in and missing and mirrors.present(Git(repo), [last]):
+            if result.is_in and missing and mirrors.present(Git(repo), [last]):
                 then = tracing.trace(Git(repo), last, missing)
-                fate = next((fates[each] for each in missing if then[each].is_in), fate)
-            fact = fate.as_fact(tip.branch)
+                result = next((results[each] for each in missing if then[each].is_in), result)
+            fact = result.as_fact(tip.branch)
             if fact != (evidence.whereabouts(board.db, card) or _as_landed(card)):
-                sightings.append((card, fact))
-    return replace(was, tips=tips), sightings
+                changes.append((card, fact))
+    return replace(was, tips=tips), changes
 
 
 def _landings(board: Board, card: Card) -> list[str]:
-    """A card that was reopened has several."""
+    """List the commits that the card landed as. One that was reopened has several."""
     facts = bases.landings_of(board.db, card.id)
     return [*(each.commit for each in facts if each.base == card.base), str(card.landed_commit)]

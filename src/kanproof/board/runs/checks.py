@@ -1,4 +1,4 @@
-"""A board's checks: the context in which they run, and trying them before a hand-in."""
+"""Setting up the context in which checks run, and running them before a hand-in."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -28,7 +28,7 @@ Known = Mapping[str, Collection[str]]  # tests that may fail, by the check's com
 
 
 def known_failures(board: Board, card: Card) -> Known:
-    """The tests that fail on the base too. The card's own check is excused none."""
+    """List the tests that fail on the base too. None is excused in the card's own check."""
     last = last_preflight(board)
     if last is None or last.landing.repo != card.repo:
         return {}
@@ -39,7 +39,7 @@ def known_failures(board: Board, card: Card) -> Known:
 def context_for(
     board: Board, landing: Landing | None, cancelled: Callable[[], bool], **fields: Any
 ) -> CheckContext:
-    """Work that is not code may have no [landing]."""
+    """Build the context for running checks. Work that is not code may have no [landing]."""
     return CheckContext(
         landing=landing or Landing(repo=""),
         config=board.config,
@@ -51,7 +51,7 @@ def context_for(
 
 
 def context_for_run(board: Board, card: Card, cancelled: Callable[[], bool]) -> CheckContext:
-    """For a card whose worker runs here, which may be on a mirror of its repository."""
+    """Build the context for a card whose worker runs here, perhaps on a mirror."""
     landing = board.config.landing
     if card.is_code:
         repo = str(board.repos.path(str(card.repo)))
@@ -67,7 +67,7 @@ def first_failure(
     cancelled: Callable[[], bool],
     known: Known | None = None,
 ) -> str | None:
-    """Run them on a fresh checkout of `commit`, or with none in the card's own workspace.
+    """Run `commands` on a checkout of `commit`, or with none in the card's own workspace.
 
     This informs an agent, and is never evidence. It is slow, so call it outside a transaction.
     """

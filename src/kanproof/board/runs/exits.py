@@ -18,7 +18,7 @@ _FIRST_GIT_PAUSE, _LONGEST_GIT_PAUSE = 2, 3600  # seconds
 
 
 def begin(board: Board, run_id: int) -> Run | None:
-    """A supervisor takes its run over, unless it came so late that the run was given up."""
+    """Let a supervisor take its run over, unless it came so late that the run was given up."""
     with board.write():
         run = runs.get(board.db, run_id)
         if not run.is_open or run.began_at is not None:
@@ -36,14 +36,14 @@ def spawned(board: Board, run: Run, pid: int, **facts: Any) -> None:
 
 
 def abandon_launch(board: Board, run_id: int, why: str = "", *, is_free: bool = False) -> bool:
-    """No worker was started, so no failure is counted. Nor is a free one against `max_runs`."""
+    """Close a run that never started, as no failure. If `is_free`, `max_runs` is not spent."""
     with board.write():
         run = runs.get(board.db, run_id)
         if run.began_at is not None or not run.live:
             return False
         if run.is_open:
             card = board.card(run.card_id)
-            _let_off(board, card, f"Its supervisor never started. {why}")
+            _reclaim(board, card, f"Its supervisor never started. {why}")
             board.change(card, runs_spent=max(card.runs_spent - is_free, 0))
         runs.update(board.db, run, live=False)
     return True
@@ -56,23 +56,23 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
         card = board.card(run.card_id)
         if not run.live and not run.is_open:
             if ended.usage and run.usage is None:  # given up for lost, but what it spent counts
-                _account(board, card, run, ended)
+                _record_exit(board, card, run, ended)
             return
-        _account(board, card, run, ended)
-        trouble = None if ended.machine_lost else _trouble(ended)
+        _record_exit(board, card, run, ended)
+        trouble = None if ended.machine_lost else _lane_trouble(ended)
         if trouble and run.lane and (run.is_open or trouble.kind != "no_board"):
             lanes.pause_for(board, run.lane, run, trouble)
         elif not run.is_open:
             _forgive_lane(board, run)
         if run.is_open and trouble:
-            _excuse(board, card, run, trouble)
+            _requeue_for_lane(board, card, run, trouble)
         elif run.is_open and ended.out_of_budget:
             ending = transitions.RunOutcome("out_of_budget", error=_OUT_OF_BUDGET)
             put_back(board, card, "requeued", _facts(run) | {"error": _OUT_OF_BUDGET}, ending)
         elif run.is_open and ended.machine_lost:
-            _let_off(board, card, f"The run was lost with its machine. {ended.detail}")
+            _reclaim(board, card, f"The run was lost with its machine. {ended.detail}")
         elif run.is_open and ended.git_failed and card.status == "running":
-            _put_off(board, card, run, one_line(str(ended.detail)))
+            _retry_after_git_failure(board, card, run, one_line(str(ended.detail)))
         elif run.is_open:
             _fail(board, card, run, ended)
         if run.supervised:
@@ -106,7 +106,34 @@ def leave_review_to_person(board: Board, card: Card, why: str) -> None:
     board.emit("review_abandoned", card, reason=reason)
 
 
-def _account(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
+def put_back(
+    board: Board,
+    card: Card,
+    event: EventKind,
+    facts: dict[str, Any],
+    ending: transitions.RunOutcome,
+) -> None:
+    if card.status == "running":
+        to = transitions.queue_status(board, card)
+        transitions.move(board, card, "requeue", to, event, facts, ending=ending)
+    else:
+        board.emit(event, card, run=transitions.end_run(board, card, ending), **facts)
+        board.change(card, current_run_id=None)
+
+
+def describe(who: str, ended: WorkerExit, cap: int | None = None) -> str:
+    """Say how a worker, a judge or Codex ended."""
+    how = {
+        "signaled": f"was killed by signal {ended.code}",
+        "timed_out": f"was stopped at its runtime cap of {format_duration(cap or 0)}",
+        "stopped": "was stopped",
+        "spawn_failed": "could not be started",
+    }.get(ended.kind, f"exited with status {ended.code}")
+    detail = ended.detail or (ended.last_error and f"Its last error: {ended.last_error}")
+    return f"{who} {how}. {detail or ''}".strip()
+
+
+def _record_exit(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
     cost = ended.usage.cost_usd if ended.usage else None
     runs.update(
         board.db,
@@ -122,7 +149,7 @@ def _account(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
         board.change(card, cost_usd=round((card.cost_usd or 0) + cost, 6))
 
 
-def _trouble(ended: WorkerExit) -> LaneTrouble | None:
+def _lane_trouble(ended: WorkerExit) -> LaneTrouble | None:
     if ended.trouble is None and ended.kind == "rate_limited":
         return LaneTrouble(kind="usage_limit", detail="Its worker exited with status 75.")
     return ended.trouble
@@ -135,12 +162,12 @@ def _forgive_lane(board: Board, run: Run) -> None:
         runs.delete_pause(board.db, pause.lane)
 
 
-def _let_off(board: Board, card: Card, why: str) -> None:
+def _reclaim(board: Board, card: Card, why: str) -> None:
     ending = transitions.RunOutcome("reclaimed", error=why.strip())
     put_back(board, card, "reclaimed", {"manual": False, "reason": ending.error}, ending)
 
 
-def _put_off(board: Board, card: Card, run: Run, why: str) -> None:
+def _retry_after_git_failure(board: Board, card: Card, run: Run, why: str) -> None:
     """Try again after a pause that doubles. If no worker started, `max_runs` is not spent."""
     earlier = (event.payload or {} for event in events.of_kind(board.db, card.id, "scheduled"))
     count = sum(bool(facts.get("git_failed")) for facts in earlier)
@@ -160,14 +187,14 @@ def _put_off(board: Board, card: Card, run: Run, why: str) -> None:
     )
 
 
-def _excuse(board: Board, card: Card, run: Run, trouble: LaneTrouble) -> None:
+def _requeue_for_lane(board: Board, card: Card, run: Run, trouble: LaneTrouble) -> None:
     outcome: Outcome = "rate_limited" if trouble.kind == "usage_limit" else "lane_paused"
     event: EventKind = "rate_limited" if trouble.kind == "usage_limit" else "requeued"
     put_back(board, card, event, _facts(run), transitions.RunOutcome(outcome, error=trouble.detail))
 
 
 def _fail(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
-    outcome, event, error = _diagnose(run, ended)
+    outcome, event, error = _classify_failure(run, ended)
     failures = card.consecutive_failures + 1
     facts = _facts(run) | {"error": error, "failures": failures}
     if outcome == "timed_out":
@@ -184,45 +211,18 @@ def _fail(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
         give_up(board, card, why, run, trigger_outcome=outcome, **facts)
 
 
-def put_back(
-    board: Board,
-    card: Card,
-    event: EventKind,
-    facts: dict[str, Any],
-    ending: transitions.RunOutcome,
-) -> None:
-    if card.status == "running":
-        to = transitions.queue_status(board, card)
-        transitions.move(board, card, "requeue", to, event, facts, ending=ending)
-    else:
-        board.emit(event, card, run=transitions.end_run(board, card, ending), **facts)
-        board.change(card, current_run_id=None)
-
-
-def _diagnose(run: Run, ended: WorkerExit) -> tuple[Outcome, EventKind, str]:
-    """The run's outcome, the event's kind, and a sentence."""
-    told = describe("The worker", ended, run.max_runtime_seconds)
+def _classify_failure(run: Run, ended: WorkerExit) -> tuple[Outcome, EventKind, str]:
+    """Return the run's outcome, the event's kind, and a sentence for a person."""
+    sentence = describe("The worker", ended, run.max_runtime_seconds)
     match ended.kind:
         case "clean_exit":
             silent = "The worker exited without completing or blocking its card."
             return "crashed", "protocol_violation", ended.detail or silent
         case "nonzero_exit" | "signaled":
-            return "crashed", "crashed", told
+            return "crashed", "crashed", sentence
         case "timed_out" | "spawn_failed":
-            return ended.kind, ended.kind, told
+            return ended.kind, ended.kind, sentence
     return "stale", "stale", f"The run was lost. {ended.detail or ''}".strip()
-
-
-def describe(who: str, ended: WorkerExit, cap: int | None = None) -> str:
-    """How a worker, a judge or Codex ended, for a person."""
-    how = {
-        "signaled": f"was killed by signal {ended.code}",
-        "timed_out": f"was stopped at its runtime cap of {format_duration(cap or 0)}",
-        "stopped": "was stopped",
-        "spawn_failed": "could not be started",
-    }.get(ended.kind, f"exited with status {ended.code}")
-    detail = ended.detail or (ended.last_error and f"Its last error: {ended.last_error}")
-    return f"{who} {how}. {detail or ''}".strip()
 
 
 def _facts(run: Run) -> dict[str, Any]:

@@ -1,14 +1,10 @@
-"""Runs whose holder has gone.
+"""Keeping track of live runs: leases, lost runs, ended runs and cards due to wake.
 
 On its own machine, a supervisor's proof of life is the lock that it holds. So a jump of the clock
-cannot take a run from a live supervisor, and no stored pid is ever trusted or signalled. To other
-machines its proof is its lease, and its worker is ended before that lapses.
+cannot take a run from a live supervisor, and no stored pid is ever trusted or signalled.
 
-The lease, by which other machines know that a run's supervisor lives.
-
-It is written and judged under the write lock, and by the database's clock alone.
-
-What the dispatcher writes besides claims: waking cards, and noting the runs it has told of.
+To other machines its proof is its lease, and its worker is ended before that lapses. A lease is
+written and judged under the write lock, and by the database's clock alone.
 """
 
 from pathlib import Path
@@ -28,7 +24,7 @@ def lease_has_expired(board: Board, run: Run) -> bool:
 
 
 def renew_lease(board: Board, run_id: int) -> bool:
-    """Where other machines may have acted on it, a lease that has lapsed stays lapsed."""
+    """Extend the lease. On a shared board a lapsed one stays lapsed: others may have acted."""
     with board.db.transaction():  # not `write`: a renewal is no reason to wake anyone
         run = runs.get(board.db, run_id)
         if board.paths.is_shared and (lease_has_expired(board, run) or not run.live):
@@ -42,7 +38,7 @@ def lock_path(run: Run) -> Path:
 
 
 def marker(run: Run) -> str:
-    """Carried by all of a run's processes, so that they can be found with its supervisor dead."""
+    """Return the tag on all of a run's processes, which finds them if its supervisor dies."""
     return run.trace_parent
 
 
@@ -54,10 +50,10 @@ def close_lost_runs(board: Board) -> None:
     for run in runs.live(board.db):
         close_if_lost(board, run)
     for run in runs.claimed_by_hand(board.db):
-        if _lapsed(board, run):
+        if _expired_claim(board, run):
             with board.write():
                 # A heartbeat may have come in since.
-                if ended := _lapsed(board, runs.get(board.db, run.id)):
+                if ended := _expired_claim(board, runs.get(board.db, run.id)):
                     exits.record(board, run.id, ended)
 
 
@@ -67,9 +63,9 @@ def close_if_lost(board: Board, run: Run) -> bool:
     if here and locks.is_held(lock_path(run)):
         return False
     if run.began_at is None:
-        return _settle_launch(board, run, here)
+        return _close_if_never_started(board, run, here)
     if not here:
-        return _settle_lease(board, run)
+        return _close_if_lease_expired(board, run)
     from kanproof.process.process_tree import kill_orphans
 
     kill_orphans(marker(run))
@@ -81,38 +77,6 @@ def close_if_lost(board: Board, run: Run) -> bool:
     exits.record(board, run.id, WorkerExit(kind="unknown", detail=detail, machine_lost=excused))
     remove_path(Path(str(run.directory)))
     return True
-
-
-def _settle_launch(board: Board, run: Run, here: bool) -> bool:
-    """Nothing runs yet, and a supervisor that comes too late starts nothing."""
-    patience = run.lease_seconds if here else max(run.lease_seconds, starts.DISTANT_LAUNCH_SECONDS)
-    # `abs`, so that a clock set back does not keep the card waiting until it catches up.
-    if run.is_open and abs(board.now() - run.started_at) <= patience:
-        return False
-    return exits.abandon_launch(board, run.id, is_free=starts.is_placed(run))
-
-
-def _settle_lease(board: Board, run: Run) -> bool:
-    if not lease_has_expired(board, run):
-        return False
-    with board.write():
-        run = runs.get(board.db, run.id)  # it may have been renewed since it was read
-        if lapsed := lease_has_expired(board, run):
-            detail = f"{run.host} was silent for {format_duration(run.lease_seconds)}."
-            exits.record(
-                board, run.id, WorkerExit(kind="unknown", detail=detail, machine_lost=True)
-            )
-    return lapsed
-
-
-def _lapsed(board: Board, run: Run) -> WorkerExit | None:
-    now, cap = board.now(), run.max_runtime_seconds
-    if cap is not None and now > run.started_at + cap:
-        return WorkerExit(kind="timed_out")
-    if lease_has_expired(board, run):
-        silence = format_duration(run.lease_seconds)
-        return WorkerExit(kind="unknown", detail=f"Its claim lapsed after {silence} of silence.")
-    return None
 
 
 def wake_scheduled(board: Board) -> int:
@@ -127,7 +91,7 @@ def wake_scheduled(board: Board) -> int:
 
 
 def take_ended_runs(board: Board) -> list[Run]:
-    """The runs that have ended since any dispatcher last asked."""
+    """Return the runs that have ended since any dispatcher last asked."""
     if not runs.unreported(board.db):
         return []
     with board.db.transaction():  # not `write`: this is no news to anyone else
@@ -139,3 +103,35 @@ def take_ended_runs(board: Board) -> list[Run]:
 
 def caused_give_up(board: Board, run: Run) -> bool:
     return any(event.run_id == run.id for event in events.of_kind(board.db, run.card_id, "gave_up"))
+
+
+def _close_if_never_started(board: Board, run: Run, here: bool) -> bool:
+    """Give up an overdue launch. A supervisor that comes after that starts nothing."""
+    timeout = run.lease_seconds if here else max(run.lease_seconds, starts.DISTANT_LAUNCH_SECONDS)
+    # `abs`, so that a clock set back does not keep the card waiting until it catches up.
+    if run.is_open and abs(board.now() - run.started_at) <= timeout:
+        return False
+    return exits.abandon_launch(board, run.id, is_free=starts.is_placed(run))
+
+
+def _close_if_lease_expired(board: Board, run: Run) -> bool:
+    if not lease_has_expired(board, run):
+        return False
+    with board.write():
+        run = runs.get(board.db, run.id)  # it may have been renewed since it was read
+        if lapsed := lease_has_expired(board, run):
+            detail = f"{run.host} was silent for {format_duration(run.lease_seconds)}."
+            exits.record(
+                board, run.id, WorkerExit(kind="unknown", detail=detail, machine_lost=True)
+            )
+    return lapsed
+
+
+def _expired_claim(board: Board, run: Run) -> WorkerExit | None:
+    now, cap = board.now(), run.max_runtime_seconds
+    if cap is not None and now > run.started_at + cap:
+        return WorkerExit(kind="timed_out")
+    if lease_has_expired(board, run):
+        silence = format_duration(run.lease_seconds)
+        return WorkerExit(kind="unknown", detail=f"Its claim lapsed after {silence} of silence.")
+    return None

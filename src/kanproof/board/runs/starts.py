@@ -21,18 +21,18 @@ LAUNCH_SECONDS, DISTANT_LAUNCH_SECONDS, PLACED_SECONDS = 10, 60, 300
 
 
 def machine(board: Board) -> str | None:
-    """This machine, where there can be others."""
+    """Return this machine's id, or None if the board is not shared."""
     return machine_id(board.paths.home) if board.paths.is_shared else None
 
 
 def location_fields(board: Board, run: Run) -> dict[str, Any]:
-    """The fields of a run that this machine holds."""
+    """Return the fields that say a run is on this machine."""
     directory = str(board.paths.run(run.id))
     return {"host": platform.node(), "machine": machine(board), "directory": directory}
 
 
 def note_placed(board: Board, run_id: int) -> None:
-    """Ray has accepted the run, and may take its time to start it."""
+    """Give a run that Ray has accepted longer to start."""
     with board.db.transaction():
         if (run := runs.get(board.db, run_id)).began_at is None:
             expires = run.started_at + PLACED_SECONDS
@@ -40,12 +40,12 @@ def note_placed(board: Board, run_id: int) -> None:
 
 
 def is_placed(run: Run) -> bool:
-    """Whether it waits for Ray to start it."""
+    """Say whether the run waits for Ray to start it."""
     return run.began_at is None and run.lease_seconds == PLACED_SECONDS
 
 
 def claim_by_hand(board: Board, card: Card, ttl: int) -> Run:
-    """A run with no supervisor: its holder keeps it by heartbeats."""
+    """Open a run with no supervisor. Its holder keeps it alive by heartbeats."""
     _check_claimable(board, card)
     lane = board.config.lanes.get(card.assignee or "")
     run = _open(
@@ -79,7 +79,7 @@ def open_side_run(
     purpose: Purpose,
     failure_limit: int = DEFAULT_FAILURE_LIMIT,
 ) -> Run:
-    """A run that judges a card, which stays where it is meanwhile."""
+    """Open a run that judges or plans a card, and leave the card's status as it is."""
     run = _open_supervised(board, card, lane, purpose, failure_limit)
     board.change(card, current_run_id=run.id, runs_spent=card.runs_spent + 1)
     board.emit(STARTS[purpose], card, run=run, run_id=run.id)
@@ -87,14 +87,14 @@ def open_side_run(
 
 
 def open_for_hand_off(board: Board, card: Card, ending: transitions.RunOutcome) -> None:
-    """A hand-off lives on a run, so one written for an unclaimed card gets a run of no length."""
+    """Give an unclaimed card a run of no length, since a hand-off is stored on a run."""
     if card.current_run_id is None and (ending.summary or ending.metadata):
         run = _open(board, card, lane=card.assignee, lease_seconds=0, reported=True)
         board.change(card, current_run_id=run.id)
 
 
 def why_no_more_runs(board: Board, card: Card) -> str | None:
-    """Why a card may have no more runs. This ends every loop that the other limits do not."""
+    """Say why a card may have no more runs. This ends every loop that other limits do not."""
     if card.runs_spent >= board.config.max_runs:
         return f"It has had {card.runs_spent} runs, which is the cap (max_runs)."
     if card.budget_usd is not None and (card.cost_usd or 0) >= card.budget_usd:

@@ -6,11 +6,11 @@ from kanproof.model.lifecycle import Actor
 from kanproof.store import runs
 from kanproof.util.backoff import tries
 
-_PATIENCE_SECONDS = 15
+_STOP_TIMEOUT_SECONDS = 15
 
 
 def wait_until_stopped(board: Board, card: Card) -> bool:
-    """Call outside a transaction. False if the processes outlast our patience."""
+    """Wait for the run's processes to exit, or return False. Call it outside a transaction."""
     if board.actor.in_run:
         return False
     if (first := runs.live_of_card(board.db, card.id)) is None:
@@ -19,11 +19,11 @@ def wait_until_stopped(board: Board, card: Card) -> bool:
         return True  # already the next run, which starts only once the last has stopped
     from kanproof.board.runs import recovery
 
-    is_near = recovery.is_here(board, first)
+    is_here = recovery.is_here(board, first)
     # A machine that does not answer is known to have stopped only once its lease has lapsed.
-    patience = _PATIENCE_SECONDS + (0 if is_near else first.lease_seconds)
+    timeout = _STOP_TIMEOUT_SECONDS + (0 if is_here else first.lease_seconds)
     system = board.acting_as(Actor(board.actor.name, "system"))
-    for _ in tries(0.02 if is_near else 0.2, timeout=patience):
+    for _ in tries(0.02 if is_here else 0.2, timeout=timeout):
         run = runs.get(board.db, first.id)
         if not run.live or recovery.close_if_lost(system, run):
             return True

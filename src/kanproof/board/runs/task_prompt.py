@@ -35,7 +35,7 @@ def context(board: Board, request: CardRequest) -> Context:
 
 
 def task_prompt(board: Board, card: Card, room: int = PROMPT_BYTES) -> str:
-    """At most `room` bytes. Where that is tight, every part gives way alike."""
+    """Write the prompt in at most `room` bytes. If that is tight, all parts shrink alike."""
     whole = _HEADER + _BODY + _REWORK + _FILES + _ATTEMPTS + _PARENTS + _THREAD
 
     def fit(budget: int) -> int:
@@ -48,24 +48,26 @@ def task_prompt(board: Board, card: Card, room: int = PROMPT_BYTES) -> str:
             title: clip(_header(board, card), fit(_HEADER)),
             "## Body": clip(card.body or "", fit(_BODY)),
             "## Why this came back": clip(_rework(board, card), fit(_REWORK)),
-            "## Attachments": _share(_files(board, [*parents, card]), fit(_FILES)),
-            "## Prior attempts on this task": _share(_attempts(board, card), fit(_ATTEMPTS)),
-            "## Parent task results": _share([_hand_off(board, p) for p in parents], fit(_PARENTS)),
-            "## Comment thread": _share(_thread(board, card), fit(_THREAD)),
+            "## Attachments": _fit_items(_files(board, [*parents, card]), fit(_FILES)),
+            "## Prior attempts on this task": _fit_items(_attempts(board, card), fit(_ATTEMPTS)),
+            "## Parent task results": _fit_items(
+                [_hand_off(board, p) for p in parents], fit(_PARENTS)
+            ),
+            "## Comment thread": _fit_items(_thread(board, card), fit(_THREAD)),
         }
     return _join(sections)
 
 
 def review_prompt(board: Board, card: Card, summary: str | None = None) -> str:
-    """Shorter, to leave room for the diff. `summary` is of work that is not handed in yet."""
+    """Write a shorter prompt, to leave room for a diff. `summary` is of work not handed in."""
     with board.read():
         run = runs.last_hand_off(board.db, card.id) if summary is None else None
-        said = _account(run) if run else quoted(summary or "")
+        account = _run_summary(run) if run else quoted(summary or "")
         sections = {
             f"# Review of {card.id}: {one_line(card.title)}": clip(_header(board, card), _HEADER),
             "## Acceptance criteria": clip(card.body or card.title, _CRITERIA),
-            "## What its worker says, unchecked": clip(said, _ATTEMPTS),
-            "## Comment thread": _share(_thread(board, card), _ATTEMPTS),
+            "## What its worker says, unchecked": clip(account, _ATTEMPTS),
+            "## Comment thread": _fit_items(_thread(board, card), _ATTEMPTS),
         }
     return _join(sections)
 
@@ -74,6 +76,11 @@ def open_checks(board: Board, card: Card) -> list[str]:
     """The commands that the card must pass, and that its worker may know of."""
     landing = board.landing_for(card) if card.is_code else None
     return [*(landing.checks.values() if landing else ()), *filter(None, [card.check_command])]
+
+
+def quoted(text: str) -> str:
+    """Quote text, so that it cannot pass for a heading or for another's comment."""
+    return "\n".join(f"> {line}" for line in text[: 32 * KIB].splitlines())
 
 
 def _join(sections: dict[str, str]) -> str:
@@ -100,7 +107,7 @@ def _header(board: Board, card: Card) -> str:
 
 
 def _rework(board: Board, card: Card) -> str:
-    """What was said against the latest hand-in."""
+    """Describe the objection to the latest hand-in, if there was one."""
     for fact in reversed(evidence.of_card(board.db, card.id)):
         if isinstance(fact, HandIn):
             break
@@ -122,7 +129,7 @@ def _files(board: Board, holders: Iterable[Card]) -> list[str]:
 
 def _attempts(board: Board, card: Card) -> list[str]:
     return [
-        f"### Run {run.id} ({run.lane or 'by hand'}): {run.outcome}\n{_account(run)}"
+        f"### Run {run.id} ({run.lane or 'by hand'}): {run.outcome}\n{_run_summary(run)}"
         for run in runs.of_card(board.db, card.id, _ATTEMPTS_SHOWN + 1)
         if not run.is_open
     ]
@@ -130,12 +137,12 @@ def _attempts(board: Board, card: Card) -> list[str]:
 
 def _hand_off(board: Board, parent: Card) -> str:
     run = runs.last_hand_off(board.db, parent.id)
-    said = _account(run) if run else quoted(parent.result or "")
+    account = _run_summary(run) if run else quoted(parent.result or "")
     landed = f", landed as {parent.landed_commit[:12]}" if parent.landed_commit else ""
-    return f"### {parent.id}: {one_line(parent.title, 100)}{landed}\n{said}"
+    return f"### {parent.id}: {one_line(parent.title, 100)}{landed}\n{account}"
 
 
-def _account(run: Run) -> str:
+def _run_summary(run: Run) -> str:
     # Metadata goes first: it is usually short, and a cut takes the end.
     metadata = f"Metadata: {clip(as_json(run.metadata), 4 * KIB)}" if run.metadata else None
     return quoted("\n".join(filter(None, (metadata, run.summary, run.error))))
@@ -146,12 +153,7 @@ def _thread(board: Board, card: Card) -> list[str]:
     return [f"{one_line(comment.author)} wrote:\n{quoted(comment.body)}" for comment in thread]
 
 
-def quoted(text: str) -> str:
-    """So that nobody's text can pass for a heading, or for another's comment."""
-    return "\n".join(f"> {line}" for line in text[: 32 * KIB].splitlines())
-
-
-def _share(items: Sequence[str], budget: int) -> str:
+def _fit_items(items: Sequence[str], budget: int) -> str:
     """Fit the latest items in `budget` bytes, cutting the longest first."""
     kept = items[-(budget // _SMALLEST_SHARE) :]
     sizes = sorted(len(item.encode()) + 2 for item in kept)

@@ -1,6 +1,6 @@
-"""What a supervisor records of each start of its agent, and the end of a goal that is not met.
+"""What happens within a run: its agent's turns, its goal, and edits delegated to Codex.
 
-The Codex lane as the board sees it: the operation, and the record that only the board writes.
+Each is recorded as an event that only the board writes.
 """
 
 from typing import Annotated, Any, Literal
@@ -19,9 +19,16 @@ from kanproof.store import events, runs
 
 _ENDED: EventKind = "turn_ended"
 
+KEY: EventKind = "codex_lane"  # the event's kind, and the key in a run's metadata
+LONGEST_WAIT = 50  # some clients give up on a tool after a minute
+
+Mode = Literal["exec", "goal"]
+Result = Literal["running", "ready", "accepted", "rejected", "cancelled", "timed_out", "failed"]
+UNSETTLED: tuple[Result, ...] = ("running", "ready")
+
 
 def note_end(board: Board, run: Run, turn: int, ended: WorkerExit) -> None:
-    """A run's usage also holds its judge's and Codex's, so a conversation's own is kept here."""
+    """Record a turn's own usage, since the run's also counts its judge and Codex."""
     if ended.conversation_id or ended.usage or ended.tool_calls:
         with board.write():
             facts = {"conversation_id": ended.conversation_id, "usage": ended.usage}
@@ -30,17 +37,21 @@ def note_end(board: Board, run: Run, turn: int, ended: WorkerExit) -> None:
 
 
 def last_conversation(board: Board, run: Run) -> tuple[str | None, Usage | None]:
-    """The conversation that this lane last had in work on the card, and what it has used in all."""
+    """Return this lane's last conversation in work on the card, and its total usage."""
     own = {
         earlier.id
         for earlier in runs.of_card(board.db, run.card_id)
         if (earlier.lane, earlier.purpose) == (run.lane, "work")
     }
-    told = [
+    recorded = [
         e.payload or {} for e in events.of_kind(board.db, run.card_id, _ENDED) if e.run_id in own
     ]
-    latest = next((turn["conversation_id"] for turn in told[::-1] if turn["conversation_id"]), None)
-    used = [turn["usage"] for turn in told if turn["conversation_id"] == latest and turn["usage"]]
+    latest = next(
+        (turn["conversation_id"] for turn in recorded[::-1] if turn["conversation_id"]), None
+    )
+    used = [
+        turn["usage"] for turn in recorded if turn["conversation_id"] == latest and turn["usage"]
+    ]
     return latest, Usage.total(msgspec.convert(used, list[Usage])) if latest else None
 
 
@@ -78,14 +89,6 @@ def abandon_goal(board: Board, run: Run, why: str, detail: str = "") -> None:
             reason=reason,
             needs_person=True,
         )
-
-
-KEY: EventKind = "codex_lane"  # the event's kind, and the key in a run's metadata
-LONGEST_WAIT = 50  # some clients give up on a tool after a minute
-
-Mode = Literal["exec", "goal"]
-Result = Literal["running", "ready", "accepted", "rejected", "cancelled", "timed_out", "failed"]
-UNSETTLED: tuple[Result, ...] = ("running", "ready")
 
 
 class Delegate(Request, kw_only=True):
@@ -154,9 +157,9 @@ def note_delegation(board: Board, record: DelegationRecord) -> None:
 def with_delegation_record(
     board: Board, card_id: str, run_id: int | None, metadata: dict[str, Any] | None
 ) -> dict[str, Any] | None:
-    """The metadata of a run that is ending, with the board's record in place of any other."""
-    told = [event for event in events.of_kind(board.db, card_id, KEY) if event.run_id == run_id]
-    records = [msgspec.convert(event.payload, DelegationRecord) for event in told]
+    """Return an ending run's metadata, with the board's Codex record in place of any other."""
+    recorded = [event for event in events.of_kind(board.db, card_id, KEY) if event.run_id == run_id]
+    records = [msgspec.convert(event.payload, DelegationRecord) for event in recorded]
     own = metadata and {key: value for key, value in metadata.items() if key != KEY}
     if not records:
         return own

@@ -1,8 +1,7 @@
-"""A card's workspace: making it ready, taking the work from it, and removing it.
+"""A card's workspace: preparing it, taking the work from it, and removing it.
 
-All of this is slow, so call it outside a transaction.
-
-Freeing space. Only what the board made is deleted, and never unlanded work.
+Only what the board made is deleted, and never unlanded work. All of this is slow, so call it
+outside a transaction.
 """
 
 from collections.abc import Callable
@@ -33,6 +32,9 @@ from kanproof.process.locks import Lock
 from kanproof.store import cards, events, evidence, memos, runs, sinks
 from kanproof.util.untrusted_folders import locate_inside, remove_path
 
+Days = Annotated[int, Meta(ge=0, le=36_500)]
+_DAY = 86400
+
 
 class ReadyWorkspace(Struct, frozen=True):
     """A workspace, and what its worker should know of the state it is in."""
@@ -47,45 +49,39 @@ def prepare(
 ) -> ReadyWorkspace:
     if not card.is_code:
         return ReadyWorkspace(folder_for(board, card))
-    _seat(board, card)
+    _update_workspace_path(board, card)
     _removal_lock(board).release()  # a card reopened just as it landed waits for its folder to go
-    rules = _rules(board, card)
-    repo = board.sync.repo_for_run(rules.repo, run, cancelled or (lambda: False))
-    is_mirror, rules = str(repo) != rules.repo, replace(rules, repo=str(repo))
+    landing = _landing_config(board, card)
+    repo = board.sync.repo_for_run(landing.repo, run, cancelled or (lambda: False))
+    is_mirror, landing = str(repo) != landing.repo, replace(landing, repo=str(repo))
 
     def set_up(folder: Path) -> None:
         log = board.paths.logs(card.id) / f"run-{run.id}-setup.log"
-        run_setup(context_for(board, rules, cancelled or (lambda: False)), folder, log)
+        run_setup(context_for(board, landing, cancelled or (lambda: False)), folder, log)
 
     own_files = [board.config.path, *(memos.PLAN_FILES.get(board.db) or ())]
     private = [Path(name) for name in own_files if name]
-    workspace = replace(workspace_of(board, card), remote=rules.remote)
+    workspace = replace(workspace_of(board, card), remote=landing.remote)
     board.sync.catch_up(card, workspace)
-    if rules.remote and not is_mirror:
+    if landing.remote and not is_mirror:
         from kanproof.forges.registry import refresh_base  # HTTP is slow to import
 
-        refresh_base(rules, workspace.base)
+        refresh_base(landing, workspace.base)
     if not is_mirror:  # a mirror has only some branches, and the queue looks again
         bases.check_parents(board, card)
     ready = workspaces.prepare(
-        workspace, copy=rules.copy, private=private, set_up=set_up, landed=_last_landed(board, card)
+        workspace,
+        copy=landing.copy,
+        private=private,
+        set_up=set_up,
+        landed=_last_landed(board, card),
     )
     return ReadyWorkspace(workspace.path, ready.conflicts, ready.setup_failure)
 
 
-def _last_landed(board: Board, card: Card) -> HandIn | None:
-    hand_in = landed = None
-    for fact in evidence.of_card(board.db, card.id):
-        if isinstance(fact, HandIn):
-            hand_in = fact
-        elif isinstance(fact, Landed):
-            landed = hand_in
-    return landed
-
-
 def folder_for(board: Board, card: Card) -> Path:
-    """The workspace of a card that lands no code."""
-    _seat(board, card)
+    """Prepare the workspace of a card that lands no code."""
+    _update_workspace_path(board, card)
     folder = board.sync.fetch_folder(card)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
@@ -94,7 +90,7 @@ def folder_for(board: Board, card: Card) -> Path:
 def pin(board: Board, card: Card) -> HandIn:
     if card.workspace_path is None:
         raise Refused(f"{card.id} has no work to hand in: it has never been run or claimed.")
-    workspace, copy = workspace_of(board, card), _rules(board, card).copy
+    workspace, copy = workspace_of(board, card), _landing_config(board, card).copy
     if snapshot := board.sync.newer_work(card, workspace):  # a person hands in what a node did
         pinned = hand_ins.pinned(workspace, snapshot)
     else:
@@ -109,17 +105,17 @@ def pin(board: Board, card: Card) -> HandIn:
 
 
 def save(board: Board, card: Card, workspace: Workspace, state: checkouts.WorkspaceState) -> None:
-    """With the card's title, as this very commit is handed in if nothing more changes."""
-    hand_ins.take_snapshot(workspace, state, _message(card), _rules(board, card).copy)
+    """Snapshot the work under the card's title, as this commit may be the one handed in."""
+    hand_ins.take_snapshot(workspace, state, _message(card), _landing_config(board, card).copy)
 
 
 def is_over(card: Card) -> bool:
-    """Whether its workspace may go."""
+    """Say whether the card's workspace may be removed."""
     return card.status == "archived" or bool(card.landed_commit)
 
 
 def sync_state_path(folder: Path) -> Path:
-    """Beside the folder, out of a worker's reach: which parcel it last sent or came from."""
+    """Name the file that records a folder's last sync. It is out of a worker's reach."""
     return folder.with_name(f"{folder.name}.shared")
 
 
@@ -147,71 +143,18 @@ def landed_and_idle(board: Board, card_id: str) -> Card | None:
 
 
 def remove_landed(board: Board, card_id: str) -> None:
-    """Unless the card has been reopened, or its workspace holds work that did not land."""
+    """Remove the workspace, unless the card was reopened or it holds work that did not land."""
     with _removal_lock(board):
-        if not ((card := landed_and_idle(board, card_id)) and (rules := board.landing_for(card))):
+        if not ((card := landed_and_idle(board, card_id)) and (landing := board.landing_for(card))):
             return
         hand_in = evidence.latest_hand_in(board.db, card.id)
         workspace = workspace_of(board, card)
         if not (hand_in and hand_in.commit) or workspace.path != board.paths.workspaces / card.id:
             return
-        if _has_claimed_files_of_its_own(board, card, workspace, hand_in.commit):
+        if _has_unsaved_artifacts(board, card, workspace, hand_in.commit):
             return
-        if workspaces.remove_landed(workspace, hand_in.commit, rules.copy):
+        if workspaces.remove_landed(workspace, hand_in.commit, landing.copy):
             remove_path(board.paths.agent_state(card.id))
-
-
-def _has_claimed_files_of_its_own(
-    board: Board, card: Card, workspace: Workspace, commit: str
-) -> bool:
-    """Whether the card claimed a file that git ignores, and that no attachment holds."""
-    attached = {each.filename for each in cards.attachments_of(board.db, card.id)}
-    claimed = {
-        locate_inside(workspace.path, claim["id"])
-        for kind in ("completed", "completed_awaiting_qc")
-        for event in events.of_kind(board.db, card.id, kind)
-        for claim in (event.payload or {}).get("verified_artifacts", ())
-        if claim["kind"] == "file" and Path(claim["id"]).name not in attached
-    }
-    git = Git(workspace.repo)
-    return any(path and not commits.exists(git, f"{commit}:{path}") for path in claimed)
-
-
-def _removal_lock(board: Board) -> Lock:
-    """Without it, two would pull files from each other."""
-    return Lock.acquire(board.paths.locks / "removing")
-
-
-def _remove(board: Board, card: Card) -> bool:
-    remove_path(board.paths.agent_state(card.id))
-    path = board.paths.workspaces / card.id
-    if card.workspace_kind == "dir" or folder_path(board.paths, card) != path:
-        return False
-    was_there = path.exists()
-    if card.is_code:  # even with no folder, there may be pins to let go of
-        rules = board.landing_for(card)
-        workspace = replace(workspace_of(board, card), remote=rules.remote if rules else None)
-        return workspaces.remove(workspace) and was_there
-    remove_path(path)
-    remove_path(sync_state_path(path))
-    return was_there
-
-
-def _seat(board: Board, card: Card) -> None:
-    """The card says where its workspace is now, which is on the machine of its latest run."""
-    if card.workspace_path != (path := str(folder_path(board.paths, card))):
-        with board.write():
-            board.change(card, workspace_path=path)
-
-
-def _message(card: Card) -> str:
-    return one_line(card.title, 200)
-
-
-def _rules(board: Board, card: Card) -> Landing:
-    if (rules := board.landing_for(card)) is None:
-        raise Refused(f"The rules for {card.id} are in {card.config_path}. Name it with --config.")
-    return rules
 
 
 def workspace_of(board: Board, card: Card) -> Workspace:
@@ -222,10 +165,6 @@ def workspace_of(board: Board, card: Card) -> Workspace:
         branch=str(card.branch_name),
         card_id=card.id,
     )
-
-
-Days = Annotated[int, Meta(ge=0, le=36_500)]
-_DAY = 86400
 
 
 class Collect(Request, kw_only=True):
@@ -282,3 +221,64 @@ def remove_files(board: Board, card: Card) -> None:
     board.sync.forget(card.id)
     remove_path(board.paths.logs(card.id))
     remove_path(board.paths.attachments(card.id))
+
+
+def _last_landed(board: Board, card: Card) -> HandIn | None:
+    hand_in = landed = None
+    for fact in evidence.of_card(board.db, card.id):
+        if isinstance(fact, HandIn):
+            hand_in = fact
+        elif isinstance(fact, Landed):
+            landed = hand_in
+    return landed
+
+
+def _has_unsaved_artifacts(board: Board, card: Card, workspace: Workspace, commit: str) -> bool:
+    """Whether the card claimed a file that git ignores, and that no attachment holds."""
+    attached = {each.filename for each in cards.attachments_of(board.db, card.id)}
+    claimed = {
+        locate_inside(workspace.path, claim["id"])
+        for kind in ("completed", "completed_awaiting_qc")
+        for event in events.of_kind(board.db, card.id, kind)
+        for claim in (event.payload or {}).get("verified_artifacts", ())
+        if claim["kind"] == "file" and Path(claim["id"]).name not in attached
+    }
+    git = Git(workspace.repo)
+    return any(path and not commits.exists(git, f"{commit}:{path}") for path in claimed)
+
+
+def _removal_lock(board: Board) -> Lock:
+    """Take the lock that keeps two processes from removing the same files at once."""
+    return Lock.acquire(board.paths.locks / "removing")
+
+
+def _remove(board: Board, card: Card) -> bool:
+    remove_path(board.paths.agent_state(card.id))
+    path = board.paths.workspaces / card.id
+    if card.workspace_kind == "dir" or folder_path(board.paths, card) != path:
+        return False
+    was_there = path.exists()
+    if card.is_code:  # even with no folder, there may be pins to let go of
+        landing = board.landing_for(card)
+        workspace = replace(workspace_of(board, card), remote=landing.remote if landing else None)
+        return workspaces.remove(workspace) and was_there
+    remove_path(path)
+    remove_path(sync_state_path(path))
+    return was_there
+
+
+def _update_workspace_path(board: Board, card: Card) -> None:
+    """Record where the workspace is now, which is on the machine of the latest run."""
+    if card.workspace_path != (path := str(folder_path(board.paths, card))):
+        with board.write():
+            board.change(card, workspace_path=path)
+
+
+def _message(card: Card) -> str:
+    return one_line(card.title, 200)
+
+
+def _landing_config(board: Board, card: Card) -> Landing:
+    if (landing := board.landing_for(card)) is None:
+        raise Refused(f"The rules for {card.id} are in {card.config_path}. Name it with --config.")
+    return landing
