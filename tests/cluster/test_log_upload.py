@@ -1,7 +1,7 @@
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kanproof.board.cards import logs
+from kanproof.board.cards import reading
 from kanproof.cluster import uploader
 from kanproof.landing.queue import MergeQueue
 from kanproof.store import cluster
@@ -24,10 +24,10 @@ def test_a_copy_stays_capped_and_ends_just_as_its_file(machines, monkeypatch, bu
             log.write(text * times)
             if copy.is_behind():
                 copy.follow(node)
-            assert len(logs.read(machines.two, card_id, path.name)) <= LIMIT
+            assert len(reading.read_log(machines.two, card_id, path.name)) <= LIMIT
     copy.finish(node)
-    assert logs.read(machines.two, card_id, path.name) == path.read_bytes()
-    assert logs.read(machines.two, card_id, path.name, 7) == path.read_bytes()[-7:]
+    assert reading.read_log(machines.two, card_id, path.name) == path.read_bytes()
+    assert reading.read_log(machines.two, card_id, path.name, 7) == path.read_bytes()[-7:]
 
 
 def test_a_failed_check_is_read_anywhere_until_gc_clears_it(machines):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from kanproof.board.cards import logs
+from kanproof.board.cards import reading
 from kanproof.cluster.uploader import send_log
 from kanproof.dispatch.dispatcher import Pass
 from kanproof.mcp.toolbox import bounded
@@ -45,7 +45,7 @@ def sent_log(harness, size):
     Path("check.log").write_text(output)
     with harness.system.write():
         send_log(harness.system, card_id, Path("check.log"), "")
-    return output, logs.read(harness.system, card_id, "check.log").decode()
+    return output, reading.read_log(harness.system, card_id, "check.log").decode()
 
 
 @cut("PROMPT_BYTES", "A prompt", 26 * KIB, "[cut: ")

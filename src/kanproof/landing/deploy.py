@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.board import verdicts
-from kanproof.board.cards.logs import DEPLOY_PREFIX
+from kanproof.board.cards.reading import DEPLOY_PREFIX
 from kanproof.board.context import Board
 from kanproof.board.proof import deploys
 from kanproof.git import bases, workspaces

@@ -1,6 +1,7 @@
-"""Reading cards, runs, events and totals."""
+"""Reading cards, runs, logs, events and totals."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -11,9 +12,10 @@ from kanproof.board.card_options import lane_name
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Request, operation
 from kanproof.board.wait_reasons import WaitReasons
-from kanproof.model.cards import Comment, Size, Status
+from kanproof.model.cards import Card, Comment, Size, Status
 from kanproof.model.errors import InvalidInput
-from kanproof.model.lifecycle import ANYONE, PLANNERS, SYSTEM
+from kanproof.model.evidence import CheckResult, HandIn
+from kanproof.model.lifecycle import ANYONE, PERSON, PLANNERS, SYSTEM
 from kanproof.model.limits import NAME_BYTES
 from kanproof.model.runs import Run
 from kanproof.model.text import check_text
@@ -22,6 +24,9 @@ from kanproof.store.cards import Order
 
 _EVENT_PAGE = 1000
 _LABELS = ("tenant", "created_by", "session_id", "workflow_template_id", "current_step_key")
+
+
+DEPLOY_PREFIX = "deploy-"
 
 
 class RunFilter(CardRequest, kw_only=True):
@@ -159,6 +164,37 @@ def stats(board: Board, request: Request) -> Stats:
     )
 
 
+class LogQuery(CardRequest, kw_only=True):
+    tail: Size | None = None
+
+
+class Log(Struct, kw_only=True):
+    task_id: str
+    log: str
+
+
+@operation("log", PERSON, reads=True)
+def log(board: Board, request: LogQuery) -> Log:
+    """What a card's workers and its failed checks printed, or only the last `tail` bytes."""
+    card = board.card(request.task_id)
+    whole = b"\n".join(
+        f"--- {heading} ---\n".encode() + output
+        for heading, name in _logs(board, card)
+        if (output := read_log(board, card.id, name, request.tail))
+    )
+    wanted = whole if request.tail is None else whole[max(len(whole) - request.tail, 0) :]
+    return Log(task_id=card.id, log=wanted.decode(errors="replace"))
+
+
+def read_log(board: Board, card_id: str, name: str, tail: int | None = None) -> bytes:
+    """Read a log from this machine's file, or else from the board's copy."""
+    from kanproof.store import cluster  # `show` and `list` have no use for these
+    from kanproof.util import logs
+
+    here = logs.read_log(board.paths.logs(card_id) / name, tail)
+    return here or cluster.read_log(board.db, card_id, name, tail)
+
+
 def _filtered(card_runs: list[Run], wanted: RunFilter) -> list[views.RunView]:
     if (wanted.state_type is None) != (wanted.state_name is None):
         raise InvalidInput("Give both --state-type and --state-name, or neither.")
@@ -176,3 +212,36 @@ def _matches(board: Board, card_id: str | None, query: EventQuery) -> bool:
         and lane_name(query.assignee) in (None, card.assignee)
         and query.tenant in (None, card.tenant)
     )
+
+
+def _logs(board: Board, card: Card) -> Iterator[tuple[str, str]]:
+    """List the heading and name of each log, whether it is on this machine or only on the board."""
+    from kanproof.store import cluster
+
+    here = (path.name for path in board.paths.logs(card.id).glob("*.log"))
+    names = sorted({*here, *cluster.log_names(board.db, card.id)}, key=lambda n: (len(n), n))
+    failed: dict[int | None, list[CheckResult]] = {}
+    run_id = None
+    for fact in evidence.of_card(board.db, card.id):
+        if isinstance(fact, HandIn):
+            run_id = fact.run_id
+        elif isinstance(fact, CheckResult) and fact.result != "pass" and fact.log:
+            failed.setdefault(run_id, []).append(fact)
+    for run in runs.of_card(board.db, card.id):
+        yield f"run {run.id} ({run.lane})", board.paths.run_log(card.id, run.id).name
+        yield from _codex_and_judge_logs(names, run.id)
+        for result in failed.get(run.id, ()):
+            heading = f"check {result.check.name} on the work of run {run.id}: {result.result}"
+            yield heading, result.log
+    for name in names:
+        if name.startswith(DEPLOY_PREFIX):
+            yield f"deploy {name.removeprefix(DEPLOY_PREFIX).removesuffix('.log')}", name
+
+
+def _codex_and_judge_logs(names: list[str], run_id: int) -> Iterator[tuple[str, str]]:
+    prefix = f"run-{run_id}-codex-"
+    for name in names:
+        if name.startswith(prefix):
+            number = name.removeprefix(prefix).removesuffix(".log")
+            yield f"Codex, attempt {number} in run {run_id}", name
+    yield f"the goal's judge in run {run_id}", f"run-{run_id}-judge.log"
