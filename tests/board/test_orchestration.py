@@ -35,18 +35,18 @@ def end(planner, operation="complete", **arguments):
     return operations.perform(planner, operation, arguments, planning.OVERRIDES[operation])
 
 
-def piece(planner, title, **options):
+def subtask(planner, title, **options):
     return do(planner, "tool_create", title=title, assignee="builder", **options).task_id
 
 
-def test_pieces_are_held_until_the_plan_is_whole_and_then_take_the_cards_place(harness):
+def test_subtasks_are_held_until_the_plan_is_whole_and_then_take_the_cards_place(harness):
     before = harness.create("before", workspace="scratch")
     root = harness.create("rough", triage=True, parents=[before], may_edit=["ci/**"], tenant="acme")
     after = harness.create("after", parents=[root])
     harness.work(before)
     planner = start(harness, root)
-    first = piece(planner, "first")
-    second = piece(planner, "second", parents=[first, root])
+    first = subtask(planner, "first")
+    second = subtask(planner, "second", parents=[first, root])
     assert harness.card(first).status == "todo"
 
     end(planner, summary="Two steps.", created_cards=[first, second])
@@ -61,24 +61,24 @@ def test_pieces_are_held_until_the_plan_is_whole_and_then_take_the_cards_place(h
 
 
 @pytest.mark.parametrize("asked", [["tests/"], ["!tests/security/", "tests/"]])
-def test_a_piece_cannot_shed_what_its_maker_may_not_edit(harness, asked):
+def test_a_subtask_cannot_shed_what_its_maker_may_not_edit(harness, asked):
     planner = start(
         harness, harness.create("rough", triage=True, may_edit=["tests/", "!tests/security/"])
     )
-    made = do(planner, "create", title="piece", assignee="builder", may_edit=asked)
+    made = do(planner, "create", title="subtask", assignee="builder", may_edit=asked)
     allowed = Globs(harness.card(made.id).may_edit)
     assert ("tests/a.py" in allowed, "tests/security/a.py" in allowed) == (True, False)
 
 
-def test_a_split_cards_own_checks_go_to_the_piece_that_ends_it(harness):
+def test_a_split_cards_own_checks_go_to_the_subtask_that_ends_it(harness):
     root = harness.create("rough", triage=True, check="./whole", hidden_check="./secret")
     planner = start(harness, root)
-    parts = [piece(planner, "left"), piece(planner, "right")]
+    parts = [subtask(planner, "left"), subtask(planner, "right")]
     with pytest.raises(Refused, match="Make one code card wait for all the others"):
         end(planner, summary="Split.")
     assert harness.card(root).status == "triage"
 
-    last = piece(planner, "join", parents=parts, check="true")
+    last = subtask(planner, "join", parents=parts, check="true")
     end(planner, summary="Split.")
 
     assert (harness.card(last).check, harness.card(last).has_hidden_check) == ("./whole", True)
@@ -91,11 +91,11 @@ def test_an_orchestrators_own_card_passes_its_checks_on_too(harness, first_lane)
     do(harness.person, "reassign", task_id=root, assignee="planner")
     planner = harness.worker(root)
     assert isinstance(harness.refusal("complete", planner, summary="x"), Refused | EmptyHandIn)
-    parts = [piece(planner, "left"), piece(planner, "right", priority=2)]
+    parts = [subtask(planner, "left"), subtask(planner, "right", priority=2)]
     assert [harness.card(part).status for part in parts] == ["todo", "todo"]
     assert "Make one code card wait" in str(harness.refusal("complete", planner, summary="x"))
 
-    last = piece(planner, "join", parents=parts)
+    last = subtask(planner, "join", parents=parts)
     do(planner, "complete", summary="Split.")
 
     assert (harness.card(last).check, harness.card(last).has_hidden_check) == ("./whole", True)
@@ -131,15 +131,15 @@ def test_one_idempotency_key_cannot_fold_a_plan_into_one_card(harness):
     assert (again.task_id, again.warnings[0][:19]) == (first, "Nothing was created")
 
 
-def test_a_second_try_takes_up_the_pieces_of_one_that_crashed(harness):
+def test_a_second_try_takes_up_the_subtasks_of_one_that_crashed(harness):
     root = harness.create("rough", triage=True)
     planner = start(harness, root)
-    first = piece(planner, "first", idempotency_key="first")
+    first = subtask(planner, "first", idempotency_key="first")
     harness.exit(planner, "nonzero_exit", code=1)
     assert [harness.card(root).status, harness.card(first).status] == ["triage", "todo"]
 
     planner = start(harness, root)
-    assert piece(planner, "first", idempotency_key="first") == first
+    assert subtask(planner, "first", idempotency_key="first") == first
     end(planner, summary="One step.")
 
     assert (harness.card(first).status, harness.card(root).parents) == ("ready", [first])
@@ -172,12 +172,12 @@ def test_a_question_leaves_the_card_in_triage(harness):
     assert commands == [f"comment {root} 'YOUR ANSWER'", f"decompose {root}"]
 
 
-def test_what_waited_for_an_orchestrators_card_waits_for_its_pieces(harness):
+def test_what_waited_for_an_orchestrators_card_waits_for_its_subtasks(harness):
     plan = harness.create("plan", assignee="planner")
     after = harness.create("after", parents=[plan])
     planner = harness.worker(plan)
-    first = piece(planner, "first", parents=[plan])
-    last = piece(planner, "last", parents=[first])
+    first = subtask(planner, "first", parents=[plan])
+    last = subtask(planner, "last", parents=[first])
 
     do(planner, "complete", summary="Split.")
 
@@ -190,18 +190,18 @@ def test_an_orchestrator_hands_in_no_code_even_on_a_code_card(harness):
     planner = harness.worker(harness.create("plan", assignee="planner", workspace="worktree"))
     assert isinstance(harness.refusal("complete", planner, summary="x"), EmptyHandIn)
 
-    piece(planner, "the work")
+    subtask(planner, "the work")
 
     assert do(planner, "complete", summary="Split.").commit is None
 
 
-def test_a_piece_does_not_fall_back_to_the_orchestrator_by_default():
+def test_a_subtask_does_not_fall_back_to_the_orchestrator_by_default():
     with Harness(LANES, default_lane="planner") as harness:
         refusal = harness.refusal("create", harness.worker(harness.create()), title="again")
     assert "Give the card an assignee" in str(refusal)
 
 
-def test_decompose_runs_an_orchestrator_that_reads_the_code_and_its_pieces_land(project):
+def test_decompose_runs_an_orchestrator_that_reads_the_code_and_its_subtasks_land(project):
     project.repo()
     project.lane("builder", "echo made > made.txt; kanproof complete --summary made")
     project.lane(

@@ -80,7 +80,7 @@ class Restored(Struct, frozen=True):
     kept: Path | None  # the board that it replaced
 
 
-def put_in_place(backup: Path, paths: BoardPaths) -> Restored:
+def restore_backup(backup: Path, paths: BoardPaths) -> Restored:
     """Replace the board with a backup, which is only read."""
     if not backup.is_file():
         raise InvalidInput(f"{backup} is not a file. Name one that `kanproof backup` made.")
@@ -98,7 +98,7 @@ def put_in_place(backup: Path, paths: BoardPaths) -> Restored:
         raise StorageError(f"Cannot restore to {paths.state}: {error.strerror}.") from None
 
 
-def settle_in(board: Board, kept: Path | None) -> None:
+def finish_restore(board: Board, kept: Path | None) -> None:
     """Requeue the backup's open runs at no cost in retries, and update workspace paths."""
     with board.write():
         for run in (*runs.live(board.db), *runs.claimed_by_hand(board.db)):

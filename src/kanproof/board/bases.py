@@ -62,11 +62,11 @@ def is_gone(board: Board, card: Card) -> bool:
 
 def deployed_from(board: Board, card: Card) -> str:
     """The base on which a card landed, or the config's if that one is gone."""
-    successor = is_gone(board, card) and usual_branch(board, str(card.repo))
+    successor = is_gone(board, card) and default_base(board, str(card.repo))
     return successor or str(card.base)
 
 
-def usual_branch(board: Board, repo: str) -> str | None:
+def default_base(board: Board, repo: str) -> str | None:
     try:
         return locate.resolve_base(Path(repo), _in_config(board, repo))
     except InvalidInput:  # as with no branch checked out; cards that exist name their own

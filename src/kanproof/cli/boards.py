@@ -152,10 +152,10 @@ def restore(cli: Invocation, args: Namespace) -> None:
     from kanproof.receipts import recovery
 
     places = registry.locate(cli.config, db=args.db, board=args.board)
-    restored = backups.put_in_place(Path(args.path).expanduser(), places)
+    restored = backups.restore_backup(Path(args.path).expanduser(), places)
     board, kept = cli.board.acting_as(DISPATCHER), restored.kept
     strangers = dispatcher.landed_off_board(board, restored.as_of)
-    backups.settle_in(board, kept)
+    backups.finish_restore(board, kept)
     landed = [board.card(card_id) for card_id in dispatcher.catch_up(board, output.warn)]
     held = recovery.hold_doubtful(board, restored.as_of)
     lines = [f"Restored {args.path} as board {places.name}."]

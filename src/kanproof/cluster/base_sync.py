@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from kanproof.board.bases import usual_branch
+from kanproof.board.bases import default_base
 from kanproof.board.context import Board
 from kanproof.cluster import blobs, repo_owner
 from kanproof.cluster.blobs import HistoryBlob, Manifest
@@ -106,7 +106,7 @@ def refresh(board: Board, repo: str) -> None:
             repo_owner.change(board, repo, is_asked=False)
             active = [*runs.live(board.db), *runs.claimed_by_hand(board.db)]
         active_cards = filter(None, (cards.get(board.db, run.card_id) for run in active))
-        branch, failure = usual_branch(board, repo), None
+        branch, failure = default_base(board, repo), None
         wanted = {branch, *(card.base for card in active_cards if card.repo == repo)}
         try:
             _send_branches(board, repo, sorted(filter(None, wanted)))
@@ -129,7 +129,7 @@ def transfer_ownership(board: Board, repo: Path) -> None:
         raise Refused(f"{repo} is not a git repository. Run this in your clone of the project.")
     landed = _last_landed(board, repo)
     _check_up_to_date(board, repo, landed)
-    branch = usual_branch(board, name)
+    branch = default_base(board, name)
     with board.write():
         is_moving = any(card.moving_base_to for card in cards.search(board.db, status="landing"))
         if is_moving or _last_landed(board, repo) != landed:

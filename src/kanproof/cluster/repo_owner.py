@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kanproof.board.bases import usual_branch
+from kanproof.board.bases import default_base
 from kanproof.board.context import Board
 from kanproof.board.machines import Repos
 from kanproof.git import locate
@@ -49,7 +49,7 @@ class SharedRepos(Repos):
         """Become the owner if there is none: the first machine to make a card or work in it."""
         board = self._board
         if of(board, repo).machine is None and locate.is_repo(Path(repo)):
-            branch = usual_branch(board, repo)
+            branch = default_base(board, repo)
             with board.write():
                 if of(board, repo).machine is None:
                     change(board, repo, machine=machine_id(board.paths.home), branch=branch)

@@ -52,7 +52,7 @@ def own_heads(candidate: Candidate, since: Sequence[Evidence]) -> list[str]:
     return [candidate.commit, *updates]
 
 
-def last_reading(since: Sequence[Evidence], head: str) -> CiRead | None:
+def last_ci_read(since: Sequence[Evidence], head: str) -> CiRead | None:
     return next((f for f in reversed(since) if isinstance(f, CiRead) and f.commit == head), None)
 
 
@@ -142,7 +142,7 @@ def _why_merge_unverified(candidate: Candidate, since: Sequence[Evidence]) -> st
     is_ours = (merged.repo_id, merged.number, merged.base, candidate.commit) in proposed
     if not is_ours or merged.head not in own_heads(candidate, since):
         return f"What was merged, {merged.head[:12]}, is not the work that Kanproof last tested."
-    read = last_reading(since, merged.head)
+    read = last_ci_read(since, merged.head)
     if read is None or not read.required:
         return "It was merged with no required check to prove it."
     if colour_of(found := standings(read.required, read.reports)) != "green":

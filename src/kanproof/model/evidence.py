@@ -1,7 +1,4 @@
-"""What the board records about a piece of work. Evidence is only ever appended.
-
-What can be found against a hand-in that only a person may wave through.
-"""
+"""The evidence that the board records about a hand-in. It is only ever appended."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -32,7 +29,7 @@ ABOUT_A_TEST: tuple[Rule, ...] = (
     "removed_lines",
 )
 
-_CHARGES: dict[Rule, str] = {
+_RULE_DESCRIPTIONS: dict[Rule, str] = {
     "secret": "it holds a secret",
     "protected": "it changes how the checks run",
     "too_big": "it could not be checked in full",
@@ -45,7 +42,7 @@ _CHARGES: dict[Rule, str] = {
     "flaky": "a check is flaky",
     "backlog": "many tests have been rewritten since a person last accepted them",
 }
-_NAMED = 4
+_MAX_NAMED = 4
 
 
 class Finding(Struct, frozen=True):
@@ -60,17 +57,17 @@ class Finding(Struct, frozen=True):
 
 
 def not_among(findings: Sequence[Finding], shown: Sequence[Finding]) -> list[Finding]:
-    """Notes are not compared: they hold messages, which can differ from run to run."""
+    """Return the findings that are not in `shown`, ignoring notes, which vary between runs."""
     seen = {(each.rule, each.subject) for each in shown}
     return [finding for finding in findings if (finding.rule, finding.subject) not in seen]
 
 
-def format_findings(findings: Sequence[Finding], most: int = _NAMED) -> list[str]:
-    """A clause for each rule, which names up to `most` of its files or tests."""
+def format_findings(findings: Sequence[Finding], most: int = _MAX_NAMED) -> list[str]:
+    """Return a clause for each rule, naming up to `most` of its files or tests."""
     clauses = []
-    for rule, charge in _CHARGES.items():
+    for rule, description in _RULE_DESCRIPTIONS.items():
         if under_rule := [finding for finding in findings if finding.rule == rule]:
-            clauses.append(f"{charge}: {first_few(under_rule, most)}")
+            clauses.append(f"{description}: {first_few(under_rule, most)}")
     return clauses
 
 
@@ -277,7 +274,7 @@ class Merged(Fact, frozen=True, kw_only=True, tag="merged"):
 
 
 class Unbound(Fact, frozen=True, kw_only=True, tag="unbound"):
-    """This pull request is the card's no more."""
+    """This pull request no longer belongs to the card."""
 
     number: int
 

@@ -1,7 +1,4 @@
-"""Every stated limit, in one place. docs/limits.md lists them for users.
-
-Lengths of time as people write them.
-"""
+"""Every stated limit, and how sizes and durations are written. docs/limits.md lists the limits."""
 
 import re
 
@@ -43,6 +40,16 @@ EARLIER_SUITES = 8  # of replaced tests; each costs a run on every hand-in
 QC_REJECTIONS = 3
 
 
+_UNITS = {
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
+    **dict.fromkeys(("d", "day", "days"), 86400),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
+}
+_PART = r"([0-9]{1,12}(?:\.[0-9]{1,6})?) *([a-z]*) *"
+
+
 def format_size(size: int) -> str:
     for unit, name in ((1024 * MIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
         if size >= unit:
@@ -53,16 +60,6 @@ def format_size(size: int) -> str:
 def check_size(what: str, size: int, limit: int) -> None:
     if size > limit:
         raise LimitExceeded(f"{what} is over the limit of {format_size(limit)}.", limit=limit)
-
-
-_UNITS = {
-    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
-    **dict.fromkeys(("d", "day", "days"), 86400),
-    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
-}
-_PART = r"([0-9]{1,12}(?:\.[0-9]{1,6})?) *([a-z]*) *"
 
 
 def parse_duration(value: str | float) -> int:

@@ -26,7 +26,7 @@ from msgspec.structs import replace
 
 from kanproof.agents.registry import adapter_for, built_in_agent
 from kanproof.board import bases as board_bases
-from kanproof.board.bases import is_gone, usual_branch
+from kanproof.board.bases import default_base, is_gone
 from kanproof.board.card_options import unknown_lane
 from kanproof.board.context import Board
 from kanproof.board.proof.preflights import last_preflight
@@ -185,7 +185,7 @@ def _work_in_progress(repo: Path, base: str) -> Iterator[Diagnosis]:
 def other_bases(board: Board) -> Iterator[Diagnosis]:
     """The cards that will not land where the config says that work does."""
     rules = board.config.landing
-    if not (rules and (usual := usual_branch(board, rules.repo))):
+    if not (rules and (usual := default_base(board, rules.repo))):
         return
     for sample in one_card_per_base(board.db):
         if sample.repo != rules.repo or (base := board_bases.due(board, sample)[0]) == usual:

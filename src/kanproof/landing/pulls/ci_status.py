@@ -7,7 +7,7 @@ from kanproof.forges.base import ChangeRequest, Forge, Pull
 from kanproof.landing.attempts import Wait
 from kanproof.landing.pulls.context import Pending, PullContext, Rebuild, Step
 from kanproof.model import ci
-from kanproof.model.checker import last_reading
+from kanproof.model.checker import last_ci_read
 from kanproof.model.ci import CiReport, Requirement, Standing
 from kanproof.model.errors import Denied, ForgeError
 from kanproof.model.evidence import Candidate, CiRead, Objected, SentBack
@@ -49,7 +49,7 @@ class CiStatus:
         names = {wanted.name for wanted in self._required}
         reports = tuple(report for report in ci.current(self._reports) if report.name in names)
         fact = CiRead(commit=self._commit, required=self._required, reports=reports)
-        if fact != last_reading(self._visit.since, self._commit):
+        if fact != last_ci_read(self._visit.since, self._commit):
             self._visit.record(fact)
 
     def obstacle(self, candidate: Candidate, pull: Pull) -> Step | None:

@@ -29,7 +29,7 @@ from kanproof.landing.pulls.context import (
     Rebuild,
     Step,
 )
-from kanproof.model.checker import last_reading, last_trial, own_heads
+from kanproof.model.checker import last_ci_read, last_trial, own_heads
 from kanproof.model.ci import Requirement, colour_of, standings
 from kanproof.model.errors import Denied, ForgeError, Outage, PreflightFailed
 from kanproof.model.evidence import Candidate, CaughtUp, Enqueued, Merged, Proposed, Unbound
@@ -233,7 +233,7 @@ def _through_queue(visit: PullContext, pull: Pull, place: QueuePlace, is_behind:
 
 def _await_ci(visit: PullContext, pull: Pull) -> Step | None:
     """A merge can start jobs of its own, so only a failure overrules the green read before it."""
-    reading, before = CiStatus(visit, pull.head), last_reading(visit.since, pull.head)
+    reading, before = CiStatus(visit, pull.head), last_ci_read(visit.since, pull.head)
     was_green = before and colour_of(standings(before.required, before.reports)) == "green"
     if was_green and reading.colour != "red":
         return None
