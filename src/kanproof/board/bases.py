@@ -80,7 +80,7 @@ def check_parents(board: Board, card: Card) -> None:
 
     repo, landing = Path(str(card.repo)), board.landing_for(card)
     for parent in links.done_parents(board.db, card.id):
-        seen = evidence.whereabouts(board.db, parent)
+        seen = evidence.latest_location(board.db, parent)
         branch = seen.branch if seen else parent.base
         is_on_other_base = parent.repo == card.repo and branch != card.base
         if is_on_other_base and (commit := evidence.commit_now(board.db, parent)):

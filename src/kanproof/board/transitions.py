@@ -16,7 +16,7 @@ from kanproof.model.runs import Outcome, Run
 from kanproof.store import cards, evidence, links, runs
 
 # What explains one status does not follow the card into the next.
-_LEFT_BEHIND: dict[str, Any] = {
+_CLEARED_ON_MOVE: dict[str, Any] = {
     "current_run_id": None,
     "reason": None,
     "waits_for": None,
@@ -56,18 +56,18 @@ def move(
     check_move(name, card, board.actor)
     assert to in MOVES[name].targets, f"'{name}' does not lead to {to}"
     if card.current_run_id is not None:
-        taken_away = RunOutcome("reclaimed", error=f"The card was moved to {to}.")
-        run = end_run(board, card, ending or taken_away)
+        reclaimed = RunOutcome("reclaimed", error=f"The card was moved to {to}.")
+        run = end_run(board, card, ending or reclaimed)
     if to in _BEFORE_HAND_IN:
         changes["hand_in_id"] = None
     if to == "done":
         changes["completed_at"] = board.now()
     was = card.status
-    cards.update(board.db, card, status=to, updated_at=board.now(), **(_LEFT_BEHIND | changes))
+    cards.update(board.db, card, status=to, updated_at=board.now(), **(_CLEARED_ON_MOVE | changes))
     board.emit(event, card, run=run, **(payload or {}), from_status=was, to_status=to)
     if to == "done":
         evidence.seal_done(board.db, card)
-        release_children(board, card)
+        _release_children(board, card)
 
 
 def hold_for_person(board: Board, card: Card, why: str) -> None:
@@ -81,18 +81,12 @@ def block_for_person(board: Board, card: Card, reason: str, *, for_review: bool 
 
 
 def queue_status(board: Board, card: Card) -> Status:
-    """Where a card stands when it goes back in line."""
+    """Return the status that the card takes when it is queued."""
     return "todo" if links.has_open_parent(board.db, card.id) else "ready"
 
 
-def release_children(board: Board, card: Card) -> None:
-    for child in links.queued_below(board.db, card.id):
-        if child.status == "todo":
-            follow_parents(board, child)
-
-
 def hold_children(board: Board, card: Card) -> None:
-    """Have the cards that build on this one and have not started wait for it, or no longer."""
+    """Move the queued cards below this one between `todo` and `ready`, as it now requires."""
     for child in links.queued_below(board.db, card.id):
         follow_parents(board, child)
 
@@ -125,7 +119,7 @@ def end_run(board: Board, card: Card, ending: RunOutcome) -> Run:
 
 
 def check_unchanged(card: Card, seen: Card) -> None:
-    """Slow work is done outside the transaction, and the card may have moved on meanwhile."""
+    """Refuse if the card has moved since `seen` was read, outside the transaction."""
     if (card.status, card.current_run_id) != (seen.status, seen.current_run_id):
         raise Refused(
             f"{card.id} changed meanwhile, and is now {card.status}. Look, and try again."
@@ -133,7 +127,13 @@ def check_unchanged(card: Card, seen: Card) -> None:
 
 
 def reset_counts(board: Board, card: Card) -> None:
-    """A card that is sent on by hand starts its counts afresh. Only a person lifts the run cap."""
+    """Reset the failure counts of a card moved by hand. Only a person resets the run cap."""
     board.change(card, consecutive_failures=0, send_backs=0)
     if card.runs_spent >= board.config.max_runs and board.actor.role == "person":
         board.change(card, runs_spent=0)
+
+
+def _release_children(board: Board, card: Card) -> None:
+    for child in links.queued_below(board.db, card.id):
+        if child.status == "todo":
+            follow_parents(board, child)

@@ -92,7 +92,7 @@ def last_judgement(evidence: Sequence[Evidence]) -> Judged | None:
     )
 
 
-def whereabouts(evidence: Sequence[Evidence]) -> Reverted | Located | None:
+def latest_location(evidence: Sequence[Evidence]) -> Reverted | Located | None:
     """What git last showed of landed work. None while it is where it landed."""
     return next((f for f in reversed(evidence) if isinstance(f, Reverted | Located)), None)
 
@@ -174,7 +174,7 @@ def _why_unverified(evidence: Sequence[Evidence]) -> str | None:
     landed = {fact.commit for fact in evidence if isinstance(fact, Landed)}
     if not landed:
         return "Its work has not landed."
-    if isinstance(latest := whereabouts(evidence), Reverted):
+    if isinstance(latest := latest_location(evidence), Reverted):
         return spell_reverted(latest)
     if candidate is None or candidate.hand_in != hand_in.commit or len(landed) > 1:
         return _UNTESTED

@@ -179,7 +179,7 @@ def is_reverted(card: str) -> str:
     return f"({card}.verified = 0 AND coalesce(({kind}), '') = 'reverted')"
 
 
-def whereabouts(db: Database, card: Card) -> Reverted | Located | None:
+def latest_location(db: Database, card: Card) -> Reverted | Located | None:
     """As the checker's, without reading the rest of the evidence."""
     sql = _LAST_SEEN.format(column="fact", card="?", since="?")
     fact = card.landed_commit and db.value(sql, (card.id, card.hand_in_id))
@@ -190,13 +190,13 @@ def whereabouts(db: Database, card: Card) -> Reverted | Located | None:
 
 
 def reverted(db: Database, card: Card) -> Reverted | None:
-    latest = None if card.verified else whereabouts(db, card)
+    latest = None if card.verified else latest_location(db, card)
     return latest if isinstance(latest, Reverted) else None
 
 
 def commit_now(db: Database, card: Card) -> str | None:
     """The commit that has the card's work on the base: the landed one, unless it was rewritten."""
-    latest = whereabouts(db, card)
+    latest = latest_location(db, card)
     if isinstance(latest, Reverted):
         return None
     return latest.commit if latest else card.landed_commit

@@ -59,7 +59,7 @@ def hold_back(board: Board, card: Card) -> bool:
 
 def moved_to(board: Board, card: Card) -> Located | None:
     """Return where the card's work is, if not at the commit and branch where it landed."""
-    latest = evidence.whereabouts(board.db, card)
+    latest = evidence.latest_location(board.db, card)
     return latest if isinstance(latest, Located) and latest != _as_landed(card) else None
 
 
@@ -72,7 +72,7 @@ def last_seen_as(board: Board, landed: Iterable[Card]) -> dict[str, str]:
     """Map each landed commit to the one that replaced it in a rewrite."""
     found = {}
     for card in landed:
-        if evidence.whereabouts(board.db, card):
+        if evidence.latest_location(board.db, card):
             for fact in evidence.of_hand_in(board.db, card):
                 if isinstance(fact, Located):
                     found[str(card.landed_commit)] = fact.commit
@@ -171,7 +171,7 @@ def _scan_repo(
                 then = tracing.trace(Git(repo), last, missing)
                 result = next((results[each] for each in missing if then[each].is_in), result)
             fact = result.as_fact(tip.branch)
-            if fact != (evidence.whereabouts(board.db, card) or _as_landed(card)):
+            if fact != (evidence.latest_location(board.db, card) or _as_landed(card)):
                 changes.append((card, fact))
     return replace(was, tips=tips), changes
 
