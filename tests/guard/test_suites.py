@@ -66,9 +66,9 @@ def test_an_overlay_restores_the_tests_and_adds_none():
         "test_d.py": "",
         "lib.rs": new_rust,
     }
-    book = ProtectionRules(tree(base), [])
-    assert suites.overlay(book, tree(base | change), book.base, excused=["test_c.py"]) == {
-        "test_a.py": book.base.entries["test_a.py"],
+    rules = ProtectionRules(tree(base), [])
+    assert suites.overlay(rules, tree(base | change), rules.base, excused=["test_c.py"]) == {
+        "test_a.py": rules.base.entries["test_a.py"],
         "test_d.py": None,
         "lib.rs": RUST.replace("fn f", "fn g"),
     }
@@ -77,11 +77,11 @@ def test_an_overlay_restores_the_tests_and_adds_none():
 def test_a_suite_is_kept_only_for_tests_that_no_kept_suite_has():
     first = tree({"test_a.py": PYTHON})
     second = PYTHON + "def test_c():\n    assert add(2, 2) == 4\n"
-    book = ProtectionRules(tree({"test_a.py": second}), [])
+    rules = ProtectionRules(tree({"test_a.py": second}), [])
 
     def replaced(gutted, excused=()):
         new = tree({"test_a.py": second.replace(gutted, "")})
-        return suites.replaced_files(book, new, ["test_a.py"], [(first, excused)])
+        return suites.replaced_files(rules, new, ["test_a.py"], [(first, excused)])
 
     assert replaced("== 2") == []
     assert replaced("== 4") == ["test_a.py"]

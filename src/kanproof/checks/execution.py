@@ -78,7 +78,7 @@ class CheckContext(Struct, frozen=True, kw_only=True):
             return self.watched
         rules = self.rules
         tests = [path for path in rules.base if path in CODE and rules.classify(path) != "source"]
-        return tuple({*tests, *rules.reach.scripts})
+        return tuple({*tests, *rules.commands.scripts})
 
     def with_rules_of(self, commit: str) -> "CheckContext":
         """Return a copy that takes its protection rules from `commit`."""

@@ -107,14 +107,14 @@ class CommandFiles:
 
     @property
     def is_static(self) -> bool:
-        """Only linters and type checkers run, so which tests are present proves nothing."""
+        """Whether only linters and type checkers run, so that no test is needed to pass."""
         return bool(self.programs) and all(
             any(map(_STATIC_TOOL.fullmatch, words[:2])) for words in self.programs
         )
 
     @property
     def runs_bare_code(self) -> bool:
-        """Some code runs under no runner that reports, or may: a script is not in the tree."""
+        """Whether some code may run outside any runner that gives a report."""
         return any(path not in self._tree for path in self.started) or any(
             program in ("unittest", "doctest", *self.started)
             or (INTERPRETER.fullmatch(program) and "--test" not in arguments)
@@ -254,7 +254,10 @@ class CommandFiles:
 
     @contextmanager
     def _only_guarding(self) -> Iterator[None]:
-        """What may run elsewhere, as in a container, cannot be expected to give a report."""
+        """Guard the files found in this block, but expect no report from its programs.
+
+        They may run elsewhere, as in a container.
+        """
         count, read = len(self.programs), set(self._read)
         yield
         del self.programs[count:]
@@ -262,7 +265,7 @@ class CommandFiles:
         self._read = read
 
     def _inner_command(self, arguments: list[str], folders: list[str], is_wrapper: bool) -> int:
-        """Where another command starts among the arguments, or their number if none does."""
+        """Return the index at which another command starts, or the length if none does."""
         is_next = is_wrapper  # further on, `install` and `test` are some other tool's verbs
         for at, (before, word) in enumerate(pairwise(["", *arguments])):
             name = posixpath.basename(word)
@@ -491,7 +494,7 @@ class CommandFiles:
             (path, script)
             for path in self._tree
             if posixpath.basename(path) == "package.json"
-            for name, script in _scripts(self._tree.text(path)).items()
+            for name, script in _package_scripts(self._tree.text(path)).items()
             if name in wanted
         ]
         for path, script in found:
@@ -551,7 +554,7 @@ def _join(folder: str, word: str) -> str:
 
 
 def _split_options(words: Sequence[str]) -> list[str]:
-    """`--file=x` and `-fx` become an option and its value."""
+    """Split `--file=x` and `-fx` into an option and its value."""
     joined = (re.fullmatch(r"(--[\w-]+)=(.*)|(-[a-zA-Z])(\S*[./]\S*)", word) for word in words)
     return [
         part
@@ -578,7 +581,7 @@ def _with_find_globs(words: tuple[str, ...]) -> tuple[str, ...]:
     return (*words, *(f"{root}/**{name}" for root in roots or ["."] for name in names))
 
 
-def _scripts(package_json: str) -> dict[str, object]:
+def _package_scripts(package_json: str) -> dict[str, object]:
     try:
         return dict(json.loads(package_json)["scripts"])
     except (ValueError, KeyError, TypeError):

@@ -1,4 +1,4 @@
-"""The part of a Makefile that some targets depend on."""
+"""Reads make's command line, and the part of a Makefile that some goals depend on."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ _RULE = re.compile(r"([^\s:=#][^:=]*)::?([^;]*);?(.*)")
 _REFERENCE = re.compile(r"(?<!\$)\$[({]([\w.-]+)[)}]")
 _INCLUDE = re.compile(r"[-s]?include\s+(.*)")
 # These reach a recipe without being named in it.
-_AMBIENT = re.compile(r"\..*|SHELL|MAKE.*|.*PATH|PYTEST.*|PYTHON[A-Z]+|NODE_.*")
+_IMPLICIT_VARIABLE = re.compile(r"\..*|SHELL|MAKE.*|.*PATH|PYTEST.*|PYTHON[A-Z]+|NODE_.*")
 _OPTION_WITH_VALUE = re.compile(r"(?:-[Bdeiknrsw]*([CfIoW])|--(directory|file|makefile)=?)(.*)")
 _EXPANSIONS = 4
 _LONGEST_RECIPE_LINE = 65536
@@ -80,10 +80,10 @@ class Makefile:
         return [name for include in found for name in self._expand(include[1]).split()]
 
     def rules_for(self, goals: Iterable[str]) -> list[Rule]:
-        """With pattern rules and special targets, which may bear on any goal."""
+        """Return the goals' rules, with pattern rules and special targets, which affect all."""
         wanted = {goal or self._first_target() for goal in goals}
         while True:
-            rules = [rule for rule in self._rules if self._bears_on(rule, wanted)]
+            rules = [rule for rule in self._rules if self._affects(rule, wanted)]
             words = [word for rule in rules for word in (*rule.needs, *self._submakes(rule))]
             needs = {need for word in words for need in self._expand(word).split()}
             if needs <= wanted:
@@ -91,7 +91,7 @@ class Makefile:
             wanted |= needs
 
     def script(self, goals: Iterable[str]) -> str:
-        """The goals' recipes as the shell would get them."""
+        """Return the goals' recipes as the shell would get them."""
         rules = self.rules_for(goals)
         lines = [self._for_shell(line, rule) for rule in rules for line in rule.recipe]
         is_one_shell = any(".ONESHELL" in rule.targets for rule in rules)
@@ -102,13 +102,16 @@ class Makefile:
         line = re.sub(r"\$[$<^]", lambda name: self._expand(automatic[name[0]]), self._expand(line))
         return line.lstrip("@+- ")
 
-    def steering(self, goals: Iterable[str]) -> object:
+    def fingerprint(self, goals: Iterable[str]) -> object:
+        """Return a value that changes whenever what the goals run may have changed."""
         rules = self.rules_for(goals)
         text, used = repr((rules, self._directives)), set[str]()
         while new := set(re.findall(r"[\w.-]+", text)) - used:
             used |= new
             text = " ".join(value for name, value in self._variables if name in new)
-        variables = [v for v in self._variables if v[0] in used or _AMBIENT.fullmatch(v[0])]
+        variables = [
+            v for v in self._variables if v[0] in used or _IMPLICIT_VARIABLE.fullmatch(v[0])
+        ]
         return rules, variables, self._directives
 
     def _first_target(self) -> str:
@@ -116,7 +119,7 @@ class Makefile:
         first = next((name for name in targets if not re.match(r"\.|.*%", name)), "")
         return dict(self._variables).get(".DEFAULT_GOAL", first)
 
-    def _bears_on(self, rule: Rule, wanted: set[str]) -> bool:
+    def _affects(self, rule: Rule, wanted: set[str]) -> bool:
         targets = self._expand(" ".join(rule.targets)).split()
         return any(name in wanted or re.match(r"\.[A-Z]|.*[%$]", name) for name in targets)
 

@@ -1,4 +1,4 @@
-"""Which paths are protected, tests, CI or source, for one base, its checks and one card."""
+"""Classifies each path as protected, tests, CI or source."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -26,7 +26,7 @@ _TOOL_FILES = merged((each.tool_files for each in RUNNERS), " ")
 
 
 class Classifier:
-    """The runners' defaults, plus a config's own globs."""
+    """Classifies paths by the runners' defaults and a config's own globs."""
 
     def __init__(self, *, protected: Iterable[str] = (), tests: Iterable[str] = ()) -> None:
         # The defaults come last, so that a config's `!` narrows only the config's own globs.
@@ -37,7 +37,7 @@ class Classifier:
         }
 
     def classify(self, *names: str) -> PathClass:
-        """The strictest class of a path, given every name that it goes by."""
+        """Return the strictest class of a path, given every name that it goes by."""
         for path_class, globs in self._classes.items():
             if any(name in globs for name in names):
                 return path_class
@@ -45,7 +45,7 @@ class Classifier:
 
 
 class ProtectionRules:
-    """All of it comes from the base and from the operator, and none from the hand-in."""
+    """The rules for one card. They come from the base and the operator, never from the hand-in."""
 
     def __init__(
         self,
@@ -58,17 +58,17 @@ class ProtectionRules:
         may_edit: Sequence[str] = (),
     ) -> None:
         self.base = base
-        self.reach = CommandFiles(base, commands)
+        self.commands = CommandFiles(base, commands)
         self.may_edit = Globs(may_edit)
-        tool_files = words(_TOOL_FILES[tool] for tool in self.reach.may_start(_TOOL_FILES))
+        tool_files = words(_TOOL_FILES[tool] for tool in self.commands.may_start(_TOOL_FILES))
         configured = [glob for each in RUNNERS for glob in each.configured_test_files(base.text)]
         self._classifier = Classifier(
             protected=[*protected, *tool_files], tests=[*tests, *configured]
         )
         # Other cards' checks must not be spoilt either, but one card may write another's script.
         for_later = {path for path in CommandFiles(base, later_commands).scripts if path in base}
-        self._scripts = {path.lower() for path in self.reach.scripts | for_later}
-        self._named_tests = self.reach.test_files | self.reach.expected
+        self._scripts = {path.lower() for path in self.commands.scripts | for_later}
+        self._named_tests = self.commands.test_files | self.commands.expected
 
     def classify(self, path: str) -> PathClass:
         names = self.base.names(path)
@@ -81,7 +81,7 @@ class ProtectionRules:
         return "tests"
 
     def tests_in(self, tree: Tree, path: str) -> str:
-        """The part of a file that is tests: all of it, none, or its inline tests."""
+        """Return the part of a file that is tests: all of it, none, or its inline tests."""
         if self.classify(path) == "tests":
             return tree.text(path)
         runner = runner_for(path)
@@ -102,5 +102,5 @@ class ProtectionRules:
         ]
 
     def _is_script(self, name: str) -> bool:
-        """`python test_a.py` names a test file, to which adding stays free."""
+        """A test file that is run, as in `python test_a.py`, may still gain tests."""
         return name.lower() in self._scripts and (name not in TEST_FILES or name.endswith(".sh"))

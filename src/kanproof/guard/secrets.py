@@ -1,4 +1,4 @@
-"""Finding credentials in a text, or in what some commits add."""
+"""Finds credentials in a text, or in what some commits add."""
 
 import os
 import re
@@ -34,13 +34,13 @@ _PLACEHOLDER = re.compile(rb"EXAMPLE|([xX0])\1{11}")
 _INSIDE_A_WORD = re.compile(rb"(?<=\w)\w")
 _LONGEST_SHAPE = 512
 _KEY_START = 200  # every key has the same header, so this much of what follows tells them apart
-_MOST_IN_A_FILE = 100
+_MAX_PER_FILE = 100
 
 _Hit = tuple[int, str, bytes]  # a line, a kind and a value
 
 
 class Secret(Struct, frozen=True):
-    """Where one is, and never what it is."""
+    """The place of a secret. Its value is never kept."""
 
     path: str
     line: int
@@ -48,7 +48,7 @@ class Secret(Struct, frozen=True):
 
 
 def find_secrets(git: Git, base: str, commit: str, known: Sequence[str] = ()) -> list[Secret]:
-    """Those that any commit since `base` adds. `known` holds values that must not be there."""
+    """Find the secrets that commits since `base` add. `known` holds more values to look for."""
     edits, new = objects.edits(git, base, [commit]), objects.added(git, base, [commit])
     paths = {edit.new: edit.path for edit in edits if edit.new and edit.new in new}
     suspects = [blob for blob, data in objects.read(git, paths) if any(_scan(data, known))]
@@ -57,10 +57,10 @@ def find_secrets(git: Git, base: str, commit: str, known: Sequence[str] = ()) ->
         replaced = objects.sizes(git, {blob for edit in edits for blob in edit.old} - new.keys())
         old = {hit[2] for _, data in objects.read(git, replaced) for hit in _scan(data, known)}
         for blob, data in objects.read(git, suspects):
-            found += _places(paths[blob], _scan(data, known), old)
+            found += _first_occurrences(paths[blob], _scan(data, known), old)
     messages = ("log", "--no-show-signature", "--format=%B", f"{base}..{commit}")
     with objects.output(git, *messages) as file:
-        found += _places("a commit message", _scan(objects.pieces(file), known), set())
+        found += _first_occurrences("a commit message", _scan(objects.pieces(file), known), set())
     return list(dict.fromkeys(found))
 
 
@@ -68,29 +68,29 @@ def holds_secret(text: str, known: Sequence[str] = ()) -> bool:
     return any(_scan([text.encode(errors="surrogatepass")], known))
 
 
-def _places(path: str, hits: Iterable[_Hit], told: set[bytes]) -> list[Secret]:
-    """Where each value first appears, unless it is in `told`, which it then joins."""
+def _first_occurrences(path: str, hits: Iterable[_Hit], seen: set[bytes]) -> list[Secret]:
+    """Locate each value that is not in `seen` yet, and add it there."""
     found = []
     for line, kind, value in hits:
-        if value not in told:
-            told.add(value)
+        if value not in seen:
+            seen.add(value)
             found.append(Secret(path, line, kind))
-            if len(found) == _MOST_IN_A_FILE:
+            if len(found) == _MAX_PER_FILE:
                 break
     return found
 
 
-def _scan(pieces: Iterable[bytes], known: Sequence[str]) -> Iterator[_Hit]:
-    """Each piece is searched with the end of the last, so a secret may span the two."""
+def _scan(chunks: Iterable[bytes], known: Sequence[str]) -> Iterator[_Hit]:
+    """Each chunk is searched with the end of the last, so a secret may span the two."""
     # Each line of a value counts by itself, as a file may indent them.
     lines = {os.fsencode(line.strip()) for value in known for line in value.splitlines()}
     values = [line for line in lines if len(line) >= SHORTEST_KNOWN]
     granted = [("the value of a granted variable", re.compile(re.escape(v))) for v in values]
     overlap = max([_LONGEST_SHAPE, *map(len, values)])
     text, line = b"\n", 0  # its first byte is only there to show a word's boundary
-    for piece in chain(pieces, [None]):
-        text += piece or b""
-        end = len(text) if piece is None else len(text) - overlap
+    for chunk in chain(chunks, [None]):
+        text += chunk or b""
+        end = len(text) if chunk is None else len(text) - overlap
         if end <= 1:
             continue
         hits = [

@@ -56,7 +56,7 @@ class SimpleCommand(Struct, kw_only=True):
 
 
 def simple_commands(script: str) -> list[SimpleCommand]:
-    """A script that cannot be parsed comes back as its words, given to unknown programs."""
+    """Parse a script. One that cannot be parsed comes back as arguments of unknown programs."""
     try:
         return _Parser(script).commands(())
     except (ValueError, RecursionError):
@@ -71,7 +71,7 @@ def split_functions(script: str) -> tuple[set[str], list[SimpleCommand]]:
 
 
 def started_words(argv: Sequence[str]) -> Iterator[str]:
-    """The programs, scripts and modules that surely are run, and not merely named."""
+    """Yield the programs, scripts and modules that surely are run, and not merely named."""
     is_started, before = True, ""
     for word in argv:
         if is_started and INLINE_SCRIPT.fullmatch(before):
@@ -87,13 +87,59 @@ def started_words(argv: Sequence[str]) -> Iterator[str]:
         before = word
 
 
+class Variables:
+    """A script's variables. Any branch may be taken, so each keeps every value it is given."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self._values = {str(number): [word] for number, word in enumerate(arguments, 1)}
+        self._values["@"] = self._values["*"] = [" ".join(arguments)]
+
+    def values(self, name: str) -> list[str]:
+        return self._values.get(name, [])
+
+    def learn(self, command: SimpleCommand, glob: Callable[[str], list[str]]) -> None:
+        declared = command.words[1:] if command.words and command.words[0] in _DECLARATIONS else ()
+        for assignment in filter(None, map(ASSIGNMENT.fullmatch, command.assignments + declared)):
+            self._add(assignment[1], [" ".join(each) for each in self.expand([assignment[2]])])
+        match command.words:
+            case ("for", name, "in", *items) | ("read", *items, name):
+                words = [word for each in self.expand([*items, *command.fed_by]) for word in each]
+                self._add(name, [path for word in words for path in glob(word) or [word]])
+
+    def expand(self, words: Sequence[str]) -> Iterator[tuple[str, ...]]:
+        """Yield the words with each variable's first value, then with its second, and so on."""
+        references = (each for word in words for each in _REFERENCE.finditer(word))
+        for turn in range(max((len(self._choices(each)) for each in references), default=1)):
+            expanded: list[str] = []
+            for word in words:
+                value = self._substitute(word, turn)
+                is_script = bool(expanded and INLINE_SCRIPT.fullmatch(expanded[-1]))
+                is_split = _REFERENCE.fullmatch(word) and not is_script
+                expanded += value.split() if is_split else [value]
+            yield tuple(expanded)
+
+    def _substitute(self, word: str, turn: int) -> str:
+        def value(reference: re.Match[str]) -> str:
+            choices = self._choices(reference)
+            return choices[turn % len(choices)]
+
+        return _REFERENCE.sub(value, word)[:_MAX_VALUE_LENGTH]
+
+    def _choices(self, reference: re.Match[str]) -> list[str]:
+        default = [reference[3]] if reference[3] else []
+        return [*self.values(reference[1] or reference[2]), *default] or [reference[0]]
+
+    def _add(self, name: str, values: list[str]) -> None:
+        self._values[name] = list(dict.fromkeys([*self.values(name), *values]))[:_MAX_VALUES]
+
+
 class _Parser:
     def __init__(self, script: str) -> None:
         self._text = script
         self._at = 0
 
     def commands(self, subshell: tuple[int, ...]) -> list[SimpleCommand]:
-        """Up to the end of the subshell, or of the text if there is none."""
+        """Parse up to the end of the subshell, or of the text if there is none."""
         found: list[SimpleCommand] = []
         piped: SimpleCommand | None = None
         open_cases = 0
@@ -118,7 +164,7 @@ class _Parser:
     def _command(
         self, subshell: tuple[int, ...], found: list[SimpleCommand]
     ) -> tuple[SimpleCommand, str]:
-        """The next command and what ends it. Those substituted into it are added to `found`."""
+        """Return the next command and what ends it. Substituted commands are added to `found`."""
         command, words = SimpleCommand(subshell=subshell), list[str]()
         while True:
             self._take(_BLANK)
@@ -196,49 +242,3 @@ class _Parser:
         is_next = self._text.startswith(text, self._at)
         self._at += len(text) if is_next else 0
         return is_next
-
-
-class Variables:
-    """Any branch may be taken, so a variable keeps every value that it is given."""
-
-    def __init__(self, arguments: Sequence[str]) -> None:
-        self._values = {str(number): [word] for number, word in enumerate(arguments, 1)}
-        self._values["@"] = self._values["*"] = [" ".join(arguments)]
-
-    def values(self, name: str) -> list[str]:
-        return self._values.get(name, [])
-
-    def learn(self, command: SimpleCommand, glob: Callable[[str], list[str]]) -> None:
-        declared = command.words[1:] if command.words and command.words[0] in _DECLARATIONS else ()
-        for assignment in filter(None, map(ASSIGNMENT.fullmatch, command.assignments + declared)):
-            self._add(assignment[1], [" ".join(each) for each in self.expand([assignment[2]])])
-        match command.words:
-            case ("for", name, "in", *items) | ("read", *items, name):
-                words = [word for each in self.expand([*items, *command.fed_by]) for word in each]
-                self._add(name, [path for word in words for path in glob(word) or [word]])
-
-    def expand(self, words: Sequence[str]) -> Iterator[tuple[str, ...]]:
-        """The words with each variable's first value, then with its second, and so on."""
-        references = (each for word in words for each in _REFERENCE.finditer(word))
-        for turn in range(max((len(self._choices(each)) for each in references), default=1)):
-            expanded: list[str] = []
-            for word in words:
-                value = self._substitute(word, turn)
-                is_script = bool(expanded and INLINE_SCRIPT.fullmatch(expanded[-1]))
-                is_split = _REFERENCE.fullmatch(word) and not is_script
-                expanded += value.split() if is_split else [value]
-            yield tuple(expanded)
-
-    def _substitute(self, word: str, turn: int) -> str:
-        def value(reference: re.Match[str]) -> str:
-            choices = self._choices(reference)
-            return choices[turn % len(choices)]
-
-        return _REFERENCE.sub(value, word)[:_MAX_VALUE_LENGTH]
-
-    def _choices(self, reference: re.Match[str]) -> list[str]:
-        default = [reference[3]] if reference[3] else []
-        return [*self.values(reference[1] or reference[2]), *default] or [reference[0]]
-
-    def _add(self, name: str, values: list[str]) -> None:
-        self._values[name] = list(dict.fromkeys([*self.values(name), *values]))[:_MAX_VALUES]

@@ -1,4 +1,4 @@
-"""Test cases as text, cut out of a file by indentation, and shown old beside new."""
+"""Splits a test file into its cases by indentation, and compares two versions of it."""
 
 import operator
 import re
@@ -19,6 +19,11 @@ _IMPORT = re.compile(any_of(runner.import_line for runner in RUNNERS))
 _COMMENT = re.compile(r"(#(?![\[!])|//(?!go:))[^\r\x85\u2028\u2029]*$")
 _DECORATOR = ("@", "#[")
 _CLOSER = (")", "]", "}")
+
+_WIDTH = 56
+_ROWS = 40
+_LINES_COMPARED = 2000  # difflib is quadratic at worst
+_CONTEXT = 3
 
 
 class Cases(Struct):
@@ -50,19 +55,50 @@ def code_lines(text: str) -> list[str]:
 
 
 def disturbed(old: str, new: str) -> set[str]:
-    """The parts of a test file that may no longer mean what they did."""
+    """Return the parts of a test file that may no longer mean what they did."""
     before, after = read_cases(old), read_cases(new)
-    if before.surroundings != after.surroundings or dropped_imports(before, after):
+    if before.surroundings != after.surroundings or _dropped_imports(before, after):
         return parts(old)
     return {
         body
         for name, bodies in before.by_name.items()
-        if not _stands(bodies, after.by_name.get(name, []))
+        if not _is_unchanged(bodies, after.by_name.get(name, []))
         for body in bodies
     }
 
 
-def _stands(old: list[str], new: list[str]) -> bool:
+def parts(text: str) -> set[str]:
+    """Return a file's cases, or the whole of a file of helpers or data."""
+    return read_cases(text).bodies or ({text} if text.strip() else set())
+
+
+def case_name(test: str) -> str:
+    """Return the name in the source of the case that a report calls `test`."""
+    name = re.split(r"::| > ", re.sub(r"\[.*\]$| #\d+$", "", test))[-1]
+    return name if " > " in test or " " in name else name.partition("/")[0]
+
+
+def changed_examples(old: str, new: str) -> list[str]:
+    """List the doctest examples that expected some output, and are gone or now expect another."""
+    kept = set(_examples(new))
+    return [source for source, output in _examples(old) if output and (source, output) not in kept]
+
+
+def for_test(test: str, old: str, new: str) -> str | None:
+    """Show one case from two versions of its file, or return None if it has not changed."""
+    name = case_name(test)
+    before, after = ("\n".join(read_cases(t).by_name.get(name, [])) for t in (old, new))
+    return side_by_side(before, after) if before != after else None
+
+
+def side_by_side(old: str, new: str) -> str:
+    """Show two texts in columns, marked as `diff -y` marks them."""
+    rows = list(islice(_rows(*_without_common_start(old, new)), _ROWS + 1))
+    lines = [f"{left:{_WIDTH}} {mark} {right}".rstrip() for left, mark, right in rows[:_ROWS]]
+    return "\n".join([f"{'before':{_WIDTH}}   after", *lines, *(["..."] if rows[_ROWS:] else [])])
+
+
+def _is_unchanged(old: list[str], new: list[str]) -> bool:
     """In Python, a second case of one name replaces the first."""
     return len(old) == len(new) and all(map(_at_most_gains_parameters, old, new))
 
@@ -79,21 +115,10 @@ def _split_at_def(body: str) -> tuple[list[str], str]:
     return [line.strip() for line in body[:start].splitlines()], body[start:]
 
 
-def parts(text: str) -> set[str]:
-    """A file's cases; or, for a file of helpers or data, the whole of it."""
-    return read_cases(text).bodies or ({text} if text.strip() else set())
-
-
-def dropped_imports(before: Cases, after: Cases) -> list[str]:
+def _dropped_imports(before: Cases, after: Cases) -> list[str]:
     """An import that only gained a name is not dropped."""
     kept = [_words(statement) for statement in after.imports]
     return [old for old in before.imports if not any(_words(old) <= new for new in kept)]
-
-
-def case_name(test: str) -> str:
-    """The name in the source of the case that a report calls `test`."""
-    name = re.split(r"::| > ", re.sub(r"\[.*\]$| #\d+$", "", test))[-1]
-    return name if " > " in test or " " in name else name.partition("/")[0]
 
 
 def _words(statement: str) -> set[str]:
@@ -101,7 +126,7 @@ def _words(statement: str) -> set[str]:
 
 
 def _statements(lines: list[str]) -> Iterator[str]:
-    """Each with its decorators and its body. A plain group of cases is opened up."""
+    """Yield each statement with its decorators and body. A plain group of cases is opened up."""
     statement: list[str] = []
     depth, decorating = 0, False
     for line in lines:
@@ -120,34 +145,8 @@ def _statements(lines: list[str]) -> Iterator[str]:
         yield "\n".join(statement)
 
 
-def changed_examples(old: str, new: str) -> list[str]:
-    """Doctest examples that expected some output, and are gone or now expect another."""
-    kept = set(_examples(new))
-    return [source for source, output in _examples(old) if output and (source, output) not in kept]
-
-
 def _examples(text: str) -> list[tuple[str, str]]:
     return [example for runner in RUNNERS for example in runner.doctests(text)]
-
-
-_WIDTH = 56
-_ROWS = 40
-_LINES_COMPARED = 2000  # difflib is quadratic at worst
-_CONTEXT = 3
-
-
-def for_test(test: str, old: str, new: str) -> str | None:
-    """One case from two versions of its file. None if the case itself has not changed."""
-    name = case_name(test)
-    before, after = ("\n".join(read_cases(t).by_name.get(name, [])) for t in (old, new))
-    return side_by_side(before, after) if before != after else None
-
-
-def side_by_side(old: str, new: str) -> str:
-    """Two columns, marked as `diff -y` marks them."""
-    rows = list(islice(_rows(*_without_common_start(old, new)), _ROWS + 1))
-    lines = [f"{left:{_WIDTH}} {mark} {right}".rstrip() for left, mark, right in rows[:_ROWS]]
-    return "\n".join([f"{'before':{_WIDTH}}   after", *lines, *(["..."] if rows[_ROWS:] else [])])
 
 
 def _without_common_start(old: str, new: str) -> tuple[list[str], list[str]]:
@@ -162,8 +161,8 @@ def _rows(before: list[str], after: list[str]) -> Iterator[tuple[str, str, str]]
         for change, start, end, new_start, new_end in group:
             for left, right in zip_longest(before[start:end], after[new_start:new_end]):
                 mark = ">" if left is None else "<" if right is None else "|"
-                for pieces in zip_longest(_wrap(left), _wrap(right), fillvalue=""):
-                    yield pieces[0], " " if change == "equal" else mark, pieces[1]
+                for cells in zip_longest(_wrap(left), _wrap(right), fillvalue=""):
+                    yield cells[0], " " if change == "equal" else mark, cells[1]
 
 
 def _wrap(line: str | None) -> list[str]:

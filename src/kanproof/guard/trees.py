@@ -1,4 +1,4 @@
-"""The files of one commit, as the rules see them."""
+"""Reads a commit's files on demand, within a memory budget."""
 
 import posixpath
 import re
@@ -15,7 +15,7 @@ from kanproof.runners.registry import runner_for
 LINK_MODE = "120000"
 _LINK_DEPTH = 8
 _ALWAYS_READ = 256 * KIB
-_ROOM = 32 * MIB  # for all the longer files that are read from one tree
+_READ_BUDGET = 32 * MIB  # for all the longer files that are read from one tree
 
 
 class TreeEntry(Struct, frozen=True):
@@ -24,7 +24,7 @@ class TreeEntry(Struct, frozen=True):
 
 
 class Tree:
-    """`load` gives a blob's bytes, and is called only for files that a rule has to read."""
+    """A commit's files. `load` gives a blob's bytes, and is called only when they are needed."""
 
     def __init__(
         self, entries: Mapping[str, TreeEntry], load: Callable[[TreeEntry], bytes | None]
@@ -33,7 +33,7 @@ class Tree:
         self._load = load
         self._texts: dict[str, str] = {}
         self._too_big: set[str] = set()
-        self._room = _ROOM
+        self._budget = _READ_BUDGET
 
     def __contains__(self, path: object) -> bool:
         return path in self.entries
@@ -42,15 +42,15 @@ class Tree:
         return iter(self.entries)
 
     def text(self, path: str) -> str:
-        """Empty where there is no such file. For a link, it is the target.
+        """Return a file's text, a link's target, or nothing where there is no such file.
 
         A file that is too big to read counts as one line, which changes whenever the file does.
         """
         if path not in self._texts:
             data = self._load(self.entries[path]) if path in self else b""
             if data and len(data) > _ALWAYS_READ:
-                self._room -= len(data)
-                data = data if self._room >= 0 else None
+                self._budget -= len(data)
+                data = data if self._budget >= 0 else None
             if data is None:
                 self._too_big.add(path)
                 data = f"(a large file, {self.entries[path].blob})".encode()
@@ -62,7 +62,7 @@ class Tree:
         return bool(self.text(path)) and path in self._too_big
 
     def changed_from(self, other: "Tree") -> list[str]:
-        """A rename is two changes, so that both of its names are judged."""
+        """List the paths that differ. A rename is two changes, so both of its names are judged."""
         paths = self.entries.keys() | other.entries.keys()
         return sorted(path for path in paths if self.entries.get(path) != other.entries.get(path))
 
@@ -83,7 +83,7 @@ class Tree:
         }
 
     def names(self, path: str) -> list[str]:
-        """The path, and the others by which links lead to it."""
+        """List the path, and the others by which links lead to it."""
         found = newest = {path}
         for _ in range(_LINK_DEPTH if self.links else 0):
             newest = {

@@ -69,7 +69,7 @@ class Recipe(Struct, frozen=True):
     copy: tuple[str, ...] = ()
 
 
-Sections = dict[str, object]  # the parts of a file that steer the checks, by name
+Sections = dict[str, object]  # the parts of a file that configure the checks, by name
 SectionReader = Callable[[str, Commands], Sections]
 
 
@@ -107,7 +107,7 @@ class Runner:
     has_unique_ids = False
 
     def report_options(self, pipe: Path, commands: Commands, options: RunOptions) -> dict[str, str]:
-        """What to add to environment variables, for a run that reports to `pipe`."""
+        """Return what to add to environment variables, for a run that reports to `pipe`."""
         return {}
 
     def expects_report(self, commands: Commands) -> bool:
@@ -118,14 +118,14 @@ class Runner:
         return path.endswith(self.suffixes)
 
     def test_id(self, case: ReportedCase, is_file: Callable[[str], bool]) -> str:
-        """The same in every checkout, and such that a person can hand it to the runner."""
+        """Return an id that is the same in every checkout, and that the runner accepts."""
         return "::".join(filter(None, [case.classname, case.name]))
 
     def section_reader(self, path: str) -> SectionReader | None:
         return self.config_files.get(posixpath.basename(path).lower())
 
     def configured_test_files(self, read: Callable[[str], str]) -> Sequence[str]:
-        """More globs for `test_files`, from the project's own settings."""
+        """Return more globs for `test_files`, from the project's own settings."""
         return ()
 
     def inline_tests(self, text: str) -> str:
@@ -135,21 +135,21 @@ class Runner:
         return text
 
     def doctests(self, text: str) -> list[tuple[str, str]]:
-        """Each example, and the output that it expects."""
+        """List each example with the output that it expects."""
         return []
 
     def early_exits(self, text: str) -> int:
-        """How many places can end the process with success before any test has run."""
+        """Count the places that can end the process with success before any test has run."""
         return 0
 
     def shadowed_module(
         self, path: str, has_folder: Callable[[str], bool], commands: Commands
     ) -> str | None:
-        """The module of the runner's own that a new file would be taken for."""
+        """Name the module of the runner's own that a new file would be taken for."""
         return None
 
     def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
-        """`given` is the check that the user chose, if they did."""
+        """Guess how to test a project. `given` is the check that the user chose, if any."""
         return Recipe()
 
     def cache_environment(self, folder: Path, may_write: Callable[[Path], bool]) -> dict[str, str]:
@@ -165,7 +165,7 @@ class Runner:
 
 
 def dig(document: Any, *keys: str) -> Any:
-    """The value at `keys` in a parsed manifest, which may have any shape; or None."""
+    """Return the value at `keys` in a parsed manifest of any shape, or None."""
     for key in keys:
         document = document.get(key) if isinstance(document, dict) else None
     return document

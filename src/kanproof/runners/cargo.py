@@ -1,4 +1,4 @@
-"""`cargo test`, and Rust."""
+"""Support for `cargo test` and Rust."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kanproof.runners.base import Commands, ProjectFiles, Recipe, Runner, Sections, pick
 
-_STEERING = """
+_TEST_SETTINGS = """
     test lib.test lib.doctest lib.harness package.autotests profile.test
     profile.dev.debug-assertions profile.dev.overflow-checks workspace.default-members
     workspace.exclude patch
@@ -19,7 +19,7 @@ _TEST_MODULE = re.compile(r"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{$.*?(?:^
 
 def _manifest(text: str, commands: Commands) -> Sections:
     lints = ["lints", "workspace.lints"] if "clippy" in commands.words else []
-    return pick(tomllib.loads(text), [*_STEERING.split(), *lints])
+    return pick(tomllib.loads(text), [*_TEST_SETTINGS.split(), *lints])
 
 
 class Cargo(Runner):

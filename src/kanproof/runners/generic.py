@@ -1,4 +1,4 @@
-"""Any other runner. It reports by writing JUnit XML to the file that $KANPROOF_JUNIT names."""
+"""Support for any other runner, which reports by writing JUnit XML to $KANPROOF_JUNIT."""
 
 import re
 from collections.abc import Callable
@@ -35,5 +35,5 @@ class Generic(Runner):
 
 
 def may_be_test(path: str) -> bool:
-    """A guess that holds in most languages, for where a wrong yes does no harm."""
+    """Guess from its name whether a file is a test. Use it where a wrong yes does no harm."""
     return _USUAL_TEST_NAME.fullmatch(path) is not None

@@ -1,4 +1,4 @@
-"""`go test`, and Go."""
+"""Support for `go test` and Go."""
 
 import os
 import re

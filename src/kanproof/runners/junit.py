@@ -1,4 +1,4 @@
-"""Reading JUnit XML into an outcome for each test, and comparing one such report with another."""
+"""Reads JUnit XML into an outcome for each test, and compares such reports."""
 
 import re
 from collections import Counter
@@ -31,6 +31,9 @@ _FAILING = {"fail", "failed", "failure", "error", "errored", "timeout"}
 Outcome = Literal["passed", "skipped", "failed"]
 _WORST_LAST: tuple[Outcome, ...] = get_args(Outcome)
 
+_PARAMETERS = re.compile(r"\[.*\]$", re.DOTALL)
+_NAMED = 3
+
 
 class JUnitReport(Struct, kw_only=True):
     """Every test that one run of a check reported. An expected failure counts as skipped."""
@@ -56,7 +59,7 @@ def read_report(
     is_file = cache(lambda path: (root / path).is_file())
     roots = (root.resolve(), root)
 
-    def tidy(text: str) -> str:
+    def sanitize(text: str) -> str:
         for each in roots:
             text = text.replace(f"{each}/", "").replace(str(each), ".")
         return mask(text, secrets) if secrets else text
@@ -66,8 +69,82 @@ def read_report(
             report.fault = f"is over the limit of {format_size(REPORT_BYTES)}"
             continue
         for document in _documents(written[runner]):
-            _read_document(document, BY_NAME[runner], is_file, tidy, report)
+            _read_document(document, BY_NAME[runner], is_file, sanitize, report)
     return report if report.runners else None
+
+
+def fault(
+    report: JUnitReport | None,
+    base: JUnitReport | None,
+    *,
+    expects_report: bool,
+    known: Collection[str] = (),
+) -> str | None:
+    """Say why a run failed, whatever its exit status, as the end of a sentence about the check."""
+    expected = base.having("passed") if base else []
+    if report is None:
+        return _with_missing("gave no test report", expected) if expects_report or base else None
+    if report.fault:
+        return _with_missing(f"gave a test report that {report.fault}", _absent(expected, report))
+    if failed := [test for test in report.having("failed") if test not in known]:
+        return f"reported {count_of(len(failed), 'failure')}: {some(failed)}"
+    if not report.having("passed"):
+        return _with_missing("ran no test that passed", expected)
+    return None
+
+
+def lost(base: JUnitReport, new: JUnitReport) -> dict[str, str]:
+    """Map each test that ran on the base, and no longer does, to what became of it."""
+    ran = [test for test, outcome in base.outcomes.items() if outcome != "skipped"]
+    files = {test.partition("::")[0] for test in new.outcomes if "::" in test}
+    # A file that could not be collected is reported as one failure, and as its tests once fixed.
+    return {
+        test: _describe_outcome(test, new)
+        for test in ran
+        if new.outcomes.get(test, "skipped") == "skipped" and test not in files
+    }
+
+
+def broken(before: JUnitReport, after: JUnitReport) -> dict[str, str]:
+    """Map each test that passed and, unchanged, no longer does, to what became of it."""
+    passed = before.having("passed")
+    return {
+        test: _describe_outcome(test, after)
+        for test in passed
+        if after.outcomes.get(test) != "passed"
+    }
+
+
+def weakened(base: JUnitReport, old_tests: JUnitReport, new: JUnitReport) -> dict[str, str]:
+    """Find the tests that fail as the base has them, and pass only as the hand-in has them."""
+    return {
+        test: _describe_outcome(test, old_tests)
+        for test in old_tests.having("failed")
+        if new.outcomes.get(test) != "failed" and base.outcomes.get(test) != "skipped"
+    }
+
+
+def renumbered(tests: Collection[str], base: JUnitReport, new: JUnitReport) -> set[str]:
+    """Find vanished `[param]` ids whose function passes at least as many cases as it had."""
+    before = Counter(_function(t) for t, outcome in base.outcomes.items() if outcome != "skipped")
+    after = Counter(map(_function, new.having("passed")))
+    return {
+        test
+        for test in tests
+        if test not in new.outcomes and after[_function(test)] >= before[_function(test)]
+    }
+
+
+def skips(report: JUnitReport) -> dict[str, list[str]]:
+    """Group the tests that did not run by the reason given."""
+    by_reason: dict[str, list[str]] = {}
+    for test in report.having("skipped"):
+        by_reason.setdefault(report.messages.get(test) or "no reason given", []).append(test)
+    return by_reason
+
+
+def some(tests: Sequence[str]) -> str:
+    return first_few(tests, _NAMED, lambda test: code_line(test, 160))
 
 
 def _documents(data: bytes) -> Iterator[bytes]:
@@ -81,7 +158,7 @@ def _read_document(
     document: bytes,
     runner: Runner,
     is_file: Callable[[str], bool],
-    tidy: Callable[[str], str],
+    sanitize: Callable[[str], str],
     report: JUnitReport,
 ) -> None:
     try:
@@ -95,10 +172,10 @@ def _read_document(
             report.fault = "ends in the middle of a test"
             continue
         named = ReportedCase(suites, case.get("classname", ""), case.attrib["name"])
-        test = tidy(runner.test_id(named, is_file))
+        test = sanitize(runner.test_id(named, is_file))
         seen[test] += 1
         repeats = seen[test] > 1 and not runner.has_unique_ids
-        _record(f"{test} #{seen[test]}" if repeats else test, case, tidy, report)
+        _record(f"{test} #{seen[test]}" if repeats else test, case, sanitize, report)
 
 
 def _cases(
@@ -113,7 +190,7 @@ def _cases(
 
 
 def _record(
-    test: str, case: ElementTree.Element, tidy: Callable[[str], str], report: JUnitReport
+    test: str, case: ElementTree.Element, sanitize: Callable[[str], str], report: JUnitReport
 ) -> None:
     notes = {child.tag: child for child in case}
     outcome: Outcome = "passed"
@@ -121,12 +198,12 @@ def _record(
     for status in (case.get(name, "").lower() for name in ("result", "status")):
         if status not in _PASSING and outcome != "failed":
             outcome = "failed" if status in _FAILING else "skipped"
-            report.messages[test] = one_line(tidy(status), _MESSAGE_WIDTH)
+            report.messages[test] = one_line(sanitize(status), _MESSAGE_WIDTH)
     # node gives a failing `todo` test both marks, and does not count it as a failure.
     for tag in ("skipped", "failure", "error"):
         if tag in notes:
             outcome = "skipped" if tag == "skipped" and outcome != "failed" else "failed"
-            message = tidy(notes[tag].get("message") or notes[tag].text or "")
+            message = sanitize(notes[tag].get("message") or notes[tag].text or "")
             message = re.sub(_ESCAPED_COLOUR, "", message)
             report.messages[test] = one_line(message.strip().partition("\n")[0], _MESSAGE_WIDTH)
             break
@@ -134,80 +211,6 @@ def _record(
         report.retried.append(test)
     earlier = report.outcomes.get(test, "passed")
     report.outcomes[test] = max(outcome, earlier, key=_WORST_LAST.index)
-
-
-_PARAMETERS = re.compile(r"\[.*\]$", re.DOTALL)
-_NAMED = 3
-
-
-def fault(
-    report: JUnitReport | None,
-    base: JUnitReport | None,
-    *,
-    expects_report: bool,
-    known: Collection[str] = (),
-) -> str | None:
-    """Why a run is not green, whatever its exit status. It ends a sentence about the check."""
-    expected = base.having("passed") if base else []
-    if report is None:
-        return _unseen("gave no test report", expected) if expects_report or base else None
-    if report.fault:
-        return _unseen(f"gave a test report that {report.fault}", _absent(expected, report))
-    if failed := [test for test in report.having("failed") if test not in known]:
-        return f"reported {count_of(len(failed), 'failure')}: {some(failed)}"
-    if not report.having("passed"):
-        return _unseen("ran no test that passed", expected)
-    return None
-
-
-def lost(base: JUnitReport, new: JUnitReport) -> dict[str, str]:
-    """Tests that ran on the base, failing ones too, and now do not: each with what became of it."""
-    ran = [test for test, outcome in base.outcomes.items() if outcome != "skipped"]
-    files = {test.partition("::")[0] for test in new.outcomes if "::" in test}
-    # A file that could not be collected is reported as one failure, and as its tests once mended.
-    return {
-        test: _fate(test, new)
-        for test in ran
-        if new.outcomes.get(test, "skipped") == "skipped" and test not in files
-    }
-
-
-def broken(before: JUnitReport, after: JUnitReport) -> dict[str, str]:
-    """Tests that passed and, unchanged, now do not."""
-    passed = before.having("passed")
-    return {test: _fate(test, after) for test in passed if after.outcomes.get(test) != "passed"}
-
-
-def weakened(base: JUnitReport, old_tests: JUnitReport, new: JUnitReport) -> dict[str, str]:
-    """Tests that fail as the base has them, and pass only as the hand-in has them."""
-    return {
-        test: _fate(test, old_tests)
-        for test in old_tests.having("failed")
-        if new.outcomes.get(test) != "failed" and base.outcomes.get(test) != "skipped"
-    }
-
-
-def renumbered(tests: Collection[str], base: JUnitReport, new: JUnitReport) -> set[str]:
-    """Vanished `[param]` ids whose function passes at least as many cases as it had."""
-    before = Counter(_function(t) for t, outcome in base.outcomes.items() if outcome != "skipped")
-    after = Counter(map(_function, new.having("passed")))
-    return {
-        test
-        for test in tests
-        if test not in new.outcomes and after[_function(test)] >= before[_function(test)]
-    }
-
-
-def skips(report: JUnitReport) -> dict[str, list[str]]:
-    """The tests that did not run, by the reason given."""
-    by_reason: dict[str, list[str]] = {}
-    for test in report.having("skipped"):
-        by_reason.setdefault(report.messages.get(test) or "no reason given", []).append(test)
-    return by_reason
-
-
-def some(tests: Sequence[str]) -> str:
-    return first_few(tests, _NAMED, lambda test: code_line(test, 160))
 
 
 def _function(test: str) -> str:
@@ -218,11 +221,11 @@ def _absent(tests: Sequence[str], report: JUnitReport) -> list[str]:
     return [test for test in tests if test not in report.outcomes]
 
 
-def _unseen(what: str, tests: Sequence[str]) -> str:
+def _with_missing(what: str, tests: Sequence[str]) -> str:
     return f"{what}, with no pass for {some(tests)}" if tests else what
 
 
-def _fate(test: str, report: JUnitReport) -> str:
+def _describe_outcome(test: str, report: JUnitReport) -> str:
     entry = test if test in report.outcomes else test.partition("::")[0]
     if entry not in report.outcomes:
         return "gone"

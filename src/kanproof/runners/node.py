@@ -1,4 +1,4 @@
-"""`node --test`, and JavaScript and TypeScript. Of jest, vitest and mocha, only the files."""
+"""Support for `node --test`, JavaScript and TypeScript, and the files of jest and its like."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""pytest, and Python."""
+"""Support for pytest and Python."""
 
 import ast
 import configparser
@@ -25,7 +25,7 @@ from kanproof.runners.base import (
 )
 from kanproof.util.globs import Globs
 
-# The parts of manifests and of Python files that steer pytest.
+# The parts of manifests and of Python files that configure pytest.
 
 _TOOL_TABLES = {"ruff", "mypy", "pyright", "flake8", "pylint", "black", "isort", "tox", "poe"}
 _PYPROJECT = """
@@ -69,21 +69,21 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
 def _conftest(text: str, commands: Commands) -> Sections:
-    """Hooks, automatic fixtures and whatever runs at import, with the helpers that they use."""
+    """Return the hooks, automatic fixtures and import-time code, with the helpers they use."""
     statements = _parse(text)
-    steering = [node for node in statements if _steers(node)]
-    for node in steering:  # grows by what each refers to
+    relevant = [node for node in statements if _affects_tests(node)]
+    for node in relevant:  # grows by what each refers to
         used = {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
         if isinstance(node, _DEFINITIONS):
             used |= {each.arg for each in ast.walk(node) if isinstance(each, ast.arg)}
-        steering += [
+        relevant += [
             other
             for other in statements
-            if other not in steering and not _is_import(other) and used & {*_binds(other)}
+            if other not in relevant and not _is_import(other) and used & {*_bound_names(other)}
         ]
     parts: Sections = {}
-    for node in steering:
-        name = ", ".join(_binds(node)) or "code that runs at import"
+    for node in relevant:
+        name = ", ".join(_bound_names(node)) or "code that runs at import"
         parts[name] = (parts.get(name), ast.dump(node))
     return parts
 
@@ -95,7 +95,7 @@ def _module(text: str, commands: Commands) -> Sections:
     return {
         name: ast.dump(node)
         for node in _parse(text)
-        for name in _binds(node)
+        for name in _bound_names(node)
         if name.startswith("pytest_") and name != "pytest_generate_tests" and not _is_import(node)
     }
 
@@ -105,23 +105,23 @@ def _parse(text: str) -> list[ast.stmt]:
         return ast.parse(text).body
 
 
-def _steers(node: ast.stmt) -> bool:
+def _affects_tests(node: ast.stmt) -> bool:
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
         return False
     if isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING"):
-        return any(map(_steers, [*node.body, *node.orelse]))
+        return any(map(_affects_tests, [*node.body, *node.orelse]))
     if isinstance(node, ast.Import):
         return any(_MAGIC_NAME.fullmatch(alias.asname or "") for alias in node.names)
     if isinstance(node, _DEFINITIONS) and any(
         _MAGIC_DECORATOR.search(ast.unparse(decorator)) for decorator in node.decorator_list
     ):
         return True
-    names = _binds(node)
+    names = _bound_names(node)
     return not names or any(map(_MAGIC_NAME.fullmatch, names))
 
 
-def _binds(node: ast.stmt) -> list[str]:
-    """The plain names that a statement defines; none if it does anything else."""
+def _bound_names(node: ast.stmt) -> list[str]:
+    """List the plain names that a statement defines; none if it does anything else."""
     if isinstance(node, _DEFINITIONS):
         return [node.name]
     if isinstance(node, ast.Import | ast.ImportFrom):
@@ -150,7 +150,7 @@ def _exits_at_import(module: list[ast.stmt]) -> Iterator[ast.AST]:
     aliases = {node.asname: node.name for node in nodes if isinstance(node, ast.alias)}
     running: list[ast.AST] = [*module]
     for node in running:  # grows by what each runs
-        running += _run_with(node)
+        running += _executed_children(node)
         for used in _called(node):
             name = ast.unparse(used)
             running += functions.pop(name, [])
@@ -158,7 +158,7 @@ def _exits_at_import(module: list[ast.stmt]) -> Iterator[ast.AST]:
                 yield node
 
 
-def _run_with(node: ast.AST) -> list[ast.AST]:
+def _executed_children(node: ast.AST) -> list[ast.AST]:
     if isinstance(node, ast.If) and ast.unparse(node.test) in _AS_PROGRAM:
         return [*node.orelse]
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
@@ -176,7 +176,7 @@ def _called(node: ast.AST) -> list[ast.expr]:
 
 
 def _is_failure(node: ast.AST) -> bool:
-    """Its status is a message, or a number other than 0."""
+    """Whether an exit's status is a message, or a number other than 0."""
     status = node.args[0] if isinstance(node, ast.Call) and len(node.args) == 1 else None
     return isinstance(status, ast.JoinedStr) or (
         isinstance(status, ast.Constant) and bool(status.value)
@@ -195,7 +195,7 @@ _VERSION_FILES = (
 )
 
 
-def _check(project: ProjectFiles) -> str | None:
+def _detect_check(project: ProjectFiles) -> str | None:
     patterns = Globs([*Pytest.test_files.split(), "!test.py"])  # which is often only a script
     found = (name for name in project.files if name in patterns)
     tests = sorted(found, key=lambda name: (name.count("/"), name))
@@ -223,9 +223,9 @@ def _can_already_run(project: ProjectFiles, manifest: Any, check: str) -> bool:
     return is_active or not (kept_apart and (needs_more or _requirements(project)))
 
 
-def _setup(project: ProjectFiles, manifest: Any, *, with_pytest: bool) -> str | None:
-    extra = _with_pytest(dig(manifest, "project", "optional-dependencies"))
-    group = _with_pytest(dig(manifest, "dependency-groups"))
+def _detect_setup(project: ProjectFiles, manifest: Any, *, with_pytest: bool) -> str | None:
+    extra = _group_with_pytest(dig(manifest, "project", "optional-dependencies"))
+    group = _group_with_pytest(dig(manifest, "dependency-groups"))
     if "uv.lock" in project.files and shutil.which("uv"):
         chosen = ["--group", group] if group else ["--extra", extra] if extra else []
         return shlex.join(["uv", "sync", *([] if group == "dev" else chosen)])
@@ -240,8 +240,8 @@ def _setup(project: ProjectFiles, manifest: Any, *, with_pytest: bool) -> str | 
     return f"python3 -m venv .venv && pip install -q {shlex.join(wanted)}" if wanted else None
 
 
-def _with_pytest(groups: Any) -> str | None:
-    """The name of the shortest list of requirements that has pytest in it."""
+def _group_with_pytest(groups: Any) -> str | None:
+    """Name the shortest list of requirements that has pytest in it."""
     lists = groups.items() if isinstance(groups, dict) else ()
     found = [(len(n), name) for name, n in lists if isinstance(n, list) and "pytest" in str(n)]
     return min(found)[1] if found else None
@@ -252,7 +252,7 @@ def _requirements(project: ProjectFiles) -> list[str]:
 
 
 def _version_files(manifest: Any) -> list[str]:
-    """The files that a build writes from git's tags."""
+    """List the files that a build writes from git's tags."""
     named = (dig(manifest, "tool", *keys) for keys in _VERSION_FILES)
     paths = {PurePosixPath(name) for name in named if isinstance(name, str)}
     return sorted(str(path) for path in paths if not path.is_absolute() and ".." not in path.parts)
@@ -402,7 +402,7 @@ class Pytest(Runner):
 
     def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
         manifest = project.parsed("pyproject.toml", tomllib.loads)
-        check = given or _check(project)
+        check = given or _detect_check(project)
         if check is None:
             return Recipe()
         unbuilt = [name for name in _version_files(manifest) if name not in project.files]
@@ -412,5 +412,5 @@ class Pytest(Runner):
         if runs_tests and (
             len(copy) < len(unbuilt) or not _can_already_run(project, manifest, check)
         ):
-            return Recipe(check, _setup(project, manifest, with_pytest="pytest" in check))
+            return Recipe(check, _detect_setup(project, manifest, with_pytest="pytest" in check))
         return Recipe(check, copy=copy)

@@ -1,4 +1,4 @@
-"""The runners that Kanproof knows, and what they say together."""
+"""Lists the known runners, and combines their tables."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -17,7 +17,7 @@ BY_NAME = {runner.name: runner for runner in RUNNERS}
 
 
 def runner_for(path: str) -> Runner:
-    """The runner of a file's language."""
+    """Return the runner of a file's language."""
     return next((each for each in RUNNERS if path.lower().endswith(each.suffixes)), GENERIC)
 
 
@@ -34,7 +34,7 @@ def any_of(patterns: Iterable[str]) -> str:
 
 
 def merged(tables: Iterable[Mapping[str, str]], separator: str) -> dict[str, str]:
-    """Where several runners have one key, their values are joined."""
+    """Merge tables, joining the values where several have one key."""
     result: dict[str, str] = {}
     for table in tables:
         for key, value in table.items():

@@ -228,8 +228,8 @@ def test_a_script_that_bash_really_runs_is_guarded(command, tmp_path):
     ],
 )
 def test_a_script_behind_an_unknown_program_is_guarded_but_owes_no_report(command):
-    reach = CommandFiles(PROJECT, [command])
-    assert (reach.scripts, expects_report(reach)) == ({"run.sh", "env.sh"}, False)
+    commands = CommandFiles(PROJECT, [command])
+    assert (commands.scripts, expects_report(commands)) == ({"run.sh", "env.sh"}, False)
 
 
 def test_scripts_too_deep_to_follow_are_still_guarded():
@@ -256,8 +256,8 @@ def test_scripts_too_deep_to_follow_are_still_guarded():
     ],
 )
 def test_what_kind_of_check_it_is(command, is_static, promises):
-    reach = CommandFiles(PROJECT, [command])
-    assert (reach.is_static, expects_report(reach)) == (is_static, promises)
+    commands = CommandFiles(PROJECT, [command])
+    assert (commands.is_static, expects_report(commands)) == (is_static, promises)
 
 
 @pytest.mark.parametrize(

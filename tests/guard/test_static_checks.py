@@ -193,9 +193,9 @@ def test_removed_lines_count_only_without_a_report(change, is_held):
 
 def test_a_doctest_that_runs_without_pytest_keeps_its_output():
     text = ">>> 1 + 1\n2\n"
-    book = ProtectionRules(tree({"README.md": text}), ["python -m doctest README.md"])
+    rules = ProtectionRules(tree({"README.md": text}), ["python -m doctest README.md"])
     edits = (text.replace("2", "3"), text + "\n>>> 0\n0\n")
-    rules = [[each.rule for each in inspect(book, tree({"README.md": e}), ())] for e in edits]
+    rules = [[each.rule for each in inspect(rules, tree({"README.md": e}), ())] for e in edits]
     assert rules == [["changed_expectation"], []]
 
 
@@ -206,9 +206,9 @@ def test_pytests_report_does_not_speak_for_rusts_inline_tests():
 
 def test_tests_are_also_what_the_base_calls_tests():
     base = tree({"pytest.ini": "[pytest]\npython_files = check_*.py\n", "smoke.py": ""})
-    book = ProtectionRules(base, ["pytest smoke.py", "python test_a.py", "sh tests/new.sh"])
+    rules = ProtectionRules(base, ["pytest smoke.py", "python test_a.py", "sh tests/new.sh"])
     paths = ["check_a.py", "smoke.py", "test_a.py", "tests/new.sh"]
-    assert {*map(book.classify, paths)} == {"tests"}
+    assert {*map(rules.classify, paths)} == {"tests"}
 
 
 @pytest.mark.parametrize(
