@@ -1,4 +1,4 @@
-import platform
+import os
 
 from kanproof.util.paths import machine_id
 
@@ -8,5 +8,6 @@ def test_a_machine_is_a_host_and_a_state_folder(tmp_path, monkeypatch):
     first = ask(str(tmp_path / "a"))
 
     assert ask(str(tmp_path / "a")) == first != ask(str(tmp_path / "b"))
-    monkeypatch.setattr(platform, "node", lambda: "another-host")
+    elsewhere = os.uname_result(("Linux", "another-host", "", "", ""))
+    monkeypatch.setattr(os, "uname", lambda: elsewhere)
     assert ask(str(tmp_path / "a")) != first

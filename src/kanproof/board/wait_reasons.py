@@ -1,6 +1,5 @@
 """Why a card is not moving, or not verified. Worked out on reading, so it is never stale."""
 
-import shlex
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -20,6 +19,8 @@ _PARENTS_NAMED = 5
 
 def governed_elsewhere(card: Card) -> str:
     if relocation.has_left(str(card.repo)):
+        import shlex
+
         return (
             f"Its repository is not at {card.repo} on this machine. If it has moved, run "
             f"`kanproof adopt-repo {shlex.quote(str(card.repo))}` in its new folder."

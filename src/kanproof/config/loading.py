@@ -17,7 +17,6 @@ from kanproof.model.errors import InvalidConfig, InvalidInput
 from kanproof.model.limits import COMMAND_BYTES, CONFIG_BYTES
 from kanproof.model.settings import FORGES, Config, Landing, Lane, Needs
 from kanproof.model.text import require_text
-from kanproof.sandbox.environment import is_granted
 
 CONFIG_NAME = "kanproof.toml"
 
@@ -113,6 +112,8 @@ def _check_token_is_not_granted(config: Config) -> None:
     """Whoever holds the token can report a check as passed, and merge."""
     if config.landing is None or config.landing.forge == "local":
         return
+    from kanproof.sandbox.environment import is_granted  # too slow for every command
+
     grants = {("lanes", name): lane.env for name, lane in config.lanes.items()}
     for keys, patterns in (*grants.items(), (("landing",), config.landing.env)):
         for name in FORGES[config.landing.forge]:

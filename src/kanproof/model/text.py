@@ -3,7 +3,6 @@
 Writing TOML, which the standard library only reads.
 """
 
-import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -106,6 +105,8 @@ def count_of(number: int, noun: str) -> str:
 
 def as_toml(value: object) -> str:
     """On one line. Strings, numbers and lists of them are as in JSON, but DEL must be escaped."""
+    import json  # here, since short commands need none of it
+
     if isinstance(value, Mapping):
         pairs = (f"{as_toml(key)}={as_toml(item)}" for key, item in value.items())
         return "{" + ",".join(pairs) + "}"

@@ -1,7 +1,6 @@
 """Where state lives: always under $KANPROOF_HOME, never in the user's repository."""
 
 import os
-import platform
 import sys
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -118,7 +117,7 @@ def machine_id(home: str) -> str:
         path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):  # another process came first
             atomic_write(path, os.urandom(4).hex().encode(), overwrite=False)
-    return f"{platform.node()}/{path.read_text().strip()}"
+    return f"{os.uname().nodename}/{path.read_text().strip()}"
 
 
 def own_paths(theirs: BoardPaths) -> BoardPaths:

@@ -1,7 +1,6 @@
 """Reading, writing and deleting in folders where a worker's code may have left links."""
 
 import os
-import shutil
 import stat
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +13,8 @@ def remove_path(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
+    import shutil  # slow to import, and `complete` needs only the readers here
+
     shutil.rmtree(path, ignore_errors=True)
     if path.exists():
         path.chmod(stat.S_IRWXU)
@@ -40,6 +41,8 @@ def make_room(folder: Path, name: str) -> Path:
 
 def copy_in(source: Path, folder: Path, name: str) -> None:
     """Links inside a copied folder stay links: node_modules depends on that."""
+    import shutil
+
     if source.is_dir():
         shutil.copytree(source, make_room(folder, name), symlinks=True)
     elif source.is_file():

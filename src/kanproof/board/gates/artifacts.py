@@ -7,9 +7,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct
@@ -23,6 +22,9 @@ from kanproof.model.events import EventKind
 from kanproof.model.text import one_line, require_text
 from kanproof.store import cards, events, links
 from kanproof.util import untrusted_folders
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 REFUSED_EVENT: EventKind = "completion_blocked_hallucination"
 
@@ -229,14 +231,16 @@ BUILT_IN: dict[str, Callable[[Board, Card, str], Finding]] = {
 }
 
 
-def _plugins() -> dict[str, EntryPoint]:
+def _plugins() -> "dict[str, EntryPoint]":
+    from importlib.metadata import entry_points  # slow to import, and seldom needed
+
     return {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
 
 
 class _Question(threading.Thread):
     """Asks an outside verifier, in a thread that is abandoned if it hangs."""
 
-    def __init__(self, plugin: EntryPoint, claim: Claim) -> None:
+    def __init__(self, plugin: "EntryPoint", claim: Claim) -> None:
         super().__init__(daemon=True)
         self._plugin, self._claim = plugin, claim
         self._finding: Finding = f"could not check it: no answer in {TIMEOUT_SECONDS:g} seconds"

@@ -1,7 +1,6 @@
 """Opening a run. Call these inside `board.write()`."""
 
 import os
-import platform
 from typing import Any
 
 from kanproof.board import transitions
@@ -28,7 +27,7 @@ def machine(board: Board) -> str | None:
 def location_fields(board: Board, run: Run) -> dict[str, Any]:
     """Return the fields that say a run is on this machine."""
     directory = str(board.paths.run(run.id))
-    return {"host": platform.node(), "machine": machine(board), "directory": directory}
+    return {"host": os.uname().nodename, "machine": machine(board), "directory": directory}
 
 
 def note_placed(board: Board, run_id: int) -> None:
@@ -157,7 +156,7 @@ def _open(board: Board, card: Card, *, lease_seconds: int, **fields: Any) -> Run
     run = Run(
         id=0,
         card_id=card.id,
-        host=platform.node(),
+        host=os.uname().nodename,
         trace_parent=f"00-{os.urandom(16).hex()}-{os.urandom(8).hex()}-01",
         started_at=now,
         lease_seconds=lease_seconds,
