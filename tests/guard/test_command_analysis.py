@@ -160,7 +160,13 @@ LAYOUT = {
         ('. lib/asserts.sh; test "$(two)" = 2', "lib/asserts.sh"),
         ('. lib/limits.sh; test "$(score)" -gt $LEAST', "lib/limits.sh"),
         ('. lib/sums.sh; test "$(add 2 3)" = 5 && add 1 1', "lib/sums.sh"),
+        ('out=$(bin/rspec) && echo "$out"', "bin/rspec"),
+        ("bin/rspec > out.txt || { cat out.txt; exit 1; }", "bin/rspec"),
+        ('T=$(mktemp); bin/rspec > "$T" && tail "$T" && rm "$T"', "bin/rspec"),
         # The code under test stays free to change.
+        ('out=$(bin/sum 2 3); [ "${out}" = 5 ]', ""),
+        ('out=$(bin/sum 2 3); echo "$out" | grep -q 5', ""),
+        ('T=$(mktemp); bin/sum 2 3 > "${T}"; grep -q 5 < "$T"', ""),
         ('. lib/sums.sh; test "$(add 2 3)" = 5 && add 1 1 | grep -q 2', ""),
         ('. lib/sums.sh; test "$(yet_to_write 3 2)" = 1', ""),
         (". .venv/bin/activate && pytest", ""),

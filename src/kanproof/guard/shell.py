@@ -27,6 +27,7 @@ _UNQUOTED = re.compile(
 )
 _KEYWORDS = {"if", "then", "else", "elif", "fi", "do", "done", "while", "until", "!", "{", "}"}
 _COMPARERS = {"grep", "egrep", "fgrep", "diff", "cmp"}
+_ONLY_SHOW_OR_REMOVE = {"echo", "printf", "cat", "head", "tail", "tee", "rm"}
 _STARTS_NEXT = {"exec", "env", "run", "bun"}
 # A definition ends on its own line, or else at the first brace that is indented like its name.
 _FUNCTION = re.compile(
@@ -49,6 +50,7 @@ class SimpleCommand(Struct, kw_only=True):
     fed_by: tuple[str, ...] = ()  # the words of the commands whose output it gets
     subshell: tuple[int, ...] = ()  # where each of the subshells around it starts
     observed: bool = False  # something else judges its output
+    saved_in: str = ""  # the file or `$variable` that gets its output
 
     @property
     def is_sourcing(self) -> bool:
@@ -58,10 +60,14 @@ class SimpleCommand(Struct, kw_only=True):
 def simple_commands(script: str) -> list[SimpleCommand]:
     """Parse a script. One that cannot be parsed comes back as arguments of unknown programs."""
     try:
-        return _Parser(script).commands(())
+        commands = _Parser(script).commands(())
     except (ValueError, RecursionError):
         parts = re.split(r"[;&|()`\n]", script)
         return [SimpleCommand(words=(UNKNOWN, *re.findall(r"[^\s'\"<>]+", part))) for part in parts]
+    for command in reversed(commands):
+        if command.saved_in:
+            command.observed = any(_judges(other, command.saved_in) for other in commands)
+    return commands
 
 
 def split_functions(script: str) -> tuple[set[str], list[SimpleCommand]]:
@@ -133,6 +139,14 @@ class Variables:
         self._values[name] = list(dict.fromkeys([*self.values(name), *values]))[:_MAX_VALUES]
 
 
+def _judges(command: SimpleCommand, saved_in: str) -> bool:
+    """Whether a command uses some saved output for more than showing it."""
+    text = " ".join([*command.words, *command.assignments, *command.reads, command.document])
+    is_used = saved_in.replace("${", "$").rstrip("}") in text.replace("${", "$")
+    only_shows = bool(command.words) and command.words[0] in _ONLY_SHOW_OR_REMOVE
+    return is_used and (command.observed or not only_shows)
+
+
 class _Parser:
     def __init__(self, script: str) -> None:
         self._text = script
@@ -191,8 +205,7 @@ class _Parser:
         elif sign.startswith("<<"):
             command.document = self._cut_document(target)
         elif sign == ">" and not re.search(r"^/dev/|log", target):
-            # The script names the file again, so something may read it.
-            command.observed |= "$" in target or self._text.count(target) > 1
+            command.saved_in = target
 
     def _cut_document(self, delimiter: str) -> str:
         lines = re.compile(rf"(?ms)\n(.*?)^\t*{re.escape(delimiter)}$")
@@ -208,7 +221,10 @@ class _Parser:
             if self._take(_ARITHMETIC):
                 word += UNKNOWN
             elif (inner := self._substitution(command.subshell, is_quoted)) is not None:
+                assignment = ASSIGNMENT.fullmatch(word)
                 for each in inner:
+                    if assignment and not each.observed:
+                        each.saved_in = f"${assignment[1]}"
                     each.observed = True
                     command.fed_by += each.words + each.reads
                 found += inner
