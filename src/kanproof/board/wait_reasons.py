@@ -28,18 +28,8 @@ def governed_elsewhere(card: Card) -> str:
     return f"Its landing rules are in {card.config_path}; run the dispatcher from there."
 
 
-def _way_back(card: Card, reverted: Reverted) -> str:
-    again = f"`kanproof reopen {card.id}` has it done again"
-    if reverted.by:
-        return (
-            f"`git revert {reverted.by[:12]}` brings it back, {again}, and "
-            f"`kanproof archive {card.id}` leaves it out."
-        )
-    return f"{again}; to leave it out, follow that with `kanproof cancel {card.id}`."
-
-
 class WaitReasons:
-    """Good for one transaction."""
+    """Explains why cards wait. It caches, so use each instance for one transaction."""
 
     def __init__(self, board: Board) -> None:
         self._board = board
@@ -59,26 +49,26 @@ class WaitReasons:
                     f"`kanproof decompose {card.id}` has an orchestrator split it."
                 )
             case "todo":
-                return self._parents(card)
+                return self._parents_reason(card)
             case "scheduled" if card.scheduled_at and card.waits_for == "git":
                 return f"It is tried again at {format_time(card.scheduled_at)}: {card.reason}"
             case "scheduled" if card.scheduled_at is not None:
                 return f"It is scheduled for {format_time(card.scheduled_at)}."
             case "ready":
-                return self.fault(card) or self._turn(card)
+                return self.fault(card) or self._queue_reason(card)
             case "qc_review":
-                return card.reason or self._review(card)
+                return card.reason or self._review_reason(card)
             case "landing":
                 awaited = card.reason or self._board.repos.awaited(card.repo)
                 return awaited or "It is in the landing queue, waiting for its checks."
             case "done" if reverted := evidence.reverted(self._board.db, card):
-                return f"{card.reason} {_way_back(card, reverted)}"
+                return f"{card.reason} {_advice_for_reverted(card, reverted)}"
             case "done" if not card.verified:
                 return card.reason or "It landed no code, so there is nothing to verify."
         return card.reason
 
     def fault(self, card: Card) -> str | None:
-        """What keeps a ready card from starting, other than waiting its turn."""
+        """Return what keeps a ready card from starting, other than waiting its turn."""
         lane = card.assignee or self._board.config.default_lane
         if lane is None:
             return f"It has no lane; `kanproof assign {card.id} LANE` gives it one."
@@ -90,7 +80,7 @@ class WaitReasons:
         return self._preflight.failure if card.is_code and self._preflight else None
 
     def for_triage(self, card: Card) -> list[str]:
-        """What a person can type next. Once planning has begun, `promote` would skip it."""
+        """Return the next commands. Once planning has begun, `promote` would skip it."""
         if card.current_run_id is not None:
             return []
         for run in runs.of_card(self._board.db, card.id, last=1):
@@ -99,7 +89,7 @@ class WaitReasons:
                 return [*answer, f"{run.purpose} {card.id}"]
         return [f"promote {card.id}"]
 
-    def _turn(self, card: Card) -> str:
+    def _queue_reason(self, card: Card) -> str:
         if not queue.is_quiet(self._board.db, card.id):
             return "It is waiting for an earlier run's processes to end."
         busy = queue.folders_in_use(self._board.db) if card.workspace_kind == "dir" else {}
@@ -110,7 +100,7 @@ class WaitReasons:
         lane = card.assignee or self._board.config.default_lane
         return self.capacity.obstacle(str(lane)) or "It is waiting for the dispatcher's next pass."
 
-    def _parents(self, card: Card) -> str:
+    def _parents_reason(self, card: Card) -> str:
         waited_for = links.open_parents(self._board.db, card.id)
         parents = links.parent_ids(self._board.db, card.id)
         for parent_id, status in waited_for:
@@ -135,7 +125,7 @@ class WaitReasons:
         named = [f"{parent} ({status})" for parent, status in waited_for]
         return f"It is waiting for {first_few(named, _PARENTS_NAMED)}."
 
-    def _review(self, card: Card) -> str:
+    def _review_reason(self, card: Card) -> str:
         if card.reviewer is None:
             return f"It is waiting for a review that scores at least {card.qc_threshold:g}."
         if card.current_run_id is not None:
@@ -153,3 +143,13 @@ class WaitReasons:
         from kanproof.board.proof.preflights import why_untried
 
         return None if self._preflight else why_untried(self._board)
+
+
+def _advice_for_reverted(card: Card, reverted: Reverted) -> str:
+    again = f"`kanproof reopen {card.id}` has it done again"
+    if reverted.by:
+        return (
+            f"`git revert {reverted.by[:12]}` brings it back, {again}, and "
+            f"`kanproof archive {card.id}` leaves it out."
+        )
+    return f"{again}; to leave it out, follow that with `kanproof cancel {card.id}`."

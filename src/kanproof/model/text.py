@@ -1,7 +1,4 @@
-"""Keeping people's and agents' text as text, and within bounds.
-
-Writing TOML, which the standard library only reads.
-"""
+"""Validates, escapes and shortens the text that people and agents write."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -55,12 +52,8 @@ def visible(code: str) -> str:
 
 
 def visible_prose(text: str) -> str:
-    """For prose, which may quote code. It keeps the joiners that emoji and some scripts need."""
+    """Show control characters in prose, keeping the joiners that emoji and some scripts need."""
     return re.sub(_CONTROLS, lambda found: _code_point(found[0]), text.replace("\r\n", "\n"))
-
-
-def _code_point(character: str) -> str:
-    return f"<U+{ord(character):04X}>"
 
 
 def one_line(text: str, width: int | None = None) -> str:
@@ -93,9 +86,9 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean '{near[0]}'?" if near else ""
 
 
-def first_few(items: Sequence[T], most: int, spell: Callable[[T], str] = str) -> str:
+def first_few(items: Sequence[T], most: int, describe: Callable[[T], str] = str) -> str:
     """As in "a, b and 3 more"."""
-    named = ", ".join(map(spell, items[:most]))
+    named = ", ".join(map(describe, items[:most]))
     return named if len(items) <= most else f"{named} and {len(items) - most} more"
 
 
@@ -104,10 +97,14 @@ def count_of(number: int, noun: str) -> str:
 
 
 def as_toml(value: object) -> str:
-    """On one line. Strings, numbers and lists of them are as in JSON, but DEL must be escaped."""
+    """Write a value as one line of TOML. Scalars and lists are as in JSON, but DEL is escaped."""
     import json  # here, since short commands need none of it
 
     if isinstance(value, Mapping):
         pairs = (f"{as_toml(key)}={as_toml(item)}" for key, item in value.items())
         return "{" + ",".join(pairs) + "}"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _code_point(character: str) -> str:
+    return f"<U+{ord(character):04X}>"
