@@ -1,11 +1,7 @@
-"""A repository's files in some other folder, handled without trusting anything in that folder.
+"""Handles a repository's files in another folder, without trusting anything in that folder.
 
-Whoever works there owns its `.git`, where a hook or a setting could make git run their code as
-the host. So the host goes through the user's own git directory, with an index kept elsewhere.
-
-What stays out of a hand-in even where the project has no .gitignore.
-
-A workspace, and what the host knows of it, which is kept beside it, out of a worker's reach.
+Whoever works there owns its `.git`, where a hook or a setting could make git run their code as the
+host. So the host goes through the user's own git directory, with an index kept elsewhere.
 """
 
 import hashlib
@@ -27,46 +23,15 @@ from kanproof.model.errors import GitError
 from kanproof.util.files import atomic_write
 from kanproof.util.untrusted_folders import copy_in, is_inside
 
+# These stay out of a hand-in even where the project has no .gitignore.
 # Only names that no project would use for its own source: `build` and `env` are not here.
-LITTER = (
+_ALWAYS_IGNORED = (
     *("__pycache__/", "*.py[co]", "*.egg-info/", ".eggs/", ".venv", "/venv/", ".tox/", ".nox/"),
     *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".ipynb_checkpoints/"),
     *(".coverage", ".coverage.*", "/coverage.xml", "htmlcov/", ".nyc_output/"),
     *("node_modules", ".eslintcache", "*.tsbuildinfo", "npm-debug.log*", ".DS_Store", "*.swp"),
     *(".aider*.history*", ".aider.tags.cache*", "**/.claude/settings.local.json"),
 )
-
-
-def exclude_patterns(paths: Iterable[str]) -> bytes:
-    """An exclude file that covers litter, and exactly these paths."""
-    exact = ("/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) for path in paths)
-    lines = (*LITTER, *(re.sub(r"[\r\n]", "?", line) for line in exact))
-    return os.fsencode("".join(f"{line}\n" for line in lines))
-
-
-def users_patterns(repo: Path, config: Mapping[str, str]) -> bytes:
-    """What the user excludes outside the project's own .gitignore files."""
-    default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
-    everywhere = repo / os.path.expanduser(config.get("core.excludesfile") or default)
-    files = (everywhere, common_dir(repo) / "info" / "exclude")
-    return b"".join(
-        file.read_bytes().removeprefix(b"\xef\xbb\xbf") + b"\n" for file in files if file.is_file()
-    )
-
-
-def tool_folders(added: Set[str]) -> list[str]:
-    """New virtualenvs and caches, whatever they are called, by the files that mark them."""
-    return [
-        folder
-        for folder, _, name in (path.rpartition("/") for path in added)
-        if (name == "CACHEDIR.TAG" and folder)
-        or (name == "pyvenv.cfg" and f"{folder}/bin/python" in added)
-    ]
-
-
-def is_under(path: str, roots: Iterable[str]) -> bool:
-    return any(f"{path}/".startswith(root.rstrip("/") + "/") for root in roots)
-
 
 SUBMODULE = "160000"
 
@@ -94,13 +59,13 @@ class Checkout(Struct, frozen=True, dict=True):
 
     @property
     def git(self) -> Git:
-        places = {
+        paths = {
             "GIT_DIR": git_dir(self.repo),
             "GIT_WORK_TREE": self.folder,
             "GIT_INDEX_FILE": self.index,
         }
         settings = (*_SETTINGS, *self._filter_settings())
-        return Git(self.folder, settings, {k: str(v.absolute()) for k, v in places.items()})
+        return Git(self.folder, settings, {k: str(v.absolute()) for k, v in paths.items()})
 
     @cached_property
     def _filters(self) -> dict[str, dict[str, str]]:
@@ -113,25 +78,25 @@ class Checkout(Struct, frozen=True, dict=True):
         return found
 
     def _filter_settings(self) -> Iterator[str]:
-        """Filters start in the user's folder, which has their key and no script of a worker's."""
+        """Start filters in the user's folder, which has their key and no worker's script."""
         top = shlex.quote(str(self.repo.absolute())).replace("%", "%%")
         start = f"cd {top} && export GIT_WORK_TREE=. && unset GIT_INDEX_FILE || exit; "
-        for name, given in self._filters.items():
+        for name, commands in self._filters.items():
             if name == objects.FILTER:  # it looks at the file itself
                 continue
-            if "process" in given:  # git expands no % in this one
-                yield f"filter.{name}.process={start.replace('%%', '%')}{given['process']}"
+            if "process" in commands:  # git expands no % in this one
+                yield f"filter.{name}.process={start.replace('%%', '%')}{commands['process']}"
             else:
-                yield f"filter.{name}.clean={start}{given.get('clean', 'cat')}"
-                yield f"filter.{name}.smudge={start}{given.get('smudge', 'cat')}"
+                yield f"filter.{name}.clean={start}{commands.get('clean', 'cat')}"
+                yield f"filter.{name}.smudge={start}{commands.get('smudge', 'cat')}"
                 yield f"filter.{name}.required=true"  # or git stores the plain file if it fails
 
     def filtered(self, paths: Collection[str], *options: str) -> dict[str, str]:
-        """Which of the user's filters each path goes through, if any."""
+        """Return the name of the user's filter for each path that goes through one."""
         if not (paths and self._filters):
             return {}
-        asked = "".join(f"{path}\0" for path in paths)
-        fields = self.git.run("check-attr", *options, "-z", "--stdin", "filter", stdin=asked)
+        listing = "".join(f"{path}\0" for path in paths)
+        fields = self.git.run("check-attr", *options, "-z", "--stdin", "filter", stdin=listing)
         rows = fields.split("\0")[:-1]
         names = zip(rows[::3], rows[2::3], strict=True)
         return {path: name for path, name in names if name in self._filters}
@@ -151,10 +116,10 @@ class Checkout(Struct, frozen=True, dict=True):
 
     def entries(self) -> list[IndexEntry]:
         lines = (line.partition("\t") for line in self.git.fields("ls-files", "-z", "--stage"))
-        return [IndexEntry(facts[:6], facts.split()[1], path) for facts, _, path in lines]
+        return [IndexEntry(info[:6], info.split()[1], path) for info, _, path in lines]
 
     def submodules(self) -> Iterator[tuple[IndexEntry, "Checkout"]]:
-        """Those of which the user has a copy. The others stay empty, as they are for the user."""
+        """Yield the submodules that the user has a copy of. The others stay empty."""
         if (self.folder / ".gitmodules").exists():
             for entry in self.entries():
                 if entry.mode == SUBMODULE and (inner := self.submodule(entry.path)):
@@ -167,14 +132,14 @@ class Checkout(Struct, frozen=True, dict=True):
         return Checkout(self.repo / path, self.folder / path, self.index.with_name(f"index-{name}"))
 
     def strays(self, ignored: Sequence[str], *options: str) -> list[str]:
-        """Files that are neither tracked nor excluded. A repository among them ends in a slash."""
+        """List the files that are neither tracked nor excluded. A repository ends in a slash."""
         exclude = self.index.with_name("exclude")
         exclude.write_bytes(exclude_patterns(ignored))
         rules = ("--exclude-standard", f"--exclude-from={exclude.absolute()}")
         return self.git.fields("ls-files", "-z", "--others", *rules, *options)
 
     def untracked_originals(self, paths: Sequence[str]) -> list[str]:
-        """What the user has at these paths that is not tracked here."""
+        """List the user's files at these paths that this checkout does not track."""
         if not paths:
             return []
         theirs = Checkout(self.repo, self.repo, self.index).git
@@ -182,7 +147,7 @@ class Checkout(Struct, frozen=True, dict=True):
         return [name.rstrip("/") for name in found]
 
     def copy_originals(self, paths: Sequence[str]) -> list[str]:
-        """Bring in untracked files that the project needs, and name them."""
+        """Copy in the user's untracked files that the project needs, and return their names."""
         names = self.untracked_originals(paths)
         for name in names:
             copy_in(self.repo / name, self.folder, name)
@@ -216,6 +181,8 @@ class Saved(Struct, frozen=True, kw_only=True):
 
 
 class WorkspaceState(Struct, kw_only=True):
+    """What the host knows of a workspace. It is stored beside it, out of the worker's reach."""
+
     ready: bool = False  # until it is, no worker has had the files, and `saved` is all the work
     is_set_up: bool = False
     saved: Saved | None = None
@@ -233,13 +200,44 @@ class WorkspaceState(Struct, kw_only=True):
         return [*self.withheld, *self.generated]
 
 
+def exclude_patterns(paths: Iterable[str]) -> bytes:
+    """Return an exclude file that covers common tools' output, and exactly these paths."""
+    exact = ("/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) for path in paths)
+    lines = (*_ALWAYS_IGNORED, *(re.sub(r"[\r\n]", "?", line) for line in exact))
+    return os.fsencode("".join(f"{line}\n" for line in lines))
+
+
+def users_patterns(repo: Path, config: Mapping[str, str]) -> bytes:
+    """Return what the user excludes outside the project's own .gitignore files."""
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", "ignore")
+    everywhere = repo / os.path.expanduser(config.get("core.excludesfile") or default)
+    files = (everywhere, common_dir(repo) / "info" / "exclude")
+    return b"".join(
+        file.read_bytes().removeprefix(b"\xef\xbb\xbf") + b"\n" for file in files if file.is_file()
+    )
+
+
+def tool_folders(added: Set[str]) -> list[str]:
+    """Find new virtualenvs and caches, whatever they are called, by their marker files."""
+    return [
+        folder
+        for folder, _, name in (path.rpartition("/") for path in added)
+        if (name == "CACHEDIR.TAG" and folder)
+        or (name == "pyvenv.cfg" and f"{folder}/bin/python" in added)
+    ]
+
+
+def is_under(path: str, roots: Iterable[str]) -> bool:
+    return any(f"{path}/".startswith(root.rstrip("/") + "/") for root in roots)
+
+
 # These use json, because msgspec refuses file names that are not UTF-8.
 def load_state(workspace: Workspace) -> WorkspaceState | None:
     file = workspace.host_folder / "ledger.json"
     return msgspec.convert(json.loads(file.read_bytes()), WorkspaceState) if file.exists() else None
 
 
-def store_state(workspace: Workspace, ledger: WorkspaceState) -> None:
+def store_state(workspace: Workspace, state: WorkspaceState) -> None:
     folder = workspace.host_folder
     folder.mkdir(parents=True, exist_ok=True)
-    atomic_write(folder / "ledger.json", json.dumps(msgspec.to_builtins(ledger)).encode())
+    atomic_write(folder / "ledger.json", json.dumps(msgspec.to_builtins(state)).encode())

@@ -43,7 +43,7 @@ _INHERITED = (
 
 
 class Git(Struct, frozen=True):
-    """Git in one folder. Output is decoded as file names are, so any name survives the trip."""
+    """Git in one folder. Output is decoded as file names are, so any name is preserved."""
 
     folder: Path
     settings: tuple[str, ...] = ()
@@ -51,11 +51,11 @@ class Git(Struct, frozen=True):
     hold: tuple[int, ...] = ()  # descriptors of locks that must last as long as git does
 
     def once(self, *args: str, stdin: str = "") -> subprocess.CompletedProcess[bytes]:
-        """For a command that is not safe to repeat, or not worth it."""
+        """Run a command with no retry, where repeating it is unsafe or not worth it."""
         return self._start(args, os.fsencode(stdin), None)
 
     def attempt(self, *args: str, stdin: str = "") -> subprocess.CompletedProcess[bytes]:
-        """Git's answer, with any exit status. Being killed or locked out is no answer."""
+        """Run a command and accept any exit status. Retry if git is killed or locked out."""
         done = self.once(*args, stdin=stdin)
         for pause in RETRY_PAUSES:
             if not _is_busy(done):
@@ -69,7 +69,7 @@ class Git(Struct, frozen=True):
         return done
 
     def stream(self, *args: str, source: bytes | IO[bytes], sink: IO[bytes] | None = None) -> None:
-        """For what is too big to hold in memory."""
+        """Run a command whose input or output is too big to hold in memory."""
         if (done := self._start(args, source, sink)).returncode:
             raise self.failure(args[0], done)
 
@@ -111,7 +111,7 @@ class Git(Struct, frozen=True):
         return self.run(*args, stdin=stdin, accept=accept).strip()
 
     def fields(self, *args: str, accept: tuple[int, ...] = (0,)) -> list[str]:
-        """The output of a command that was given `-z`."""
+        """Run a command that was given `-z`, and split its output."""
         return self.run(*args, accept=accept).split("\0")[:-1]
 
     def failure(self, verb: str, done: subprocess.CompletedProcess[bytes]) -> GitError:
@@ -125,7 +125,7 @@ class Git(Struct, frozen=True):
         return GitError(f"git {verb} failed in {self.folder}: {cause}", busy=_is_busy(done))
 
     def config(self) -> dict[str, str]:
-        """Every setting in force, by its name in lower case."""
+        """Return every setting in force, by its name in lower case."""
         pairs = (entry.partition("\n") for entry in self.fields("config", "--list", "-z"))
         return {name: value if has_value else "true" for name, has_value, value in pairs}
 
@@ -136,7 +136,7 @@ class Git(Struct, frozen=True):
         return commit == ancestor or self.merge_base(commit, ancestor) == ancestor
 
     def tree_of(self, commit: str) -> str:
-        """`commit` is an id, never a name that can move, since the answer is remembered."""
+        """Return a commit's tree. The answer is cached, so give an id and not a branch's name."""
         return _tree_of(self.folder, commit)
 
 
@@ -145,22 +145,13 @@ def lock_in_the_way(done: subprocess.CompletedProcess[bytes]) -> Path | None:
     return Path(os.fsdecode(found[1])) if found and done.returncode else None
 
 
-def _is_busy(done: subprocess.CompletedProcess[bytes]) -> bool:
-    return done.returncode < 0 or lock_in_the_way(done) is not None
-
-
-@lru_cache(maxsize=64)
-def _tree_of(repo: Path, commit: str) -> str:
-    return Git(repo).text("rev-parse", "--verify", f"{commit}^{{tree}}")
-
-
 def literally(path: str) -> str:
-    """A pathspec for just this path, whatever characters it holds."""
+    """Return a pathspec that matches only this path, whatever characters it holds."""
     return f":(literal){path}"
 
 
 def readable(path: str) -> str:
-    """A file name as text that can be stored and shown, even where it is not UTF-8."""
+    """Return a file name as text that can be stored and shown, even if it is not UTF-8."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
@@ -173,3 +164,12 @@ def check_version() -> None:
     if tuple(map(int, found.split(".")[:2])) < OLDEST_VERSION:
         oldest = ".".join(map(str, OLDEST_VERSION))
         raise GitError(f"Landing needs git {oldest} or newer, and this is {found}. Upgrade it.")
+
+
+def _is_busy(done: subprocess.CompletedProcess[bytes]) -> bool:
+    return done.returncode < 0 or lock_in_the_way(done) is not None
+
+
+@lru_cache(maxsize=64)
+def _tree_of(repo: Path, commit: str) -> str:
+    return Git(repo).text("rev-parse", "--verify", f"{commit}^{{tree}}")

@@ -1,8 +1,6 @@
-"""Commits and merges made by the host, in the user's repository, without touching a file.
+"""Makes commits and merges in the user's repository, without touching its working tree.
 
-Refs under refs/kanproof/ in the user's repository, which keep a card's commits from pruning.
-
-Reading a commit's files, and making a variant of it, with no checkout.
+A card's commits are pinned by refs under refs/kanproof/, so that git does not prune them.
 """
 
 import os
@@ -18,7 +16,7 @@ from kanproof.git.checkouts import SUBMODULE
 from kanproof.git.command import Git, check_version
 from kanproof.model.limits import WHOLE_FILE_BYTES
 
-_STAND_IN = {"user.name": "Kanproof", "user.email": "kanproof@localhost"}
+_DEFAULT_IDENTITY = {"user.name": "Kanproof", "user.email": "kanproof@localhost"}
 
 
 class Merge(Struct, frozen=True, kw_only=True):
@@ -32,8 +30,8 @@ class Merge(Struct, frozen=True, kw_only=True):
 
 
 def identity(config: Mapping[str, str]) -> dict[str, str]:
-    """The user's name and address, with a stand-in for whichever they have not set."""
-    return {key: config.get(key) or value for key, value in _STAND_IN.items()}
+    """Return the user's name and address, with a default for whichever they have not set."""
+    return {key: config.get(key) or value for key, value in _DEFAULT_IDENTITY.items()}
 
 
 def commit_tree(
@@ -70,11 +68,74 @@ def is_filtered(git: Git, path: str) -> bool:
     return name not in ("unspecified", "unset", objects.FILTER)
 
 
+def pin_ref(card_id: str, name: str) -> str:
+    return f"refs/kanproof/{card_id}/{name}"
+
+
+def pin_commit(git: Git, card_id: str, *commits: str, drop: Iterable[str] = ()) -> None:
+    """Give each commit a ref of its own, so that pinning one never unpins another."""
+    updates = "".join(f"update {pin_ref(card_id, commit)} {commit}\n" for commit in set(commits))
+    deletions = "".join(f"delete {name}\n" for name in set(drop))
+    # Only deleting needs packed-refs.lock, and a ref that stays too long holds up no work.
+    if git.once("update-ref", "--stdin", stdin=updates + deletions).returncode:
+        git.run("update-ref", "--stdin", stdin=updates)
+
+
+def pin_candidate(git: Git, card_id: str, commit: str) -> None:
+    """Pin a merge under test apart from the card's work, so that all can be unpinned at once."""
+    git.run("update-ref", pin_ref(card_id, f"candidates/{commit}"), commit)
+
+
+def release_pins(git: Git, card_id: str, tip: str, *commits: str) -> None:
+    """Unpin `commits`, the candidates, and whatever `tip` now holds. Other work stays pinned."""
+    listing = ("for-each-ref", "--format=%(refname)")
+    landed = git.text(*listing, f"--merged={tip}", pin_ref(card_id, "")).split()
+    candidates = git.text(*listing, pin_ref(card_id, "candidates/")).split()
+    pin_commit(
+        git, card_id, drop=[*landed, *candidates, *(pin_ref(card_id, name) for name in commits)]
+    )
+
+
+def exists(git: Git, commit: str) -> bool:
+    return git.attempt("cat-file", "-e", commit).returncode == 0
+
+
+def list_files(git: Git, commit: str) -> dict[str, tuple[str, str]]:
+    """Return each path's mode and object."""
+    lines = (line.partition("\t") for line in git.fields("ls-tree", "-rz", "--full-tree", commit))
+    return {path: (info[:6], info.split()[2]) for info, _, path in lines}
+
+
+def read_file(git: Git, mode: str, blob: str) -> bytes | None:
+    """Return a blob's contents, or None if it is too big to hold in memory."""
+    if mode == SUBMODULE:
+        return blob.encode()
+    with objects.output(git, "cat-file", "blob", blob) as file:
+        return file.read() if os.fstat(file.fileno()).st_size <= WHOLE_FILE_BYTES else None
+
+
+def variant(git: Git, commit: str, edits: Mapping[str, tuple[str, str] | str | None]) -> str:
+    """Make a child of `commit` on no branch. An edit is a mode and object, a text, or None."""
+    entries = []
+    for path, edit in sorted(edits.items(), key=lambda item: item[1] is not None):
+        if isinstance(edit, str):
+            edit = ("100644", git.text("hash-object", "-w", "--stdin", stdin=edit))
+        mode, blob = edit or ("0", "0" * len(commit))
+        entries.append(f"{mode} {blob}\t{path}\0")
+    with tempfile.TemporaryDirectory(prefix="kanproof-index-") as folder:
+        index = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
+        scratch = replace(git, settings=("core.splitIndex=false",), variables=index)
+        scratch.run("read-tree", commit)
+        scratch.run("update-index", "-z", "--index-info", stdin="".join(entries))
+        tree = scratch.text("write-tree")
+    return commit_tree(git, tree, [commit], "The same code with earlier tests")
+
+
 def _filtered_conflicts(git: Git, stages: Sequence[str]) -> dict[str, tuple[str, str]]:
     """Merge filtered files again, as plain text: a blob with markers in it cannot be decrypted."""
     versions: dict[str, dict[str, tuple[str, str]]] = {}
-    for facts, _, path in (stage.partition("\t") for stage in stages):
-        mode, blob, number = facts.split()
+    for info, _, path in (stage.partition("\t") for stage in stages):
+        mode, blob, number = info.split()
         versions.setdefault(path, {})[number] = mode, blob
     edits = {}
     for path, found in versions.items():
@@ -90,66 +151,3 @@ def _filtered_conflicts(git: Git, stages: Sequence[str]) -> dict[str, tuple[str,
             git.once("merge-file", *labels, str(ours), str(base), str(theirs))  # binary: ours stays
             edits[path] = found["2"][0], git.text("hash-object", "-w", f"--path={path}", str(ours))
     return edits
-
-
-def pin_ref(card_id: str, name: str) -> str:
-    return f"refs/kanproof/{card_id}/{name}"
-
-
-def pin_commit(git: Git, card_id: str, *commits: str, drop: Iterable[str] = ()) -> None:
-    """Each commit gets a ref of its own, so that pinning one never lets go of another."""
-    updates = "".join(f"update {pin_ref(card_id, commit)} {commit}\n" for commit in set(commits))
-    deletions = "".join(f"delete {name}\n" for name in set(drop))
-    # Only deleting needs packed-refs.lock, and a ref that stays too long holds up no work.
-    if git.once("update-ref", "--stdin", stdin=updates + deletions).returncode:
-        git.run("update-ref", "--stdin", stdin=updates)
-
-
-def pin_candidate(git: Git, card_id: str, commit: str) -> None:
-    """A merge under test is no work of the card's, so it is kept apart, to be let go of whole."""
-    git.run("update-ref", pin_ref(card_id, f"candidates/{commit}"), commit)
-
-
-def release_pins(git: Git, card_id: str, tip: str, *commits: str) -> None:
-    """Let go of `commits`, and of whatever `tip` now holds. Other work stays pinned."""
-    listing = ("for-each-ref", "--format=%(refname)")
-    landed = git.text(*listing, f"--merged={tip}", pin_ref(card_id, "")).split()
-    candidates = git.text(*listing, pin_ref(card_id, "candidates/")).split()
-    pin_commit(
-        git, card_id, drop=[*landed, *candidates, *(pin_ref(card_id, name) for name in commits)]
-    )
-
-
-def exists(git: Git, commit: str) -> bool:
-    return git.attempt("cat-file", "-e", commit).returncode == 0
-
-
-def list_files(git: Git, commit: str) -> dict[str, tuple[str, str]]:
-    """Each path's mode and object."""
-    lines = (line.partition("\t") for line in git.fields("ls-tree", "-rz", "--full-tree", commit))
-    return {path: (facts[:6], facts.split()[2]) for facts, _, path in lines}
-
-
-def read_file(git: Git, mode: str, blob: str) -> bytes | None:
-    """None for one that is too big to hold in memory."""
-    if mode == SUBMODULE:
-        return blob.encode()
-    with objects.output(git, "cat-file", "blob", blob) as file:
-        return file.read() if os.fstat(file.fileno()).st_size <= WHOLE_FILE_BYTES else None
-
-
-def variant(git: Git, commit: str, edits: Mapping[str, tuple[str, str] | str | None]) -> str:
-    """A child of `commit` on no branch. An edit is a mode and an object, a text, or a removal."""
-    orders = []
-    for path, edit in sorted(edits.items(), key=lambda item: item[1] is not None):
-        if isinstance(edit, str):
-            edit = ("100644", git.text("hash-object", "-w", "--stdin", stdin=edit))
-        mode, blob = edit or ("0", "0" * len(commit))
-        orders.append(f"{mode} {blob}\t{path}\0")
-    with tempfile.TemporaryDirectory(prefix="kanproof-index-") as folder:
-        index = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
-        scratch = replace(git, settings=("core.splitIndex=false",), variables=index)
-        scratch.run("read-tree", commit)
-        scratch.run("update-index", "-z", "--index-info", stdin="".join(orders))
-        tree = scratch.text("write-tree")
-    return commit_tree(git, tree, [commit], "The same code with earlier tests")

@@ -20,7 +20,7 @@ _NOT_TEXT = r"[\x00-\x08\x0e-\x1f\ufffd]"
 
 
 def as_patch(repo: Path, old: str, new: str) -> bytes:
-    """Exactly what git prints, so that `git apply` makes `new` from `old`."""
+    """Return exactly what git prints, so that `git apply` makes `new` from `old`."""
     with objects.output(Git(repo), *_DIFF, "--patch", "--binary", old, new) as output:
         patch = output.read(PATCH_BYTES + 1)
     check_size(f"The patch, which `git diff --binary {old} {new}` gives,", len(patch), PATCH_BYTES)
@@ -28,7 +28,7 @@ def as_patch(repo: Path, old: str, new: str) -> bytes:
 
 
 def as_text(repo: Path, old: str, new: str, *, limit: int) -> str:
-    """A summary and a patch, cut to `limit` bytes. Control characters are left as they are.
+    """Return a summary and a patch, cut to `limit` bytes. Control characters are not escaped.
 
     Git calls a file binary for one NUL or for a line in .gitattributes, and either would hide code.
     Only a file that is too big to hold in memory is shown as binary whatever it is.
@@ -40,19 +40,18 @@ def as_text(repo: Path, old: str, new: str, *, limit: int) -> str:
     others = (f":(exclude,literal){path}" for path in big)
     with objects.output(git, *_DIFF, "--patch", "--text", old, new, "--", *others) as output:
         size = len(text)
-        for piece in _without_binary_hunks(output):
-            size += len(piece)
+        for chunk in _without_binary_hunks(output):
+            size += len(chunk)
             if len(text) <= limit:
-                text += piece
+                text += chunk
     return clip(text.decode(errors="backslashreplace"), limit, whole=size)
 
 
 def _big_files(git: Git, old: str, new: str) -> list[str]:
-    fields = git.fields("diff-tree", "-r", "-z", old, new)
-    versions = {path: row.split()[2:4] for row, path in zip(fields[::2], fields[1::2], strict=True)}
-    sizes = objects.sizes(git, [blob for pair in versions.values() for blob in pair])
+    changes = objects.changes(git, old, new)
+    sizes = objects.sizes(git, [blob for change in changes for blob in (change.old, change.new)])
     big = {blob for blob, size in sizes.items() if size > WHOLE_FILE_BYTES}
-    return [path for path, pair in versions.items() if big.intersection(pair)]
+    return [change.path for change in changes if big & {change.old, change.new}]
 
 
 def _without_binary_hunks(diff: IO[bytes]) -> Iterator[bytes]:
@@ -74,7 +73,7 @@ def _without_binary_hunks(diff: IO[bytes]) -> Iterator[bytes]:
 
 
 def _is_binary(sample: bytes) -> bool:
-    """It has a NUL, and over a tenth of it is not text."""
+    """Whether the sample has a NUL, and over a tenth of it is not text."""
     if b"\0" not in sample:
         return False
     return len(re.findall(_NOT_TEXT, sample.decode(errors="replace"))) > len(sample) / 10

@@ -11,7 +11,7 @@ HEADS = "refs/heads/"
 
 
 def repo_root(folder: Path) -> Path | None:
-    """The top of the working tree that holds `folder`."""
+    """Return the top of the working tree that holds `folder`."""
     folder = folder.resolve()
     return next((top for top in (folder, *folder.parents) if is_repo(top)), None)
 
@@ -21,19 +21,19 @@ def is_repo(top: Path) -> bool:
 
 
 def git_dir(top: Path) -> Path:
-    """Where a working tree keeps its HEAD and index. In a linked one, `.git` only points there."""
+    """Return the folder with a working tree's HEAD and index. A linked tree's `.git` names it."""
     pointer = _read(top / ".git")
     return (top / pointer.removeprefix("gitdir: ")).resolve() if pointer else top / ".git"
 
 
 def common_dir(top: Path) -> Path:
-    """Where a repository keeps what its working trees share: objects, branches and config."""
+    """Return the folder with what all working trees share: objects, branches and config."""
     own = git_dir(top)
     return (own / _read(own / "commondir")).resolve()
 
 
 def resolve_base(repo: Path, base: str | None) -> str:
-    """The branch that work lands on: `base`, or else the one checked out."""
+    """Return the branch that work lands on: `base`, or else the one checked out."""
     if not is_repo(repo):
         raise InvalidInput(
             f"{repo} is not the top of a git repository. To make it one, run there: "
@@ -44,11 +44,11 @@ def resolve_base(repo: Path, base: str | None) -> str:
     branch = base or _read(git_dir(repo) / "HEAD").partition(f"ref: {HEADS}")[2]
     if branch and stored_tip(repo, branch):
         return branch
-    return _ask_git(repo, base)
+    return _resolve_base_with_git(repo, base)
 
 
 def check_branch_name(name: str) -> None:
-    """The rules of `git check-ref-format --branch`."""
+    """Refuse a name that `git check-ref-format --branch` would refuse."""
     encoded = os.fsencode(name)
     check_size("A branch name", len(encoded), NAME_BYTES)
     check_size("A part of a branch name", max(map(len, encoded.split(b"/"))), BRANCH_PART_BYTES)
@@ -56,7 +56,7 @@ def check_branch_name(name: str) -> None:
         name in ("HEAD", "@")
         or name.startswith("-")
         or name.endswith(".")
-        or any(sign in name for sign in ("..", "@{", *" ~^:?*[\\\x7f"))
+        or any(text in name for text in ("..", "@{", *" ~^:?*[\\\x7f"))
         or any(letter < " " for letter in name)
         or any(not part or part[0] == "." or part.endswith(".lock") for part in name.split("/"))
     ):
@@ -66,33 +66,37 @@ def check_branch_name(name: str) -> None:
 
 
 def stored_tip(repo: Path, branch: str) -> str | None:
-    """The branch's commit, if a plain file holds it."""
+    """Return the branch's commit, if a plain file holds it."""
     try:
-        return _stored(common_dir(repo), HEADS + branch)
+        return _read_stored_ref(common_dir(repo), HEADS + branch)
     except OSError:
         return None
 
 
 def refs_of(base: str, remote: str | None) -> list[str]:
-    """The ref that counts comes first. A fresh clone has most branches only as its remote's."""
+    """List the possible refs of the base, best first. A fresh clone may have only the remote's."""
     refs = [HEADS + base, f"refs/remotes/{remote or 'origin'}/{base}"]
     return refs[::-1] if remote else refs
 
 
 def read_ref(repo: Path, ref: str) -> str | None:
-    """It runs no git where files will do."""
+    """Return a ref's commit, running git only if the refs are in a reftable."""
     if not ((common := common_dir(repo)) / "reftable").is_dir():
-        return _stored(common, ref)
+        return _read_stored_ref(common, ref)
     from kanproof.git.command import Git
 
     return Git(repo).text("rev-parse", "--verify", "--quiet", ref, accept=(0, 1)) or None
 
 
-def _stored(common: Path, ref: str) -> str | None:
-    """As git does, it reads the packed refs last, since packing removes the ref's own file."""
+def _read_stored_ref(common: Path, ref: str) -> str | None:
+    """Read the ref's own file and then the packed refs, since packing removes that file."""
     try:
         text = (common / ref).read_text("utf-8", "surrogateescape").strip()
-        return _stored(common, text.removeprefix("ref: ")) if text.startswith("ref: ") else text
+        return (
+            _read_stored_ref(common, text.removeprefix("ref: "))
+            if text.startswith("ref: ")
+            else text
+        )
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         packed = common / "packed-refs"
         text = packed.read_text("utf-8", "surrogateescape") if packed.exists() else ""
@@ -100,8 +104,8 @@ def _stored(common: Path, ref: str) -> str | None:
         return before.rpartition("\n")[2] if found else None
 
 
-def _ask_git(repo: Path, base: str | None) -> str:
-    """The slow way: something is wrong, or the branches are kept in a reftable."""
+def _resolve_base_with_git(repo: Path, base: str | None) -> str:
+    """Ask git, for when something is wrong or the branches are kept in a reftable."""
     from kanproof.git.command import Git
 
     git = Git(repo)

@@ -1,8 +1,7 @@
-"""A mirror stands in for the user's repository on a machine that does not have it.
+"""Builds a mirror of the user's repository on a machine that does not have it.
 
-It has the same name and layout, submodules included, but none of the working files.
-
-Commits as a file, to be carried to a repository that shares no disk with this one.
+A mirror has the same name and layout, submodules included, but none of the working files. Commits
+reach it as pack files.
 """
 
 import os
@@ -22,28 +21,7 @@ from kanproof.model.errors import Refused
 from kanproof.util.files import atomic_write
 from kanproof.util.untrusted_folders import is_inside, make_room
 
-
-def present(git: Git, objects: Collection[str]) -> set[str]:
-    if not objects:
-        return set()
-    asked = "".join(f"{name}\n" for name in objects)
-    answers = git.run("cat-file", "--batch-check=%(objectname)", stdin=asked).splitlines()
-    return set(answers).intersection(objects)
-
-
-def write_pack(git: Git, file: IO[bytes], tips: Collection[str], known: Collection[str]) -> None:
-    """All that `tips` hold, less what a receiver that has `known` has."""
-    wanted = "".join([*(f"{n}\n" for n in tips), *(f"^{n}\n" for n in present(git, known))])
-    options = ("--quiet", "--revs", "--delta-base-offset", "--stdout")
-    git.stream("pack-objects", *options, source=wanted.encode(), sink=file)
-
-
-def read_pack(git: Git, file: IO[bytes], *, strict: bool = True) -> None:
-    """`strict` refuses a malformed object, and one that points at what is not here."""
-    git.stream("index-pack", "--stdin", *(["--strict"] if strict else []), source=file)
-
-
-_MOST_PACKS = 50
+_MAX_PACKS = 50
 
 
 class Part(Struct, frozen=True, kw_only=True):
@@ -55,8 +33,28 @@ class Part(Struct, frozen=True, kw_only=True):
     files: dict[str, str]  # by their path in the part
 
 
+def present(git: Git, objects: Collection[str]) -> set[str]:
+    if not objects:
+        return set()
+    listing = "".join(f"{name}\n" for name in objects)
+    answers = git.run("cat-file", "--batch-check=%(objectname)", stdin=listing).splitlines()
+    return set(answers).intersection(objects)
+
+
+def write_pack(git: Git, file: IO[bytes], tips: Collection[str], known: Collection[str]) -> None:
+    """Write a pack of all that `tips` hold, less what the `known` commits hold."""
+    wanted = "".join([*(f"{n}\n" for n in tips), *(f"^{n}\n" for n in present(git, known))])
+    options = ("--quiet", "--revs", "--delta-base-offset", "--stdout")
+    git.stream("pack-objects", *options, source=wanted.encode(), sink=file)
+
+
+def read_pack(git: Git, file: IO[bytes], *, strict: bool = True) -> None:
+    """Store a pack. If `strict`, refuse malformed objects and links to missing ones."""
+    git.stream("index-pack", "--stdin", *(["--strict"] if strict else []), source=file)
+
+
 def describe(repo: Path, refs: Mapping[str, str], path: str = "") -> Iterator[Part]:
-    """The repository with these refs and its tags, then each submodule that the user has."""
+    """Describe the repository with these refs and its tags, then each submodule the user has."""
     git, shared = Git(repo), common_dir(repo)
     if any(shared.glob("lfs/objects/*")):
         raise Refused(f"{repo} keeps files in Git LFS, and those do not travel.")
@@ -99,17 +97,19 @@ def lay_out(mirror: Path, part: Part) -> Git:
 
 def point(git: Git, part: Part) -> None:
     """Give the part just these branches and tags. Cards' pins stay."""
-    had = _refs(git, "refs/heads", "refs/tags")
-    gone = [f"delete {name}\n" for name in had if name not in part.refs]
-    moved = [f"update {name} {tip}\n" for name, tip in part.refs.items() if had.get(name) != tip]
-    for orders in filter(None, (gone, moved)):  # apart, as `a/b` may take the place of `a`
-        git.run("update-ref", "--stdin", stdin="".join(orders))
-    if len(list(git.folder.glob(".git/objects/pack/*.pack"))) > _MOST_PACKS:
+    current = _refs(git, "refs/heads", "refs/tags")
+    gone = [f"delete {name}\n" for name in current if name not in part.refs]
+    moved = [
+        f"update {name} {tip}\n" for name, tip in part.refs.items() if current.get(name) != tip
+    ]
+    for commands in filter(None, (gone, moved)):  # apart, as `a/b` may take the place of `a`
+        git.run("update-ref", "--stdin", stdin="".join(commands))
+    if len(list(git.folder.glob(".git/objects/pack/*.pack"))) > _MAX_PACKS:
         git.run("repack", "--quiet", "-d", "--geometric=2")  # which drops no object
 
 
 def link_originals(mirror: Path, repo: Path, names: Sequence[str]) -> None:
-    """Untracked files are often secrets, so they never travel: each machine has its own."""
+    """Link to this machine's own untracked files, which are often secrets and so never sent."""
     for name in names:
         if not (repo / name).exists():
             raise Refused(
@@ -129,7 +129,7 @@ def _submodules(git: Git, commits: Sequence[str]) -> dict[str, set[str]]:
     found: dict[str, set[str]] = {}
     for commit in commits:
         for line in git.fields("ls-tree", "-r", "-d", "-z", commit):
-            facts, _, name = line.partition("\t")
-            if facts.startswith(SUBMODULE):
-                found.setdefault(name, set()).add(facts.split()[2])
+            info, _, name = line.partition("\t")
+            if info.startswith(SUBMODULE):
+                found.setdefault(name, set()).add(info.split()[2])
     return found

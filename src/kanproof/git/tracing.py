@@ -1,4 +1,4 @@
-"""What has become of commits that landed, once people have reverted, rebased, squashed or reset.
+"""Finds where landed work is, after people have reverted, rebased, squashed or reset it.
 
 Commits are compared by the lines they add and remove, which a rebase or a squash leaves the same.
 """
@@ -32,6 +32,12 @@ _PATCHES = (
 )
 _MODES = {b"new file mode": 1, b"new mode": 1, b"deleted file mode": -1, b"old mode": -1}
 
+_MAX_SAMPLES = 100  # of the landed commits, to find the branches that have any
+_LANDING_TRAILER = f"\n{TRAILER}: "
+_REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,64})\b", re.MULTILINE)
+
+Effect = dict[str, bool]  # of one commit, by landing: whether it puts the work in or takes it out
+
 
 class CommitDelta(Struct, frozen=True):
     id: str
@@ -41,13 +47,39 @@ class CommitDelta(Struct, frozen=True):
     delta: Delta  # against its first parent
 
 
+class Location(Struct, frozen=True):
+    # The landed commit itself, or the one with which its work arrived after a rewrite.
+    # None where the branch's history has no trace of the work.
+    commit: str | None
+    reverted_by: str | None = None
+    moved_to: str | None = None  # the branch that has it, if not the one that was searched first
+
+    @property
+    def is_in(self) -> bool:
+        return self.commit is not None and self.reverted_by is None
+
+    def as_fact(self, branch: str) -> Reverted | Located:
+        if self.commit and self.is_in:
+            return Located(branch=self.moved_to or branch, commit=self.commit)
+        return Reverted(branch=self.moved_to or branch, by=self.reverted_by)
+
+
+class Tip(Struct, frozen=True):
+    ref: str
+    commit: str
+
+    @property
+    def branch(self) -> str:
+        return self.ref.split("/", 2 if self.ref.startswith(HEADS) else 3)[-1]
+
+
 def read_deltas(git: Git, ids: Iterable[str]) -> dict[str, CommitDelta]:
-    """In the order given. It takes one run of git, however many there are."""
-    asked = "".join(f"{commit}\n" for commit in ids).encode()
+    """Read these commits' deltas, in the order given, with one run of git."""
+    listing = "".join(f"{commit}\n" for commit in ids).encode()
     with tempfile.TemporaryFile() as patches:
-        Git(git.folder, _SETTINGS).stream("diff-tree", *_PATCHES, source=asked, sink=patches)
+        Git(git.folder, _SETTINGS).stream("diff-tree", *_PATCHES, source=listing, sink=patches)
         patches.seek(0)
-        commits = map(_commit, _split(patches, b"commit "))
+        commits = map(_parse_commit, _split(patches, b"commit "))
         return {commit.id: commit for commit in commits}
 
 
@@ -58,8 +90,53 @@ def total(deltas: Iterable[Delta]) -> Delta:
     return {line: count for line, count in counts.items() if count}
 
 
+def search(
+    repo: Path,
+    base: str,
+    landed: Collection[str],
+    last_seen_as: Mapping[str, str],
+    *,
+    remote: str | None,
+    current_base: str | None,
+) -> tuple[Tip | None, dict[str, Location]]:
+    """Return the base's tip, and the location of each commit that landed on it.
+
+    A deleted base gives way to the branch with the most of its work. Work that it has lost is
+    looked for on the `current_base` too, where a person may have moved it.
+    """
+    git, best = Git(repo), None
+    locations, most = dict.fromkeys(landed, Location(None)), -1
+    for ref in _base_or_successors(git, base, remote, landed):
+        if commit := read_ref(repo, ref):
+            there = trace(git, commit, landed, last_seen_as)
+            if (count := sum(bool(location.commit) for location in there.values())) > most:
+                best, locations, most = Tip(ref, commit), there, count
+            if most == len(landed):
+                return best, locations
+    if current_base and current_base != base:
+        tip = read_ref(repo, refs_of(current_base, remote)[0])
+        for each, location in trace(git, tip, landed, last_seen_as).items():
+            if location.commit and not locations[each].commit:
+                locations[each] = replace(location, moved_to=current_base)
+    return best, locations
+
+
+def trace(
+    git: Git, tip: str | None, landed: Collection[str], last_seen_as: Mapping[str, str] = {}
+) -> dict[str, Location]:
+    """Locate each landed commit on the branch at `tip`. Nothing is written to the repository.
+
+    Where git has pruned a commit, the one that it was `last_seen_as` is traced in its place.
+    """
+    present = mirrors.present(git, {*landed, *last_seen_as.values()})
+    traced = {each: each if each in present else last_seen_as.get(each) for each in landed}
+    landings = present.intersection(traced.values())
+    locations = _History(git, tip, landings).locations() if tip and landings else {}
+    return {each: locations.get(str(traced[each]), Location(None)) for each in landed}
+
+
 def _split(lines: Iterable[bytes], heading: bytes) -> Iterator[list[bytes]]:
-    """Git indents messages and marks each line of a patch, so neither can pass for a heading."""
+    """Split at each heading. Git prefixes messages and patch lines, so neither can fake one."""
     part: list[bytes] = []
     for line in lines:
         if line.startswith(heading) and part:
@@ -70,7 +147,7 @@ def _split(lines: Iterable[bytes], heading: bytes) -> Iterator[list[bytes]]:
         yield part
 
 
-def _commit(lines: list[bytes]) -> CommitDelta:
+def _parse_commit(lines: list[bytes]) -> CommitDelta:
     head, *files = _split(lines, b"diff --git ")
     text = list(map(os.fsdecode, head))
 
@@ -106,70 +183,6 @@ def _delta_of_file(patch: list[bytes]) -> Delta:
     return total(parts)
 
 
-_SAMPLES = 100  # of the landed commits, to find the branches that have any
-_LANDS = f"\n{TRAILER}: "
-_REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,64})\b", re.MULTILINE)
-
-Effect = dict[str, bool]  # of one commit, by landing: whether it puts the work in or takes it out
-
-
-class Location(Struct, frozen=True):
-    # The landed commit itself, or the one with which its work arrived after a rewrite.
-    # None where the branch's history has no trace of the work.
-    commit: str | None
-    reverted_by: str | None = None
-    moved_to: str | None = None  # the branch that has it, if not the one that was searched first
-
-    @property
-    def is_in(self) -> bool:
-        return self.commit is not None and self.reverted_by is None
-
-    def as_fact(self, branch: str) -> Reverted | Located:
-        if self.commit and self.is_in:
-            return Located(branch=self.moved_to or branch, commit=self.commit)
-        return Reverted(branch=self.moved_to or branch, by=self.reverted_by)
-
-
-class Tip(Struct, frozen=True):
-    ref: str
-    commit: str
-
-    @property
-    def branch(self) -> str:
-        return self.ref.split("/", 2 if self.ref.startswith(HEADS) else 3)[-1]
-
-
-def search(
-    repo: Path,
-    base: str,
-    landed: Collection[str],
-    last_seen_as: Mapping[str, str],
-    *,
-    remote: str | None,
-    current_base: str | None,
-) -> tuple[Tip | None, dict[str, Location]]:
-    """The base's tip, and the fate of each commit that landed on it.
-
-    A deleted base gives way to the branch with the most of its work. Work that it has lost is
-    looked for on the `current_base` too, where a person may have moved it.
-    """
-    git, best = Git(repo), None
-    fates, most = dict.fromkeys(landed, Location(None)), -1
-    for ref in _base_or_successors(git, base, remote, landed):
-        if commit := read_ref(repo, ref):
-            there = trace(git, commit, landed, last_seen_as)
-            if (count := sum(bool(fate.commit) for fate in there.values())) > most:
-                best, fates, most = Tip(ref, commit), there, count
-            if most == len(landed):
-                return best, fates
-    if current_base and current_base != base:
-        tip = read_ref(repo, refs_of(current_base, remote)[0])
-        for each, fate in trace(git, tip, landed, last_seen_as).items():
-            if fate.commit and not fates[each].commit:
-                fates[each] = replace(fate, moved_to=current_base)
-    return best, fates
-
-
 def _base_or_successors(
     git: Git, base: str, remote: str | None, landed: Collection[str]
 ) -> list[str]:
@@ -178,24 +191,10 @@ def _base_or_successors(
         return [own]
     refs = [*refs_of("main", remote), *refs_of("master", remote), other]
     refs += git.text("symbolic-ref", "--quiet", "HEAD", accept=(0, 1)).split()
-    if samples := sorted(mirrors.present(git, landed))[:_SAMPLES]:
+    if samples := sorted(mirrors.present(git, landed))[:_MAX_SAMPLES]:
         containing = (f"--contains={commit}" for commit in samples)
         refs += git.text("for-each-ref", "--format=%(refname)", *containing, HEADS).split()
     return list(dict.fromkeys(refs))
-
-
-def trace(
-    git: Git, tip: str | None, landed: Collection[str], last_seen_as: Mapping[str, str] = {}
-) -> dict[str, Location]:
-    """The fate of each commit on the branch at `tip`. Nothing is written to the repository.
-
-    Where git has pruned a commit, the one that it was `last_seen_as` is traced in its place.
-    """
-    present = mirrors.present(git, {*landed, *last_seen_as.values()})
-    traced = {each: each if each in present else last_seen_as.get(each) for each in landed}
-    landings = present.intersection(traced.values())
-    fates = _History(git, tip, landings).fates() if tip and landings else {}
-    return {each: fates.get(str(traced[each]), Location(None)) for each in landed}
 
 
 class _History:
@@ -212,40 +211,45 @@ class _History:
         # Oldest first, the landings so far that add (True) or remove each line.
         self._by_line: dict[tuple[int, bool], list[str]] = defaultdict(list)
 
-    def fates(self) -> dict[str, Location]:
+    def locations(self) -> dict[str, Location]:
         found = {each: each for each in self._landings & self._on_branch}
         lost_commits: set[str] = set()
-        for lost in self._lost_lines():
-            found = self._carriers(lost) | found
+        for lost in self._lost_chains():
+            found = self._replacements(lost) | found
             lost_commits.update(commit.id for commit in lost)
-        for landing, carrier in found.items():
-            for name in (landing, carrier, *self._own_work(landing)):
+        for landing, replacement in found.items():
+            for name in (landing, replacement, *self._own_work(landing)):
                 self._effects[name][landing] = True
         # A commit can undo only what came before it. A squash hides reverts, so lost ones count.
-        places = {commit: place for place, commit in enumerate(self._commits)}
-        starts = {each: places[each if each in self._squashed else found[each]] for each in found}
-        to_come = sorted(starts, key=lambda each: (starts[each], places[each]), reverse=True)
+        positions = {commit: position for position, commit in enumerate(self._commits)}
+        starts = {
+            each: positions[each if each in self._squashed else found[each]] for each in found
+        }
+        pending = sorted(starts, key=lambda each: (starts[each], positions[each]), reverse=True)
         reverted_by: dict[str, str | None] = {}
-        for commit in self._by_people(lost_commits):
-            while to_come and starts[to_come[-1]] <= places[commit.id]:
-                reverted_by[landing := to_come.pop()] = None
+        for commit in self._human_commits(lost_commits):
+            while pending and starts[pending[-1]] <= positions[commit.id]:
+                reverted_by[landing := pending.pop()] = None
                 for line in _signed_lines(self._commits[landing].delta):
                     self._by_line[line].append(landing)
             for landing, is_in in self._effect_of(commit).items():
                 if landing in reverted_by:
                     reverted_by[landing] = None if is_in else commit.id
-        return {each: Location(carrier, reverted_by.get(each)) for each, carrier in found.items()}
+        return {
+            each: Location(replacement, reverted_by.get(each))
+            for each, replacement in found.items()
+        }
 
     def _parents(self, *tips: str) -> dict[str, list[str]]:
-        """Parents come before their children."""
+        """Map each commit to its parents, with parents listed before their children."""
         options = ("--topo-order", "--reverse", "--parents", "--stdin")
         listing = self._git.run("rev-list", *options, stdin="\n".join(tips) + "\n")
         return {commit: parents for commit, *parents in map(str.split, listing.splitlines())}
 
-    def _ancestors(self, tips: Iterable[str], apart_from: Collection[str] = ()) -> set[str]:
+    def _ancestors(self, tips: Iterable[str], excluding: Collection[str] = ()) -> set[str]:
         found, unseen = set(), list(tips)
         while unseen:
-            if (commit := unseen.pop()) not in found and commit not in apart_from:
+            if (commit := unseen.pop()) not in found and commit not in excluding:
                 found.add(commit)
                 unseen += self._graph[commit]
         return found
@@ -253,7 +257,7 @@ class _History:
     def _since_first_landing(self) -> list[str]:
         first = next(commit for commit in self._graph if commit in self._landings)
         before = self._ancestors(self._graph[first][:1]) & self._on_branch
-        lost = self._ancestors(self._landings, apart_from=self._on_branch)
+        lost = self._ancestors(self._landings, excluding=self._on_branch)
         for fork in {parent for commit in lost for parent in self._graph[commit][:1]} - lost:
             before &= self._ancestors([fork])
         # What was lost goes first, as it came before whatever has replaced it.
@@ -261,7 +265,7 @@ class _History:
         return sorted(wanted, key=lambda commit: commit in self._on_branch)
 
     def _own_work(self, landing: str) -> list[str]:
-        """The worker's commits, which the landing merged."""
+        """List the worker's commits that the landing merged."""
         own, at = [], self._graph[landing][1:]
         while at and at[0] in self._commits and at[0] not in self._main_line:
             own.append(at[0])
@@ -276,20 +280,22 @@ class _History:
             if (commit := unseen.pop()) not in found and commit in self._commits:
                 found.add(commit)
                 # The trailer marks landings that the board no longer claims, and other boards'.
-                is_landing = commit in self._landings or _LANDS in self._commits[commit].message
+                is_landing = (
+                    commit in self._landings or _LANDING_TRAILER in self._commits[commit].message
+                )
                 unseen += self._graph[commit][: 1 if is_landing else None]
         return found
 
-    def _by_people(self, lost: set[str]) -> Iterator[CommitDelta]:
-        """Workers' commits are left out: an agent's word neither reverts work nor restores it."""
+    def _human_commits(self, lost: set[str]) -> Iterator[CommitDelta]:
+        """Yield people's commits. A worker's commit counts as neither a revert nor a restore."""
         for commit in self._commits.values():
             is_seen = commit.id in self._on_branch or commit.id in lost
-            is_theirs = commit.id in self._main_line and commit.id not in self._landings
-            if is_seen and is_theirs and len(commit.parents) == 1:
+            is_human = commit.id in self._main_line and commit.id not in self._landings
+            if is_seen and is_human and len(commit.parents) == 1:
                 yield commit
 
-    def _lost_lines(self) -> Iterator[list[CommitDelta]]:
-        """Each line of first parents that has left the branch with a landing, oldest first."""
+    def _lost_chains(self) -> Iterator[list[CommitDelta]]:
+        """Yield each chain of first parents that left the branch with a landing, oldest first."""
         unseen = self._landings - self._on_branch
         for head in reversed(self._commits):
             if head in unseen:
@@ -300,23 +306,23 @@ class _History:
                 unseen.difference_update(commit.id for commit in line)
                 yield line[::-1]
 
-    def _carriers(self, line: list[CommitDelta]) -> dict[str, str]:
-        """For the line's landings whose work is on the branch, the commit that completed it."""
+    def _replacements(self, line: list[CommitDelta]) -> dict[str, str]:
+        """Map each lost landing whose work is on the branch to the commit that completed it."""
         shared = self._ancestors([line[-1].id])
         new = [c for c in self._commits.values() if c.id in self._on_branch and c.id not in shared]
         # Where each line of text, and each commit, first shows in the new history.
         lines: dict[tuple[int, bool], int] = {}
         copies: dict[tuple[str, ...], int] = {}
-        for place, commit in enumerate(new):
+        for position, commit in enumerate(new):
             if commit.id in self._main_line:
-                copies.setdefault((commit.author, commit.message), place)
+                copies.setdefault((commit.author, commit.message), position)
                 if merged := commit.parents[1:]:
-                    copies.setdefault(merged, place)
+                    copies.setdefault(merged, position)
             for key in _signed_lines(commit.delta):
-                lines.setdefault(key, place)
+                lines.setdefault(key, position)
 
-        def arrival(delta: Delta) -> int | None:
-            return _last(map(lines.get, _signed_lines(delta)))
+        def completed_at(delta: Delta) -> int | None:
+            return _last_if_all_found(map(lines.get, _signed_lines(delta)))
 
         def copy(landing: str) -> int | None:
             """A rebase keeps each commit's author, time and message, even through a conflict."""
@@ -324,7 +330,7 @@ class _History:
                 return copies[merged]
             own = [self._commits[each] for each in self._own_work(landing) or [landing]]
             own = [commit for commit in own if len(commit.parents) == 1]  # it drops merges
-            return _last(copies.get((commit.author, commit.message)) for commit in own)
+            return _last_if_all_found(copies.get((commit.author, commit.message)) for commit in own)
 
         found: dict[str, str] = {}
         so_far: Counter[int] = Counter()
@@ -333,12 +339,14 @@ class _History:
             so_far.update(commit.delta)
             if commit.id not in self._landings:
                 continue
-            if (at := copy(commit.id)) is not None or (at := arrival(commit.delta)) is not None:
+            if (at := copy(commit.id)) is not None or (
+                at := completed_at(commit.delta)
+            ) is not None:
                 found[commit.id] = new[at].id
             else:
                 unfound.append(commit.id)
             # A squash has only the sum, in which a later card may have changed this one's lines.
-            if unfound and (at := arrival(so_far)) is not None:
+            if unfound and (at := completed_at(so_far)) is not None:
                 found |= dict.fromkeys(unfound, new[at].id)
                 self._squashed.update(unfound)
                 unfound = []
@@ -359,12 +367,12 @@ class _History:
         onto, *merged = self._graph[named] or [named]
         if named in self._landings or not merged:
             return self._effects[named]
-        brought = self._ancestors(merged, apart_from=self._ancestors([onto]))
+        brought = self._ancestors(merged, excluding=self._ancestors([onto]))
         effects = (self._effects[commit] for commit in self._commits if commit in brought)
         return {each: is_in for effect in effects for each, is_in in effect.items()}
 
     def _by_content(self, delta: Delta) -> Effect:
-        """For a commit that does nothing but undo landings, or do them again.
+        """Find the effect of a commit that does nothing but undo landings, or redo them.
 
         One that does more is somebody building on the work, which may well replace its lines.
         """
@@ -374,7 +382,7 @@ class _History:
         return {}
 
     def _adding_up_to(self, left: Delta) -> set[str]:
-        """The landings whose sum this is, though one may have changed lines that another added.
+        """Find the landings whose deltas sum to `left`, though one may change another's lines.
 
         The line that fewest landings could account for decides which is taken next.
         """
@@ -397,11 +405,11 @@ def _is_within(part: Delta, whole: Delta) -> bool:
     return all(whole.get(key, 0) / count >= 1 for key, count in part.items())
 
 
-def _last(places: Iterable[int | None]) -> int | None:
-    """None unless there are some, and all were found."""
+def _last_if_all_found(positions: Iterable[int | None]) -> int | None:
+    """Return the greatest position, or None if there are none or any is missing."""
     last = None
-    for place in places:
-        if place is None:
+    for position in positions:
+        if position is None:
             return None
-        last = max(place, last or 0)
+        last = max(position, last or 0)
     return last

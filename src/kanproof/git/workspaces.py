@@ -1,9 +1,8 @@
-"""A code card's workspace: making it, bringing it up to the base, and removing it.
+"""Creates a code card's workspace, brings it up to the base, and removes it.
 
-The `.git` of a workspace or checkout: a shared clone, which borrows the user's objects.
-
-It is put together here because `git clone --shared` stops sharing when the source is shallow,
-fails on a partial one, and leaves a remote through which a worker could push to the user.
+A workspace is a shared clone, which borrows the user's objects. Its `.git` is written here because
+`git clone --shared` stops sharing when the source is shallow, fails on a partial one, and leaves a
+remote through which a worker could push to the user.
 """
 
 import os
@@ -39,6 +38,15 @@ _WORK_IN_GIT_DIR = (
 )
 _PACKED_WORK = re.compile(r"^[0-9a-f]+ refs/(?:heads/.+|stash)\n", re.MULTILINE)
 
+_SAVE_MESSAGE = "Save unfinished work"
+_MAX_GENERATED_FILES = 500  # past this, whole folders are excluded instead
+
+
+class Prepared(Struct, frozen=True):
+    base_commit: str
+    conflicts: tuple[str, ...]
+    setup_failure: str | None = None  # only where the card's own work may be the cause
+
 
 def fill(checkout: Checkout, commit: str, *, copy: Sequence[str] = ()) -> None:
     """Make a fresh checkout of `commit`, with its submodules and the `copy` files."""
@@ -50,77 +58,198 @@ def fill(checkout: Checkout, commit: str, *, copy: Sequence[str] = ()) -> None:
 def attach(
     checkout: Checkout, commit: str, *, branch: str = "", others: Mapping[str, str] | None = None
 ) -> None:
-    """Give written files a new `.git`, at `commit`, on `branch` if one is named.
+    """Give a folder's files a new `.git` at `commit`, on `branch` if one is named.
 
     With a `branch`, the folder is a workspace, which keeps its stashes and other branches.
     """
-    own, users = checkout.folder / ".git", Git(checkout.repo)
+    git_dir, origin = checkout.folder / ".git", Git(checkout.repo)
     branches = {**(others or {}), branch: commit} if branch else {}
-    if branch and _is_plain_folder(own):
+    if branch and _is_plain_folder(git_dir):
         _back_up_branches(checkout, branches)
-        for lock in list(own.rglob("*.lock")):
+        for lock in list(git_dir.rglob("*.lock")):
             remove_path(lock)
-        _remove_all_but(own, _WORK_IN_GIT_DIR)
-        remove_path(own / "objects/info")  # its commit graph may name pruned commits
+        _remove_all_but(git_dir, _WORK_IN_GIT_DIR)
+        remove_path(git_dir / "objects/info")  # its commit graph may name pruned commits
     else:
-        remove_path(own)
+        remove_path(git_dir)
     Git(checkout.folder, variables={"GIT_DEFAULT_REF_FORMAT": "files"}).run(*init_like(commit))
     shared = common_dir(checkout.repo)
-    _write(own / "objects/info/alternates", f"{shared / 'objects'}\n")
+    _write(git_dir / "objects/info/alternates", f"{shared / 'objects'}\n")
     if (shared / "shallow").exists():
-        shutil.copy(shared / "shallow", own)
-    shutil.copy2(checkout.index, own / "index")
+        shutil.copy(shared / "shallow", git_dir)
+    shutil.copy2(checkout.index, git_dir / "index")
     # Builds take their version from tags.
     tags = ("--format=%(objectname) %(refname)", f"--merged={commit}", "refs/tags")
-    packed = own / "packed-refs"
+    packed = git_dir / "packed-refs"
     kept = _PACKED_WORK.findall(os.fsdecode(packed.read_bytes())) if packed.exists() else []
-    _write(packed, "".join(kept) + users.run("for-each-ref", *tags))
+    _write(packed, "".join(kept) + origin.run("for-each-ref", *tags))
     for name, tip in branches.items():
-        _write(own / HEADS / name, f"{tip}\n")
-    _write(own / "HEAD", f"ref: {HEADS}{branch}\n" if branch else f"{commit}\n")
+        _write(git_dir / HEADS / name, f"{tip}\n")
+    _write(git_dir / "HEAD", f"ref: {HEADS}{branch}\n" if branch else f"{commit}\n")
     if branch:
-        _configure(own / "config", users.config())
+        _write_config(git_dir / "config", origin.config())
     for entry, inner in checkout.submodules():
         attach(inner, entry.object)
 
 
 def exclude(checkout: Checkout, paths: Sequence[str]) -> None:
-    """Have the worker's own `git status` and `git add` pass over what a hand-in would."""
-    users = checkouts.users_patterns(checkout.repo, Git(checkout.repo).config())
+    """Make the worker's own `git status` and `git add` ignore what a hand-in ignores."""
+    patterns = checkouts.users_patterns(checkout.repo, Git(checkout.repo).config())
     make_room(checkout.folder, ".git/info/exclude").write_bytes(
-        checkouts.exclude_patterns(paths) + users
+        checkouts.exclude_patterns(paths) + patterns
     )
-
-
-def leave_conflicts(checkout: Checkout, merge: Merge, merging: Sequence[str]) -> None:
-    """Make a newly attached clone look as `git merge` would have left it."""
-    own = checkout.folder / ".git"
-    removals = [f"0 {'0' * len(merge.tree)}\t{path}" for path in merge.conflicts]
-    Checkout(checkout.repo, checkout.folder, own / "index").git.run(
-        "update-index", "-z", "--index-info", stdin="\0".join([*removals, *merge.stages, ""])
-    )
-    for commit in merging:
-        _write(own / "MERGE_HEAD", f"{commit}\n")
-        _write(own / "MERGE_MSG", "Merge the base\n")
 
 
 def init_like(commit: str) -> tuple[str, ...]:
-    """Git's arguments for an empty repository, with no hooks, that could hold `commit`."""
+    """Return the arguments that make an empty repository, without hooks, for `commit`'s hash."""
     hashing = "sha256" if len(commit) == 64 else "sha1"
     return "init", "--quiet", "--template=", f"--object-format={hashing}"
 
 
-def carried_over(users: Mapping[str, str]) -> dict[str, str]:
-    """The user's settings that a copy of their repository must share."""
-    return identity(users) | {key: users[key] for key in LINE_ENDINGS if key in users}
+def carried_over(user_config: Mapping[str, str]) -> dict[str, str]:
+    """Return the user's settings that a copy of their repository must share."""
+    return identity(user_config) | {
+        key: user_config[key] for key in LINE_ENDINGS if key in user_config
+    }
 
 
-def _configure(file: Path, users: Mapping[str, str]) -> None:
+def prepare(
+    workspace: Workspace,
+    *,
+    copy: Sequence[str],
+    private: Sequence[Path],
+    set_up: Callable[[Path], None],
+    landed: HandIn | None = None,
+) -> Prepared:
+    """Build the workspace, finish a half-built one, or bring an existing one up to the base.
+
+    `private` files stay out of hand-ins unless the project tracks them. No worker may be running.
+    `landed` is the card's last hand-in that landed, if it has been reopened since.
+    """
+    tip = bases.tip(workspace.repo, workspace.base, workspace.remote)
+    state = checkouts.load_state(workspace) or _initial_state(workspace)
+    is_reopened = landed is not None and landed.commit != state.landed
+    if state.ready and workspace.path.is_dir():
+        try:
+            snapshot = hand_ins.take_snapshot(workspace, state, _SAVE_MESSAGE, copy)
+        except LimitExceeded:  # left as it is, for the worker to trim
+            return Prepared(state.bases[-1], ())
+        git_dir = workspace.path / ".git"
+        is_sound = (git_dir / "HEAD").is_file() and not any(git_dir.rglob("*.lock"))
+        intact = state.is_set_up and is_sound and not is_reopened
+        # Rebuilding would lose changes inside a nested repository, so they are left to the worker.
+        if snapshot.nested or (intact and snapshot.saved.built_on == tip):
+            return Prepared(snapshot.saved.built_on, tuple(map(readable, snapshot.unresolved)))
+        state.conflicts = snapshot.unresolved
+    if landed and is_reopened:
+        _forget_landed(workspace, state, landed)
+    state.ready = state.is_set_up = False
+    checkouts.store_state(workspace, state)
+    has_work = _write_files(workspace, state, tip)
+    _record_withheld(workspace, state, copy, private)
+    failure = None
+    try:
+        set_up(workspace.path)
+    except KanproofError as error:
+        if not has_work:
+            raise
+        failure = str(error)  # a conflict or a bad edit can do this, and only a worker can fix it
+    _tidy_after_setup(workspace.checkout, state)
+    state.ready, state.is_set_up = True, failure is None
+    checkouts.store_state(workspace, state)
+    return Prepared(tip, tuple(map(readable, state.conflicts)), failure)
+
+
+def start_from(workspace: Workspace, saved: Saved, conflicts: Sequence[str]) -> None:
+    """Make `prepare` start from another machine's work. The work that is here stays pinned."""
+    state = checkouts.load_state(workspace) or _initial_state(workspace)
+    if state.ready and workspace.path.is_dir():
+        hand_ins.take_snapshot(workspace, state, _SAVE_MESSAGE)
+    state = WorkspaceState(
+        saved=saved, shared=saved.commit, bases=[saved.built_on], conflicts=[*conflicts]
+    )
+    checkouts.store_state(workspace, state)
+    if not workspace.path.is_symlink() and _is_plain_folder(workspace.path / ".git"):
+        _remove_all_but(workspace.path, [".git/"])
+    else:
+        remove_path(workspace.path)
+    workspace.checkout.index.unlink(missing_ok=True)
+
+
+def remove(workspace: Workspace) -> bool:
+    """Delete the folder, unless it holds work that cannot be pinned first.
+
+    Work that has not landed stays pinned, and `prepare` brings it back.
+    """
+    state = checkouts.load_state(workspace)
+    if state is None:
+        return not workspace.path.exists()
+    git = Git(workspace.repo)
+    try:
+        tip = bases.tip(workspace.repo, workspace.base, workspace.remote)
+        has_files = state.ready and workspace.path.is_dir()
+        if has_files and hand_ins.take_snapshot(workspace, state, _SAVE_MESSAGE).nested:
+            return False
+        if _has_unpinned_refs(workspace):
+            return False
+        unlanded = _unlanded(git, state, tip)
+    except KanproofError:
+        return False
+    state.ready = False
+    checkouts.store_state(workspace, state)
+    remove_path(workspace.path)
+    if unlanded is None:
+        saved = [state.saved.commit] if state.saved else []
+        commits.release_pins(git, workspace.card_id, tip, *state.bases, *saved)
+        remove_path(workspace.host_folder)
+    return True
+
+
+def remove_landed(workspace: Workspace, hand_in: str, copy: Sequence[str]) -> bool:
+    """Delete the folder, unless it holds anything beyond `hand_in`, which has landed.
+
+    The pins and the state stay for `remove`, so the hand-in outlives a rewrite of the base.
+    """
+    git, state = Git(workspace.repo), checkouts.load_state(workspace)
+    if state is None:
+        return False
+    if state.ready:
+        snapshot = hand_ins.take_snapshot(workspace, state, _SAVE_MESSAGE, copy)
+        if snapshot.nested or snapshot.saved.tree != git.tree_of(hand_in):
+            return False
+    if _has_unpinned_refs(workspace):
+        return False
+    state.ready = False
+    checkouts.store_state(workspace, state)
+    remove_path(workspace.path)
+    workspace.checkout.index.unlink(missing_ok=True)
+    return True
+
+
+def check_out(repo: Path, commit: str, path: Path, *, copy: Sequence[str] = ()) -> None:
+    """Make a fresh checkout of one commit, for someone to read or run."""
+    remove_path(path)
+    with tempfile.TemporaryDirectory() as scratch:
+        fill(Checkout(repo, path, Path(scratch, "index")), commit, copy=copy)
+
+
+def _stage_conflicts(checkout: Checkout, merge: Merge, merging: Sequence[str]) -> None:
+    """Make a newly attached clone look as `git merge` would have left it."""
+    git_dir = checkout.folder / ".git"
+    removals = [f"0 {'0' * len(merge.tree)}\t{path}" for path in merge.conflicts]
+    Checkout(checkout.repo, checkout.folder, git_dir / "index").git.run(
+        "update-index", "-z", "--index-info", stdin="\0".join([*removals, *merge.stages, ""])
+    )
+    for commit in merging:
+        _write(git_dir / "MERGE_HEAD", f"{commit}\n")
+        _write(git_dir / "MERGE_MSG", "Merge the base\n")
+
+
+def _write_config(file: Path, user_config: Mapping[str, str]) -> None:
     settings = {
-        **carried_over(users),
-        **objects.lfs_settings(
-            users
-        ),  # no other filter: its command may hold or need the user's key
+        **carried_over(user_config),
+        # No other filter is copied, since its command may hold or need the user's key.
+        **objects.lfs_settings(user_config),
         "commit.gpgsign": "false",  # only the host signs
         "tag.gpgsign": "false",
         "gc.auto": "0",
@@ -176,145 +305,15 @@ def _names_clash(one: str, other: str) -> bool:
     return is_under(one, [other]) or is_under(other, [one])
 
 
-_UNFINISHED = "Save unfinished work"
-_MOST_GENERATED_FILES = 500  # past this, whole folders are excluded instead
-
-
-class Prepared(Struct, frozen=True):
-    base_commit: str
-    conflicts: tuple[str, ...]
-    setup_failure: str | None = None  # only where the card's own work may be the cause
-
-
-def prepare(
-    workspace: Workspace,
-    *,
-    copy: Sequence[str],
-    private: Sequence[Path],
-    set_up: Callable[[Path], None],
-    landed: HandIn | None = None,
-) -> Prepared:
-    """Build the workspace, finish a half-built one, or bring an existing one up to the base.
-
-    `private` files stay out of hand-ins unless the project tracks them. No worker may be running.
-    `landed` is the card's last hand-in that landed, if it has been reopened since.
-    """
-    tip = bases.tip(workspace.repo, workspace.base, workspace.remote)
-    ledger = checkouts.load_state(workspace) or _first_ledger(workspace)
-    is_reopened = landed is not None and landed.commit != ledger.landed
-    if ledger.ready and workspace.path.is_dir():
-        try:
-            snapshot = hand_ins.take_snapshot(workspace, ledger, _UNFINISHED, copy)
-        except LimitExceeded:  # left as it is, for the worker to trim
-            return Prepared(ledger.bases[-1], ())
-        own = workspace.path / ".git"
-        is_sound = (own / "HEAD").is_file() and not any(own.rglob("*.lock"))
-        intact = ledger.is_set_up and is_sound and not is_reopened
-        # Rebuilding would lose changes inside a nested repository, so they are left to the worker.
-        if snapshot.nested or (intact and snapshot.saved.built_on == tip):
-            return Prepared(snapshot.saved.built_on, tuple(map(readable, snapshot.unresolved)))
-        ledger.conflicts = snapshot.unresolved
-    if landed and is_reopened:
-        _forget_landed(workspace, ledger, landed)
-    ledger.ready = ledger.is_set_up = False
-    checkouts.store_state(workspace, ledger)
-    has_work = _lay_out(workspace, ledger, tip)
-    _withhold(workspace, ledger, copy, private)
-    failure = None
-    try:
-        set_up(workspace.path)
-    except KanproofError as error:
-        if not has_work:
-            raise
-        failure = str(error)  # a conflict or a bad edit can do this, and only a worker can mend it
-    _tidy_after_setup(workspace.checkout, ledger)
-    ledger.ready, ledger.is_set_up = True, failure is None
-    checkouts.store_state(workspace, ledger)
-    return Prepared(tip, tuple(map(readable, ledger.conflicts)), failure)
-
-
-def _forget_landed(workspace: Workspace, ledger: WorkspaceState, landed: HandIn) -> None:
-    """Only what was done since counts as saved work, so a reset of the base is not undone."""
-    git, saved, ledger.landed = Git(workspace.repo), ledger.saved, landed.commit
+def _forget_landed(workspace: Workspace, state: WorkspaceState, landed: HandIn) -> None:
+    """Count only work since the landing as saved, so that a reset of the base is not undone."""
+    git, saved, state.landed = Git(workspace.repo), state.saved, landed.commit
     if saved and landed.commit and saved.built_on == landed.base_commit:
-        rest = commit_tree(git, saved.tree, [landed.commit], _UNFINISHED)
+        rest = commit_tree(git, saved.tree, [landed.commit], _SAVE_MESSAGE)
         commits.pin_commit(git, workspace.card_id, rest)
-        ledger.saved = Saved(
+        state.saved = Saved(
             commit=rest, tree=saved.tree, parents=(landed.commit,), built_on=landed.commit
         )
-
-
-def _save(workspace: Workspace) -> None:
-    """Pin whatever work the folder holds."""
-    ledger = checkouts.load_state(workspace)
-    if ledger and ledger.ready and workspace.path.is_dir():
-        hand_ins.take_snapshot(workspace, ledger, _UNFINISHED)
-
-
-def start_from(workspace: Workspace, saved: Saved, conflicts: Sequence[str]) -> None:
-    """Have `prepare` lay out work that was done on another machine. What is here stays pinned."""
-    if checkouts.load_state(workspace) is None:
-        _first_ledger(workspace)
-    _save(workspace)
-    ledger = WorkspaceState(
-        saved=saved, shared=saved.commit, bases=[saved.built_on], conflicts=[*conflicts]
-    )
-    checkouts.store_state(workspace, ledger)
-    if not workspace.path.is_symlink() and _is_plain_folder(workspace.path / ".git"):
-        _remove_all_but(workspace.path, [".git/"])
-    else:
-        remove_path(workspace.path)
-    workspace.checkout.index.unlink(missing_ok=True)
-
-
-def remove(workspace: Workspace) -> bool:
-    """Delete the folder, unless it holds work that cannot be pinned first.
-
-    Work that has not landed stays pinned, and `prepare` brings it back.
-    """
-    ledger = checkouts.load_state(workspace)
-    if ledger is None:
-        return not workspace.path.exists()
-    git = Git(workspace.repo)
-    try:
-        tip = bases.tip(workspace.repo, workspace.base, workspace.remote)
-        has_files = ledger.ready and workspace.path.is_dir()
-        if has_files and hand_ins.take_snapshot(workspace, ledger, _UNFINISHED).nested:
-            return False
-        if _has_unpinned_refs(workspace):
-            return False
-        unlanded = _unlanded(git, ledger, tip)
-    except KanproofError:
-        return False
-    ledger.ready = False
-    checkouts.store_state(workspace, ledger)
-    remove_path(workspace.path)
-    if unlanded is None:
-        saved = [ledger.saved.commit] if ledger.saved else []
-        commits.release_pins(git, workspace.card_id, tip, *ledger.bases, *saved)
-        remove_path(workspace.host_folder)
-    return True
-
-
-def remove_landed(workspace: Workspace, hand_in: str, copy: Sequence[str]) -> bool:
-    """Delete the folder, unless it holds anything beyond `hand_in`, which has landed.
-
-    The pins and the ledger stay for `remove`, so the hand-in outlives a rewrite of the base.
-    """
-    git, ledger = Git(workspace.repo), checkouts.load_state(workspace)
-    if ledger is None:
-        return False
-    if ledger.ready:
-        snapshot = hand_ins.take_snapshot(workspace, ledger, _UNFINISHED, copy)
-        if snapshot.nested or snapshot.saved.tree != git.tree_of(hand_in):
-            return False
-    if _has_unpinned_refs(workspace):
-        return False
-    ledger.ready = False
-    checkouts.store_state(workspace, ledger)
-    remove_path(workspace.path)
-    workspace.checkout.index.unlink(missing_ok=True)
-    return True
 
 
 def _has_unpinned_refs(workspace: Workspace) -> bool:
@@ -325,27 +324,24 @@ def _has_unpinned_refs(workspace: Workspace) -> bool:
 
 def _side_refs(checkout: Checkout) -> dict[str, str]:
     """Return the commit of the clone's stash, and of each branch that is not at its HEAD."""
-    own = checkout.folder.absolute() / ".git"
-    if own.is_symlink() or not (own / "HEAD").is_file():
+    git_dir = checkout.folder.absolute() / ".git"
+    if git_dir.is_symlink() or not (git_dir / "HEAD").is_file():
         return {}
-    listing = Git(checkout.repo).text("ls-remote", str(own), "HEAD", "refs/heads/*", "refs/stash")
+    listing = Git(checkout.repo).text(
+        "ls-remote", str(git_dir), "HEAD", "refs/heads/*", "refs/stash"
+    )
     tips = {name: commit for commit, name in (line.split("\t") for line in listing.splitlines())}
     return {name: commit for name, commit in tips.items() if commit != tips.get("HEAD")}
 
 
 def _is_pinned(repo: Path, tips: Collection[str]) -> bool:
-    beyond = Git(repo).attempt("rev-list", "-1", *tips, "--not", "--all")
-    return not (beyond.returncode or beyond.stdout)  # it fails on a commit that only the clone has
+    unreachable = Git(repo).attempt("rev-list", "-1", *tips, "--not", "--all")
+    return not (
+        unreachable.returncode or unreachable.stdout
+    )  # it fails on a commit that only the clone has
 
 
-def check_out(repo: Path, commit: str, path: Path, *, copy: Sequence[str] = ()) -> None:
-    """A fresh checkout of one commit, for someone to read or run."""
-    remove_path(path)
-    with tempfile.TemporaryDirectory() as scratch:
-        fill(Checkout(repo, path, Path(scratch, "index")), commit, copy=copy)
-
-
-def _first_ledger(workspace: Workspace) -> WorkspaceState:
+def _initial_state(workspace: Workspace) -> WorkspaceState:
     if workspace.path.exists() and any(workspace.path.iterdir()):
         raise Refused(
             f"{workspace.path} holds files that Kanproof did not put there. Move them away, "
@@ -354,65 +350,65 @@ def _first_ledger(workspace: Workspace) -> WorkspaceState:
     return WorkspaceState()
 
 
-def _unlanded(git: Git, ledger: WorkspaceState, tip: str) -> Merge | None:
-    """The saved work merged with the base, unless that adds nothing to the base."""
-    if ledger.saved is None:
+def _unlanded(git: Git, state: WorkspaceState, tip: str) -> Merge | None:
+    """Merge the saved work with the base. Return None if that adds nothing to the base."""
+    if state.saved is None:
         return None
-    merged = merge(git, ledger.saved.commit, tip, built_on=ledger.saved.built_on)
+    merged = merge(git, state.saved.commit, tip, built_on=state.saved.built_on)
     return merged if merged.stages or merged.tree != git.tree_of(tip) else None
 
 
-def _lay_out(workspace: Workspace, ledger: WorkspaceState, tip: str) -> bool:
-    """Write the base plus any saved work, under a new `.git`. Says whether there was any."""
-    git, checkout, saved = Git(workspace.repo), workspace.checkout, ledger.saved
+def _write_files(workspace: Workspace, state: WorkspaceState, tip: str) -> bool:
+    """Write the base and any saved work, with a new `.git`. Return whether there was work."""
+    git, checkout, saved = Git(workspace.repo), workspace.checkout, state.saved
     for leftover in workspace.host_folder.glob("*.lock"):
         leftover.unlink()
     if saved:
         checkout.write(saved.commit)  # so that files which the merge removes are known to go
     else:
         remove_path(workspace.path)
-    merged = _unlanded(git, ledger, tip)
-    ledger.heads, ledger.tree = (tip,), merged.tree if merged else tip
+    merged = _unlanded(git, state, tip)
+    state.heads, state.tree = (tip,), merged.tree if merged else tip
     if saved and merged:
-        ledger.heads = (tip,) if merged.replayed else (saved.commit, tip)
+        state.heads = (tip,) if merged.replayed else (saved.commit, tip)
         if saved.built_on == tip:
-            ledger.heads = (saved.commit,)
+            state.heads = (saved.commit,)
         elif not merged.stages:
             message = f"Bring {workspace.branch} up to {workspace.base}"
-            ledger.heads = (commit_tree(git, merged.tree, ledger.heads, message),)
-    ledger.bases.append(tip)
-    commits.pin_commit(git, workspace.card_id, tip, *ledger.heads)
-    checkout.write(ledger.tree)
+            state.heads = (commit_tree(git, merged.tree, state.heads, message),)
+    state.bases.append(tip)
+    commits.pin_commit(git, workspace.card_id, tip, *state.heads)
+    checkout.write(state.tree)
     branch, base = workspace.branch, workspace.base
     others = {} if _names_clash(branch, base) else {base: tip}
-    attach(checkout, ledger.heads[0], branch=branch, others=others)
+    attach(checkout, state.heads[0], branch=branch, others=others)
     if merged and merged.stages:
-        leave_conflicts(checkout, merged, ledger.heads[1:])
-        ledger.conflicts = sorted({*ledger.conflicts, *merged.conflicts})
+        _stage_conflicts(checkout, merged, state.heads[1:])
+        state.conflicts = sorted({*state.conflicts, *merged.conflicts})
     return merged is not None
 
 
-def _withhold(
-    workspace: Workspace, ledger: WorkspaceState, copy: Sequence[str], private: Sequence[Path]
+def _record_withheld(
+    workspace: Workspace, state: WorkspaceState, copy: Sequence[str], private: Sequence[Path]
 ) -> None:
     top = workspace.repo.resolve()
     paths = [path.parent.resolve() / path.name for path in private]
     names = [path.relative_to(top).as_posix() for path in paths if path.is_relative_to(top)]
     checkout = workspace.checkout
-    ledger.withheld = [*checkout.copy_originals(copy), *checkout.untracked_originals(names)]
+    state.withheld = [*checkout.copy_originals(copy), *checkout.untracked_originals(names)]
 
 
-def _tidy_after_setup(checkout: Checkout, ledger: WorkspaceState) -> None:
-    """What set-up did is not the worker's work: undo its edits, and ignore the files it made."""
-    checkout.write(ledger.tree)
-    ledger.generated += _generated(checkout, ledger.ignored)
-    exclude(checkout, ledger.ignored)
+def _tidy_after_setup(checkout: Checkout, state: WorkspaceState) -> None:
+    """Undo set-up's edits and ignore the files that it made: they are not the worker's work."""
+    checkout.write(state.tree)
+    state.generated += _generated_files(checkout, state.ignored)
+    exclude(checkout, state.ignored)
 
 
-def _generated(checkout: Checkout, ignored: Sequence[str]) -> list[str]:
+def _generated_files(checkout: Checkout, ignored: Sequence[str]) -> list[str]:
     made = checkout.strays(ignored)
-    if len(made) > _MOST_GENERATED_FILES:
+    if len(made) > _MAX_GENERATED_FILES:
         made = checkout.strays(ignored, "--directory", "--no-empty-directory")
     for entry, inner in checkout.submodules():
-        made += [f"{entry.path}/{path}" for path in _generated(inner, ())]
+        made += [f"{entry.path}/{path}" for path in _generated_files(inner, ())]
     return made
