@@ -110,7 +110,7 @@ def test_markers_are_still_refused_after_the_base_moves_again(repo, conflicted):
         pin(conflicted)
 
 
-def test_the_worker_gets_to_mend_a_setup_that_its_work_broke(repo):
+def test_the_worker_gets_to_fix_a_setup_that_its_work_broke(repo):
     workspace = start_work(repo)
     write(workspace.path, {"app.txt": "broken\n"})
     commit(repo, {"new.txt": "x\n"})

@@ -142,7 +142,7 @@ def test_signing_catches_up_after_a_crash(project, monkeypatch, step):
     assert proof.faults() == set()
 
 
-def test_notes_that_cannot_be_written_are_told_of_once_and_written_later(project):
+def test_notes_that_cannot_be_written_are_reported_once_and_written_later(project):
     proof.start(project)
     lock = project.folder / ".git/refs/notes/kanproof.lock"
     lock.parent.mkdir()

@@ -63,7 +63,7 @@ def audit(cli: Invocation, args: Namespace) -> int:
     """
     from kanproof.receipts import audit as audits
     from kanproof.receipts import rendering, trust
-    from kanproof.receipts.reruns import Rerunner
+    from kanproof.receipts.audit import Rerunner
 
     keys, config = [trust.read_key(named) for named in args.keys or ()], cli.config
     places = registry.locate(config, db=args.db, board=args.board, create=False)

@@ -60,8 +60,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
             return f"Conflict markers are left in {some_of(self.unresolved)}. Resolve them first."
         if self.missing_lfs:
             return (
-                f"Git LFS has no contents for the pointer in {some_of(self.missing_lfs)}. Write the "
-                "real file there, or remove it."
+                f"Git LFS has no contents for the pointer in {some_of(self.missing_lfs)}. "
+                "Write the real file there, or remove it."
             )
         return None
 

@@ -1,36 +1,48 @@
-"""An audit: every verdict worked out again from evidence and git. It changes nothing.
-
-What an audit finds.
-
-The board's half of an audit: every status and verdict, and each verified card's receipt.
-
-The repository's half of an audit, which needs nothing but its notes and its history.
-"""
+"""The audit, which works out every verdict again from evidence and git, and changes nothing."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kanproof.board import verdicts
 from kanproof.board.context import Board
 from kanproof.board.proof import tracking
+from kanproof.board.proof.preflights import hidden_paths
+from kanproof.checks.execution import CheckContext, run_on_commit
+from kanproof.checks.results import describe_failure, grade, last_output_line
 from kanproof.git import mirrors, tracing
 from kanproof.git.command import Git, readable
+from kanproof.landing.attempts import TROUBLE
 from kanproof.model import checker
 from kanproof.model.cards import TRAILER, Card
+from kanproof.model.checker import last_judgement, last_trial
 from kanproof.model.errors import GitError
-from kanproof.model.evidence import Evidence, HandIn, Landed, Located, Reverted
-from kanproof.model.settings import Landing
+from kanproof.model.evidence import (
+    HIDDEN_CHECK,
+    WITHHELD,
+    Candidate,
+    Check,
+    CheckResult,
+    Evidence,
+    HandIn,
+    Landed,
+    Located,
+    Reverted,
+)
+from kanproof.model.settings import Config, Landing
 from kanproof.model.text import one_line
 from kanproof.receipts import issuing, signer, statements, trust
 from kanproof.receipts.signer import SIGNED
-from kanproof.receipts.statements import BadReceipt, Opened, Predicate, Statement
+from kanproof.receipts.statements import BadReceipt, Predicate, SignedStatement, Statement
+from kanproof.sandbox.backends import select_backend
 from kanproof.store import cards, events, evidence, receipts
 from kanproof.store.receipts import StoredReceipt
+from kanproof.util.paths import BoardPaths
 
 Kind = Literal[
     # These fail an audit.
@@ -44,7 +56,7 @@ Kind = Literal[
     "left_base",
     "unreadable",
     "rerun_failed",
-    # These are only told.
+    # These are only reported.
     "commit_without_receipt",
     "pending",
     "withdrawn",
@@ -54,7 +66,13 @@ Kind = Literal[
     "not_rerun",
 ]
 _KINDS: tuple[Kind, ...] = get_args(Kind)
-_ONLY_TOLD = _KINDS[_KINDS.index("commit_without_receipt") :]
+_INFORMATIONAL = _KINDS[_KINDS.index("commit_without_receipt") :]
+
+# A dispatcher signs within a second or so, and an audit may fall in between.
+_SIGNING_SECONDS = 60
+
+_MAX_LISTED = 1000
+_LOG_FORMAT = "--format=%H %s"
 
 
 class AuditFinding(Struct, frozen=True):
@@ -65,43 +83,100 @@ class AuditFinding(Struct, frozen=True):
     commit: str | None
 
 
-def finding(
-    kind: Kind, message: str, task_id: str | None = None, commit: str | None = None
-) -> AuditFinding:
-    return AuditFinding(kind, kind not in _ONLY_TOLD, message, task_id, commit)
+class Rerunner(Struct, frozen=True):
+    """Runs a receipt's checks again, in the sandbox, on the commit that landed.
+
+    The commands come from the receipt. `config` gives the sandbox, `env`, `copy` and so on.
+    """
+
+    config: Config
+    config_was_named: bool
+    paths: BoardPaths
+    board: Board | None  # which alone has the hidden checks
+    announce: Callable[[str], None]
+
+    def __call__(self, repo: Path, receipt: SignedStatement) -> Iterator[AuditFinding]:
+        # The kanproof.toml that comes with a stranger's clone must not switch the sandbox off.
+        is_ours = self.config_was_named or receipt.key_id in trust.own()
+        rerunner = self if is_ours else replace(self, config=Config())
+        return rerunner._rerun(repo, receipt.statement.predicate)
+
+    def _rerun(self, repo: Path, predicate: Predicate) -> Iterator[AuditFinding]:
+        about, (candidate, _) = (predicate.card.id, predicate.landed), last_trial(predicate.facts())
+        assert candidate is not None
+        card = cards.get(self.board.db, predicate.card.id) if self.board else None
+        hidden_check = card.hidden_check if card else None
+        checks = _runnable_checks(candidate, hidden_check)
+        if skipped := [one_line(check.name) for check in candidate.checks if check not in checks]:
+            message = f"Not run again, as the receipt withholds a command: {', '.join(skipped)}."
+            yield _finding("not_rerun", message, *about)
+        if not checks:
+            return
+        sandbox = select_backend(self.config.sandbox).name
+        self.announce(
+            f"Checking {predicate.card.id} again on {predicate.landed[:12]} (sandbox: {sandbox})"
+        )
+        try:
+            results = self._run_checks(
+                self._landing(repo, candidate), predicate, checks, hidden_check
+            )
+        except TROUBLE as error:
+            yield _finding("rerun_failed", one_line(str(error)), *about)
+            return
+        for result in results:
+            if result.result != "pass":
+                message = f"{describe_failure(result)} when run again{last_output_line(result)}."
+                yield _finding("rerun_failed", message, *about)
+
+    def _landing(self, repo: Path, candidate: Candidate) -> Landing:
+        landing = self.config.landing
+        if landing is None or Path(landing.repo) != repo:
+            landing = Landing(repo=str(repo))
+        checks = {check.name: check.command for check in candidate.checks}
+        return replace(landing, setup=candidate.setup, checks=checks)
+
+    def _run_checks(
+        self,
+        landing: Landing,
+        predicate: Predicate,
+        checks: Sequence[Check],
+        hidden_check: str | None,
+    ) -> list[CheckResult]:
+        judged = last_judgement(predicate.facts())
+        context = CheckContext(
+            landing=landing,
+            config=self.config,
+            paths=self.paths,
+            hidden=tuple(hidden_paths(self.board)) if self.board else (),
+            hidden_check=hidden_check,
+        )
+        runs = run_on_commit(context.with_rules_of(predicate.landed), predicate.landed, checks)
+        return [grade(run, run, judged.known_failures if judged else ()) for run in runs]
 
 
-# A dispatcher signs within a second or so, and an audit may fall in between.
-SIGNING_SECONDS = 60
-
-
-def deleted(card_id: str, commit: str) -> AuditFinding:
-    message = "It was verified, and its row has been deleted. A backup will have it."
-    return finding("board_edited", message, card_id, commit)
-
-
-def _was_recovered_from(said: Predicate, facts: list[Evidence]) -> bool:
-    """After a restore, a card's evidence is its receipt's, under new seals."""
-    try:
-        return facts[: len(said.evidence)] == said.facts()
-    except BadReceipt:
-        return False
+class Audit(Struct, kw_only=True):
+    ok: bool
+    findings: list[AuditFinding]  # those that fail it come first
+    cards: int  # how many of each were examined
+    receipts: int
 
 
 class BoardAudit:
+    """Checks every status and verdict on a board, and each verified card's receipt."""
+
     def __init__(self, board: Board) -> None:
         self._board = board
-        self.rules = board.config.landing
+        self.landing = board.config.landing
         self.findings: list[AuditFinding] = []
         self.signers: set[str] = set()
         self.landed: list[Card] = []  # those with nothing forged
-        self.receipts: dict[str, StoredReceipt] = {}  # by card; those that bear out their card
+        self.receipts: dict[str, StoredReceipt] = {}  # by card; only those that match their card
         with board.read():
             self.cards = {card.id: card for card in cards.search(board.db, archived=True)}
             for card in self.cards.values():
                 self.findings += self._examine(card)
             for card_id, commit in receipts.of_lost_cards(board.db).items():
-                self.findings.append(deleted(card_id, commit))
+                self.findings.append(_deleted(card_id, commit))
             self.last_seen_as = tracking.last_seen_as(board, self.landed)
 
     def has_lost(self, card_id: str) -> bool:
@@ -112,15 +187,15 @@ class BoardAudit:
         return card_id not in self.cards and self._board.paths.logs(card_id).is_dir()
 
     def is_fresh(self, card: Card) -> bool:
-        return self._board.now() - card.updated_at < SIGNING_SECONDS
+        return self._board.now() - card.updated_at < _SIGNING_SECONDS
 
     def _examine(self, card: Card) -> Iterator[AuditFinding]:
         board = self._board
-        if what := verdicts.forgery(board, card):
-            yield finding("board_edited", what, card.id, card.landed_commit)
+        if forgery := verdicts.forgery(board, card):
+            yield _finding("board_edited", forgery, card.id, card.landed_commit)
             return
         if alert := verdicts.open_alert(board, card):
-            yield finding("alert", alert, card.id, card.landed_commit)
+            yield _finding("alert", alert, card.id, card.landed_commit)
         self.signers |= issuing.sealers(board, card)
         if card.landed_commit:
             self.landed.append(card)
@@ -130,79 +205,81 @@ class BoardAudit:
     def _examine_receipt(self, card: Card) -> Iterator[AuditFinding]:
         db, about = self._board.db, (card.id, card.landed_commit)
         if (stored := receipts.of_card(db, card)) is None:
-            signed = [event.payload for event in events.of_kind(db, card.id, SIGNED)]
-            soon = self.is_fresh(card) and {"commit": card.landed_commit} not in signed
+            signings = [event.payload for event in events.of_kind(db, card.id, SIGNED)]
+            is_pending = self.is_fresh(card) and {"commit": card.landed_commit} not in signings
             message = "It is verified, but has no receipt; `kanproof dispatch` signs it."
-            yield finding("pending" if soon else "no_receipt", message, *about)
+            yield _finding("pending" if is_pending else "no_receipt", message, *about)
             return
         try:
-            opened = statements.open_envelope(stored.envelope)
-        except BadReceipt as fault:
-            yield finding("bad_receipt", f"Its receipt on the board {fault}.", *about)
+            signed = statements.open_envelope(stored.envelope)
+        except BadReceipt as error:
+            yield _finding("bad_receipt", f"Its receipt on the board {error}.", *about)
             return
-        self.signers.add(opened.key_id)
-        said = opened.statement.predicate
-        is_its_own = (said.card.id, said.landed, said.base) == (*about, card.base)
-        is_sealed = said.seal_digest in map(issuing.seal_digest, evidence.chain(db, card))
-        if is_its_own and (is_sealed or _was_recovered_from(said, evidence.of_hand_in(db, card))):
+        self.signers.add(signed.key_id)
+        predicate = signed.statement.predicate
+        is_its_own = (predicate.card.id, predicate.landed, predicate.base) == (*about, card.base)
+        is_sealed = predicate.seal_digest in map(issuing.seal_digest, evidence.chain(db, card))
+        if is_its_own and (
+            is_sealed or _was_recovered_from(predicate, evidence.of_hand_in(db, card))
+        ):
             self.receipts[card.id] = stored
         else:
             message = "Its receipt on the board was signed for other evidence than the card has."
-            yield finding("bad_receipt", message, *about)
-
-
-MOST_LISTED = 1000
-_LINE = "--format=%H %s"
+            yield _finding("bad_receipt", message, *about)
 
 
 class RepoAudit:
-    def __init__(self, repo: Path, rules: Landing | None) -> None:
+    """Checks a repository's receipts, using nothing but its notes and its history."""
+
+    def __init__(self, repo: Path, landing: Landing | None) -> None:
         self.repo = repo
-        self._rules = rules if rules and Path(rules.repo) == repo else Landing(repo=str(repo))
+        self._landing = (
+            landing if landing and Path(landing.repo) == repo else Landing(repo=str(repo))
+        )
         self._git = Git(repo)
         self._tips: dict[str, tracing.Tip | None] = {}  # by base
-        self._fates: dict[str, dict[str, tracing.Location]] = {}  # by base and landed commit
+        self._locations: dict[str, dict[str, tracing.Location]] = {}  # by base and landed commit
         self.notes = signer.read_notes(repo)
         self.findings: list[AuditFinding] = []
-        self.sound: list[Opened] = []  # those that bear themselves out, whoever signed them
+        self.valid: list[SignedStatement] = []  # consistent receipts, whoever signed them
         for commit, note in self.notes.items():
             try:
-                opened = statements.open_envelope(note)
-                _check(opened.statement, commit)
-                self.sound.append(opened)
-            except BadReceipt as fault:
-                message = f"The note on {commit[:12]} {fault}."
-                self.findings.append(finding("bad_receipt", message, None, commit))
+                signed = statements.open_envelope(note)
+                _check_statement(signed.statement, commit)
+                self.valid.append(signed)
+            except BadReceipt as error:
+                message = f"The note on {commit[:12]} {error}."
+                self.findings.append(_finding("bad_receipt", message, None, commit))
 
     @cached_property
     def _on_forge(self) -> set[str]:
-        facts = (fact for each in self.sound for fact in each.statement.predicate.evidence)
+        facts = (fact for each in self.valid for fact in each.statement.predicate.evidence)
         return {fact["base"] for fact in facts if fact["kind"] == "merged"}
 
     def follow(self, base: str, landed: Collection[str], last_seen_as: Mapping[str, str]) -> None:
-        """Look for the work that landed on the base. Call it before asking after any of it."""
-        remote = self._rules.remote or ("origin" if base in self._on_forge else None)
-        self._tips[base], self._fates[base] = tracing.search(
-            self.repo, base, landed, last_seen_as, remote=remote, current_base=self._rules.base
+        """Locate the work that landed on the base. Call this before asking about that work."""
+        remote = self._landing.remote or ("origin" if base in self._on_forge else None)
+        self._tips[base], self._locations[base] = tracing.search(
+            self.repo, base, landed, last_seen_as, remote=remote, current_base=self._landing.base
         )
 
     def holds(self, base: str, commit: str) -> bool:
-        return self._fates[base][commit].commit is not None
+        return self._locations[base][commit].commit is not None
 
     def has_commit(self, commit: str) -> bool:
         return bool(mirrors.present(self._git, [commit]))
 
-    def what_became_of(self, base: str, card_id: str, commit: str) -> Iterator[AuditFinding]:
-        """Nothing, for work that is still as and where it landed."""
-        tip, fate = self._tips[base], self._fates[base][commit]
-        if tip is None or fate.commit is None:
-            yield finding("left_base", self.why_not_held(base, commit), card_id, commit)
-        elif isinstance(now := fate.as_fact(tip.branch), Reverted):
-            yield finding("reverted", checker.spell_reverted(now), card_id, commit)
+    def location_findings(self, base: str, card_id: str, commit: str) -> Iterator[AuditFinding]:
+        """Report work that has been lost, reverted or moved since it landed."""
+        tip, location = self._tips[base], self._locations[base][commit]
+        if tip is None or location.commit is None:
+            yield _finding("left_base", self.explain_missing(base, commit), card_id, commit)
+        elif isinstance(now := location.as_fact(tip.branch), Reverted):
+            yield _finding("reverted", checker.spell_reverted(now), card_id, commit)
         elif now != Located(branch=base, commit=commit):
-            yield finding("moved", checker.spell_located(now, base, commit), card_id, commit)
+            yield _finding("moved", checker.spell_located(now, base, commit), card_id, commit)
 
-    def why_not_held(self, base: str, commit: str) -> str:
+    def explain_missing(self, base: str, commit: str) -> str:
         if (tip := self._tips[base]) is None or tip.branch != base:
             return f"{self.repo} has no branch {base}, and no other has the work of {commit[:12]}."
         if self._git.text("rev-parse", "--is-shallow-repository") == "true":
@@ -214,50 +291,27 @@ class RepoAudit:
             return gone
         return f"{gone} If it was rebased, fetch that commit so that its work can be followed."
 
-    def without_receipt(self, base: str, receipts: Collection[Opened]) -> Iterator[AuditFinding]:
-        """The base's own line of commits, back to where its first receipt's work began."""
+    def without_receipt(
+        self, base: str, receipts: Collection[SignedStatement]
+    ) -> Iterator[AuditFinding]:
+        """Report the base's commits that have no receipt, back to where the first receipt began."""
         if (tip := self._tips[base]) is None or tip.branch != base:
             return
-        said = [each.statement.predicate for each in receipts]
-        began = {p.landed: _built_on(p.facts()[0]) for p in said if p.base == base}
+        predicate = [each.statement.predicate for each in receipts]
+        began = {p.landed: _built_on(p.facts()[0]) for p in predicate if p.base == base}
         listing = self._git.run(
-            "rev-list", "--first-parent", "--no-commit-header", _LINE, tip.commit
+            "rev-list", "--first-parent", "--no-commit-header", _LOG_FORMAT, tip.commit
         )
         line = [entry.partition(" ")[::2] for entry in listing.split("\n")[:-1]]
         ends = set(began.values())
         end = max((at for at, (commit, _) in enumerate(line) if commit in ends), default=len(line))
-        proved = {self._fates[base][landed].commit for landed in began}
+        proved = {self._locations[base][landed].commit for landed in began}
         unproved = [(commit, subject) for commit, subject in line[:end] if commit not in proved]
-        for commit, subject in unproved[:MOST_LISTED]:
+        for commit, subject in unproved[:_MAX_LISTED]:
             message = f"{commit[:12]} on {base} has no receipt: {one_line(readable(subject), 100)}"
-            yield finding("commit_without_receipt", message, None, commit)
-        if more := unproved[MOST_LISTED:]:
-            yield finding("commit_without_receipt", f"So do {len(more)} older commits on {base}.")
-
-
-def _check(statement: Statement, commit: str) -> None:
-    said = statement.predicate
-    if {statement.subject[0].digest.git_commit, said.landed} != {commit}:
-        raise BadReceipt("is the receipt of another commit")
-    facts = said.facts()
-    if not (verdict := checker.verdict(facts)).verified:
-        raise BadReceipt(f"holds evidence that does not verify it ({verdict.reason})")
-    if not any(isinstance(f, Landed) and (f.commit, f.base) == (commit, said.base) for f in facts):
-        raise BadReceipt("holds the evidence of another commit")
-
-
-def _built_on(hand_in: object) -> str | None:
-    return hand_in.base_commit if isinstance(hand_in, HandIn) else None
-
-
-Rerun = Callable[[Path, Opened], Iterable[AuditFinding]]
-
-
-class Audit(Struct, kw_only=True):
-    ok: bool
-    findings: list[AuditFinding]  # those that fail it come first
-    cards: int  # how many of each were examined
-    receipts: int
+            yield _finding("commit_without_receipt", message, None, commit)
+        if more := unproved[_MAX_LISTED:]:
+            yield _finding("commit_without_receipt", f"So do {len(more)} older commits on {base}.")
 
 
 def audit(
@@ -265,17 +319,17 @@ def audit(
     repos: Collection[Path],
     *,
     keys: Collection[str] = (),
-    rerun: Rerun | None = None,
+    rerun: Rerunner | None = None,
     own_board: bool = False,
 ) -> Audit:
     """Examine the board, if there is one, the repositories that it landed in, and `repos`.
 
-    Where no key at all is trusted, as after a restore on a new machine, an `own_board`'s are.
+    If no key is trusted, as after a restore on a new machine, the keys of an `own_board` are used.
     """
     on_board, trusted = BoardAudit(board) if board else None, {*keys} | trust.trusted()
     adopted = on_board.signers if on_board and own_board and not trusted else set()
     auditor = _Auditor(on_board, trusted | adopted, rerun)
-    found = dict.fromkeys([*auditor.examine(repos), *map(_adopted, sorted(adopted))])
+    found = dict.fromkeys([*auditor.examine(repos), *map(_adopted_key, sorted(adopted))])
     findings = sorted(found, key=lambda each: not each.fails)
     return Audit(
         ok=not any(each.fails for each in findings),
@@ -285,8 +339,56 @@ def audit(
     )
 
 
+def _finding(
+    kind: Kind, message: str, task_id: str | None = None, commit: str | None = None
+) -> AuditFinding:
+    return AuditFinding(kind, kind not in _INFORMATIONAL, message, task_id, commit)
+
+
+def _deleted(card_id: str, commit: str) -> AuditFinding:
+    message = "It was verified, and its row has been deleted. A backup will have it."
+    return _finding("board_edited", message, card_id, commit)
+
+
+def _was_recovered_from(predicate: Predicate, facts: list[Evidence]) -> bool:
+    """Whether the evidence was restored from this receipt, and so has new seals."""
+    try:
+        return facts[: len(predicate.evidence)] == predicate.facts()
+    except BadReceipt:
+        return False
+
+
+def _check_statement(statement: Statement, commit: str) -> None:
+    predicate = statement.predicate
+    if {statement.subject[0].digest.git_commit, predicate.landed} != {commit}:
+        raise BadReceipt("is the receipt of another commit")
+    facts = predicate.facts()
+    if not (verdict := checker.verdict(facts)).verified:
+        raise BadReceipt(f"holds evidence that does not verify it ({verdict.reason})")
+    if not any(
+        isinstance(f, Landed) and (f.commit, f.base) == (commit, predicate.base) for f in facts
+    ):
+        raise BadReceipt("holds the evidence of another commit")
+
+
+def _built_on(hand_in: object) -> str | None:
+    return hand_in.base_commit if isinstance(hand_in, HandIn) else None
+
+
+def _runnable_checks(candidate: Candidate, hidden_check: str | None) -> list[Check]:
+    if (candidate.setup or "").startswith(WITHHELD):
+        return []
+    return [
+        check
+        for check in candidate.checks
+        if not check.command.startswith(WITHHELD) or (check.name == HIDDEN_CHECK and hidden_check)
+    ]
+
+
 class _Auditor:
-    def __init__(self, on_board: BoardAudit | None, trusted: set[str], rerun: Rerun | None) -> None:
+    def __init__(
+        self, on_board: BoardAudit | None, trusted: set[str], rerun: Rerunner | None
+    ) -> None:
         self._on_board, self._trusted, self._rerun = on_board, trusted, rerun
         self.cards = on_board.cards if on_board else {}
         self._landed = on_board.landed if on_board else []
@@ -295,24 +397,24 @@ class _Auditor:
     def examine(self, named: Collection[Path]) -> Iterator[AuditFinding]:
         if self._on_board:
             yield from self._on_board.findings
-            yield from map(_untrusted, sorted(self._on_board.signers - self._trusted))
+            yield from map(_untrusted_key, sorted(self._on_board.signers - self._trusted))
         for repo in dict.fromkeys([*named, *(Path(str(card.repo)) for card in self._landed)]):
             try:
-                rules = self._on_board.rules if self._on_board else None
-                yield from self._repository(RepoAudit(repo, rules))
+                landing = self._on_board.landing if self._on_board else None
+                yield from self._examine_repo(RepoAudit(repo, landing))
             except GitError as error:
-                yield finding("unreadable", f"{repo} cannot be audited. {one_line(str(error))}")
+                yield _finding("unreadable", f"{repo} cannot be audited. {one_line(str(error))}")
 
-    def _repository(self, repo: RepoAudit) -> Iterator[AuditFinding]:
+    def _examine_repo(self, repo: RepoAudit) -> Iterator[AuditFinding]:
         own = [card for card in self._landed if Path(str(card.repo)) == repo.repo]
-        signed = [each for each in repo.sound if each.key_id in self._trusted]
+        signed = [each for each in repo.valid if each.key_id in self._trusted]
         yield from repo.findings
-        yield from map(_untrusted, sorted({each.key_id for each in repo.sound} - self._trusted))
+        yield from map(_untrusted_key, sorted({each.key_id for each in repo.valid} - self._trusted))
         by_base: dict[str, set[str]] = defaultdict(set)
         for card in own:
             by_base[str(card.base)].add(str(card.landed_commit))
-        for said in (each.statement.predicate for each in signed):
-            by_base[said.base].add(said.landed)
+        for predicate in (each.statement.predicate for each in signed):
+            by_base[predicate.base].add(predicate.landed)
         for base, landed in by_base.items():
             repo.follow(base, landed, self._on_board.last_seen_as if self._on_board else {})
         for card in own:
@@ -321,53 +423,56 @@ class _Auditor:
             yield from self._receipt_in_git(repo, each)
         if not (repo.notes or self.cards):
             message = f"{repo.repo} has no receipts. In a clone, {signer.HOW_TO_FETCH} brings them."
-            yield finding("note_missing" if _has_landings(repo.repo) else "pending", message)
+            yield _finding("note_missing" if _has_landings(repo.repo) else "pending", message)
         for base in sorted(by_base):
             yield from repo.without_receipt(base, signed)
 
     def _card_in_git(self, repo: RepoAudit, card: Card) -> Iterator[AuditFinding]:
         assert self._on_board is not None
         base, commit = str(card.base), str(card.landed_commit)
-        yield from repo.what_became_of(base, card.id, commit)
+        yield from repo.location_findings(base, card.id, commit)
         stored, note = self._on_board.receipts.get(card.id), repo.notes.get(commit)
         if stored is None or note == stored.envelope.encode():
             return
         fix = f"`kanproof receipt {card.id} --write-note` writes it from the board."
         if note is not None:
-            yield finding("note_differs", f"Its note is not its receipt. {fix}", card.id, commit)
+            yield _finding("note_differs", f"Its note is not its receipt. {fix}", card.id, commit)
         else:
-            soon = not stored.noted and self._on_board.is_fresh(card)
+            is_pending = not stored.noted and self._on_board.is_fresh(card)
             message = f"Its receipt is not in git's notes. {fix}"
-            yield finding("pending" if soon else "note_missing", message, card.id, commit)
+            yield _finding("pending" if is_pending else "note_missing", message, card.id, commit)
 
-    def _receipt_in_git(self, repo: RepoAudit, receipt: Opened) -> Iterator[AuditFinding]:
-        said = receipt.statement.predicate
-        about = said.card.id, said.landed
-        card, is_held = self.cards.get(said.card.id), repo.holds(said.base, said.landed)
-        if self._on_board and self._on_board.has_lost(said.card.id):
-            yield deleted(*about)
-        if card is None or card.landed_commit == said.landed:
-            yield from repo.what_became_of(said.base, *about)
+    def _receipt_in_git(self, repo: RepoAudit, receipt: SignedStatement) -> Iterator[AuditFinding]:
+        predicate = receipt.statement.predicate
+        about = predicate.card.id, predicate.landed
+        card, is_held = (
+            self.cards.get(predicate.card.id),
+            repo.holds(predicate.base, predicate.landed),
+        )
+        if self._on_board and self._on_board.has_lost(predicate.card.id):
+            yield _deleted(*about)
+        if card is None or card.landed_commit == predicate.landed:
+            yield from repo.location_findings(predicate.base, *about)
         elif not is_held:
-            why = repo.why_not_held(said.base, said.landed)
-            yield finding("withdrawn", f"{why} The card no longer claims it.", *about)
-        if not is_held or said.landed in self.proved:
+            why = repo.explain_missing(predicate.base, predicate.landed)
+            yield _finding("withdrawn", f"{why} The card no longer claims it.", *about)
+        if not is_held or predicate.landed in self.proved:
             return
-        self.proved.add(said.landed)
-        if self._rerun and repo.has_commit(said.landed):
+        self.proved.add(predicate.landed)
+        if self._rerun and repo.has_commit(predicate.landed):
             yield from self._rerun(repo.repo, receipt)
         elif self._rerun:
-            yield finding("not_rerun", "Not run again, as git has pruned its commit.", *about)
+            yield _finding("not_rerun", "Not run again, as git has pruned its commit.", *about)
 
 
-def _untrusted(key_id: str) -> AuditFinding:
+def _untrusted_key(key_id: str) -> AuditFinding:
     message = "Something is signed by a key that is not trusted here."
-    return finding("untrusted_key", f"{message} {trust.how_to_trust(key_id)}")
+    return _finding("untrusted_key", f"{message} {trust.how_to_trust(key_id)}")
 
 
-def _adopted(key_id: str) -> AuditFinding:
+def _adopted_key(key_id: str) -> AuditFinding:
     message = "This machine has no key, so the board's own word was taken for its key."
-    return finding("key_from_board", f"{message} {trust.how_to_trust(key_id)}")
+    return _finding("key_from_board", f"{message} {trust.how_to_trust(key_id)}")
 
 
 def _has_landings(repo: Path) -> bool:

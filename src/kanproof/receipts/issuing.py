@@ -1,10 +1,4 @@
-"""Making a verified card's receipt. Nothing is signed that Kanproof did not record itself.
-
-Keeping out of a receipt what its readers, workers among them, must not see.
-
-It goes by the names of fields, so it serves any kind of fact. Equal texts get equal digests, so
-the checker comes to the same verdict on the copy.
-"""
+"""Makes a verified card's receipt. Nothing is signed that Kanproof did not record itself."""
 
 import hashlib
 import hmac
@@ -33,14 +27,19 @@ _FIXED_FIELDS = {"kind", "result", "rule", "containment", "base"}
 
 
 class Redactor:
-    """`salt` stays on the board, so a short hidden check cannot be found by guessing."""
+    """Replaces with digests what a receipt's readers, workers among them, must not see.
+
+    It goes by field names, so it serves any kind of fact. Equal texts get equal digests, so the
+    checker reaches the same verdict on the copy. `salt` stays on the board, so a short hidden check
+    cannot be found by guessing.
+    """
 
     def __init__(self, salt: str, secrets: Sequence[str]) -> None:
         self._salt = salt.encode()
         self._secrets = secrets
 
     def copy(self, value: Any, *, private: bool = False) -> Any:
-        """`value` is plain JSON, and keeps its shape."""
+        """Return a redacted copy of a JSON value, in the same shape."""
         if isinstance(value, dict):
             return {
                 name: inner
@@ -50,21 +49,21 @@ class Redactor:
             }
         if isinstance(value, list | tuple):
             return [self.copy(inner, private=private) for inner in value]
-        if isinstance(value, str) and value and (private or self._gives_away(value)):
+        if isinstance(value, str) and value and (private or self._is_sensitive(value)):
             return self.digest(value)
         return value
 
     def digest(self, text: str) -> str:
         return WITHHELD + hmac.digest(self._salt, text.encode(), "sha256").hex()
 
-    def _gives_away(self, text: str) -> bool:
+    def _is_sensitive(self, text: str) -> bool:
         if text.startswith(WITHHELD):  # a plain digest, against which guesses could be tried
             return True
         return holds_secret(text, self._secrets)
 
 
 def receipt_of(board: Board, reference: str) -> str:
-    """The card's envelope. In the moment before it is stored, this gives the same one."""
+    """Return the card's envelope. If none is stored yet, sign the same one that will be."""
     with board.read():
         card = board.card(reference)
         stored = receipts.of_card(board.db, card)
@@ -72,23 +71,22 @@ def receipt_of(board: Board, reference: str) -> str:
 
 
 def issue(board: Board, card: Card) -> str:
-    """Call it inside `board.read()`, so that what is signed is what was examined."""
-    if what := verdicts.forgery(board, card):
-        raise Refused(f"{card.id} has no receipt. {what}")
+    """Sign the card's receipt. Call it inside `board.read()`, so the card cannot change."""
+    if forgery := verdicts.forgery(board, card):
+        raise Refused(f"{card.id} has no receipt. {forgery}")
     if not card.verified:
         why = card.reason or f"It is {card.status}."
         raise Refused(f"{card.id} is not verified, so it has no receipt. {why}")
-    if strangers := sealers(board, card) - trust.trusted():
-        stranger = min(strangers)
+    if untrusted := sealers(board, card) - trust.trusted():
         raise Refused(
             f"{card.id} has no receipt yet, as its evidence was recorded with another key than "
-            f"this machine's. {trust.how_to_trust(stranger)}"
+            f"this machine's. {trust.how_to_trust(min(untrusted))}"
         )
     return statements.sign(_predicate(board, card))
 
 
 def sealers(board: Board, card: Card) -> set[str]:
-    """The ids of the keys that vouch for the card."""
+    """Return the ids of the keys that sealed the card and its evidence."""
     on_evidence = (link.key_id for link in evidence.chain(board.db, card))
     on_card = evidence.sealer_of_rules(card), evidence.sealer_of_done(board.db, card)
     return set(filter(None, (*on_evidence, *on_card)))
@@ -102,15 +100,15 @@ def _predicate(board: Board, card: Card) -> Predicate:
     facts, chain = evidence.of_hand_in(board.db, card), evidence.chain(board.db, card)
     assert isinstance(facts[0], HandIn)
     assert card.completed_at is not None
-    censor = Redactor(str(chain[0].seal), granted_secrets(board.config.granted))
+    redactor = Redactor(str(chain[0].seal), granted_secrets(board.config.granted))
     return Predicate(
-        card=CardName(card.id, censor.copy(card.title)),
+        card=CardName(card.id, redactor.copy(card.title)),
         base=str(card.base),
         hand_in=str(facts[0].commit),
         landed=str(card.landed_commit),
         landed_at=card.completed_at,
         containment=_containment(facts),
-        evidence=tuple(censor.copy(msgspec.to_builtins(facts))),
+        evidence=tuple(redactor.copy(msgspec.to_builtins(facts))),
         seal_digest=seal_digest(chain[-1]),
     )
 

@@ -1,6 +1,6 @@
-"""Finding in git the landings that a board has missed, so that no card lands twice.
+"""Finds in git the landings that a board has missed, so that no card lands twice.
 
-A board that was put back from a backup cannot tell that it was, so every dispatcher looks.
+A board cannot tell that it was restored from a backup, so every dispatcher looks.
 """
 
 from collections import defaultdict
@@ -23,16 +23,16 @@ from kanproof.receipts.statements import BadReceipt
 from kanproof.store import bases, cards, evidence, receipts
 
 if TYPE_CHECKING:
-    from kanproof.receipts.statements import Opened
+    from kanproof.receipts.statements import SignedStatement
 
 
 def recover(board: Board, repo: str) -> list[str]:
-    """Gives the cards that it found to have landed."""
+    """Record the landings that git shows and the board lacks. Return those cards' ids."""
     found = []
     for receipt, envelope in unknown_receipts(board, repo):
         with board.write():
             card = cards.get(board.db, receipt.statement.predicate.card.id)
-            if card and card.repo == repo and _take_receipt(board, card, receipt, envelope):
+            if card and card.repo == repo and _import_receipt(board, card, receipt, envelope):
                 found.append(card.id)
     for card_id, landings in _landings_by_card(board, repo).items():
         if (card := cards.get(board.db, card_id)) and _has_missed(board, card, landings):
@@ -45,7 +45,7 @@ def recover(board: Board, repo: str) -> list[str]:
 
 
 def hold_doubtful(board: Board, since: int) -> list[str]:
-    """Block the ready cards that may have landed after that time. Gives their ids.
+    """Block the ready cards that may have landed after `since`. Return their ids.
 
     A rebase drops the merge that names a card, and a fresh clone has no receipts.
     """
@@ -58,14 +58,10 @@ def hold_doubtful(board: Board, since: int) -> list[str]:
         repo = Path(str(sample.repo))
         if not is_repo(repo) or read_ref(repo, signer.REF):
             continue
-        plain = (
-            "-1",
-            "--first-parent",
-            "--no-merges",
-            "--ignore-missing",
-            f"--max-age={since + 1}",
-        )
-        if Git(repo).text("rev-list", *plain, f"{HEADS}{sample.base}", "--"):
+        options = ("-1", "--first-parent", "--no-merges", "--ignore-missing")
+        if Git(repo).text(
+            "rev-list", *options, f"--max-age={since + 1}", f"{HEADS}{sample.base}", "--"
+        ):
             with board.write():
                 for card in bases.sharing_base_with(board.db, sample):
                     if card.status == "ready":
@@ -74,36 +70,36 @@ def hold_doubtful(board: Board, since: int) -> list[str]:
     return held
 
 
-def unknown_receipts(board: Board, repo: str) -> list[tuple["Opened", str]]:
-    """Those in git's notes that are not on the board, oldest first, with their envelopes."""
+def unknown_receipts(board: Board, repo: str) -> list[tuple["SignedStatement", str]]:
+    """List the receipts in git's notes that the board lacks, oldest first, with envelopes."""
     found, known = [], bases.commits_with_receipts(board.db, repo)
-    for commit, note in signer.read_notes(Path(repo), apart_from=known).items():
+    for commit, note in signer.read_notes(Path(repo), excluding=known).items():
         from kanproof.receipts.statements import open_envelope  # slow to import, and seldom needed
 
-        with suppress(BadReceipt):  # `audit` tells of it
+        with suppress(BadReceipt):  # `audit` reports it
             receipt = open_envelope(note)
             if receipt.statement.predicate.landed == commit and receipt.statement.predicate.facts():
                 found.append((receipt, note.decode()))
     return sorted(found, key=lambda each: each[0].statement.predicate.landed_at)
 
 
-def _take_receipt(board: Board, card: Card, receipt: "Opened", envelope: str) -> bool:
-    """Evidence on the board is sealed with our key, so only a trusted signer's is taken."""
+def _import_receipt(board: Board, card: Card, receipt: "SignedStatement", envelope: str) -> bool:
+    """Record a receipt's landing. Its evidence gets our seal, so its signer must be trusted."""
     from kanproof.receipts import trust
 
-    said = receipt.statement.predicate
-    landed = Landed(commit=said.landed, base=said.base)
+    predicate = receipt.statement.predicate
+    landed = Landed(commit=predicate.landed, base=predicate.base)
     is_trusted = receipt.key_id in trust.trusted()
     if card.status in FINISHED and card.status != "done":
         return False
-    if landed in bases.landings_of(board.db, card.id):  # then only its proof can be news
+    if landed in bases.landings_of(board.db, card.id):  # only its proof can be new
         lacks_proof = not (card.verified or receipts.of_card(board.db, card))
-        if not (is_trusted and lacks_proof and card.landed_commit == said.landed):
+        if not (is_trusted and lacks_proof and card.landed_commit == predicate.landed):
             return False
-    elif not is_trusted and _is_in_queue(board, card, said.landed):
+    elif not is_trusted and _is_in_queue(board, card, predicate.landed):
         return False
     if is_trusted:
-        _record(board, card, landed, said.facts())
+        _record(board, card, landed, predicate.facts())
         signer.store_receipt(board, card, envelope)
     else:
         why = (
@@ -115,7 +111,7 @@ def _take_receipt(board: Board, card: Card, receipt: "Opened", envelope: str) ->
 
 
 def _has_missed(board: Board, card: Card, landings: list[Landed]) -> bool:
-    """Landings are counted, not compared, since a rebase gives one that is known another id."""
+    """Whether git shows more landings than the board. A rebase changes ids, so they are counted."""
     if card.status in FINISHED or _is_in_queue(board, card, landings[0].commit):
         return False
     history = evidence.of_card(board.db, card.id)
@@ -125,25 +121,27 @@ def _has_missed(board: Board, card: Card, landings: list[Landed]) -> bool:
 
 
 def _is_in_queue(board: Board, card: Card, commit: str) -> bool:
-    """Then the board has the evidence for that commit, and the queue will record its landing."""
+    """Whether the merge queue tested that commit, and so will record the landing itself."""
     tried = pulls.all_of(evidence.of_hand_in(board.db, card), Candidate)
     return card.status == "landing" and commit in (candidate.commit for candidate in tried)
 
 
 def _landings_by_card(board: Board, repo: str) -> dict[str, list[Landed]]:
-    """Newest first, on the bases of the cards that have yet to land."""
-    rules = board.config.landing
-    remote = rules.remote if rules and rules.repo == repo else None
+    """Find each card's landings, newest first, on the bases of cards that have yet to land."""
+    config = board.config.landing
+    remote = config.remote if config and config.repo == repo else None
     branches = {str(card.base) for card in bases.one_card_per_base(board.db) if card.repo == repo}
-    if branches and rules and rules.repo == repo and rules.base:
-        branches.add(rules.base)
+    if branches and config and config.repo == repo and config.base:
+        branches.add(config.base)
     found: dict[str, list[Landed]] = defaultdict(list)
-    layout = f"--format=%H %(trailers:key={TRAILER},valueonly,separator=%x20)"
+    log_format = f"--format=%H %(trailers:key={TRAILER},valueonly,separator=%x20)"
     options = ("--first-parent", "--ignore-missing", "--no-commit-header", f"--grep={TRAILER}: ")
     for base in sorted(branches):
         # A worker can write the trailer too, but never in a merge on the base's own line.
         where = (tracking_ref(remote, base),) if remote else ("--merges", HEADS + base)
-        for line in Git(Path(repo)).text("rev-list", *options, layout, *where, "--").splitlines():
+        for line in (
+            Git(Path(repo)).text("rev-list", *options, log_format, *where, "--").splitlines()
+        ):
             commit, *named = line.split()
             if named and all(each.commit != commit for each in found[named[-1]]):
                 found[named[-1]].append(Landed(commit=commit, base=base))
@@ -158,7 +156,7 @@ def _record_unproved(board: Board, card: Card, landed: Landed, why: str) -> None
 
 
 def _record(board: Board, card: Card, landed: Landed, facts: Sequence[Evidence]) -> None:
-    """The facts become the card's evidence, and the checker judges them."""
+    """Store the facts as the card's evidence, mark it done, and record the checker's verdict."""
     hand_in_id = evidence.append(board.db, card.id, facts[0], board.now())
     pulls.record(board, card, *facts[1:])
     board.change(card, needs_person=False)  # whatever it waited for was given before it landed

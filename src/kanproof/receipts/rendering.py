@@ -7,28 +7,28 @@ from typing import Any
 from kanproof.model.evidence import WITHHELD
 from kanproof.model.text import code_line, count_of, one_line
 from kanproof.receipts.audit import Audit, AuditFinding
-from kanproof.receipts.statements import Opened
+from kanproof.receipts.statements import SignedStatement
 
 _COMMITS_SHOWN = 20
 
 
-def receipt_page(opened: Opened, *, is_trusted: bool) -> str:
-    said = opened.statement.predicate
-    when = datetime.fromtimestamp(said.landed_at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
-    whose = "trusted here" if is_trusted else "NOT trusted here"
+def receipt_page(signed: SignedStatement, *, is_trusted: bool) -> str:
+    predicate = signed.statement.predicate
+    when = datetime.fromtimestamp(predicate.landed_at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    trust = "trusted here" if is_trusted else "NOT trusted here"
     lines = [
-        f"landed:     {said.landed} on {said.base}, {when}",
-        f"hand-in:    {said.hand_in}",
-        *(f"sandbox:    {each.name}. {each.limits}" for each in said.containment),
-        f"signed by:  {opened.key_id} ({whose})",
+        f"landed:     {predicate.landed} on {predicate.base}, {when}",
+        f"hand-in:    {predicate.hand_in}",
+        *(f"sandbox:    {each.name}. {each.limits}" for each in predicate.containment),
+        f"signed by:  {signed.key_id} ({trust})",
         "evidence:",
-        *(f"  {code_line(line)}" for fact in said.evidence for line in _fact(fact)),
+        *(f"  {code_line(line)}" for fact in predicate.evidence for line in _fact_lines(fact)),
     ]
-    head = f"Receipt for {said.card.id}: {one_line(said.card.title)}"
+    head = f"Receipt for {predicate.card.id}: {one_line(predicate.card.title)}"
     return "\n  ".join([head, *lines])
 
 
-def _fact(fact: dict[str, Any]) -> Iterator[str]:
+def _fact_lines(fact: dict[str, Any]) -> Iterator[str]:
     match fact["kind"]:
         case "check_result":
             check = f"{fact['check']['name']} ({_command(fact['check']['command'])})"
@@ -42,9 +42,9 @@ def _fact(fact: dict[str, Any]) -> Iterator[str]:
         case "proposed":
             yield f"pushed {fact['commit']:.12} to {fact['url']}"
         case "ci_read":
-            told = (f"{each['name']}: {each['state']}" for each in fact["reports"])
+            parts = (f"{each['name']}: {each['state']}" for each in fact["reports"])
             needed = ", ".join(each["name"] for each in fact["required"])
-            yield f"CI on {fact['commit']:.12}, which had to pass {needed}: {'; '.join(told)}"
+            yield f"CI on {fact['commit']:.12}, which had to pass {needed}: {'; '.join(parts)}"
         case "merged":
             files = (
                 "the same files" if fact["same_tree"] else "DIFFERENT files, as the base had moved"
@@ -56,38 +56,38 @@ def _fact(fact: dict[str, Any]) -> Iterator[str]:
         case "cleared" | "landed":
             pass  # the head of the page says it
         case kind:
-            told = (f"{name} {_plain(value)}" for name, value in fact.items() if _is_told(value))
-            yield f"{kind.replace('_', ' ')}: {'; '.join(list(told)[1:])}"
+            parts = (f"{name} {_plain(value)}" for name, value in fact.items() if _is_shown(value))
+            yield f"{kind.replace('_', ' ')}: {'; '.join(list(parts)[1:])}"
 
 
 def _command(command: str) -> str:
     return "withheld" if command.startswith(WITHHELD) else f"`{command}`"
 
 
-def _is_told(value: Any) -> bool:
+def _is_shown(value: Any) -> bool:
     return bool(value) and not str(value).startswith(WITHHELD)
 
 
 def _plain(value: Any) -> str:
     if isinstance(value, dict):
-        return " ".join(_plain(inner) for inner in value.values() if _is_told(inner))
+        return " ".join(_plain(inner) for inner in value.values() if _is_shown(inner))
     return one_line(", ".join(map(_plain, value)) if isinstance(value, list) else str(value), 300)
 
 
 def audit_page(audit: Audit) -> str:
     commits = [each for each in audit.findings if each.kind == "commit_without_receipt"]
     others = [each for each in audit.findings if each.kind != "commit_without_receipt"]
-    lines = list(map(_finding, [*others, *commits[:_COMMITS_SHOWN]]))
+    lines = list(map(_finding_line, [*others, *commits[:_COMMITS_SHOWN]]))
     if more := len(commits[_COMMITS_SHOWN:]):
         lines.append(f"- and {more} more without a receipt; --json has them")
-    faults = sum(each.fails for each in audit.findings)
+    failures = sum(each.fails for each in audit.findings)
     outcome = (
-        "The audit passed" if audit.ok else f"The audit FAILED, with {count_of(faults, 'fault')}"
+        "The audit passed" if audit.ok else f"The audit FAILED, with {count_of(failures, 'fault')}"
     )
     cards = f"{count_of(audit.cards, 'card')} examined, " if audit.cards else ""  # none in a clone
     return "\n".join([*lines, f"{outcome}: {cards}{count_of(audit.receipts, 'good receipt')}."])
 
 
-def _finding(found: AuditFinding) -> str:
+def _finding_line(found: AuditFinding) -> str:
     card = f"{found.task_id}: " if found.task_id else ""
     return f"{'✗' if found.fails else '-'} {one_line(card + found.message)}"

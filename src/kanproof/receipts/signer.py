@@ -1,9 +1,4 @@
-"""The loop that gives each verified card a receipt, on the board first and then in git.
-
-Receipts in git: each is a note on the commit that landed.
-
-What the signer of receipts writes.
-"""
+"""Gives each verified card a receipt: first on the board, then as a git note on its commit."""
 
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
@@ -25,19 +20,24 @@ from kanproof.util.backoff import NonDecreasingClock
 REF = "refs/notes/kanproof"
 HOW_TO_FETCH = f"`git fetch origin {REF}:{REF}`"
 
+SIGNED: EventKind = "receipt_signed"
+_DELAYED: EventKind = "receipt_delayed"
+
+RETRY_SECONDS = 30
+
 
 def write_note(repo: Path, commit: str, envelope: str) -> None:
-    """The caller keeps other writers away: git lets the later of two drop the other's note."""
+    """Write a commit's note. Hold the notes lock: of two writers, git may drop one's note."""
     author = tuple(map("=".join, identity(Git(repo).config()).items()))
     note = ("notes", f"--ref={REF}", "add", "--force", "--file=-", commit)
     Git(repo, author).run(*note, stdin=f"{envelope}\n")
 
 
-def read_notes(repo: Path, apart_from: Container[str] = ()) -> dict[str, bytes]:
-    """Each note, by the commit that it is on."""
+def read_notes(repo: Path, excluding: Container[str] = ()) -> dict[str, bytes]:
+    """Return each note, by the commit that it is on."""
     git = Git(repo)
     pairs = [line.split() for line in git.text("notes", f"--ref={REF}", "list").splitlines()]
-    pairs = [pair for pair in pairs if pair[1] not in apart_from]
+    pairs = [pair for pair in pairs if pair[1] not in excluding]
     if not pairs:
         return {}
     done = git.attempt("cat-file", "--batch", stdin="".join(f"{blob}\n" for blob, _ in pairs))
@@ -50,10 +50,6 @@ def read_notes(repo: Path, apart_from: Container[str] = ()) -> dict[str, bytes]:
         length = -1 if size == b"missing" else int(size)  # a missing blob has no body to skip
         found[commit], at = done.stdout[start : start + length].strip(), start + length + 1
     return found
-
-
-SIGNED: EventKind = "receipt_signed"
-_DELAYED: EventKind = "receipt_delayed"
 
 
 def store_receipt(board: Board, signed_for: Card, envelope: str) -> None:
@@ -75,43 +71,31 @@ def store_receipt(board: Board, signed_for: Card, envelope: str) -> None:
         board.emit(SIGNED, card, commit=card.landed_commit)
 
 
-def mark_noted(board: Board, receipt: StoredReceipt) -> None:
-    with board.db.transaction():  # not `write`: this is no reason to wake anyone
-        receipts.update(board.db, receipt, noted=True)
-
-
-def log_delay(board: Board, card_id: str, reason: str) -> None:
-    """Once for each reason, however often it is tried."""
-    told = events.of_kind(board.db, card_id, _DELAYED)
-    if not told or told[-1].payload != {"reason": reason}:
-        with board.write():
-            board.emit(_DELAYED, board.card(card_id), reason=reason)
-
-
-RETRY_SECONDS = 30
-
-
 class ReceiptSigner:
-    """What is left to do is read from the board, so a crash at any point loses nothing."""
+    """Signs and publishes receipts. Its to-do list is the board, so a crash loses nothing."""
 
     def __init__(self, board: Board) -> None:
         self._board = board
         self._clock = NonDecreasingClock(board.clock)
-        self._resting: dict[str, float] = {}
+        self._retry_at: dict[str, float] = {}
         self._git_busy_until = 0.0
 
     def tick(self) -> None:
         board = self._board
-        self._resting = {card: end for card, end in self._resting.items() if end > self._clock()}
+        self._retry_at = {card: end for card, end in self._retry_at.items() if end > self._clock()}
         for card_id in receipts.cards_without(board.db):
-            if card_id not in self._resting and not board.repos.elsewhere(board.card(card_id).repo):
-                with self._trying(card_id):
+            if card_id not in self._retry_at and not board.repos.elsewhere(
+                board.card(card_id).repo
+            ):
+                with self._retry_later_on_error(card_id):
                     self._sign(card_id)
         for receipt in receipts.not_noted(board.db):
             if self._clock() < self._git_busy_until:
                 break  # each would wait out the same lock, and hold up the queue
-            if receipt.card_id not in self._resting and not board.repos.elsewhere(receipt.repo):
-                with self._trying(receipt.card_id, "Its receipt is not in git's notes yet. "):
+            if receipt.card_id not in self._retry_at and not board.repos.elsewhere(receipt.repo):
+                with self._retry_later_on_error(
+                    receipt.card_id, "Its receipt is not in git's notes yet. "
+                ):
                     publish(board, receipt)
 
     def _sign(self, card_id: str) -> None:
@@ -127,19 +111,28 @@ class ReceiptSigner:
             verdicts.revoke(board, card_id)
 
     @contextmanager
-    def _trying(self, card_id: str, preface: str = "") -> Iterator[None]:
+    def _retry_later_on_error(self, card_id: str, prefix: str = "") -> Iterator[None]:
         try:
             yield
         except StorageError:
             raise
-        except Exception as trouble:  # one card's receipt holds up no other
-            self._resting[card_id] = self._clock() + RETRY_SECONDS
-            if isinstance(trouble, GitError) and trouble.details.get("busy"):
-                self._git_busy_until = self._resting[card_id]
-            log_delay(self._board, card_id, preface + one_line(str(trouble) or repr(trouble)))
+        except Exception as error:  # one card's receipt holds up no other
+            self._retry_at[card_id] = self._clock() + RETRY_SECONDS
+            if isinstance(error, GitError) and error.details.get("busy"):
+                self._git_busy_until = self._retry_at[card_id]
+            _log_delay(self._board, card_id, prefix + one_line(str(error) or repr(error)))
 
 
 def publish(board: Board, receipt: StoredReceipt) -> None:
     with LeaderLock.take(board, "notes", Path(board.paths.home, "locks", "notes")):
         write_note(Path(receipt.repo), receipt.landed, receipt.envelope)
-    mark_noted(board, receipt)
+    with board.db.transaction():  # not `write`: this is no reason to wake anyone
+        receipts.update(board.db, receipt, noted=True)
+
+
+def _log_delay(board: Board, card_id: str, reason: str) -> None:
+    """Log why a receipt is delayed, unless that reason was the last one logged."""
+    delays = events.of_kind(board.db, card_id, _DELAYED)
+    if not delays or delays[-1].payload != {"reason": reason}:
+        with board.write():
+            board.emit(_DELAYED, board.card(card_id), reason=reason)

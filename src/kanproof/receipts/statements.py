@@ -1,8 +1,6 @@
-"""What a receipt says: an in-toto Statement with a predicate of our own.
+"""The receipt format: an in-toto Statement with our own predicate, signed in a DSSE envelope.
 
 This is a stored format, which every later release must read. Add fields only with defaults.
-
-Signing a statement into a DSSE envelope, and opening one.
 """
 
 from typing import Any, Literal
@@ -19,9 +17,11 @@ from kanproof.store import keys
 
 PREDICATE_TYPE = "urn:kanproof:receipt:v1"
 
+PAYLOAD_TYPE = "application/vnd.in-toto+json"
+
 
 class BadReceipt(Exception):
-    """Its message completes "The receipt ..."."""
+    """A receipt is invalid. The message completes the sentence "The receipt ..."."""
 
 
 class Digest(Struct, frozen=True, rename="camel"):
@@ -75,6 +75,24 @@ class _Header(Struct, rename="camel"):
     predicate_type: str
 
 
+class SignedStatement(Struct, frozen=True):
+    """A statement whose signature by `key_id` is valid. The key may still be untrusted."""
+
+    statement: Statement
+    key_id: str
+
+
+class _Signature(Struct):
+    keyid: str
+    sig: str
+
+
+class _EnvelopeFields(Struct, rename="camel"):
+    payload: str
+    payload_type: str
+    signatures: tuple[_Signature]
+
+
 def encode(predicate: Predicate) -> bytes:
     subject = Subject(predicate.base, Digest(predicate.landed))
     statement = Statement(subject=(subject,), predicate_type=PREDICATE_TYPE, predicate=predicate)
@@ -91,40 +109,19 @@ def decode(payload: bytes) -> Statement:
         raise BadReceipt(f"is not a statement of Kanproof's ({error})") from None
 
 
-PAYLOAD_TYPE = "application/vnd.in-toto+json"
-
-
-class Opened(Struct, frozen=True):
-    """`key_id` did sign the statement. Whether that key is trusted is another question."""
-
-    statement: Statement
-    key_id: str
-
-
-class _Signature(Struct):
-    keyid: str
-    sig: str
-
-
-class _Shape(Struct, rename="camel"):
-    payload: str
-    payload_type: str
-    signatures: tuple[_Signature]
-
-
 def sign(predicate: Predicate) -> str:
-    """One line of JSON. The same predicate and key always give the same line."""
+    """Return the envelope as one line of JSON, always the same for one predicate and key."""
     private = keys.private_key()
     envelope = Envelope(encode(predicate), PAYLOAD_TYPE, {})
-    envelope.sign(CryptoSigner(private, _public(keys.id_of(private))))
+    envelope.sign(CryptoSigner(private, _public_key(keys.id_of(private))))
     return msgspec.json.encode(envelope.to_dict()).decode()
 
 
-def open_envelope(text: str | bytes) -> Opened:
+def open_envelope(text: str | bytes) -> SignedStatement:
     try:
-        shape = msgspec.json.decode(text, type=_Shape)
-        plain: dict[str, Any] = msgspec.to_builtins(shape)
-        envelope, key = Envelope.from_dict(plain), _public(shape.signatures[0].keyid)
+        fields = msgspec.json.decode(text, type=_EnvelopeFields)
+        plain: dict[str, Any] = msgspec.to_builtins(fields)
+        envelope, key = Envelope.from_dict(plain), _public_key(fields.signatures[0].keyid)
     except (msgspec.DecodeError, ValueError, SigningError):
         raise BadReceipt("is not a DSSE envelope with one ed25519 signature") from None
     try:
@@ -133,8 +130,8 @@ def open_envelope(text: str | bytes) -> Opened:
         raise BadReceipt("has a signature that does not match what it says") from None
     if envelope.payload_type != PAYLOAD_TYPE:
         raise BadReceipt("does not hold an in-toto statement")
-    return Opened(decode(envelope.payload), key.keyid)
+    return SignedStatement(decode(envelope.payload), key.keyid)
 
 
-def _public(key_id: str) -> SSlibKey:
+def _public_key(key_id: str) -> SSlibKey:
     return SSlibKey.from_crypto(Ed25519PublicKey.from_public_bytes(bytes.fromhex(key_id)), key_id)

@@ -20,7 +20,7 @@ def trusted() -> set[str]:
 
 
 def own() -> set[str]:
-    """This user's key, if they have one yet."""
+    """Return the id of this user's key, if they have one yet."""
     return {keys.id_of(keys.private_key())} if keys.exists() else set()
 
 
@@ -36,7 +36,7 @@ def as_pem(key_id: str) -> str:
 
 
 def read_key(named: str) -> str:
-    """The id of a public key, given as its id or as a file that `kanproof key` wrote."""
+    """Return the id of a public key, given as an id or as a file that `kanproof key` wrote."""
     if re.fullmatch(_KEY_ID, named):
         return named.lower()
     path = Path(named).expanduser()
