@@ -57,8 +57,8 @@ def user_name() -> str:
 class Client:
     """A connection to one board, for one thread. A refusal raises `KanproofError`."""
 
-    def __init__(self, way: Board | RunClient) -> None:
-        self._way = way
+    def __init__(self, backend: Board | RunClient) -> None:
+        self._backend = backend
 
     def __enter__(self) -> Self:
         return self
@@ -67,14 +67,14 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        if isinstance(self._way, Board):
-            self._way.close()
+        if isinstance(self._backend, Board):
+            self._backend.close()
 
     def call(self, operation: str, /, **arguments: Any) -> Any:
         """Any operation, by name."""
-        if isinstance(self._way, Board):
-            return operations.call(self._way, operation, arguments)
-        return self._way.call(operation, arguments)
+        if isinstance(self._backend, Board):
+            return operations.call(self._backend, operation, arguments)
+        return self._backend.call(operation, arguments)
 
     def create(self, title: str, **options: Any) -> Mapping[str, Any]:
         """Add a card. The options are those of a plan's card, with `parents` for `after`."""
@@ -108,6 +108,6 @@ class Client:
         return built
 
     def _own_board(self, verb: str) -> Board:
-        if isinstance(self._way, Board):
-            return self._way
+        if isinstance(self._backend, Board):
+            return self._backend
         raise Forbidden(f"A worker may not use '{verb}'.")

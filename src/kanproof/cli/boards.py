@@ -1,11 +1,4 @@
-"""Named boards.
-
-Freeing space, backing up, restoring, and copying the board.
-
-Moving a repository's home to another machine or folder.
-
-Bringing cards in from elsewhere.
-"""
+"""The verbs that act on a whole board: naming, cleaning, backing up, moving and importing."""
 
 import os
 from argparse import Namespace
@@ -38,8 +31,8 @@ def _current(cli: Invocation) -> BoardPaths:
     return registry.locate(cli.config, db=cli.args.db, board=cli.args.board)
 
 
-def _tell(cli: Invocation, places: BoardPaths, text: str) -> None:
-    cli.answer(registry.describe(places, _current(cli)), text)
+def _answer_with_board(cli: Invocation, paths: BoardPaths, text: str) -> None:
+    cli.answer(registry.describe(paths, _current(cli)), text)
 
 
 @verb("boards list", flag("--all", "include removed boards"))
@@ -47,7 +40,7 @@ def list_boards(cli: Invocation, args: Namespace) -> None:
     """List the boards."""
     current = _current(cli)
     every = [*map(registry.named, registry.slugs()), *(registry.archived() if args.all else ())]
-    boards = [registry.describe(places, current) for places in every]
+    boards = [registry.describe(paths, current) for paths in every]
     rows = (
         (
             "*" if board.is_current else "",
@@ -70,59 +63,60 @@ def list_boards(cli: Invocation, args: Namespace) -> None:
 def create(cli: Invocation, args: Namespace) -> None:
     """Create a board."""
     cli.refuse_in_run()
-    places = registry.named(args.slug)
+    paths = registry.named(args.slug)
     args.default_workdir = registry.workdir(args.default_workdir)
     fields = ("name", "description", "icon", "color", "default_workdir")
-    registry.create(places, **{f: getattr(args, f) for f in fields if getattr(args, f)})
+    registry.create(paths, **{f: getattr(args, f) for f in fields if getattr(args, f)})
     if args.switch:
-        _switch(cli, places)
-    _tell(cli, places, f"Board {places.name} is at {places.database}")
+        _switch(cli, paths)
+    _answer_with_board(cli, paths, f"Board {paths.name} is at {paths.database}")
 
 
 @verb("boards rm", _SLUG, flag("--delete", "delete it for good, instead of moving it aside"))
 def remove(cli: Invocation, args: Namespace) -> None:
     """Remove a board."""
-    places = registry.existing(args.slug, cli.config)
-    folder = registry.remove(places, for_good=args.delete)
-    said = f"Moved {places.name} to {folder}" if folder else f"Deleted {places.name}"
-    cli.answer({"ok": True, "slug": places.name, "moved_to": folder}, said)
+    paths = registry.existing(args.slug, cli.config)
+    folder = registry.remove(paths, for_good=args.delete)
+    message = f"Moved {paths.name} to {folder}" if folder else f"Deleted {paths.name}"
+    cli.answer({"ok": True, "slug": paths.name, "moved_to": folder}, message)
 
 
 @verb("boards switch", _SLUG)
 def switch(cli: Invocation, args: Namespace) -> None:
     """Choose the board that is used where nothing else names one."""
-    places = registry.existing(args.slug, cli.config)
-    _switch(cli, places)
-    _tell(cli, places, f"Switched to {places.name}")
+    paths = registry.existing(args.slug, cli.config)
+    _switch(cli, paths)
+    _answer_with_board(cli, paths, f"Switched to {paths.name}")
 
 
-def _switch(cli: Invocation, places: BoardPaths) -> None:
-    registry.switch(places)
-    if (current := _current(cli)) != places:
+def _switch(cli: Invocation, paths: BoardPaths) -> None:
+    registry.switch(paths)
+    if (current := _current(cli)) != paths:
         output.warn(f"Here, a flag, a variable or kanproof.toml still names {current.name}.")
 
 
 @verb("boards show")
 def show(cli: Invocation, args: Namespace) -> None:
     """Say which board is in use."""
-    places = _current(cli)
-    _tell(cli, places, f"Current board: {places.name}\n  {places.database}")
+    paths = _current(cli)
+    _answer_with_board(cli, paths, f"Current board: {paths.name}\n  {paths.database}")
 
 
 @verb("boards rename", _SLUG, arg("name", metavar="TITLE"))
 def rename(cli: Invocation, args: Namespace) -> None:
     """Change a board's display name."""
-    places = registry.existing(args.slug, cli.config)
-    registry.update_metadata(places, name=one_line(args.name, 200))
-    _tell(cli, places, f"Renamed {places.name}")
+    paths = registry.existing(args.slug, cli.config)
+    registry.update_metadata(paths, name=one_line(args.name, 200))
+    _answer_with_board(cli, paths, f"Renamed {paths.name}")
 
 
 @verb("boards set-default-workdir", _SLUG, arg("path", nargs="?", help="leave out to clear it"))
 def set_default_workdir(cli: Invocation, args: Namespace) -> None:
     """Name the repository of its worktree cards."""
-    places = registry.existing(args.slug, cli.config)
-    label = registry.update_metadata(places, default_workdir=registry.workdir(args.path))
-    _tell(cli, places, f"The default folder of {places.name} is {label.default_workdir or 'unset'}")
+    paths = registry.existing(args.slug, cli.config)
+    metadata = registry.update_metadata(paths, default_workdir=registry.workdir(args.path))
+    folder = metadata.default_workdir or "unset"
+    _answer_with_board(cli, paths, f"The default folder of {paths.name} is {folder}")
 
 
 @verb(
@@ -151,28 +145,28 @@ def restore(cli: Invocation, args: Namespace) -> None:
     from kanproof.dispatch import dispatcher
     from kanproof.receipts import recovery
 
-    places = registry.locate(cli.config, db=args.db, board=args.board)
-    restored = backups.restore_backup(Path(args.path).expanduser(), places)
+    paths = registry.locate(cli.config, db=args.db, board=args.board)
+    restored = backups.restore_backup(Path(args.path).expanduser(), paths)
     board, kept = cli.board.acting_as(DISPATCHER), restored.kept
-    strangers = dispatcher.landed_off_board(board, restored.as_of)
+    not_in_backup = dispatcher.landed_off_board(board, restored.as_of)
     backups.finish_restore(board, kept)
     landed = [board.card(card_id) for card_id in dispatcher.catch_up(board, output.warn)]
     held = recovery.hold_doubtful(board, restored.as_of)
-    lines = [f"Restored {args.path} as board {places.name}."]
+    lines = [f"Restored {args.path} as board {paths.name}."]
     if kept:
         lines.append(f"The board that it replaced is kept as {kept}")
     for card in landed:
         proof = "It is verified." if card.verified else card.reason
         lines.append(f"{card.id} has landed since the backup. {proof}")
     lines += [f"{card_id} is blocked. {board.card(card_id).reason}" for card_id in held]
-    for name in strangers:
+    for name in not_in_backup:
         lines.append(f"{name.id} has landed too, but is not in the backup: {one_line(name.title)}")
     reply = {
         "ok": True,
         "kept": kept and str(kept),
         "landed": [card.id for card in landed],
         "held": held,
-        "not_in_backup": strangers,
+        "not_in_backup": not_in_backup,
     }
     cli.answer(reply, "\n".join(lines))
 
@@ -195,8 +189,8 @@ def copy_board(cli: Invocation, args: Namespace) -> None:
 def adopt_repo(cli: Invocation, args: Namespace) -> None:
     """Land cards in this machine's copy of the repository from now on."""
     cli.refuse_in_run()
-    rules = cli.board.config.landing
-    repo = Path(rules.repo) if rules else repo_root(Path.cwd()) or Path.cwd()
+    landing = cli.board.config.landing
+    repo = Path(landing.repo) if landing else repo_root(Path.cwd()) or Path.cwd()
     if args.old is not None:
         relocation.relocate(cli.board, os.path.abspath(args.old), str(repo))
     if not cli.board.repos.are_all_here:
@@ -208,14 +202,14 @@ def adopt_repo(cli: Invocation, args: Namespace) -> None:
     cli.answer({"ok": True, "repo": str(repo)}, f"Cards now land in {repo}, on this machine.")
 
 
-_PLACE = "OWNER/REPO (default: the project's own); for hermes, its home or a board's .db file"
+_SOURCE_HELP = "OWNER/REPO (default: the project's own); for hermes, its home or a board's .db file"
 _FOR_FORGES = ("label", "url", "assignee", "triage")
 
 
 @verb(
     "import",
     arg("source", choices=(*FORGES, "hermes"), type=str.lower),
-    arg("place", nargs="?", metavar="PLACE", help=_PLACE),
+    arg("place", nargs="?", metavar="PLACE", help=_SOURCE_HELP),
     arg("--label", help="take the open issues that have this label"),
     arg("--url", help="the forge's address; default: the project's, or else github.com"),
     arg("--assignee", metavar="LANE"),
@@ -241,20 +235,20 @@ def _from_hermes(cli: Invocation, args: Namespace) -> None:
     target = registry.locate(cli.config, db=args.db, board=args.board, create=False)
     done = import_hermes(Path(args.place).expanduser().absolute(), target, lambda: cli.board)
     cli.warn_all(done.warnings)
-    lines = [f"Board {each.board}: {_told(each.cards, 'card')}." for each in done.boards]
+    lines = [f"Board {each.board}: {_describe_counts(each.cards, 'card')}." for each in done.boards]
     if done.jobs != ImportCounts() or not lines:
-        lines.append(f"Cron: {_told(done.jobs, 'job')}.")
+        lines.append(f"Cron: {_describe_counts(done.jobs, 'job')}.")
     cli.answer(done, "\n".join(lines))
 
 
-def _told(tally: ImportCounts, noun: str) -> str:
+def _describe_counts(counts: ImportCounts, noun: str) -> str:
     others = {
-        "updated": tally.updated,
-        "here already": tally.unchanged,
-        "kept as changed here": tally.kept,
+        "updated": counts.updated,
+        "here already": counts.unchanged,
+        "kept as changed here": counts.kept,
     }
     rest = [f"{len(ids)} {words}" for words, ids in others.items() if ids]
-    return ", ".join([f"{count_of(len(tally.created), noun)} imported", *rest])
+    return ", ".join([f"{count_of(len(counts.created), noun)} imported", *rest])
 
 
 def _from_forge(cli: Invocation, args: Namespace) -> None:
@@ -268,4 +262,4 @@ def _from_forge(cli: Invocation, args: Namespace) -> None:
     entries = msgspec.to_builtins(text.as_plan(forge, label, template))
     loaded = cli.call("load", entries=entries)
     source = f"the issues of {forge.name} labelled '{label}'"
-    cli.answer(loaded, describe_load(source, len(loaded["created"]), len(loaded["existing"])))
+    cli.answer(loaded, describe_load(source, loaded))

@@ -1,10 +1,9 @@
-"""Making cards, and changing what they say.
-
-Comments and attachments.
-"""
+"""The verbs that create and edit cards, with their links, comments and attachments."""
 
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation, body_from, json_object
@@ -71,10 +70,11 @@ def load(cli: Invocation, args: Namespace) -> None:
     cli.warn_all(cli.config.warnings)
     loaded = cli.client.load(args.plan)
     cli.warn_all(loaded["warnings"])
-    cli.answer(loaded, describe_load(args.plan, len(loaded["created"]), len(loaded["existing"])))
+    cli.answer(loaded, describe_load(args.plan, loaded))
 
 
-def describe_load(plan: str, created: int, existing: int) -> str:
+def describe_load(plan: str, loaded: Mapping[str, Any]) -> str:
+    created, existing = len(loaded["created"]), len(loaded["existing"])
     already = f"; {existing} already on the board" if existing else ""
     return f"Loaded {count_of(created, 'new card')} from {plan}{already}."
 

@@ -43,7 +43,7 @@ def answer_shell() -> None:
 
 
 def parser_for(typed: list[str]) -> argparse.ArgumentParser:
-    """Only the verbs that the line names get their options, since each costs an import."""
+    """Build a parser of all verbs. Only typed ones get options, since each costs an import."""
     top = argparse.ArgumentParser(prog="kanproof")
     top.add_argument("--version", action="store_true")
     _add(top, parsing.GLOBAL_OPTIONS)
@@ -73,7 +73,7 @@ def _add(parser: argparse.ArgumentParser, arguments: tuple[Argument, ...]) -> No
             vars(action)["completer"] = completer
 
 
-def _quietly(find: Callable[[str, Namespace], Iterator[tuple[str, str]]]) -> Completer:
+def _completer(find: Callable[[str, Namespace], Iterator[tuple[str, str]]]) -> Completer:
     def complete(prefix: str, parsed_args: Namespace, **_: object) -> dict[str, str]:
         given = Namespace(**dict.fromkeys(("config", "db", "board")) | vars(parsed_args))
         with suppress(KanproofError, OSError):  # the command itself will say what is wrong
@@ -83,23 +83,23 @@ def _quietly(find: Callable[[str, Namespace], Iterator[tuple[str, str]]]) -> Com
     return complete
 
 
-@_quietly
+@_completer
 def _cards(prefix: str, args: Namespace) -> Iterator[tuple[str, str]]:
-    """A Tab makes no board, and waits for no server."""
+    """Offer cards only from an existing file, so that Tab creates nothing and never waits."""
     config = api.read_config(args.config)
-    places = registry.locate(config, db=args.db, board=args.board, create=False)
-    if os.path.isfile(places.database):
+    paths = registry.locate(config, db=args.db, board=args.board, create=False)
+    if os.path.isfile(paths.database):
         with api.open_board(config, db=args.db, board=args.board) as board:
             for card_id in cards.ids_starting(board.db, prefix, _CARDS_OFFERED):
                 yield card_id, one_line(board.card(card_id).title, 60)
 
 
-@_quietly
+@_completer
 def _lanes(prefix: str, args: Namespace) -> Iterator[tuple[str, str]]:
     return ((name, "") for name in api.read_config(args.config).lanes)
 
 
-@_quietly
+@_completer
 def _boards(prefix: str, args: Namespace) -> Iterator[tuple[str, str]]:
     return ((name, "") for name in registry.slugs())
 

@@ -1,4 +1,4 @@
-"""Jobs: cards that the board makes on a schedule."""
+"""The verbs for cron jobs, which create cards on a schedule."""
 
 import time
 from argparse import SUPPRESS, Namespace
@@ -51,7 +51,7 @@ def create(cli: Invocation, args: Namespace) -> None:
     Jobs fire while a dispatcher runs, such as `kanproof daemon`.
     """
     reply = cli.call("cronjob", *_PASSED_ON, "idempotency_key", action="create")
-    _tell(cli, reply, "Reused" if reply["reused"] else "Created")
+    _answer_with_job(cli, reply, "Reused" if reply["reused"] else "Created")
 
 
 @verb(
@@ -90,7 +90,7 @@ def update(cli: Invocation, args: Namespace) -> None:
         args.skills = [s for s in (*kept, *(args.added or ())) if s not in (args.removed or ())]
     if args.workdir == "":  # how Hermes clears it
         args.workspace = args.workspace or "scratch"
-    _tell(cli, cli.call("cronjob", "job_id", *_PASSED_ON, action="update"), "Updated")
+    _answer_with_job(cli, cli.call("cronjob", "job_id", *_PASSED_ON, action="update"), "Updated")
 
 
 def _skills_of(cli: Invocation) -> list[str]:
@@ -102,13 +102,13 @@ def _skills_of(cli: Invocation) -> list[str]:
 @verb("cron pause", _JOB, REASON)
 def pause(cli: Invocation, args: Namespace) -> None:
     """Stop a job from firing."""
-    _tell(cli, cli.call("cronjob", "job_id", "reason", action="pause"), "Paused")
+    _answer_with_job(cli, cli.call("cronjob", "job_id", "reason", action="pause"), "Paused")
 
 
 @verb("cron resume", _JOB)
 def resume(cli: Invocation, args: Namespace) -> None:
     """Let a paused job fire again."""
-    _tell(cli, cli.call("cronjob", "job_id", action="resume"), "Resumed")
+    _answer_with_job(cli, cli.call("cronjob", "job_id", action="resume"), "Resumed")
 
 
 @verb("cron run", _JOB)
@@ -154,10 +154,10 @@ def status(cli: Invocation, args: Namespace) -> None:
     due = {job["job_id"]: datetime.fromisoformat(job["next_run_at"]) for job in jobs}
     late = [job_id for job_id, at in due.items() if at.timestamp() < time.time() - _LATE_SECONDS]
     soonest = min(due.values()).isoformat() if due else None
-    said = count_of(len(jobs), "active job") + (f"; the next is due at {soonest}" if due else "")
+    text = count_of(len(jobs), "active job") + (f"; the next is due at {soonest}" if due else "")
     if late:
-        said += f".\nNo dispatcher has fired {', '.join(late)}. Start `kanproof daemon`"
-    cli.answer({"active": len(jobs), "next_run_at": soonest, "late": late}, f"{said}.")
+        text += f".\nNo dispatcher has fired {', '.join(late)}. Start `kanproof daemon`"
+    cli.answer({"active": len(jobs), "next_run_at": soonest, "late": late}, f"{text}.")
 
 
 @verb("cron tick")
@@ -188,7 +188,7 @@ def preview(cli: Invocation, args: Namespace) -> None:
     output.say_json([format_moment(moment, schedule.tz) for moment in moments])
 
 
-def _tell(cli: Invocation, reply: dict[str, Any], done: str) -> None:
+def _answer_with_job(cli: Invocation, reply: dict[str, Any], past_tense: str) -> None:
     job = reply["job"]
     following = f"next at {job['next_run_at']}" if job["next_run_at"] else job["state"]
-    cli.answer(reply, f"{done} job: {job['job_id']} ({job['schedule']}; {following})")
+    cli.answer(reply, f"{past_tense} job: {job['job_id']} ({job['schedule']}; {following})")

@@ -1,4 +1,4 @@
-"""The main job, shown on a scratch project, and scored by its own telemetry."""
+"""The `demo` verb: runs a backlog in a scratch project, and checks its own telemetry."""
 
 import os
 import re
@@ -114,7 +114,7 @@ def demo(cli: Invocation, args: Namespace) -> int:
 
 
 def _real_lane(cli: Invocation, typed: str | None) -> Lane | None:
-    """The one thing for which the user's config is read."""
+    """Find the lane that --lane names. The demo reads nothing else from the user's config."""
     if typed is None:
         return None
     name = lane_name(typed) or ""
@@ -129,13 +129,13 @@ def _run_cards(project: DemoProject, board: Board, args: Namespace, stream: Text
     api.Client(board).load(project.plan)
     slack = 2 * args.runaway_seconds + 15 * (args.tick_seconds or 0)
     max_wait = args.max_wait or slack + (_MAX_WAIT_FOR_AGENT if args.lane else _MAX_WAIT)
-    with dispatching.showing(board, stream) as update:
+    with dispatching.show_progress(board, stream) as update:
         pace = {"tick_seconds": args.tick_seconds, "max_wait": max_wait}
         scenario.drive(project, board, warn=output.warn, progress=update, **pace)
 
 
 def _report(project: DemoProject, board: Board) -> reports.Report:
-    """Its commands must reach the demo's board, not the user's."""
+    """Build the report, with commands that name the demo's board instead of the user's."""
     report = reports.build(board)
     for card in report.cards:
         card.commands = [project.command(line.removeprefix("kanproof ")) for line in card.commands]

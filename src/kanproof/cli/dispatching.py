@@ -1,11 +1,4 @@
-"""The dispatcher: one pass, or pass after pass.
-
-The daemon, with the web board beside it.
-
-Lanes.
-
-What `run` shows as it goes: plain lines, and in a terminal a live summary under them.
-"""
+"""The verbs that run the dispatcher and manage its lanes, and their progress display."""
 
 import os
 import signal
@@ -39,76 +32,13 @@ from kanproof.store import cards, queue
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+
+_DEFAULT_PORT = 7420
 _SUMMARY_SECONDS = 0.5
 _ACTIVE_SHOWN = 12
 
 
-class PlainProgress:
-    """A line for each event that marks progress."""
-
-    def __init__(self, board: Board, say: Callable[[str], None]) -> None:
-        self._board = board
-        self._say = say
-        self._cursor = operations.call(board, "events", {})["cursor"]
-
-    def update(self) -> None:
-        more = True
-        while more:
-            page = operations.call(self._board, "events", {"after": self._cursor})
-            self._cursor, more = page["cursor"], page["more"]
-            for event in page["events"]:
-                if sentence := describe_event(event):
-                    clock = time.strftime("%H:%M:%S", time.localtime(event["created_at"]))
-                    self._say(f"{clock}  {self._name(event['task_id'])}{sentence}")
-
-    def _name(self, card_id: str | None) -> str:
-        card = cards.get(self._board.db, card_id) if card_id else None
-        return f"{card.id}  {one_line(card.title, 40)}: " if card else ""
-
-
-@contextmanager
-def showing(board: Board, stream: TextIO) -> Iterator[Callable[[], None]]:
-    """Gives what to call whenever the board may have changed."""
-    if not stream.isatty():
-        yield PlainProgress(board, lambda line: output.say(line, stream)).update
-        return
-    from rich.console import Console
-    from rich.live import Live
-
-    console = Console(file=stream, markup=False, emoji=False, highlight=False)
-    lines, drawn_at = PlainProgress(board, console.print), 0.0
-
-    def update() -> None:
-        nonlocal drawn_at
-        lines.update()
-        if time.monotonic() - drawn_at > _SUMMARY_SECONDS:
-            drawn_at = time.monotonic()
-            live.update(_summary(board))
-
-    with Live(_summary(board), console=console, transient=True, refresh_per_second=8) as live:
-        yield update
-
-
-def _summary(board: Board) -> "RenderableType":
-    from rich.console import Group
-    from rich.progress_bar import ProgressBar
-    from rich.spinner import Spinner
-    from rich.table import Table
-    from rich.text import Text
-
-    counts = operations.call(board, "stats", {})["by_status"]
-    active = Table.grid(padding=(0, 2))
-    for status in ("running", "qc_review", "landing"):
-        for card in cards.search(board.db, status=status, limit=_ACTIVE_SHOWN):
-            since = format_duration(board.now() - card.updated_at)
-            title = Text(one_line(card.title), no_wrap=True, overflow="ellipsis")
-            active.add_row(Text(card.id, "dim"), Text(status, "cyan"), since, title)
-    tally = ", ".join(f"{count} {status}" for status, count in counts.items())
-    bar = ProgressBar(sum(counts.values()) or 1, counts.get("done", 0), width=40)
-    return Group("", active, bar, "", Spinner("dots", Text(tally)))
-
-
-_CAPS = (
+_DISPATCH_OPTIONS = (
     arg("--max", type=count, metavar="N", help="live runs on the board, in place of max_parallel"),
     arg(
         "--failure-limit",
@@ -121,31 +51,31 @@ _CAPS = (
 )
 
 
-def _dispatching(cli: Invocation, args: Namespace) -> Board:
+def _dispatcher_board(cli: Invocation, args: Namespace) -> Board:
     if args.max:
         cli.config = replace(cli.config, max_parallel=args.max)
     return cli.board.acting_as(DISPATCHER)
 
 
-def _try_base(board: Board, args: Namespace, *, retry: bool) -> None:
-    """A failure is told when a card first waits on it."""
+def _run_preflight(board: Board, args: Namespace, *, retry: bool) -> None:
+    """Run the checks on the base. A failure is reported later, when a card waits on it."""
     if retry or args.allow_red_base:
         with suppress(PreflightFailed):
             preflight.ensure(board, allow_red_base=args.allow_red_base, retry=retry)
 
 
-@verb("dispatch", flag("--dry-run", "only say what would start"), *_CAPS)
+@verb("dispatch", flag("--dry-run", "only say what would start"), *_DISPATCH_OPTIONS)
 def dispatch(cli: Invocation, args: Namespace) -> None:
-    """Make one pass: rescue lost runs, land what is handed in, start what is ready."""
+    """Make one pass: recover lost runs, land what is handed in, start what is ready."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # to end checks in order
-    board = _dispatching(cli, args)
+    board = _dispatcher_board(cli, args)
     cli.warn_all(cli.config.warnings)
     if args.dry_run:
         done = Dispatcher(board).rehearse()
         done.note_skipped(board)
     else:
         run_until_idle.warn_if_unconfined(board, output.warn)
-        _try_base(board, args, retry=False)
+        _run_preflight(board, args, retry=False)
         with open_engine(board) as engine:
             done = one_pass(board, Dispatcher(board, engine, failure_limit=args.failure_limit))
     cli.warn_all(done.warnings)
@@ -179,24 +109,24 @@ def _describe(done: Pass, dry_run: bool) -> str:
         metavar="SECONDS",
         help="the longest between passes (default 1); a change to the board starts one at once",
     ),
-    *_CAPS,
+    *_DISPATCH_OPTIONS,
     arg("--pidfile", type=Path, metavar="FILE"),
     arg("-v", "--verbose", action="store_true", help="print progress"),
     arg("--force", action="store_true", help=SUPPRESS),  # Hermes needs it
 )
 def daemon(cli: Invocation, args: Namespace) -> None:
     """Dispatch, land and fire cron jobs until stopped. Workers outlive it."""
-    dispatch_until_stopped(cli, args)
+    _dispatch_until_stopped(cli, args)
     cli.answer({"ok": True}, "")
 
 
-def dispatch_until_stopped(
+def _dispatch_until_stopped(
     cli: Invocation, args: Namespace, start: Callable[[ExitStack], None] = lambda _: None
 ) -> None:
-    """`start` begins whatever runs beside the loops, once the board is open."""
+    """Run the daemon. `start` is called once the board is open, to start the web server."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        board = _dispatching(cli, args)
+        board = _dispatcher_board(cli, args)
         start(stack)
         cli.warn_all(cli.config.warnings)
         run_until_idle.warn_if_unconfined(board, output.warn)
@@ -204,22 +134,19 @@ def dispatch_until_stopped(
             args.pidfile.write_text(f"{os.getpid()}\n")
             stack.callback(args.pidfile.unlink, missing_ok=True)
         output.note(f"Dispatching board {board.paths.name}. Ctrl-C stops.")
-        progress = PlainProgress(board, output.note)
-        _try_base(board, args, retry=queue.has_unfinished_code(board.db))
+        progress = _ProgressLines(board, output.note)
+        _run_preflight(board, args, retry=queue.has_unfinished_code(board.db))
         options = {"failure_limit": args.failure_limit, "interval": args.interval}
         service = stack.enter_context(Service(board, warn=output.warn, **options))
         while True:
             service.step()
             if args.verbose:
-                with suppress(Unreachable):  # `step` tells of it
+                with suppress(Unreachable):  # `step` reports it
                     progress.update()
             service.rest()
 
 
-DEFAULT_PORT = 7420
-
-
-def port(text: str) -> int:
+def _port(text: str) -> int:
     if not 0 <= int(text) <= 65535:
         raise ArgumentTypeError("it must be from 0 to 65535")
     return int(text)
@@ -228,14 +155,14 @@ def port(text: str) -> int:
 @verb(
     "serve",
     arg("--host", default="127.0.0.1", help="the address to listen on (default 127.0.0.1)"),
-    arg("--port", type=port, default=DEFAULT_PORT, help=f"0 picks one (default {DEFAULT_PORT})"),
+    arg("--port", type=_port, default=_DEFAULT_PORT, help=f"0 picks one (default {_DEFAULT_PORT})"),
     repeated("--allow-host", "host_names", "NAME", "another name that browsers reach it by"),
     flag("--new-token", "replace the token, which ends every session and link"),
     *verbs.find("daemon").arguments,
 )
 def serve(cli: Invocation, args: Namespace) -> None:
     """Do all that `daemon` does, and serve the web board and its API."""
-    dispatch_until_stopped(cli, args, partial(_start_server, cli, args))
+    _dispatch_until_stopped(cli, args, partial(_start_server, cli, args))
 
 
 def _start_server(cli: Invocation, args: Namespace, stack: ExitStack) -> None:
@@ -267,11 +194,11 @@ _LANE = arg("lane", metavar="LANE")
 def lanes(cli: Invocation, args: Namespace) -> None:
     """List the lanes, and whatever holds each back."""
     found = cli.call("lanes")["lanes"]
-    rows = [("LANE", "ROLE", "AGENT", "RUNNING", "SPENT", "NOTE"), *map(_row, found)]
+    rows = [("LANE", "ROLE", "AGENT", "RUNNING", "SPENT", "NOTE"), *map(_lane_row, found)]
     cli.answer(found, output.table(rows) if found else "No lanes. `kanproof init` sets one up.")
 
 
-def _row(lane: dict[str, Any]) -> tuple[object, ...]:
+def _lane_row(lane: dict[str, Any]) -> tuple[object, ...]:
     return (
         lane["name"] + (" (default)" if lane["default"] else ""),
         lane["role"],
@@ -317,3 +244,68 @@ def pause(cli: Invocation, args: Namespace) -> None:
 def resume(cli: Invocation, args: Namespace) -> None:
     """Lift a lane's pause."""
     cli.answer(cli.call("resume_lane", "lane"), f"Resumed {args.lane}")
+
+
+class _ProgressLines:
+    """Prints a line for each event that marks progress."""
+
+    def __init__(self, board: Board, say: Callable[[str], None]) -> None:
+        self._board = board
+        self._say = say
+        self._cursor = operations.call(board, "events", {})["cursor"]
+
+    def update(self) -> None:
+        more = True
+        while more:
+            page = operations.call(self._board, "events", {"after": self._cursor})
+            self._cursor, more = page["cursor"], page["more"]
+            for event in page["events"]:
+                if sentence := describe_event(event):
+                    clock = time.strftime("%H:%M:%S", time.localtime(event["created_at"]))
+                    self._say(f"{clock}  {self._name(event['task_id'])}{sentence}")
+
+    def _name(self, card_id: str | None) -> str:
+        card = cards.get(self._board.db, card_id) if card_id else None
+        return f"{card.id}  {one_line(card.title, 40)}: " if card else ""
+
+
+@contextmanager
+def show_progress(board: Board, stream: TextIO) -> Iterator[Callable[[], None]]:
+    """Show progress, live in a terminal. Yield a function to call when the board has changed."""
+    if not stream.isatty():
+        yield _ProgressLines(board, lambda line: output.say(line, stream)).update
+        return
+    from rich.console import Console
+    from rich.live import Live
+
+    console = Console(file=stream, markup=False, emoji=False, highlight=False)
+    lines, drawn_at = _ProgressLines(board, console.print), 0.0
+
+    def update() -> None:
+        nonlocal drawn_at
+        lines.update()
+        if time.monotonic() - drawn_at > _SUMMARY_SECONDS:
+            drawn_at = time.monotonic()
+            live.update(_summary(board))
+
+    with Live(_summary(board), console=console, transient=True, refresh_per_second=8) as live:
+        yield update
+
+
+def _summary(board: Board) -> "RenderableType":
+    from rich.console import Group
+    from rich.progress_bar import ProgressBar
+    from rich.spinner import Spinner
+    from rich.table import Table
+    from rich.text import Text
+
+    counts = operations.call(board, "stats", {})["by_status"]
+    active = Table.grid(padding=(0, 2))
+    for status in ("running", "qc_review", "landing"):
+        for card in cards.search(board.db, status=status, limit=_ACTIVE_SHOWN):
+            since = format_duration(board.now() - card.updated_at)
+            title = Text(one_line(card.title), no_wrap=True, overflow="ellipsis")
+            active.add_row(Text(card.id, "dim"), Text(status, "cyan"), since, title)
+    totals = ", ".join(f"{count} {status}" for status, count in counts.items())
+    bar = ProgressBar(sum(counts.values()) or 1, counts.get("done", 0), width=40)
+    return Group("", active, bar, "", Spinner("dots", Text(totals)))

@@ -1,7 +1,4 @@
-"""What a verb is given: the board that its options name, and the way to answer.
-
-Options whose values are more than a word.
-"""
+"""What verbs share: the `Invocation` that each is given, and parsers of option values."""
 
 import os
 import sys
@@ -23,6 +20,8 @@ from kanproof.supervisor.client import RunClient
 
 
 class Invocation:
+    """One run of a verb: its arguments, the board that they name, and the way to reply."""
+
     def __init__(self, verb: str, args: Namespace) -> None:
         self.verb = verb
         self.args = args
@@ -58,7 +57,7 @@ class Invocation:
             raise Forbidden(f"A worker may not use '{self.verb}'.")
 
     def call(self, operation: str, *from_args: str, **arguments: Any) -> Any:
-        """`from_args` names options to pass on as they are. Those not given are left out."""
+        """Call an operation, passing on those options named in `from_args` that were given."""
         given = {name: getattr(self.args, name) for name in from_args}
         given = {name: value for name, value in given.items() if value is not None}
         reply = self.client.call(operation, **given | arguments)
@@ -72,30 +71,31 @@ class Invocation:
     def answer(self, reply: Any, text: str | Callable[[], str]) -> None:
         if self.json:
             output.say_json(reply)
-        elif said := text if isinstance(text, str) else text():
-            output.say(said)
+        elif rendered := text if isinstance(text, str) else text():
+            output.say(rendered)
 
     def for_each(
-        self, ids: Iterable[Any], act: Callable[[Any], Any], tell: Callable[[Any], str]
+        self, ids: Iterable[Any], action: Callable[[Any], Any], describe: Callable[[Any], str]
     ) -> int:
-        """Every card is found first. After that, one's refusal does not stop the rest.
+        """Apply an action to each card, and return the exit status.
 
-        Several cards' JSON is a list.
+        An unknown id changes nothing. Any other error affects only its own card. With several
+        cards, the JSON reply is a list.
         """
         first, *others = ids
         if not others:
-            self.answer(reply := act(first), tell(reply))
+            self.answer(reply := action(first), describe(reply))
             return 0
         replies, status = [], 0
         for card_id in dict.fromkeys(map(self._find, (first, *others))):
             try:
-                replies.append(act(card_id))
+                replies.append(action(card_id))
             except KanproofError as error:
                 replies.append(error.to_json() | {"task_id": card_id})
                 status = max(status, output.fail(error, as_json=False))
             else:
                 if not self.json:
-                    output.say(tell(replies[-1]))
+                    output.say(describe(replies[-1]))
         self.answer(replies, "")
         return status
 
@@ -109,7 +109,7 @@ class Invocation:
             raise NotFound(f"{error} Nothing was changed.{hint}") from None
 
     def card_and_words(self, words: list[str]) -> tuple[str | None, list[str]]:
-        """Inside a run the card's id may be left out, so the first word may be text."""
+        """Split words into a card's id and text. Inside a run, the id may be left out."""
         is_id = bool(words) and words[0].startswith("t_") and words[0][2:].isalnum()
         return (words[0], words[1:]) if words and (is_id or not self.run) else (None, words)
 

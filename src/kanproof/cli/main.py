@@ -1,7 +1,4 @@
-"""Runs one command, and turns whatever goes wrong into a message and an exit status.
-
-`kanproof --help`, and `--version`.
-"""
+"""Runs one command, and turns any error into a message and an exit status."""
 
 import os
 import sys
@@ -9,7 +6,6 @@ from collections.abc import Sequence
 
 from kanproof.cli import output, parsing, verbs
 from kanproof.cli.invocation import Invocation
-from kanproof.cli.parsing import GLOBAL_OPTIONS
 from kanproof.model.errors import InvalidInput, KanproofError
 
 
@@ -20,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KanproofError as error:
         return _fail(error, words)
     except BrokenPipeError:
-        _fall_silent()
+        _discard_stdout()
         return 0
     except OSError as error:
         from kanproof.util.files import explain_os_error
@@ -34,12 +30,12 @@ def _fail(error: KanproofError, words: list[str]) -> int:
     try:
         return output.fail(error, as_json="--json" in words)
     except BrokenPipeError:
-        _fall_silent()
+        _discard_stdout()
         return error.exit_status
 
 
-def _fall_silent() -> None:
-    """The reader has had enough, as `head` does. Keep Python's own last flush quiet too."""
+def _discard_stdout() -> None:
+    """Keep Python's last flush from failing once a reader such as `head` has closed the pipe."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
@@ -55,7 +51,7 @@ def _run(words: list[str]) -> int:
         words = [*words[1:], "--help"]
     name, rest = parsing.split(words)
     if name is None:
-        output.say(version_line() if "--version" in rest else overview())
+        output.say(_version_line() if "--version" in rest else _overview())
         return 0
     verb = verbs.find(name)
     args = parsing.parse(verb, rest)
@@ -85,19 +81,19 @@ Quick start:
 Usage: kanproof COMMAND [OPTIONS]    (`kanproof COMMAND --help` for its options)"""
 
 
-def overview() -> str:
+def _overview() -> str:
     lines = [_OPENING]
     for heading, modules in verbs.GROUPS.items():
         names = [name for names in modules.values() for name in names]
         lines += ["", f"{heading}:", *(_row(name, verbs.find(name).summary) for name in names)]
     lines += ["", "Options, before or after the command:"]
-    for option in GLOBAL_OPTIONS:
+    for option in parsing.GLOBAL_OPTIONS:
         spelling = f"{option.names[0]} {option.options.get('metavar', '')}"
         lines.append(_row(spelling, option.options["help"]))
     return "\n".join([*lines, _row("--version", "print the version")])
 
 
-def version_line() -> str:
+def _version_line() -> str:
     from importlib.metadata import version
 
     return f"kanproof {version('kanproof')}"

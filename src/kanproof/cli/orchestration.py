@@ -1,4 +1,4 @@
-"""Turning a rough request into cards."""
+"""The verbs that turn a rough request into cards."""
 
 from argparse import ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from kanproof.store import cards
 if TYPE_CHECKING:
     from kanproof.board.planning import Task
 
-_TRIAGE = (
+_TRIAGE_OPTIONS = (
     OWN_CARD,
     flag("--all", "every card in triage, one after another"),
     arg("--tenant", help="with --all, only this tenant's"),
@@ -23,13 +23,13 @@ _TRIAGE = (
 _DONE = {"decompose": "decomposed", "specify": "specified"}
 
 
-@verb("decompose", *_TRIAGE)
+@verb("decompose", *_TRIAGE_OPTIONS)
 def decompose(cli: Invocation, args: Namespace) -> int:
     """Have an orchestrator split a triage card into cards."""
     return _plan_each(cli, args, "decompose")
 
 
-@verb("specify", *_TRIAGE)
+@verb("specify", *_TRIAGE_OPTIONS)
 def specify(cli: Invocation, args: Namespace) -> int:
     """Have an orchestrator write a triage card up, and queue it."""
     return _plan_each(cli, args, "specify")
@@ -47,26 +47,28 @@ def _plan_each(cli: Invocation, args: Namespace, task: "Task") -> int:
     if args.all and not waiting:
         output.note("No card is in triage.")
     for reference in [card.id for card in waiting] if args.all else [args.task_id]:
-        line = plan(board, reference, task, lane=args.lane, author=args.author, say=output.note)
-        results.append(line)
-        if not line["ok"]:
-            output.note(f"error: {line['task_id']}: {one_line(line['reason'])}")
+        result = plan(board, reference, task, lane=args.lane, author=args.author, say=output.note)
+        results.append(result)
+        if not result["ok"]:
+            output.note(f"error: {result['task_id']}: {one_line(result['reason'])}")
         elif not cli.json:
-            output.say(_tell(line))
+            output.say(_describe(result))
     done = sum(result["ok"] for result in results)
     totals = {_DONE[task]: done, "total": len(results), "cards": results}
     cli.answer(totals if args.all else results[0], "")
     return int(done < len(results))
 
 
-def _tell(line: dict[str, Any]) -> str:
-    if made := line.get("child_ids"):
-        return f"Decomposed {line['task_id']} into {count_of(len(made), 'card')}: {', '.join(made)}"
-    title = f": {one_line(line['new_title'])}" if line["new_title"] else ""
-    return f"Queued {line['task_id']} as one card{title}"
+def _describe(result: dict[str, Any]) -> str:
+    if made := result.get("child_ids"):
+        return (
+            f"Decomposed {result['task_id']} into {count_of(len(made), 'card')}: {', '.join(made)}"
+        )
+    title = f": {one_line(result['new_title'])}" if result["new_title"] else ""
+    return f"Queued {result['task_id']} as one card{title}"
 
 
-def _member(text: str) -> dict[str, Any]:
+def _swarm_worker(text: str) -> dict[str, Any]:
     lane, _, rest = text.partition(":")
     title, _, skills = rest.partition(":")
     if skills[:1].isspace():  # a colon that belongs to the title, as in "Fix: the parser"
@@ -83,7 +85,7 @@ def _member(text: str) -> dict[str, Any]:
         "--worker",
         dest="workers",
         action="append",
-        type=_member,
+        type=_swarm_worker,
         required=True,
         metavar="LANE:TITLE[:SKILL,...]",
         help="one part of the work; may be repeated",

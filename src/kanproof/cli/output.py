@@ -1,4 +1,4 @@
-"""All that the command prints goes through here, so that nobody's text can steer a terminal."""
+"""Prints the command's output, without the characters that could control a terminal."""
 
 import sys
 import time
@@ -34,7 +34,7 @@ def say_json(value: Any, *, indent: int = 2) -> None:
 
 
 def write_bytes(data: bytes) -> None:
-    """For a program to read, so nothing is changed."""
+    """Write bytes unchanged, for a program to read."""
     sys.stdout.flush()
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
@@ -54,8 +54,8 @@ def table(rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def with_reason(said: str, reason: str | None) -> str:
-    return f"{said}: {one_line(reason)}" if reason else said
+def with_reason(text: str, reason: str | None) -> str:
+    return f"{text}: {one_line(reason)}" if reason else text
 
 
 def indented(text: str, by: str = "    ") -> str:

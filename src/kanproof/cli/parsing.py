@@ -1,4 +1,4 @@
-"""From the words on the command line to a verb and its arguments."""
+"""Parses the command line into a verb and its arguments."""
 
 import argparse
 from functools import partial
@@ -16,8 +16,8 @@ GLOBAL_OPTIONS = (
     flag("--json", "print one JSON document"),
 )
 _TAKE_A_VALUE = ("--config", "--board", "--db")
-# What other tools call these, which no likeness of spelling would find.
-_MEANT = {"add": "create", "new": "create", "status": "report", "done": "complete"}
+# Other tools' names for our verbs, for "Did you mean" hints.
+_SYNONYMS = {"add": "create", "new": "create", "status": "report", "done": "complete"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -26,7 +26,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def split(argv: list[str]) -> tuple[str | None, list[str]]:
-    """The verb's name, and all the other words. Global options may stand anywhere."""
+    """Return the verb's name and the other words. Global options may stand anywhere."""
     first = _next_word(argv, 0)
     if first is not None and argv[first] == "kanban":  # as in `hermes kanban list`
         return split([*argv[:first], *argv[first + 1 :]])
@@ -39,7 +39,7 @@ def split(argv: list[str]) -> tuple[str | None, list[str]]:
     name, _, implied = verbs.ALIASES.get(name, name).partition(" --")
     if name not in verbs.MODULES:
         _refuse_if_hermes("", argv[: first + 1])
-        hint = did_you_mean(_MEANT.get(name, name), verbs.MODULES)
+        hint = did_you_mean(_SYNONYMS.get(name, name), verbs.MODULES)
         raise InvalidInput(f"'{name}' is not a command.{hint} See `kanproof --help`.")
     rest = [word for index, word in enumerate(argv) if index not in used]
     return name, [f"--{implied}", *rest] if implied else rest

@@ -1,9 +1,4 @@
-"""Setting a project up, and examining it.
-
-Reading the skills that ship with Kanproof.
-
-The board as tools for an agent.
-"""
+"""The verbs that set up and check a project, and that give agents its skills and tools."""
 
 import os
 from argparse import Namespace
@@ -11,7 +6,7 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
-from kanproof import skills as skills_module
+from kanproof import skills
 from kanproof.board import registry
 from kanproof.board.card_options import known_skills
 from kanproof.cli import output
@@ -37,21 +32,21 @@ def init(cli: Invocation, args: Namespace) -> None:
     path = Path(args.config) if args.config else None
     made = write_config(Path.cwd(), agent=args.agent, check=args.check, path=path, board=args.board)
     cli.config = made.config
-    places, warnings = cli.board.paths, [*made.warnings, *made.config.warnings]
+    paths, warnings = cli.board.paths, [*made.warnings, *made.config.warnings]
     cli.warn_all(warnings)
     reply = {
         "ok": True,
         "config": made.path,
         "created": made.created,
-        "board": places.name,
-        "db_path": places.database,
+        "board": paths.name,
+        "db_path": paths.database,
         "lanes": list(made.config.lanes),
         "guessed": made.guessed,
         "warnings": warnings,
         "next_steps": made.next_steps,
     }
     steps = (f"  {number}. {step}" for number, step in enumerate(made.next_steps, 1))
-    lines = [*made.lines(), f"Board {places.name} is at {places.database}", "", "Next:", *steps]
+    lines = [*made.lines(), f"Board {paths.name} is at {paths.database}", "", "Next:", *steps]
     cli.answer(reply, "\n".join(lines))
 
 
@@ -63,12 +58,12 @@ def doctor(cli: Invocation, args: Namespace) -> int:
     """
     cli.refuse_in_run()
     findings = examine(lambda: cli.config, partial(registry.locate, db=args.db, board=args.board))
-    is_well = all(finding.level != "error" for finding in findings)
-    cli.answer({"ok": is_well, "findings": findings}, lambda: _page(findings))
-    return 0 if is_well else 1
+    ok = all(finding.level != "error" for finding in findings)
+    cli.answer({"ok": ok, "findings": findings}, lambda: _render_findings(findings))
+    return 0 if ok else 1
 
 
-def _page(findings: list[Diagnosis]) -> str:
+def _render_findings(findings: list[Diagnosis]) -> str:
     rows: list[tuple[str, str, str]] = []
     for finding in findings:
         rows.append((finding.level, finding.topic, finding.message))
@@ -80,9 +75,9 @@ def _page(findings: list[Diagnosis]) -> str:
 
 
 @verb("skills", arg("name", nargs="?", help="print this one"))
-def skills(cli: Invocation, args: Namespace) -> None:
+def show_skills(cli: Invocation, args: Namespace) -> None:
     """List the skills that a card can name, with their files, or print one."""
-    files = skills_module.shipped() if cli.run else known_skills(cli.config)
+    files = skills.shipped() if cli.run else known_skills(cli.config)
     if args.name is None:
         listed = [{"name": name, "path": str(file)} for name, file in files.items()]
         cli.answer(listed, output.table(files.items()))

@@ -36,7 +36,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         "boards": ("import",),
     },
     "Moving cards": {
-        "working": (
+        "moves": (
             "claim",
             "heartbeat",
             "complete",
@@ -46,8 +46,6 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
             "request-review",
             "request-changes",
             "reopen-review",
-        ),
-        "steering": (
             "unblock",
             "promote",
             "schedule",
@@ -114,7 +112,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "For agents": {
         "project": ("mcp", "skills"),
-        "working": ("codex-lane",),
+        "moves": ("codex-lane",),
     },
 }
 MODULES = {
@@ -148,7 +146,7 @@ class Argument(Struct, frozen=True):
 
 
 class Verb(Struct, frozen=True):
-    """The handler's docstring is its help, and it returns the exit status unless that is 0."""
+    """A command. Its handler's docstring is the help; the handler may return an exit status."""
 
     name: str
     handler: Handler
@@ -171,7 +169,7 @@ def verb(name: str, *arguments: Argument) -> Callable[[Handler], Handler]:
 
 
 def arg(*names: str, **options: Any) -> Argument:
-    """Takes what `argparse`'s `add_argument` does."""
+    """Declare an argument, with the parameters of argparse's `add_argument`."""
     return Argument(names, options)
 
 

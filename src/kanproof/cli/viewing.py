@@ -1,7 +1,4 @@
-"""Looking at cards.
-
-Cards, runs and events as text.
-"""
+"""The verbs that show cards, runs and events, and the text that they print."""
 
 import sys
 from argparse import Namespace
@@ -38,6 +35,83 @@ _ICONS = {
 _EVENTS_SHOWN = _OUTPUT_LINES = 20
 
 
+_RUN_FILTER = (
+    arg("--state-type", choices=("status", "outcome"), help="keep the runs whose this field..."),
+    arg("--state-name", metavar="VALUE", help="...has this value"),
+)
+
+
+def _status(typed: str) -> str:
+    return "qc_review" if typed.lower() == "review" else typed.lower()  # Hermes's name for it
+
+
+@verb(
+    "list",
+    flag("--mine", "only those assigned to you"),
+    arg("--assignee", metavar="LANE"),
+    arg("--status", type=_status, choices=STATUSES, metavar="STATUS", help=", ".join(STATUSES)),
+    arg("--tenant"),
+    flag("--archived", "include archived cards"),
+    arg("--sort", choices=get_args(Order), metavar="ORDER", help=", ".join(get_args(Order))),
+    arg("--limit", type=int, metavar="N"),
+    arg("--session", dest="session_id", metavar="ID", help="created in this agent's session"),
+    arg("--workflow-template-id", metavar="ID", help="of cards imported from Hermes"),
+    arg("--current-step-key", "--step-key", metavar="KEY", help="likewise"),
+)
+def list_cards(cli: Invocation, args: Namespace) -> None:
+    """List cards."""
+    args.assignee = args.assignee or (user_name() if args.mine else None)
+    filters = ("assignee", "status", "tenant", "sort", "limit")
+    labels = ("session_id", "workflow_template_id", "current_step_key")
+    cards = cli.call("list", *filters, *labels, include_archived=args.archived)
+    cli.answer(cards, lambda: "\n".join(map(card_row, cards)) or "(no matching tasks)")
+
+
+@verb("show", OWN_CARD, *_RUN_FILTER)
+def show(cli: Invocation, args: Namespace) -> None:
+    """Show a card, with its thread, runs and evidence."""
+    shown = cli.call("show", "task_id", "state_type", "state_name")
+    cli.answer(shown, lambda: _card_page(shown))
+
+
+@verb("runs", OWN_CARD, *_RUN_FILTER)
+def runs(cli: Invocation, args: Namespace) -> None:
+    """List a card's attempts."""
+    found = cli.call("runs", "task_id", "state_type", "state_name")
+    cli.answer(found, lambda: _runs_table(found) if found else "(no runs)")
+
+
+@verb("context", OWN_CARD)
+def context(cli: Invocation, args: Namespace) -> None:
+    """Print a card as its worker reads it."""
+    reply = cli.call("context", "task_id")
+    cli.answer(reply, reply["context"])
+
+
+@verb("diff", OWN_CARD)
+def diff(cli: Invocation, args: Namespace) -> None:
+    """Show the changes that a card handed in."""
+    if cli.json or sys.stdout.isatty():
+        reply = cli.call("diff", "task_id")
+        cli.answer(reply, lambda: f"hand-in {reply['commit']}\n\n{visible(reply['diff'])}")
+        return
+    from base64 import b64decode
+
+    reply = cli.call("diff", "task_id", patch=True)
+    output.note(f"hand-in {reply['commit']}")
+    output.write_bytes(b64decode(reply["patch_base64"]))
+
+
+@verb("stats")
+def stats(cli: Invocation, args: Namespace) -> None:
+    """Count cards by status and by lane."""
+    reply = cli.call("stats")
+    rows = [("all lanes", reply["by_status"]), *reply["by_assignee"].items()]
+    used = [status for status in STATUSES if status in reply["by_status"]]
+    counts = [(lane, *(by_status.get(status, 0) for status in used)) for lane, by_status in rows]
+    cli.answer(reply, output.table([("", *used), *counts]) if used else "(no cards)")
+
+
 def card_row(card: Json) -> str:
     icon = "✓" if card["verified"] else _ICONS[card["status"]]
     lane = (card["assignee"] or "(unassigned)") + (f" [{card['tenant']}]" if card["tenant"] else "")
@@ -59,11 +133,11 @@ def event_line(event: Json, *, with_card: bool = False) -> str:
         key: value for key, value in (event["payload"] or {}).items() if value not in (None, [])
     }
     payload = msgspec.json.encode(facts).decode() if facts else ""
-    said = one_line(f"{event['kind']}{run} by {event['actor']} {payload}", 600)
-    return f"[{moment(event['created_at'])}] {card}{said}"
+    text = one_line(f"{event['kind']}{run} by {event['actor']} {payload}", 600)
+    return f"[{moment(event['created_at'])}] {card}{text}"
 
 
-def runs_table(runs: list[Json]) -> str:
+def _runs_table(runs: list[Json]) -> str:
     rows = [
         (
             run["id"],
@@ -79,7 +153,7 @@ def runs_table(runs: list[Json]) -> str:
     return table([("RUN", "OUTCOME", "LANE", "STARTED", "TOOK", "EXIT", "NOTE"), *rows])
 
 
-def card_page(shown: Json) -> str:
+def _card_page(shown: Json) -> str:
     card = shown["task"]
     sections = {
         "Body": card["body"],
@@ -89,7 +163,7 @@ def card_page(shown: Json) -> str:
         "Fidelity": card["fidelity"] and "{rating}: {reasons}".format_map(card["fidelity"]),
         "Evidence": "\n".join(_evidence(shown["evidence"])),
         "Comments": "\n".join(map(_comment, shown["comments"])),
-        "Runs": shown["runs"] and runs_table(shown["runs"]),
+        "Runs": shown["runs"] and _runs_table(shown["runs"]),
         "Events": "\n".join(map(event_line, shown["events"][-_EVENTS_SHOWN:])),
     }
     facts = table((f"{name}:", value) for name, value in _facts(shown).items() if value)
@@ -155,80 +229,3 @@ def _evidence(facts: list[Json]) -> Iterator[str]:
                 yield f"held: {one_line(fact['reason'])}\n{indented(fact['detail'] or '', '  ')}"
             case "landed":
                 yield f"landed on {fact['base']} as {fact['commit'][:12]}"
-
-
-_RUN_FILTER = (
-    arg("--state-type", choices=("status", "outcome"), help="keep the runs whose this field..."),
-    arg("--state-name", metavar="VALUE", help="...has this value"),
-)
-
-
-def _status(typed: str) -> str:
-    return "qc_review" if typed.lower() == "review" else typed.lower()  # Hermes's name for it
-
-
-@verb(
-    "list",
-    flag("--mine", "only those assigned to you"),
-    arg("--assignee", metavar="LANE"),
-    arg("--status", type=_status, choices=STATUSES, metavar="STATUS", help=", ".join(STATUSES)),
-    arg("--tenant"),
-    flag("--archived", "include archived cards"),
-    arg("--sort", choices=get_args(Order), metavar="ORDER", help=", ".join(get_args(Order))),
-    arg("--limit", type=int, metavar="N"),
-    arg("--session", dest="session_id", metavar="ID", help="created in this agent's session"),
-    arg("--workflow-template-id", metavar="ID", help="of cards imported from Hermes"),
-    arg("--current-step-key", "--step-key", metavar="KEY", help="likewise"),
-)
-def list_cards(cli: Invocation, args: Namespace) -> None:
-    """List cards."""
-    args.assignee = args.assignee or (user_name() if args.mine else None)
-    filters = ("assignee", "status", "tenant", "sort", "limit")
-    labels = ("session_id", "workflow_template_id", "current_step_key")
-    cards = cli.call("list", *filters, *labels, include_archived=args.archived)
-    cli.answer(cards, lambda: "\n".join(map(card_row, cards)) or "(no matching tasks)")
-
-
-@verb("show", OWN_CARD, *_RUN_FILTER)
-def show(cli: Invocation, args: Namespace) -> None:
-    """Show a card, with its thread, runs and evidence."""
-    shown = cli.call("show", "task_id", "state_type", "state_name")
-    cli.answer(shown, lambda: card_page(shown))
-
-
-@verb("runs", OWN_CARD, *_RUN_FILTER)
-def runs(cli: Invocation, args: Namespace) -> None:
-    """List a card's attempts."""
-    found = cli.call("runs", "task_id", "state_type", "state_name")
-    cli.answer(found, lambda: runs_table(found) if found else "(no runs)")
-
-
-@verb("context", OWN_CARD)
-def context(cli: Invocation, args: Namespace) -> None:
-    """Print a card as its worker reads it."""
-    reply = cli.call("context", "task_id")
-    cli.answer(reply, reply["context"])
-
-
-@verb("diff", OWN_CARD)
-def diff(cli: Invocation, args: Namespace) -> None:
-    """Show the changes that a card handed in."""
-    if cli.json or sys.stdout.isatty():
-        reply = cli.call("diff", "task_id")
-        cli.answer(reply, lambda: f"hand-in {reply['commit']}\n\n{visible(reply['diff'])}")
-        return
-    from base64 import b64decode
-
-    reply = cli.call("diff", "task_id", patch=True)
-    output.note(f"hand-in {reply['commit']}")
-    output.write_bytes(b64decode(reply["patch_base64"]))
-
-
-@verb("stats")
-def stats(cli: Invocation, args: Namespace) -> None:
-    """Count cards by status and by lane."""
-    reply = cli.call("stats")
-    rows = [("all lanes", reply["by_status"]), *reply["by_assignee"].items()]
-    used = [status for status in STATUSES if status in reply["by_status"]]
-    counts = [(lane, *(tally.get(status, 0) for status in used)) for lane, tally in rows]
-    cli.answer(reply, output.table([("", *used), *counts]) if used else "(no cards)")

@@ -1,11 +1,4 @@
-"""Following events and logs.
-
-A card's story, drawn from the board alone.
-
-Finding the cards that are in trouble.
-
-Subscribing to notifications.
-"""
+"""The verbs for watching a board: events, logs, traces, diagnostics and notifications."""
 
 import time
 from argparse import SUPPRESS, Namespace
@@ -86,12 +79,12 @@ def log(cli: Invocation, args: Namespace) -> None:
 
 _BAR_WIDTH = 24
 _TOKENS = {"gen_ai.usage.input_tokens": "tokens_in", "gen_ai.usage.output_tokens": "tokens_out"}
-_UNSAID = ("event", "purpose")
+_HIDDEN_FACTS = ("event", "purpose")
 
 
 @verb("trace", CARD)
 def trace(cli: Invocation, args: Namespace) -> None:
-    """Draw a card's story, a trace for each run. It needs no tracing backend."""
+    """Draw a trace for each of a card's runs. It needs no tracing backend."""
     card = cli.board.card(args.task_id)
     traces: dict[str, list[Span]] = defaultdict(list)
     for span in build_traces(cli.board, card).spans:
@@ -99,7 +92,7 @@ def trace(cli: Invocation, args: Namespace) -> None:
     reply = {
         "task_id": card.id,
         "traces": [
-            {"trace_id": key, "run_id": spans[0].ids.run_id, "spans": list(map(_json, spans))}
+            {"trace_id": key, "run_id": spans[0].ids.run_id, "spans": list(map(_span_json, spans))}
             for key, spans in traces.items()
         ],
     }
@@ -110,7 +103,7 @@ def trace(cli: Invocation, args: Namespace) -> None:
     cli.answer(reply, "\n\n".join([heading, *drawn]))
 
 
-def _json(span: Span) -> dict[str, Any]:
+def _span_json(span: Span) -> dict[str, Any]:
     own = {name: getattr(span, name) for name in ("parent_id", "start_ns", "end_ns", "status")}
     attributes = span.facts | span.text | span.standard
     return {"name": span.name, "span_id": span.ids.span_id, **own, "attributes": attributes}
@@ -131,14 +124,14 @@ def _draw(spans: list[Span]) -> str:
             yield f"{indent}{branch}{one_line(span.name, 40)}", span
             yield from rows(span.ids.span_id, indent + below)
 
-    named, place = list(rows(None, "")), spans[0].ids
+    named, root = list(rows(None, "")), spans[0].ids
     width = max(len(name) for name, _ in named)
-    run = f"Run {place.run_id}" if place.run_id else "By hand"
-    lane = f", lane {place.lane}" if place.lane else ""
-    lines = [f"{run}{lane}, {output.moment(start // 10**9)}, trace {place.trace_id}"]
+    run = f"Run {root.run_id}" if root.run_id else "By hand"
+    lane = f", lane {root.lane}" if root.lane else ""
+    lines = [f"{run}{lane}, {output.moment(start // 10**9)}, trace {root.trace_id}"]
     for name, span in named:
-        line = f"  {name:<{width}}  {_bar(span, start, end)} {_length(span):>6}  {_said(span)}"
-        lines.append(line.rstrip())
+        timing = f"{_bar(span, start, end)} {_duration(span):>6}"
+        lines.append(f"  {name:<{width}}  {timing}  {_describe_span(span)}".rstrip())
     return "\n".join(lines)
 
 
@@ -151,23 +144,23 @@ def _bar(span: Span, start: int, end: int) -> str:
     return f"{' ' * first}{mark}".ljust(_BAR_WIDTH)
 
 
-def _length(span: Span) -> str:
+def _duration(span: Span) -> str:
     seconds = (span.end_ns - span.start_ns) / 1e9
     return "" if not seconds else f"{seconds:.2f}s" if seconds < 60 else format_duration(seconds)
 
 
-def _said(span: Span) -> str:
+def _describe_span(span: Span) -> str:
     tokens = {name: span.standard[key] for key, name in _TOKENS.items() if key in span.standard}
     facts = [
-        f"{name}={_spelled(name, value)}"
+        f"{name}={_format_value(name, value)}"
         for name, value in (span.facts | tokens).items()
-        if name not in _UNSAID and not name.endswith("_seconds") and "seconds_" not in name
+        if name not in _HIDDEN_FACTS and not name.endswith("_seconds") and "seconds_" not in name
     ]
     words = [f'"{one_line(text, 100)}"' for text in span.text.values()]
     return one_line(" ".join(["ERROR"] * (span.status == "error") + facts + words))
 
 
-def _spelled(name: str, value: object) -> str:
+def _format_value(name: str, value: object) -> str:
     if isinstance(value, float):
         return f"{value:g}"
     return str(value)[:10] if name == "commit" else str(value)
@@ -181,10 +174,12 @@ def _spelled(name: str, value: object) -> str:
 def diagnostics(cli: Invocation, args: Namespace) -> None:
     """Find cards that are stranded, long blocked, cycling, failing or making phantom claims."""
     found = diagnose(cli.board, args.task, args.severity)
-    cli.answer(found, "\n\n".join("\n".join(_lines(each)) for each in found) or "Nothing found.")
+    cli.answer(
+        found, "\n\n".join("\n".join(_diagnostic_lines(each)) for each in found) or "Nothing found."
+    )
 
 
-def _lines(card: Diagnosed) -> Iterator[str]:
+def _diagnostic_lines(card: Diagnosed) -> Iterator[str]:
     yield f"{card.task_id}  {one_line(card.title, 100)}  ({card.status})"
     for finding in card.diagnostics:
         yield f"  {finding.severity}: {finding.title} [{finding.kind}]"
@@ -217,7 +212,7 @@ def subscribe(cli: Invocation, args: Namespace) -> None:
     """Be told when a card needs you. ${NAME} in the URL is the dispatcher's variable."""
     cli.refuse_in_run()
     card_id, url = _card_and_sink(args)
-    _try(url, cli.board.paths.name, send=args.test)
+    _check_url(url, cli.board.paths.name, send=args.test)
     if args.platform:
         args.notifier_profile = args.notifier_profile or user_name()
     reply = cli.call(
@@ -236,7 +231,7 @@ def subscribe(cli: Invocation, args: Namespace) -> None:
     )
 
 
-def _try(url: str, board_name: str, *, send: bool) -> None:
+def _check_url(url: str, board_name: str, *, send: bool) -> None:
     if (unset := notifications.unset_variables(url)) and not send:
         output.warn(f"{unset[0]} is not set here; the dispatcher will need it.")
         return
@@ -252,7 +247,7 @@ def _try(url: str, board_name: str, *, send: bool) -> None:
 
 
 @verb("notify-list", OWN_CARD)
-def listing(cli: Invocation, args: Namespace) -> None:
+def list_subscriptions(cli: Invocation, args: Namespace) -> None:
     """List subscriptions, and any trouble in reaching them. Their URLs are never shown."""
     found = cli.call("subscriptions", "task_id")["subscriptions"]
     rows = [("ID", "FOR", "EVENTS", "NOTE"), *map(_row, found)]
@@ -265,8 +260,8 @@ def _row(found: dict[str, Any]) -> tuple[object, ...]:
         "the defaults" if found["events"] == list(DEFAULT_TOPICS) else ",".join(found["events"])
     )
     origin = "from the config" if found["origin"] == "config" else found["chat_id"] or None
-    trouble = found["error"] and f"failing ({found['failures']} in a row): {found['error']}"
-    return found["id"], found["task_id"] or "the board", events, trouble or origin
+    failure = found["error"] and f"failing ({found['failures']} in a row): {found['error']}"
+    return found["id"], found["task_id"] or "the board", events, failure or origin
 
 
 @verb(
@@ -282,7 +277,7 @@ def unsubscribe(cli: Invocation, args: Namespace) -> None:
 
 
 def _card_and_sink(args: Namespace) -> tuple[str | None, str]:
-    """No message quotes the words, since one of them may be a URL."""
+    """Split the words into a card and a sink. Errors never quote them: a URL may be secret."""
     words = [*args.words, *_chat_url(args)]
     if not 1 <= len(words) <= 2 or any("://" in word for word in words[:-1]):
         raise InvalidInput("Give one URL, after a card's id unless it is for the whole board.")

@@ -1,17 +1,4 @@
-"""Finding, before the night starts, what would stop it. Nothing is mended, and no agent is run.
-
-What `doctor` has to say about one thing.
-
-Whether lanes can start workers, and whether waiting cards have lanes.
-
-Whether work can land, and be verified.
-
-Whether the forge can be reached and written to, and has checks that could verify a card.
-
-What `doctor` says of a board's PostgreSQL server.
-
-Whether the Ray cluster can be reached, and has a node for each lane.
-"""
+"""Finds what would stop a night's work, and suggests fixes. It runs no agent."""
 
 import os
 import re
@@ -50,9 +37,13 @@ from kanproof.util.paths import BoardPaths, kanproof_home
 
 Level = Literal["ok", "warning", "error"]
 
+_CROWDED = 0.8  # the share of a server's connections in use
+_LOW_SPACE = 1024 * MIB  # a few workspaces, with what set-up installs in them
+_NO_SPACE = 32 * MIB
+
 
 class Diagnosis(Struct, frozen=True):
-    """An error keeps cards from being done. A warning may cost time, or proof."""
+    """One finding. An error keeps cards from being done. A warning may cost time, or proof."""
 
     level: Level
     topic: str
@@ -60,10 +51,29 @@ class Diagnosis(Struct, frozen=True):
     fix: str | None = None
 
 
-def from_refusal(level: Level, topic: str, refusal: object, usual_fix: str) -> Diagnosis:
-    """A refusal states its cause and then, where it knows one, the fix."""
-    cause, *fix = re.split(r"(?<=\.) (?=[A-Z`])|\n", str(refusal), maxsplit=1)
-    return Diagnosis(level, topic, cause, fix[0] if fix else usual_fix)
+def examine(load: Callable[[], Config], locate: Callable[[Config], BoardPaths]) -> list[Diagnosis]:
+    """Run every check. It loads the config and finds the board itself, to report failures too."""
+    try:
+        config = load()
+    except KanproofError as error:
+        broken = _from_error("error", "config", error, "Correct that line.")
+        return [broken, *_git(needed=False)]
+    return [
+        *_config(config),
+        *_git(needed=config.landing is not None),
+        *_catching("repo", _repository(config), "Run `git status` there."),
+        *_catching("forge", _forge(config), "Correct [landing] in kanproof.toml."),
+        *_catching("sandbox", _sandbox(config), "Install bubblewrap."),
+        *lanes(config),
+        *_state_folder(config),
+        *_catching("board", _board(config, locate), "Name another with --db or --board."),
+    ]
+
+
+def _from_error(level: Level, topic: str, error: object, default_fix: str) -> Diagnosis:
+    """Split an error's message into its first sentence, the cause, and the rest, the fix."""
+    cause, *fix = re.split(r"(?<=\.) (?=[A-Z`])|\n", str(error), maxsplit=1)
+    return Diagnosis(level, topic, cause, fix[0] if fix else default_fix)
 
 
 def lanes(config: Config) -> Iterator[Diagnosis]:
@@ -74,7 +84,7 @@ def lanes(config: Config) -> Iterator[Diagnosis]:
         topic = f"lane {lane.name}"
         if config.engine == "local":  # otherwise it is the nodes that need them
             yield from _program(topic, lane, config)
-            yield from unset_variables(topic, lane.env)
+            yield from _unset_variables(topic, lane.env)
         yield from _tools(topic, lane)
         for skill in lane.skills:
             if os.path.isabs(skill) and not os.path.exists(skill):
@@ -86,7 +96,7 @@ def _program(topic: str, lane: Lane, config: Config) -> Iterator[Diagnosis]:
     try:
         adapter = adapter_for(lane)
     except InvalidConfig as error:
-        yield from_refusal("error", topic, error, "Correct the lane's `agent`.")
+        yield _from_error("error", topic, error, "Correct the lane's `agent`.")
         return
     if found := shutil.which(adapter.program):
         yield Diagnosis("ok", topic, found)
@@ -109,21 +119,21 @@ def _tools(topic: str, lane: Lane) -> Iterator[Diagnosis]:
         if agent := built_in_agent(lane):
             agent.check_tools(lane)
     except InvalidConfig as error:
-        yield from_refusal("error", topic, error, "Correct the lane's `tools`.")
+        yield _from_error("error", topic, error, "Correct the lane's `tools`.")
 
 
-def unset_variables(topic: str, granted: Iterable[str]) -> Iterator[Diagnosis]:
+def _unset_variables(topic: str, granted: Iterable[str]) -> Iterator[Diagnosis]:
     if unset := [name for name in granted if name[:1] != "!" and not matching(os.environ, name)]:
         message = f"`env` grants what is not set here: {', '.join(unset)}."
         yield Diagnosis("warning", topic, message, "Export it where kanproof runs, or take it out.")
 
 
-def holds(board: Board) -> Iterator[Diagnosis]:
-    """What the board knows that keeps lanes or ready cards waiting."""
+def _stalled_lanes(board: Board) -> Iterator[Diagnosis]:
+    """Find paused lanes, spent budgets, and ready cards that have no lane."""
     capacity = Capacity(board)
     for name, lane in board.config.lanes.items():
         if pause := capacity.pause(name):
-            fix = f"Mend the cause, then run `kanproof lanes resume {name}`."
+            fix = f"Fix the cause, then run `kanproof lanes resume {name}`."
             yield Diagnosis("warning", f"lane {name}", describe_pause(pause), fix)
         if (left := capacity.money_left(lane)) is not None and left <= 0:
             fix = "Wait, or raise `budget_usd`."
@@ -133,20 +143,20 @@ def holds(board: Board) -> Iterator[Diagnosis]:
         if status == "ready" and wanted not in board.config.lanes:
             cause = unknown_lane(board.config, wanted) if wanted else "No lane is assigned."
             example = queue.ready_ids(board.db, assignee, 1)[0]
-            mend = "add that lane" if wanted else "set `default_lane`"
-            fix = f"Run `kanproof assign {example} LANE` and so on, or {mend} in kanproof.toml."
+            remedy = "add that lane" if wanted else "set `default_lane`"
+            fix = f"Run `kanproof assign {example} LANE` and so on, or {remedy} in kanproof.toml."
             message = f"{count_of(number, 'ready card')} cannot start. {cause}"
             yield Diagnosis("warning", "cards", message, fix)
 
 
-def repository(config: Config) -> Iterator[Diagnosis]:
+def _repository(config: Config) -> Iterator[Diagnosis]:
     if config.landing is None:
         if config.repo:
             message = "There is no [landing] table, so cards work in scratch folders, not on code."
             fix = 'Add [landing] to kanproof.toml, with checks = { tests = "..." }.'
             yield Diagnosis("warning", "repo", message, fix)
         return
-    yield from _rules(config.landing)
+    yield from _landing_settings(config.landing)
     repo = Path(config.landing.repo)
     base = resolve_base(repo, config.landing.base)
     if config.landing.remote is None:
@@ -154,12 +164,12 @@ def repository(config: Config) -> Iterator[Diagnosis]:
         yield from _work_in_progress(repo, base)
 
 
-def _rules(landing: Landing) -> Iterator[Diagnosis]:
+def _landing_settings(landing: Landing) -> Iterator[Diagnosis]:
     if not (landing.checks or landing.remote):
         message = "There are no checks, so a card without its own waits for `kanproof approve`."
         fix = 'Set checks = { tests = "..." } under [landing].'
         yield Diagnosis("warning", "checks", message, fix)
-    yield from unset_variables("checks", landing.env)
+    yield from _unset_variables("checks", landing.env)
     if missing := [name for name in landing.copy if not Path(landing.repo, name).exists()]:
         message = f"`copy` names what is not in {landing.repo}: {some_of(missing)}."
         yield Diagnosis("warning", "checks", message, "Create it, or take it out of `copy`.")
@@ -168,8 +178,8 @@ def _rules(landing: Landing) -> Iterator[Diagnosis]:
 def _work_in_progress(repo: Path, base: str) -> Iterator[Diagnosis]:
     try:
         holder = bases.check_movable(repo, base)
-    except Refused as obstacle:
-        yield from_refusal("warning", "repo", obstacle, "Run `git status` there.")
+    except Refused as error:
+        yield _from_error("warning", "repo", error, "Run `git status` there.")
         return
     if holder is None:
         return
@@ -182,13 +192,13 @@ def _work_in_progress(repo: Path, base: str) -> Iterator[Diagnosis]:
         yield Diagnosis("warning", "repo", message, "Commit or stash them.")
 
 
-def other_bases(board: Board) -> Iterator[Diagnosis]:
-    """The cards that will not land where the config says that work does."""
-    rules = board.config.landing
-    if not (rules and (usual := default_base(board, rules.repo))):
+def _other_bases(board: Board) -> Iterator[Diagnosis]:
+    """Find the cards that will land on a branch other than the configured base."""
+    landing = board.config.landing
+    if not (landing and (usual := default_base(board, landing.repo))):
         return
     for sample in one_card_per_base(board.db):
-        if sample.repo != rules.repo or (base := board_bases.due(board, sample)[0]) == usual:
+        if sample.repo != landing.repo or (base := board_bases.due(board, sample)[0]) == usual:
             continue
         alike = sharing_base_with(board.db, sample)
         if not (ids := first_few([card.id for card in alike if card.status not in FINISHED], 5)):
@@ -200,9 +210,9 @@ def other_bases(board: Board) -> Iterator[Diagnosis]:
             yield Diagnosis("ok", "repo", f"{ids} will land on {base} instead")
 
 
-def preflight(board: Board) -> Iterator[Diagnosis]:
-    rules = board.config.landing
-    if not (rules and (rules.setup or rules.checks)):
+def _preflight(board: Board) -> Iterator[Diagnosis]:
+    landing = board.config.landing
+    if not (landing and (landing.setup or landing.checks)):
         return
     last = last_preflight(board)
     if last is None:
@@ -210,46 +220,51 @@ def preflight(board: Board) -> Iterator[Diagnosis]:
             "ok", "checks", "not tried yet; that happens before any agent starts on code"
         )
     elif last.failure:
-        failed = from_refusal("error", "checks", last.failure, "Mend that.")
+        failed = _from_error("error", "checks", last.failure, "Fix that.")
         yield replace(failed, fix=f"{failed.fix} `kanproof run` then tries them again.")
     elif last.is_red:
         message = "They failed on the base when they were tried, and --allow-red-base was given."
-        yield Diagnosis("warning", "checks", message, "Mend the base, or let the cards do so.")
+        yield Diagnosis("warning", "checks", message, "Fix the base, or let the cards do so.")
     else:
         yield Diagnosis("ok", "checks", f"they passed on the base, at {str(last.commit)[:10]}")
 
 
-def forge(rules: Landing) -> Iterator[Diagnosis]:
+def _forge(config: Config) -> Iterator[Diagnosis]:
+    if not (config.landing and config.landing.remote):
+        return
     try:
-        on, required = merging.examine(rules)
-        site = on.forge.address.site
-        yield Diagnosis("ok", "forge", f"pull requests go to {on.base} of {site}/{on.forge.name}")
-        yield from _checks(on, required)
+        snapshot, required = merging.examine(config.landing)
+        site = snapshot.forge.address.site
+        yield Diagnosis(
+            "ok", "forge", f"pull requests go to {snapshot.base} of {site}/{snapshot.forge.name}"
+        )
+        yield from _required_checks(snapshot, required)
     except Outage as outage:
         yield Diagnosis("warning", "forge", str(outage), "Cards will wait until it answers.")
         return
-    if ahead := int(on.git.text("rev-list", "--count", f"{on.tip}..{HEADS}{on.base}")):
-        message = f"Your {on.base} has {count_of(ahead, 'commit')} that the forge's has not."
+    if ahead := int(
+        snapshot.git.text("rev-list", "--count", f"{snapshot.tip}..{HEADS}{snapshot.base}")
+    ):
+        message = f"Your {snapshot.base} has {count_of(ahead, 'commit')} that the forge's has not."
         yield Diagnosis("warning", "forge", message, "Push, or workers will not see that work.")
 
 
-def _checks(on: ForgeSnapshot, required: tuple[Requirement, ...]) -> Iterator[Diagnosis]:
+def _required_checks(
+    snapshot: ForgeSnapshot, required: tuple[Requirement, ...]
+) -> Iterator[Diagnosis]:
     names = ", ".join(wanted.name for wanted in required)
     yield Diagnosis("ok", "forge", one_line(f"CI must pass: {names}", 400))
     # The forge vouches for the names in its own rules. Some checks run only on pull requests.
-    seen = on.forge.reports(on.tip) if on.rules.required_checks else []
-    for wanted in on.rules.required_checks:
+    seen = snapshot.forge.reports(snapshot.tip) if snapshot.rules.required_checks else []
+    for wanted in snapshot.rules.required_checks:
         if not any(report.answers(wanted) for report in seen):
             hint = did_you_mean(wanted.name, {report.name for report in seen} - {wanted.name})
             fix = f"If it runs on pull requests alone, all is well; else correct its name.{hint}"
-            message = f"The check '{wanted.name}' has not reported on the tip of {on.base}."
+            message = f"The check '{wanted.name}' has not reported on the tip of {snapshot.base}."
             yield Diagnosis("warning", "forge", one_line(message), one_line(fix))
 
 
-_CROWDED = 0.8
-
-
-def server(board: Board) -> Iterator[Diagnosis]:
+def _server(board: Board) -> Iterator[Diagnosis]:
     if not board.paths.is_shared:
         return
     from kanproof.store import postgres
@@ -270,7 +285,7 @@ def server(board: Board) -> Iterator[Diagnosis]:
         yield Diagnosis("warning", "config", message, "Move the password to ~/.pgpass.")
 
 
-def cluster(board: Board) -> Iterator[Diagnosis]:
+def _cluster(board: Board) -> Iterator[Diagnosis]:
     if board.config.engine != "ray":
         return
     from kanproof.cluster.capacity import NEEDS_POSTGRES
@@ -279,28 +294,28 @@ def cluster(board: Board) -> Iterator[Diagnosis]:
 
     if not board.paths.is_shared:
         raise InvalidConfig(NEEDS_POSTGRES)
-    with RayClient(board.config, board.paths) as link:
-        survey = NodeMonitor(link).full_survey(board)
+    with RayClient(board.config, board.paths) as client:
+        survey = NodeMonitor(client).full_survey(board)
     if survey.fault:
-        yield from_refusal("error", "cluster", survey.fault, "Start it.")
+        yield _from_error("error", "cluster", survey.fault, "Start it.")
         return
     yield Diagnosis(
-        "ok", "cluster", f"Ray at {link.address} has {count_of(len(survey.nodes), 'node')}"
+        "ok", "cluster", f"Ray at {client.address} has {count_of(len(survey.nodes), 'node')}"
     )
     for node in survey.nodes:
         if node.fitness and node.fitness.fault:
             message = f"{node.name} {node.fitness.fault}."
-            yield Diagnosis("warning", "cluster", message, "Mend it; it gets no runs until then.")
+            yield Diagnosis("warning", "cluster", message, "Fix it; it gets no runs until then.")
     for lane in board.config.lanes.values():
-        yield from _lane(survey, lane)
+        yield from _nodes_for_lane(survey, lane)
 
 
-def _lane(survey: Survey, lane: Lane) -> Iterator[Diagnosis]:
+def _nodes_for_lane(survey: Survey, lane: Lane) -> Iterator[Diagnosis]:
     from kanproof.cluster import capacity
 
     topic = f"lane {lane.name}"
     if fault := capacity.why_no_node_can_serve(survey, lane):
-        yield from_refusal("error", topic, fault, "Change the lane.")
+        yield _from_error("error", topic, fault, "Change the lane.")
         return
     nodes = capacity.nodes_for(survey, lane)
     runs = count_of(sum(lane.needs.times_within(node.total) for node in nodes), "run")
@@ -314,34 +329,11 @@ def _lane(survey: Survey, lane: Lane) -> Iterator[Diagnosis]:
             yield Diagnosis("warning", topic, message, "Export it there, before `ray start`.")
 
 
-_LITTLE_ROOM = 1024 * MIB  # a few workspaces, with what set-up installs in them
-_NO_ROOM = 32 * MIB
-
-
-def examine(load: Callable[[], Config], locate: Callable[[Config], BoardPaths]) -> list[Diagnosis]:
-    """Takes ways to get the config and the board, since failing to is a finding too."""
-    try:
-        config = load()
-    except KanproofError as error:
-        broken = from_refusal("error", "config", error, "Correct that line.")
-        return [broken, *_git(needed=False)]
-    return [
-        *_config(config),
-        *_git(needed=config.landing is not None),
-        *_guarded("repo", repository(config), "Run `git status` there."),
-        *_guarded("forge", _forge(config), "Correct [landing] in kanproof.toml."),
-        *_guarded("sandbox", _sandbox(config), "Install bubblewrap."),
-        *lanes(config),
-        *_state_folder(config),
-        *_guarded("board", _board(config, locate), "Name another with --db or --board."),
-    ]
-
-
-def _guarded(topic: str, findings: Iterable[Diagnosis], usual_fix: str) -> Iterator[Diagnosis]:
+def _catching(topic: str, findings: Iterable[Diagnosis], default_fix: str) -> Iterator[Diagnosis]:
     try:
         yield from findings
     except KanproofError as error:
-        yield from_refusal("error", topic, error, usual_fix)
+        yield _from_error("error", topic, error, default_fix)
 
 
 def _config(config: Config) -> Iterator[Diagnosis]:
@@ -358,14 +350,9 @@ def _git(*, needed: bool) -> Iterator[Diagnosis]:
     try:
         check_version()
     except KanproofError as error:
-        yield from_refusal("error" if needed else "warning", "git", error, "Install git.")
+        yield _from_error("error" if needed else "warning", "git", error, "Install git.")
     else:
         yield Diagnosis("ok", "git", str(shutil.which("git")))
-
-
-def _forge(config: Config) -> Iterator[Diagnosis]:
-    if config.landing and config.landing.remote:
-        yield from forge(config.landing)
 
 
 def _sandbox(config: Config) -> Iterator[Diagnosis]:
@@ -387,10 +374,10 @@ def _state_folder(config: Config) -> Iterator[Diagnosis]:
         message = f"{home} is inside your repository, so workspaces would lie among its files."
         yield Diagnosis("warning", "state", message, "Set KANPROOF_HOME to a folder outside it.")
     free = shutil.disk_usage(next(filter(os.path.exists, (home, *home.parents)))).free
-    if free >= _LITTLE_ROOM:
-        yield Diagnosis("ok", "state", f"{home}, with {free / _LITTLE_ROOM:.1f} GiB free")
+    if free >= _LOW_SPACE:
+        yield Diagnosis("ok", "state", f"{home}, with {free / _LOW_SPACE:.1f} GiB free")
         return
-    level: Level = "error" if free < _NO_ROOM else "warning"
+    level: Level = "error" if free < _NO_SPACE else "warning"
     fix = "Free some space (`kanproof gc` may help), or set KANPROOF_HOME to a larger disk."
     yield Diagnosis(level, "state", f"Only {format_size(free)} is free for {home}.", fix)
 
@@ -403,9 +390,9 @@ def _board(config: Config, locate: Callable[[Config], BoardPaths]) -> Iterator[D
             yield Diagnosis("error", "board", message, "Run `kanproof restore BACKUP`.")
             return
         yield Diagnosis("ok", "board", f"{board.paths.name}, at {path}, is intact")
-        yield from server(board)
+        yield from _server(board)
         with board.read():
-            yield from holds(board)
-            yield from preflight(board)
-            yield from other_bases(board)
-        yield from _guarded("cluster", cluster(board), "Correct kanproof.toml.")
+            yield from _stalled_lanes(board)
+            yield from _preflight(board)
+            yield from _other_bases(board)
+        yield from _catching("cluster", _cluster(board), "Correct kanproof.toml.")

@@ -1,27 +1,185 @@
-"""Writing a project's first kanproof.toml.
-
-The text of a new kanproof.toml.
-"""
+"""Writes a project's first kanproof.toml, guessing its agent, checks and set-up."""
 
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from kanproof.config.loading import CONFIG_NAME, find_config, load_config
-from kanproof.config.values import BUILT_IN_AGENTS, board_slug, known_agent
+from kanproof.config.values import BUILT_IN_AGENTS, board_slug, known_agent, read_text
 from kanproof.forges.registry import guess_forge
+from kanproof.git.command import Git
 from kanproof.git.locate import repo_root, resolve_base
+from kanproof.guard import makefiles
 from kanproof.hermes.differences import setting_advice
 from kanproof.model.errors import InvalidConfig, InvalidInput
-from kanproof.model.limits import NOTE_BYTES
+from kanproof.model.limits import CONFIG_BYTES, NOTE_BYTES
 from kanproof.model.settings import Config, Landing
 from kanproof.model.text import as_toml, require_text
-from kanproof.project.guesses import guess_agent, guess_landing
+from kanproof.runners.base import ProjectFiles
+from kanproof.runners.registry import RUNNERS
+
+_NOT_THE_PROJECT = re.compile(r"(?:^|/)(?:\.[^/]*|site-packages|node_modules)/")
+
+
+class Initialised(Struct, kw_only=True):
+    path: Path
+    created: bool  # False: a config was already there, and is as it was
+    config: Config
+    guessed: dict[str, str]  # by setting
+    warnings: list[str]
+    next_steps: list[str]  # in order
+
+    def lines(self) -> list[str]:
+        return [
+            f"Wrote {self.path}" if self.created else f"Kept {self.path}, which is already there.",
+            *(f"  guessed {setting}: {value}" for setting, value in self.guessed.items()),
+        ]
+
+
+def write_config(
+    folder: Path,
+    *,
+    agent: str | None,
+    check: str | None,
+    path: Path | None = None,
+    board: str | None = None,
+) -> Initialised:
+    """Write a config at `path`, or else at the top of the repository that holds `folder`."""
+    agent = known_agent(agent) if agent is not None else None
+    check = require_text("--check", check, NOTE_BYTES) if check is not None else None
+    board = board_slug(board) if board is not None else None
+    path = Path(os.path.expanduser(path)).absolute() if path else _default_path(folder.resolve())
+    guessed = None if os.path.lexists(path) else _write(path, agent, check, board)
+    config = load_config(path, setting_advice)
+    return Initialised(
+        path=path,
+        created=guessed is not None,
+        config=config,
+        guessed=guessed or {},
+        warnings=list(_flags_not_applied(config, agent, check)),
+        next_steps=list(_next_steps(config)),
+    )
+
+
+def _default_path(folder: Path) -> Path:
+    repo, found = repo_root(folder), find_config(folder)
+    if found and (repo is None or found.is_relative_to(repo)):
+        return found
+    return (repo or folder) / CONFIG_NAME
+
+
+def _write(
+    path: Path, agent: str | None, check: str | None, board: str | None
+) -> dict[str, str] | None:
+    """Return the guessed settings, or None if another process wrote the file first."""
+    repo = repo_root(path.parent)
+    landing = _guess_landing(repo, path.parent.resolve(), check) if repo else None
+    # By its name alone: an agent is never started to find out more.
+    chosen = agent or next(filter(shutil.which, BUILT_IN_AGENTS), None)
+    name = board or _board_name(path.parent.resolve())
+    text = render_config(name, chosen, landing, guess_forge(repo) if repo else None)
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        return None
+    except OSError as error:
+        if os.path.isfile(path):  # half written, on a full disk
+            path.unlink()
+        raise InvalidConfig(f"{path}: cannot be written: {error.strerror}.") from None
+    guesses = {"agent": None if agent else chosen}
+    if landing:
+        guesses["checks"] = None if check else "; ".join(landing.checks.values())
+        guesses |= {"setup": landing.setup, "copy": ", ".join(landing.copy)}
+    return {setting: value for setting, value in guesses.items() if value}
+
+
+def _guess_landing(repo: Path, config_folder: Path, check: str | None) -> Landing:
+    try:
+        base = resolve_base(repo, None)
+    except InvalidInput:  # the next steps say why
+        base = None
+    project = _project_files(repo)
+    recipes = {runner.language: runner.detect(project, check) for runner in RUNNERS}
+    checks = {name: recipe.check for name, recipe in recipes.items() if recipe.check}
+    if check or len(checks) < 2:
+        only = check or next(iter(checks.values()), None) or _make_target(project)
+        checks = {"tests": only} if only else {}
+    # A package.json often serves only a project's docs or hooks, and its install is slow.
+    in_use = [recipe for recipe in recipes.values() if recipe.check] or [*recipes.values()]
+    copy = [".env"] if project.is_loose(".env") else []
+    copy += [name for recipe in in_use for name in recipe.copy]
+    return Landing(
+        repo=str(repo),
+        base=base,
+        checks=checks,
+        setup=" && ".join(recipe.setup for recipe in in_use if recipe.setup and checks) or None,
+        copy=tuple(os.path.relpath(repo / name, config_folder) for name in copy),
+    )
+
+
+def _make_target(project: ProjectFiles) -> str | None:
+    makefile = "\n".join(map(project.text, makefiles.NAMES))
+    targets = (name for name in ("test", "check") if re.search(rf"(?m)^{name} *:(?!=)", makefile))
+    return next((f"make {target}" for target in targets), None)
+
+
+def _project_files(repo: Path) -> ProjectFiles:
+    def listed(*options: str) -> set[str]:
+        names = Git(repo).fields("ls-files", "-z", *options)
+        return {name for name in names if not _NOT_THE_PROJECT.search(name)}
+
+    def text(name: str) -> str:
+        try:
+            return read_text(repo / name, CONFIG_BYTES) if name in files else ""
+        except InvalidInput:  # which only costs a guess
+            return ""
+
+    tracked = listed("--cached")
+    files = tracked or listed("--others", "--exclude-standard")
+    return ProjectFiles(repo, tracked, files, text)
+
+
+def _board_name(folder: Path) -> str:
+    """The hash keeps apart two projects whose folders share a name."""
+    slug = "-".join(re.findall(r"[a-z0-9]+", folder.name.lower()))[:40].rstrip("-")
+    return f"{slug or 'project'}-{hashlib.sha256(bytes(folder)).hexdigest()[:6]}"
+
+
+def _flags_not_applied(config: Config, agent: str | None, check: str | None) -> Iterator[str]:
+    if agent and all(lane.agent != agent for lane in config.lanes.values()):
+        yield f'--agent was not applied. To use it, give a lane agent = "{agent}" in {config.path}.'
+    if check and config.repo is None:
+        yield "--check was not applied: checks need a git repository."
+    elif check and not (config.landing and check in config.landing.checks.values()):
+        yield f"--check was not applied. To use it, add it to [landing] checks in {config.path}."
+
+
+def _next_steps(config: Config) -> Iterator[str]:
+    name = Path(config.path or CONFIG_NAME).name
+    if not config.lanes:
+        yield (
+            f"Define a lane in {name}: it needs one of {', '.join(BUILT_IN_AGENTS)} on PATH, "
+            "or a command of your own."
+        )
+    if config.landing is None:
+        yield f"For code to land and be verified, {name} needs a git repository and [landing]."
+    else:
+        try:
+            resolve_base(Path(config.landing.repo), config.landing.base)
+        except InvalidInput as error:
+            yield str(error)
+        if config.landing.remote is None and (forge := guess_forge(Path(config.landing.repo))):
+            yield f'Work lands locally. For pull requests instead, set forge = "{forge}" in {name}.'
+        if not (config.landing.checks or config.landing.remote):
+            yield f"Set `checks` in {name}. Without one, each card waits for `kanproof approve`."
+    yield "Check the set-up: kanproof doctor"
+    yield "List tasks in TODO.md, each as `- [ ] What to do`, and start: kanproof run TODO.md"
 
 
 def render_config(
@@ -33,11 +191,15 @@ def render_config(
         "# max_parallel = 4  # agents at work at once",
         "# budget_usd = 20   # per day",
     ]
-    tables = [top, _lane(agent), *([_landing_table(landing) + _forge(forge)] if landing else [])]
+    tables = [
+        top,
+        _lane_table(agent),
+        *([_landing_table(landing) + _forge_lines(forge)] if landing else []),
+    ]
     return "\n\n".join("\n".join(lines) for lines in tables) + "\n"
 
 
-def _lane(agent: str | None) -> list[str]:
+def _lane_table(agent: str | None) -> list[str]:
     agents = " | ".join(BUILT_IN_AGENTS)
     if agent is None:
         return [
@@ -69,8 +231,8 @@ def _landing_table(landing: Landing) -> list[str]:
     ]
 
 
-def _forge(forge: str | None) -> list[str]:
-    """Only offered: nothing is pushed anywhere until its owner says so."""
+def _forge_lines(forge: str | None) -> list[str]:
+    """These lines are comments, so that nothing is pushed until the user opts in."""
     if forge is None:
         return []
     return [
@@ -79,124 +241,5 @@ def _forge(forge: str | None) -> list[str]:
     ]
 
 
-def _setting(key: str, value: str, in_force: bool) -> str:
-    return f"{key} = {value}" if in_force else f"# {key} = {value}"
-
-
-class Initialised(Struct, kw_only=True):
-    path: Path
-    created: bool  # False: a config was already there, and is as it was
-    config: Config
-    guessed: dict[str, str]  # by setting
-    warnings: list[str]
-    next_steps: list[str]  # in order
-
-    def lines(self) -> list[str]:
-        """What to tell a person."""
-        return [
-            f"Wrote {self.path}" if self.created else f"Kept {self.path}, which is already there.",
-            *(f"  guessed {setting}: {value}" for setting, value in self.guessed.items()),
-        ]
-
-
-def write_config(
-    folder: Path,
-    *,
-    agent: str | None,
-    check: str | None,
-    path: Path | None = None,
-    board: str | None = None,
-) -> Initialised:
-    """Write it at `path`, or else at the top of the repository that holds `folder`."""
-    agent = known_agent(agent) if agent is not None else None
-    check = require_text("--check", check, NOTE_BYTES) if check is not None else None
-    board = board_slug(board) if board is not None else None
-    path = Path(os.path.expanduser(path)).absolute() if path else _usual_place(folder.resolve())
-    guessed = None if os.path.lexists(path) else _write(path, agent, check, board)
-    config = load_config(path, setting_advice)
-    return Initialised(
-        path=path,
-        created=guessed is not None,
-        config=config,
-        guessed=guessed or {},
-        warnings=list(_flags_not_applied(config, agent, check)),
-        next_steps=list(_next_steps(config)),
-    )
-
-
-def _usual_place(folder: Path) -> Path:
-    repo, found = repo_root(folder), find_config(folder)
-    if found and (repo is None or found.is_relative_to(repo)):
-        return found
-    return (repo or folder) / CONFIG_NAME
-
-
-def _write(
-    path: Path, agent: str | None, check: str | None, board: str | None
-) -> dict[str, str] | None:
-    """Gives what it guessed, or None if another process wrote the file first."""
-    repo = repo_root(path.parent)
-    landing = _landing(repo, path.parent.resolve(), check) if repo else None
-    chosen = agent or guess_agent()
-    name = board or _board_name(path.parent.resolve())
-    text = render_config(name, chosen, landing, guess_forge(repo) if repo else None)
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
-        return None
-    except OSError as error:
-        if os.path.isfile(path):  # half written, on a full disk
-            path.unlink()
-        raise InvalidConfig(f"{path}: cannot be written: {error.strerror}.") from None
-    guesses = {"agent": None if agent else chosen}
-    if landing:
-        guesses["checks"] = None if check else "; ".join(landing.checks.values())
-        guesses |= {"setup": landing.setup, "copy": ", ".join(landing.copy)}
-    return {setting: value for setting, value in guesses.items() if value}
-
-
-def _landing(repo: Path, folder: Path, check: str | None) -> Landing:
-    try:
-        base = resolve_base(repo, None)
-    except InvalidInput:  # the next steps say why
-        base = None
-    landing = guess_landing(repo, base=base, check=check)
-    return replace(landing, copy=tuple(os.path.relpath(repo / n, folder) for n in landing.copy))
-
-
-def _board_name(folder: Path) -> str:
-    """Two projects whose folders share a name must not share a board."""
-    slug = "-".join(re.findall(r"[a-z0-9]+", folder.name.lower()))[:40].rstrip("-")
-    return f"{slug or 'project'}-{hashlib.sha256(bytes(folder)).hexdigest()[:6]}"
-
-
-def _flags_not_applied(config: Config, agent: str | None, check: str | None) -> Iterator[str]:
-    if agent and all(lane.agent != agent for lane in config.lanes.values()):
-        yield f'--agent was not applied. To use it, give a lane agent = "{agent}" in {config.path}.'
-    if check and config.repo is None:
-        yield "--check was not applied: checks need a git repository."
-    elif check and not (config.landing and check in config.landing.checks.values()):
-        yield f"--check was not applied. To use it, add it to [landing] checks in {config.path}."
-
-
-def _next_steps(config: Config) -> Iterator[str]:
-    name = Path(config.path or CONFIG_NAME).name
-    if not config.lanes:
-        yield (
-            f"Define a lane in {name}: it needs one of {', '.join(BUILT_IN_AGENTS)} on PATH, "
-            "or a command of your own."
-        )
-    if config.landing is None:
-        yield f"For code to land and be verified, {name} needs a git repository and [landing]."
-    else:
-        try:
-            resolve_base(Path(config.landing.repo), config.landing.base)
-        except InvalidInput as obstacle:
-            yield str(obstacle)
-        if config.landing.remote is None and (forge := guess_forge(Path(config.landing.repo))):
-            yield f'Work lands locally. For pull requests instead, set forge = "{forge}" in {name}.'
-        if not (config.landing.checks or config.landing.remote):
-            yield f"Set `checks` in {name}. Without one, each card waits for `kanproof approve`."
-    yield "Check the set-up: kanproof doctor"
-    yield "List tasks in TODO.md, each as `- [ ] What to do`, and start: kanproof run TODO.md"
+def _setting(key: str, value: str, enabled: bool) -> str:
+    return f"{key} = {value}" if enabled else f"# {key} = {value}"

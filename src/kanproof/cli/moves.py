@@ -1,11 +1,10 @@
-"""Doing a card's work, and judging it.
+"""The verbs that move a card between statuses, for workers, reviewers and people.
 
-Hermes's verbs for review. Each is `complete` or `review`, so each meets the same gates.
-
-The Codex lane, for a worker that has a shell and no tools.
+Hermes's review verbs call `complete` or `review`, so they pass the same gates.
 """
 
 import os
+import re
 from argparse import Namespace
 from typing import Any, get_args
 
@@ -14,7 +13,7 @@ from kanproof.cli import output
 from kanproof.cli.invocation import Invocation, artifact, json_object
 from kanproof.cli.verbs import CARD, CARDS, MORE_CARDS, OWN_CARD, REASON, arg, flag, repeated, verb
 from kanproof.model.cards import BlockKind
-from kanproof.model.errors import Forbidden, InvalidInput
+from kanproof.model.errors import Forbidden, InvalidInput, KanproofError
 from kanproof.model.limits import parse_duration
 from kanproof.model.text import visible
 
@@ -63,11 +62,11 @@ def complete(cli: Invocation, args: Namespace) -> int:
     return cli.for_each(
         args.ids or [None],
         lambda card_id: cli.call("complete", "result", *own, task_id=card_id),
-        _tell_completed,
+        _describe_completion,
     )
 
 
-def _tell_completed(reply: dict[str, Any]) -> str:
+def _describe_completion(reply: dict[str, Any]) -> str:
     rest = "" if reply["status"] == "done" else f"  ({reply['status']}) {reply['message']}"
     return f"Completed {reply['task_id']}{rest}"
 
@@ -84,15 +83,15 @@ def block(cli: Invocation, args: Namespace) -> int:
     first, words = cli.card_and_words(args.words)
     reason = " ".join(filter(None, (*words, args.reason))) or None
 
-    def tell(reply: dict[str, Any]) -> str:
+    def describe(reply: dict[str, Any]) -> str:
         card_id, waits = reply["task_id"], reply["status"] == "todo"
-        said = f"{card_id} → todo (dependency wait)" if waits else f"Blocked {card_id}"
-        return output.with_reason(said, reason)
+        text = f"{card_id} → todo (dependency wait)" if waits else f"Blocked {card_id}"
+        return output.with_reason(text, reason)
 
     return cli.for_each(
         [first, *args.ids] if first or not args.ids else args.ids,
         lambda card_id: cli.call("block", "kind", task_id=card_id, reason=reason),
-        tell,
+        describe,
     )
 
 
@@ -109,10 +108,10 @@ def review(cli: Invocation, args: Namespace) -> None:
     if args.approve == args.reject:
         raise InvalidInput("Give either --approve or --reject.")
     reply = cli.call("review", "task_id", "approve", "score", "feedback")
-    said = f"{'Approved' if reply['approved'] else 'Rejected'} {reply['task_id']}"
+    text = f"{'Approved' if reply['approved'] else 'Rejected'} {reply['task_id']}"
     if args.approve and not reply["approved"]:
-        said += f": {args.score:g} is under its threshold of {reply['qc_threshold']:g}"
-    cli.answer(reply, f"{said}  ({reply['status']})")
+        text += f": {args.score:g} is under its threshold of {reply['qc_threshold']:g}"
+    cli.answer(reply, f"{text}  ({reply['status']})")
 
 
 @verb("approve", CARD, arg("--commit", help="refuse unless this is the hand-in on hold"))
@@ -161,6 +160,136 @@ def _reject(cli: Invocation, ids: list[Any], reason: str | None) -> int:
     )
 
 
+@verb("unblock", CARDS, REASON)
+def unblock(cli: Invocation, args: Namespace) -> int:
+    """Put a blocked or scheduled card back in the queue."""
+    return cli.for_each(
+        args.ids,
+        lambda card_id: cli.call("unblock", "reason", task_id=card_id),
+        lambda reply: output.with_reason(f"Unblocked {reply['task_id']}", args.reason),
+    )
+
+
+@verb(
+    "promote",
+    CARD,
+    arg("words", nargs="*", metavar="REASON"),
+    REASON,
+    MORE_CARDS,
+    flag("--force", "even though its parents are not done"),
+    flag("--dry-run", "only say whether it could be"),
+)
+def promote(cli: Invocation, args: Namespace) -> int:
+    """Make a waiting card ready."""
+    if all(re.fullmatch("t_[0-9a-f]{8}", word) for word in args.words):
+        args.ids, args.words = [*args.words, *args.ids], []
+    args.reason = " ".join(args.words) or args.reason
+    asked = {"dry_run": args.dry_run, "forced": args.force, "reason": args.reason}
+
+    def promote_one(card_id: str) -> dict[str, Any]:
+        try:
+            reply = cli.call("promote", "reason", "force", "dry_run", task_id=card_id)
+        except KanproofError as error:
+            error.details |= {"task_id": card_id, "promoted": False, **asked}
+            raise
+        return {**reply, "promoted": True, **asked, "error": None}
+
+    def describe(reply: dict[str, Any]) -> str:
+        move = f"{reply['task_id']} -> {reply['status']}"
+        text = f"Would promote {move} (dry)" if args.dry_run else f"Promoted {move}"
+        return output.with_reason(text, args.reason)
+
+    return cli.for_each(dict.fromkeys([args.task_id, *args.ids]), promote_one, describe)
+
+
+@verb(
+    "schedule",
+    arg("words", nargs="*", metavar="ID REASON"),
+    arg("--at", metavar="TIME", help="when to wake it: an ISO time, or such as 'in 2h'"),
+    arg("--tz", metavar="ZONE", help="for a time with no offset; default: this machine's"),
+    REASON,
+    MORE_CARDS,
+)
+def schedule(cli: Invocation, args: Namespace) -> int:
+    """Set a card aside until a time."""
+    first, words = cli.card_and_words(args.words)
+    args.reason = " ".join(words) or args.reason
+
+    def describe(reply: dict[str, Any]) -> str:
+        at = output.moment(reply["scheduled_at"])
+        text = f"Scheduled {reply['task_id']}{f' for {at}' if at else ''}"
+        return output.with_reason(text, args.reason)
+
+    return cli.for_each(
+        [first, *args.ids] if first or not args.ids else args.ids,
+        lambda card_id: cli.call("schedule", "reason", "at", "tz", task_id=card_id),
+        describe,
+    )
+
+
+@verb("reclaim", CARD, REASON)
+def reclaim(cli: Invocation, args: Namespace) -> int:
+    """Stop a card's worker, and put the card back in the queue."""
+    return _move_each(cli, [args.task_id], "reclaim", "Reclaimed", "reason")
+
+
+@verb(
+    "reassign",
+    CARDS,
+    arg("assignee", metavar="LANE", help="or `none`"),
+    flag("--reclaim", "stop its worker first"),
+    REASON,
+)
+def reassign(cli: Invocation, args: Namespace) -> int:
+    """Give a card to another lane."""
+
+    def describe(reply: dict[str, Any]) -> str:
+        text = f"Reassigned {reply['task_id']} to {reply['assignee'] or '(unassigned)'}"
+        return f"{text} (claim reclaimed)" if args.reclaim else text
+
+    return cli.for_each(
+        args.ids,
+        lambda card_id: cli.call("reassign", "assignee", "reclaim", "reason", task_id=card_id),
+        describe,
+    )
+
+
+@verb("cancel", CARDS, REASON)
+def cancel(cli: Invocation, args: Namespace) -> int:
+    """Give a card up."""
+    return _move_each(cli, args.ids, "cancel", "Cancelled", "reason")
+
+
+@verb("reopen", CARDS, REASON)
+def reopen(cli: Invocation, args: Namespace) -> int:
+    """Put a done, cancelled or archived card back in the queue."""
+    return _move_each(cli, args.ids, "reopen", "Reopened", "reason")
+
+
+@verb(
+    "archive",
+    arg("ids", nargs="*", metavar="ID"),
+    arg("--rm", nargs="+", metavar="ID", help="delete archived cards for good"),
+)
+def archive(cli: Invocation, args: Namespace) -> int:
+    """Hide a card, and remove its workspace."""
+    if bool(args.ids) == bool(args.rm):
+        raise InvalidInput("Name cards to archive, or archived cards after --rm.")
+    if args.rm:
+        return _move_each(cli, args.rm, "delete", "Deleted")
+    return _move_each(cli, args.ids, "archive", "Archived")
+
+
+def _move_each(
+    cli: Invocation, ids: list[str], operation: str, past_tense: str, *options: str
+) -> int:
+    return cli.for_each(
+        ids,
+        lambda card_id: cli.call(operation, *options, task_id=card_id),
+        lambda reply: f"{past_tense} {reply['task_id']}",
+    )
+
+
 @verb(
     "codex-lane",
     arg("action", type=str.lower, choices=("start", "status", "accept", "reject", "cancel")),
@@ -187,10 +316,10 @@ def codex_lane(cli: Invocation, args: Namespace) -> None:
     if args.timeout_seconds is not None:
         args.timeout_seconds = parse_duration(args.timeout_seconds)
     reply = cli.call("codex_lane", *Delegate.__struct_fields__)
-    cli.answer(reply, _tell(reply))
+    cli.answer(reply, _describe_delegation(reply))
 
 
-def _tell(reply: dict[str, Any]) -> str:
+def _describe_delegation(reply: dict[str, Any]) -> str:
     diff = visible(reply["diff"] or "")
     parts = (f"{reply['result']}: {reply['message']}", reply["rejected_reason"], diff)
     return "\n\n".join(filter(None, parts))
