@@ -62,7 +62,7 @@ def test_a_sound_project(repo):
     [
         ("max_paralel = 1", "error config", ":1: max_paralel is not a known key. | Did you mean"),
         ("board = shop", "error config", "| Put text in"),
-        (LANE + "goal = true\n" + LANDING, "warning config", "does nothing yet"),
+        (LANE + "goal = true\n" + LANDING, "warning config", "is ignored"),
         ('sandbox = "off"\n' + LANDING, "warning lanes", "no lane"),
         (LANE, "warning repo", "no [landing]"),
         (LANE + "[landing]", "warning checks", "kanproof approve"),
