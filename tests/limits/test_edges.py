@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning
 ELSEWHERE = {
     "SEND_BACKS": "landing/test_queue.py::test_red_work_goes_back_with_the_output_and_blocks",
     "QC_REJECTIONS": "board/test_review.py::test_rejections_go_back_with_feedback_and_the_third",
-    "GOAL_TURNS": "worker/test_goals.py::test_out_of_turns_it_blocks_with_what_is_unmet",
+    "GOAL_TURNS": "supervisor/test_goals.py::test_out_of_turns_it_blocks_with_what_is_unmet",
     "GUIDE_CHARACTERS": "supervisor/test_system_prompt.py::test_a_guide_is_short",
     "EARLIER_SUITES": "landing/test_holds.py::test_too_many_earlier_suites",
     "[Earlier suites]": "landing/test_holds.py::test_too_many_earlier_suites",

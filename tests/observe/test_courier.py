@@ -38,7 +38,7 @@ def kill_couriers():
 
 @pytest.fixture(autouse=True)
 def _patient_and_tidy(scratch_home, monkeypatch):
-    monkeypatch.setattr(courier_process, "PATIENCE_SECONDS", 90)
+    monkeypatch.setattr(courier_process, "DELIVERY_SECONDS", 90)
     yield
     kill_couriers()
     assert not "".join(log.read_text() for log in scratch_home.glob("state/*/*/couriers.log"))
@@ -99,7 +99,7 @@ def test_a_failed_preflight_is_notified(project, sink):
 
 @pytest.mark.slow
 def test_run_ends_while_every_sink_hangs(project, backend, sink, monkeypatch):
-    monkeypatch.setattr(courier_process, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(courier_process, "DELIVERY_SECONDS", 0.2)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "600")
     backend.hangs = sink.hangs = True
     project.lane("builder", "kanproof complete --summary Done")

@@ -24,7 +24,7 @@ from kanproof.store import cards, memos, queue
 from kanproof.store.sinks import Sink
 from kanproof.util.backoff import tries
 
-PATIENCE_SECONDS = 5.0  # to wait for delivery on exit; the courier then goes on alone
+DELIVERY_SECONDS = 5.0  # to wait for delivery on exit; the courier then goes on alone
 _TICK_SECONDS = 1.0
 _SAVE_COUNTS_SECONDS = 15.0
 
@@ -124,7 +124,7 @@ class CourierProcess:
             self._keepalive_fd = None
 
     def _wait_for_delivery(self) -> None:
-        for _ in tries(0.02, timeout=PATIENCE_SECONDS):
+        for _ in tries(0.02, timeout=DELIVERY_SECONDS):
             if not self._courier or self._courier.poll() is not None:
                 break
             pending, now = sinks.with_pending_events(self._board), self._board.clock()

@@ -230,7 +230,7 @@ def wants_preflight(board: Board) -> bool:
     )
 
 
-def outwait_git(step: Callable[[], object]) -> None:
+def retry_git_failures(step: Callable[[], object]) -> None:
     """Run a step that must succeed before any card starts, retrying for a while if git fails."""
     deadline, pause = time.monotonic() + GIT_SECONDS, 1
     while True:
@@ -257,7 +257,7 @@ def catch_up(board: Board, warn: Callable[[str], None]) -> list[str]:
 
     for repo in _repos_here(board):
         if landing and landing.repo == repo and queue.has_unfinished_code(board.db):
-            outwait_git(partial(recover, repo))
+            retry_git_failures(partial(recover, repo))
             continue
         try:
             recover(repo)

@@ -180,7 +180,7 @@ def _run_preflight(
 
             merging.ensure(landing, warn)
         if wait:
-            dispatcher.outwait_git(ensure)
+            dispatcher.retry_git_failures(ensure)
         else:
             ensure()
     except PreflightFailed:

@@ -31,7 +31,7 @@ from kanproof.store import cards, evidence, links
 from kanproof.supervisor import system_prompt
 from kanproof.supervisor.client import RunClient
 from kanproof.supervisor.launcher import agent_command
-from kanproof.supervisor.system_prompt import Guide, guide_for
+from kanproof.supervisor.system_prompt import guide_for
 from kanproof.util.paths import BoardPaths, make_private
 
 _DIFF_BYTES = 48 * KIB
@@ -46,19 +46,9 @@ class WorkDir(Struct, frozen=True):
     code: Path | None = None  # a checkout of the base, only to be read
 
 
-class AgentEnvironment(Struct, frozen=True):
-    board: Board
-    card: Card
-    run: Run
-    lane: Lane
-    workdir: WorkDir
-    client: RunClient
-    folder: Path  # for its throw-away files
-    tools: list[str]
-    guide: Guide
-
-    @staticmethod
-    def of(
+class AgentEnvironment:
+    def __init__(
+        self,
         board: Board,
         card: Card,
         run: Run,
@@ -67,14 +57,21 @@ class AgentEnvironment(Struct, frozen=True):
         client: RunClient,
         folder: Path,
         tools: list[str],
-    ) -> "AgentEnvironment":
-        guide = guide_for(board.config, lane, card.skills if _is_working(run, lane) else (), tools)
-        card_options.comment_on_missing_skills(board, card, guide.warnings)
-        return AgentEnvironment(board, card, run, lane, workdir, client, folder, tools, guide)
+    ) -> None:
+        """`folder` is for the agent's temporary files."""
+        self.board, self.card, self.run, self.lane = board, card, run, lane
+        self.workdir, self.client, self.folder, self.tools = workdir, client, folder, tools
+        self._is_work = run.purpose == "work" and lane.role != "reviewer"
+        self._socket_folder = Path(client.socket).parent
+        self._private = folder / "agent"
+        # A reviewer must not inherit the worker's conversation, or anything that it planted.
+        self._state = board.paths.agent_state(card.id) if self._is_work else self._private / "state"
+        self.guide = guide_for(board.config, lane, card.skills if self._is_work else (), tools)
+        card_options.comment_on_missing_skills(board, card, self.guide.warnings)
 
     def assignment(self, suffix: str = "", used: Usage | None = None) -> Assignment:
         """Build a turn's assignment. `suffix` ends the prompt; `used` is the run's usage so far."""
-        lane, is_work = self.lane, _is_working(self.run, self.lane)
+        lane, is_work = self.lane, self._is_work
         conversation, spent = (
             turns.last_conversation(self.board, self.run) if is_work else (None, None)
         )
@@ -123,20 +120,6 @@ class AgentEnvironment(Struct, frozen=True):
         """The repository whose objects the checkout of the base borrows."""
         landing = self.board.config.landing
         return self.board.repos.path(landing.repo) if landing and self.workdir.code else None
-
-    @property
-    def _socket_folder(self) -> Path:
-        return Path(self.client.socket).parent
-
-    @property
-    def _private(self) -> Path:
-        return self.folder / "agent"
-
-    @property
-    def _state(self) -> Path:
-        """A reviewer must not inherit the worker's conversation, or anything that it planted."""
-        is_work = _is_working(self.run, self.lane)
-        return self.board.paths.agent_state(self.card.id) if is_work else self._private / "state"
 
     def environment(self) -> dict[str, str]:
         card, folder = self.card, self.workdir.folder
@@ -237,11 +220,6 @@ def review_workdir(
         return WorkDir(workspace, lambda max_bytes: clip(text, max_bytes), writable=False)
     folder.mkdir(parents=True, exist_ok=True)
     return WorkDir(folder, lambda max_bytes: clip(text, max_bytes))
-
-
-def _is_working(run: Run, lane: Lane) -> bool:
-    """Whether the run does the card's work, rather than reviewing or planning it."""
-    return run.purpose == "work" and lane.role != "reviewer"
 
 
 def _worker_workdir(board: Board, card: Card, run: Run, cancelled: Callable[[], bool]) -> WorkDir:

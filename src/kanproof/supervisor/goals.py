@@ -215,7 +215,7 @@ class GoalReview:
         client = RunClient(f"{folder}/post/socket", os.urandom(24).hex())
         try:
             workdir = review_workdir(board, card, self._hand_in, folder / "review", summary)
-            environment = AgentEnvironment.of(
+            environment = AgentEnvironment(
                 board, card, run, lane, workdir, client, folder, offered_to("reviewer")
             )
             session = adapter_for(lane).start(environment.assignment())

@@ -167,9 +167,7 @@ class RunLoop:
                 lane.role, run.purpose, has_codex=codex is not None, may_fetch=not lane.tools
             )
             folder = Path(str(run.directory))
-            environment = AgentEnvironment.of(
-                board, card, run, lane, workdir, client, folder, tools
-            )
+            environment = AgentEnvironment(board, card, run, lane, workdir, client, folder, tools)
             overrides: dict[str, AnyHandler] = {"tools": lambda *_: tools}
             if codex:
                 overrides["codex_lane"] = self._open_codex_lane(stack, codex, environment)
