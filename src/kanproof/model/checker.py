@@ -97,13 +97,13 @@ def latest_location(evidence: Sequence[Evidence]) -> Reverted | Located | None:
     return next((f for f in reversed(evidence) if isinstance(f, Reverted | Located)), None)
 
 
-def spell_reverted(reverted: Reverted) -> str:
+def describe_reverted(reverted: Reverted) -> str:
     if reverted.by:
         return f"Its work was reverted on {reverted.branch} by {reverted.by[:12]}."
     return f"Its work is no longer on {reverted.branch}, whose history has lost it."
 
 
-def spell_located(now: Located, base: str, landed: str) -> str:
+def describe_located(now: Located, base: str, landed: str) -> str:
     if now.commit == landed:
         return f"It landed on {base}, and is now on {now.branch}."
     return (
@@ -175,7 +175,7 @@ def _why_unverified(evidence: Sequence[Evidence]) -> str | None:
     if not landed:
         return "Its work has not landed."
     if isinstance(latest := latest_location(evidence), Reverted):
-        return spell_reverted(latest)
+        return describe_reverted(latest)
     if candidate is None or candidate.hand_in != hand_in.commit or len(landed) > 1:
         return _UNTESTED
     if candidate.by_pull:

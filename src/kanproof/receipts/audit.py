@@ -275,9 +275,9 @@ class RepoAudit:
         if tip is None or location.commit is None:
             yield _finding("left_base", self.explain_missing(base, commit), card_id, commit)
         elif isinstance(now := location.as_fact(tip.branch), Reverted):
-            yield _finding("reverted", checker.spell_reverted(now), card_id, commit)
+            yield _finding("reverted", checker.describe_reverted(now), card_id, commit)
         elif now != Located(branch=base, commit=commit):
-            yield _finding("moved", checker.spell_located(now, base, commit), card_id, commit)
+            yield _finding("moved", checker.describe_located(now, base, commit), card_id, commit)
 
     def explain_missing(self, base: str, commit: str) -> str:
         if (tip := self._tips[base]) is None or tip.branch != base:

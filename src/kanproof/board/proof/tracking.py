@@ -15,7 +15,7 @@ from kanproof.board.context import Board
 from kanproof.board.verdicts import forgery, record_verdict
 from kanproof.git.locate import is_repo, read_ref, refs_of
 from kanproof.model.cards import Card
-from kanproof.model.checker import spell_located, spell_reverted
+from kanproof.model.checker import describe_located, describe_reverted
 from kanproof.model.errors import GitError, StorageError
 from kanproof.model.evidence import Located, Reverted
 from kanproof.model.lifecycle import DISPATCHER
@@ -65,7 +65,7 @@ def moved_to(board: Board, card: Card) -> Located | None:
 
 def remarks(board: Board, card: Card) -> list[str]:
     now = moved_to(board, card)
-    return [spell_located(now, str(card.base), str(card.landed_commit))] if now else []
+    return [describe_located(now, str(card.base), str(card.landed_commit))] if now else []
 
 
 def last_seen_as(board: Board, landed: Iterable[Card]) -> dict[str, str]:
@@ -84,7 +84,7 @@ def _record(board: Board, card: Card, fact: Reverted | Located) -> None:
     was_reverted = evidence.reverted(board.db, card) is not None
     evidence.append(board.db, card.id, fact, board.now())
     if isinstance(fact, Reverted):
-        board.emit("reverted", card, branch=fact.branch, by=fact.by, reason=spell_reverted(fact))
+        board.emit("reverted", card, branch=fact.branch, by=fact.by, reason=describe_reverted(fact))
     else:
         board.emit("located", card, branch=fact.branch, commit=fact.commit)
     if was_reverted or isinstance(fact, Reverted):
