@@ -1,14 +1,13 @@
-"""What a completion says it created is checked before it is believed.
+"""Checking the artifacts that a completion says it created.
 
-The kinds of artifact that can be checked. Other packages add kinds through an entry point.
+Other packages add kinds of artifact through an entry point.
 """
 
 import os
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -23,10 +22,14 @@ from kanproof.model.text import one_line, require_text
 from kanproof.store import cards, events, links
 from kanproof.util import untrusted_folders
 
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
-
 REFUSED_EVENT: EventKind = "completion_blocked_hallucination"
+
+ENTRY_POINT_GROUP = "kanproof.verifiers"
+TIMEOUT_SECONDS = 15.0
+_NOT_ITS_OWN = "it exists, but this card's work did not create it"
+
+# True: it exists. A string: why not. False: nothing can check this kind.
+Finding = bool | str
 
 
 class MissingArtifact(Struct, frozen=True):
@@ -51,16 +54,18 @@ def gather(card_ids: list[str], artifacts: list[Artifact], files: list[str]) -> 
         raise LimitExceeded(
             f"A completion may claim {limits.CLAIMS_PER_COMPLETION} things at most."
         )
-    return list(dict.fromkeys(map(_tidy, listed)))
+    return list(dict.fromkeys(map(_normalize, listed)))
 
 
 def check(board: Board, card: Card, claimed: list[Artifact], summary: str | None) -> CheckedClaims:
-    """Refuse the completion over any phantom, changing nothing but the event log."""
+    """Refuse the completion if any artifact is missing. Only the event log changes."""
     if not claimed:
         return CheckedClaims()
 
     checked = CheckedClaims()
-    for artifact, finding in zip(claimed, verify(board, card, claimed), strict=True):
+    from_plugins = _ask_plugins(card, [item for item in claimed if item.kind not in BUILT_IN])
+    for artifact in claimed:
+        finding = from_plugins.get(artifact) or _built_in(board, card, artifact)
         if isinstance(finding, str):
             checked.phantoms.append(MissingArtifact(artifact.kind, artifact.id, finding))
         else:
@@ -81,7 +86,7 @@ def check(board: Board, card: Card, claimed: list[Artifact], summary: str | None
 
 
 def as_payload(board: Board, card: Card, checked: CheckedClaims) -> dict[str, Any]:
-    """For the event of an accepted completion, with the claims that were refused and dropped."""
+    """Describe an accepted completion's claims for its event, with those dropped on a retry."""
     refused = {
         Artifact(phantom["kind"], phantom["id"]): None
         for event in events.of_kind(board.db, card.id, REFUSED_EVENT)
@@ -96,7 +101,7 @@ def as_payload(board: Board, card: Card, checked: CheckedClaims) -> dict[str, An
 
 
 def read_files(card: Card, paths: list[str], database: str) -> dict[str, bytes]:
-    """The files that a worker leaves for later cards, which cannot see its workspace."""
+    """Read the files that a worker leaves for later cards, which cannot see its workspace."""
     # The board's own files hold hidden checks, and closing one would drop SQLite's locks on it.
     own = [database + suffix for suffix in ("", "-wal", "-shm")]
     workspace, contents, room = Path(str(card.workspace_path)), {}, limits.ATTACHMENT_BYTES
@@ -110,7 +115,7 @@ def read_files(card: Card, paths: list[str], database: str) -> dict[str, bytes]:
     return contents
 
 
-def _tidy(artifact: Artifact) -> Artifact:
+def _normalize(artifact: Artifact) -> Artifact:
     return Artifact(
         require_text("An artifact's kind", artifact.kind, limits.NAME_BYTES).lower(),
         require_text("An artifact's id", artifact.id, limits.TITLE_BYTES),
@@ -125,29 +130,6 @@ def _refusal(card: Card, phantoms: list[MissingArtifact]) -> str:
         "Either really create each one and retry with its real id, or drop the entry and retry, "
         "or block the card and say what stopped you."
     )
-
-
-ENTRY_POINT_GROUP = "kanproof.verifiers"
-TIMEOUT_SECONDS = 15.0
-_ANOTHERS = "it exists, but this card's work did not create it"
-
-# True: it exists. A string: why not. False: nothing can check this kind.
-Finding = bool | str
-
-
-def verify(board: Board, card: Card, claimed: Sequence[Artifact]) -> list[Finding]:
-    """Outside verifiers all run at once, against one deadline."""
-    plugins = _plugins() if any(item.kind not in BUILT_IN for item in claimed) else {}
-    outside = {
-        index: _Question(plugin, Claim(item.kind, item.id, card.id, card.workspace_path))
-        for index, item in enumerate(claimed)
-        if item.kind not in BUILT_IN and (plugin := plugins.get(item.kind))
-    }
-    deadline = time.monotonic() + TIMEOUT_SECONDS
-    return [
-        outside[index].answer(deadline) if index in outside else _built_in(board, card, item)
-        for index, item in enumerate(claimed)
-    ]
 
 
 def _built_in(board: Board, card: Card, item: Artifact) -> Finding:
@@ -172,7 +154,7 @@ def _card(board: Board, card: Card, claimed_id: str) -> Finding:
         or card.id in links.parent_ids(board.db, claimed.id)
     ):
         return True
-    return _ANOTHERS
+    return _NOT_ITS_OWN
 
 
 def _cron(board: Board, card: Card, job_id: str) -> Finding:
@@ -184,7 +166,7 @@ def _cron(board: Board, card: Card, job_id: str) -> Finding:
     by_hand = not board.actor.in_run and job.created_by_card is None
     if job.created_by_card == card.id or (by_hand and job.created_at >= card.created_at):
         return True
-    return _ANOTHERS
+    return _NOT_ITS_OWN
 
 
 def _file(board: Board, card: Card, path: str) -> Finding:
@@ -207,19 +189,57 @@ def _commit(board: Board, card: Card, commit: str) -> Finding:
 
 def _pull_request(board: Board, card: Card, named: str) -> Finding:
     """It shows only that one exists. The queue never takes a card's pull request from a claim."""
-    rules = board.config.landing
-    if rules is None or rules.remote is None:
+    landing = board.config.landing
+    if landing is None or landing.remote is None:
         return False
-    if board.repos.elsewhere(rules.repo) and not (rules.forge_url and rules.forge_repo):
+    if board.repos.elsewhere(landing.repo) and not (landing.forge_url and landing.forge_repo):
         return "this machine can check it only with `forge_url` and `forge_repo` under [landing]"
     from kanproof.board.proof import pulls
     from kanproof.forges import base, registry
 
-    found = base.find_pull(registry.connect(rules), named)
+    found = base.find_pull(registry.connect(landing), named)
     if isinstance(found, str):
         return found
     is_its_own = not card.is_code or found.branch == pulls.branch_of(card)
     return is_its_own or "it exists, but is not from this card's branch"
+
+
+def _ask_plugins(card: Card, claimed: list[Artifact]) -> dict[Artifact, Finding]:
+    """Run the plugins' verifiers at once, in threads that are abandoned at one deadline."""
+    if not claimed:
+        return {}
+    from importlib.metadata import entry_points  # slow to import, and seldom needed
+    from threading import Thread
+
+    plugins = {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    no_answer = f"could not check it: no answer in {TIMEOUT_SECONDS:g} seconds"
+    findings: dict[Artifact, Finding] = {
+        item: no_answer for item in claimed if item.kind in plugins
+    }
+
+    def ask(item: Artifact) -> None:
+        claim = Claim(item.kind, item.id, card.id, card.workspace_path)
+        findings[item] = _run_verifier(plugins[item.kind].load, claim)
+
+    threads = [Thread(target=ask, args=(item,), daemon=True) for item in findings]
+    for thread in threads:
+        thread.start()
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    for thread in threads:
+        thread.join(max(deadline - time.monotonic(), 0))
+    return dict(findings)  # a copy, so that a late answer changes nothing
+
+
+def _run_verifier(load: Callable[[], Callable[[Claim], object]], claim: Claim) -> Finding:
+    try:
+        answer = load()(claim)
+    except BaseException as error:  # another package's code: however it fails, we refuse
+        return f"could not check it: {one_line(repr(error), 200)}"
+    if isinstance(answer, bool):
+        return answer or "it does not exist"
+    if isinstance(answer, str) and answer.strip():
+        return one_line(answer, 400)
+    return f"could not check it: its verifier gave a {type(answer).__name__}"
 
 
 BUILT_IN: dict[str, Callable[[Board, Card, str], Finding]] = {
@@ -229,36 +249,3 @@ BUILT_IN: dict[str, Callable[[Board, Card, str], Finding]] = {
     "commit": _commit,
     "pr": _pull_request,
 }
-
-
-def _plugins() -> "dict[str, EntryPoint]":
-    from importlib.metadata import entry_points  # slow to import, and seldom needed
-
-    return {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
-
-
-class _Question(threading.Thread):
-    """Asks an outside verifier, in a thread that is abandoned if it hangs."""
-
-    def __init__(self, plugin: "EntryPoint", claim: Claim) -> None:
-        super().__init__(daemon=True)
-        self._plugin, self._claim = plugin, claim
-        self._finding: Finding = f"could not check it: no answer in {TIMEOUT_SECONDS:g} seconds"
-        self.start()
-
-    def run(self) -> None:
-        try:
-            answer = self._plugin.load()(self._claim)
-        except BaseException as error:  # another package's code: however it fails, we refuse
-            self._finding = f"could not check it: {one_line(repr(error), 200)}"
-            return
-        if isinstance(answer, bool):
-            self._finding = answer or "it does not exist"
-        elif isinstance(answer, str) and answer.strip():
-            self._finding = one_line(answer, 400)
-        else:
-            self._finding = f"could not check it: its verifier gave a {type(answer).__name__}"
-
-    def answer(self, deadline: float) -> Finding:
-        self.join(max(deadline - time.monotonic(), 0))
-        return self._finding
