@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from kanproof.agents.adapter import Assignment
 from kanproof.agents.codex import Codex
 from kanproof.board.context import Board
-from kanproof.board.runs import exits, lanes, task_prompt, turns
+from kanproof.board.runs import exits, lane_pauses, task_prompt, turns
 from kanproof.board.runs.checks import context_for_run, first_failure, known_failures
 from kanproof.board.runs.task_prompt import quoted
 from kanproof.board.runs.turns import Delegate, DelegationRecord, Result
@@ -272,7 +272,7 @@ class CodexAttempt:
         self.trouble, name = trouble, self._parent.lane.name
         if board.config.lanes[name].agent == "codex":
             with suppress(StaleRun, StorageError):
-                lanes.pause_for(board, name, self._parent.run, trouble)
+                lane_pauses.pause_for(board, name, self._parent.run, trouble)
 
     def _check_change(self, board: Board, runner: CheckRunner) -> str | None:
         card, request = self._parent.card, self._request

@@ -4,7 +4,7 @@ from typing import Any
 
 from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.runs import lanes, starts, turns
+from kanproof.board.runs import lane_pauses, starts, turns
 from kanproof.model.cards import Card
 from kanproof.model.events import EventKind
 from kanproof.model.limits import format_duration
@@ -61,9 +61,9 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
         _record_exit(board, card, run, ended)
         trouble = None if ended.machine_lost else _lane_trouble(ended)
         if trouble and run.lane and (run.is_open or trouble.kind != "no_board"):
-            lanes.pause_for(board, run.lane, run, trouble)
+            lane_pauses.pause_for(board, run.lane, run, trouble)
         elif not run.is_open:
-            _forgive_lane(board, run)
+            lane_pauses.reset_backoff(board, run)
         if run.is_open and trouble:
             _requeue_for_lane(board, card, run, trouble)
         elif run.is_open and ended.out_of_budget:
@@ -153,13 +153,6 @@ def _lane_trouble(ended: WorkerExit) -> LaneTrouble | None:
     if ended.trouble is None and ended.kind == "rate_limited":
         return LaneTrouble(kind="usage_limit", detail="Its worker exited with status 75.")
     return ended.trouble
-
-
-def _forgive_lane(board: Board, run: Run) -> None:
-    """A run begun since the last pause has come to its own ending, so the next starts short."""
-    pause = runs.get_pause(board.db, run.lane or "")
-    if pause and pause.until is not None and pause.until <= run.started_at:
-        runs.delete_pause(board.db, pause.lane)
 
 
 def _reclaim(board: Board, card: Card, why: str) -> None:

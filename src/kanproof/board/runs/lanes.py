@@ -1,7 +1,4 @@
-"""Lanes as the board sees them, and their pauses.
-
-What keeps a lane from starting a run. The dispatcher obeys it, and readers show it.
-"""
+"""Whether a lane can start a run, and if not, why. The dispatcher obeys it; `lanes` shows it."""
 
 import os
 import time
@@ -10,24 +7,21 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from kanproof.board.card_options import lane_name, unknown_lane
+from kanproof.board.card_options import unknown_lane
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
-from kanproof.model.errors import NotFound
-from kanproof.model.lifecycle import DOERS, PERSON, SYSTEM
-from kanproof.model.runs import LanePause, LaneTrouble, Run, Spending
+from kanproof.model.lifecycle import DOERS, SYSTEM
+from kanproof.model.runs import LanePause, Spending
 from kanproof.model.settings import Lane, Needs
-from kanproof.model.text import one_line
 from kanproof.store import runs
 from kanproof.util import files
-from kanproof.util.backoff import backoff
 
 # A rolling day, since a night's work crosses midnight.
 BUDGET_WINDOW = 24 * 3600
 
 
 class Nodes(Protocol):
-    """The room that a cluster has for runs."""
+    """The capacity that a cluster has for runs."""
 
     def fault(self, lane: Lane) -> str | None: ...
     def crowding(self, lane: Lane) -> str: ...
@@ -37,12 +31,12 @@ class Nodes(Protocol):
 
 
 class Capacity:
-    """Good for one transaction, or one pass."""
+    """Says which lanes can start a run. It caches, so use it for one transaction or one pass."""
 
     def __init__(self, board: Board, *, here: bool = False) -> None:
         """`here` asks about starting an agent on this machine, whatever the engine."""
         self._board = board
-        self._is_placed = board.config.engine == "ray" and not here
+        self._uses_cluster = board.config.engine == "ray" and not here
         self._faults: dict[str, str | None] = {}
 
     @cached_property
@@ -52,7 +46,7 @@ class Capacity:
     @cached_property
     def room(self) -> Nodes | None:
         board = self._board
-        return board.from_cluster("capacity").ClusterCapacity(board) if self._is_placed else None
+        return board.from_cluster("capacity").ClusterCapacity(board) if self._uses_cluster else None
 
     @cached_property
     def spending(self) -> dict[str, Spending]:
@@ -75,10 +69,10 @@ class Capacity:
 
     def obstacle(self, name: str) -> str | None:
         """Why the lane cannot start a run now, in a sentence."""
-        return self.fault(name) or self._crowding(self._board.config.lanes[name])
+        return self.fault(name) or self._why_full(self._board.config.lanes[name])
 
     def fault(self, name: str) -> str | None:
-        """An obstacle that the end of another run will not remove."""
+        """Say why the lane cannot start a run even if other runs end."""
         if name not in self._faults:
             self._faults[name] = self._find_fault(name)
         return self._faults[name]
@@ -109,17 +103,17 @@ class Capacity:
             return full
         if pause := self.pause(name):
             return describe_pause(pause)
-        for whose, budget, reported, estimated in self._budgets(lane):
+        for owner, budget, reported, estimated in self._budgets(lane):
             if (spent := reported + estimated) >= budget:
                 guess = f" (${estimated:.2f} of that is an estimate)" if estimated else ""
                 return (
-                    f"{whose} has spent ${spent:.2f} of its ${budget:g} budget in the last day"
+                    f"{owner} has spent ${spent:.2f} of its ${budget:g} budget in the last day"
                     f"{guess}. Wait, or raise budget_usd."
                 )
         return None
 
     def _budgets(self, lane: Lane) -> list[tuple[str, float, float, float]]:
-        """Whose it is, its size, and the reported and the estimated cost against it."""
+        """List the budgets that apply, as (owner, size, reported cost, estimated cost)."""
         budgets = []
         if (budget := self._board.config.budget_usd) is not None:
             budgets.append(("The board", budget, *self._costs(list(self.spending))))
@@ -131,7 +125,7 @@ class Capacity:
         spent = [self.spending[name] for name in names if name in self.spending]
         return sum(s.reported_usd or 0 for s in spent), sum(s.estimated_usd or 0 for s in spent)
 
-    def _crowding(self, lane: Lane) -> str | None:
+    def _why_full(self, lane: Lane) -> str | None:
         if self.free_slots(lane):
             return None
         if self.room and self._under_caps(lane):
@@ -161,13 +155,6 @@ def missing_program(lane: Lane) -> str | None:
     # Joining an absolute path keeps it. shutil.which would import three compression libraries.
     paths = (os.path.join(folder, program) for folder in os.get_exec_path())
     return None if any(os.path.isfile(p) and os.access(p, os.X_OK) for p in paths) else program
-
-
-# Where an agent does not say when its limit resets, each pause is twice the last.
-FIRST_PAUSE = 5 * 60
-LONGEST_GUESS = 3600
-SHORTEST_PAUSE = 30
-LONGEST_PAUSE = 24 * 3600
 
 
 class LaneView(Struct, kw_only=True):
@@ -220,78 +207,3 @@ def _view(board: Board, capacity: Capacity, name: str) -> LaneView:
         estimated_usd=spending.estimated_usd,
         reason=capacity.obstacle(name),
     )
-
-
-class LaneRequest(Request, kw_only=True):
-    lane: str
-
-
-@operation("pause_lane", PERSON)
-def pause_lane(board: Board, request: LaneRequest) -> Reply:
-    """Start no more runs in a lane until it is resumed. Those under way go on."""
-    why = f"{board.actor.name} paused it."
-    pause = LanePause(
-        lane=_known(board, request.lane),
-        kind="manual",
-        reason=why,
-        paused_at=board.now(),
-        until=None,
-    )
-    with board.write():
-        _put(board, pause, None)
-    return Reply()
-
-
-@operation("resume_lane", PERSON)
-def resume_lane(board: Board, request: LaneRequest) -> Reply:
-    """Lift a lane's pause."""
-    name = _known(board, request.lane)
-    with board.write():
-        if runs.get_pause(board.db, name):
-            runs.delete_pause(board.db, name)
-            board.emit("lane_resumed", None, lane=name)
-    return Reply()
-
-
-def pause_for(board: Board, lane: str, run: Run, trouble: LaneTrouble) -> None:
-    """Pause the lane, once, however many runs meet the same trouble."""
-    with board.write():
-        standing = Capacity(board).pause(lane)
-        if not standing or (standing.until is not None and trouble.kind != "usage_limit"):
-            _put(board, _next_pause(board, lane, trouble), run)
-
-
-def _next_pause(board: Board, lane: str, trouble: LaneTrouble) -> LanePause:
-    timed = trouble.kind == "usage_limit"
-    last, now = runs.get_pause(board.db, lane), board.now()
-    strikes = last.strikes + 1 if last else 1
-    guess = backoff(strikes - 1, FIRST_PAUSE, LONGEST_GUESS)
-    wait = guess if trouble.until is None else trouble.until - now
-    return LanePause(
-        lane=lane,
-        kind=trouble.kind,
-        reason=one_line(trouble.detail, 400),
-        paused_at=now,
-        until=now + min(max(wait, SHORTEST_PAUSE), LONGEST_PAUSE) if timed else None,
-        strikes=strikes,
-    )
-
-
-def _put(board: Board, pause: LanePause, run: Run | None) -> None:
-    runs.put_pause(board.db, pause)
-    board.emit(
-        "lane_paused",
-        board.card(run.card_id) if run else None,
-        run=run,
-        lane=pause.lane,
-        cause=pause.kind,
-        until=pause.until,
-        reason=describe_pause(pause),
-    )
-
-
-def _known(board: Board, typed: str) -> str:
-    name = lane_name(typed) or ""
-    if name not in board.config.lanes:
-        raise NotFound(unknown_lane(board.config, name))
-    return name
