@@ -73,7 +73,7 @@ def next_action(board: Board, card: Card, reasons: WaitReasons) -> NextAction | 
 
 def notes_on(board: Board, card: Card) -> list[str]:
     """Return what a person should know about a card, though none of it blocks the card."""
-    sources = (tracking.remarks, landing.report_notes, ratings.report_notes, _claim_notes)
+    sources = (tracking.report_notes, landing.report_notes, ratings.report_notes, _claim_notes)
     return [note for source in sources for note in source(board, card)]
 
 

@@ -98,7 +98,7 @@ class WaitReasons:
         if card.is_code and self._why_untried:
             return self._why_untried
         lane = card.assignee or self._board.config.default_lane
-        return self.capacity.obstacle(str(lane)) or "It is waiting for the dispatcher's next pass."
+        return self.capacity.blocker(str(lane)) or "It is waiting for the dispatcher's next pass."
 
     def _parents_reason(self, card: Card) -> str:
         waited_for = links.open_parents(self._board.db, card.id)
@@ -130,7 +130,7 @@ class WaitReasons:
             return f"It is waiting for a review that scores at least {card.qc_threshold:g}."
         if card.current_run_id is not None:
             return f"Lane {card.reviewer} is reviewing it."
-        return self.capacity.obstacle(card.reviewer) or f"It is waiting for lane {card.reviewer}."
+        return self.capacity.blocker(card.reviewer) or f"It is waiting for lane {card.reviewer}."
 
     @cached_property
     def _preflight(self) -> "Preflight | None":

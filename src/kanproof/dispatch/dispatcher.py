@@ -291,7 +291,7 @@ def _capacity(board: Board) -> Capacity:
 def _pick_rating(board: Board, capacity: Capacity) -> list[Pick]:
     """Choose a card to rate, if no rating is running and work has left a slot free."""
     lane = ratings.rating_lane(board)
-    if lane is None or capacity.obstacle(lane.name) or runs.rating_lanes(board.db):
+    if lane is None or capacity.blocker(lane.name) or runs.rating_lanes(board.db):
         return []
     card = ratings.next_to_rate(board, lane)
     return [Pick(card, lane, "fidelity")] if card else []
@@ -299,7 +299,7 @@ def _pick_rating(board: Board, capacity: Capacity) -> list[Pick]:
 
 def _candidates(board: Board, capacity: Capacity) -> Iterator[Pick]:
     config = board.config
-    open_lanes = [lane for lane in config.lanes.values() if not capacity.obstacle(lane.name)]
+    open_lanes = [lane for lane in config.lanes.values() if not capacity.blocker(lane.name)]
     for lane in open_lanes:
         for card in queue.awaiting_reviewer(board.db, lane.name, capacity.free_slots(lane)):
             yield Pick(card, lane, "review")

@@ -63,7 +63,7 @@ def moved_to(board: Board, card: Card) -> Located | None:
     return latest if isinstance(latest, Located) and latest != _as_landed(card) else None
 
 
-def remarks(board: Board, card: Card) -> list[str]:
+def report_notes(board: Board, card: Card) -> list[str]:
     now = moved_to(board, card)
     return [describe_located(now, str(card.base), str(card.landed_commit))] if now else []
 

@@ -67,7 +67,7 @@ class Capacity:
         if self.room:
             self.room.take(lane)
 
-    def obstacle(self, name: str) -> str | None:
+    def blocker(self, name: str) -> str | None:
         """Why the lane cannot start a run now, in a sentence."""
         return self.fault(name) or self._why_full(self._board.config.lanes[name])
 
@@ -205,5 +205,5 @@ def _view(board: Board, capacity: Capacity, name: str) -> LaneView:
         spent_usd=spending.reported_usd,
         unpriced_runs=spending.unpriced_runs,
         estimated_usd=spending.estimated_usd,
-        reason=capacity.obstacle(name),
+        reason=capacity.blocker(name),
     )
