@@ -198,12 +198,12 @@ def test_a_machine_moves_no_base_once_another_has_adopted_it(machines, repo, mon
     write(folder, {"new.txt": "work\n"})
     do(worker, "complete")
 
-    def adopted_during_the_checks(line, settle=BranchQueue.settle):
+    def adopted_during_the_checks(line, settle=BranchQueue.finish_front):
         base_sync.transfer_ownership(machines.one, repo)
         settle(line)
 
     with monkeypatch.context() as patched:
-        patched.setattr(BranchQueue, "settle", adopted_during_the_checks)
+        patched.setattr(BranchQueue, "finish_front", adopted_during_the_checks)
         assert (land(machines.home), head(repo)) == ([], before)
     assert land(machines.one) == [card_id]
 

@@ -87,7 +87,7 @@ def test_a_conflict_with_a_colleagues_work_goes_back(queue):
 
 @slow
 def test_a_base_that_never_rests_ends_in_a_request_for_help(queue, github, monkeypatch):
-    monkeypatch.setattr("kanproof.landing.pulls.next_step.MOST_CATCH_UPS", 1)
+    monkeypatch.setattr("kanproof.landing.pulls.merging.MOST_CATCH_UPS", 1)
     card_id, _ = queue.propose()
     for turn in range(2):
         queue.push_as_colleague({f"{turn}.txt": "theirs\n"})
@@ -291,7 +291,7 @@ def test_a_way_of_merging_that_the_repository_forbids_is_named(make_queue, githu
 
 
 @slow
-@pytest.mark.parametrize("where", ["poller.next_step", "poller._look"])
+@pytest.mark.parametrize("where", ["poller.next_step", "poller._find_deploy"])
 def test_an_unforeseen_error_in_polling_stops_no_other_card(make_queue, github, monkeypatch, where):
     queue = make_queue(environment=Requirement("production", "deployer"))
     github.on_push = github.job
@@ -302,7 +302,7 @@ def test_an_unforeseen_error_in_polling_stops_no_other_card(make_queue, github, 
         is_first = args[0].card.id == first if len(args) == 1 else args[1] in landed
         return 1 / 0 if is_first else real(*args)
 
-    landed = [queue.look(first).landed_commit] if where == "poller._look" else []
+    landed = [queue.look(first).landed_commit] if where == "poller._find_deploy" else []
     monkeypatch.setattr(f"kanproof.landing.pulls.{where}", fail_for_the_first)
     second = queue.offer({"b.txt": "b\n"})
     github.deploy(queue.look(second).landed_commit, "success")

@@ -20,17 +20,17 @@ from tests.support.project import ask, create, spawn, wait_for
 from tests.support.repos import git, head, write
 
 
-def lander(queue):
-    script = Path(__file__).with_name("dying_lander.py")
+def dispatcher(queue):
+    script = Path(__file__).with_name("dying_dispatcher.py")
     return [sys.executable, script, msgspec.json.encode(queue.config)]
 
 
 def land(queue, *fatal):
-    return subprocess.run([*lander(queue), *fatal], capture_output=True, text=True)
+    return subprocess.run([*dispatcher(queue), *fatal], capture_output=True, text=True)
 
 
 @pytest.mark.slow
-def test_a_lander_killed_at_any_boundary_lands_the_card_exactly_once(repo, queue):
+def test_a_dispatcher_killed_at_any_boundary_lands_the_card_exactly_once(repo, queue):
     write(repo, {"staged.txt": "mine\n", "draft.txt": "mine\n", "defs.txt": "greet\nmine\n"})
     git(repo, "add", "staged.txt")
     mine = git(repo, "status", "--porcelain")
@@ -71,7 +71,7 @@ def test_a_check_that_keeps_killing_its_dispatcher_blocks_only_its_card(repo, ma
     sound, fatal = queue.offer({"sound.txt": "x\n"}), queue.offer({"fatal": "x\n"})
 
     def is_blocked():
-        with subprocess.Popen(lander(queue), stdout=subprocess.DEVNULL) as process:
+        with subprocess.Popen(dispatcher(queue), stdout=subprocess.DEVNULL) as process:
             pid.write_text(str(process.pid))
         return queue.card(fatal).status == "blocked"
 

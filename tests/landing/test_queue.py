@@ -201,11 +201,11 @@ def test_another_configs_card_is_left_to_it(queue):
     assert queue.tick() == [card_id]
 
 
-def test_one_lander_per_base(repo, queue):
+def test_one_dispatcher_per_base(repo, queue):
     card_id = queue.offer({"new.txt": "x\n"})
-    bench = LockedWorkDir.try_take(queue.board.paths, "landing", str(repo), "main")
+    work_dir = LockedWorkDir.try_take(queue.board.paths, "landing", str(repo), "main")
     assert queue.tick() == []
-    bench.release()
+    work_dir.release()
     assert queue.tick() == [card_id]
 
 

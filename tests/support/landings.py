@@ -1,4 +1,4 @@
-"""A repository, a board and a lander, with cards put in the queue as a finished run would."""
+"""A repository, a board and a merge queue, with cards put in the queue as a finished run would."""
 
 from kanproof.board import transitions
 from kanproof.checks.execution import CheckContext, run_setup
@@ -23,8 +23,7 @@ class Queue:
         )
         self.person = open_board(self.config, clock=self.clock)
         self.board = self.person.acting_as(SYSTEM)
-        self.lander = MergeQueue(self.board)
-        self.tick = self.lander.tick
+        self.tick = MergeQueue(self.board).tick
 
     def create(self, title="A change", **options):
         return do(self.person, "create", title=title, **options).id

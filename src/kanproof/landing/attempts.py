@@ -239,11 +239,6 @@ class LockedWorkDir:
             remove_path(self.folder)
 
 
-def retry_for(wait: Wait) -> tuple[int, int]:
-    """Return the first and the longest pause before the card is tried again."""
-    return (CHEAP_RETRY[0], COSTLY_RETRY[1]) if wait.is_transient else COSTLY_RETRY
-
-
 class _Pause(Struct):
     key: tuple[int | None, str | None]  # the hand-in and the base that it could not land with
     seconds: int
@@ -266,6 +261,12 @@ class RetrySchedule:
     def is_paused(self, card: Card, tip: str | None) -> bool:
         pause = self._pauses.get(card.id)
         return bool(pause and pause.key == (card.hand_in_id, tip) and self._now < pause.until)
+
+    def pause_after(self, card: Card, tip: str | None, refusal: Refusal) -> None:
+        """Pause a card that has to wait. After a transient fault the first pause is short."""
+        if isinstance(refusal, Wait):
+            first, longest = COSTLY_RETRY
+            self.pause(card, tip, (CHEAP_RETRY[0] if refusal.is_transient else first, longest))
 
     def pause(self, card: Card, tip: str | None, retry: tuple[int, int]) -> None:
         key, last = (card.hand_in_id, tip), self._pauses.get(card.id)

@@ -19,9 +19,7 @@ from kanproof.landing.attempts import (
     LockedWorkDir,
     Outcome,
     RetrySchedule,
-    Wait,
     refuse,
-    retry_for,
 )
 from kanproof.landing.candidates import CandidateContext
 from kanproof.landing.evaluate import evaluate
@@ -76,7 +74,7 @@ class BranchQueue:
             if card.id not in taken and not self._retries.is_paused(card, self._tip):
                 self._attempts.append(self._begin(card))
 
-    def settle(self) -> None:
+    def finish_front(self) -> None:
         """Land or refuse the card at the front, whose outcome is ready."""
         attempt = self._attempts[0]
         if attempt.onto != self._read_tip():  # someone has committed: all of it is out of date
@@ -157,8 +155,7 @@ class BranchQueue:
                     board, card, attempt.candidate, outcome.results, outcome.judged
                 )
             if not isinstance(outcome.decision, Accept):
-                if isinstance(outcome.decision, Wait):
-                    self._retries.pause(card, self._tip, retry_for(outcome.decision))
+                self._retries.pause_after(card, self._tip, outcome.decision)
                 refuse(board, card, outcome.decision)
                 return False
             assert attempt.candidate is not None

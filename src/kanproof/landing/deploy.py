@@ -1,8 +1,7 @@
-"""Running the operator's deploy command, unconfined, in a fresh checkout of the base's tip.
+"""Runs the operator's deploy command in a fresh checkout of the base's tip.
 
-Which files the deploy command runs, and whether an agent has changed one unseen.
-
-The command has the operator's rights, and its scripts come from the commit that it deploys.
+The command runs unsandboxed, with the operator's rights, and its scripts come from the commit that
+it deploys. So a deploy stops if an agent has changed one of them without approval.
 """
 
 import os
@@ -39,49 +38,39 @@ from kanproof.util.globs import Globs
 _MERGES = ("--merges", "--topo-order", "--ignore-missing", "--no-commit-header")
 _WITH_CARD = f"--format=%H %(trailers:key={TRAILER},valueonly,separator=%x20)"
 
+_MOST_INTERRUPTIONS = 3  # a deploy that takes its dispatcher down with it must not do so for ever
+_LOCK_POLL = 0.1
+_RETRY = "`kanproof deploy` tries again, and so does a new commit on the base."
 
-class ScriptEdit(Struct, frozen=True):
+
+class _ScriptEdit(Struct, frozen=True):
     card_id: str
     commit: str
     files: list[str]
 
 
 def scripts_of(repo: Path, commit: str, command: str) -> set[str]:
-    """Paths in the repository that the command would run at this commit, there or not."""
+    """Return the repository paths that the command would run at this commit, existing or not."""
     tree = tree_of(Git(repo), commit)
-    reach = CommandFiles(tree, [command])
-    named = {*reach.started, *reach.named, *reach.scripts, *reach.goals}
-    if reach.package_scripts:
+    command_files = CommandFiles(tree, [command])
+    named = {
+        *command_files.started,
+        *command_files.named,
+        *command_files.scripts,
+        *command_files.goals,
+    }
+    if command_files.package_scripts:
         named |= {path for path in tree if posixpath.basename(path) == "package.json"}
     named |= set(map(tree.follow, named))
     return {path for path in named if path and not path.startswith(("/", ".."))}
 
 
-def unseen_edits(
-    board: Board, repo: Path, commit: str, command: str, accepted: str | None
-) -> list[ScriptEdit]:
-    """Git says which merges are cards', so those of any board count, reopened or not."""
-    git, now = Git(repo), scripts_of(repo, commit, command)
-    since = [f"^{accepted}"] if accepted else []
-    edits = []
-    for line in git.text("rev-list", *_MERGES, _WITH_CARD, commit, *since).splitlines():
-        merge, _, card_id = line.strip().partition(" ")
-        if not card_id:
-            continue
-        scripts = {path.lower() for path in now | scripts_of(repo, f"{merge}^", command)}
-        changed = git.fields("diff-tree", "-r", "-z", "--name-only", f"{merge}^", merge)
-        touched = [path for path in changed if path.lower() in scripts]
-        if files := [path for path in touched if not _is_allowed(board, card_id, merge, path)]:
-            edits.append(ScriptEdit(card_id, merge, files))
-    return edits
-
-
 def accept_edits(board: Board, named: str) -> None:
-    """A person has read the edits up to this commit. Later ones still need them."""
+    """Record that a person has accepted the script edits up to the commit `named`."""
     assert board.config.landing is not None
     repo = Path(board.config.landing.repo)
-    finding = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{named}^{{commit}}")
-    commit = Git(repo).text(*finding, accept=(0, 1))
+    rev_parse = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{named}^{{commit}}")
+    commit = Git(repo).text(*rev_parse, accept=(0, 1))
     held = [base for base in deploys.awaiting(board) if commit and bases.holds(repo, base, commit)]
     if not held:
         raise InvalidInput(
@@ -92,55 +81,30 @@ def accept_edits(board: Board, named: str) -> None:
         deploys.accept(board, base, commit)
 
 
-def _is_allowed(board: Board, card_id: str, merge: str, path: str) -> bool:
-    """By the card's author up front, or by a person who was told of this very file."""
-    card = cards.get(board.db, card_id)
-    if card is None or card.landed_commit != merge or verdicts.forgery(board, card):
-        return False
-    approved = approved_findings(evidence.of_hand_in(board.db, card))
-    return path in Globs(card.may_edit) or any(each.subject == readable(path) for each in approved)
-
-
-MOST_UNENDED = 3  # a deploy that takes its dispatcher down with it must not do so for ever
-_BENCH_POLL = 0.1
-_RETRY = "`kanproof deploy` tries again, and so does a new commit on the base."
-
-
 def deploy_awaited(board: Board, stopping: threading.Event) -> None:
-    """Give the cards that await a deploy one between them, base by base."""
+    """Run one deploy for each base on which landed cards await one."""
     for base in deploys.awaiting(board):
         assert board.config.landing is not None
-        if bench := _wait_for_bench(board, board.config.landing, stopping):
+        if work_dir := _wait_for_lock(board, board.config.landing, stopping):
             try:
-                _Deployer(board, board.config.landing, base, bench, stopping).attempt()
+                _Deployer(board, board.config.landing, base, work_dir, stopping).attempt()
             finally:
-                bench.release()
-
-
-def _wait_for_bench(
-    board: Board, rules: Landing, stopping: threading.Event
-) -> LockedWorkDir | None:
-    """Another process's deploy is waited out, since `run` must not end before it does."""
-    while not stopping.is_set():
-        if bench := LockedWorkDir.try_hold(board, "deploy", rules.repo):
-            return bench
-        stopping.wait(_BENCH_POLL)
-    return None
+                work_dir.release()
 
 
 class _Deployer:
     def __init__(
         self,
         board: Board,
-        rules: Landing,
+        landing: Landing,
         base: str,
-        bench: LockedWorkDir,
+        work_dir: LockedWorkDir,
         stopping: threading.Event,
     ) -> None:
-        self._board, self._rules, self._base = board, rules, base
-        self._bench, self._stopping = bench, stopping
-        self._repo, self._command = Path(rules.repo), str(rules.deploy)
-        # Read again now that the bench is ours: its last owner may have deployed them.
+        self._board, self._landing, self._base = board, landing, base
+        self._work_dir, self._stopping = work_dir, stopping
+        self._repo, self._command = Path(landing.repo), str(landing.deploy)
+        # Read again now that the lock is ours: its last owner may have deployed them.
         self._cards = deploys.awaiting(board).get(base, [])
 
     def attempt(self) -> None:
@@ -148,28 +112,28 @@ class _Deployer:
         if not self._cards or deploys.standing(board, self._base).stopped_at == self._at(tip):
             return
         try:
-            why = self._deploy(tip or bases.tip(self._repo, self._base))
+            reason = self._deploy(tip or bases.tip(self._repo, self._base))
         except StorageError:
             raise  # the intent stays on record, as after a crash
-        except TROUBLE as trouble:
-            why = f"Its deploy could not be started. {one_line(str(trouble))} {_RETRY}"
+        except TROUBLE as error:
+            reason = f"Its deploy could not be started. {one_line(str(error))} {_RETRY}"
         except Exception as error:  # other cards must go on landing
-            why = f"Kanproof failed ({one_line(repr(error), 300)}) while deploying it. {_RETRY}"
-        if why:
-            deploys.stop(board, self._base, self._cards, self._at(tip), why)
+            reason = f"Kanproof failed ({one_line(repr(error), 300)}) while deploying it. {_RETRY}"
+        if reason:
+            deploys.stop(board, self._base, self._cards, self._at(tip), reason)
 
     def _deploy(self, tip: str) -> str | None:
-        """Gives the reason for any cards that are left waiting."""
+        """Deploy `tip`. Return the reason if any card is left waiting."""
         board = self._board
         standing = deploys.standing(board, self._base)
-        if standing.unended >= MOST_UNENDED:
+        if standing.unended >= _MOST_INTERRUPTIONS:
             return f"Its deploy was interrupted {standing.unended} times in a row. {_RETRY}"
         gone = f"Its commit is no longer on {self._base}, so no deploy can contain it."
         contained = [card for card in self._cards if self._contains(tip, card)]
         if not contained:
             return gone
-        if why := self._unseen(tip, standing.accepted):
-            return why
+        if reason := self._unapproved_reason(tip, standing.accepted):
+            return reason
         log = Path(board.paths.state, "logs", "deploys", f"{board.now()}-{tip[:12]}.log")
         finished = self._run(tip, contained, log)
         with board.db.transaction():
@@ -178,7 +142,8 @@ class _Deployer:
         if finished.cancelled:
             return None
         if not finished.succeeded:
-            return f"The deploy of {tip[:12]} {_how(finished)}; its output is in {log}. {_RETRY}"
+            ending = _how_it_ended(finished)
+            return f"The deploy of {tip[:12]} {ending}; its output is in {log}. {_RETRY}"
         deployed = Deployed(
             landed=tip,
             commit=tip,
@@ -190,8 +155,8 @@ class _Deployer:
         deploys.succeed(board, self._base, contained, deployed)
         return gone if len(contained) < len(self._cards) else None
 
-    def _unseen(self, tip: str, accepted: str | None) -> str | None:
-        edits = unseen_edits(self._board, self._repo, tip, self._command, accepted)
+    def _unapproved_reason(self, tip: str, accepted: str | None) -> str | None:
+        edits = _unapproved_edits(self._board, self._repo, tip, self._command, accepted)
         if not edits:
             return None
         files = sorted({path for edit in edits for path in edit.files})
@@ -203,10 +168,10 @@ class _Deployer:
         )
 
     def _run(self, tip: str, cards: list[Card], log: Path) -> Finished:
-        folder, rules = self._bench.folder, self._rules
+        folder, landing = self._work_dir.folder, self._landing
         checkout = Checkout(self._repo, folder / "files" / self._repo.name, folder / "index")
         scripts = scripts_of(self._repo, tip, self._command)  # the operator's may be untracked
-        workspaces.fill(checkout, tip, copy=[*rules.copy, *scripts])
+        workspaces.fill(checkout, tip, copy=[*landing.copy, *scripts])
         facts = {
             "KANPROOF_COMMIT": tip,
             "KANPROOF_BASE": self._base,
@@ -221,21 +186,21 @@ class _Deployer:
         log.parent.mkdir(parents=True, exist_ok=True)
         deploys.begin(self._board, self._base, cards, tip)
         # Its processes share the lock, so the next deploy starts only once they are gone.
-        hold, stop = (self._bench.lock.fileno(),), self._must_stop
+        hold, stop = (self._work_dir.lock.fileno(),), self._must_stop
         return process_command.run(
-            command, timeout=rules.timeout, log=log, cancelled=stop, hold=hold
+            command, timeout=landing.timeout, log=log, cancelled=stop, hold=hold
         )
 
     def _secrets(self, checkout: Path) -> tuple[str, ...]:
-        """A deploy has the operator's whole environment, and may read a copied `.env` too."""
+        """Return the values to mask in the log, from the environment and any copied `.env`."""
         secrets = [*granted_secrets(self._board.config.granted), *likely_secrets(os.environ)]
-        for name in self._rules.copy:
+        for name in self._landing.copy:
             if (file := checkout / name).is_file() and file.stat().st_size <= CONFIG_BYTES:
                 secrets += likely_secrets(parse_env_file(os.fsdecode(file.read_bytes())))
         return tuple(secrets)
 
     def _must_stop(self) -> bool:
-        return self._stopping.is_set() or not self._bench.leader_lock.is_sure
+        return self._stopping.is_set() or not self._work_dir.leader_lock.is_sure
 
     def _at(self, tip: str | None) -> tuple[str, str]:
         return tip or "", self._command
@@ -252,7 +217,49 @@ class _Deployer:
         return False
 
 
-def _how(finished: Finished) -> str:
+def _unapproved_edits(
+    board: Board, repo: Path, commit: str, command: str, accepted: str | None
+) -> list[_ScriptEdit]:
+    """Return the cards' merges since `accepted` that changed a deploy script without approval.
+
+    Merges are found by their git trailer, so reopened cards and those of other boards count too.
+    """
+    git, now = Git(repo), scripts_of(repo, commit, command)
+    since = [f"^{accepted}"] if accepted else []
+    edits = []
+    for line in git.text("rev-list", *_MERGES, _WITH_CARD, commit, *since).splitlines():
+        merge, _, card_id = line.strip().partition(" ")
+        if not card_id:
+            continue
+        scripts = {path.lower() for path in now | scripts_of(repo, f"{merge}^", command)}
+        changed = git.fields("diff-tree", "-r", "-z", "--name-only", f"{merge}^", merge)
+        touched = [path for path in changed if path.lower() in scripts]
+        if files := [path for path in touched if not _is_allowed(board, card_id, merge, path)]:
+            edits.append(_ScriptEdit(card_id, merge, files))
+    return edits
+
+
+def _is_allowed(board: Board, card_id: str, merge: str, path: str) -> bool:
+    """Whether the card's author allowed edits to this file, or a person approved this one."""
+    card = cards.get(board.db, card_id)
+    if card is None or card.landed_commit != merge or verdicts.forgery(board, card):
+        return False
+    approved = approved_findings(evidence.of_hand_in(board.db, card))
+    return path in Globs(card.may_edit) or any(each.subject == readable(path) for each in approved)
+
+
+def _wait_for_lock(
+    board: Board, landing: Landing, stopping: threading.Event
+) -> LockedWorkDir | None:
+    """Wait for any other process's deploy, since `run` must not end before it does."""
+    while not stopping.is_set():
+        if work_dir := LockedWorkDir.try_hold(board, "deploy", landing.repo):
+            return work_dir
+        stopping.wait(_LOCK_POLL)
+    return None
+
+
+def _how_it_ended(finished: Finished) -> str:
     if finished.timed_out:
         return f"was stopped after {format_duration(finished.seconds)}"
     if finished.exit.code is not None:

@@ -1,6 +1,6 @@
-"""The step that must happen exactly once: moving the base, and recording that it moved.
+"""Moves the base branch to a tested commit and records the landing, exactly once.
 
-The intent is stored first. Whatever happens after that, git is asked where the base is.
+The intent to move is stored first. After that, even after a crash, git is asked where the base is.
 """
 
 from pathlib import Path
@@ -13,28 +13,31 @@ from kanproof.model.cards import Card
 from kanproof.model.evidence import Candidate
 
 
-def move_base(board: Board, card: Card, candidate: Candidate, bench: LockedWorkDir) -> bool:
-    """Carry out the stored intent. Says whether the card landed."""
+def move_base(board: Board, card: Card, candidate: Candidate, work_dir: LockedWorkDir) -> bool:
+    """Move the base to the candidate, as the stored intent says. Return whether the card landed."""
     assert card.repo is not None
     assert card.base is not None
-    # Git outlives a killed lander, so it shares the lock: the next lander looks only afterwards.
-    hold = (bench.lock.fileno(),)
+    # Git outlives a killed dispatcher, so it shares the lock and the next one waits for it.
+    hold = (work_dir.lock.fileno(),)
     try:
         bases.move(Path(card.repo), card.base, candidate.onto, candidate.commit, hold=hold)
-    except TROUBLE as trouble:
-        return reconcile(board, card, waiting_on(trouble))
+    except TROUBLE as error:
+        return reconcile(board, card, waiting_on(error))
     return reconcile(board, card)
 
 
 def reconcile(board: Board, card: Card, wait: Wait | None = None) -> bool:
-    """Settle a stored intent by what git shows. The caller holds the base's bench."""
+    """Land the card if git shows that the base moved, or else drop the stored intent.
+
+    The caller must hold the base's lock.
+    """
     assert card.repo is not None
     assert card.base is not None
     assert card.moving_base_to is not None
     try:
         landed = bases.holds(Path(card.repo), card.base, card.moving_base_to)
-    except TROUBLE as trouble:
-        landed, wait = False, wait or waiting_on(trouble)
+    except TROUBLE as error:
+        landed, wait = False, wait or waiting_on(error)
     with board.write():
         current = landing.still_landing(board, card)
         if current is None:

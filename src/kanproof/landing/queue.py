@@ -1,37 +1,111 @@
-"""The landing queue: takes cards in `landing` to done, or sends them back."""
+"""The merge queue, which takes each card in `landing` to done or sends it back.
+
+Cards with code go to a queue for their base branch. The others are checked in their own folder.
+"""
 
 import threading
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kanproof.board.context import Board
 from kanproof.board.proof import landing, pulls, tracking
 from kanproof.board.wait_reasons import governed_elsewhere
-from kanproof.checks.execution import CheckExecutor
+from kanproof.checks.execution import CheckContext, CheckExecutor, run_in_folder
+from kanproof.checks.results import grade
+from kanproof.guard.rules import ProtectionRules
+from kanproof.guard.trees import NO_FILES
 from kanproof.landing import move_base
 from kanproof.landing.attempts import (
     MOST_CRASHES,
+    Accept,
+    Attempt,
     LockedWorkDir,
+    Outcome,
     RetrySchedule,
     block_for_crashes,
+    refuse,
     unfinished_starts,
 )
 from kanproof.landing.branch_queue import BranchQueue
-from kanproof.landing.folder_queue import FolderQueue
+from kanproof.landing.candidates import own_checks
+from kanproof.landing.evaluate import refusal_for
 from kanproof.model.cards import Card
 from kanproof.model.settings import Landing
-from kanproof.store import cards, evidence
+from kanproof.store import cards, evidence, runs
 
 if TYPE_CHECKING:
     from kanproof.landing.pulls.poller import PullRequestPoller
 
-_LOOK_AGAIN = 0.2  # seconds between looks at the board while checks run
+_POLL_SECONDS = 0.2  # seconds between looks at the board while checks run
 
 Target = tuple[str, str] | None  # a repository and a base; None for cards that land no code
+
+
+class _FolderQueue:
+    """Checks the cards that land no code, one at a time because they may share a folder."""
+
+    def __init__(self, board: Board, work_dir: LockedWorkDir, retries: RetrySchedule) -> None:
+        self._board = board
+        self._work_dir = work_dir
+        self._retries = retries
+        self.front: Attempt | None = None
+
+    def admit(self, cards: list[Card]) -> None:
+        if self.front and not landing.still_landing(self._board, self.front.card):
+            self._cancel()
+        if self.front is None and (card := next(filter(self._is_due, cards), None)):
+            self.front = self._begin(card)
+
+    def finish_front(self) -> None:
+        assert self.front is not None
+        board, attempt, self.front = self._board, self.front, None
+        outcome = attempt.outcome()
+        with board.write():
+            if (card := landing.still_landing(board, attempt.card)) is None:
+                return
+            landing.record_trial(board, card, None, outcome.results)
+            if isinstance(outcome.decision, Accept):
+                landing.accept(board, card)
+                return
+            self._retries.pause_after(card, None, outcome.decision)
+            refuse(board, card, outcome.decision)
+
+    def close(self) -> None:
+        self._cancel()
+        self._work_dir.release()
+
+    def _is_due(self, card: Card) -> bool:
+        """Wait for the worker to exit: the files are checked in place, and it could change them."""
+        return not (
+            self._retries.is_paused(card, None) or runs.live_of_card(self._board.db, card.id)
+        )
+
+    def _begin(self, card: Card) -> Attempt:
+        board, attempt = self._board, Attempt(self._board, card)
+        attempt.record_start()
+        config = board.config.landing or Landing(repo="")  # for its `env`, `writable` and `timeout`
+        try:
+            job = partial(_check_folder, card=card, folder=board.sync.fetch_folder(card))
+        except Exception as error:
+            attempt.decide(attempt.failed_with(error))
+        else:
+            attempt.start(config, ProtectionRules(NO_FILES, []), self._work_dir.folder, job)
+        return attempt
+
+    def _cancel(self) -> None:
+        if self.front:
+            self.front.cancel()
+            wait([self.front.future])
+        self.front = None
+
+
+_Queue = BranchQueue | _FolderQueue
 
 
 class MergeQueue:
@@ -50,29 +124,29 @@ class MergeQueue:
         self._stopping = stopping or threading.Event()
         self._retries = RetrySchedule(board.clock)
         self._pollers: dict[str, PullRequestPoller] = {}  # by base; one config has one repository
-        self._has_tidied = False
+        self._has_cleaned_up = False
 
     def tick(self, executor: CheckExecutor | None = None) -> list[str]:
-        """Land all that can land, including cards that arrive meanwhile. Gives the ids moved."""
+        """Land all that can land, including cards that arrive meanwhile. Return the ids moved."""
         self._executor = executor
-        if not self._has_tidied:
-            self._has_tidied = True
+        if not self._has_cleaned_up:
+            self._has_cleaned_up = True
             LockedWorkDir.clear_abandoned(self._board.paths)
         if not (queued := self._queued()):
             return []
         self._retries.begin_tick(queued)
         seen: dict[str, Card] = {}
-        queues: dict[Target, BranchQueue | FolderQueue] = {}
+        queues: dict[Target, _Queue] = {}
         with ExitStack() as cleanup:
             while not self._stopping.is_set():
                 seen |= {card.id: card for card in queued}
                 self._admit(queued, queues, cleanup)
                 if not (fronts := {queue: queue.front for queue in queues.values() if queue.front}):
                     break
-                wait([front.future for front in fronts.values()], _LOOK_AGAIN, FIRST_COMPLETED)
+                wait([front.future for front in fronts.values()], _POLL_SECONDS, FIRST_COMPLETED)
                 for queue, front in fronts.items():
                     if front.future.done():
-                        queue.settle()
+                        queue.finish_front()
                         self._on_settled()
                 queued = self._queued()
         return [card.id for card in seen.values() if not landing.still_landing(self._board, card)]
@@ -87,7 +161,7 @@ class MergeQueue:
     def _admit(
         self,
         queued: list[Card],
-        queues: dict[Target, BranchQueue | FolderQueue],
+        queues: dict[Target, _Queue],
         cleanup: ExitStack,
     ) -> None:
         groups: dict[Target, list[Card]] = defaultdict(list)
@@ -97,7 +171,7 @@ class MergeQueue:
             if target not in queues and (queue := self._open(target, group)):
                 cleanup.callback(queue.close)
                 queues[target] = queue
-                # Another lander may have had the bench when the board was read.
+                # Another dispatcher may have held the lock when the board was read.
                 groups[target] = self._reconcile(group)
         ours = {target: list(filter(self._is_ours, groups[target])) for target in queues}
         # A card whose checks were running in a crash runs alone, so no other shares the blame.
@@ -107,13 +181,14 @@ class MergeQueue:
             queue.admit([card for card in ours[target] if suspect is None or card is suspect])
         for card in queued:
             if card.waits_for is None and not self._is_ours(card):
-                self._explain_foreign(card)
+                self._wait_for_other_config(card)
 
-    def _open(self, target: Target, group: list[Card]) -> BranchQueue | FolderQueue | None:
+    def _open(self, target: Target, group: list[Card]) -> _Queue | None:
+        """Open the queue for a target, unless another process or machine is in charge of it."""
         board = self._board
         if target is None:
             work_dir = LockedWorkDir.try_hold(board, "folders", board.paths.state)
-            return FolderQueue(board, work_dir, self._retries) if work_dir else None
+            return _FolderQueue(board, work_dir, self._retries) if work_dir else None
         if not any(card.moving_base_to or self._is_ours(card) for card in group):
             return None
         repo, base = target
@@ -132,19 +207,18 @@ class MergeQueue:
         return queue
 
     def _open_on_forge(self, config: Landing, base: str, work_dir: LockedWorkDir) -> BranchQueue:
-        from kanproof.landing.pulls.poller import (
-            PullRequestPoller,
-            PullRequestQueue,  # HTTP is slow to import
-        )
+        from kanproof.landing.pulls import poller  # HTTP is slow to import
 
         if base not in self._pollers:
-            self._pollers[base] = PullRequestPoller(self._board, config, base, self._stopping)
-        return PullRequestQueue(
+            self._pollers[base] = poller.PullRequestPoller(
+                self._board, config, base, self._stopping
+            )
+        return poller.PullRequestQueue(
             self._board, config, base, work_dir, self._retries, self._pollers[base]
         )
 
     def _reconcile(self, group: list[Card]) -> list[Card]:
-        """Deal with what a dead lander left. Gives the cards that are still to land."""
+        """Recover from a dispatcher that died. Return the cards that are still to land."""
         board, starts = self._board, unfinished_starts(self._board)
         for card in group:
             if starts[card.hand_in_id] >= MOST_CRASHES:
@@ -153,14 +227,24 @@ class MergeQueue:
         return [c for c in current if not (self._was_moving(c) and move_base.reconcile(board, c))]
 
     def _was_moving(self, card: Card) -> bool:
-        """Whether a pull request was merged is for the forge to say, not the local base."""
+        """Whether a local move of the base was begun. Only the forge knows of a merged pull
+        request.
+        """
         return card.moving_base_to is not None and not pulls.goes_by_pull(self._board, card)
 
     def _is_ours(self, card: Card) -> bool:
         return not card.is_code or self._board.landing_for(card) is not None
 
-    def _explain_foreign(self, card: Card) -> None:
+    def _wait_for_other_config(self, card: Card) -> None:
         reason = governed_elsewhere(card)
         with self._board.write():
             if current := landing.still_landing(self._board, card):
                 landing.wait(self._board, current, reason)
+
+
+def _check_folder(check_context: CheckContext, card: Card, folder: Path) -> Outcome:
+    folder.mkdir(parents=True, exist_ok=True)  # a person may have completed it without a run
+    check_runs = [run_in_folder(check_context, folder, check) for check in own_checks(card)]
+    results = tuple(grade(each, None) for each in check_runs)
+    failures = [result for result in results if result.result != "pass"]
+    return Outcome(refusal_for(failures) if failures else Accept(), results)

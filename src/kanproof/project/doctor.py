@@ -255,8 +255,8 @@ def _required_checks(
     names = ", ".join(wanted.name for wanted in required)
     yield Diagnosis("ok", "forge", one_line(f"CI must pass: {names}", 400))
     # The forge vouches for the names in its own rules. Some checks run only on pull requests.
-    seen = snapshot.forge.reports(snapshot.tip) if snapshot.rules.required_checks else []
-    for wanted in snapshot.rules.required_checks:
+    seen = snapshot.forge.reports(snapshot.tip) if snapshot.config.required_checks else []
+    for wanted in snapshot.config.required_checks:
         if not any(report.answers(wanted) for report in seen):
             hint = did_you_mean(wanted.name, {report.name for report in seen} - {wanted.name})
             fix = f"If it runs on pull requests alone, all is well; else correct its name.{hint}"

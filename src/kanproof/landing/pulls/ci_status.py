@@ -1,4 +1,4 @@
-"""Reading what CI and reviewers say of a pull request, and what that means for its card."""
+"""Reads what CI and reviewers say of a pull request, and what that means for its card."""
 
 from collections.abc import Sequence
 
@@ -20,11 +20,12 @@ _FAILURES_SHOWN = 4
 
 
 def required(
-    forge: Forge, rules: Landing, base: str, reports: Sequence[CiReport] = ()
+    forge: Forge, config: Landing, base: str, reports: Sequence[CiReport] = ()
 ) -> tuple[Requirement, ...]:
+    """Return the CI checks that must pass: the config's, or else those in the base's rules."""
     fix = 'Name CI\'s checks under [landing] in kanproof.toml, as in required_checks = ["test"].'
     try:
-        if found := rules.required_checks or tuple(forge.required(base, reports)):
+        if found := config.required_checks or tuple(forge.required(base, reports)):
             return found
     except Denied as denial:  # some of GitHub's plans have no rules, and refuse to list them
         raise ForgeError(f"The rules of {base} cannot be read ({denial.words}). {fix}") from None
@@ -34,10 +35,12 @@ def required(
 class CiStatus:
     """CI on one commit, as it is now."""
 
-    def __init__(self, visit: PullContext, commit: str) -> None:
-        self._visit, self._commit = visit, commit
-        self._reports = visit.forge.reports(commit)
-        self._required = required(visit.forge, visit.rules, visit.round.base, self._reports)
+    def __init__(self, context: PullContext, commit: str) -> None:
+        self._context, self._commit = context, commit
+        self._reports = context.forge.reports(commit)
+        self._required = required(
+            context.forge, context.config, context.snapshot.base, self._reports
+        )
         self._standings = ci.standings(self._required, self._reports)
         self.colour = ci.colour_of(self._standings)
 
@@ -45,14 +48,15 @@ class CiStatus:
         return ci.format_standings(self._standings)
 
     def store(self) -> None:
-        """A forge forgets, so the checker is given its own copy."""
+        """Record the required reports as evidence, since a forge does not keep them for ever."""
         names = {wanted.name for wanted in self._required}
         reports = tuple(report for report in ci.current(self._reports) if report.name in names)
         fact = CiRead(commit=self._commit, required=self._required, reports=reports)
-        if fact != last_ci_read(self._visit.since, self._commit):
-            self._visit.record(fact)
+        if fact != last_ci_read(self._context.since, self._commit):
+            self._context.record(fact)
 
-    def obstacle(self, candidate: Candidate, pull: Pull) -> Step | None:
+    def blocking_step(self, candidate: Candidate, pull: Pull) -> Step | None:
+        """Return the step to take unless CI is green."""
         if self.colour == "pending":
             return Pending("ci", f"It is waiting for CI on {pull.url}: {self}.")
         self.store()
@@ -62,7 +66,7 @@ class CiStatus:
             return Wait(f"CI on {pull.url} neither passed nor failed: {self}. Run it again there.")
         if not self._also_fail_on(candidate.onto, failures):
             return self._send_back(pull, failures)
-        if candidate.onto != self._visit.round.tip:
+        if candidate.onto != self._context.snapshot.tip:
             return Rebuild()
         return Wait(
             f"CI fails on {pull.base} even without this card: {_names(failures)}. Mend that, and "
@@ -70,34 +74,34 @@ class CiStatus:
         )
 
     def _failures(self) -> list[CiReport]:
-        """A job is skipped when one that it needs fails, and that one need not be required."""
+        """Return the failed jobs, including optional ones that made a required job be skipped."""
         if self.colour == "red":
             return [each.report for each in self._standings if each.report and each.colour == "red"]
         skipped = {s.report.source for s in self._standings if s.report and _is_skipped(s)}
         return [r for r in ci.current(self._reports) if r.colour == "red" and r.source in skipped]
 
     def _also_fail_on(self, base_commit: str, failures: list[CiReport]) -> bool:
-        preflight = preflights.last_preflight(self._visit.board)
+        preflight = preflights.last_preflight(self._context.board)
         if preflight and preflight.red_allowed:
             return False
-        on_base = ci.current(self._visit.forge.reports(base_commit))
+        on_base = ci.current(self._context.forge.reports(base_commit))
         return {each.name for each in failures} <= {r.name for r in on_base if r.colour == "red"}
 
     def _send_back(self, pull: Pull, failures: list[CiReport]) -> SentBack:
         shown, parts = failures[:_FAILURES_SHOWN], []
         for each in shown:
-            output = printable(self._visit.forge.output(self._commit, each)).strip()
+            output = printable(self._context.forge.output(self._commit, each)).strip()
             heading = one_line(f"{each.name}: {each.state}. {each.detail} {each.url}")
             parts.append(f"{heading}\n{clip(output, _OUTPUT_BYTES // len(shown), keep_end=True)}")
         reason = f"CI failed on {pull.url}: {_names(failures)}."
         return SentBack(reason=reason, output="\n\n".join(parts).strip())
 
 
-def other_checks(visit: PullContext, pull: Pull) -> Step | None:
-    """The forge will not merge it. The base's rules may require checks that the config omits."""
-    reports = visit.forge.reports(pull.head)
+def other_checks(context: PullContext, pull: Pull) -> Step | None:
+    """Return a step if the base's rules require a pending or red check that the config omits."""
+    reports = context.forge.reports(pull.head)
     try:
-        found = ci.standings(visit.forge.required(pull.base, reports), reports)
+        found = ci.standings(context.forge.required(pull.base, reports), reports)
     except Denied:
         return None
     reason = f"The rules of {pull.base} also require {ci.format_standings(found)} on {pull.url}."
@@ -106,21 +110,23 @@ def other_checks(visit: PullContext, pull: Pull) -> Step | None:
     return Pending("ci", reason) if colour == "pending" else None
 
 
-def unanswered(visit: PullContext, objections: list[ChangeRequest]) -> list[ChangeRequest]:
-    """Each review goes to the worker once. It then stands until its writer has looked again."""
-    told = {review for fact in pulls.all_of(visit.history, Objected) for review in fact.reviews}
-    return [each for each in objections if each.id not in told]
+def unanswered(context: PullContext, objections: list[ChangeRequest]) -> list[ChangeRequest]:
+    """Return the reviews that have not gone to the worker yet. Each goes only once."""
+    passed_on = {
+        review for fact in pulls.all_of(context.history, Objected) for review in fact.reviews
+    }
+    return [each for each in objections if each.id not in passed_on]
 
 
-def pass_on(pull: Pull, objections: list[ChangeRequest]) -> SentBack:
+def send_back_for_review(pull: Pull, objections: list[ChangeRequest]) -> SentBack:
     words = "\n\n".join(f"{each.by} wrote:\n{each.text}" for each in objections)
     return SentBack(
-        reason=f"{who(objections)} asked for changes on {pull.url}.",
+        reason=f"{reviewers(objections)} asked for changes on {pull.url}.",
         output=clip(printable(words), _OUTPUT_BYTES),
     )
 
 
-def who(objections: list[ChangeRequest]) -> str:
+def reviewers(objections: list[ChangeRequest]) -> str:
     return one_line(", ".join(each.by for each in objections), 200)
 
 

@@ -1,7 +1,4 @@
-"""One round of looking at the forge, and one card's part in it.
-
-What a look at a card's pull request can come to, and when to look again.
-"""
+"""The state of one poll of a pull request, the steps that it can lead to, and its schedule."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -24,45 +21,45 @@ from kanproof.model.text import one_line
 from kanproof.store import evidence
 from kanproof.util.backoff import NonDecreasingClock
 
-A_MOMENT = 30  # seconds for a forge to catch up with itself
+FORGE_LAG = 30  # seconds for a forge to catch up with itself
 _FIRST_PAUSE, _GROWTH = 1.0, 1.3
-_LONGEST_PAUSE, _LONGEST_FOR_A_PERSON = 30, 300
-
-
-class Pending(Struct, frozen=True):
-    """It should pass by itself. If it has not within its patience, a person is needed."""
-
-    topic: str
-    reason: str
-    patience: int | None = None  # None: the config's `forge_timeout`
-
-
-class Rebuild(Struct, frozen=True):
-    """It needs a new candidate, on the base as it now is."""
-
-
-class LeftQueue(Struct, frozen=True):
-    """It has left the queue."""
-
-
-Step = Pending | Rebuild | LeftQueue | Wait | SentBack | Block
+_LONGEST_PAUSE, _LONGEST_PAUSE_FOR_PERSON = 30, 300
 
 OUTAGE = "outage"
 TURN = "turn"
 
 
-def after(trouble: Exception) -> Pending | Wait:
-    """Neither is held against the card."""
-    if isinstance(trouble, Outage):
-        return Pending(OUTAGE, f"{trouble} It is tried again.")
-    if isinstance(trouble, TROUBLE):
-        return waiting_on(trouble)
-    failure = one_line(repr(trouble), 300)
+class Pending(Struct, frozen=True):
+    """The card waits for something to end by itself. After `timeout` a person is needed."""
+
+    topic: str
+    reason: str
+    timeout: int | None = None  # None: the config's `forge_timeout`
+
+
+class Rebuild(Struct, frozen=True):
+    """The card needs a new candidate, built on the base as it is now."""
+
+
+class LeftQueue(Struct, frozen=True):
+    """The card is no longer in the queue."""
+
+
+Step = Pending | Rebuild | LeftQueue | Wait | SentBack | Block
+
+
+def step_for_error(error: Exception) -> Pending | Wait:
+    """Turn an error into a step that does not count against the card."""
+    if isinstance(error, Outage):
+        return Pending(OUTAGE, f"{error} It is tried again.")
+    if isinstance(error, TROUBLE):
+        return waiting_on(error)
+    failure = one_line(repr(error), 300)
     return Wait(f"Kanproof failed ({failure}) while following it on the forge. It is tried again.")
 
 
 class PollSchedule:
-    """One card's waiting. Forgetting it costs only an early look, and more patience."""
+    """When to poll one card next. It is kept in memory; losing it only restarts the timeouts."""
 
     def __init__(self, clock: Callable[[], float], timeout: int) -> None:
         self._clock, self._timeout = NonDecreasingClock(clock), timeout
@@ -75,17 +72,22 @@ class PollSchedule:
     def is_due(self) -> bool:
         return self._clock() >= self._due
 
-    def note(self, step: Step, crowd: int) -> Step:
-        """Gives the step to take. The more cards there are, the less often each is looked at."""
+    def record(self, step: Step, card_count: int) -> Step:
+        """Schedule the next poll and return the step, or a `Wait` if it has been pending too long.
+
+        The more cards there are, the less often each is polled.
+        """
         now = self._clock()
         if _topic(step) != OUTAGE:
             self._deadlines.pop(OUTAGE, None)
         if isinstance(step, Pending) and step.topic != TURN:  # the one ahead has a limit of its own
-            patience = min(step.patience or self._timeout, self._timeout)
-            if now >= self._deadlines.setdefault(step.topic, now + patience):
-                long = f"That has lasted over {format_duration(patience)}, so look into it there."
-                step = Wait(f"{step.reason} {long}")
-        longest = max(_LONGEST_PAUSE if isinstance(step, Pending) else _LONGEST_FOR_A_PERSON, crowd)
+            timeout = min(step.timeout or self._timeout, self._timeout)
+            if now >= self._deadlines.setdefault(step.topic, now + timeout):
+                overdue = f"That has lasted over {format_duration(timeout)}, so look into it there."
+                step = Wait(f"{step.reason} {overdue}")
+        longest = max(
+            _LONGEST_PAUSE if isinstance(step, Pending) else _LONGEST_PAUSE_FOR_PERSON, card_count
+        )
         is_same = _topic(step) == _topic(self.last)
         self._pause = min(self._pause * _GROWTH, longest) if is_same else _FIRST_PAUSE
         self._due, self.last = now + self._pause, step
@@ -99,21 +101,19 @@ class PollSchedule:
         return _topic(self.last) == TURN
 
 
-def _topic(step: Step | None) -> str:
-    return step.topic if isinstance(step, Pending) else type(step).__name__
-
-
 class CardMoved(Exception):
     """The card was moved while we were asking the forge."""
 
 
 class ForgeSnapshot:
-    """What holds for every card on one base. `hold` is the lock that git must keep."""
+    """The forge and the fetched base, shared by the cards of one poll. Git inherits `hold`."""
 
-    def __init__(self, forge: Forge, rules: Landing, base: str, hold: tuple[int, ...] = ()) -> None:
-        self.forge, self.rules, self.base = forge, rules, base
-        self.git = Git(Path(rules.repo))
-        self.branches = branches_of(forge, rules, hold)
+    def __init__(
+        self, forge: Forge, config: Landing, base: str, hold: tuple[int, ...] = ()
+    ) -> None:
+        self.forge, self.config, self.base = forge, config, base
+        self.git = Git(Path(config.repo))
+        self.branches = branches_of(forge, config, hold)
         self.repository = forge.repository()
         self.tip = self.branches.fetch(base)
 
@@ -122,28 +122,29 @@ class ForgeSnapshot:
 
 
 class PullContext:
-    """`take_turn` says whether this card may be the next to merge."""
+    """What one card's poll works with. `take_turn` says whether it may be the next to merge."""
 
     def __init__(
         self,
         board: Board,
         card: Card,
-        on: ForgeSnapshot,
-        watch: PollSchedule,
+        snapshot: ForgeSnapshot,
+        schedule: PollSchedule,
         take_turn: Callable[[], bool],
     ) -> None:
-        self.board, self.card, self.round = board, card, on
-        self.forge, self.rules = on.forge, on.rules
-        self.watch, self.take_turn = watch, take_turn
+        self.board, self.card, self.snapshot = board, card, snapshot
+        self.forge, self.config = snapshot.forge, snapshot.config
+        self.schedule, self.take_turn = schedule, take_turn
         self.history = evidence.of_card(board.db, card.id)
         self.facts = evidence.of_hand_in(board.db, card)
 
     @property
     def since(self) -> list[Evidence]:
+        """The evidence recorded since the card's latest candidate."""
         return list(last_trial(self.facts)[1])
 
     def current(self) -> Card:
-        """Call it inside `board.write()`."""
+        """Reload the card, or raise if it has left the queue. Call it inside `board.write()`."""
         if (card := landing.still_landing(self.board, self.card)) is None:
             raise CardMoved
         return card
@@ -156,3 +157,7 @@ class PullContext:
     def remember(self, *facts: Evidence) -> None:
         self.history += facts
         self.facts += facts
+
+
+def _topic(step: Step | None) -> str:
+    return step.topic if isinstance(step, Pending) else type(step).__name__

@@ -1,8 +1,6 @@
-"""Merging a green pull request, and recording a merge, whoever made it.
+"""Takes one card's pull request from opening to merge, one step for each poll.
 
-Pushing a cleared candidate, and giving it its pull request. Doing it twice does no harm.
-
-Before any agent starts: could a card's work get through the forge, and be verified?
+`examine` and `ensure` confirm beforehand that the forge would allow that.
 """
 
 import re
@@ -17,10 +15,12 @@ from kanproof.forges.text import issue_of
 from kanproof.git import commits
 from kanproof.git.locate import resolve_base
 from kanproof.guard.secrets import holds_secret
+from kanproof.landing import candidates
 from kanproof.landing.attempts import Wait
+from kanproof.landing.pulls import ci_status
 from kanproof.landing.pulls.ci_status import CiStatus, other_checks, required
 from kanproof.landing.pulls.context import (
-    A_MOMENT,
+    FORGE_LAG,
     TURN,
     ForgeSnapshot,
     LeftQueue,
@@ -32,50 +32,201 @@ from kanproof.landing.pulls.context import (
 from kanproof.model.checker import last_ci_read, last_trial, own_heads
 from kanproof.model.ci import Requirement, colour_of, standings
 from kanproof.model.errors import Denied, ForgeError, Outage, PreflightFailed
-from kanproof.model.evidence import Candidate, CaughtUp, Enqueued, Merged, Proposed, Unbound
+from kanproof.model.evidence import (
+    Candidate,
+    CaughtUp,
+    Enqueued,
+    Merged,
+    Objected,
+    Proposed,
+    Unbound,
+)
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
 from kanproof.sandbox.environment import granted_secrets
 from kanproof.store import runs
 
+MOST_CATCH_UPS = 8  # of one hand-in; each costs a run of CI
 
-def propose(visit: PullContext, candidate: Candidate, bound: Pull | None) -> Pull:
-    """The stored candidate is the intent, so a crash at any point is made good by calling again."""
-    branch = pulls.branch_of(visit.card)
-    pull = bound or _left_by_a_crash(visit, branch, candidate)
+_MERGE_LAG = 4 * FORGE_LAG  # seconds for a forge to find a pull request mergeable
+_TRANSIENT_REFUSAL = r"(?i)try again|was modified|in progress|is working|out of date"
+
+
+def next_step(context: PullContext) -> Step:
+    """Advance the card's pull request as far as it can go now, and return what comes next."""
+    step = _next_step(context)
+    proposals = pulls.all_of(context.facts, Proposed)
+    if isinstance(step, Rebuild) and len(proposals) > MOST_CATCH_UPS:
+        return Wait(
+            f"{context.snapshot.base} moves faster than CI: {proposals[-1].url} has been "
+            f"brought up to it {MOST_CATCH_UPS} times. Merge it yourself, or give the branch a "
+            "merge queue."
+        )
+    return step
+
+
+def examine(config: Landing) -> tuple[ForgeSnapshot, tuple[Requirement, ...]]:
+    """Fetch the base, and raise if work could not be merged and verified on the forge."""
+    snapshot = ForgeSnapshot(connect(config), config, resolve_base(Path(config.repo), config.base))
+    if not snapshot.repository.may_push:
+        raise ForgeError(
+            f"The token may only read {snapshot.repository.name}. Use one that may write."
+        )
+    if config.merge != "manual":
+        _merge_method(snapshot)
+    snapshot.forge.reports(snapshot.tip)  # a token that may write need not be one that may read CI
+    return snapshot, required(snapshot.forge, config, snapshot.base)
+
+
+def ensure(config: Landing, warn: Callable[[str], None]) -> None:
+    """Raise `PreflightFailed` if `examine` fails. An outage only warns, so agents can work."""
+    try:
+        examine(config)
+    except Outage as outage:
+        warn(f"{outage} Work starts from the base as it was last fetched.")
+    except ForgeError as error:
+        raise PreflightFailed(str(error), reason=str(error)) from None
+
+
+def _next_step(context: PullContext) -> Step:
+    bound, pull = pulls.binding(context.history), None
+    candidate = candidates.cleared_candidate(context.facts)
+    if bound:
+        if bound.repo_id != context.snapshot.repository.id:
+            name = context.snapshot.repository.name
+            return _give_up(
+                context, bound, f"{name} is no longer the repository that has {bound.url}"
+            )
+        pull = context.forge.pull(bound.number)
+        if (
+            candidate
+            and pull.head == candidate.commit
+            and not pulls.all_of(context.since, Proposed)
+        ):
+            pull = _propose(context, candidate, pull)  # a crash came after the push
+        if pull.state == "merged" and not pulls.all_of(context.facts, Proposed):
+            context.record(Unbound(number=pull.number))  # that was earlier work; this is the rest
+            pull = None
+        elif step := _check_state(context, pull):
+            return step
+    if not (candidate and candidates.matches_config(candidate, context.card, context.config)):
+        return Rebuild()
+    proposed_for = {each.base for each in pulls.all_of(context.since, Proposed)}
+    if pull is None or context.snapshot.base not in proposed_for:
+        pull = _propose(context, candidate, pull)
+    return _check_state(context, pull) or _follow(context, candidate, pull)
+
+
+def _check_state(context: PullContext, pull: Pull) -> Step | None:
+    """Return the step to take unless the pull request is open, on our base and at our commit."""
+    bound, base = pulls.binding(context.history), context.snapshot.base
+    assert bound is not None
+    if pull.state == "closed":
+        return _give_up(context, bound, f"{pull.url} was closed without being merged")
+    if pull.state == "merged":
+        if pull.base != base:
+            return _give_up(context, bound, f"{pull.url} was merged into {pull.base}, not {base}")
+        return _record_merge(context, pull)
+    if pull.base != base:
+        return Wait(f"{pull.url} leads to {pull.base}. Change its base to {base}.")
+    if pull.is_stacked:
+        return Wait(f"{pull.url} is in a stack, and would merge others with it. Take it out.")
+    return _check_head(context, bound, pull)
+
+
+def _check_head(context: PullContext, bound: Proposed, pull: Pull) -> Step | None:
+    candidate, _ = last_trial(context.history[: context.history.index(bound)])
+    assert candidate is not None
+    if pull.head in _own_commits(context) or _has_own_head(context, candidate, pull):
+        return None
+    return Wait(
+        f"Someone else has pushed {pull.head[:12]} to {pull.url}, and Kanproof will neither "
+        f"overwrite nor merge that. Put the branch back to {bound.commit[:12]}, or merge it "
+        "yourself, which leaves the card unverified."
+    )
+
+
+def _follow(context: PullContext, candidate: Candidate, pull: Pull) -> Step:
+    snapshot = context.snapshot
+    if not _has_own_head(context, candidate, pull):
+        return Pending("push", f"{pull.url} does not show {candidate.commit[:12]} yet.", FORGE_LAG)
+    objections = context.forge.objections(pull.number)
+    if fresh := ci_status.unanswered(context, objections):
+        with context.board.write():
+            card = context.current()
+            pulls.record(context.board, card, Objected(reviews=tuple(each.id for each in fresh)))
+            landing.send_back(context.board, card, ci_status.send_back_for_review(pull, fresh))
+        return LeftQueue()
+    if candidate.onto != snapshot.tip:
+        merged = commits.merge(
+            snapshot.git, candidate.commit, snapshot.tip, built_on=candidate.onto
+        )
+        if merged.conflicts or merged.replayed:  # or else it would bring back what was taken out
+            return Rebuild()
+    elif len(pulls.all_of(context.facts, Proposed)) > 1:
+        context.take_turn()  # it was brought up to the base in order to merge next
+    if step := CiStatus(context, pull.head).blocking_step(candidate, pull):
+        return step
+    if objections:
+        return Wait(
+            f"{pull.url} has been reworked; {ci_status.reviewers(objections)} must look again."
+        )
+    return _try_merge(context, candidate, pull)
+
+
+def _give_up(context: PullContext, bound: Proposed, what: str) -> LeftQueue:
+    card_id = context.card.id
+    reason = (
+        f"{what}. `kanproof unblock {card_id}` reworks the card for a new pull request, and "
+        f"`kanproof cancel {card_id}` gives the card up."
+    )
+    with context.board.write():
+        card = context.current()
+        pulls.record(context.board, card, Unbound(number=bound.number))
+        landing.block(context.board, card, reason)
+    return LeftQueue()
+
+
+def _propose(context: PullContext, candidate: Candidate, bound: Pull | None) -> Pull:
+    """Push the candidate and open or update its pull request. This is safe to repeat."""
+    branch = pulls.branch_of(context.card)
+    pull = bound or _unrecorded_pull(context, branch, candidate)
     if pull is None or pull.state == "open":
-        _push(visit, candidate, branch)
-        title, body = text.headline(visit.card.title), _description(visit)
+        _push(context, candidate, branch)
+        title, body = text.headline(context.card.title), _description(context)
         if pull is None:
-            pull = visit.forge.open_pull(branch, visit.round.base, title, body)
-        elif not pulls.all_of(visit.facts, Proposed):  # a mere catch-up keeps a person's edits
-            visit.forge.describe(pull.number, title, body)
+            pull = context.forge.open_pull(branch, context.snapshot.base, title, body)
+        elif not pulls.all_of(context.facts, Proposed):  # a mere catch-up keeps a person's edits
+            context.forge.describe(pull.number, title, body)
     proposed = Proposed(
         commit=candidate.commit,
-        repo_id=visit.round.repository.id,
+        repo_id=context.snapshot.repository.id,
         number=pull.number,
         url=pull.url,
         branch=branch,
-        base=visit.round.base,
+        base=context.snapshot.base,
     )
-    with visit.board.write():
-        pulls.propose(visit.board, visit.current(), proposed, is_new=bound is None)
-    visit.remember(proposed)
-    return visit.forge.pull(pull.number)
+    with context.board.write():
+        pulls.propose(context.board, context.current(), proposed, is_new=bound is None)
+    context.remember(proposed)
+    return context.forge.pull(pull.number)
 
 
-def heads_of(visit: PullContext) -> set[str]:
-    """Every commit that the card's branch may be at with nobody else's work in it."""
-    updates = (fact.head for fact in pulls.all_of(visit.history, CaughtUp))
-    return {*(fact.commit for fact in pulls.all_of(visit.history, Candidate)), *updates}
+def _own_commits(context: PullContext) -> set[str]:
+    """Return every commit that the card's branch may be at with nobody else's work in it."""
+    updates = (fact.head for fact in pulls.all_of(context.history, CaughtUp))
+    return {*(fact.commit for fact in pulls.all_of(context.history, Candidate)), *updates}
 
 
-def has_own_head(visit: PullContext, candidate: Candidate, pull: Pull) -> bool:
-    """Someone may have pressed "Update branch". If git shows just that, the work is still ours."""
-    if pull.head in own_heads(candidate, visit.since):
+def _has_own_head(context: PullContext, candidate: Candidate, pull: Pull) -> bool:
+    """Whether the head is our candidate, perhaps merged with the base by "Update branch"."""
+    if pull.head in own_heads(candidate, context.since):
         return True
-    git, tip = visit.round.git, visit.round.tip
-    if pull.head in heads_of(visit) or visit.round.branches.fetch_pull(pull.number) != pull.head:
+    git, tip = context.snapshot.git, context.snapshot.tip
+    if (
+        pull.head in _own_commits(context)
+        or context.snapshot.branches.fetch_pull(pull.number) != pull.head
+    ):
         return False
     onto = git.text("rev-list", "--parents", "-1", pull.head).split()[-1]
     if not (git.contains(tip, onto) and git.contains(onto, candidate.onto)):
@@ -83,26 +234,26 @@ def has_own_head(visit: PullContext, candidate: Candidate, pull: Pull) -> bool:
     merged = commits.merge(git, candidate.commit, onto, built_on=candidate.onto)
     if merged.conflicts or merged.tree != git.tree_of(pull.head):
         return False
-    visit.record(CaughtUp(commit=candidate.commit, head=pull.head))
+    context.record(CaughtUp(commit=candidate.commit, head=pull.head))
     return True
 
 
-def _left_by_a_crash(visit: PullContext, branch: str, candidate: Candidate) -> Pull | None:
-    given_up = {fact.number for fact in pulls.all_of(visit.history, Unbound)}
-    for pull in visit.forge.pulls_from(branch):
-        is_open = pull.state == "open" and pull.head in heads_of(visit)
+def _unrecorded_pull(context: PullContext, branch: str, candidate: Candidate) -> Pull | None:
+    given_up = {fact.number for fact in pulls.all_of(context.history, Unbound)}
+    for pull in context.forge.pulls_from(branch):
+        is_open = pull.state == "open" and pull.head in _own_commits(context)
         has_ended = pull.head == candidate.commit and pull.number not in given_up
-        if pull.base == visit.round.base and (is_open or has_ended):
+        if pull.base == context.snapshot.base and (is_open or has_ended):
             return pull
     return None
 
 
-def _push(visit: PullContext, candidate: Candidate, branch: str) -> None:
-    branches = visit.round.branches
+def _push(context: PullContext, candidate: Candidate, branch: str) -> None:
+    branches = context.snapshot.branches
     found = branches.head_of(branch)
-    if found and found not in heads_of(visit):
+    if found and found not in _own_commits(context):
         raise ForgeError(
-            f"The branch {branch} on {visit.forge.title} is at {found[:12]}, which "
+            f"The branch {branch} on {context.forge.title} is at {found[:12]}, which "
             "Kanproof did not push and will not overwrite. Keep what you need of it, and delete "
             "the branch."
         )
@@ -111,69 +262,71 @@ def _push(visit: PullContext, candidate: Candidate, branch: str) -> None:
         branches.push(candidate.commit, branch, over=found)
 
 
-def _description(visit: PullContext) -> str:
-    card, config = visit.card, visit.board.config
-    run = runs.last_hand_off(visit.board.db, card.id)
+def _description(context: PullContext) -> str:
+    card, config = context.card, context.board.config
+    run = runs.last_hand_off(context.board.db, card.id)
     summary = run.summary if run else None
-    granted = [*visit.rules.env, *config.granted_to_lanes]
+    granted = [*context.config.env, *config.granted_to_lanes]
     if holds_secret(summary or "", granted_secrets(granted)):
         summary = "(Left out, as it seems to hold a secret.)"
-    return text.description(card.id, summary, issue_of(visit.forge, card.key))
+    return text.description(card.id, summary, issue_of(context.forge, card.key))
 
 
-_A_WHILE = 4 * A_MOMENT
-_PASSING = r"(?i)try again|was modified|in progress|is working|out of date"
-
-
-def merge(visit: PullContext, candidate: Candidate, pull: Pull) -> Step:
-    is_behind = candidate.onto != visit.round.tip
+def _try_merge(context: PullContext, candidate: Candidate, pull: Pull) -> Step:
+    is_behind = candidate.onto != context.snapshot.tip
     if pull.is_draft:
         return Wait(f"{pull.url} has been made a draft. Mark it as ready for it to be merged.")
-    if visit.rules.merge == "manual":
-        if is_behind and pull.must_catch_up and visit.take_turn():
+    if context.config.merge == "manual":
+        if is_behind and pull.must_catch_up and context.take_turn():
             return Rebuild()
         return Wait(f"CI is green on {pull.url}. Merge it there, and it is verified.")
-    if pull.lacks_approval and (step := other_checks(visit, pull)):
+    if pull.lacks_approval and (step := other_checks(context, pull)):
         return step
-    if place := visit.forge.queue_place(pull.number, pull.base):
-        return _through_queue(visit, pull, place, is_behind)
+    if place := context.forge.queue_place(pull.number, pull.base):
+        return _through_queue(context, pull, place, is_behind)
     if pull.lacks_approval:  # asking anyway would let an administrator's token bypass the rules
-        rules = f"the rules of {pull.base} ask for more, such as an approving review"
-        return Pending("rules", f"CI is green on {pull.url}, but {rules}.", A_MOMENT)
-    if not visit.take_turn():
+        unmet = f"the rules of {pull.base} ask for more, such as an approving review"
+        return Pending("rules", f"CI is green on {pull.url}, but {unmet}.", FORGE_LAG)
+    if not context.take_turn():
         return Pending(TURN, f"CI is green on {pull.url}. It merges after the cards ahead of it.")
     if is_behind:
         return Rebuild()
     if not pull.is_allowed:
         return Pending(
-            "leave", f"The forge has yet to say that {pull.url} may be merged.", _A_WHILE
+            "leave", f"The forge has yet to say that {pull.url} may be merged.", _MERGE_LAG
         )
-    return _merge_now(visit, candidate, pull)
+    return _merge_now(context, candidate, pull)
 
 
-def method_for(on: ForgeSnapshot) -> Method:
-    asked, barred = on.rules.merge, on.forge.barred_methods(on.base)
-    allowed = [method for method in on.repository.methods if method not in barred]
+def _merge_method(snapshot: ForgeSnapshot) -> Method:
+    asked, barred = snapshot.config.merge, snapshot.forge.barred_methods(snapshot.base)
+    allowed = [method for method in snapshot.repository.methods if method not in barred]
     for method in allowed:
         if asked in ("auto", method):
             return method
     raise ForgeError(
-        f'{on.repository.name} does not allow merge = "{asked}" into {on.base}. Under [landing] '
-        f"in kanproof.toml, set it to one of: {', '.join([*allowed, 'manual'])}."
+        f'{snapshot.repository.name} does not allow merge = "{asked}" into {snapshot.base}. '
+        f"Under [landing] in kanproof.toml, set it to one of: {', '.join([*allowed, 'manual'])}."
     )
 
 
-def record_merge(visit: PullContext, pull: Pull, *, has_just_read: bool = False) -> Step:
-    """The forge says that it is merged. Git must agree, and CI must have had its say."""
-    on, (candidate, _) = visit.round, last_trial(visit.facts)
+def _record_merge(context: PullContext, pull: Pull, *, has_just_read: bool = False) -> Step:
+    """Land a card whose pull request is merged, once git agrees and CI has finished."""
+    snapshot, (candidate, _) = context.snapshot, last_trial(context.facts)
     assert candidate is not None
-    on.fetch()
+    snapshot.fetch()
     landed = pull.landed
-    if not (landed and commits.exists(on.git, landed) and on.git.contains(on.tip, landed)):
-        what = f"its commit {landed[:12]} is not on {on.base}" if landed else "names no commit"
-        return Pending("arrival", f"{pull.url} is marked as merged, but {what}.", A_MOMENT)
-    is_own = has_own_head(visit, candidate, pull)
-    if is_own and not has_just_read and (pending := _await_ci(visit, pull)):
+    if not (
+        landed
+        and commits.exists(snapshot.git, landed)
+        and snapshot.git.contains(snapshot.tip, landed)
+    ):
+        what = (
+            f"its commit {landed[:12]} is not on {snapshot.base}" if landed else "names no commit"
+        )
+        return Pending("arrival", f"{pull.url} is marked as merged, but {what}.", FORGE_LAG)
+    is_own = _has_own_head(context, candidate, pull)
+    if is_own and not has_just_read and (pending := _await_ci(context, pull)):
         return pending
     merged = Merged(
         repo_id=pull.repo_id,
@@ -181,47 +334,47 @@ def record_merge(visit: PullContext, pull: Pull, *, has_just_read: bool = False)
         base=pull.base,
         head=pull.head,
         commit=landed,
-        same_tree=is_own and on.git.tree_of(landed) == on.git.tree_of(pull.head),
+        same_tree=is_own and snapshot.git.tree_of(landed) == snapshot.git.tree_of(pull.head),
     )
-    with visit.board.write():
-        card = visit.current()
-        pulls.record(visit.board, card, merged)
-        landing.land(visit.board, card, landed)
-    _tidy(visit)
+    with context.board.write():
+        card = context.current()
+        pulls.record(context.board, card, merged)
+        landing.land(context.board, card, landed)
+    _delete_branch(context)
     return LeftQueue()
 
 
-def _merge_now(visit: PullContext, candidate: Candidate, pull: Pull) -> Step:
-    method, refusal = method_for(visit.round), None
-    with visit.board.write():
-        landing.begin_move(visit.board, visit.current(), candidate.commit)
+def _merge_now(context: PullContext, candidate: Candidate, pull: Pull) -> Step:
+    method, refusal = _merge_method(context.snapshot), None
+    with context.board.write():
+        landing.begin_move(context.board, context.current(), candidate.commit)
     try:
-        visit.forge.merge(pull, method)
+        context.forge.merge(pull, method)
     except Denied as denial:
         refusal = denial
-    after = visit.forge.pull(pull.number)  # a refusal may only mean that it is merged already
+    after = context.forge.pull(pull.number)  # a refusal may only mean that it is merged already
     if after.state == "merged" and after.base == pull.base:
-        return record_merge(visit, after, has_just_read=after.head == pull.head)
-    reason = f"{visit.forge.title} has not merged {pull.url}"
+        return _record_merge(context, after, has_just_read=after.head == pull.head)
+    reason = f"{context.forge.title} has not merged {pull.url}"
     reason += f" ({refusal.words})." if refusal else "."
     if refusal and "status check" in refusal.words:  # which may have passed since
-        return other_checks(visit, pull) or Pending("merge", reason, _A_WHILE)
-    if refusal is None or refusal.status == 409 or re.search(_PASSING, refusal.words):
-        return Pending("merge", reason, _A_WHILE)
+        return other_checks(context, pull) or Pending("merge", reason, _MERGE_LAG)
+    if refusal is None or refusal.status == 409 or re.search(_TRANSIENT_REFUSAL, refusal.words):
+        return Pending("merge", reason, _MERGE_LAG)
     return Wait(f"{reason} See to that there, and it is tried again.")
 
 
-def _through_queue(visit: PullContext, pull: Pull, place: QueuePlace, is_behind: bool) -> Step:
-    """The forge's queue does the catching up, and being in it is not being merged."""
+def _through_queue(context: PullContext, pull: Pull, place: QueuePlace, is_behind: bool) -> Step:
+    """Follow a pull request through the forge's merge queue, which keeps it up to date itself."""
     waiting = Pending("queue", f"{pull.url} is in the merge queue of {pull.base}.")
     enqueued = Enqueued(commit=pull.head)
-    if enqueued not in visit.since:
+    if enqueued not in context.since:
         if not place.is_taken:
             try:
-                visit.forge.enqueue(pull)
+                context.forge.enqueue(pull)
             except Denied as refusal:  # as for a merge, the forge may be slow to see that CI passed
-                return Pending("joining", f"CI is green on {pull.url}, but {refusal}", A_MOMENT)
-        visit.record(enqueued)
+                return Pending("joining", f"CI is green on {pull.url}, but {refusal}", FORGE_LAG)
+        context.record(enqueued)
         return waiting
     if place.is_taken:
         return waiting
@@ -231,43 +384,22 @@ def _through_queue(visit: PullContext, pull: Pull, place: QueuePlace, is_behind:
     return Wait(f"{pull.url} was taken out of the merge queue ({why}). Put it back, or close it.")
 
 
-def _await_ci(visit: PullContext, pull: Pull) -> Step | None:
-    """A merge can start jobs of its own, so only a failure overrules the green read before it."""
-    reading, before = CiStatus(visit, pull.head), last_ci_read(visit.since, pull.head)
+def _await_ci(context: PullContext, pull: Pull) -> Step | None:
+    """Wait for CI on a merged head. Jobs that the merge starts undo a green only if they fail."""
+    status, before = CiStatus(context, pull.head), last_ci_read(context.since, pull.head)
     was_green = before and colour_of(standings(before.required, before.reports)) == "green"
-    if was_green and reading.colour != "red":
+    if was_green and status.colour != "red":
         return None
-    if reading.colour == "pending" and not visit.watch.has_run_out("late ci"):
-        return Pending("late ci", f"{pull.url} was merged before CI had ended: {reading}.")
-    reading.store()
+    if status.colour == "pending" and not context.schedule.has_run_out("late ci"):
+        return Pending("late ci", f"{pull.url} was merged before CI had ended: {status}.")
+    status.store()
     return None
 
 
-def _tidy(visit: PullContext) -> None:
-    branch = pulls.branch_of(visit.card)
+def _delete_branch(context: PullContext) -> None:
+    branch = pulls.branch_of(context.card)
     try:
-        if visit.round.branches.head_of(branch) in heads_of(visit):
-            visit.forge.delete_branch(branch)
+        if context.snapshot.branches.head_of(branch) in _own_commits(context):
+            context.forge.delete_branch(branch)
     except ForgeError:
         return  # the card is done, and a branch left behind harms nothing
-
-
-def examine(rules: Landing) -> tuple[ForgeSnapshot, tuple[Requirement, ...]]:
-    """Raises the first obstacle. It fetches the base, and changes nothing else."""
-    on = ForgeSnapshot(connect(rules), rules, resolve_base(Path(rules.repo), rules.base))
-    if not on.repository.may_push:
-        raise ForgeError(f"The token may only read {on.repository.name}. Use one that may write.")
-    if rules.merge != "manual":
-        method_for(on)
-    on.forge.reports(on.tip)  # a token that may write need not be one that may read CI
-    return on, required(on.forge, rules, on.base)
-
-
-def ensure(rules: Landing, warn: Callable[[str], None]) -> None:
-    """An outage keeps no agent from working."""
-    try:
-        examine(rules)
-    except Outage as outage:
-        warn(f"{outage} Work starts from the base as it was last fetched.")
-    except ForgeError as obstacle:
-        raise PreflightFailed(str(obstacle), reason=str(obstacle)) from None

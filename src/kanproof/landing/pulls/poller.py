@@ -1,11 +1,7 @@
-"""Looking after all the pull requests for one base: who is due a look, and whose turn it is.
+"""Polls the forge for the pull requests of one base, and for the deploys of merged cards.
 
-Every card's CI runs at once, but one card at a time is brought up to the base and merged. So a
-card costs two runs of CI, however many are ahead of it.
-
-The line of cards for a base that is on a forge. Here, only the local checks are run.
-
-Waiting for the forge to show a deploy of a merged card. The deploy is CI's own to start.
+Every card's CI runs at once, but one card at a time is brought up to date and merged. So a card
+costs two runs of CI, however many are ahead of it.
 """
 
 import threading
@@ -26,7 +22,6 @@ from kanproof.landing.attempts import (
     RetrySchedule,
     Wait,
     refuse,
-    retry_for,
 )
 from kanproof.landing.branch_queue import BranchQueue
 from kanproof.landing.pulls import context
@@ -40,7 +35,7 @@ from kanproof.landing.pulls.context import (
     Rebuild,
     Step,
 )
-from kanproof.landing.pulls.next_step import next_step
+from kanproof.landing.pulls.merging import next_step
 from kanproof.model import checker
 from kanproof.model.cards import Card
 from kanproof.model.ci import Requirement
@@ -53,72 +48,74 @@ from kanproof.store import evidence, receipts
 _Key = tuple[str, int | None]  # a card and its hand-in
 
 
-class Connection:
+class _Connection:
     """A client that is kept, for its ETags and rate limits, until its token stops working."""
 
     def __init__(self, config: Landing, clock: Callable[[], float]) -> None:
         self._config, self._clock = config, clock
         self._forge: Forge | None = None
 
-    def begin_round(self, base: str, hold: tuple[int, ...] = ()) -> ForgeSnapshot:
+    def take_snapshot(self, base: str, hold: tuple[int, ...] = ()) -> ForgeSnapshot:
         forge, self._forge = self._forge or connect(self._config, self._clock), None
         try:
-            begun = ForgeSnapshot(forge, self._config, base, hold)
+            snapshot = ForgeSnapshot(forge, self._config, base, hold)
         except Outage:
             self._forge = forge
             raise
         self._forge = forge
-        return begun
+        return snapshot
 
 
 class PullRequestPoller:
-    """All that it remembers can be lost in a crash."""
+    """Decides which card is due a poll and which merges next. A crash may lose this safely."""
 
     def __init__(self, board: Board, config: Landing, base: str, stopping: threading.Event) -> None:
         self._board, self._config, self._base, self._stopping = board, config, base, stopping
-        self._connection = Connection(config, board.clock)
-        self._watches: dict[_Key, PollSchedule] = {}
+        self._connection = _Connection(config, board.clock)
+        self._schedules: dict[_Key, PollSchedule] = {}
         self._turn: _Key | None = None
 
-    def look(self, cards: list[Card], busy: set[str], hold: tuple[int, ...]) -> list[Card]:
-        """Take each due card a step on, unless it is `busy`. Gives those that need a candidate."""
-        self._watches = {key: self._watches.get(key) or self._watch() for key in map(_key, cards)}
-        if self._turn not in self._watches:
+    def poll(self, cards: list[Card], busy: set[str], hold: tuple[int, ...]) -> list[Card]:
+        """Advance each due card that is not `busy`. Return those that need a new candidate."""
+        self._schedules = {
+            key: self._schedules.get(key) or self._new_schedule() for key in map(_key, cards)
+        }
+        if self._turn not in self._schedules:
             self._turn = None
-        begun: ForgeSnapshot | None = None
-        shared: Step | None = None  # trouble that every card would meet
+        snapshot: ForgeSnapshot | None = None
+        shared: Step | None = None  # an error that every card would meet
         for card in cards:
             if card.id in busy or not self._is_due(card) or self._stopping.is_set():
                 continue
             try:
                 if shared is None:
-                    begun = begun or self._connection.begin_round(self._base, hold)
-                step = shared or self._visit(card, begun)
+                    snapshot = snapshot or self._connection.take_snapshot(self._base, hold)
+                step = shared or self._poll_card(card, snapshot)
             except StorageError:
                 raise
-            except Exception as trouble:  # whatever goes wrong with one card, the others go on
-                step = context.after(trouble)
-                shared = step if begun is None or isinstance(trouble, Outage) else None
-            self._take(card, self._watches[_key(card)].note(step, len(cards)), shared is None)
-        return [card for card in cards if self._watches[_key(card)].last == Rebuild()]
+            except Exception as error:  # whatever goes wrong with one card, the others go on
+                step = context.step_for_error(error)
+                shared = step if snapshot is None or isinstance(error, Outage) else None
+            self._apply(card, self._schedules[_key(card)].record(step, len(cards)), shared is None)
+        return [card for card in cards if self._schedules[_key(card)].last == Rebuild()]
 
-    def has_new_candidate(self, card: Card) -> None:
-        self._watches[_key(card)] = self._watch()
+    def reset_schedule(self, card: Card) -> None:
+        self._schedules[_key(card)] = self._new_schedule()
 
     def pass_turn(self, card: Card) -> None:
         if self._turn == _key(card):
             self._turn = None
 
-    def _visit(self, card: Card, begun: ForgeSnapshot | None) -> Step:
-        assert begun is not None
-        watch = self._watches[_key(card)]
+    def _poll_card(self, card: Card, snapshot: ForgeSnapshot | None) -> Step:
+        assert snapshot is not None
+        schedule = self._schedules[_key(card)]
         take_turn = partial(self._take_turn, card)
         try:
-            return next_step(PullContext(self._board, card, begun, watch, take_turn))
+            return next_step(PullContext(self._board, card, snapshot, schedule, take_turn))
         except CardMoved:
             return LeftQueue()
 
-    def _take(self, card: Card, step: Step, was_seen: bool) -> None:
+    def _apply(self, card: Card, step: Step, was_seen: bool) -> None:
         board = self._board
         if not isinstance(step, Pending | Rebuild):
             self.pass_turn(card)
@@ -136,23 +133,22 @@ class PullRequestPoller:
                 refuse(board, current, step)
 
     def _is_due(self, card: Card) -> bool:
-        watch = self._watches[_key(card)]
-        return watch.is_due or (watch.wants_turn and self._turn is None)
+        schedule = self._schedules[_key(card)]
+        return schedule.is_due or (schedule.wants_turn and self._turn is None)
 
     def _take_turn(self, card: Card) -> bool:
         self._turn = self._turn or _key(card)
         return self._turn == _key(card)
 
-    def _watch(self) -> PollSchedule:
+    def _new_schedule(self) -> PollSchedule:
         return PollSchedule(self._board.clock, self._config.forge_timeout)
 
 
-def _key(card: Card) -> _Key:
-    return card.id, card.hand_in_id
-
-
 class PullRequestQueue(BranchQueue):
-    """No candidate is built on another, as its pull request would then show both cards' work."""
+    """Runs the local checks for a base on a forge, and leaves merging to the poller.
+
+    No candidate is built on another, as its pull request would then show both cards' work.
+    """
 
     def __init__(
         self,
@@ -168,16 +164,16 @@ class PullRequestQueue(BranchQueue):
 
     def admit(self, cards: list[Card]) -> None:
         busy = {attempt.card.id for attempt in self._attempts}
-        wanting = self._poller.look(cards, busy, (self._work_dir.lock.fileno(),))
-        if len(wanting) > len(busy) and not self._is_full():
+        to_rebuild = self._poller.poll(cards, busy, (self._work_dir.lock.fileno(),))
+        if len(to_rebuild) > len(busy) and not self._is_full():
             self._tip = self._read_tip()
-        for card in wanting:
+        for card in to_rebuild:
             if self._retries.is_paused(card, self._tip):
                 self._poller.pass_turn(card)
-        super().admit(wanting)
+        super().admit(to_rebuild)
 
-    def settle(self) -> None:
-        """A base that has moved meanwhile is caught up with when the card's turn comes."""
+    def finish_front(self) -> None:
+        """Record the outcome at the front. A card catches up with a moved base in its turn."""
         board, attempt = self._board, self._attempts.popleft()
         outcome = attempt.outcome()
         with board.write():
@@ -191,10 +187,9 @@ class PullRequestQueue(BranchQueue):
             if isinstance(outcome.decision, Accept):
                 assert attempt.candidate is not None
                 landing.clear(board, card, attempt.candidate.commit)
-                self._poller.has_new_candidate(card)
+                self._poller.reset_schedule(card)
                 return
-            if isinstance(outcome.decision, Wait):
-                self._retries.pause(card, self._tip, retry_for(outcome.decision))
+            self._retries.pause_after(card, self._tip, outcome.decision)
             refuse(board, card, outcome.decision)
 
     def _ahead(self) -> Attempt | None:
@@ -202,39 +197,43 @@ class PullRequestQueue(BranchQueue):
 
 
 class DeploymentPoller:
+    """Waits for the forge to show a deploy of each merged card. CI starts the deploy."""
+
     def __init__(self, board: Board, config: Landing) -> None:
         self._board, self._config = board, config
-        self._connection = Connection(config, board.clock)
-        self._watches: dict[
-            int | None, PollSchedule | None
-        ] = {}  # by hand-in; None: no deploy can help
+        self._connection = _Connection(config, board.clock)
+        # By hand-in. The value is None where no deploy could verify the card.
+        self._schedules: dict[int | None, PollSchedule | None] = {}
 
     def tick(self) -> None:
-        board, rounds, shared = self._board, dict[str, ForgeSnapshot](), None
+        board, snapshots, shared = self._board, dict[str, ForgeSnapshot](), None
         landed = [c for c in receipts.landed_unverified(board.db, self._config.repo) if _is_done(c)]
-        self._watches = {card.hand_in_id: self._watch_of(card) for card in landed}
+        self._schedules = {card.hand_in_id: self._schedule_of(card) for card in landed}
         for card in landed:
-            watch, base = self._watches[card.hand_in_id], bases.deployed_from(self._board, card)
-            if not (watch and watch.is_due and (wanted := self._awaited(card))):
+            schedule, base = (
+                self._schedules[card.hand_in_id],
+                bases.deployed_from(self._board, card),
+            )
+            if not (schedule and schedule.is_due and (wanted := self._awaited(card))):
                 continue
             try:
-                if shared is None and base not in rounds:
-                    rounds[base] = self._connection.begin_round(base)
-                found = shared or _look(rounds[base], str(card.landed_commit), wanted)
-            except Exception as trouble:  # whatever goes wrong with one card, the others go on
-                found = context.after(trouble)
-                shared = found if base not in rounds or isinstance(trouble, Outage) else None
-            step = found if isinstance(found, ForgeDeployed) else watch.note(found, len(landed))
+                if shared is None and base not in snapshots:
+                    snapshots[base] = self._connection.take_snapshot(base)
+                found = shared or _find_deploy(snapshots[base], str(card.landed_commit), wanted)
+            except Exception as error:  # whatever goes wrong with one card, the others go on
+                found = context.step_for_error(error)
+                shared = found if base not in snapshots or isinstance(error, Outage) else None
+            step = (
+                found if isinstance(found, ForgeDeployed) else schedule.record(found, len(landed))
+            )
             self._record(card, step)
 
-    def _watch_of(self, card: Card) -> PollSchedule | None:
-        if card.hand_in_id in self._watches:
-            return self._watches[card.hand_in_id]
-        return (
-            PollSchedule(self._board.clock, self._config.forge_timeout)
-            if self._awaited(card)
-            else None
-        )
+    def _schedule_of(self, card: Card) -> PollSchedule | None:
+        if card.hand_in_id in self._schedules:
+            return self._schedules[card.hand_in_id]
+        if not self._awaited(card):
+            return None
+        return PollSchedule(self._board.clock, self._config.forge_timeout)
 
     def _awaited(self, card: Card) -> Requirement | None:
         facts = evidence.of_hand_in(self._board.db, card)
@@ -256,17 +255,25 @@ class DeploymentPoller:
                     pulls.miss_deploy(board, card, reason)
 
 
-def _look(on: ForgeSnapshot, landed: str, wanted: Requirement) -> ForgeDeployed | Pending | Wait:
-    if not (commits.exists(on.git, landed) and on.git.contains(on.tip, landed)):
-        return Wait(f"Its commit is no longer on {on.base}, so no deploy can contain it.")
-    later = on.git.text("rev-list", "--ancestry-path", f"{landed}..{on.tip}").split()
-    told = [e for e in on.forge.deploys(wanted.name, [*later, landed]) if e[1].answers(wanted)]
-    for commit, report in told:
+def _key(card: Card) -> _Key:
+    return card.id, card.hand_in_id
+
+
+def _find_deploy(
+    snapshot: ForgeSnapshot, landed: str, wanted: Requirement
+) -> ForgeDeployed | Pending | Wait:
+    if not (commits.exists(snapshot.git, landed) and snapshot.git.contains(snapshot.tip, landed)):
+        return Wait(f"Its commit is no longer on {snapshot.base}, so no deploy can contain it.")
+    later = snapshot.git.text("rev-list", "--ancestry-path", f"{landed}..{snapshot.tip}").split()
+    reports = [
+        e for e in snapshot.forge.deploys(wanted.name, [*later, landed]) if e[1].answers(wanted)
+    ]
+    for commit, report in reports:
         if report.colour == "green":
             return ForgeDeployed(landed=landed, commit=commit, report=report)
-    if not told or any(report.colour == "pending" for _, report in told):
+    if not reports or any(report.colour == "pending" for _, report in reports):
         return Pending("deploy", f"It has merged, and waits for a deploy to {wanted.name}.")
-    commit, report = told[0]
+    commit, report = reports[0]
     outcome = one_line(f"{report.state} {report.url}", 200)
     return Wait(f"The deploy of {commit[:12]} to {wanted.name} ended in {outcome}. Deploy again.")
 

@@ -95,12 +95,12 @@ def test_a_clock_set_back_does_not_hold_up_a_receipt(repo, queue):
 
 
 def test_a_clock_set_back_does_not_put_off_a_look_at_the_forge():
-    watch = PollSchedule(clock := Clock(), timeout=600)
-    watch.note(Pending("ci", "CI is running."), crowd=1)
+    schedule = PollSchedule(clock := Clock(), timeout=600)
+    schedule.record(Pending("ci", "CI is running."), card_count=1)
     clock.now -= A_MONTH
-    assert not watch.is_due
+    assert not schedule.is_due
     clock.now += 60
-    assert watch.is_due
+    assert schedule.is_due
 
 
 def work_on_a_full_disk():

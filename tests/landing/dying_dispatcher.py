@@ -1,4 +1,4 @@
-"""A dispatcher's landing pass that is killed at one boundary: dying_lander.py CONFIG [BOUNDARY].
+"""A landing pass that is killed at one boundary: dying_dispatcher.py CONFIG [BOUNDARY].
 
 With none named it lives, and prints those that it met: before and after each database commit,
 and each git command that turned out to move a ref.

@@ -31,7 +31,7 @@ MergeQueue(Board(registry.locate(config), config, Actor("dispatcher", "system"))
 
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.parametrize("person_commits", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_killed_lander_lands_the_card_exactly_once(repo, queue, when, person_commits):
+def test_a_killed_dispatcher_lands_the_card_exactly_once(repo, queue, when, person_commits):
     card_id = queue.offer({"new.txt": "x\n"})
     config = msgspec.json.encode(queue.config)
     assert subprocess.run([sys.executable, "-c", DYING_LANDER, when, config]).returncode == -9
