@@ -1,4 +1,7 @@
-"""Receipts, audits, deploys and ratings. What signs is imported only by the verbs that need it."""
+"""The verbs for receipts, audits, deploys and ratings.
+
+Each imports what it needs itself, since `--help` imports every verb's module.
+"""
 
 import os
 import threading
@@ -33,8 +36,8 @@ def receipt(cli: Invocation, args: Namespace) -> None:
     card = cli.board.card(args.task_id)
     try:
         opened = statements.open_envelope(envelope)
-    except BadReceipt as fault:
-        raise Refused(f"The receipt of {card.id} {fault}. Run `kanproof audit`.") from None
+    except BadReceipt as error:
+        raise Refused(f"The receipt of {card.id} {error}. Run `kanproof audit`.") from None
     if args.write_note:
         signer.ReceiptSigner(cli.board.acting_as(DISPATCHER)).tick()
         if stored := receipts.of_card(cli.board.db, card):
@@ -66,15 +69,15 @@ def audit(cli: Invocation, args: Namespace) -> int:
     from kanproof.receipts.audit import Rerunner
 
     keys, config = [trust.read_key(named) for named in args.keys or ()], cli.config
-    places = registry.locate(config, db=args.db, board=args.board, create=False)
-    board = cli.board if places.is_shared or os.path.exists(places.database) else None
+    paths = registry.locate(config, db=args.db, board=args.board, create=False)
+    board = cli.board if paths.is_shared or os.path.exists(paths.database) else None
     repo = repo_root(Path(config.landing.repo) if config.landing else Path.cwd())
     if board is None and (repo is None or args.db):
         raise InvalidInput(
-            f"There is nothing to audit: no board is at {places.database}. Run this in a "
+            f"There is nothing to audit: no board is at {paths.database}. Run this in a "
             "repository that has receipts, or name a board with --board or --db."
         )
-    rerun = Rerunner(config, bool(args.config), places, board, output.note) if args.rerun else None
+    rerun = Rerunner(config, bool(args.config), paths, board, output.note) if args.rerun else None
     # A clone's kanproof.toml can name a board that came with the clone.
     is_own = bool(args.db or not config.db)
     done = audits.audit(board, [repo] if repo else [], keys=keys, rerun=rerun, own_board=is_own)
@@ -93,8 +96,8 @@ def key(cli: Invocation, args: Namespace) -> None:
     if args.trust:
         trust.add(key_id)
     pem = trust.as_pem(key_id)
-    said = f"Trusting {key_id}" if args.trust else pem.strip()
-    cli.answer({"ok": True, "key_id": key_id, "public_key": pem}, said)
+    text = f"Trusting {key_id}" if args.trust else pem.strip()
+    cli.answer({"ok": True, "key_id": key_id, "public_key": pem}, text)
 
 
 @verb(
