@@ -19,7 +19,7 @@ from kanproof.guard.rules import CI_FILES, ProtectionRules
 from kanproof.guard.trees import tree_of
 from kanproof.landing.attempts import Block, Refusal
 from kanproof.model.cards import TRAILER, Card
-from kanproof.model.checker import approved_findings, last_trial
+from kanproof.model.checker import approved_findings, latest_candidate
 from kanproof.model.evidence import (
     ABOUT_A_TEST,
     OWN_CHECK,
@@ -50,7 +50,7 @@ def own_checks(card: Card) -> tuple[Check, ...]:
 
 def cleared_candidate(evidence: Sequence[Evidence]) -> Candidate | None:
     """Return the candidate that was cleared to land but is not yet recorded as landed."""
-    candidate, since = last_trial(evidence)
+    candidate, since = latest_candidate(evidence)
     return candidate if candidate and Cleared(commit=candidate.commit) in since else None
 
 

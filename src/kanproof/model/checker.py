@@ -63,7 +63,7 @@ class Verdict(Struct, frozen=True):
 
 def verdict(evidence: Sequence[Evidence]) -> Verdict:
     """Judge one hand-in. `evidence` is the hand-in and all that followed, oldest first."""
-    candidate, since = last_trial(evidence)
+    candidate, since = latest_candidate(evidence)
     reason = _why_unverified(evidence) or (
         _why_deploy_unverified(candidate, since) if candidate else None
     )
@@ -75,7 +75,7 @@ def awaits_forge_deploy(evidence: Sequence[Evidence]) -> bool:
     return _why_unverified(evidence) is None and not verdict(evidence).verified
 
 
-def last_trial(evidence: Sequence[Evidence]) -> tuple[Candidate | None, Sequence[Evidence]]:
+def latest_candidate(evidence: Sequence[Evidence]) -> tuple[Candidate | None, Sequence[Evidence]]:
     """Return the latest candidate, and the evidence recorded since."""
     for index, fact in reversed(list(enumerate(evidence))):
         if isinstance(fact, Candidate):
@@ -85,7 +85,7 @@ def last_trial(evidence: Sequence[Evidence]) -> tuple[Candidate | None, Sequence
 
 def last_judgement(evidence: Sequence[Evidence]) -> Judged | None:
     """Return what was found about the latest candidate."""
-    candidate, since = last_trial(evidence)
+    candidate, since = latest_candidate(evidence)
     judgements = (fact for fact in since if isinstance(fact, Judged))
     return next(
         (each for each in judgements if candidate and each.commit == candidate.commit), None
@@ -170,7 +170,7 @@ def _why_unverified(evidence: Sequence[Evidence]) -> str | None:
         if any(isinstance(fact, CheckResult) and fact.result == "pass" for fact in evidence):
             return "Its check passed, but it landed no code, so there is no commit to verify."
         return "It landed no code, so there is nothing to verify."
-    candidate, since = last_trial(evidence)
+    candidate, since = latest_candidate(evidence)
     landed = {fact.commit for fact in evidence if isinstance(fact, Landed)}
     if not landed:
         return "Its work has not landed."

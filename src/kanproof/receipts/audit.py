@@ -20,7 +20,7 @@ from kanproof.git.command import Git, readable
 from kanproof.landing.attempts import TROUBLE
 from kanproof.model import checker
 from kanproof.model.cards import TRAILER, Card
-from kanproof.model.checker import last_judgement, last_trial
+from kanproof.model.checker import last_judgement, latest_candidate
 from kanproof.model.errors import GitError
 from kanproof.model.evidence import (
     HIDDEN_CHECK,
@@ -102,7 +102,10 @@ class Rerunner(Struct, frozen=True):
         return rerunner._rerun(repo, receipt.statement.predicate)
 
     def _rerun(self, repo: Path, predicate: Predicate) -> Iterator[AuditFinding]:
-        about, (candidate, _) = (predicate.card.id, predicate.landed), last_trial(predicate.facts())
+        about, (candidate, _) = (
+            (predicate.card.id, predicate.landed),
+            latest_candidate(predicate.facts()),
+        )
         assert candidate is not None
         card = cards.get(self.board.db, predicate.card.id) if self.board else None
         hidden_check = card.hidden_check if card else None

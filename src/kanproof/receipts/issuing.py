@@ -11,7 +11,7 @@ from kanproof.board import verdicts
 from kanproof.board.context import Board
 from kanproof.guard.secrets import holds_secret
 from kanproof.model.cards import Card
-from kanproof.model.checker import last_trial
+from kanproof.model.checker import latest_candidate
 from kanproof.model.errors import Refused
 from kanproof.model.evidence import WITHHELD, CheckResult, Evidence, HandIn
 from kanproof.receipts import statements, trust
@@ -114,7 +114,7 @@ def _predicate(board: Board, card: Card) -> Predicate:
 
 
 def _containment(facts: list[Evidence]) -> tuple[Containment, ...]:
-    _, since = last_trial(facts)
+    _, since = latest_candidate(facts)
     names = sorted({fact.containment for fact in since if isinstance(fact, CheckResult)})
     known, unconfined = backends.BACKENDS, backends.NoSandbox()
     return tuple(Containment(name, known.get(name, unconfined).limits) for name in names)

@@ -9,7 +9,7 @@ from kanproof.board import bases
 from kanproof.board.context import Board
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card
-from kanproof.model.checker import last_trial
+from kanproof.model.checker import latest_candidate
 from kanproof.model.evidence import Deployed
 from kanproof.store import evidence, memos, receipts
 
@@ -26,7 +26,7 @@ def is_awaited(board: Board, card: Card) -> bool:
     """Whether the card has landed under a rule that asks for a deploy, and has had none."""
     if card.verified or not evidence.commit_now(board.db, card):
         return False
-    candidate, since = last_trial(evidence.of_hand_in(board.db, card))
+    candidate, since = latest_candidate(evidence.of_hand_in(board.db, card))
     deployed = any(isinstance(fact, Deployed) for fact in since)
     return bool(candidate and candidate.needs_deploy and not deployed)
 

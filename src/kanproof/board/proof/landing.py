@@ -10,7 +10,7 @@ from kanproof.board.context import Board
 from kanproof.board.proof import preflights, tracking
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card, WaitReason
-from kanproof.model.checker import last_judgement, last_trial
+from kanproof.model.checker import last_judgement, latest_candidate
 from kanproof.model.evidence import (
     Candidate,
     CheckResult,
@@ -73,7 +73,7 @@ def hold(board: Board, card: Card, held: Held) -> None:
 
 
 def clear(board: Board, card: Card, commit: str) -> None:
-    _, since = last_trial(evidence.of_hand_in(board.db, card))
+    _, since = latest_candidate(evidence.of_hand_in(board.db, card))
     if Cleared(commit=commit) not in since:
         _append(board, card, Cleared(commit=commit))
 
@@ -96,7 +96,7 @@ def land(board: Board, card: Card, commit: str) -> None:
     payload = {"commit": commit, "base": card.base}
     transitions.move(board, card, "land", "done", "landed", payload, landed_commit=commit)
     record_verdict(board, card)
-    candidate, _ = last_trial(evidence.of_hand_in(board.db, card))
+    candidate, _ = latest_candidate(evidence.of_hand_in(board.db, card))
     tracking.note_landing(board, card, candidate.onto if candidate else None)
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 from kanproof.board.context import Board
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card
-from kanproof.model.checker import last_trial
+from kanproof.model.checker import latest_candidate
 from kanproof.model.errors import KanproofError
 from kanproof.model.events import EventKind
 from kanproof.model.evidence import Evidence, ForgeDeployed, Merged, Proposed, Unbound
@@ -34,7 +34,7 @@ def all_of(facts: Sequence[Evidence], kind: type[F]) -> list[F]:
 
 
 def goes_by_pull(board: Board, card: Card) -> bool:
-    candidate, _ = last_trial(evidence.of_hand_in(board.db, card))
+    candidate, _ = latest_candidate(evidence.of_hand_in(board.db, card))
     return bool(candidate and candidate.by_pull)
 
 

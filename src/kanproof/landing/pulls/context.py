@@ -12,7 +12,7 @@ from kanproof.forges.registry import branches_of
 from kanproof.git.command import Git
 from kanproof.landing.attempts import TROUBLE, Block, Wait, waiting_on
 from kanproof.model.cards import Card
-from kanproof.model.checker import last_trial
+from kanproof.model.checker import latest_candidate
 from kanproof.model.errors import Outage
 from kanproof.model.evidence import Evidence, SentBack
 from kanproof.model.limits import format_duration
@@ -141,7 +141,7 @@ class PullContext:
     @property
     def since(self) -> list[Evidence]:
         """The evidence recorded since the card's latest candidate."""
-        return list(last_trial(self.facts)[1])
+        return list(latest_candidate(self.facts)[1])
 
     def current(self) -> Card:
         """Reload the card, or raise if it has left the queue. Call it inside `board.write()`."""

@@ -29,7 +29,7 @@ from kanproof.landing.pulls.context import (
     Rebuild,
     Step,
 )
-from kanproof.model.checker import last_ci_read, last_trial, own_heads
+from kanproof.model.checker import last_ci_read, latest_candidate, own_heads
 from kanproof.model.ci import Requirement, colour_of, standings
 from kanproof.model.errors import Denied, ForgeError, Outage, PreflightFailed
 from kanproof.model.evidence import (
@@ -135,7 +135,7 @@ def _check_state(context: PullContext, pull: Pull) -> Step | None:
 
 
 def _check_head(context: PullContext, bound: Proposed, pull: Pull) -> Step | None:
-    candidate, _ = last_trial(context.history[: context.history.index(bound)])
+    candidate, _ = latest_candidate(context.history[: context.history.index(bound)])
     assert candidate is not None
     if pull.head in _own_commits(context) or _has_own_head(context, candidate, pull):
         return None
@@ -312,7 +312,7 @@ def _merge_method(snapshot: ForgeSnapshot) -> Method:
 
 def _record_merge(context: PullContext, pull: Pull, *, has_just_read: bool = False) -> Step:
     """Land a card whose pull request is merged, once git agrees and CI has finished."""
-    snapshot, (candidate, _) = context.snapshot, last_trial(context.facts)
+    snapshot, (candidate, _) = context.snapshot, latest_candidate(context.facts)
     assert candidate is not None
     snapshot.fetch()
     landed = pull.landed

@@ -237,7 +237,7 @@ class DeploymentPoller:
 
     def _awaited(self, card: Card) -> Requirement | None:
         facts = evidence.of_hand_in(self._board.db, card)
-        candidate, _ = checker.last_trial(facts)
+        candidate, _ = checker.latest_candidate(facts)
         return candidate.environment if candidate and checker.awaits_forge_deploy(facts) else None
 
     def _record(self, seen: Card, step: object) -> None:
