@@ -15,7 +15,7 @@ from kanproof.dispatch.courier_process import CourierProcess
 from kanproof.dispatch.dispatcher import Dispatcher, Pass, catch_up, forged_cards, wants_preflight
 from kanproof.dispatch.engines import open_engine
 from kanproof.landing import preflight
-from kanproof.landing.attempts import TROUBLE
+from kanproof.landing.attempts import RECOVERABLE_ERRORS
 from kanproof.landing.deploy import deploy_awaited
 from kanproof.landing.queue import MergeQueue
 from kanproof.model.errors import PreflightFailed, StorageError, Unreachable
@@ -36,7 +36,7 @@ class LandingLoop:
         self._board = board
         self._stopping = stopping or threading.Event()
         self._signer = ReceiptSigner(board)
-        self._queue = MergeQueue(board, stopping=self._stopping, on_settled=self._sign_and_clean_up)
+        self._queue = MergeQueue(board, stopping=self._stopping, on_outcome=self._sign_and_clean_up)
         self._cleaned: set[tuple[str, str | None]] = set()  # each card, and the commit it landed
         self._poll_deployments = _deployment_poller(board)
         self.failure: PreflightFailed | None = None
@@ -67,7 +67,7 @@ class LandingLoop:
             card = workspaces.landed_and_idle(self._board, card_id)
             if card and (card.id, card.landed_commit) not in self._cleaned:
                 self._cleaned.add((card.id, card.landed_commit))
-                with suppress(*TROUBLE):
+                with suppress(*RECOVERABLE_ERRORS):
                     workspaces.remove_landed(self._board, card.id)
 
 

@@ -36,7 +36,7 @@ from kanproof.util.paths import BoardPaths
 from kanproof.util.untrusted_folders import remove_path
 
 # Faults of the machine or the repository, which are a reason to wait and no reason to crash.
-TROUBLE = (KanproofError, OSError)
+RECOVERABLE_ERRORS = (KanproofError, OSError)
 
 _POLL_SECONDS = 0.2
 
@@ -180,7 +180,7 @@ class Attempt:
 
     def failed_with(self, error: Exception) -> Outcome:
         """Turn any error into an outcome, so that the cards behind this one go on."""
-        if isinstance(error, TROUBLE):
+        if isinstance(error, RECOVERABLE_ERRORS):
             return Outcome(waiting_on(error))
         what = "ran out of memory" if isinstance(error, MemoryError) else f"failed ({error!r})"
         again = f"`kanproof unblock {self.card.id}` runs it again."

@@ -13,7 +13,7 @@ from kanproof.git import bases
 from kanproof.landing import candidates, move_base
 from kanproof.landing.attempts import (
     CHEAP_RETRY,
-    TROUBLE,
+    RECOVERABLE_ERRORS,
     Accept,
     Attempt,
     LockedWorkDir,
@@ -174,5 +174,5 @@ class BranchQueue:
     def _read_tip(self) -> str | None:
         try:
             return bases.tip(self._repo, self._base, self._config.remote)
-        except TROUBLE:
+        except RECOVERABLE_ERRORS:
             return None

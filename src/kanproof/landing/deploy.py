@@ -21,7 +21,7 @@ from kanproof.git.checkouts import Checkout
 from kanproof.git.command import Git, readable, some_of
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.trees import tree_of
-from kanproof.landing.attempts import TROUBLE, LockedWorkDir
+from kanproof.landing.attempts import RECOVERABLE_ERRORS, LockedWorkDir
 from kanproof.model.cards import TRAILER, Card
 from kanproof.model.checker import approved_findings
 from kanproof.model.errors import GitError, InvalidInput, StorageError
@@ -115,7 +115,7 @@ class _Deployer:
             reason = self._deploy(tip or bases.tip(self._repo, self._base))
         except StorageError:
             raise  # the intent stays on record, as after a crash
-        except TROUBLE as error:
+        except RECOVERABLE_ERRORS as error:
             reason = f"Its deploy could not be started. {one_line(str(error))} {_RETRY}"
         except Exception as error:  # other cards must go on landing
             reason = f"Kanproof failed ({one_line(repr(error), 300)}) while deploying it. {_RETRY}"
@@ -206,7 +206,7 @@ class _Deployer:
         return tip or "", self._command
 
     def _tip(self) -> str | None:
-        with suppress(*TROUBLE):  # asking again raises the reason
+        with suppress(*RECOVERABLE_ERRORS):  # asking again raises the reason
             return bases.tip(self._repo, self._base)
         return None
 

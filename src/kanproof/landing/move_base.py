@@ -8,7 +8,7 @@ from pathlib import Path
 from kanproof.board.context import Board
 from kanproof.board.proof import landing
 from kanproof.git import bases
-from kanproof.landing.attempts import TROUBLE, LockedWorkDir, Wait, waiting_on
+from kanproof.landing.attempts import RECOVERABLE_ERRORS, LockedWorkDir, Wait, waiting_on
 from kanproof.model.cards import Card
 from kanproof.model.evidence import Candidate
 
@@ -21,7 +21,7 @@ def move_base(board: Board, card: Card, candidate: Candidate, work_dir: LockedWo
     hold = (work_dir.lock.fileno(),)
     try:
         bases.move(Path(card.repo), card.base, candidate.onto, candidate.commit, hold=hold)
-    except TROUBLE as error:
+    except RECOVERABLE_ERRORS as error:
         return reconcile(board, card, waiting_on(error))
     return reconcile(board, card)
 
@@ -36,7 +36,7 @@ def reconcile(board: Board, card: Card, wait: Wait | None = None) -> bool:
     assert card.moving_base_to is not None
     try:
         landed = bases.holds(Path(card.repo), card.base, card.moving_base_to)
-    except TROUBLE as error:
+    except RECOVERABLE_ERRORS as error:
         landed, wait = False, wait or waiting_on(error)
     with board.write():
         current = landing.still_landing(board, card)

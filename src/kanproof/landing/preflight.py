@@ -18,7 +18,7 @@ from kanproof.git.command import check_version, some_of
 from kanproof.git.locate import resolve_base
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.rules import ProtectionRules
-from kanproof.landing.attempts import TROUBLE, LockedWorkDir
+from kanproof.landing.attempts import RECOVERABLE_ERRORS, LockedWorkDir
 from kanproof.model.checker import describe_check
 from kanproof.model.errors import GitError, PreflightFailed, StorageError
 from kanproof.model.evidence import SETUP, CheckResult
@@ -113,7 +113,7 @@ def _is_stale(last: Preflight, allow_red_base: bool, retry: bool) -> bool:
         if not last.failure:  # it may have gone red since, and then its failures are wanted
             return last.commit != _base(last.landing)[1]
         return retry or (allow_red_base and last.is_red) or last.commit != _base(last.landing)[1]
-    except TROUBLE:
+    except RECOVERABLE_ERRORS:
         return last.commit is not None
 
 
@@ -156,7 +156,7 @@ def _run(context: CheckContext, allow_red: bool, now: Callable[[], int]) -> Pref
         return _check_base(context.with_rules_of(commit), base, passed, allow_red)
     except (StorageError, ChildProcessError):
         raise  # that says nothing of the base, so it is not remembered
-    except TROUBLE as error:
+    except RECOVERABLE_ERRORS as error:
         files.check_disk_space(context.paths.state, context.landing.repo)
         git_failed = isinstance(error, GitError) and "busy" in error.details
         retry_at = now() + _GIT_PAUSE if git_failed else None

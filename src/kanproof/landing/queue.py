@@ -116,10 +116,10 @@ class MergeQueue:
         board: Board,
         *,
         stopping: threading.Event | None = None,
-        on_settled: Callable[[], None] = lambda: None,
+        on_outcome: Callable[[], None] = lambda: None,
     ) -> None:
         self._executor: CheckExecutor | None = None
-        self._on_settled = on_settled
+        self._on_outcome = on_outcome
         self._board = board
         self._stopping = stopping or threading.Event()
         self._retries = RetrySchedule(board.clock)
@@ -147,7 +147,7 @@ class MergeQueue:
                 for queue, front in fronts.items():
                     if front.future.done():
                         queue.finish_front()
-                        self._on_settled()
+                        self._on_outcome()
                 queued = self._queued()
         return [card.id for card in seen.values() if not landing.still_landing(self._board, card)]
 

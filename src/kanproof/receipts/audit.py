@@ -17,7 +17,7 @@ from kanproof.checks.execution import CheckContext, run_on_commit
 from kanproof.checks.results import describe_failure, grade, last_output_line
 from kanproof.git import mirrors, tracing
 from kanproof.git.command import Git, readable
-from kanproof.landing.attempts import TROUBLE
+from kanproof.landing.attempts import RECOVERABLE_ERRORS
 from kanproof.model import checker
 from kanproof.model.cards import TRAILER, Card
 from kanproof.model.checker import last_judgement, latest_candidate
@@ -123,7 +123,7 @@ class Rerunner(Struct, frozen=True):
             results = self._run_checks(
                 self._landing(repo, candidate), predicate, checks, hidden_check
             )
-        except TROUBLE as error:
+        except RECOVERABLE_ERRORS as error:
             yield _finding("rerun_failed", one_line(str(error)), *about)
             return
         for result in results:

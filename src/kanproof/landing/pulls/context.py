@@ -10,7 +10,7 @@ from kanproof.board.proof import landing, pulls
 from kanproof.forges.base import Forge
 from kanproof.forges.registry import branches_of
 from kanproof.git.command import Git
-from kanproof.landing.attempts import TROUBLE, Block, Wait, waiting_on
+from kanproof.landing.attempts import RECOVERABLE_ERRORS, Block, Wait, waiting_on
 from kanproof.model.cards import Card
 from kanproof.model.checker import latest_candidate
 from kanproof.model.errors import Outage
@@ -52,7 +52,7 @@ def step_for_error(error: Exception) -> Pending | Wait:
     """Turn an error into a step that does not count against the card."""
     if isinstance(error, Outage):
         return Pending(OUTAGE, f"{error} It is tried again.")
-    if isinstance(error, TROUBLE):
+    if isinstance(error, RECOVERABLE_ERRORS):
         return waiting_on(error)
     failure = one_line(repr(error), 300)
     return Wait(f"Kanproof failed ({failure}) while following it on the forge. It is tried again.")
