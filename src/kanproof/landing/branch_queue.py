@@ -151,7 +151,7 @@ class BranchQueue:
             if card is None or self._repo_has_moved():
                 return False
             if not attempt.is_repeat:
-                landing.record_trial(
+                landing.record_checks(
                     board, card, attempt.candidate, outcome.results, outcome.judged
                 )
             if not isinstance(outcome.decision, Accept):

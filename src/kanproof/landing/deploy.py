@@ -109,7 +109,7 @@ class _Deployer:
 
     def attempt(self) -> None:
         board, tip = self._board, self._tip()
-        if not self._cards or deploys.standing(board, self._base).stopped_at == self._at(tip):
+        if not self._cards or deploys.state_of(board, self._base).stopped_at == self._at(tip):
             return
         try:
             reason = self._deploy(tip or bases.tip(self._repo, self._base))
@@ -125,7 +125,7 @@ class _Deployer:
     def _deploy(self, tip: str) -> str | None:
         """Deploy `tip`. Return the reason if any card is left waiting."""
         board = self._board
-        standing = deploys.standing(board, self._base)
+        standing = deploys.state_of(board, self._base)
         if standing.unended >= _MOST_INTERRUPTIONS:
             return f"Its deploy was interrupted {standing.unended} times in a row. {_RETRY}"
         gone = f"Its commit is no longer on {self._base}, so no deploy can contain it."

@@ -69,7 +69,7 @@ class _FolderQueue:
         with board.write():
             if (card := landing.still_landing(board, attempt.card)) is None:
                 return
-            landing.record_trial(board, card, None, outcome.results)
+            landing.record_checks(board, card, None, outcome.results)
             if isinstance(outcome.decision, Accept):
                 landing.accept(board, card)
                 return

@@ -42,13 +42,13 @@ def awaiting(board: Board) -> dict[str, list[Card]]:
     return found
 
 
-def standing(board: Board, base: str) -> Deploys:
+def state_of(board: Board, base: str) -> Deploys:
     return _memo(board, base).get(board.db) or Deploys()
 
 
 def begin(board: Board, base: str, cards: Iterable[Card], commit: str) -> None:
     with board.write():
-        _update_state(board, base, unended=standing(board, base).unended + 1, stopped_at=None)
+        _update_state(board, base, unended=state_of(board, base).unended + 1, stopped_at=None)
         for card in _still_awaiting(board, cards):
             record_verdict(board, card)  # which drops the reason that an earlier failure left
             board.emit("deploy_started", card, commit=commit)
@@ -100,7 +100,7 @@ def _still_awaiting(board: Board, cards: Iterable[Card]) -> Iterator[Card]:
 
 
 def _update_state(board: Board, base: str, **changes: object) -> None:
-    _memo(board, base).put(board.db, replace(standing(board, base), **changes))
+    _memo(board, base).put(board.db, replace(state_of(board, base), **changes))
 
 
 def _memo(board: Board, base: str) -> memos.Memo[Deploys]:

@@ -42,7 +42,7 @@ def start_checks(board: Board, card: Card, commit: str | None) -> None:
     board.emit("checks_started", card, commit=commit)
 
 
-def record_trial(
+def record_checks(
     board: Board,
     card: Card,
     candidate: Candidate | None,

@@ -183,7 +183,7 @@ class PullRequestQueue(BranchQueue):
                 self._retries.pause(card, self._tip, COSTLY_RETRY)
                 landing.wait(board, card, f"Its commit is on {self._base}, but not by a merge.")
                 return
-            landing.record_trial(board, card, attempt.candidate, outcome.results, outcome.judged)
+            landing.record_checks(board, card, attempt.candidate, outcome.results, outcome.judged)
             if isinstance(outcome.decision, Accept):
                 assert attempt.candidate is not None
                 landing.clear(board, card, attempt.candidate.commit)
