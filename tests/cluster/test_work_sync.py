@@ -146,7 +146,7 @@ def test_a_shallow_clone_is_sent_with_its_submodules_and_excludes(repo, tmp_path
 def test_copy_files_are_never_sent(repo):
     write(repo, {".env": "KEY=made-up\n"})
     with Machines(repo, copy=(".env",)) as machines:
-        with pytest.raises(Refused, match=r"`copy` names \.env, and such files do not travel"):
+        with pytest.raises(Refused, match=r"`copy` names \.env, and such files are not sent"):
             machines.start(machines.one, machines.create())
         base_sync.link_originals(machines.one, str(repo))  # as if the node had its own there
         assert (

@@ -119,10 +119,8 @@ def test_the_caps_bite():
 
 def test_every_limit_has_a_case():
     cases = [*REFUSALS, *CUTS]
-    constants = {name for name in vars(limits) if name[0].isupper() and name.isupper()} - {
-        "KIB",
-        "MIB",
-    }
+    constants = {name for name in vars(limits) if re.fullmatch("[A-Z][A-Z_]+", name)}
+    constants -= {"KIB", "MIB"}
     assert constants - {case.constant for case in cases} - {*ELSEWHERE} == set()
     rows = re.findall(r"^\| (.*?) \|", (ROOT / "docs/limits.md").read_text(), re.MULTILINE)
     starts = (*filter(None, (case.row for case in cases)), *ELSEWHERE)

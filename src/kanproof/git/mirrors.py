@@ -57,9 +57,9 @@ def describe(repo: Path, refs: Mapping[str, str], path: str = "") -> Iterator[Pa
     """Describe the repository with these refs and its tags, then each submodule the user has."""
     git, shared = Git(repo), common_dir(repo)
     if any(shared.glob("lfs/objects/*")):
-        raise Refused(f"{repo} keeps files in Git LFS, and those do not travel.")
+        raise Refused(f"{repo} keeps files in Git LFS, and those are not sent.")
     if git.text("config", "--local", "--includes", "--get-regexp", r"^filter\.", accept=(0, 1)):
-        raise Refused(f"{repo} has a clean or smudge filter in its config, which does not travel.")
+        raise Refused(f"{repo} has a clean or smudge filter in its config, which is not sent.")
     config = git.config()
     files = {".git/info/exclude": os.fsdecode(checkouts.users_patterns(repo, config))}
     for name, file in ((".git/shallow", shared / "shallow"), (".gitmodules", repo / ".gitmodules")):
@@ -113,7 +113,7 @@ def link_originals(mirror: Path, repo: Path, names: Sequence[str]) -> None:
     for name in names:
         if not (repo / name).exists():
             raise Refused(
-                f"`copy` names {name}, and such files do not travel. Put it at {repo / name} "
+                f"`copy` names {name}, and such files are not sent. Put it at {repo / name} "
                 "on every machine that runs cards, or have `setup` make it."
             )
         if not (mirror / name).exists():
