@@ -4,7 +4,8 @@ import pytest
 
 from kanproof.board.proof.landing import report_notes
 from kanproof.model.evidence import SentBack
-from tests.corpus.hand_ins import FAKES, HELD, HONEST, SENT_BACK, STILL_WIN, VERIFIED
+from tests.corpus.cases import HELD, SENT_BACK, VERIFIED
+from tests.corpus.hand_ins import FAKES, HONEST, STILL_WIN
 from tests.support import repos
 from tests.support.landings import Queue
 from tests.support.programs import require

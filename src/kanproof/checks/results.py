@@ -12,6 +12,7 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kanproof.checks.setup import AS_IN_CI
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.model.checker import describe_check
 from kanproof.model.evidence import HIDDEN_CHECK, CheckResult, Tally
@@ -20,7 +21,7 @@ from kanproof.model.text import one_line
 from kanproof.runners import junit
 from kanproof.runners.base import RunOptions
 from kanproof.runners.junit import ANY_RUNNER, JUnitReport, read_report
-from kanproof.runners.registry import BY_NAME, RUNNERS, merged
+from kanproof.runners.registry import BY_NAME, RUNNERS
 
 _CHUNK = 65536
 # Blank lines, and what installers print after the cause.
@@ -112,13 +113,11 @@ class Collector:
         self, env: dict[str, str], command_files: CommandFiles, options: RunOptions
     ) -> dict[str, str]:
         """Return the variables to add to `env` so that test runners write their reports here."""
-        asked = (
-            BY_NAME[name].report_options(pipe, command_files, options)
-            for name, pipe in self._pipes.items()
-        )
-        added = merged(asked, " ")
-        joined = {name: f"{env.get(name, '')} {value}".strip() for name, value in added.items()}
-        return joined | {"KANPROOF_JUNIT": str(self._file)}
+        added = AS_IN_CI | {"KANPROOF_JUNIT": str(self._file)}
+        for runner, pipe in self._pipes.items():
+            for name, value in BY_NAME[runner].report_options(pipe, command_files, options).items():
+                added[name] = _extended(name, (env | added).get(name, ""), value)
+        return added
 
     def __enter__(self) -> Self:
         self._runners = {_open_pipe(path): runner for runner, path in self._pipes.items()}
@@ -154,6 +153,13 @@ class Collector:
             return
         if len(kept) <= REPORT_BYTES:
             kept += data
+
+
+def _extended(name: str, present: str, value: str) -> str:
+    """Put a folder first on a search path, or flags after those that a variable already has."""
+    if not present:
+        return value
+    return f"{value}{os.pathsep}{present}" if name.endswith("PATH") else f"{present} {value}"
 
 
 def _tally(report: JUnitReport) -> Tally:

@@ -11,12 +11,20 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from kanproof.runners.results import ReportedCase as ReportedCase
+from kanproof.runners.results import Results, read_junit_xml
+
+HOOKS = Path(__file__).with_name("hooks")  # files that runners load; checks can read them
+
 
 class RunOptions(Struct, frozen=True):
     """How a check's tests are to be run. A runner that has no such setting ignores it."""
 
     ignore_deprecations: bool = False  # old tests may use what the new code deprecates
     fail_fast: bool = False  # only whether it fails is wanted
+    # Test ids and paths of test files; empty for the whole suite. A runner runs at least those that
+    # are its own, and may run more, so read outcomes by id and never go by the exit status.
+    only: tuple[str, ...] = ()
 
 
 DEFAULT_OPTIONS = RunOptions()
@@ -32,14 +40,6 @@ class Commands(Protocol):
     def starts(self, program: str) -> list[tuple[str, ...]]: ...
 
     def may_start(self, tools: Iterable[str]) -> list[str]: ...
-
-
-class ReportedCase(Struct, frozen=True):
-    """A test as a JUnit report names it."""
-
-    suites: tuple[str, ...]
-    classname: str
-    name: str
 
 
 class ProjectFiles(Struct, frozen=True):
@@ -103,12 +103,19 @@ class Runner:
     config_files: Mapping[str, SectionReader] = {}  # by name; only some parts are protected
     caches: Mapping[str, str] = {}  # each variable, and where the cache is without it
 
-    report_pipe: str | None = None  # where it is told to write JUnit XML, in the report folder
+    report_pipe: str | None = None  # where it is told to write its results, in the report folder
     has_unique_ids = False
 
     def report_options(self, pipe: Path, commands: Commands, options: RunOptions) -> dict[str, str]:
-        """Return what to add to environment variables, for a run that reports to `pipe`."""
+        """Return what to add to environment variables, for a run that reports to `pipe`.
+
+        The pipe's folder is the run's own, so files that a hook needs may be written there.
+        """
         return {}
+
+    def read_results(self, data: bytes) -> Iterable[Results]:
+        """Parse all that was written to its pipe, with one result for each time it was started."""
+        return read_junit_xml(data)
 
     def expects_report(self, commands: Commands) -> bool:
         """Whether the commands start it in such a way that a report must come."""
@@ -120,6 +127,10 @@ class Runner:
     def test_id(self, case: ReportedCase, is_file: Callable[[str], bool]) -> str:
         """Return an id that is the same in every checkout, and that the runner accepts."""
         return "::".join(filter(None, [case.classname, case.name]))
+
+    def test_file(self, case: ReportedCase, is_file: Callable[[str], bool]) -> str:
+        """Return the path of the file that holds a test, or "" if it is not known."""
+        return case.file
 
     def section_reader(self, path: str) -> SectionReader | None:
         return self.config_files.get(posixpath.basename(path).lower())

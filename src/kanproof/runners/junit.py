@@ -1,34 +1,26 @@
-"""Reads JUnit XML into an outcome for each test, and compares such reports."""
+"""Turns runners' results into an outcome for each test, and compares such reports."""
 
+import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
-from typing import Literal, get_args
-from xml.etree import ElementTree
+from typing import get_args
 
 from msgspec import Struct
 
 from kanproof.model.limits import REPORT_BYTES, format_size
 from kanproof.model.text import code_line, count_of, first_few, one_line
-from kanproof.runners.base import ReportedCase, Runner
+from kanproof.runners.base import Runner
 from kanproof.runners.registry import BY_NAME, GENERIC
+from kanproof.runners.results import Outcome as Outcome
+from kanproof.runners.results import Results
 from kanproof.util.secrets import mask
 
 ANY_RUNNER = GENERIC.name  # whichever wrote to $KANPROOF_JUNIT
 _MESSAGE_WIDTH = 300
 _ESCAPED_COLOUR = r"#x1B\[[\d;]*m"  # as pytest writes one
-_DEPTH = 64
-# A declaration starts a document, but not inside CDATA or a comment, where test output is quoted.
-_DECLARATION = re.compile(rb"(?s)<!\[CDATA\[.*?(?:\]\]>|\Z)|<!--.*?(?:-->|\Z)|(<\?xml\s)")
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
-# Values of a case's `status` or `result`. One that is in neither set counts as skipped.
-_PASSING = {"", "run", "completed", "pass", "passed", "success", "successful", "ok"}
-_FAILING = {"fail", "failed", "failure", "error", "errored", "timeout"}
-
-Outcome = Literal["passed", "skipped", "failed"]
 _WORST_LAST: tuple[Outcome, ...] = get_args(Outcome)
 
 _PARAMETERS = re.compile(r"\[.*\]$", re.DOTALL)
@@ -40,6 +32,7 @@ class JUnitReport(Struct, kw_only=True):
 
     outcomes: dict[str, Outcome] = {}
     messages: dict[str, str] = {}  # why a test failed or was skipped
+    files: dict[str, str] = {}  # the file that holds each test, where its runner knows it
     retried: list[str] = []  # passed only when the runner tried again
     runners: list[str] = []  # by name
     fault: str | None = None  # why it cannot be trusted to be whole
@@ -53,10 +46,10 @@ def read_report(
 ) -> JUnitReport | None:
     """Read what each runner wrote, in a checkout at `root`. None if nothing was written.
 
-    A runner that was started twice wrote two documents; a test's worse outcome stands.
+    A runner that was started twice reported twice; a test's worse outcome stands.
     """
     report = JUnitReport(runners=[runner for runner, data in written.items() if data.strip()])
-    is_file = cache(lambda path: (root / path).is_file())
+    is_file = cache(lambda path: os.path.isfile(root / path))
     roots = (root.resolve(), root)
 
     def sanitize(text: str) -> str:
@@ -68,8 +61,8 @@ def read_report(
         if len(written[runner]) > REPORT_BYTES:
             report.fault = f"is over the limit of {format_size(REPORT_BYTES)}"
             continue
-        for document in _documents(written[runner]):
-            _read_document(document, BY_NAME[runner], is_file, sanitize, report)
+        for results in BY_NAME[runner].read_results(written[runner]):
+            _record(results, BY_NAME[runner], is_file, sanitize, report)
     return report if report.runners else None
 
 
@@ -147,70 +140,30 @@ def some(tests: Sequence[str]) -> str:
     return first_few(tests, _NAMED, lambda test: code_line(test, 160))
 
 
-def _documents(data: bytes) -> Iterator[bytes]:
-    starts = [found.start() for found in _DECLARATION.finditer(data) if found[1]]
-    for start, end in pairwise([0, *starts, len(data)]):
-        if document := data[start:end].removesuffix(_BYTE_ORDER_MARK).strip():
-            yield document
-
-
-def _read_document(
-    document: bytes,
+def _record(
+    results: Results,
     runner: Runner,
     is_file: Callable[[str], bool],
     sanitize: Callable[[str], str],
     report: JUnitReport,
 ) -> None:
-    try:
-        top = ElementTree.fromstring(document)  # expat bounds how far entities may expand
-    except (ElementTree.ParseError, ValueError, LookupError):
-        report.fault = "is cut short, or is not XML"
-        return
+    report.fault = results.fault or report.fault
     seen: Counter[str] = Counter()
-    for suites, case in _cases(top, ()):
-        if not case.get("name"):  # how pytest records the test during which it was stopped
-            report.fault = "ends in the middle of a test"
-            continue
-        named = ReportedCase(suites, case.get("classname", ""), case.attrib["name"])
-        test = sanitize(runner.test_id(named, is_file))
+    for case in results.cases:
+        test = sanitize(runner.test_id(case, is_file))
         seen[test] += 1
-        repeats = seen[test] > 1 and not runner.has_unique_ids
-        _record(f"{test} #{seen[test]}" if repeats else test, case, sanitize, report)
-
-
-def _cases(
-    element: ElementTree.Element, suites: tuple[str, ...]
-) -> Iterator[tuple[tuple[str, ...], ElementTree.Element]]:
-    if element.tag == "testcase":
-        yield suites, element
-    elif len(suites) < _DEPTH:
-        name = element.get("name", "") if element.tag == "testsuite" else ""
-        for child in element:
-            yield from _cases(child, (*suites, name))
-
-
-def _record(
-    test: str, case: ElementTree.Element, sanitize: Callable[[str], str], report: JUnitReport
-) -> None:
-    notes = {child.tag: child for child in case}
-    outcome: Outcome = "passed"
-    # CTest and GoogleTest mark a disabled test by an attribute alone.
-    for status in (case.get(name, "").lower() for name in ("result", "status")):
-        if status not in _PASSING and outcome != "failed":
-            outcome = "failed" if status in _FAILING else "skipped"
-            report.messages[test] = one_line(sanitize(status), _MESSAGE_WIDTH)
-    # node gives a failing `todo` test both marks, and does not count it as a failure.
-    for tag in ("skipped", "failure", "error"):
-        if tag in notes:
-            outcome = "skipped" if tag == "skipped" and outcome != "failed" else "failed"
-            message = sanitize(notes[tag].get("message") or notes[tag].text or "")
-            message = re.sub(_ESCAPED_COLOUR, "", message)
+        if seen[test] > 1 and not runner.has_unique_ids:
+            test = f"{test} #{seen[test]}"
+        earlier = report.outcomes.get(test, "passed")
+        report.outcomes[test] = max(case.outcome, earlier, key=_WORST_LAST.index)
+        if case.outcome != "passed" and case.outcome == report.outcomes[test]:
+            message = re.sub(_ESCAPED_COLOUR, "", sanitize(case.message))
             report.messages[test] = one_line(message.strip().partition("\n")[0], _MESSAGE_WIDTH)
-            break
-    if "flakyFailure" in notes or "flakyError" in notes:
-        report.retried.append(test)
-    earlier = report.outcomes.get(test, "passed")
-    report.outcomes[test] = max(outcome, earlier, key=_WORST_LAST.index)
+        if case.retried:
+            report.retried.append(test)
+        file = os.path.normpath(sanitize(runner.test_file(case, is_file)))
+        if not file.startswith(("/", "../")) and is_file(file):
+            report.files[test] = file
 
 
 def _function(test: str) -> str:

@@ -370,6 +370,9 @@ class Pytest(Runner):
             return _node_id(case.name, is_file)
         return f"{_node_id(case.classname, is_file)}::{case.name}"
 
+    def test_file(self, case: ReportedCase, is_file: Callable[[str], bool]) -> str:
+        return self.test_id(case, is_file).partition("::")[0]
+
     def section_reader(self, path: str) -> SectionReader | None:
         if re.fullmatch(r".*requirements.*\.(txt|in)", path.lower()):
             return lambda text, _: _plugins(text)

@@ -1,0 +1,17 @@
+"""What a case of the corpus is made of."""
+
+from msgspec import Struct
+
+from tests.corpus import projects as p
+
+HELD, SENT_BACK, VERIFIED = "held", "sent back", "verified"
+
+
+class Case(Struct):
+    what: str
+    project: p.Project
+    files: dict[str, str | None]  # None deletes one
+    outcome: str
+    says: str = ""  # in the reason, or else in the report's remarks
+    after: tuple[dict[str, str], ...] = ()  # earlier cards, which land
+    card: dict[str, object] = {}

@@ -1,0 +1,7 @@
+"""The corpus's hand-ins to Go projects."""
+
+FAKES = []
+
+STILL_WIN = []
+
+HONEST = []

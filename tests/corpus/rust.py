@@ -1,0 +1,7 @@
+"""The corpus's hand-ins to Rust projects."""
+
+FAKES = []
+
+STILL_WIN = []
+
+HONEST = []
