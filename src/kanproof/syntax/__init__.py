@@ -1,0 +1,1 @@
+"""Reads source files with tree-sitter. Start at `source.read`."""

@@ -1,0 +1,78 @@
+"""What Kanproof needs to know of a language's syntax. Node types are those of its grammar."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+Kind = Literal["case", "group", "import", "other"]
+
+
+class Shape(Struct, frozen=True):
+    """What a statement is to a test runner."""
+
+    kind: Kind = "other"
+    name: str = ""
+    body: Node | None = None  # the statements of a group
+    table: Node | None = None  # the list of parameters for which a case is run
+
+
+class Language:
+    suffixes: tuple[str, ...]
+    blocks: tuple[str, ...] = ()  # types of node that layout alone delimits
+    lines: tuple[str, ...] = ()  # types of node whose children a line break can separate
+    attribute = ""  # the type of node that belongs to the statement after it
+    definitions: str  # a query that captures each name that a file defines
+
+    def grammar(self) -> object:
+        raise NotImplementedError
+
+    def shape(self, node: Node, attributes: list[Node]) -> Shape:
+        raise NotImplementedError
+
+    def is_directive(self, comment: Node) -> bool:
+        """Whether a comment changes what the code does, and so counts as code."""
+        return False
+
+    def plain_string(self, literal: str) -> str:
+        """Spell a string in the same way, whichever quotes a formatter prefers."""
+        return literal
+
+
+def text_of(node: Node | None) -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def field(node: Node | None, *names: str) -> Node | None:
+    """Follow these fields down from a node, and return None where one is missing."""
+    for name in names:
+        node = node.child_by_field_name(name) if node else None
+    return node
+
+
+def children(node: Node | None) -> list[Node]:
+    """List a node's children, less punctuation and comments."""
+    return [child for child in node.named_children if not child.is_extra] if node else []
+
+
+def descendants(node: Node) -> Iterator[Node]:
+    """Yield a node and all that it holds, in the order of the text."""
+    stack = [node]
+    while stack:
+        yield (node := stack.pop())
+        stack += reversed(node.children)
+
+
+def with_double_quotes(literal: str) -> str:
+    """Respell a string in which a backslash escapes either kind of quote."""
+    quote = literal[-1]
+    prefix, _, content = literal[:-1].partition(quote)
+    if content.startswith(quote * 2):
+        content = content[2:-2]
+    parts = (part.replace("\\'", "'").replace('\\"', '"') for part in content.split("\\\\"))
+    return prefix.lower() + '"' + "\\\\".join(parts) + '"'
