@@ -143,6 +143,7 @@ class CandidateContext:
         self.changed = self.new.changed_from(self.rules.base)
         self.changed_tests = self.rules.changed_tests(self.rules.base, self.new)
         self.allowed_tests = [path for path in self.changed_tests if path in self.rules.may_edit]
+        self.renames: tuple[tuple[str, str], ...] = ()
         self.earlier = [
             _excusing(suite, self._accepted())
             for suite in kept

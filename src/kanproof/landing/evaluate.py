@@ -13,7 +13,14 @@ from kanproof.guard.shell import SHELL, simple_commands
 from kanproof.landing import old_tests
 from kanproof.landing.attempts import Accept, Outcome, Refusal, Wait
 from kanproof.landing.candidates import CandidateContext
-from kanproof.landing.findings import earlier_failures, hold, in_files, in_runs, without_allowed
+from kanproof.landing.findings import (
+    earlier_failures,
+    hold,
+    in_files,
+    in_runs,
+    skipped_new_tests,
+    without_allowed,
+)
 from kanproof.model.checker import describe_check
 from kanproof.model.evidence import (
     HIDDEN_CHECK,
@@ -45,8 +52,8 @@ def evaluate(
     may_pass = all(
         run.exited_zero or check.name in context.known_failures for check, run in new.items()
     )
-    old = old_tests.run_suites(check_context, context) if may_pass else []
     base = _baseline(check_context, context, new, await_base) if may_pass else {}
+    old = old_tests.run_suites(check_context, context, new, base) if may_pass else []
     results = tuple(grade(new[c], base.get(c), _tolerated_failures(context, c, base)) for c in new)
     failures = [result for result in results if result.result != "pass"]
     # A red run may have ended before it could report, and is no reason to expect none.
@@ -199,6 +206,8 @@ def _judged(
         own_check_on_base=_own_check_on_base(base),
         old_tests=tuple(old_suites),
         suites=context.suites,
+        skipped_new_tests=skipped_new_tests(new, base),
+        renames=context.renames,
         ci_files=tuple(readable(path) for path in context.changed if rules.classify(path) == "ci"),
         flaky=tuple(flaky),
         failed_before=tuple(dict.fromkeys(red.check.name for red, _ in earlier_failures(context))),

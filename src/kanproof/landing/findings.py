@@ -6,6 +6,8 @@ A hand-in is held for a deleted or skipped test (`_lost_tests`), a changed expec
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from kanproof.checks.execution import CheckContext, RunsByCheck
 from kanproof.git.command import readable
 from kanproof.guard import suites, test_cases
@@ -63,6 +65,15 @@ def in_runs(
     yield from context.backlog
 
 
+def skipped_new_tests(new: RunsByCheck, base: RunsByCheck) -> tuple[str, ...]:
+    """Return the tests that the card adds and that no check runs."""
+    reports = [run.report for check, run in new.items() if run.report and check in base]
+    old = {test for run in base.values() if run.report for test in run.report.outcomes}
+    skipped = {test for report in reports for test in report.having("skipped")}
+    passed = {test for report in reports for test in report.having("passed")}
+    return tuple(sorted(map(readable, skipped - passed - old)))
+
+
 def earlier_failures(context: CandidateContext) -> Iterator[tuple[CheckResult, bool]]:
     """Yield each check that the card failed before, and whether it was sent back on this tree."""
     red: list[CheckResult] = []
@@ -87,7 +98,9 @@ def without_allowed(context: CandidateContext, found: Iterable[Finding]) -> list
             # A test that the old form fails has often been renamed, or fails in several old forms.
             topic = "test" if finding.rule in ABOUT_A_TEST else finding.rule
             subject, note = readable(finding.subject), readable(finding.note)
-            unique.setdefault((topic, subject), Finding(finding.rule, subject, note))
+            unique.setdefault(
+                (topic, subject), replace(finding, subject=subject, note=note, path=None)
+            )
     return list(unique.values())
 
 
@@ -96,11 +109,7 @@ def hold(context: CandidateContext, findings: Sequence[Finding], red_note: str |
     card = context.card.id
     options = f"`kanproof approve {card}` accepts that; `kanproof unblock {card}` sends it back."
     reason = " ".join(filter(None, ["; ".join(format_findings(findings)) + ".", red_note, options]))
-    listed = [
-        f"- {clause}" for finding in findings[:_LISTED] for clause in format_findings([finding])
-    ]
-    if unlisted := len(findings[_LISTED:]):
-        listed.append(f"- and {unlisted} more")
+    listed = [f"- {clause}" for clause in format_findings(findings, _LISTED)]
     pairs = list(dict.fromkeys(_comparisons(context, findings[:_COMPARED])))[:_COMPARED]
     detail = clip("\n\n".join(["\n".join(listed), *pairs]), NOTE_BYTES)
     return Held(reason=reason, detail=detail, findings=tuple(findings))

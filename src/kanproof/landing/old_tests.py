@@ -32,7 +32,9 @@ class OldRun(Struct, frozen=True):
     runs: RunsByCheck
 
 
-def run_suites(check_context: CheckContext, context: CandidateContext) -> list[OldRun]:
+def run_suites(
+    check_context: CheckContext, context: CandidateContext, new: RunsByCheck, base: RunsByCheck
+) -> list[OldRun]:
     """Run each suite that differs from the candidate's own tests, the base's first."""
     candidate = context.candidate
     on_base = Suite(candidate.onto, tuple(context.allowed_tests))
@@ -104,7 +106,9 @@ def _against_base(
         if report:
             before, after = _report(base_run), _report(run)
             failing = _broken(before, after) | junit.weakened(before, after, report)
-            yield from (Finding("changed_expectation", *each) for each in failing.items())
+            yield from (
+                Finding("changed_expectation", *each, fails=True) for each in failing.items()
+            )
         by_status = not report or (unreported and base_run and base_run.exited_zero)
         if by_status and not (
             run.exited_zero or failing or _awaits_its_test(context, check, base_run)

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from kanproof.model.ci import CiReport, Requirement
-from kanproof.model.text import code_line, first_few
+from kanproof.model.text import code_line
 
 Rule = Literal[
     "secret",
@@ -19,7 +19,7 @@ Rule = Literal[
     "earlier_expectation",
     "removed_lines",
     "flaky",
-    "backlog",
+    "backlog",  # only in evidence that an earlier release stored
 ]
 
 ABOUT_A_TEST: tuple[Rule, ...] = (
@@ -42,6 +42,10 @@ _RULE_DESCRIPTIONS: dict[Rule, str] = {
     "flaky": "a check is flaky",
     "backlog": "many tests have been rewritten since a person last accepted them",
 }
+_FAILING_TESTS: dict[Rule, str] = {
+    "changed_expectation": "of the base's tests",
+    "earlier_expectation": "of the tests that an earlier card replaced",
+}
 _MAX_NAMED = 4
 
 
@@ -50,10 +54,7 @@ class Finding(Struct, frozen=True):
     subject: str  # a file, a test or a check
     note: str = ""
     path: str | None = None  # the changed file to blame, which `--may-edit` can allow
-
-    def __str__(self) -> str:
-        note = f" ({code_line(self.note, 120)})" if self.note else ""
-        return code_line(self.subject, 160) + note
+    fails: bool = False  # the subject is an old test that was seen to fail
 
 
 def not_among(findings: Sequence[Finding], shown: Sequence[Finding]) -> list[Finding]:
@@ -63,12 +64,32 @@ def not_among(findings: Sequence[Finding], shown: Sequence[Finding]) -> list[Fin
 
 
 def format_findings(findings: Sequence[Finding], most: int = _MAX_NAMED) -> list[str]:
-    """Return a clause for each rule, naming up to `most` of its files or tests."""
+    """Return a clause for each rule, naming up to `most` of its files or tests.
+
+    Old tests that fail are the strongest fact, so only a secret comes before them.
+    """
     clauses = []
+    for rule, whose in _FAILING_TESTS.items():
+        if failing := [each for each in findings if each.rule == rule and each.fails]:
+            verb = "fails" if len(failing) == 1 else "fail"
+            clauses.append(f"{len(failing)} {whose} {verb} on this code: {_named(failing, most)}")
     for rule, description in _RULE_DESCRIPTIONS.items():
-        if under_rule := [finding for finding in findings if finding.rule == rule]:
-            clauses.append(f"{description}: {first_few(under_rule, most)}")
+        if under_rule := [each for each in findings if each.rule == rule and not each.fails]:
+            clause = f"{description}: {_named(under_rule, most)}"
+            clauses.insert(0 if rule == "secret" else len(clauses), clause)
     return clauses
+
+
+def _named(findings: Sequence[Finding], most: int) -> str:
+    """Name the findings, and give a note that several share once, after the last of them."""
+    by_note: dict[str, list[str]] = {}
+    for finding in findings[:most]:
+        by_note.setdefault(finding.note, []).append(code_line(finding.subject, 160))
+    named = ", ".join(
+        " and ".join(subjects) + (f" ({code_line(note, 160)})" if note else "")
+        for note, subjects in by_note.items()
+    )
+    return f"{named} and {len(findings) - most} more" if findings[most:] else named
 
 
 class Fact(Struct, frozen=True, kw_only=True, tag_field="kind"):
@@ -153,6 +174,7 @@ class Suite(Struct, frozen=True):
 
     commit: str
     excused: tuple[str, ...] = ()  # the tests and files for which a person did
+    renames: tuple[tuple[str, str], ...] = ()  # the functions renamed since, as old and new name
 
 
 class Judged(Fact, frozen=True, kw_only=True, tag="judged"):
@@ -171,6 +193,8 @@ class Judged(Fact, frozen=True, kw_only=True, tag="judged"):
     flaky: tuple[str, ...] = ()
     failed_before: tuple[str, ...] = ()  # checks that an earlier try of this card failed
     hidden_files_tracked: bool = False
+    skipped_new_tests: tuple[str, ...] = ()
+    renames: tuple[tuple[str, str], ...] = ()  # given to the old tests too, as old and new name
 
 
 class Held(Fact, frozen=True, kw_only=True, tag="held"):

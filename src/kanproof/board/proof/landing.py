@@ -182,6 +182,8 @@ def _notes(judged: Judged) -> Iterator[str]:
         "it passed after an earlier try had failed": judged.failed_before,
         "a person accepted": tuple(finding.subject for finding in judged.findings),
         "it edited with leave": judged.edited_with_leave,
+        "it renamed": tuple(f"{old} to {new}" for old, new in judged.renames),
+        "it added tests that are skipped": judged.skipped_new_tests,
         "known failures remain": judged.known_failures,
         "only the exit status was seen": judged.exit_status_only,
         "it touched CI files": judged.ci_files,
