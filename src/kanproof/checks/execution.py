@@ -49,7 +49,7 @@ class Interrupted(Exception):
 
 
 class CheckExecutor(Protocol):
-    """Does what `run_on_commit` does, on another machine."""
+    """Does what `run_on_commit` does, on another machine or in a checkout that it keeps."""
 
     def __call__(
         self, context: "CheckContext", commit: str, checks: Sequence[Check], options: RunOptions
@@ -212,8 +212,7 @@ def run_on_commit(
     options: RunOptions = DEFAULT_OPTIONS,
 ) -> list[CheckRun]:
     """Run the checks in a fresh checkout. If set-up fails, return only that run."""
-    # A hidden check's files never leave this machine, so the base also runs here.
-    if context.executor and not context.hidden_check:
+    if context.executor:
         return context.executor(context, commit, checks, options)
     with fresh_checkout(context, commit) as (checkout, runner):
         return list(run_each(checkout, runner, checks, options))
@@ -267,6 +266,16 @@ def scratch_folder(parent: Path | None) -> Iterator[Path]:
     finally:
         with suppress(OSError):  # the parent's next owner tries again
             remove_path(folder)
+
+
+def run_uncached(
+    context: CheckContext,
+    commit: str,
+    checks: Sequence[Check],
+    options: RunOptions = DEFAULT_OPTIONS,
+) -> RunsByCheck:
+    """Run the checks without reading or writing the cache, as a repeat must."""
+    return {each.result.check: each for each in run_on_commit(context, commit, checks, options)}
 
 
 def run_and_cache(

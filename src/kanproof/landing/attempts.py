@@ -17,6 +17,7 @@ from kanproof.board.leases import LeaderLock
 from kanproof.board.proof import landing
 from kanproof.board.runs.checks import context_for
 from kanproof.checks.execution import CheckContext, CheckExecutor, Interrupted
+from kanproof.checks.shared_checkouts import SharedCheckouts
 from kanproof.guard.rules import ProtectionRules
 from kanproof.model.cards import Card, WaitReason
 from kanproof.model.errors import (
@@ -156,6 +157,9 @@ class Attempt:
         executor: CheckExecutor | None = None,
     ) -> None:
         """Run `job` in a new thread. Its result becomes the outcome."""
+        shared = SharedCheckouts(self.candidate.commit if self.candidate else None)
+        # A hidden check's files never leave this machine, so the base also runs here.
+        remote = None if self.card.hidden_check else executor
         check_context = context_for(
             self._board,
             config,
@@ -165,10 +169,15 @@ class Attempt:
             rules=rules,
             hidden_check=self.card.hidden_check,
             base=self.candidate.onto if self.candidate else None,
-            executor=executor,
+            executor=remote or shared,
         )
+
+        def run_job() -> Outcome:
+            with shared:
+                return job(check_context)
+
         thread = ThreadPoolExecutor(1, "checks")
-        self.future = thread.submit(job, check_context)
+        self.future = thread.submit(run_job)
         thread.shutdown(wait=False)
 
     def outcome(self) -> Outcome:

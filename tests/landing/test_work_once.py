@@ -1,0 +1,115 @@
+"""How often set-up and the suite really run for a card, and that no run sees stale files."""
+
+import pytest
+from msgspec.structs import replace
+
+from kanproof.checks import shared_checkouts
+from kanproof.checks.execution import CheckContext, run_cached, run_uncached
+from kanproof.checks.shared_checkouts import SharedCheckouts
+from kanproof.git import commits
+from kanproof.git.command import Git
+from kanproof.model.evidence import HIDDEN_CHECK, Check
+from tests.support import repos
+
+FILES = {"app.txt": "one two\n", "tests/a": "one\n", "lock.txt": "left-pad\n"}
+SUITE = "for test in tests/*; do grep -qf $test app.txt || exit 1; done"
+INSTALL = "mkdir deps && cp lock.txt deps/"
+
+
+class Project:
+    """Its set-up and its suite each write a line to a file whenever they run."""
+
+    def __init__(self, folder, make_queue, setup=INSTALL):
+        self.tally = folder / "tally"
+        self.repo = repos.make_repo(folder / "app", FILES)
+        self.queue = make_queue(
+            self.repo,
+            setup=f"echo setup >> {self.tally}; {setup}",
+            checks={"tests": f"echo suite >> {self.tally}; {SUITE}"},
+            canary=False,
+        )
+        self.head = Git(self.repo).text("rev-parse", "HEAD")
+        self.shared = SharedCheckouts(self.head)
+        config = self.queue.config
+        self.context = CheckContext(
+            landing=config.landing,
+            config=config,
+            paths=self.queue.board.paths,
+            scratch=folder / "scratch",
+            executor=self.shared,
+        )
+
+    def count(self, word):
+        return self.tally.read_text().split().count(word)
+
+    def output(self, command, edits=None):
+        commit = commits.variant(Git(self.repo), self.head, edits) if edits else self.head
+        [run] = run_uncached(self.context, commit, [Check("tests", command)]).values()
+        assert run.result.commit == commit
+        return run.result.output.split()
+
+
+@pytest.fixture
+def project(tmp_path, make_queue):
+    return Project(tmp_path, make_queue)
+
+
+@pytest.fixture
+def records_reads(tmp_path):
+    if not shared_checkouts._records_reads(tmp_path):
+        pytest.skip("this disk keeps no access times")
+
+
+def test_a_card_that_edits_a_test_is_set_up_once(project, records_reads):
+    project.queue.preflight()
+    project.tally.unlink()
+    card_id = project.queue.offer({"app.txt": "one two three\n", "tests/a": "one\nthree\n"})
+    project.queue.tick()
+    assert project.count("setup") == 1
+    assert project.count("suite") == 2  # its own tests, and the base's
+    assert project.queue.card(card_id).status != "landing"
+
+
+def test_a_run_finds_nothing_that_an_earlier_one_left(project, records_reads):
+    look = 'find . "$TMPDIR/left" -name .git -prune -o -print 2>&- | sort; cat tests/a'
+    with project.shared:
+        fresh = project.output(look)
+        project.output('mkdir -p x/y; touch x/y/z deps/new "$TMPDIR/left"; echo no > tests/a')
+        assert project.output(look) == fresh
+        assert project.output("cat tests/a; git status -s -uno", {"tests/a": "old\n"}) == ["old"]
+        assert project.output(look) == fresh
+    assert project.count("setup") == 1
+    assert not any(project.context.scratch.iterdir())
+
+
+@pytest.mark.parametrize("damage", ["echo forged > deps/lock.txt", "rm -r deps"])
+def test_set_up_runs_again_once_a_check_has_changed_what_it_made(project, damage):
+    with project.shared:
+        project.output(damage)
+        assert project.output("cat deps/lock.txt") == ["left-pad"]
+    assert project.count("setup") == 2
+
+
+@pytest.mark.parametrize("edits", [{"tests/a": "old\n"}, {"tests/b": "old\n"}])
+def test_tests_that_set_up_builds_are_built_again_for_a_variant(tmp_path, make_queue, edits):
+    project = Project(tmp_path, make_queue, setup="cat tests/* > built")
+    with project.shared:
+        assert project.output("cat built") == ["one"]
+        assert "old" in project.output("cat built", edits)
+        assert project.output("cat built") == ["one"]
+    assert project.count("setup") == 2
+
+
+def test_no_run_follows_a_hidden_check_in_its_checkout(project):
+    context = replace(project.context, hidden_check="echo answers > ../stash")
+    with project.shared:
+        run_uncached(context, project.head, [Check(HIDDEN_CHECK, "withheld")])
+        assert project.output("ls ..") == ["app"]
+
+
+def test_a_repeat_neither_reads_nor_writes_the_cache(project):
+    checks = [Check("tests", project.context.landing.checks["tests"])]
+    with project.shared:
+        for run in (run_uncached, run_cached, run_cached, run_uncached):
+            run(project.context, project.head, checks)
+    assert (project.count("setup"), project.count("suite")) == (1, 3)
