@@ -22,8 +22,12 @@ def test_init_makes_the_config_and_the_board_and_is_safe_to_repeat(capsys):
 
 
 def test_doctor_fails_on_an_error_but_not_on_a_warning(capsys):
-    assert main(["doctor"]) == 0
+    assert main(["doctor"]) == 1
     assert "fix: Run `kanproof init`" in capsys.readouterr().out
+    make_repo(Path.cwd())
+    Path("kanproof.toml").write_text('lanes.a.command = ["true"]\nlanding.checks = "false"')
+    assert main(["doctor", "--skip-checks"]) == 0
+    assert "They were not tried" in capsys.readouterr().out
     Path("kanproof.toml").write_text("[lanes")
     assert main(["doctor", "--json"]) == 1
     report = json.loads(capsys.readouterr().out)

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from kanproof.board import registry
+from kanproof.board.proof.preflights import last_preflight, preflight_problem
 from kanproof.config.loading import find_config, load_config
 from kanproof.landing import preflight
-from kanproof.model.errors import PreflightFailed
 from kanproof.project import doctor
 from kanproof.project.doctor import examine
 from tests.support.boards import SYSTEM, do, open_board
@@ -30,27 +30,29 @@ def config():
     return load_config(find_config(Path.cwd()))
 
 
-def findings():
-    found = examine(config, registry.locate)
+def findings(run_checks=False):
+    found = examine(config, registry.locate, run_checks=run_checks)
     assert all((finding.fix is None) == (finding.level == "ok") for finding in found)
     return found
 
 
-def troubles():
-    """Each as one line. These tests turn the sandbox off, which is always worth a warning."""
-    found = [f for f in findings() if f.level != "ok" and "sandbox is off" not in f.message]
+def troubles(run_checks=False):
+    """Each as one line. Most tests turn the sandbox and the checks off, each with a warning."""
+    expected = ("sandbox is off", "were not tried")
+    found = [f for f in findings(run_checks) if f.level != "ok"]
+    found = [f for f in found if not any(words in f.message for words in expected)]
     return [f"{f.level} {f.topic}: {f.message} | {f.fix}" for f in found]
 
 
-def assert_trouble(start, words):
-    (trouble,) = troubles()
+def assert_trouble(start, words, run_checks=False):
+    (trouble,) = troubles(run_checks)
     assert trouble.startswith(start)
     assert words in trouble
 
 
 def test_a_sound_project(repo):
     configure()
-    assert [(f.level, f.topic) for f in findings()] == [
+    assert [(f.level, f.topic) for f in findings(run_checks=True)] == [
         *(("ok", topic) for topic in ("config", "git", "repo")),
         ("warning", "sandbox"),
         *(("ok", topic) for topic in ("lane builder", "state", "board", "checks")),
@@ -63,7 +65,7 @@ def test_a_sound_project(repo):
         ("max_paralel = 1", "error config", ":1: max_paralel is not a known key. | Did you mean"),
         ("board = shop", "error config", "| Put text in"),
         (LANE + "goal = true\n" + LANDING, "warning config", "is ignored"),
-        ('sandbox = "off"\n' + LANDING, "warning lanes", "no lane"),
+        ('sandbox = "off"\n' + LANDING, "error lanes", "no lane"),
         (LANE, "warning repo", "no [landing]"),
         (LANE + "[landing]", "warning checks", "kanproof approve"),
         (LANE + LANDING.replace("main", "mian"), "error repo", "Did you mean 'main'"),
@@ -87,7 +89,7 @@ def test_no_config():
 
 def test_no_repository_then_no_commits():
     configure()
-    assert_trouble("error repo", "git init")
+    assert_trouble("error repo", "git init", run_checks=True)
     git(".", "init")
     assert_trouble("error repo", "no commits")
 
@@ -119,11 +121,35 @@ def test_what_the_board_knows(repo):
         assert_trouble("warning lane builder", "kanproof lanes resume builder")
 
 
-def test_checks_that_failed_on_the_base(repo):
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ('checks = "false"', "--allow-red-base"),
+        ('checks = "no-such-program"', "Correct the command"),
+        ('checks = "sh app.sh"\nsetup = "false"', "Correct the command"),
+    ],
+)
+def test_checks_that_cannot_pass_on_the_base(repo, settings, words):
+    configure(f"{LANE}[landing]\n{settings}")
+    assert_trouble("error checks", words, run_checks=True)
+
+
+def test_a_pass_spares_the_next_run_and_a_later_failure_stops_no_dispatcher(repo):
+    configure()
+    assert troubles(run_checks=True) == []
+    write(repo, {"app.sh": "false\n"})
+    git(repo, "commit", "-am", "Break it")
+    assert_trouble("error checks", "--allow-red-base", run_checks=True)
+    with open_board(config()) as board:
+        assert preflight_problem(board) is None
+
+
+def test_a_red_base_that_was_allowed_stays_allowed(repo):
     configure(LANE + LANDING.replace("sh app.sh", "false"))
-    with open_board(config(), SYSTEM) as board, pytest.raises(PreflightFailed):
-        preflight.ensure(board)
-    assert_trouble("error checks", "--allow-red-base")
+    with open_board(config(), SYSTEM) as board:
+        preflight.ensure(board, allow_red_base=True)
+        assert_trouble("warning checks", "--allow-red-base was given", run_checks=True)
+        assert last_preflight(board).red_allowed
 
 
 @pytest.mark.parametrize(("offset", "words"), [(0, "not a Kanproof board"), (8192, "damaged")])

@@ -43,21 +43,37 @@ def test_a_repository_gets_a_working_config_at_its_top(tmp_path, install):
 
 PYTEST = {"tests/test_a.py": "def test_a(): ..."}
 UNITTEST = {"tests/test_a.py": "import unittest"}
-WITH_DEPENDENCIES = '[project]\nname = "a"\ndependencies = ["b"]\n'
-FROM_TAGS = '[project]\nname = "a"\n[tool.setuptools_scm]\nversion_file = "a/_version.py"'
+WITH_TOOLS = """
+build-system.requires = ["hatchling"]
+dependency-groups = { dev = ["pytest-cov", "ruff>=0.5"], types = ["mypy"], docs = ["mypy-doc"] }
+tool.ruff.fix = true
+tool.mypy.files = ["src"]
+"""
 NODE = {"package.json": json.dumps({"scripts": {"test": "jest"}, "devDependencies": {"jest": "1"}})}
 
 
 @pytest.mark.parametrize(
     ("files", "programs", "checks", "setup"),
     [
-        (PYTEST | {"uv.lock": ""}, "pytest uv", ["pytest -q"], None),
-        (PYTEST | {"uv.lock": ""}, "uv", ["pytest -q"], "uv sync"),
         (
-            PYTEST | {"uv.lock": "", "pyproject.toml": WITH_DEPENDENCIES},
+            PYTEST | {"uv.lock": ""},
             "pytest uv",
             ["pytest -q"],
-            "uv sync",
+            "uv sync && uv pip install -q pytest",
+        ),
+        (PYTEST | {"setup.py": ""}, "pytest", ["pytest -q"], "pip install -q -e . pytest"),
+        (
+            PYTEST | {"uv.lock": "", "pyproject.toml": WITH_TOOLS},
+            "uv",
+            ["pytest -q", "ruff check --no-fix", "mypy"],
+            "uv sync --group types",
+        ),
+        (
+            PYTEST | {"pyproject.toml": WITH_TOOLS},
+            "",
+            ["pytest -q", "ruff check --no-fix", "mypy"],
+            "python3 -m venv .venv && pip install -q 'pip>=25.1' "
+            "&& pip install -q -e . --group dev --group types",
         ),
         (
             PYTEST
@@ -70,13 +86,7 @@ NODE = {"package.json": json.dumps({"scripts": {"test": "jest"}, "devDependencie
             PYTEST | {"requirements.txt": "b"},
             "",
             ["pytest -q"],
-            "python3 -m venv .venv && pip install -q -r requirements.txt pytest",
-        ),
-        (
-            PYTEST | {"pyproject.toml": FROM_TAGS},
-            "pytest",
-            ["pytest -q"],
-            "python3 -m venv .venv && pip install -q -e . pytest",
+            "pip install -q -r requirements.txt pytest",
         ),
         (PYTEST | {"pyproject.toml": "not = [toml"}, "pytest", ["pytest -q"], None),
         (UNITTEST, "python3", ["python3 -m unittest discover -s tests"], None),
@@ -88,7 +98,14 @@ NODE = {"package.json": json.dumps({"scripts": {"test": "jest"}, "devDependencie
         ({"package.json": '{"scripts": {"test": "echo no test specified"}}'}, "", [], None),
         ({"package.json": "[1]"}, "", [], None),
         (PYTEST | {"package.json": '{"dependencies": {"a": "1"}}'}, "pytest", ["pytest -q"], None),
-        ({"Cargo.toml": "", "go.mod": ""}, "", ["cargo test", "go test ./..."], None),
+        ({"Cargo.toml": "", "go.mod": ""}, "", ["cargo test --workspace", "go test ./..."], None),
+        (
+            {"go.work": "use (\n\t./a // first\n\t../b\n)\nuse .", "a/go.mod": "", "go.mod": ""},
+            "",
+            ["go test ./a/... ./..."],
+            None,
+        ),
+        ({"Makefile": "test: tidy\ntidy:\n\tblack ."}, "", [], None),
         ({"Makefile": "all:\r\ntest: all\r\n"}, "", ["make test"], None),
         ({"Makefile": "test := 1"}, "", [], None),
     ],
@@ -99,11 +116,34 @@ def test_guesses(tmp_path, install, files, programs, checks, setup):
     assert (list(landing.checks.values()), landing.setup) == (checks, setup)
 
 
-def test_what_the_user_already_has_spares_a_set_up(tmp_path):
-    repo = make_repo(tmp_path, PYTEST | {"pyproject.toml": FROM_TAGS, ".env": ""})
-    write(repo, {"a/_version.py": "", ".venv/bin/pytest": "#!/bin/sh"})
-    landing = init(repo).config.landing
-    assert (landing.setup, landing.copy) == (None, ("a/_version.py",))
+@pytest.mark.parametrize(
+    ("scripts", "checks"),
+    [
+        (
+            {"test": "jest", "lint": "eslint .", "type-check": "tsc"},
+            {"tests": "npm test", "lint": "npm run lint", "typecheck": "npm run type-check"},
+        ),
+        (
+            {"test": "npm run lint && vitest run", "lint": "eslint ."},
+            {"tests": "vitest run", "lint": "npm run lint"},
+        ),
+        (
+            {"test": "jest --watchAll", "test:ci": "jest --watch=false"},
+            {"tests": "npm run test:ci"},
+        ),
+        ({"test": "jest", "lint": "eslint --fix ."}, {"tests": "npm test"}),
+        (
+            {"test": "jest", "lint": "run-s lint:*", "lint:a": "prettier -w ."},
+            {"tests": "npm test"},
+        ),
+        ({"test": "jest", "posttest": "npm publish"}, {}),
+        ({"test": "npm test", "lint": 1}, {"tests": "npm test"}),
+        ({"lint": "eslint ."}, {}),
+    ],
+)
+def test_only_safe_scripts_become_checks(tmp_path, scripts, checks):
+    repo = make_repo(tmp_path, {"package.json": json.dumps({"scripts": scripts})})
+    assert init(repo).config.landing.checks == checks
 
 
 def test_a_given_check_brings_only_the_set_up_that_it_needs(tmp_path):

@@ -282,6 +282,7 @@ def test_a_backup_is_restored_only_into_an_empty_database(url, project):
 
 @pytest.mark.parametrize("password", [PASSWORD, "a wrong/p@ss"])
 def test_no_command_shows_or_stores_the_password(postgres, url, project, tmp_path, password):
+    project.lane("builder", "true")
     project.set(db=postgres.url("spare", f"guarded:{password}"))
     commands = ["create t", "list", "doctor", "boards list", "boards show", "gc", "audit", "init"]
     commands += [f"backup {tmp_path}", "report", f"copy-board {tmp_path}/copy.db"]

@@ -1,6 +1,7 @@
 """The verbs that set up and check a project, and that give agents its skills and tools."""
 
 import os
+import signal
 from argparse import Namespace
 from collections import Counter
 from functools import partial
@@ -11,7 +12,7 @@ from kanproof.board import registry
 from kanproof.board.card_options import known_skills
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
-from kanproof.cli.verbs import arg, verb
+from kanproof.cli.verbs import arg, flag, verb
 from kanproof.config.values import BUILT_IN_AGENTS, read_text
 from kanproof.mcp.toolbox import Caller, InRun, OwnAgent, Toolbox
 from kanproof.model.errors import NotFound
@@ -50,14 +51,17 @@ def init(cli: Invocation, args: Namespace) -> None:
     cli.answer(reply, "\n".join(lines))
 
 
-@verb("doctor")
+@verb("doctor", flag("--skip-checks", "do not run set-up and the checks"))
 def doctor(cli: Invocation, args: Namespace) -> int:
     """Find what would stop a night's work, with a fix for each finding.
 
-    Exits 1 if there is an error. Warnings do not fail it.
+    It runs set-up and the checks on the base, in a fresh checkout. Exits 1 if there is an error.
+    Warnings do not fail it.
     """
     cli.refuse_in_run()
-    findings = examine(lambda: cli.config, partial(registry.locate, db=args.db, board=args.board))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # to end checks in order
+    locate = partial(registry.locate, db=args.db, board=args.board)
+    findings = examine(lambda: cli.config, locate, run_checks=not args.skip_checks)
     ok = all(finding.level != "error" for finding in findings)
     cli.answer({"ok": ok, "findings": findings}, lambda: _render_findings(findings))
     return 0 if ok else 1

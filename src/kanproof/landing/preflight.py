@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -77,6 +78,21 @@ def ensure(
             preflights.remember_preflight(board, replace(outcome, red_allowed=allow_red_base))
 
 
+def try_again(board: Board, landing: Landing) -> Preflight:
+    """Run the preflight now, whatever is remembered.
+
+    Only a pass is remembered, so that a trial in another shell cannot stop a dispatcher.
+    """
+    with _locked(board, landing, lambda: False) as work_dir:
+        last = preflights.last_preflight(board)
+        allow_red = bool(last and last.red_allowed)
+        outcome = _run(_context(board, landing, lambda: False, work_dir), allow_red, board.now)
+        if not (outcome.failure or allow_red):
+            with board.write():
+                preflights.remember_preflight(board, outcome)
+        return outcome
+
+
 def _notes_on_base(
     rules: ProtectionRules, runs: Sequence[CheckRun], allow_red: bool
 ) -> Iterator[str]:
@@ -125,26 +141,39 @@ def _run_once(
     cancelled: Callable[[], bool],
 ) -> Preflight:
     """Run the preflight under a lock. A pass by another dispatcher meanwhile is reused."""
-    paths = board.paths
-    while not (work_dir := LockedWorkDir.try_take(paths, "preflight", paths.state, landing.repo)):
-        if cancelled():
-            raise Interrupted
-        time.sleep(_LOCK_POLL)
-    try:
+    with _locked(board, landing, cancelled) as work_dir:
         if (latest := preflights.last_preflight(board)) and latest != stale and not latest.failure:
             return latest
-        logs = paths.logs("preflight")
-        remove_path(logs)
-        context = context_for(board, landing, cancelled, scratch=work_dir.folder, logs=logs)
-        outcome = _run(context, allow_red, board.now)
+        outcome = _run(_context(board, landing, cancelled, work_dir), allow_red, board.now)
         if outcome.retry_at and stale and stale.retry_at and stale.commit == outcome.commit:
             # Each try names another scratch folder, and would be announced as a new failure.
             outcome = replace(outcome, failure=stale.failure)
         with board.write():
             preflights.remember_preflight(board, outcome)
         return outcome
+
+
+@contextmanager
+def _locked(
+    board: Board, landing: Landing, cancelled: Callable[[], bool]
+) -> Iterator[LockedWorkDir]:
+    paths = board.paths
+    while not (work_dir := LockedWorkDir.try_take(paths, "preflight", paths.state, landing.repo)):
+        if cancelled():
+            raise Interrupted
+        time.sleep(_LOCK_POLL)
+    try:
+        yield work_dir
     finally:
         work_dir.release()
+
+
+def _context(
+    board: Board, landing: Landing, cancelled: Callable[[], bool], work_dir: LockedWorkDir
+) -> CheckContext:
+    logs = board.paths.logs("preflight")
+    remove_path(logs)
+    return context_for(board, landing, cancelled, scratch=work_dir.folder, logs=logs)
 
 
 def _run(context: CheckContext, allow_red: bool, now: Callable[[], int]) -> Preflight:

@@ -1,4 +1,4 @@
-"""Finds what would stop a night's work, and suggests fixes. It runs no agent."""
+"""Finds what would stop a night's work, and suggests fixes. It runs the checks, but no agent."""
 
 import os
 import re
@@ -16,11 +16,11 @@ from kanproof.board import bases as board_bases
 from kanproof.board.bases import default_base, is_gone
 from kanproof.board.card_options import unknown_lane
 from kanproof.board.context import Board
-from kanproof.board.proof.preflights import last_preflight
 from kanproof.board.runs.lanes import Capacity, describe_pause
 from kanproof.git import bases
 from kanproof.git.command import Git, check_version, some_of
 from kanproof.git.locate import HEADS, resolve_base
+from kanproof.landing import preflight
 from kanproof.landing.pulls import merging
 from kanproof.landing.pulls.context import ForgeSnapshot
 from kanproof.model.cards import FINISHED
@@ -51,22 +51,30 @@ class Diagnosis(Struct, frozen=True):
     fix: str | None = None
 
 
-def examine(load: Callable[[], Config], locate: Callable[[Config], BoardPaths]) -> list[Diagnosis]:
+def examine(
+    load: Callable[[], Config], locate: Callable[[Config], BoardPaths], *, run_checks: bool = True
+) -> list[Diagnosis]:
     """Run every check. It loads the config and finds the board itself, to report failures too."""
     try:
         config = load()
     except KanproofError as error:
         broken = _from_error("error", "config", error, "Correct that line.")
         return [broken, *_git(needed=False)]
-    return [
-        *_config(config),
+    groundwork = [
         *_git(needed=config.landing is not None),
         *_catching("repo", _repository(config), "Run `git status` there."),
         *_catching("forge", _forge(config), "Correct [landing] in kanproof.toml."),
         *_catching("sandbox", _sandbox(config), "Install bubblewrap."),
+    ]
+    # After such an error the checks would only fail for the same reason.
+    can_run = all(finding.level != "error" for finding in groundwork)
+    board = _board(config, locate, run_checks=run_checks and can_run)
+    return [
+        *_config(config),
+        *groundwork,
         *lanes(config),
         *_state_folder(config),
-        *_catching("board", _board(config, locate), "Name another with --db or --board."),
+        *_catching("board", board, "Name another with --db or --board."),
     ]
 
 
@@ -79,7 +87,7 @@ def _from_error(level: Level, topic: str, error: object, default_fix: str) -> Di
 def lanes(config: Config) -> Iterator[Diagnosis]:
     if config.path and not config.lanes:
         fix = 'Add [lanes.builder] to kanproof.toml, with agent = "claude" or a `command`.'
-        yield Diagnosis("warning", "lanes", "There is no lane, so no card can start.", fix)
+        yield Diagnosis("error", "lanes", "There is no lane, so no card can start.", fix)
     for lane in config.lanes.values():
         topic = f"lane {lane.name}"
         if config.engine == "local":  # otherwise it is the nodes that need them
@@ -210,23 +218,28 @@ def _other_bases(board: Board) -> Iterator[Diagnosis]:
             yield Diagnosis("ok", "repo", f"{ids} will land on {base} instead")
 
 
-def _preflight(board: Board) -> Iterator[Diagnosis]:
+def _preflight(board: Board, run_checks: bool) -> Iterator[Diagnosis]:
     landing = board.config.landing
     if not (landing and (landing.setup or landing.checks)):
         return
-    last = last_preflight(board)
-    if last is None:
-        yield Diagnosis(
-            "ok", "checks", "not tried yet; that happens before any agent starts on code"
-        )
-    elif last.failure:
-        failed = _from_error("error", "checks", last.failure, "Fix that.")
-        yield replace(failed, fix=f"{failed.fix} `kanproof run` then tries them again.")
-    elif last.is_red:
-        message = "They failed on the base when they were tried, and --allow-red-base was given."
+    if not run_checks:
+        fix = "Correct any error above, and run `kanproof doctor` without --skip-checks."
+        yield Diagnosis("warning", "checks", "They were not tried.", fix)
+        return
+    if board.repos.elsewhere(landing.repo):
+        message = "They were not tried, as the repository is on another machine."
+        yield Diagnosis("warning", "checks", message, "Run `kanproof doctor` there.")
+        return
+    outcome = preflight.try_again(board, landing)
+    if outcome.failure:
+        failed = _from_error("error", "checks", outcome.failure, "Fix that.")
+        logs = board.paths.logs("preflight")
+        yield replace(failed, fix=f"{failed.fix} Their output is in {logs}.")
+    elif outcome.is_red:
+        message = "They fail on the base, and --allow-red-base was given."
         yield Diagnosis("warning", "checks", message, "Fix the base, or let the cards do so.")
     else:
-        yield Diagnosis("ok", "checks", f"they passed on the base, at {str(last.commit)[:10]}")
+        yield Diagnosis("ok", "checks", f"they pass on the base, at {str(outcome.commit)[:10]}")
 
 
 def _forge(config: Config) -> Iterator[Diagnosis]:
@@ -339,11 +352,11 @@ def _catching(topic: str, findings: Iterable[Diagnosis], default_fix: str) -> It
 def _config(config: Config) -> Iterator[Diagnosis]:
     if config.path is None:
         message = "There is no kanproof.toml here or above, so no card can start."
-        yield Diagnosis("warning", "config", message, "Run `kanproof init` in your project.")
+        yield Diagnosis("error", "config", message, "Run `kanproof init` in your project.")
         return
     yield Diagnosis("ok", "config", config.path)
     for warning in config.warnings:
-        yield Diagnosis("warning", "config", warning, "Remove it, or leave it for a later version.")
+        yield Diagnosis("warning", "config", warning, "Remove it.")
 
 
 def _git(*, needed: bool) -> Iterator[Diagnosis]:
@@ -382,7 +395,9 @@ def _state_folder(config: Config) -> Iterator[Diagnosis]:
     yield Diagnosis(level, "state", f"Only {format_size(free)} is free for {home}.", fix)
 
 
-def _board(config: Config, locate: Callable[[Config], BoardPaths]) -> Iterator[Diagnosis]:
+def _board(
+    config: Config, locate: Callable[[Config], BoardPaths], *, run_checks: bool
+) -> Iterator[Diagnosis]:
     with Board(locate(config), config, Actor("doctor", "system")) as board:
         path = board.paths.database
         if problems := board.db.integrity_problems():
@@ -393,6 +408,6 @@ def _board(config: Config, locate: Callable[[Config], BoardPaths]) -> Iterator[D
         yield from _server(board)
         with board.read():
             yield from _stalled_lanes(board)
-            yield from _preflight(board)
             yield from _other_bases(board)
+        yield from _catching("checks", _preflight(board, run_checks), "Fix that.")
         yield from _catching("cluster", _cluster(board), "Correct kanproof.toml.")

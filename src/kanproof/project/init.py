@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,14 +15,17 @@ from kanproof.forges.registry import guess_forge
 from kanproof.git.command import Git
 from kanproof.git.locate import repo_root, resolve_base
 from kanproof.guard import makefiles
+from kanproof.guard.shell import simple_commands
 from kanproof.hermes.differences import setting_advice
 from kanproof.model.errors import InvalidConfig, InvalidInput
 from kanproof.model.limits import CONFIG_BYTES, NOTE_BYTES
 from kanproof.model.settings import Config, Landing
 from kanproof.model.text import as_toml, require_text
-from kanproof.runners.base import ProjectFiles
-from kanproof.runners.registry import RUNNERS
+from kanproof.project import ci_files
+from kanproof.project.recipes import go, node, python, rust
+from kanproof.project.recipes.base import Project
 
+_LANGUAGES = {"python": python.detect, "node": node.detect, "rust": rust.detect, "go": go.detect}
 _NOT_THE_PROJECT = re.compile(r"(?:^|/)(?:\.[^/]*|site-packages|node_modules)/")
 
 
@@ -54,14 +57,15 @@ def write_config(
     check = require_text("--check", check, NOTE_BYTES) if check is not None else None
     board = board_slug(board) if board is not None else None
     path = Path(os.path.expanduser(path)).absolute() if path else _default_path(folder.resolve())
-    guessed = None if os.path.lexists(path) else _write(path, agent, check, board)
+    warnings: list[str] = []
+    guessed = None if os.path.lexists(path) else _write(path, agent, check, board, warnings.append)
     config = load_config(path, setting_advice)
     return Initialised(
         path=path,
         created=guessed is not None,
         config=config,
         guessed=guessed or {},
-        warnings=list(_flags_not_applied(config, agent, check)),
+        warnings=[*warnings, *_flags_not_applied(config, agent, check)],
         next_steps=list(_next_steps(config)),
     )
 
@@ -74,11 +78,13 @@ def _default_path(folder: Path) -> Path:
 
 
 def _write(
-    path: Path, agent: str | None, check: str | None, board: str | None
+    path: Path, agent: str | None, check: str | None, board: str | None, warn: Callable[[str], None]
 ) -> dict[str, str] | None:
     """Return the guessed settings, or None if another process wrote the file first."""
     repo = repo_root(path.parent)
-    landing = _guess_landing(repo, path.parent.resolve(), check) if repo else None
+    landing = (
+        _guess_landing(_read_project(repo, warn), path.parent.resolve(), check) if repo else None
+    )
     # By its name alone: an agent is never started to find out more.
     chosen = agent or next(filter(shutil.which, BUILT_IN_AGENTS), None)
     name = board or _board_name(path.parent.resolve())
@@ -99,50 +105,72 @@ def _write(
     return {setting: value for setting, value in guesses.items() if value}
 
 
-def _guess_landing(repo: Path, config_folder: Path, check: str | None) -> Landing:
+def _guess_landing(project: Project, config_folder: Path, check: str | None) -> Landing:
     try:
-        base = resolve_base(repo, None)
+        base = resolve_base(project.repo, None)
     except InvalidInput:  # the next steps say why
         base = None
-    project = _project_files(repo)
-    recipes = {runner.language: runner.detect(project, check) for runner in RUNNERS}
-    checks = {name: recipe.check for name, recipe in recipes.items() if recipe.check}
-    if check or len(checks) < 2:
-        only = check or next(iter(checks.values()), None) or _make_target(project)
-        checks = {"tests": only} if only else {}
+    recipes = {language: detect(project, check) for language, detect in _LANGUAGES.items()}
     # A package.json often serves only a project's docs or hooks, and its install is slow.
-    in_use = [recipe for recipe in recipes.values() if recipe.check] or [*recipes.values()]
-    copy = [".env"] if project.is_loose(".env") else []
-    copy += [name for recipe in in_use for name in recipe.copy]
+    in_use = {language: recipe for language, recipe in recipes.items() if recipe.checks}
+    checks = {
+        kind if len(in_use) == 1 else f"{language}-{kind}".removesuffix("-tests"): command
+        for language, recipe in in_use.items()
+        for kind, command in recipe.checks.items()
+    }
+    if check:
+        checks = {"tests": check}
+    elif not any("tests" in recipe.checks for recipe in in_use.values()):
+        if target := _make_target(project):
+            checks = {"tests": target} | checks
+        elif checks:  # with linters alone, untested work would land as verified
+            project.warn(
+                f"No tests were found, so these are not checks: {'; '.join(checks.values())}."
+            )
+            checks = {}
+    setups = [recipe.setup for recipe in (in_use or recipes).values() if recipe.setup and checks]
+    env_file = os.path.relpath(project.repo / ".env", config_folder)
     return Landing(
-        repo=str(repo),
+        repo=str(project.repo),
         base=base,
         checks=checks,
-        setup=" && ".join(recipe.setup for recipe in in_use if recipe.setup and checks) or None,
-        copy=tuple(os.path.relpath(repo / name, config_folder) for name in copy),
+        setup=" && ".join(setups) or None,
+        copy=(env_file,) if project.is_loose(".env") else (),
     )
 
 
-def _make_target(project: ProjectFiles) -> str | None:
-    makefile = "\n".join(map(project.text, makefiles.NAMES))
-    targets = (name for name in ("test", "check") if re.search(rf"(?m)^{name} *:(?!=)", makefile))
-    return next((f"make {target}" for target in targets), None)
+def _make_target(project: Project) -> str | None:
+    text = "\n".join(map(project.text, makefiles.NAMES))
+    for name in ("test", "check"):
+        if re.search(rf"(?m)^{name} *:(?!=)", text):
+            commands = simple_commands(makefiles.Makefile(text).script({name}))
+            if not any(ci_files.is_unsafe(command.words) for command in commands):
+                return f"make {name}"
+            project.warn(
+                f"`make {name}` may rewrite files, watch or publish, so it is not a check."
+            )
+    return None
 
 
-def _project_files(repo: Path) -> ProjectFiles:
+def _read_project(repo: Path, warn: Callable[[str], None]) -> Project:
     def listed(*options: str) -> set[str]:
         names = Git(repo).fields("ls-files", "-z", *options)
-        return {name for name in names if not _NOT_THE_PROJECT.search(name)}
+        return {n for n in names if ci_files.CI_FILE.fullmatch(n) or not _NOT_THE_PROJECT.search(n)}
+
+    def read(name: str) -> str:
+        return read_text(repo / name, CONFIG_BYTES)
 
     def text(name: str) -> str:
         try:
-            return read_text(repo / name, CONFIG_BYTES) if name in files else ""
+            return read(name) if name in files else ""
         except InvalidInput:  # which only costs a guess
             return ""
 
     tracked = listed("--cached")
     files = tracked or listed("--others", "--exclude-standard")
-    return ProjectFiles(repo, tracked, files, text)
+    makefile = "\n".join(map(text, makefiles.NAMES))
+    jobs = ci_files.read_jobs(filter(ci_files.CI_FILE.fullmatch, files), read, makefile, warn)
+    return Project(repo, tracked, files, text, jobs, warn)
 
 
 def _board_name(folder: Path) -> str:
@@ -178,7 +206,7 @@ def _next_steps(config: Config) -> Iterator[str]:
             yield f'Work lands locally. For pull requests instead, set forge = "{forge}" in {name}.'
         if not (config.landing.checks or config.landing.remote):
             yield f"Set `checks` in {name}. Without one, each card waits for `kanproof approve`."
-    yield "Check the set-up: kanproof doctor"
+    yield "Try the set-up and the checks: kanproof doctor"
     yield "List tasks in TODO.md, each as `- [ ] What to do`, and start: kanproof run TODO.md"
 
 
