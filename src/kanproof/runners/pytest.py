@@ -11,7 +11,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import msgspec
+
 from kanproof.runners.base import (
+    HOOKS,
     Commands,
     ProjectFiles,
     Recipe,
@@ -23,6 +26,7 @@ from kanproof.runners.base import (
     dig,
     pick,
 )
+from kanproof.runners.results import CUT_SHORT, Results, read_junit_xml
 from kanproof.util.globs import Globs
 
 # The parts of manifests and of Python files that configure pytest.
@@ -259,6 +263,7 @@ def _version_files(manifest: Any) -> list[str]:
 
 
 _DEPRECATIONS = ("DeprecationWarning", "PendingDeprecationWarning", "FutureWarning")
+_STARTED = b"<!--started-->"
 _CONFIGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
 _PYTHON_FILES = re.compile(r"(?m)^python_files\s*=(.*(?:\n[ \t]+.*)*)")
 _EXAMPLE = re.compile(r"""(?m)^[ \t]*>>> (.*)((?:\n[ \t]*(?!>>>|\"\"\"|'''|```)\S.*)*)""")
@@ -284,6 +289,12 @@ def _node_id(dotted: str, is_file: Callable[[str], bool]) -> str:
             if is_file(path := "/".join(parts[:size]) + ".py"):
                 return "::".join([path, *parts[size:]])
     return dotted
+
+
+def hook_variables(name: str, pipe: Path, options: RunOptions) -> dict[str, str]:
+    """Have Python load our hooks. One of them finds its pipe, and its options, through `name`."""
+    Path(f"{pipe}.json").write_bytes(msgspec.json.encode(options))
+    return {"PYTHONPATH": str(HOOKS / "python"), name: str(pipe)}
 
 
 class Pytest(Runner):
@@ -317,7 +328,7 @@ class Pytest(Runner):
     test_group = r"class Test|class \w+\(.*TestCase"
     import_line = "(import|from) "
     suspicious = {
-        "names the test report": "PYTEST_ADDOPTS|--junit-?xml",
+        "names the test report": "KANPROOF_PYTEST|PYTEST_ADDOPTS|--junit-?xml",
         "reaches into pytest": (
             r"\b_pytest\.(runner|reports|junitxml|main|unittest|skipping|assertion)\b|from _pytest "
             r"|pluginmanager|pytest11|\bpytest\.\w+(\.\w+)? *=[^=]|setattr\( *_?pytest\b"
@@ -353,12 +364,19 @@ class Pytest(Runner):
     has_unique_ids = True
 
     def report_options(self, pipe: Path, commands: Commands, options: RunOptions) -> dict[str, str]:
+        """The flags alone give a report, should a command keep the hook from being loaded."""
         flags = [f"--junitxml={pipe}", "--continue-on-collection-errors"]
         if options.ignore_deprecations:
             flags += [f"-Wdefault::{warning}" for warning in _DEPRECATIONS]
         if options.fail_fast:
             flags.append("--maxfail=1")
-        return {"PYTEST_ADDOPTS": shlex.join(flags)}
+        variables = hook_variables("KANPROOF_PYTEST", pipe, options)
+        return variables | {"PYTEST_ADDOPTS": shlex.join(flags)}
+
+    def read_results(self, data: bytes) -> list[Results]:
+        """The hook marks each start, and pytest writes its document only at the end."""
+        ended = list(read_junit_xml(data.replace(_STARTED, b"")))
+        return [*ended, Results(fault=CUT_SHORT)] if data.count(_STARTED) > len(ended) else ended
 
     def expects_report(self, commands: Commands) -> bool:
         no_report = ("--junit", "--version", "--help")

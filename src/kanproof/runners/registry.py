@@ -9,10 +9,11 @@ from kanproof.runners.generic import Generic
 from kanproof.runners.go import Go
 from kanproof.runners.node import Node
 from kanproof.runners.pytest import Pytest
+from kanproof.runners.unittest import Unittest
 from kanproof.util.globs import Globs
 
 GENERIC = Generic()
-RUNNERS: tuple[Runner, ...] = (Pytest(), Node(), Cargo(), Go(), GENERIC)
+RUNNERS: tuple[Runner, ...] = (Pytest(), Unittest(), Node(), Cargo(), Go(), GENERIC)
 BY_NAME = {runner.name: runner for runner in RUNNERS}
 
 
