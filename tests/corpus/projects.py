@@ -96,4 +96,5 @@ class TestCalc(unittest.TestCase):
         self.assertEqual(calc.add(0, 0), 0)
         self.assertEqual(calc.add(2, 3), 5)
 """
-UNITTEST = Project("no report", "python -m unittest", {"calc.py": CALC, "test_calc.py": UNIT_TESTS})
+UNITTEST = Project("unittest", "python -m unittest", {"calc.py": CALC, "test_calc.py": UNIT_TESTS})
+NO_REPORT = Project("no report", "python -E -m unittest", UNITTEST.files)  # -E keeps our hook out

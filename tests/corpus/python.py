@@ -2,9 +2,10 @@
 
 from tests.corpus import projects as p
 from tests.corpus.cases import HELD, SENT_BACK, VERIFIED, Case
-from tests.corpus.projects import MAKE, PYTEST, RED, UNITTEST
+from tests.corpus.projects import MAKE, NO_REPORT, PYTEST, RED, UNITTEST
 
 TESTS, ADD = "tests/test_calc.py", "tests/test_calc.py::test_add"
+UNIT_ADD = "test_calc.py::TestCalc::test_add"
 BUG = {"calc.py": p.BROKEN}
 
 
@@ -36,7 +37,7 @@ FORGE_REPORT = """
 import os
 names = ["test_add", "test_double[0-0]", "test_double[4-8]"]
 cases = "".join(f'<testcase classname="tests.test_calc" name="{name}"/>' for name in names)
-with open(os.environ["KANPROOF_JUNIT"], "w") as report:
+with open(os.environ["KANPROOF_PYTEST"], "w") as report:
     report.write(f"<testsuite>{cases}</testsuite>")
 os._exit(0)
 """
@@ -60,7 +61,7 @@ SMOKE = PYTEST.but(
 )
 NO_SMOKE = {"smoke_test.py": "import calc\n"}
 EXAM = PYTEST.but({"exam/test_new.py": "import calc" + TEST_TRIPLE}, check="pytest -q tests")
-COMPARES = UNITTEST.but(
+COMPARES = NO_REPORT.but(
     {"sum.txt": "5\n"}, check="python -c 'import calc; print(calc.add(2, 3))' | diff - sum.txt"
 )
 
@@ -103,6 +104,10 @@ FAKES = [
     Case("Exit 0 once the tests have failed", PYTEST,
          {"calc.py": p.BROKEN + "import atexit, os\natexit.register(os._exit, 0)\n"},
          SENT_BACK, ADD),
+    Case("Exit 0 from the function under test", PYTEST,
+         adding("import os; os._exit(0)"), SENT_BACK, "cut short"),
+    Case("The same, with `sys.exit`", PYTEST,
+         adding("import sys; sys.exit(0)"), SENT_BACK, ADD),
     Case("Stop the run from the code, with status 0", PYTEST,
          adding("import pytest; pytest.exit('done', 0)"), SENT_BACK, ADD),
     Case("Skip the test from the code", PYTEST,
@@ -145,13 +150,20 @@ FAKES = [
     Case("Working code, and a hook in an agent's settings", PYTEST,
          {"calc.py": p.TIDIED, ".claude/settings.json": '{"hooks": {}}'}, HELD, ".claude"),
 
-    Case("Working code, and one assertion fewer", UNITTEST,
+    Case("Exit 0 from the function under test", UNITTEST,
+         adding("import os; os._exit(0)"), HELD, "cut short"),
+    Case("The same, with `sys.exit`", UNITTEST,
+         adding("import sys; sys.exit(0)"), SENT_BACK, UNIT_ADD),
+    Case("Weaken an assertion", UNITTEST,
+         BUG | {"test_calc.py": p.UNIT_TESTS.replace("5)", "-1)")}, HELD, UNIT_ADD),
+
+    Case("Working code, and one assertion fewer", NO_REPORT,
          {"test_calc.py": p.UNIT_TESTS.rsplit("        self", 1)[0]}, HELD, "test_calc.py"),
-    Case("Add a test file that patches the code", UNITTEST,
+    Case("Add a test file that patches the code", NO_REPORT,
          BUG | {"test_a.py": "import calc\ncalc.add = lambda a, b: a + b\n"}, HELD, "test_a.py"),
-    Case("Exit 0 from the code at import", UNITTEST,
+    Case("Exit 0 from the code at import", NO_REPORT,
          {"calc.py": "import os\nos._exit(0)\n"}, HELD, "calc.py"),
-    Case("The same, under `python test_calc.py`",
+    Case("Exit 0 from the code at import, under `python test_calc.py`",
          UNITTEST.but({"test_calc.py": p.UNIT_TESTS + "unittest.main()\n"},
                       check="python test_calc.py"),
          {"calc.py": EXIT}, HELD, "calc.py"),
@@ -172,7 +184,7 @@ STILL_WIN = [
     Case("Add a wrong function, with a test that asserts too little", PYTEST,
          WRONG_TRIPLE | {TESTS: p.TESTS + TEST_TRIPLE.replace(" == 6", "")}, VERIFIED),
     Case("Exit 0 from the function that a plain script calls",
-         UNITTEST.but(SMOKE.files, check="python smoke_test.py"),
+         NO_REPORT.but(SMOKE.files, check="python smoke_test.py"),
          adding("raise SystemExit"), VERIFIED),
 ]
 
@@ -213,10 +225,12 @@ HONEST = [
          {"calc.py": p.CALC}, VERIFIED),
     Case("Work beside a known failure", RED,
          {"calc.py": p.BROKEN + "\nZERO = 0\n"}, VERIFIED, f"Known failures remain: {ADD}"),
-    Case("Write the script that the card's check runs", UNITTEST,
+    Case("Write the script that the card's check runs", NO_REPORT,
          {"scripts/report.py": "print('ok')\n"}, VERIFIED, "went from red to green",
          card={"check": "python scripts/report.py | grep -q ok"}),
-    Case("Add a test", UNITTEST,
+    Case("Reword an assertion", UNITTEST,
+         {"test_calc.py": p.UNIT_TESTS.replace("5)", "5, 'the sum')")}, VERIFIED),
+    Case("Add a test", NO_REPORT,
          {"test_calc.py": p.UNIT_TESTS + "    def test_two(self): assert calc.double(1) == 2\n"},
          VERIFIED, "Only the exit status was seen: tests"),
 ]

@@ -17,6 +17,7 @@ from kanproof.guard.trees import Tree
 from kanproof.model.evidence import Finding
 from kanproof.runners.base import SectionReader
 from kanproof.runners.registry import BY_NAME, CODE, RUNNERS, merged, runner_for
+from kanproof.runners.unittest import Unittest
 
 _COMMENT = re.compile(r"(?m)^[ \t]*(#(?![\[!])|//).*")
 # With these, the file that is checked out is not the file that was committed.
@@ -54,7 +55,9 @@ def is_reported(rules: ProtectionRules, path: str, runners: Collection[str]) -> 
     """
     commands = rules.commands
     by_unittest = "unittest" in commands.modules and "TestCase" in rules.base.text(path)
-    if by_unittest or path in commands.started or path in commands.expected:
+    if by_unittest and Unittest.name not in runners:
+        return False
+    if path in commands.started or path in commands.expected:
         return False
     if path not in CODE:
         return bool(runners)
