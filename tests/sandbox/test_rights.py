@@ -180,18 +180,19 @@ def test_kanproof_runs_from_inside_a_hidden_repository(confined):
     assert finished.succeeded, finished.tail
 
 
-def test_no_worker_or_earlier_check_can_write_a_checks_cache(confined):
+def test_no_worker_or_check_can_write_anothers_cache(confined):
     site = confined
 
     def cache_of(workdir, private):
         workdir.mkdir(parents=True, exist_ok=True)
-        env = site.command("true", workdir=workdir, private=site.root / private).env
-        return Path(env["UV_CACHE_DIR"]).parent
+        script = 'realpath "$UV_CACHE_DIR"'
+        return Path(site.run(script, workdir=workdir, private=site.root / private).tail).parent
 
     workers = cache_of(site.workdir, "a")
-    assert workers == cache_of(site.paths.workspaces / "t_2", "b")
+    assert workers == cache_of(site.workdir, "its next run")
+    others = cache_of(site.paths.workspaces / "t_2", "b")
     first, second = (cache_of(site.paths.checkouts / name, name) for name in "cd")
-    files = [cache / "wheel" for cache in (workers, first, second)]
+    files = [cache / "wheel" for cache in (workers, first, second, others)]
     assert site.writes(*files) == {files[0]}
     files[0].unlink()
     check = {"workdir": site.paths.checkouts / "c", "private": site.root / "c"}

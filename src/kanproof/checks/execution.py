@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from kanproof.checks import hidden
 from kanproof.checks.results import CheckRun, Collector, describe_failure, expects_report
 from kanproof.checks.setup import makes_own_venv, project_environment, venv_command
+from kanproof.checks.warm_caches import WarmCaches
 from kanproof.git import workspaces
 from kanproof.git.checkouts import Checkout
 from kanproof.git.command import Git, readable
@@ -32,7 +33,7 @@ from kanproof.runners.base import DEFAULT_OPTIONS, RunOptions
 from kanproof.runners.registry import CODE
 from kanproof.sandbox.backends import select_backend
 from kanproof.sandbox.environment import allowed_environment, granted_secrets
-from kanproof.sandbox.rights import confine
+from kanproof.sandbox.rights import cache_folder, confine
 from kanproof.util.files import atomic_write, check_disk_space
 from kanproof.util.paths import BoardPaths
 from kanproof.util.untrusted_folders import make_room, remove_path
@@ -241,19 +242,33 @@ def run_in_folder(context: CheckContext, folder: Path, check: Check) -> CheckRun
         return CheckRunner(context, folder, private).check(check)
 
 
-def run_setup(context: CheckContext, workspace: Path, log: Path) -> None:
+def run_setup(context: CheckContext, workspace: Path, log: Path, tree: str | None = None) -> None:
+    """Set up a workspace. Give its `tree` only if no worker has had it yet."""
     with scratch_folder(context.scratch) as private:
+        caches = cache_folder(context.paths, workspace, private)
+        warm = WarmCaches(context.paths, context.landing, caches, workspace)
+        is_cold = not (caches.exists() or warm.restore())
         CheckRunner(context, workspace, private, Path(context.landing.repo)).set_up_workspace(log)
+        if is_cold and tree:  # a machine that runs no checks has no other source of snapshots
+            warm.save(tree, still_in_use=True)
 
 
 @contextmanager
-def fresh_checkout(context: CheckContext, commit: str) -> Iterator[tuple[Checkout, CheckRunner]]:
+def fresh_checkout(
+    context: CheckContext, commit: str, *, save_caches: bool = False
+) -> Iterator[tuple[Checkout, CheckRunner]]:
+    """Check out `commit` with warm caches. Saved ones are handed out once its files have landed."""
     repo = Path(context.landing.repo)
     with scratch_folder(context.scratch) as private:
         # Some projects take their name from their folder's.
         checkout = Checkout(repo, private / "files" / repo.name, private / "index")
         workspaces.fill(checkout, commit, copy=context.landing.copy)
+        caches = cache_folder(context.paths, checkout.folder, private)
+        warm = WarmCaches(context.paths, context.landing, caches, checkout.folder)
+        warm.restore()
         yield checkout, CheckRunner(context, checkout.folder, private, repo, commit)
+        if save_caches and not context.cancelled():
+            warm.save(Git(repo).tree_of(commit))
 
 
 @contextmanager

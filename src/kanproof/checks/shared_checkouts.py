@@ -51,11 +51,12 @@ class SharedCheckouts:
         if prepared and not prepared.reset(commit):
             prepared.close()
             prepared = None
+        # A hidden check may leave its files anywhere, for a later run or a worker to find.
+        save_caches = commit == self._candidate and not context.hidden_check
         with ExitStack() as unless_kept:
-            prepared = prepared or _PreparedCheckout(context, commit)
+            prepared = prepared or _PreparedCheckout(context, commit, save_caches)
             unless_kept.callback(prepared.close)
             runs = prepared.run(checks, options)
-            # A hidden check may have left its files anywhere, for a later run to print.
             if prepared.is_set_up and prepared.commit == origin and HIDDEN_CHECK not in names:
                 self._open[key] = prepared
                 unless_kept.pop_all()
@@ -73,11 +74,13 @@ class SharedCheckouts:
 class _PreparedCheckout:
     """A checkout of one commit, and a record of how set-up left it."""
 
-    def __init__(self, context: CheckContext, commit: str) -> None:
+    def __init__(self, context: CheckContext, commit: str, save_caches: bool) -> None:
         self.commit = commit
         self.is_set_up = False
         self._cleanup = ExitStack()
-        self._checkout, self._runner = self._cleanup.enter_context(fresh_checkout(context, commit))
+        self._checkout, self._runner = self._cleanup.enter_context(
+            fresh_checkout(context, commit, save_caches=save_caches)
+        )
         self._tracked: set[str] = set()
         self._unread: set[str] = set()  # tracked files that set-up is known not to have opened
         self._made: dict[str, object] = {}

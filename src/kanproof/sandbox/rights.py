@@ -4,7 +4,7 @@ import os
 import pwd
 import site
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -65,7 +65,7 @@ def confine(
     backend = select_backend(config.sandbox)
     if backend.name == "none":
         return Rights(UNCONFINED, env)
-    caches = real(make_private(_cache_folder(places, workdir, private)))
+    caches = real(make_private(cache_folder(places, workdir, private)))
     named = {repo, config.repo, config.landing.repo if config.landing else None}
     repos = [_repository_paths(path) for path in {real(path) for path in named if path}]
     builder = PolicyBuilder(
@@ -83,19 +83,32 @@ def confine(
     shared = [path for found in repos for path in found.shared]
     for path in (*shared, *_own_installation(), *readable):
         builder.let_read(path)
-    for runner in RUNNERS:
-        env |= runner.cache_environment(caches, builder.may_write)
-    return Rights(Sandbox(backend, builder.policy), env)
+    variables = cache_variables(caches, builder.may_write)
+    if backend.name == "bubblewrap":
+        # Go and cargo compile a dependency again if its path changes. Here a link can exist for
+        # one sandbox alone, so each finds its own caches at the same path.
+        link = str(real(places.state) / "own-caches")
+        builder.policy.links[link] = str(caches)
+        variables = {name: value.replace(str(caches), link) for name, value in variables.items()}
+    return Rights(Sandbox(backend, builder.policy), env | variables)
 
 
-def _cache_folder(places: BoardPaths, workdir: Path, private: Path) -> Path:
-    """Workspaces share one cache. All else starts empty, so nobody can leave a check a forgery.
-
-    Checks cannot share one either: they run the candidate's code.
-    """
-    if real(workdir).is_relative_to(real(places.workspaces)):
-        return Path(places.state, "caches")
+def cache_folder(places: BoardPaths, workdir: Path, private: Path) -> Path:
+    """No two cards or checkouts share caches, so that none can leave another a forgery."""
+    workdir, workspaces = real(workdir), real(places.workspaces)
+    if workspaces in workdir.parents:
+        return places.caches(workdir.relative_to(workspaces).parts[0])
     return private / "caches"
+
+
+def cache_variables(
+    caches: Path, may_write: Callable[[Path], bool] = lambda _: False
+) -> dict[str, str]:
+    """Let each runner prepare its part of `caches`, and return the variables that point there."""
+    variables: dict[str, str] = {}
+    for runner in RUNNERS:
+        variables |= runner.cache_environment(caches, may_write)
+    return variables
 
 
 def _state_paths(config: Config, places: BoardPaths) -> Iterator[str]:

@@ -77,6 +77,15 @@ class BoardPaths(Struct, frozen=True):
         return _inside(self.state, "workspaces")
 
     @property
+    def warm(self) -> Path:
+        """Snapshots of package and build caches, from which set-up starts."""
+        return Path(self.state, "warm")
+
+    def caches(self, card_id: str) -> Path:
+        """The package and build caches of one card's workspace."""
+        return Path(self.state, "caches", card_id)
+
+    @property
     def runs(self) -> Path:
         return Path(self.state, "runs")
 

@@ -57,7 +57,10 @@ def prepare(
 
     def set_up(folder: Path) -> None:
         log = board.paths.logs(card.id) / f"run-{run.id}-setup.log"
-        run_setup(context_for(board, landing, cancelled or (lambda: False)), folder, log)
+        state = checkouts.load_state(workspace)
+        is_new = state and not (state.saved or state.tree)
+        tree = workspace.checkout.git.text("write-tree") if is_new and landing.setup else None
+        run_setup(context_for(board, landing, cancelled or (lambda: False)), folder, log, tree)
 
     own_files = [board.config.path, *(memos.PLAN_FILES.get(board.db) or ())]
     private = [Path(name) for name in own_files if name]
@@ -154,7 +157,7 @@ def remove_landed(board: Board, card_id: str) -> None:
         if _has_unsaved_artifacts(board, card, workspace, hand_in.commit):
             return
         if workspaces.remove_landed(workspace, hand_in.commit, landing.copy):
-            remove_path(board.paths.agent_state(card.id))
+            _remove_private_files(board, card)
 
 
 def workspace_of(board: Board, card: Card) -> Workspace:
@@ -252,8 +255,13 @@ def _removal_lock(board: Board) -> Lock:
     return Lock.acquire(board.paths.locks / "removing")
 
 
-def _remove(board: Board, card: Card) -> bool:
+def _remove_private_files(board: Board, card: Card) -> None:
     remove_path(board.paths.agent_state(card.id))
+    remove_path(board.paths.caches(card.id))
+
+
+def _remove(board: Board, card: Card) -> bool:
+    _remove_private_files(board, card)
     path = board.paths.workspaces / card.id
     if card.workspace_kind == "dir" or folder_path(board.paths, card) != path:
         return False
