@@ -26,7 +26,7 @@ def main():
     )
     with tempfile.TemporaryDirectory(prefix="kanproof-bench-", dir=args.dir) as folder:
         installed = args.venv or (Path(sys.prefix) if args.smoke else None)
-        lab = Lab(Path(folder).resolve(), smoke=args.smoke, installed=installed)
+        lab = Lab(Path(folder).resolve(), smoke=args.smoke, installed=installed, cards=args.cards)
         verdicts = [run(name, lab) for name in args.names or NAMES]
     return 0 if all(verdicts) else 1
 
@@ -40,6 +40,7 @@ def parse_arguments():
     parser.add_argument(
         "--smoke", action="store_true", help="tiny sizes and no targets, to see that they work"
     )
+    parser.add_argument("--cards", type=int, metavar="N", help="how many `suites` works")
     parser.add_argument("--venv", type=Path, help="measure this install, instead of making one")
     args = parser.parse_args()
     if unknown := set(args.names) - set(NAMES):

@@ -20,9 +20,10 @@ class Unavailable(Exception):
 
 
 class Lab:
-    def __init__(self, root, *, smoke=False, installed=None):
+    def __init__(self, root, *, smoke=False, installed=None, cards=None):
         self.root = root
         self.smoke = smoke
+        self.cards = cards
         self._installed = installed
         for name in list(os.environ):
             if name.startswith(("KANPROOF_", "HERMES_", "OTEL_", "GIT_", "PYTHON")):

@@ -174,7 +174,7 @@ def _exists_without_links(path: Path) -> bool:
 
 def _size(path: Path) -> int:
     files = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-    return sum(os.lstat(file).st_size for file in (path, *files))
+    return sum(os.lstat(file).st_size for file in (str(path), *files))
 
 
 def _copy(source: Path | str, target: Path) -> None:
