@@ -2,12 +2,15 @@
 
 import os
 import pwd
+from pathlib import Path
 
 import pytest
 
+from kanproof.board.runs import workspaces
 from kanproof.checks import warm_caches
 from kanproof.model.evidence import CheckResult
 from tests.support import repos
+from tests.support.boards import do
 from tests.support.programs import require
 
 # It installs each package of lock.txt, and fetches those that its cache lacks.
@@ -44,13 +47,28 @@ def snapshots(queue):
 
 @pytest.mark.slow
 def test_only_what_changed_is_fetched_and_only_landed_code_warms_the_next_card(queue):
-    assert (queue.workspace(queue.create()).path / "fetched").read_text() == "one\n"
-    check_output(queue, {"first.txt": ""})
+    queue.preflight()
     sent_back = check_output(queue, {"lock.txt": "one two\n", "red": ""})
     assert sent_back == "fetched: two, installed: one two, left:"
     assert check_output(queue, {"lock.txt": "two\n"}) == "fetched: two, installed: two, left:"
     assert check_output(queue, {"new.txt": ""}) == "fetched: , installed: two, left:"
     assert (queue.workspace(queue.create()).path / "fetched").read_text() == ""
+
+
+@pytest.mark.slow
+def test_a_new_workspace_warms_the_next_but_its_worker_does_not(queue):
+    def claim():
+        card_id = queue.create()
+        do(queue.person, "claim", task_id=card_id)
+        return card_id, Path(queue.card(card_id).workspace_path)
+
+    first, folder = claim()
+    assert (folder / "fetched").read_text() == "one\n"
+    (queue.board.paths.caches(first) / "pip_cache_dir/one").write_text("forged")
+    _, folder = claim()
+    assert (folder / "fetched").read_text() == (folder / "deps/one").read_text() == ""
+    workspaces.remove(queue.board, queue.card(first))
+    assert not queue.board.paths.caches(first).exists()
 
 
 @pytest.mark.slow

@@ -194,7 +194,7 @@ def _run(context: CheckContext, allow_red: bool, now: Callable[[], int]) -> Pref
 
 def _check_base(context: CheckContext, base: str, passed: Preflight, allow_red: bool) -> Preflight:
     assert passed.commit is not None
-    with execution.fresh_checkout(context, passed.commit) as (checkout, runner):
+    with execution.fresh_checkout(context, passed.commit, save_caches=True) as (checkout, runner):
         runs = list(execution.run_each(checkout, runner, configured_checks(context.landing)))
         execution.cache_runs(context, passed.commit, runs)
         results = [grade(each, each) for each in runs]
