@@ -58,9 +58,9 @@ def assert_ran_the_chosen(status, report):
     assert report.files == {test: test.partition("::")[0] for test in CHOSEN}
 
 
-@pytest.mark.parametrize("starter", ["make", "uv", "tox"])
+@pytest.mark.parametrize("starter", ["make", "make own-path", "uv", "tox"])
 def test_chosen_tests_run_and_report_whoever_starts_the_runner(check, starter):
-    require(starter)
+    require(starter.split()[0])
     commands = "".join(f"\n\t{runner}" for runner in RUNNERS)
     tox = f"""
 [testenv]
@@ -72,14 +72,19 @@ setenv =
 commands = {commands}
 """
     command = {
-        "make": "make test",
         "uv": " && ".join(f"uv run --offline --no-project {runner}" for runner in RUNNERS),
         "tox": "VIRTUALENV_NO_SEED=1 tox -e py --no-list-dependencies",
-    }[starter]
-    files = PROJECT | {"Makefile": f"test:{commands}\n", "tox.ini": tox}
+    }.get(starter, starter)
+    makefile = f"test own-path:{commands}\nown-path: export PYTHONPATH = .\n"
+    files = PROJECT | {"Makefile": makefile, "tox.ini": tox}
     status, report = check(command, files, only=ONLY)
     assert_ran_the_chosen(status, report)
     assert report.runners == ["pytest", "unittest"]
+
+
+def test_pytest_still_reports_where_the_hook_is_kept_out(check):
+    report = check("python -E -m pytest", PROJECT, only=ONLY)[1]
+    assert len(report.having("passed")) == len(report.files) == 6
 
 
 def test_pytest_under_xdist_with_a_coverage_threshold_and_its_own_report(check, tmp_path):
@@ -115,6 +120,7 @@ def test_m(n): pass
     whole = check("cd api && pytest", files)[1].having("passed")
     status, report = check("cd api && pytest", files, only=(whole[2], whole[3]))
     assert (status, [*report.outcomes]) == (0, whole[:4])
+    assert {*report.files.values()} == {"api/tests/test_a.py"}
 
 
 @pytest.mark.parametrize("runner", RUNNERS)

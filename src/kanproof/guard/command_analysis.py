@@ -92,6 +92,7 @@ class CommandFiles:
         self.words: set[str] = set()
         self.programs: list[tuple[str, ...]] = []  # all that could not be followed further
         self._tree = tree
+        self._commands = list(commands)
         self._read: set[tuple[object, ...]] = set()
         self._calls: set[file_roles.Call] = set()
         self._script = ""  # the file that is being read
@@ -99,7 +100,7 @@ class CommandFiles:
         self._libraries: set[str] = set()  # the files that the checks themselves source
         self._depth = 0
         self._scripts_left = _MAX_SCRIPTS
-        for command in commands:
+        for command in self._commands:
             self._read_script(command, [""])
         for path in self._libraries:
             if not file_roles.is_library_under_test(path, tree, self._calls):
@@ -127,6 +128,11 @@ class CommandFiles:
 
     def starts(self, program: str) -> list[tuple[str, ...]]:
         return [words for words in self.programs if words[0] == program]
+
+    def mentions(self, text: str) -> bool:
+        """Whether the text is anywhere in the commands, or in their scripts and Makefiles."""
+        files = map(self._tree.text, {*self.scripts, *self.goals})
+        return any(text in each for each in (*self._commands, *files))
 
     def may_start(self, tools: Iterable[str]) -> list[str]:
         any_tool = any(words[0] in _START_ANY_TOOL for words in self.programs)

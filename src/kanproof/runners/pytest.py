@@ -11,10 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import msgspec
-
 from kanproof.runners.base import (
-    HOOKS,
     Commands,
     ProjectFiles,
     Recipe,
@@ -26,6 +23,7 @@ from kanproof.runners.base import (
     dig,
     pick,
 )
+from kanproof.runners.python_hooks import reporting_variables
 from kanproof.runners.results import CUT_SHORT, Results, read_junit_xml
 from kanproof.util.globs import Globs
 
@@ -291,12 +289,6 @@ def _node_id(dotted: str, is_file: Callable[[str], bool]) -> str:
     return dotted
 
 
-def hook_variables(name: str, pipe: Path, options: RunOptions) -> dict[str, str]:
-    """Have Python load our hooks. One of them finds its pipe, and its options, through `name`."""
-    Path(f"{pipe}.json").write_bytes(msgspec.json.encode(options))
-    return {"PYTHONPATH": str(HOOKS / "python"), name: str(pipe)}
-
-
 class Pytest(Runner):
     name = "pytest"
     language = "python"
@@ -370,7 +362,7 @@ class Pytest(Runner):
             flags += [f"-Wdefault::{warning}" for warning in _DEPRECATIONS]
         if options.fail_fast:
             flags.append("--maxfail=1")
-        variables = hook_variables("KANPROOF_PYTEST", pipe, options)
+        variables = reporting_variables("KANPROOF_PYTEST", pipe, options)
         return variables | {"PYTEST_ADDOPTS": shlex.join(flags)}
 
     def read_results(self, data: bytes) -> list[Results]:
@@ -389,7 +381,7 @@ class Pytest(Runner):
         return f"{_node_id(case.classname, is_file)}::{case.name}"
 
     def test_file(self, case: ReportedCase, is_file: Callable[[str], bool]) -> str:
-        return self.test_id(case, is_file).partition("::")[0]
+        return case.file or self.test_id(case, is_file).partition("::")[0]
 
     def section_reader(self, path: str) -> SectionReader | None:
         if re.fullmatch(r".*requirements.*\.(txt|in)", path.lower()):

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from kanproof.runners.base import Commands, Runner, RunOptions
-from kanproof.runners.pytest import Pytest, hook_variables
+from kanproof.runners.pytest import Pytest
+from kanproof.runners.python_hooks import loading_variables, reporting_variables
 from kanproof.runners.results import ReportedCase, Results, read_json_lines
 
 
@@ -17,7 +18,9 @@ class Unittest(Runner):
     has_unique_ids = True  # a test is reported again for each subtest that fails
 
     def report_options(self, pipe: Path, commands: Commands, options: RunOptions) -> dict[str, str]:
-        return hook_variables("KANPROOF_UNITTEST", pipe, options)
+        """Every check gets these, so they load pytest's hook as well."""
+        loading = loading_variables(pipe.with_name("python"), commands)
+        return loading | reporting_variables("KANPROOF_UNITTEST", pipe, options)
 
     def read_results(self, data: bytes) -> Iterable[Results]:
         return read_json_lines(data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from typing import Any
 
@@ -28,14 +29,28 @@ class Plugin:
 
     def pytest_configure(self, config: Any) -> None:
         if not hasattr(config, "workerinput"):  # under xdist, the main process reports for all
-            config.pluginmanager.register(LogXML(self.pipe, None))
+            config.pluginmanager.register(Report(self.pipe, config.rootdir))
         if self.only and hasattr(config, "stash"):  # before pytest 7, the hooks differ
             config.pluginmanager.register(Selection(self.only))
 
-    def pytest_sessionstart(self, session: Any) -> None:
-        if not hasattr(session.config, "workerinput"):
-            with open(self.pipe, "w", encoding="utf-8") as pipe:
-                pipe.write("<!--started-->")
+
+class Report(LogXML):
+    """pytest's own JUnit XML, with a mark at the start and the full path of each test's file."""
+
+    def __init__(self, pipe: str, root: Any) -> None:
+        super().__init__(pipe, None)
+        self.root = root
+
+    def pytest_sessionstart(self) -> None:
+        super().pytest_sessionstart()
+        with open(self.logfile, "w", encoding="utf-8") as pipe:
+            pipe.write("<!--started-->")
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.when == "setup":
+            file = os.path.join(self.root, report.nodeid.partition("::")[0])
+            self.node_reporter(report).add_attribute("file", file)
+        super().pytest_runtest_logreport(report)
 
 
 class Selection:

@@ -72,7 +72,8 @@ class ImportWatcher:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self.hooks:
             return None
-        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        others = (each for each in later if hasattr(each, "find_spec"))
         spec: Any = next(filter(None, (each.find_spec(name, path) for each in others)), None)
         if spec and hasattr(spec.loader, "path"):  # then the loader serves this module alone
             execute = spec.loader.exec_module
