@@ -185,6 +185,11 @@ PACKAGE = {
             "python3 -m venv .venv && pip install -q ruff==0.5.0 -e '.[test,cli]'",
         ),
         (
+            ["uvx --with tox-uv tox -e mypy", "uv run --locked nox -s ruff", "pip install ruff"],
+            ["pytest -q"],
+            "python3 -m venv .venv && pip install -q -e '.[test]'",
+        ),
+        (
             ["pip install -i https://example.invalid private", "pytest src", "pytest tests"],
             ["pytest -q"],
             "python3 -m venv .venv && pip install -q -e '.[test]'",

@@ -42,8 +42,8 @@ _PIP = Options(
     "-e --editable -U --upgrade -q --quiet -v --user --system --no-cache-dir",
     "-r --requirement -c --constraint --group",
 )
-_STARTS_TOOL = {"uv", "uvx", "poetry", "pdm", "pipenv", "pipx", "coverage", "python", "python3"}
-_TOOLS = {"pytest", "ruff", "mypy", "pip", "pip3"}
+_LAUNCHER = re.compile(r"uvx?|poetry|pdm|pipenv|pipx|coverage|python[\d.]*|run|tool|-.*")
+_LAUNCHER_TAKES_VALUE = re.compile(r"--(with|from|group|only-group|extra|python|source)|-[WX]")
 
 
 def detect(project: Project, given: str | None) -> Recipe:
@@ -66,10 +66,8 @@ def _runs(jobs: list[Job], *start: str) -> list[Command]:
 
 
 def _unwrapped(command: Command) -> Command:
-    if command[0] in _STARTS_TOOL:
-        for at, word in enumerate(command):
-            if word in _TOOLS and command[at - 1] not in ("--with", "--group", "--extra"):
-                return command if {"install", "add"} & {*command[:at]} else command[at:]
+    while command and _LAUNCHER.fullmatch(command[0]):
+        command = command[2 if _LAUNCHER_TAKES_VALUE.fullmatch(command[0]) else 1 :]
     return command
 
 
