@@ -7,13 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from kanproof.runners.base import Commands, ProjectFiles, Recipe, Runner, Sections, pick
+from kanproof.runners.base import Commands, ProjectFiles, Recipe, Sections, pick
+from kanproof.runners.wrapping import WrappedRunner
 
 _TEST_SETTINGS = """
     test lib.test lib.doctest lib.harness package.autotests profile.test
     profile.dev.debug-assertions profile.dev.overflow-checks workspace.default-members
     workspace.exclude patch
 """
+_OTHER_TEST_COMMANDS = {"nextest", "llvm-cov", "tarpaulin"}
 _TEST_MODULE = re.compile(r"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{$.*?(?:^\}$|\Z)")
 
 
@@ -22,7 +24,7 @@ def _manifest(text: str, commands: Commands) -> Sections:
     return pick(tomllib.loads(text), [*_TEST_SETTINGS.split(), *lints])
 
 
-class Cargo(Runner):
+class Cargo(WrappedRunner):
     name = "cargo"
     language = "rust"
     suffixes = (".rs",)
@@ -46,6 +48,13 @@ class Cargo(Runner):
 
     config_files = {"cargo.toml": _manifest}
     caches = {"CARGO_HOME": "~/.cargo"}
+
+    report_pipe = "cargo"
+    wrapper = "kanproof.runners.cargo_wrapper"
+
+    def should_wrap(self, commands: Commands) -> bool:
+        """A report of only some Rust tests, such as the doctests, would seem to speak for all."""
+        return bool(commands.may_start(["cargo"])) and not commands.words & _OTHER_TEST_COMMANDS
 
     def inline_tests(self, text: str) -> str:
         return "\n".join(_TEST_MODULE.findall(text))

@@ -5,14 +5,15 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from kanproof.runners.base import Commands, ProjectFiles, Recipe, Runner, Sections
+from kanproof.runners.base import Commands, ProjectFiles, Recipe, Sections
+from kanproof.runners.wrapping import WrappedRunner
 
 
 def _go_mod(text: str, commands: Commands) -> Sections:
     return {"replace": re.findall(r"(?m)^.*=>.*$", text)}
 
 
-class Go(Runner):
+class Go(WrappedRunner):
     name = language = "go"
     suffixes = (".go",)
 
@@ -24,14 +25,20 @@ class Go(Runner):
 
     test_case = r"func ((?:Test|Example|Fuzz)\w*)"
     import_line = "import "
-    suspicious = {"takes over Go's test runner": r"func TestMain\("}
     suspicious_in_source = {"asks whether it is under test": r"testing\.Testing\("}
 
     config_files = {"go.mod": _go_mod}
     caches = {"GOPATH": "~/go", "GOCACHE": "~/.cache/go-build"}
 
+    report_pipe = "go"
+    wrapper = "kanproof.runners.go_wrapper"
+
+    def should_wrap(self, commands: Commands) -> bool:
+        return bool(commands.may_start(["go", "gotestsum"]))
+
     def early_exits(self, text: str) -> int:
-        return len(re.findall(r"(?m)^func init\(\) *\{[^}]*os\.Exit\(0\)", text))
+        """Only a report shows whether a `TestMain` runs the tests and heeds their result."""
+        return len(re.findall(r"(?m)^func (TestMain\(|init\(\) *\{[^}]*os\.Exit\(0\))", text))
 
     def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
         return Recipe("go test ./..." if "go.mod" in project.files else None)
