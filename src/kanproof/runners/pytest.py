@@ -4,28 +4,22 @@ import ast
 import configparser
 import re
 import shlex
-import shutil
 import tomllib
 import warnings
 from collections.abc import Callable, Iterator
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
 
 from kanproof.runners.base import (
     Commands,
-    ProjectFiles,
-    Recipe,
     ReportedCase,
     Runner,
     RunOptions,
     SectionReader,
     Sections,
-    dig,
     pick,
 )
 from kanproof.runners.python_hooks import reporting_variables
 from kanproof.runners.results import CUT_SHORT, Results, read_junit_xml
-from kanproof.util.globs import Globs
 
 # The parts of manifests and of Python files that configure pytest.
 
@@ -185,81 +179,6 @@ def _is_failure(node: ast.AST) -> bool:
     )
 
 
-# How a project is tested and set up.
-
-_REQUIREMENTS = re.compile(r"(?:(?:dev|test)[-_])?requirements(?:[-_](?:dev|tests?))?\.txt")
-_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "tox.ini", "pytest.ini")
-_VERSION_FILES = (
-    ("setuptools_scm", "version_file"),
-    ("setuptools_scm", "write_to"),
-    ("hatch", "build", "hooks", "vcs", "version-file"),
-    ("versioningit", "write", "file"),
-)
-
-
-def _detect_check(project: ProjectFiles) -> str | None:
-    patterns = Globs([*Pytest.test_files.split(), "!test.py"])  # which is often only a script
-    found = (name for name in project.files if name in patterns)
-    tests = sorted(found, key=lambda name: (name.count("/"), name))
-    if not tests:
-        return None
-    samples = [project.text(name) for name in tests[:20]]
-    texts = [*samples, *map(project.text, [*_MANIFESTS, *_requirements(project)])]
-    needs_pytest = any("pytest" in text for text in texts) or "unittest" not in "".join(samples)
-    if needs_pytest or shutil.which("pytest"):
-        return "pytest -q"
-    folder = PurePosixPath(tests[0]).parent
-    # Discovery enters only packages.
-    packages = all(f"{up}/__init__.py" in project.files for up in [folder, *folder.parents][:-1])
-    return "python3 -m unittest discover" + ("" if packages else f" -s {shlex.quote(str(folder))}")
-
-
-def _can_already_run(project: ProjectFiles, manifest: Any, check: str) -> bool:
-    name = check.split()[0]
-    program = shutil.which(name)
-    if program is None:  # a check then falls back on the project's own environment
-        return (project.repo / ".venv" / "bin" / name).exists()
-    is_active = Path(program).parent.with_name("pyvenv.cfg").exists()
-    needs_more = dig(manifest, "project", "dependencies") or dig(manifest, "tool", "poetry")
-    kept_apart = {"uv.lock", "poetry.lock"} & project.files or (project.repo / ".venv").is_dir()
-    return is_active or not (kept_apart and (needs_more or _requirements(project)))
-
-
-def _detect_setup(project: ProjectFiles, manifest: Any, *, with_pytest: bool) -> str | None:
-    extra = _group_with_pytest(dig(manifest, "project", "optional-dependencies"))
-    group = _group_with_pytest(dig(manifest, "dependency-groups"))
-    if "uv.lock" in project.files and shutil.which("uv"):
-        chosen = ["--group", group] if group else ["--extra", extra] if extra else []
-        return shlex.join(["uv", "sync", *([] if group == "dev" else chosen)])
-    if "poetry.lock" in project.files and shutil.which("poetry"):
-        return "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install"
-    wanted = [part for name in _requirements(project) for part in ("-r", name)]
-    if "setup.py" in project.files or dig(manifest, "project") or dig(manifest, "build-system"):
-        wanted += ["-e", f".[{extra}]" if extra else "."]
-    if with_pytest:
-        listed = dig(manifest, "dependency-groups", group) if group else ["pytest"]
-        wanted += [name for name in listed if isinstance(name, str)]
-    return f"python3 -m venv .venv && pip install -q {shlex.join(wanted)}" if wanted else None
-
-
-def _group_with_pytest(groups: Any) -> str | None:
-    """Name the shortest list of requirements that has pytest in it."""
-    lists = groups.items() if isinstance(groups, dict) else ()
-    found = [(len(n), name) for name, n in lists if isinstance(n, list) and "pytest" in str(n)]
-    return min(found)[1] if found else None
-
-
-def _requirements(project: ProjectFiles) -> list[str]:
-    return sorted(filter(_REQUIREMENTS.fullmatch, project.files))
-
-
-def _version_files(manifest: Any) -> list[str]:
-    """List the files that a build writes from git's tags."""
-    named = (dig(manifest, "tool", *keys) for keys in _VERSION_FILES)
-    paths = {PurePosixPath(name) for name in named if isinstance(name, str)}
-    return sorted(str(path) for path in paths if not path.is_absolute() and ".." not in path.parts)
-
-
 _DEPRECATIONS = ("DeprecationWarning", "PendingDeprecationWarning", "FutureWarning")
 _STARTED = b"<!--started-->"
 _CONFIGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
@@ -412,18 +331,3 @@ class Pytest(Runner):
         # Any other module that a check starts may be the one that the card is there to write.
         is_needed = name in _IMPORTED_BY_RUNNERS.split() or name in commands.modules & _TOOL_MODULES
         return name if is_needed and not (has_folder(name) or has_folder(f"src/{name}")) else None
-
-    def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
-        manifest = project.parsed("pyproject.toml", tomllib.loads)
-        check = given or _detect_check(project)
-        if check is None:
-            return Recipe()
-        unbuilt = [name for name in _version_files(manifest) if name not in project.files]
-        # Copying the user's version file is far cheaper than building the project in each checkout.
-        copy = tuple(filter(project.is_loose, unbuilt))
-        runs_tests = re.match(r"(python3? -m )?(pytest|unittest)\b", check)
-        if runs_tests and (
-            len(copy) < len(unbuilt) or not _can_already_run(project, manifest, check)
-        ):
-            return Recipe(check, _detect_setup(project, manifest, with_pytest="pytest" in check))
-        return Recipe(check, copy=copy)
