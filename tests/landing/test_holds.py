@@ -4,7 +4,6 @@ import pytest
 
 from kanproof.board.proof.landing import earlier_suites, held_detail, report_notes
 from kanproof.board.proof.preflights import preflight_notes
-from kanproof.landing import candidates
 from kanproof.model.errors import PreflightFailed
 from kanproof.model.evidence import CheckResult, Judged, SentBack
 from tests.support import repos
@@ -108,12 +107,10 @@ def test_leave_to_edit_a_test_accepts_its_successor_and_no_more(start):
 
 
 @pytest.mark.slow
-def test_too_many_earlier_suites_go_to_a_person(start, monkeypatch):
-    monkeypatch.setattr(candidates, "EARLIER_SUITES", 1)
+def test_accepting_a_change_of_data_ends_its_old_form(start):
     queue = start()
-    assert hand_in(queue, GUT_A).verified
-    card = hand_in(queue, {"tests/a": "on\n"})
-    assert "many tests have been rewritten" in card.reason
+    card = hand_in(queue, GUT_A | BREAK_A)
+    assert card.reason.startswith("review-required: 1 of the base's tests fails on this code")
     assert approve(queue, card).verified
     assert earlier_suites(queue.board, card) == ()
 

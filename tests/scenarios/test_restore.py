@@ -122,8 +122,7 @@ def test_tests_that_a_recovered_card_replaced_go_on_judging(project):
     project.set(sandbox="off")
     project.repo({"app.sh": "echo ok\n", "tests/test_app.py": "def test_old():\n    assert 1\n"})
     workspace = Path(ask("claim", card_id := create())["workspace"])
-    with (workspace / "tests/test_app.py").open("a") as tests:
-        tests.write("def test_new():\n    assert 2\n")
+    (workspace / "tests/test_app.py").write_text("def test_old():\n    x = 0\n    assert 1\n")
     ask("backup", "backup.db")
     land(card_id)
     assert card(card_id)["reason"] is None

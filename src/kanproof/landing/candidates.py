@@ -15,6 +15,7 @@ from kanproof.git import commits
 from kanproof.git.command import Git, readable, some_of
 from kanproof.git.commits import commit_tree, merge
 from kanproof.guard import suites
+from kanproof.guard.renames import renamed_functions
 from kanproof.guard.rules import CI_FILES, ProtectionRules
 from kanproof.guard.trees import tree_of
 from kanproof.landing.attempts import Block, Refusal
@@ -28,18 +29,19 @@ from kanproof.model.evidence import (
     Check,
     Cleared,
     Evidence,
-    Finding,
     HandIn,
     Held,
     SentBack,
     Suite,
 )
-from kanproof.model.limits import EARLIER_SUITES
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
+from kanproof.runners.registry import CODE
 from kanproof.store import cards, evidence
+from kanproof.syntax.source import read
 
 _CONFLICTS_LISTED = 100
+_SUPPORT_SHOWN = 8
 
 
 def own_checks(card: Card) -> tuple[Check, ...]:
@@ -143,22 +145,29 @@ class CandidateContext:
         self.changed = self.new.changed_from(self.rules.base)
         self.changed_tests = self.rules.changed_tests(self.rules.base, self.new)
         self.allowed_tests = [path for path in self.changed_tests if path in self.rules.may_edit]
-        self.renames: tuple[tuple[str, str], ...] = ()
+        self.renames = renamed_functions(
+            self.rules, self.new, lambda word: self.mentioning(word, candidate.commit)
+        )
         self.earlier = [
             _excusing(suite, self._accepted())
             for suite in kept
             if commits.exists(self.git, suite.commit)  # the user may have rewritten the base
         ]
-        self.suites = self._suites_after()
+        comparison = suites.Comparison(self.rules, self.tree, self.new, self.renames)
+        self.old_tests = self._old_tests(comparison)
+        self.suites = self._suites_after(comparison)
 
     @property
-    def backlog(self) -> list[Finding]:
-        """Findings that ask a person to review replaced tests once too many suites are kept."""
-        if len(self.earlier) < EARLIER_SUITES or not self._replaces_tests():
-            return []
-        oldest = self.earlier[0].commit
-        files = self.rules.changed_tests(self.tree(oldest), self.new)
-        return [Finding("backlog", readable(path), f"since {oldest[:12]}") for path in files]
+    def changed_support(self) -> list[str]:
+        """The changed helpers and data files that a hold shows beside a changed expectation."""
+        base = self.rules.base
+        edited = (path for path in self.changed_tests if path in base)
+        return [path for path in edited if not read(path, base.text(path)).cases][:_SUPPORT_SHOWN]
+
+    def mentioning(self, word: str, commit: str) -> list[str]:
+        """List the files of code in a commit that hold a word."""
+        found = self.git.fields("grep", "-z", "-lwF", "-e", word, commit, "--", accept=(0, 1))
+        return [path for each in found if (path := each.partition(":")[2]) in CODE]
 
     def _protection_rules(self, board: Board, landing: Landing) -> ProtectionRules:
         card = self.card
@@ -180,26 +189,25 @@ class CandidateContext:
     def _accepted(self) -> list[str]:
         """Return the tests and files whose replacement a person has approved or allowed."""
         approved = [finding.subject for finding in self.approved if finding.rule in ABOUT_A_TEST]
+        if any(finding.rule == "changed_expectation" for finding in self.approved):
+            approved += map(readable, self.changed_support)
         return [*map(readable, self.allowed_tests), *approved]
 
-    def _suites_after(self) -> tuple[Suite, ...]:
-        """Return the old suites that later cards must pass once this candidate has landed."""
-        if any(finding.rule == "backlog" for finding in self.approved):
-            return ()
+    def _old_tests(self, comparison: suites.Comparison) -> list[suites.OldTests]:
+        """Return the old tests that this candidate must pass, the base's first."""
+        (on_base,) = comparison.old_tests([Suite(self.candidate.onto, tuple(self.allowed_tests))])
+        if all(self.rules.classify(path) == "tests" for path in self.changed):
+            return [on_base]  # the earlier ones have judged this very code
+        return [on_base, *filter(None, comparison.old_tests(self.earlier, on_base.cases))]
+
+    def _suites_after(self, comparison: suites.Comparison) -> tuple[Suite, ...]:
+        """Return the suites whose old tests later cards must pass once this one has landed."""
         retired = _excusing(Suite(self.candidate.onto), self._accepted())
-        return (*self.earlier, retired) if self._replaces_tests() else tuple(self.earlier)
-
-    def _replaces_tests(self) -> bool:
-        """Whether the base's tests must be kept as an old suite.
-
-        The first suite is kept for any change to tests, since an added test can disable another.
-        """
-        rules = self.rules
-        paths = [path for path in self.changed_tests if path not in self._accepted()]
-        if not self.earlier:
-            return bool(paths) and rules.has_tests()
-        kept = [(self.tree(suite.commit), suite.excused) for suite in self.earlier] if paths else []
-        return bool(suites.replaced_files(rules, self.new, paths, kept, self._accepted()))
+        return tuple(
+            replace(old.suite, renames=(*old.suite.renames, *self.renames))
+            for old in comparison.old_tests([*self.earlier, retired])
+            if old
+        )
 
 
 def _required_checks(card: Card, landing: Landing) -> tuple[Check, ...]:

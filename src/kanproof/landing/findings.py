@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from kanproof.checks.execution import CheckContext, RunsByCheck
 from kanproof.git.command import readable
 from kanproof.guard import suites, test_cases
+from kanproof.guard.renames import renamed_tests, with_renames
 from kanproof.guard.secrets import find_secrets
 from kanproof.guard.static_checks import inspect
 from kanproof.guard.trees import Tree
@@ -62,7 +63,6 @@ def in_runs(
         usual = base[check].rewritten if check in base else ()
         for path in sorted({*run.rewritten} - {*usual}):
             yield Finding("tampering", path, "it was rewritten while the checks ran")
-    yield from context.backlog
 
 
 def skipped_new_tests(new: RunsByCheck, base: RunsByCheck) -> tuple[str, ...]:
@@ -110,7 +110,7 @@ def hold(context: CandidateContext, findings: Sequence[Finding], red_note: str |
     options = f"`kanproof approve {card}` accepts that; `kanproof unblock {card}` sends it back."
     reason = " ".join(filter(None, ["; ".join(format_findings(findings)) + ".", red_note, options]))
     listed = [f"- {clause}" for clause in format_findings(findings, _LISTED)]
-    pairs = list(dict.fromkeys(_comparisons(context, findings[:_COMPARED])))[:_COMPARED]
+    pairs = list(dict.fromkeys(_comparisons(context, findings)))[: 2 * _COMPARED]
     detail = clip("\n\n".join(["\n".join(listed), *pairs]), NOTE_BYTES)
     return Held(reason=reason, detail=detail, findings=tuple(findings))
 
@@ -130,6 +130,12 @@ def _lost_tests(
     """Yield the tests that the base ran and the candidate has deleted or skipped."""
     rules, lost = context.rules, junit.lost(before, after)
     forgiven = junit.renumbered(lost, before, after)
+    if gone := [test for test in lost if test not in after.outcomes and test not in forgiven]:
+        # The old form of a renamed test is run as well, and goes on judging later cards.
+        paths = context.changed_tests
+        old = {p: with_renames(p, rules.tests_in(rules.base, p), context.renames) for p in paths}
+        new = {path: rules.tests_in(context.new, path) for path in paths}
+        forgiven.update(renamed_tests(gone, before, after, old, new))
     files = {*context.changed_tests, *filter(CODE.__contains__, context.changed)} if lost else ()
     texts = {path: rules.base.text(path) for path in files}
     for test, change in lost.items():
@@ -154,8 +160,10 @@ def _comparisons(context: CandidateContext, findings: Sequence[Finding]) -> Iter
     base, new = context.rules.base, context.new
     if any(finding.rule == "secret" for finding in findings):
         return  # showing the files could show the secret
-    for finding in findings:
-        if finding.rule in ("flaky", "backlog"):
+    if any(finding.rule == "changed_expectation" for finding in findings):
+        yield from (_whole_file(path, base, new) for path in context.changed_support)
+    for finding in findings[:_COMPARED]:
+        if finding.rule == "flaky":
             continue
         if finding.subject in context.changed:
             yield _whole_file(finding.subject, base, new)
