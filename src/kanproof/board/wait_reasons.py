@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from kanproof.board import relocation
 from kanproof.board.context import Board
+from kanproof.board.proof.turns import Turns
 from kanproof.board.runs.lanes import Capacity, format_time
 from kanproof.model.cards import Card
 from kanproof.model.evidence import Reverted
@@ -58,6 +59,8 @@ class WaitReasons:
                 return self.fault(card) or self._queue_reason(card)
             case "qc_review":
                 return card.reason or self._review_reason(card)
+            case "landing" if other := self._turns.landing_waits_for(card):
+                return f"It is waiting for {other}, which lost a race and has its turn to land."
             case "landing":
                 awaited = card.reason or self._board.repos.awaited(card.repo)
                 return awaited or "It is in the landing queue, waiting for its checks."
@@ -95,6 +98,8 @@ class WaitReasons:
         busy = queue.folders_in_use(self._board.db) if card.workspace_kind == "dir" else {}
         if user := busy.get(str(card.workspace_path)):
             return f"It is waiting for {user}, which is using its folder."
+        if other := self._turns.start_waits_for(card.id):
+            return f"It lost a race to land, and takes its turn after {other}."
         if card.is_code and self._why_untried:
             return self._why_untried
         lane = card.assignee or self._board.config.default_lane
@@ -131,6 +136,10 @@ class WaitReasons:
         if card.current_run_id is not None:
             return f"Lane {card.reviewer} is reviewing it."
         return self.capacity.blocker(card.reviewer) or f"It is waiting for lane {card.reviewer}."
+
+    @cached_property
+    def _turns(self) -> Turns:
+        return Turns(self._board)
 
     @cached_property
     def _preflight(self) -> "Preflight | None":

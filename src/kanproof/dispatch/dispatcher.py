@@ -13,6 +13,7 @@ from kanproof.board import bases, ratings, verdicts
 from kanproof.board.context import Board
 from kanproof.board.proof import tracking
 from kanproof.board.proof.preflights import preflight_problem
+from kanproof.board.proof.turns import Turns
 from kanproof.board.runs import exits, starts
 from kanproof.board.runs.lanes import Capacity
 from kanproof.board.runs.recovery import (
@@ -316,15 +317,22 @@ def _candidates(board: Board, capacity: Capacity) -> Iterator[Pick]:
 def _next_cards(
     board: Board, queues: list[tuple[str | None, WorkspaceKind]], room: int
 ) -> list[Card]:
-    """List the next ready cards, at most one for each `dir:` folder.
+    """List the next ready cards, at most one for each `dir:` folder and for each turn to land.
 
-    A card whose folder is taken may have crowded others out, so the query is then repeated.
+    A card whose folder or turn is taken may have crowded others out, so the query is then repeated.
     """
     repo = board.config.landing.repo if board.config.landing else None
     chosen: dict[str, Card] = {}
     taken = set(queue.folders_in_use(board.db)) if queues else set()
+    turns = Turns(board)
     while len(chosen) < room * len(queues):
-        for card in queue.next_in_line(board.db, queues, repo=repo, limit=room, apart_from=taken):
+        held_back = turns.not_to_start()
+        for card in queue.next_in_line(
+            board.db, queues, repo=repo, limit=room, apart_from=taken, held_back=held_back
+        ):
+            if turns.start_waits_for(card.id):
+                break
+            turns.note_start(card)
             if card.workspace_kind == "dir":
                 if card.workspace_path in taken:
                     break

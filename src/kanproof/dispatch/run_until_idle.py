@@ -7,6 +7,7 @@ from functools import partial
 
 from kanproof.board.context import Board
 from kanproof.board.proof import deploys, preflights, pulls
+from kanproof.board.proof.turns import Turns
 from kanproof.board.runs.lanes import Capacity, format_time
 from kanproof.dispatch import dispatcher
 from kanproof.dispatch.courier_process import CourierProcess
@@ -161,12 +162,16 @@ def warn_if_unconfined(board: Board, warn: Callable[[str], None]) -> None:
 
 
 def can_move(board: Board) -> bool:
+    turns = Turns(board)
     return bool(
         runs.live(board.db)
         or pulls.is_anything_expected(board)
         or dispatcher.pick(board)
         # If it waits for nothing, it is being checked, perhaps by another process.
-        or any(card.waits_for is None for card in cards.search(board.db, status="landing"))
+        or any(
+            card.waits_for is None and not turns.landing_waits_for(card)
+            for card in cards.search(board.db, status="landing")
+        )
     )
 
 

@@ -5,9 +5,11 @@ from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kanproof.board.bases import check_parents
 from kanproof.board.context import Board
-from kanproof.board.proof import landing
+from kanproof.board.proof import flaky_tests, landing
 from kanproof.checks.execution import CheckExecutor
 from kanproof.git import bases
 from kanproof.landing import candidates, move_base
@@ -25,7 +27,7 @@ from kanproof.landing.candidates import CandidateContext
 from kanproof.landing.evaluate import evaluate
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_judgement
-from kanproof.model.evidence import Candidate, HandIn
+from kanproof.model.evidence import Candidate, HandIn, SentBack
 from kanproof.model.settings import Landing
 from kanproof.store import evidence
 
@@ -130,6 +132,8 @@ class BranchQueue:
             attempt.decide(Outcome(Accept()))
             return
         built = candidates.build(card, facts, config, onto)
+        if isinstance(built, SentBack):  # only a conflict keeps the merge from being made
+            built = replace(built, lost_race="conflict")
         if not isinstance(built, Candidate):
             attempt.decide(Outcome(built))
             return
@@ -140,7 +144,12 @@ class BranchQueue:
         attempt.record_start()
         context = CandidateContext(board, card, config, built, attempt.suites)
         attempt.suites = context.suites
-        job = partial(evaluate, context=context, await_base=partial(attempt.wait_for, ahead))
+        job = partial(
+            evaluate,
+            context=context,
+            await_base=partial(attempt.wait_for, ahead),
+            known_flaky=flaky_tests.known(board, card),
+        )
         attempt.start(config, context.rules, self._work_dir.folder, job, self.executor)
 
     def _apply_outcome(self, attempt: Attempt) -> bool:

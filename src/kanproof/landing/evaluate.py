@@ -1,10 +1,14 @@
 """Runs a candidate's checks and decides: accept it, send it back, hold it or wait."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Literal
+
+from msgspec.structs import replace
 
 from kanproof.checks import execution
 from kanproof.checks.execution import CheckContext, RunsByCheck
+from kanproof.checks.flaky import FlakyTests, lucky_failures
 from kanproof.checks.hidden import hidden_files
 from kanproof.checks.results import describe_failure, grade, last_output_line, runners
 from kanproof.git.command import readable
@@ -29,10 +33,12 @@ from kanproof.model.evidence import (
     Check,
     CheckResult,
     Finding,
+    FlakyTest,
     Judged,
     SentBack,
     not_among,
 )
+from kanproof.runners import junit
 from kanproof.runners.junit import ANY_RUNNER
 
 _CARD_CHECKS = (OWN_CHECK, HIDDEN_CHECK)
@@ -40,7 +46,10 @@ _OUTSIDE_PROJECT = ("/", "~", "$")
 
 
 def evaluate(
-    check_context: CheckContext, context: CandidateContext, await_base: Callable[[], object]
+    plain_context: CheckContext,
+    context: CandidateContext,
+    await_base: Callable[[], object],
+    known_flaky: Sequence[FlakyTest],
 ) -> Outcome:
     """Test a candidate and return the outcome.
 
@@ -48,6 +57,9 @@ def evaluate(
     being tested; `await_base` blocks until that one's runs are cached.
     """
     candidate = context.candidate
+    known_failures = chain(*context.known_failures.values())
+    flaky = FlakyTests(plain_context, candidate.onto, known_flaky, known_failures)
+    check_context = flaky.settling_context()
     new = execution.run_and_cache(check_context, candidate.commit, candidate.checks)
     may_pass = all(
         run.exited_zero or check.name in context.known_failures for check, run in new.items()
@@ -66,13 +78,12 @@ def evaluate(
         red_note = f"{describe_failure(failures[0])}, too." if failures else None
         return Outcome(hold(context, unapproved, red_note), results)
     if failures:
-        when = f" once the work was merged into {context.card.base}"
-        return Outcome(
-            _fails_on_base_too(check_context, context, failures) or refusal_for(failures, when),
-            results,
-        )
+        return Outcome(_blame(check_context, context, failures, base, flaky), results)
+    if lucky := lucky_failures(plain_context, candidate.commit, new, base):
+        results = tuple(lucky.get(result.check, result) for result in results)
+        return Outcome(refusal_for(list(lucky.values())), results)
     judged = _judged(context, findings, new, base, [run.suite.commit for run in old])
-    return Outcome(Accept(), results, judged)
+    return Outcome(Accept(), results, replace(judged, flaky_tests=tuple(flaky.met.values())))
 
 
 def refusal_for(failures: Sequence[CheckResult], when: str = "") -> Refusal:
@@ -111,6 +122,49 @@ def _starts_project_script(command: str) -> bool:
         case (program, *_):
             return "/" in program and not program.startswith(_OUTSIDE_PROJECT)
     return False
+
+
+def _blame(
+    check_context: CheckContext,
+    context: CandidateContext,
+    failures: list[CheckResult],
+    base: RunsByCheck,
+    flaky: FlakyTests,
+) -> Refusal:
+    """Put the failures down to the base, to a race with other work, or to the card."""
+    branch = context.card.base
+    refusal = _fails_on_base_too(check_context, context, failures) or refusal_for(
+        failures, f" once the work was merged into {branch}"
+    )
+    if not isinstance(refusal, SentBack):
+        return refusal
+    if flaky.made_flaky:
+        tests = junit.some(sorted(flaky.made_flaky))
+        why = f"What never fails on {branch} passes only some runs with this work: {tests}."
+        return replace(refusal, reason=f"{refusal.reason} {why}")
+    if _passes_unmerged(check_context, context, failures, base):
+        why = "It passes without the work that landed meanwhile."
+        return replace(refusal, reason=f"{refusal.reason} {why}", lost_race="checks")
+    return refusal
+
+
+def _passes_unmerged(
+    check_context: CheckContext,
+    context: CandidateContext,
+    failures: list[CheckResult],
+    base: RunsByCheck,
+) -> bool:
+    """Whether the hand-in, as its worker left it, passes the checks that the merge failed."""
+    candidate = context.candidate
+    if context.git.tree_of(candidate.hand_in) == candidate.tree:
+        return False
+    last = failures[-1].check
+    checks = () if last.name == SETUP else candidate.checks[: candidate.checks.index(last) + 1]
+    runs = execution.run_uncached(check_context, candidate.hand_in, checks)
+    return all(
+        grade(run, base.get(check), _tolerated_failures(context, check, base)).result == "pass"
+        for check, run in runs.items()
+    )
 
 
 def _fails_on_base_too(

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from kanproof.board.context import Board
 from kanproof.board.proof import landing, pulls, tracking
+from kanproof.board.proof.turns import Turns
 from kanproof.board.wait_reasons import governed_elsewhere
 from kanproof.checks.execution import CheckContext, CheckExecutor, run_in_folder
 from kanproof.checks.results import grade
@@ -156,7 +157,12 @@ class MergeQueue:
         if queued := cards.search(board.db, status="landing"):
             tracking.follow(board)
         sealed = filter(evidence.sealer_of_rules, queued)  # the next sweep blocks the others
-        return [card for card in sealed if not tracking.hold_back(board, card)]
+        turns = Turns(board)
+        return [
+            card
+            for card in sealed
+            if not (tracking.hold_back(board, card) or turns.landing_waits_for(card))
+        ]
 
     def _admit(
         self,

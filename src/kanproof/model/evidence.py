@@ -177,6 +177,20 @@ class Suite(Struct, frozen=True):
     renames: tuple[tuple[str, str], ...] = ()  # the functions renamed since, as old and new name
 
 
+# A test that passes this many runs in a row is steady. One that fails one time in three does so 1
+# time in 3,325.
+STEADY_RUNS = 20
+
+
+class FlakyTest(Struct, frozen=True):
+    """A test that both passed and failed, this many times, on one commit of the base."""
+
+    test: str
+    commit: str
+    passed: int
+    failed: int
+
+
 class Judged(Fact, frozen=True, kw_only=True, tag="judged"):
     """What was found about a candidate whose checks passed."""
 
@@ -193,6 +207,7 @@ class Judged(Fact, frozen=True, kw_only=True, tag="judged"):
     flaky: tuple[str, ...] = ()
     failed_before: tuple[str, ...] = ()  # checks that an earlier try of this card failed
     hidden_files_tracked: bool = False
+    flaky_tests: tuple[FlakyTest, ...] = ()  # they failed a run, which was then repeated
     skipped_new_tests: tuple[str, ...] = ()
     renames: tuple[tuple[str, str], ...] = ()  # given to the old tests too, as old and new name
 
@@ -243,11 +258,16 @@ class Deployed(Fact, frozen=True, kw_only=True, tag="deployed"):
     log_digest: str
 
 
+# How a hand-in lost to work that landed first: they conflict, or fail the checks only together.
+Race = Literal["conflict", "checks"]
+
+
 class SentBack(Fact, frozen=True, kw_only=True, tag="sent_back"):
-    """Why a hand-in went back to its workspace. The next prompt shows both fields."""
+    """Why a hand-in went back to its workspace. The next prompt shows the reason and output."""
 
     reason: str
     output: str
+    lost_race: Race | None = None
 
 
 class Proposed(Fact, frozen=True, kw_only=True, tag="proposed"):

@@ -14,6 +14,7 @@ from kanproof.board.context import Board
 from kanproof.board.proof import tracking
 from kanproof.board.proof.preflights import hidden_paths
 from kanproof.checks.execution import CheckContext, run_on_commit
+from kanproof.checks.flaky import FlakyTests
 from kanproof.checks.results import describe_failure, grade, last_output_line
 from kanproof.git import mirrors, tracing
 from kanproof.git.command import Git, readable
@@ -145,16 +146,20 @@ class Rerunner(Struct, frozen=True):
         checks: Sequence[Check],
         hidden_check: str | None,
     ) -> list[CheckResult]:
+        candidate, _ = latest_candidate(predicate.facts())
         judged = last_judgement(predicate.facts())
+        assert candidate is not None
+        assert judged is not None  # or the receipt would not have verified
         context = CheckContext(
             landing=landing,
             config=self.config,
             paths=self.paths,
             hidden=tuple(hidden_paths(self.board)) if self.board else (),
             hidden_check=hidden_check,
-        )
-        runs = run_on_commit(context.with_rules_of(predicate.landed), predicate.landed, checks)
-        return [grade(run, run, judged.known_failures if judged else ()) for run in runs]
+        ).with_rules_of(predicate.landed)
+        flaky = FlakyTests(context, candidate.onto, judged.flaky_tests, judged.known_failures)
+        runs = run_on_commit(flaky.settling_context(), predicate.landed, checks)
+        return [grade(run, run, judged.known_failures) for run in runs]
 
 
 class Audit(Struct, kw_only=True):

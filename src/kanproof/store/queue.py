@@ -26,22 +26,24 @@ def next_in_line(
     repo: str | None,
     limit: int,
     apart_from: Collection[str] = (),
+    held_back: Collection[str] = (),
 ) -> list[Card]:
     """The first ready cards of each assignee and workspace kind, best first.
 
     Code cards that another config governs are left for that config's dispatcher.
-    `apart_from` holds the `dir:` workspaces that are in use.
+    `apart_from` holds the `dir:` workspaces that are in use, and `held_back` cards to leave out.
     """
     places = []
+    others = f"AND id NOT IN ({', '.join('?' * len(held_back))})" if held_back else ""
     for assignee, kind in queues:
         busy = apart_from if kind == "dir" else ()
         free = f"AND workspace_path NOT IN ({', '.join('?' * len(busy))})" if busy else ""
         places += db.execute(
             f"""SELECT -priority, seq, id FROM cards
                 WHERE status = 'ready' AND {assignee_is(assignee)} AND workspace_kind = ?
-                  AND (config_path IS NULL OR repo = ?) {free} AND {_QUIET}
+                  AND (config_path IS NULL OR repo = ?) {free} {others} AND {_QUIET}
                 ORDER BY priority DESC, seq LIMIT ?""",
-            (assignee, kind, repo, *busy, limit),
+            (assignee, kind, repo, *busy, *held_back, limit),
         )
     return [card for *_, card_id in sorted(places) if (card := cards.get(db, card_id))]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.proof import preflights, tracking
+from kanproof.board.proof import flaky_tests, preflights, tracking, turns
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card, WaitReason
 from kanproof.model.checker import last_judgement, latest_candidate
@@ -93,6 +93,7 @@ def land(board: Board, card: Card, commit: str) -> None:
     assert card.base is not None
     _append(board, card, Landed(commit=commit, base=card.base))
     pass_on_judgement(board, card)
+    turns.note_landing(board, card)
     payload = {"commit": commit, "base": card.base}
     transitions.move(board, card, "land", "done", "landed", payload, landed_commit=commit)
     record_verdict(board, card)
@@ -105,6 +106,7 @@ def pass_on_judgement(board: Board, card: Card) -> None:
     if judged := last_judgement(evidence.of_hand_in(board.db, card)):
         _SUITES.of(card.repo, card.base).put(board.db, judged.suites)
         preflights.narrow_known(board, card.repo, judged.known_failures)
+        flaky_tests.note_landing(board, card, judged.flaky_tests)
 
 
 def accept(board: Board, card: Card) -> None:
@@ -114,9 +116,12 @@ def accept(board: Board, card: Card) -> None:
 
 
 def send_back(board: Board, card: Card, why: SentBack) -> None:
+    """Return the card to its worker. That spends one of its tries, unless it only lost a race."""
     _append(board, card, why)
-    count = card.send_backs + 1
-    if count < SEND_BACKS:
+    if why.lost_race:
+        turns.note_loss(board, card, why.lost_race)
+    count = card.send_backs + (0 if why.lost_race else 1)
+    if why.lost_race or count < SEND_BACKS:
         payload = {"reason": why.reason, "send_backs": count}
         to = transitions.queue_status(board, card)
         transitions.move(board, card, "send back", to, "sent_back", payload, send_backs=count)
@@ -161,9 +166,13 @@ def earlier_suites(board: Board, card: Card) -> tuple[Suite, ...]:
 
 
 def report_notes(board: Board, card: Card) -> list[str]:
-    """Describe for the report how a landed card was judged. It costs one query."""
+    """Describe for the report how a landed card was judged."""
     judged = card.landed_commit and last_judgement(evidence.of_hand_in(board.db, card))
-    return [f"{note[0].upper()}{note[1:]}." for note in _notes(judged)] if judged else []
+    if not judged:
+        return []
+    flaky = flaky_tests.first_met_by(board, card) if judged.flaky_tests else []
+    notes = [*_notes(judged), *(f"the test {flaky_tests.describe(each)}" for each in flaky)]
+    return [f"{note[0].upper()}{note[1:]}." for note in notes]
 
 
 def held_detail(board: Board, card: Card) -> str | None:
