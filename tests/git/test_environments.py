@@ -26,3 +26,8 @@ def test_setup_is_given_no_way_to_the_users_environment(tmp_path):
     assert str(repo) not in str(project_environment(folder, users, repo=repo, for_setup=True))
     checks_path = project_environment(folder, users, repo=repo)["PATH"]
     assert checks_path.split(os.pathsep)[-1] == f"{repo}/.venv/bin"
+
+
+def test_set_up_runs_as_in_ci_but_a_worker_may_still_write_snapshots(tmp_path):
+    assert project_environment(tmp_path, {}, repo=tmp_path, for_setup=True)["CI"] == "true"
+    assert "CI" not in project_environment(tmp_path, {}, repo=tmp_path)
