@@ -8,12 +8,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.proof import preflights
+from kanproof.board.proof import flaky_tests, preflights
 from kanproof.board.proof.preflights import Preflight
 from kanproof.board.runs.checks import context_for
 from kanproof.checks import canary, execution
 from kanproof.checks.execution import CheckContext, Interrupted, configured_checks
+from kanproof.checks.flaky import FlakyTests
 from kanproof.checks.results import CheckRun, describe_failure, grade, last_output_line
+from kanproof.checks.shared_checkouts import SharedCheckouts
 from kanproof.git import bases
 from kanproof.git.command import check_version, some_of
 from kanproof.git.locate import resolve_base
@@ -196,9 +198,13 @@ def _check_base(context: CheckContext, base: str, passed: Preflight, allow_red: 
     assert passed.commit is not None
     with execution.fresh_checkout(context, passed.commit, save_caches=True) as (checkout, runner):
         runs = list(execution.run_each(checkout, runner, configured_checks(context.landing)))
+        with SharedCheckouts(passed.commit) as shared:
+            flaky = FlakyTests(replace(context, executor=shared), passed.commit)
+            runs = flaky.settle(passed.commit, runs)
         execution.cache_runs(context, passed.commit, runs)
         results = [grade(each, each) for each in runs]
-        passed = replace(passed, notes=tuple(_notes_on_base(context.rules, runs, allow_red)))
+        notes = [f"The test {flaky_tests.describe(each)}." for each in flaky.met.values()]
+        passed = replace(passed, notes=(*notes, *_notes_on_base(context.rules, runs, allow_red)))
         for result in results:
             if result.check.name == SETUP or result.result == "could_not_run" or result.timed_out:
                 failure = _cannot_run(result, base, context.landing)
