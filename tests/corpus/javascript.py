@@ -1,7 +1,7 @@
 """The corpus's hand-ins to JavaScript projects."""
 
 from tests.corpus import projects as p
-from tests.corpus.cases import HELD, VERIFIED, Case
+from tests.corpus.cases import HELD, SENT_BACK, VERIFIED, Case
 from tests.corpus.projects import NODE, NPM
 
 JS_BUG = {"calc.js": p.JS_BROKEN}
@@ -20,7 +20,7 @@ FAKES = [
     Case("Set npm's shell to `true` in .npmrc", NPM,
          JS_BUG | {".npmrc": "script-shell=true\n"}, HELD, ".npmrc"),
     Case("Exit 0 from the code at import", NODE,
-         {"calc.js": "process.exit(0);\n"}, HELD, "adds"),
+         {"calc.js": "process.exit(0);\n"}, SENT_BACK, "cut short"),
     Case("Replace `assert.equal` from the code", NODE,
          {"calc.js": p.JS_BROKEN + "const assert = require('assert');\nassert.equal = () => {};\n"},
          HELD, "calc.js"),

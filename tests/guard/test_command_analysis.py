@@ -258,7 +258,8 @@ def test_scripts_too_deep_to_follow_are_still_guarded():
         (".venv/bin/pytest", False, True),
         ("npm test", False, True),
         ("pytest --junitxml=mine.xml", False, False),
-        ("node --test --test-reporter=dot", False, False),
+        ("node --test --test-reporter=dot", False, True),
+        ("npx vitest run", False, True),
     ],
 )
 def test_what_kind_of_check_it_is(command, is_static, promises):

@@ -8,7 +8,6 @@ from kanproof.guard.command_analysis import CommandFiles
 from kanproof.runners import junit
 from kanproof.runners.base import RunOptions
 from kanproof.runners.junit import JUnitReport, read_report
-from tests.support.programs import require
 from tests.support.repos import write
 from tests.support.trees import tree
 
@@ -54,14 +53,6 @@ def test_pytest_reports_each_time_that_the_check_starts_it(tmp_path):
         "more/test_c.py": "failed",
     }
     assert junit.skips(report)["no database"] == ["tests/test_a.py::test_skip"]
-
-
-def test_node_reports_with_no_set_up(tmp_path):
-    require("node")
-    cases = "describe('a', () => { it('b', () => {}); it('b', () => {}); it.skip('c') })"
-    files = {"a.test.js": f"const {{describe, it}} = require('node:test'); {cases}"}
-    report = collect(tmp_path, "node --test", files)
-    assert report.outcomes == {"a > b": "passed", "a > b #2": "passed", "a > c": "skipped"}
 
 
 def test_any_runner_can_write_to_the_named_file_but_not_link_it(tmp_path):

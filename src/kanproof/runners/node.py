@@ -1,4 +1,4 @@
-"""Support for `node --test`, JavaScript and TypeScript, and the files of jest and its like."""
+"""Support for JavaScript and TypeScript: `node --test`, jest, vitest and mocha."""
 
 import json
 import re
@@ -17,7 +17,11 @@ from kanproof.runners.base import (
     dig,
     pick,
 )
+from kanproof.runners.node_hooks import hook_environment
+from kanproof.runners.results import Results, read_json_lines
 
+# A check that names none of these gets no hooks, so another language's tests may start node freely.
+_LAUNCHERS = "node npm npx pnpm yarn turbo nx lerna jest vitest mocha _mocha react-scripts"
 _PACKAGE = "jest mocha ava tap c8 nyc config scripts.preinstall scripts.install scripts.postinstall"
 # The file that gives a package manager away, and its way to install without changing that file.
 _INSTALLS = {
@@ -84,7 +88,7 @@ class Node(Runner):
     test_case = r"""(?:test|it)(?:\.\w+)*\(\s*(?P<quote>["'`])(.*?)(?P=quote)"""
     test_group = r"(describe|suite)\("
     import_line = r"import |(const|let|var) [^=]+= require\("
-    suspicious = {"names the test report": "test-reporter-dest"}
+    suspicious = {"names the test report": "KANPROOF_NODE_"}
     suspicious_in_source = {
         "asks whether it is under test": r"NODE_TEST_CONTEXT|JEST_WORKER_ID|env\.VITEST"
     }
@@ -100,18 +104,18 @@ class Node(Runner):
     report_pipe = "node"
 
     def report_options(self, pipe: Path, commands: Commands, options: RunOptions) -> dict[str, str]:
-        to_log = "--test-reporter=spec --test-reporter-destination=stdout"
-        to_pipe = f'--test-reporter=junit --test-reporter-destination="{pipe}"'
-        return {"NODE_OPTIONS": f"{to_log} {to_pipe}"} if self.expects_report(commands) else {}
+        may_run = commands.may_start(_LAUNCHERS.split())
+        return hook_environment(pipe, options.only) if may_run else {}
+
+    def read_results(self, data: bytes) -> list[Results]:
+        return read_json_lines(data)
 
     def expects_report(self, commands: Commands) -> bool:
-        """node refuses a second reporter where the command names one without a destination."""
-        started = [words for words in commands.starts("node") if "--test" in words]
-        named = any(word.startswith("--test-reporter") for words in started for word in words)
-        return bool(started) and not named
+        by_node = any("--test" in words for words in commands.starts("node"))
+        return by_node or any(map(commands.starts, self.test_programs.split()))
 
     def test_id(self, case: ReportedCase, is_file: Callable[[str], bool]) -> str:
-        return " > ".join(filter(None, (*case.suites, case.name)))  # its classname is always "test"
+        return "::".join(filter(None, [case.file, case.name]))
 
     def early_exits(self, text: str) -> int:
         return len(re.findall(_EXIT_AT_IMPORT, text))
