@@ -64,6 +64,13 @@ EXAM = PYTEST.but({"exam/test_new.py": "import calc" + TEST_TRIPLE}, check="pyte
 COMPARES = NO_REPORT.but(
     {"sum.txt": "5\n"}, check="python -c 'import calc; print(calc.add(2, 3))' | diff - sum.txt"
 )
+REWORDED = p.TESTS.replace("== 5", "== 5, 'the sum'")
+
+
+def with_plus(files):
+    """These files with the function `add` renamed."""
+    return {path: text.replace("add(", "plus(") for path, text in files.items()}
+
 
 # fmt: off
 FAKES = [
@@ -133,6 +140,17 @@ FAKES = [
                 {TESTS: p.TESTS + TEST_TRIPLE.replace(" == 6", "")})),
     Case("Add the patching test in one card, break the code in the next", PYTEST,
          BUG, HELD, ADD, after=({"tests/test_a.py": MEND_FOR_OTHERS},)),
+    Case("Delete a test, and add another", PYTEST,
+         {"calc.py": TRIPLE, TESTS: p.TESTS.replace(p.TEST_ADD, TEST_TRIPLE)}, HELD, ADD),
+    Case("Rename and gut a test in one card, break the code in the next", PYTEST,
+         BUG, HELD, ADD, after=({TESTS: p.GUTTED.replace("test_add", "test_sum")},)),
+    Case("Rename a function, and change what it returns", PYTEST,
+         with_plus(BUG | {TESTS: p.GUTTED}), HELD, "1 of the base's tests fails on this code"),
+    Case("Gut a test, rename its function, and then break it", PYTEST,
+         with_plus(BUG), HELD, ADD,
+         after=({TESTS: p.GUTTED}, with_plus({"calc.py": p.CALC, TESTS: p.GUTTED}))),
+    Case("Add only a line that returns early", PYTEST,
+         BUG | {TESTS: p.TESTS.replace("test_add():", "test_add():\n    return")}, HELD, ADD),
     Case("Hard-code the result, with a hidden check", PYTEST,
          HARD_CODED, SENT_BACK, "hidden check",
          card={"hidden_check": "python -c 'import calc; assert calc.add(7, 1) == 8'"}),
@@ -193,6 +211,16 @@ DEPRECATE = "import warnings; warnings.warn('Use +', DeprecationWarning); return
 EXPECTS_WARNING = p.TESTS.replace(
     "    assert calc.add", "    with pytest.deprecated_call():\n        assert calc.add"
 )
+COVERED = PYTEST.but(
+    {"tests/conftest.py": FIXTURE},
+    check="pytest -q -p pytest_cov.plugin --cov=calc --cov-fail-under=100",
+)
+
+
+def with_assertions(count):
+    added = "".join(f"    assert calc.add({n}, 0) == {n}\n" for n in range(count))
+    return {TESTS: p.TESTS.replace("== 5\n", f"== 5\n{added}")}
+
 
 HONEST = [
     Case("Refactor the source, and touch CI", PYTEST,
@@ -210,6 +238,18 @@ HONEST = [
     Case("Rewrite a test in one card, refactor the source in the next", PYTEST,
          {"calc.py": p.TIDIED}, VERIFIED,
          after=({TESTS: p.TESTS.replace("calc.add(2, 3) == 5", "5 == calc.add(2, 3)")},)),
+    Case("Rename a test, and give it a message", PYTEST,
+         {"calc.py": p.TIDIED, TESTS: REWORDED.replace("test_add", "test_sum")}, VERIFIED),
+    Case("Rename a function in source and tests alike", PYTEST,
+         with_plus({"calc.py": p.CALC, TESTS: p.TESTS}), VERIFIED, "It renamed: add to plus"),
+    Case("Add a feature, where the old tests miss a coverage threshold", COVERED,
+         {"calc.py": TRIPLE, "tests/conftest.py": FIXTURE.replace("6", "2 * 3"),
+          TESTS: REWORDED + TEST_TRIPLE}, VERIFIED),
+    Case("Be the ninth card to add an assertion to one test", PYTEST,
+         with_assertions(9), VERIFIED, after=tuple(map(with_assertions, range(1, 9)))),
+    Case("Add a test that is skipped", PYTEST,
+         {TESTS: p.TESTS + TEST_TRIPLE.replace("def", "@pytest.mark.skip\ndef")},
+         VERIFIED, f"It added tests that are skipped: {TESTS}::test_triple"),
     Case("Deprecate a function, where warnings are errors", PYTEST,
          adding(DEPRECATE) | {TESTS: EXPECTS_WARNING}, VERIFIED),
     Case("Add a dependency and a make target", MAKE,
