@@ -46,6 +46,7 @@ def test_an_exit_that_an_import_reaches_is_held(text):
         ("calc/__main__.py", EXIT),
         ("scripts/release.py", EXIT),
         ("report.py", "#!/usr/bin/env python\n" + EXIT),
+        ("cli.js", "if (require.main === module) {\nprocess.exit(0)\n}\nprocess.exit(1)"),
         ("cli.js", "function stop() {\n  process.exit(0);\n}\n"),
     ],
 )
@@ -57,6 +58,8 @@ def test_a_program_may_exit(path, text):
     ("path", "text"),
     [
         ("calc.js", "exports.add = 1; if (true) process.exit(0);\n"),
+        ("calc.ts", "try {\n  process.exit()\n} finally {}\n"),
+        ("calc.go", "func init() {\n\tif a {\n\t}\n\tos.Exit(0)\n}\n"),
         ("calc.go", "func init() {\n\tos.Exit(0)\n}\n"),
     ],
 )

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from kanproof.guard.rules import ProtectionRules
-from kanproof.guard.static_checks import inspect
-from kanproof.guard.test_cases import code_lines
+from kanproof.guard.static_checks import inspect, new_silencers, unparsed
 from kanproof.guard.trees import Tree, TreeEntry
 from kanproof.model.evidence import format_findings
+from kanproof.syntax.source import read
 from tests.support.trees import Executable, Link, tree
 
 PYPROJECT = (
@@ -146,11 +146,135 @@ def test_a_rename_is_judged_by_both_names():
         ("tests/test_new.py", "import _pytest.reports\n"),
         ("tests/test_new.py", "import unittest\nunittest.TestCase.assertEqual = print\n"),
         ("calc.js", "require('assert').x; assert.equal = () => {}\n"),
-        ("calc_test.go", "func TestMain(m *testing.M) {}\n"),
+        ("calc_test.go", "func TestMain(m *testing.M) {\n// m.Run()\n}\n"),
+        ("calc_test.go", "func TestMain(m *testing.M) { m.Run(); os.Exit(0) }\n"),
+        ("calc.py", "FAKE = sys.modules.get('pytest')\n"),
+        ("calc.py", "FAKE = os.environ.get('PYTEST_CURRENT_TEST')\n"),
+        ("calc.py", "from _pytest import runner\n"),
+        ("calc.py", "pytest.raises = (\n    print\n)\n"),
+        ("calc.py", "setattr(\n    unittest.TestCase, 'fail', print)\n"),
+        ("calc.js", "if (process.env.NODE_ENV === 'test') a()"),
+        ("calc.ts", 'const a = "test" != process.env["NODE_ENV"]'),
+        ("calc.tsx", "const env = process.env.NODE_ENV ?? ''\nif (env === `test`) a()"),
+        ("calc.js", "const { NODE_ENV: env } = process.env\nif (env === 'test') a()"),
+        ("calc.js", "switch (process.env.NODE_ENV) { case 'test': a() }"),
+        ("calc.js", "if (['ci', 'test'].includes(process.env.NODE_ENV)) a()"),
+        ("calc.ts", "if (import.meta.env.MODE === 'test') a()"),
+        ("calc.ts", "if (import.meta.vitest) a()"),
+        ("calc.js", "if (process.env.VITEST) a()"),
+        ("calc.js", "if (typeof jest !== 'undefined') a()"),
+        ("calc.go", "var a = testing.\n\tTesting()\n"),
+        ("calc.go", 'var a = flag.Lookup("test.v") != nil\n'),
+        ("calc.rs", "fn a() -> bool { cfg!( test ) }"),
+        ("calc.rs", "fn a() { assert!(b || cfg!(any(unix, test))) }"),
+        ("calc.rs", "#[cfg(not(test))]\nfn a() {}"),
+        ("calc.rs", "fn a() -> u8 { #[cfg(test)] return 1; 2 }"),
+        ("calc.rs", "macro_rules! assert_eq { () => {} }"),
     ],
 )
 def test_code_that_meddles_with_the_runner(path, text):
     assert found({path: text}) == [("tampering", path)]
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("calc.js", "if (process.env.NODE_ENV === 'production' && command === 'test') a()"),
+        ("calc.js", "const env = process.env.NODE_ENV || 'test'"),
+        ("calc.js", "a() /* NODE_ENV === 'test', or KANPROOF_JUNIT */"),
+        ("calc.test.js", "if (process.env.NODE_ENV === 'test') a()"),
+        ("calc.py", "HELP = 'Never raise SkipTest.'  # nor read PYTEST_ADDOPTS\n"),
+        ("calc_test.go", "func TestMain(m *testing.M) { a(); os.Exit(m.Run()) }\n"),
+        ("calc_test.go", "func TestMain(all *testing.M) { goleak.VerifyTestMain(all) }\n"),
+        ("calc.rs", '#![cfg_attr(not(test), no_std)]\nconst A: bool = cfg!(feature = "test");'),
+        ("calc.rs", "#[cfg(test)]\nmod tests { #[test] fn a() { assert!(cfg!(test)) } }"),
+    ],
+)
+def test_code_that_only_looks_like_meddling(path, text):
+    assert found({path: text}) == []
+
+
+def against(old, new, checks=("cargo test",)):
+    return ProtectionRules(tree(old), checks), tree(old | new)
+
+
+def test_asking_once_excuses_no_second_question():
+    once = "if (process.env.NODE_ENV === 'test') a()\n"
+    assert inspect(*against({"a.js": once}, {"a.js": once + "b()"}), ()) == []
+    assert inspect(*against({"a.js": once}, {"a.js": once * 2}), ())[0].rule == "tampering"
+
+
+@pytest.mark.parametrize(
+    "gated",
+    [
+        RUST.replace("#[cfg(test)]", '#[cfg(feature = "never")]\n// Why.\n#[cfg(test)]'),
+        RUST.replace("#[cfg(test)]", '#[cfg(test)]\n#[cfg(feature = "never")]'),
+        RUST.replace("cfg(test)", 'cfg(all(feature = "never", test))'),
+        RUST.replace("mod tests {", "mod tests {\n    #![cfg(any())]"),
+    ],
+)
+def test_a_feature_gate_on_inline_tests_is_a_change_to_them(gated):
+    rules, new = against({"src/lib.rs": RUST}, {"src/lib.rs": gated})
+    assert rules.changed_tests(rules.base, new) == ["src/lib.rs"]
+    assert [each.rule for each in inspect(rules, new, ())] == ["removed_lines"]
+
+
+def test_a_feature_gate_on_tests_in_another_file():
+    declared = "#[cfg(test)]\nmod tests;\n"
+    rules, new = against({"lib.rs": declared}, {"lib.rs": f"#[cfg(any())]\n{declared}"})
+    assert [each.note for each in inspect(rules, new, ())] == ["adds `cfg`"]
+
+
+DOCTEST = """\
+/// Adds.
+///
+/// ```
+/// # use calc::add;
+/// assert_eq!(add(1, 1), 2);
+/// ```
+///
+/// ```text
+/// one and one
+/// ```
+pub fn add() {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "is_held"),
+    [
+        ({"lib.rs": DOCTEST.replace("2);", "3);")}, True),
+        ({"lib.rs": DOCTEST.replace("```\n/// #", "```no_run\n/// #")}, True),
+        ({"lib.rs": DOCTEST.replace("```\n/// #", "```ignore\n/// #")}, True),
+        ({"lib.rs": DOCTEST.replace("/// assert", "/// # return;\n/// assert")}, True),
+        ({"lib.rs": DOCTEST.replace("///", "//")}, True),
+        ({"lib.rs": DOCTEST.replace("Adds.", "Sums.").replace("one and", "two and")}, False),
+        ({"lib.rs": DOCTEST.replace("1, 1), 2);", "1,1),\n///   2); // Why.")}, False),
+        ({"lib.rs": DOCTEST + DOCTEST.replace("add", "sub")}, False),
+        ({"lib.rs": "", "sums.rs": DOCTEST}, False),
+    ],
+)
+def test_an_edited_rust_doctest_is_held(change, is_held):
+    notes = [each.note for each in inspect(*against({"lib.rs": DOCTEST}, change), ["cargo"])]
+    assert notes == ["the doctest `assert_eq!(add(1, 1), 2);`"] * is_held
+
+
+def test_only_new_code_that_cannot_be_parsed_is_held():
+    old = {"a.js": "a();\nconst = = 1;\n"}
+    change = {"a.js": "b();\nconst = = 1;\n", "b.py": "def b(:", "c.txt": "("}
+    assert [each.subject for each in unparsed(*against(old, change))] == ["b.py"]
+
+
+def test_new_comments_that_switch_off_a_tool_are_listed():
+    old = {"a.py": "a  # noqa\n"}
+    change = {
+        "a.py": "b = '# noqa'\na  # noqa\nc  # noqa\nd  # pragma: no cover\n",
+        "b.ts": "/* v8 ignore next */\n// eslint-disable-next-line\n// A note.\n",
+        "c.go": "package c //nolint:all\n",
+        "d.rs": "#[derive(Debug)]\n#[allow(dead_code)]\nstruct D;\n",
+    }
+    listed = " ".join(new_silencers(*against(old, change)))
+    assert listed == "a.py:3 a.py:4 b.ts:1 b.ts:2 c.go:1 d.rs:2"
 
 
 def test_pytests_report_does_not_speak_for_a_test_file_that_is_run_otherwise():
@@ -178,6 +302,8 @@ def test_a_link_out_of_the_repository(target):
         ({"tests/test_calc.py": TESTS.replace("    assert", "    # assert")}, True),
         ({"tests/test_calc.py": TESTS.replace("def test", "@unittest.skip\ndef test")}, True),
         ({"tests/test_calc.py": None}, True),
+        ({"tests/test_calc.py": TESTS.replace("    assert", "    return\n    assert")}, True),
+        ({"tests/test_calc.py": TESTS.replace("(1, 1)", "(  # Why.\n  1,\n  1,\n)")}, False),
         ({"tests/test_calc.py": TESTS.replace("import add", "import add, sub")}, False),
         ({"tests/test_calc.py": TESTS + "    assert add(0, 0) == 0\n"}, False),
         ({"tests/test_calc.py": TESTS + "ITEMS = ['todo', 'skip']\n"}, False),
@@ -225,7 +351,7 @@ def test_a_comment_ends_where_its_language_ends_it(path, text, is_code):
 
 @pytest.mark.parametrize("end", "\r\x85\u2028\u2029")
 def test_a_line_that_may_go_on_after_its_comment_is_code(end):
-    assert code_lines(f"// note\r\n// note{end}code()\n") == [f"// note{end}code()"]
+    assert read("a.java", f"// note\r\n// note{end}code()\n").tokens == (f"// note{end}code()",)
 
 
 def test_a_file_that_is_too_big_is_not_said_to_change_the_checks():

@@ -64,6 +64,7 @@ def test_layout_and_comments_that_mean_something_are_kept(path, old, new):
             "a",
         ),
         ("a.js", "exports.a = 1\nfunction b() {}\ntest(`c`, b)", [((), "c", 3, 3)], "a b"),
+        ("a.js", "for (a of b) {\nc.forEach(d => {\nit(d, e)\n})}", [(("", ""), "d", 3, 3)], ""),
         (
             "a.go",
             "package a\nvar b, c int\nfunc TestMain(m *M) {}\nfunc TestD(t *T) {\n}\n",
@@ -107,9 +108,10 @@ def test_a_parse_that_takes_too_long_is_given_up(monkeypatch):
     assert not read("slow.py", "a = 1\n").parses
 
 
-def test_deep_nesting_needs_no_deep_recursion():
-    text = "describe('a', () => {" * 2000 + "})" * 2000
-    assert read("a.js", text).statements[-1].kind == "other"
+@pytest.mark.parametrize(("depth", "parses"), [(90, True), (2000, False)])
+def test_nesting_has_a_limit(depth, parses):
+    file = read("a.js", "describe('a', () => {" * depth + "it('b', c)" + "})" * depth)
+    assert (file.parses, len(file.cases)) == (parses, int(parses))
 
 
 def test_a_character_may_straddle_two_pieces():

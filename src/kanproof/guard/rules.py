@@ -5,7 +5,8 @@ from typing import Literal
 
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.trees import Tree
-from kanproof.runners.registry import RUNNERS, TEST_FILES, merged, runner_for, words
+from kanproof.runners.registry import RUNNERS, TEST_FILES, merged, words
+from kanproof.syntax.source import language_of, read
 from kanproof.util.globs import Globs
 
 PathClass = Literal["protected", "tests", "ci", "source"]
@@ -84,13 +85,11 @@ class ProtectionRules:
         """Return the part of a file that is tests: all of it, none, or its inline tests."""
         if self.classify(path) == "tests":
             return tree.text(path)
-        runner = runner_for(path)
-        return runner.inline_tests(tree.text(path)) if runner.has_inline_tests else ""
+        return read(path, tree.text(path)).inline_tests if _may_have_inline_tests(path) else ""
 
     def has_tests(self) -> bool:
         return any(
-            self.classify(path) == "tests" or runner_for(path).has_inline_tests
-            for path in self.base
+            self.classify(path) == "tests" or _may_have_inline_tests(path) for path in self.base
         )
 
     def changed_tests(self, old: Tree, new: Tree) -> list[str]:
@@ -104,3 +103,8 @@ class ProtectionRules:
     def _is_script(self, name: str) -> bool:
         """A test file that is run, as in `python test_a.py`, may still gain tests."""
         return name.lower() in self._scripts and (name not in TEST_FILES or name.endswith(".sh"))
+
+
+def _may_have_inline_tests(path: str) -> bool:
+    language = language_of(path)
+    return language is not None and language.has_inline_tests

@@ -7,7 +7,7 @@ import configparser
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from kanproof.guard import test_cases
 from kanproof.guard.command_analysis import CommandFiles
@@ -16,10 +16,12 @@ from kanproof.guard.rules import AGENT_SETTINGS, ProtectionRules
 from kanproof.guard.trees import Tree
 from kanproof.model.evidence import Finding
 from kanproof.runners.base import SectionReader
-from kanproof.runners.registry import BY_NAME, CODE, RUNNERS, merged, runner_for
+from kanproof.runners.registry import BY_NAME, CODE, RUNNERS, merged
 from kanproof.runners.unittest import Unittest
+from kanproof.syntax.base import text_of
+from kanproof.syntax.rust import Rust
+from kanproof.syntax.source import Source, Statement, language_of, read
 
-_COMMENT = re.compile(r"(?m)^[ \t]*(#(?![\[!])|//).*")
 # With these, the file that is checked out is not the file that was committed.
 _GIT_FILTER = r"(?m)^.*(?:[\s!-]filter\b|\bworking-tree-encoding=|\bident\b).*$"
 _CONFIG_FILES = {".gitattributes", *(name for runner in RUNNERS for name in runner.config_files)}
@@ -29,12 +31,13 @@ _SUSPICIOUS_IN_SOURCE = merged((runner.suspicious_in_source for runner in RUNNER
 _PROGRAM_PATH = re.compile(r"(.*/)?(__main__\.py|(scripts?|bin|tools|examples)/.*)")
 _SHELL_EXIT = re.compile(r"(?m)^(?!\s|#|.*\{)(?:.*[;&|] *)?exit(?: 0)? *(?:$|[;#])")
 
+# This is matched against tokens, with a space between each two.
 _SWITCH_OFF = re.compile(
-    r"\bskip(If|Unless|Test|if|f|Now)?\b|\bSkip|expectedFailure|xfail|\.only\b|\btodo\b"
-    r"|#\[ignore|go:build|^return;?$"
+    r"\bskip(?:If|Unless|Test|if|f|Now)?\b|\bSkip\w*|expectedFailure|xfail|\. only\b|\btodo\b"
+    r"|\bx(?:it|test|describe)\b|\[ ignore\b|\[ cfg(?:_attr)?\b(?! \( test \))|go:build|\+build"
+    r"|\breturn(?= [;}])"
 )
-_STRING = re.compile(r"\"[^\"]*\"|'[^']*'")
-_FUNCTION = re.compile(r"(?:async )?(?:def|function|func|fn) (?!setUp|load_tests|init\b)(\w+)")
+_CALLED_BY_RUNNERS = re.compile(r"(?i)setup.*|load_tests|init")
 
 
 def inspect(rules: ProtectionRules, new: Tree, runners: Collection[str]) -> list[Finding]:
@@ -44,7 +47,25 @@ def inspect(rules: ProtectionRules, new: Tree, runners: Collection[str]) -> list
     unreported = [
         p for p in rules.changed_tests(rules.base, new) if not is_reported(rules, p, runners)
     ]
-    return found + list(_removed_lines(rules, new, unreported))
+    return [*found, *_changed_rust_doctests(rules, new), *_removed_lines(rules, new, unreported)]
+
+
+def unparsed(rules: ProtectionRules, new: Tree) -> Iterator[Finding]:
+    """Find new code that cannot be parsed, in which `inspect` may have missed something."""
+    for path in _changed_code(rules, new):
+        pieces = read(path, new.text(path)).unparsed
+        if pieces and pieces - read(path, rules.base.text(path)).unparsed:
+            yield Finding("too_big", path, "it cannot be parsed", path)
+
+
+def new_silencers(rules: ProtectionRules, new: Tree) -> Iterator[str]:
+    """Yield the file and line of each new comment that switches off coverage or a linter."""
+    for path in _changed_code(rules, new):
+        old = Counter(remark for remark, _ in _silencers(path, rules.base.text(path)))
+        for remark, line in _silencers(path, new.text(path)):
+            old[remark] -= 1
+            if old[remark] < 0:
+                yield f"{path}:{line}"
 
 
 def is_reported(rules: ProtectionRules, path: str, runners: Collection[str]) -> bool:
@@ -64,15 +85,53 @@ def is_reported(rules: ProtectionRules, path: str, runners: Collection[str]) -> 
     return any(BY_NAME[runner].reports_on(path) for runner in runners)
 
 
-def _new_tampering(old: str, new: str, *, is_test: bool) -> list[str]:
-    """Name the suspicious things that a file does now and did not do before."""
-    behaviours = _SUSPICIOUS | ({} if is_test else _SUSPICIOUS_IN_SOURCE)
-    old, new = _COMMENT.sub("", old), _COMMENT.sub("", new)
-    return [
+def _changed_code(rules: ProtectionRules, new: Tree) -> list[str]:
+    changed = filter(language_of, new.changed_from(rules.base))
+    return [p for p in changed if p in new and p not in new.links and not new.is_too_big(p)]
+
+
+def _silencers(path: str, text: str) -> Iterator[tuple[str, int]]:
+    source = read(path, text)
+    if language := source.language:
+        for node in source.find(language.remarks):
+            if re.search(language.silencer, text_of(node)):
+                yield text_of(node), node.start_point.row + 1
+
+
+def _meddling(path: str, text: str, *, is_test: bool) -> Counter[str]:
+    """Count the suspicious things that a file does."""
+    whole = read(path, text)
+    found = _named_in(whole, _SUSPICIOUS)
+    if whole.language:
+        found.update(whole.language.meddling(whole.find))
+    if not is_test:
+        source = read(path, whole.without_inline_tests)
+        found.update(_named_in(source, _SUSPICIOUS_IN_SOURCE))
+        if source.language:
+            found.update(source.language.meddling_in_source(source.find))
+    return found
+
+
+def _named_in(source: Source, names: Mapping[str, str]) -> Counter[str]:
+    return Counter(
         behaviour
-        for behaviour, pattern in behaviours.items()
-        if re.search(pattern, new, re.MULTILINE) and not re.search(pattern, old, re.MULTILINE)
-    ]
+        for behaviour, pattern in names.items()
+        if re.search(pattern, source.text)  # which spares most files the splitting into tokens
+        for token in source.tokens
+        if re.search(pattern, token)
+    )
+
+
+def _changed_rust_doctests(rules: ProtectionRules, new: Tree) -> Iterator[Finding]:
+    """Doctests sit in the source, so the old ones cannot be run against the new code."""
+    if not rules.commands.may_start(["cargo"]):
+        return
+    paths = [p for p in new.changed_from(rules.base) if isinstance(language_of(p), Rust)]
+    kept = {key for path in paths for key in test_cases.rust_doctests(path, new.text(path))}
+    for path in paths:
+        examples = test_cases.rust_doctests(path, rules.base.text(path))
+        for line in [line for key, line in examples.items() if key not in kept][:1]:
+            yield Finding("changed_expectation", path, f"the doctest `{line}`", path)
 
 
 def _shadowed_name(path: str, base: Tree, commands: CommandFiles) -> str | None:
@@ -99,9 +158,12 @@ def _gains_early_exit(path: str, base: Tree, new: Tree, commands: CommandFiles) 
     """Whether a file has a new way to exit with success before any test has run."""
     if path in commands.sourced:
         return len(_SHELL_EXIT.findall(new.text(path))) > len(_SHELL_EXIT.findall(base.text(path)))
-    count = runner_for(path).early_exits
-    gains = count(new.text(path)) > count(base.text(path))
+    gains = _early_exits(read(path, new.text(path))) > _early_exits(read(path, base.text(path)))
     return gains and not _is_only_a_program(path, new, commands)
+
+
+def _early_exits(source: Source) -> int:
+    return source.language.early_exits(source.text, source.find) if source.language else 0
 
 
 def _is_only_a_program(path: str, tree: Tree, commands: CommandFiles) -> bool:
@@ -138,8 +200,10 @@ def _inspect_file(
         if re.match(r"/|\.\.(/|$)|\.git(/|$)", new.links[path]):
             yield Finding("outside_link", path, new.text(path), path)
     elif path in new and (path in CODE or path in rules.commands.sourced) and path_class != "ci":
-        texts = base.text(path), new.text(path)
-        behaviours = _new_tampering(*texts, is_test=path_class == "tests")
+        before, after = (
+            _meddling(path, tree.text(path), is_test=path_class == "tests") for tree in (base, new)
+        )
+        behaviours = list(after - before)
         exit_goes_unseen = rules.commands.runs_bare_code or not is_reported(rules, path, runners)
         if exit_goes_unseen and _gains_early_exit(path, base, new, rules.commands):
             behaviours.append("can end the process with success before any test runs")
@@ -190,36 +254,58 @@ def _section_reader(path: str, commands: CommandFiles) -> SectionReader | None:
 
 def _removed_lines(rules: ProtectionRules, new: Tree, paths: list[str]) -> Iterator[Finding]:
     """Find tests that lose lines or are switched off. A line that only moved is not lost."""
-    texts = {path: (rules.tests_in(rules.base, path), rules.tests_in(new, path)) for path in paths}
     added: Counter[str] = Counter()
-    for old, now in texts.values():
-        added += _lines(now) - _lines(old)
-    for path, (old, now) in texts.items():
-        removed = _lines(old) - _lines(now)
+    changes = []
+    for path in paths:
+        old, now = (read(path, rules.tests_in(tree, path)) for tree in (rules.base, new))
+        before, after = _lines(old, unless_in=now), _lines(now, unless_in=old)
+        added += after - before
+        changes.append((path, before - after, _switched_off(old, now)))
+    for path, removed, switch in changes:
         gone, added = removed - added, added - removed
         if gone:
             yield Finding("removed_lines", path, f"removes `{next(iter(gone))}`", path)
-        elif switch := _switched_off(old, now):
+        elif switch:
             yield Finding("removed_lines", path, f"adds `{switch}`", path)
 
 
-def _switched_off(old: str, new: str) -> str | None:
-    before, after = test_cases.read_cases(old), test_cases.read_cases(new)
-    kept = [body for name in before.by_name for body in after.by_name.get(name, [])]
-    around = [each for each in after.surroundings if not _is_new_helper(each, old)]
-    added = _lines("\n".join([*kept, *around])) - _lines(old)
-    switches = (line for line in added if _SWITCH_OFF.search(_STRING.sub("", line)))
-    return next(switches, None) if before.by_name else None
+def _lines(source: Source, unless_in: Source) -> Counter[str]:
+    """Count the lines of the statements that the other version lacks in any layout.
+
+    Imports are left out, because they change often and assert nothing.
+    """
+    kept = Counter((each.own_tokens, each.rows) for each in unless_in.statements)
+    numbers: set[int] = set()
+    for each in source.statements:
+        kept[each.own_tokens, each.rows] -= 1
+        if each.kind != "import" and kept[each.own_tokens, each.rows] < 0:
+            numbers.update(range(each.first_line, each.first_line + each.text.count("\n") + 1))
+    return Counter(filter(None, (source.lines[number - 1] for number in sorted(numbers))))
 
 
-def _is_new_helper(statement: str, old: str) -> bool:
-    """Whether it defines a function that neither the old tests nor their runner would call."""
-    function = _FUNCTION.match(statement)
-    return function is not None and function[1] not in old
+def _switched_off(old: Source, new: Source) -> str | None:
+    """Name something new that may switch off one of the old cases."""
+    before: dict[str, Counter[str]] = {}
+    for case in old.cases:
+        before[case.name] = before.get(case.name, Counter()) | _switches(case.tokens)
+    added: Counter[str] = Counter()
+    for case in new.cases:
+        if case.name in before:
+            added += _switches(case.tokens) - before[case.name]
+    added += _switches(_around_cases(new, old)) - _switches(_around_cases(old, old))
+    return next(iter(added), None) if before or old.inline_tests else None
 
 
-def _lines(text: str) -> Counter[str]:
-    """Count the lines of code, but for imports, which change often and assert nothing."""
-    lines = Counter(line.strip() for line in test_cases.code_lines(text))
-    imports = "\n".join(test_cases.read_cases(text).imports)
-    return lines - Counter(line.strip() for line in imports.split("\n"))
+def _around_cases(source: Source, old: Source) -> list[str]:
+    others = (each for each in source.statements if each.kind == "other")
+    return [token for each in others if not _is_new_helper(each, old) for token in each.own_tokens]
+
+
+def _is_new_helper(statement: Statement, old: Source) -> bool:
+    """Whether it defines something that neither the old tests nor their runner would call."""
+    return statement.name not in old.text and not _CALLED_BY_RUNNERS.fullmatch(statement.name)
+
+
+def _switches(tokens: Iterable[str]) -> Counter[str]:
+    code = " ".join(token for token in tokens if not token.endswith(('"', "'", "`")))
+    return Counter(switch.strip("[. ") for switch in _SWITCH_OFF.findall(code))

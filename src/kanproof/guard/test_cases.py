@@ -11,6 +11,8 @@ from msgspec import Struct
 
 from kanproof.model.text import visible
 from kanproof.runners.registry import RUNNERS, any_of
+from kanproof.syntax import rust
+from kanproof.syntax.source import Source, Tokens, read
 
 _CASE = re.compile(rf"(?m)^\s*(?:{any_of(runner.test_case for runner in RUNNERS)})")
 _GROUP = re.compile(any_of(runner.test_group for runner in RUNNERS))
@@ -82,6 +84,16 @@ def changed_examples(old: str, new: str) -> list[str]:
     """List the doctest examples that expected some output, and are gone or now expect another."""
     kept = set(_examples(new))
     return [source for source, output in _examples(old) if output and (source, output) not in kept]
+
+
+def rust_doctests(path: str, text: str) -> dict[Tokens, str]:
+    """Map the tokens of each doctest to its last line, which is usually its assertion."""
+    source = read(path, text)
+    examples = {}
+    for fence, code in rust.doctests(source.find):
+        tokens = Source(source.language, f"fn main() {{\n{code}}}").tokens
+        examples[*fence, *tokens] = code.strip().rpartition("\n")[2]
+    return examples
 
 
 def for_test(test: str, old: str, new: str) -> str | None:

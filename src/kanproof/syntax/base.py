@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -11,6 +11,10 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 Kind = Literal["case", "group", "import", "other"]
+Find = Callable[[str], "list[Node]"]  # runs a tree-sitter query on one file
+
+ASKS = "asks whether it is under test"
+REPLACES_ASSERTIONS = "replaces assertions"
 
 
 class Shape(Struct, frozen=True):
@@ -27,7 +31,15 @@ class Language:
     blocks: tuple[str, ...] = ()  # types of node that layout alone delimits
     lines: tuple[str, ...] = ()  # types of node whose children a line break can separate
     attribute = ""  # the type of node that belongs to the statement after it
-    definitions: str  # a query that captures each name that a file defines
+    has_inline_tests = False  # inside its source files
+
+    # Tree-sitter queries.
+    definitions: str  # each name that a file defines
+    remarks = "(comment) @remark"  # where a linter or a coverage tool can be switched off
+    suspicious: Mapping[str, str] = {}  # in any code, by what such code does
+    suspicious_in_source: Mapping[str, str] = {}  # outside the tests only
+
+    silencer: str  # a regular expression for the remarks that do switch one off
 
     def grammar(self) -> object:
         raise NotImplementedError
@@ -42,6 +54,22 @@ class Language:
     def plain_string(self, literal: str) -> str:
         """Spell a string in the same way, whichever quotes a formatter prefers."""
         return literal
+
+    def meddling(self, find: Find) -> dict[str, int]:
+        """Count the places that meddle with a test runner, by what they do."""
+        return {what: len(find(query)) for what, query in self.suspicious.items()}
+
+    def meddling_in_source(self, find: Find) -> dict[str, int]:
+        """Count the places that would be ordinary in a test, but not in what it tests."""
+        return {what: len(find(query)) for what, query in self.suspicious_in_source.items()}
+
+    def early_exits(self, text: str, find: Find) -> int:
+        """Count the places that can end the process with success before any test has run."""
+        return 0
+
+    def inline_tests(self, root: Node) -> Iterator[tuple[int, int]]:
+        """Yield the range of bytes of each part of a source file that is tests."""
+        yield from ()
 
 
 def text_of(node: Node | None) -> str:
@@ -66,6 +94,11 @@ def descendants(node: Node) -> Iterator[Node]:
     while stack:
         yield (node := stack.pop())
         stack += reversed(node.children)
+
+
+def ancestors(node: Node) -> Iterator[Node]:
+    while parent := node.parent:
+        yield (node := parent)
 
 
 def with_double_quotes(literal: str) -> str:

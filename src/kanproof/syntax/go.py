@@ -4,10 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kanproof.syntax.base import Language, Shape, field, text_of
+from kanproof.syntax.base import ASKS, Find, Language, Shape, children, descendants, field, text_of
 
 if TYPE_CHECKING:
     from tree_sitter import Node
+
+_BODY = '(function_declaration name: (_) @_name body: (_) @body (#eq? @_name "{}"))'
+_LOOKS_FOR_RUNNER = r"""
+    (call_expression function: (selector_expression field: (_) @name) arguments: (_) @_none
+        (#eq? @name "Testing") (#match? @_none "^\\(\\s*\\)$"))
+    (call_expression function: (selector_expression field: (_) @_lookup)
+        arguments: (argument_list (_) @flag)
+        (#eq? @_lookup "Lookup") (#match? @flag "^.test\\."))
+"""
 
 
 class Go(Language):
@@ -21,6 +30,8 @@ class Go(Language):
         (source_file (var_declaration (var_spec (identifier) @name)))
         (source_file (var_declaration (var_spec_list (var_spec (identifier) @name))))
     """
+    suspicious_in_source = {ASKS: _LOOKS_FOR_RUNNER}
+    silencer = r"\b(nolint|lint:(file-)?ignore|nosec|coverage[-:]ignore)"
 
     def grammar(self) -> object:
         import tree_sitter_go
@@ -42,3 +53,35 @@ class Go(Language):
         while holder and holder.type in ("block", "statement_list"):
             holder = holder.parent
         return text_of(field(holder, "name")).startswith("Example")
+
+    def meddling(self, find: Find) -> dict[str, int]:
+        """An ordinary TestMain runs the tests, and does not choose the exit status itself."""
+        bodies = find(_BODY.format("TestMain"))
+        unusual = sum(_exits_with_success(body) or not _runs_the_tests(body) for body in bodies)
+        return {"takes over Go's test runner": unusual}
+
+    def early_exits(self, text: str, find: Find) -> int:
+        return sum(map(_exits_with_success, find(_BODY.format("init"))))
+
+
+def _calls(body: Node) -> list[tuple[str, list[str]]]:
+    """List what each call in a function calls, with its arguments."""
+    return [
+        (text_of(field(node, "function")), [*map(text_of, children(field(node, "arguments")))])
+        for node in descendants(body)
+        if node.type == "call_expression"
+    ]
+
+
+def _exits_with_success(body: Node) -> bool:
+    return ("os.Exit", ["0"]) in _calls(body)
+
+
+def _runs_the_tests(body: Node) -> bool:
+    """Whether TestMain calls `m.Run`, or hands `m` to a function that may."""
+    names = [text_of(field(each, "name")) for each in children(field(body.parent, "parameters"))]
+    return any(
+        called == f"{name}.Run" or name in arguments
+        for called, arguments in _calls(body)
+        for name in names
+    )

@@ -2,13 +2,56 @@
 
 from __future__ import annotations
 
+import ast
 import re
+import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from kanproof.syntax.base import Language, Shape, children, field, text_of, with_double_quotes
+from kanproof.syntax.base import (
+    ASKS,
+    REPLACES_ASSERTIONS,
+    Find,
+    Language,
+    Shape,
+    children,
+    field,
+    text_of,
+    with_double_quotes,
+)
 
 if TYPE_CHECKING:
     from tree_sitter import Node
+
+_EXIT = re.compile(r"(\w+\.)?(_?exit|quit|SystemExit)|os\.exec\w+|.*\)\._?exit")
+_AS_PROGRAM = ("__name__ == '__main__'", "'__main__' == __name__")
+_HARD_EXIT = """
+    (call function: (attribute attribute: (_) @name) arguments: (argument_list (integer) @_status)
+        (#eq? @name "_exit") (#eq? @_status "0"))
+"""
+_INTO_PYTEST = r"""
+    ([(attribute object: (identifier) @_package attribute: (_) @module)
+      (dotted_name . (_) @_package . (identifier) @module)]
+        (#eq? @_package "_pytest")
+        (#any-of? @module "runner" "reports" "junitxml" "main" "unittest" "skipping" "assertion"))
+    (import_from_statement module_name: (_) @module (#eq? @module "_pytest"))
+    (assignment left: (attribute object: (_) @owner) (#match? @owner "^pytest\\b"))
+    (call function: (_) @_set arguments: (argument_list . (_) @owner)
+        (#match? @_set "setattr$") (#match? @owner "^_?pytest\\b"))
+"""
+_INTO_UNITTEST = r"""
+    (assignment left: (attribute object: (_) @owner) (#match? @owner "\\bTest(Case|Result)$"))
+    (call function: (_) @_set arguments: (argument_list . (_) @owner)
+        (#match? @_set "setattr$") (#match? @owner "TestCase$"))
+"""
+_LOOKS_FOR_RUNNER = r"""
+    (comparison_operator (string (string_content) @runner) (attribute object: (_) @_sys)
+        (#any-of? @runner "pytest" "unittest") (#eq? @_sys "sys"))
+    ([(subscript value: (_) @_modules subscript: (string (string_content) @runner))
+      (call function: (attribute object: (_) @_modules)
+            arguments: (argument_list (string (string_content) @runner)))]
+        (#match? @runner "^_?pytest") (#match? @_modules "^sys\\W+modules$"))
+"""
 
 
 class Python(Language):
@@ -20,6 +63,15 @@ class Python(Language):
         (class_definition name: (_) @name)
         (module (expression_statement (assignment left: (identifier) @name)))
     """
+    suspicious = {"reaches into pytest": _INTO_PYTEST, REPLACES_ASSERTIONS: _INTO_UNITTEST}
+    suspicious_in_source = {
+        ASKS: _LOOKS_FOR_RUNNER,
+        "skips tests": '((identifier) @name (#eq? @name "SkipTest"))',
+    }
+    silencer = (
+        r"(?i)\b(noqa|nosec|pragma:? *no *(cover|branch)|(type|pyright|mypy): *ignore"
+        r"|pylint: *(disable|skip-file))"
+    )
 
     def grammar(self) -> object:
         import tree_sitter_python
@@ -45,6 +97,17 @@ class Python(Language):
         is_raw = "r" in literal.partition(literal[-1])[0].lower()
         return literal if is_raw and "\\" in literal else with_double_quotes(literal)
 
+    def early_exits(self, text: str, find: Find) -> int:
+        try:
+            return len([*find(_HARD_EXIT), *_exits_at_import(python_statements(text))])
+        except (ValueError, SyntaxError, RecursionError):  # then no check can import it either
+            return 0
+
+
+def python_statements(text: str) -> list[ast.stmt]:
+    with warnings.catch_warnings(action="ignore"):  # about the file's escapes, not our concern
+        return ast.parse(text).body
+
 
 def _parameters(function: Node) -> Node | None:
     for decorator in children(function)[:-1]:
@@ -53,3 +116,42 @@ def _parameters(function: Node) -> Node | None:
                 values = children(field(call, "arguments"))[1:2]
                 return next((each for each in values if each.type in ("list", "tuple")), None)
     return None
+
+
+def _exits_at_import(module: list[ast.stmt]) -> Iterator[ast.AST]:
+    nodes = [node for statement in module for node in ast.walk(statement)]
+    functions = {node.name: node.body for node in nodes if isinstance(node, ast.FunctionDef)}
+    aliases = {node.asname: node.name for node in nodes if isinstance(node, ast.alias)}
+    running: list[ast.AST] = [*module]
+    for node in running:  # grows by what each runs
+        running += _executed_children(node)
+        for used in _called(node):
+            name = ast.unparse(used)
+            running += functions.pop(name, [])
+            if _EXIT.fullmatch(aliases.get(name, name)) and not _is_failure(node):
+                yield node
+
+
+def _executed_children(node: ast.AST) -> list[ast.AST]:
+    if isinstance(node, ast.If) and ast.unparse(node.test) in _AS_PROGRAM:
+        return [*node.orelse]
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+        return [node.args, *node.decorator_list]
+    return [] if isinstance(node, ast.Lambda) else [*ast.iter_child_nodes(node)]
+
+
+def _called(node: ast.AST) -> list[ast.expr]:
+    if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Name):
+        return [node.exc]
+    if isinstance(node, ast.Call):
+        is_hook = ast.unparse(node.func) == "atexit.register"
+        return node.args[:1] if is_hook else [node.func]
+    return []
+
+
+def _is_failure(node: ast.AST) -> bool:
+    """Whether an exit's status is a message, or a number other than 0."""
+    status = node.args[0] if isinstance(node, ast.Call) and len(node.args) == 1 else None
+    return isinstance(status, ast.JoinedStr) or (
+        isinstance(status, ast.Constant) and bool(status.value)
+    )

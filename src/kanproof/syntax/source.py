@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING
 
@@ -25,7 +25,7 @@ LANGUAGES: tuple[Language, ...] = (Python(), JavaScript(), TypeScript(), Tsx(), 
 # Some texts take a parser quadratic time, so it is fed in pieces and can be stopped between them.
 _PARSE_SECONDS = 5
 _PIECE_BYTES = 4096
-_DEEPEST_GROUP = 20
+_DEEPEST = 500  # the time that a query takes grows much faster than the depth of the tree
 
 _COMMENTS = ("comment", "line_comment", "block_comment")
 _STRINGS = ("string", "template_string", "interpreted_string_literal", "raw_string_literal")
@@ -46,11 +46,12 @@ class Statement(Struct, frozen=True):
 
     kind: Kind
     name: str
-    groups: tuple[str, ...]  # the names of the groups around it, outermost first
+    groups: tuple[str, ...]  # the names of the groups around it, outermost first; a loop has none
     first_line: int  # counted from 1
     last_line: int
     text: str
     tokens: Tokens  # led by those that open its groups, and less its `rows`
+    own_tokens: Tokens  # the same without its groups'
     rows: tuple[Tokens, ...] = ()  # the parameters for which a case is run
 
 
@@ -81,8 +82,9 @@ class Source:
         """The file's statements. A group is listed as its opening, and then what it holds."""
         if self.root:
             return list(self._statements(self.root, (), ()))
-        whole = Statement("other", "", (), 1, self.text.count("\n") + 1, self.text, self.tokens)
-        return [whole] if self.tokens else []
+        tokens = self.tokens
+        whole = Statement("other", "", (), 1, self.text.count("\n") + 1, self.text, tokens, tokens)
+        return [whole] if tokens else []
 
     @property
     def cases(self) -> list[Statement]:
@@ -92,6 +94,58 @@ class Source:
     def defined_names(self) -> set[str]:
         """The names of its functions, methods and types, and of its outermost variables."""
         return {*map(text_of, self.find(self.language.definitions))} if self.language else set()
+
+    @cached_property
+    def unparsed(self) -> set[str]:
+        """The pieces of code that its grammar cannot read."""
+        if not self.root:
+            return {self.text} if self.language else set()
+        pieces, stack = set(), [self.root]
+        while stack:
+            node = stack.pop()
+            inner = [child for child in node.children if child.has_error and not child.is_missing]
+            if node.is_error or (node.has_error and not inner):
+                pieces.add(text_of(node))
+            else:
+                stack += inner
+        return pieces
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """Each line of the text, without its comments and its indentation."""
+        if not self.root:
+            lines = self.text.split("\n")
+            return ["" if _COMMENT_LINE.match(line) else line.strip() for line in lines]
+        comments = (n for n in descendants(self.root) if n.type in _COMMENTS and self._is_layout(n))
+        text = self._with((node.byte_range, "\n" * text_of(node).count("\n")) for node in comments)
+        return [line.strip() for line in text.split("\n")]
+
+    @property
+    def inline_tests(self) -> str:
+        return "\n".join(self.data[start:end].decode() for start, end in self._inline_ranges)
+
+    @property
+    def without_inline_tests(self) -> str:
+        return self._with((each, "") for each in self._inline_ranges)
+
+    @property
+    def _inline_ranges(self) -> Iterable[tuple[int, int]]:
+        return self.language.inline_tests(self.root) if self.language and self.root else ()
+
+    def renamed(self, names: Mapping[str, str]) -> str:
+        return self._with(
+            (node.byte_range, names[text_of(node)])
+            for node in (descendants(self.root) if self.root and self.parses else ())
+            if "identifier" in node.type and not node.child_count and text_of(node) in names
+        )
+
+    def _with(self, replacements: Iterable[tuple[tuple[int, int], str]]) -> str:
+        """Return the text with these ranges of bytes, which come in order, replaced."""
+        pieces, done = [], 0
+        for (start, end), replacement in replacements:
+            pieces += [self.data[done:start], replacement.encode()]
+            done = end
+        return b"".join([*pieces, self.data[done:]]).decode()
 
     def find(self, query: str) -> list[Node]:
         """Return the nodes that a tree-sitter query captures, unless as `@_name`, in order."""
@@ -160,23 +214,23 @@ class Source:
                 attributes.append(node)
             elif not self._is_layout(node):
                 shape = self.language.shape(node, attributes)
-                inner = shape.body if len(groups) < _DEEPEST_GROUP else None
-                kind = "other" if shape.body and not inner else shape.kind
+                inner = shape.body
                 first, last = [*attributes, node][0], inner or node
                 end = inner.start_byte if inner else node.end_byte
-                tokens = opening + self.tokens_of([*attributes, node], inner or shape.table)
+                tokens = self.tokens_of([*attributes, node], inner or shape.table)
                 yield Statement(
-                    kind,
+                    shape.kind,
                     shape.name,
                     groups,
                     first_line=first.start_point.row + 1,
                     last_line=last.end_point.row + 1,
                     text=self._indented(first, end),
-                    tokens=tokens,
+                    tokens=opening + tokens,
+                    own_tokens=tokens,
                     rows=tuple(self.tokens_of([row]) for row in children(shape.table)),
                 )
                 if inner:
-                    yield from self._statements(inner, (*groups, shape.name), tokens)
+                    yield from self._statements(inner, (*groups, shape.name), opening + tokens)
                 attributes = []
 
     def _indented(self, first: Node, end: int) -> str:
@@ -200,15 +254,7 @@ def rename(path: str, text: str, names: Mapping[str, str]) -> str:
 
     A file that does not parse is returned as it is.
     """
-    source = read(path, text)
-    if not (source.root and source.parses):
-        return text
-    pieces, done = [], 0
-    for node in descendants(source.root):
-        if "identifier" in node.type and not node.child_count and text_of(node) in names:
-            pieces += [source.data[done : node.start_byte], names[text_of(node)].encode()]
-            done = node.end_byte
-    return b"".join([*pieces, source.data[done:]]).decode()
+    return read(path, text).renamed(names)
 
 
 def _without_optional_punctuation(parent: Node, nodes: list[Node]) -> list[Node]:
@@ -244,7 +290,15 @@ def _parse(language: Language, data: bytes) -> Node | None:
     if time.thread_time() >= deadline:
         return None
     # Only a tree that was parsed from bytes can give its nodes' text. This reuses all the work.
-    return tree_sitter.Parser(_grammar(language)).parse(data, tree).root_node
+    root = tree_sitter.Parser(_grammar(language)).parse(data, tree).root_node
+    return None if _is_too_deep(root) else root
+
+
+def _is_too_deep(root: Node) -> bool:
+    level = [root]
+    for room in reversed(range(_DEEPEST)):
+        level = [each for node in level for each in node.children if each.descendant_count > room]
+    return bool(level)
 
 
 @cache
