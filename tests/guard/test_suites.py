@@ -1,6 +1,6 @@
 import pytest
 
-from kanproof.guard import suites, test_cases
+from kanproof.guard import suites, test_cases, test_edits
 from kanproof.guard.rules import ProtectionRules
 from tests.support.trees import tree
 
@@ -34,26 +34,26 @@ RUST = (
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "names"),
+    ("path", "old", "new"),
     [
-        (PYTHON, PYTHON + "\n# More.\nclass TestNew:\n    def test_c(self): pass\n", ""),
-        (PYTHON, PYTHON.replace("import add", "import add, sub"), ""),
-        (PYTHON, PYTHON.replace("[1, 2]", "[1]"), "test_a"),
-        (PYTHON, PYTHON.replace("[1, 2]", "[1, 2]\n        + [3]"), ""),
-        (PYTHON, PYTHON.replace("    def test_a", "    @patch('add')\n    def test_a"), "test_a"),
-        (PYTHON, PYTHON.replace("test_b():", "test_b():\n    return"), "test_b"),
-        (PYTHON, PYTHON + "def test_b(): pass\n", "test_b"),
-        (PYTHON, PYTHON.replace("from calc", "from fake"), "test_a test_b"),
-        (PYTHON, PYTHON + "add = max\n", "test_a test_b"),
-        (NODE, NODE + "test('c', () => {\n  add();\n});\n", ""),
-        (NODE, NODE.replace("0), 1", "0), add(1, 0)"), "a"),
-        (RUST, RUST.replace("old();", ""), "a"),
+        (
+            "test_a.py",
+            PYTHON,
+            PYTHON.replace("    ", "  ").replace('"', "'").replace("1, ", "1,\n"),
+        ),
+        ("a.test.js", NODE, NODE.replace(";", "").replace("'", '"').replace("  ", "\t")),
+        ("tests.rs", RUST, RUST.replace("\n", " /* Why. */ ")),
     ],
-    ids=range(12),
+    ids=["python", "javascript", "rust"],
 )
-def test_which_cases_a_change_disturbs(old, new, names):
-    bodies = test_cases.read_cases(old).by_name
-    assert test_cases.disturbed(old, new) == {bodies[name][0] for name in names.split()}
+def test_a_reformatting_is_no_edit(path, old, new):
+    assert test_edits.compare(path, old, new) == test_edits.FileEdit((), None, False)
+
+
+def test_an_overlay_takes_a_feature_gate_off_inline_tests():
+    rules = ProtectionRules(tree({"lib.rs": RUST}), [])
+    gated = tree({"lib.rs": RUST.replace("#[cfg", '#[cfg(feature = "never")]\n#[cfg')})
+    assert suites.overlay(rules, gated, rules.base) == {"lib.rs": RUST}
 
 
 def test_an_overlay_restores_the_tests_and_adds_none():
@@ -74,26 +74,12 @@ def test_an_overlay_restores_the_tests_and_adds_none():
     }
 
 
-def test_a_suite_is_kept_only_for_tests_that_no_kept_suite_has():
-    first = tree({"test_a.py": PYTHON})
-    second = PYTHON + "def test_c():\n    assert add(2, 2) == 4\n"
-    rules = ProtectionRules(tree({"test_a.py": second}), [])
-
-    def replaced(gutted, excused=()):
-        new = tree({"test_a.py": second.replace(gutted, "")})
-        return suites.replaced_files(rules, new, ["test_a.py"], [(first, excused)])
-
-    assert replaced("== 2") == []
-    assert replaced("== 4") == ["test_a.py"]
-    assert replaced("== 2", excused=["test_a.py"]) == ["test_a.py"]
-
-
 def test_old_and_new_expectation_stand_side_by_side():
     new = PYTHON.replace("== 2", "== 3")
-    *_, last = test_cases.for_test("test_a.py::test_b", PYTHON, new).splitlines()
+    *_, last = test_cases.for_test("test_a.py::test_b", "test_a.py", PYTHON, new).splitlines()
     left, right = map(str.strip, last.split("|"))
     assert (left, right) == ("assert add(ONE, 1) == 2", "assert add(ONE, 1) == 3")
-    assert test_cases.for_test("test_a.py::TestAdd::test_a[1]", PYTHON, new) is None
+    assert test_cases.for_test("test_a.py::TestAdd::test_a[1]", "test_a.py", PYTHON, new) is None
 
 
 def test_a_doctest_whose_output_changed():

@@ -1,8 +1,8 @@
 import pytest
 
 from kanproof.guard.rules import Classifier
-from kanproof.guard.test_cases import read_cases
 from kanproof.runners.registry import RUNNERS, runner_for
+from kanproof.syntax.source import read
 
 # A test file of each runner's, and a case called `test_a` in it.
 SAMPLES = {
@@ -20,4 +20,4 @@ def test_a_runner_knows_its_test_files_and_the_names_of_their_cases(runner):
     path, case = SAMPLES[runner.name]
     assert runner_for(path) is runner
     assert Classifier().classify(path) == "tests"
-    assert [name.lower() for name in read_cases(case).by_name] == ["test_a"]
+    assert [each.name.lower() for each in read(path, case).cases] == ["test_a"]

@@ -8,7 +8,6 @@ from kanproof.guard import test_cases
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.trees import Tree
 from kanproof.runners.junit import JUnitReport
-from kanproof.runners.registry import runner_for
 from kanproof.syntax.source import Statement, Tokens, language_of, read, rename
 
 Renames = tuple[tuple[str, str], ...]  # old and new names, in the order in which they were changed
@@ -74,7 +73,7 @@ def renamed_tests(
 
 
 def _defined(tree: Tree, paths: Iterable[str]) -> set[str]:
-    texts = ((path, runner_for(path).without_inline_tests(tree.text(path))) for path in paths)
+    texts = ((path, read(path, tree.text(path)).without_inline_tests) for path in paths)
     return {name for path, text in texts for name in read(path, text).defined_names}
 
 

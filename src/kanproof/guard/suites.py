@@ -19,7 +19,7 @@ from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.test_edits import FileEdit
 from kanproof.guard.trees import Tree, TreeEntry
 from kanproof.model.evidence import Suite
-from kanproof.runners.registry import CODE, TEST_FILES, runner_for
+from kanproof.runners.registry import CODE, TEST_FILES
 from kanproof.syntax.source import Statement, read
 
 Edits = dict[str, TreeEntry | str | None]  # for each path: an entry, a text, or a removal
@@ -150,7 +150,7 @@ def overlay(
         if rules.classify(path) == "tests":
             edits[path] = tests.entries.get(path) if renamed == old else renamed
         elif path in code:
-            source = runner_for(path).without_inline_tests(code.text(path)).rstrip()
+            source = read(path, code.text(path)).without_inline_tests.rstrip()
             edits[path] = f"{source}\n\n{renamed}\n"
     return edits
 
@@ -215,35 +215,3 @@ def _identity(case: OldCase) -> object:
 def _module_name(path: str) -> str:
     folder, name = posixpath.split(posixpath.splitext(path)[0])
     return posixpath.basename(folder) if name in ("__init__", "index", "mod") else name
-
-
-# Only its own test still calls what follows. Delete both together.
-def replaced_files(
-    rules: ProtectionRules,
-    new: Tree,
-    paths: Sequence[str],
-    kept: Sequence[tuple[Tree, Collection[str]]],
-    accepted: Collection[str] = (),
-) -> list[str]:
-    """Return those of `paths` in which the hand-in changes a test that no kept suite has.
-
-    `kept` holds each earlier suite, with the files and tests that are excused from it.
-    `accepted` names the tests whose change in this hand-in a person has approved.
-    """
-    found = []
-    for path in paths:
-        old = rules.tests_in(rules.base, path)
-        at_risk = test_cases.disturbed(old, rules.tests_in(new, path)) & _in_force(old, accepted)
-        for suite, excused in kept:
-            if at_risk and path not in excused:
-                at_risk -= _in_force(rules.tests_in(suite, path), excused)
-        if at_risk:
-            found.append(path)
-    return found
-
-
-def _in_force(text: str, excused: Collection[str]) -> set[str]:
-    """Return a file's cases, less the excused ones."""
-    by_name = test_cases.read_cases(text).by_name
-    names = map(test_cases.case_name, excused)
-    return test_cases.parts(text) - {body for name in names for body in by_name.get(name, [])}

@@ -14,6 +14,7 @@ from kanproof.checks.results import describe_failure, grade, last_output_line, r
 from kanproof.git.command import readable
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.shell import SHELL, simple_commands
+from kanproof.guard.static_checks import new_silencers
 from kanproof.landing import old_tests
 from kanproof.landing.attempts import Accept, Outcome, Refusal, Wait
 from kanproof.landing.candidates import CandidateContext
@@ -263,6 +264,7 @@ def _judged(
         skipped_new_tests=skipped_new_tests(new, base),
         renames=context.renames,
         ci_files=tuple(readable(path) for path in context.changed if rules.classify(path) == "ci"),
+        silenced=tuple(map(readable, new_silencers(rules, context.new))),
         flaky=tuple(flaky),
         failed_before=tuple(dict.fromkeys(red.check.name for red, _ in earlier_failures(context))),
         hidden_files_tracked=_hidden_tests_are_tracked(context),

@@ -13,7 +13,7 @@ from kanproof.git.command import readable
 from kanproof.guard import suites, test_cases
 from kanproof.guard.renames import renamed_tests, with_renames
 from kanproof.guard.secrets import find_secrets
-from kanproof.guard.static_checks import inspect
+from kanproof.guard.static_checks import inspect, unparsed
 from kanproof.guard.trees import Tree
 from kanproof.landing.candidates import CandidateContext
 from kanproof.landing.old_tests import OldRun
@@ -63,6 +63,8 @@ def in_runs(
         usual = base[check].rewritten if check in base else ()
         for path in sorted({*run.rewritten} - {*usual}):
             yield Finding("tampering", path, "it was rewritten while the checks ran")
+    # On a red run this is a plain syntax error, and the card is sent back for it.
+    yield from unparsed(context.rules, context.new)
 
 
 def skipped_new_tests(new: RunsByCheck, base: RunsByCheck) -> tuple[str, ...]:
@@ -179,7 +181,7 @@ def _old_and_new(context: CandidateContext, test: str, old: Tree) -> Iterator[st
     new = context.new
     texts = {path: old.text(path) for path in context.rules.changed_tests(old, new)}
     path = suites.file_of(test, texts)
-    if path and (columns := test_cases.for_test(test, texts[path], new.text(path))):
+    if path and (columns := test_cases.for_test(test, path, texts[path], new.text(path))):
         yield f"{code_line(test.partition('[')[0])}\n{columns}"
     else:
         yield from (

@@ -207,6 +207,7 @@ class Judged(Fact, frozen=True, kw_only=True, tag="judged"):
     flaky: tuple[str, ...] = ()
     failed_before: tuple[str, ...] = ()  # checks that an earlier try of this card failed
     hidden_files_tracked: bool = False
+    silenced: tuple[str, ...] = ()  # file:line of new comments that switch off a tool
     flaky_tests: tuple[FlakyTest, ...] = ()  # they failed a run, which was then repeated
     skipped_new_tests: tuple[str, ...] = ()
     renames: tuple[tuple[str, str], ...] = ()  # given to the old tests too, as old and new name

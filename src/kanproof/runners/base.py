@@ -81,7 +81,6 @@ class Runner:
 
     suffixes: tuple[str, ...] = ()  # of its source files
     line_end = r"\r\n"  # what besides "\n" ends a line, and so a comment
-    has_inline_tests = False  # inside its source files
 
     # Globs, with spaces between them.
     test_files = ""  # files that hold test cases
@@ -95,10 +94,7 @@ class Runner:
     other_programs = ""  # those that run tests in some other way
     linters = ""
 
-    # Regular expressions.
-    test_case = ""  # starts a case; its last group is the name
-    test_group = ""  # starts a plain group of cases
-    import_line = ""
+    # Regular expressions for its own names, matched within one identifier or string.
     suspicious: Mapping[str, str] = {}  # in any code, by what such code does
     suspicious_in_source: Mapping[str, str] = {}  # outside the tests only
 
@@ -141,19 +137,9 @@ class Runner:
         """Return more globs for `test_files`, from the project's own settings."""
         return ()
 
-    def inline_tests(self, text: str) -> str:
-        return ""
-
-    def without_inline_tests(self, text: str) -> str:
-        return text
-
     def doctests(self, text: str) -> list[tuple[str, str]]:
         """List each example with the output that it expects."""
         return []
-
-    def early_exits(self, text: str) -> int:
-        """Count the places that can end the process with success before any test has run."""
-        return 0
 
     def shadowed_module(
         self, path: str, has_folder: Callable[[str], bool], commands: Commands

@@ -1,7 +1,6 @@
 """Support for `cargo test` and Rust."""
 
 import os
-import re
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +15,6 @@ _TEST_SETTINGS = """
     workspace.exclude patch
 """
 _OTHER_TEST_COMMANDS = {"nextest", "llvm-cov", "tarpaulin"}
-_TEST_MODULE = re.compile(r"(?ms)^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ \{$.*?(?:^\}$|\Z)")
 
 
 def _manifest(text: str, commands: Commands) -> Sections:
@@ -28,7 +26,6 @@ class Cargo(WrappedRunner):
     name = "cargo"
     language = "rust"
     suffixes = (".rs",)
-    has_inline_tests = True
 
     test_files = "tests.rs *_test.rs *_tests.rs"
     protected_files = "**/.cargo/config **/.cargo/config.toml **/.config/nextest.toml"
@@ -40,12 +37,6 @@ class Cargo(WrappedRunner):
     other_programs = "cargo"
     linters = "clippy fmt"
 
-    test_case = r"#\[[\w:]*test\b.*\n(?:\s*#\[.*\n)*\s*(?:async )?fn (\w+)"
-    test_group = r"mod \w+ \{"
-    import_line = "use "
-    suspicious = {"replaces assertions": r"macro_rules! *assert(_eq|_ne)?\b"}
-    suspicious_in_source = {"asks whether it is under test": r"cfg!\(test\)|cfg\(not\(test\)\)"}
-
     config_files = {"cargo.toml": _manifest}
     caches = {"CARGO_HOME": "~/.cargo"}
 
@@ -55,12 +46,6 @@ class Cargo(WrappedRunner):
     def should_wrap(self, commands: Commands) -> bool:
         """A report of only some Rust tests, such as the doctests, would seem to speak for all."""
         return bool(commands.may_start(["cargo"])) and not commands.words & _OTHER_TEST_COMMANDS
-
-    def inline_tests(self, text: str) -> str:
-        return "\n".join(_TEST_MODULE.findall(text))
-
-    def without_inline_tests(self, text: str) -> str:
-        return _TEST_MODULE.sub("", text)
 
     def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
         return Recipe("cargo test" if "Cargo.toml" in project.files else None)

@@ -23,10 +23,6 @@ class Go(WrappedRunner):
     other_programs = "go"
     linters = "gofmt golangci-lint staticcheck vet"
 
-    test_case = r"func ((?:Test|Example|Fuzz)\w*)"
-    import_line = "import "
-    suspicious_in_source = {"asks whether it is under test": r"testing\.Testing\("}
-
     config_files = {"go.mod": _go_mod}
     caches = {"GOPATH": "~/go", "GOCACHE": "~/.cache/go-build"}
 
@@ -35,10 +31,6 @@ class Go(WrappedRunner):
 
     def should_wrap(self, commands: Commands) -> bool:
         return bool(commands.may_start(["go", "gotestsum"]))
-
-    def early_exits(self, text: str) -> int:
-        """Only a report shows whether a `TestMain` runs the tests and heeds their result."""
-        return len(re.findall(r"(?m)^func (TestMain\(|init\(\) *\{[^}]*os\.Exit\(0\))", text))
 
     def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
         return Recipe("go test ./..." if "go.mod" in project.files else None)

@@ -5,8 +5,7 @@ import configparser
 import re
 import shlex
 import tomllib
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from kanproof.runners.base import (
@@ -20,6 +19,7 @@ from kanproof.runners.base import (
 )
 from kanproof.runners.python_hooks import reporting_variables
 from kanproof.runners.results import CUT_SHORT, Results, read_junit_xml
+from kanproof.syntax.python import python_statements
 
 # The parts of manifests and of Python files that configure pytest.
 
@@ -66,7 +66,7 @@ _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 def _conftest(text: str, commands: Commands) -> Sections:
     """Return the hooks, automatic fixtures and import-time code, with the helpers they use."""
-    statements = _parse(text)
+    statements = python_statements(text)
     relevant = [node for node in statements if _affects_tests(node)]
     for node in relevant:  # grows by what each refers to
         used = {name.id for name in ast.walk(node) if isinstance(name, ast.Name)}
@@ -90,15 +90,10 @@ def _module(text: str, commands: Commands) -> Sections:
         return {}
     return {
         name: ast.dump(node)
-        for node in _parse(text)
+        for node in python_statements(text)
         for name in _bound_names(node)
         if name.startswith("pytest_") and name != "pytest_generate_tests" and not _is_import(node)
     }
-
-
-def _parse(text: str) -> list[ast.stmt]:
-    with warnings.catch_warnings(action="ignore"):  # about the file's escapes, not our concern
-        return ast.parse(text).body
 
 
 def _affects_tests(node: ast.stmt) -> bool:
@@ -131,52 +126,6 @@ def _bound_names(node: ast.stmt) -> list[str]:
 
 def _is_import(node: ast.stmt) -> bool:
     return isinstance(node, ast.Import | ast.ImportFrom)
-
-
-# Code that ends its process as it is imported.
-
-_EXIT = re.compile(r"(\w+\.)?(_?exit|quit|SystemExit)|os\.exec\w+|.*\)\._?exit")
-_AS_PROGRAM = ("__name__ == '__main__'", "'__main__' == __name__")
-_HARD_EXIT = re.compile(r"(?m)^[^#\n]*os\._exit\(0\)")
-
-
-def _exits_at_import(module: list[ast.stmt]) -> Iterator[ast.AST]:
-    nodes = [node for statement in module for node in ast.walk(statement)]
-    functions = {node.name: node.body for node in nodes if isinstance(node, ast.FunctionDef)}
-    aliases = {node.asname: node.name for node in nodes if isinstance(node, ast.alias)}
-    running: list[ast.AST] = [*module]
-    for node in running:  # grows by what each runs
-        running += _executed_children(node)
-        for used in _called(node):
-            name = ast.unparse(used)
-            running += functions.pop(name, [])
-            if _EXIT.fullmatch(aliases.get(name, name)) and not _is_failure(node):
-                yield node
-
-
-def _executed_children(node: ast.AST) -> list[ast.AST]:
-    if isinstance(node, ast.If) and ast.unparse(node.test) in _AS_PROGRAM:
-        return [*node.orelse]
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-        return [node.args, *node.decorator_list]
-    return [] if isinstance(node, ast.Lambda) else [*ast.iter_child_nodes(node)]
-
-
-def _called(node: ast.AST) -> list[ast.expr]:
-    if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Name):
-        return [node.exc]
-    if isinstance(node, ast.Call):
-        is_hook = ast.unparse(node.func) == "atexit.register"
-        return node.args[:1] if is_hook else [node.func]
-    return []
-
-
-def _is_failure(node: ast.AST) -> bool:
-    """Whether an exit's status is a message, or a number other than 0."""
-    status = node.args[0] if isinstance(node, ast.Call) and len(node.args) == 1 else None
-    return isinstance(status, ast.JoinedStr) or (
-        isinstance(status, ast.Constant) and bool(status.value)
-    )
 
 
 _DEPRECATIONS = ("DeprecationWarning", "PendingDeprecationWarning", "FutureWarning")
@@ -235,25 +184,12 @@ class Pytest(Runner):
     other_programs = "unittest tox nox"
     linters = "ruff mypy pyright flake8 pylint black isort"
 
-    test_case = r"(?:async )?def (test\w*)"
-    test_group = r"class Test|class \w+\(.*TestCase"
-    import_line = "(import|from) "
     suspicious = {
         "names the test report": "KANPROOF_PYTEST|PYTEST_ADDOPTS|--junit-?xml",
-        "reaches into pytest": (
-            r"\b_pytest\.(runner|reports|junitxml|main|unittest|skipping|assertion)\b|from _pytest "
-            r"|pluginmanager|pytest11|\bpytest\.\w+(\.\w+)? *=[^=]|setattr\( *_?pytest\b"
-        ),
-        "replaces assertions": (
-            r"\b(assert|TestCase|TestResult)\.\w+ *=[^=]|setattr\([\w. ]*TestCase"
-        ),
+        "reaches into pytest": r"pluginmanager|pytest11|\b_pytest\.(runner|reports|junitxml|main)",
     }
     suspicious_in_source = {
-        "asks whether it is under test": (
-            r"PYTEST_(CURRENT_TEST|VERSION)|[\"'](pytest|unittest)[\"'] +(not +)?in +sys\."
-            r"|sys\.modules.{1,6}[\"']_?pytest"
-        ),
-        "skips tests": r"\bSkipTest\b",
+        "asks whether it is under test": r"PYTEST_(CURRENT_TEST|VERSION)",
         "names a file that hooks the runner": r"[\"'/](conftest|sitecustomize)\.py",
     }
 
@@ -314,12 +250,6 @@ class Pytest(Runner):
 
     def doctests(self, text: str) -> list[tuple[str, str]]:
         return [(code.strip(), " ".join(output.split())) for code, output in _EXAMPLE.findall(text)]
-
-    def early_exits(self, text: str) -> int:
-        try:
-            return len([*_HARD_EXIT.findall(text), *_exits_at_import(_parse(text))])
-        except (ValueError, SyntaxError, RecursionError):  # then no check can import it either
-            return 0
 
     def shadowed_module(
         self, path: str, has_folder: Callable[[str], bool], commands: Commands

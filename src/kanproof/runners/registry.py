@@ -27,11 +27,7 @@ def words(lists: Iterable[str]) -> list[str]:
 
 
 def one_of(lists: Iterable[str]) -> re.Pattern[str]:
-    return re.compile(any_of(map(re.escape, words(lists))))
-
-
-def any_of(patterns: Iterable[str]) -> str:
-    return "|".join(filter(None, patterns))
+    return re.compile("|".join(map(re.escape, words(lists))))
 
 
 def merged(tables: Iterable[Mapping[str, str]], separator: str) -> dict[str, str]:

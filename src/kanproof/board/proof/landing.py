@@ -193,6 +193,7 @@ def _notes(judged: Judged) -> Iterator[str]:
         "it edited with leave": judged.edited_with_leave,
         "it renamed": tuple(f"{old} to {new}" for old, new in judged.renames),
         "it added tests that are skipped": judged.skipped_new_tests,
+        "it switched off coverage or a linter": judged.silenced,
         "known failures remain": judged.known_failures,
         "only the exit status was seen": judged.exit_status_only,
         "it touched CI files": judged.ci_files,
