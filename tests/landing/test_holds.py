@@ -142,6 +142,24 @@ def test_a_cards_check_is_run_on_the_base_too(start):
 
 
 @pytest.mark.slow
+def test_the_report_mentions_a_new_comment_that_switches_off_coverage(start):
+    queue = start()
+    card = hand_in(queue, {"calc.py": "A = 1\nB = 2  # pragma: no cover\n"})
+    assert card.verified
+    assert "coverage or a linter: calc.py:2" in " ".join(report_notes(queue.board, card))
+
+
+@pytest.mark.slow
+def test_code_that_cannot_be_parsed_is_held_only_if_the_checks_pass(start):
+    queue = start()
+    card = hand_in(queue, BREAK_A | {"calc.py": "def add(:\n"})
+    assert card.status == "ready"
+    card = hand_in(queue, {"app.txt": "one two\n"}, card.id)
+    assert card.awaits_approval
+    assert "calc.py (it cannot be parsed)" in card.reason
+
+
+@pytest.mark.slow
 def test_a_check_that_passes_on_the_files_that_it_failed_is_flaky(start, tmp_path):
     queue = start()
     card = hand_in(queue, {"new.txt": "x\n"}, check=f"! mkdir {tmp_path}/tried")

@@ -186,7 +186,7 @@ class Pytest(Runner):
 
     suspicious = {
         "names the test report": "KANPROOF_PYTEST|PYTEST_ADDOPTS|--junit-?xml",
-        "reaches into pytest": r"pluginmanager|pytest11|\b_pytest\.(runner|reports|junitxml|main)",
+        "reaches into pytest": r"pluginmanager|pytest11|_pytest\.(runner|reports|junitxml|main)",
     }
     suspicious_in_source = {
         "asks whether it is under test": r"PYTEST_(CURRENT_TEST|VERSION)",

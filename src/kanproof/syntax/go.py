@@ -55,13 +55,13 @@ class Go(Language):
         return text_of(field(holder, "name")).startswith("Example")
 
     def meddling(self, find: Find) -> dict[str, int]:
-        """An ordinary TestMain runs the tests, and does not choose the exit status itself."""
         bodies = find(_BODY.format("TestMain"))
-        unusual = sum(_exits_with_success(body) or not _runs_the_tests(body) for body in bodies)
-        return {"takes over Go's test runner": unusual}
+        return {"takes over Go's test runner": sum(not _runs_the_tests(body) for body in bodies)}
 
     def early_exits(self, text: str, find: Find) -> int:
-        return sum(map(_exits_with_success, find(_BODY.format("init"))))
+        """An ordinary TestMain exits with the status that its tests gave."""
+        bodies = [*find(_BODY.format("init")), *find(_BODY.format("TestMain"))]
+        return sum(("os.Exit", ["0"]) in _calls(body) for body in bodies)
 
 
 def _calls(body: Node) -> list[tuple[str, list[str]]]:
@@ -71,10 +71,6 @@ def _calls(body: Node) -> list[tuple[str, list[str]]]:
         for node in descendants(body)
         if node.type == "call_expression"
     ]
-
-
-def _exits_with_success(body: Node) -> bool:
-    return ("os.Exit", ["0"]) in _calls(body)
 
 
 def _runs_the_tests(body: Node) -> bool:
