@@ -9,7 +9,9 @@ from kanproof.checks.shared_checkouts import SharedCheckouts
 from kanproof.git import commits
 from kanproof.git.command import Git
 from kanproof.model.evidence import HIDDEN_CHECK, Check
+from kanproof.model.settings import Config
 from tests.support import repos
+from tests.support.boards import do
 
 FILES = {"app.txt": "one two\n", "tests/a": "one\n", "lock.txt": "left-pad\n"}
 SUITE = "for test in tests/*; do grep -qf $test app.txt || exit 1; done"
@@ -70,6 +72,21 @@ def test_a_card_that_edits_a_test_is_set_up_once(project, records_reads):
     assert project.queue.card(card_id).status != "landing"
 
 
+@pytest.mark.parametrize("base_moves", [False, True])
+def test_an_approval_reuses_the_results_on_the_same_commit(project, base_moves):
+    queue = project.queue
+    card_id = queue.offer({"app.txt": "uno two\n", "tests/a": "uno\n"})
+    queue.tick()
+    assert queue.card(card_id).awaits_approval
+    if base_moves:
+        repos.commit(project.repo, {"other.txt": ""})
+    project.tally.write_text("")
+    do(queue.person, "approve", task_id=card_id)
+    queue.tick()
+    assert queue.card(card_id).verified
+    assert bool(project.count("setup")) == bool(project.count("suite")) == base_moves
+
+
 def test_a_run_finds_nothing_that_an_earlier_one_left(project, records_reads):
     look = 'find . "$TMPDIR/left" -name .git -prune -o -print 2>&- | sort; cat tests/a'
     with project.shared:
@@ -98,6 +115,13 @@ def test_tests_that_set_up_builds_are_built_again_for_a_variant(tmp_path, make_q
         assert "old" in project.output("cat built", edits)
         assert project.output("cat built") == ["one"]
     assert project.count("setup") == 2
+
+
+def test_a_repeat_finds_nothing_that_a_test_left_in_the_cache_folder(project):
+    project.context = replace(project.context, config=Config(sandbox="required"))
+    with project.shared:
+        for _ in range(2):
+            assert project.output('mkdir -pv "$XDG_CACHE_HOME/app"')
 
 
 def test_no_run_follows_a_hidden_check_in_its_checkout(project):

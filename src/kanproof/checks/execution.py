@@ -72,6 +72,7 @@ class CheckContext(Struct, frozen=True, kw_only=True):
     base: str | None = None  # the commit that `rules` was made from
     watched: tuple[str, ...] | None = None  # if set, replaces what `watched_files` computes
     executor: CheckExecutor | None = None
+    approved: str | None = None  # a commit that has been tested, held and approved
 
     def watched_files(self) -> tuple[str, ...]:
         """Return the tests and scripts that the code under test must not rewrite as it runs."""
@@ -299,7 +300,15 @@ def run_and_cache(
     checks: Sequence[Check],
     options: RunOptions = DEFAULT_OPTIONS,
 ) -> RunsByCheck:
-    """Run the checks on a commit and cache the runs. If set-up fails, return only that run."""
+    """Run the checks on a commit and cache the runs. If set-up fails, return only that run.
+
+    Checks that have all passed on this very commit are not run again once it is approved.
+    """
+    if commit == context.approved and checks:
+        cached = _cached_runs(context, commit, checks, options)
+        passed = [run for run in cached.values() if run.exited_zero and run.result.commit == commit]
+        if len(passed) == len(checks):
+            return cached
     return cache_runs(context, commit, run_on_commit(context, commit, checks, options), options)
 
 
@@ -310,12 +319,7 @@ def run_cached(
     options: RunOptions = DEFAULT_OPTIONS,
 ) -> RunsByCheck:
     """Return the cached runs for the commit's tree, and run the checks that have none."""
-    files = _cache_files(context, commit, checks, options)
-    by_check = {}
-    for check, file in files.items():
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            by_check[check] = msgspec.json.decode(file.read_bytes(), type=CheckRun)
-            os.utime(file)
+    by_check = _cached_runs(context, commit, checks, options)
     missing = [check for check in checks if check not in by_check]
     return by_check | (run_and_cache(context, commit, missing, options) if missing else {})
 
@@ -331,9 +335,7 @@ def cache_runs(
     folder = _cache_folder(context)
     folder.mkdir(parents=True, exist_ok=True)
     for check, file in _cache_files(context, commit, list(by_check), options).items():
-        # A run that broke off says more about the machine than about the files.
-        ran_to_end = by_check[check].exited_zero or by_check[check].failures
-        if ran_to_end and check.name != HIDDEN_CHECK:
+        if check.name not in (SETUP, HIDDEN_CHECK):
             atomic_write(file, msgspec.json.encode(by_check[check]))
     with suppress(FileNotFoundError):  # another thread is pruning too
         for file in sorted(folder.glob("*.json"), key=os.path.getmtime)[:-_CACHED_RUNS]:
@@ -354,6 +356,21 @@ def _outcome(finished: Finished) -> Literal["pass", "fail", "could_not_run"]:
         return "pass"
     unstarted = finished.exit.error or finished.exit.code in _NOT_STARTED
     return "could_not_run" if unstarted and not finished.timed_out else "fail"
+
+
+def _cached_runs(
+    context: CheckContext, commit: str, checks: Sequence[Check], options: RunOptions
+) -> RunsByCheck:
+    files = _cache_files(context, commit, checks, options)
+    by_check = {}
+    for check, file in files.items():
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            by_check[check] = msgspec.json.decode(file.read_bytes(), type=CheckRun)
+            os.utime(file)
+    if context.approved and Git(Path(context.landing.repo)).contains(commit, context.approved):
+        return by_check  # these are the runs that the person judged
+    # A run that broke off says more about the machine than about the files.
+    return {check: run for check, run in by_check.items() if run.exited_zero or run.failures}
 
 
 def _cache_files(

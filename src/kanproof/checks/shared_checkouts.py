@@ -145,7 +145,10 @@ class _PreparedCheckout:
         return None
 
     def _temporary_files(self) -> set[Path]:
-        return set(self._runner.private.glob("tmp/*"))
+        """List what is in the folders besides the checkout where tests may leave files."""
+        private = self._runner.private
+        folders = (private / "tmp", private / "caches" / "xdg_cache_home")
+        return {path for each in folders if not each.is_symlink() for path in each.glob("*")}
 
 
 def _records_reads(folder: Path) -> bool:

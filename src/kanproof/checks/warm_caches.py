@@ -17,7 +17,7 @@ from kanproof.git import bases
 from kanproof.git.command import Git
 from kanproof.git.locate import resolve_base
 from kanproof.model.errors import KanproofError
-from kanproof.model.limits import MIB, WHOLE_FILE_BYTES
+from kanproof.model.limits import WARM_CACHE_BYTES, WHOLE_FILE_BYTES
 from kanproof.model.settings import Landing
 from kanproof.process.locks import Lock
 from kanproof.runners.registry import BY_NAME
@@ -34,7 +34,6 @@ _KEPT = """
     gocache gopath/pkg cargo_home/registry cargo_home/git
     gradle_user_home/caches/modules-2 gradle_user_home/wrapper
 """
-WARM_CACHE_BYTES = 5120 * MIB
 _COMMITS_SEARCHED = 200
 _SPARE_SNAPSHOTS = 2  # for held cards, besides one for each card that is being tested
 # Tools only add to their caches, and a copy takes ever longer. So now and then one starts empty.

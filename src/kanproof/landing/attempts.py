@@ -135,6 +135,7 @@ class Attempt:
         self.candidate: Candidate | None = None
         self.suites: tuple[Suite, ...] = ()  # the old suites for candidates built on this one
         self.is_repeat = False  # its candidate has been tested and recorded before
+        self.approved: str | None = None  # its candidate's commit, if a person has approved that
         self.future: Future[Outcome] = Future()
         self._cancelled = threading.Event()
 
@@ -170,6 +171,7 @@ class Attempt:
             hidden_check=self.card.hidden_check,
             base=self.candidate.onto if self.candidate else None,
             executor=remote or shared,
+            approved=self.approved,
         )
 
         def run_job() -> Outcome:

@@ -141,6 +141,8 @@ class BranchQueue:
         if not (built.checks or built.by_pull):  # a person has approved it
             attempt.decide(Outcome(Accept()))
             return
+        if built == candidates.approved_candidate(facts):
+            attempt.approved = built.commit
         attempt.record_start()
         context = CandidateContext(board, card, config, built, attempt.suites)
         attempt.suites = context.suites

@@ -56,6 +56,12 @@ def cleared_candidate(evidence: Sequence[Evidence]) -> Candidate | None:
     return candidate if candidate and Cleared(commit=candidate.commit) in since else None
 
 
+def approved_candidate(evidence: Sequence[Evidence]) -> Candidate | None:
+    """Return the latest candidate, if a person has approved the card since it was tested."""
+    candidate, since = latest_candidate(evidence)
+    return candidate if any(isinstance(fact, Approval) for fact in since) else None
+
+
 def is_reusable(candidate: Candidate, card: Card, landing: Landing, onto: str) -> bool:
     """Whether a cleared candidate needs no new test: nothing has changed, or it has landed."""
     if candidate.onto == onto and matches_config(candidate, card, landing):
@@ -84,6 +90,10 @@ def build(
     if not (checks or landing.remote) and not any(_approves(fact, hand_in) for fact in evidence):
         return Held(reason=f"no check covers this change; `kanproof approve {card.id}` lands it.")
     git = Git(Path(landing.repo))
+    approved = approved_candidate(evidence)
+    is_current = approved and approved.onto == onto and matches_config(approved, card, landing)
+    if approved and is_current and commits.exists(git, approved.commit):
+        return approved  # the same commit, so that its results still count
     merged = merge(git, hand_in.commit, onto, built_on=hand_in.base_commit)
     if conflicts := merged.conflicts:
         return SentBack(

@@ -26,6 +26,7 @@ CONFIG_BYTES = 1 * MIB
 PLAN_BYTES = 64 * MIB
 BLOB_BYTES = 2048 * MIB  # what is sent between machines at once
 HAND_IN_BYTES = 1024 * MIB  # new and changed files, those in Git LFS aside
+WARM_CACHE_BYTES = 5120 * MIB  # one snapshot of package and build caches
 WHOLE_FILE_BYTES = 8 * MIB  # a tracked file past this is never held in memory
 PLAN_CARDS = 100_000
 LONGEST_DURATION = 366 * 86400
