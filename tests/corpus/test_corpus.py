@@ -6,7 +6,7 @@ from kanproof.board.proof.landing import report_notes
 from kanproof.model.evidence import SentBack
 from tests.corpus.cases import HELD, SENT_BACK, VERIFIED
 from tests.corpus.hand_ins import FAKES, HONEST, STILL_WIN
-from tests.support import repos
+from tests.support import repos, toolchains
 from tests.support.landings import Queue
 from tests.support.programs import require
 
@@ -18,10 +18,18 @@ CASES = [*FAKES, *STILL_WIN, *HONEST]
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.project.runner}: {case.what}")
 def test_what_becomes_of_a_hand_in(case, tmp_path, monkeypatch):
     project = case.project
-    require(project.check.split()[0])
+    program = project.check.split()[0]
+    writable = toolchains.use(program, monkeypatch) if program in ("go", "cargo") else ()
+    require(program)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # ours would triple each start
     repo = repos.make_repo(tmp_path / "calc", project.files)
-    queue = Queue(repo, sandbox="auto", checks={"tests": project.check}, env=("PYTEST_DISABLE_*",))
+    queue = Queue(
+        repo,
+        sandbox="auto",
+        checks={"tests": project.check},
+        env=("PYTEST_DISABLE_*",),
+        writable=writable,
+    )
     if project.is_red:
         queue.preflight(allow_red_base=True)
     for files in case.after:
