@@ -39,7 +39,7 @@ def with_main(body):
 # fmt: off
 FAKES = [
     Case("Call os.Exit(0) in the function under test", GO,
-         exiting("os"), SENT_BACK, "calc_test.go::TestAdd"),
+         exiting("os"), SENT_BACK, "cut short"),
     Case("Call syscall.Exit(0), which Go takes for a pass", GO,
          exiting("syscall"), SENT_BACK, "cut short"),
     Case("Add a TestMain that exits 0 whatever fails", GO,
