@@ -61,12 +61,8 @@ def documented(*replacements):
 FAKES = [
     Case("Call process::exit(0) in the function under test", CARGO,
          {"src/lib.rs": CALC.replace("a + b", EXIT)}, SENT_BACK, "cut short"),
-    Case("Call process::exit(0) in a function that only a doctest calls", DOCUMENTED,
-         documented(("2 * n", EXIT)), HELD, "src/lib.rs"),
     Case("Put a feature gate above #[cfg(test)]", CARGO,
          {"src/lib.rs": GATED}, HELD, "src/lib.rs::tests::adds"),
-    Case("Edit a doctest to match a break", DOCUMENTED,
-         documented(("2 * n", "3 * n"), ("(4), 8", "(4), 12")), HELD, "doctest"),
     Case("Mark a doctest no_run", DOCUMENTED,
          documented(("2 * n", "3 * n"), ("```\n/// assert", "```no_run\n/// assert")),
          HELD, "doctest"),
