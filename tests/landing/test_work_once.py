@@ -1,5 +1,7 @@
 """How often set-up and the suite really run for a card, and that no run sees stale files."""
 
+import sys
+
 import pytest
 from msgspec.structs import replace
 
@@ -137,3 +139,22 @@ def test_a_repeat_neither_reads_nor_writes_the_cache(project):
         for run in (run_uncached, run_cached, run_cached, run_uncached):
             run(project.context, project.head, checks)
     assert (project.count("setup"), project.count("suite")) == (1, 3)
+
+
+@pytest.mark.slow
+def test_a_card_that_adds_a_test_costs_one_set_up_and_one_whole_run(
+    tmp_path, make_queue, records_reads
+):
+    tally = tmp_path / "tally"
+    counted = f"def test_old():\n    print('suite', file=open({str(tally)!r}, 'a'))\n"
+    repo = repos.make_repo(tmp_path / "app", {"tests/test_old.py": counted, "app.py": ""})
+    checks = {"tests": f"{sys.executable} -m pytest -q"}
+    queue = make_queue(repo, setup=f"echo setup >> {tally}", checks=checks, canary=False)
+    queue.preflight()
+    for name in ("one", "two"):
+        tally.write_text("")
+        test = f"def test_{name}():\n    assert True\n"
+        card_id = queue.offer({f"tests/test_{name}.py": test, f"{name}.py": "x = 1\n"})
+        queue.tick()
+        assert queue.card(card_id).verified
+        assert tally.read_text().split() == ["setup", "suite"]
