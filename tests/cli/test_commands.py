@@ -192,7 +192,7 @@ def test_short_commands_import_nothing_heavy(project):
     project.repo()
     project.lane("only", "true")
     heavy = {"subprocess", "shutil", "logging", "hashlib", "rich", "psutil", "tempfile", "socket"}
-    heavy |= {"json", "threading", "importlib.metadata"}
+    heavy |= {"json", "threading", "importlib.metadata", "tree_sitter"}
     no_code = create("t", "--workspace", "scratch")
     for words in (["create", "t"], ["show", create()], ["list"], ["complete", no_code]):
         timed = [sys.executable, "-X", "importtime", *KANPROOF[1:], *words]

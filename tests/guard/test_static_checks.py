@@ -259,6 +259,12 @@ def test_an_edited_rust_doctest_is_held(change, is_held):
     assert notes == ["the doctest `assert_eq!(add(1, 1), 2);`"] * is_held
 
 
+def test_a_rust_doctest_may_follow_a_renamed_function():
+    rules, new = against({"lib.rs": DOCTEST}, {"lib.rs": DOCTEST.replace("add", "plus")})
+    assert inspect(rules, new, ["cargo"]) != []
+    assert inspect(rules, new, ["cargo"], renames=(("add", "plus"),)) == []
+
+
 def test_only_new_code_that_cannot_be_parsed_is_held():
     old = {"a.js": "a();\nconst = = 1;\n"}
     change = {"a.js": "b();\nconst = = 1;\n", "b.py": "def b(:", "c.txt": "("}

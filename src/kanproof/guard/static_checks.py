@@ -12,6 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from kanproof.guard import test_cases
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.makefiles import Makefile
+from kanproof.guard.renames import Renames
 from kanproof.guard.rules import AGENT_SETTINGS, ProtectionRules
 from kanproof.guard.trees import Tree
 from kanproof.model.evidence import Finding
@@ -40,14 +41,17 @@ _SWITCH_OFF = re.compile(
 _CALLED_BY_RUNNERS = re.compile(r"(?i)setup.*|load_tests|init")
 
 
-def inspect(rules: ProtectionRules, new: Tree, runners: Collection[str]) -> list[Finding]:
+def inspect(
+    rules: ProtectionRules, new: Tree, runners: Collection[str], renames: Renames = ()
+) -> list[Finding]:
     """Find what needs a person. `runners` are those whose reports the checks gave."""
     changed = new.changed_from(rules.base)
     found = [finding for path in changed for finding in _inspect_file(rules, new, path, runners)]
     unreported = [
         p for p in rules.changed_tests(rules.base, new) if not is_reported(rules, p, runners)
     ]
-    return [*found, *_changed_rust_doctests(rules, new), *_removed_lines(rules, new, unreported)]
+    found += _changed_rust_doctests(rules, new, dict(renames))
+    return [*found, *_removed_lines(rules, new, unreported)]
 
 
 def unparsed(rules: ProtectionRules, new: Tree) -> Iterator[Finding]:
@@ -122,16 +126,19 @@ def _named_in(source: Source, names: Mapping[str, str]) -> Counter[str]:
     )
 
 
-def _changed_rust_doctests(rules: ProtectionRules, new: Tree) -> Iterator[Finding]:
+def _changed_rust_doctests(
+    rules: ProtectionRules, new: Tree, renames: Mapping[str, str]
+) -> Iterator[Finding]:
     """Doctests sit in the source, so the old ones cannot be run against the new code."""
     if not rules.commands.may_start(["cargo"]):
         return
     paths = [p for p in new.changed_from(rules.base) if isinstance(language_of(p), Rust)]
     kept = {key for path in paths for key in test_cases.rust_doctests(path, new.text(path))}
     for path in paths:
-        examples = test_cases.rust_doctests(path, rules.base.text(path))
-        for line in [line for key, line in examples.items() if key not in kept][:1]:
-            yield Finding("changed_expectation", path, f"the doctest `{line}`", path)
+        for tokens, line in test_cases.rust_doctests(path, rules.base.text(path)).items():
+            if kept.isdisjoint([tokens, tuple(renames.get(token, token) for token in tokens)]):
+                yield Finding("changed_expectation", path, f"the doctest `{line}`", path)
+                break
 
 
 def _shadowed_name(path: str, base: Tree, commands: CommandFiles) -> str | None:

@@ -43,7 +43,8 @@ def in_files(
     check_context: CheckContext, context: CandidateContext, runners: Collection[str]
 ) -> list[Finding]:
     """Return the findings that show in the changed files, whatever the checks say."""
-    return [*_secrets(check_context, context), *inspect(context.rules, context.new, runners)]
+    found = inspect(context.rules, context.new, runners, context.renames)
+    return [*_secrets(check_context, context), *found]
 
 
 def in_runs(

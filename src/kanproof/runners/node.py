@@ -32,9 +32,6 @@ _INSTALLS = {
     "npm-shrinkwrap.json": "npm ci",
     "package.json": "npm install --no-package-lock",
 }
-_EXIT_AT_IMPORT = (
-    r"(?m)^(?!\s|//|.*(?:function|=>|require\.main|import\.meta)).*process\.exit\(0?\)"
-)
 
 
 def _package(text: str, commands: Commands) -> Sections:
@@ -85,13 +82,8 @@ class Node(Runner):
     test_programs = "jest vitest mocha"
     linters = "eslint biome prettier tsc"
 
-    test_case = r"""(?:test|it)(?:\.\w+)*\(\s*(?P<quote>["'`])(.*?)(?P=quote)"""
-    test_group = r"(describe|suite)\("
-    import_line = r"import |(const|let|var) [^=]+= require\("
     suspicious = {"names the test report": "KANPROOF_NODE_"}
-    suspicious_in_source = {
-        "asks whether it is under test": r"NODE_TEST_CONTEXT|JEST_WORKER_ID|env\.VITEST"
-    }
+    suspicious_in_source = {"asks whether it is under test": "NODE_TEST_CONTEXT|JEST_WORKER_ID"}
 
     config_files = {"package.json": _package}
     caches = {
@@ -116,9 +108,6 @@ class Node(Runner):
 
     def test_id(self, case: ReportedCase, is_file: Callable[[str], bool]) -> str:
         return "::".join(filter(None, [case.file, case.name]))
-
-    def early_exits(self, text: str) -> int:
-        return len(re.findall(_EXIT_AT_IMPORT, text))
 
     def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
         package = project.parsed("package.json", json.loads)
