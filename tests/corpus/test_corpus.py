@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from kanproof.board.proof.landing import report_notes
+from kanproof.board.evidence.landing import report_notes
 from kanproof.model.evidence import SentBack
 from tests.corpus.cases import HELD, SENT_BACK, VERIFIED
 from tests.corpus.hand_ins import FAKES, HONEST, STILL_WIN

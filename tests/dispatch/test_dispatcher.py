@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from kanproof.board.proof import landing
+from kanproof.board.evidence import landing
 from kanproof.dispatch.dispatcher import Dispatcher
 from kanproof.model.runs import LaneTrouble, Usage
 from tests.support.boards import SYSTEM, Harness, do

@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 import pytest
 from msgspec.structs import replace
 
-from kanproof.board.proof import pulls
+from kanproof.board.evidence import pulls
 from kanproof.forges.github import GitHub
 from kanproof.git import workspaces
 from kanproof.landing.pulls import merging

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kanproof.board.proof.landing import earlier_suites, held_detail, report_notes
-from kanproof.board.proof.preflights import preflight_notes
+from kanproof.board.evidence.landing import earlier_suites, held_detail, report_notes
+from kanproof.board.evidence.preflights import preflight_notes
 from kanproof.model.errors import PreflightFailed
 from kanproof.model.evidence import CheckResult, Judged, SentBack
 from tests.support import repos

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kanproof.board.proof import landing
+from kanproof.board.evidence import landing
 from kanproof.checks import execution
 from kanproof.model.evidence import Suite
 from tests.corpus import projects as p

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from kanproof.board.proof.preflights import preflight_problem
+from kanproof.board.evidence.preflights import preflight_problem
 from kanproof.checks.canary import source_files
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.trees import NO_FILES

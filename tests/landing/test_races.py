@@ -2,7 +2,7 @@
 
 import pytest
 
-from kanproof.board.proof.turns import Turns
+from kanproof.board.evidence.turns import Turns
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.evidence import SentBack
 from tests.support.boards import do

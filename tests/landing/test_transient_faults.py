@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kanproof.board.proof import preflights
+from kanproof.board.evidence import preflights
 from kanproof.landing.pulls.context import Pending, PollSchedule
 from kanproof.model.errors import StorageError
 from kanproof.model.evidence import CheckResult

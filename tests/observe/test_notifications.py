@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.proof import landing
+from kanproof.board.evidence import landing
 from kanproof.cli import parsing, verbs
 from kanproof.model.errors import Forbidden, Refused
 from kanproof.model.runs import LaneTrouble

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kanproof.board import registry
-from kanproof.board.proof.preflights import last_preflight, preflight_problem
+from kanproof.board.evidence.preflights import last_preflight, preflight_problem
 from kanproof.config.loading import find_config, load_config
 from kanproof.landing import preflight
 from kanproof.project import doctor

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kanproof import api
-from kanproof.board.proof.landing import earlier_suites
+from kanproof.board.evidence.landing import earlier_suites
 from kanproof.dispatch import dispatcher
 from kanproof.util.paths import kanproof_home
 from tests.support.flaky_git import before_git

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from kanproof.board import ratings
 from kanproof.board.context import Board
-from kanproof.board.proof import deploys, landing, tracking
+from kanproof.board.evidence import deploys, landing, tracking
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.events import COMPLETIONS

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from kanproof.board.context import Board
-from kanproof.board.proof import tracking
+from kanproof.board.evidence import tracking
 from kanproof.model.errors import Forbidden, InvalidInput
 from kanproof.model.lifecycle import DISPATCHER, Roles
 from kanproof.model.text import did_you_mean

@@ -8,7 +8,7 @@ from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import starts
-from kanproof.model.cards import Card, Grade, Rating
+from kanproof.model.cards import Card, Rating, RatingValue
 from kanproof.model.errors import Forbidden
 from kanproof.model.limits import NOTE_BYTES
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT
@@ -21,12 +21,12 @@ RATED_WITHIN = 24 * 3600
 
 
 class Rate(CardRequest, kw_only=True):
-    rating: Grade
+    rating: RatingValue
     reasons: Annotated[str, Meta(description="For each criterion, what in the diff meets it.")]
 
 
 class Rated(CardReply, kw_only=True):
-    rating: Grade
+    rating: RatingValue
 
 
 @operation("rate", frozenset({"reviewer"}))
@@ -59,7 +59,7 @@ def rate(board: Board, request: Rate) -> Rated:
 class Fidelity(Struct, kw_only=True):
     """A rating, as callers see it on a card."""
 
-    rating: Grade
+    rating: RatingValue
     reasons: str
     lane: str
 

@@ -54,7 +54,7 @@ def relocate(board: Board, old: str, new: str) -> None:
 
 
 def _is_same_repository(board: Board, old: str, here: str) -> bool:
-    from kanproof.board.proof.preflights import commit_tried
+    from kanproof.board.evidence.preflights import commit_tried
     from kanproof.git import mirrors
     from kanproof.git.command import Git
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from kanproof.board import bases, ratings
 from kanproof.board.context import Board
-from kanproof.board.proof import tracking
+from kanproof.board.evidence import tracking
 from kanproof.board.ratings import Fidelity
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import Card, Event, Status

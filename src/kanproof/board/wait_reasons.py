@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from kanproof.board import relocation
 from kanproof.board.context import Board
-from kanproof.board.proof.turns import Turns
+from kanproof.board.evidence.turns import Turns
 from kanproof.board.runs.lanes import Capacity, format_time
 from kanproof.model.cards import Card
 from kanproof.model.evidence import Reverted
@@ -13,7 +13,7 @@ from kanproof.model.text import first_few
 from kanproof.store import evidence, links, queue, runs
 
 if TYPE_CHECKING:
-    from kanproof.board.proof.preflights import Preflight
+    from kanproof.board.evidence.preflights import Preflight
 
 _PARENTS_NAMED = 5
 
@@ -143,13 +143,13 @@ class WaitReasons:
 
     @cached_property
     def _preflight(self) -> "Preflight | None":
-        from kanproof.board.proof.preflights import last_preflight
+        from kanproof.board.evidence.preflights import last_preflight
 
         return last_preflight(self._board)
 
     @cached_property
     def _why_untried(self) -> str | None:
-        from kanproof.board.proof.preflights import why_untried
+        from kanproof.board.evidence.preflights import why_untried
 
         return None if self._preflight else why_untried(self._board)
 

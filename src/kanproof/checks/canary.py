@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from kanproof.checks.execution import CheckRunner, fresh_checkout
-from kanproof.checks.results import CheckRun, grade
+from kanproof.checks.results import CheckRun, result_of
 from kanproof.git.checkouts import Checkout
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.shell import started_words
@@ -83,7 +83,7 @@ def source_files(files: Sequence[str], check: Check, rules: ProtectionRules) -> 
 def _run_garbled(runner: CheckRunner, base: CheckRun) -> CheckResult:
     """Run the check, stopping at the first failure unless the base has failures of its own."""
     run = runner.check(base.result.check, RunOptions(fail_fast=not base.failures))
-    return grade(run, base, base.failures)
+    return result_of(run, base, base.failures)
 
 
 def _programs(command: str) -> set[str]:

@@ -29,7 +29,7 @@ _NOISE = r"\s*($|\[notice]|note:|hint:|npm notice|npm \S+ A complete log)"
 
 
 class CheckRun(Struct, frozen=True):
-    """One run of a check. Until `grade` is applied, its result reflects only the exit status."""
+    """One run of a check. Until `result_of` is applied, its result reflects only the exit status."""
 
     result: CheckResult
     report: JUnitReport | None = None
@@ -45,7 +45,7 @@ class CheckRun(Struct, frozen=True):
         return self.report.having("failed") if self.report else []
 
 
-def grade(run: CheckRun, base: CheckRun | None, known: Collection[str] = ()) -> CheckResult:
+def result_of(run: CheckRun, base: CheckRun | None, known: Collection[str] = ()) -> CheckResult:
     """Decide whether a run passed, given the same check's run on the base.
 
     A pass needs a complete report, where one is expected, and no failure outside `known`.

@@ -91,7 +91,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
         ),
     },
     "Proof": {
-        "proof": ("receipt", "audit", "key", "deploy", "rate"),
+        "receipts": ("receipt", "audit", "key", "deploy", "rate"),
     },
     "Boards": {
         "boards": (

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from kanproof.board import bases, ratings, verdicts
 from kanproof.board.context import Board
-from kanproof.board.proof import tracking
-from kanproof.board.proof.preflights import preflight_problem
-from kanproof.board.proof.turns import Turns
+from kanproof.board.evidence import tracking
+from kanproof.board.evidence.preflights import preflight_problem
+from kanproof.board.evidence.turns import Turns
 from kanproof.board.runs import exits, starts
 from kanproof.board.runs.lanes import Capacity
 from kanproof.board.runs.recovery import (

@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import partial
 
 from kanproof.board.context import Board
-from kanproof.board.proof import deploys, preflights, pulls
-from kanproof.board.proof.turns import Turns
+from kanproof.board.evidence import deploys, preflights, pulls
+from kanproof.board.evidence.turns import Turns
 from kanproof.board.runs.lanes import Capacity, format_time
 from kanproof.dispatch import dispatcher
 from kanproof.dispatch.courier_process import CourierProcess

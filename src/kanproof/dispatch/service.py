@@ -8,7 +8,7 @@ from typing import Self
 
 from kanproof.board import verdicts
 from kanproof.board.context import Board
-from kanproof.board.proof.preflights import preflight_problem
+from kanproof.board.evidence.preflights import preflight_problem
 from kanproof.board.runs import workspaces
 from kanproof.checks.execution import CheckExecutor
 from kanproof.dispatch.courier_process import CourierProcess

@@ -13,8 +13,8 @@ from typing import Self
 from msgspec import Struct
 
 from kanproof.board.context import Board
+from kanproof.board.evidence import landing
 from kanproof.board.leases import LeaderLock
-from kanproof.board.proof import landing
 from kanproof.board.runs.checks import context_for
 from kanproof.checks.execution import CheckContext, CheckExecutor, Interrupted
 from kanproof.checks.shared_checkouts import SharedCheckouts

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kanproof.board.bases import check_parents
 from kanproof.board.context import Board
-from kanproof.board.proof import flaky_tests, landing
+from kanproof.board.evidence import flaky_tests, landing
 from kanproof.checks.execution import CheckExecutor
 from kanproof.git import bases
 from kanproof.landing import candidates, move_base

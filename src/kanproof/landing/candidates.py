@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.proof import preflights
+from kanproof.board.evidence import preflights
 from kanproof.checks.execution import configured_checks
 from kanproof.checks.hidden import hidden_check
 from kanproof.forges.text import headline

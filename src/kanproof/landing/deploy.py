@@ -15,7 +15,7 @@ from msgspec import Struct
 from kanproof.board import verdicts
 from kanproof.board.cards.reading import DEPLOY_PREFIX
 from kanproof.board.context import Board
-from kanproof.board.proof import deploys
+from kanproof.board.evidence import deploys
 from kanproof.git import bases, workspaces
 from kanproof.git.checkouts import Checkout
 from kanproof.git.command import Git, readable, some_of

@@ -10,7 +10,7 @@ from kanproof.checks import execution
 from kanproof.checks.execution import CheckContext, RunsByCheck
 from kanproof.checks.flaky import FlakyTests, lucky_failures
 from kanproof.checks.hidden import hidden_files
-from kanproof.checks.results import describe_failure, grade, last_output_line, runners
+from kanproof.checks.results import describe_failure, last_output_line, result_of, runners
 from kanproof.git.command import readable
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.shell import SHELL, simple_commands
@@ -18,7 +18,7 @@ from kanproof.guard.static_checks import new_silencers
 from kanproof.landing import old_tests
 from kanproof.landing.attempts import Accept, Outcome, Refusal, Wait
 from kanproof.landing.candidates import CandidateContext
-from kanproof.landing.findings import (
+from kanproof.landing.holds import (
     earlier_failures,
     hold,
     in_files,
@@ -67,7 +67,9 @@ def evaluate(
     )
     base = _baseline(check_context, context, new, await_base) if may_pass else {}
     old = old_tests.run_suites(check_context, context, new, base) if may_pass else []
-    results = tuple(grade(new[c], base.get(c), _tolerated_failures(context, c, base)) for c in new)
+    results = tuple(
+        result_of(new[c], base.get(c), _tolerated_failures(context, c, base)) for c in new
+    )
     failures = [result for result in results if result.result != "pass"]
     # A red run may have ended before it could report, and is no reason to expect none.
     found = in_files(check_context, context, [ANY_RUNNER] if failures else runners(new.values()))
@@ -163,7 +165,7 @@ def _passes_unmerged(
     checks = () if last.name == SETUP else candidate.checks[: candidate.checks.index(last) + 1]
     runs = execution.run_uncached(check_context, candidate.hand_in, checks)
     return all(
-        grade(run, base.get(check), _tolerated_failures(context, check, base)).result == "pass"
+        result_of(run, base.get(check), _tolerated_failures(context, check, base)).result == "pass"
         for check, run in runs.items()
     )
 
@@ -183,7 +185,7 @@ def _fails_on_base_too(
     runs = execution.run_and_cache(
         check_context, candidate.onto, [c for c in checks if c.name not in _CARD_CHECKS]
     )
-    on_base = [grade(each, each) for each in runs.values()]
+    on_base = [result_of(each, each) for each in runs.values()]
     broken = {result.check: result for result in on_base if result.result != "pass"}
     if not all(result.check in broken for result in shared):
         return None
@@ -274,7 +276,7 @@ def _judged(
 def _own_check_on_base(base: RunsByCheck) -> Literal["red", "green"] | None:
     for check, run in base.items():
         if check.name == OWN_CHECK:
-            return "green" if grade(run, run).result == "pass" else "red"
+            return "green" if result_of(run, run).result == "pass" else "red"
     return None
 
 

@@ -6,7 +6,7 @@ The intent to move is stored first. After that, even after a crash, git is asked
 from pathlib import Path
 
 from kanproof.board.context import Board
-from kanproof.board.proof import landing
+from kanproof.board.evidence import landing
 from kanproof.git import bases
 from kanproof.landing.attempts import RECOVERABLE_ERRORS, LockedWorkDir, Wait, waiting_on
 from kanproof.model.cards import Card

@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.proof import flaky_tests, preflights
-from kanproof.board.proof.preflights import Preflight
+from kanproof.board.evidence import flaky_tests, preflights
+from kanproof.board.evidence.preflights import Preflight
 from kanproof.board.runs.checks import context_for
 from kanproof.checks import canary, execution
 from kanproof.checks.execution import CheckContext, Interrupted, configured_checks
 from kanproof.checks.flaky import FlakyTests
-from kanproof.checks.results import CheckRun, describe_failure, grade, last_output_line
+from kanproof.checks.results import CheckRun, describe_failure, last_output_line, result_of
 from kanproof.checks.shared_checkouts import SharedCheckouts
 from kanproof.git import bases
 from kanproof.git.command import check_version, some_of
@@ -202,7 +202,7 @@ def _check_base(context: CheckContext, base: str, passed: Preflight, allow_red: 
             flaky = FlakyTests(replace(context, executor=shared), passed.commit)
             runs = flaky.settle(passed.commit, runs)
         execution.cache_runs(context, passed.commit, runs)
-        results = [grade(each, each) for each in runs]
+        results = [result_of(each, each) for each in runs]
         notes = [f"The test {flaky_tests.describe(each)}." for each in flaky.met.values()]
         passed = replace(passed, notes=(*notes, *_notes_on_base(context.rules, runs, allow_red)))
         for result in results:
@@ -214,7 +214,7 @@ def _check_base(context: CheckContext, base: str, passed: Preflight, allow_red: 
             failure = _red_base(red[0], base, context.landing)
             output = "\n".join([red[0].output, *passed.notes])
             return replace(passed, failure=failure, output=output, is_red=True)
-        green = {e.result.check: e for e in runs if grade(e, e, e.failures).result == "pass"}
+        green = {e.result.check: e for e in runs if result_of(e, e, e.failures).result == "pass"}
         for check in canary.covered_checks(context.landing, list(green)):
             if blind := canary.passes_when_garbled(checkout, runner, green[check]):
                 return replace(

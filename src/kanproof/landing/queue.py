@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kanproof.board.context import Board
-from kanproof.board.proof import landing, pulls, tracking
-from kanproof.board.proof.turns import Turns
+from kanproof.board.evidence import landing, pulls, tracking
+from kanproof.board.evidence.turns import Turns
 from kanproof.board.wait_reasons import governed_elsewhere
 from kanproof.checks.execution import CheckContext, CheckExecutor, run_in_folder
-from kanproof.checks.results import grade
+from kanproof.checks.results import result_of
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.trees import NO_FILES
 from kanproof.landing import move_base
@@ -251,6 +251,6 @@ class MergeQueue:
 def _check_folder(check_context: CheckContext, card: Card, folder: Path) -> Outcome:
     folder.mkdir(parents=True, exist_ok=True)  # a person may have completed it without a run
     check_runs = [run_in_folder(check_context, folder, check) for check in own_checks(card)]
-    results = tuple(grade(each, None) for each in check_runs)
+    results = tuple(result_of(each, None) for each in check_runs)
     failures = [result for result in results if result.result != "pass"]
     return Outcome(refusal_for(failures) if failures else Accept(), results)

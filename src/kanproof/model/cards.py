@@ -213,14 +213,14 @@ class Claim(Struct, frozen=True):
     workspace: str | None
 
 
-Grade = Literal["met", "partial", "unmet"]
+RatingValue = Literal["met", "partial", "unmet"]
 
 
 class Rating(Struct, kw_only=True):
     id: int  # that of the hand-in's evidence
     card_id: str
     lane: str
-    rating: Grade
+    rating: RatingValue
     reasons: str
     created_at: int
 

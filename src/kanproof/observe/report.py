@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from kanproof.board import next_actions, verdicts, views
 from kanproof.board.context import Board
-from kanproof.board.proof import landing, tracking
+from kanproof.board.evidence import landing, tracking
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import FINISHED, Card
 from kanproof.store import cards, evidence

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from kanproof.board import verdicts
 from kanproof.board.context import Board
-from kanproof.board.proof import tracking
-from kanproof.board.proof.preflights import hidden_paths
+from kanproof.board.evidence import tracking
+from kanproof.board.evidence.preflights import hidden_paths
 from kanproof.checks.execution import CheckContext, run_on_commit
 from kanproof.checks.flaky import FlakyTests
-from kanproof.checks.results import describe_failure, grade, last_output_line
+from kanproof.checks.results import describe_failure, last_output_line, result_of
 from kanproof.git import mirrors, tracing
 from kanproof.git.command import Git, readable
 from kanproof.landing.attempts import RECOVERABLE_ERRORS
@@ -159,7 +159,7 @@ class Rerunner(Struct, frozen=True):
         ).with_rules_of(predicate.landed)
         flaky = FlakyTests(context, candidate.onto, judged.flaky_tests, judged.known_failures)
         runs = run_on_commit(flaky.settling_context(), predicate.landed, checks)
-        return [grade(run, run, judged.known_failures) for run in runs]
+        return [result_of(run, run, judged.known_failures) for run in runs]
 
 
 class Audit(Struct, kw_only=True):

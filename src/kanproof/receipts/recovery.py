@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.proof import landing, pulls, tracking
+from kanproof.board.evidence import landing, pulls, tracking
 from kanproof.board.verdicts import record_verdict
 from kanproof.git.bases import tracking_ref
 from kanproof.git.command import Git

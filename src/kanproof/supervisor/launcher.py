@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kanproof.agents.adapter import Launch, Session
 from kanproof.board.context import Board
-from kanproof.board.proof.preflights import hidden_paths
+from kanproof.board.evidence.preflights import hidden_paths
 from kanproof.board.runs import recovery
 from kanproof.model.runs import RATE_LIMITED_EXIT, ExitKind, Run, Usage, WorkerExit
 from kanproof.model.settings import Lane

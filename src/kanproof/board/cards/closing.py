@@ -106,7 +106,7 @@ def reopen(board: Board, request: Close) -> CardReply:
 def _closed(board: Board, card: Card) -> Closed:
     warnings = []
     if card.is_code:
-        from kanproof.board.proof import pulls
+        from kanproof.board.evidence import pulls
 
         warnings = pulls.close_pull_request(board, card)
     return Closed(task_id=card.id, status=card.status, warnings=warnings)

@@ -194,7 +194,7 @@ def _pull_request(board: Board, card: Card, named: str) -> Finding:
         return False
     if board.repos.elsewhere(landing.repo) and not (landing.forge_url and landing.forge_repo):
         return "this machine can check it only with `forge_url` and `forge_repo` under [landing]"
-    from kanproof.board.proof import pulls
+    from kanproof.board.evidence import pulls
     from kanproof.forges import base, registry
 
     found = base.find_pull(registry.connect(landing), named)

@@ -6,8 +6,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
+from kanproof.board.evidence.preflights import hidden_paths, last_preflight
 from kanproof.board.machines import folder_path
-from kanproof.board.proof.preflights import hidden_paths, last_preflight
 from kanproof.checks.execution import (
     CheckContext,
     Interrupted,
@@ -15,7 +15,7 @@ from kanproof.checks.execution import (
     run_each,
     run_in_folder,
 )
-from kanproof.checks.results import CheckRun, grade, how_it_ended
+from kanproof.checks.results import CheckRun, how_it_ended, result_of
 from kanproof.model.cards import Card
 from kanproof.model.evidence import OWN_CHECK, Check
 from kanproof.model.limits import KIB
@@ -88,7 +88,7 @@ def first_failure(
 def _first_failure(runs: Iterable[CheckRun], known: Known) -> str | None:
     for run in runs:
         command = run.result.check.command
-        result = grade(run, run, known.get(command, ()))
+        result = result_of(run, run, known.get(command, ()))
         if result.result != "pass":
             output = clip(result.output.strip(), _OUTPUT_BYTES, keep_end=True)
             return f"`{one_line(command, 200)}` {how_it_ended(result)}.\n\n{output}".strip()

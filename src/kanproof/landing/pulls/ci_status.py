@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kanproof.board.proof import preflights, pulls
+from kanproof.board.evidence import preflights, pulls
 from kanproof.forges.base import ChangeRequest, Forge, Pull
 from kanproof.landing.attempts import Wait
 from kanproof.landing.pulls.context import Pending, PullContext, Rebuild, Step

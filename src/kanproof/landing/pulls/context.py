@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.board.context import Board
-from kanproof.board.proof import landing, pulls
+from kanproof.board.evidence import landing, pulls
 from kanproof.forges.base import Forge
 from kanproof.forges.registry import branches_of
 from kanproof.git.command import Git

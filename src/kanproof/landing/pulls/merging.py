@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from kanproof.board.proof import landing, pulls
+from kanproof.board.evidence import landing, pulls
 from kanproof.forges import text
 from kanproof.forges.base import Method, Pull, QueuePlace
 from kanproof.forges.registry import connect

@@ -10,7 +10,7 @@ from functools import partial
 
 from kanproof.board import bases
 from kanproof.board.context import Board
-from kanproof.board.proof import landing, pulls
+from kanproof.board.evidence import landing, pulls
 from kanproof.forges.base import Forge
 from kanproof.forges.registry import connect
 from kanproof.git import commits

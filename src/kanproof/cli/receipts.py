@@ -16,7 +16,7 @@ from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import CARD, OWN_CARD, arg, flag, repeated, verb
 from kanproof.git.locate import repo_root
-from kanproof.model.cards import Grade
+from kanproof.model.cards import RatingValue
 from kanproof.model.errors import InvalidConfig, InvalidInput, Refused
 from kanproof.model.lifecycle import DISPATCHER
 
@@ -26,7 +26,7 @@ _KEY_HELP = "a public key's file, or its id"
 @verb("receipt", CARD, flag("--write-note", "put it in git's notes again, from the board"))
 def receipt(cli: Invocation, args: Namespace) -> None:
     """Show a verified card's signed receipt."""
-    from kanproof.board.proof import tracking
+    from kanproof.board.evidence import tracking
     from kanproof.receipts import issuing, rendering, signer, statements, trust
     from kanproof.receipts.statements import BadReceipt
     from kanproof.store import receipts
@@ -109,7 +109,7 @@ def key(cli: Invocation, args: Namespace) -> None:
 def deploy(cli: Invocation, args: Namespace) -> int:
     """Deploy the cards that wait for it, now; exits 1 if any still does."""
     from kanproof.board import verdicts
-    from kanproof.board.proof import deploys, tracking
+    from kanproof.board.evidence import deploys, tracking
     from kanproof.landing.deploy import accept_edits, deploy_awaited
     from kanproof.receipts.signer import ReceiptSigner
 
@@ -135,7 +135,7 @@ def deploy(cli: Invocation, args: Namespace) -> int:
 @verb(
     "rate",
     OWN_CARD,
-    arg("rating", choices=get_args(Grade)),
+    arg("rating", choices=get_args(RatingValue)),
     arg("--reasons", metavar="TEXT", required=True),
 )
 def rate(cli: Invocation, args: Namespace) -> None:
