@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from kanproof.model.ci import CiReport, Requirement
+from kanproof.model.proof import Proof
 from kanproof.model.text import code_line
 
 Rule = Literal[
@@ -211,6 +212,7 @@ class Judged(Fact, frozen=True, kw_only=True, tag="judged"):
     flaky_tests: tuple[FlakyTest, ...] = ()  # they failed a run, which was then repeated
     skipped_new_tests: tuple[str, ...] = ()
     renames: tuple[tuple[str, str], ...] = ()  # given to the old tests too, as old and new name
+    proof: Proof | None = None  # None only in evidence that an earlier release stored
 
 
 class Held(Fact, frozen=True, kw_only=True, tag="held"):
