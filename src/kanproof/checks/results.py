@@ -29,7 +29,7 @@ _NOISE = r"\s*($|\[notice]|note:|hint:|npm notice|npm \S+ A complete log)"
 
 
 class CheckRun(Struct, frozen=True):
-    """One run of a check. Until `result_of` is applied, its result reflects only the exit status."""
+    """One run of a check. Until `result_of` is applied, its result is only the exit status."""
 
     result: CheckResult
     report: JUnitReport | None = None
