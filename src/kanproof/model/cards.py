@@ -194,9 +194,12 @@ class Draft(Struct, kw_only=True, forbid_unknown_fields=True):
 class PlanEntry(Struct, kw_only=True, forbid_unknown_fields=True):
     """One card of a plan. Its draft's `parents` are plan keys or card ids."""
 
-    key: str
+    key: str  # unique in its plan: its `id`, or else its title, with its headings if that repeats
     draft: Draft
     place: str  # such as "TODO.md:12", for messages
+    id: str | None = None  # as the file gives it: "T004", "2.1", a TOML `key`
+    headings: list[str] = []  # of its section, outermost first, without the plan's title
+    boxes: list[int] = []  # the lines, from 1, whose first `[ ]` is ticked to mark it done
 
 
 class Artifact(Struct, frozen=True, forbid_unknown_fields=True):

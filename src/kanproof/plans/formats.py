@@ -5,12 +5,11 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Protocol
 
-from msgspec import Struct
-
 from kanproof.config.values import read_text
 from kanproof.model.cards import PlanEntry
 from kanproof.model.errors import InvalidInput
 from kanproof.model.limits import PLAN_BYTES, PLAN_CARDS
+from kanproof.model.plans import Plan
 from kanproof.model.text import one_line
 from kanproof.plans import markdown, toml
 
@@ -33,13 +32,6 @@ class PlanFormat(Protocol):
 FORMATS: tuple[PlanFormat, ...] = (toml, markdown)
 
 
-class Plan(Struct):
-    """Entries are in the file's order. A parent with no entry is looked up on the board."""
-
-    entries: list[PlanEntry]
-    warnings: list[str]
-
-
 def read_plan(path: Path) -> Plan:
     warnings: list[str] = []
     text = read_text(path, PLAN_BYTES)
@@ -57,7 +49,7 @@ def read_plan(path: Path) -> Plan:
             )
         entries[entry.key] = entry
     _refuse_cycles(entries)
-    return Plan(list(entries.values()), warnings)
+    return Plan(path=str(path.absolute()), entries=list(entries.values()), warnings=warnings)
 
 
 def _refuse_cycles(entries: dict[str, PlanEntry]) -> None:

@@ -95,7 +95,7 @@ class _TaskList:
         if self._is_prose(end) and self.lines[end - 1].strip():
             self._warn(end, "this line is not indented, so it is no part of the card above it.")
         draft = Draft(title=title, body=body or None)
-        return PlanEntry(key=title, draft=draft, place=self._place(start)), end
+        return PlanEntry(key=title, draft=draft, place=self._place(start), boxes=[start + 1]), end
 
     def _lines_under(self, at: int, indent: int) -> tuple[list[int], int]:
         under = []
