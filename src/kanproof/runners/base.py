@@ -44,33 +44,6 @@ class Commands(Protocol):
     def may_start(self, tools: Iterable[str]) -> list[str]: ...
 
 
-class ProjectFiles(Struct, frozen=True):
-    """What `init` sees of a repository. Nothing in it is ever run."""
-
-    repo: Path
-    tracked: set[str]
-    files: set[str]  # the tracked ones, or the untracked if nothing is committed yet
-    text: Callable[[str], str]  # empty where the file is missing or unreadable
-
-    def parsed(self, name: str, parse: Callable[[str], Any]) -> Any:
-        try:
-            return parse(self.text(name))
-        except ValueError:
-            return None
-
-    def is_loose(self, name: str) -> bool:
-        """Whether the file is here but would be missing from a fresh checkout."""
-        return name not in self.tracked and (self.repo / name).is_file()
-
-
-class Recipe(Struct, frozen=True):
-    """How to test one language's part of a project in a fresh checkout."""
-
-    check: str | None = None
-    setup: str | None = None
-    copy: tuple[str, ...] = ()
-
-
 Sections = dict[str, object]  # the parts of a file that configure the checks, by name
 SectionReader = Callable[[str, Commands], Sections]
 
@@ -146,10 +119,6 @@ class Runner:
     ) -> str | None:
         """Name the module of the runner's own that a new file would be taken for."""
         return None
-
-    def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
-        """Guess how to test a project. `given` is the check that the user chose, if any."""
-        return Recipe()
 
     def cache_environment(self, folder: Path, may_write: Callable[[Path], bool]) -> dict[str, str]:
         """Point each tool into `folder`, unless the operator has made its usual cache writable."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from kanproof.runners.base import Commands, ProjectFiles, Recipe, Sections, pick
+from kanproof.runners.base import Commands, Sections, pick
 from kanproof.runners.wrapping import WrappedRunner
 
 _TEST_SETTINGS = """
@@ -46,9 +46,6 @@ class Cargo(WrappedRunner):
     def should_wrap(self, commands: Commands) -> bool:
         """A report of only some Rust tests, such as the doctests, would seem to speak for all."""
         return bool(commands.may_start(["cargo"])) and not commands.words & _OTHER_TEST_COMMANDS
-
-    def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
-        return Recipe("cargo test" if "Cargo.toml" in project.files else None)
 
     def cache_environment(self, folder: Path, may_write: Callable[[Path], bool]) -> dict[str, str]:
         """Cargo keeps its settings, such as a mirror's address, in the same folder as its cache."""

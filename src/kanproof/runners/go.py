@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from kanproof.runners.base import Commands, ProjectFiles, Recipe, Sections
+from kanproof.runners.base import Commands, Sections
 from kanproof.runners.wrapping import WrappedRunner
 
 
@@ -31,9 +31,6 @@ class Go(WrappedRunner):
 
     def should_wrap(self, commands: Commands) -> bool:
         return bool(commands.may_start(["go", "gotestsum"]))
-
-    def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
-        return Recipe("go test ./..." if "go.mod" in project.files else None)
 
     def cache_environment(self, folder: Path, may_write: Callable[[Path], bool]) -> dict[str, str]:
         """Go makes its cache read-only by default, and then it could not be removed."""

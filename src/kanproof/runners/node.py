@@ -8,8 +8,6 @@ from typing import Any
 
 from kanproof.runners.base import (
     Commands,
-    ProjectFiles,
-    Recipe,
     ReportedCase,
     Runner,
     RunOptions,
@@ -23,15 +21,6 @@ from kanproof.runners.results import Results, read_json_lines
 # A check that names none of these gets no hooks, so another language's tests may start node freely.
 _LAUNCHERS = "node npm npx pnpm yarn turbo nx lerna jest vitest mocha _mocha react-scripts"
 _PACKAGE = "jest mocha ava tap c8 nyc config scripts.preinstall scripts.install scripts.postinstall"
-# The file that gives a package manager away, and its way to install without changing that file.
-_INSTALLS = {
-    "pnpm-lock.yaml": "pnpm install --frozen-lockfile",
-    ".yarnrc.yml": "yarn install --immutable",
-    "yarn.lock": "yarn install --frozen-lockfile",
-    "package-lock.json": "npm ci",
-    "npm-shrinkwrap.json": "npm ci",
-    "package.json": "npm install --no-package-lock",
-}
 
 
 def _package(text: str, commands: Commands) -> Sections:
@@ -108,16 +97,3 @@ class Node(Runner):
 
     def test_id(self, case: ReportedCase, is_file: Callable[[str], bool]) -> str:
         return "::".join(filter(None, [case.file, case.name]))
-
-    def detect(self, project: ProjectFiles, given: str | None) -> Recipe:
-        package = project.parsed("package.json", json.loads)
-        if package is None:
-            return Recipe()
-        install = next(line for name, line in _INSTALLS.items() if name in project.files)
-        needs = any(dig(package, key) for key in ("dependencies", "devDependencies", "workspaces"))
-        setup = install if needs or "pnpm-workspace.yaml" in project.files else None
-        if given and re.search(r"\b(npm|npx|pnpm|yarn|node)\b", given):
-            return Recipe(given, setup)
-        script = dig(package, "scripts", "test")
-        has_tests = isinstance(script, str) and "no test specified" not in script  # from `npm init`
-        return Recipe(f"{install.split()[0]} test" if has_tests else None, setup)
