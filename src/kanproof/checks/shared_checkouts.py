@@ -8,7 +8,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
@@ -29,7 +29,11 @@ _CLOCK_TICK = 0.02  # file times move in steps of up to 10 ms
 class SharedCheckouts:
     """A `CheckExecutor` that keeps its checkouts until the end of its `with` block."""
 
-    def __init__(self, candidate: str | None) -> None:
+    def __init__(
+        self, candidate: str | None, await_turn: Callable[[], None] = lambda: None
+    ) -> None:
+        """`await_turn` is called after set-up, and returns once checks may run."""
+        self._await_turn = await_turn
         self._candidate = candidate
         self._open: dict[tuple[str, bool], _PreparedCheckout] = {}
 
@@ -56,8 +60,11 @@ class SharedCheckouts:
         with ExitStack() as unless_kept:
             prepared = prepared or _PreparedCheckout(context, commit, save_caches)
             unless_kept.callback(prepared.close)
+            if failure := prepared.set_up():
+                return [failure]
+            self._await_turn()
             runs = prepared.run(checks, options)
-            if prepared.is_set_up and prepared.commit == origin and HIDDEN_CHECK not in names:
+            if prepared.commit == origin and HIDDEN_CHECK not in names:
                 self._open[key] = prepared
                 unless_kept.pop_all()
         return runs
@@ -76,7 +83,7 @@ class _PreparedCheckout:
 
     def __init__(self, context: CheckContext, commit: str, save_caches: bool) -> None:
         self.commit = commit
-        self.is_set_up = False
+        self._is_set_up = False
         self._cleanup = ExitStack()
         self._checkout, self._runner = self._cleanup.enter_context(
             fresh_checkout(context, commit, save_caches=save_caches)
@@ -87,9 +94,6 @@ class _PreparedCheckout:
         self._temporary: set[Path] = set()
 
     def run(self, checks: Sequence[Check], options: RunOptions) -> list[CheckRun]:
-        """Run the checks in order. If set-up fails, return only that run."""
-        if not self.is_set_up and (failure := self._set_up()):
-            return [failure]
         runs: list[CheckRun] = []
         for check in checks:
             if runs:  # the check before may have edited tracked files
@@ -128,7 +132,10 @@ class _PreparedCheckout:
     def close(self) -> None:
         self._cleanup.close()
 
-    def _set_up(self) -> CheckRun | None:
+    def set_up(self) -> CheckRun | None:
+        """Run set-up, unless it has run already. Return its run if it failed."""
+        if self._is_set_up:
+            return None
         checkout, runner = self._checkout, self._runner
         self._tracked = {entry.path for entry in checkout.entries()}
         if runner.context.landing.setup:
@@ -141,7 +148,7 @@ class _PreparedCheckout:
             checkout.write(self.commit)  # set-up may have edited tracked files
         self._made = dict(_untracked(checkout.folder, self._tracked))
         self._temporary = self._temporary_files()
-        self.is_set_up = True
+        self._is_set_up = True
         return None
 
     def _temporary_files(self) -> set[Path]:

@@ -138,6 +138,7 @@ class Attempt:
         self.approved: str | None = None  # its candidate's commit, if a person has approved that
         self.future: Future[Outcome] = Future()
         self._cancelled = threading.Event()
+        self._may_check = threading.Event()
 
     def decide(self, outcome: Outcome) -> None:
         self.future.set_result(outcome)
@@ -158,7 +159,9 @@ class Attempt:
         executor: CheckExecutor | None = None,
     ) -> None:
         """Run `job` in a new thread. Its result becomes the outcome."""
-        shared = SharedCheckouts(self.candidate.commit if self.candidate else None)
+        shared = SharedCheckouts(
+            self.candidate.commit if self.candidate else None, self._await_turn
+        )
         # A hidden check's files never leave this machine, so the base also runs here.
         remote = None if self.card.hidden_check else executor
         check_context = context_for(
@@ -199,6 +202,15 @@ class Attempt:
 
     def wait_for(self, ahead: "Attempt | None") -> None:
         while ahead and not wait([ahead.future], _POLL_SECONDS).done:
+            if self._cancelled.is_set():
+                raise Interrupted
+
+    def allow_checks(self) -> None:
+        """Let its checks start. Until then, only a candidate's set-up runs."""
+        self._may_check.set()
+
+    def _await_turn(self) -> None:
+        while self.candidate and not self._may_check.wait(_POLL_SECONDS):
             if self._cancelled.is_set():
                 raise Interrupted
 

@@ -5,8 +5,6 @@ from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from kanproof.board.bases import check_parents
 from kanproof.board.context import Board
 from kanproof.board.evidence import flaky_tests, landing
@@ -22,12 +20,13 @@ from kanproof.landing.attempts import (
     Outcome,
     RetrySchedule,
     refuse,
+    unfinished_starts,
 )
 from kanproof.landing.candidates import CandidateContext
 from kanproof.landing.evaluate import evaluate
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_judgement
-from kanproof.model.evidence import Candidate, HandIn, SentBack
+from kanproof.model.evidence import Candidate, HandIn
 from kanproof.model.settings import Landing
 from kanproof.store import evidence
 
@@ -75,6 +74,8 @@ class BranchQueue:
                 break
             if card.id not in taken and not self._retries.is_paused(card, self._tip):
                 self._attempts.append(self._begin(card))
+        for attempt in self._with_candidates()[: self._config.parallel]:
+            attempt.allow_checks()
 
     def finish_front(self) -> None:
         """Land or refuse the card at the front, whose outcome is ready."""
@@ -98,8 +99,22 @@ class BranchQueue:
         return self._board.repos.elsewhere(self._config.repo) is not None
 
     def _is_full(self) -> bool:
-        testing = sum(attempt.candidate is not None for attempt in self._attempts)
-        return testing >= self._config.parallel or bool(self.front and self.front.future.done())
+        if self.front and self.front.future.done():
+            return True
+        started = len(self._with_candidates())
+        return started >= self._config.parallel + self._sets_up_ahead()
+
+    def _with_candidates(self) -> list[Attempt]:
+        return [attempt for attempt in self._attempts if attempt.candidate]
+
+    def _sets_up_ahead(self) -> bool:
+        """Whether one more card may run its set-up while it waits for its turn to be checked.
+
+        After a crash none does, so that a card that kills the dispatcher is the only one blamed.
+        """
+        if not self._config.setup or self._config.remote or self.executor:
+            return False
+        return all(starts == 1 for starts in unfinished_starts(self._board).values())
 
     def _ahead(self) -> Attempt | None:
         """Return the attempt that the next candidate is built on."""
@@ -132,8 +147,6 @@ class BranchQueue:
             attempt.decide(Outcome(Accept()))
             return
         built = candidates.build(card, facts, config, onto)
-        if isinstance(built, SentBack):  # only a conflict keeps the merge from being made
-            built = replace(built, lost_race="conflict")
         if not isinstance(built, Candidate):
             attempt.decide(Outcome(built))
             return

@@ -99,6 +99,7 @@ def build(
         return SentBack(
             reason=f"The work conflicts with changes on {card.base}, in {some_of(conflicts)}.",
             output=f"Merge conflict in {some_of(conflicts, _CONFLICTS_LISTED)}",
+            lost_race="conflict",
         )
     if merged.tree == git.tree_of(onto):
         return Block(
