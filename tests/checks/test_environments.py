@@ -28,6 +28,5 @@ def test_setup_is_given_no_way_to_the_users_environment(tmp_path):
     assert checks_path.split(os.pathsep)[-1] == f"{repo}/.venv/bin"
 
 
-def test_set_up_runs_as_in_ci_but_a_worker_may_still_write_snapshots(tmp_path):
-    assert project_environment(tmp_path, {}, repo=tmp_path, for_setup=True)["CI"] == "true"
+def test_a_worker_does_not_run_as_in_ci_and_so_may_write_snapshots(tmp_path):
     assert "CI" not in project_environment(tmp_path, {}, repo=tmp_path)

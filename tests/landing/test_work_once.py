@@ -89,6 +89,25 @@ def test_an_approval_reuses_the_results_on_the_same_commit(project, base_moves):
     assert bool(project.count("setup")) == bool(project.count("suite")) == base_moves
 
 
+def test_the_next_card_is_set_up_meanwhile_but_checked_in_its_turn(tmp_path, make_queue):
+    tally, ready = tmp_path / "tally", tmp_path / "ready"
+    setup = f"test ! -e second || touch {ready}"
+    wait = f"test ! -e first || until test -e {ready}; do sleep 0.05; done"
+    check = f"echo start >> {tally}; {wait}; echo end >> {tally}"
+    repo = repos.make_repo(tmp_path / "app", FILES)
+    queue = make_queue(repo, setup=setup, checks={"tests": check}, timeout=60)
+    cards = [queue.offer({name: "x\n"}) for name in ("first", "second")]
+    assert queue.tick() == cards
+    assert tally.read_text().split() == ["start", "end"] * 3  # the base is checked too
+
+
+def test_set_up_and_checks_run_as_in_ci(tmp_path, make_queue, monkeypatch):
+    monkeypatch.delenv("CI", raising=False)
+    project = Project(tmp_path, make_queue, "echo $CI > seen")
+    with project.shared:
+        assert project.output("cat seen; echo $CI") == ["true", "true"]
+
+
 def test_a_run_finds_nothing_that_an_earlier_one_left(project, records_reads):
     look = 'find . "$TMPDIR/left" -name .git -prune -o -print 2>&- | sort; cat tests/a'
     with project.shared:

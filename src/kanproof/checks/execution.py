@@ -41,6 +41,8 @@ from kanproof.util.untrusted_folders import make_room, remove_path
 _PASS_OUTPUT = 1 * KIB  # a failure keeps all of its tail; the log has the rest of either
 _NOT_STARTED = (126, 127)  # the shell's "cannot execute" and "not found"
 _CACHED_RUNS = 200
+# Under CI, tools refuse to write snapshots and lock files, to focus on one test or to ask anything.
+_AS_IN_CI = {"CI": "true"}
 
 RunsByCheck = dict[Check, CheckRun]
 
@@ -163,7 +165,7 @@ class CheckRunner(Struct, frozen=True):
             readable=self.revealed,
             hidden=[path for path in context.hidden if path not in self.revealed],
         )
-        env = allowed_environment(context.landing.env) | rights.env
+        env = allowed_environment(context.landing.env) | rights.env | _AS_IN_CI
         return Command(
             argv=argv,
             cwd=self.folder,

@@ -12,7 +12,6 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kanproof.checks.setup import AS_IN_CI
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.model.checker import describe_check
 from kanproof.model.evidence import HIDDEN_CHECK, CheckResult, Tally
@@ -113,7 +112,7 @@ class Collector:
         self, env: dict[str, str], command_files: CommandFiles, options: RunOptions
     ) -> dict[str, str]:
         """Return the variables to add to `env` so that test runners write their reports here."""
-        added = AS_IN_CI | {"KANPROOF_JUNIT": str(self._file)}
+        added = {"KANPROOF_JUNIT": str(self._file)}
         for runner, pipe in self._pipes.items():
             for name, value in BY_NAME[runner].report_options(pipe, command_files, options).items():
                 added[name] = _extended(name, (env | added).get(name, ""), value)

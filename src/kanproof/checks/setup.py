@@ -6,8 +6,6 @@ import shutil
 from pathlib import Path
 
 VENV = ".venv"
-# Under CI, tools refuse to write snapshots and lock files, to focus on one test or to ask anything.
-AS_IN_CI = {"CI": "true"}
 
 # Each of these would send an installer, or an import, to the user's environment.
 _USER_ENV_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT", "PYTHONPATH")
@@ -27,7 +25,6 @@ def project_environment(
     if venv.is_dir():
         result["VIRTUAL_ENV"] = str(venv)
     if for_setup:
-        result |= AS_IN_CI
         result["UV_VENV_CLEAR"] = "1"  # `uv venv` may replace the one that was made for it
     else:
         result["PYTHONPATH"] = os.pathsep.join(_import_path(folder, repo, env))
