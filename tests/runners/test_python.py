@@ -40,6 +40,7 @@ def check(tmp_path):
         env = {
             "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
             "HOME": str(tmp_path),
+            "CI": "true",
             "PYTHONPATH": str(root),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         }
@@ -138,6 +139,11 @@ def test_an_exit_from_the_function_under_test_is_no_pass(check, runner):
     assert (status, report.fault) == (0, CUT_SHORT)
     report = check(runner, {"calc.py": "import sys\n\ndef add(a, b): sys.exit(0)"})[1]
     assert report.outcomes["test_a.py::T::test_add"] == "failed"
+
+
+def test_a_file_that_pytest_cannot_load_fails_with_the_underlying_error(check):
+    report = check("pytest test_a.py", PROJECT | {"calc.py": "import missing"})[1]
+    assert [*report.messages.values()] == ["ModuleNotFoundError: No module named 'missing'"]
 
 
 def test_an_exit_while_unittest_loads_a_named_module_cuts_the_report_short(check):

@@ -15,6 +15,7 @@ Outcome = Literal["passed", "skipped", "failed"]
 CUT_SHORT = "is cut short, as the runner exited before its tests had ended"
 
 _DEPTH = 64
+_RAISED = re.compile(r"(?m)^E   (\w.*)")
 # A declaration starts a document, but not inside CDATA or a comment, where test output is quoted.
 _DECLARATION = re.compile(rb"(?s)<!\[CDATA\[.*?(?:\]\]>|\Z)|<!--.*?(?:-->|\Z)|(<\?xml\s)")
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -108,6 +109,8 @@ def _case(element: ElementTree.Element, suites: tuple[str, ...]) -> ReportedCase
         if tag in notes:
             outcome = "skipped" if tag == "skipped" and outcome != "failed" else "failed"
             message = notes[tag].get("message") or notes[tag].text or ""
+            if message == "collection failure":  # pytest gives the cause only in the traceback
+                message = [message, *_RAISED.findall(notes[tag].text or "")][-1]
             break
     return ReportedCase(
         suites=suites,
