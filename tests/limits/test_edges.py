@@ -21,13 +21,14 @@ ELSEWHERE = {
     "QC_REJECTIONS": "board/test_review.py::test_rejections_go_back_with_feedback_and_the_third",
     "GOAL_TURNS": "supervisor/test_goals.py::test_out_of_turns_it_blocks_with_what_is_unmet",
     "GUIDE_CHARACTERS": "supervisor/test_system_prompt.py::test_a_guide_is_short",
-    "EARLIER_SUITES": "landing/test_old_tests.py::test_old_forms_from_several_commits",
     "HAND_IN_BYTES": "landing/test_big_files.py::test_too_much_is_refused",
     "A hand-in's new": "landing/test_big_files.py::test_too_much_is_refused",
     "WHOLE_FILE_BYTES": "landing/test_big_files.py::test_big_files_are_judged",
     "A tracked file": "landing/test_big_files.py::test_big_files_are_judged",
     "PATCH_BYTES": "cli/test_diff.py::test_a_patch_past_the_limit_is_refused_an",
     "A hand-in's dif": "cli/test_diff.py::test_a_patch_past_the_limit_is_refused_an",
+    "WARM_CACHE_BYTES": "landing/test_warm_caches.py::test_the_store_is_bounded",
+    "One snapshot of": "landing/test_warm_caches.py::test_the_store_is_bounded",
     "A wait for another writer": "limits/test_edges.py::test_a_writer_waits_a_minute",
 }
 

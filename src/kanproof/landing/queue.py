@@ -154,8 +154,9 @@ class MergeQueue:
 
     def _queued(self) -> list[Card]:
         board = self._board
-        if queued := cards.search(board.db, status="landing"):
-            tracking.follow(board)
+        if not (queued := cards.search(board.db, status="landing")):
+            return []
+        tracking.follow(board)
         sealed = filter(evidence.sealer_of_rules, queued)  # the next sweep blocks the others
         turns = Turns(board)
         return [

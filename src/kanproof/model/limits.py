@@ -37,7 +37,6 @@ JOBS_PER_RUN = 10
 FOLLOW_UP_DEPTH = 8  # cards made by workers of cards made by workers...
 GOAL_TURNS = 20  # unless the card says
 SEND_BACKS = 3
-EARLIER_SUITES = 8  # of replaced tests; each costs a run on every hand-in
 QC_REJECTIONS = 3
 
 
