@@ -1,7 +1,7 @@
 """What a sandboxed command may do with each path, and which rule wins where they overlap."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -18,11 +18,30 @@ SHARED_LIMITS = (
 )
 
 
+class Host(Struct, frozen=True):
+    """Where a command may connect."""
+
+    name: str  # in lower case: a name, `*.` and a domain, or an IP address
+    port: int | None = None  # None stands for 80 and 443
+    may_be_private: bool = False  # the user named this very service, so it may be on their network
+
+
+class Network(Struct, frozen=True):
+    """A private loopback, and the ways out of it. The default has none."""
+
+    allowed: tuple[Host, ...] = ()  # through the proxy
+    forwarded: tuple[Host, ...] = ()  # also without it; each has a port. `localhost` is the host's
+    # Given the hosts reached so far, more that are allowed. It is slow, so it is asked last.
+    find_more: Callable[[Collection[str]], Iterable[Host]] | None = None
+    proxy_port: int | None = None  # on the host's 127.0.0.1; set before `Backend.wrap` is called
+
+
 class SandboxPolicy(Struct, frozen=True):
     """A rule covers a real path and all below it. The deepest wins; with none, it is `read`."""
 
     rules: dict[str, Access]
     links: dict[str, str] = {}  # symbolic links on the way to what is open, and their targets
+    network: Network | None = None  # None leaves it the host's network
 
     def access(self, path: Path) -> Access:
         resolved = str(path)  # each start asks some eighty times, and `parents` is slow
