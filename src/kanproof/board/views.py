@@ -11,6 +11,7 @@ from kanproof.board.ratings import Fidelity
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import Card, Event, Status
 from kanproof.model.evidence import Located
+from kanproof.model.proof import Proof
 from kanproof.model.runs import Run, Usage
 from kanproof.store import evidence, links
 
@@ -22,6 +23,7 @@ class CardView(Struct, kw_only=True):
     body: str | None
     status: Status
     verified: bool
+    proof: Proof | None
     reverted: bool
     landed_commit: str | None
     moved_to: Located | None  # where its work is now, after a rebase or the end of its base
@@ -115,6 +117,7 @@ def fields_of(board: Board, card: Card, reasons: WaitReasons | None = None) -> d
     return {name: getattr(card, name) for name in _FROM_CARD} | {
         "reason": (reasons or WaitReasons(board)).of(card),
         "base": bases.shown(board, card),
+        "proof": evidence.proof_of(board.db, card),
         "reverted": evidence.reverted(board.db, card) is not None,
         "moved_to": tracking.moved_to(board, card),
         "parents": links.parent_ids(board.db, card.id),

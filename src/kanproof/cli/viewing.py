@@ -14,6 +14,7 @@ from kanproof.cli.output import indented, moment, table
 from kanproof.cli.verbs import OWN_CARD, arg, flag, verb
 from kanproof.model.cards import STATUSES
 from kanproof.model.limits import format_duration
+from kanproof.model.proof import PROVEN, Proof, describe
 from kanproof.model.text import code_line, one_line, visible
 from kanproof.store.cards import Order
 
@@ -32,7 +33,7 @@ _ICONS = {
     "cancelled": "✗",
     "archived": "—",
 }
-_EVENTS_SHOWN = _OUTPUT_LINES = 20
+_EVENTS_SHOWN = _OUTPUT_LINES = _WITNESSES_SHOWN = 20
 
 
 _RUN_FILTER = (
@@ -113,7 +114,7 @@ def stats(cli: Invocation, args: Namespace) -> None:
 
 
 def card_row(card: Json) -> str:
-    icon = "✓" if card["verified"] else _ICONS[card["status"]]
+    icon = "✓" if _is_proven(card) else _ICONS[card["status"]]
     lane = (card["assignee"] or "(unassigned)") + (f" [{card['tenant']}]" if card["tenant"] else "")
     marks = _verdict(card)
     if card["require_qc"]:
@@ -123,7 +124,12 @@ def card_row(card: Json) -> str:
 
 
 def _verdict(card: Json) -> list[str]:
-    return [word for word in ("verified", "reverted") if card[word]]
+    words = [word for word in ("verified", "reverted") if card[word]]
+    return [*words, "proven" if _is_proven(card) else "not proven"] if card["verified"] else words
+
+
+def _is_proven(card: Json) -> bool:
+    return bool(card["verified"] and card["proof"] and card["proof"]["grade"] in PROVEN)
 
 
 def event_line(event: Json, *, with_card: bool = False) -> str:
@@ -155,7 +161,9 @@ def _runs_table(runs: list[Json]) -> str:
 
 def _card_page(shown: Json) -> str:
     card = shown["task"]
+    proof = card["proof"] and msgspec.convert(card["proof"], Proof)
     sections = {
+        "Proof": proof and "\n".join(describe(proof, _WITNESSES_SHOWN)),
         "Body": card["body"],
         "Result": card["result"],
         "Latest summary": shown["latest_summary"],
@@ -176,6 +184,7 @@ def _facts(shown: Json) -> Json:
     card = shown["task"]
     return {
         "status": ", ".join([card["status"], *_verdict(card)]),
+        "grade": card["proof"] and card["proof"]["grade"],
         "reason": card["reason"],
         "landed": card["landed_commit"] and f"{card['landed_commit']} on {card['base']}",
         "now at": card["moved_to"] and "{commit} on {branch}".format(**card["moved_to"]),

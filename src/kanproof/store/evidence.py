@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
-from kanproof.model.evidence import Evidence, HandIn, Located, Reverted, Review
+from kanproof.model.evidence import Evidence, HandIn, Judged, Located, Reverted, Review
+from kanproof.model.proof import UNGRADED, Proof
 from kanproof.store import keys
 from kanproof.store.database import HIGHEST, Database, as_json
 
@@ -192,6 +193,19 @@ def latest_location(db: Database, card: Card) -> Reverted | Located | None:
 def reverted(db: Database, card: Card) -> Reverted | None:
     latest = None if card.verified else latest_location(db, card)
     return latest if isinstance(latest, Reverted) else None
+
+
+def judgement(db: Database, card: Card) -> Judged | None:
+    """As the checker's `last_judgement`, without reading the rest of the evidence."""
+    sql = """SELECT CASE kind WHEN 'judged' THEN fact END FROM evidence WHERE card_id = ? AND id > ?
+             AND kind IN ('candidate', 'judged') ORDER BY id DESC LIMIT 1"""
+    fact = card.hand_in_id and db.text(sql, (card.id, card.hand_in_id))
+    return msgspec.json.decode(fact, type=Judged) if fact else None
+
+
+def proof_of(db: Database, card: Card) -> Proof | None:
+    judged = judgement(db, card)
+    return (judged.proof or UNGRADED) if judged else None
 
 
 def commit_now(db: Database, card: Card) -> str | None:

@@ -19,6 +19,7 @@ from kanproof.model.errors import Forbidden, Refused
 from kanproof.model.evidence import CheckResult, HandIn, Held, SentBack
 from kanproof.model.lifecycle import PERSON, check_move
 from kanproof.model.limits import KIB
+from kanproof.model.proof import describe, in_brief, is_proven
 from kanproof.model.text import one_line, visible, visible_prose
 from kanproof.store import cards, events, evidence, links, receipts, runs
 
@@ -47,6 +48,7 @@ _parser = MarkdownIt("js-default", {"maxNesting": _MAX_DEPTH})
 COMMENTS = 50
 EVENTS = 200
 RUNS = 50
+WITNESSES = 50
 RELATIVES = 50
 
 
@@ -64,6 +66,8 @@ class CardSummary(Struct, kw_only=True):
     title: str
     status: Status
     verified: bool
+    proven: bool
+    proof_in_brief: str | None
     reverted: bool
     reason: str | None
     need: next_actions.Kind | None
@@ -87,11 +91,14 @@ class CardSummaries:
 
     def of(self, card: Card) -> CardSummary:
         need, reason = self.need(card), self.reasons.of(card)
+        proof = evidence.proof_of(self._board.db, card)
         return CardSummary(
             id=card.id,
             title=one_line(card.title, 300),
             status=card.status,
             verified=card.verified,
+            proven=card.verified and is_proven(proof),
+            proof_in_brief=in_brief(proof) if proof else None,
             reverted=evidence.reverted(self._board.db, card) is not None,
             reason=reason and one_line(reason, 1000),
             need=need.kind if need else None,
@@ -148,6 +155,7 @@ class CardDetail(Reply, kw_only=True):
     tile: CardSummary
     commands: list[str]
     remarks: list[str]
+    proof_lines: list[str]
     body: MarkdownNode | None
     hand_off: MarkdownNode | None
     thread: list[CommentView]
@@ -168,12 +176,13 @@ def dossier(board: Board, request: CardRequest) -> CardDetail:
         card, summaries = board.card(request.task_id), CardSummaries(board)
         need, hand_off = summaries.need(card), runs.last_hand_off(db, card.id)
         summary = hand_off.summary if hand_off and hand_off.outcome == "completed" else None
-        receipt = receipts.of_card(db, card)
+        receipt, proof = receipts.of_card(db, card), evidence.proof_of(db, card)
         return CardDetail(
             task=views.of_card(board, card, summaries.reasons),
             tile=summaries.of(card),
             commands=need.commands if need else [],
             remarks=next_actions.notes_on(board, card),
+            proof_lines=describe(proof, WITNESSES) if proof else [],
             body=render_markdown(card.body) if card.body else None,
             hand_off=render_markdown(summary) if summary else None,
             thread=[_comment_view(comment) for comment in cards.comments_of(db, card.id, COMMENTS)],
