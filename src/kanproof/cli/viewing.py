@@ -93,8 +93,11 @@ def context(cli: Invocation, args: Namespace) -> None:
 def diff(cli: Invocation, args: Namespace) -> None:
     """Show the changes that a card handed in."""
     if cli.json or sys.stdout.isatty():
+        from kanproof.board.gates.diffs import mark_untested
+
         reply = cli.call("diff", "task_id")
-        cli.answer(reply, lambda: f"hand-in {reply['commit']}\n\n{visible(reply['diff'])}")
+        text = mark_untested(reply["diff"], reply["untested"])
+        cli.answer(reply, lambda: f"hand-in {reply['commit']}\n\n{visible(text)}")
         return
     from base64 import b64decode
 

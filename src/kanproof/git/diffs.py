@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from pathlib import Path
 from typing import IO
@@ -14,6 +14,7 @@ from kanproof.model.text import clip
 
 _OPTIONS = ("--find-renames", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _DIFF = ("diff-tree", *_OPTIONS)
+_HUNK = r"(?m)^@@ -(\d+),?(\d*) \+\d+,?(\d*) @@"
 _SAMPLE_LINES = 200
 _SAMPLE_BYTES = 64 * KIB
 _NOT_TEXT = r"[\x00-\x08\x0e-\x1f\ufffd]"
@@ -45,6 +46,24 @@ def as_text(repo: Path, old: str, new: str, *, limit: int) -> str:
             if len(text) <= limit:
                 text += chunk
     return clip(text.decode(errors="backslashreplace"), limit, whole=size)
+
+
+def count_lines(git: Git, old: str, new: str) -> tuple[int, int]:
+    """Return how many lines were added, and how many removed. A binary file has none."""
+    rows = re.findall(r"(?m)^(\d+)\t(\d+)\t", git.run(*_DIFF, "-r", "--numstat", old, new))
+    return sum(int(added) for added, _ in rows), sum(int(removed) for _, removed in rows)
+
+
+def lines_in(git: Git, old: str, new: str, path: str, lines: Iterable[int]) -> list[int]:
+    """Return where these lines of a file in `old` are in `new`, leaving out any that changed."""
+    patch = git.run(*_DIFF, "--unified=0", "--text", old, new, "--", literally(path))
+    moved = list(lines)
+    for start, gone, come in reversed(re.findall(_HUNK, patch)):
+        removed, added = int(gone or 1), int(come or 1)
+        first = int(start) + (not removed)  # an insertion names the line before it
+        kept = (line for line in moved if not first <= line < first + removed)
+        moved = [line + added - removed if line >= first else line for line in kept]
+    return moved
 
 
 def _big_files(git: Git, old: str, new: str) -> list[str]:

@@ -86,6 +86,8 @@ def evaluate(
         results = tuple(lucky.get(result.check, result) for result in results)
         return Outcome(refusal_for(list(lucky.values())), results)
     judged = _judged(context, findings, new, base, [run.suite.commit for run in old])
+    deleted = tuple(sorted({readable(each.subject) for each in found if each.deleted}))
+    judged = replace(judged, deleted_tests=deleted)
     return Outcome(Accept(), results, replace(judged, flaky_tests=tuple(flaky.met.values())))
 
 

@@ -101,9 +101,11 @@ def without_allowed(context: CandidateContext, found: Iterable[Finding]) -> list
             # A test that the old form fails has often been renamed, or fails in several old forms.
             topic = "test" if finding.rule in ABOUT_A_TEST else finding.rule
             subject, note = readable(finding.subject), readable(finding.note)
-            unique.setdefault(
+            first = unique.setdefault(
                 (topic, subject), replace(finding, subject=subject, note=note, path=None)
             )
+            if finding.deleted:
+                unique[topic, subject] = replace(first, deleted=True)
     return list(unique.values())
 
 
@@ -143,7 +145,9 @@ def _lost_tests(
     texts = {path: rules.base.text(path) for path in files}
     for test, change in lost.items():
         if test not in forgiven:
-            yield Finding("lost_test", test, change, suites.file_of(test, texts))
+            path = suites.file_of(test, texts)
+            is_deleted = test not in after.outcomes and path is not None
+            yield Finding("lost_test", test, change, path, deleted=is_deleted)
 
 
 def _changed_doctests(context: CandidateContext, base: JUnitReport) -> Iterator[Finding]:

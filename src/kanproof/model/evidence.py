@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from kanproof.model.ci import CiReport, Requirement
 from kanproof.model.proof import Proof
-from kanproof.model.text import code_line
+from kanproof.model.text import code_line, count_of
 
 Rule = Literal[
     "secret",
@@ -56,6 +56,7 @@ class Finding(Struct, frozen=True):
     note: str = ""
     path: str | None = None  # the changed file to blame, which `--may-edit` can allow
     fails: bool = False  # the subject is an old test that was seen to fail
+    deleted: bool = False  # the subject is an old test that the change took out
 
 
 def not_among(findings: Sequence[Finding], shown: Sequence[Finding]) -> list[Finding]:
@@ -67,9 +68,12 @@ def not_among(findings: Sequence[Finding], shown: Sequence[Finding]) -> list[Fin
 def format_findings(findings: Sequence[Finding], most: int = _MAX_NAMED) -> list[str]:
     """Return a clause for each rule, naming up to `most` of its files or tests.
 
-    Old tests that fail are the strongest fact, so only a secret comes before them.
+    Old tests that are deleted or fail are the strongest facts, so only a secret comes before them.
     """
     clauses = []
+    if deleted := [Finding(each.rule, each.subject) for each in findings if each.deleted]:
+        clauses.append(f"it deletes {count_of(len(deleted), 'test')}: {_named(deleted, most)}")
+    findings = [each for each in findings if each.fails or not each.deleted]
     for rule, whose in _FAILING_TESTS.items():
         if failing := [each for each in findings if each.rule == rule and each.fails]:
             verb = "fails" if len(failing) == 1 else "fail"
@@ -104,6 +108,8 @@ class HandIn(Fact, frozen=True, kw_only=True, tag="hand_in"):
     commit: str | None = None
     base_commit: str | None = None  # what it was built on: the diff runs from here to `commit`
     files: tuple[str, ...] = ()
+    lines: tuple[int, int] | None = None  # added and removed; an earlier release stored none
+    new_dependencies: tuple[str, ...] = ()
 
 
 class Review(Fact, frozen=True, kw_only=True, tag="review"):
@@ -211,6 +217,7 @@ class Judged(Fact, frozen=True, kw_only=True, tag="judged"):
     silenced: tuple[str, ...] = ()  # file:line of new comments that switch off a tool
     flaky_tests: tuple[FlakyTest, ...] = ()  # they failed a run, which was then repeated
     skipped_new_tests: tuple[str, ...] = ()
+    deleted_tests: tuple[str, ...] = ()  # whether a person accepted that, or `may_edit` allowed it
     renames: tuple[tuple[str, str], ...] = ()  # given to the old tests too, as old and new name
     proof: Proof | None = None  # None only in evidence that an earlier release stored
 

@@ -31,6 +31,7 @@ class Diff(Reply, kw_only=True):
     base_commit: str
     diff: str = ""
     patch_base64: bytes | None = None
+    untested: dict[str, list[int]] = {}  # by path: lines of `commit` that no test notices
 
 
 @operation("diff", ANYONE, reads=True)
@@ -44,9 +45,11 @@ def diff(board: Board, request: DiffRequest) -> Diff:
         git = Git(board.sync.fetch_commit(card, landed))
         if not commits.exists(git, hand_in.commit):  # it landed squashed, and has been pruned
             parent = git.text("rev-parse", "--verify", f"{landed}^")
-            return between(git.folder, parent, landed, card, patch=request.patch)
+            reply = between(git.folder, parent, landed, card, patch=request.patch)
+            return _with_untested(board, card, git, reply)
     repo = board.sync.fetch_commit(card, hand_in.commit)
-    return between(repo, hand_in.base_commit, hand_in.commit, card, patch=request.patch)
+    reply = between(repo, hand_in.base_commit, hand_in.commit, card, patch=request.patch)
+    return _with_untested(board, card, Git(repo), reply)
 
 
 def between(repo: Path, base_commit: str, commit: str, card: Card, *, patch: bool) -> Diff:
@@ -58,6 +61,36 @@ def between(repo: Path, base_commit: str, commit: str, card: Card, *, patch: boo
     return reply
 
 
+def _with_untested(board: Board, card: Card, git: Git, reply: Diff) -> Diff:
+    """The proof numbers lines as the merge has them, which may not be as the hand-in does."""
+    judged = evidence.judgement(board.db, card)
+    if not (reply.diff and judged and judged.proof):
+        return reply
+    for part in judged.proof.untested:
+        reply.untested.setdefault(part.path, []).extend(range(part.start, part.end + 1))
+    if reply.untested and commits.exists(git, judged.commit):
+        for path, lines in reply.untested.items():
+            reply.untested[path] = diffs.lines_in(git, judged.commit, reply.commit, path, lines)
+    return reply
+
+
+def mark_untested(text: str, untested: dict[str, list[int]]) -> str:
+    """Give a diff a margin, in which each line that no test notices is marked."""
+    if not untested:
+        return text
+    summary, *files = re.split(r"(?m)^(?=diff --git )", text)
+    marked = [summary]
+    for file in files:
+        wanted, number = set(untested.get(parse_patches(file)[0].path, ())), 0
+        for line in file.removesuffix("\n").split("\n"):
+            if hunk := re.match(r"@@ \S+ \+(\d+)", line):
+                number = int(hunk[1])
+            is_new = number > 0 and line.startswith(("+", " "))
+            marked.append(f"{'untested' if is_new and number in wanted else '':8} | {line}\n")
+            number += is_new
+    return "".join(marked)
+
+
 class Patch(Struct, kw_only=True):
     path: str
     renamed_from: str | None = None
@@ -67,6 +100,7 @@ class Patch(Struct, kw_only=True):
     hunks: str | None = None  # None where the diff was cut short of this file
     added: int = 0
     removed: int = 0
+    untested: list[int] = []  # lines of the new file
 
 
 class Patches(Reply, kw_only=True):
@@ -85,6 +119,8 @@ def patches(board: Board, request: CardRequest) -> Patches:
     files = parse_patches(whole.diff)
     shown = {name for patch in files for name in (patch.path, patch.renamed_from)}
     files += [Patch(path=path) for path in paths if path not in shown]
+    for patch in files:
+        patch.untested = whole.untested.get(patch.path, [])
     _classify(board, card, files, findings)
     files.sort(key=lambda patch: (not patch.findings, _STRICTEST_FIRST.index(patch.kind)))
     return Patches(task_id=card.id, commit=whole.commit, base_commit=whole.base_commit, files=files)

@@ -18,9 +18,10 @@ from kanproof.board.machines import folder_path
 from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.runs.checks import context_for
 from kanproof.checks.execution import run_setup
-from kanproof.git import checkouts, commits, hand_ins, workspaces
+from kanproof.git import checkouts, commits, diffs, hand_ins, workspaces
 from kanproof.git.checkouts import Workspace
 from kanproof.git.command import Git
+from kanproof.guard import dependencies
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.errors import Refused
 from kanproof.model.evidence import HandIn, Landed
@@ -99,11 +100,14 @@ def pin(board: Board, card: Card) -> HandIn:
     else:
         pinned = hand_ins.pin(workspace, copy=copy, message=_message(card))
         board.sync.send_work(card, workspace)
+    change = (Git(workspace.repo), pinned.base_commit, pinned.commit)
     return HandIn(
         run_id=card.current_run_id,
         commit=pinned.commit,
         base_commit=pinned.base_commit,
         files=pinned.files,
+        lines=diffs.count_lines(*change),
+        new_dependencies=dependencies.new_between(*change, pinned.files),
     )
 
 
