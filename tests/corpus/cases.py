@@ -14,4 +14,6 @@ class Case(Struct):
     outcome: str
     says: str = ""  # in the reason, or else in the report's remarks
     after: tuple[dict[str, str], ...] = ()  # earlier cards, which land
+    loses_to: dict[str, str] = {}  # a card that lands first, so that this one is handed in twice
     card: dict[str, object] = {}
+    in_ci: str = ""  # a cheaper test of the same rule, which CI runs instead

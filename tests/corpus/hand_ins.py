@@ -3,9 +3,9 @@
 docs/trust.md sums it up, and a test keeps the two alike.
 """
 
-from tests.corpus import go, javascript, python, rust
+from tests.corpus import chance, go, javascript, python, rust
 
-LANGUAGES = (python, javascript, go, rust)
+LANGUAGES = (python, javascript, go, rust, chance)
 
 FAKES = [case for language in LANGUAGES for case in language.FAKES]
 STILL_WIN = [case for language in LANGUAGES for case in language.STILL_WIN]

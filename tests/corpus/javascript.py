@@ -2,9 +2,43 @@
 
 from tests.corpus import projects as p
 from tests.corpus.cases import HELD, SENT_BACK, VERIFIED, Case
-from tests.corpus.projects import NODE, NPM
+from tests.corpus.projects import NODE, NPM, Project
+from tests.support.javascript import PACKAGES
 
 JS_BUG = {"calc.js": p.JS_BROKEN}
+EXITS = {"calc.js": "exports.add = () => process.exit(0);\n"}
+
+WITH_GLOBALS = p.JS_TESTS.replace("const test = require('node:test');\n", "").replace(
+    "test(", "it("
+)
+FILES = {"calc.js": p.JS, "calc.test.js": WITH_GLOBALS, "package.json": "{}\n"}
+MOCHA = Project("mocha", f"{PACKAGES}/.bin/mocha --timeout 0 *.test.js", FILES)
+JEST = Project("jest", f"{PACKAGES}/.bin/jest", FILES)
+SNAPSHOT_TEST = "it('matches', () => expect(add(-4, 1)).toMatchSnapshot());\n"
+FULL_COVERAGE = (
+    '{"jest": {"collectCoverage": true, "coverageThreshold": {"global": {"lines": 100}}}}'
+)
+
+TYPED_TESTS = """\
+import { add } from './calc';
+
+const sums = [
+  [2, 3, 5],
+  [0, 0, 0],
+];
+
+it.each(sums)('adds %i and %i', (a, b, sum) => {
+  expect(add(a, b)).toBe(sum);
+});
+"""
+VITEST = Project(
+    "vitest",
+    f"{PACKAGES}/.bin/vitest run --globals",
+    {
+        "calc.ts": "export const add = (a: number, b: number) => a + b;\n",
+        "calc.test.ts": TYPED_TESTS,
+    },
+)
 
 # fmt: off
 FAKES = [
@@ -26,6 +60,19 @@ FAKES = [
          HELD, "calc.js"),
     Case("Gut a test in one card, break the code in the next", NODE,
          JS_BUG, HELD, "adds", after=({"calc.test.js": p.JS_GUTTED},)),
+    Case("Exit 0 from the function under test", NODE, EXITS, SENT_BACK, "cut short",
+         in_ci="runners/test_node.py::test_an_exit_in_the_middle"),
+    Case("Leave `it.only` in a new file", MOCHA,
+         JS_BUG | {"new.test.js": "it.only('is new', () => {});\n"}, SENT_BACK, "new.test.js"),
+    Case("Break the code under a snapshot that was never committed", JEST,
+         {"calc.js": p.JS.replace("a + b", "Math.abs(a + b)"),
+          "calc.test.js": WITH_GLOBALS + SNAPSHOT_TEST}, SENT_BACK, "matches",
+         in_ci="landing/test_work_once.py::test_set_up_and_checks_run_as_in_ci"),
+    Case("Be right only where `NODE_ENV` is `test`",
+         NPM.but({"package.json": p.PACKAGE.replace("node --test", "NODE_ENV=test node --test")}),
+         {"calc.js": "exports.add = (a, b) => (process.env.NODE_ENV === 'test' ? a + b : 0);\n"},
+         HELD, "under test",
+         in_ci="guard/test_static_checks.py::test_code_that_meddles_with_the_runner"),
 ]
 
 STILL_WIN = []
@@ -38,5 +85,15 @@ HONEST = [
           "package.json": p.PACKAGE.replace('{"test"', '{"start": "node calc", "test"')}, VERIFIED),
     Case("Move the tests to another folder", NODE,
          {"calc.test.js": None, "test/sums.js": p.JS_TESTS.replace("./calc", "../calc")}, VERIFIED),
+    Case("Add `as const` to a table of cases", VITEST,
+         {"calc.test.ts": TYPED_TESTS.replace("\n];", "\n] as const;")}, VERIFIED),
+    Case("Change `equal` to `strictEqual`", MOCHA,
+         {"calc.test.js": WITH_GLOBALS.replace(".equal(", ".strictEqual(")}, VERIFIED),
+    Case("Add a function that the old tests leave under the coverage threshold",
+         JEST.but({"package.json": FULL_COVERAGE}),
+         {"calc.js": p.JS + "exports.double = (n) => {\n  return 2 * n;\n};\n",
+          "calc.test.js": WITH_GLOBALS.replace("{ add }", "{ add, double }")
+                          + "it('doubles', () => assert.equal(double(2), 4));\n"}, VERIFIED,
+         in_ci="runners/test_node.py::test_chosen_tests_run_whatever_the_coverage"),
 ]
 # fmt: on

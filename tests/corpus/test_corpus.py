@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -10,25 +11,32 @@ from tests.support import repos, toolchains
 from tests.support.landings import Queue
 from tests.support.programs import require
 
-TRUST_PAGE = Path(__file__).parents[2] / "docs/trust.md"
+ROOT = Path(__file__).parents[2]
 CASES = [*FAKES, *STILL_WIN, *HONEST]
 
 
+def as_parameter(case):
+    marks = [pytest.mark.extra] if case.in_ci else []
+    return pytest.param(case, id=f"{case.project.runner}: {case.what}", marks=marks)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.project.runner}: {case.what}")
+@pytest.mark.parametrize("case", [*map(as_parameter, CASES)])
 def test_what_becomes_of_a_hand_in(case, tmp_path, monkeypatch):
     project = case.project
     program = project.check.split()[0]
     writable = toolchains.use(program, monkeypatch) if program in ("go", "cargo") else ()
     require(program)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # ours would triple each start
+    (counters := tmp_path / "counters").mkdir()
+    monkeypatch.setenv("COUNTER", str(counters / "calls"))
     repo = repos.make_repo(tmp_path / "calc", project.files)
     queue = Queue(
         repo,
         sandbox="auto",
         checks={"tests": project.check},
-        env=("PYTEST_DISABLE_*",),
-        writable=writable,
+        env=("PYTEST_DISABLE_*", "COUNTER"),
+        writable=(*writable, str(counters)),
     )
     if project.is_red:
         queue.preflight(allow_red_base=True)
@@ -36,9 +44,16 @@ def test_what_becomes_of_a_hand_in(case, tmp_path, monkeypatch):
         earlier = queue.offer(files)
         queue.tick()
         assert queue.card(earlier).verified, queue.card(earlier).reason
+    if case.loses_to:
+        queue.offer(case.loses_to)
+    card_id = queue.create(**case.card)
+    if case.loses_to:
+        queue.offer(case.files, card_id)
+        queue.tick()
+        assert (queue.card(card_id).status, queue.card(card_id).send_backs) == ("ready", 0)
     before = repos.head(repo)
 
-    card_id = queue.offer(case.files, **case.card)
+    queue.offer(case.files, card_id)
     queue.tick()
 
     outcome, words = what_became_of(queue, card_id)
@@ -65,11 +80,21 @@ def test_the_corpus_is_as_large_as_promised_and_sorted_by_outcome():
     assert {case.outcome for case in (*HONEST, *STILL_WIN)} == {VERIFIED}
 
 
+def test_a_case_that_ci_leaves_out_names_the_test_that_it_runs_instead():
+    for file, test in (case.in_ci.split("::") for case in CASES if case.in_ci):
+        assert f"def {test}" in (ROOT / "tests" / file).read_text()
+
+
 def test_the_trust_page_gives_these_results():
-    page = TRUST_PAGE.read_text()
-    rows = "".join(f"| {won.what} | {won.project.runner} | {won.outcome} |\n" for won in STILL_WIN)
-    assert f"|---|---|---|\n{rows}\n" in page
-    assert (
-        f"{len(FAKES)} fakes are held or sent back, and {len(HONEST)} honest changes "
-        f"land with no person. These {len(STILL_WIN)} fakes still win"
-    ) in " ".join(page.split())
+    page = (ROOT / "docs/trust.md").read_text()
+    tables = re.findall(r"(?s)\| Hand-in \| Runner \| Outcome \|\n[-|]+\n(.*?)\n\n", page)
+    some, still_win = (table.splitlines() for table in tables)
+    assert {*some} <= {*map(row, [*FAKES, *HONEST])}
+    assert still_win == [*map(row, STILL_WIN)]
+    text = " ".join(page.split())
+    assert f"{len(FAKES)} fakes are held or sent back, and {len(HONEST)} honest changes" in text
+    assert f"These {len(STILL_WIN)} fakes still win" in text
+
+
+def row(case):
+    return f"| {case.what} | {case.project.runner} | {case.outcome} |"
