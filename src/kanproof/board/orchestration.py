@@ -20,7 +20,7 @@ def hand_in(board: Board, card: Card) -> HandIn:
     if card.is_code and not cards.made_by(board.db, card.id):
         raise EmptyHandIn(
             f"{card.id} asks for code, and an orchestrator hands in none. Create the cards that "
-            "will write it, or block this one and say why none is needed."
+            "will write it, or complete it with no_change and say why none is needed."
         )
     return HandIn(run_id=card.current_run_id)
 

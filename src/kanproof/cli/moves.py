@@ -43,6 +43,7 @@ def heartbeat(cli: Invocation, args: Namespace) -> None:
     arg("ids", nargs="*", metavar="ID"),
     arg("--summary", help="the hand-off that later cards read"),
     arg("--result"),
+    flag("--no-change", "the right result is no change; the summary says why"),
     arg("--metadata", type=json_object, metavar="JSON", help="facts for the hand-off"),
     arg(
         "--artifact",
@@ -61,7 +62,7 @@ def complete(cli: Invocation, args: Namespace) -> int:
         raise InvalidInput("A summary, metadata and claims are for one card at a time.")
     return cli.for_each(
         args.ids or [None],
-        lambda card_id: cli.call("complete", "result", *own, task_id=card_id),
+        lambda card_id: cli.call("complete", "result", "no_change", *own, task_id=card_id),
         _describe_completion,
     )
 
@@ -76,6 +77,7 @@ def _describe_completion(reply: dict[str, Any]) -> str:
     arg("words", nargs="*", metavar="ID REASON"),
     arg("--reason", metavar="TEXT", help="another way to give the reason"),
     arg("--kind", type=str.lower, choices=get_args(BlockKind)),
+    repeated("--needs", "needs", "ID", "a card that must land first; it then runs again by itself"),
     MORE_CARDS,
 )
 def block(cli: Invocation, args: Namespace) -> int:
@@ -84,13 +86,14 @@ def block(cli: Invocation, args: Namespace) -> int:
     reason = " ".join(filter(None, (*words, args.reason))) or None
 
     def describe(reply: dict[str, Any]) -> str:
-        card_id, waits = reply["task_id"], reply["status"] == "todo"
-        text = f"{card_id} → todo (dependency wait)" if waits else f"Blocked {card_id}"
+        card_id, to = reply["task_id"], reply["status"]
+        waits = to in ("todo", "ready")
+        text = f"{card_id} → {to} (dependency wait)" if waits else f"Blocked {card_id}"
         return output.with_reason(text, reason)
 
     return cli.for_each(
         [first, *args.ids] if first or not args.ids else args.ids,
-        lambda card_id: cli.call("block", "kind", task_id=card_id, reason=reason),
+        lambda card_id: cli.call("block", "kind", "needs", task_id=card_id, reason=reason),
         describe,
     )
 

@@ -159,8 +159,9 @@ def pinned(workspace: Workspace, snapshot: Snapshot) -> Pinned:
     if not snapshot.files:
         raise EmptyHandIn(
             f"There is nothing to hand in: the files in {workspace.path} are the same as on "
-            f"{workspace.base}, ignored files aside. Make the change there, or block the card "
-            "and say why none is needed."
+            f"{workspace.base}, ignored files aside. Make the change there. If none is needed, "
+            "complete the card with no_change (--no-change), and say why.",
+            base_commit=snapshot.saved.built_on,
         )
     saved = snapshot.saved
     return Pinned(saved.commit, saved.built_on, tuple(map(readable, snapshot.files)))

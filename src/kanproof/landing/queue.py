@@ -1,6 +1,7 @@
 """The merge queue, which takes each card in `landing` to done or sends it back.
 
-Cards with code go to a queue for their base branch. The others are checked in their own folder.
+Cards with code go to a queue for their base branch. The others are checked in their own folder,
+or on the base if they are code cards that need no change.
 """
 
 import threading
@@ -21,7 +22,7 @@ from kanproof.checks.execution import CheckContext, CheckExecutor, run_in_folder
 from kanproof.checks.results import result_of
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.trees import NO_FILES
-from kanproof.landing import move_base
+from kanproof.landing import move_base, no_change
 from kanproof.landing.attempts import (
     MOST_CRASHES,
     Accept,
@@ -45,7 +46,8 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.2  # seconds between looks at the board while checks run
 
-Target = tuple[str, str] | None  # a repository and a base; None for cards that land no code
+# A repository and a base. A card that lands nothing has no base, and may have no repository.
+Target = tuple[str | None, str | None]
 
 
 class _FolderQueue:
@@ -56,6 +58,7 @@ class _FolderQueue:
         self._work_dir = work_dir
         self._retries = retries
         self.front: Attempt | None = None
+        self.executor: CheckExecutor | None = None
 
     def admit(self, cards: list[Card]) -> None:
         if self.front and not landing.still_landing(self._board, self.front.card):
@@ -90,13 +93,19 @@ class _FolderQueue:
     def _begin(self, card: Card) -> Attempt:
         board, attempt = self._board, Attempt(self._board, card)
         attempt.record_start()
-        config = board.config.landing or Landing(repo="")  # for its `env`, `writable` and `timeout`
+        # In a folder, only its `env`, `writable` and `timeout` matter.
+        config = board.landing_for(card) if card.is_code else board.config.landing
+        config = config or Landing(repo="")
         try:
-            job = partial(_check_folder, card=card, folder=board.sync.fetch_folder(card))
+            if card.is_code:
+                job = no_change.job_for(board, card, config)
+            else:
+                job = partial(_check_folder, card=card, folder=board.sync.fetch_folder(card))
         except Exception as error:
             attempt.decide(attempt.failed_with(error))
         else:
-            attempt.start(config, ProtectionRules(NO_FILES, []), self._work_dir.folder, job)
+            rules = ProtectionRules(NO_FILES, [])
+            attempt.start(config, rules, self._work_dir.folder, job, self.executor)
         return attempt
 
     def _cancel(self) -> None:
@@ -173,7 +182,7 @@ class MergeQueue:
     ) -> None:
         groups: dict[Target, list[Card]] = defaultdict(list)
         for card in queued:
-            groups[(card.repo, card.base) if card.repo and card.base else None].append(card)
+            groups[self._target(card)].append(card)
         for target, group in groups.items():
             if target not in queues and (queue := self._open(target, group)):
                 cleanup.callback(queue.close)
@@ -190,23 +199,30 @@ class MergeQueue:
             if card.waits_for is None and not self._is_ours(card):
                 self._wait_for_other_config(card)
 
+    def _target(self, card: Card) -> Target:
+        if not card.is_code:
+            return None, None
+        return card.repo, None if evidence.no_change(self._board.db, card) else card.base
+
     def _open(self, target: Target, group: list[Card]) -> _Queue | None:
         """Open the queue for a target, unless another process or machine is in charge of it."""
-        board = self._board
-        if target is None:
+        board, (repo, base) = self._board, target
+        if repo is None:
             work_dir = LockedWorkDir.try_hold(board, "folders", board.paths.state)
             return _FolderQueue(board, work_dir, self._retries) if work_dir else None
         if not any(card.moving_base_to or self._is_ours(card) for card in group):
             return None
-        repo, base = target
         board.repos.claim(repo)
         if board.repos.elsewhere(repo):
             return None
         config = next(filter(None, map(board.landing_for, group)), Landing(repo=repo))
-        work_dir = LockedWorkDir.try_hold(board, "landing", repo, base)
+        work_dir = LockedWorkDir.try_hold(board, "landing", repo, base or "")
         if work_dir is None:
             return None
-        if config.remote:
+        queue: _Queue
+        if base is None:
+            queue = _FolderQueue(board, work_dir, self._retries)
+        elif config.remote:
             queue = self._open_on_forge(config, base, work_dir)
         else:
             queue = BranchQueue(board, config, base, work_dir, self._retries)

@@ -166,6 +166,8 @@ def _why_unverified(evidence: Sequence[Evidence]) -> str | None:
         return "Nothing was handed in, so there is nothing to verify."
     if any(isinstance(fact, HandIn) for fact in evidence[1:]):
         return "A later hand-in has replaced this one."
+    if hand_in.no_change:
+        return f"It ended with no change. The reason given: {one_line(hand_in.no_change, 400)}"
     if hand_in.commit is None:
         if any(isinstance(fact, CheckResult) and fact.result == "pass" for fact in evidence):
             return "Its check passed, but it landed no code, so there is no commit to verify."

@@ -102,7 +102,7 @@ class Fact(Struct, frozen=True, kw_only=True, tag_field="kind"):
 
 
 class HandIn(Fact, frozen=True, kw_only=True, tag="hand_in"):
-    """Work on offer. `commit` is None where the card is not a code card."""
+    """Work on offer. `commit` is None where there is no code to land."""
 
     run_id: int | None
     commit: str | None = None
@@ -110,6 +110,7 @@ class HandIn(Fact, frozen=True, kw_only=True, tag="hand_in"):
     files: tuple[str, ...] = ()
     lines: tuple[int, int] | None = None  # added and removed; an earlier release stored none
     new_dependencies: tuple[str, ...] = ()
+    no_change: str | None = None  # its worker's reason, where the right result is no change
 
 
 class Review(Fact, frozen=True, kw_only=True, tag="review"):

@@ -243,3 +243,10 @@ def latest_hand_in(db: Database, card_id: str) -> HandIn | None:
 def of_hand_in(db: Database, card: Card) -> list[Evidence]:
     """The card's current hand-in, and then all that has been recorded about it."""
     return [] if card.hand_in_id is None else of_card(db, card.id, card.hand_in_id)
+
+
+def no_change(db: Database, card: Card) -> str | None:
+    """The worker's reason, if the current hand-in says that no change is needed."""
+    fact = card.hand_in_id and db.text("SELECT fact FROM evidence WHERE id = ?", (card.hand_in_id,))
+    hand_in = msgspec.json.decode(fact, type=Evidence) if fact else None
+    return hand_in.no_change if isinstance(hand_in, HandIn) else None

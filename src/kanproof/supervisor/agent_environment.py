@@ -216,6 +216,9 @@ def review_workdir(
         check_out(repo, hand_in.commit, folder)
         diff = diffs.as_text(repo, hand_in.base_commit, hand_in.commit, limit=_DIFF_BYTES)
         text += f"\n## The diff (`kanproof diff` has it whole)\n\n{visible(diff)}\n"
+    elif hand_in and hand_in.base_commit:
+        check_out(board.sync.fetch_commit(card, hand_in.base_commit), hand_in.base_commit, folder)
+        text += "\n## No diff\n\nIts worker says that no change is needed. This is the base.\n"
     elif card.workspace_path and (workspace := board.sync.fetch_folder(card)).is_dir():
         return WorkDir(workspace, lambda max_bytes: clip(text, max_bytes), writable=False)
     folder.mkdir(parents=True, exist_ok=True)

@@ -144,7 +144,8 @@ class Goal:
             raise self._refused[1]
         checks = _checks(board, card)
         known = known_failures(board, card) if is_claim else None
-        failure = first_failure(board, card, hand_in.commit, checks, self._cancelled, known)
+        commit = hand_in.commit or hand_in.base_commit
+        failure = first_failure(board, card, commit, checks, self._cancelled, known)
         self._check_not_cancelled()
         if failure:  # not remembered: a check may fail for a reason outside the files
             raise GoalNotMet(f"The check {failure}")

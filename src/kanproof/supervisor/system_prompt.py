@@ -39,6 +39,11 @@ CALLS = {
         "kanproof complete --summary TEXT --metadata JSON --created-card ID --artifact KIND:ID",
     ),
     "block": ("kanban_block(reason)", "kanproof block REASON"),
+    "no_change": (
+        "kanban_complete(summary, no_change=true)",
+        "kanproof complete --no-change --summary TEXT",
+    ),
+    "needs": ("kanban_block(reason, needs)", "kanproof block REASON --needs ID"),
     "approve": (
         "kanban_review(approve=true, score, feedback)",
         "kanproof review --approve --score X --feedback TEXT",

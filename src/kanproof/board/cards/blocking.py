@@ -1,14 +1,15 @@
 """Blocking, scheduling and releasing cards. A block stays until it is lifted."""
 
 from kanproof.board import notes, transitions
+from kanproof.board.cards import editing
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import starts, stopping
-from kanproof.model.cards import REVIEW_REQUIRED, BlockKind, Card
+from kanproof.model.cards import FINISHED, REVIEW_REQUIRED, BlockKind, Card
 from kanproof.model.errors import BadHandIn, EmptyHandIn, InvalidInput, Refused
 from kanproof.model.evidence import HandIn
 from kanproof.model.lifecycle import DOERS, PLANNERS, check_move
-from kanproof.store import evidence, links
+from kanproof.store import evidence, links, runs
 
 FOR_A_PERSON: tuple[BlockKind, ...] = ("needs_input", "capability")
 
@@ -16,6 +17,7 @@ FOR_A_PERSON: tuple[BlockKind, ...] = ("needs_input", "capability")
 class Block(CardRequest, kw_only=True):
     reason: str | None = None
     kind: BlockKind | None = None
+    needs: list[str] = []
 
 
 class Blocked(CardReply, kw_only=True):
@@ -28,6 +30,7 @@ def block(board: Board, request: Block) -> Blocked:
     """Stop a card, which ends its run, and say what a person must do or decide.
 
     A reason that starts `review-required:` offers the work as it stands for a person's approval.
+    With `needs`, the ids of cards that must land first, it runs again by itself once they have.
     With the kind `dependency`, a card that has an open parent waits for that parent instead.
     Only a person can lift a block, unless its kind is `dependency` or `transient`.
     """
@@ -40,6 +43,9 @@ def block(board: Board, request: Block) -> Blocked:
         return _decline_review(board, seen.id, str(reason))
     check_move("block", seen, board.actor)
     for_review = (reason or "").lower().startswith(REVIEW_REQUIRED)
+    if request.needs and (for_review or request.kind not in (None, "dependency")):
+        raise InvalidInput("A card waits either for the cards that it needs or for a person.")
+    kind: BlockKind | None = "dependency" if request.needs else request.kind
     offer = None
     if for_review and seen.hand_in_id is None:
         offer, caveat = _try_hand_in(board, seen)
@@ -52,9 +58,12 @@ def block(board: Board, request: Block) -> Blocked:
             notes.add_comment(board, card, f"BLOCKED: {reason}")
         if offer:
             board.change(card, hand_in_id=evidence.append(board.db, card.id, offer, board.now()))
-        run_id = _block(board, card, reason, request.kind, for_review)
+        if request.needs:
+            run_id = _wait_for(board, card, [*map(board.card, request.needs)], reason)
+        else:
+            run_id = _block(board, card, reason, kind, for_review)
     stopping.wait_until_stopped(board, card)
-    return Blocked(task_id=card.id, status=card.status, run_id=run_id, block_kind=request.kind)
+    return Blocked(task_id=card.id, status=card.status, run_id=run_id, block_kind=kind)
 
 
 class Unblock(CardRequest, kw_only=True):
@@ -162,6 +171,36 @@ def _block(
         needs_person=is_question or is_offer,
     )
     return run_id
+
+
+def _wait_for(board: Board, card: Card, needed: list[Card], reason: str | None) -> int | None:
+    """Queue the card behind those that it needs. Its work is kept, and the run is not counted."""
+    run = runs.get(board.db, card.current_run_id) if card.current_run_id else None
+    for parent in needed:
+        if parent.status in FINISHED and parent.completed_at is None:
+            raise Refused(f"{parent.id} is {parent.status}, so it will not land. Block instead.")
+        is_news = run and (parent.completed_at or 0) >= run.started_at
+        if not (is_news or links.is_open(board.db, parent)):
+            raise Refused(f"{parent.id} is done already, so there is nothing to wait for.")
+        editing.link(board, editing.Link(parent_id=parent.id, child_id=card.id))
+    card.status = board.card(card.id).status  # a link moves a ready card
+    # Runs can make cards without end, so only `max_runs` stops a worker that needs ever new ones.
+    is_free = run is not None and any(
+        parent.created_by_run is None or parent.created_at < (card.started_at or 0)
+        for parent in needed
+    )
+    transitions.move(
+        board,
+        card,
+        "block",
+        "todo",
+        "dependency_wait",
+        {"reason": reason, "kind": "dependency", "needs": [parent.id for parent in needed]},
+        ending=transitions.RunOutcome("blocked", summary=reason),
+        runs_spent=max(card.runs_spent - is_free, 0),
+    )
+    transitions.follow_parents(board, card)  # they may have landed during this run
+    return run.id if run else None
 
 
 def _try_hand_in(board: Board, card: Card) -> tuple[HandIn | None, str]:

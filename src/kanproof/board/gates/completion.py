@@ -3,7 +3,10 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
 
 from kanproof.board import attachments, notes, orchestration, transitions
 from kanproof.board.card_options import lane_name, unknown_lane
@@ -16,6 +19,7 @@ from kanproof.model.cards import Artifact, Card
 from kanproof.model.errors import Forbidden, InvalidInput, Refused
 from kanproof.model.evidence import HandIn, Review
 from kanproof.model.lifecycle import DOERS, check_move
+from kanproof.model.text import one_line
 from kanproof.store import cards, evidence, links
 
 _MESSAGES = {
@@ -24,6 +28,7 @@ _MESSAGES = {
     "qc_review": "It is handed in, and awaits QC review.",
     "blocked": "It is handed in, and awaits a person's approval.",
 }
+_UNCHANGED = _MESSAGES | {"landing": "It is done once its checks have passed with no change."}
 
 # Judges a hand-in, given its summary. It raises to refuse, and returns any approving review.
 Gate = Callable[[Card, HandIn, str], Review | None]
@@ -36,6 +41,9 @@ class Complete(CardRequest, kw_only=True):
     created_cards: list[str] = []
     created_artifacts: list[Artifact] = []
     artifacts: list[str] = []  # files in the workspace, kept as attachments
+    no_change: Annotated[
+        bool, Meta(description="The right result is no change. The summary says why.")
+    ] = False
     request_review: bool = False
     review_lane: str | None = None
 
@@ -68,7 +76,10 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
     claimed = artifacts.gather(request.created_cards, request.created_artifacts, request.artifacts)
     checked = artifacts.check(board, seen, claimed, summary or result)
     files = artifacts.read_files(seen, request.artifacts, board.paths.database)
-    hand_in = take_hand_in(board, seen, for_review=request.request_review)
+    if request.no_change:
+        hand_in = _without_change(board, seen, summary or result, request.request_review)
+    else:
+        hand_in = take_hand_in(board, seen, for_review=request.request_review)
     review = gate(seen, hand_in, summary or result or "")
 
     with board.write():
@@ -90,7 +101,8 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
         if review:
             _record_approval(board, card, review)
         if orchestration.is_planning(board):
-            orchestration.pass_on_checks(board, card)
+            if not request.no_change:
+                orchestration.pass_on_checks(board, card)
             orchestration.pass_on_dependents(board, card)
         advance(
             board,
@@ -118,7 +130,7 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
         task_id=card.id,
         status=card.status,
         run_id=run_id,
-        message=_MESSAGES[card.status],
+        message=(_UNCHANGED if request.no_change else _MESSAGES)[card.status],
         commit=hand_in.commit,
         verified_artifacts=checked.verified,
         advisory_artifacts=checked.advisory,
@@ -138,6 +150,19 @@ def take_hand_in(board: Board, card: Card, *, for_review: bool = False) -> HandI
     from kanproof.board.runs import workspaces
 
     return workspaces.pin(board, card)
+
+
+def _without_change(board: Board, card: Card, why: str | None, for_review: bool) -> HandIn:
+    if why is None:
+        raise InvalidInput("Give a summary that says why no change is needed.")
+    if card.is_code:
+        from kanproof.board.runs import workspaces
+
+        base = workspaces.check_unchanged(board, card)
+        hand_in = HandIn(run_id=card.current_run_id, base_commit=base)
+    else:
+        hand_in = take_hand_in(board, card, for_review=for_review)
+    return replace(hand_in, no_change=one_line(why, 1000))
 
 
 def add_review_gate(board: Board, card: Card, typed_lane: str | None) -> None:

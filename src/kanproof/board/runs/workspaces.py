@@ -20,10 +20,10 @@ from kanproof.board.runs.checks import context_for
 from kanproof.checks.execution import run_setup
 from kanproof.git import checkouts, commits, diffs, hand_ins, workspaces
 from kanproof.git.checkouts import Workspace
-from kanproof.git.command import Git
+from kanproof.git.command import Git, some_of
 from kanproof.guard import dependencies
 from kanproof.model.cards import FINISHED, Card
-from kanproof.model.errors import Refused
+from kanproof.model.errors import EmptyHandIn, Refused
 from kanproof.model.evidence import HandIn, Landed
 from kanproof.model.lifecycle import PERSON
 from kanproof.model.runs import Run
@@ -111,6 +111,20 @@ def pin(board: Board, card: Card) -> HandIn:
     )
 
 
+def check_unchanged(board: Board, card: Card) -> str | None:
+    """Refuse if the card has work that would be lost. Return the commit that its worker saw."""
+    if card.workspace_path is None:
+        return None
+    try:
+        files = pin(board, card).files
+    except EmptyHandIn as empty:
+        return str(empty.details["base_commit"])
+    raise Refused(
+        f"{card.id} cannot end with no change: its workspace has changes to {some_of(files)}. "
+        "Complete it as usual to hand them in, or undo them."
+    )
+
+
 def save(board: Board, card: Card, workspace: Workspace, state: checkouts.WorkspaceState) -> None:
     """Snapshot the work under the card's title, as this commit may be the one handed in."""
     hand_ins.take_snapshot(workspace, state, _message(card), _landing_config(board, card).copy)
@@ -118,7 +132,7 @@ def save(board: Board, card: Card, workspace: Workspace, state: checkouts.Worksp
 
 def is_over(card: Card) -> bool:
     """Say whether the card's workspace may be removed."""
-    return card.status == "archived" or bool(card.landed_commit)
+    return card.status == "archived" or _has_landed(card)
 
 
 def sync_state_path(folder: Path) -> Path:
@@ -145,7 +159,7 @@ def clones_here(board: Board) -> list[str]:
 
 def landed_and_idle(board: Board, card_id: str) -> Card | None:
     card = cards.get(board.db, card_id)
-    is_over = card and card.landed_commit and card.status == "done"
+    is_over = card and _has_landed(card) and card.status == "done"
     return card if is_over and not runs.live_of_card(board.db, card_id) else None
 
 
@@ -156,11 +170,12 @@ def remove_landed(board: Board, card_id: str) -> None:
             return
         hand_in = evidence.latest_hand_in(board.db, card.id)
         workspace = workspace_of(board, card)
-        if not (hand_in and hand_in.commit) or workspace.path != board.paths.workspaces / card.id:
+        commit = hand_in.commit or hand_in.base_commit if hand_in else None
+        if not commit or workspace.path != board.paths.workspaces / card.id:
             return
-        if _has_unsaved_artifacts(board, card, workspace, hand_in.commit):
+        if _has_unsaved_artifacts(board, card, workspace, commit):
             return
-        if workspaces.remove_landed(workspace, hand_in.commit, landing.copy):
+        if workspaces.remove_landed(workspace, commit, landing.copy):
             _remove_private_files(board, card)
 
 
@@ -228,6 +243,12 @@ def remove_files(board: Board, card: Card) -> None:
     board.sync.forget(card.id)
     remove_path(board.paths.logs(card.id))
     remove_path(board.paths.attachments(card.id))
+
+
+def _has_landed(card: Card) -> bool:
+    """A code card that is done with no change has nothing left to land either."""
+    is_handed_in = card.is_code and card.hand_in_id is not None
+    return bool(card.landed_commit) or (is_handed_in and card.status == "done")
 
 
 def _last_landed(board: Board, card: Card) -> HandIn | None:
