@@ -32,6 +32,7 @@ WaitReason = Literal["forge", "git", "cluster", "repair"]
 
 REVIEW_REQUIRED = "review-required:"
 DEFAULT_QC_THRESHOLD = 0.7
+NO_EXAMINER = "none"  # as a card's examiner, whatever the config says
 
 
 class Card(Struct, kw_only=True):
@@ -82,6 +83,8 @@ class Card(Struct, kw_only=True):
     require_qc: bool = False
     qc_threshold: float = DEFAULT_QC_THRESHOLD
     reviewer: str | None = None
+    examiner: str | None = None  # the lane, in place of the config's
+    examines: str | None = None  # the card whose acceptance tests this one writes
     rules_seal: str | None = None  # a signature on the fields in `store.seals.RULES`
 
     reason: str | None = None  # as stored; `board.wait_reasons` works out the rest on reading

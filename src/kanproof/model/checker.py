@@ -22,6 +22,7 @@ from kanproof.model.evidence import (
     SETUP,
     Approval,
     Candidate,
+    Carried,
     CaughtUp,
     Check,
     CheckResult,
@@ -38,6 +39,7 @@ from kanproof.model.evidence import (
     Merged,
     Proposed,
     Reverted,
+    Trial,
     format_findings,
     not_among,
 )
@@ -90,6 +92,13 @@ def last_judgement(evidence: Sequence[Evidence]) -> Judged | None:
     return next(
         (each for each in judgements if candidate and each.commit == candidate.commit), None
     )
+
+
+def last_trial(evidence: Sequence[Evidence]) -> Trial | None:
+    """Return the trial of carried tests from which the latest candidate was made."""
+    candidate, _ = latest_candidate(evidence)
+    trials = (fact for fact in reversed(evidence) if isinstance(fact, Trial))
+    return next((each for each in trials if candidate and each.tree == candidate.tree), None)
 
 
 def latest_location(evidence: Sequence[Evidence]) -> Reverted | Located | None:
@@ -174,6 +183,8 @@ def _why_unverified(evidence: Sequence[Evidence]) -> str | None:
         return "It landed no code, so there is nothing to verify."
     candidate, since = latest_candidate(evidence)
     landed = {fact.commit for fact in evidence if isinstance(fact, Landed)}
+    if not landed and any(isinstance(fact, Carried) for fact in evidence):
+        return "It wrote tests that fail on the base. Each lands with the card that makes it pass."
     if not landed:
         return "Its work has not landed."
     if isinstance(latest := latest_location(evidence), Reverted):

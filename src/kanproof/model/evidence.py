@@ -19,6 +19,7 @@ Rule = Literal[
     "changed_expectation",
     "earlier_expectation",
     "removed_lines",
+    "carried_test",
     "flaky",
     "backlog",  # only in evidence that an earlier release stored
 ]
@@ -40,6 +41,7 @@ _RULE_DESCRIPTIONS: dict[Rule, str] = {
     "changed_expectation": "the base's tests do not pass against its code",
     "earlier_expectation": "tests that an earlier card replaced do not pass against its code",
     "removed_lines": "it takes away from tests that give no report",
+    "carried_test": "it changes tests that another card wrote first",
     "flaky": "a check is flaky",
     "backlog": "many tests have been rewritten since a person last accepted them",
 }
@@ -223,6 +225,26 @@ class Judged(Fact, frozen=True, kw_only=True, tag="judged"):
     proof: Proof | None = None  # None only in evidence that an earlier release stored
 
 
+class Carried(Fact, frozen=True, kw_only=True, tag="carried"):
+    """The hand-in only adds tests, and they fail on the base. Its descendants are to land them."""
+
+    commit: str
+    built_on: str
+    files: tuple[str, ...]
+    tests: tuple[str, ...]  # named by their source, as one that does not load has no id
+    passing: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()
+
+
+class Trial(Fact, frozen=True, kw_only=True, tag="trial"):
+    """Which of the tests that are carried to a card its work passes, and so is to land."""
+
+    start: str  # the base with all of those tests, onto which the hand-in was merged
+    tree: str  # that merge, less the tests that are not to land
+    passed: tuple[str, ...] = ()  # as their authors wrote them
+    edited: tuple[str, ...] = ()  # changed or removed, with a person's leave
+
+
 class Held(Fact, frozen=True, kw_only=True, tag="held"):
     """What a person was shown. An approval that follows covers these findings, and no others."""
 
@@ -349,6 +371,8 @@ Evidence = (
     | Candidate
     | CheckResult
     | Judged
+    | Carried
+    | Trial
     | Held
     | Cleared
     | Landed

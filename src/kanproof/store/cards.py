@@ -57,6 +57,10 @@ def update(db: Database, card: Card, **changes: Any) -> None:
     table.update(db, card, **evidence.with_seal(card, changes))
 
 
+def examiner_of(db: Database, card_id: str) -> Card | None:
+    return next(iter(table.select(db, "WHERE examines = ?", (card_id,))), None)
+
+
 def accept_rules(db: Database, card: Card) -> None:
     """Seal the card's rules as they are, whoever wrote them."""
     table.update(db, card, rules_seal=evidence.seal_for_rules(card))

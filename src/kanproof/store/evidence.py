@@ -32,6 +32,8 @@ RULES = (
     "require_qc",
     "qc_threshold",
     "reviewer",
+    "examiner",
+    "examines",
 )
 RULES_EDITED = "Its text, base, checks, `may_edit` or gates were edited in the board's file."
 

@@ -78,6 +78,26 @@ def queued_below(db: Database, card_id: str) -> list[Card]:
     return [card for child in db.column(sql, (card_id,)) if (card := cards.get(db, child))]
 
 
+def ancestors_with(db: Database, card_id: str, kind: str) -> list[Card]:
+    """Those whose present hand-in has this kind of evidence, in the order of those hand-ins."""
+    sql = """WITH RECURSIVE above (id) AS (
+                 SELECT parent_id FROM links WHERE child_id = ?
+                 UNION SELECT parent_id FROM above CROSS JOIN links WHERE child_id = above.id)
+             SELECT cards.id FROM above CROSS JOIN cards WHERE cards.id = above.id AND EXISTS (
+                 SELECT 1 FROM evidence
+                 WHERE card_id = cards.id AND evidence.id > hand_in_id AND kind = ?)
+             ORDER BY hand_in_id"""
+    return [card for found in db.column(sql, (card_id, kind)) if (card := cards.get(db, found))]
+
+
+def descendants(db: Database, card_id: str) -> list[Card]:
+    sql = """WITH RECURSIVE below (id) AS (
+                 SELECT child_id FROM links WHERE parent_id = ?
+                 UNION SELECT child_id FROM below CROSS JOIN links WHERE parent_id = below.id)
+             SELECT cards.id FROM below CROSS JOIN cards WHERE cards.id = below.id ORDER BY seq"""
+    return [card for found in db.column(sql, (card_id,)) if (card := cards.get(db, found))]
+
+
 def leads_to(db: Database, ancestor_id: str, card_id: str) -> bool:
     sql = """WITH RECURSIVE below (id) AS (
                  SELECT id FROM cards WHERE id = ?
