@@ -116,7 +116,7 @@ def test_what_is_left_out_is_warned_of(read, text, cause):
     ("text", "message"),
     [
         ("", "TODO.md: has no tasks"),
-        ("- a plain bullet\n```\n- [ ] quoted\n```", "TODO.md: has no tasks"),
+        ("Some prose.\n```\n- [ ] quoted\n```", "TODO.md: has no tasks"),
         ("- [ ] A\n\n* [ ] A ", "TODO.md:3: 'A' is already the key of the card at TODO.md:1"),
         ("- [ ] A\n```\n- [ ] B\n", "TODO.md:2: this code fence is never closed"),
         ("- [ ] A\n<!-- later\n- [ ] B\n", "TODO.md:2: this comment is never closed"),

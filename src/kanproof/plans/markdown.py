@@ -1,197 +1,124 @@
-"""Plans as Markdown task lists.
-
-Which lines belong to a task is read from their indentation, as the writer sees it. CommonMark is
-stricter: it has no task in "3. [ ] x" straight after prose, and no child two spaces under "1.".
-"""
+"""Plain Markdown task lists, Ralph's `fix_plan.md` among them. Other formats build on this."""
 
 import re
-import textwrap
-from collections.abc import Iterator
-from pathlib import Path
+from collections import defaultdict
+from functools import lru_cache
 
-from msgspec import Struct
-
-from kanproof.model.cards import Draft, PlanEntry
 from kanproof.model.errors import InvalidInput
-from kanproof.model.text import one_line, printable
+from kanproof.model.plans import SkipReason
+from kanproof.plans.options import read_body
+from kanproof.plans.outline import TICKS, Heading, Item
+from kanproof.plans.source import Source
+from kanproof.plans.tasks import Task, in_turn, words
 
-DUPLICATE_ADVICE = "Reword or remove one."
+NAME = "Markdown"
 
-_FRONT_MATTER = re.compile(r"(---|\+\+\+) *\n(?:#.*\n)*[\w-]+ *[:=].*\n(?:.*\n)*?(?:\1|\.\.\.) *\n")
-_HTML_QUOTE = re.compile(r"<!--.*?(-->|\Z)|<pre\b.*?(</pre>|\Z)", re.DOTALL | re.IGNORECASE)
-_DEEPEST = 200  # markdown-it counts two levels to a list, and looks no further than this
-_BULLET = r"(?:[-*+•◦–—]|\d{1,9}[.)])"  # noqa: RUF001 - editors turn "-" into dashes
-# The box is not followed by what would make it a link.
-_TASK = re.compile(rf"\s*+(?:(?:{_BULLET}\s*+)++|(?=\[[ xX]\]))\[\s*+([^\]]?)\s*+\](?![(\[])(.*)")
-_ITEM = re.compile(rf"\s*+{_BULLET}(?:\s|$)")
-_TASK_OUT_OF_PLACE = re.compile(rf"(?:[\s>#|]|{_BULLET})++\[ \]")
-_NOT_PROSE = re.compile(rf"\s*+(?:$|[#>|<=_]|---|\*\*\*|```|~~~|{_BULLET}\s)")
-_TICKS = ("x", "X", "✓", "✔", "\N{CYRILLIC SMALL LETTER HA}", "\N{CYRILLIC CAPITAL LETTER HA}")
-_INVISIBLE = "\u200b\u200e\u200f\ufeff"  # left by pasting, joining files and right-to-left editors
-_NARROWEST_WRAP = 70
-
-
-class _Quote(Struct, frozen=True):
-    """Lines that hold no tasks: a code fence, a comment or front matter."""
-
-    kind: str
-    lines: range  # counted from 0
-    closed: bool = True
+_WORK = r"(?: (?:tasks?|items?|work|ideas?|goals?|features?|enhancements?|improvements?|plans?))*"
+_SKIPPED_SECTIONS: dict[SkipReason, str] = {
+    "done": r"done|completed?|finished|shipped|cancell?ed|won t (?:do|fix)",
+    "optional": r"optional|nice to haves?|stretch|future",
+    "deferred": r"deferred|postponed|later|some ?day(?: maybe)?|icebox|on hold|out of scope",
+}
+_REMARK = re.compile(r"(?i)[(\[](optional|deferred)[)\]]")
+_PRIORITY = re.compile(r"(\w+) priority\b|(?:priority |p(?=\d\b))(\w+)")
+_STAGE = r"(?:phase|stage|step|milestone|sprint|wave|part|chunk|week)"
+_PHASE = re.compile(
+    rf"(?i)\W*+(?:{_STAGE} ?(?P<number>\d{{1,6}}(?:\.\d{{1,6}})*)[a-z]?\b"
+    rf"|{_STAGE} (?:[a-z]|[ivx]+|one|two|three|four|five|six|seven|eight|nine|ten)\b"
+    r"|(?:\w+ )?phase(?=:|$))"
+)
+_NUMBERED = re.compile(r"\W*+(?P<number>\d{1,6}(?:\.\d{1,6})+|\d{1,6}(?=[.):]| [-\u2013\u2014]))")
+_LABEL = re.compile(r"(?i)\W*+(?:task )?([a-z-]*\d[\w.-]*)")
+_TO_DO = re.compile(r"\b(?:to ?dos?|tasks|backlog|fix plan)\b")
+_NOT_TASKS = re.compile(r"notes?|links|references|resources|(?:table of )?contents|legend")
 
 
-def matches(path: Path, text: str) -> bool:
+def matches(source: Source) -> bool:
     return True
 
 
-def read(path: Path, text: str, warnings: list[str]) -> Iterator[PlanEntry]:
-    return _TaskList(path, text, warnings).entries()
+def read(source: Source) -> None:
+    outline = source.outline
+    # Any document has bullets, so they are tasks only in one that says so and has no box.
+    boxed = bool(outline.sample) or not _TO_DO.search(words(f"{source.path.stem} {outline.title}"))
+    members: dict[Heading | None, list[Task]] = defaultdict(list)
+    for item in outline.items(boxed=boxed):
+        sections = outline.sections(item.line)
+        if not boxed and any(_NOT_TASKS.fullmatch(words(each.text)) for each in sections):
+            continue
+        task = add_item(source, item)
+        task.boxes = task.boxes if boxed else []
+        task.aliases = label.groups() if (label := _LABEL.match(task.title)) else ()
+        members[sections[-1] if sections else None].append(task)
+    for tasks in members.values():
+        in_turn([task] for task in tasks if _PHASE.match(task.title))
+    _order_sections(source, members)
 
 
-class _TaskList:
-    def __init__(self, path: Path, text: str, warnings: list[str]) -> None:
-        self.path = path
-        self.warnings = warnings
-        self.lines = [*text.split("\n"), ""]
-        self.quoted: dict[int, str] = {}
-        for quote in _find_quotes(text):
-            self.quoted |= dict.fromkeys(quote.lines, quote.kind)
-            if not quote.closed:
-                self._report_unclosed(quote.kind, quote.lines)
-
-    def entries(self) -> Iterator[PlanEntry]:
-        at, any_task = 0, False
-        while at < len(self.lines):
-            if task := self._task(at):
-                any_task = True
-                entry, at = self._read_task(at, mark=task[1], title=task[2].strip())
-                if entry:
-                    yield entry
-                continue
-            if at not in self.quoted and _TASK_OUT_OF_PLACE.match(self.lines[at]):
-                self._warn(at, "a task in a quotation, heading or table is not a card.")
-            at += 1
-        if not any_task:
-            raise InvalidInput(
-                f"{self.path}: has no tasks. Write each on its own line, as `- [ ] What to do`, "
-                "outside code fences and quotations. A TOML plan's name must end in .toml."
-            )
-
-    def _read_task(self, start: int, mark: str, title: str) -> tuple[PlanEntry | None, int]:
-        """The card of the task at `start`, if it is open, and the line after the task."""
-        at = start + 1
-        while title and self._is_wrapped(at):
-            at += 1
-        title = one_line(" ".join([title, *self.lines[start + 1 : at]]))
-        under, end = self._lines_under(at, _indent(self.lines[start]))
-        if mark:
-            self._report_skipped(start, mark, under)
-            return None, end
-        body = _dedent([self.lines[number] for number in under])
-        if not title and body:
-            raise InvalidInput(f"{self._place(start)}: the task has no title. Put one after [ ].")
-        if not title:
-            self._warn(start, "an empty task was skipped.")
-            return None, end
-        if self._is_prose(end) and self.lines[end - 1].strip():
-            self._warn(end, "this line is not indented, so it is no part of the card above it.")
-        draft = Draft(title=title, body=body or None)
-        return PlanEntry(key=title, draft=draft, place=self._place(start), boxes=[start + 1]), end
-
-    def _lines_under(self, at: int, indent: int) -> tuple[list[int], int]:
-        under = []
-        while at < len(self.lines):
-            line = self.lines[at]
-            # An item that is one space out of line is a typo, not a child.
-            margin = indent + 1 if _ITEM.match(line) and at not in self.quoted else indent
-            if not line.strip() or _indent(line) > margin:
-                under.append(at)
-            elif self.quoted.get(at) != "comment":
-                break
-            at += 1
-        return under, at
-
-    def _is_wrapped(self, at: int) -> bool:
-        """Whether this line carries on a sentence that an editor broke at its margin."""
-        if not self._is_prose(at):
-            return False
-        above, word = self.lines[at - 1].rstrip(), self.lines[at].split()[0]
-        no_room = len(above) + 1 + len(word) > _NARROWEST_WRAP
-        return no_room and above[-1] not in ".:!?" and word[0].islower() and word[-1] != ":"
-
-    def _is_prose(self, at: int) -> bool:
-        if at == len(self.lines) or at in self.quoted:
-            return False
-        return not _NOT_PROSE.match(self.lines[at]) and not self._task(at)
-
-    def _task(self, at: int) -> re.Match[str] | None:
-        if at in self.quoted:
-            return None
-        return _TASK.match(printable(self.lines[at]).lstrip(_INVISIBLE))
-
-    def _report_skipped(self, start: int, mark: str, under: list[int]) -> None:
-        if mark not in _TICKS:
-            if not mark.isdigit():  # a footnote
-                self._warn(start, f"skipped, as [{mark}] is neither open, [ ], nor ticked, [x].")
-        elif still_open := [at for at in under if (task := self._task(at)) and not task[1]]:
-            self._warn(
-                still_open[0], "skipped, as it is under a ticked task. Unindent it to run it."
-            )
-
-    def _report_unclosed(self, kind: str, lines: range) -> None:
-        complaint = f"this {kind} is never closed. Close it, and indent all its lines alike."
-        if any(map(_TASK.match, self.lines[lines.start : lines.stop])):
-            raise InvalidInput(f"{self._place(lines.start)}: {complaint} It hides the tasks below.")
-        self._warn(lines.start, complaint)
-
-    def _warn(self, at: int, complaint: str) -> None:
-        self.warnings.append(f"{self._place(at)}: {complaint}")
-
-    def _place(self, at: int) -> str:
-        return f"{self.path}:{at + 1}"
+def add_item(source: Source, item: Item, task_id: str | None = None) -> Task:
+    """Add the task of an item, with what its mark, its headings and its body say of it."""
+    outline = source.outline
+    if not source.tasks:
+        source.plan.preamble = outline.preamble(item.line)
+    headings = [each.text for each in outline.sections(item.line) if each.line != item.line]
+    place = outline.place(item.line)
+    task = Task(place=place, title=item.title, id=task_id, headings=headings, boxes=[item.line + 1])
+    if item.mark in TICKS or re.match(r"~~[^~]*~~(?:\W*$| [-(\u2014])", item.title):
+        task.skip = "done"
+    elif item.mark:
+        task.skip = "deferred"
+        source.warn(place, f"skipped, as [{item.mark}] is neither open, [ ], nor ticked, [x].")
+    else:
+        task.skip = next(filter(None, map(_section_skip, headings)), _remark(item.title))
+    try:
+        read_body(task, outline, item.under)
+    except InvalidInput:
+        if not task.skip:  # a fault in a task that will not run stops nothing
+            raise
+    for heading in reversed(headings):
+        if found := _PRIORITY.match(words(heading)):
+            word = found[1] or found[2]
+            task.rank(f"p{min(word, '4')}" if word.isdecimal() else word)
+    return source.add(task)
 
 
-def _find_quotes(text: str) -> Iterator[_Quote]:
-    if front_matter := _FRONT_MATTER.match(text):
-        length = front_matter[0].count("\n")
-        yield _Quote("front matter", range(length))
-        text = "\n" * length + text[front_matter.end() :]
-    if re.search(r"(?i)```|~~~|<!--|<pre", text):  # the parser is slow, and most plans have none
-        yield from _parsed_quotes(text)
+@lru_cache(maxsize=16)
+def _section_skip(heading: str) -> SkipReason | None:
+    if "✓" in heading or "✔" in heading:
+        return "done"
+    stage = _PHASE.match(heading) or _NUMBERED.match(heading)
+    name = words(heading[stage.end() if stage else 0 :].partition("(")[0])
+    for reason, pattern in _SKIPPED_SECTIONS.items():
+        if re.fullmatch(f"(?:{pattern})(?: (?:{pattern}))?{_WORK}", name):
+            return reason
+    # spec-kit's template calls tests optional, and they are listed only if they were asked for.
+    return None if name.startswith("tests for") else _remark(heading)
 
 
-def _parsed_quotes(text: str) -> Iterator[_Quote]:
-    from markdown_it import MarkdownIt
-
-    parser = MarkdownIt("commonmark", {"maxNesting": _DEEPEST})
-    # Without the rule for indented code, a list that is indented as a whole is still a list.
-    parser.disable(["code", "inline", "lheading", "reference"])
-    for token in parser.parse(text + "\n"):
-        start, end = token.map or (0, 0)
-        if token.type == "fence":
-            closed = end - start == token.content.count("\n") + 2
-            yield _Quote("code fence", range(start, end), closed)
-        elif token.type == "html_block":
-            yield from _html_quotes(token.content, start)
+def _remark(text: str) -> SkipReason | None:
+    if found := _REMARK.search(text):
+        return "optional" if found[1].lower() == "optional" else "deferred"
+    return None
 
 
-def _html_quotes(html: str, line: int) -> Iterator[_Quote]:
-    """Other HTML, such as <details>, often wraps real tasks."""
-    seen = 0
-    for quote in _HTML_QUOTE.finditer(html):
-        line += html.count("\n", seen, quote.start())
-        seen = quote.start()
-        lines = range(line, line + quote[0].rstrip("\n").count("\n") + 1)
-        kind = "comment" if quote[0].startswith("<!") else "<pre> block"
-        yield _Quote(kind, lines, closed=bool(quote[1] or quote[2]))
-
-
-def _indent(line: str) -> int:
-    margin = line.removesuffix(line.lstrip())
-    return len(margin.expandtabs(4))
-
-
-def _dedent(lines: list[str]) -> str:
-    """Tabs are kept, as in a quoted Makefile, unless the lines mix them with spaces to indent."""
-    if {line[0] for line in lines if line.strip()} not in ({" "}, {"\t"}):
-        lines = [" " * _indent(line) + line.lstrip() for line in lines]
-    return textwrap.dedent("\n".join(lines)).lstrip("\n").rstrip()
+def _order_sections(source: Source, members: dict[Heading | None, list[Task]]) -> None:
+    """Make each section a group. Of those under one heading, the phases go in turn."""
+    groups: dict[Heading, Task] = {}
+    phases: dict[Heading | None, list[tuple[tuple[int, ...], Task]]] = defaultdict(list)
+    for heading in dict.fromkeys(each for last in members if last for each in last.path()):
+        group = Task(place=source.outline.place(heading.line), is_card=False)
+        # A task that has its section's name is the one that the name means.
+        if all(task.title != heading.text for task in members.get(heading, ())):
+            group.title = heading.text
+        group.groups += [groups[heading.parent]] if heading.parent else []
+        groups[heading] = source.add(group)
+        for task in members.get(heading, ()):
+            task.groups.append(group)
+        if stage := _PHASE.match(heading.text) or _NUMBERED.match(heading.text):
+            group.aliases = (stage[0],) if stage.re is _PHASE else ()
+            number = tuple(map(int, re.findall(r"\d+", stage["number"] or "")))
+            phases[heading.parent].append((number, group))
+    for siblings in phases.values():
+        if len({number for number, _ in siblings if number}) == len(siblings):
+            siblings.sort(key=lambda each: each[0])
+        in_turn([group] for _, group in siblings)

@@ -1,0 +1,60 @@
+"""Plans in which each `### Task N` section is a task, and its boxes are steps. They go in turn."""
+
+import re
+from bisect import bisect
+from itertools import takewhile
+
+from kanproof.plans.markdown import add_item
+from kanproof.plans.outline import TICKS, Heading, Item, Outline
+from kanproof.plans.source import Source
+from kanproof.plans.tasks import in_turn, words
+
+NAME = "task sections"
+
+_TASK = re.compile(
+    r"(?i)(?:\[[ x]\]|\W)*?task #?([a-z]?\d+(?:\.\d+)*[a-z]?)\b[\s:.)\u2013\u2014-]*"
+)
+_DONE = re.compile(r"✅|✓|✔|^\[[xX]\]|^~~|[(\[](?i:done|completed?)[)\]]|\b(?:DONE|COMPLETED?)$")
+
+
+def matches(source: Source) -> bool:
+    return any(_TASK.match(each.text) for each in source.outline.headings)
+
+
+def read(source: Source) -> None:
+    outline = source.outline
+    found = {each: match for each in outline.headings if (match := _TASK.match(each.text))}
+    outer = {above for heading in found for above in heading.path()[:-1]}
+    outside = set(range(len(outline.lines)))
+    shared = "\n\n".join(
+        "\n".join(outline.lines[at] for at in (each.line, *_lines(outline, each))).strip("\n- ")
+        for each in outline.headings
+        if words(each.text) == "global constraints"
+    )
+    contexts: dict[Heading | None, str] = {}
+    for heading, match in found.items():
+        lines = _lines(outline, heading)
+        if heading in outer:  # it only groups, and what it says first goes to each subtask
+            above = takewhile(lambda at: not outline.lines[at].startswith("##"), lines)
+            said = "\n".join(outline.lines[at] for at in above)
+            contexts[heading] = f"{said}\n\n{shared}".strip()
+            continue
+        outside.difference_update(lines)
+        marks = {at: box[1] for at in lines if (box := outline.box(at))}
+        is_done = _DONE.search(heading.text) or (marks and set(marks.values()) <= set(TICKS))
+        title = heading.text[match.end() :] or heading.text
+        task = add_item(source, Item(heading.line, "x" if is_done else "", title, lines), match[1])
+        task.body = task.body.removesuffix("\n---").rstrip()
+        task.boxes = [at + 1 for at, mark in marks.items() if not mark]
+        task.context = contexts.get(heading.parent, shared)
+    for at in sorted(outside):
+        if (box := outline.box(at)) and not box[1]:
+            outline.warn(at, "skipped, as it is in no task's section.")
+    in_turn([task] for task in source.tasks)
+
+
+def _lines(outline: Outline, heading: Heading) -> list[int]:
+    headings = outline.headings
+    after = range(bisect(headings, heading.line, key=lambda each: each.line), len(headings))
+    ends = (headings[at].line for at in after if headings[at].level <= heading.level)
+    return list(range(heading.line + 1, next(ends, len(outline.lines))))
