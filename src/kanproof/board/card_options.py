@@ -13,7 +13,7 @@ from kanproof import skills
 from kanproof.board import bases, notes, registry
 from kanproof.board.context import Board
 from kanproof.git import locate
-from kanproof.model.cards import BaseSource, Card, Draft, WorkspaceKind
+from kanproof.model.cards import NO_EXAMINER, BaseSource, Card, Draft, WorkspaceKind
 from kanproof.model.errors import Forbidden, InvalidInput, LimitExceeded
 from kanproof.model.limits import CARDS_PER_RUN, FOLLOW_UP_DEPTH, NAME_BYTES
 from kanproof.model.settings import Config
@@ -138,6 +138,16 @@ def lane_name(text: str | None) -> str | None:
     return None if name in ("", "-", "none", "null") else name
 
 
+def examiner_for(board: Board, typed: str | None, kind: WorkspaceKind) -> str | None:
+    if not typed:
+        return None
+    if board.actor.in_run:
+        raise Forbidden("Only a person may choose a card's examiner.")
+    if lane_name(typed) and kind != "worktree":
+        raise InvalidInput("An examiner needs a worktree: add --workspace worktree.")
+    return lane_name(typed) or NO_EXAMINER
+
+
 def unknown_lane(config: Config, name: str) -> str:
     known = f" The lanes are: {', '.join(config.lanes)}." if config.lanes else ""
     hint = did_you_mean(name, config.lanes) or known or " `kanproof init` sets one up."
@@ -206,6 +216,7 @@ def inherit(board: Board, card: Card) -> None:
         _limit_to_worker_rights(board, creator, card)
     card.created_by, card.created_by_run = board.actor.name, board.actor.run_id
     card.tenant = creator.tenant or card.tenant
+    card.examiner = None if creator.examiner == NO_EXAMINER else creator.examiner
     card.budget_usd = min(filter(None, (card.budget_usd, creator.budget_usd)), default=None)
     card.require_approval |= creator.require_approval or _lacks_configured_checks(board, card)
     if creator.require_qc:

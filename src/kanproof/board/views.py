@@ -62,6 +62,8 @@ class CardView(Struct, kw_only=True):
     require_approval: bool
     require_qc: bool
     reviewer: str | None
+    examiner: str | None
+    examines: str | None
     qc_threshold: float
     qc_score: float | None
     rework_count: int

@@ -53,6 +53,7 @@ _BUDGET = arg("--budget-usd", type=float, metavar="USD", help="no new run once i
     flag("--require-qc", "have its work reviewed"),
     arg("--qc-threshold", type=float, metavar="X", help="the score that passes (default 0.7)"),
     arg("--reviewer", metavar="LANE", help="the lane that reviews it"),
+    arg("--examiner", metavar="LANE", help="the lane that writes its tests first, or none"),
     flag("--require-approval", "hold its work for a person"),
 )
 def create(cli: Invocation, args: Namespace) -> None:

@@ -222,7 +222,7 @@ def _tip(landing: Landing, branch: str) -> str:
 def _work_bases(board: Board, repo: str) -> set[str]:
     """Return the commits that cards' work is built on, which a rewritten base may have lost."""
     on_board = map(blobs.work_in, cluster.blobs_of_kind(board.db, "work"))
-    return {work.saved.built_on for work in on_board if work.repo == repo}
+    return {work.on_base for work in on_board if work.repo == repo}
 
 
 def _send_history(board: Board, repo: str, part: str, git: Git, tips: set[str]) -> None:

@@ -47,6 +47,11 @@ class WorkBlob(Struct, frozen=True):
     repo: str
     saved: Saved
     conflicts: list[str]
+    tip: str | None = None  # if it was built on carried tests: the commit that is under those
+
+    @property
+    def on_base(self) -> str:
+        return self.tip or self.saved.built_on
 
 
 class FolderBlob(Struct, frozen=True):

@@ -79,7 +79,7 @@ class BoardSync(Sync):
         for blob in cluster.blobs_of_owner(self._board.db, "work", card.id)[-1:]:
             unpack_work(self._board, blob)
         if work := self._newer(card, workspace):
-            workspaces.start_from(workspace, work.saved, work.conflicts)
+            workspaces.start_from(workspace, work.saved, work.conflicts, work.tip)
 
     def newer_work(self, card: Card, workspace: Workspace) -> hand_ins.Snapshot | None:
         if work := self._newer(card, workspace):
@@ -97,9 +97,9 @@ class BoardSync(Sync):
         earlier = cluster.blobs_of_owner(board.db, "work", card.id)
         last = blobs.work_in(earlier[-1]).saved.commit if earlier else saved.built_on
         if saved.commit != last:
-            label = WorkBlob(str(card.repo), saved, state.conflicts)
+            label = WorkBlob(str(card.repo), saved, state.conflicts, state.tips.get(saved.built_on))
             git = Git(workspace.repo)
-            fill = partial(mirrors.write_pack, git, tips=[saved.commit], known=[saved.built_on])
+            fill = partial(mirrors.write_pack, git, tips=[saved.commit], known=[label.on_base])
             blobs.send(
                 board, "work", card.id, label, fill, guard=partial(_check_run_is_current, board)
             )
@@ -175,7 +175,7 @@ class BoardSync(Sync):
 def unpack_work(board: Board, blob: Blob) -> Path:
     """Read a work blob into this machine's repository or mirror, and return its path."""
     work = blobs.work_in(blob)
-    git = Git(base_sync.with_commit(board, work.repo, work.saved.built_on))
+    git = Git(base_sync.with_commit(board, work.repo, work.on_base))
     if not mirrors.present(git, [work.saved.commit]):
         with blobs.opened(board, blob) as file:
             mirrors.read_pack(git, file)

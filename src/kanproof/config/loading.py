@@ -101,8 +101,8 @@ def _config(document: dict[str, Any], path: Path) -> tuple[Config, list[tuple[st
 
 
 def _check_lane_names(config: Config) -> None:
-    fidelity = config.landing.fidelity if config.landing else None
-    for name, keys in (config.default_lane, ["default_lane"]), (fidelity, ["landing", "fidelity"]):
+    named = [(getattr(config.landing, k, None), ["landing", k]) for k in ("fidelity", "examiner")]
+    for name, keys in (config.default_lane, ["default_lane"]), *named:
         if name is not None and name not in config.lanes:
             advice = values.hint(name, config.lanes) or f" Add a [lanes.{name}] table."
             raise ValidationError(f"names '{name}', which is not a lane.{advice}", *keys)
@@ -224,6 +224,7 @@ def _landing(value: object, folder: Path) -> Landing:
         "tests": patterns,
         "deploy": values.text,
         "fidelity": values.lower_text,
+        "examiner": values.lower_text,
         "forge": values.one_of(("local", *FORGES)),
     }
     fields = values.read_table(table, readers | _FORGE | _NEEDS, _MISPLACED)

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from kanproof.board import bases, ratings, verdicts
+from kanproof.board.cards.examining import add_examiner
 from kanproof.board.context import Board
 from kanproof.board.evidence import tracking
 from kanproof.board.evidence.preflights import preflight_problem
@@ -194,6 +195,8 @@ class Dispatcher:
             return None
         if pick.purpose != "work":
             run = starts.open_side_run(board, card, pick.lane, pick.purpose, self._failure_limit)
+        elif add_examiner(board, card, pick.lane):
+            return None
         else:
             if card.assignee is None:
                 result.auto_assigned_default.append(card.id)

@@ -189,6 +189,7 @@ class WorkspaceState(Struct, kw_only=True):
     shared: str | None = None  # the saved commit that it last sent to other machines, or took
     landed: str | None = None  # the last landed hand-in that has been taken out of `saved`
     bases: list[str] = []  # every commit of the base that it has been given, the latest last
+    tips: dict[str, str] = {}  # where one of those adds carried tests: the commit that is under it
     heads: tuple[str, ...] = ()  # the HEAD that it was last given, then any MERGE_HEAD
     tree: str = ""  # and the files
     conflicts: list[str] = []

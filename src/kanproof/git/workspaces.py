@@ -120,14 +120,18 @@ def prepare(
     private: Sequence[Path],
     set_up: Callable[[Path], None],
     landed: HandIn | None = None,
+    with_tests: Callable[[str], str] = lambda tip: tip,
 ) -> Prepared:
     """Build the workspace, finish a half-built one, or bring an existing one up to the base.
 
     `private` files stay out of hand-ins unless the project tracks them. No worker may be running.
     `landed` is the card's last hand-in that landed, if it has been reopened since.
+    `with_tests` adds to the base the tests that are carried to the card, which are not its work.
     """
-    tip = bases.tip(workspace.repo, workspace.base, workspace.remote)
+    on_base = bases.tip(workspace.repo, workspace.base, workspace.remote)
     state = checkouts.load_state(workspace) or _initial_state(workspace)
+    if (tip := with_tests(on_base)) != on_base:
+        state.tips[tip] = on_base
     is_reopened = landed is not None and landed.commit != state.landed
     if state.ready and workspace.path.is_dir():
         try:
@@ -160,7 +164,9 @@ def prepare(
     return Prepared(tip, tuple(map(readable, state.conflicts)), failure)
 
 
-def start_from(workspace: Workspace, saved: Saved, conflicts: Sequence[str]) -> None:
+def start_from(
+    workspace: Workspace, saved: Saved, conflicts: Sequence[str], tip: str | None = None
+) -> None:
     """Make `prepare` start from another machine's work. The work that is here stays pinned."""
     state = checkouts.load_state(workspace) or _initial_state(workspace)
     if state.ready and workspace.path.is_dir():
@@ -168,6 +174,7 @@ def start_from(workspace: Workspace, saved: Saved, conflicts: Sequence[str]) -> 
     state = WorkspaceState(
         saved=saved, shared=saved.commit, bases=[saved.built_on], conflicts=[*conflicts]
     )
+    state.tips = {saved.built_on: tip} if tip else {}
     checkouts.store_state(workspace, state)
     if not workspace.path.is_symlink() and _is_plain_folder(workspace.path / ".git"):
         _remove_all_but(workspace.path, [".git/"])

@@ -27,7 +27,16 @@ from kanproof.model.errors import (
     StorageError,
     Unreachable,
 )
-from kanproof.model.evidence import Candidate, CheckResult, Held, Judged, SentBack, Suite
+from kanproof.model.evidence import (
+    Candidate,
+    Carried,
+    CheckResult,
+    Held,
+    Judged,
+    SentBack,
+    Suite,
+    Trial,
+)
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
 from kanproof.process.locks import Lock
@@ -68,7 +77,8 @@ class Block(Struct, frozen=True):
     reason: str
 
 
-Refusal = SentBack | Wait | Held | Block
+# After a trial the card stays in the queue, for a new candidate to be made.
+Refusal = SentBack | Wait | Held | Block | Carried | Trial
 
 
 class Outcome(Struct, frozen=True):
@@ -88,6 +98,10 @@ def refuse(board: Board, card: Card, refusal: Refusal) -> None:
             landing.wait(board, card, reason, refusal.waits_for)
         case Held():
             landing.hold(board, card, refusal)
+        case Carried():
+            landing.carry(board, card, refusal)
+        case Trial():
+            landing.record_trial(board, card, refusal)
         case Block(reason):
             landing.block(board, card, reason)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kanproof.board.bases import check_parents
 from kanproof.board.context import Board
-from kanproof.board.evidence import flaky_tests, landing
+from kanproof.board.evidence import carried_tests, flaky_tests, landing
 from kanproof.checks.execution import CheckExecutor
 from kanproof.git import bases
 from kanproof.landing import candidates, move_base
@@ -146,7 +146,8 @@ class BranchQueue:
                 attempt.suites = judged.suites
             attempt.decide(Outcome(Accept()))
             return
-        built = candidates.build(card, facts, config, onto)
+        start = carried_tests.on_top_of(board, card, self._repo, onto)
+        built = candidates.build(card, facts, config, onto, start)
         if not isinstance(built, Candidate):
             attempt.decide(Outcome(built))
             return
@@ -157,7 +158,7 @@ class BranchQueue:
         if built == candidates.approved_candidate(facts):
             attempt.approved = built.commit
         attempt.record_start()
-        context = CandidateContext(board, card, config, built, attempt.suites)
+        context = CandidateContext(board, card, config, built, attempt.suites, start)
         attempt.suites = context.suites
         job = partial(
             evaluate,

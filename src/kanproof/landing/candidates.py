@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.evidence import preflights
+from kanproof.board.evidence import carried_tests, preflights
 from kanproof.checks.execution import configured_checks
 from kanproof.checks.hidden import hidden_check
 from kanproof.forges.text import headline
@@ -20,7 +20,7 @@ from kanproof.guard.rules import CI_FILES, ProtectionRules
 from kanproof.guard.trees import tree_of
 from kanproof.landing.attempts import Block, Refusal
 from kanproof.model.cards import TRAILER, Card
-from kanproof.model.checker import approved_findings, latest_candidate
+from kanproof.model.checker import approved_findings, last_trial, latest_candidate
 from kanproof.model.evidence import (
     ABOUT_A_TEST,
     OWN_CHECK,
@@ -33,6 +33,7 @@ from kanproof.model.evidence import (
     Held,
     SentBack,
     Suite,
+    Trial,
 )
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
@@ -80,9 +81,12 @@ def matches_config(candidate: Candidate, card: Card, landing: Landing) -> bool:
 
 
 def build(
-    card: Card, evidence: Sequence[Evidence], landing: Landing, onto: str
+    card: Card, evidence: Sequence[Evidence], landing: Landing, onto: str, start: str
 ) -> Candidate | Refusal:
-    """Merge the hand-in onto the commit `onto`, or return why it cannot be tested."""
+    """Merge the hand-in onto the commit `onto`, or return why it cannot be tested.
+
+    `start` is `onto` with any carried tests. The merge has them all until they have had a trial.
+    """
     hand_in = evidence[0] if evidence else None
     if not (isinstance(hand_in, HandIn) and hand_in.commit and hand_in.base_commit):
         return Block(f"It has no hand-in to land; `kanproof unblock {card.id}` runs it again.")
@@ -92,15 +96,20 @@ def build(
     git = Git(Path(landing.repo))
     approved = approved_candidate(evidence)
     is_current = approved and approved.onto == onto and matches_config(approved, card, landing)
+    trials = (fact for fact in reversed(evidence) if isinstance(fact, Trial))
+    trial = next((t for t in trials if t.start == start and commits.exists(git, t.tree)), None)
+    is_current = is_current and trial == last_trial(evidence) and (trial or start == onto)
     if approved and is_current and commits.exists(git, approved.commit):
         return approved  # the same commit, so that its results still count
-    merged = merge(git, hand_in.commit, onto, built_on=hand_in.base_commit)
+    merged = merge(git, hand_in.commit, start, built_on=hand_in.base_commit)
     if conflicts := merged.conflicts:
         return SentBack(
             reason=f"The work conflicts with changes on {card.base}, in {some_of(conflicts)}.",
             output=f"Merge conflict in {some_of(conflicts, _CONFLICTS_LISTED)}",
             lost_race="conflict",
         )
+    if start != onto:  # the worker's history has the tests that are left out
+        merged = replace(merged, tree=trial.tree if trial else merged.tree, replayed=True)
     if merged.tree == git.tree_of(onto):
         return Block(
             f"Its work changes nothing on {card.base}, which has the same changes already. If "
@@ -141,6 +150,7 @@ class CandidateContext:
         landing: Landing,
         candidate: Candidate,
         kept: Sequence[Suite],
+        start: str,
     ) -> None:
         self.card = card
         self.candidate = candidate
@@ -149,7 +159,13 @@ class CandidateContext:
         self.new = self.tree(candidate.commit)
         self.rules = self._protection_rules(board, landing)
         self.history = evidence.of_card(board.db, card.id)
-        self.approved = approved_findings(evidence.of_hand_in(board.db, card))
+        facts = evidence.of_hand_in(board.db, card)
+        self.approved = approved_findings(facts)
+        self.start = start
+        self.carried = [tests for _, tests in carried_tests.carried_to(board, card)]
+        self.must_pass = carried_tests.must_pass(board, card)
+        trial = last_trial([*facts, candidate])
+        self.trial = trial if trial and trial.start == start else None
         preflight = preflights.last_preflight(board) if landing is board.config.landing else None
         self.red_allowed = bool(preflight and preflight.red_allowed)
         self.known_failures = preflight.known if preflight else {}

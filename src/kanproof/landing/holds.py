@@ -172,7 +172,9 @@ def _comparisons(context: CandidateContext, findings: Sequence[Finding]) -> Iter
     for finding in findings[:_COMPARED]:
         if finding.rule == "flaky":
             continue
-        if finding.subject in context.changed:
+        if finding.rule == "carried_test":
+            yield from _old_and_new(context, finding.subject, context.tree(context.start))
+        elif finding.subject in context.changed:
             yield _whole_file(finding.subject, base, new)
         elif finding.rule == "earlier_expectation":
             for suite in context.earlier:

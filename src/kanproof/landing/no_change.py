@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kanproof.board.bases import check_parents
 from kanproof.board.context import Board
-from kanproof.board.evidence import flaky_tests, preflights
+from kanproof.board.evidence import carried_tests, flaky_tests, preflights
 from kanproof.checks import execution
 from kanproof.checks.execution import CheckContext, configured_checks
 from kanproof.checks.flaky import FlakyTests
@@ -16,12 +16,20 @@ from kanproof.landing.attempts import Accept, Outcome, Wait
 from kanproof.landing.candidates import own_checks
 from kanproof.landing.evaluate import refusal_for
 from kanproof.model.cards import Card
+from kanproof.model.evidence import SentBack
 from kanproof.model.settings import Landing
+from kanproof.runners import junit
 
 
 def job_for(board: Board, card: Card, landing: Landing) -> Callable[[CheckContext], Outcome]:
     """Read what is needed from the board, which the job's thread cannot use."""
     check_parents(board, card)
+    if tests := carried_tests.must_pass(board, card):
+        reason = (
+            f"It cannot end with no change, as its examiner's tests failed on {card.base}: "
+            f"{junit.some(tests)}. Make them pass, or block and say why they are wrong."
+        )
+        return lambda _: Outcome(SentBack(reason=reason, output=""))
     tip = bases.tip(Path(landing.repo), str(card.base), landing.remote)
     preflight = preflights.last_preflight(board) if landing is board.config.landing else None
     known = preflight.known if preflight else {}

@@ -93,17 +93,17 @@ def _passing(
     base: RunsByCheck,
 ) -> list[OldCase]:
     """Put the cases back into the candidate's test files, and return those that pass there."""
-    on_base = _by_name(base)
-    only = {test for case in cases for test in _results(case, on_base) or [case.path]}
+    on_base = by_name(base)
+    only = {test for case in cases for test in results_of(case, on_base) or [case.path]}
     edits = suites.with_cases(context.new, cases)
     runs = _run(check_context, context, context.candidate.commit, edits, sorted(only))
     for check, run in runs.items():
         if not (run.report and not run.report.fault if _reports(new, check) else run.exited_zero):
             return []
-    now, reporting = _by_name(runs), runners(new.values())
+    now, reporting = by_name(runs), runners(new.values())
 
     def passes(case: OldCase) -> bool:
-        results, expected = _results(case, now), _results(case, on_base)
+        results, expected = results_of(case, now), results_of(case, on_base)
         if not is_reported(context.rules, case.path, reporting):
             return all(run.exited_zero for run in runs.values()) and not reporting
         return bool(results) and all(
@@ -117,18 +117,18 @@ def _passing(
 _ByName = dict[str, list[tuple[str, str | None, junit.Outcome]]]  # each test's id, file and outcome
 
 
-def _by_name(runs: RunsByCheck) -> _ByName:
-    by_name: _ByName = {}
+def by_name(runs: RunsByCheck) -> _ByName:
+    found: _ByName = {}
     for report in map(_report, runs.values()):
         for test, outcome in report.outcomes.items():
             entry = test, report.files.get(test), outcome
-            by_name.setdefault(test_cases.case_name(test), []).append(entry)
-    return by_name
+            found.setdefault(test_cases.case_name(test), []).append(entry)
+    return found
 
 
-def _results(case: OldCase, by_name: _ByName) -> dict[str, junit.Outcome]:
+def results_of(case: OldCase, reported: _ByName) -> dict[str, junit.Outcome]:
     """Return the outcome of each reported test that may be this case. Any failure stands."""
-    entries = sorted(by_name.get(case.form.name, ()), key=lambda entry: entry[2] == "failed")
+    entries = sorted(reported.get(case.form.name, ()), key=lambda entry: entry[2] == "failed")
     return {
         test: outcome
         for test, file, outcome in entries

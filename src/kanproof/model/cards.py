@@ -191,6 +191,7 @@ class Draft(Struct, kw_only=True, forbid_unknown_fields=True):
     require_qc: bool = False
     qc_threshold: Score | None = None
     reviewer: str | None = None
+    examiner: str | None = None
     require_approval: bool = False
 
 

@@ -76,7 +76,7 @@ class Survey(Struct, frozen=True, kw_only=True):
         return all(node.fitness for node in self.nodes)
 
 
-LaneRole = Literal["worker", "orchestrator", "reviewer"]
+LaneRole = Literal["worker", "orchestrator", "reviewer", "examiner"]
 SandboxMode = Literal["auto", "required", "off"]
 MergeWay = Literal["auto", "merge", "squash", "rebase", "manual"]
 
@@ -135,6 +135,7 @@ class Landing(Struct, frozen=True, kw_only=True):
     tests: tuple[str, ...] = ()
     deploy: str | None = None
     fidelity: str | None = None  # the lane that rates landed work
+    examiner: str | None = None  # the lane that writes each code card's tests first
     forge: str = "local"  # or a key of FORGES
     remote: str | None = None  # set just where there is a forge; the base is then this remote's
     forge_url: str | None = None  # these two default to the remote's

@@ -311,7 +311,9 @@ class RepoAudit:
             "rev-list", "--first-parent", "--no-commit-header", _LOG_FORMAT, tip.commit
         )
         line = [entry.partition(" ")[::2] for entry in listing.split("\n")[:-1]]
-        ends = set(began.values())
+        # Work that was built on carried tests began at a commit that is on no branch.
+        merges = (latest_candidate(p.facts())[0] for p in predicate if p.base == base)
+        ends = {*began.values(), *(merge.onto for merge in merges if merge)}
         end = max((at for at, (commit, _) in enumerate(line) if commit in ends), default=len(line))
         proved = {self._locations[base][landed].commit for landed in began}
         unproved = [(commit, subject) for commit, subject in line[:end] if commit not in proved]

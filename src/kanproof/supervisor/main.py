@@ -57,9 +57,10 @@ class Supervisor:
         lane = board.config.lanes[str(run.lane)]
         if run.purpose in ("review", "fidelity"):
             lane = replace(lane, role="reviewer")
-        elif lane.role == "reviewer":  # given a card of its own, it works like any other
+        elif lane.role != "orchestrator":  # given a card of its own, it works like any other
             lane = replace(lane, role="worker")
         self._lane = lane
+        assert lane.role != "examiner"  # its card tells it what to write
         self._actor = Actor(lane.name, lane.role, run.card_id, run.id)
 
     def run_worker(self) -> WorkerExit:

@@ -32,7 +32,7 @@ def create(board: Board, request: Draft) -> Created:
 
         request = orchestration.subtask_draft(board, request)
     card = build(board, request, Placer(board))
-    warnings = check_lanes(board, card.assignee, card.reviewer)
+    warnings = check_lanes(board, card.assignee, card.reviewer, lane_name(card.examiner))
     if card.skills:
         warnings += card_options.skill_warnings(board, card.skills)
     with board.write():
@@ -96,6 +96,7 @@ def build(board: Board, draft: Draft, placer: Placer) -> Card:
         require_qc=draft.require_qc or reviewer is not None or draft.qc_threshold is not None,
         qc_threshold=DEFAULT_QC_THRESHOLD if draft.qc_threshold is None else draft.qc_threshold,
         reviewer=reviewer,
+        examiner=card_options.examiner_for(board, draft.examiner, place.kind),
     )
     if card.skills:
         card.skills = card_options.resolve_skills(board, card.skills)

@@ -13,6 +13,7 @@ from kanproof.model.cards import Card, WaitReason
 from kanproof.model.checker import last_judgement, latest_candidate
 from kanproof.model.evidence import (
     Candidate,
+    Carried,
     CheckResult,
     Cleared,
     Evidence,
@@ -21,6 +22,7 @@ from kanproof.model.evidence import (
     Landed,
     SentBack,
     Suite,
+    Trial,
 )
 from kanproof.model.limits import SEND_BACKS
 from kanproof.model.text import count_of, one_line
@@ -113,6 +115,17 @@ def accept(board: Board, card: Card) -> None:
     """Mark done a card that has passed its check and has no code to land."""
     transitions.move(board, card, "land", "done", "accepted")
     record_verdict(board, card)
+
+
+def carry(board: Board, card: Card, carried: Carried) -> None:
+    """Mark done a card that wrote tests first. Nothing of it lands, so it is not verified."""
+    _append(board, card, carried)
+    transitions.move(board, card, "land", "done", "tests_carried", {"tests": len(carried.tests)})
+    record_verdict(board, card)
+
+
+def record_trial(board: Board, card: Card, trial: Trial) -> None:
+    _append(board, card, trial)
 
 
 def send_back(board: Board, card: Card, why: SentBack) -> None:

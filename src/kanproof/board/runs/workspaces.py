@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from kanproof.board import bases
 from kanproof.board.context import Board
+from kanproof.board.evidence import carried_tests
 from kanproof.board.machines import folder_path
 from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.runs.checks import context_for
@@ -79,6 +80,7 @@ def prepare(
         private=private,
         set_up=set_up,
         landed=_last_landed(board, card),
+        with_tests=lambda tip: carried_tests.on_top_of(board, card, repo, tip),
     )
     return ReadyWorkspace(workspace.path, ready.conflicts, ready.setup_failure)
 
