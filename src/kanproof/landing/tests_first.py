@@ -119,6 +119,7 @@ def run_trial(check_context: CheckContext, context: CandidateContext) -> Outcome
             start=context.start,
             tree=context.git.tree_of(landing),
             passed=tuple(test for test in trial.tests if test in passed),
+            ids=trial.ids(passed),
             edited=tuple(trial.edited),
         )
     )
@@ -161,6 +162,13 @@ class _Trial:
         while (again := self._run(passed)[0]) != passed:
             passed = again
         return passed
+
+    def ids(self, passed: Collection[str]) -> tuple[str, ...]:
+        """Return the reported ids of those that are all their authors' own: none was added to."""
+        extended = carried_tests.added(self._start, self._context.new)
+        tests = {test: self.tests[test] for test in passed if test not in extended}
+        results = _results(tests, self._runs(passed)) if tests else {}
+        return tuple(sorted(set[str]().union(*results.values())))
 
     def output(self, tests: Collection[str]) -> str:
         red = (run.result for run in self._runs(tests).values() if not run.exited_zero)

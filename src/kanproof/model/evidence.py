@@ -242,6 +242,7 @@ class Trial(Fact, frozen=True, kw_only=True, tag="trial"):
     start: str  # the base with all of those tests, onto which the hand-in was merged
     tree: str  # that merge, less the tests that are not to land
     passed: tuple[str, ...] = ()  # as their authors wrote them
+    ids: tuple[str, ...] = ()  # the same tests, as their runner reports them
     edited: tuple[str, ...] = ()  # changed or removed, with a person's leave
 
 
