@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import msgspec
-
 from kanproof.board import operations, registry, relocation
 from kanproof.board.context import Board
 from kanproof.model.errors import Forbidden
@@ -95,16 +93,15 @@ class Client:
         return {**loaded, "warnings": [*read.warnings, *loaded["warnings"]]}
 
     def run(self, *, allow_red_base: bool = False) -> Mapping[str, Any]:
-        """Work and land until nothing can move, and give the report."""
+        """Work and land until nothing can move, and give that night's report."""
         from kanproof.dispatch.run_until_idle import run_until_idle
 
-        run_until_idle(self._own_board("run").acting_as(DISPATCHER), allow_red_base=allow_red_base)
-        return self.report()
+        board = self._own_board("run").acting_as(DISPATCHER)
+        return self.report(since=run_until_idle(board, allow_red_base=allow_red_base))
 
-    def report(self) -> Mapping[str, Any]:
-        from kanproof.observe import report
-
-        built: Mapping[str, Any] = msgspec.to_builtins(report.build(self._own_board("report")))
+    def report(self, *, since: int | None = None) -> Mapping[str, Any]:
+        """`since`, in epoch seconds, leaves out cards that were finished before then."""
+        built: Mapping[str, Any] = self.call("report", since=since)
         return built
 
     def _own_board(self, verb: str) -> Board:

@@ -10,9 +10,14 @@ from pathlib import Path
 
 import pytest
 
+from kanproof import api
 from kanproof.git import diffs
+from kanproof.model.evidence import Judged
+from kanproof.model.proof import Part, Proof
 from kanproof.model.text import visible
+from kanproof.store import evidence
 from tests.support import proof
+from tests.support.boards import do
 from tests.support.project import KANPROOF, ask, cli, create
 
 HIDDEN_CALL = 'TITLE = "\x1b]0;"; print("ran"); END = "\x07"'
@@ -90,8 +95,8 @@ def test_a_held_card_shows_every_character_of_its_code_names_and_check(project):
     card_id = proof.hand_in(files, "--check", "true '\x1b]0;' more '\x07'", "--body", HIDDEN_CALL)
     ask("dispatch")
     report, shown = cli("report").out, cli("show", card_id).out
+    assert f"| {SHOWN_CALL}" in shown
     for text in (report, shown):
-        assert f"| {SHOWN_CALL}" in text
         assert "a/conftest.py" not in text
     assert f"Body:\n  {SHOWN_CALL}" in shown
     assert "true '<U+001B>]0;' more '<U+0007>'" in shown
@@ -106,3 +111,20 @@ def test_no_control_or_format_character_stays_unseen():
     )
     assert visible(unseen) == "".join(f"<U+{ord(character):04X}>" for character in unseen)
     assert visible("é 漢字\t\n") == "é 漢字\t\n"
+
+
+@pytest.mark.slow
+def test_untested_lines_are_marked_on_a_terminal_wherever_the_merge_has_them(project):
+    proof.start(project, {"app.sh": "echo ok\n", "a.txt": "1\n2\n3\n4\n5\n"})
+    card_id = proof.hand_in({"a.txt": "1\n2\n3\n4\n5\nseen\nunseen\n"})
+    piped = subprocess.check_output([*KANPROOF, "diff", card_id])
+    Path("a.txt").write_text("above\nit\n1\n2\n3\n4\n5\nseen\nunseen\n")
+    project.git("commit", "-am", "As the merge would be")
+    graded = Proof("untested", untested=(Part("a.txt", 9, 9),))
+    with api.open_board(api.read_config(None)) as board, board.write():
+        merge = project.git("rev-parse", "HEAD")
+        evidence.append(board.db, card_id, Judged(commit=merge, proof=graded), 0)
+        assert do(board, "patches", task_id=card_id).files[0].untested == [7]
+
+    assert "         | +seen\nuntested | +unseen\n" in in_a_terminal("diff", card_id)
+    assert subprocess.check_output([*KANPROOF, "diff", card_id]) == piped

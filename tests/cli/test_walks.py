@@ -50,8 +50,8 @@ def test_a_plan_becomes_verified_commits_and_a_report(project):
     assert project.git("rev-list", "--first-parent", "main").split()[:-1] == landed
     assert len(ask("runs", "Break it")) == 3
     report = cli("report").out
-    assert report in night.out
-    for line in ("Verified (2)", "Needs you (2)", "Still waiting (1)", "which database"):
+    assert report.rpartition("(all time)")[0] in night.out
+    for line in ("1 question, 1 decision, 2 landed but NOT proven, 1 waiting", "which database"):
         assert line in report
     assert f"$ kanproof unblock {card('Ask')['id']}" in report
     assert "0 new cards" in cli("run", "plan.toml").out

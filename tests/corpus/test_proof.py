@@ -117,8 +117,7 @@ def test_a_person_sees_old_and_new_side_by_side_and_approves(project):
     project.lane("editor", "sed -i s/1/2/ app.py test_app.py; kanproof complete --summary Done")
     card_id = create("card")
     project.run()
-    for page in (cli("show", card_id).out, cli("report").out):
-        assert "assert app.N == 1 | assert app.N == 2" in " ".join(page.split())
+    assert "assert app.N == 1 | assert app.N == 2" in " ".join(cli("show", card_id).out.split())
     ask("approve", card_id)
     _, cards = project.run()
     assert "A person accepted: test_app.py::test_n." in cards["card"]["remarks"]

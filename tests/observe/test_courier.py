@@ -78,8 +78,8 @@ def test_run_notifies_the_configs_url_and_no_worker_sees_it(project, sink, scrat
     project.run()
     project.run()
 
-    assert sink.titles == [f"{card} is verified", "Board default has ended its run"]
-    assert "2 cards: 1 verified" in sink.messages[1]["message"]
+    assert sink.titles == [f"{card} is verified, but NOT proven", "Board default has ended its run"]
+    assert "2 cards: 1 decision, 1 landed but NOT proven" in sink.messages[1]["message"]
     assert f"{before} needs you" in sink.messages[1]["message"]
     assert "OTEL_RESOURCE_ATTRIBUTES" in cli("log", card).out
     kept = [path for path in scratch_home.rglob("*") if path.is_file()]

@@ -43,7 +43,7 @@ def test_work_that_left_the_base_is_reverted_until_it_is_done_again(
     project.git(*command.split())
     assert faults() == failing  # before the board has looked
     page = cli("report").out
-    assert ("✓" in page, "on main)" in page, "(reverted)" in page) == (False, False, True)
+    assert ("proven" in page, "(reverted;" in page) == (False, True)
     assert standing(landed) == (False, True)
     assert "(reverted)" in cli("list").out
     assert cli("receipt", landed).status == 1
@@ -153,7 +153,7 @@ def test_a_rebase_is_followed_even_once_git_has_pruned_the_commit(project, lande
     now, gone = project.git("rev-parse", "main"), f"tested, {tested[:12]}, is no longer there"
     assert gone in told()["moved"]
     page = cli("report").out
-    assert (f"{now[:10]} on main" in page, gone in page) == (True, True)
+    assert (f"on main as of {now[:12]}" in page, gone in page) == (True, True)
     assert card(create("child", "--parent", landed))["status"] == "ready"
 
     project.git("reflog", "expire", "--expire=now", "--all")

@@ -87,7 +87,8 @@ def test_work_goes_on(root):
     ask("review", ids["Awaits review"], "--approve")
     ask("assign", ids["Failed"], "builder")
     ask("unblock", ids["Failed"])
-    cards = cli("run", "--json").json["cards"]
+    cli("run")
+    cards = ask("report")["cards"]
     verified = [card["title"] for card in cards if card["verified"]]
     assert verified == ["Verified", "Awaits approval", "Waits for its parents"]
     assert ask("audit")["ok"]

@@ -173,10 +173,10 @@ class Project:
         (self.notes / name).touch()
 
     def run(self, *options):
-        """`kanproof run`: its exit status, and the report's cards by title."""
+        """`kanproof run`: its exit status, and the board's cards by title, earlier nights' too."""
         result = cli("run", *options, "--json")
         assert result.status in (0, 3), result.err
-        return result.status, {entry["title"]: entry for entry in result.json["cards"]}
+        return result.status, {entry["title"]: entry for entry in ask("report")["cards"]}
 
     def _write(self):
         lines = [f"{key} = {_toml(value)}" for key, value in self._settings.items()]

@@ -83,7 +83,7 @@ def test_the_mornings_walk(project, network, browser):
         )
         expect(page.locator(".code-line.added")).to_contain_text("[pytest]")
         press(page, re.compile(f"Approve {ask('diff', held)['commit'][:7]}"))
-        expect(page.locator(".pane > .bar .badge")).to_have_text("Verified")
+        expect(page.locator(".pane > .bar .badge")).to_have_text("Verified, not proven")
         assert project.git("show", "main:pytest.ini") == "[pytest]"
         page.get_by_role("link", name="Checks").click()
         expect(page.locator(".receipt")).to_contain_text(card(held)["landed_commit"][:7])
@@ -99,7 +99,7 @@ def test_the_mornings_walk(project, network, browser):
         project.touch("go")
         expect(page.locator(".log")).to_contain_text("Decided")
         project.touch("end")
-        expect(page.locator(".pane > .bar .badge")).to_have_text("Done, unproven")
+        expect(page.locator(".pane > .bar .badge")).to_have_text("Done, not verified")
         expect(page.locator(".pile")).to_contain_text("Nothing needs you")
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from kanproof import api
 from kanproof.api import connect
-from kanproof.board.pages import card_views
+from kanproof.board.pages import card_views, overviews
 from kanproof.board.runs import exits, starts
 from kanproof.landing import preflight
 from kanproof.model.cards import STATUSES
@@ -154,8 +154,9 @@ def test_filters_take_words_as_they_are(harness):
 
 
 @pytest.mark.sqlite_only
-def test_the_first_screen_reads_no_more_of_a_larger_board(harness):
+def test_the_first_screen_reads_no_more_of_a_larger_board(harness, monkeypatch):
     """Counted in the steps of SQLite's engine, which no load on the machine changes."""
+    monkeypatch.setattr(overviews, "MOST_COUNTED", 12)
     gate = harness.create(initial_status="blocked")
     ways = ({}, {"triage": True}, {"assignee": "absent"}, {"parents": [gate]})
     steps = []
@@ -186,10 +187,10 @@ def test_the_graph_and_the_night(harness):
     harness.exit(worker, usage=Usage(cost_usd=1.5))
     night = do(harness.person, "night")
     assert [(run.task_id, run.outcome) for run in night.runs] == [(first, "completed")]
-    assert ([f.card.id for f in night.finished], night.cost_by_lane) == ([first], {"builder": 1.5})
+    assert night.cost_by_lane == {"builder": 1.5}
     harness.clock.now += 25 * 3600
     night = do(harness.person, "night")
-    assert (night.runs, night.finished, night.cost_by_lane) == ([], [], {})
+    assert (night.runs, night.cost_by_lane) == ([], {})
 
 
 def test_a_diff_is_split_by_file_whatever_the_files_are_called_or_hold(project):

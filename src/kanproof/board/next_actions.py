@@ -1,5 +1,6 @@
 """Works out whether a card needs a person, and which commands they can run."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from kanproof.board.evidence import deploys, landing, tracking
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.events import COMPLETIONS
+from kanproof.model.text import code_line, count_of, first_few, one_line
 from kanproof.store import events, evidence, links, runs
 
 Kind = Literal[
@@ -73,8 +75,25 @@ def next_action(board: Board, card: Card, reasons: WaitReasons) -> NextAction | 
 
 def notes_on(board: Board, card: Card) -> list[str]:
     """Return what a person should know about a card, though none of it blocks the card."""
-    sources = (tracking.report_notes, landing.report_notes, ratings.report_notes, _claim_notes)
+    sources = (
+        _change_notes,
+        tracking.report_notes,
+        landing.report_notes,
+        ratings.report_notes,
+        _claim_notes,
+    )
     return [note for source in sources for note in source(board, card)]
+
+
+def _change_notes(board: Board, card: Card) -> Iterator[str]:
+    judged = evidence.judgement(board.db, card)
+    hand_in = evidence.latest_hand_in(board.db, card.id) if card.hand_in_id else None
+    if judged and (tests := judged.deleted_tests):
+        yield f"It deletes {count_of(len(tests), 'test')}: {first_few(tests, 3, code_line)}."
+    if hand_in and hand_in.new_dependencies:
+        yield f"New dependencies: {first_few(hand_in.new_dependencies, 10, code_line)}."
+    if judged and judged.proof and judged.proof.reason:
+        yield one_line(judged.proof.reason, 200)
 
 
 def _worker_asked(board: Board, card: Card) -> bool:

@@ -43,6 +43,7 @@ _MODULES = {
     "board.subscriptions": ("subscribe", "subscriptions", "unsubscribe"),
     "board.tools": ("tools", "tool_show", "tool_list", "tool_create", "tool_complete"),
     "cron.jobs": ("cronjob", "jobs"),
+    "observe.report": ("report",),
 }
 NAMES = {name: module for module, names in _MODULES.items() for name in names}
 

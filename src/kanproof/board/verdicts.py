@@ -13,6 +13,7 @@ from kanproof.board.context import Board
 from kanproof.model import checker
 from kanproof.model.cards import IMPORTED, Card
 from kanproof.model.events import EventKind
+from kanproof.model.proof import UNGRADED, in_brief, is_proven
 from kanproof.store import cards, events, evidence, links, receipts
 
 ALERT: EventKind = "tampering_detected"
@@ -35,7 +36,9 @@ def record_verdict(board: Board, card: Card) -> None:
     board.change(card, verified=verdict.verified, reason=verdict.reason)
     if newly_verified:
         receipts.remember(board.db, card)
-        board.emit("verified", card, commit=card.landed_commit)
+        proof = evidence.proof_of(board.db, card) or UNGRADED
+        graded = {"proven": is_proven(proof), "proof": in_brief(proof)}
+        board.emit("verified", card, commit=card.landed_commit, **graded)
 
 
 def forgery(board: Board, card: Card) -> str | None:

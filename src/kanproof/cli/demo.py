@@ -11,7 +11,7 @@ from typing import TextIO
 from kanproof import api
 from kanproof.board.card_options import lane_name, unknown_lane
 from kanproof.board.context import Board
-from kanproof.cli import dispatching, output, run
+from kanproof.cli import dispatching, output, report_text
 from kanproof.cli.invocation import Invocation, count, seconds
 from kanproof.cli.verbs import arg, verb
 from kanproof.demo import scenario
@@ -90,8 +90,8 @@ def demo(cli: Invocation, args: Namespace) -> int:
     liar = record.cards["liar"].task["id"]
     show, trace = (project.command(f"{words} {liar}") for words in ("show", "trace"))
     closing = [f"The scratch board is {board.paths.database}", "Read a card there:"]
-    page = run.as_markdown(report, f"Kanproof demo {token}")
-    blocks = [page, *_markdown(results, links), *map(run.escaped, closing)]
+    page = report_text.as_markdown(report, f"Kanproof demo {token}")
+    blocks = [page, *_markdown(results, links), *map(report_text.escaped, closing)]
     project.report.write_text(
         "\n\n".join([*blocks, f"    {show}\n    {trace}\n"]), encoding="utf-8"
     )
@@ -109,7 +109,9 @@ def demo(cli: Invocation, args: Namespace) -> int:
     }
     linked = [f"{key}: {url}" for key, urls in links.items() for url in urls]
     ending = [*linked, f"This report is {project.report}", *closing, f"  $ {show}", f"  $ {trace}"]
-    cli.answer(reply, "\n".join(["", run.render(report), "", _table(results), "", *ending]))
+    cli.answer(
+        reply, "\n".join(["", report_text.for_terminal(report), "", _table(results), "", *ending])
+    )
     return 0 if reply["ok"] else 1
 
 
@@ -137,8 +139,10 @@ def _run_cards(project: DemoProject, board: Board, args: Namespace, stream: Text
 def _report(project: DemoProject, board: Board) -> reports.Report:
     """Build the report, with commands that name the demo's board instead of the user's."""
     report = reports.build(board)
-    for card in report.cards:
-        card.commands = [project.command(line.removeprefix("kanproof ")) for line in card.commands]
+    entries = [entry for group in report.groups for entry in group.entries]
+    for listed in (*report.cards, *entries):
+        typed = (line.removeprefix("kanproof ") for line in listed.commands)
+        listed.commands = [project.command(words) for words in typed]
     return report
 
 

@@ -16,6 +16,7 @@ from kanproof.landing import preflight
 from kanproof.model.cards import Card
 from kanproof.model.errors import PreflightFailed, StorageError, Unreachable
 from kanproof.model.settings import Lane
+from kanproof.observe import report
 from kanproof.observe.notifications import log_digest
 from kanproof.sandbox.backends import select_backend
 from kanproof.store import cards, events, queue, runs
@@ -115,12 +116,13 @@ def run_until_idle(
     warn: Callable[[str], None] = lambda _: None,
     say: Callable[[str], None] = lambda _: None,
     progress: Callable[[], None] = lambda: None,
-) -> None:
-    """Dispatch and land until no card can move.
+) -> int:
+    """Dispatch and land until no card can move, and return when that night began.
 
     Raises `PreflightFailed`, before any agent starts, if the checks cannot judge work.
     """
     warn_if_unconfined(board, warn)
+    since = report.begin_night(board)
 
     def prepare() -> None:
         if queue.has_unfinished_code(board.db):
@@ -149,8 +151,9 @@ def run_until_idle(
             is_busy, waiting_for = is_moving or awaited is not None, awaited
             if was_written and not is_busy and service.has_landed_up_to(latest):
                 with suppress(StorageError):  # the report says the same, and must still be printed
-                    log_digest(board)
-                return
+                    log_digest(board, since)
+                    report.end_night(board)
+                return since
             service.rest(None if is_busy or not was_written else _LANDING_POLL_SECONDS)
 
 

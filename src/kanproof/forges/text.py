@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from kanproof.forges.base import Forge, Issue
 from kanproof.model.cards import TRAILER, Draft, PlanEntry
 from kanproof.model.limits import BODY_BYTES, KIB
+from kanproof.model.proof import Proof, describe, is_proven
 from kanproof.model.text import clip, one_line, printable
 
 _ZERO_WIDTH = "\u200b"  # it ends a name or a reference
@@ -19,6 +20,7 @@ _SKIPS_CI = r"(?i)(\[)(?=(?:skip|ci|no|actions)[ _-])"
 _DRAFT_MARK = r"(?i)^(?=\[?WIP)"  # Gitea will not merge such a title
 _HTML_COMMENT = r"(?s)<!--.*?(?:-->|\Z)"  # whoever labelled the issue did not see these
 _SUMMARY_BYTES = 16 * KIB
+_PROOF_NAMES = 10
 
 
 def escape(text: str) -> str:
@@ -31,14 +33,20 @@ def headline(title: str) -> str:
     return re.sub(_DRAFT_MARK, _ZERO_WIDTH, escape(one_line(title, 200)))[:250]
 
 
-def description(card_id: str, summary: str | None, closes: str | None) -> str:
+def description(card_id: str, summary: str | None, closes: str | None, proof: Proof | None) -> str:
     parts = [f"Closes {closes}" if closes else None]
+    if proof:
+        parts += [f"**{'Proven' if is_proven(proof) else 'NOT proven'}**, graded `{proof.grade}`:"]
+        parts += [_fenced("\n".join(describe(proof, _PROOF_NAMES)))]
     if summary:
-        quoted = escape(clip(summary.strip(), _SUMMARY_BYTES))
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", quoted))])
-        parts += ["The agent's own account, which nothing has checked:"]
-        parts += [f"{fence}text\n{quoted}\n{fence}"]
+        parts += ["The agent's own account, which nothing has checked:", _fenced(summary)]
     return "\n\n".join(filter(None, [*parts, f"{TRAILER}: {card_id}"]))
+
+
+def _fenced(text: str) -> str:
+    quoted = escape(clip(text.strip(), _SUMMARY_BYTES))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", quoted))])
+    return f"{fence}text\n{quoted}\n{fence}"
 
 
 def as_plan(forge: Forge, label: str, template: Draft) -> list[PlanEntry]:

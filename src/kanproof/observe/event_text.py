@@ -32,7 +32,7 @@ _SENTENCES: dict[EventKind, str] = {
     "pull_updated": "pushed {commit:.12} to {url}",
     "forge_waits": "{reason}",
     "landed": "landed on {base} as {commit:.12}",
-    "verified": "verified",
+    "verified": "verified, but NOT proven: {proof}",
     "reverted": "needs you: {reason}",
     "located": "found on {branch} as of {commit:.12}",
     "deploy_started": "deploying {commit:.12}",
@@ -52,6 +52,8 @@ def describe_event(event: dict[str, Any]) -> str | None:
     sentence = _SENTENCES.get(event["kind"])
     if event["kind"] == "completed" and payload.get("to_status") == "done":
         sentence = "done"
+    if event["kind"] == "verified" and payload.get("proven"):
+        sentence = "verified, and proven: {proof}"
     facts = defaultdict(str, lane=event["lane"])
     facts.update({name: value for name, value in payload.items() if value is not None})
     return one_line(sentence.format_map(facts), 300).rstrip(":") if sentence else None

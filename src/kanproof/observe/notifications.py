@@ -15,7 +15,7 @@ from kanproof.board.sinks import configured_url
 from kanproof.board.subscriptions import DEFAULT_TOPICS, Topic
 from kanproof.model.cards import Event
 from kanproof.model.events import FAILURES, EventKind
-from kanproof.model.text import count_of, one_line
+from kanproof.model.text import one_line
 from kanproof.observe import report
 from kanproof.observe.delivery import VARIABLE, Undelivered, is_last_try, secrets_of
 from kanproof.store import cards, events, sinks
@@ -53,7 +53,7 @@ _WORDING: dict[Topic, tuple[str, ...]] = {
     ),
     "awaiting_approval": ("awaits your approval", "{look} {id}", "approve {id}"),
     "lane_paused": ("is paused", "lanes resume {lane}"),
-    "verified": ("is verified", "receipt {id}"),
+    "verified": ("is verified, {proven}", "{evidence} {id}"),
     "alert": ("needs you", "report"),
     "digest": ("has ended its run", "report"),
     "completed": ("is done", "show {id}"),
@@ -78,14 +78,19 @@ class Notice(Struct, frozen=True):
     needs_person: bool
 
 
-def log_digest(board: Board) -> None:
+def log_digest(board: Board, since: int) -> None:
     """Sum up a `run`, if anyone listens and anything has happened since the last digest."""
     latest = events.after(board.db, events.last_id(board.db) - 1, limit=1)
     is_news = any(event.kind != "run_finished" for event in latest)
     if is_news and any(sink.origin != "telemetry" for sink in board_sinks.served(board)):
-        built = report.build(board)
-        ids = [card.id for card in built.cards if card.section == "needs_you"][:_DIGEST_CARDS]
-        totals = {"counts": built.counts, "cost_usd": built.cost_usd, "needs_you": ids}
+        built = report.build(board, since)
+        ids = [each for group in built.groups for entry in group.entries for each in entry.cards]
+        totals = {
+            "counts": built.counts,
+            "cost_usd": built.cost_usd,
+            "since": since,
+            "needs_you": ids[: min(built.counts["needs_you"], _DIGEST_CARDS)],
+        }
         with board.db.transaction():
             board.emit("run_finished", None, run=None, **totals)
 
@@ -123,7 +128,10 @@ def compose(
 
     payload, name = event.payload or {}, board.paths.name
     card = cards.get(board.db, event.card_id) if event.card_id else None
+    proven = bool(payload.get("proven"))
     values = {
+        "proven": "and proven" if proven else "but NOT proven",
+        "evidence": "receipt" if proven else "diff",
         "id": event.card_id,
         "look": "diff" if card and card.is_code else "show",
         "answer": " --reason 'YOUR ANSWER'" if event.actor == event.lane else "",
@@ -136,6 +144,7 @@ def compose(
     else:
         subject = card.id if card else f"Board {escape(name)}"
     message = payload.get("reason") or payload.get("error") or payload.get("summary")
+    message = message or payload.get("proof")
     lines = [quoted(card.title, 100)] if card else []
     lines += [quoted(message, 500)] if message else []
     if card and topic == "awaiting_qc":
@@ -159,12 +168,7 @@ def escape(line: str) -> str:
 def _digest(
     board: Board, payload: dict[str, Any], quoted: Callable[[str, int], str]
 ) -> Iterator[str]:
-    counts, cost = payload["counts"], payload["cost_usd"]
-    yield (
-        f"{count_of(counts['total'], 'card')}: {counts['verified']} verified, "
-        f"{counts['unproven']} done but unproven, {counts['needs_you']} needing you, "
-        f"{counts['waiting']} waiting.{'' if cost is None else f' Cost: ${cost:.2f}.'}"
-    )
+    yield report.describe_totals(payload["counts"], payload["cost_usd"], payload.get("since"))
     for card_id in payload["needs_you"]:
         if card := cards.get(board.db, card_id):
             yield f"{card.id} needs you: {quoted(card.title, 80)}"

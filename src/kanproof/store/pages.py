@@ -1,13 +1,14 @@
 """The queries behind the web pages. Unfiltered, none gets slower as the board grows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
-from kanproof.model.cards import FINISHED, Card, Status
+from kanproof.model.cards import FINISHED, STATUSES, Card, Status
 from kanproof.model.runs import Run
-from kanproof.store import cards, runs
+from kanproof.store import cards, evidence, runs
 from kanproof.store.database import Database, lowered, where
 from kanproof.store.queue import assignee_is
 
@@ -15,6 +16,8 @@ Place = tuple[int, int]  # where a card stands in its order: a rank, and then it
 
 # SQLite uses a partial index only for a query that repeats its condition.
 IS_FINISHED = "status IN ('done', 'cancelled', 'archived')"
+_UNVERIFIED = """INDEXED BY cards_landed
+    WHERE landed_commit IS NOT NULL AND verified = 0 AND status = 'done'"""
 
 
 class CardFilter(Struct, frozen=True, kw_only=True):
@@ -63,10 +66,18 @@ def page(
     return [((rank, seq), card) for rank, seq, each in rows if (card := cards.get(db, each))]
 
 
-def finished_since(db: Database, status: Status, since: int, limit: int) -> list[Card]:
-    clause = f"""WHERE {IS_FINISHED} AND status = ?1 AND updated_at >= ?2
-                 AND coalesce(completed_at, updated_at) >= ?2 ORDER BY updated_at DESC LIMIT ?3"""
-    return cards.table.select(db, clause, (status, since, limit))
+def for_report(db: Database, since: int) -> list[tuple[Card, bool]]:
+    """Cards that are open or were finished `since`, with True, and earlier unverified landings."""
+    recent = f"""{IS_FINISHED} AND status IN ('done', 'cancelled') AND updated_at >= ?1
+                 AND coalesce(completed_at, updated_at) >= ?1"""
+    statuses = ", ".join(f"'{status}'" for status in STATUSES if status not in FINISHED)
+    clause = f"""WHERE seq IN (SELECT seq FROM cards WHERE status IN ({statuses})
+                               UNION ALL SELECT seq FROM cards WHERE {recent}
+                               UNION ALL SELECT seq FROM cards {_UNVERIFIED}) ORDER BY seq"""
+    return [
+        (card, card.status not in FINISHED or (card.completed_at or card.updated_at) >= since)
+        for card in cards.table.select(db, clause, (since,))
+    ]
 
 
 def _conditions(filters: CardFilter) -> tuple[list[str], list[Any]]:
@@ -115,16 +126,12 @@ _GIVEN_UP = f"""SELECT id FROM (
 
 
 def stuck_cards(
-    db: Database,
-    *,
-    able_reviewers: Sequence[str],
-    ready_lanes: Sequence[str | None],
-    limit: int,
-) -> Iterator[list[Card]]:
-    """Up to `limit` cards for each way of being stuck, other than blocked or in triage."""
+    db: Database, *, able_reviewers: Sequence[str], ready_lanes: Sequence[str | None]
+) -> Iterator[Callable[[int], list[Card]]]:
+    """A search for each way of being stuck, other than blocked or in triage. Each takes a limit."""
 
-    def select(clause: str, *parameters: object) -> list[Card]:
-        return cards.table.select(db, f"{clause} LIMIT {limit:d}", parameters)
+    def select(clause: str, *parameters: object) -> Callable[[int], list[Card]]:
+        return lambda limit: cards.table.select(db, f"{clause} LIMIT {limit:d}", parameters)
 
     able = ", ".join(["''", *"?" * len(able_reviewers)])  # PostgreSQL takes no empty list
     yield select(
@@ -132,23 +139,28 @@ def stuck_cards(
             AND (needs_person = 1 OR reviewer IS NULL OR reviewer NOT IN ({able}))""",
         *able_reviewers,
     )
-    # Those that only await their forge come last.
-    yield select("WHERE status = 'landing' AND waits_for IS NOT NULL ORDER BY waits_for = 'forge'")
-    yield select(
-        """INDEXED BY cards_landed WHERE landed_commit IS NOT NULL AND verified = 0
-           AND status = 'done' ORDER BY hand_in_id DESC"""
-    )
+    yield select("WHERE status = 'landing' AND waits_for <> 'forge'")
+    reverted = f"{_UNVERIFIED} AND {evidence.is_reverted('cards')}"
+    yield select(reverted)
+    yield select(f"{_UNVERIFIED} ORDER BY hand_in_id DESC")
     yield select("WHERE status = 'scheduled' AND scheduled_at IS NULL")
     for lane in ready_lanes:
         # Code comes last in the index, and is held by more than the other kinds are.
         clause = f"WHERE status = 'ready' AND {assignee_is(lane)} ORDER BY workspace_kind DESC"
         yield select(clause, lane)
-    for status in ("cancelled", "archived"):
-        sql = f"""SELECT child.id FROM ({_GIVEN_UP.format(status)}) parent
-                  CROSS JOIN links CROSS JOIN cards child
-                  WHERE parent_id = parent.id AND child.id = child_id AND child.status = 'todo'
-                  LIMIT {limit:d}"""
-        yield [card for each in db.column(sql) if (card := cards.get(db, each))]
+    for lost in (
+        *map(_GIVEN_UP.format, ("cancelled", "archived")),
+        f"SELECT id FROM cards {reverted}",
+    ):
+        yield partial(_waiting_below, db, lost)
+
+
+def _waiting_below(db: Database, parents: str, limit: int) -> list[Card]:
+    sql = f"""WITH RECURSIVE below (id) AS (
+                  {parents} UNION SELECT child_id FROM below JOIN links ON parent_id = below.id)
+              SELECT cards.id FROM below CROSS JOIN cards
+              WHERE cards.id = below.id AND status = 'todo' LIMIT {limit:d}"""
+    return [card for each in db.column(sql) if (card := cards.get(db, each))]
 
 
 def being_planned(db: Database) -> int:

@@ -27,7 +27,7 @@ _MOST_URGENT_FIRST = get_args(next_actions.Kind)
 
 
 NIGHT_RUNS = 1000
-NIGHT_CARDS = 200  # done, and as many cancelled
+MOST_COUNTED = 1000  # cards for each way of being stuck; past that, a count says "or more"
 
 GRAPH_CARDS = 200
 
@@ -36,7 +36,7 @@ class Filters(Request, kw_only=True):
     q: Annotated[str, Meta(description="Words in the title, id, key or reason.")] | None = None
     assignee: str | None = None
     tenant: str | None = None
-    verified: Annotated[bool, Meta(description="False gives done but unproven.")] | None = None
+    verified: Annotated[bool, Meta(description="False gives done but unverified.")] | None = None
 
 
 class Browse(Filters, kw_only=True):
@@ -115,22 +115,22 @@ def inbox(board: Board, request: InboxRequest) -> Inbox:
     """The cards that will not move without a person, those with work to judge first."""
     with board.read():
         summaries = CardSummaries(board)
-        found, total = _find_stuck(board, summaries, request.limit)
+        found, total = _find_stuck(board, summaries)
         for status in _STOPPED:
             first = pages.page(
                 board.db, status, pages.CardFilter(), after=None, limit=request.limit
             )
             found += [card for _, card in first]
-        waiting = [card for card in map(summaries.of, found) if card.need]
-    waiting.sort(key=lambda card: _MOST_URGENT_FIRST.index(card.need))
-    return Inbox(cards=waiting[: request.limit], pile=total)
+        needs = [(need.kind, card) for card in found if (need := summaries.need(card))]
+        needs.sort(key=lambda each: _MOST_URGENT_FIRST.index(each[0]))
+        return Inbox(cards=[summaries.of(card) for _, card in needs[: request.limit]], pile=total)
 
 
 class Summary(Reply, kw_only=True):
     board: str
     cards: int
     verified: int
-    unproven: int
+    unproven: int  # done but not verified, other than those that need a person
     running: int
     needs_you: InboxGroup
     spent_usd: float | None  # in the last day, as budgets count it
@@ -146,14 +146,15 @@ def summary(board: Board, request: Request) -> Summary:
     with board.read():
         summaries = CardSummaries(board)
         tallies = {(status, bool(verified)): n for status, verified, n in pages.tallies(board.db)}
+        stuck, needs_you = _find_stuck(board, summaries)
         spent = reported_costs(summaries.reasons.capacity.spending)
         return Summary(
             board=board.paths.name,
             cards=sum(tallies.values()),
             verified=tallies.get(("done", True), 0),
-            unproven=tallies.get(("done", False), 0),
+            unproven=tallies.get(("done", False), 0) - sum(card.status == "done" for card in stuck),
             running=tallies.get(("running", False), 0),
-            needs_you=_find_stuck(board, summaries, FIRST_PAGE)[1],
+            needs_you=needs_you,
             spent_usd=sum(spent.values()) if spent else None,
             budget_usd=board.config.budget_usd,
             lanes=list(board.config.lanes),
@@ -179,15 +180,9 @@ class RunInterval(Struct, kw_only=True):
     cost_usd: float | None
 
 
-class FinishedCard(Struct, kw_only=True):
-    card: CardSummary
-    remarks: list[str]
-
-
 class Night(Reply, kw_only=True):
     since: int
     now: int
-    finished: list[FinishedCard]
     runs: list[RunInterval]
     cost_by_lane: dict[str, float]
     is_whole: bool
@@ -195,26 +190,18 @@ class Night(Reply, kw_only=True):
 
 @operation("night", PERSON, reads=True)
 def night(board: Board, request: NightRequest) -> Night:
-    """What ran in the last `hours`, what was finished, and what each lane cost."""
+    """What ran in the last `hours`, and what each lane cost."""
     now = board.now()
     since = now - request.hours * 3600
-    statuses: tuple[Status, ...] = ("done", "cancelled")
     with board.read():
-        summaries = CardSummaries(board)
         latest = pages.latest_runs(board.db, NIGHT_RUNS)
         ran = [run for run in reversed(latest) if (run.ended_at or now) >= since]
-        ended = [pages.finished_since(board.db, each, since, NIGHT_CARDS) for each in statuses]
         return Night(
             since=since,
             now=now,
-            finished=[
-                FinishedCard(card=summaries.of(card), remarks=next_actions.notes_on(board, card))
-                for cards in ended
-                for card in cards
-            ],
             runs=[_interval(board, run) for run in ran],
             cost_by_lane=reported_costs(runs.spending_by_lane(board.db, since)),
-            is_whole=len(ran) < NIGHT_RUNS and all(len(cards) < NIGHT_CARDS for cards in ended),
+            is_whole=len(ran) < NIGHT_RUNS,
         )
 
 
@@ -253,9 +240,7 @@ def _card_filter(filters: Filters) -> pages.CardFilter:
     )
 
 
-def _find_stuck(
-    board: Board, summaries: CardSummaries, limit: int
-) -> tuple[list[Card], InboxGroup]:
+def _find_stuck(board: Board, summaries: CardSummaries) -> tuple[list[Card], InboxGroup]:
     """Find the cards outside `_STOPPED` that need a person, and count all that need one."""
     searches = pages.stuck_cards(
         board.db,
@@ -263,13 +248,14 @@ def _find_stuck(
             lane for lane in board.config.lanes if not summaries.reasons.capacity.fault(lane)
         ],
         ready_lanes=queue.ready_assignees(board.db),
-        limit=limit + 1,
     )
     found: dict[str, Card] = {}
     or_more = False
-    for candidates in searches:
-        found |= {card.id: card for card in candidates[:limit] if summaries.need(card)}
-        or_more |= any(map(summaries.need, candidates[limit:]))
+    for search in searches:
+        if any(map(summaries.need, search(FIRST_PAGE))):  # or else a long queue would all be read
+            candidates = search(MOST_COUNTED + 1)
+            found |= {card.id: card for card in candidates[:MOST_COUNTED] if summaries.need(card)}
+            or_more |= any(map(summaries.need, candidates[MOST_COUNTED:]))
     counts = pages.counts(board.db, pages.CardFilter())
     certain = sum(counts.get(status, 0) for status in _STOPPED) - pages.being_planned(board.db)
     return list(found.values()), InboxGroup(count=certain + len(found), or_more=or_more)

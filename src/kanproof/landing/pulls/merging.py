@@ -44,7 +44,7 @@ from kanproof.model.evidence import (
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
 from kanproof.sandbox.environment import granted_secrets
-from kanproof.store import runs
+from kanproof.store import evidence, runs
 
 MOST_CATCH_UPS = 8  # of one hand-in; each costs a run of CI
 
@@ -269,7 +269,8 @@ def _description(context: PullContext) -> str:
     granted = [*context.config.env, *config.granted_to_lanes]
     if holds_secret(summary or "", granted_secrets(granted)):
         summary = "(Left out, as it seems to hold a secret.)"
-    return text.description(card.id, summary, issue_of(context.forge, card.key))
+    proof = evidence.proof_of(context.board.db, card)
+    return text.description(card.id, summary, issue_of(context.forge, card.key), proof)
 
 
 def _try_merge(context: PullContext, candidate: Candidate, pull: Pull) -> Step:

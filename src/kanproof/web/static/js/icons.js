@@ -21,11 +21,12 @@ const ICONS = {
   ],
   landing: [RING, "M8 5v5.5M5.7 8.5 8 10.8l2.3-2.3"],
   done: [RING, "m5.5 8.2 1.8 1.8 3.3-3.7"],
-  verified: [
+  proven: [
     ["solid", SHIELD],
     ["cut", "m5.4 8 1.9 1.9 3.4-3.8"],
   ],
-  unproven: [["dashed", RING]],
+  verified: [SHIELD],
+  unverified: [["dashed", RING]],
   cancelled: [RING, "m6 6 4 4m0-4-4 4"],
   archived: ["M2 3h12v3H2ZM3 6v7h10V6M6.5 8.7h3"],
 

@@ -21,16 +21,21 @@ export const NEEDS = {
   triage: "Needs sorting",
 };
 
-/** A card's status, with done told apart into verified and unproven. */
+const DONE = {
+  proven: "Proven",
+  verified: "Verified, not proven",
+  unverified: "Done, not verified",
+};
+
+/** A card's status, with done told apart by what is known of its work. */
 export function standing(card) {
   if (card.status !== "done") return card.status;
-  return card.verified ? "verified" : "unproven";
+  if (!card.verified) return "unverified";
+  return card.proven ? "proven" : "verified";
 }
 
-export function standingName(card) {
-  if (standing(card) !== "unproven") return statusName(standing(card));
-  return card.reverted ? "Reverted" : "Done, unproven";
-}
+export const standingName = (card) =>
+  card.reverted ? "Reverted" : (DONE[standing(card)] ?? statusName(card.status));
 
 export const badge = (card) =>
   h("span.badge", { class: `is-${standing(card)}` }, icon(standing(card)), standingName(card));

@@ -16,7 +16,7 @@ let seen = {};
 export async function loadDiff({ task, tile, work }, ask, { isWanted }) {
   const isDeciding = ["approval", "review"].includes(tile.need);
   if (!work?.commit || !(isWanted || isDeciding)) return undefined;
-  const version = `${work.commit} ${work.held?.reason}`;
+  const version = `${work.commit} ${work.held?.reason} ${tile.proof_in_brief}`;
   const isSameCard = seen.task_id === task.id;
   if (isSameCard && (seen.version === version || (isDeciding && seen.commit !== work.commit)))
     return seen;
@@ -82,31 +82,33 @@ function file(patch, open) {
     patch.kind === "protected"
       ? h("span.badge.urgent", null, icon("lock"), "Protected")
       : KINDS[patch.kind] && chip(KINDS[patch.kind]);
+  const untested = patch.untested.length > 0 && h("span.badge.urgent", null, "Untested lines");
   return h(
     "details.file",
     { open, ontoggle: fill, class: patch.kind },
-    h("summary", null, icon("chevron"), h("code", null, patch.path), mark, tally(patch)),
+    h("summary", null, icon("chevron"), h("code", null, patch.path), mark, untested, tally(patch)),
     patch.findings.map((finding) => h("p.remark", null, sentence(finding[0]) + finding.slice(1))),
     body,
   );
 }
 
-function hunks({ header, hunks: text }) {
+function hunks({ header, hunks: text, untested }) {
   const tooLong = "The diff is too long to reach this file. Read it with git.";
   const notes = (text === null ? [tooLong] : header).map((note) =>
     h("div.hunk", null, visible(note)),
   );
-  return h("div", null, notes, batch(text ? numbered(text.split("\n")) : []));
+  return h("div", null, notes, batch(text ? numbered(text.split("\n"), new Set(untested)) : []));
 }
 
-function numbered(lines) {
+function numbered(lines, untested) {
   let [before, after] = [0, 0];
   return lines.map((line) => {
     const starts = line.match(/^@@ -(\d+)\S* \+(\d+)/);
     if (starts) [before, after] = [Number(starts[1]), Number(starts[2])];
     const [sign, text] = [line[0], line.slice(1)];
     if (!"+- ".includes(sign)) return { note: line };
-    return { sign, text, before: sign !== "+" && before++, after: sign !== "-" && after++ };
+    const isUntested = sign !== "-" && untested.has(after);
+    return { sign, text, isUntested, before: sign !== "+" && before++, after: sign !== "-" && after++ };
   });
 }
 
@@ -117,12 +119,12 @@ function batch(lines) {
   return h("div", null, lines.slice(0, LINES_AT_ONCE).map(row), more);
 }
 
-function row({ note, sign, text, before, after }) {
+function row({ note, sign, text, isUntested, before, after }) {
   if (!sign) return h("div.hunk", null, visible(note));
   return h(
     "div.code-line",
-    { class: { "+": "added", "-": "removed" }[sign] },
+    { class: [{ "+": "added", "-": "removed" }[sign], isUntested && "untested"] },
     [before, after, sign].map((margin) => h("i", null, margin)),
-    h("span", null, visible(text)),
+    h("span", null, isUntested && h("em", null, "untested"), visible(text)),
   );
 }

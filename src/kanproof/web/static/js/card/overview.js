@@ -10,9 +10,11 @@ import { addressOf } from "../route.js";
 import { save } from "./saving.js";
 
 export function overview({ dossier }, summary) {
-  const { task, body, hand_off, thread, attachments } = dossier;
+  const { task, body, hand_off, proof_lines, thread, attachments } = dossier;
+  const proof = proof_lines.map((line) => h("p", null, line));
   const story = [
     body ? parts.prose(body) : h("p.muted", null, "No description."),
+    proof.length > 0 && parts.section("Proof", proof),
     hand_off && parts.section("What the agent says it did", parts.prose(hand_off)),
     task.fidelity && parts.section("Fidelity", fidelity(task.fidelity)),
     attachments.length > 0 && parts.section("Files", h("div.chips", null, attachments.map(file))),

@@ -49,7 +49,7 @@ export function tools({ route, summary }) {
   const kinds = {
     "": "All cards",
     true: "Verified",
-    false: "Done, unproven",
+    false: "Done, not verified",
     archived: "With archived",
   };
   const showKind = (kind) => {
@@ -131,6 +131,7 @@ function tile(card) {
       "div.chips",
       null,
       card.status === "done" && parts.badge(card),
+      card.proof_in_brief && !card.reverted && parts.chip(card.proof_in_brief),
       card.need && h("span.badge.urgent", null, parts.NEEDS[card.need]),
       card.priority !== 0 && parts.chip(icon("priority"), card.priority),
       card.assignee && parts.chip(card.assignee),

@@ -5,22 +5,20 @@ import { dollars, number, pileSize } from "../format.js";
 import { icon } from "../icons.js";
 import { addressOf } from "../route.js";
 
-export function figures(
-  { verified, unproven, needs_you, running, spent_usd },
-  period = "last 24 h",
-) {
-  const figure = (mark, value, label, route, kind) =>
-    h(
-      "a.figure",
-      { key: label, href: addressOf(route), class: kind },
-      h("b", null, value),
-      h("span", null, mark && icon(mark), label),
-    );
-  return h(
+export const figure = (mark, value, label, route, kind) =>
+  h(
+    route ? "a.figure" : "div.figure",
+    { key: label, href: route && addressOf(route), class: kind },
+    h("b", null, value),
+    h("span", null, mark && icon(mark), label),
+  );
+
+export const figures = ({ verified, unproven, needs_you, running, spent_usd }) =>
+  h(
     "div.figures",
     null,
-    figure("verified", number(verified), "Verified", { verified: "true" }),
-    figure("unproven", number(unproven), "Done, unproven", { verified: "false" }),
+    figure("done", number(verified), "Verified, all time", { verified: "true" }),
+    figure("unverified", number(unproven), "Not verified, all time", { verified: "false" }),
     figure(
       "inbox",
       pileSize(needs_you),
@@ -29,6 +27,5 @@ export function figures(
       needs_you.count && "urgent",
     ),
     figure("running", number(running), "Running", { view: "lanes" }),
-    figure(null, dollars(spent_usd), `Cost, ${period}`, { view: "report" }),
+    figure(null, dollars(spent_usd), "Cost, last 24 h", { view: "report" }),
   );
-}
