@@ -84,6 +84,7 @@ LONG = "Make the date parser accept every offset that ISO 8601 allows, and"
         (f"- [ ] {LONG}\n  refuse the rest\n  Body.", [(f"{LONG} refuse the rest", "Body.")]),
         (f"- [ ] {LONG}\nrefuse the rest", [(f"{LONG} refuse the rest", None)]),
         (f"- [ ] {LONG}\n  acceptance: tests", [(LONG, "acceptance: tests")]),
+        ("\x1b[32m- A\x1b[0m\n  a\n\u200b## Notes\n- B", [("A", "a")]),
         ("- [x] A\n- [X] B\n- [✓] C", []),
     ],
 )

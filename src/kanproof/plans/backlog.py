@@ -18,7 +18,7 @@ from kanproof.plans.tasks import STATUSES, Task, words
 NAME = "Backlog.md"
 
 _FILE_NAME = re.compile(r"(?i)[a-z]+-\d[\d.]* - .*\.md")
-_MARKER = re.compile(r"(?m)^<!-- [A-Z_:]+:(?:BEGIN|END) -->\n?")
+_MARKER = re.compile(r"(?m)^<!-- [A-Z_:]+:(?:BEGIN|END) --> *\n?")
 _BESIDE: dict[str, SkipReason] = {"completed": "done", "drafts": "deferred"}
 
 

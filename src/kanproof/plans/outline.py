@@ -107,7 +107,7 @@ class Outline:
         """The outermost items, and any inside them whose title matches `own`."""
         at = 0
         while at < len(self.lines):
-            plain = not boxed and at not in self.quoted and _PLAIN_ITEM.match(self.lines[at])
+            plain = not boxed and at not in self.quoted and _PLAIN_ITEM.match(_seen(self.lines[at]))
             if found := plain or self.box(at):
                 item, at = self._read_item(at, found[1], found[2].strip(), own)
                 if item.title:
@@ -121,7 +121,7 @@ class Outline:
         """The line's mark and the text after it, if it is an item with a box."""
         if "[" not in self.lines[at] or at in self.quoted:
             return None
-        found = _TASK.match(printable(self.lines[at]).lstrip(_INVISIBLE))
+        found = _TASK.match(_seen(self.lines[at]))
         return None if found and found[1].isdigit() else found  # a footnote
 
     def warn(self, at: int, complaint: str) -> None:
@@ -131,7 +131,7 @@ class Outline:
         return f"{self.path}:{at + 1}"
 
     def _find_headings(self) -> Iterator[Heading]:
-        for at, line in enumerate(self.lines):
+        for at, line in enumerate(map(_seen, self.lines)):
             if line.lstrip()[:1] not in ("#", "*", "=", "-") or at in self.quoted:
                 continue
             if found := _HEADING.match(line):
@@ -239,6 +239,10 @@ def _html_quotes(html: str, line: int) -> Iterator[_Quote]:
         lines = range(line, line + quote[0].rstrip("\n").count("\n") + 1)
         kind = "comment" if quote[0].startswith("<!") else "<pre> block"
         yield _Quote(kind, lines, closed=bool(quote[1] or quote[2]))
+
+
+def _seen(line: str) -> str:
+    return printable(line).lstrip(_INVISIBLE)
 
 
 def _indent(line: str) -> int:
