@@ -16,8 +16,8 @@ def sections(heading, task):
 
 def lines(header, row):
     """Each row names the one before it."""
-    return lambda size: header + "".join(
-        row.format(n=n, before=f"A-{n - 1}" if n else "") for n in range(size)
+    return lambda size: (
+        header + "".join(row.format(n=n, before=f"A-{n - 1}" if n else "") for n in range(size))
     )
 
 
@@ -56,7 +56,9 @@ FILES = {
     "beads": ("issues.jsonl", beads),
     "Jira": (
         "a.csv",
-        lines("Summary,Issue key,Status,Inward issue link (Blocks)\n", "Card,A-{n},Open,{before}\n"),
+        lines(
+            "Summary,Issue key,Status,Inward issue link (Blocks)\n", "Card,A-{n},Open,{before}\n"
+        ),
     ),
     "Linear": ("a.csv", lines("ID,Team,Title,Status,Blocked by\n", "A-{n},T,Card,Todo,{before}\n")),
 }

@@ -92,13 +92,15 @@ def test_toml_is_a_config_unless_it_names_its_file(page):
 
 
 def test_the_plans_read_as_the_manual_says():
-    for block in pages.blocks(ROOT / "docs/cards.md"):
+    for block in pages.blocks(ROOT / "docs/plans.md"):
         if "file" in block.marks:
             Path(block.marks["file"]).write_text(block.text)
     Path("specs").mkdir()
     Path("specs/lexer.md").write_text("Tokens.")
 
     tasks = read_plan(Path("TODO.md")).entries
-    assert [task.key for task in tasks] == ["Parse ISO dates", "Parse durations"]
+    dates, parse, show = tasks
+    assert (parse.draft.parents, show.draft.parents) == ([dates.key], [dates.key, parse.key])
+    assert (dates.key, show.draft.check) == ("Parse ISO dates", "pytest -q")
     lexer, parser = read_plan(Path("plan.toml")).entries
     assert (lexer.draft.body, parser.draft.parents) == ("Tokens.", [lexer.key])

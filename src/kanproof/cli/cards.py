@@ -65,13 +65,29 @@ def create(cli: Invocation, args: Namespace) -> None:
     )
 
 
-@verb("load", arg("plan", help="a Markdown task list, or TOML"))
+DRY_RUN = flag("--dry-run", "show the plan's cards, their order and what is skipped, and stop")
+
+
+@verb("load", arg("plan", help="a file of tasks, or the folder that holds it"), DRY_RUN)
 def load(cli: Invocation, args: Namespace) -> None:
     """Add a plan's new cards, without running them."""
+    if args.dry_run:
+        show_plan(cli, args.plan)
+        return
     cli.warn_all(cli.config.warnings)
     loaded = cli.client.load(args.plan)
     cli.warn_all(loaded["warnings"])
     cli.answer(loaded, describe_load(args.plan, loaded))
+
+
+def show_plan(cli: Invocation, path: str) -> None:
+    """Opens neither the config nor the board, so that it can create neither."""
+    from kanproof.cli import plan_text
+    from kanproof.plans.formats import read_plan
+
+    plan = read_plan(Path(path).expanduser())
+    cli.warn_all(plan.warnings)
+    cli.answer(plan, lambda: plan_text.full(plan))
 
 
 def describe_load(plan: str, loaded: Mapping[str, Any]) -> str:

@@ -52,7 +52,9 @@ def _rounds(plan: Plan) -> list[list[PlanEntry]]:
     parents = {entry.key: entry.draft.parents for entry in plan.entries}
     depth: dict[str, int] = {}
     for key in TopologicalSorter(parents).static_order():
-        depth[key] = max(map(depth.__getitem__, parents[key]), default=0) + 1 if key in parents else 0
+        depth[key] = (
+            max(map(depth.__getitem__, parents[key]), default=0) + 1 if key in parents else 0
+        )
     rounds = defaultdict(list)
     for entry in sorted(plan.entries, key=lambda each: (depth[each.key], -each.draft.priority)):
         rounds[depth[entry.key]].append(entry)

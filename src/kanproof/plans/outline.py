@@ -197,7 +197,7 @@ class Outline:
     def _is_prose(self, at: int) -> bool:
         if at == len(self.lines) or at in self.quoted:
             return False
-        return not _NOT_PROSE.match(self.lines[at]) and not self.box(at)
+        return not _NOT_PROSE.match(_seen(self.lines[at])) and not self.box(at)
 
     def _report_unclosed(self, kind: str, lines: range) -> None:
         complaint = f"this {kind} is never closed. Close it, and indent all its lines alike."
