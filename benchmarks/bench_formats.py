@@ -1,6 +1,20 @@
-"""Plans of any size in each format: two wide phases where it has them, and otherwise a chain."""
+"""As `plans`, in each other format: two wide phases where it has them, and otherwise a chain."""
 
 import json
+
+from benchmarks.bench_plans import cost
+from benchmarks.ratios import Ratio
+
+AT_MOST = 15  # looser than `plans`, as each is measured once
+
+
+def measure(lab):
+    for name in FORMATS:
+        tiny, *plans = (write(lab.folder(), name, n) for n in (4, lab.size(10_000, 1_000), 1_000))
+        large, small = (cost(lab, tiny, plan) for plan in plans)
+        for at, (measured, unit) in enumerate({"time": "s", "memory": "MB"}.items()):
+            title = f"{name}, 10,000 tasks against 1,000: {measured}"
+            yield Ratio(title, large[at], small[at], AT_MOST, unit)
 
 
 def halves(size):
