@@ -36,7 +36,7 @@ def new_folder(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def scratch_home(new_folder, monkeypatch):
+def scratch_home(new_folder, monkeypatch, tmp_path_factory):
     """No test sees the developer's boards, git settings or working folder."""
     home = new_folder("home")
     (home / ".gitconfig").write_text(
@@ -47,6 +47,9 @@ def scratch_home(new_folder, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("KANPROOF_HOME", str(home / "state"))
+    # Sandboxes show tests' scripts and scratch files. Homes, state and repositories stay hidden.
+    shown = (tmp_path_factory.getbasetemp(), Path(__file__).parent)
+    monkeypatch.setenv("KANPROOF_READABLE", os.pathsep.join(map(str, shown)))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.chdir(new_folder("cwd"))
     return home

@@ -1,18 +1,21 @@
 """Choosing a backend, and what each keeps a command from doing to other processes."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from kanproof.model.errors import InvalidConfig, SandboxUnavailable
+from kanproof.model.errors import InvalidConfig
 from kanproof.process.command import run
 from kanproof.process.sockets import listen
-from kanproof.sandbox import landlock
+from kanproof.sandbox import landlock, self_test
 from kanproof.sandbox.backends import select_backend
 from tests.support.programs import require
+from tests.support.project import ask, cli, create
 
 NOBODY = 65534
 
@@ -45,18 +48,51 @@ def test_landlock_stands_in_for_a_bubblewrap_that_does_not_work(
     assert select_backend("required").name == "landlock"
 
 
-def test_without_a_sandbox_required_refuses_and_auto_says_why(broken_bwrap, monkeypatch):
-    monkeypatch.setenv("KANPROOF_SANDBOX", "bubblewrap")
+@pytest.mark.parametrize("confined", ["landlock"], indirect=True)
+def test_doctor_gives_bubblewraps_error_the_cure_and_what_is_weaker(
+    confined, project, broken_bwrap, monkeypatch
+):
+    monkeypatch.delenv("KANPROOF_SANDBOX")
     broken_bwrap()
-    assert select_backend("auto").name == "none"
-    assert "uid map" in select_backend("auto").limits
-    with pytest.raises(SandboxUnavailable, match=r"uid map.*Install bubblewrap"):
-        select_backend("required")
+    said = " ".join(cli("doctor", "--skip-checks").out.split())
+    for part in ("uid map: denied", "apparmor_restrict_unprivileged_userns", "list hidden folders"):
+        assert part in said
+
+
+@pytest.mark.parametrize("confined", ["bubblewrap"], indirect=True)
+def test_without_a_sandbox_nothing_runs_until_it_is_turned_off(confined, project, broken_bwrap):
+    broken_bwrap()
+    project.lane("builder", "echo ran > $NOTES/ran", complete_on_exit=True)
+    card_id = create()
+    for command in ("run", "dispatch", "daemon"):
+        refused = cli(command)
+        assert refused.status == 1
+        assert re.search(r'(?s)uid map.*AppArmor.*"off"', refused.err)
+    assert (ask("runs", card_id), project.note("ran")) == ([], "")
+    project.set(sandbox="off")
+    assert project.run()[0] == 0
+
+
+def test_the_self_test_finds_each_way_out(confined):
+    wrap = select_backend("auto").wrap
+    assert self_test.failure_of(wrap) is None
+
+    def opening(name, access):
+        def leaky(policy, after_start):
+            (shown,) = (Path(path) for path in policy.rules if path.endswith("/shown"))
+            rules = policy.rules | {str(shown.with_name(name)): access}
+            return wrap(replace(policy, rules=rules), after_start)
+
+        return self_test.failure_of(leaky)
+
+    assert opening("planted", "read") == "a trial command could read a hidden file"
+    assert opening("shown", "write") == "a trial command could write outside its folder"
+    assert "own folder" in opening("inside", "read")
 
 
 def test_an_unknown_backend_is_refused(monkeypatch):
     monkeypatch.setenv("KANPROOF_SANDBOX", "docker")
-    with pytest.raises(InvalidConfig, match="bubblewrap or landlock"):
+    with pytest.raises(InvalidConfig, match=r"bubblewrap or landlock|seatbelt"):
         select_backend("auto")
 
 
@@ -121,7 +157,7 @@ def test_it_all_holds_for_an_ordinary_user():
         argv += ["--dir", path, "--ro-bind", path, path]
     argv += [require("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
     argv += [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "not slow"]
-    argv += [here / "test_backends.py", here / "test_rights.py"]
+    argv += [here / "test_backends.py", here / "test_rights.py", here / "test_toolchains.py"]
     argv += [here.parent / "process/test_process_tree.py"]
     env = {"PATH": os.defpath, "HOME": "/tmp", "CI": os.environ.get("CI", "")}
     ran = subprocess.run(argv, cwd=here.parents[1], env=env, capture_output=True, text=True)

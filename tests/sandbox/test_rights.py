@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,6 @@ from msgspec.structs import replace
 import kanproof
 from kanproof.model.errors import InvalidInput
 from kanproof.process.process_tree import ProcessTree
-from kanproof.sandbox import bubblewrap
 
 
 def test_only_granted_paths_can_be_written(confined, scratch_home):
@@ -37,59 +37,68 @@ def test_only_granted_paths_can_be_written(confined, scratch_home):
 
 def test_ordinary_work_is_possible(confined):
     script = """
-        set -e; ls / /tmp .. >/dev/null; head -c1 /dev/urandom >/dev/null; echo >/dev/stderr
-        rm "$(mktemp -p /dev/shm)"; mkdir a; cp /bin/true a/; ln a/true b; mv b "$(mktemp)"; a/true
+        set -e; ls / .. >/dev/null; head -c1 /dev/urandom >/dev/null; echo >/dev/stderr
+        [ ! -d /dev/shm ] || rm "$(mktemp -p /dev/shm)"
+        mkdir a; cp /usr/bin/true a/; ln a/true b; mv b "$(mktemp)"; a/true
         mkdir -p "$UV_CACHE_DIR/x" "$npm_config_cache/x"; git init -q .; git add a; git commit -qm x
     """
     finished = confined.run(script)
     assert finished.succeeded, finished.tail
 
 
-def test_state_and_credentials_are_hidden_and_the_rest_is_not(confined, scratch_home, monkeypatch):
+def test_only_what_is_opened_can_be_read(confined, scratch_home, monkeypatch):
     site = confined
     site.paths = replace(site.paths, database=str(site.root / "elsewhere" / "board.db"))
     site.config = replace(site.config, path=str(site.root / "kanproof.toml"))
-    monkeypatch.setenv("GH_CONFIG_DIR", str(site.root / "gh"))
-    monkeypatch.setenv("XDG_RUNTIME_DIR", "/tmp")
-    in_home = [".ssh/id", ".netrc", ".git-credentials", ".config/gh/hosts.yml", ".gnupg/key"]
-    hidden = [
+    guarded = [
         *("kanproof/keys/signing", site.paths.workspaces / "t_2" / "work", "kanproof.toml"),
-        *("elsewhere/board.db", "elsewhere/board.db-wal", "elsewhere/board.db-shm", "gh/hosts.yml"),
-        *(scratch_home / name for name in in_home),
+        *("elsewhere/board.db", "elsewhere/board.db-wal", "elsewhere/board.db-shm"),
+        *(scratch_home / name for name in (".ssh/id", ".netrc", ".config/new-tool/login")),
     ]
-    shown = ["script.sh", "elsewhere/notes", scratch_home / ".config/app", site.workdir / "work"]
-    hidden, shown = ({site.file(name) for name in names} for names in (hidden, shown))
+    others = ["script.sh", "elsewhere/notes", scratch_home / "notes/todo"]
+    guarded, others = ({site.file(name) for name in names} for names in (guarded, others))
     (site.root / "shortcut").symlink_to(scratch_home / ".ssh" / "id")
-    hidden.add(site.root / "shortcut")
-    assert site.reads(*hidden, *shown) == shown
+    guarded.add(site.root / "shortcut")
+    own, named, everywhere = map(site.file, (site.workdir / "work", "data/a", "shared/b"))
+    monkeypatch.setenv("KANPROOF_READABLE", str(everywhere.parent))
+    shown = {own, named, everywhere, Path("/etc/passwd")}
+    assert site.reads(*guarded, *others, *shown, readable=[named.parent]) == shown
+    assert site.writes(named, everywhere, readable=[named.parent]) == set()
+
     too_broad = [site.root, scratch_home, Path(site.paths.home), Path(site.config.path)]
-    assert site.reads(*hidden, writable=too_broad, readable=too_broad) == set()
-    assert site.writes(*hidden, *shown, writable=too_broad) == shown
+    assert site.reads(*guarded, *others, readable=[Path("/"), *too_broad]) == others
+    assert site.writes(*guarded, *others, writable=too_broad) == others
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root owns these files")
+def test_root_reads_no_more_of_etc_than_others_do(confined):
+    assert confined.run("test -r /etc/passwd && ! head -c0 /etc/shadow").succeeded
 
 
 def test_more_can_be_hidden_on_request(confined):
     files = [confined.file(name) for name in ("exams/a/answers", "loose/answers", "loose/notes")]
     hidden = [confined.root / "exams", files[1]]
-    assert confined.reads(*files, hidden=hidden, readable=hidden, writable=hidden) == {files[2]}
+    grants = {"readable": [confined.root, *hidden], "writable": hidden}
+    assert confined.reads(*files, hidden=hidden, **grants) == {files[2]}
 
 
-@pytest.mark.parametrize("most_entries", [0, 10_000])
-def test_changes_outside_are_seen_live(confined, monkeypatch, most_entries):
-    monkeypatch.setattr(bubblewrap, "_MOST_TMP_ENTRIES", most_entries)
+def test_changes_outside_are_seen_live(confined):
     folder = confined.file("signals/old").parent
     script = f"echo; until cat '{folder}/go' 2>/dev/null; do sleep .02; done"
-    with ProcessTree(confined.command(script)) as tree:
+    with ProcessTree(confined.command(script, readable=[folder])) as tree:
         assert tree.ready(30)
         (folder / "go").touch()
         assert tree.wait().code == 0
 
 
 @pytest.mark.parametrize("confined", ["bubblewrap"], indirect=True)
-def test_programs_that_ignore_tmpdir_get_a_tmp_of_their_own(confined, monkeypatch):
-    monkeypatch.setattr(bubblewrap, "_MOST_TMP_ENTRIES", 10_000)
-    finished = confined.run("mktemp -p /tmp")
-    assert finished.succeeded
-    assert not os.path.exists(finished.tail.strip())
+@pytest.mark.parametrize("folder", ["/tmp", "/var/tmp"])
+def test_programs_that_ignore_tmpdir_get_a_tmp_of_their_own(confined, folder):
+    with tempfile.NamedTemporaryFile(dir=folder) as hosts:
+        script = f"test ! -e {hosts.name} && stat -c %d {folder} && mktemp -p {folder}"
+        device, made = confined.run(script).tail.split()
+    assert int(device) != os.stat(folder).st_dev  # so the host's free space does not matter
+    assert not os.path.exists(made)
 
 
 def test_a_repository_shows_its_objects_and_virtualenv_only(confined):

@@ -1,6 +1,6 @@
 import pytest
 
-from kanproof.supervisor import agent_environment
+from kanproof.checks.scripts import scripts_started_by
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from kanproof.supervisor import agent_environment
 def test_a_file_is_opened_only_if_the_lane_starts_it(harness, tmp_path, argv, is_opened):
     file = tmp_path / "file"
     file.touch()
-    opened = agent_environment.scripts_started_by(
+    opened = scripts_started_by(
         [word.replace("{}", str(file)) for word in argv], harness.person.paths
     )
     assert (file in opened) == is_opened
@@ -27,4 +27,4 @@ def test_a_file_is_opened_only_if_the_lane_starts_it(harness, tmp_path, argv, is
 
 def test_the_boards_own_files_are_never_opened(harness):
     paths = harness.person.paths
-    assert agent_environment.scripts_started_by(["sh", paths.database], paths) == []
+    assert scripts_started_by(["sh", paths.database], paths) == []

@@ -3,10 +3,12 @@
 import os
 import select
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+from kanproof.model.errors import SandboxUnavailable
 from kanproof.model.settings import Config
 from kanproof.process.command import Command, run, shell
 from kanproof.sandbox.backends import select_backend
@@ -16,6 +18,7 @@ from kanproof.util.paths import BoardPaths
 from tests.support.programs import missing
 
 PATIENCE = 30
+BACKENDS = ["seatbelt"] if sys.platform == "darwin" else ["bubblewrap", "landlock"]
 
 
 class Site:
@@ -92,11 +95,20 @@ class Pulse:
         return bool(ready) and os.read(self.descriptor, 1) == b""
 
 
+def require_sandbox():
+    try:
+        select_backend("auto")
+    except SandboxUnavailable as error:
+        missing(str(error))
+
+
 def _site(backend, root, monkeypatch):
+    monkeypatch.delenv("KANPROOF_READABLE")
+    if backend not in ("none", *BACKENDS):
+        pytest.skip(f"{backend} is for another system")
     if backend != "none":
         monkeypatch.setenv("KANPROOF_SANDBOX", backend)
-        if (found := select_backend("auto")).name != backend:
-            missing(found.limits)
+        require_sandbox()
     return Site(root, backend)
 
 
@@ -105,12 +117,12 @@ def bare(tmp_path):
     return Site(tmp_path, "none")
 
 
-@pytest.fixture(params=["bubblewrap", "landlock"])
+@pytest.fixture(params=BACKENDS)
 def confined(request, tmp_path, monkeypatch):
     return _site(request.param, tmp_path, monkeypatch)
 
 
-@pytest.fixture(params=["none", "bubblewrap", "landlock"])
+@pytest.fixture(params=["none", *BACKENDS])
 def site(request, tmp_path, monkeypatch):
     return _site(request.param, tmp_path, monkeypatch)
 

@@ -21,6 +21,7 @@ def use(program, monkeypatch):
     """Make `go` or `cargo` work in a scratch home. Return the paths that checks may write."""
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{TOOLS / program / 'bin'}")
     require(program)
+    monkeypatch.delenv("KANPROOF_READABLE", raising=False)
     if program == "go":
         monkeypatch.setenv("GOCACHE", str(GO_CACHE))
         return (str(GO_CACHE),)

@@ -32,6 +32,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     argv: tuple[str, ...]
     env: dict[str, str]  # the whole environment
     stdin: str
+    readable: tuple[Path, ...] = ()  # the user's settings for it
     writable: tuple[Path, ...] = ()  # the agent's own state, such as ~/.claude
     secrets: tuple[str, ...] = ()  # values in `env` to mask in the log
 

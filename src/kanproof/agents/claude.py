@@ -13,6 +13,7 @@ from kanproof.agents.launching import may_edit, option, own_tools
 from kanproof.model.runs import Usage
 
 SETTINGS = ("settings.json", "CLAUDE.md", "agents", "commands", "plugins", "rules", "skills")
+PROGRAMS = ("hooks", "local")  # what its settings run, and where its installer may have put it
 READ_ONLY = ("Read", "Grep", "Glob", "WebFetch", "WebSearch")
 # Skipping permissions altogether is refused as root, so allow by name what would ask.
 ALLOWED = ("Bash", "Read", "WebFetch", "WebSearch")
@@ -37,7 +38,7 @@ class Claude(launching.BuiltInAgent):
         folder = fresh_folder(assignment)
         home = self.home(assignment.env)
         env = {"DISABLE_AUTOUPDATER": "1", "MCP_TIMEOUT": str(launching.START_SECONDS * 1000)}
-        login = None
+        login, readable = None, [home / name for name in (*SETTINGS, *PROGRAMS)]
         if assignment.contained:
             login = Login(home / ".credentials.json")
             home = _temp_config(assignment, home, folder)
@@ -59,7 +60,8 @@ class Claude(launching.BuiltInAgent):
             *option("--resume", resume),
             *assignment.lane.args,
         ]
-        return ClaudeSession(assignment, self.launch(assignment, options, env, login), login)
+        launch = self.launch(assignment, options, env, login, readable=readable)
+        return ClaudeSession(assignment, launch, login)
 
 
 def _temp_config(assignment: Assignment, original: Path, folder: Path) -> Path:

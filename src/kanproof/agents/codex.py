@@ -43,12 +43,12 @@ class Codex(launching.BuiltInAgent):
         self.check_tools(assignment.lane)
         home = self.home(assignment.env)
         config = _user_config(home / "config.toml")
-        env, login = {}, None
+        env, login, shared = {}, None, []
         if assignment.contained:
             temporary = TempConfigDir(assignment, home, fresh_folder(assignment) / "codex")
             temporary.share(*SETTINGS, *(file.name for file in home.glob("*.config.toml")))
             temporary.keep("sessions")
-            home, login = temporary.path, temporary.lend("auth.json")
+            home, login, shared = temporary.path, temporary.lend("auth.json"), temporary.shared
             env["CODEX_HOME"] = str(home)
 
         guide = f"{config.get('developer_instructions', '')}\n\n{assignment.guide}".strip()
@@ -70,7 +70,9 @@ class Codex(launching.BuiltInAgent):
             *(("resume", resume) if resume else ()),
             "-",
         ]
-        launch = self.launch(assignment, options, env, login, _provider_keys(config))
+        launch = self.launch(
+            assignment, options, env, login, _provider_keys(config), readable=shared
+        )
         return CodexSession(assignment, launch, login)
 
     def check_tools(self, lane: Lane) -> None:

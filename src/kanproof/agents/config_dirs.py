@@ -142,6 +142,7 @@ class TempConfigDir:
     def __init__(self, assignment: Assignment, original: Path, path: Path) -> None:
         self.original = original
         self.path = path
+        self.shared: list[Path] = []  # what the sandbox must let the agent read
         self._state = assignment.state
         path.mkdir(parents=True, exist_ok=True)
 
@@ -149,6 +150,7 @@ class TempConfigDir:
         for name in names:
             if (self.original / name).exists():
                 (self.path / name).symlink_to(self.original / name)
+                self.shared.append(self.original / name)
 
     def keep(self, name: str) -> Path:
         """A folder that lasts from one run of the card to the next."""

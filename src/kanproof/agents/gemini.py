@@ -55,7 +55,8 @@ class Gemini(launching.BuiltInAgent):
         env = {"GEMINI_CLI_HOME": str(folder), "GEMINI_CLI_NO_RELAUNCH": "1", "NO_BROWSER": "1"}
         if assignment.contained:
             env["GEMINI_SANDBOX"] = "false"
-        return GeminiSession(assignment, self.launch(assignment, options, env, login), login)
+        launch = self.launch(assignment, options, env, login, readable=home.shared)
+        return GeminiSession(assignment, launch, login)
 
 
 def _write_extension(assignment: Assignment, home: TempConfigDir) -> None:

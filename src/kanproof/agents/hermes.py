@@ -65,7 +65,8 @@ class Hermes(launching.BuiltInAgent):
         ]
         env = {"HERMES_HOME": str(home.path), "HERMES_EPHEMERAL_SYSTEM_PROMPT": assignment.guide}
         assignment = replace(assignment, env=_without_conflicts(assignment.env))
-        launch = replace(self.launch(assignment, options, env, login), stdin="")
+        readable = (*home.shared, root / "hermes-agent")  # where its installer puts its code
+        launch = replace(self.launch(assignment, options, env, login, readable=readable), stdin="")
         return HermesSession(assignment, launch, login, key)
 
 

@@ -36,6 +36,7 @@ CALL_SECONDS = 900  # completing a card pins and scans the hand-in
 # without a server that failed, and their events do not show it.
 MARK_VARIABLE = "KANPROOF_MCP_MARK"
 
+_NAME_FILES = ("GOOGLE_APPLICATION_CREDENTIALS", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR")
 _KEY_PATTERNS = ("*_KEY", "*_TOKEN", "*_CREDENTIALS", "*_USE_*")  # the last chooses a cloud's login
 
 
@@ -71,6 +72,8 @@ class BuiltInAgent(Adapter):
         env: dict[str, str],
         login: Login | None,
         more_variables: Iterable[str] = (),
+        *,
+        readable: Iterable[Path],
     ) -> Launch:
         names = (*self.variables, *more_variables)
         passed_on = {name: os.environ[name] for name in names if os.environ.get(name)}
@@ -81,6 +84,7 @@ class BuiltInAgent(Adapter):
             argv=argv,
             env=passed_on | assignment.env | env,
             stdin=assignment.prompt,
+            readable=(*readable, *(Path(passed_on[n]) for n in _NAME_FILES if n in passed_on)),
             writable=(login.folder,) if login else (),
             secrets=(*secrets_in(passed_on), *(login.secrets() if login else ())),
         )

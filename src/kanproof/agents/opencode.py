@@ -51,12 +51,14 @@ class Opencode(launching.BuiltInAgent):
         }
         if not may_edit(assignment.lane):  # a project's config can load plugins
             env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
-        login = None
+        login, readable = None, []
         if assignment.contained:
             settings = _temp_config(assignment, "XDG_CONFIG_HOME", folder)
             settings.share(*(entry.name for entry in settings.original.glob("[!.]*")))
             login = _temp_config(assignment, "XDG_DATA_HOME", folder).lend("auth.json")
-            _temp_config(assignment, "XDG_STATE_HOME", folder).share("model.json")
+            state = _temp_config(assignment, "XDG_STATE_HOME", folder)
+            state.share("model.json")
+            readable = [*settings.shared, *state.shared]
             env |= {variable: str(folder / variable) for variable in FOLDERS}
         options = [
             *("run", "--format=json", "--auto", "--title=Kanproof"),
@@ -68,7 +70,8 @@ class Opencode(launching.BuiltInAgent):
             ),
             *assignment.lane.args,
         ]
-        return OpencodeSession(assignment, self.launch(assignment, options, env, login), login)
+        launch = self.launch(assignment, options, env, login, readable=readable)
+        return OpencodeSession(assignment, launch, login)
 
 
 def _config(assignment: Assignment, folder: Path) -> dict[str, object]:
@@ -93,7 +96,7 @@ def _config(assignment: Assignment, folder: Path) -> dict[str, object]:
 
 
 def _temp_config(assignment: Assignment, variable: str, folder: Path) -> TempConfigDir:
-    """The variable moves every program's files, so those of the others are linked back in."""
+    """The variable moves every program's files, so the others' are linked in, but not opened."""
     original = user_folder(assignment.env, variable, FOLDERS[variable])
     others = (entry.name for entry in original.glob("*") if entry.name != "opencode")
     TempConfigDir(assignment, original, folder / variable).share(*others)

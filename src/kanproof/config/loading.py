@@ -173,6 +173,7 @@ def _lane(value: object, name: str, folder: Path) -> Lane:
         "tools": several(values.text),
         "skills": several(lambda skill: values.locate_skill(values.text(skill), folder)),
         "env": several(_variable_name),
+        "readable": several(lambda path: locate(values.text(path), folder)),
         "writable": several(lambda path: locate(values.text(path), folder)),
     }
     table = {key: item for key, item in values.table(value).items() if key not in _CARD_KEYS}
@@ -216,6 +217,7 @@ def _landing(value: object, folder: Path) -> Landing:
         "checks": _checks,
         "timeout": values.duration,
         "env": several(_variable_name),
+        "readable": several(lambda path: locate(values.text(path), folder)),
         "writable": several(lambda path: locate(values.text(path), folder)),
         "copy": several(partial(_file_in_repo, start=start, repo=repo)),
         "canary": lambda on: on if isinstance(on, bool) else several(values.text)(on),
@@ -405,7 +407,8 @@ _MISPLACED = {
     **dict.fromkeys(Landing.__struct_fields__, "belongs in the [landing] table. Move it there."),
     **dict.fromkeys(Lane.__struct_fields__[1:], "belongs in a [lanes.NAME] table. Move it there."),
     **dict.fromkeys(
-        ("env", "writable", *_NEEDS), "belongs in a [lanes.NAME] or the [landing] table."
+        ("env", "readable", "writable", *_NEEDS),
+        "belongs in a [lanes.NAME] or the [landing] table.",
     ),
     **dict.fromkeys(_TOP_LEVEL, "is a top-level key. Move it above the first [table] of the file."),
 }

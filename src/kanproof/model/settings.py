@@ -110,6 +110,7 @@ class Lane(Struct, frozen=True, kw_only=True):
     tools: tuple[str, ...] | None = None
     skills: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     needs: Needs = Needs()  # of a node, where Ray places the runs
 
@@ -127,6 +128,7 @@ class Landing(Struct, frozen=True, kw_only=True):
     checks: dict[str, str] = {}
     timeout: int = 20 * 60
     env: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     copy: tuple[str, ...] = ()  # relative to `repo`
     canary: bool | tuple[str, ...] = True

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from msgspec import Struct
 
 from kanproof.sandbox.backends import UNCONFINED, Sandbox
+from kanproof.sandbox.toolchains import library_paths
 from kanproof.util.backoff import tries
 
 if TYPE_CHECKING:
@@ -211,9 +212,8 @@ def _start_request(
 
 
 def _keeper_environment(marker: str) -> dict[str, str]:
-    """Nothing of the command's. Some interpreters need our library path to start at all."""
-    kept = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
-    return {MARKER: marker} | {name: os.environ[name] for name in kept if name in os.environ}
+    """Nothing of the command's."""
+    return {MARKER: marker} | library_paths()
 
 
 def own_command(module: str) -> tuple[str, ...]:

@@ -30,7 +30,7 @@ from kanproof.model.lifecycle import Actor
 from kanproof.model.limits import MIB, format_size
 from kanproof.model.settings import Config, Landing, Lane, Survey
 from kanproof.model.text import count_of, did_you_mean, first_few, one_line
-from kanproof.sandbox.backends import select_backend
+from kanproof.sandbox.backends import passed_over, select_backend
 from kanproof.store import cards, queue
 from kanproof.store.bases import one_card_per_base, sharing_base_with
 from kanproof.util.paths import BoardPaths, kanproof_home
@@ -370,15 +370,15 @@ def _git(*, needed: bool) -> Iterator[Diagnosis]:
 
 def _sandbox(config: Config) -> Iterator[Diagnosis]:
     found = select_backend(config.sandbox)
-    if found.name != "none":
-        yield Diagnosis("ok", "sandbox", f"{found.name}. {found.limits}")
-    elif config.sandbox == "off":
-        yield Diagnosis(
-            "warning", "sandbox", found.limits, 'Set sandbox = "auto" in kanproof.toml.'
-        )
-    else:
-        fix = "On Linux, install bubblewrap. Elsewhere, run Kanproof in a container."
+    if found.name == "none":
+        fix = 'Set sandbox = "auto" in kanproof.toml.'
         yield Diagnosis("warning", "sandbox", found.limits, fix)
+    elif failed := passed_over():
+        better, reason = next(iter(failed.items()))
+        weaker = f"{found.name}, as {better.name} does not work ({reason}). {found.limits}"
+        yield Diagnosis("warning", "sandbox", weaker, better.cure)
+    else:
+        yield Diagnosis("ok", "sandbox", f"{found.name}. {found.limits}")
 
 
 def _state_folder(config: Config) -> Iterator[Diagnosis]:

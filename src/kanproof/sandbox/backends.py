@@ -1,7 +1,9 @@
 """The interface of a sandbox back end, and the choice of the one in force."""
 
 import os
+import sys
 from contextlib import ExitStack
+from functools import cache
 from typing import Protocol
 
 from msgspec import Struct
@@ -9,37 +11,44 @@ from msgspec import Struct
 from kanproof.model.errors import InvalidConfig, SandboxUnavailable
 from kanproof.model.settings import SandboxMode
 from kanproof.model.text import one_line
+from kanproof.sandbox import self_test
 from kanproof.sandbox.bubblewrap import Bubblewrap
 from kanproof.sandbox.landlock import Landlock
 from kanproof.sandbox.policy import SandboxPolicy, Wrapper
+from kanproof.sandbox.seatbelt import Seatbelt
 
 
 class Backend(Protocol):
     name: str  # stored with each check's result
+    platform: str  # as `sys.platform` names it
+
+    @property
+    def cure(self) -> str:
+        """What a user can do where it does not work."""
 
     @property
     def limits(self) -> str:
         """What a command can still do, in sentences for `doctor` and receipts."""
 
     def unavailable_reason(self) -> str | None:
-        """Why it cannot be used on this machine, if it cannot."""
+        """What this machine lacks for it, if anything. The self-test comes after this."""
 
     def wrap(self, policy: SandboxPolicy, after_start: ExitStack) -> Wrapper:
         """Prepare to start one command. `after_start` closes once its keeper has been started."""
 
 
-# The first that is available is used.
-BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (Bubblewrap(), Landlock())}
+# The first that works is used.
+BACKENDS: dict[str, Backend] = {each.name: each for each in (Bubblewrap(), Landlock(), Seatbelt())}
 
 
 class NoSandbox:
     name = "none"
-
-    def __init__(self, cause: str = "The sandbox is off.") -> None:
-        self.limits = (
-            f"{cause} Workers, set-up and checks can read and write all that you can, "
-            "the board included."
-        )
+    platform = sys.platform
+    cure = ""
+    limits = (
+        "The sandbox is off. Workers, set-up and checks can read and write all that you can, "
+        "the board included."
+    )
 
     def unavailable_reason(self) -> None:
         return None
@@ -59,24 +68,41 @@ UNCONFINED = Sandbox(NoSandbox(), SandboxPolicy({}))
 def select_backend(mode: SandboxMode) -> Backend:
     if mode == "off":
         return NoSandbox()
-    reasons = []
+    failed = passed_over()
     for backend in _candidates():
-        if (reason := backend.unavailable_reason()) is None:
+        if backend not in failed:
             return backend
-        reasons.append(one_line(reason, 200).rstrip("."))
-    cause = f"No sandbox works here ({'; '.join(reasons)})."
-    if mode == "required":
-        raise SandboxUnavailable(
-            f'{cause} Install bubblewrap and allow it user namespaces, or set sandbox = "auto" '
-            "in kanproof.toml to run without one."
-        )
-    return NoSandbox(cause)
+    reasons = "; ".join(failed.values()) or f"there is none for {sys.platform}"
+    cure = next((f"{backend.cure} " for backend in failed), "")
+    raise SandboxUnavailable(
+        f"No sandbox works here ({reasons}), so nothing was run. {cure}To let agents read and "
+        'write all that you can, set sandbox = "off" in kanproof.toml.'
+    )
+
+
+def passed_over() -> dict[Backend, str]:
+    """Each back end that is tried before one works, and why it does not."""
+    failed = {}
+    for backend in _candidates():
+        reason = backend.unavailable_reason() or _self_test(backend, os.environ.get("PATH"))
+        if reason is None:
+            break
+        failed[backend] = one_line(reason, 200).rstrip(".")
+    return failed
+
+
+@cache
+def _self_test(backend: Backend, search_path: str | None) -> str | None:
+    """Once for each process, unless PATH changes and so may lead to another program."""
+    failure = self_test.failure_of(backend.wrap)
+    return failure and (failure if failure.startswith("bwrap") else f"{backend.name}: {failure}")
 
 
 def _candidates() -> list[Backend]:
+    ours = {name: each for name, each in BACKENDS.items() if each.platform == sys.platform}
     chosen = os.environ.get("KANPROOF_SANDBOX", "").strip().lower()
-    if chosen and chosen not in BACKENDS:
+    if chosen and chosen not in ours:
         raise InvalidConfig(
-            f"KANPROOF_SANDBOX is {chosen!r}. Set it to {' or '.join(BACKENDS)}, or unset it."
+            f"KANPROOF_SANDBOX is {chosen!r}. Set it to {' or '.join(ours)}, or unset it."
         )
-    return [BACKENDS[chosen]] if chosen else list(BACKENDS.values())
+    return [ours[chosen]] if chosen else list(ours.values())

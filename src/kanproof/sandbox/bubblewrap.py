@@ -1,95 +1,79 @@
-"""Confinement by mounts: a read-only view of the machine, and a process table of its own."""
+"""Confinement by mounts: only what is open exists, and the process table is its own."""
 
 import os
 import shutil
-import subprocess
-from contextlib import ExitStack, suppress
-from functools import cache
+from contextlib import ExitStack
 from pathlib import Path
 
 from kanproof.sandbox import environment
-from kanproof.sandbox.policy import SHARED_LIMITS, Access, SandboxPolicy, Wrapper
+from kanproof.sandbox.policy import SHARED_LIMITS, Access, SandboxPolicy, Wrapper, real
 
 # The keeper is pid 1: it sees the true exit status, and the kernel ends the rest when it goes.
-_ISOLATION = (
-    *("--unshare-pid", "--unshare-ipc", "--as-pid-1"),
-    *("--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
-)
-_TMP = Path("/tmp")
-_MOST_TMP_ENTRIES = 128  # each is a mount, and bubblewrap's time grows with their square
+_ISOLATION = ("--unshare-pid", "--unshare-ipc", "--as-pid-1", "--cap-drop", "ALL")
+_SCRATCH = ("/tmp", "/var/tmp")  # many programs ignore TMPDIR
 
 
 class Bubblewrap:
     name = "bubblewrap"
+    platform = "linux"
+
+    @property
+    def cure(self) -> str:
+        if not shutil.which("bwrap"):
+            return "Install bubblewrap, as with `apt install bubblewrap`."
+        return (
+            "Allow bwrap its namespaces: on Ubuntu, with `sudo sysctl "
+            "kernel.apparmor_restrict_unprivileged_userns=0` or an AppArmor profile that grants it "
+            "`userns`; in Docker, with `--security-opt` for each of seccomp=unconfined, "
+            "apparmor=unconfined and systempaths=unconfined."
+        )
+
     limits = SHARED_LIMITS
 
     def unavailable_reason(self) -> str | None:
-        program = shutil.which("bwrap")
-        return _probe(program) if program else "bwrap is not installed"
+        return None if shutil.which("bwrap") else "bwrap is not installed"
 
     def wrap(self, policy: SandboxPolicy, after_start: ExitStack) -> Wrapper:
         program = shutil.which("bwrap") or "bwrap"
         return Wrapper(prefix=(program, *_ISOLATION, *_mount_options(policy), "--"))
 
 
-@cache
-def _probe(program: str) -> str | None:
-    """Being installed is not enough: containers and AppArmor often forbid its namespaces."""
-    argv = (program, *_ISOLATION, "/bin/sh", "-c", ":")
-    try:
-        trial = subprocess.run(argv, input=b"", capture_output=True, env={}, timeout=30)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return str(error)
-    if trial.returncode == 0:
-        return None
-    return trial.stderr.decode(errors="replace").strip() or f"bwrap exited {trial.returncode}"
-
-
 def _mount_options(policy: SandboxPolicy) -> list[str]:
-    argv = _scratch_tmp(policy)
-    for device in environment.gpu_devices():
-        argv += ["--dev-bind", device, device]
-    remounts = []
-    for path, access in sorted(_mounts(policy).items()):
+    steps = [(Path("/dev"), ["--dev", "/dev"]), (Path("/proc"), ["--proc", "/proc"])]
+    steps += [(Path(it), ["--tmpfs", it]) for it in _SCRATCH if policy.access(it) == "hidden"]
+    steps += [(Path(it), ["--dev-bind", it, it]) for it in environment.gpu_devices()]
+    mounts = _mounts(policy)
+    empty = [] if Path("/") in mounts else ["/"]
+    for path, access in mounts.items():
+        name = str(path)
         if access != "hidden":
-            argv += ["--bind" if access == "write" else "--ro-bind", str(path), str(path)]
+            steps.append((path, ["--bind" if access == "write" else "--ro-bind", name, name]))
         elif path.is_dir():
-            argv += ["--tmpfs", str(path)]
-            remounts += ["--remount-ro", str(path)]  # last, once what it re-opens is mounted in it
+            steps.append((path, ["--tmpfs", name]))
+            empty.append(name)
         else:
-            argv += ["--ro-bind", os.devnull, str(path)]  # mounted without devices: unopenable
+            steps.append((path, ["--ro-bind", os.devnull, name]))  # without devices: unopenable
+    if (home := real("~")).is_dir():
+        steps.append((home, ["--dir", str(home)]))
     for link, target in policy.links.items():
-        if policy.access(Path(link)) == "hidden":
-            argv += ["--symlink", target, link]
-    return [*argv, *remounts]
+        if policy.access(link) == "hidden" and not link.startswith(("/dev/", "/proc/")):
+            steps.append((Path(link), ["--symlink", target, link]))
+    steps.sort(key=lambda step: step[0].parts)
+    # Last, once all that they hold is mounted in them.
+    remounts = (word for name in empty for word in ("--remount-ro", name))
+    return [*(word for _, words in steps for word in words), *remounts]
 
 
 def _mounts(policy: SandboxPolicy) -> dict[Path, Access]:
-    mounts: dict[Path, Access] = {}
+    mounts: dict[Path, Access] = dict.fromkeys(policy.pinned_folders(), "write")
     for name, access in policy.rules.items():
-        path = Path(name)
-        if not os.path.exists(path) or access == policy.access(path.parent) == "hidden":
+        if not os.path.exists(name):
             continue
-        mounts[path] = access
-        if access != "write":
-            # A mount cannot be renamed. Otherwise, moving a folder would carry what it guards
-            # out from under the next run's rules.
-            mounts |= {up: "write" for up in path.parents if policy.access(up) == "write"}
+        if access != "hidden" or policy.access(os.path.dirname(name)) != "hidden":
+            mounts[Path(name)] = access
+        for scratch in (folder for folder in _SCRATCH if name.startswith(f"{folder}/")):
+            # Otherwise a write beside a workspace in /tmp would succeed, and vanish.
+            top = Path(scratch, Path(name).relative_to(scratch).parts[0])
+            if policy.access(top) == "hidden" and top.is_dir():
+                mounts[top] = "hidden"
     return mounts
-
-
-def _scratch_tmp(policy: SandboxPolicy) -> list[str]:
-    """Many programs ignore TMPDIR. Give them a /tmp to write, with the real one's entries in it."""
-    if _TMP.is_symlink() or not os.access(_TMP, os.R_OK) or policy.access(_TMP) != "read":
-        return []
-    entries = list(_TMP.iterdir())
-    if len(entries) > _MOST_TMP_ENTRIES:
-        return []
-    argv = ["--tmpfs", str(_TMP)]
-    for entry in entries:
-        with suppress(OSError):  # it has just been removed
-            if entry.is_symlink():
-                argv += ["--symlink", os.readlink(entry), str(entry)]
-            elif str(entry) not in policy.rules:
-                argv += ["--ro-bind-try", str(entry), str(entry)]
-    return argv

@@ -34,7 +34,10 @@ _PACKAGE_INDEXES = """
     YARN_NPM_REGISTRY_SERVER COREPACK_NPM_REGISTRY GOPROXY GOSUMDB GONOSUMDB GONOPROXY GOPRIVATE
     CARGO_REGISTRIES_*_INDEX
 """
-_TOOLCHAINS = "PYENV_ROOT PYENV_VERSION RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT GOFLAGS JAVA_HOME"
+_TOOLCHAINS = """
+    PYENV_ROOT PYENV_VERSION RUSTUP_HOME RUSTUP_TOOLCHAIN GOROOT GOFLAGS JAVA_HOME NVM_DIR
+    UV_PYTHON_INSTALL_DIR MISE_DATA_DIR ASDF_DATA_DIR ASDF_DIR VOLTA_HOME RBENV_ROOT
+"""
 _GPUS = " ".join(_GPU_VARIABLES)
 _ALWAYS = f"{_BASICS} {_PROXIES} {_CERTIFICATES} {_PACKAGE_INDEXES} {_TOOLCHAINS} {_GPUS}".split()
 
@@ -44,6 +47,14 @@ _ENV_FILE_LINE = r"""(?m)^[ \t]*(?:export )?(\w+) *= *(?:"([^"]*)"|'([^']*)'|(\S
 def allowed_environment(granted: Iterable[str]) -> dict[str, str]:
     """What every command needs, and the `granted` names, which may be globs."""
     return {"PATH": os.defpath} | _matching([*_ALWAYS, *granted])
+
+
+def named_paths() -> list[Path]:
+    """The certificates and local package indexes that the usual variables name."""
+    names = f"{_CERTIFICATES} {_PACKAGE_INDEXES} TZDIR".split()
+    values = (os.environ.get(name, "") for name in names if not name.endswith("_CONFIG_FILE"))
+    words = {word for value in values for word in (value, *re.split(r"[\s,:|]", value))}
+    return [Path("/", word.lstrip("/")) for word in sorted(words) if word.startswith("/")]
 
 
 def granted_secrets(granted: Iterable[str]) -> tuple[str, ...]:

@@ -30,7 +30,7 @@ _OLDEST, _WITH_TRUNCATE, _WITH_IOCTL, _WITH_SCOPES, _WITH_CONNECT = 2, 3, 5, 6, 
 
 # Root owns the disks' devices, and could read any file through them.
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
-_DEVICE_RULES: dict[str, Access] = {"/dev": "hidden"}
+_DEVICE_RULES: dict[str, Access] = {"/dev": "hidden", "/proc": "read"}
 _DEVICE_RULES.update((f"/dev/{name}", "write") for name in _DEVICES)
 
 
@@ -45,6 +45,8 @@ def version() -> int:
 
 class Landlock:
     name = "landlock"
+    platform = "linux"
+    cure = "Landlock needs Linux 6.7 or newer, with `landlock` in its `lsm=` boot option."
 
     @property
     def limits(self) -> str:
@@ -58,7 +60,7 @@ class Landlock:
                 gaps.append(gap)
         return (
             f"{SHARED_LIMITS} Commands can still {', '.join(gaps)}, and see other processes' "
-            "command lines."
+            "command lines. They have no /tmp, only $TMPDIR."
         )
 
     def unavailable_reason(self) -> str | None:

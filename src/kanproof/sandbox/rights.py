@@ -1,9 +1,7 @@
 """Which paths a worker, a set-up or a check may read and write."""
 
 import os
-import pwd
-import site
-import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -11,35 +9,19 @@ from msgspec import Struct
 
 from kanproof.model.settings import Config
 from kanproof.runners.registry import RUNNERS
+from kanproof.sandbox import toolchains
 from kanproof.sandbox.backends import UNCONFINED, Sandbox, select_backend
 from kanproof.sandbox.policy import PolicyBuilder, real
+from kanproof.sandbox.tool_settings import ToolSettings
 from kanproof.util import postgres_url
 from kanproof.util.paths import BoardPaths, make_private
 
-# The user's credentials, and the sockets through which a command could act as the user.
-_IN_HOME = (
-    *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".git-credential-cache", ".tea"),
-    *(".cache/git/credential", ".local/share/keyrings", ".password-store", ".pypirc"),
-    *(".cargo/credentials", ".cargo/credentials.toml", ".ray/auth_token"),
-    *(".pgpass", ".pg_service.conf", ".postgresql"),
-)
-_IN_CONFIG = ("gh", "hub", "glab-cli", "tea", "git/credentials")
-_NAMED_BY = (
-    *("GH_CONFIG_DIR", "GLAB_CONFIG_DIR", "GNUPGHOME", "NETRC"),
-    *("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR", "RAY_AUTH_TOKEN_PATH"),
-    *("PGPASSFILE", "PGSERVICEFILE", "PGSSLKEY"),
-)
-_SERVICES = (
-    *("/run/user", "/run/dbus", "/run/systemd/private", "/run/screen"),
-    *("/run/docker.sock", "/run/containerd", "/run/podman"),
-)
-_SESSIONS_IN_TMP = ("tmux-[0-9]*", ".X11-unix", "ray")
 _ALTERNATES_DEPTH = 5  # git's own limit
 
 
 class Rights(Struct, frozen=True):
     sandbox: Sandbox
-    env: dict[str, str]  # TMPDIR and the caches; merge it over the command's environment
+    env: dict[str, str]  # TMPDIR, caches and tools' settings; merge it over the command's own
 
 
 def confine(
@@ -51,14 +33,17 @@ def confine(
     repo: Path | None,
     writable: Iterable[Path] = (),
     readable: Iterable[Path] = (),
+    scripts: Iterable[Path] = (),
+    agents_config: Path | None = None,
     hidden: Iterable[Path] = (),
     workdir_writable: bool = True,
 ) -> Rights:
     """The rights of a command in `workdir`.
 
-    `private` is the caller's throw-away folder; only the `tmp` and `caches` made in it are opened.
-    `hidden` adds to what is hidden, and `readable` re-opens parts of it. A missing `writable`
-    path is made, as a folder.
+    `private` is the caller's throw-away folder; only folders made in it here are opened. `scripts`
+    are opened with their interpreters. `agents_config` is an agent's own stand-in for `~/.config`.
+    `hidden` stays hidden whatever is opened above it. A missing `writable` path is made, as a
+    folder.
     """
     temporary = real(make_private(private / "tmp"))
     env = {"TMPDIR": str(temporary)}
@@ -69,20 +54,32 @@ def confine(
     named = {repo, config.repo, config.landing.repo if config.landing else None}
     repos = [_repository_paths(path) for path in {real(path) for path in named if path}]
     builder = PolicyBuilder(
+        system=toolchains.system_folders(),
         state=_state_paths(config, places),
         working_files=[path for found in repos for path in found.working],
         git_folders=[path for found in repos for path in found.private],
-        credentials=_credential_paths(),
         withheld=hidden,
     )
     builder.work_in(workdir, "write" if workdir_writable else "read")
-    for path in (temporary, caches):
+    settings_folder = real(tempfile.mkdtemp(prefix="config-", dir=private))
+    for path in (temporary, caches, settings_folder):
         builder.work_in(path, "write")
     for path in sorted(writable):
         builder.let_write(path)
     shared = [path for found in repos for path in found.shared]
-    for path in (*shared, *_own_installation(), *readable):
+    everywhere = filter(None, os.environ.get("KANPROOF_READABLE", "").split(os.pathsep))
+    for path in (*shared, *toolchains.own_installation(), *readable, *map(Path, everywhere)):
         builder.let_read(path)
+    for path in toolchains.closed_system_files():
+        builder.hide(path)
+    tools, settings = toolchains.Toolchains(builder), ToolSettings(builder, settings_folder)
+    tools.open_all()
+    for path in shared:
+        tools.open_interpreter(path)
+    for path in scripts:
+        tools.open_script(path)
+    settings.provide(tools.prefixes, agents_config)
+    env |= settings.env
     variables = cache_variables(caches, builder.may_write)
     if backend.name == "bubblewrap" and os.path.isdir(places.state):  # an auditor may have none
         # Go and cargo compile a dependency again if its path changes. Here a link can exist for
@@ -120,47 +117,6 @@ def _state_paths(config: Config, places: BoardPaths) -> Iterator[str]:
         yield from (f"{database}{suffix}" for suffix in ("", "-wal", "-shm", "-journal"))
     if config.path:
         yield config.path
-
-
-def _own_installation() -> Iterator[Path]:
-    """What the keeper and a worker's `kanproof` command need, wherever it is installed."""
-    yield Path(__file__).parents[1]
-    yield from map(Path, site.getsitepackages())
-    for prefix in {sys.prefix, sys.base_prefix}:  # by parts: the prefix may be the repo itself
-        yield from (Path(prefix, part) for part in ("bin", "lib", "lib64", "pyvenv.cfg"))
-    yield Path(sys.executable)
-
-
-def _credential_paths() -> list[Path]:
-    """Those that exist. A variable set to /tmp, a home or above one names no credential store."""
-    homes = _homes()
-    broad = {Path("/tmp"), *homes, *(parent for home in homes for parent in home.parents)}
-    return [path for path in _usual_places(homes) if os.path.exists(path) and path not in broad]
-
-
-def _usual_places(homes: set[Path]) -> list[Path]:
-    configs = [home / ".config" for home in homes] + _named("XDG_CONFIG_HOME")
-    return [
-        *(home / name for home in homes for name in _IN_HOME),
-        *(config / name for config in configs for name in _IN_CONFIG),
-        *(path for name in _NAMED_BY for path in _named(name)),
-        *map(Path, _SERVICES),
-        *(path for pattern in _SESSIONS_IN_TMP for path in Path("/tmp").glob(pattern)),
-        *(agent.parent for agent in Path("/tmp").glob("ssh-*/agent.[0-9]*")),
-    ]
-
-
-def _homes() -> set[Path]:
-    """HOME, and the account's own home, where ssh looks whatever HOME says."""
-    try:
-        return {*_named("HOME"), Path(pwd.getpwuid(os.getuid()).pw_dir)}
-    except KeyError:  # a container's user may have no account
-        return {*_named("HOME")}
-
-
-def _named(variable: str) -> list[Path]:
-    value = os.environ.get(variable, "")
-    return [Path(value)] if os.path.isabs(value) else []
 
 
 class RepositoryPaths(Struct, frozen=True):

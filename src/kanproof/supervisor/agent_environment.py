@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
@@ -15,7 +15,6 @@ from kanproof.board.runs.lanes import Capacity
 from kanproof.checks.setup import project_environment
 from kanproof.git import bases, diffs
 from kanproof.git.workspaces import check_out
-from kanproof.guard.shell import started_words
 from kanproof.hermes import differences
 from kanproof.model.cards import Card
 from kanproof.model.evidence import HandIn
@@ -32,7 +31,7 @@ from kanproof.supervisor import system_prompt
 from kanproof.supervisor.client import RunClient
 from kanproof.supervisor.launcher import agent_command
 from kanproof.supervisor.system_prompt import guide_for
-from kanproof.util.paths import BoardPaths, make_private
+from kanproof.util.paths import make_private
 
 _DIFF_BYTES = 48 * KIB
 _MAX_PARENTS = 100
@@ -94,9 +93,6 @@ class AgentEnvironment:
 
     def command(self, launch: Launch) -> Command:
         board, card, lane = self.board, self.card, self.lane
-        scripts = (
-            scripts_started_by([*lane.command, *lane.args], board.paths) if lane.command else []
-        )
         return agent_command(
             board,
             lane,
@@ -110,7 +106,6 @@ class AgentEnvironment:
             readable=[
                 self._socket_folder,
                 *self._attachments(),
-                *scripts,
                 *self.guide.folders,
                 *filter(None, [self.workdir.code]),
             ],
@@ -171,21 +166,6 @@ class AgentEnvironment:
         on_card = None if card.budget_usd is None else card.budget_usd - (card.cost_usd or 0)
         left = (on_card, Capacity(self.board).money_left(self.lane))
         return min((amount - so_far for amount in left if amount is not None), default=None)
-
-
-def scripts_started_by(argv: Sequence[str], paths: BoardPaths) -> list[Path]:
-    """Find a lane's scripts, which stay readable though the user's other files do not.
-
-    Only those named by absolute path count, and never one of the board's own files.
-    """
-    scripts = (
-        Path(word) for word in started_words(argv) if os.path.isabs(word) and os.path.isfile(word)
-    )
-    return [
-        path
-        for path in scripts
-        if not path.resolve().is_relative_to(paths.home) and str(path.resolve()) != paths.database
-    ]
 
 
 def prepare_workdir(

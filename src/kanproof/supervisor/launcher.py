@@ -1,6 +1,7 @@
 """Running an agent, from its first process to the end of its last, and saying how it ended."""
 
 import selectors
+import shutil
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -10,6 +11,7 @@ from kanproof.agents.adapter import Launch, Session
 from kanproof.board.context import Board
 from kanproof.board.evidence.preflights import hidden_paths
 from kanproof.board.runs import recovery
+from kanproof.checks.scripts import check_scripts, scripts_started_by
 from kanproof.model.runs import RATE_LIMITED_EXIT, ExitKind, Run, Usage, WorkerExit
 from kanproof.model.settings import Lane
 from kanproof.model.text import one_line, printable
@@ -39,6 +41,9 @@ def agent_command(
     workdir_writable: bool = True,
 ) -> Command:
     """Build the sandboxed command for a launch. It has its lane's grants and no hidden checks."""
+    scripts = scripts_started_by([*lane.command, *lane.args], board.paths) if lane.command else []
+    scripts += [Path(it) for it in map(shutil.which, launch.argv[:1]) if it and it[0] == "/"]
+    agents_config = launch.env.get("XDG_CONFIG_HOME")
     rights = confine(
         board.config,
         board.paths,
@@ -46,7 +51,9 @@ def agent_command(
         private=private,
         repo=repo,
         writable=[*own_folders, *launch.writable, *map(Path, lane.writable)],
-        readable=readable,
+        readable=[*readable, *launch.readable, *map(Path, lane.readable)],
+        scripts=[*scripts, *check_scripts(board.config, board.paths)],
+        agents_config=Path(agents_config) if agents_config else None,
         hidden=hidden_paths(board),
         workdir_writable=workdir_writable,
     )
