@@ -112,7 +112,7 @@ def test_a_whole_run_keeps_the_threshold_and_the_report_that_the_project_configu
 def test_pytest_chooses_by_parameter_and_from_a_folder_with_its_own_settings(check):
     tests = """
 import pytest
-@pytest.mark.parametrize("n", ["a::b", "c", __file__])
+@pytest.mark.parametrize("n", ["a::b", "c", pytest.param("d", id=__file__)])
 def test_n(n): pass
 @pytest.mark.parametrize("n", [1, 2])
 def test_m(n): pass
