@@ -1,6 +1,9 @@
 import pytest
 
-from kanproof.guard.dependencies import named_in
+from kanproof.git.command import Git
+from kanproof.git.diffs import count_lines
+from kanproof.guard.dependencies import named_in, new_between
+from tests.support import repos
 
 PYPROJECT = """
 [project]
@@ -50,3 +53,11 @@ def test_a_manifest_names_its_packages(path, text, names):
 @pytest.mark.parametrize("text", ["{", "[]", '{"dependencies": 3}'])
 def test_a_broken_manifest_is_not_taken_for_an_empty_one(text):
     assert named_in("package.json", text) is None
+
+
+def test_only_what_a_change_adds_is_new(tmp_path):
+    repo = repos.make_repo(tmp_path / "repo", {"requirements.txt": "flask==2\nattrs\n"})
+    files = {"requirements.txt": "\ufeffFlask==3\nhttpx\n", "dev-requirements.in": "attrs\n"}
+    repos.commit(repo, files)
+    assert new_between(Git(repo), "HEAD^", "HEAD", files) == ("httpx",)
+    assert count_lines(Git(repo), "HEAD^", "HEAD") == (3, 2)

@@ -6,6 +6,7 @@ from kanproof.board.evidence.landing import earlier_suites, held_detail, report_
 from kanproof.board.evidence.preflights import preflight_notes
 from kanproof.model.errors import PreflightFailed
 from kanproof.model.evidence import CheckResult, Judged, SentBack
+from kanproof.observe import report
 from tests.support import repos
 from tests.support.boards import do
 
@@ -193,3 +194,14 @@ def test_a_card_may_not_spoil_the_check_of_another(start):
     queue = start({"accept.sh": "grep -q three app.txt\n"})
     queue.create(check="sh accept.sh")
     assert "accept.sh" in hand_in(queue, {"accept.sh": "true\n"}).reason
+
+
+@pytest.mark.slow
+def test_a_deleted_test_is_called_deleted_and_counted_even_where_that_was_allowed(start):
+    queue = start()
+    card = hand_in(queue, {"tests/a": None})
+    (entry,) = report.build(queue.person).groups[0].entries
+    assert entry.reason == "Held: it deletes 1 test: tests/a."
+    assert approve(queue, card).verified
+    assert hand_in(queue, {"tests/b": None, "tests/c": "one\n"}, may_edit=["tests/b"]).verified
+    assert report.build(queue.person).counts["deleted_tests"] == 2

@@ -3,6 +3,7 @@ import pytest
 from kanproof.board.runs import workspaces
 from kanproof.model.errors import InvalidInput, Refused
 from kanproof.model.evidence import CheckResult, SentBack
+from kanproof.observe import report
 from tests.support.boards import do
 from tests.support.repos import commit, head, write
 
@@ -41,6 +42,9 @@ def test_with_green_checks_it_is_done_releases_its_children_and_is_never_verifie
     assert (queue.card(child).status, head(repo)) == ("ready", tip)
     workspaces.remove_landed(queue.board, card_id)
     assert not folder.exists()
+    do(queue.person, "cancel", task_id=child)
+    built = report.build(queue.person)
+    assert (built.groups[0].name, built.is_finished) == ("no_change", True)
 
 
 @pytest.mark.parametrize("kind", ["check", "hidden_check"])

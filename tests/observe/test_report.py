@@ -100,9 +100,9 @@ def test_a_night_is_read_in_the_order_in_which_it_matters(harness):
         "      $ kanproof unblock t_add --reason 'YOUR ANSWER'",
         "",
         "Decisions (1)",
-        "  ! t_held  Held work  (held)",
+        "  ! t_held  Held work",
         '      Worker: "Ready"',
-        f"      {harness.card(held).reason}".replace(held, "t_held"),
+        "      Held: this card asks for a person's approval.",
         "      $ kanproof show t_held    $ kanproof approve t_held"
         "    $ kanproof unblock t_held --reason 'WHAT TO CHANGE'",
         "",

@@ -37,8 +37,13 @@ def record_verdict(board: Board, card: Card) -> None:
     if newly_verified:
         receipts.remember(board.db, card)
         proof = evidence.proof_of(board.db, card) or UNGRADED
-        graded = {"proven": is_proven(proof), "proof": in_brief(proof)}
-        board.emit("verified", card, commit=card.landed_commit, **graded)
+        board.emit(
+            "verified",
+            card,
+            commit=card.landed_commit,
+            proven=is_proven(proof),
+            proof=in_brief(proof),
+        )
 
 
 def forgery(board: Board, card: Card) -> str | None:

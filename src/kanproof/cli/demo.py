@@ -139,10 +139,14 @@ def _run_cards(project: DemoProject, board: Board, args: Namespace, stream: Text
 def _report(project: DemoProject, board: Board) -> reports.Report:
     """Build the report, with commands that name the demo's board instead of the user's."""
     report = reports.build(board)
-    entries = [entry for group in report.groups for entry in group.entries]
-    for listed in (*report.cards, *entries):
-        typed = (line.removeprefix("kanproof ") for line in listed.commands)
-        listed.commands = [project.command(words) for words in typed]
+
+    def on_demo_board(commands: list[str]) -> list[str]:
+        return [project.command(line.removeprefix("kanproof ")) for line in commands]
+
+    for card in report.cards:
+        card.commands = on_demo_board(card.commands)
+    for entry in (entry for group in report.groups for entry in group.entries):
+        entry.commands = on_demo_board(entry.commands)
     return report
 
 

@@ -3,6 +3,7 @@
 It is worked out here alone. The terminal, Markdown, the page and the digest only lay it out.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -17,7 +18,7 @@ from kanproof.board.next_actions import NextAction
 from kanproof.board.operations import Request, operation
 from kanproof.board.runs.lanes import format_time
 from kanproof.board.wait_reasons import WaitReasons
-from kanproof.model.cards import Card, Size
+from kanproof.model.cards import REVIEW_REQUIRED, Card, Size
 from kanproof.model.errors import StorageError
 from kanproof.model.evidence import HandIn, Judged
 from kanproof.model.lifecycle import PERSON
@@ -32,6 +33,7 @@ GroupName = Literal[
     "not_proven",
     "worth_reading",
     "proven",
+    "no_change",
     "nothing_landed",
     "waiting",
     "cancelled",
@@ -51,11 +53,13 @@ _GROUPS: dict[GroupName, _Wording] = {
     "not_proven": _Wording("○", "Landed, NOT proven", "landed but NOT proven"),
     "worth_reading": _Wording("◐", "Proven, but worth reading", "proven but worth reading"),
     "proven": _Wording("✓", "Proven", "proven"),
+    "no_change": _Wording("=", "Done with no change", "done with no change"),
     "nothing_landed": _Wording("·", "Done, with no code landed", "done with no code"),
     "waiting": _Wording("…", "Still waiting", "waiting"),
     "cancelled": _Wording("✗", "Cancelled", "cancelled"),
 }
 ANY_ID = "ID"  # stands for each card's own, in what is said of several
+_ADVICE = r"`kanproof approve \w+`[^`]*`kanproof unblock \w+`[^`]*$"
 _NIGHT_START = memos.Memo("night start", int)
 
 
@@ -203,7 +207,7 @@ def _group(board: Board, found: _Found) -> GroupName:
     if card.status != "done":
         return "cancelled" if card.status == "cancelled" else "waiting"
     if not card.landed_commit:
-        return "nothing_landed"
+        return "no_change" if found.hand_in and found.hand_in.no_change else "nothing_landed"
     if not (card.verified and judged and is_proven(judged.proof)):
         return "not_proven"
     rating = ratings.view(board, card)
@@ -222,7 +226,8 @@ def _group(board: Board, found: _Found) -> GroupName:
 
 def _is_finished(board: Board, found: _Found) -> bool:
     if _section(found) == "unproven":
-        return not found.card.is_code or _is_done_in_hermes(board, found.card)
+        has_no_code = not found.card.is_code or bool(found.hand_in and found.hand_in.no_change)
+        return has_no_code or _is_done_in_hermes(board, found.card)
     return _section(found) in ("verified", "cancelled")
 
 
@@ -235,7 +240,8 @@ def _is_done_in_hermes(board: Board, card: Card) -> bool:
 
 def _reported(board: Board, found: _Found, group: GroupName, reasons: WaitReasons) -> ReportedCard:
     card, need = found.card, found.need
-    run = runs.last_hand_off(board.db, card.id) if found.hand_in else None
+    has_summary = found.hand_in and group != "no_change"  # whose reason quotes it
+    run = runs.last_hand_off(board.db, card.id) if has_summary else None
     entry = ReportedCard(
         **views.fields_of(board, card, reasons),
         section=_section(found),
@@ -256,7 +262,7 @@ def _facts(card: ReportedCard, hand_in: HandIn | None) -> list[str]:
     if card.reverted:
         facts.append("reverted")
     elif card.group in ("decision", "waiting") and card.status != "done":
-        facts.append("held" if card.awaits_approval else card.status)
+        facts += [] if card.awaits_approval else [card.status]
     elif card.landed_commit and not card.verified:
         facts.append("not verified")
     if card.proof and not card.reverted:
@@ -272,13 +278,16 @@ def _facts(card: ReportedCard, hand_in: HandIn | None) -> list[str]:
 def _grouped(name: GroupName, count: int, listed: list[ReportedCard]) -> Group:
     alike: dict[tuple[str, ...], Entry] = {}
     for card in (card for card in listed if card.group == name):
-        said = [text.replace(card.id, ANY_ID) for text in (card.reason or "", *card.commands)]
-        key = tuple(said) if card.reason else (card.id,)
+        reason = card.reason or ""
+        if card.awaits_approval:  # its commands follow, so the advice on them is left out
+            reason = "Held: " + re.sub(_ADVICE, "", reason.removeprefix(REVIEW_REQUIRED)).strip()
+        said = [text.replace(card.id, ANY_ID) for text in (reason, *card.commands)]
+        key = tuple(said) if reason else (card.id,)
         if entry := alike.get(key):
             entry.cards.append(card.id)
             entry.reason, *entry.commands = said
         else:
-            alike[key] = Entry(cards=[card.id], reason=card.reason, commands=card.commands)
+            alike[key] = Entry(cards=[card.id], reason=reason or None, commands=card.commands)
     mark, heading, _ = _GROUPS[name]
     return Group(name=name, mark=mark, heading=heading, count=count, entries=list(alike.values()))
 

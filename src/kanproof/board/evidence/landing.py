@@ -202,7 +202,7 @@ def _notes(judged: Judged) -> Iterator[str]:
     yield from (f"it met a flaky check: {one_line(what)}" for what in judged.flaky)
     listed = {
         "it passed after an earlier try had failed": judged.failed_before,
-        "a person accepted": tuple(finding.subject for finding in judged.findings),
+        "a person accepted": tuple(each.subject for each in judged.findings if not each.deleted),
         "it edited with leave": judged.edited_with_leave,
         "it renamed": tuple(f"{old} to {new}" for old, new in judged.renames),
         "it added tests that are skipped": judged.skipped_new_tests,
