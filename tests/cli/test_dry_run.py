@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from kanproof.cli import plan_text
+from kanproof.plans.formats import read_plan
 from tests.support.project import ask, cli
 
 PLAN = """\
@@ -36,7 +38,7 @@ Nothing was loaded.
 """
 
 
-@pytest.mark.parametrize("verb", ["load"])
+@pytest.mark.parametrize("verb", ["load", "run"])
 def test_a_dry_run_shows_the_plan_and_writes_nothing(verb, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KANPROOF_HOME", str(tmp_path / "state"))
@@ -48,3 +50,22 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing(verb, tmp_path, monkeypatch
     assert [entry["draft"]["parents"] for entry in plan["entries"]][:2] == [[], ["T001"]]
     assert [task["reason"] for task in plan["skipped"]] == ["done", "optional"]
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_a_dry_run_needs_a_plan():
+    refused = cli("run", "--dry-run")
+    assert (refused.status, "needs a plan" in refused.err) == (2, True)
+
+
+def test_the_short_form_names_only_the_first_cards(tmp_path):
+    (path := tmp_path / "TODO.md").write_text("".join(f"- [ ] {name}\n" for name in "ABCDEFG"))
+    assert plan_text.short(read_plan(path)).split("\n  ") == [
+        "Read as Markdown: 7 cards.",
+        *"ABCDE",
+        "and 2 more; --dry-run shows them all",
+    ]
+
+
+def test_run_says_what_it_skips(project):
+    Path("TODO.md").write_text("- [x] A\n## Later\n- [ ] B\n")
+    assert "0 cards. Skipped: 1 done, 1 deferred." in cli("run", "TODO.md").out

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kanproof.board.context import Board, RunFlags
 from kanproof.cli import output, report_text
+from kanproof.cli.cards import DRY_RUN, describe_load, show_plan
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import arg, flag, verb
 from kanproof.model.errors import InvalidConfig, InvalidInput
@@ -20,7 +21,8 @@ _UNFINISHED = 3  # an exit status
 
 @verb(
     "run",
-    arg("plan", nargs="?", help="a Markdown task list, or TOML; leave out to carry on"),
+    arg("plan", nargs="?", help="a file of tasks, or its folder; leave out to carry on"),
+    DRY_RUN,
     arg("--agent", help="claude, codex, gemini, opencode or hermes"),
     arg("--check", metavar="CMD", help="what must pass before work lands, such as 'pytest -q'"),
     flag("--allow-red-base", "start even though the checks fail on the base"),
@@ -32,17 +34,26 @@ def run(cli: Invocation, args: Namespace) -> int:
     Exits 3 if a card is left unfinished, or code unverified. Ctrl-C is safe: workers go on, and
     running it again carries on.
     """
-    from kanproof.cli import dispatching
-    from kanproof.cli.cards import describe_load
+    from kanproof.cli import dispatching, plan_text
     from kanproof.dispatch.run_until_idle import run_until_idle
     from kanproof.model.lifecycle import DISPATCHER
+    from kanproof.plans.formats import read_plan
 
+    if args.dry_run:
+        if not args.plan:
+            raise InvalidInput("--dry-run needs a plan. `kanproof list` shows what is loaded.")
+        show_plan(cli, args.plan)
+        return 0
+    cli.refuse_in_run()
+    # First, since a bad plan must leave no config behind.
+    overview = args.plan and plan_text.short(read_plan(Path(args.plan).expanduser()))
     stream = sys.stderr if cli.json else sys.stdout
     for line in _configure(cli, args):
         output.say(line, stream)
     if args.plan:
         loaded = cli.client.load(args.plan)
         cli.warn_all(loaded["warnings"])
+        output.say(overview, stream)
         output.say(describe_load(args.plan, loaded), stream)
     board = cli.board.acting_as(DISPATCHER)
     since = reports.begin_night(board)
@@ -70,13 +81,10 @@ def run(cli: Invocation, args: Namespace) -> int:
 
 def _configure(cli: Invocation, args: Namespace) -> list[str]:
     """Load the config, writing one if there is none. Return the lines to print about it."""
-    from kanproof.plans.formats import read_plan
     from kanproof.project.init import write_config
 
     lines = []
     if cli.config.path is None:
-        if args.plan:
-            read_plan(Path(args.plan).expanduser())  # a bad plan must leave no config behind
         written = write_config(Path.cwd(), agent=args.agent, check=args.check)
         cli.config, lines = written.config, written.lines()
     lines += _apply_run_flags(cli, args)
