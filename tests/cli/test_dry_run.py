@@ -67,5 +67,6 @@ def test_the_short_form_names_only_the_first_cards(tmp_path):
 
 
 def test_run_says_what_it_skips(project):
+    project.lane("script", "true")
     Path("TODO.md").write_text("- [x] A\n## Later\n- [ ] B\n")
     assert "0 cards. Skipped: 1 done, 1 deferred." in cli("run", "TODO.md").out

@@ -85,6 +85,7 @@ LONG = "Make the date parser accept every offset that ISO 8601 allows, and"
         (f"- [ ] {LONG}\nrefuse the rest", [(f"{LONG} refuse the rest", None)]),
         (f"- [ ] {LONG}\n  acceptance: tests", [(LONG, "acceptance: tests")]),
         ("\x1b[32m- A\x1b[0m\n  a\n\u200b## Notes\n- B", [("A", "a")]),
+        ("- [ ] A\n## Task 3 notes\nProse.", [("A", None)]),
         ("- [x] A\n- [X] B\n- [✓] C", []),
     ],
 )
@@ -100,6 +101,7 @@ def test_shapes(read, text, expected):
         ("- [x] B\n  - [ ] C\n- [ ] A", "under a ticked task"),
         ("- [ ] A\n> - [ ] B", "in a quotation"),
         ("- [ ] A\n## [ ] B", "heading"),
+        ("- [ ] A\n## To do\n- B", "others have boxes"),
         ("- [ ] A\n- [ ] ", "empty task"),
         ("- [ ] A\nUnindented.", "not indented"),
         ("- [ ] A\n```\ncode", "never closed"),

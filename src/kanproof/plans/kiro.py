@@ -11,7 +11,7 @@ from kanproof.plans.tasks import Task, in_turn
 
 NAME = "Kiro"
 
-_WAVES = re.compile(r'```json\s*?\n(\s*\{\s*"waves"[^`]*)```')
+_WAVES = re.compile(r'```json\s*+(\{\s*+"waves"[^`]*+)```')
 _STARTED = ("-", "~")
 
 

@@ -50,6 +50,12 @@ def read(source: Source) -> None:
         task.boxes = task.boxes if boxed else []
         task.aliases = label.groups() if (label := _LABEL.match(task.title)) else ()
         members[sections[-1] if sections else None].append(task)
+    used = {each for last in members if last for each in last.path()}
+    for heading in outline.headings if boxed else ():
+        below = next(filter(str.strip, outline.lines[heading.line + 1 : heading.line + 3]), "")
+        is_list = below.startswith(("- ", "* ")) and heading is not outline.top
+        if is_list and heading not in used and words(heading.text) in ("todo", "to do"):
+            outline.warn(heading.line, "its items are skipped: others have boxes, and they do not.")
     for tasks in members.values():
         in_turn([task] for task in tasks if _PHASE.match(task.title))
     _order_sections(source, members)

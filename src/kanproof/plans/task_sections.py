@@ -18,7 +18,9 @@ _DONE = re.compile(r"✅|✓|✔|^\[[xX]\]|^~~|[(\[](?i:done|completed?)[)\]]|\b
 
 
 def matches(source: Source) -> bool:
-    return any(_TASK.match(each.text) for each in source.outline.headings)
+    found = [match for each in source.outline.headings if (match := _TASK.match(each.text))]
+    # One heading such as "Task 3 notes" does not make a plan of this kind.
+    return len(found) > 1 or any(not match[0].rstrip()[-1].isalnum() for match in found)
 
 
 def read(source: Source) -> None:
