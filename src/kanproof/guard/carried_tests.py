@@ -96,7 +96,9 @@ def without(path: str, tests: Collection[str], text: str, old: str, carried: str
     before, given = read(path, old), read(path, carried)
     extended = [case for case in before.cases if name_of(path, case) in tests]
     removed = {*tests} - {name_of(path, case) for case in extended}
-    removable, used = _bound_names(given) - _bound_names(before), _used_names(read(path, text))
+    used = _used_names(read(path, text))
+    helpers = used & (_helper_names(given) - _helper_names(before))
+    imported = used & (_imported_names(given) - _imported_names(before))
     if extended:
         text = test_edits.put_back(path, text, extended).removesuffix("\n")
     source = read(path, text)
@@ -106,10 +108,10 @@ def without(path: str, tests: Collection[str], text: str, old: str, carried: str
         gone += [group] if inside and all(case in gone for case in inside) else []
     while True:
         source = read(path, _without_statements(source.text, gone))
-        unused = (used & removable) - _used_names(source)
+        unused = helpers - _used_names(source)
         gone = [each for each in source.statements if each.kind == "other" and each.name in unused]
         if not gone:
-            return _without_imports(path, source, unused)
+            return _without_imports(path, source, imported)
 
 
 def _merged(
@@ -194,32 +196,38 @@ def _imports(source: Source) -> list[tuple[str, int, tuple[int, int]]]:
     return found
 
 
-def _bound_names(source: Source) -> set[str]:
-    helpers = (each.name for each in source.statements if each.kind == "other")
-    return {*helpers, *(name for name, _, _ in _imports(source))} - {""}
+def _helper_names(source: Source) -> set[str]:
+    return {each.name for each in source.statements if each.kind == "other"}
 
 
-def _used_names(source: Source) -> set[str]:
+def _imported_names(source: Source) -> set[str]:
+    return {name for name, _, _ in _imports(source)}
+
+
+def _used_names(source: Source, groups: tuple[str, ...] = ()) -> set[str]:
     names: set[str] = set()
-    for each in (each for each in source.statements if each.kind != "import"):
+    for each in source.statements:
+        if each.kind == "import" or each.groups[: len(groups)] != groups:
+            continue
         tokens = [*each.own_tokens, *(token for row in each.rows for token in row)]
         formatted = re.findall(r"\w+", " ".join(token for token in tokens if "{" in token))
         names |= {*tokens, *formatted} - ({each.name} if each.kind == "other" else set())
     return names
 
 
-def _without_imports(path: str, source: Source, unused: set[str]) -> str:
-    while found := [each for each in _imports(source) if each[0] in unused]:
-        _, line, (start, end) = found[0]
-        holders = [s for s in source.statements if s.first_line <= line <= s.last_line][-1:]
-        span = _lines(holders)
-        is_alone = all(other in unused for other, at, _ in _imports(source) if at in span)
-        if is_alone and holders and holders[0].kind == "import":
-            text = _without_statements(source.text, holders)
+def _without_imports(path: str, source: Source, names: set[str]) -> str:
+    """Drop each import of these names that nothing in its file, or its group, uses."""
+    imports = _imports(source)
+    for name, line, (start, end) in (each for each in imports if each[0] in names):
+        holder = [s for s in source.statements if s.first_line <= line <= s.last_line][-1]
+        if holder.kind != "import" or name in _used_names(source, holder.groups):
+            continue
+        if sum(holder.first_line <= at <= holder.last_line for _, at, _ in imports) == 1:
+            text = _without_statements(source.text, [holder])
         else:
             lines = (source.data[:start] + source.data[end:]).decode().split("\n")
             text = "\n".join(each for at, each in enumerate(lines, 1) if at != line or each.strip())
-        source = read(path, text)
+        return _without_imports(path, read(path, text), names)
     return source.text
 
 
