@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from kanproof.board import ratings
 from kanproof.board.context import Board
-from kanproof.board.evidence import deploys, landing, tracking
+from kanproof.board.evidence import carried_tests, deploys, landing, tracking
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.events import COMPLETIONS
@@ -21,6 +21,7 @@ Kind = Literal[
     "stopped",
     "planning",
     "reverted",
+    "tests",
     "deploy",
     "landing",
     "lane",
@@ -53,6 +54,9 @@ def next_action(board: Board, card: Card, reasons: WaitReasons) -> NextAction | 
             )
         case "done" if evidence.reverted(board.db, card):
             return NextAction("reverted", [f"reopen {card.id}"])
+        case "done" if carried_tests.is_stranded(board, card):
+            take_up = f"create 'Make these tests pass' --parent {card.id}"
+            return NextAction("tests", [inspect, take_up, f"archive {card.id}"])
         case "done" if deploys.is_awaited(board, card):
             return NextAction("deploy", ["deploy"])
         case "triage" if commands := reasons.for_triage(card):
@@ -79,6 +83,7 @@ def notes_on(board: Board, card: Card) -> list[str]:
         _change_notes,
         tracking.report_notes,
         landing.report_notes,
+        carried_tests.report_notes,
         ratings.report_notes,
         _claim_notes,
     )

@@ -47,7 +47,7 @@ class FlakyTests:
         self._base = base
         self._flaky = {each.test: each for each in known}
         self._expected = set(expected)
-        self._not_flaky: set[str] = set()
+        self.unsteady: set[str] = set()  # they failed, then passed, and the base is not why
         self.met: dict[str, FlakyTest] = {}  # the flaky tests that have failed in a run
         self.made_flaky: set[str] = set()  # they never fail on the base, but come and go elsewhere
 
@@ -89,7 +89,7 @@ class FlakyTests:
 
     def _look_into(self, commit: str, check: Check, failed: set[str], options: RunOptions) -> None:
         """Sort the failed tests that are not yet known. A broken one costs no run of the base."""
-        unknown = failed - self._flaky.keys() - self._not_flaky
+        unknown = failed - self._flaky.keys() - self.unsteady
         failing = set(unknown)
         for run in _repeats(self._context, commit, check, failing, _RUNS_TO_PASS, options):
             failing -= _passes(run)
@@ -101,7 +101,7 @@ class FlakyTests:
                 self._flaky[test] = FlakyTest(test, self._base, passed[test], failures[test])
             undecided -= self._flaky.keys()
             undecided &= passed.keys() | failures.keys()  # the base does not run the others
-        self._not_flaky |= unknown - failing - self._flaky.keys()
+        self.unsteady |= unknown - failing - self._flaky.keys()
         self.made_flaky |= undecided - failures.keys()
 
 

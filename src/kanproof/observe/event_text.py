@@ -26,6 +26,7 @@ _SENTENCES: dict[EventKind, str] = {
     "triage_declined": "needs you: {reason}",
     "stranded": "cannot start: {reason}",
     "check_finished": "check {check}: {result}",
+    "tests_carried": "wrote tests that fail on the base, for later cards to land",
     "sent_back": "sent back: {reason}",
     "landing_waits": "waits to land: {reason}",
     "pull_opened": "opened {url}",

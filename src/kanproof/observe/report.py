@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 
 from kanproof.board import next_actions, ratings, verdicts, views
 from kanproof.board.context import Board
-from kanproof.board.evidence import landing, tracking
+from kanproof.board.evidence import carried_tests, landing, tracking
 from kanproof.board.next_actions import NextAction
 from kanproof.board.operations import Request, operation
 from kanproof.board.runs.lanes import format_time
@@ -33,6 +33,7 @@ GroupName = Literal[
     "not_proven",
     "worth_reading",
     "proven",
+    "tests_first",
     "no_change",
     "nothing_landed",
     "waiting",
@@ -53,6 +54,7 @@ _GROUPS: dict[GroupName, _Wording] = {
     "not_proven": _Wording("○", "Landed, NOT proven", "landed but NOT proven"),
     "worth_reading": _Wording("◐", "Proven, but worth reading", "proven but worth reading"),
     "proven": _Wording("✓", "Proven", "proven"),
+    "tests_first": _Wording("→", "Wrote tests first", "wrote tests first"),
     "no_change": _Wording("=", "Done with no change", "done with no change"),
     "nothing_landed": _Wording("·", "Done, with no code landed", "done with no code"),
     "waiting": _Wording("…", "Still waiting", "waiting"),
@@ -125,7 +127,7 @@ def report(board: Board, request: ReportRequest) -> Report:
             found = _find(board, verdicts.as_evidenced(board, card), reasons)
             is_finished &= _is_finished(board, found)
             if not (is_in_period or found.need):
-                earlier += 1
+                earlier += bool(card.landed_commit)
                 continue
             group = _group(board, found)
             counts.update({"total", _section(found), group, card.status})
@@ -206,6 +208,8 @@ def _group(board: Board, found: _Found) -> GroupName:
         return "question" if found.need.kind == "answer" else "decision"
     if card.status != "done":
         return "cancelled" if card.status == "cancelled" else "waiting"
+    if carried_tests.written_by(board, card):
+        return "tests_first"
     if not card.landed_commit:
         return "no_change" if found.hand_in and found.hand_in.no_change else "nothing_landed"
     if not (card.verified and judged and is_proven(judged.proof)):
@@ -225,6 +229,8 @@ def _group(board: Board, found: _Found) -> GroupName:
 
 
 def _is_finished(board: Board, found: _Found) -> bool:
+    if _section(found) == "unproven" and carried_tests.written_by(board, found.card):
+        return not carried_tests.unlanded(board, found.card)
     if _section(found) == "unproven":
         has_no_code = not found.card.is_code or bool(found.hand_in and found.hand_in.no_change)
         return has_no_code or _is_done_in_hermes(board, found.card)

@@ -26,7 +26,8 @@ Another worker will do the work in the body. You write its acceptance tests firs
 - Put them where the checks run them, in the project's style. Change no code and no existing test.
 - The checks will fail on your tests, and that is expected: complete the card. Say in the summary
   what they assume.
-- If there is no behaviour to test, as for docs or a refactor, complete with no change."""
+- If there is no behaviour to test, as for docs, a refactor or work that is itself only tests,
+  complete with no change."""
 
 _FOR_WORKER = """\
 Other cards wrote these tests. They are in your workspace but not on the base. Each lands with the
