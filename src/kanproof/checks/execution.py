@@ -137,7 +137,7 @@ class CheckRunner(Struct, frozen=True):
         change_times = {path: _change_time(self.folder / path) for path in watched}
         with Collector(make_room(self.private, f"tmp/{log.stem}")) as collector:
             command.env.update(collector.variables(command.env, command_files, options))
-            result = self._run(check, command, log)
+            result = self._run(check, command, log, options.timeout)
         rewritten = (
             path
             for path, before in change_times.items()
@@ -174,14 +174,19 @@ class CheckRunner(Struct, frozen=True):
             secrets=granted_secrets(context.landing.env),
         )
 
-    def _run(self, check: Check, command: Command, log: Path) -> CheckResult:
+    def _run(
+        self, check: Check, command: Command, log: Path, timeout: float | None = None
+    ) -> CheckResult:
         """Run one command. A fault of the machine raises, so that the work is not blamed."""
         context = self.context
         if context.cancelled():
             raise Interrupted
         log.parent.mkdir(parents=True, exist_ok=True)
         finished = run(
-            command, timeout=context.landing.timeout, log=log, cancelled=context.cancelled
+            command,
+            timeout=timeout or context.landing.timeout,
+            log=log,
+            cancelled=context.cancelled,
         )
         if finished.lost_keeper:
             raise ChildProcessError("A check or set-up was cut short, as its keeper was killed")

@@ -39,6 +39,24 @@ def rust_doctests(path: str, text: str) -> dict[Tokens, str]:
     return examples
 
 
+def doctests(path: str, text: str) -> list[object]:
+    """List a source file's doctests, in a form that is only good for comparing."""
+    return [*rust_doctests(path, text)] if path.endswith(".rs") else [*_examples(text)]
+
+
+def rust_examples(path: str, text: str, test: str) -> Source | None:
+    """Return the doctests that name the item which `test` documents, as one function."""
+    if not (item := re.search(r"(\w*)[^: ]* ?\(doctest \d", test.rpartition("::")[2])):
+        return None
+    source = read(path, text)
+    found = [
+        f"{' '.join(fence)};\n{code}"
+        for fence, code in rust.doctests(source.find)
+        if item[1] in code
+    ]
+    return Source(source.language, f"fn main() {{\n{''.join(found)}}}") if found else None
+
+
 def for_test(test: str, path: str, old: str, new: str) -> str | None:
     """Show one case from two versions of its file, or return None if it has not changed."""
     name = case_name(test)

@@ -39,6 +39,7 @@ from kanproof.model.evidence import (
     SentBack,
     not_among,
 )
+from kanproof.proof.grading import grade
 from kanproof.runners import junit
 from kanproof.runners.junit import ANY_RUNNER
 
@@ -87,7 +88,9 @@ def evaluate(
         return Outcome(refusal_for(list(lucky.values())), results)
     judged = _judged(context, findings, new, base, [run.suite.commit for run in old])
     deleted = tuple(sorted({readable(each.subject) for each in found if each.deleted}))
-    judged = replace(judged, deleted_tests=deleted)
+    unsteady = {each.test for each in (*known_flaky, *flaky.met.values())}
+    proof = grade(plain_context, candidate.onto, candidate.commit, new, base, flaky=unsteady)
+    judged = replace(judged, deleted_tests=deleted, proof=proof)
     return Outcome(Accept(), results, replace(judged, flaky_tests=tuple(flaky.met.values())))
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["case", "group", "import", "other"]
 Find = Callable[[str], "list[Node]"]  # runs a tree-sitter query on one file
+Edit = tuple[tuple[int, int], str]  # a range of bytes, and what replaces it
 
 ASKS = "asks whether it is under test"
 REPLACES_ASSERTIONS = "replaces assertions"
@@ -26,6 +27,20 @@ class Shape(Struct, frozen=True):
     table: Node | None = None  # the list of parameters for which a case is run
 
 
+class Member(Struct, frozen=True):
+    """What a file, a class or the like holds, as far as undoing a change goes.
+
+    A `declaration` is there for other code to compile or load, so it is never undone.
+    """
+
+    kind: Literal["function", "scope", "value", "declaration", "import", "statement"]
+    node: Node
+    name: str = ""
+    inner: Node | None = None  # the function itself, or the body of a scope
+    keyword: str = ""  # what it needs in front once it is taken out of its group
+    outer: Node | None = None  # the group or the attribute that it is written with
+
+
 class Language:
     suffixes: tuple[str, ...]
     blocks: tuple[str, ...] = ()  # types of node that layout alone delimits
@@ -33,7 +48,14 @@ class Language:
     attribute = ""  # the type of node that belongs to the statement after it
     has_inline_tests = False  # inside its source files
 
+    is_compiled = False  # a call must fit its function's signature, or nothing runs
+    shares_names = False  # among the files of one folder
+    comment = "//"
+    no_op = ""  # stands where a statement was taken out
+
     # Tree-sitter queries.
+    annotations = ""  # types that a program runs just as well without
+    assertions: str  # what may fail a test; a call counts only if it is named like an assertion
     definitions: str  # each name that a file defines
     remarks = "(comment) @remark"  # where a linter or a coverage tool can be switched off
     suspicious: Mapping[str, str] = {}  # in any code, by what such code does
@@ -70,6 +92,29 @@ class Language:
     def inline_tests(self, root: Node) -> Iterator[tuple[int, int]]:
         """Yield the range of bytes of each part of a source file that is tests."""
         yield from ()
+
+    def members(self, body: Node) -> Iterator[Member]:
+        """Yield what a file or a scope holds, less its tests and docs."""
+        raise NotImplementedError
+
+    def imports(self, statement: Node) -> dict[str, str]:
+        """Map each name that a statement imports to a statement that imports only that."""
+        raise NotImplementedError
+
+    def empty_body(self, function: Node) -> str | None:
+        """Return a body that gives the language's nothing, or None if there can be none."""
+        raise NotImplementedError
+
+    def docstring(self, function: Node) -> Node | None:
+        return None
+
+    def relies_on(self, function: Node, changed: Collection[str]) -> bool:
+        """Whether an old function cannot compile, as these declarations are no longer the same."""
+        return False
+
+    def tolerant(self, text: str, find: Find) -> list[Edit]:
+        """Return the edits that keep a compiler or a linter from rejecting undone code."""
+        return []
 
 
 def text_of(node: Node | None) -> str:

@@ -2,9 +2,22 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from kanproof.syntax.base import ASKS, Find, Language, Shape, children, descendants, field, text_of
+from kanproof.syntax.base import (
+    ASKS,
+    Edit,
+    Find,
+    Language,
+    Member,
+    Shape,
+    children,
+    descendants,
+    field,
+    text_of,
+)
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -17,11 +30,17 @@ _LOOKS_FOR_RUNNER = r"""
         arguments: (argument_list (_) @flag)
         (#eq? @_lookup "Lookup") (#match? @flag "^.test\\."))
 """
+_PACKAGE_USES = """
+    (selector_expression operand: (identifier) @name) (qualified_type package: (_) @name)
+"""
 
 
 class Go(Language):
     suffixes = (".go",)
     lines = ("source_file", "statement_list", "import_spec_list", "field_declaration_list")
+    is_compiled = True
+    shares_names = True
+    assertions = "(call_expression) @assertion"
     definitions = """
         (function_declaration name: (_) @name)
         (method_declaration name: (_) @name)
@@ -62,6 +81,53 @@ class Go(Language):
         """An ordinary TestMain exits with the status that its tests gave."""
         bodies = [*find(_BODY.format("init")), *find(_BODY.format("TestMain"))]
         return sum(("os.Exit", ["0"]) in _calls(body) for body in bodies)
+
+    def members(self, body: Node) -> Iterator[Member]:
+        for node in children(body):
+            if node.type in ("import_declaration", "package_clause"):
+                yield Member("import", node)
+            elif field(node, "body"):
+                types = (field(each, "type") for each in children(field(node, "receiver")))
+                owner = "".join(f"{text_of(each).lstrip('*')}." for each in types)
+                yield Member("function", node, owner + text_of(field(node, "name")), node)
+            else:
+                keyword = node.type.removesuffix("_declaration")
+                for spec in _specs(node):
+                    name = text_of(field(spec, "name"))
+                    if keyword == "type" or not field(spec, "value") or name == "_":
+                        yield Member("declaration", spec, name, None, f"{keyword} ", node)
+                    else:
+                        yield Member("value", spec, name, None, f"{keyword} ", node)
+
+    def imports(self, statement: Node) -> dict[str, str]:
+        if statement.type == "package_clause":
+            return {"package": text_of(statement)}
+        return {text_of(spec): f"import {text_of(spec)}" for spec in _specs(statement)}
+
+    def empty_body(self, function: Node) -> str:
+        result = field(function, "result")
+        listed = children(result) if result and result.type == "parameter_list" else None
+        if not result or any(field(each, "name") for each in listed or ()):
+            return "{ return }"
+        types = [result] if listed is None else listed
+        return f"{{ return {', '.join(f'*new({text_of(each)})' for each in types)} }}"
+
+    def tolerant(self, text: str, find: Find) -> list[Edit]:
+        """Go rejects an import that nothing uses. A package is known by the last of its path."""
+        used = {*map(text_of, find(_PACKAGE_USES))}
+        edits = []
+        for spec in find("(import_spec) @spec"):
+            alias, path = text_of(field(spec, "name")), text_of(field(spec, "path"))
+            last = re.sub(r"[/.]v\d+$", "", path[1:-1]).rpartition("/")[2]
+            names = {alias} if alias else {re.sub(r"\W", "", last), *re.split(r"\W", last)}
+            if not names & {*used, ".", "C"}:
+                edits.append((spec.byte_range, f"_ {path}"))
+        return edits
+
+
+def _specs(declaration: Node) -> Iterator[Node]:
+    for child in children(declaration):
+        yield from children(child) if child.type.endswith("_list") else [child]
 
 
 def _calls(body: Node) -> list[tuple[str, list[str]]]:

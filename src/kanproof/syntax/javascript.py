@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from kanproof.syntax.base import (
     ASKS,
     REPLACES_ASSERTIONS,
+    Edit,
     Find,
     Language,
+    Member,
     Shape,
     ancestors,
     children,
+    descendants,
     field,
     text_of,
     with_double_quotes,
@@ -24,6 +28,8 @@ if TYPE_CHECKING:
 _CASES = {"test", "it", "specify", "xit", "xtest", "fit"}
 _GROUPS = {"describe", "suite", "context", "xdescribe", "fdescribe"}
 _FUNCTIONS = ("function", "method_definition")  # parts of the names of their types
+_IMPORTED = ("import_specifier", "export_specifier", "namespace_import")
+_TYPES = ("interface_declaration", "type_alias_declaration", "enum_declaration")
 
 _LOOKS_FOR_RUNNER = r"""
     (member_expression object: (meta_property) property: (_) @name (#eq? @name "vitest"))
@@ -49,6 +55,8 @@ _EXITS = """
 class JavaScript(Language):
     suffixes: tuple[str, ...] = (".js", ".jsx", ".mjs", ".cjs")
     lines = ("program", "statement_block", "class_body", "switch_case", "switch_default")
+    nothing = "undefined"
+    assertions = "[(call_expression) (throw_statement) (member_expression)] @assertion"
     definitions = """
         (function_declaration name: (_) @name)
         (generator_function_declaration name: (_) @name)
@@ -127,9 +135,59 @@ class JavaScript(Language):
             for call in find(_EXITS)
         )
 
+    def members(self, body: Node) -> Iterator[Member]:
+        for node in children(body):
+            name, value = _binding(node)
+            is_list = node.type == "export_statement" and not name
+            if node.type == "import_statement" or is_list or _is_required(value):
+                yield Member("import", node)
+            elif value and any(part in value.type for part in _FUNCTIONS) and field(value, "body"):
+                yield Member("function", node, name, value)
+            elif value and ("class" in value.type or value.type == "internal_module"):
+                yield Member("scope", node, name, field(value, "body"))
+            elif value and value.type == "object":
+                yield Member("scope", node, name, value)
+            elif value and (value.type in _TYPES or "signature" in value.type):
+                yield Member("declaration", node, f"type {name}")
+            elif name or body.type != "program":
+                yield Member("value", node, name or text_of(node))
+            elif node.type != "hash_bang_line":
+                yield Member("statement", node)
+
+    def imports(self, statement: Node) -> dict[str, str]:
+        text, source = text_of(statement), text_of(field(statement, "source"))
+        keyword = "export" if statement.type == "export_statement" else "import"
+        keyword += " type" if text.startswith(f"{keyword} type ") else ""
+        end, found = f" from {source};" if source else ";", {}
+        for node in descendants(statement):
+            spelt, parent = text_of(node), node.parent.type if node.parent else ""
+            name = f"{keyword[:6]} {spelt.split()[-1]}" if spelt.strip() else ""
+            if node.type in _IMPORTED or (node.type, parent) == ("identifier", "import_clause"):
+                clause = f"{{ {spelt} }}" if node.type.endswith("specifier") else spelt
+                found[name] = f"{keyword} {clause}{end}"
+            elif parent == "variable_declarator" and node == field(node.parent, "name"):
+                value = text_of(field(node.parent, "value"))
+                for each in children(node) or [node]:
+                    target = spelt if each == node else f"{{ {text_of(each)} }}"
+                    found[f"import {text_of(each).split()[-1]}"] = f"const {target} = {value};"
+        return found or {text: text}
+
+    def empty_body(self, function: Node) -> str:
+        if text_of(field(function, "name")) == "constructor":
+            return "{ super(); }" if "super(" in text_of(function) else "{}"
+        return f"{{ return {self.nothing}; }}"
+
+    def tolerant(self, text: str, find: Find) -> list[Edit]:
+        """Some runners read settings from the first comment, so that must stay the first."""
+        first = find("(program . [(hash_bang_line) (comment)] @first)")
+        at = first[0].end_byte if first else 0
+        return [((at, at), "\n// @ts-nocheck\n/* eslint-disable */\n")]
+
 
 class TypeScript(JavaScript):
     suffixes: tuple[str, ...] = (".ts", ".mts", ".cts")
+    nothing = "undefined as never"
+    annotations = "(type_annotation) @type"
     definitions = f"""{JavaScript.definitions}
         (abstract_class_declaration name: (_) @name)
         (interface_declaration name: (_) @name)
@@ -150,6 +208,31 @@ class Tsx(TypeScript):
         import tree_sitter_typescript
 
         return tree_sitter_typescript.language_tsx()
+
+
+def _binding(node: Node) -> tuple[str, Node | None]:
+    """Return the name that a statement or a member defines, and what it stands for."""
+    inner = children(node)
+    if node.type == "export_statement":
+        if value := field(node, "value"):
+            return "default", value
+        declaration = field(node, "declaration")
+        name, value = _binding(declaration) if declaration else ("", None)
+        return name or ("default" if value else ""), value
+    if node.type in ("lexical_declaration", "variable_declaration", "expression_statement"):
+        return _binding(inner[0]) if inner else ("", None)
+    if node.type == "assignment_expression":
+        return text_of(field(node, "left")), field(node, "right")
+    if node.type == "member_expression":
+        return "", None
+    name = text_of(field(node, "name") or field(node, "key") or field(node, "property"))
+    accessor = "".join(f"{each.type} " for each in node.children if each.type in ("get", "set"))
+    return accessor + name, field(node, "value") or node
+
+
+def _is_required(value: Node | None) -> bool:
+    is_declared = value and value.parent and value.parent.type == "variable_declarator"
+    return bool(is_declared) and text_of(value).startswith("require(")
 
 
 def _first_name(node: Node) -> str:

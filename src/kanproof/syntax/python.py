@@ -11,10 +11,13 @@ from typing import TYPE_CHECKING
 from kanproof.syntax.base import (
     ASKS,
     REPLACES_ASSERTIONS,
+    Edit,
     Find,
     Language,
+    Member,
     Shape,
     children,
+    descendants,
     field,
     text_of,
     with_double_quotes,
@@ -58,6 +61,10 @@ class Python(Language):
     suffixes = (".py",)
     blocks = ("block",)
     lines = ("module", "block", "decorated_definition")
+    comment = "#"
+    no_op = "pass"
+    annotations = "(type) @type"
+    assertions = "[(assert_statement) (raise_statement) (call)] @assertion"
     definitions = """
         (function_definition name: (_) @name)
         (class_definition name: (_) @name)
@@ -102,6 +109,58 @@ class Python(Language):
             return len([*find(_HARD_EXIT), *_exits_at_import(python_statements(text))])
         except (ValueError, SyntaxError, RecursionError):  # then no check can import it either
             return 0
+
+    def members(self, body: Node) -> Iterator[Member]:
+        for node in children(body):
+            inner = field(node, "definition") or node
+            name, first = text_of(field(inner, "name")), next(iter(children(node)), node)
+            if inner.type == "function_definition":
+                yield Member("function", node, name, inner)
+            elif inner.type == "class_definition":
+                yield Member("scope", node, name, field(inner, "body"))
+            elif self.shape(node, []).kind == "import":
+                yield Member("import", node)
+            elif node.type == "expression_statement" and first.type == "assignment":
+                name = text_of(field(first, "left"))
+                if name in ("__all__", "__slots__"):
+                    yield Member("declaration", node, name)
+                else:
+                    yield Member("value" if name.isidentifier() else "statement", node, name)
+            elif node.type == "type_alias_statement" or _only_imports(node):
+                yield Member("declaration", node, text_of(node))
+            elif node.type != "pass_statement" and not _is_docstring(node):
+                yield Member("statement", node)
+
+    def imports(self, statement: Node) -> dict[str, str]:
+        """A name may be imported twice, and the later one wins."""
+        is_future = statement.type == "future_import_statement"
+        return {} if is_future else {text_of(statement): text_of(statement)}
+
+    def empty_body(self, function: Node) -> str:
+        docstring = self.docstring(function)
+        nothing = "return; yield" if _yields(function) else "return None"
+        return f"{text_of(docstring)}; {nothing}" if docstring else nothing
+
+    def docstring(self, function: Node) -> Node | None:
+        return next(filter(_is_docstring, children(field(function, "body"))[:1]), None)
+
+    def tolerant(self, text: str, find: Find) -> list[Edit]:
+        end = len(text.encode())
+        return [((end, end), "\n# flake8: noqa\n# mypy: ignore-errors\n")]
+
+
+def _is_docstring(node: Node) -> bool:
+    return node.type == "expression_statement" and children(node)[0].type == "string"
+
+
+def _yields(function: Node) -> bool:
+    return any(node.type == "yield" for node in descendants(function))
+
+
+def _only_imports(node: Node) -> bool:
+    """Whether it is a block such as `if TYPE_CHECKING:`, or a `try:` around an import."""
+    types = {each.type for each in descendants(node)}
+    return "call" not in types and bool(types & {"import_statement", "import_from_statement"})
 
 
 def python_statements(text: str) -> list[ast.stmt]:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
 from kanproof.syntax.base import (
     ASKS,
     REPLACES_ASSERTIONS,
+    Edit,
     Find,
     Language,
+    Member,
     Shape,
     children,
+    descendants,
     field,
     text_of,
 )
@@ -24,12 +27,29 @@ if TYPE_CHECKING:
 _CFG = '((identifier) @name (#eq? @name "cfg"))'
 # A block of code in the docs is a test unless its fence has some other word than these.
 _DOCTEST_WORD = re.compile(r"rust|should_panic|no_run|compile_fail|test_harness|edition\d+|E\d+")
+# What an empty function returns, by its type. One of any other type panics.
+_NOTHING = {
+    r"(\(\))?": "",
+    r"[iu](\d+|size)": "0",
+    r"f\d+": "0.0",
+    "bool": "false",
+    r"&('\w+ )?str": '""',
+    r"&('\w+ )?\[[^;]*\]": "&[]",
+    r"Option<.*": "None",
+    r"(\w+::)*(String|PathBuf|Duration|(Vec|VecDeque|(Hash|BTree)(Map|Set))<.*)": (
+        "Default::default()"
+    ),
+    r"impl (\w+::)*Iterator\b.*": "std::iter::empty()",
+}
+_PANIC = "unimplemented!()"
 
 
 class Rust(Language):
     suffixes = (".rs",)
     attribute = "attribute_item"
     has_inline_tests = True
+    is_compiled = True
+    assertions = "[(macro_invocation) (call_expression)] @assertion"
     definitions = """
         [(function_item name: (_) @name) (function_signature_item name: (_) @name)
          (struct_item name: (_) @name) (enum_item name: (_) @name) (enum_variant name: (_) @name)
@@ -73,6 +93,79 @@ class Rust(Language):
                 if any(is_test(each) for each in above if each.type == self.attribute):
                     yield above[0].start_byte, node.end_byte
                 above = []
+
+    def members(self, body: Node) -> Iterator[Member]:
+        above: list[Node] = []
+        for node in children(body):
+            if node.type == self.attribute:
+                above.append(node)
+                continue
+            name, inner = text_of(field(node, "name")), field(node, "body")
+            first = above[0] if above else None
+            if any(_is_only_for_tests(each) or _marks_a_test(each) for each in above):
+                pass
+            elif node.type == "use_declaration":
+                yield Member("import", node, outer=first)
+            elif node.type == "function_item":
+                yield Member("function", node, name, node, outer=first)
+            elif inner and node.type in ("impl_item", "trait_item", "mod_item"):
+                header = " for ".join(text_of(field(node, each)) for each in ("trait", "type"))
+                yield Member("scope", node, name or header, inner, outer=first)
+            elif node.type in ("const_item", "static_item", "macro_definition"):
+                yield Member("value", node, name, outer=first)
+            elif name or node.type == "inner_attribute_item":
+                yield Member("declaration", node, name or text_of(node), outer=first)
+            else:  # a macro, which may define anything, so it is known by how it starts
+                start = re.findall(r"\w+", text_of(node))[:2]
+                yield Member("value", node, " ".join(start), outer=first)
+            above = []
+
+    def imports(self, statement: Node) -> dict[str, str]:
+        start = text_of(statement).partition("use")[0]
+        paths = (path.removesuffix("::self") for path in _paths(field(statement, "argument")))
+        return {re.split(r"::(?!\*)| ", path)[-1]: f"{start}use {path};" for path in paths}
+
+    def empty_body(self, function: Node) -> str | None:
+        result = " ".join(text_of(field(function, "return_type")).split())
+        is_const = re.search(r"\bconst\b", text_of(function).partition("fn ")[0])
+        nothing = _nothing(result)
+        if nothing == _PANIC and (is_const or "impl " in result):
+            return None
+        return None if is_const and "Default" in nothing else f"{{ {nothing} }}"
+
+    def relies_on(self, function: Node, changed: Collection[str]) -> bool:
+        """A struct is written with all of its fields."""
+        owner = text_of(field(function.parent and function.parent.parent, "type"))
+        built = (field(n, "name") for n in descendants(function) if n.type == "struct_expression")
+        names = (text_of(each).replace("Self", owner) for each in built)
+        return any(changed_name in name for name in names for changed_name in changed)
+
+    def tolerant(self, text: str, find: Find) -> list[Edit]:
+        """Let warnings pass, and give each `match` an arm for the variants that are new."""
+        denials = find('(inner_attribute_item (attribute (identifier) @lint (#eq? @lint "deny")))')
+        edits = [((0, 0), "#![allow(warnings, unused)] ")]
+        edits += [(each.byte_range, "allow") for each in denials]
+        for block in find("(match_block) @block"):
+            if arms := children(block):
+                comma = "" if text_of(arms[-1]).endswith(",") else ","
+                edits.append(((arms[-1].end_byte,) * 2, f"{comma} _ => {_PANIC}"))
+        return edits
+
+
+def _nothing(result: str) -> str:
+    if wrapped := re.fullmatch(r"(?:\w+::)*Result(?:<(\(\)|[^,]*).*>)?", result):
+        inner = _nothing(wrapped[1] or "")
+        return inner if inner == _PANIC else f"Ok({inner or '()'})"
+    return next((value for each, value in _NOTHING.items() if re.fullmatch(each, result)), _PANIC)
+
+
+def _paths(tree: Node | None) -> list[str]:
+    """Spell out each path of a `use` statement's tree."""
+    if tree and tree.type == "scoped_use_list":
+        return [f"{text_of(field(tree, 'path'))}::{each}" for each in _paths(field(tree, "list"))]
+    if tree and tree.type == "use_list":
+        return [path for each in children(tree) for path in _paths(each)]
+    return [text_of(tree)]
 
 
 def doctests(find: Find) -> Iterator[tuple[list[str], str]]:

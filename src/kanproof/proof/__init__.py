@@ -1,0 +1,1 @@
+"""Grades how well a change is tested, by running tests without it."""
