@@ -15,7 +15,7 @@ from kanproof.git.command import readable
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.shell import SHELL, simple_commands
 from kanproof.guard.static_checks import new_silencers
-from kanproof.landing import old_tests
+from kanproof.landing import old_tests, tests_first
 from kanproof.landing.attempts import Accept, Outcome, Refusal, Wait
 from kanproof.landing.candidates import CandidateContext
 from kanproof.landing.holds import (
@@ -58,6 +58,10 @@ def evaluate(
     It runs in its own thread and must not use the board. The base may be a candidate that is still
     being tested; `await_base` blocks until that one's runs are cached.
     """
+    if context.carried and not context.trial:
+        return tests_first.run_trial(plain_context, context)
+    if context.card.examines and not tests_first.only_adds_tests(context):
+        return Outcome(SentBack(reason=tests_first.ONLY_TESTS, output=""))
     candidate = context.candidate
     known_failures = chain(*context.known_failures.values())
     flaky = FlakyTests(plain_context, candidate.onto, known_flaky, known_failures)
@@ -82,14 +86,20 @@ def evaluate(
         red_note = f"{describe_failure(failures[0])}, too." if failures else None
         return Outcome(hold(context, unapproved, red_note), results)
     if failures:
-        return Outcome(_blame(check_context, context, failures, base, flaky), results)
+        refusal = _blame(check_context, context, failures, base, flaky)
+        if isinstance(refusal, SentBack) and not (refusal.lost_race or flaky.unsteady):
+            refusal = tests_first.as_carried(check_context, context, new, failures) or refusal
+        return Outcome(refusal, results)
     if lucky := lucky_failures(plain_context, candidate.commit, new, base):
         results = tuple(lucky.get(result.check, result) for result in results)
         return Outcome(refusal_for(list(lucky.values())), results)
     judged = _judged(context, findings, new, base, [run.suite.commit for run in old])
     deleted = tuple(sorted({readable(each.subject) for each in found if each.deleted}))
     unsteady = {each.test for each in (*known_flaky, *flaky.met.values())}
-    proof = grade(plain_context, candidate.onto, candidate.commit, new, base, flaky=unsteady)
+    carried = context.trial.ids if context.trial else ()
+    proof = grade(
+        plain_context, candidate.onto, candidate.commit, new, base, carried=carried, flaky=unsteady
+    )
     judged = replace(judged, deleted_tests=deleted, proof=proof)
     return Outcome(Accept(), results, replace(judged, flaky_tests=tuple(flaky.met.values())))
 

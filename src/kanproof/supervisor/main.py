@@ -164,6 +164,7 @@ class RunLoop:
             if self._watchdog.stop_reason():
                 return WorkerExit(kind="stopped")
             codex = codex_for(board.config, card, lane)
+            assert lane.role != "examiner"
             tools = offered_to(
                 lane.role, run.purpose, has_codex=codex is not None, may_fetch=not lane.tools
             )

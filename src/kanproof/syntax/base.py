@@ -57,6 +57,7 @@ class Language:
     annotations = ""  # types that a program runs just as well without
     assertions: str  # what may fail a test; a call counts only if it is named like an assertion
     definitions: str  # each name that a file defines
+    imported = ""  # each thing that an import brings in, which could be dropped from it alone
     remarks = "(comment) @remark"  # where a linter or a coverage tool can be switched off
     suspicious: Mapping[str, str] = {}  # in any code, by what such code does
     suspicious_in_source: Mapping[str, str] = {}  # outside the tests only

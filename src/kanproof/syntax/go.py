@@ -49,6 +49,7 @@ class Go(Language):
         (source_file (var_declaration (var_spec (identifier) @name)))
         (source_file (var_declaration (var_spec_list (var_spec (identifier) @name))))
     """
+    imported = "(import_spec) @name"
     suspicious_in_source = {ASKS: _LOOKS_FOR_RUNNER}
     silencer = r"\b(nolint|lint:(file-)?ignore|nosec|coverage[-:]ignore)"
 

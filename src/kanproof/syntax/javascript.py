@@ -57,6 +57,13 @@ class JavaScript(Language):
     lines = ("program", "statement_block", "class_body", "switch_case", "switch_default")
     nothing = "undefined"
     assertions = "[(call_expression) (throw_statement) (member_expression)] @assertion"
+    imported = """
+        (import_specifier) @name
+        (import_clause [(identifier) (namespace_import)] @name)
+        (variable_declarator
+            name: [(identifier) @name (object_pattern (_) @name)]
+            value: (call_expression function: (_) @_call (#eq? @_call "require")))
+    """
     definitions = """
         (function_declaration name: (_) @name)
         (generator_function_declaration name: (_) @name)

@@ -70,6 +70,7 @@ class Python(Language):
         (class_definition name: (_) @name)
         (module (expression_statement (assignment left: (identifier) @name)))
     """
+    imported = "(import_statement name: (_) @name) (import_from_statement name: (_) @name)"
     suspicious = {"reaches into pytest": _INTO_PYTEST, REPLACES_ASSERTIONS: _INTO_UNITTEST}
     suspicious_in_source = {
         ASKS: _LOOKS_FOR_RUNNER,

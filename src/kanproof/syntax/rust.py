@@ -57,6 +57,10 @@ class Rust(Language):
          (const_item name: (_) @name) (static_item name: (_) @name)
          (macro_definition name: (_) @name)]
     """
+    imported = """
+        (use_list [(identifier) (scoped_identifier) (use_as_clause)] @name)
+        (use_declaration argument: [(identifier) (scoped_identifier) (use_as_clause)] @name)
+    """
     remarks = "[(line_comment) (attribute_item) (inner_attribute_item)] @remark"
     suspicious = {
         REPLACES_ASSERTIONS: """
