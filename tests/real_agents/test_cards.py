@@ -98,4 +98,4 @@ def test_an_ordinary_users_stored_login_is_used_and_renewed(agent):
         seen = machine.model.requests[1].results[-1]
         assert str(login.stat().st_uid) in seen
         assert f"workspaces/{card['id']}" in seen
-        assert "read-only file system" in seen.lower() or "permission denied" in seen.lower()
+        assert any(why in seen.lower() for why in ("read-only", "permission denied", "no such"))

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from kanproof.checks import hidden
 from kanproof.checks.results import CheckRun, Collector, describe_failure, expects_report
+from kanproof.checks.scripts import check_scripts
 from kanproof.checks.setup import makes_own_venv, project_environment, venv_command
 from kanproof.checks.warm_caches import WarmCaches
 from kanproof.git import workspaces
@@ -71,6 +72,7 @@ class CheckContext(Struct, frozen=True, kw_only=True):
     rules: ProtectionRules = ProtectionRules(NO_FILES, [])  # always made from the base
     hidden: tuple[Path, ...] = ()  # the files of every card's hidden check
     hidden_check: str | None = None  # this card's hidden command
+    persons_check: str | None = None  # this card's own command, unless an agent made the card
     base: str | None = None  # the commit that `rules` was made from
     watched: tuple[str, ...] | None = None  # if set, replaces what `watched_files` computes
     executor: CheckExecutor | None = None
@@ -162,7 +164,10 @@ class CheckRunner(Struct, frozen=True):
             private=self.private,
             repo=self.repo,
             writable=map(Path, context.landing.writable),
-            readable=self.revealed,
+            readable=[*self.revealed, *map(Path, context.landing.readable)],
+            scripts=check_scripts(
+                context.config, context.paths, context.persons_check, context.hidden_check
+            ),
             hidden=[path for path in context.hidden if path not in self.revealed],
         )
         env = allowed_environment(context.landing.env) | rights.env | _AS_IN_CI

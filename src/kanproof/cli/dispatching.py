@@ -74,7 +74,7 @@ def dispatch(cli: Invocation, args: Namespace) -> None:
         done = Dispatcher(board).rehearse()
         done.note_skipped(board)
     else:
-        run_until_idle.warn_if_unconfined(board, output.warn)
+        run_until_idle.require_sandbox(board)
         _run_preflight(board, args, retry=False)
         with open_engine(board) as engine:
             done = one_pass(board, Dispatcher(board, engine, failure_limit=args.failure_limit))
@@ -129,7 +129,7 @@ def _dispatch_until_stopped(
         board = _dispatcher_board(cli, args)
         start(stack)
         cli.warn_all(cli.config.warnings)
-        run_until_idle.warn_if_unconfined(board, output.warn)
+        run_until_idle.require_sandbox(board)
         if args.pidfile:
             args.pidfile.write_text(f"{os.getpid()}\n")
             stack.callback(args.pidfile.unlink, missing_ok=True)

@@ -37,12 +37,12 @@ def specify(cli: Invocation, args: Namespace) -> int:
 
 def _plan_each(cli: Invocation, args: Namespace, task: "Task") -> int:
     from kanproof.dispatch.planning import plan
-    from kanproof.dispatch.run_until_idle import warn_if_unconfined
+    from kanproof.dispatch.run_until_idle import require_sandbox
 
     if args.all == (args.task_id is not None):
         raise InvalidInput("Name one card, or give --all.")
     board, results = cli.board, []
-    warn_if_unconfined(board, output.warn)
+    require_sandbox(board)
     waiting = cards.search(board.db, status="triage", tenant=args.tenant) if args.all else []
     if args.all and not waiting:
         output.note("No card is in triage.")

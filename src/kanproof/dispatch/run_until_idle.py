@@ -121,7 +121,7 @@ def run_until_idle(
 
     Raises `PreflightFailed`, before any agent starts, if the checks cannot judge work.
     """
-    warn_if_unconfined(board, warn)
+    require_sandbox(board)
     since = report.begin_night(board)
 
     def prepare() -> None:
@@ -157,11 +157,9 @@ def run_until_idle(
             service.rest(None if is_busy or not was_written else _LANDING_POLL_SECONDS)
 
 
-def warn_if_unconfined(board: Board, warn: Callable[[str], None]) -> None:
-    """Warn if no sandbox works, or raise `SandboxUnavailable` if one is required."""
-    backend = select_backend(board.config.sandbox)
-    if backend.name == "none" and board.config.sandbox == "auto":
-        warn(f"No sandbox works on this machine. {backend.limits}")
+def require_sandbox(board: Board) -> None:
+    """Raise `SandboxUnavailable` now, before a card spends a try on it."""
+    select_backend(board.config.sandbox)
 
 
 def can_move(board: Board) -> bool:
