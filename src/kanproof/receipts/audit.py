@@ -13,9 +13,10 @@ from kanproof.board import verdicts
 from kanproof.board.context import Board
 from kanproof.board.evidence import tracking
 from kanproof.board.evidence.preflights import hidden_paths
-from kanproof.checks.execution import CheckContext, run_on_commit
+from kanproof.checks.execution import CheckContext, run_uncached
 from kanproof.checks.flaky import FlakyTests
 from kanproof.checks.results import describe_failure, last_output_line, result_of
+from kanproof.checks.shared_checkouts import SharedCheckouts
 from kanproof.git import mirrors, tracing
 from kanproof.git.command import Git, readable
 from kanproof.landing.attempts import RECOVERABLE_ERRORS
@@ -28,7 +29,6 @@ from kanproof.model.evidence import (
     WITHHELD,
     Candidate,
     Check,
-    CheckResult,
     Evidence,
     HandIn,
     Landed,
@@ -37,7 +37,7 @@ from kanproof.model.evidence import (
 )
 from kanproof.model.settings import Config, Landing
 from kanproof.model.text import one_line
-from kanproof.receipts import issuing, signer, statements, trust
+from kanproof.receipts import issuing, regrading, signer, statements, trust
 from kanproof.receipts.signer import SIGNED
 from kanproof.receipts.statements import BadReceipt, Predicate, SignedStatement, Statement
 from kanproof.sandbox.backends import select_backend
@@ -57,6 +57,7 @@ Kind = Literal[
     "left_base",
     "unreadable",
     "rerun_failed",
+    "proof_differs",
     # These are only reported.
     "commit_without_receipt",
     "pending",
@@ -85,7 +86,7 @@ class AuditFinding(Struct, frozen=True):
 
 
 class Rerunner(Struct, frozen=True):
-    """Runs a receipt's checks again, in the sandbox, on the commit that landed.
+    """Runs a receipt's checks again on the commit that landed, and measures its proof again.
 
     The commands come from the receipt. `config` gives the sandbox, `env`, `copy` and so on.
     """
@@ -121,16 +122,11 @@ class Rerunner(Struct, frozen=True):
             f"Checking {predicate.card.id} again on {predicate.landed[:12]} (sandbox: {sandbox})"
         )
         try:
-            results = self._run_checks(
-                self._landing(repo, candidate), predicate, checks, hidden_check
-            )
+            landing = self._landing(repo, candidate)
+            for kind, message in self._run_checks(landing, predicate, checks, hidden_check):
+                yield _finding(kind, message, *about)
         except RECOVERABLE_ERRORS as error:
             yield _finding("rerun_failed", one_line(str(error)), *about)
-            return
-        for result in results:
-            if result.result != "pass":
-                message = f"{describe_failure(result)} when run again{last_output_line(result)}."
-                yield _finding("rerun_failed", message, *about)
 
     def _landing(self, repo: Path, candidate: Candidate) -> Landing:
         landing = self.config.landing
@@ -145,7 +141,7 @@ class Rerunner(Struct, frozen=True):
         predicate: Predicate,
         checks: Sequence[Check],
         hidden_check: str | None,
-    ) -> list[CheckResult]:
+    ) -> Iterator[tuple[Kind, str]]:
         candidate, _ = latest_candidate(predicate.facts())
         judged = last_judgement(predicate.facts())
         assert candidate is not None
@@ -157,9 +153,23 @@ class Rerunner(Struct, frozen=True):
             hidden=tuple(hidden_paths(self.board)) if self.board else (),
             hidden_check=hidden_check,
         ).with_rules_of(predicate.landed)
-        flaky = FlakyTests(context, candidate.onto, judged.flaky_tests, judged.known_failures)
-        runs = run_on_commit(flaky.settling_context(), predicate.landed, checks)
-        return [result_of(run, run, judged.known_failures) for run in runs]
+        with SharedCheckouts(predicate.landed) as shared:
+            context = replace(context, executor=shared)
+            flaky = FlakyTests(context, candidate.onto, judged.flaky_tests, judged.known_failures)
+            runs = run_uncached(flaky.settling_context(), predicate.landed, checks)
+            results = (result_of(run, run, judged.known_failures) for run in runs.values())
+            failures = [result for result in results if result.result != "pass"]
+            for result in failures:
+                ending = f"when run again{last_output_line(result)}"
+                yield "rerun_failed", f"{describe_failure(result)} {ending}."
+            if failures or not judged.proof or judged.proof.grade == "unknown":
+                return
+            proof = regrading.measure(context, predicate.facts(), predicate.landed, runs)
+        if proof.grade == "unknown":
+            yield "not_rerun", f"Its proof was not measured again. {proof.reason}"
+        else:
+            for message in regrading.overstatements(judged.proof, proof):
+                yield "proof_differs", message
 
 
 class Audit(Struct, kw_only=True):

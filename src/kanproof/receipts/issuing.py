@@ -23,7 +23,7 @@ from kanproof.store import evidence, receipts
 # Free text, which may quote a check's output; and a command that often holds a secret address.
 _PRIVATE_FIELDS = {"output", "fault", "detail", "feedback", "reason", "note", "deploy_command"}
 # The format's own words, which must stay as they are whatever a secret happens to be.
-_FIXED_FIELDS = {"kind", "result", "rule", "containment", "base"}
+_FIXED_FIELDS = {"kind", "result", "rule", "containment", "base", "grade"}
 
 
 class Redactor:

@@ -1,15 +1,20 @@
 """Receipts and audits, as text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
+from msgspec.structs import replace
+
 from kanproof.model.evidence import WITHHELD
+from kanproof.model.proof import Proof, describe, is_proven
 from kanproof.model.text import code_line, count_of, one_line
 from kanproof.receipts.audit import Audit, AuditFinding
 from kanproof.receipts.statements import SignedStatement
 
 _COMMITS_SHOWN = 20
+_PROOF_SHOWN = 20
 
 
 def receipt_page(signed: SignedStatement, *, is_trusted: bool) -> str:
@@ -19,6 +24,7 @@ def receipt_page(signed: SignedStatement, *, is_trusted: bool) -> str:
     lines = [
         f"landed:     {predicate.landed} on {predicate.base}, {when}",
         f"hand-in:    {predicate.hand_in}",
+        *_proof_lines(predicate.evidence),
         *(f"sandbox:    {each.name}. {each.limits}" for each in predicate.containment),
         f"signed by:  {signed.key_id} ({trust})",
         "evidence:",
@@ -26,6 +32,16 @@ def receipt_page(signed: SignedStatement, *, is_trusted: bool) -> str:
     ]
     head = f"Receipt for {predicate.card.id}: {one_line(predicate.card.title)}"
     return "\n  ".join([head, *lines])
+
+
+def _proof_lines(facts: Sequence[dict[str, Any]]) -> Iterator[str]:
+    judged = next((fact for fact in reversed(facts) if fact["kind"] == "judged"), {})
+    if judged.get("proof"):
+        proof = msgspec.convert(judged["proof"], Proof)
+        reason = "Not every part was tried." if proof.reason and is_proven(proof) else None
+        first, *rest = describe(replace(proof, reason=reason), _PROOF_SHOWN)  # its own is withheld
+        yield f"proof:      {proof.grade}. {first}"
+        yield from (f"            {line}" for line in rest)
 
 
 def _fact_lines(fact: dict[str, Any]) -> Iterator[str]:
@@ -56,7 +72,8 @@ def _fact_lines(fact: dict[str, Any]) -> Iterator[str]:
         case "cleared" | "landed":
             pass  # the head of the page says it
         case kind:
-            parts = (f"{name} {_plain(value)}" for name, value in fact.items() if _is_shown(value))
+            shown = {name: value for name, value in fact.items() if name != "proof"}
+            parts = (f"{name} {_plain(value)}" for name, value in shown.items() if _is_shown(value))
             yield f"{kind.replace('_', ' ')}: {'; '.join(list(parts)[1:])}"
 
 

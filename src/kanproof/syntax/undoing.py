@@ -232,7 +232,7 @@ class UndoneFile:
             elif before.kind == "import":
                 lost = self._language.imports(before.node)
                 after = [each for each in order[:place] if each.kind == "import"]
-                for name in sorted(lost.keys() - bound):
+                for name in sorted(lost.keys() - bound, reverse=True):
                     edits.append(self._insertion(lost[name], after, order, body))
             else:
                 text = before.keyword + self._old.data[_start(before) : _end(before)].decode()
@@ -332,9 +332,7 @@ def _essence(source: Source) -> list[str]:
             if inner == ["string"] or _LOGGING.match(source.data[slice(*node.byte_range)].decode()):
                 ranges.append(node.byte_range)
     blanked = _edited(source, ((r, "\n" * source.data.count(b"\n", *r)) for r in ranges))
-    layout = r"(?<!^)\s+(?=[^\w\"'])|(?<=[^\w\s\"'])\s+|[,;\s]+$"
-    lines = (line.strip().replace("'", '"') for line in blanked.split("\n"))
-    return [re.sub(layout, "", line) for line in lines]
+    return ["".join(line.split()).replace("'", '"').rstrip(",;") for line in blanked.split("\n")]
 
 
 def _edited(source: Source, edits: Iterable[Edit]) -> str:

@@ -1,0 +1,133 @@
+import pytest
+
+from kanproof.syntax.assertions import TestCode
+from kanproof.syntax.source import Source, language_of
+from kanproof.syntax.undoing import Undoing
+
+
+def source(path, text):
+    return Source(language_of(path), text)
+
+
+def undoing(path, old, new):
+    return Undoing({path: (source(path, old), source(path, new))}).files[path]
+
+
+# fmt: off
+UNDONE = {
+    "a removed helper and its import come back": (
+        "a.py",
+        "import os\ndef h(): return os.sep\ndef f(): return h()\n",
+        "import re\nN = 1\ndef f(): return re.I\nregister(f)\n",
+        "import re\nimport os\nN = 1\ndef h(): return os.sep\ndef f(): return h()\npass\n",
+    ),
+    "a new parameter stays, and a changed default goes": (
+        "a.py",
+        "def f(a): return a\ndef g(a=1): return a\n",
+        "def f(a, b=0):\n    return a + b\ndef g(a=2): return a\n",
+        "def f(a, b=0): return a\ndef g(a=1): return a\n",
+    ),
+    "a shell hides no inherited method, and keeps its doctest": (
+        "a.py",
+        "class A(B):\n    x = 1\n",
+        "class A(B):\n    x = 2\n    def __eq__(s, o): return 1\n"
+        "    def g(s):\n        '>>> 1'\n        yield 1\n",
+        "class A(B):\n    x = 1\n    pass\n    def g(s):\n        '>>> 1'; return; yield\n",
+    ),
+    "no name is imported twice, and an export stays": (
+        "a.js",
+        "import d, { a, b } from 'm';\nfunction f() { return b(d); }\n",
+        "import { a, c } from 'm';\nexport function f() { return c(); }\n",
+        "import { a, c } from 'm';\nimport { b } from 'm';\nimport d from 'm';\n"
+        "export function f() { return b(d); }\n",
+    ),
+    "an object of exports keeps its old and new members": (
+        "a.js",
+        "const { a, b } = require('m');\nmodule.exports = { a, b };\n",
+        "const { a } = require('m');\nconst t = (n) => 3 * n;\n"
+        "module.exports = { a, t, u() { return 1; } };\n",
+        "const { a } = require('m');\nconst { b } = require('m');\n"
+        "const t = (n) => { return undefined; };\n"
+        "module.exports = { a, t, u() { return undefined; }, b };\n",
+    ),
+    "types and fields stay": (
+        "a.ts",
+        "interface I { a: 1 }\nexport class C { f(): number { return 1; } }\n",
+        "interface I { a: 1; b: 2 }\nexport class C { n = 0; f(): number { return 2; } }\n",
+        "interface I { a: 1; b: 2 }\nexport class C { n = 0; f(): number { return 1; } }\n",
+    ),
+    "Go's imports are those that the code uses": (
+        "a.go",
+        'package a\nimport "os"\nconst (\n A = 1\n B = 2\n)\n'
+        "func (t *T) F(x int) { os.Exit(B) }\n",
+        'package a\nimport "fmt"\nconst (\n A = 3\n)\nfunc (u *T) F(y int) { fmt.Print(y) }\n'
+        "func G() (*T, error) { return &T{}, nil }\n",
+        'package a\nimport _ "fmt"\nimport "os"\nconst (\n A = 1\n)\nconst B = 2\n'
+        "func (t *T) F(x int) { os.Exit(B) }\n"
+        "func G() (*T, error) { return *new(*T), *new(error) }\n",
+    ),
+    "a caller of a changed signature stays new": (
+        "a.go",
+        "package a\nfunc f(a int) int { return a }\nfunc G() int { return f(1) }\n",
+        "package a\nfunc f(a, b int) int { return a + b }\nfunc G() int { return f(1, 2) }\n",
+        "package a\nfunc f(a, b int) int { return a }\nfunc G() int { return f(1, 2) }\n",
+    ),
+    "Rust gets an arm for a new variant, and keeps its tests": (
+        "a.rs",
+        "use m::{a, b};\nenum E { A }\nfn f(e: E) -> u8 { match e { E::A => b() } }\n",
+        "use m::a;\nenum E { A, B }\npub fn f(e: E) -> u8 { match e { E::A => 1, E::B => 2 } }\n"
+        "fn g() -> Result<bool, X> { Ok(true) }\n#[test]\nfn t() { g(); }\n",
+        "#![allow(warnings, unused)]\nuse m::a;\nuse m::b;\nenum E { A, B }\n"
+        "pub fn f(e: E) -> u8 { match e { E::A => b(), _ => unimplemented!() } }\n"
+        "fn g() -> Result<bool, X> { Ok(false) }\n#[test]\nfn t() { g(); }\n",
+    ),
+}
+# fmt: on
+
+
+@pytest.mark.parametrize(("path", "old", "new", "expected"), UNDONE.values(), ids=UNDONE)
+def test_the_undone_version(path, old, new, expected):
+    undone = source(path, undoing(path, old, new).text())
+    assert undone.parses, undone.text
+    code = [token for token in undone.tokens if token not in (";", "// @ts-nocheck")]
+    assert code == [token for token in source(path, expected).tokens if token != ";"], undone.text
+
+
+def test_a_hunk_is_never_an_import_a_log_line_an_annotation_or_a_moved_line():
+    old = "def f(a):\n    one()\n    two()\n    x = 1\n    three()\n    return g(a, x)\n"
+    new = (
+        "import log\ndef f(a: int) -> int:\n    two()\n    one()\n    log.info('f')\n"
+        "    x = 1\n    three()\n    a += 1\n    # why\n    return g(a,  x)\n"
+    )
+    file = undoing("a.py", old, new)
+    assert [(hunk.start, hunk.end) for hunk in file.hunks] == [(8, 8)]
+    assert "a += 1" not in file.text(file.hunks[0])
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "failure", "counts"),
+    [
+        ("t.py", "assert new(2)[0] == 6", "TypeError: 'NoneType'", True),
+        ("t.py", "with pytest.raises(E):\n        new(0)", "DID NOT RAISE", True),
+        ("t.py", "new(path)\n    assert path.exists()", "assert False", True),
+        ("t.py", "check_output(new(2))", "AssertionError", True),
+        ("t.py", "old('text')", "IndexError", True),
+        ("t.py", "assert new(2) is not None", "assert None is not None", False),
+        ("t.py", "assert isinstance(new(2), int)", "assert False", False),
+        ("t.py", "r = new(2) + 1\n    assert r == r", "TypeError: 'NoneType'", False),
+        ("t.py", "r = new(2) + 1\n    assert r > 9 or True", "TypeError: 'NoneType'", False),
+        ("t.js", "expect(new_(2)).toBeDefined();", "expect(received)", False),
+        ("t.js", "new_(2).x; expect(1).toBe(1);", "Cannot read properties of undefined", False),
+        ("t.js", "const r = await new_(2); expect(r.x).toBe(1);", "of undefined", True),
+        ("t.go", "if new() == nil { t.Fatal() }", "t_test.go:3: ", False),
+        ("t.go", "if err := new(); err == nil { t.Fatal() }", "t_test.go:3: ", True),
+    ],
+)
+def test_which_failing_tests_check_behaviour(path, body, failure, counts):
+    frames = {
+        "t.py": f"def test_it():\n    {body}\n",
+        "t.js": f"it('x', async () => {{ {body} }});\n",
+        "t.go": f"package a\nfunc TestIt(t *testing.T) {{\n{body}\n}}\n",
+    }
+    file = source(path, frames[path])
+    assert TestCode(file, file.cases).checks_behaviour({"new", "new_"}, failure) == counts
