@@ -1,5 +1,9 @@
+import re
+from pathlib import Path
+
 import pytest
 
+from kanproof.model import proof as grades
 from tests.corpus.grades import IDLE, PROVEN
 from tests.support.grading import graded, use_runner
 
@@ -17,3 +21,14 @@ def test_the_grade_of_a_hand_in(case, tmp_path, monkeypatch):
     assert bool(proof.tests) == (case in PROVEN)
     if case.untested is not None:
         assert tuple(f"{p.path}:{p.start}-{p.end}" for p in proof.untested) == case.untested
+
+
+def test_the_trust_page_gives_these_grades():
+    page = (Path(__file__).parents[2] / "docs/trust.md").read_text()
+    table = page.partition("| Idle hand-in | Runner | Grade |\n|---|---|---|\n")[2].split("\n\n")[0]
+    rows = set(re.findall(r"\| (.+) \| (.+) \| (.+) \|", table))
+    assert rows
+    assert rows <= {(case.what, case.project.runner, case.grade) for case in IDLE}
+    assert f"{len(IDLE)} idle hand-ins, none proven, and {len(PROVEN)} honest" in page
+    assert [case for case in CASES if case.grade in grades.PROVEN] == PROVEN
+    assert len({case.project.runner for case in PROVEN}) == 8
