@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
 from kanproof.board import operations, registry, relocation
 from kanproof.board.context import Board
 from kanproof.model.errors import Forbidden
@@ -83,14 +85,14 @@ class Client:
         card: Mapping[str, Any] = self.call("show", task_id=card_id)["task"]
         return card
 
-    def load(self, plan: StrPath) -> Mapping[str, Any]:
-        """Add a plan's new cards: all of them, or none."""
+    def load(self, plan: StrPath, *, dry_run: bool = False) -> Mapping[str, Any]:
+        """Bring the board into step with a plan, wholly or not at all."""
         from kanproof.plans.formats import read_plan
 
-        path = Path(plan).expanduser()
-        read = read_plan(path)
-        loaded = self.call("load", entries=read.entries, path=str(path.absolute()))
-        return {**loaded, "warnings": [*read.warnings, *loaded["warnings"]]}
+        read = msgspec.structs.asdict(read_plan(Path(plan).expanduser()))
+        warnings = read.pop("warnings")
+        loaded = self.call("load", **read, dry_run=dry_run)
+        return {**loaded, "warnings": [*warnings, *loaded["warnings"]]}
 
     def run(self, *, allow_red_base: bool = False) -> Mapping[str, Any]:
         """Work and land until nothing can move, and give that night's report."""

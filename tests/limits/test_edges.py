@@ -29,6 +29,9 @@ ELSEWHERE = {
     "A hand-in's dif": "cli/test_diff.py::test_a_patch_past_the_limit_is_refused_an",
     "WARM_CACHE_BYTES": "landing/test_warm_caches.py::test_the_store_is_bounded",
     "One snapshot of": "landing/test_warm_caches.py::test_the_store_is_bounded",
+    "SPEC_BYTES": "board/test_reloading.py::test_specs_past_the_limits",
+    "SPEC_FILES": "board/test_reloading.py::test_specs_past_the_limits",
+    "The documents beside": "board/test_reloading.py::test_specs_past_the_limits",
     "A wait for another writer": "limits/test_edges.py::test_a_writer_waits_a_minute",
 }
 

@@ -13,7 +13,7 @@ from kanproof.model.errors import Refused
 from kanproof.model.events import EventKind
 from kanproof.model.lifecycle import MOVES, check_move
 from kanproof.model.runs import Outcome, Run
-from kanproof.store import cards, evidence, links, runs
+from kanproof.store import cards, evidence, links, plans, runs
 
 # What explains one status does not follow the card into the next.
 _CLEARED_ON_MOVE: dict[str, Any] = {
@@ -67,6 +67,7 @@ def move(
     board.emit(event, card, run=run, **(payload or {}), from_status=was, to_status=to)
     if to == "done":
         evidence.seal_done(board.db, card)
+        plans.note_done(board.db, card.id)
         _release_children(board, card)
 
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec import structs
+
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation, body_from, json_object
 from kanproof.cli.verbs import CARD, OWN_CARD, arg, flag, repeated, verb
@@ -65,12 +67,13 @@ def create(cli: Invocation, args: Namespace) -> None:
     )
 
 
+_CHANGES_SHOWN = 20
 DRY_RUN = flag("--dry-run", "show the plan's cards, their order and what is skipped, and stop")
 
 
 @verb("load", arg("plan", help="a file of tasks, or the folder that holds it"), DRY_RUN)
 def load(cli: Invocation, args: Namespace) -> None:
-    """Add a plan's new cards, without running them."""
+    """Bring the board into step with a plan, without running its cards."""
     if args.dry_run:
         show_plan(cli, args.plan)
         return
@@ -81,19 +84,40 @@ def load(cli: Invocation, args: Namespace) -> None:
 
 
 def show_plan(cli: Invocation, path: str) -> None:
-    """Opens neither the config nor the board, so that it can create neither."""
+    """Opens the board only if there is one, so that it creates nothing."""
+    from kanproof.board import registry
+    from kanproof.board.cards.specs import read_specs
     from kanproof.cli import plan_text
     from kanproof.plans.formats import read_plan
 
     plan = read_plan(Path(path).expanduser())
-    cli.warn_all(plan.warnings)
-    cli.answer(plan, lambda: plan_text.full(plan))
+    paths = registry.locate(cli.config, db=cli.args.db, board=cli.args.board, create=False)
+    if paths.is_shared or Path(paths.database).exists():
+        loaded = cli.client.load(path, dry_run=True)
+    else:
+        specs = list(read_specs(plan, cli.config.repo, plan.warnings))
+        loaded = {
+            "ids": {},
+            "existing": [],
+            "changes": [],
+            "specs": specs,
+            "warnings": plan.warnings,
+        }
+    cli.warn_all(loaded["warnings"])
+    existing = set(loaded["existing"])
+    on_board = {key: card_id for key, card_id in loaded["ids"].items() if card_id in existing}
+    effects = {name: loaded[name] for name in ("changes", "specs", "warnings")}
+    reply = structs.asdict(plan) | effects | {"existing": on_board}
+    cli.answer(reply, lambda: plan_text.full(plan, on_board, plan_text.effects(loaded)))
 
 
 def describe_load(plan: str, loaded: Mapping[str, Any]) -> str:
+    from kanproof.cli import plan_text
+
     created, existing = len(loaded["created"]), len(loaded["existing"])
     already = f"; {existing} already on the board" if existing else ""
-    return f"Loaded {count_of(created, 'new card')} from {plan}{already}."
+    summary = f"Loaded {count_of(created, 'new card')} from {plan}{already}."
+    return "\n".join([summary, *plan_text.effects(loaded, _CHANGES_SHOWN)])
 
 
 @verb(

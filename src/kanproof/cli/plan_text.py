@@ -1,8 +1,9 @@
 """A plan as text: what `--dry-run` prints, and its short form."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from graphlib import TopologicalSorter
+from typing import Any
 
 from msgspec import structs
 
@@ -14,17 +15,34 @@ _SHORT_FORM_CARDS = 5
 _NO_OPTIONS = structs.asdict(Draft(title=""))
 
 
-def full(plan: Plan) -> str:
+def full(plan: Plan, on_board: Mapping[str, str], effects: Sequence[str]) -> str:
     """Every card with its parents and options, in rounds, and then every skipped task."""
     keys = {entry.key for entry in plan.entries}
     lines = []
     for number, entries in enumerate(rounds := _rounds(plan), 1):
         lines.append(f"Round {number}")
         for entry in entries:
-            lines += [f"  {_name(entry)}", *(f"      {fact}" for fact in _facts(entry, keys))]
+            known = f"  (already {on_board[entry.key]})" if entry.key in on_board else ""
+            lines += [
+                f"  {_name(entry)}{known}",
+                *(f"      {fact}" for fact in _facts(entry, keys)),
+            ]
     lines += ["Skipped"] if plan.skipped else []
     lines += [f"  {task.reason}: {_name(task.entry)}" for task in plan.skipped]
-    return "\n".join([*lines, "", _summary(plan, rounds), "Nothing was loaded."])
+    return "\n".join([*lines, *effects, "", _summary(plan, rounds), "Nothing was loaded."])
+
+
+def effects(loaded: Mapping[str, Any], most: int | None = None) -> list[str]:
+    """What loading does besides adding cards."""
+    lines = [
+        f"  {each['effect']}: {each['task_id']}  {one_line(each['title'], 80)} ({each['why']})"
+        for each in loaded["changes"]
+    ]
+    if most and lines[most:]:
+        lines[most:] = [f"  and {len(lines) - most} more"]
+    specs = first_few(loaded["specs"], most or len(loaded["specs"]), code_line)
+    lines = ["Changes to cards on the board", *lines] if lines else []
+    return [*lines, f"Workers can read {specs}."] if specs else lines
 
 
 def short(plan: Plan) -> str:

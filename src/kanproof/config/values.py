@@ -171,6 +171,10 @@ def read_text(path: Path, limit: int) -> str:
         ) from None
     if len(data) > limit:
         raise InvalidInput(f"{path}: is over the limit of {format_size(limit)}. Make it smaller.")
+    return decode_text(path, data)
+
+
+def decode_text(path: Path, data: bytes) -> str:
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kanproof.git import objects
-from kanproof.git.command import Git, lock_in_the_way, some_of
+from kanproof.git import boxes, commits, objects
+from kanproof.git.command import Git, literally, lock_in_the_way, some_of
 from kanproof.git.locate import HEADS, common_dir, git_dir, is_repo, resolve_base
 from kanproof.model.errors import GitError, Refused
 
@@ -40,6 +40,16 @@ class Worktree(Struct, frozen=True):
 
     folder: Path
     head: str
+
+
+class _EditedList(Struct, frozen=True):
+    """A task list with uncommitted edits: its blob in the index and its file, before and after."""
+
+    change: objects.Change
+    staged: str
+    to_stage: str
+    on_disk: bytes
+    to_write: bytes
 
 
 def tracking_ref(remote: str, base: str) -> str:
@@ -104,8 +114,14 @@ def _fast_forward(folder: Path, base: str, old: str, new: str, hold: tuple[int, 
     no_options = f"branch.{base}.mergeOptions="  # one such as --squash would change the outcome
     git = Git(folder, (no_options,), {"GIT_REFLOG_ACTION": "kanproof"}, hold)
     stamps = {change: _stamp(folder / change.path) for change in objects.changes(git, old, new)}
+    lists = [each for change in stamps if (each := _edited_list(git, change))]
+    # Git leaves a file alone, whatever is in it, if the index already has the new version.
+    _stage(git, {each.change: each.change.new for each in lists})
     done = git.once("merge", "--quiet", *_MERGE_OPTIONS, new)
+    _stage(git, {each.change: each.staged if done.returncode else each.to_stage for each in lists})
     if done.returncode == 0:
+        for each in lists:
+            boxes.rewrite(folder / each.change.path, each.on_disk, each.to_write)
         return
     lines = done.stderr.decode(errors="replace").splitlines()
     if in_the_way := [line[1:] for line in lines if line.startswith("\t")]:
@@ -121,6 +137,34 @@ def _fast_forward(folder: Path, base: str, old: str, new: str, hold: tuple[int, 
             if written and git.text("rev-parse", "HEAD") == old:
                 _roll_back(git, written, old, new, existed)
     raise git.failure("merge", done)
+
+
+def _edited_list(git: Git, change: objects.Change) -> _EditedList | None:
+    """Combine a person's edits to a file with a landing's, if one of the two only ticks boxes."""
+    file, path = git.folder / change.path, change.path
+    is_plain = change.old_mode == change.new_mode and file.is_file() and not file.is_symlink()
+    if not (is_plain and boxes.is_markdown(path)):
+        return None
+    status = git.fields("status", "--porcelain=v2", "-z", "--no-renames", "--", literally(path))
+    if len(status) != 1 or not status[0].startswith("1 "):  # unchanged, or in a conflict
+        return None
+    staged, on_disk = status[0].split()[7], file.read_bytes()
+    if not (stored := commits.read_texts(git, change.old, change.new, staged)):
+        return None
+    plain = [
+        git.run("cat-file", "--filters", f"--path={path}", b) for b in (change.old, change.new)
+    ]
+    to_stage, to_write = boxes.combine(*stored), boxes.combine(*plain, os.fsdecode(on_disk))
+    if to_stage is None or to_write is None:
+        return None
+    blob = commits.write_text(git, to_stage)
+    return _EditedList(change, staged, blob, on_disk, os.fsencode(to_write))
+
+
+def _stage(git: Git, blobs: dict[objects.Change, str]) -> None:
+    if entries := [f"{change.new_mode} {blob}\t{change.path}\0" for change, blob in blobs.items()]:
+        git.run("update-index", "-z", "--index-info", stdin="".join(entries))
+        git.once("update-index", "-q", "--refresh")
 
 
 def _roll_back(

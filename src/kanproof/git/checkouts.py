@@ -194,6 +194,7 @@ class WorkspaceState(Struct, kw_only=True):
     tree: str = ""  # and the files
     conflicts: list[str] = []
     withheld: list[str] = []  # the user's untracked files: never handed in
+    plans: list[str] = []  # whose boxes are for the board to tick
     generated: list[str] = []  # by set-up: ignored
 
     @property

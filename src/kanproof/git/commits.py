@@ -11,17 +11,20 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kanproof.git import objects
+from kanproof.git import boxes, objects
 from kanproof.git.checkouts import SUBMODULE
 from kanproof.git.command import Git, check_version
 from kanproof.model.limits import WHOLE_FILE_BYTES
 
 _DEFAULT_IDENTITY = {"user.name": "Kanproof", "user.email": "kanproof@localhost"}
 
+_Versions = dict[str, dict[str, tuple[str, str]]]  # mode and object, by path and stage
+
 
 class Merge(Struct, frozen=True, kw_only=True):
     tree: str  # with markers in it, where there are conflicts
     replayed: bool = False  # the work's own history must stay off the base
+    ticks_merged: bool = False  # git alone would find a conflict between them
     stages: tuple[str, ...] = ()  # the conflicts, as `git update-index --index-info` takes them
 
     @property
@@ -57,9 +60,12 @@ def merge(git: Git, work: str, tip: str, *, built_on: str) -> Merge:
         check_version()
         raise git.failure("merge-tree", done)
     tree, *stages = filter(None, os.fsdecode(done.stdout).split("\0"))
-    if edits := _filtered_conflicts(git, stages):
-        tree = git.tree_of(variant(git, commit_tree(git, tree, [work], "The merge"), edits))
-    return Merge(tree=tree, replayed=replayed, stages=tuple(stages))
+    versions = _versions(stages)
+    resolved = _merged_ticks(git, versions)
+    stages = [stage for stage in stages if stage.partition("\t")[2] not in resolved]
+    if edits := _filtered_conflicts(git, versions) | resolved:
+        tree = edited_tree(git, tree, edits)
+    return Merge(tree=tree, replayed=replayed, ticks_merged=bool(resolved), stages=tuple(stages))
 
 
 def is_filtered(git: Git, path: str) -> bool:
@@ -114,29 +120,69 @@ def read_file(git: Git, mode: str, blob: str) -> bytes | None:
         return file.read() if os.fstat(file.fileno()).st_size <= WHOLE_FILE_BYTES else None
 
 
+def read_texts(git: Git, *blobs: str) -> list[str]:
+    """Return the text of each of these blobs, or none if one is missing or too big."""
+    sizes = objects.sizes(git, blobs)
+    if all(0 <= sizes.get(blob, -1) <= WHOLE_FILE_BYTES for blob in blobs):
+        return [git.run("cat-file", "blob", blob) for blob in blobs]
+    return []
+
+
+def write_text(git: Git, text: str) -> str:
+    return git.text("hash-object", "-w", "--stdin", stdin=text)
+
+
 def variant(git: Git, commit: str, edits: Mapping[str, tuple[str, str] | str | None]) -> str:
-    """Make a child of `commit` on no branch. An edit is a mode and object, a text, or None."""
+    """Make a child of `commit` on no branch."""
+    tree = edited_tree(git, commit, edits)
+    return commit_tree(git, tree, [commit], "The same code with earlier tests")
+
+
+def edited_tree(git: Git, tree: str, edits: Mapping[str, tuple[str, str] | str | None]) -> str:
+    """An edit is a mode and object, a text, or None."""
     entries = []
     for path, edit in sorted(edits.items(), key=lambda item: item[1] is not None):
         if isinstance(edit, str):
-            edit = ("100644", git.text("hash-object", "-w", "--stdin", stdin=edit))
-        mode, blob = edit or ("0", "0" * len(commit))
+            edit = ("100644", write_text(git, edit))
+        mode, blob = edit or ("0", "0" * len(tree))
         entries.append(f"{mode} {blob}\t{path}\0")
     with tempfile.TemporaryDirectory(prefix="kanproof-index-") as folder:
         index = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
         scratch = replace(git, settings=("core.splitIndex=false",), variables=index)
-        scratch.run("read-tree", commit)
+        scratch.run("read-tree", tree)
         scratch.run("update-index", "-z", "--index-info", stdin="".join(entries))
-        tree = scratch.text("write-tree")
-    return commit_tree(git, tree, [commit], "The same code with earlier tests")
+        return scratch.text("write-tree")
 
 
-def _filtered_conflicts(git: Git, stages: Sequence[str]) -> dict[str, tuple[str, str]]:
-    """Merge filtered files again, as plain text: a blob with markers in it cannot be decrypted."""
-    versions: dict[str, dict[str, tuple[str, str]]] = {}
+def _versions(stages: Sequence[str]) -> _Versions:
+    versions: _Versions = {}
     for info, _, path in (stage.partition("\t") for stage in stages):
         mode, blob, number = info.split()
         versions.setdefault(path, {})[number] = mode, blob
+    return versions
+
+
+def _merged_ticks(git: Git, versions: _Versions) -> dict[str, tuple[str, str]]:
+    """Merge task lists again, once all three versions have both sides' ticks."""
+    edits = {}
+    for path, found in versions.items():
+        is_list = boxes.is_markdown(path) and len(found) == 3
+        if not (texts := is_list and read_texts(git, *(found[number][1] for number in "213"))):
+            continue
+        ours, base, theirs = texts
+        with tempfile.TemporaryDirectory(prefix="kanproof-merge-") as folder:
+            files = [Path(folder, number) for number in "213"]
+            for file, text in zip(files, texts, strict=True):
+                ticked = boxes.carry(base, ours, boxes.carry(base, theirs, text))
+                file.write_bytes(os.fsencode(ticked))
+            done = git.once("merge-file", "--stdout", *map(str, files))
+        if done.returncode == 0:
+            edits[path] = found["2"][0], write_text(git, os.fsdecode(done.stdout))
+    return edits
+
+
+def _filtered_conflicts(git: Git, versions: _Versions) -> dict[str, tuple[str, str]]:
+    """Merge filtered files again, as plain text: a blob with markers in it cannot be decrypted."""
     edits = {}
     for path, found in versions.items():
         if not ({"2", "3"} <= found.keys() and is_filtered(git, path)):

@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kanproof.git import checkouts, commits, objects
+from kanproof.git import boxes, checkouts, commits, objects
 from kanproof.git.checkouts import SUBMODULE, Checkout, IndexEntry, Saved, Workspace, WorkspaceState
 from kanproof.git.command import Git, literally, readable, some_of
 from kanproof.model import limits
@@ -96,6 +96,7 @@ def take_snapshot(
         stored = _already_clean(
             checkout, non_lfs.intersection(_regular_files(changes)), [base, state.tree]
         )
+        stored += _without_ticks(git, [each for each in changes if each.path in state.plans])
         leaked = [path for path in added if checkouts.is_under(path, excluded)]
         if stored or leaked:
             checkout.git.run("update-index", "-z", "--index-info", stdin=stored)
@@ -277,6 +278,17 @@ def _already_clean(checkout: Checkout, paths: Collection[str], trees: Sequence[s
         for tree in trees:
             rows = git.fields("ls-tree", "-z", tree, "--", literally(path))
             entries += [f"{row}\0" for row in rows if row.split()[2] == raw]
+    return "".join(entries)
+
+
+def _without_ticks(git: Git, plans: Sequence[objects.Change]) -> str:
+    """Return index entries that undo a worker's ticks: a ticked task is never run."""
+    entries = []
+    for plan in plans:
+        if boxes.is_markdown(plan.path) and (texts := commits.read_texts(git, plan.old, plan.new)):
+            old, new = texts
+            blob = commits.write_text(git, boxes.carry(new, old, new))
+            entries.append(f"{plan.new_mode} {blob}\t{plan.path}\0")
     return "".join(entries)
 
 

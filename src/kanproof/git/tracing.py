@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kanproof.git import mirrors
+from kanproof.git import boxes, mirrors
 from kanproof.git.command import Git
 from kanproof.git.locate import HEADS, read_ref, refs_of
 from kanproof.model.cards import TRAILER
@@ -166,13 +166,11 @@ def _parse_commit(lines: list[bytes]) -> CommitDelta:
 def _delta_of_file(patch: list[bytes]) -> Delta:
     header, *hunks = _split(patch, b"@@ ")
     name, signs = header[0], {b"+": 1, b"-": -1}
-    lines = total(
-        {hash((name, line[1:])): signs[line[:1]]}
-        for hunk in hunks
-        for line in hunk
-        if line[:1] in signs
-    )
+    edited = [(line[1:], signs[line[:1]]) for hunk in hunks for line in hunk if line[:1] in signs]
+    lines = total({hash((name, text)): sign} for text, sign in edited)
     parts = [lines]
+    if boxes.is_markdown(os.fsdecode(name).rstrip('"')):  # a tick in a plan is no part of the work
+        parts = [{hash((name, boxes.unticked(os.fsdecode(text)))): sign} for text, sign in edited]
     for line in header:
         what, _, mode = line.rpartition(b" ")
         if what in _MODES:

@@ -119,6 +119,7 @@ def prepare(
     copy: Sequence[str],
     private: Sequence[Path],
     set_up: Callable[[Path], None],
+    plans: Sequence[str] = (),
     landed: HandIn | None = None,
     with_tests: Callable[[str], str] = lambda tip: tip,
 ) -> Prepared:
@@ -132,6 +133,7 @@ def prepare(
     state = checkouts.load_state(workspace) or _initial_state(workspace)
     if (tip := with_tests(on_base)) != on_base:
         state.tips[tip] = on_base
+    state.plans = list(plans)
     is_reopened = landed is not None and landed.commit != state.landed
     if state.ready and workspace.path.is_dir():
         try:

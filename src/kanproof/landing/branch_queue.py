@@ -10,7 +10,7 @@ from kanproof.board.context import Board
 from kanproof.board.evidence import carried_tests, flaky_tests, landing
 from kanproof.checks.execution import CheckExecutor
 from kanproof.git import bases
-from kanproof.landing import candidates, move_base
+from kanproof.landing import candidates, move_base, ticks
 from kanproof.landing.attempts import (
     CHEAP_RETRY,
     RECOVERABLE_ERRORS,
@@ -147,7 +147,8 @@ class BranchQueue:
             attempt.decide(Outcome(Accept()))
             return
         start = carried_tests.on_top_of(board, card, self._repo, onto)
-        built = candidates.build(card, facts, config, onto, start)
+        tick = partial(ticks.in_tree, board, card)
+        built = candidates.build(card, facts, config, onto, start, tick)
         if not isinstance(built, Candidate):
             attempt.decide(Outcome(built))
             return

@@ -1,6 +1,6 @@
 """Builds a hand-in's candidate: the merge commit that is tested and then lands."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -81,11 +81,17 @@ def matches_config(candidate: Candidate, card: Card, landing: Landing) -> bool:
 
 
 def build(
-    card: Card, evidence: Sequence[Evidence], landing: Landing, onto: str, start: str
+    card: Card,
+    evidence: Sequence[Evidence],
+    landing: Landing,
+    onto: str,
+    start: str,
+    tick: Callable[[Git, str, Sequence[str]], str | None],
 ) -> Candidate | Refusal:
     """Merge the hand-in onto the commit `onto`, or return why it cannot be tested.
 
     `start` is `onto` with any carried tests. The merge has them all until they have had a trial.
+    `tick` marks the card done in a tree's plan, so that the tick is tested with the rest.
     """
     hand_in = evidence[0] if evidence else None
     if not (isinstance(hand_in, HandIn) and hand_in.commit and hand_in.base_commit):
@@ -99,7 +105,8 @@ def build(
     trials = (fact for fact in reversed(evidence) if isinstance(fact, Trial))
     trial = next((t for t in trials if t.start == start and commits.exists(git, t.tree)), None)
     is_current = is_current and trial == last_trial(evidence) and (trial or start == onto)
-    if approved and is_current and commits.exists(git, approved.commit):
+    kept = (approved.commit, approved.tree or approved.commit) if approved else ()
+    if approved and is_current and all(commits.exists(git, each) for each in kept):
         return approved  # the same commit, so that its results still count
     merged = merge(git, hand_in.commit, start, built_on=hand_in.base_commit)
     if conflicts := merged.conflicts:
@@ -121,8 +128,14 @@ def build(
     else:
         work = commit_tree(git, merged.tree, [onto], title) if merged.replayed else hand_in.commit
         parents, subject = [onto, work], f"Merge {card.id}: {title}"
-    message = f"{subject}\n\n{TRAILER}: {card.id}"
-    commit = commit_tree(git, merged.tree, parents, message, may_sign=True)
+    message, tree = f"{subject}\n\n{TRAILER}: {card.id}", merged.tree
+    tests = trial.passed if trial else ()
+    if (trial or start == onto) and (ticked := tick(git, tree, tests)):
+        tree = ticked
+        # A rebase drops what only a merge has, so the tick gets a commit of its own as well.
+        if not landing.remote and (alone := tick(git, onto, tests)):
+            parents.append(commit_tree(git, alone, [onto], f"Tick the task of {card.id}"))
+    commit = commit_tree(git, tree, parents, message, may_sign=True)
     commits.pin_candidate(git, card.id, commit)
     return Candidate(
         commit=commit,
@@ -156,7 +169,7 @@ class CandidateContext:
         self.candidate = candidate
         self.git = Git(Path(landing.repo))
         self.tree = cache(lambda commit: tree_of(self.git, commit))
-        self.new = self.tree(candidate.commit)
+        self.new = self.tree(candidate.tree or candidate.commit)  # without the board's own tick
         self.rules = self._protection_rules(board, landing)
         self.history = evidence.of_card(board.db, card.id)
         facts = evidence.of_hand_in(board.db, card)

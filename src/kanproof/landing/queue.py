@@ -22,7 +22,7 @@ from kanproof.checks.execution import CheckContext, CheckExecutor, run_in_folder
 from kanproof.checks.results import result_of
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.trees import NO_FILES
-from kanproof.landing import move_base, no_change
+from kanproof.landing import move_base, no_change, ticks
 from kanproof.landing.attempts import (
     MOST_CRASHES,
     Accept,
@@ -142,6 +142,7 @@ class MergeQueue:
         if not self._has_cleaned_up:
             self._has_cleaned_up = True
             LockedWorkDir.clear_abandoned(self._board.paths)
+        ticks.in_files(self._board)
         if not (queued := self._queued()):
             return []
         self._retries.begin_tick(queued)
@@ -157,6 +158,7 @@ class MergeQueue:
                 for queue, front in fronts.items():
                     if front.future.done():
                         queue.finish_front()
+                        ticks.in_files(self._board)
                         self._on_outcome()
                 queued = self._queued()
         return [card.id for card in seen.values() if not landing.still_landing(self._board, card)]

@@ -28,6 +28,8 @@ BLOB_BYTES = 2048 * MIB  # what is sent between machines at once
 HAND_IN_BYTES = 1024 * MIB  # new and changed files, those in Git LFS aside
 WARM_CACHE_BYTES = 5120 * MIB  # one snapshot of package and build caches
 WHOLE_FILE_BYTES = 8 * MIB  # a tracked file past this is never held in memory
+SPEC_BYTES = 4 * MIB  # the documents beside one plan
+SPEC_FILES = 100
 PLAN_CARDS = 100_000
 LONGEST_DURATION = 366 * 86400
 

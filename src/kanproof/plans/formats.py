@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Protocol
 
-from kanproof.config.values import read_text
+from kanproof.config.values import decode_text, read_text
 from kanproof.model.cards import PlanEntry
 from kanproof.model.errors import InvalidInput
 from kanproof.model.limits import PLAN_BYTES, PLAN_CARDS
@@ -67,10 +67,14 @@ _OTHER_KINDS = {
 }
 
 
-def read_plan(path: Path) -> Plan:
+def read_plan(path: Path, content: bytes | None = None) -> Plan:
+    """Read the plan at `path`, or another version of it that has this `content`."""
     path = _find_plan(path) if path.is_dir() else path
     _refuse_other_files(path)
-    source = Source(path, "" if path.is_dir() else read_text(path, PLAN_BYTES))
+    if content is None:
+        source = Source(path, "" if path.is_dir() else read_text(path, PLAN_BYTES))
+    else:
+        source = Source(path, decode_text(path, content))
     if not source.text.strip() and not path.is_dir():
         raise InvalidInput(f"{path}: has no tasks, as it is empty.")
     if conflict := re.search(r"(?m)^<{7} .*\n(?:(?!<{7} ).*\n)*?>{7} ", source.text):

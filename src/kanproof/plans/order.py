@@ -26,7 +26,7 @@ _Node = tuple[Task, bool]  # a task's start (false), which only groups need, or 
 def make_cards(source: Source) -> None:
     """Fill in the plan's entries and skipped tasks."""
     cards = [task for task in source.tasks if task.is_card]
-    if sum(len(task.context) for task in cards if not task.skip) > 2 * PLAN_BYTES:
+    if sum(len(task.context) for task in cards) > 2 * PLAN_BYTES:
         raise InvalidInput(
             f"{source.path}: the text that its tasks share comes to over "
             f"{format_size(2 * PLAN_BYTES)} when each has a copy. Move it to another file."
@@ -37,7 +37,7 @@ def make_cards(source: Source) -> None:
     position = {task: at for at, task in enumerate(cards)}
     for task in cards:
         after = [keys[each] for each in sorted(parents.get(task, ()), key=position.__getitem__)]
-        body = "\n\n".join(filter(None, (task.body, "" if task.skip else task.context))) or None
+        body = "\n\n".join(filter(None, (task.body, task.context))) or None
         entry = PlanEntry(
             key=keys[task],
             draft=Draft(title=task.title, body=body, parents=after + outside[task], **task.options),

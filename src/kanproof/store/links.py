@@ -104,3 +104,11 @@ def leads_to(db: Database, ancestor_id: str, card_id: str) -> bool:
                  UNION SELECT child_id FROM links JOIN below ON parent_id = below.id)
              SELECT 1 FROM below WHERE id = ? LIMIT 1"""
     return bool(db.value(sql, (ancestor_id, card_id)))
+
+
+def graph(db: Database) -> dict[str, list[str]]:
+    """Every card's parents."""
+    parents: dict[str, list[str]] = {}
+    for parent_id, child_id in db.execute("SELECT parent_id, child_id FROM links"):
+        parents.setdefault(child_id, []).append(parent_id)
+    return parents

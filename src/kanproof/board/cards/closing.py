@@ -1,5 +1,7 @@
 """Cancelling, archiving, deleting and reopening cards."""
 
+from msgspec.structs import replace
+
 from kanproof.board import bases, notes, transitions
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, operation
@@ -7,7 +9,7 @@ from kanproof.board.runs import stopping
 from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
 from kanproof.model.lifecycle import PERSON
-from kanproof.store import cards, links, receipts, runs
+from kanproof.store import cards, links, plans, receipts, runs
 
 
 class Close(CardRequest, kw_only=True):
@@ -76,31 +78,38 @@ def reopen(board: Board, request: Close) -> CardReply:
     reason = notes.optional_note("The reason", request.reason)
     with board.write():
         card = board.card(request.task_id)
-        duplicate = card.idempotency_key and cards.by_idempotency_key(
-            board.db, card.idempotency_key
-        )
-        if duplicate and duplicate.id != card.id:
-            raise Refused(
-                f"{duplicate.id} has since taken this card's idempotency key. Archive it first."
-            )
-        transitions.move(
-            board,
-            card,
-            "reopen",
-            transitions.queue_status(board, card),
-            "reopened",
-            {"reason": reason, "landed_commit": card.landed_commit},
-            completed_at=None,
-            landed_commit=None,
-            verified=False,
-            runs_spent=0,
-        )
-        transitions.reset_counts(board, card)
-        bases.follow(board, card)
-        if reason:
-            notes.add_comment(board, card, f"REOPEN: {reason}")
-        transitions.hold_children(board, card)
+        requeue(board, card, reason)
     return CardReply(task_id=card.id, status=card.status)
+
+
+def requeue(board: Board, card: Card, reason: str | None = None, *, by_plan: bool = False) -> None:
+    """Reopen a card, with whatever edits its task has had since. Call it inside a transaction."""
+    duplicate = card.idempotency_key and cards.by_idempotency_key(board.db, card.idempotency_key)
+    if duplicate and duplicate.id != card.id:
+        raise Refused(
+            f"{duplicate.id} has since taken this card's idempotency key. Archive it first."
+        )
+    transitions.move(
+        board,
+        card,
+        "reopen",
+        transitions.queue_status(board, card),
+        "reopened",
+        {"reason": reason, "landed_commit": card.landed_commit, "by_plan": by_plan},
+        completed_at=None,
+        landed_commit=None,
+        verified=False,
+        runs_spent=0,
+    )
+    if (task := plans.TASK.of(card.id).get(board.db)) and task.edit and not by_plan:
+        board.change(card, **task.edit)
+        board.emit("edited", card, fields=list(task.edit))
+        plans.TASK.of(card.id).put(board.db, replace(task, edit={}))
+    transitions.reset_counts(board, card)
+    bases.follow(board, card)
+    if reason:
+        notes.add_comment(board, card, f"REOPEN: {reason}")
+    transitions.hold_children(board, card)
 
 
 def _closed(board: Board, card: Card) -> Closed:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from kanproof.board import attachments, notes, orchestration, transitions
 from kanproof.board.card_options import lane_name, unknown_lane
 from kanproof.board.context import Board
+from kanproof.board.evidence import carried_tests
 from kanproof.board.gates import artifacts
 from kanproof.board.gates.review import advance
 from kanproof.board.operations import CardReply, CardRequest, operation
@@ -19,7 +20,7 @@ from kanproof.model.cards import Artifact, Card
 from kanproof.model.errors import Forbidden, InvalidInput, Refused
 from kanproof.model.evidence import HandIn, Review
 from kanproof.model.lifecycle import DOERS, check_move
-from kanproof.model.text import one_line
+from kanproof.model.text import first_few, one_line
 from kanproof.store import cards, evidence, links
 
 _MESSAGES = {
@@ -155,6 +156,8 @@ def take_hand_in(board: Board, card: Card, *, for_review: bool = False) -> HandI
 def _without_change(board: Board, card: Card, why: str | None, for_review: bool) -> HandIn:
     if why is None:
         raise InvalidInput("Give a summary that says why no change is needed.")
+    if red := carried_tests.must_pass(board, card):
+        raise Refused(f"{card.id} needs a change: its examiner's tests fail ({first_few(red, 3)}).")
     if card.is_code:
         from kanproof.board.runs import workspaces
 

@@ -6,6 +6,7 @@ from kanproof.board import attachments
 from kanproof.board.context import Board
 from kanproof.board.evidence import carried_tests
 from kanproof.board.operations import CardRequest, Reply, operation
+from kanproof.board.runs import plan_context
 from kanproof.model.cards import Card
 from kanproof.model.evidence import HandIn, Review, SentBack
 from kanproof.model.lifecycle import ANYONE
@@ -17,7 +18,7 @@ from kanproof.store.database import as_json
 
 _HEADER, _BODY, _REWORK, _FILES = 4 * KIB, 26 * KIB, 10 * KIB, 3 * KIB
 _PARENTS, _ATTEMPTS, _THREAD = 16 * KIB, 6 * KIB, 14 * KIB
-_CRITERIA, _TESTS = 20 * KIB, 4 * KIB
+_CRITERIA, _TESTS, _PLAN = 20 * KIB, 4 * KIB, 14 * KIB
 _HEADINGS = 3 * KIB  # with the title, and the notes on what is cut
 _SMALLEST_SHARE = 200
 _PARENTS_SHOWN, _ATTEMPTS_SHOWN, _COMMENTS_SHOWN = 1000, 10, 1000
@@ -38,6 +39,8 @@ def context(board: Board, request: CardRequest) -> Context:
 def task_prompt(board: Board, card: Card, room: int = PROMPT_BYTES) -> str:
     """Write the prompt in at most `room` bytes. If that is tight, all parts shrink alike."""
     whole = _HEADER + _TESTS + _BODY + _REWORK + _FILES + _ATTEMPTS + _PARENTS + _THREAD
+    plan = plan_context.describe(board, card)
+    whole += _PLAN if plan else 0
 
     def fit(budget: int) -> int:
         return budget * min(room - _HEADINGS, whole) // whole
@@ -50,6 +53,7 @@ def task_prompt(board: Board, card: Card, room: int = PROMPT_BYTES) -> str:
             "## Body": clip(card.body or "", fit(_BODY)),
             "## Tests first": clip(carried_tests.prompt_section(board, card), fit(_TESTS)),
             "## Why this came back": clip(_rework(board, card), fit(_REWORK)),
+            "## The plan": clip(plan, fit(_PLAN)),
             "## Attachments": _fit_items(_files(board, [*parents, card]), fit(_FILES)),
             "## Prior attempts on this task": _fit_items(_attempts(board, card), fit(_ATTEMPTS)),
             "## Parent task results": _fit_items(

@@ -17,6 +17,7 @@ from kanproof.board.context import Board
 from kanproof.board.evidence import carried_tests
 from kanproof.board.machines import folder_path
 from kanproof.board.operations import Reply, Request, operation
+from kanproof.board.runs import plan_context
 from kanproof.board.runs.checks import context_for
 from kanproof.checks.execution import run_setup
 from kanproof.git import checkouts, commits, diffs, hand_ins, workspaces
@@ -65,7 +66,7 @@ def prepare(
         run_setup(context_for(board, landing, cancelled or (lambda: False)), folder, log, tree)
 
     own_files = [board.config.path, *(memos.PLAN_FILES.get(board.db) or ())]
-    private = [Path(name) for name in own_files if name]
+    private, top = [Path(name) for name in own_files if name], str(card.repo)
     workspace = replace(workspace_of(board, card), remote=landing.remote)
     board.sync.catch_up(card, workspace)
     if landing.remote and not is_mirror:
@@ -78,6 +79,7 @@ def prepare(
         workspace,
         copy=landing.copy,
         private=private,
+        plans=[str(p.relative_to(top)) for p in private if p.is_relative_to(top)],
         set_up=set_up,
         landed=_last_landed(board, card),
         with_tests=lambda tip: carried_tests.on_top_of(board, card, repo, tip),
@@ -285,6 +287,7 @@ def _removal_lock(board: Board) -> Lock:
 def _remove_private_files(board: Board, card: Card) -> None:
     remove_path(board.paths.agent_state(card.id))
     remove_path(board.paths.caches(card.id))
+    remove_path(plan_context.copies_folder(board, card))
 
 
 def _remove(board: Board, card: Card) -> bool:

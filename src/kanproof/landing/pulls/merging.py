@@ -161,7 +161,8 @@ def _follow(context: PullContext, candidate: Candidate, pull: Pull) -> Step:
         merged = commits.merge(
             snapshot.git, candidate.commit, snapshot.tip, built_on=candidate.onto
         )
-        if merged.conflicts or merged.replayed:  # or else it would bring back what was taken out
+        # A rewritten base must not get back what was taken out, and a forge cannot merge ticks.
+        if merged.conflicts or merged.replayed or merged.ticks_merged:
             return Rebuild()
     elif len(pulls.all_of(context.facts, Proposed)) > 1:
         context.take_turn()  # it was brought up to the base in order to merge next

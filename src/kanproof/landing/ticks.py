@@ -1,0 +1,105 @@
+"""Ticks a done card's box in its plan: in the commit that is tested, and in the person's file."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from kanproof.board import plan_tasks
+from kanproof.board.context import Board
+from kanproof.board.evidence import carried_tests
+from kanproof.git import boxes, commits
+from kanproof.git.command import Git, literally
+from kanproof.git.locate import HEADS
+from kanproof.model.cards import Card
+from kanproof.model.errors import GitError, InvalidInput
+from kanproof.plans.formats import read_plan
+from kanproof.store import cards, plans
+
+
+def in_tree(board: Board, card: Card, git: Git, tree: str, tests: Collection[str]) -> str | None:
+    """Return the tree with the card's box ticked, if it has it. `tests` land with the card."""
+    task = plans.TASK.of(card.id).get(board.db)
+    name = task and task.has_box and _name_in(git.folder, plans.path_of(board.db, task))
+    if not (task and name and (rows := git.fields("ls-tree", "-z", tree, "--", literally(name)))):
+        return None
+    mode, _, blob = rows[0].split()[:3]
+    text = "".join(commits.read_texts(git, blob))
+    ticked = _ticked(board, task.plan, git.folder / name, text, {card.id}, tests)
+    if ticked == text:
+        return None
+    return commits.edited_tree(git, tree, {name: (mode, commits.write_text(git, ticked))})
+
+
+def in_files(board: Board) -> None:
+    """Tick the boxes of the cards that are done since the last call, in the files on disk."""
+    due: dict[tuple[int, str], list[Card]] = {}
+    for card_id in (waiting := plans.TO_TICK.get(board.db) or []):
+        card, task = cards.get(board.db, card_id), plans.TASK.of(card_id).get(board.db)
+        if card and task and card.completed_at:
+            due.setdefault((task.plan, plans.path_of(board.db, task)), []).append(card)
+    seen = set(waiting)
+    for (number, path), done in due.items():
+        if board.paths.is_shared and not os.path.exists(path):  # another machine has the file
+            seen -= {card.id for card in done}
+            continue
+        # If it cannot be written, the next load says which of its open tasks are done.
+        with suppress(OSError, GitError):
+            _tick_file(board, number, Path(path), done)
+    if seen:
+        with board.write():
+            left = plans.TO_TICK.get(board.db) or ()
+            plans.TO_TICK.put(board.db, [card_id for card_id in left if card_id not in seen])
+
+
+def _tick_file(board: Board, number: int, path: Path, done: list[Card]) -> None:
+    card_ids = {card.id for card in done if not _comes_by_git(board, card, path)}
+    while card_ids:
+        before = path.read_bytes()
+        after = os.fsencode(_ticked(board, number, path, os.fsdecode(before), card_ids))
+        if after == before or boxes.rewrite(path, before, after):
+            return
+
+
+def _comes_by_git(board: Board, card: Card, path: Path) -> bool:
+    """Whether the person will get the tick by a pull or merge, which an edit here would block."""
+    if not (card.repo and (name := _name_in(Path(card.repo), str(path)))):
+        return False
+    git, landing = Git(Path(card.repo)), board.landing_for(card)
+    checked_out = git.attempt("symbolic-ref", "--quiet", "HEAD").stdout.strip()
+    if checked_out == os.fsencode(f"{HEADS}{card.base}") and not (landing and landing.remote):
+        return False
+    status = ("--no-optional-locks", "status", "--porcelain", "--ignored", "-uall", "--")
+    return not git.attempt(*status, literally(name)).stdout
+
+
+def _ticked(
+    board: Board,
+    number: int,
+    path: Path,
+    text: str,
+    card_ids: Collection[str],
+    tests: Collection[str] = (),
+) -> str:
+    """Tick these cards, and any that were done with no commit of their own to carry a tick.
+
+    Each version of the file is read as a plan, since its lines may have moved or changed.
+    """
+
+    def is_due(card: Card) -> bool:
+        if card.completed_at and not card.landed_commit:  # tests written first are due on landing
+            return {*carried_tests.unlanded(board, card)} <= {*tests}
+        return card.id in card_ids
+
+    try:
+        plan = read_plan(path, os.fsencode(text))
+    except InvalidInput:
+        return text
+    found = plan_tasks.pair(board, number, plan, unfinished=card_ids).found[: len(plan.entries)]
+    lines = [n for entry, known in found if known and is_due(known.card) for n in entry.boxes]
+    return boxes.tick(text, lines)
+
+
+def _name_in(repo: Path, path: str) -> str | None:
+    top, file = repo.resolve(), Path(path).resolve()
+    return file.relative_to(top).as_posix() if file.is_relative_to(top) else None

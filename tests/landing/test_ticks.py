@@ -1,0 +1,113 @@
+"""A done card's box is ticked, wherever its plan is and whatever its owner is doing to it."""
+
+import pytest
+
+from kanproof.api import Client
+from kanproof.board.evidence import tracking
+from kanproof.model.errors import EmptyHandIn
+from kanproof.model.evidence import CheckResult
+from kanproof.plans.formats import read_plan
+from tests.support.boards import do
+from tests.support.repos import commit, git, head, write
+
+PLAN = "\ufeff# Seeds\r\n\r\n- [ ] Sow\r\n- [ ] Water\r\n- [ ] Reap"
+
+
+def ticked(text, *titles):
+    for title in titles:
+        text = text.replace(f"[ ] {title}", f"[x] {title}")
+    return text
+
+
+def text_of(file):
+    return file.read_bytes().decode()
+
+
+def load(queue, file):
+    return Client(queue.person).load(file)["created"]
+
+
+def hand_in(queue, card_id, files, **options):
+    do(queue.person, "claim", task_id=card_id)
+    write(queue.board.paths.workspaces / card_id, files)
+    do(queue.person, "complete", task_id=card_id, summary="Done.", **options)
+
+
+@pytest.mark.slow
+def test_a_committed_plan_is_ticked_in_the_very_commits_that_are_tested(repo, make_queue):
+    queue = make_queue(repo, checks={"tests": "./check.sh"}, protected=("TODO.md",), parallel=2)
+    start = commit(repo, {"TODO.md": PLAN})
+    sow, water, reap = load(queue, repo / "TODO.md")
+    hand_in(queue, sow, {"sow": "1", "TODO.md": ticked(PLAN, "Sow", "Reap")})
+    hand_in(queue, water, {"water": "1", "TODO.md": ticked(PLAN, "Water")})
+    with pytest.raises(EmptyHandIn):
+        hand_in(queue, reap, {"TODO.md": ticked(PLAN, "Reap")})
+    queue.tick()
+    for card in map(queue.card, (sow, water)):
+        assert card.verified
+        assert {each.commit for each in queue.facts(card.id, CheckResult)} == {card.landed_commit}
+    assert head(repo) == queue.card(water).landed_commit
+    assert text_of(repo / "TODO.md") == ticked(PLAN, "Sow", "Water")
+    assert git(repo, "status", "--porcelain") == ""
+    assert [entry.key for entry in read_plan(repo / "TODO.md").entries] == ["Reap"]
+
+    git(repo, "rebase", "--force-rebase", start)
+    tracking.follow(queue.board)
+    assert text_of(repo / "TODO.md") == ticked(PLAN, "Sow", "Water")
+    assert queue.card(sow).verified
+    assert queue.card(water).verified
+
+
+def test_uncommitted_and_staged_edits_stay_as_they_are(queue, repo):
+    commit(repo, {"TODO.md": PLAN})
+    sow, *_ = load(queue, repo / "TODO.md")
+    hand_in(queue, sow, {"sow": "1"})
+    staged = PLAN.replace("- [ ] Sow", "- [ ] Dig\r\n- [ ] Sow")
+    write(repo, {"TODO.md": staged})
+    git(repo, "add", "TODO.md")
+    mine = staged.replace("Sow", "Sow.") + "\r\nA note.\r\n"
+    write(repo, {"TODO.md": mine})
+    queue.tick()
+    assert queue.card(sow).verified
+    assert text_of(repo / "TODO.md") == ticked(mine, "Sow")
+    assert git(repo, "show", "HEAD:TODO.md").split() == ticked(PLAN, "Sow").split()
+    assert git(repo, "show", ":TODO.md").split() == ticked(staged, "Sow").split()
+
+
+@pytest.mark.slow
+def test_a_tick_with_no_commit_neither_blocks_nor_conflicts_with_edits_to_the_plan(queue, repo):
+    commit(repo, {"TODO.md": PLAN})
+    sow, water, reap = load(queue, repo / "TODO.md")
+    hand_in(queue, sow, {}, no_change=True)
+    queue.tick()
+    assert text_of(repo / "TODO.md") == ticked(PLAN, "Sow")
+    noted = PLAN.replace("Seeds", "Beans")
+    hand_in(queue, water, {"TODO.md": noted})
+    hand_in(queue, reap, {"TODO.md": f"{PLAN}\r\n- [ ] Sell\r\n"})
+    queue.tick()
+    expected = ticked(noted, "Sow", "Water", "Reap") + "\r\n- [ ] Sell\r\n"
+    assert (text_of(repo / "TODO.md"), git(repo, "status", "--porcelain")) == (expected, "")
+
+
+@pytest.mark.slow
+def test_plans_that_git_does_not_have_are_ticked_in_place(queue, repo, tmp_path):
+    files = [repo / "TODO.md", tmp_path / "outside.md"]
+    for number, file in enumerate(files):
+        file.write_bytes(PLAN.encode())
+        file.chmod(0o640)
+        hand_in(queue, load(queue, file)[number], {f"work{number}": "1"})
+    queue.tick()
+    assert [*map(text_of, files)] == [ticked(PLAN, "Sow"), ticked(PLAN, "Water")]
+    assert {file.stat().st_mode & 0o777 for file in files} == {0o640}
+    assert git(repo, "status", "--porcelain") == "?? TODO.md"
+
+
+@pytest.mark.slow
+def test_a_checkout_of_another_branch_is_left_clean_for_the_merge(queue, repo):
+    commit(repo, {"TODO.md": PLAN})
+    sow, *_ = load(queue, repo / "TODO.md")
+    hand_in(queue, sow, {"sow": "1"})
+    git(repo, "switch", "-c", "mine")
+    queue.tick()
+    assert git(repo, "status", "--porcelain") == ""
+    assert git(repo, "show", "main:TODO.md").split() == ticked(PLAN, "Sow").split()
