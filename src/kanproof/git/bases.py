@@ -151,10 +151,10 @@ def _edited_list(git: Git, change: objects.Change) -> _EditedList | None:
     staged, on_disk = status[0].split()[7], file.read_bytes()
     if not (stored := commits.read_texts(git, change.old, change.new, staged)):
         return None
-    plain = [
+    old, new = (
         git.run("cat-file", "--filters", f"--path={path}", b) for b in (change.old, change.new)
-    ]
-    to_stage, to_write = boxes.combine(*stored), boxes.combine(*plain, os.fsdecode(on_disk))
+    )
+    to_stage, to_write = boxes.combine(*stored), boxes.combine(old, new, os.fsdecode(on_disk))
     if to_stage is None or to_write is None:
         return None
     blob = commits.write_text(git, to_stage)

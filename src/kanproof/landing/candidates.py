@@ -104,7 +104,7 @@ def build(
     is_current = approved and approved.onto == onto and matches_config(approved, card, landing)
     trials = (fact for fact in reversed(evidence) if isinstance(fact, Trial))
     trial = next((t for t in trials if t.start == start and commits.exists(git, t.tree)), None)
-    is_current = is_current and trial == last_trial(evidence) and (trial or start == onto)
+    is_current = is_current and trial == last_trial(evidence) and bool(trial or start == onto)
     kept = (approved.commit, approved.tree or approved.commit) if approved else ()
     if approved and is_current and all(commits.exists(git, each) for each in kept):
         return approved  # the same commit, so that its results still count

@@ -323,10 +323,12 @@ class _Loader:
                 task.parents = parents
                 if gone or new:
                     self._note(card, "updated", "what it waits for")
-        for kind, change, pairs in (("unlinked", links.remove, drop), ("linked", links.add, add)):
-            for parent_id, child_id in pairs:
-                if change(board.db, parent_id, child_id):
-                    board.emit(kind, board.card(child_id), parent=parent_id, child=child_id)
+        for parent_id, child_id in drop:
+            if links.remove(board.db, parent_id, child_id):
+                board.emit("unlinked", board.card(child_id), parent=parent_id, child=child_id)
+        for parent_id, child_id in add:
+            links.add(board.db, parent_id, child_id)
+            board.emit("linked", board.card(child_id), parent=parent_id, child=child_id)
         if add:
             self._refuse_cycles(links.graph(board.db))
         for child_id in dict.fromkeys(child_id for _, child_id in (*drop, *add)):
@@ -344,15 +346,12 @@ class _Loader:
         db, plan = self.board.db, self.plan
         for card_id, task in self.tasks.items():
             plans.TASK.of(card_id).put(db, task)
-        placed = [
-            (_line_of(entry), card_id)
-            for entry, known in pairing.found
-            if (card_id := known.card.id if known else self.loaded.ids.get(entry.key)) in self.tasks
-        ]
+        in_order = sorted(pairing.found, key=lambda pair: _line_of(pair[0]))
+        ids = (known.card.id if known else self.loaded.ids.get(e.key, "") for e, known in in_order)
         stored = StoredPlan(
             title=plan.title,
             preamble=clip(plan.preamble, _PREAMBLE_BYTES),
-            card_ids=list(dict.fromkeys(each for _, each in sorted(placed, key=lambda p: p[0]))),
+            card_ids=[card_id for card_id in dict.fromkeys(ids) if card_id in self.tasks],
             deleted=[each.card.id for each in pairing.missing if each.task],
         )
         plans.PLAN.of(self.number).put(db, stored)
