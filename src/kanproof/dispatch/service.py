@@ -14,7 +14,7 @@ from kanproof.checks.execution import CheckExecutor
 from kanproof.dispatch.courier_process import CourierProcess
 from kanproof.dispatch.dispatcher import Dispatcher, Pass, catch_up, forged_cards, wants_preflight
 from kanproof.dispatch.engines import open_engine
-from kanproof.landing import preflight
+from kanproof.landing import preflight, ticks
 from kanproof.landing.attempts import RECOVERABLE_ERRORS
 from kanproof.landing.deploy import deploy_awaited
 from kanproof.landing.queue import MergeQueue
@@ -57,6 +57,7 @@ class LandingLoop:
         if not (landing and board.repos.elsewhere(landing.repo)):
             deploy_awaited(board, self._stopping)
             self._poll_deployments()
+        ticks.in_files(board)  # of cards that were done without passing through the queue
         self._sign_and_clean_up()
         return moved
 

@@ -142,7 +142,6 @@ class MergeQueue:
         if not self._has_cleaned_up:
             self._has_cleaned_up = True
             LockedWorkDir.clear_abandoned(self._board.paths)
-        ticks.in_files(self._board)
         if not (queued := self._queued()):
             return []
         self._retries.begin_tick(queued)
