@@ -10,7 +10,7 @@ from kanproof.board import verdicts
 from kanproof.cli.report_text import escaped, for_terminal
 from kanproof.dispatch.run_until_idle import run_until_idle
 from kanproof.forges.text import description
-from kanproof.model.evidence import Reverted
+from kanproof.model.evidence import Deployed, Reverted
 from kanproof.model.proof import Proof
 from kanproof.model.text import one_line
 from kanproof.observe import notifications, report
@@ -222,3 +222,15 @@ def test_a_night_lasts_until_a_run_ends(harness):
     ]
     assert "(open, or finished since 2027-01-15" in lines_of(harness, began)[-1]
     assert report.begin_night(harness.system) == began + 100
+
+
+def test_work_of_an_earlier_night_is_listed_only_once_it_is_verified_in_this_one(harness):
+    land(harness, "Earlier")
+    card, board = harness.card(land(harness, "Deployed", needs_deploy=True)), harness.system
+    harness.clock.now += 100
+    ran = {"deploy_command": "true", "seconds": 1, "log": "", "log_digest": ""}
+    with board.write():
+        deployed = Deployed(landed=card.landed_commit, commit=card.landed_commit, **ran)
+        evidence.append(board.db, card.id, deployed, 0)
+        verdicts.record_verdict(board, board.card(card.id))
+    assert [each.title for each in report.build(harness.person, board.now()).cards] == ["Deployed"]

@@ -67,12 +67,14 @@ def page(
 
 
 def for_report(db: Database, since: int) -> list[tuple[Card, bool]]:
-    """Cards that are open or were finished `since`, with True, and earlier ones that may matter.
+    """Cards that are open, or were finished or verified `since`, each with True.
 
-    Those are unverified landings, and cards whose tests may still be red.
+    With False come earlier unverified landings, and cards whose tests may still be red.
     """
     recent = f"""{IS_FINISHED} AND status IN ('done', 'cancelled') AND updated_at >= ?1
-                 AND coalesce(completed_at, updated_at) >= ?1"""
+                 AND (coalesce(completed_at, updated_at) >= ?1 OR EXISTS (
+                     SELECT 1 FROM events
+                     WHERE card_id = cards.id AND kind = 'verified' AND events.created_at >= ?1))"""
     statuses = ", ".join(f"'{status}'" for status in STATUSES if status not in FINISHED)
     clause = f"""WHERE seq IN (SELECT seq FROM cards WHERE status IN ({statuses})
                                UNION ALL SELECT seq FROM cards WHERE {recent}
@@ -80,7 +82,7 @@ def for_report(db: Database, since: int) -> list[tuple[Card, bool]]:
                                WHERE kind = 'carried' AND cards.id = card_id AND status = 'done'
                                UNION ALL SELECT seq FROM cards {_UNVERIFIED}) ORDER BY seq"""
     return [
-        (card, card.status not in FINISHED or (card.completed_at or card.updated_at) >= since)
+        (card, card.verified or (card.completed_at or since) >= since)
         for card in cards.table.select(db, clause, (since,))
     ]
 

@@ -74,7 +74,7 @@ export function draw({ card, summary, route }, { floats }) {
     h(
       "div.bar",
       null,
-      parts.badge(dossier.task),
+      parts.badge(dossier.tile),
       h("code", null, dossier.task.id),
       tools(dossier, summary),
       floats && close,
