@@ -70,3 +70,20 @@ def test_run_says_what_it_skips(project):
     project.lane("script", "true")
     Path("TODO.md").write_text("- [x] A\n## Later\n- [ ] B\n")
     assert "0 cards. Skipped: 1 done, 1 deferred." in cli("run", "TODO.md").out
+
+
+def test_a_dry_run_shows_what_loading_again_would_do_to_the_board(project):
+    Path("TODO.md").write_text("- [ ] Sow\n- [ ] Water\n")
+    sow, water = ask("load", "TODO.md")["created"]
+    Path("TODO.md").write_text("- [x] Sow\n- [ ] Water.\n- [ ] Reap\n")
+    Path("spec.md").write_text("Beans.")
+    before = ask("list"), ask("show", sow), ask("show", water)
+    shown = cli("load", "TODO.md", "--dry-run").out
+    assert (ask("list"), ask("show", sow), ask("show", water)) == before
+    effects = (
+        f"  updated: {water}  Water. (title)\n"
+        f"  cancelled: {sow}  Sow (its task is done in the plan)\nWorkers can read spec.md.\n"
+    )
+    assert f"  Water.  (already {water})\n  Reap\n" in shown
+    assert effects in shown
+    assert effects in cli("load", "TODO.md").out

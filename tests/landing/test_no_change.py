@@ -70,3 +70,10 @@ def test_a_red_base_is_no_fault_of_the_card_which_waits(queue, repo):
     queue.clock.now += 60
     assert queue.tick() == [card_id]
     assert queue.card(card_id).status == "done"
+
+
+def test_a_card_without_code_keeps_its_reason_too(queue):
+    card_id = queue.create(workspace="scratch")
+    no_change(queue, card_id, "The report exists.")
+    assert queue.tick() == [card_id]
+    assert "The report exists." in queue.card(card_id).reason

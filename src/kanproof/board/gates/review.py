@@ -50,9 +50,8 @@ def next_gate(board: Board, card: Card) -> tuple[Status, str | None]:
             return "blocked", "this card asks for a person's approval."
         if hand_in.commit and not _has_checks(board, card):
             return "blocked", "it has no check, so nothing can verify it; it would land unverified."
-    has_own_checks = card.check_command or card.hidden_check
-    has_work_to_check = (hand_in.commit or hand_in.no_change) if card.is_code else has_own_checks
-    return ("landing" if has_work_to_check else "done"), None
+    has_work_to_check = hand_in.commit if card.is_code else card.check_command or card.hidden_check
+    return ("landing" if has_work_to_check or hand_in.no_change else "done"), None
 
 
 class Verdict(CardRequest, kw_only=True):
