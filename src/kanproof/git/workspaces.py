@@ -318,7 +318,9 @@ def _forget_landed(workspace: Workspace, state: WorkspaceState, landed: HandIn) 
     """Count only work since the landing as saved, so that a reset of the base is not undone."""
     git, saved, state.landed = Git(workspace.repo), state.saved, landed.commit
     if saved and landed.commit and saved.built_on == landed.base_commit:
-        rest = commit_tree(git, saved.tree, [landed.commit], _SAVE_MESSAGE)
+        rest = landed.commit
+        if saved.tree != git.tree_of(rest):  # an empty commit would never land, nor be unpinned
+            rest = commit_tree(git, saved.tree, [rest], _SAVE_MESSAGE)
         commits.pin_commit(git, workspace.card_id, rest)
         state.saved = Saved(
             commit=rest, tree=saved.tree, parents=(landed.commit,), built_on=landed.commit
