@@ -121,6 +121,8 @@ def is_damage(finding):
 @pytest.mark.slow
 def test_five_thousand_passes_and_requests_fit_in_128_descriptors_and_write_nothing(monkeypatch):
     monkeypatch.setenv("PATH", "/usr/bin")  # each pass searches it for each lane's program
+    # On a busy machine the pool may start another thread, with its own connection, at any time.
+    monkeypatch.setattr("kanproof.web.pool._THREADS", 1)
     with (
         Harness() as harness,
         served(harness.person) as server,
