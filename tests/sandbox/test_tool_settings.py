@@ -35,6 +35,9 @@ def test_toml_is_still_toml():
     )
     cleaned = tomllib.loads(without_secrets(text, is_toml=True))
     assert cleaned == {"registries": {"own": {"index": "https://i.invalid"}}}
+    text = f'[[index]]\nurl = "https://u:{TOKEN}@i.invalid"\ndefault = true'
+    cleaned = tomllib.loads(without_secrets(text, is_toml=True))
+    assert cleaned == {"index": [{"url": "https://i.invalid", "default": True}]}
 
 
 def test_git_gets_the_identity_and_ignore_list_and_no_token(confined, scratch_home):

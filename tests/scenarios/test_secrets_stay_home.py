@@ -38,3 +38,16 @@ def test_a_night_reads_only_what_was_named(backend, project, scratch_home, monke
     assert (status, cards["a card"]["verified"]) == (0, True)
     notes = [project.note(name).split() for name in ("worker", "check", "own")]
     assert notes == [["for-lane/data"], ["for-checks/data"], ["ran"]]
+
+
+@pytest.mark.slow
+def test_the_check_of_an_agents_card_opens_no_file(project, scratch_home):
+    (scratch_home / "own.sh").write_text(f"echo ran >> {project.notes}/ran")
+    project.repo(writable=[str(project.notes)])
+    make = "kanproof create made --assignee builder --check 'sh ~/own.sh'"
+    project.lane("maker", f"{make}; kanproof complete --summary Done", role="orchestrator")
+    work = "sh <~/own.sh; echo tried >> $NOTES/ran; touch new; kanproof complete --summary Done"
+    project.lane("builder", work, max_retries=1)
+    create("plan", "--assignee", "maker")
+    assert not project.run()[1]["made"]["verified"]
+    assert set(project.note("ran").split()) == {"tried"}

@@ -186,7 +186,7 @@ class Attempt:
             logs=self._board.paths.logs(self.card.id),
             rules=rules,
             hidden_check=self.card.hidden_check,
-            persons_check=None if self.card.created_by_run else self.card.check_command,
+            persons_check=self.card.persons_check,
             base=self.candidate.onto if self.candidate else None,
             executor=remote or shared,
             approved=self.approved,

@@ -110,6 +110,11 @@ class Card(Struct, kw_only=True):
         return self.workspace_kind == "worktree"
 
     @property
+    def persons_check(self) -> str | None:
+        """Its own check, unless an agent made the card. Only then may it open a script."""
+        return None if self.created_by_run else self.check_command
+
+    @property
     def default_branch(self) -> str:
         return f"kanproof/{self.id}"
 

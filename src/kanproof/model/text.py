@@ -97,12 +97,14 @@ def count_of(number: int, noun: str) -> str:
 
 
 def as_toml(value: object) -> str:
-    """Write a value as one line of TOML. Scalars and lists are as in JSON, but DEL is escaped."""
+    """Write a value as one line of TOML. Scalars are as in JSON, but DEL is escaped."""
     import json  # here, since short commands need none of it
 
     if isinstance(value, Mapping):
         pairs = (f"{as_toml(key)}={as_toml(item)}" for key, item in value.items())
         return "{" + ",".join(pairs) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(as_toml, value)) + "]"
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 

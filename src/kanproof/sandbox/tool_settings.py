@@ -59,6 +59,8 @@ class ToolSettings:
             if given and not (place.parent.is_symlink() or place.is_symlink()):
                 place.parent.mkdir(exist_ok=True)
                 place.symlink_to(given)
+        if (self._folder / "mise").exists():  # or it takes the user's file for a project's
+            self.env["MISE_CEILING_PATHS"] = str(real("~"))
         for variable, usual in _BY_VARIABLE.items():
             file = Path(os.environ.get(variable) or usual).expanduser()
             if (given := self._give(file)) and (given != file or variable in os.environ):

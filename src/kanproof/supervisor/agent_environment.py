@@ -12,6 +12,7 @@ from kanproof.board import attachments, card_options, sinks
 from kanproof.board.context import Board
 from kanproof.board.runs import task_prompt, turns, workspaces
 from kanproof.board.runs.lanes import Capacity
+from kanproof.checks.scripts import check_scripts
 from kanproof.checks.setup import project_environment
 from kanproof.git import bases, diffs
 from kanproof.git.workspaces import check_out
@@ -106,6 +107,7 @@ class AgentEnvironment:
             readable=[
                 self._socket_folder,
                 *self._attachments(),
+                *check_scripts(board.config, board.paths, card.persons_check),
                 *self.guide.folders,
                 *filter(None, [self.workdir.code]),
             ],

@@ -56,7 +56,8 @@ def context_for_run(board: Board, card: Card, cancelled: Callable[[], bool]) -> 
     if card.is_code:
         repo = str(board.repos.path(str(card.repo)))
         landing = replace(board.landing_for(card) or Landing(repo=repo), repo=repo)
-    return context_for(board, landing, cancelled, scratch=board.paths.run(board.actor.run_id or 0))
+    scratch = board.paths.run(board.actor.run_id or 0)
+    return context_for(board, landing, cancelled, scratch=scratch, persons_check=card.persons_check)
 
 
 def first_failure(
