@@ -66,10 +66,11 @@ def test_the_short_form_names_only_the_first_cards(tmp_path):
     ]
 
 
-def test_run_says_what_it_skips(project):
+def test_run_and_load_say_what_they_skip(project):
     project.lane("script", "true")
     Path("TODO.md").write_text("- [x] A\n## Later\n- [ ] B\n")
     assert "0 cards. Skipped: 1 done, 1 deferred." in cli("run", "TODO.md").out
+    assert cli("load", "TODO.md").out.endswith("\nSkipped: 1 done, 1 deferred.\n")
 
 
 def test_a_dry_run_shows_what_loading_again_would_do_to_the_board(project):

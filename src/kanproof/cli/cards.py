@@ -74,13 +74,17 @@ DRY_RUN = flag("--dry-run", "show the plan's cards, their order and what is skip
 @verb("load", arg("plan", help="a file of tasks, or the folder that holds it"), DRY_RUN)
 def load(cli: Invocation, args: Namespace) -> None:
     """Bring the board into step with a plan, without running its cards."""
+    from kanproof.cli import plan_text
+    from kanproof.plans.formats import read_plan
+
     if args.dry_run:
         show_plan(cli, args.plan)
         return
     cli.warn_all(cli.config.warnings)
     loaded = cli.client.load(args.plan)
     cli.warn_all(loaded["warnings"])
-    cli.answer(loaded, describe_load(args.plan, loaded))
+    path, done = Path(args.plan).expanduser(), describe_load(args.plan, loaded)
+    cli.answer(loaded, lambda: f"{done}\n{plan_text.skipped(read_plan(path)).strip()}".strip())
 
 
 def show_plan(cli: Invocation, path: str) -> None:
