@@ -9,7 +9,9 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import contextmanager
 
+from kanproof.util import kernel
 from tests.support.programs import missing, require
 
 # Keeps the namespace alive, and hands out sockets that were made inside it.
@@ -54,3 +56,18 @@ class Network:
             self.__exit__()
             missing("this system does not allow network namespaces")
         return socket.socket(fileno=descriptor)
+
+
+@contextmanager
+def inside_network(*addresses):
+    """Move this thread, and all that it starts, into one whose loopback has these addresses too."""
+    if os.geteuid() != 0:
+        missing("only root can move a thread to another network")
+    with open("/proc/thread-self/ns/net") as outside:
+        kernel.call("unshare", 0x40000000)  # CLONE_NEWNET
+        try:
+            steps = ["link set lo up", *(f"address add {each} dev lo" for each in addresses)]
+            subprocess.run([require("ip"), "-b", "-"], input="\n".join(steps).encode(), check=True)
+            yield
+        finally:
+            kernel.call("setns", outside.fileno(), 0)

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from kanproof.model.runs import LaneTrouble, ToolCall, Usage
 from kanproof.model.settings import Lane
+from kanproof.sandbox.policy import Host
 
 
 class Assignment(Struct, frozen=True, kw_only=True):
@@ -35,6 +36,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     readable: tuple[Path, ...] = ()  # the user's settings for it
     writable: tuple[Path, ...] = ()  # the agent's own state, such as ~/.claude
     secrets: tuple[str, ...] = ()  # values in `env` to mask in the log
+    hosts: tuple[Host, ...] = ()  # its model provider's
+    optional_hosts: tuple[str, ...] = ()  # such as its telemetry's; they are refused in silence
 
 
 class Account(Struct, frozen=True, kw_only=True):

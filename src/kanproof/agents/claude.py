@@ -5,7 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from kanproof.agents import launching
+from kanproof.agents import launching, providers
 from kanproof.agents.adapter import Assignment
 from kanproof.agents.config_dirs import Login, TempConfigDir, fresh_folder, user_home
 from kanproof.agents.events import NO_BOARD, Event, EventSession, sum_tokens
@@ -33,6 +33,14 @@ class Claude(launching.BuiltInAgent):
     home_variable = "CLAUDE_CONFIG_DIR"
     default_home = ".claude"
     login_files = (".credentials.json",)
+    hosts = providers.ANTHROPIC
+    optional_hosts = (
+        *("http-intake.logs.us5.datadoghq.com", "browser-intake-us5-datadoghq.com"),
+        *("statsig.anthropic.com", "downloads.claude.ai", "mcp-proxy.anthropic.com"),
+    )
+
+    def provider_settings(self, assignment: Assignment) -> list[Path]:
+        return [self.home(assignment.env) / "settings.json"]
 
     def start(self, assignment: Assignment) -> "ClaudeSession":
         folder = fresh_folder(assignment)

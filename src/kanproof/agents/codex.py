@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from kanproof.agents import launching
+from kanproof.agents import launching, providers
 from kanproof.agents.adapter import Assignment
 from kanproof.agents.config_dirs import TempConfigDir, fresh_folder
 from kanproof.agents.events import NO_BOARD, Event, EventSession, sum_tokens
@@ -38,6 +38,11 @@ class Codex(launching.BuiltInAgent):
     home_variable = "CODEX_HOME"
     default_home = ".codex"
     login_files = ("auth.json", ".env")
+    hosts = providers.OPENAI
+    optional_hosts = ("ab.chatgpt.com",)
+
+    def provider_settings(self, assignment: Assignment) -> list[Path]:
+        return [*self.home(assignment.env).glob("*config.toml")]
 
     def start(self, assignment: Assignment) -> "CodexSession":
         self.check_tools(assignment.lane)

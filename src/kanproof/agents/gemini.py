@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from kanproof.agents import launching
+from kanproof.agents import launching, providers
 from kanproof.agents.adapter import Account, Assignment
 from kanproof.agents.config_dirs import TempConfigDir, fresh_folder
 from kanproof.agents.events import SPEECH_BYTES, Event, EventSession, sum_tokens
@@ -34,6 +34,11 @@ class Gemini(launching.BuiltInAgent):
     home_variable = "GEMINI_CLI_HOME"
     default_home = ""
     login_files = (".gemini/oauth_creds.json", ".gemini/gemini-credentials.json", ".gemini/.env")
+    hosts = (*providers.GOOGLE, "www.googleapis.com")
+    optional_hosts = ("play.googleapis.com",)
+
+    def provider_settings(self, assignment: Assignment) -> list[Path]:
+        return [self.home(assignment.env) / ".gemini" / ".env"]
 
     def start(self, assignment: Assignment) -> "GeminiSession":
         folder = fresh_folder(assignment)

@@ -11,7 +11,7 @@ import msgspec
 import yaml
 from msgspec.structs import replace
 
-from kanproof.agents import launching
+from kanproof.agents import launching, providers
 from kanproof.agents.adapter import Assignment, Launch
 from kanproof.agents.config_dirs import Login, TempConfigDir, fresh_folder
 from kanproof.agents.events import Event, EventSession, sum_tokens
@@ -36,6 +36,12 @@ class Hermes(launching.BuiltInAgent):
     home_variable = "HERMES_HOME"
     default_home = ".hermes"
     login_files = ("auth.json", ".env", "profiles")
+    hosts = (*providers.COMMON, "inference-api.nousresearch.com", "portal.nousresearch.com")
+    optional_hosts = ("models.dev", "hermes-agent.nousresearch.com")
+
+    def provider_settings(self, assignment: Assignment) -> list[Path]:
+        profile = _profile(self.home(assignment.env), assignment.lane.name)
+        return [profile / "config.yaml", profile / ".env"]
 
     def start(self, assignment: Assignment) -> "HermesSession":
         root = self.home(assignment.env)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import apsw
 
+from kanproof.agents import providers
 from kanproof.agents.adapter import Adapter, Assignment, Launch
 from kanproof.agents.config_dirs import Login, user_folder
 from kanproof.model.limits import KIB, check_size
@@ -47,6 +48,8 @@ class BuiltInAgent(Adapter):
     home_variable: str  # moves the folder where it keeps its login
     default_home: str  # that folder otherwise, inside the user's home
     login_files: tuple[str, ...]  # in that folder; the first is what logging in writes
+    hosts: tuple[str, ...]  # of its model, and for renewing its login
+    optional_hosts: tuple[str, ...] = ()
 
     def check_tools(self, lane: Lane) -> None:
         """Raise `InvalidConfig` for a tool that it is known not to have."""
@@ -65,6 +68,10 @@ class BuiltInAgent(Adapter):
     def home(self, env: Mapping[str, str]) -> Path:
         return user_folder(env, self.home_variable, self.default_home)
 
+    def provider_settings(self, assignment: Assignment) -> list[Path]:
+        """The user's files in which a base URL may stand."""
+        return []
+
     def launch(
         self,
         assignment: Assignment,
@@ -80,6 +87,7 @@ class BuiltInAgent(Adapter):
         argv = (self.program, *arguments)
         for text in (*argv, *env.values()):
             check_size("The prompt or guide, with its skills,", len(text.encode()), ARGUMENT_BYTES)
+        base_urls = providers.base_urls(self.provider_settings(assignment), assignment.lane.args)
         return Launch(
             argv=argv,
             env=passed_on | assignment.env | env,
@@ -87,6 +95,8 @@ class BuiltInAgent(Adapter):
             readable=(*readable, *(Path(passed_on[n]) for n in _NAME_FILES if n in passed_on)),
             writable=(login.folder,) if login else (),
             secrets=(*secrets_in(passed_on), *(login.secrets() if login else ())),
+            hosts=(*map(providers.provider, self.hosts), *base_urls),
+            optional_hosts=self.optional_hosts,
         )
 
 

@@ -5,7 +5,7 @@ import re
 import time
 from pathlib import Path
 
-from kanproof.agents import launching
+from kanproof.agents import launching, providers
 from kanproof.agents.adapter import Assignment
 from kanproof.agents.config_dirs import TempConfigDir, fresh_folder, user_folder
 from kanproof.agents.events import Event, EventSession, sum_tokens
@@ -39,6 +39,14 @@ class Opencode(launching.BuiltInAgent):
     home_variable = "XDG_DATA_HOME"
     default_home = ".local/share"
     login_files = ("opencode/auth.json",)
+    hosts = (*providers.COMMON, "opencode.ai", "api.githubcopilot.com")
+    optional_hosts = ("models.opencode.ai", "models.dev")
+
+    def provider_settings(self, assignment: Assignment) -> list[Path]:
+        folder = user_folder(assignment.env, "XDG_CONFIG_HOME", ".config") / "opencode"
+        folders = (folder, user_folder(assignment.env, "OPENCODE_CONFIG_DIR", str(folder)))
+        named = user_folder(assignment.env, "OPENCODE_CONFIG", str(folder / "config.json"))
+        return [named, *(file for each in folders for file in each.glob("opencode.json*"))]
 
     def start(self, assignment: Assignment) -> "OpencodeSession":
         folder = fresh_folder(assignment)

@@ -172,6 +172,7 @@ def _lane(value: object, name: str, folder: Path) -> Lane:
         "args": several(values.any_text),
         "tools": several(values.text),
         "skills": several(lambda skill: values.locate_skill(values.text(skill), folder)),
+        "network": _network,
         "env": several(_variable_name),
         "readable": several(lambda path: locate(values.text(path), folder)),
         "writable": several(lambda path: locate(values.text(path), folder)),
@@ -216,6 +217,7 @@ def _landing(value: object, folder: Path) -> Landing:
         "setup": values.text,
         "checks": _checks,
         "timeout": values.duration,
+        "network": _network,
         "env": several(_variable_name),
         "readable": several(lambda path: locate(values.text(path), folder)),
         "writable": several(lambda path: locate(values.text(path), folder)),
@@ -320,6 +322,27 @@ def _variable_name(value: object) -> str:
     return name
 
 
+def _network(value: object) -> settings.NetworkSetting:
+    is_open = isinstance(value, str) and value.strip().lower() == "open"
+    return "open" if is_open else several(_host)(value)
+
+
+def _host(value: object) -> str:
+    from kanproof.sandbox import hosts  # too slow for every command
+
+    if (entry := values.lower_text(value)) == "open":
+        raise ValidationError('cannot list "open". Write network = "open", without brackets.')
+    host = hosts.parse(entry)
+    if host is None:  # what was written may hold a password, so it is not repeated
+        raise ValidationError(
+            'must hold hosts, such as ["example.com", "*.example.com", "localhost:5432"], with no '
+            'scheme or path. To allow them all, write network = "open".'
+        )
+    if hosts.is_metadata(host.name):
+        raise ValidationError("cannot allow a link-local or cloud metadata address.")
+    return entry
+
+
 def _lease(value: object) -> int:
     if (seconds := values.duration(value)) < _SHORTEST_LEASE:
         raise ValidationError(
@@ -407,7 +430,7 @@ _MISPLACED = {
     **dict.fromkeys(Landing.__struct_fields__, "belongs in the [landing] table. Move it there."),
     **dict.fromkeys(Lane.__struct_fields__[1:], "belongs in a [lanes.NAME] table. Move it there."),
     **dict.fromkeys(
-        ("env", "readable", "writable", *_NEEDS),
+        ("env", "network", "readable", "writable", *_NEEDS),
         "belongs in a [lanes.NAME] or the [landing] table.",
     ),
     **dict.fromkeys(_TOP_LEVEL, "is a top-level key. Move it above the first [table] of the file."),

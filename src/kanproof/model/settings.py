@@ -78,9 +78,13 @@ class Survey(Struct, frozen=True, kw_only=True):
 
 LaneRole = Literal["worker", "orchestrator", "reviewer", "examiner"]
 SandboxMode = Literal["auto", "required", "off"]
+NetworkSetting = tuple[str, ...] | Literal["open"]  # hosts to allow beyond the defaults
 MergeWay = Literal["auto", "merge", "squash", "rebase", "manual"]
 
 SITE_PATTERN = r"(?a)https?://([\w.-]+|\[::1\])(:\d+)?(/[\w./~%-]*)?"
+HOST_PATTERN = (
+    r"(?ai)(?P<name>(\*\.)?\w[\w.-]{0,253}|\[[0-9a-f.]*:[0-9a-f:.]+\])(:(?P<port>\d{1,5}))?"
+)
 REPO_PATTERN = r"(?a)(?!\.\.?/)[\w.-]+/(?!\.\.?$)[\w.-]+"  # OWNER/NAME
 
 # Each forge has a module of this name in `forges`. Its token is looked for in these variables, in
@@ -112,6 +116,7 @@ class Lane(Struct, frozen=True, kw_only=True):
     env: tuple[str, ...] = ()
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
+    network: NetworkSetting = ()
     needs: Needs = Needs()  # of a node, where Ray places the runs
 
     @property
@@ -131,6 +136,7 @@ class Landing(Struct, frozen=True, kw_only=True):
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     copy: tuple[str, ...] = ()  # relative to `repo`
+    network: NetworkSetting = ()
     canary: bool | tuple[str, ...] = True
     parallel: int = 1
     protected: tuple[str, ...] = ()

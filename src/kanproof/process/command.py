@@ -31,6 +31,7 @@ class Finished(Struct, frozen=True):
     log_digest: str  # SHA-256 of the stored log; of no bytes where none was asked for
     seconds: float
     lost_keeper: bool = False  # it was killed, so nothing is known of how the command would end
+    refused_hosts: tuple[str, ...] = ()
 
     @property
     def succeeded(self) -> bool:
@@ -85,6 +86,7 @@ def run(
         tail=mask(printable(tail.decode(errors="replace")), command.secrets),
         log_digest=hashlib.sha256(read_log(log) if log else b"").hexdigest(),
         seconds=time.monotonic() - started,
+        refused_hosts=tuple(mask(host, command.secrets) for host in tree.refused_hosts),
         lost_keeper=tree.lost_keeper and not stop,
     )
 

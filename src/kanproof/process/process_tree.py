@@ -13,13 +13,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kanproof.sandbox.backends import UNCONFINED, Sandbox
+from kanproof.sandbox.gateway import Gateway
 from kanproof.sandbox.toolchains import library_paths
 from kanproof.util.backoff import tries
 
@@ -128,13 +130,20 @@ class KeeperClient:
     """A started keeper. `pid` is the command's, or 0 if the keeper ended before it got that far."""
 
     def __init__(self, command: Command, output: int, hold: Sequence[int], marker: str) -> None:
+        policy, self.gateway = command.sandbox.policy, None
         self._socket, theirs = socket.socketpair()
         with theirs, ExitStack() as after_start, ExitStack() as on_failure:
             on_failure.enter_context(self._socket)
             if sys.platform == "linux":
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
-            wrapper = command.sandbox.backend.wrap(command.sandbox.policy, after_start)
-            request = _start_request(command, marker, hold, wrapper.before_exec)
+            if policy.network:
+                self.gateway = on_failure.enter_context(closing(Gateway(policy.network)))
+                policy = replace(policy, network=self.gateway.network)
+                command = replace(command, env=self.gateway.environment(command.env))
+            wrapper = command.sandbox.backend.wrap(policy, after_start)
+            before_exec = self.gateway.open(wrapper.loopback, after_start) if self.gateway else {}
+            before_exec |= wrapper.before_exec
+            request = _start_request(command, marker, hold, before_exec)
             self.process = subprocess.Popen(
                 (*wrapper.prefix, sys.executable, "-I", "-S", "-c", _KEEPER, _IMPORT_ROOT),
                 stdin=theirs.fileno(),
@@ -142,7 +151,7 @@ class KeeperClient:
                 stderr=output,
                 cwd="/",
                 env=_keeper_environment(marker),
-                pass_fds=(*hold, *wrapper.before_exec.values()),
+                pass_fds=(*hold, *before_exec.values(), *wrapper.prefix_fds),
                 start_new_session=True,  # out of reach of Ctrl-C
             )
             on_failure.pop_all()
@@ -180,6 +189,8 @@ class KeeperClient:
     def close(self) -> None:
         with _lock:
             _keepers.discard(self)
+        if self.gateway:
+            self.gateway.close()
         self._socket.close()
 
     def _await_start(self) -> tuple[bytes, int]:
@@ -235,6 +246,7 @@ class ProcessTree:
         self.marker = marker or os.urandom(16).hex()
         self.pid = 0
         self.lost_keeper = False  # it was killed before it could say how the command ended
+        self.refused_hosts: list[str] = []  # as entries of `network` that would allow them
         self._exit = Exit()
         self._keeper: KeeperClient | None = None
         self._lock = threading.Lock()
@@ -327,6 +339,7 @@ class ProcessTree:
             keeper = KeeperClient(command, sink, hold, self.marker)
             if keeper.pid:
                 self.pid = keeper.pid
+                self.refused_hosts = keeper.gateway.refused if keeper.gateway else []
                 return keeper
             keeper.close()
             keeper.process.wait()

@@ -2,11 +2,12 @@
 
 import os
 import shutil
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from kanproof.sandbox import environment
-from kanproof.sandbox.policy import SHARED_LIMITS, Access, SandboxPolicy, Wrapper, real
+from kanproof.sandbox import environment, hosts
+from kanproof.sandbox.policy import SHARED_LIMITS, Access, Network, SandboxPolicy, Wrapper, real
 
 # The keeper is pid 1: it sees the true exit status, and the kernel ends the rest when it goes.
 _ISOLATION = ("--unshare-pid", "--unshare-ipc", "--as-pid-1", "--cap-drop", "ALL")
@@ -35,7 +36,31 @@ class Bubblewrap:
 
     def wrap(self, policy: SandboxPolicy, after_start: ExitStack) -> Wrapper:
         program = shutil.which("bwrap") or "bwrap"
-        return Wrapper(prefix=(program, *_ISOLATION, *_mount_options(policy), "--"))
+        options, descriptors = _network_options(policy.network, after_start)
+        prefix = (program, *_ISOLATION, *_mount_options(policy), *options, "--")
+        return Wrapper(prefix=prefix, prefix_fds=descriptors, loopback="namespace")
+
+
+def _network_options(
+    network: Network | None, after_start: ExitStack
+) -> tuple[list[str], tuple[int, ...]]:
+    """There is no DNS inside, so a hosts file leads each forwarded name to its listener."""
+    if network is None:
+        return [], ()
+    inside = hosts.loopback_addresses(network.forwarded).items()
+    lines = [f"{at} {host.name}\n" for host, at in inside if host.name != hosts.LOCAL]
+    if not lines:
+        return ["--unshare-net"], ()
+    original = real("/etc/hosts")
+    file = after_start.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+    # Without the name's own lines, which a resolver would try too.
+    names = {host.name.encode() for host in network.forwarded} - {hosts.LOCAL.encode()}
+    others = (
+        line for line in original.read_bytes().splitlines() if not names & {*line.split()[1:2]}
+    )
+    file.write("".join(lines).encode() + b"\n".join(others) + b"\n")
+    file.seek(0)
+    return ["--unshare-net", "--ro-bind-data", str(file.fileno()), str(original)], (file.fileno(),)
 
 
 def _mount_options(policy: SandboxPolicy) -> list[str]:

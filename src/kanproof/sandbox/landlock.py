@@ -12,12 +12,15 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 
-from kanproof.sandbox import environment
-from kanproof.sandbox.policy import SHARED_LIMITS, Access, SandboxPolicy, Wrapper
+from kanproof.sandbox import environment, hosts
+from kanproof.sandbox.policy import SHARED_LIMITS, Access, Network, SandboxPolicy, Wrapper
 from kanproof.util import kernel
 
 _CREATE_RULESET, _ADD_RULE = 444, 445
 _ASK_VERSION = _PATH_BENEATH = 1
+_NET_PORT, _DNS_PORT = 2, 53
+_TCP, _BIND_UDP, _SEND_UDP = 3, 4, 8
+_WITH_TCP, _WITH_UDP = 4, 10
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
 _TRUNCATE, _DEVICE_IOCTL, _CONNECT = 1 << 14, 1 << 15, 1 << 16
@@ -53,6 +56,8 @@ class Landlock:
         gaps = ["list hidden folders", "change files' modes and times", "use /dev/shm and /dev/pts"]
         for since, gap in (
             (_WITH_TRUNCATE, "truncate files"),
+            (_WITH_TCP, "get past the proxy if they set out to"),
+            (_WITH_UDP, "use UDP"),
             (_WITH_SCOPES, "signal your other processes"),
             (_WITH_CONNECT, "connect to any of your Unix sockets"),
         ):
@@ -66,19 +71,25 @@ class Landlock:
     def unavailable_reason(self) -> str | None:
         if version() < _OLDEST:
             return "Landlock needs Linux 5.19 or newer, with it enabled"
+        if not kernel.BIND:
+            return "Landlock's private ports need an x86-64 or ARM64 processor"
         return None
 
     def wrap(self, policy: SandboxPolicy, after_start: ExitStack) -> Wrapper:
         ruleset = _create_ruleset(policy)
         after_start.callback(os.close, ruleset)
-        return Wrapper(before_exec={kernel.enter_landlock.__name__: ruleset})
+        return Wrapper(before_exec={kernel.enter_landlock.__name__: ruleset}, loopback="seccomp")
 
 
 def _create_ruleset(policy: SandboxPolicy) -> int:
     handled = _known_rights()
     scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if version() >= _WITH_SCOPES else 0
-    attributes = struct.pack("=QQQ", handled, 0, scopes)
+    ports = _TCP * (version() >= _WITH_TCP) + (_BIND_UDP | _SEND_UDP) * (version() >= _WITH_UDP)
+    attributes = struct.pack("=QQQ", handled, ports if policy.network else 0, scopes)
     descriptor = kernel.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
+    if ports & _SEND_UDP and policy.network and _needs_dns(policy.network):
+        for rule in (struct.pack("=QQ", _BIND_UDP, 0), struct.pack("=QQ", _SEND_UDP, _DNS_PORT)):
+            kernel.call("syscall", _ADD_RULE, descriptor, _NET_PORT, rule, 0)
     given: dict[str, Access] = dict.fromkeys(environment.gpu_devices(), "write")
     whole = SandboxPolicy(_DEVICE_RULES | given | policy.rules)
     # Every folder can be listed, or nothing above a hidden path could be: not even `/`.
@@ -86,6 +97,12 @@ def _create_ruleset(policy: SandboxPolicy) -> int:
         with suppress(OSError):  # what has gone, or cannot be reached, stays forbidden
             _allow(descriptor, path, rights & handled)
     return descriptor
+
+
+def _needs_dns(network: Network) -> bool:
+    """A client that knows nothing of proxies looks its host up itself."""
+    names = {host.name for host in network.forwarded} - {hosts.LOCAL}
+    return not all(map(hosts.as_address, names))
 
 
 def _known_rights() -> int:

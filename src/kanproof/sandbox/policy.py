@@ -11,9 +11,11 @@ from msgspec import Struct
 
 from kanproof.model.errors import InvalidInput
 
+# How a command gets ports of its own: from a namespace, from `own_ports`, or not at all.
+Loopback = Literal["namespace", "seccomp", "shared"]
 Access = Literal["hidden", "read", "write"]
 
-SHARED_LIMITS = "The network is shared."
+SHARED_LIMITS = "What a command can read, it can send to an allowed host."
 
 
 class Host(Struct, frozen=True):
@@ -29,9 +31,10 @@ class Network(Struct, frozen=True):
 
     allowed: tuple[Host, ...] = ()  # through the proxy
     forwarded: tuple[Host, ...] = ()  # also without it; each has a port. `localhost` is the host's
-    # Given the hosts reached so far, more that are allowed. It is slow, so it is asked last.
-    find_more: Callable[[Collection[str]], Iterable[Host]] | None = None
+    # More that are allowed, given the hosts reached so far, or None to look everywhere. It is slow.
+    find_more: Callable[[Collection[str] | None], Iterable[Host]] | None = None
     proxy_port: int | None = None  # on the host's 127.0.0.1; set before `Backend.wrap` is called
+    optional: tuple[str, ...] = ()  # an agent works without these, so their refusal is no news
 
 
 class SandboxPolicy(Struct, frozen=True):
@@ -63,6 +66,8 @@ class Wrapper(Struct, frozen=True):
     # Functions of `util.kernel`, each with a descriptor, that the command calls before its exec.
     # These leave the keeper outside the sandbox, where the command cannot signal it.
     before_exec: dict[str, int] = {}
+    prefix_fds: tuple[int, ...] = ()  # for the prefix to read and close
+    loopback: Loopback = "shared"
 
 
 _Guard = Literal["state", "git", "working files", "home", "withheld"]

@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from kanproof.agents import providers
 from kanproof.agents.adapter import Launch, Session
 from kanproof.board.context import Board
 from kanproof.board.evidence.preflights import hidden_paths
 from kanproof.board.runs import recovery
+from kanproof.checks.indexes import Indexes
+from kanproof.checks.network import network_for, with_network
 from kanproof.checks.scripts import check_scripts, scripts_started_by
 from kanproof.model.runs import RATE_LIMITED_EXIT, ExitKind, Run, Usage, WorkerExit
 from kanproof.model.settings import Lane
@@ -57,7 +60,7 @@ def agent_command(
         hidden=hidden_paths(board),
         workdir_writable=workdir_writable,
     )
-    return Command(
+    command = Command(
         argv=launch.argv,
         cwd=workdir,
         env=launch.env | rights.env,
@@ -65,6 +68,11 @@ def agent_command(
         sandbox=rights.sandbox,
         secrets=(*granted_secrets(lane.env), *launch.secrets, *secrets),
     )
+    landing = board.config.landing
+    packages = Indexes(board.paths, repo, (landing and landing.base) or "HEAD")
+    provider = (*launch.hosts, *providers.named_by(launch.env))
+    network = network_for(lane.network, launch.env, packages, provider, launch.optional_hosts)
+    return with_network(command, network)
 
 
 class AgentLauncher:
@@ -135,6 +143,7 @@ class AgentLauncher:
             last_message=report.last_message and mask(report.last_message, command.secrets),
             last_error=report.last_error and mask(report.last_error, command.secrets),
             out_of_budget=report.out_of_budget,
+            refused_hosts=tuple(mask(host, command.secrets) for host in tree.refused_hosts),
         )
 
 

@@ -20,6 +20,12 @@ _SIGKILL = 9
 _PIDFD_SEND_SIGNAL, _LANDLOCK_RESTRICT_SELF = 424, 446
 _CAPABILITY_VERSION_3 = 0x20080522
 
+# The audit architecture, and the numbers of the calls. Zeros where we do not know them.
+_ARCHITECTURE, _SECCOMP, _SOCKET, BIND, _CONNECT = {
+    "x86_64": (0xC000003E, 317, 41, 49, 42),
+    "aarch64": (0xC00000B7, 277, 198, 200, 203),
+}.get(os.uname().machine, (0, 0, 0, 0, 0))
+
 
 def call(function: str, *arguments: int | bytes | None) -> int:
     """Call the C library, and raise its failure as an OSError."""
@@ -62,6 +68,60 @@ def enter_landlock(ruleset: int) -> None:
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     call("capset", _CAPABILITY_VERSION_3.to_bytes(4, sys.byteorder) + bytes(4), bytes(24))
     call("syscall", _LANDLOCK_RESTRICT_SELF, ruleset, 0)
+
+
+def open_listeners(channel: int) -> None:
+    """Listen, in this network, at the addresses that come over `channel`, and send each back."""
+    import _socket
+    import marshal
+
+    for address in marshal.loads(os.read(channel, 1 << 16)):
+        try:
+            listener = _socket.socket(_socket.AF_INET6 if ":" in address[0] else _socket.AF_INET)
+            listener.bind(address)
+        except OSError:  # there is no IPv6, or the port is below 1024
+            continue
+        listener.listen(_socket.SOMAXCONN)
+        _send_descriptor(channel, listener.detach())
+
+
+def delegate_sockets(channel: int) -> None:
+    """Have whoever is at the other end of `channel` answer each `bind` and `connect`, for good."""
+    import _struct
+
+    load, equals, give = 0x20, 0x15, 0x06
+    allow, notify, no_such_protocol = 0x7FFF0000, 0x7FC00000, 0x50000 | 93
+    steps = (  # each has how many to skip if equal, and if not
+        *((load, 0, 0, 4), (equals, 0, 12, _ARCHITECTURE), (load, 0, 0, 0)),
+        *((equals, 11, 0, BIND), (equals, 10, 0, _CONNECT), (equals, 0, 8, _SOCKET)),
+        # Landlock does not govern the other protocols over IP, such as multipath TCP.
+        *((load, 0, 0, 16), (equals, 1, 0, 2), (equals, 0, 5, 10), (load, 0, 0, 32)),
+        *((equals, 3, 0, 0), (equals, 2, 0, 6), (equals, 1, 0, 17)),
+        *((give, 0, 0, no_such_protocol), (give, 0, 0, allow), (give, 0, 0, notify)),
+    )
+    code = ctypes.create_string_buffer(b"".join(_struct.pack("HBBI", *step) for step in steps))
+    program = _struct.pack("HP", len(steps), ctypes.addressof(code))
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    set_filter, new_listener, no_interruptions = 1, 1 << 3, 1 << 5
+    listener = call("syscall", _SECCOMP, set_filter, new_listener | no_interruptions, program)
+    _send_descriptor(channel, listener)
+
+
+def _send_descriptor(channel: int, descriptor: int) -> None:
+    import _socket
+
+    sender = _socket.socket(fileno=channel)
+    rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor.to_bytes(4, sys.byteorder))
+    sender.sendmsg([b"."], [rights])
+    sender.detach()
+    os.close(descriptor)
+
+
+def socket_protocol(path: str) -> bytes:
+    """Such as `TCPv6`, for a descriptor's entry in /proc."""
+    if sys.platform == "linux":
+        return os.getxattr(path, "system.sockprotoname")
+    return b""
 
 
 def descendants() -> list[tuple[int, int, bytes]]:

@@ -15,8 +15,10 @@ from kanproof.model.errors import Forbidden
 from kanproof.model.events import EventKind
 from kanproof.model.evidence import Review
 from kanproof.model.runs import Run, Usage, WorkerExit
+from kanproof.sandbox import hosts
 from kanproof.store import events, runs
 
+_REFUSED: EventKind = "hosts_refused"
 _ENDED: EventKind = "turn_ended"
 
 KEY: EventKind = "codex_lane"  # the event's kind, and the key in a run's metadata
@@ -34,6 +36,21 @@ def note_end(board: Board, run: Run, turn: int, ended: WorkerExit) -> None:
             facts = {"conversation_id": ended.conversation_id, "usage": ended.usage}
             board.emit(_ENDED, board.card(run.card_id), run=run, turn=turn, **facts)
             events.attach_tool_calls(board.db, ended.tool_calls)
+    if ended.refused_hosts:
+        _name_refused_hosts(board, run, ended.refused_hosts)
+
+
+def _name_refused_hosts(board: Board, run: Run, refused: tuple[str, ...]) -> None:
+    """Each is named once on a card, however many runs meet it."""
+    earlier = (event.payload or {} for event in events.of_kind(board.db, run.card_id, _REFUSED))
+    named = {
+        host for payload in earlier if payload["lane"] == run.lane for host in payload["hosts"]
+    }
+    if new := [host for host in refused if host not in named]:
+        with board.write():
+            card = board.card(run.card_id)
+            board.emit(_REFUSED, card, run=run, lane=run.lane, hosts=new)
+            notes.add_comment(board, card, hosts.advice(new, f"[lanes.{run.lane}]"))
 
 
 def last_conversation(board: Board, run: Run) -> tuple[str | None, Usage | None]:

@@ -1,0 +1,66 @@
+"""Which hosts a worker, a set-up or a check may reach."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from kanproof.checks import indexes
+from kanproof.model.settings import NetworkSetting
+from kanproof.process.command import Command
+from kanproof.sandbox import hosts
+from kanproof.sandbox.policy import Host, Network
+
+CLOSED = Network()
+
+
+def network_for(
+    setting: NetworkSetting,
+    env: Mapping[str, str],
+    packages: indexes.Indexes,
+    provider: Iterable[Host] = (),
+    optional: tuple[str, ...] = (),
+) -> Network | None:
+    """The defaults, and what `setting` adds. `env` is the command's."""
+    if setting == "open":
+        return None
+    named = [*filter(None, map(hosts.parse, setting)), *provider]
+    found = [host for name in _granted(env) for host in hosts.in_variable(name, env)]
+    found += hosts.in_urls(" ".join(indexes.configured()))
+    # A variable may also name a server that the command is about to start for itself.
+    named += (host for host in found if host.name != hosts.LOCAL or hosts.is_listening(host))
+    allowed = tuple(dict.fromkeys(named))
+    forwarded = tuple(host for host in allowed if _is_forwarded(host))
+    return Network(allowed, forwarded, packages.find, optional=optional)
+
+
+def with_network(command: Command, network: Network | None) -> Command:
+    sandbox, env = command.sandbox, command.env
+    if sandbox.backend.name == "none":
+        return command
+    if network and sandbox.backend.name == "bubblewrap":
+        env = env | _with_loopback_addresses(env, network)
+    policy = replace(sandbox.policy, network=network)
+    return replace(command, env=env, sandbox=replace(sandbox, policy=policy))
+
+
+def _granted(env: Mapping[str, str]) -> list[str]:
+    """Those that come from the user. Ours can hold a card's text."""
+    return [name for name, value in env.items() if os.environ.get(name) == value]
+
+
+def _is_forwarded(host: Host) -> bool:
+    is_for_proxy = host.port in hosts.WEB_PORTS and host.name != hosts.LOCAL
+    return bool(host.port) and host.may_be_private and not is_for_proxy
+
+
+def _with_loopback_addresses(env: Mapping[str, str], network: Network) -> dict[str, str]:
+    """A namespace can redirect a name, but not an address, so that is changed in its variable."""
+    inside, changed = hosts.loopback_addresses(network.forwarded), dict[str, str]()
+    for name in _granted(env):
+        for host in () if env[name].startswith("http") else hosts.in_variable(name, env):
+            if hosts.as_address(host.name) and inside.get(host, host.name) != host.name:
+                address = rf"(?<![\w.]){re.escape(hosts.written(host.name, None))}(?![\w.])"
+                changed[name] = re.sub(address, inside[host], changed.get(name, env[name]))
+    return changed
