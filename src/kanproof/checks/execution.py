@@ -14,6 +14,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.checks import hidden
+from kanproof.checks.indexes import Indexes
+from kanproof.checks.network import CLOSED, network_for, with_network
 from kanproof.checks.results import CheckRun, Collector, describe_failure, expects_report
 from kanproof.checks.scripts import check_scripts
 from kanproof.checks.setup import makes_own_venv, project_environment, venv_command
@@ -32,6 +34,7 @@ from kanproof.model.text import clip
 from kanproof.process.command import Command, Finished, run, shell
 from kanproof.runners.base import DEFAULT_OPTIONS, RunOptions
 from kanproof.runners.registry import CODE
+from kanproof.sandbox import hosts
 from kanproof.sandbox.backends import select_backend
 from kanproof.sandbox.environment import allowed_environment, granted_secrets
 from kanproof.sandbox.rights import cache_folder, confine
@@ -135,6 +138,8 @@ class CheckRunner(Struct, frozen=True):
             line, revealed = hidden.reveal(script, self.repo, self.folder, self.private, base)
             runner = replace(self, revealed=revealed)
         command_files, command = CommandFiles(base, [script]), runner._command(shell(line))
+        if check.name == HIDDEN_CHECK:  # or the code under test could send its files away
+            command = with_network(command, CLOSED)
         watched = () if command_files.is_static else self.context.watched_files()
         change_times = {path: _change_time(self.folder / path) for path in watched}
         with Collector(make_room(self.private, f"tmp/{log.stem}")) as collector:
@@ -171,13 +176,15 @@ class CheckRunner(Struct, frozen=True):
             hidden=[path for path in context.hidden if path not in self.revealed],
         )
         env = allowed_environment(context.landing.env) | rights.env | _AS_IN_CI
-        return Command(
+        command = Command(
             argv=argv,
             cwd=self.folder,
             env=project_environment(self.folder, env, repo=repo, for_setup=for_setup),
             sandbox=rights.sandbox,
             secrets=granted_secrets(context.landing.env),
         )
+        packages = Indexes(context.paths, self.repo, context.landing.base or "HEAD")
+        return with_network(command, network_for(context.landing.network, env, packages))
 
     def _run(
         self, check: Check, command: Command, log: Path, timeout: float | None = None
@@ -199,6 +206,11 @@ class CheckRunner(Struct, frozen=True):
             raise Interrupted
         if not finished.succeeded:
             check_disk_space(context.paths.state, self.folder, self.private)
+        output = finished.tail
+        if finished.succeeded:
+            output = clip(output, _PASS_OUTPUT, keep_end=True)
+        elif finished.refused_hosts and check.name != HIDDEN_CHECK:
+            output += f"\n{hosts.advice(finished.refused_hosts, '[landing]')}\n"
         return CheckResult(
             check=check,
             commit=self.commit,
@@ -208,9 +220,7 @@ class CheckRunner(Struct, frozen=True):
             seconds=round(finished.seconds, 3),
             log=log.name,
             log_digest=finished.log_digest,
-            output=clip(finished.tail, _PASS_OUTPUT, keep_end=True)
-            if finished.succeeded
-            else finished.tail,
+            output=output,
             containment=select_backend(context.config.sandbox).name,
         )
 
@@ -392,7 +402,8 @@ def _cache_files(
     landing = context.landing
     tree = Git(Path(landing.repo)).tree_of(commit)
     env = sorted(allowed_environment(landing.env).items())
-    setting = (tree, options, landing.setup, landing.copy, env, context.config.sandbox)
+    sandbox = (context.config.sandbox, landing.network)
+    setting = (tree, options, landing.setup, landing.copy, env, sandbox)
     digests = {check: hashlib.sha256(ascii((setting, check)).encode()) for check in checks}
     return {
         check: _cache_folder(context) / f"{digest.hexdigest()}.json"
