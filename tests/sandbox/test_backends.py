@@ -89,6 +89,11 @@ def test_the_self_test_finds_each_way_out(confined):
     assert opening("shown", "write") == "a trial command could write outside its folder"
     assert "own folder" in opening("inside", "read")
 
+    def on_the_hosts_network(policy, after_start):
+        return replace(wrap(replace(policy, network=None), after_start), loopback="shared")
+
+    assert "could connect" in self_test.failure_of(on_the_hosts_network)
+
 
 def test_an_unknown_backend_is_refused(monkeypatch):
     monkeypatch.setenv("KANPROOF_SANDBOX", "docker")

@@ -15,7 +15,7 @@ import apsw
 
 from kanproof.agents import providers
 from kanproof.agents.adapter import Adapter, Assignment, Launch
-from kanproof.agents.config_dirs import Login, user_folder
+from kanproof.agents.config_dirs import Login, user_folder, user_home
 from kanproof.model.limits import KIB, check_size
 from kanproof.model.settings import Lane
 from kanproof.sandbox.environment import is_granted
@@ -88,11 +88,14 @@ class BuiltInAgent(Adapter):
         for text in (*argv, *env.values()):
             check_size("The prompt or guide, with its skills,", len(text.encode()), ARGUMENT_BYTES)
         base_urls = providers.base_urls(self.provider_settings(assignment), assignment.lane.args)
+        named = (Path(passed_on[name]) for name in _NAME_FILES if name in passed_on)
+        settings = [*readable, *named, *user_home(assignment.env).glob(".agents/skills")]
+        entries = (entry for folder in settings for entry in folder.glob("*"))  # skills are linked
         return Launch(
             argv=argv,
             env=passed_on | assignment.env | env,
             stdin=assignment.prompt,
-            readable=(*readable, *(Path(passed_on[n]) for n in _NAME_FILES if n in passed_on)),
+            readable=(*settings, *(link for link in entries if link.is_symlink())),
             writable=(login.folder,) if login else (),
             secrets=(*secrets_in(passed_on), *(login.secrets() if login else ())),
             hosts=(*map(providers.provider, self.hosts), *base_urls),

@@ -49,7 +49,7 @@ def version() -> int:
 class Landlock:
     name = "landlock"
     platform = "linux"
-    cure = "Landlock needs Linux 6.7 or newer, with `landlock` in its `lsm=` boot option."
+    cure = "Landlock needs Linux 5.19 or newer, with `landlock` in its `lsm=` boot option."
 
     @property
     def limits(self) -> str:

@@ -43,8 +43,8 @@ class Seatbelt:
     platform = "darwin"
     cure = "Seatbelt cannot start inside another sandbox, so run Kanproof from a plain terminal."
     limits = (
-        "Commands can still see which files exist, and signal their keeper. They have no /tmp "
-        "and no loopback of their own."
+        "Commands can still see which files exist, and signal their keeper. They have no /tmp, "
+        'and cannot listen on a port unless network = "open".'
     )
 
     def unavailable_reason(self) -> str | None:

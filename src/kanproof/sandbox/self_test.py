@@ -5,10 +5,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from kanproof.sandbox import toolchains
+from kanproof.sandbox.gateway import Gateway
 from kanproof.sandbox.policy import Network, PolicyBuilder, SandboxPolicy, Wrapper, real
 
 # It enters the sandbox as a keeper's command does, and prints each attempt that succeeds.
@@ -34,6 +35,7 @@ for name, attempt in {
 _ESCAPES = {
     "read": "read a hidden file",
     "write": "write outside its folder",
+    "connect": "connect to a port of this machine",
 }
 
 
@@ -63,9 +65,11 @@ def _run_trial(
         for path in (*toolchains.own_installation(), folder / "shown"):
             builder.let_read(path)
         rules, links = builder.policy.rules, builder.policy.links
-        wrapper = wrap(SandboxPolicy(rules, links, Network()), stack)
+        gateway = stack.enter_context(closing(Gateway(Network())))
+        wrapper = wrap(SandboxPolicy(rules, links, gateway.network), stack)
+        before_exec = gateway.open(wrapper.loopback, stack) | wrapper.before_exec
         arguments = (Path(__file__).resolve().parents[2], folder, listener.getsockname()[1])
-        entries = (str(word) for pair in wrapper.before_exec.items() for word in pair)
+        entries = (str(word) for pair in before_exec.items() for word in pair)
         return subprocess.run(
             (*wrapper.prefix, sys.executable, "-ISc", _TRIAL, *map(str, arguments), *entries),
             stdin=subprocess.DEVNULL,
@@ -74,6 +78,6 @@ def _run_trial(
             errors="replace",
             cwd="/",
             env=toolchains.library_paths(),
-            pass_fds=tuple(wrapper.before_exec.values()),
+            pass_fds=(*before_exec.values(), *wrapper.prefix_fds),
             timeout=60,
         )
