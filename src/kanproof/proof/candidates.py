@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 from msgspec import Struct
 
@@ -41,6 +41,7 @@ class Candidates:
         self._change, self._new, self._base, self._carried = change, new, base, carried
         self._rules = change.rules
         self._sources: dict[tuple[str, bool], Source] = {}
+        self._code = cache(TestCode)  # a case is reported once for each of its parameters
         self._is_undisturbed: dict[str, bool] = {}
         self.changed_tests = self._rules.changed_tests(self._rules.base, change.new)
         self._on_base = {t: o for run in base.values() for t, o in _report(run).outcomes.items()}
@@ -65,7 +66,7 @@ class Candidates:
             return None
         source = self._source(file)
         if cases := _cases(source, test):
-            return TestCode(source, cases)
+            return self._code(source, tuple(cases))
         if examples := test_cases.rust_examples(file, source.text, test):
             return TestCode(examples, examples.statements)
         return None
@@ -92,7 +93,7 @@ class Candidates:
         """Whether the card wrote or changed the test, or a helper, table or file that it names."""
         old, new = self._rules.base, self._change.new
         is_changed = old.entries.get(file) != new.entries.get(file)
-        if not (is_changed or self._support):
+        if not (is_changed or any(_is_named(p, new.text(file), file) for p in self._support)):
             return False
         source = self._source(file)
         if not (cases := _cases(source, test)):  # a doctest, or its name is computed
@@ -101,11 +102,11 @@ class Candidates:
                 or test_cases.doctests(file, old.text(file))
                 != test_cases.doctests(file, new.text(file))
             )
-        text = TestCode(source, cases).text
+        text = self._code(source, tuple(cases)).text
         if any(_is_named(path, text, file) for path in self._support):
             return True
         before = self._source(file, old=True)
-        return is_changed and text != TestCode(before, _cases(before, test)).text
+        return is_changed and text != self._code(before, tuple(_cases(before, test))).text
 
     def _runs_as_on_base(self, file: str) -> bool:
         """Whether the card left alone all that may decide how the file's old tests come out."""

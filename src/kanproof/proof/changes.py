@@ -22,6 +22,7 @@ _NOT_CODE = Globs(
     mkdocs.yml py.typed changelog.d newsfragments
     """.split()  # noqa: SIM905
 )
+_NOT_SOURCE = ("tests", "ci")
 _NOTICE = re.compile(
     r"(?i)(readme|change(s|log)|history|news|notes|todo|licen[cs]e|copying|notice|authors"
     r"|contribut(ing|ors)|codeowners)(-\w+)?(\.txt)?"
@@ -55,7 +56,7 @@ class Change:
         self._old = rules.base
         self._parsed: dict[str, tuple[Source, Source]] = {}
         self.paths = [path for path in new.changed_from(self._old) if self._is_code_change(path)]
-        self._whole = [p for p in self.paths if p not in self._parsed and p not in _MANIFESTS]
+        self._whole = [p for p in self.paths if p not in self._parsed and not self._stays(p)]
 
     @cached_property
     def undoing(self) -> Undoing:
@@ -112,7 +113,7 @@ class Change:
     def _is_code_change(self, path: str) -> bool:
         language, name = language_of(path), posixpath.basename(path)
         is_prose = not language and (path in _NOT_CODE or _NOTICE.fullmatch(name))
-        if is_prose or path.startswith(("docs/", ".")) or self.rules.classify(path) != "source":
+        if is_prose or path.startswith(("docs/", ".")) or self.rules.classify(path) in _NOT_SOURCE:
             return False
         old, new = self._old.text(path), self.new.text(path)
         modes = {tree.entries[path].mode for tree in (self._old, self.new) if path in tree}
@@ -121,10 +122,14 @@ class Change:
             if all(each.parses for each in versions):
                 if code_of(versions[0]) == code_of(versions[1]):
                     return False
-                if path not in _MANIFESTS and (path in self.new or language.shares_names):
+                if not self._stays(path) and (path in self.new or language.shares_names):
                     self._parsed[path] = versions
                 return True
         return len(modes) > 1 or _code_lines(path, old) != _code_lines(path, new)
+
+    def _stays(self, path: str) -> bool:
+        """Whether the checks may need the file as it is now, in order to run at all."""
+        return path in _MANIFESTS or self.rules.classify(path) == "protected"
 
     def _is_plain(self, path: str) -> bool:
         """Whether the file is there, and its texts are all of what it holds."""

@@ -155,7 +155,7 @@ class _Grading:
 
     def _unnoticed(self, witnesses: Sequence[Candidate]) -> tuple[tuple[Part, ...], str | None]:
         """Undo one part at a time. Return those that no witness notices, and why any were left."""
-        parts, untested = self._change.parts, []
+        parts, untested = self._change.parts, list[Part]()
         self._start(PARTS_BUDGET)
         for tried, (part, hunk) in enumerate(parts if len(parts) > 1 else ()):
             runs = self._run(self._change.without(part, hunk), witnesses, fail_fast=True)

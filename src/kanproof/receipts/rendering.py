@@ -35,8 +35,8 @@ def receipt_page(signed: SignedStatement, *, is_trusted: bool) -> str:
 
 
 def _proof_lines(facts: Sequence[dict[str, Any]]) -> Iterator[str]:
-    judged = next((fact for fact in reversed(facts) if fact["kind"] == "judged"), {})
-    if judged.get("proof"):
+    judged = next((fact for fact in reversed(facts) if fact["kind"] == "judged"), None)
+    if judged and judged.get("proof"):
         proof = msgspec.convert(judged["proof"], Proof)
         reason = "Not every part was tried." if proof.reason and is_proven(proof) else None
         first, *rest = describe(replace(proof, reason=reason), _PROOF_SHOWN)  # its own is withheld

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from kanproof.syntax.base import ancestors, field, text_of
+from kanproof.syntax.base import Language, ancestors, field, text_of
 from kanproof.syntax.source import Source, Statement
 
 if TYPE_CHECKING:
@@ -32,7 +32,8 @@ _WEAK = re.compile(
 )
 _LITERAL = re.compile(r"(?i)assert\w*|expect|self|ok|to\w*|not|true|false|\w*equal|is|none|\d.*")
 _NOTHING = re.compile(
-    r"NoneType|undefined|null|nil pointer|not implemented|`None` value|is not (a function|iterable)"
+    r"NoneType|(of|is|from|convert) (undefined|null)|nil pointer|not implemented|`None` value"
+    r"|is not (a function|iterable)"
 )
 _FAILED_ASSERTION = re.compile(r"(?i)assert|expect|did not raise|_test\.go:\d+:")
 _LOOKS_INSIDE = re.compile(
@@ -40,7 +41,11 @@ _LOOKS_INSIDE = re.compile(
 )
 _READS = re.compile(r"\b(open|read_?(text|bytes|to_string|file\w*)|include_str|grep|cat)\b", re.I)
 _CHANCE = re.compile(r"(?i)rand|uuid|\b(time|now|getpid|sleep|secrets|Instant)\b")
-_BINDS = re.compile(r"([^;{}=]*) :?= ([^;]*)|\bfor ([^;{}]*?) (?:in|of) ([^;{]*)")
+_BINDS = re.compile(
+    r"(?:(?:const|let|var) |^|(?<=[;{}]))(?P<set>(?<=[tr] )[^;=]*|[^;{}=]*) :?= (?=(?P<to>[^;]*))"
+    r"|\bfor (?P<each>[^;]{1,200}?) (?:in|of) (?P<of>[^;{]*)"
+    r"|\bwith (?P<entered>[^;{]{1,500}?) as (?P<as>\w+)"
+)
 
 
 class TestCode:
@@ -62,6 +67,7 @@ class TestCode:
                 if not names or names.intersection(statement.tokens):
                     self.statements.append(helper)
                     del helpers[helper]
+        self._helpers = self.statements[len(cases) :]
 
     @cached_property
     def text(self) -> str:
@@ -86,7 +92,8 @@ class TestCode:
 
         `failure` is what it said when they were shells.
         """
-        results = _derived(self.text, added)
+        makers = [each.name for each in self._helpers if {*each.tokens}.intersection(added)]
+        results = _derived(self.text, {*added, *makers})
         if not results:
             return True  # it is the old code itself that fails it
         assertions = list(self._assertions())
@@ -120,7 +127,12 @@ def _names_of(source: Source, helper: Statement) -> set[str]:
         return set()
     if helper.name:
         return {helper.name}
-    return Source(source.language, helper.text.lstrip()).defined_names
+    return _defined_by(source.language, helper.text.lstrip())
+
+
+@lru_cache(maxsize=1024)  # each test of a file asks
+def _defined_by(language: Language | None, statement: str) -> set[str]:
+    return Source(language, statement).defined_names
 
 
 def _judged_by(node: Node) -> list[Node]:
@@ -162,7 +174,8 @@ def _derived(text: str, names: Collection[str]) -> set[str]:
     """Return those of the names that the code has, and the variables that it sets from them."""
     found = _words(text).intersection(names)
     for match in _BINDS.finditer(text) if found else ():
-        targets, value = match[1] or match[3] or "", match[2] or match[4] or ""
+        targets = match["set"] or match["each"] or match["as"] or ""
+        value = match["to"] or match["of"] or match["entered"] or ""
         if found & _words(value):
             found |= _words(targets) - {"const", "let", "var", "mut", "self", "this", "if", "_"}
     return found

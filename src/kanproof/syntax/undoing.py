@@ -82,7 +82,7 @@ class UndoneFile:
         for key, before in old.items():
             now = new.get(key)
             if before.kind == "scope":
-                self.survey(self._members(before.inner), self._members(now and now.inner))
+                self.survey(self._members(before.inner), self._members(now.inner if now else None))
             elif now and self._same(before.node, now.node):
                 continue
             elif before.kind == "function":
@@ -94,7 +94,8 @@ class UndoneFile:
 
     def undo(self) -> None:
         old, new = self.outermost
-        moved_in, moved_out = {}, set()
+        moved_in: dict[_Key, Member] = {}
+        moved_out: set[_Key] = set()
         for other in self._whole.files.values() if self._language.shares_names else ():
             if posixpath.dirname(other._path) == posixpath.dirname(self._path):
                 there, now = other.outermost
@@ -141,7 +142,7 @@ class UndoneFile:
             head = self._old.data[before.node.start_byte : before.inner.start_byte].decode()
             edit = (now.node.start_byte, now.inner.start_byte), head
             self._edits.append(edit)
-            self.hunks.append(Hunk(*[now.node.start_point.row + 1] * 2, edit))
+            self.hunks.append(Hunk(_lines(now.node)[0], now.inner.start_point.row, edit))
         self._undo_scope(self._members(before.inner), self._members(now.inner), now.inner)
 
     def _undo_addition(self, now: Member, *, may_inherit: bool) -> None:
@@ -226,7 +227,7 @@ class UndoneFile:
         bound = {name for each in imports for name in self._language.imports(each.node)}
         order, places = list(new.values()), {key: at for at, key in enumerate(new)}
         place, edits = len(order), []
-        for key, before in reversed(old.items()):
+        for key, before in reversed([*old.items()]):
             if key in new:
                 place = places[key]
             elif before.kind == "import":
