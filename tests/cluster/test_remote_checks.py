@@ -9,9 +9,11 @@ import pytest
 from kanproof.cluster import capacity, remote_checks, work_sync
 from kanproof.dispatch import run_until_idle
 from kanproof.landing.queue import MergeQueue
+from kanproof.model.checker import last_judgement
 from kanproof.model.errors import Unreachable
+from kanproof.model.proof import Proof
 from kanproof.model.settings import ClusterError, Needs, Node, NodeHealth, Survey
-from kanproof.store import cluster
+from kanproof.store import cluster, evidence
 from tests.support.boards import SYSTEM
 from tests.support.machines import Machines
 from tests.support.repos import head, write
@@ -51,6 +53,22 @@ def test_the_commit_that_lands_is_the_one_that_a_node_checked(repo):
         assert any(log.startswith(f"{head(repo)}\n{machines.one.paths.home}/") for log in logs)
         assert machines.home.card(card_id).verified
         assert not cluster.blobs_of_kind(machines.home.db, "trial")
+
+
+@pytest.mark.slow
+def test_a_change_is_graded_on_a_node_too(repo):
+    def on_node(board, request, cancelled):
+        commits.add(request.commit)
+        with patch.dict(os.environ, KANPROOF_HOME=machines.one.paths.home):
+            return remote_checks.run_on_node(request)
+
+    commits = set()
+    with Machines(repo, needs=Needs()) as machines:
+        card_id = hand_in(machines, check="cat t_*.txt | grep work")
+        assert land(machines, on_node) == [card_id]
+        judged = last_judgement(evidence.of_card(machines.home.db, card_id))
+        assert judged.proof == Proof("independent", ("(card)",))
+        assert len(commits) == 4  # the merge, the base, the control and the undone version
 
 
 @pytest.mark.slow

@@ -162,7 +162,8 @@ class Rerunner(Struct, frozen=True):
             for result in failures:
                 ending = f"when run again{last_output_line(result)}"
                 yield "rerun_failed", f"{describe_failure(result)} {ending}."
-            if failures or not judged.proof or judged.proof.grade == "unknown":
+            is_whole = not failures and len(checks) == len(candidate.checks)
+            if not (is_whole and judged.proof) or judged.proof.grade == "unknown":
                 return
             proof = regrading.measure(context, predicate.facts(), predicate.landed, runs)
         if proof.grade == "unknown":

@@ -34,8 +34,6 @@ def measure(
     landing, git = context.landing, Git(Path(context.landing.repo))
     if git.tree_of(landed) != candidate.tree:
         return Proof("unknown", reason="It was merged with other files than were graded.")
-    if HIDDEN_CHECK in judged.proof.tests and not context.hidden_check:
-        return Proof("unknown", reason="Its hidden check is not here.")
     commands = [landing.setup, context.hidden_check, *(c.command for c in runs)]
     rules = ProtectionRules(
         tree_of(git, candidate.onto),
@@ -49,7 +47,8 @@ def measure(
         for check in runs
         if check.name != HIDDEN_CHECK and not CommandFiles(rules.base, [check.command]).is_static
     ]
-    base = run_uncached(context, candidate.onto, on_base) if judged.proof.grade != "no-code" else {}
+    # The base's runs can only add witnesses, and a receipt that names none cannot lose any.
+    base = run_uncached(context, candidate.onto, on_base) if judged.proof.tests else runs
     carried, flaky = trial.ids if trial else (), [each.test for each in judged.flaky_tests]
     return grade(context, candidate.onto, landed, runs, base, carried=carried, flaky=flaky)
 
