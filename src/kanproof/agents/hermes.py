@@ -70,6 +70,7 @@ class Hermes(launching.BuiltInAgent):
             f"--query={assignment.prompt}",
         ]
         env = {"HERMES_HOME": str(home.path), "HERMES_EPHEMERAL_SYSTEM_PROMPT": assignment.guide}
+        env["TIRITH_ENABLED"] = "0"  # it would download this scanner, which --yolo then skips
         assignment = replace(assignment, env=_without_conflicts(assignment.env))
         readable = (*home.shared, root / "hermes-agent")  # where its installer puts its code
         launch = replace(self.launch(assignment, options, env, login, readable=readable), stdin="")
