@@ -9,7 +9,7 @@ from kanproof.board.evidence import carried_tests
 from kanproof.board.runs.task_prompt import task_prompt
 from kanproof.git.command import Git
 from kanproof.landing.queue import MergeQueue
-from kanproof.model.evidence import SentBack, Trial
+from kanproof.model.evidence import Judged, SentBack, Trial
 from kanproof.model.settings import Lane
 from kanproof.store import cards
 from tests.support import repos, toolchains
@@ -51,6 +51,7 @@ def python(tmp_path, make_queue):
 
 
 @pytest.mark.slow
+@pytest.mark.extra
 def test_each_test_lands_with_the_first_card_that_passes_it(python):
     queue = python
     authors = [queue.create(), queue.create()]
@@ -77,6 +78,7 @@ def test_each_test_lands_with_the_first_card_that_passes_it(python):
     assert on_main(queue, "tests/test_calc.py") == BOTH + own
     for card_id, name in (adding, "add"), (subtracting, "sub"):
         assert queue.facts(card_id, Trial)[-1].passed == (f"tests/test_calc.py::test_{name}",)
+        assert queue.facts(card_id, Judged)[-1].proof.grade == "independent"
     assert not any(queue.card(author).verified for author in authors)
     assert f"went to main with {adding}, {subtracting}" in notes(queue, authors[0])
     assert "still red, with no card left: tests/test_never.py::test_never" in notes(
@@ -118,6 +120,22 @@ def test_failing_tests_with_no_card_to_follow_are_done_unverified_and_reported(s
     card = work(shell, shell.create(), {"tests/new_test.sh": "false\n"})
     assert (card.status, card.verified, card.landed_commit) == ("done", False, None)
     assert "still red, with no card left: tests/new_test.sh" in notes(shell, card.id)
+
+
+@pytest.mark.slow
+def test_failing_tests_go_back_with_code_or_when_the_cards_own_check_fails(shell):
+    failing = {"tests/new_test.sh": "false\n"}
+    assert work(shell, shell.create(), failing | {"app.sh": ""}).status == "ready"
+    assert work(shell, shell.create(check="test -f app.sh"), failing).status == "ready"
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_tests_that_break_an_old_one_or_do_not_parse_go_back(python):
+    spoiling = "import builtins\n\n\ndef test_a():\n    builtins.abs = str\n    assert 0\n"
+    repos.commit(python.repo, {"tests/test_z.py": "def test_z():\n    assert abs(-1) == 1\n"})
+    for text in (spoiling, "def test_a(:\n"):
+        assert work(python, python.create(), {"tests/test_a.py": text}).status == "ready"
 
 
 @pytest.mark.slow
@@ -181,7 +199,8 @@ COMPILED = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("program", ["go", pytest.param("cargo", marks=pytest.mark.extra)])
+@pytest.mark.extra
+@pytest.mark.parametrize("program", ["go", "cargo"])
 def test_a_test_that_does_not_compile_yet_holds_up_no_other(
     program, tmp_path, make_queue, monkeypatch
 ):
@@ -196,5 +215,6 @@ def test_a_test_that_does_not_compile_yet_holds_up_no_other(
         assert last.verified, last.reason
         [passed] = queue.facts(last.id, Trial)[-1].ids
         assert name in passed.lower()
+        assert queue.facts(last.id, Judged)[-1].proof.grade == "independent"
     for path, text in (tests | steps[-1]).items():
         assert on_main(queue, path) == text
