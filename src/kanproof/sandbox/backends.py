@@ -84,7 +84,7 @@ def passed_over() -> dict[Backend, str]:
     """Each back end that is tried before one works, and why it does not."""
     failed = {}
     for backend in _candidates():
-        reason = backend.unavailable_reason() or _self_test(backend, os.environ.get("PATH"))
+        reason = backend.unavailable_reason() or _self_test(backend.name, os.environ.get("PATH"))
         if reason is None:
             break
         failed[backend] = one_line(reason, 200).rstrip(".")
@@ -92,10 +92,10 @@ def passed_over() -> dict[Backend, str]:
 
 
 @cache
-def _self_test(backend: Backend, search_path: str | None) -> str | None:
+def _self_test(name: str, search_path: str | None) -> str | None:
     """Once for each process, unless PATH changes and so may lead to another program."""
-    failure = self_test.failure_of(backend.wrap)
-    return failure and (failure if failure.startswith("bwrap") else f"{backend.name}: {failure}")
+    failure = self_test.failure_of(BACKENDS[name].wrap)
+    return failure and (failure if failure.startswith("bwrap") else f"{name}: {failure}")
 
 
 def _candidates() -> list[Backend]:
