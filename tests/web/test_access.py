@@ -4,7 +4,7 @@ import stat
 from http.cookies import SimpleCookie
 
 from kanproof.web import endpoints
-from kanproof.web.auth import Tokens, token_file
+from kanproof.web.auth import token_file
 from tests.support.boards import change_counter
 from tests.support.web import Caller, served
 
@@ -94,11 +94,21 @@ def test_every_reply_carries_the_content_policy(api):
         assert headers["X-Content-Type-Options"] == "nosniff"
 
 
-def test_the_token_is_private_and_lasts_until_it_is_replaced(harness):
-    places = harness.person.paths
-    first = Tokens(places).of("write")
-    assert stat.S_IMODE(token_file(places).stat().st_mode) == 0o600
-    assert Tokens(places).access_for(first) == "write"
-    assert Tokens(places, renew=True).access_for(first) is None
-    token_file(places).write_text("\n")
-    assert Tokens(places).access_for("") is None
+def test_what_a_stopped_server_was_sent_is_worthless_at_the_next(harness):
+    """Whoever listens on the port meanwhile is sent all of these, whatever its sandbox."""
+    with served(harness.person) as server:
+        old = Caller(server.link("write"))
+        signed = old.send("GET", f"/sign-in?token={old.token}", headers=AS_A_BROWSER).headers
+        cookie = signed["Set-Cookie"].partition(";")[0].partition("=")[2]
+
+    def answers(api):
+        name = f"kanproof_{api.host.rpartition(':')[2]}"
+        page = {"Cookie": f"{name}={cookie}", "Kanproof-Key": signed["Location"].split("=")[1]}
+        return [api.send("GET", "/api/summary", headers=it).status for it in (old.bearer, page)]
+
+    with served(harness.person) as server:
+        new = Caller(server.link("write"))
+        assert answers(new) == [401, 401]
+        assert new.get("summary").status == 200
+    path = token_file(harness.person.paths)
+    assert (path.read_text().strip(), stat.S_IMODE(path.stat().st_mode)) == (new.token, 0o600)

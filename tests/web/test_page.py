@@ -135,7 +135,7 @@ def test_approval_is_of_the_commit_on_show(project, network, browser):
     assert ask("show", card_id)["comments"][-1]["body"] == "UNBLOCK: Not that either"
 
 
-def test_it_resumes_after_a_restart_and_keeps_what_is_being_typed(harness, network, browser):
+def test_a_restart_asks_for_the_new_link_and_keeps_what_is_being_typed(harness, network, browser):
     card_id = harness.create()
     with ExitStack() as stack:
         listener = stack.enter_context(network.listen())
@@ -146,9 +146,13 @@ def test_it_resumes_after_a_restart_and_keeps_what_is_being_typed(harness, netwo
             box.press_sequentially("Half a")
         expect(page.locator(".warning")).to_contain_text("cannot be reached")
         do(harness.person, "comment", task_id=card_id, body="Said meanwhile")
-        stack.enter_context(served(harness.person, listener))
+        second = stack.enter_context(served(harness.person, listener))
+        expect(page.locator("main")).to_contain_text("Sign in from your terminal")
+        page.goto(second.link("write"))
+        page.locator(".tile").click()
         expect(page.locator(".comment")).to_contain_text("Said meanwhile")
         expect(page.locator(".warning")).to_have_count(0)
+        box.press("End")
         page.keyboard.type(" thought")
         expect(box).to_have_value("Half a thought")
         page.reload()

@@ -157,7 +157,7 @@ def _port(text: str) -> int:
     arg("--host", default="127.0.0.1", help="the address to listen on (default 127.0.0.1)"),
     arg("--port", type=_port, default=_DEFAULT_PORT, help=f"0 picks one (default {_DEFAULT_PORT})"),
     repeated("--allow-host", "host_names", "NAME", "another name that browsers reach it by"),
-    flag("--new-token", "replace the token, which ends every session and link"),
+    flag("--new-token", "not needed: every start makes a new token"),
     *verbs.find("daemon").arguments,
 )
 def serve(cli: Invocation, args: Namespace) -> None:
@@ -171,7 +171,7 @@ def _start_server(cli: Invocation, args: Namespace, stack: ExitStack) -> None:
     from kanproof.web.auth import Tokens
 
     listener = stack.enter_context(listen(args.host, args.port))
-    tokens = Tokens(cli.board.paths, renew=args.new_token)
+    tokens = Tokens(cli.board.paths)
     names = [args.host, *(args.host_names or ())]
     server = stack.enter_context(WebServer(cli.board, listener, tokens, names))
     link, read_only = server.link("write"), server.link("read")

@@ -20,7 +20,6 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kanproof.model.errors import Forbidden, KanproofError
-from kanproof.process.locks import Lock
 from kanproof.util.files import atomic_write
 from kanproof.util.paths import BoardPaths
 
@@ -107,8 +106,6 @@ class Guard:
 Access = Literal["write", "read"]
 Form = Literal["token", "cookie", "key"]  # a cookie and a key are a browser's two halves
 
-_SHORTEST_TOKEN = 32
-
 
 def token_file(places: BoardPaths) -> Path:
     """It is in the state folder, which the sandbox hides."""
@@ -116,17 +113,18 @@ def token_file(places: BoardPaths) -> Path:
 
 
 class Tokens:
-    """All come from the one in the file, so replacing that ends every session."""
+    """All come from one that lasts only as long as its server.
 
-    def __init__(self, places: BoardPaths, *, renew: bool = False) -> None:
+    Pages and scripts go on calling a port after its server has stopped, and a worker may be what
+    listens there by then. What it is sent must open nothing. So make these once the port is ours.
+    """
+
+    def __init__(self, places: BoardPaths) -> None:
+        self._secret = secrets.token_urlsafe(32)
         path = token_file(places)
-        with Lock.acquire(places.locks / "web-token"):
-            path.touch(mode=0o600)
-            path.chmod(0o600)
-            self._secret = path.read_text("ascii", "ignore").strip()
-            if renew or len(self._secret) < _SHORTEST_TOKEN:
-                self._secret = secrets.token_urlsafe(32)
-                atomic_write(path, f"{self._secret}\n".encode())
+        path.touch(mode=0o600)
+        path.chmod(0o600)
+        atomic_write(path, f"{self._secret}\n".encode())
 
     def of(self, access: Access, form: Form = "token") -> str:
         if (access, form) == ("write", "token"):
