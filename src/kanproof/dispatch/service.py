@@ -9,6 +9,7 @@ from typing import Self
 from kanproof.board import verdicts
 from kanproof.board.context import Board
 from kanproof.board.evidence.preflights import preflight_problem
+from kanproof.board.evidence.pulls import PullCloser
 from kanproof.board.runs import workspaces
 from kanproof.checks.execution import CheckExecutor
 from kanproof.dispatch.courier_process import CourierProcess
@@ -39,6 +40,7 @@ class LandingLoop:
         self._queue = MergeQueue(board, stopping=self._stopping, on_outcome=self._sign_and_clean_up)
         self._cleaned: set[tuple[str, str | None]] = set()  # each card, and the commit it landed
         self._poll_deployments = _deployment_poller(board)
+        self._pull_closer = PullCloser(board)
         self.failure: PreflightFailed | None = None
 
     def tick(self) -> list[str]:
@@ -57,6 +59,7 @@ class LandingLoop:
         if not (landing and board.repos.elsewhere(landing.repo)):
             deploy_awaited(board, self._stopping)
             self._poll_deployments()
+            self._pull_closer.tick()
         ticks.in_files(board)  # of cards that were done without passing through the queue
         self._sign_and_clean_up()
         return moved

@@ -232,6 +232,16 @@ def of_card(db: Database, card_id: str, since: int = 0) -> list[Evidence]:
     return [msgspec.json.decode(fact, type=Evidence) for fact in db.column(sql, (card_id, since))]
 
 
+def given_up_with_a_pull(db: Database, repo: str) -> list[str]:
+    """The cancelled and archived cards whose pull request we have not closed."""
+    sql = """SELECT id FROM cards
+              WHERE status IN ('cancelled', 'archived') AND completed_at IS NULL AND repo = ?
+                AND (SELECT kind FROM evidence
+                      WHERE card_id = cards.id AND kind IN ('proposed', 'unbound', 'merged')
+                      ORDER BY evidence.id DESC LIMIT 1) = 'proposed'"""
+    return db.column(sql, (repo,))
+
+
 def of_latest_hand_in(db: Database, card_id: str) -> list[Evidence]:
     """As `of_hand_in`, even where that hand-in has been sent back."""
     sql = "SELECT max(id) FROM evidence WHERE card_id = ? AND kind = 'hand_in'"

@@ -6,6 +6,7 @@ The link from a card to its pull request is our own evidence. Nothing an agent s
 from collections.abc import Sequence
 from typing import TypeVar
 
+from kanproof.board import notes
 from kanproof.board.context import Board
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card
@@ -16,6 +17,9 @@ from kanproof.model.evidence import Evidence, ForgeDeployed, Merged, Proposed, U
 from kanproof.store import cards, evidence, receipts
 
 F = TypeVar("F")
+
+GIVEN_UP = ("cancelled", "archived")
+_CLOSING_SECONDS = 60
 
 
 def branch_of(card: Card) -> str:
@@ -82,8 +86,11 @@ def see_deploy(board: Board, card: Card, deployed: ForgeDeployed) -> None:
     record_verdict(board, card)
 
 
-def close_pull_request(board: Board, card: Card) -> list[str]:
-    """Close the card's pull request. A failure is a warning. Call it outside a transaction."""
+def close_pull_request(board: Board, card: Card, merged: set[str] | None = None) -> list[str]:
+    """Close the card's pull request. A failure is a warning. Call it outside a transaction.
+
+    The card's id is added to `merged` if it turns out to be too late.
+    """
     bound = binding(evidence.of_card(board.db, card.id))
     if bound is None or card.completed_at:
         return []
@@ -92,10 +99,33 @@ def close_pull_request(board: Board, card: Card) -> list[str]:
     try:
         was_merged = registry.close_pull(board.landing_for(card), bound, board.clock)
     except KanproofError as error:
-        return [f"{bound.url} is still open, and could be merged. Close it on the forge. {error}"]
+        return [f"{bound.url} is still open. A dispatcher will keep trying to close it. {error}"]
     if was_merged:
-        return [f"{bound.url} had already been merged, so the work is on {bound.base}."]
+        if merged is not None:
+            merged.add(card.id)
+        note = f"{bound.url} had already been merged, so the work is on {bound.base}."
+        with board.write():
+            if all(comment.body != note for comment in cards.comments_of(board.db, card.id)):
+                notes.add_comment(board, board.card(card.id), note)
+        return [note]
     with board.write():
         record(board, card, Unbound(number=bound.number))
         board.emit("pull_closed", card, number=bound.number, url=bound.url)
     return []
+
+
+class PullCloser:
+    """Closes the pull requests that given-up cards still have, as when the forge was down."""
+
+    def __init__(self, board: Board) -> None:
+        self._board, self._tried_at = board, 0
+        self._merged: set[str] = set()
+
+    def tick(self) -> None:
+        board, landing, now = self._board, self._board.config.landing, self._board.now()
+        if not (landing and landing.remote) or 0 <= now - self._tried_at < _CLOSING_SECONDS:
+            return
+        self._tried_at = now
+        for card_id in evidence.given_up_with_a_pull(board.db, landing.repo):
+            if card_id not in self._merged and (card := board.card(card_id)).status in GIVEN_UP:
+                close_pull_request(board, card, self._merged)

@@ -22,6 +22,7 @@ from kanproof.landing.pulls.ci_status import CiStatus, other_checks, required
 from kanproof.landing.pulls.context import (
     FORGE_LAG,
     TURN,
+    CardMoved,
     ForgeSnapshot,
     LeftQueue,
     Pending,
@@ -208,7 +209,13 @@ def _propose(context: PullContext, candidate: Candidate, bound: Pull | None) -> 
         base=context.snapshot.base,
     )
     with context.board.write():
-        pulls.propose(context.board, context.current(), proposed, is_new=bound is None)
+        card = context.board.card(context.card.id)
+        is_given_up = card.status in pulls.GIVEN_UP  # meanwhile: unrecorded, it would stay open
+        card = card if is_given_up else context.current()
+        pulls.propose(context.board, card, proposed, is_new=bound is None)
+    if is_given_up:
+        pulls.close_pull_request(context.board, card)
+        raise CardMoved
     context.remember(proposed)
     return context.forge.pull(pull.number)
 
