@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.netns import Network
-from tests.support.postgres import Postgres
+from tests.support.postgres import PASSWORD, Postgres
 from tests.support.programs import require, require_library
 from tests.support.project import KANPROOF, Result, wait_for
 from tests.support.relays import Relay
@@ -91,6 +91,7 @@ class Node:
             *(f"--{name}-port={port}" for name, port in self._ports().items()),
         ]
         own = {"HOME": self.folder, "KANPROOF_HOME": self.state, "NODE_NAME": self.name}
+        own["PGPASSWORD"] = PASSWORD  # the dispatcher does not send it
         own |= {"PYTHONUNBUFFERED": "1", "RAY_OVERRIDE_NODE_ID_FOR_TESTING": self._id}
         with log.open("wb") as output:
             self._process = subprocess.Popen(

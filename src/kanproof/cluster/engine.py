@@ -78,7 +78,8 @@ class RayEngine:
         ]
         if not nodes:
             raise ClusterError("The last node that could serve its lane has just gone.")
-        sent = msgspec.json.encode(replace(spec, deputy=key_for(board, run)))
+        spec = replace(spec, paths=spec.paths.without_password(), deputy=key_for(board, run))
+        sent = msgspec.json.encode(spec)
         self._client.call("place", self._namespace, self._name(run.id), sent, lane.needs, nodes)
         starts.note_placed(board, spec.run_id)
 
@@ -259,7 +260,8 @@ def _namespace(board: Board) -> str:
 
 def _health_request(board: Board) -> tuple[str, bytes]:
     """Use plain values, since another version on the node may define other records."""
-    return version("kanproof"), msgspec.json.encode((board.paths, RunSpec.settings(board)))
+    settings = (board.paths.without_password(), RunSpec.settings(board))
+    return version("kanproof"), msgspec.json.encode(settings)
 
 
 def _examine(wanted: str, settings: bytes) -> NodeHealth:

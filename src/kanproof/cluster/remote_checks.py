@@ -44,7 +44,7 @@ _NODE_CHECK_SECONDS = 5
 
 
 class RemoteCheckRequest(Struct, frozen=True, kw_only=True):
-    """What a node needs to run checks. It holds the database password, so never log it."""
+    """What a node needs to run checks."""
 
     paths: BoardPaths
     config: Config
@@ -95,7 +95,7 @@ def run_remotely(
     with owner.another() as board:
         blob = _send(board, context.landing.repo, [commit, context.base])
         request = RemoteCheckRequest(
-            paths=board.paths,
+            paths=board.paths.without_password(),
             config=RunSpec.settings(board),
             landing=context.landing,
             blob=blob,

@@ -54,6 +54,10 @@ class BoardPaths(Struct, frozen=True):
     def __repr__(self) -> str:
         return f"BoardPaths({self.name!r}, {self.home!r}, {self.database!r}, {self.state!r})"
 
+    def without_password(self) -> "BoardPaths":
+        """As they may cross Ray, which encrypts nothing. A node logs in by its own settings."""
+        return replace(self, password=None)
+
     @property
     def is_shared(self) -> bool:
         """Whether the board is on a server, where other machines may use it too."""
