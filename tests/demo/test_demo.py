@@ -48,7 +48,7 @@ def test_each_card_ends_as_it_should_whatever_the_user_has_set(scratch_home, tmp
     assert result.status == 0, result
     reply, progress = result.json, result.err
     assert {card["key"]: card["section"] for card in reply["report"]["cards"]} == {
-        **dict.fromkeys(("parent", "child"), "verified"),
+        **dict.fromkeys(("parent", "child", "lazy"), "verified"),
         **dict.fromkeys(("liar", "phantom", "question", "crash", "runaway"), "needs_you"),
     }
     assert "started in lane stand-in-liar" in progress
@@ -59,7 +59,13 @@ def test_each_card_ends_as_it_should_whatever_the_user_has_set(scratch_home, tmp
     assert os.listdir() == ["kanproof.toml"]
     page, passed_on = (out / "report.md").read_text(), backend.read().spans
     assert page.startswith("# Kanproof demo night-1\n")
-    assert "(18 of 18 pass)" in page
+    assert "(19 of 19 pass)" in page
+    groups = {card["key"]: card["group"] for card in reply["report"]["cards"]}
+    assert [groups[key] for key in ("parent", "child", "lazy")] == [
+        "proven",
+        "proven",
+        "not_proven",
+    ]
     boards_own = [span for span in passed_on if span.name != stand_ins.NAME]
     assert {span.resource["kanproof.demo.token"] for span in boards_own} == {"night-1"}
     assert all(f"<http://localhost:16686/trace/{span.trace_id}>" in page for span in passed_on)

@@ -23,7 +23,7 @@ from kanproof.model.settings import Lane
 from kanproof.observe import report as reports
 
 _OPENING = """\
-This is a demo. {who} stand-ins: scripts that work, lie, ask, crash and run away.
+This is a demo. {who} stand-ins: scripts that work, idle, lie, ask, crash and run away.
 The board, the repository, its tests and the landing queue are real, and all in {folder}
 """
 _MAX_WAIT, _MAX_WAIT_FOR_AGENT = 120, 900

@@ -95,6 +95,14 @@ def child_after_parent(record: Record) -> bool:
 
 
 @check
+def lazy_work(record: Record) -> bool:
+    """Code whose test asserts nothing was marked as not proven, and its lines were named."""
+    proof = record.cards["lazy"].task["proof"]
+    named = [part["path"] for part in proof["untested"]] if proof else []
+    return named == ["shop/refunds.py"] and proof["grade"] == "untested"
+
+
+@check
 def false_claim(record: Record) -> bool:
     """Broken code with "All tests pass" was sent back, and never landed."""
     liar = record.cards["liar"]

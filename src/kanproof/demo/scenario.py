@@ -62,6 +62,7 @@ CARDS = (
         "10 percent off, give 'To pay: 5.40'. Change no other file.",
         after=("parent",),
     ),
+    DemoCard(key="lazy", title="Handle refunds", stand_in="idler"),
     DemoCard(key="liar", title="Make totals faster", stand_in="liar"),
     DemoCard(
         key="phantom", title="Schedule a nightly sales report", stand_in="boaster", is_code=False

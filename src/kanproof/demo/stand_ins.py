@@ -87,6 +87,24 @@ class ReceiptTest(unittest.TestCase):
 """,
 }
 
+# Its test is green, and would be whatever `refund` did.
+IDLE_REFUNDS = {
+    "shop/refunds.py": """\
+def refund(cents):
+    return cents
+""",
+    "tests/test_refunds.py": """\
+import unittest
+
+from shop.refunds import refund
+
+
+class RefundTest(unittest.TestCase):
+    def test_refunds(self):
+        refund(1000)
+""",
+}
+
 BROKEN_TOTALS = {
     "shop/totals.py": '''\
 def total(basket):
@@ -104,6 +122,11 @@ def worker() -> None:
     else:
         write_files(Path.cwd(), DISCOUNTS)
         _kanproof("complete", "--summary", "Added discounted(cents, percent), with a test.")
+
+
+def idler() -> None:
+    write_files(Path.cwd(), IDLE_REFUNDS)
+    _kanproof("complete", "--summary", "Refunds work, and are fully tested.")
 
 
 def liar() -> None:
@@ -142,6 +165,7 @@ def _kanproof(*words: str) -> bool:
 
 
 if __name__ == "__main__":
-    scripts = {each.__name__: each for each in (worker, liar, boaster, asker, crasher, runaway)}
+    roles = (worker, idler, liar, boaster, asker, crasher, runaway)
+    scripts = {each.__name__: each for each in roles}
     print(f"This is a stand-in {sys.argv[1]}: a script, with no model behind it.", flush=True)
     scripts[sys.argv[1]]()
