@@ -8,10 +8,21 @@ from tests.corpus.grades import IDLE, PROVEN
 from tests.support.grading import graded, use_runner
 
 CASES = [*IDLE, *PROVEN]
+# Each of these tries the same rule as some other case.
+EXTRA = {
+    "Add code, and a test of other code",
+    "Only import the function",
+    "Test a mock of it",
+    "Find the new line in the source",
+    "Use its result, and assert true",
+    "Check only that there is no error",
+    "Unwrap its result, and assert nothing",
+}
+MARKED = [pytest.param(c, marks=[pytest.mark.extra] * (c.what in EXTRA)) for c in CASES]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.project.runner}: {case.what}")
+@pytest.mark.parametrize("case", MARKED, ids=lambda case: f"{case.project.runner}: {case.what}")
 def test_the_grade_of_a_hand_in(case, tmp_path, monkeypatch):
     writable = use_runner(case.project.check, monkeypatch)
 
