@@ -137,7 +137,7 @@ def test_a_worker_is_told_of_its_plan_and_gets_copies_of_only_the_specs(harness,
     prompt = do(harness.person, "context", task_id=first).context
     assert f"{tmp_path}/TODO.md: Seeds > Dates" in prompt
     assert "> See docs/api.md" in prompt
-    assert f"- {second} (ready): Print" in prompt
+    assert f"- {second} (ready) Print" in prompt
     assert "secret.sh" not in prompt
     copies = [Path(path) for path in re.findall(r"(?m)^- (/.*)", prompt)]
     assert [copy.read_text() for copy in copies] == ["Dates are ISO.", "The API."]

@@ -20,7 +20,7 @@ WORKER = r"""
     prompt=$(cat)
     case "$(echo "$prompt" | grep -m1 '^# Kanban task')" in
     *Use*)
-        other=$(echo "$prompt" | sed -n 's/^- \(t_[0-9a-f]*\) .*: Make the table$/\1/p')
+        other=$(echo "$prompt" | sed -n 's/^- \(t_[0-9a-f]*\) .* Make the table$/\1/p')
         [ -e table.txt ] || exec kanproof block "There is no table yet." --needs "$other"
         cp table.txt used.txt;;
     *Make*) cat "$(echo "$prompt" | sed -n 's/^- \(.*spec.md\)$/\1/p')" > table.txt;;

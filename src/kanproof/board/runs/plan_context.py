@@ -66,4 +66,4 @@ def _neighbours(board: Board, card: Card, card_ids: list[str]) -> Iterator[str]:
     near = [] if at is None else card_ids[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS + 1]
     for other in filter(None, (cards.get(board.db, card_id) for card_id in near)):
         status = "this card" if other.id == card.id else other.status
-        yield f"- {other.id} ({status}): {one_line(other.title, 120)}"
+        yield f"- {other.id} ({status}) {one_line(other.title, 120)}"
