@@ -64,3 +64,4 @@ def test_a_spec_kit_plan_that_writes_its_tests_first(project):
     assert project.git("ls-files", "tests").split() == [
         f"tests/test_{name}.py" for name in ("add", "old", "sub")
     ]
+    assert "[ ]" not in project.git("show", "main:specs/001-sums/tasks.md")
