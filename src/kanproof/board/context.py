@@ -63,6 +63,7 @@ class Board:
         self.actor = actor
         self.db = db or schema.connect(paths.database, paths.password, patient=patient)
         self.clock = clock or self.db.clock
+        self.check_event: Callable[[Event], None] | None = None  # may refuse it, by raising
 
     def acting_as(self, actor: Actor) -> "Board":
         """Return a board for another actor, on the same connection."""
@@ -197,6 +198,8 @@ class Board:
             created_at=seconds,
             microseconds=microseconds,
         )
+        if self.check_event:
+            self.check_event(event)
         events.insert(self.db, event)
 
     def change(self, card: Card, **changes: Any) -> None:

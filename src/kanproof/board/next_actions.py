@@ -102,8 +102,13 @@ def _change_notes(board: Board, card: Card) -> Iterator[str]:
 
 
 def _worker_asked(board: Board, card: Card) -> bool:
+    """A person who stops a run ends it as blocked too, but under their own name."""
+    blocks = events.of_kind(board.db, card.id, "blocked")
+    stopped = {event.run_id for event in blocks if event.actor != event.lane}
     last = runs.of_card(board.db, card.id, last=1)
-    return any(run.outcome == "blocked" and run.supervised for run in last)
+    return any(
+        run.outcome == "blocked" and run.supervised and run.id not in stopped for run in last
+    )
 
 
 def _needs_human_review(card: Card, reasons: WaitReasons) -> bool:

@@ -53,6 +53,7 @@ Handler = TypeVar("Handler", bound=AnyHandler)
 Parsed = TypeVar("Parsed", bound=Struct)
 
 
+_ANY_WRITE = ("request_id", "if_version")  # arguments that `preconditions` takes for them all
 _BOUNDS = {"<": "under", "<=": "at most", ">": "over", ">=": "at least"}
 
 
@@ -129,6 +130,14 @@ def perform(
     try:
         if not (board.actor.in_run or board.db.in_transaction):  # a run leaves it to the dispatcher
             tracking.follow(board)
+        if not declared.reads and (
+            asked := {k: arguments[k] for k in _ANY_WRITE if k in arguments}
+        ):
+            from kanproof.board.preconditions import Preconditions, guarded
+
+            arguments = {key: value for key, value in arguments.items() if key not in asked}
+            parse(name, declared.request, arguments)
+            board = guarded(board, parse(name, Preconditions, asked), name, arguments)
         return (handler or declared.handler)(board, parse(name, declared.request, arguments))
     except RulesEdited as error:
         from kanproof.board import verdicts

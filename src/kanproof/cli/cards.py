@@ -136,12 +136,13 @@ def describe_load(plan: str, loaded: Mapping[str, Any]) -> str:
     arg("--result", help="of a done card"),
     arg("--summary", help="of a done card"),
     arg("--metadata", type=json_object, metavar="JSON", help="of a done card"),
+    arg("--if-version", type=int, metavar="N", help="from `show --json`; refuses if edited since"),
 )
 def edit(cli: Invocation, args: Namespace) -> None:
     """Change a card."""
     args.body = body_from(args)
     fields = ("title", "body", "priority", "check", "budget_usd", "result", "summary", "metadata")
-    reply = cli.call("edit", "task_id", "base", *fields)
+    reply = cli.call("edit", "task_id", "base", "if_version", *fields)
     cli.answer(reply, f"Edited {reply['task_id']}")
 
 

@@ -29,7 +29,7 @@ from kanproof.model.events import EventKind
 from kanproof.model.lifecycle import DOERS, PERSON
 from kanproof.model.limits import BODY_BYTES, JOBS_PER_RUN, NOTE_BYTES, TITLE_BYTES
 from kanproof.model.text import check_text, did_you_mean, one_line, require_text
-from kanproof.store import evidence, jobs
+from kanproof.store import events, evidence, jobs
 
 View = dict[str, Any]
 
@@ -419,6 +419,7 @@ def _reason(job: Job, latest: Card | None) -> str | None:
 class JobView(Struct, kw_only=True):
     job_id: str
     name: str
+    prompt: str | None
     prompt_preview: str
     schedule: str
     tz: str | None
@@ -435,11 +436,12 @@ class JobView(Struct, kw_only=True):
 
 class Jobs(Reply, kw_only=True):
     jobs: list[JobView]
+    version: int  # for a later write's `if_version`
 
 
 @operation("jobs", PERSON, reads=True)
 def jobs_of(board: Board, request: Request) -> Jobs:
     """The jobs that make cards on a schedule. Unlike `cronjob`, it can only read."""
     with board.read():
-        views = [_view(board, job) for job in jobs.every(board.db)]
-    return Jobs(jobs=msgspec.convert(views, list[JobView]))
+        views = [_view(board, job) | {"prompt": job.template.body} for job in jobs.every(board.db)]
+        return Jobs(jobs=msgspec.convert(views, list[JobView]), version=events.last_id(board.db))

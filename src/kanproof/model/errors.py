@@ -68,6 +68,18 @@ class StaleRun(KanproofError):
     code = "stale_run"
 
 
+class Outdated(KanproofError):
+    """The request would overwrite something newer than its caller had seen."""
+
+    code = "outdated"
+
+
+class AlreadyDone(KanproofError):
+    """A request with this id has been carried out. `is_same` says if its arguments were these."""
+
+    code = "already_done"
+
+
 class LimitExceeded(KanproofError):
     code = "limit_exceeded"
 

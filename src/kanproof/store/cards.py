@@ -88,19 +88,29 @@ def search(
     *,
     status: Status | None = None,
     assignee: str | None = None,
+    default_lane: str | None = None,
     tenant: str | None = None,
     archived: bool = False,
     order: Order = "priority",
     limit: int | None = None,
     **labels: str | None,
 ) -> list[Card]:
-    conditions, parameters = where(status=status, assignee=assignee, tenant=tenant, **labels)
+    conditions, parameters = where(status=status, tenant=tenant, **labels)
+    if assignee:
+        conditions.append(in_lane(assignee, default_lane))
+        parameters.append(assignee)
     if not archived and status is None:
         conditions.append("status <> 'archived'")
     clause = f"WHERE {' AND '.join(conditions) or 'TRUE'} ORDER BY {_ORDERS[order]}"
     if limit is not None:
         clause += f" LIMIT {limit:d}"
     return table.select(db, clause, parameters)
+
+
+def in_lane(lane: str, default_lane: str | None) -> str:
+    """A condition that takes the lane. The default one also has the open cards that name none."""
+    unassigned = f" OR assignee IS NULL AND {_OPEN}" if lane == default_lane else ""
+    return f"(assignee = ?{unassigned})"
 
 
 def tally(db: Database) -> list[tuple[Status, str | None, int]]:

@@ -24,6 +24,16 @@ def after(db: Database, cursor: int, *, card_id: str | None = None, limit: int) 
     return table.select(db, clause, (*parameters, cursor, limit))
 
 
+def since(db: Database, card_id: str | None, version: int) -> list[Event]:
+    """A card's later events, or with None those that concern no card."""
+    owner = "card_id = ?" if card_id else "card_id IS NULL AND CAST(? AS TEXT) IS NULL"
+    return table.select(db, f"WHERE {owner} AND id > ? ORDER BY id", (card_id, version))
+
+
+def version_of(db: Database, card_id: str) -> int:
+    return db.number("SELECT max(id) FROM events WHERE card_id = ?", (card_id,))
+
+
 def last_id(db: Database) -> int:
     return db.number("SELECT max(id) FROM events")
 

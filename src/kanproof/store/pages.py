@@ -9,7 +9,7 @@ from msgspec import Struct
 from kanproof.model.cards import FINISHED, STATUSES, Card, Status
 from kanproof.model.runs import Run
 from kanproof.store import cards, evidence, runs
-from kanproof.store.database import Database, lowered, where
+from kanproof.store.database import Database, where
 from kanproof.store.queue import assignee_is
 
 Place = tuple[int, int]  # where a card stands in its order: a rank, and then its `seq`
@@ -21,8 +21,9 @@ _UNVERIFIED = """INDEXED BY cards_landed
 
 
 class CardFilter(Struct, frozen=True, kw_only=True):
-    words: tuple[str, ...] = ()  # each must be in the title, id, key or reason
+    words: tuple[str, ...] = ()  # each must be in the title, body, id, key or reason
     assignee: str | None = None
+    default_lane: str | None = None
     tenant: str | None = None
     verified: bool | None = None  # either way, only cards that reached done
 
@@ -88,14 +89,20 @@ def for_report(db: Database, since: int) -> list[tuple[Card, bool]]:
 
 
 def _conditions(filters: CardFilter) -> tuple[list[str], list[Any]]:
-    conditions, parameters = where(
-        assignee=filters.assignee, tenant=filters.tenant, verified=filters.verified
-    )
+    conditions, parameters = where(tenant=filters.tenant, verified=filters.verified)
+    if filters.assignee:
+        conditions.append(cards.in_lane(filters.assignee, filters.default_lane))
+        parameters.append(filters.assignee)
     if filters.verified is not None:
         conditions.append("completed_at IS NOT NULL")
-    for word in filters.words:
-        conditions.append("instr(lower(concat_ws(' ', title, id, key, reason)), ?) > 0")
-        parameters.append(lowered(word))
+    for word in map(str.lower, filters.words):
+        text = "lower(concat_ws(' ', title, body, id, key, reason))"
+        for letter in dict.fromkeys(word):  # `lower` knows only ASCII, on both databases
+            if not letter.isascii() and len(letter.upper()) == 1 and letter.upper() != letter:
+                text = f"replace({text}, ?, ?)"
+                parameters += [letter.upper(), letter]
+        conditions.append(f"instr({text}, ?) > 0")
+        parameters.append(word)
     return conditions, parameters
 
 
@@ -119,6 +126,12 @@ def linked_with(db: Database, card_id: str, limit: int) -> list[str]:
 
 def latest_runs(db: Database, limit: int) -> list[Run]:
     return runs.table.select(db, "ORDER BY id DESC LIMIT ?", (limit,))
+
+
+def list_sizes(db: Database, card_id: str) -> dict[str, int]:
+    tables = {"thread": "comments", "events": "events", "runs": "runs"}
+    sql = "SELECT count(*) FROM {} WHERE card_id = ?"
+    return {name: db.number(sql.format(table), (card_id,)) for name, table in tables.items()}
 
 
 def title_of(db: Database, card_id: str) -> str:

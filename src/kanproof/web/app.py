@@ -6,10 +6,11 @@ import re
 import socket
 import threading
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
+from zoneinfo import ZoneInfo
 
 import uvicorn
 from starlette.applications import Starlette
@@ -21,6 +22,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from kanproof.board.context import Board
+from kanproof.board.runs.lanes import READERS_ZONE
 from kanproof.model.errors import Forbidden, InvalidInput, KanproofError, NotFound, Refused
 from kanproof.web import auth, endpoints
 from kanproof.web.auth import Access, Guard, Sessions, Tokens
@@ -31,6 +33,7 @@ STATIC = Path(__file__).with_name("static")
 
 # A page that has just heard of this event needs nothing newer, so all such pages share a reply.
 AS_OF_HEADER = "Kanproof-As-Of"
+ZONE_HEADER = "Kanproof-Zone"
 ACCESS_HEADER = "Kanproof-Access"
 _GRACE_SECONDS = 5
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -80,8 +83,12 @@ class WebApp:
         if access == "read" and not endpoint.operation.reads:
             raise Forbidden(f"This token is read-only, so it cannot use '{name}'.")
         given = await endpoints.read_arguments(request, endpoint)
+        zone = request.headers.get(ZONE_HEADER) if endpoint.operation.reads else None
+        with suppress(KeyError, ValueError, OSError):  # an unknown one leaves the server's own
+            READERS_ZONE.set(None)
+            READERS_ZONE.set(ZoneInfo(zone) if zone else None)
         if endpoint.operation.reads and (as_of := request.headers.get(AS_OF_HEADER)):
-            key = (name, request.scope["query_string"], as_of)
+            key = (name, request.scope["query_string"], as_of, zone)
             reply = await self._pool.share(key, name, given)
         else:
             reply = await self._pool.answer(name, given)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from starlette.requests import ClientDisconnect, Request
 
 from kanproof.board import operations
+from kanproof.board.preconditions import Preconditions
 from kanproof.board.views import EventView
 from kanproof.model.errors import Forbidden, InvalidInput
 from kanproof.model.limits import REQUEST_BYTES, check_size
@@ -146,6 +147,7 @@ def openapi_document(endpoints: Sequence[Endpoint], cookie: str) -> Schema:
 def _inputs(endpoint: Endpoint, request: Schema) -> Schema:
     fields = {k: v for k, v in request["properties"].items() if k not in endpoint.withheld}
     if not endpoint.operation.reads:
+        fields |= msgspec.json.schema(Preconditions)["$defs"]["Preconditions"]["properties"]
         body = {"application/json": {"schema": request | {"properties": fields}}}
         return {"requestBody": {"required": bool(request["required"]), "content": body}}
     return {

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any
 
 import msgspec
@@ -26,7 +27,8 @@ class ConnectionPool:
         self._shared: dict[Hashable, asyncio.Task[bytes]] = {}
 
     async def perform(self, name: str, arguments: Mapping[str, Any]) -> Any:
-        return await asyncio.wrap_future(self._threads.submit(self._perform, name, arguments))
+        call = self._threads.submit(copy_context().run, self._perform, name, arguments)
+        return await asyncio.wrap_future(call)
 
     async def answer(self, name: str, arguments: Mapping[str, Any]) -> bytes:
         return msgspec.json.encode(await self.perform(name, arguments))

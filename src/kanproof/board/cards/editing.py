@@ -1,6 +1,6 @@
 """Editing a card's fields, comments and links.
 
-Only the fields given are written, so edits never undo each other.
+Only the fields given are written, and the event keeps any text that they replace.
 """
 
 from typing import Any
@@ -43,6 +43,8 @@ def edit(board: Board, request: Edit) -> CardReply:
             raise wrong_status("change the check of", card)
         if request.base is not None:
             changes["base"], changes["base_source"] = bases.edited(board, card, request.base)
+        texts = [name for name in ("title", "body", "check_command") if name in changes]
+        replaced = {name: getattr(card, name) for name in texts if getattr(card, name)}
         board.change(card, **changes)
         run = runs.last_hand_off(board.db, card.id) if hand_off or "result" in changes else None
         if hand_off:
@@ -54,6 +56,7 @@ def edit(board: Board, request: Edit) -> CardReply:
             card,
             run=run,
             fields=[*changes, *hand_off],
+            replaced=replaced,
             result_len=len(card.result or ""),
             summary=notes.preview(hand_off.get("summary")),
         )

@@ -1,7 +1,7 @@
 """Reading cards, runs, logs, events and totals."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -43,6 +43,7 @@ class Shown(Struct, kw_only=True):
     events: list[views.EventView]
     runs: list[views.RunView]
     evidence: list[dict[str, Any]]
+    version: int  # for a later write's `if_version`
 
 
 @operation("show", ANYONE, reads=True)
@@ -64,6 +65,7 @@ def show(board: Board, request: RunFilter) -> Shown:
             events=[views.of_event(event) for event in events.of_card(board.db, card.id)],
             runs=_filtered(card_runs, request),
             evidence=msgspec.to_builtins(facts),
+            version=events.version_of(board.db, card.id),
         )
 
 
@@ -97,6 +99,7 @@ def search(board: Board, request: Search) -> list[views.CardView]:
             board.db,
             status=request.status,
             assignee=lane_name(request.assignee),
+            default_lane=board.config.default_lane,
             archived=request.include_archived,
             order=request.sort,
             limit=request.limit,
@@ -166,6 +169,7 @@ def stats(board: Board, request: Request) -> Stats:
 
 class LogQuery(CardRequest, kw_only=True):
     tail: Size | None = None
+    check: str | None = None  # only this one, by the `log` of a check's result
 
 
 class Log(Struct, kw_only=True):
@@ -177,9 +181,10 @@ class Log(Struct, kw_only=True):
 def log(board: Board, request: LogQuery) -> Log:
     """What a card's workers and its failed checks printed, or only the last `tail` bytes."""
     card = board.card(request.task_id)
+    wanted_logs = _check_logs(board, card, request.check) if request.check else _logs(board, card)
     whole = b"\n".join(
         f"--- {heading} ---\n".encode() + output
-        for heading, name in _logs(board, card)
+        for heading, name in wanted_logs
         if (output := read_log(board, card.id, name, request.tail))
     )
     wanted = whole if request.tail is None else whole[max(len(whole) - request.tail, 0) :]
@@ -209,9 +214,16 @@ def _matches(board: Board, card_id: str | None, query: EventQuery) -> bool:
     card = cards.get(board.db, card_id) if card_id else None
     return (
         card is not None
-        and lane_name(query.assignee) in (None, card.assignee)
+        and lane_name(query.assignee) in (None, card.assignee or board.config.default_lane)
         and query.tenant in (None, card.tenant)
     )
+
+
+def _check_logs(board: Board, card: Card, name: str) -> Iterable[tuple[str, str]]:
+    results = (
+        fact for fact in evidence.of_card(board.db, card.id) if isinstance(fact, CheckResult)
+    )
+    return {(f"check {result.check.name}", name) for result in results if result.log == name}
 
 
 def _logs(board: Board, card: Card) -> Iterator[tuple[str, str]]:

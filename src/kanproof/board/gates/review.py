@@ -112,6 +112,7 @@ def passes(card: Card, verdict: Verdict) -> bool:
 
 class Approve(CardRequest, kw_only=True):
     commit: str | None = None  # refuse unless this is the hand-in on hold
+    note: str | None = None  # for the card's thread
 
 
 class Approved(CardReply, kw_only=True):
@@ -132,6 +133,8 @@ def approve(board: Board, request: Approve) -> Approved:
         if card.started_at is None and links.has_open_parent(board.db, card.id):
             raise Refused(f"Cannot approve {card.id} before its parents are done.")
         hand_in = _expected_hand_in(board, card, request.commit)
+        if note := notes.optional_note("The note", request.note):
+            notes.add_comment(board, card, f"APPROVE: {note}")
         fact = Approval(by=board.actor.name, commit=hand_in.commit, reason=card.reason)
         evidence.append(board.db, card.id, fact, board.now())
         advance(board, card, "approve", "approved", {"commit": hand_in.commit})

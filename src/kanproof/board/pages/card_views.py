@@ -10,18 +10,21 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from msgspec import Struct
 
-from kanproof.board import next_actions, transitions, views
+from kanproof.board import next_actions, notes, transitions, views
+from kanproof.board.cards.reading import read_log
 from kanproof.board.context import Board
+from kanproof.board.evidence import preflights
 from kanproof.board.operations import CardRequest, Reply, operation
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import Attachment, Card, Comment, Status
 from kanproof.model.errors import Forbidden, Refused
-from kanproof.model.evidence import CheckResult, HandIn, Held, SentBack
+from kanproof.model.evidence import CheckResult, HandIn, Held, Proposed, SentBack
 from kanproof.model.lifecycle import PERSON, check_move
 from kanproof.model.limits import KIB
 from kanproof.model.proof import describe, in_brief, is_proven
 from kanproof.model.text import one_line, visible, visible_prose
-from kanproof.store import cards, events, evidence, links, receipts, runs
+from kanproof.store import cards, events, evidence, links, pages, receipts, runs
+from kanproof.store.database import HIGHEST
 
 # An operation, its move in the table, and its target; None is back to the queue.
 # Accepting work is left out: that takes a look at the work, and not just a drag.
@@ -44,12 +47,9 @@ _BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 
 _parser = MarkdownIt("js-default", {"maxNesting": _MAX_DEPTH})
 
-# A card's page lists only this many of each; `show` has them all.
-COMMENTS = 50
-EVENTS = 200
-RUNS = 50
+# A card's page lists only this many of each, until it is asked for the whole.
+_LISTED = {"thread": 50, "events": 200, "runs": 50, "parents": 50, "children": 50}
 WITNESSES = 50
-RELATIVES = 50
 
 
 class AllowedMove(Struct, frozen=True):
@@ -143,6 +143,8 @@ class HandInDetail(Struct, kw_only=True):
     checks: list[CheckResult] = []  # oldest first
     held: Held | None = None
     sent_back: SentBack | None = None
+    cut_logs: list[str] = []  # of the checks that printed more than their `output` holds
+    pull_url: str | None = None
 
 
 class ReceiptView(Struct):
@@ -166,10 +168,18 @@ class CardDetail(Reply, kw_only=True):
     events: list[views.EventView]
     work: HandInDetail | None
     receipt: ReceiptView | None
+    question: MarkdownNode | None  # the whole of a block's reason, which the card has in one line
+    red_base: str | None  # what the checks printed, if it waits because they fail on the base
+    left_out: dict[str, int]  # from each list above
+    version: int  # for a later write's `if_version`
+
+
+class DetailRequest(CardRequest, kw_only=True):
+    whole: bool = False
 
 
 @operation("dossier", PERSON, reads=True)
-def dossier(board: Board, request: CardRequest) -> CardDetail:
+def dossier(board: Board, request: DetailRequest) -> CardDetail:
     """A card with its Markdown parsed, what it needs, its checks and its receipt."""
     db = board.db
     with board.read():
@@ -177,22 +187,31 @@ def dossier(board: Board, request: CardRequest) -> CardDetail:
         need, hand_off = summaries.need(card), runs.last_hand_off(db, card.id)
         summary = hand_off.summary if hand_off and hand_off.outcome == "completed" else None
         receipt, proof = receipts.of_card(db, card), evidence.proof_of(db, card)
+        parents, children = links.parent_ids(db, card.id), links.child_ids(db, card.id)
+        sizes = pages.list_sizes(db, card.id) | {"parents": len(parents), "children": len(children)}
+        most = sizes if request.whole else _LISTED
+        is_held_by_base = card.is_code and card.status == "ready"
+        base = preflights.last_preflight(board) if is_held_by_base else None
         return CardDetail(
             task=views.of_card(board, card, summaries.reasons),
             tile=summaries.of(card),
             commands=need.commands if need else [],
             remarks=next_actions.notes_on(board, card),
-            proof_lines=describe(proof, WITNESSES) if proof else [],
+            proof_lines=describe(proof, HIGHEST if request.whole else WITNESSES) if proof else [],
             body=render_markdown(card.body) if card.body else None,
             hand_off=render_markdown(summary) if summary else None,
-            thread=[_comment_view(comment) for comment in cards.comments_of(db, card.id, COMMENTS)],
-            parents=_summaries_of(board, summaries, links.parent_ids(db, card.id)),
-            children=_summaries_of(board, summaries, links.child_ids(db, card.id)),
+            thread=[*map(_comment_view, cards.comments_of(db, card.id, most["thread"]))],
+            parents=[summaries.of(board.card(each)) for each in parents[: most["parents"]]],
+            children=[summaries.of(board.card(each)) for each in children[: most["children"]]],
             attachments=cards.attachments_of(db, card.id),
-            runs=[views.of_run(run) for run in runs.of_card(db, card.id, RUNS)],
-            events=[views.of_event(event) for event in events.of_card(db, card.id, EVENTS)],
+            runs=[views.of_run(run) for run in runs.of_card(db, card.id, most["runs"])],
+            events=[*map(views.of_event, events.of_card(db, card.id, most["events"]))],
             work=_latest_hand_in(board, card),
             receipt=ReceiptView(receipt.envelope, receipt.noted) if receipt else None,
+            question=_question(board, card),
+            red_base=base.output if base and base.failure else None,
+            left_out={name: max(size - most[name], 0) for name, size in sizes.items()},
+            version=events.version_of(db, card.id),
         )
 
 
@@ -218,7 +237,9 @@ def _is_allowed(board: Board, card: Card, move: str) -> bool:
 def _add_tokens(open_nodes: list[MarkdownNode], tokens: Sequence[Token]) -> None:
     for token in tokens:
         parent = open_nodes[-1]
-        if token.nesting < 0:
+        if token.markup == "__":  # far more often `__init__.py` than bold
+            parent.children.append(token.markup)
+        elif token.nesting < 0:
             open_nodes.pop()
         elif token.nesting > 0:
             # The parser's own limit does not count emphasis, which can nest without end.
@@ -266,8 +287,13 @@ def _comment_view(comment: Comment) -> CommentView:
     )
 
 
-def _summaries_of(board: Board, summaries: CardSummaries, card_ids: list[str]) -> list[CardSummary]:
-    return [summaries.of(board.card(card_id)) for card_id in card_ids[:RELATIVES]]
+def _question(board: Board, card: Card) -> MarkdownNode | None:
+    if card.status != "blocked" or card.awaits_approval:
+        return None
+    for event in events.of_kind(board.db, card.id, "blocked")[-1:]:
+        if (text := (event.payload or {}).get("reason")) and notes.as_reason(text) == card.reason:
+            return render_markdown(text)
+    return None
 
 
 def _latest_hand_in(board: Board, card: Card) -> HandInDetail | None:
@@ -282,4 +308,13 @@ def _latest_hand_in(board: Board, card: Card) -> HandInDetail | None:
                 work.held = fact
             case SentBack() if work:
                 work.sent_back = fact
+            case Proposed() if work:
+                work.pull_url = fact.url if _link(fact.url) else None
+    if work:
+        work.cut_logs = [result.log for result in work.checks if _is_cut(board, card, result)]
     return work
+
+
+def _is_cut(board: Board, card: Card, result: CheckResult) -> bool:
+    shown = len(result.output.encode())
+    return bool(result.log) and len(read_log(board, card.id, result.log, shown + 1)) > shown

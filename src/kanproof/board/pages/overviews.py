@@ -33,7 +33,7 @@ GRAPH_CARDS = 200
 
 
 class Filters(Request, kw_only=True):
-    q: Annotated[str, Meta(description="Words in the title, id, key or reason.")] | None = None
+    q: Annotated[str, Meta(description="Words in its text, id, key or reason.")] | None = None
     assignee: str | None = None
     tenant: str | None = None
     verified: Annotated[bool, Meta(description="False gives done but unverified.")] | None = None
@@ -61,7 +61,7 @@ def browse(board: Board, request: Browse) -> Page:
     limit = request.limit
     with board.read():
         found = pages.page(
-            board.db, request.status, _card_filter(request), after=after, limit=limit + 1
+            board.db, request.status, _card_filter(board, request), after=after, limit=limit + 1
         )
         summaries = CardSummaries(board)
         return Page(
@@ -83,7 +83,7 @@ class Columns(Reply, kw_only=True):
 @operation("columns", PERSON, reads=True)
 def columns_of(board: Board, request: Filters) -> Columns:
     """For each status, how many cards match, and the first few of them."""
-    card_filter = _card_filter(request)
+    card_filter = _card_filter(board, request)
     with board.read():
         counts, summaries = pages.counts(board.db, card_filter), CardSummaries(board)
         found = [Column(status=each, count=counts.get(each, 0), cards=[]) for each in STATUSES]
@@ -229,12 +229,13 @@ def graph(board: Board, request: CardRequest) -> Graph:
         )
 
 
-def _card_filter(filters: Filters) -> pages.CardFilter:
+def _card_filter(board: Board, filters: Filters) -> pages.CardFilter:
     check_text("The search", filters.q, NAME_BYTES)
     check_text("The tenant", filters.tenant, NAME_BYTES)
     return pages.CardFilter(
         words=tuple((filters.q or "").split()),
         assignee=lane_name(filters.assignee),
+        default_lane=board.config.default_lane,
         tenant=filters.tenant or None,
         verified=filters.verified,
     )

@@ -2,6 +2,8 @@
 
 import os
 import time
+from contextvars import ContextVar
+from datetime import datetime, tzinfo
 from functools import cached_property
 from typing import Protocol
 
@@ -142,8 +144,15 @@ def describe_pause(pause: LanePause) -> str:
     return f"Lane {pause.lane} is paused until {format_time(pause.until)}: {pause.reason}"
 
 
+_TIME = "%Y-%m-%d %H:%M %Z"
+# Set while answering a browser, whose zone may not be this machine's.
+READERS_ZONE: "ContextVar[tzinfo | None]" = ContextVar("zone", default=None)
+
+
 def format_time(moment: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(moment))
+    if zone := READERS_ZONE.get():
+        return datetime.fromtimestamp(moment, zone).strftime(_TIME)
+    return time.strftime(_TIME, time.localtime(moment))
 
 
 def missing_program(lane: Lane) -> str | None:
