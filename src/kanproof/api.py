@@ -101,6 +101,17 @@ class Client:
         board = self._own_board("run").acting_as(DISPATCHER)
         return self.report(since=run_until_idle(board, allow_red_base=allow_red_base))
 
+    def undo(self, card_id: str, *, reason: str | None = None) -> Mapping[str, Any]:
+        """Take a landed card's change off the base, and wait until that lands or is stopped."""
+        from kanproof.dispatch.run_until_idle import land, require_sandbox
+
+        board = self._own_board("undo").acting_as(DISPATCHER)
+        require_sandbox(board)
+        asked = self.call("undo", task_id=card_id, reason=reason)
+        land(board, asked["task_id"])
+        undoer = self.card(asked["task_id"])
+        return {**asked, "status": undoer["status"], "reason": undoer["reason"]}
+
     def report(self, *, since: int | None = None) -> Mapping[str, Any]:
         """`since`, in epoch seconds, leaves out cards that were finished before then."""
         built: Mapping[str, Any] = self.call("report", since=since)

@@ -55,6 +55,11 @@ def move(
     """
     check_move(name, card, board.actor)
     assert to in MOVES[name].targets, f"'{name}' does not lead to {to}"
+    if card.undoes and to in _BEFORE_HAND_IN:
+        raise Refused(
+            f"{card.id} is an undo, which no agent works on. `kanproof undo {card.undoes}` tries "
+            f"it again, and once it has landed `kanproof undo {card.id}` brings the work back."
+        )
     if card.current_run_id is not None:
         reclaimed = RunOutcome("reclaimed", error=f"The card was moved to {to}.")
         run = end_run(board, card, ending or reclaimed)

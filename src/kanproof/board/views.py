@@ -64,6 +64,7 @@ class CardView(Struct, kw_only=True):
     reviewer: str | None
     examiner: str | None
     examines: str | None
+    undoes: str | None
     qc_threshold: float
     qc_score: float | None
     rework_count: int

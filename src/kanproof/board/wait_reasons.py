@@ -10,7 +10,7 @@ from kanproof.board.runs.lanes import Capacity, format_time
 from kanproof.model.cards import Card
 from kanproof.model.evidence import Reverted
 from kanproof.model.text import first_few
-from kanproof.store import evidence, links, queue, runs
+from kanproof.store import bases, evidence, links, queue, runs
 
 if TYPE_CHECKING:
     from kanproof.board.evidence.preflights import Preflight
@@ -64,6 +64,8 @@ class WaitReasons:
             case "landing":
                 awaited = card.reason or self._board.repos.awaited(card.repo)
                 return awaited or "It is in the landing queue, waiting for its checks."
+            case "done" if bases.is_undone(self._board.db, card):
+                return f"It was undone. `kanproof reopen {card.id} --reason WHAT` has it redone."
             case "done" if reverted := evidence.reverted(self._board.db, card):
                 return f"{card.reason} {_advice_for_reverted(card, reverted)}"
             case "done" if not card.verified:

@@ -15,7 +15,7 @@ from kanproof.cli.verbs import CARD, CARDS, MORE_CARDS, OWN_CARD, REASON, arg, f
 from kanproof.model.cards import BlockKind
 from kanproof.model.errors import Forbidden, InvalidInput, KanproofError
 from kanproof.model.limits import parse_duration
-from kanproof.model.text import visible
+from kanproof.model.text import one_line, visible
 
 _TTL_VARIABLE = "HERMES_KANBAN_CLAIM_TTL_SECONDS"
 
@@ -117,12 +117,19 @@ def review(cli: Invocation, args: Namespace) -> None:
     cli.answer(reply, f"{text}  ({reply['status']})")
 
 
-@verb("approve", CARD, arg("--commit", help="refuse unless this is the hand-in on hold"))
-def approve(cli: Invocation, args: Namespace) -> None:
-    """Accept a held hand-in as it is."""
-    reply = cli.call("approve", "task_id", "commit")
-    then = " `kanproof run` checks and lands it." if reply["status"] == "landing" else ""
-    cli.answer(reply, f"Approved {reply['task_id']}  ({reply['status']}){then}")
+@verb("approve", CARDS, arg("--commit", help="refuse unless this is the hand-in on hold"))
+def approve(cli: Invocation, args: Namespace) -> int:
+    """Accept held hand-ins as they are."""
+    if args.commit and len(args.ids) > 1:
+        raise InvalidInput("--commit is for one card at a time.")
+
+    def describe(reply: dict[str, Any]) -> str:
+        then = " `kanproof run` checks and lands it." if reply["status"] == "landing" else ""
+        return f"Approved {reply['task_id']}  ({reply['status']}){then}"
+
+    return cli.for_each(
+        args.ids, lambda card_id: cli.call("approve", "commit", task_id=card_id), describe
+    )
 
 
 @verb(
@@ -267,6 +274,26 @@ def cancel(cli: Invocation, args: Namespace) -> int:
 def reopen(cli: Invocation, args: Namespace) -> int:
     """Put a done, cancelled or archived card back in the queue."""
     return _move_each(cli, args.ids, "reopen", "Reopened", "reason")
+
+
+@verb("undo", CARD, REASON)
+def undo(cli: Invocation, args: Namespace) -> int:
+    """Take a landed card's change off the base.
+
+    The reverse change must pass the same checks. Exits 3 if it has not landed yet.
+    """
+    reply = cli.client.undo(args.task_id, reason=args.reason)
+    undoer, is_done = reply["task_id"], reply["status"] == "done"
+    lines = [
+        f"Undid {reply['undoes']} on {reply['base']}. `kanproof undo {undoer}` brings it back."
+        if is_done
+        else f"The undo, {undoer}, has not landed ({reply['status']}). {reply['reason']}"
+    ]
+    if later := reply["built_on_by"]:
+        lines.append("These build on it. Those that have landed stay, and its children wait:")
+        lines += [f"  {c['id']}  {one_line(c['title'], 80)}  ({c['status']})" for c in later]
+    cli.answer(reply, "\n".join(lines))
+    return 0 if is_done else 3
 
 
 @verb(

@@ -53,6 +53,7 @@ GROUPS: dict[str, dict[str, tuple[str, ...]]] = {
             "reassign",
             "cancel",
             "reopen",
+            "undo",
             "archive",
         ),
     },

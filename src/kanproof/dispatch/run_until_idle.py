@@ -11,7 +11,7 @@ from kanproof.board.evidence.turns import Turns
 from kanproof.board.runs.lanes import Capacity, format_time
 from kanproof.dispatch import dispatcher
 from kanproof.dispatch.courier_process import CourierProcess
-from kanproof.dispatch.service import Service
+from kanproof.dispatch.service import POLL_SECONDS, LandingLoop, Service
 from kanproof.landing import preflight
 from kanproof.model.cards import Card
 from kanproof.model.errors import PreflightFailed, StorageError, Unreachable
@@ -155,6 +155,21 @@ def run_until_idle(
                     report.end_night(board)
                 return since
             service.rest(None if is_busy or not was_written else _LANDING_POLL_SECONDS)
+
+
+def land(board: Board, card_id: str) -> None:
+    """Work the landing queue until this card leaves it or must wait. It starts no agent.
+
+    If a dispatcher has the queue, that does the work.
+    """
+    loop = LandingLoop(board)
+    with board.listener() as listener:
+        while True:
+            loop.tick()
+            card = board.card(card_id)
+            if card.status != "landing" or card.waits_for or Turns(board).landing_waits_for(card):
+                return
+            listener.wait(POLL_SECONDS)
 
 
 def require_sandbox(board: Board) -> None:

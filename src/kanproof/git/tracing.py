@@ -36,6 +36,7 @@ _MAX_SAMPLES = 100  # of the landed commits, to find the branches that have any
 _LANDING_TRAILER = f"\n{TRAILER}: "
 _REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,64})\b", re.MULTILINE)
 
+Undos = Mapping[str, Collection[str]]  # by the commit that landed an undo: what it reverts
 Effect = dict[str, bool]  # of one commit, by landing: whether it puts the work in or takes it out
 
 
@@ -98,6 +99,7 @@ def search(
     *,
     remote: str | None,
     current_base: str | None,
+    undos: Undos = {},
 ) -> tuple[Tip | None, dict[str, Location]]:
     """Return the base's tip, and the location of each commit that landed on it.
 
@@ -108,21 +110,21 @@ def search(
     locations, most = dict.fromkeys(landed, Location(None)), -1
     for ref in _base_or_successors(git, base, remote, landed):
         if commit := read_ref(repo, ref):
-            there = trace(git, commit, landed, last_seen_as)
+            there = trace(git, commit, landed, last_seen_as, undos)
             if (count := sum(bool(location.commit) for location in there.values())) > most:
                 best, locations, most = Tip(ref, commit), there, count
             if most == len(landed):
                 return best, locations
     if current_base and current_base != base:
         tip = read_ref(repo, refs_of(current_base, remote)[0])
-        for each, location in trace(git, tip, landed, last_seen_as).items():
+        for each, location in trace(git, tip, landed, last_seen_as, undos).items():
             if location.commit and not locations[each].commit:
                 locations[each] = replace(location, moved_to=current_base)
     return best, locations
 
 
 def trace(
-    git: Git, tip: str | None, landed: Collection[str], last_seen_as: Mapping[str, str] = {}
+    git: Git, tip: str | None, landed: Collection[str], last_seen_as: Mapping[str, str] = {}, undos: Undos = {}
 ) -> dict[str, Location]:
     """Locate each landed commit on the branch at `tip`. Nothing is written to the repository.
 
@@ -131,7 +133,7 @@ def trace(
     present = mirrors.present(git, {*landed, *last_seen_as.values()})
     traced = {each: each if each in present else last_seen_as.get(each) for each in landed}
     landings = present.intersection(traced.values())
-    locations = _History(git, tip, landings).locations() if tip and landings else {}
+    locations = _History(git, tip, landings, undos).locations() if tip and landings else {}
     return {each: locations.get(str(traced[each]), Location(None)) for each in landed}
 
 
@@ -198,8 +200,8 @@ def _base_or_successors(
 class _History:
     """The commits of the branch since the first landing, and those that it has lost."""
 
-    def __init__(self, git: Git, tip: str, landings: set[str]) -> None:
-        self._git, self._landings = git, landings
+    def __init__(self, git: Git, tip: str, landings: set[str], undos: Undos) -> None:
+        self._git, self._landings, self._undos = git, landings, undos
         self._graph = self._parents(tip, *landings)
         self._tip = tip
         self._on_branch = self._ancestors([tip])
@@ -225,7 +227,7 @@ class _History:
         }
         pending = sorted(starts, key=lambda each: (starts[each], positions[each]), reverse=True)
         reverted_by: dict[str, str | None] = {}
-        for commit in self._human_commits(lost_commits):
+        for commit in self._human_commits(lost_commits, found):
             while pending and starts[pending[-1]] <= positions[commit.id]:
                 reverted_by[landing := pending.pop()] = None
                 for line in _signed_lines(self._commits[landing].delta):
@@ -284,12 +286,15 @@ class _History:
                 unseen += self._graph[commit][: 1 if is_landing else None]
         return found
 
-    def _human_commits(self, lost: set[str]) -> Iterator[CommitDelta]:
-        """Yield people's commits. A worker's commit counts as neither a revert nor a restore."""
+    def _human_commits(self, lost: set[str], found: Collection[str]) -> Iterator[CommitDelta]:
+        """Yield people's commits and undos. A worker's is neither a revert nor a restore."""
         for commit in self._commits.values():
             is_seen = commit.id in self._on_branch or commit.id in lost
             is_human = commit.id in self._main_line and commit.id not in self._landings
-            if is_seen and is_human and len(commit.parents) == 1:
+            if commit.id in self._undos:
+                if commit.id in self._on_branch or commit.id in found:
+                    yield commit
+            elif is_seen and is_human and len(commit.parents) == 1:
                 yield commit
 
     def _lost_chains(self) -> Iterator[list[CommitDelta]]:
@@ -351,8 +356,8 @@ class _History:
         return found
 
     def _effect_of(self, commit: CommitDelta) -> Effect:
-        effect = self._by_content(commit.delta)
-        for named in _REVERTS.findall(commit.message):
+        effect = {} if commit.id in self._undos else self._by_content(commit.delta)
+        for named in self._undos.get(commit.id) or _REVERTS.findall(commit.message):
             effect |= {each: not is_in for each, is_in in self._effect_of_named(named).items()}
         self._effects[commit.id] |= effect
         return effect
@@ -363,7 +368,7 @@ class _History:
         if named is None:
             return {}
         onto, *merged = self._graph[named] or [named]
-        if named in self._landings or not merged:
+        if named in self._landings or named in self._undos or not merged:
             return self._effects[named]
         brought = self._ancestors(merged, excluding=self._ancestors([onto]))
         effects = (self._effects[commit] for commit in self._commits if commit in brought)

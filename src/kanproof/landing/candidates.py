@@ -174,6 +174,7 @@ class CandidateContext:
         self.history = evidence.of_card(board.db, card.id)
         facts = evidence.of_hand_in(board.db, card)
         self.approved = approved_findings(facts)
+        self.reverts = facts[0].reverts if facts and isinstance(facts[0], HandIn) else ()
         self.start = start
         self.carried = [tests for _, tests in carried_tests.carried_to(board, card)]
         self.must_pass = carried_tests.must_pass(board, card)
@@ -242,10 +243,10 @@ class CandidateContext:
 
     def _suites_after(self, comparison: suites.Comparison) -> tuple[Suite, ...]:
         """Return the suites whose old tests later cards must pass once this one has landed."""
-        retired = _excusing(Suite(self.candidate.onto), self._accepted())
+        retired = [] if self.reverts else [_excusing(Suite(self.candidate.onto), self._accepted())]
         return tuple(
             replace(old.suite, renames=(*old.suite.renames, *self.renames))
-            for old in comparison.old_tests([*self.earlier, retired])
+            for old in comparison.old_tests([*self.earlier, *retired])
             if old
         )
 

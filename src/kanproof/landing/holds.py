@@ -33,6 +33,7 @@ from kanproof.runners import junit
 from kanproof.runners.junit import JUnitReport
 from kanproof.runners.registry import CODE
 from kanproof.sandbox.environment import allowed_environment, granted_secrets
+from kanproof.syntax.source import read
 from kanproof.util.secrets import is_secret_name
 
 _COMPARED = 8
@@ -96,7 +97,7 @@ def earlier_failures(context: CandidateContext) -> Iterator[tuple[CheckResult, b
 def without_allowed(context: CandidateContext, found: Iterable[Finding]) -> list[Finding]:
     """Drop duplicates, and findings in files that the card's author allowed it to edit."""
     unique: dict[tuple[str, str], Finding] = {}
-    for finding in found:
+    for finding in _without_undone(context, found) if context.reverts else found:
         if finding.path is None or finding.path not in context.rules.may_edit:
             # A test that the old form fails has often been renamed, or fails in several old forms.
             topic = "test" if finding.rule in ABOUT_A_TEST else finding.rule
@@ -118,6 +119,25 @@ def hold(context: CandidateContext, findings: Sequence[Finding], red_note: str |
     pairs = list(dict.fromkeys(_comparisons(context, findings)))[: 2 * _COMPARED]
     detail = clip("\n\n".join(["\n".join(listed), *pairs]), NOTE_BYTES)
     return Held(reason=reason, detail=detail, findings=tuple(findings))
+
+
+def _without_undone(context: CandidateContext, found: Iterable[Finding]) -> Iterator[Finding]:
+    """Drop what an undo must do to the undone card's own tests. Any other that it loses counts."""
+    rules, own = context.rules, set[tuple[str, str]]()
+    for landed in context.reverts:
+        old, new = context.tree(context.git.text("rev-parse", f"{landed}^")), context.tree(landed)
+        for path in rules.changed_tests(old, new):
+            before, after = (
+                {(case.name, case.groups, case.tokens, case.rows) for case in read(path, text).cases}
+                for text in (rules.tests_in(old, path), rules.tests_in(new, path))
+            )
+            own |= {(path, name) for name, *_ in after - before}
+    for finding in found:
+        # These two compare the base's test files with the undo's, which differ only by the card's.
+        if finding.rule in ("changed_expectation", "removed_lines"):
+            continue
+        if finding.rule != "lost_test" or (finding.path, test_cases.case_name(finding.subject)) not in own:
+            yield finding
 
 
 def _secrets(check_context: CheckContext, context: CandidateContext) -> Iterator[Finding]:

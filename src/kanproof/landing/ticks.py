@@ -7,14 +7,14 @@ from pathlib import Path
 
 from kanproof.board import plan_tasks
 from kanproof.board.context import Board
-from kanproof.board.evidence import carried_tests
+from kanproof.board.evidence import carried_tests, tracking
 from kanproof.git import boxes, commits
 from kanproof.git.command import Git, literally
 from kanproof.git.locate import HEADS
 from kanproof.model.cards import Card
 from kanproof.model.errors import GitError, InvalidInput
 from kanproof.plans.formats import read_plan
-from kanproof.store import cards, plans
+from kanproof.store import cards, evidence, plans
 
 
 def in_tree(board: Board, card: Card, git: Git, tree: str, tests: Collection[str]) -> str | None:
@@ -32,9 +32,11 @@ def in_tree(board: Board, card: Card, git: Git, tree: str, tests: Collection[str
 
 
 def in_files(board: Board) -> None:
-    """Tick the boxes of the cards that are done since the last call, in the files on disk."""
+    """Mark the boxes of the cards done or undone since the last call, in the files on disk."""
     due: dict[tuple[int, str], list[Card]] = {}
-    for card_id in (waiting := plans.TO_TICK.get(board.db) or []):
+    if waiting := plans.TO_TICK.get(board.db) or []:
+        tracking.follow(board)
+    for card_id in waiting:
         card, task = cards.get(board.db, card_id), plans.TASK.of(card_id).get(board.db)
         if card and task and card.completed_at:
             due.setdefault((task.plan, plans.path_of(board.db, task)), []).append(card)
@@ -54,9 +56,14 @@ def in_files(board: Board) -> None:
 
 def _tick_file(board: Board, number: int, path: Path, done: list[Card]) -> None:
     card_ids = {card.id for card in done if not _comes_by_git(board, card, path)}
+    undone = card_ids & {card.id for card in done if evidence.reverted(board.db, card)}
     while card_ids:
-        before = path.read_bytes()
-        after = os.fsencode(_ticked(board, number, path, os.fsdecode(before), card_ids))
+        text = os.fsdecode(before := path.read_bytes())
+        if undone:  # the boxes to clear are those that these cards would tick
+            blank = boxes.unticked(text)
+            theirs, others = (_ticked(board, number, path, blank, ids) for ids in (undone, ()))
+            text = boxes.carry(theirs, others, text)
+        after = os.fsencode(_ticked(board, number, path, text, card_ids - undone))
         if after == before or boxes.rewrite(path, before, after):
             return
 

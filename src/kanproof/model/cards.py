@@ -85,6 +85,7 @@ class Card(Struct, kw_only=True):
     reviewer: str | None = None
     examiner: str | None = None  # the lane, in place of the config's
     examines: str | None = None  # the card whose acceptance tests this one writes
+    undoes: str | None = None  # the card whose landed work this one takes off the base
     rules_seal: str | None = None  # a signature on the fields in `store.seals.RULES`
 
     reason: str | None = None  # as stored; `board.wait_reasons` works out the rest on reading

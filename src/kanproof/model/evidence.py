@@ -113,6 +113,7 @@ class HandIn(Fact, frozen=True, kw_only=True, tag="hand_in"):
     lines: tuple[int, int] | None = None  # added and removed; an earlier release stored none
     new_dependencies: tuple[str, ...] = ()
     no_change: str | None = None  # its worker's reason, where the right result is no change
+    reverts: tuple[str, ...] = ()  # of an undo: the landed commits that it is the reverse of
 
 
 class Review(Fact, frozen=True, kw_only=True, tag="review"):

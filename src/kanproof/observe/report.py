@@ -24,7 +24,7 @@ from kanproof.model.evidence import HandIn, Judged
 from kanproof.model.lifecycle import PERSON
 from kanproof.model.proof import in_brief, is_proven
 from kanproof.model.text import count_of
-from kanproof.store import evidence, memos, pages, runs
+from kanproof.store import bases, evidence, memos, pages, runs
 
 Section = Literal["verified", "unproven", "needs_you", "waiting", "cancelled"]  # by `verified`
 GroupName = Literal[
@@ -33,6 +33,7 @@ GroupName = Literal[
     "not_proven",
     "worth_reading",
     "proven",
+    "undone",
     "tests_first",
     "no_change",
     "nothing_landed",
@@ -54,6 +55,7 @@ _GROUPS: dict[GroupName, _Wording] = {
     "not_proven": _Wording("○", "Landed, NOT proven", "landed but NOT proven"),
     "worth_reading": _Wording("◐", "Proven, but worth reading", "proven but worth reading"),
     "proven": _Wording("✓", "Proven", "proven"),
+    "undone": _Wording("↩", "Undone, and their undos", "undone or undoing"),
     "tests_first": _Wording("→", "Wrote tests first", "wrote tests first"),
     "no_change": _Wording("=", "Done with no change", "done with no change"),
     "nothing_landed": _Wording("·", "Done, with no code landed", "done with no code"),
@@ -127,7 +129,7 @@ def report(board: Board, request: ReportRequest) -> Report:
             found = _find(board, verdicts.as_evidenced(board, card), reasons)
             is_finished &= _is_finished(board, found)
             if not (is_in_period or found.need):
-                earlier += bool(card.landed_commit)
+                earlier += bool(card.landed_commit) and not bases.is_undone(board.db, card)
                 continue
             group = _group(board, found)
             counts.update({"total", _section(found), group, card.status})
@@ -208,6 +210,8 @@ def _group(board: Board, found: _Found) -> GroupName:
         return "question" if found.need.kind == "answer" else "decision"
     if card.status != "done":
         return "cancelled" if card.status == "cancelled" else "waiting"
+    if (card.undoes and card.verified) or bases.is_undone(board.db, card):
+        return "undone"
     if carried_tests.written_by(board, card):
         return "tests_first"
     if not card.landed_commit:
@@ -229,6 +233,8 @@ def _group(board: Board, found: _Found) -> GroupName:
 
 
 def _is_finished(board: Board, found: _Found) -> bool:
+    if bases.is_undone(board.db, found.card):
+        return True
     if _section(found) == "unproven" and carried_tests.written_by(board, found.card):
         return not carried_tests.unlanded(board, found.card)
     if _section(found) == "unproven":
@@ -271,7 +277,7 @@ def _facts(card: ReportedCard, hand_in: HandIn | None) -> list[str]:
         facts += [] if card.awaits_approval else [card.status]
     elif card.landed_commit and not card.verified:
         facts.append("not verified")
-    if card.proof and not card.reverted:
+    if card.proof and not (card.reverted or card.undoes):
         facts.append(in_brief(card.proof))
     if hand_in and hand_in.files:
         lines = " +{} -{}".format(*hand_in.lines) if hand_in.lines else ""

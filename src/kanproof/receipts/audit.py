@@ -197,6 +197,7 @@ class BoardAudit:
             for card_id, commit in receipts.of_lost_cards(board.db).items():
                 self.findings.append(_deleted(card_id, commit))
             self.last_seen_as = tracking.last_seen_as(board, self.landed)
+            self.undos = tracking.undos(board)
 
     def has_lost(self, card_id: str) -> bool:
         """Whether a card that git has a receipt for was this board's, and not another's.
@@ -260,12 +261,15 @@ class RepoAudit:
         self._locations: dict[str, dict[str, tracing.Location]] = {}  # by base and landed commit
         self.notes = signer.read_notes(repo)
         self.findings: list[AuditFinding] = []
+        self.undos: dict[str, tuple[str, ...]] = {}
         self.valid: list[SignedStatement] = []  # consistent receipts, whoever signed them
         for commit, note in self.notes.items():
             try:
                 signed = statements.open_envelope(note)
                 _check_statement(signed.statement, commit)
                 self.valid.append(signed)
+                if reverts := signed.statement.predicate.evidence[0].get("reverts"):
+                    self.undos[commit] = tuple(reverts)
             except BadReceipt as error:
                 message = f"The note on {commit[:12]} {error}."
                 self.findings.append(_finding("bad_receipt", message, None, commit))
@@ -279,7 +283,7 @@ class RepoAudit:
         """Locate the work that landed on the base. Call this before asking about that work."""
         remote = self._landing.remote or ("origin" if base in self._on_forge else None)
         self._tips[base], self._locations[base] = tracing.search(
-            self.repo, base, landed, last_seen_as, remote=remote, current_base=self._landing.base
+            self.repo, base, landed, last_seen_as, remote=remote, current_base=self._landing.base, undos=self.undos
         )
 
     def holds(self, base: str, commit: str) -> bool:
@@ -436,6 +440,7 @@ class _Auditor:
             by_base[str(card.base)].add(str(card.landed_commit))
         for predicate in (each.statement.predicate for each in signed):
             by_base[predicate.base].add(predicate.landed)
+        repo.undos |= self._on_board.undos if self._on_board else {}
         for base, landed in by_base.items():
             repo.follow(base, landed, self._on_board.last_seen_as if self._on_board else {})
         for card in own:

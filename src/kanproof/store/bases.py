@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kanproof.model.cards import Card
+from kanproof.model.cards import FINISHED, Card
 from kanproof.model.evidence import Landed
 from kanproof.store import cards, evidence, jobs, memos
 from kanproof.store.database import Database
@@ -91,6 +91,31 @@ def forget_seen(db: Database) -> None:
 
 def landed_cards(db: Database) -> list[Card]:
     return cards.table.select(db, "WHERE landed_commit IS NOT NULL ORDER BY verified, hand_in_id")
+
+
+def landed_since(db: Database, card: Card) -> list[Card]:
+    """The cards that landed in its repository after it did, oldest first."""
+    sql = """SELECT card_id FROM evidence WHERE kind = 'landed' AND id > (
+                 SELECT max(id) FROM evidence WHERE card_id = ? AND kind = 'landed') ORDER BY id"""
+    found = (cards.get(db, card_id) for card_id in db.column(sql, (card.id,)))
+    return [each for each in found if each and each.landed_commit and each.repo == card.repo]
+
+
+def landed_undos(db: Database) -> list[Card]:
+    return cards.table.select(db, "WHERE undoes IS NOT NULL AND landed_commit IS NOT NULL")
+
+
+def open_undo(db: Database, card_id: str) -> Card | None:
+    found = cards.table.select(db, "WHERE undoes = ?", (card_id,))
+    return next((each for each in found if each.status not in FINISHED), None)
+
+
+def is_undone(db: Database, card: Card) -> bool:
+    """Whether its work has left the base because a person asked for that with `undo`."""
+    clause = "WHERE undoes = ? AND landed_commit IS NOT NULL AND hand_in_id > ?"
+    return bool(
+        evidence.reverted(db, card) and cards.table.first(db, clause, (card.id, card.hand_in_id))
+    )
 
 
 def landings_of(db: Database, card_id: str) -> list[Landed]:

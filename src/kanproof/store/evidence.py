@@ -34,6 +34,7 @@ RULES = (
     "reviewer",
     "examiner",
     "examines",
+    "undoes",
 )
 RULES_EDITED = "Its text, base, checks, `may_edit` or gates were edited in the board's file."
 

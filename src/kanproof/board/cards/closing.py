@@ -10,6 +10,7 @@ from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
 from kanproof.model.lifecycle import PERSON
 from kanproof.store import cards, links, plans, receipts, runs
+from kanproof.store.bases import open_undo
 
 
 class Close(CardRequest, kw_only=True):
@@ -84,6 +85,8 @@ def reopen(board: Board, request: Close) -> CardReply:
 
 def requeue(board: Board, card: Card, reason: str | None = None, *, by_plan: bool = False) -> None:
     """Reopen a card, with whatever edits its task has had since. Call it inside a transaction."""
+    if undoer := open_undo(board.db, card.id):
+        raise Refused(f"{undoer.id} is undoing it. Let that land, or `kanproof cancel {undoer.id}`.")
     duplicate = card.idempotency_key and cards.by_idempotency_key(board.db, card.idempotency_key)
     if duplicate and duplicate.id != card.id:
         raise Refused(

@@ -26,7 +26,7 @@ from kanproof.model.evidence import (
 )
 from kanproof.model.limits import SEND_BACKS
 from kanproof.model.text import count_of, one_line
-from kanproof.store import cards, events, evidence, memos
+from kanproof.store import cards, events, evidence, memos, plans
 
 _MAX_NAMES = 5
 _SUITES = memos.Memo("suites", tuple[Suite, ...])
@@ -101,6 +101,9 @@ def land(board: Board, card: Card, commit: str) -> None:
     record_verdict(board, card)
     candidate, _ = latest_candidate(evidence.of_hand_in(board.db, card))
     tracking.note_landing(board, card, candidate.onto if candidate else None)
+    while card.undoes:  # the box is cleared, or ticked again if this undoes an undo
+        card = board.card(card.undoes)
+        plans.note_done(board.db, card.id)
 
 
 def pass_on_judgement(board: Board, card: Card) -> None:
@@ -131,6 +134,9 @@ def record_trial(board: Board, card: Card, trial: Trial) -> None:
 def send_back(board: Board, card: Card, why: SentBack) -> None:
     """Return the card to its worker. That spends one of its tries, unless it only lost a race."""
     _append(board, card, why)
+    if card.undoes:
+        block(board, card, f"{card.undoes} is not undone. {why.reason}")
+        return
     if why.lost_race:
         turns.note_loss(board, card, why.lost_race)
     count = card.send_backs + (0 if why.lost_race else 1)

@@ -35,18 +35,19 @@ def follow(board: Board) -> None:
 
 
 def note_landing(board: Board, card: Card, onto: str | None) -> None:
-    """A landing on the tip that was last seen changes no other card, so it needs no new scan."""
+    """A landing on the tip last seen needs no new scan: only an undo changes another card."""
     if (seen := bases.get_seen(board.db)) is None:
         return
     was = seen.get(str(card.repo), SeenRepo())
     ref = refs_of(str(card.base), was.remote)[0]
-    tips = was.tips | {ref: card.landed_commit} if onto and was.tips.get(ref) == onto else {}
+    is_plain = onto and was.tips.get(ref) == onto and not card.undoes
+    tips = was.tips | {ref: card.landed_commit} if is_plain else {}
     bases.put_seen(board.db, seen | {str(card.repo): replace(was, tips=tips)})
 
 
 def hold_back(board: Board, card: Card) -> bool:
     """Take a card out of the landing queue if it would land without work that it builds on."""
-    if card.moving_base_to or not links.has_lost_parent(board.db, card.id):
+    if card.moving_base_to or card.undoes or not links.has_lost_parent(board.db, card.id):
         return False
     with board.write():
         now = cards.get(board.db, card.id)
@@ -77,6 +78,15 @@ def last_seen_as(board: Board, landed: Iterable[Card]) -> dict[str, str]:
                 if isinstance(fact, Located):
                     found[str(card.landed_commit)] = fact.commit
     return found
+
+
+def undos(board: Board) -> dict[str, tuple[str, ...]]:
+    """Map each commit that landed an undo to the landed commits that it reverts."""
+    return {
+        str(card.landed_commit): hand_in.reverts
+        for card in bases.landed_undos(board.db)
+        if (hand_in := evidence.latest_hand_in(board.db, card.id))
+    }
 
 
 def _record(board: Board, card: Card, fact: Reverted | Located) -> None:
@@ -154,11 +164,12 @@ def _scan_repo(
 
     refs = [refs_of(base, was.remote)[0] for base in (*by_base, was.base) if base]
     tips, changes = {ref: read_ref(repo, ref) for ref in refs}, list[_Change]()
+    undone = undos(board)
     for base, landed in by_base.items() if is_repo(repo) else ():
         landings = {card.id: _landings(board, card) for card in landed}
         commits, rewritten = set[str]().union(*landings.values()), last_seen_as(board, landed)
         tip, results = tracing.search(
-            repo, base, commits, rewritten, remote=was.remote, current_base=was.base
+            repo, base, commits, rewritten, remote=was.remote, current_base=was.base, undos=undone
         )
         if tip is None:
             continue
@@ -168,7 +179,7 @@ def _scan_repo(
             missing = [each for each in landings[card.id] if not results[each].is_in]
             # The last landing replaced those that were gone by then, and built on the others.
             if result.is_in and missing and mirrors.present(Git(repo), [last]):
-                then = tracing.trace(Git(repo), last, missing)
+                then = tracing.trace(Git(repo), last, missing, undos=undone)
                 result = next((results[each] for each in missing if then[each].is_in), result)
             fact = result.as_fact(tip.branch)
             if fact != (evidence.latest_location(board.db, card) or _as_landed(card)):

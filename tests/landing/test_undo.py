@@ -1,0 +1,134 @@
+"""`undo`, with real git and real checks."""
+
+import sys
+
+import pytest
+
+from kanproof.api import Client
+from kanproof.board import operations
+from kanproof.model.errors import Forbidden, Refused
+from kanproof.model.lifecycle import Actor
+from kanproof.receipts.audit import audit
+from tests.support import repos
+
+PYTEST = {"tests": f"{sys.executable} -m pytest -q -p no:cacheprovider"}
+
+
+def land(queue, files, card_id=None, **options):
+    card_id = queue.offer(files, card_id, **options)
+    queue.tick()
+    assert queue.card(card_id).verified, queue.card(card_id).reason
+    return card_id
+
+
+def test_an_undo_lands_reverts_the_card_and_can_itself_be_undone(queue, repo):
+    client = Client(queue.person)
+    card_id = land(queue, {"defs.txt": "greet\nwave\n"})
+    child = queue.create("Use it", parents=[card_id])
+    with pytest.raises(Forbidden):
+        agent = queue.person.acting_as(Actor("agent", "orchestrator"))
+        operations.call(agent, "undo", {"task_id": card_id})
+
+    done = client.undo(card_id, reason="Not wanted")
+    assert (done["status"], [each["id"] for each in done["built_on_by"]]) == ("done", [child])
+    assert (repo / "defs.txt").read_text() == "greet\n"
+    assert client.card(card_id)["reverted"]
+    assert client.card(child)["status"] == "todo"
+    assert client.call("runs", task_id=done["task_id"])["runs"] == []
+    assert client.report()["counts"]["undone"] == 2
+    for board in (queue.board, None):  # the receipts alone say the same
+        audited = audit(board, [repo])
+        assert audited.ok
+        assert [(each.kind, each.task_id) for each in audited.findings] == [("reverted", card_id)]
+    with pytest.raises(Refused, match="nothing left"):
+        client.undo(card_id)
+    with pytest.raises(Refused, match="no agent works on"):
+        client.call("reopen", task_id=done["task_id"])
+
+    client.undo(done["task_id"])
+    assert (repo / "defs.txt").read_text() == "greet\nwave\n"
+    assert client.card(card_id)["verified"]
+    assert client.card(child)["status"] == "ready"
+
+
+def test_an_undo_that_conflicts_or_fails_the_checks_changes_nothing(queue, repo):
+    client = Client(queue.person)
+    first = land(queue, {"defs.txt": "greet\nwave\n"})
+    second = land(queue, {"defs.txt": "greet\nwave\nbow\n"})
+    repos.commit(repo, {"calls/mine": "bow\n"})
+    tip = repos.git(repo, "rev-parse", "main")
+    with pytest.raises(Refused, match=f"defs.txt. Undo what builds on it first \\({second}\\)"):
+        client.undo(first)
+    assert client.report()["counts"]["total"] == 2
+
+    failed = client.undo(second)
+    assert failed["status"] == "blocked"
+    assert f"{second} is not undone" in failed["reason"]
+    assert repos.git(repo, "rev-parse", "main") == tip
+    with pytest.raises(Refused, match="no agent works on"):
+        client.call("unblock", task_id=failed["task_id"])
+
+    repos.commit(repo, {"calls/mine": "greet\n"})
+    assert client.call("undo", task_id=second)["task_id"] == failed["task_id"]
+    for operation in ("undo", "reopen"):
+        with pytest.raises(Refused, match="is undoing"):
+            client.call(operation, task_id=second)
+    queue.tick()
+    assert client.card(second)["reverted"]
+    repos.git(repo, "reset", "--quiet", "--hard", "HEAD^")
+    assert client.card(second)["verified"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_committed", [True, False])
+def test_an_undo_clears_its_box_beside_a_later_tick(queue, repo, is_committed):
+    client, plan = Client(queue.person), {"TODO.md": "- [ ] Sow\n- [ ] Water\n"}
+    (repos.commit if is_committed else repos.write)(repo, plan)
+    sow, water = client.load(repo / "TODO.md")["created"]
+    for card_id in (sow, water):
+        land(queue, {f"{card_id}.txt": "done\n"}, card_id)
+    undoer = client.undo(sow)["task_id"]
+    assert (repo / "TODO.md").read_text() == "- [ ] Sow\n- [x] Water\n"
+    assert client.report()["is_finished"]
+    client.undo(undoer)
+    assert (repo / "TODO.md").read_text() == "- [x] Sow\n- [x] Water\n"
+
+
+@pytest.mark.slow
+def test_an_undo_is_held_only_for_tests_that_are_not_the_cards_own(tmp_path, make_queue):
+    files = {
+        "app.py": "NAMES = ['a']\n",
+        "test_app.py": "import app\n\n\ndef test_a():\n    assert 'a' in app.NAMES\n",
+    }
+    queue = make_queue(repos.make_repo(tmp_path / "python", files), checks=PYTEST)
+    client = Client(queue.person)
+    own = "\n\ndef test_b():\n    assert app.B\n"
+    card_id = land(
+        queue, {"app.py": files["app.py"] + "B = 1\n", "test_app.py": files["test_app.py"] + own}
+    )
+    assert client.undo(card_id)["status"] == "done"
+
+    card_id = land(queue, {"app.py": "NAMES = ['a', 'b']\n"})
+    later = (
+        "import app, pytest\n\n\n@pytest.mark.parametrize('name', app.NAMES)\n"
+        "def test_each(name):\n    assert name\n"
+    )
+    repos.commit(queue.repo, {"test_later.py": later})
+    held = client.undo(card_id)
+    assert held["status"] == "blocked"
+    assert "test_each[b]" in held["reason"]
+
+
+@pytest.mark.slow
+def test_an_undo_follows_a_rebase_and_takes_out_every_landing(queue, repo):
+    client, start = Client(queue.person), repos.git(repo, "rev-parse", "main")
+    card_id = land(queue, {"one.txt": "one\n"})
+    client.call("reopen", task_id=card_id)
+    land(queue, {"two.txt": "two\n"}, card_id)
+    client.undo(card_id)
+    assert repos.git(repo, "diff", start) == ""
+    repos.git(repo, "switch", "--quiet", "-c", "upstream", start)
+    repos.commit(repo, {"theirs.txt": "theirs\n"})
+    repos.git(repo, "rebase", "--quiet", "upstream", "main")
+    assert client.card(card_id)["reverted"]
+    assert audit(queue.board, [repo]).ok
