@@ -7,6 +7,7 @@ import pytest
 from kanproof.api import Client
 from kanproof.board import operations
 from kanproof.model.errors import Forbidden, Refused
+from kanproof.model.evidence import Held
 from kanproof.model.lifecycle import Actor
 from kanproof.receipts.audit import audit
 from tests.support import repos
@@ -25,8 +26,8 @@ def test_an_undo_lands_reverts_the_card_and_can_itself_be_undone(queue, repo):
     client = Client(queue.person)
     card_id = land(queue, {"defs.txt": "greet\nwave\n"})
     child = queue.create("Use it", parents=[card_id])
+    agent = queue.person.acting_as(Actor("agent", "orchestrator"))
     with pytest.raises(Forbidden):
-        agent = queue.person.acting_as(Actor("agent", "orchestrator"))
         operations.call(agent, "undo", {"task_id": card_id})
 
     done = client.undo(card_id, reason="Not wanted")
@@ -34,7 +35,7 @@ def test_an_undo_lands_reverts_the_card_and_can_itself_be_undone(queue, repo):
     assert (repo / "defs.txt").read_text() == "greet\n"
     assert client.card(card_id)["reverted"]
     assert client.card(child)["status"] == "todo"
-    assert client.call("runs", task_id=done["task_id"])["runs"] == []
+    assert client.call("runs", task_id=done["task_id"]) == []
     assert client.report()["counts"]["undone"] == 2
     for board in (queue.board, None):  # the receipts alone say the same
         audited = audit(board, [repo])
@@ -102,13 +103,10 @@ def test_an_undo_is_held_only_for_tests_that_are_not_the_cards_own(tmp_path, mak
     }
     queue = make_queue(repos.make_repo(tmp_path / "python", files), checks=PYTEST)
     client = Client(queue.person)
-    own = "\n\ndef test_b():\n    assert app.B\n"
+    own = "\n\ndef test_b():\n    assert 'b' in app.NAMES\n"
     card_id = land(
-        queue, {"app.py": files["app.py"] + "B = 1\n", "test_app.py": files["test_app.py"] + own}
+        queue, {"app.py": "NAMES = ['a', 'b']\n", "test_app.py": files["test_app.py"] + own}
     )
-    assert client.undo(card_id)["status"] == "done"
-
-    card_id = land(queue, {"app.py": "NAMES = ['a', 'b']\n"})
     later = (
         "import app, pytest\n\n\n@pytest.mark.parametrize('name', app.NAMES)\n"
         "def test_each(name):\n    assert name\n"
@@ -116,10 +114,12 @@ def test_an_undo_is_held_only_for_tests_that_are_not_the_cards_own(tmp_path, mak
     repos.commit(queue.repo, {"test_later.py": later})
     held = client.undo(card_id)
     assert held["status"] == "blocked"
-    assert "test_each[b]" in held["reason"]
+    (hold,) = queue.facts(held["task_id"], Held)
+    assert [each.subject for each in hold.findings] == ["test_later.py::test_each[b]"]
 
 
 @pytest.mark.slow
+@pytest.mark.extra
 def test_an_undo_follows_a_rebase_and_takes_out_every_landing(queue, repo):
     client, start = Client(queue.person), repos.git(repo, "rev-parse", "main")
     card_id = land(queue, {"one.txt": "one\n"})

@@ -12,7 +12,7 @@ from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.events import COMPLETIONS
 from kanproof.model.text import code_line, count_of, first_few, one_line
-from kanproof.store import events, evidence, links, runs
+from kanproof.store import bases, events, evidence, links, runs
 
 Kind = Literal[
     "approval",
@@ -39,6 +39,10 @@ class NextAction(Struct, frozen=True):
 def next_action(board: Board, card: Card, reasons: WaitReasons) -> NextAction | None:
     inspect = f"{'diff' if card.is_code else 'show'} {card.id}"
     match card.status:
+        case "blocked" if card.undoes:
+            go_on = f"approve {card.id}" if card.awaits_approval else f"undo {card.undoes}"
+            commands = [f"show {card.id}", go_on, f"cancel {card.id}"]
+            return NextAction("approval" if card.awaits_approval else "stopped", commands)
         case "blocked" if card.awaits_approval:
             rework = f"unblock {card.id} --reason 'WHAT TO CHANGE'"
             return NextAction("approval", [inspect, f"approve {card.id}", rework])
@@ -52,7 +56,7 @@ def next_action(board: Board, card: Card, reasons: WaitReasons) -> NextAction | 
             return NextAction(
                 "review", [inspect, *(f"review {card.id} {each}" for each in verdicts)]
             )
-        case "done" if evidence.reverted(board.db, card):
+        case "done" if evidence.reverted(board.db, card) and not bases.is_undone(board.db, card):
             return NextAction("reverted", [f"reopen {card.id}"])
         case "done" if carried_tests.is_stranded(board, card):
             take_up = f"create 'Make these tests pass' --parent {card.id}"

@@ -36,7 +36,6 @@ _MAX_SAMPLES = 100  # of the landed commits, to find the branches that have any
 _LANDING_TRAILER = f"\n{TRAILER}: "
 _REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{7,64})\b", re.MULTILINE)
 
-Undos = Mapping[str, Collection[str]]  # by the commit that landed an undo: what it reverts
 Effect = dict[str, bool]  # of one commit, by landing: whether it puts the work in or takes it out
 
 
@@ -99,7 +98,7 @@ def search(
     *,
     remote: str | None,
     current_base: str | None,
-    undos: Undos = {},
+    undos: Mapping[str, Collection[str]] = {},
 ) -> tuple[Tip | None, dict[str, Location]]:
     """Return the base's tip, and the location of each commit that landed on it.
 
@@ -124,11 +123,16 @@ def search(
 
 
 def trace(
-    git: Git, tip: str | None, landed: Collection[str], last_seen_as: Mapping[str, str] = {}, undos: Undos = {}
+    git: Git,
+    tip: str | None,
+    landed: Collection[str],
+    last_seen_as: Mapping[str, str] = {},
+    undos: Mapping[str, Collection[str]] = {},
 ) -> dict[str, Location]:
     """Locate each landed commit on the branch at `tip`. Nothing is written to the repository.
 
     Where git has pruned a commit, the one that it was `last_seen_as` is traced in its place.
+    `undos` maps each commit that landed an undo to the commits that it reverts.
     """
     present = mirrors.present(git, {*landed, *last_seen_as.values()})
     traced = {each: each if each in present else last_seen_as.get(each) for each in landed}
@@ -200,7 +204,9 @@ def _base_or_successors(
 class _History:
     """The commits of the branch since the first landing, and those that it has lost."""
 
-    def __init__(self, git: Git, tip: str, landings: set[str], undos: Undos) -> None:
+    def __init__(
+        self, git: Git, tip: str, landings: set[str], undos: Mapping[str, Collection[str]]
+    ) -> None:
         self._git, self._landings, self._undos = git, landings, undos
         self._graph = self._parents(tip, *landings)
         self._tip = tip

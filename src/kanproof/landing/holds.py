@@ -128,7 +128,10 @@ def _without_undone(context: CandidateContext, found: Iterable[Finding]) -> Iter
         old, new = context.tree(context.git.text("rev-parse", f"{landed}^")), context.tree(landed)
         for path in rules.changed_tests(old, new):
             before, after = (
-                {(case.name, case.groups, case.tokens, case.rows) for case in read(path, text).cases}
+                {
+                    (case.name, case.groups, case.tokens, case.rows)
+                    for case in read(path, text).cases
+                }
                 for text in (rules.tests_in(old, path), rules.tests_in(new, path))
             )
             own |= {(path, name) for name, *_ in after - before}
@@ -136,7 +139,10 @@ def _without_undone(context: CandidateContext, found: Iterable[Finding]) -> Iter
         # These two compare the base's test files with the undo's, which differ only by the card's.
         if finding.rule in ("changed_expectation", "removed_lines"):
             continue
-        if finding.rule != "lost_test" or (finding.path, test_cases.case_name(finding.subject)) not in own:
+        if (
+            finding.rule != "lost_test"
+            or (finding.path, test_cases.case_name(finding.subject)) not in own
+        ):
             yield finding
 
 

@@ -283,7 +283,13 @@ class RepoAudit:
         """Locate the work that landed on the base. Call this before asking about that work."""
         remote = self._landing.remote or ("origin" if base in self._on_forge else None)
         self._tips[base], self._locations[base] = tracing.search(
-            self.repo, base, landed, last_seen_as, remote=remote, current_base=self._landing.base, undos=self.undos
+            self.repo,
+            base,
+            landed,
+            last_seen_as,
+            remote=remote,
+            current_base=self._landing.base,
+            undos=self.undos,
         )
 
     def holds(self, base: str, commit: str) -> bool:

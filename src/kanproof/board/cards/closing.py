@@ -86,7 +86,9 @@ def reopen(board: Board, request: Close) -> CardReply:
 def requeue(board: Board, card: Card, reason: str | None = None, *, by_plan: bool = False) -> None:
     """Reopen a card, with whatever edits its task has had since. Call it inside a transaction."""
     if undoer := open_undo(board.db, card.id):
-        raise Refused(f"{undoer.id} is undoing it. Let that land, or `kanproof cancel {undoer.id}`.")
+        raise Refused(
+            f"{undoer.id} is undoing it. Let that land, or `kanproof cancel {undoer.id}`."
+        )
     duplicate = card.idempotency_key and cards.by_idempotency_key(board.db, card.idempotency_key)
     if duplicate and duplicate.id != card.id:
         raise Refused(
