@@ -32,11 +32,12 @@ def test_a_repository_gets_a_working_config_at_its_top(tmp_path, install):
     write(repo, {".env": "A=1"})
     made = init(repo / "tests")
     assert (made.path, made.created) == (repo / "kanproof.toml", True)
-    assert made.guessed == {"agent": "codex", "checks": "pytest -q", "copy": ".env"}
+    assert made.guessed == {"agent": "codex", "checks": "pytest -q"}
+    assert [warning for warning in made.warnings if warning.endswith('copy = [".env"]')]
     assert made.config.board.startswith("my-shop-")
     assert made.config.lanes[made.config.default_lane].agent == "codex"
     assert made.config.landing == Landing(
-        repo=str(repo), base="trunk", checks={"tests": "pytest -q"}, copy=(".env",)
+        repo=str(repo), base="trunk", checks={"tests": "pytest -q"}
     )
     assert "kanproof doctor" in made.next_steps[0]
 
@@ -157,9 +158,9 @@ def test_a_given_check_brings_only_the_set_up_that_it_needs(tmp_path):
 
 @given(st.text(min_size=1))
 def test_any_command_survives_being_written(command):
-    landing = Landing(repo="/", checks={"tests": command}, setup=command, copy=(command,))
+    landing = Landing(repo="/", checks={"tests": command}, setup=command)
     written = tomllib.loads(render_config("b", "codex", landing))["landing"]
-    assert written == {"checks": {"tests": command}, "setup": command, "copy": [command]}
+    assert written == {"checks": {"tests": command}, "setup": command}
 
 
 def test_an_existing_config_is_kept_and_unused_flags_are_reported(tmp_path):

@@ -36,7 +36,7 @@ from kanproof.runners.base import DEFAULT_OPTIONS, RunOptions
 from kanproof.runners.registry import CODE
 from kanproof.sandbox import hosts
 from kanproof.sandbox.backends import select_backend
-from kanproof.sandbox.environment import allowed_environment, granted_secrets
+from kanproof.sandbox.environment import allowed_environment, copied_secrets, granted_secrets
 from kanproof.sandbox.rights import cache_folder, confine
 from kanproof.util.files import atomic_write, check_disk_space
 from kanproof.util.paths import BoardPaths
@@ -181,7 +181,7 @@ class CheckRunner(Struct, frozen=True):
             cwd=self.folder,
             env=project_environment(self.folder, env, repo=repo, for_setup=for_setup),
             sandbox=rights.sandbox,
-            secrets=granted_secrets(context.landing.env),
+            secrets=(*granted_secrets(context.landing.env), *copied_secrets(context.landing)),
         )
         packages = Indexes(context.paths, self.repo, context.landing.base or "HEAD")
         return with_network(command, network_for(context.landing.network, env, packages))

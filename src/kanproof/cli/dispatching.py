@@ -28,6 +28,7 @@ from kanproof.model.limits import format_duration
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT
 from kanproof.model.text import count_of, one_line
 from kanproof.observe.event_text import describe_event
+from kanproof.sandbox.environment import unmatched_copies
 from kanproof.store import cards, queue
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def dispatch(cli: Invocation, args: Namespace) -> None:
     """Make one pass: recover lost runs, land what is handed in, start what is ready."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # to end checks in order
     board = _dispatcher_board(cli, args)
-    cli.warn_all(cli.config.warnings)
+    cli.warn_all([*cli.config.warnings, *unmatched_copies(cli.config.landing)])
     if args.dry_run:
         done = Dispatcher(board).rehearse()
         done.note_skipped(board)
@@ -128,7 +129,7 @@ def _dispatch_until_stopped(
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         board = _dispatcher_board(cli, args)
         start(stack)
-        cli.warn_all(cli.config.warnings)
+        cli.warn_all([*cli.config.warnings, *unmatched_copies(cli.config.landing)])
         run_until_idle.require_sandbox(board)
         if args.pidfile:
             args.pidfile.write_text(f"{os.getpid()}\n")

@@ -14,6 +14,7 @@ from kanproof.cli.verbs import arg, flag, verb
 from kanproof.model.errors import InvalidConfig, InvalidInput
 from kanproof.model.text import count_of
 from kanproof.observe import report as reports
+from kanproof.sandbox.environment import unmatched_copies
 from kanproof.store import runs
 
 _UNFINISHED = 3  # an exit status
@@ -93,7 +94,7 @@ def _configure(cli: Invocation, args: Namespace) -> list[str]:
             f"{cli.config.path} has no lane, so nothing can do the work. Give --agent (claude, "
             "codex, gemini, opencode or hermes), or add a lane with a `command` to that file."
         )
-    cli.warn_all(cli.config.warnings)
+    cli.warn_all([*cli.config.warnings, *unmatched_copies(cli.config.landing)])
     return lines
 
 

@@ -22,6 +22,7 @@ from kanproof.model.text import one_line
 from kanproof.process.locks import Lock
 from kanproof.store import cards, cluster, evidence, links, runs
 from kanproof.util.backoff import tries
+from kanproof.util.globs import expand
 from kanproof.util.paths import machine_id
 
 FRESH_WAIT_SECONDS = 30.0  # then an older base will do, if it has the work of the card's parents
@@ -205,7 +206,7 @@ def _send_branches(board: Board, repo: str, branches: Sequence[str]) -> None:
         git = Git(Path(repo, part.path))
         work_bases = set() if part.path else mirrors.present(git, _work_bases(board, repo))
         _send_history(board, repo, part.path, git, {*part.refs.values(), *work_bases})
-    manifest = Manifest(parts, [name for name in landing.copy if Path(repo, name).exists()])
+    manifest = Manifest(parts, [n for n in expand(repo, landing.copy) if Path(repo, n).exists()])
     if manifest != blobs.manifest_of(board, repo):
         with board.db.transaction():
             blobs.put_manifest(board, repo, manifest)

@@ -21,6 +21,7 @@ from kanproof.git.command import Git, literally
 from kanproof.git.locate import common_dir, git_dir, is_repo
 from kanproof.model.errors import GitError
 from kanproof.util.files import atomic_write
+from kanproof.util.globs import expand
 from kanproof.util.untrusted_folders import copy_in, is_inside
 
 # These stay out of a hand-in even where the project has no .gitignore.
@@ -148,7 +149,7 @@ class Checkout(Struct, frozen=True, dict=True):
 
     def copy_originals(self, paths: Sequence[str]) -> list[str]:
         """Copy in the user's untracked files that the project needs, and return their names."""
-        names = self.untracked_originals(paths)
+        names = self.untracked_originals(expand(self.repo, paths))
         for name in names:
             copy_in(self.repo / name, self.folder, name)
         return names

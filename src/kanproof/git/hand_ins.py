@@ -19,6 +19,7 @@ from kanproof.git.checkouts import SUBMODULE, Checkout, IndexEntry, Saved, Works
 from kanproof.git.command import Git, literally, readable, some_of
 from kanproof.model import limits
 from kanproof.model.errors import BadHandIn, EmptyHandIn, GitError, LimitExceeded
+from kanproof.util.globs import expand
 
 _FETCH_SETTINGS = (
     "protocol.file.allow=always",
@@ -89,7 +90,8 @@ def take_snapshot(
         tree, nested = _capture(checkout, history.tree, state.ignored)
         changes = objects.changes(git, base, tree)
         added = {change.path for change in changes if change.status == "A"}
-        excluded = [*state.withheld, *added.intersection(copy), *checkouts.tool_folders(added)]
+        copied = added.intersection([*copy, *expand(workspace.repo, copy)])
+        excluded = [*state.withheld, *copied, *checkouts.tool_folders(added)]
         paths = {*_regular_files(changes), *(path for path, _ in written)}
         filters = workspace.checkout.filtered(paths, "--cached") | checkout.filtered(paths)
         non_lfs = {path for path, name in filters.items() if name != objects.FILTER}

@@ -26,12 +26,16 @@ from kanproof.model.cards import TRAILER, Card
 from kanproof.model.checker import approved_findings
 from kanproof.model.errors import GitError, InvalidInput, StorageError
 from kanproof.model.evidence import Deployed
-from kanproof.model.limits import CONFIG_BYTES, format_duration
+from kanproof.model.limits import format_duration
 from kanproof.model.settings import Landing
 from kanproof.model.text import one_line
 from kanproof.process import command as process_command
 from kanproof.process.command import Command, Finished
-from kanproof.sandbox.environment import granted_secrets, likely_secrets, parse_env_file
+from kanproof.sandbox.environment import (
+    copied_secrets,
+    granted_secrets,
+    likely_secrets,
+)
 from kanproof.store import cards, evidence
 from kanproof.util.globs import Globs
 
@@ -181,7 +185,7 @@ class _Deployer:
             argv=process_command.shell(self._command),
             cwd=checkout.folder,
             env=dict(os.environ) | facts,
-            secrets=self._secrets(checkout.folder),
+            secrets=self._secrets(),
         )
         log.parent.mkdir(parents=True, exist_ok=True)
         deploys.begin(self._board, self._base, cards, tip)
@@ -191,13 +195,10 @@ class _Deployer:
             command, timeout=landing.timeout, log=log, cancelled=stop, hold=hold
         )
 
-    def _secrets(self, checkout: Path) -> tuple[str, ...]:
+    def _secrets(self) -> tuple[str, ...]:
         """Return the values to mask in the log, from the environment and any copied `.env`."""
-        secrets = [*granted_secrets(self._board.config.granted), *likely_secrets(os.environ)]
-        for name in self._landing.copy:
-            if (file := checkout / name).is_file() and file.stat().st_size <= CONFIG_BYTES:
-                secrets += likely_secrets(parse_env_file(os.fsdecode(file.read_bytes())))
-        return tuple(secrets)
+        granted = granted_secrets(self._board.config.granted)
+        return (*granted, *likely_secrets(os.environ), *copied_secrets(self._landing))
 
     def _must_stop(self) -> bool:
         return self._stopping.is_set() or not self._work_dir.leader_lock.is_sure

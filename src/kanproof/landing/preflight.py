@@ -30,6 +30,7 @@ from kanproof.model.settings import Landing
 from kanproof.model.text import clip, count_of, one_line
 from kanproof.runners import junit
 from kanproof.util import files
+from kanproof.util.globs import expand
 from kanproof.util.untrusted_folders import remove_path
 
 _SKIP_REASONS_SHOWN = 10
@@ -251,7 +252,7 @@ def _red_base(result: CheckResult, base: str, landing: Landing) -> str:
 
 
 def _config_advice(landing: Landing) -> str:
-    missing = [name for name in landing.copy if not Path(landing.repo, name).exists()]
+    missing = [name for name in landing.copy if not expand(landing.repo, [name])]
     return (
         "supply what is missing under [landing] in kanproof.toml: `setup` installs dependencies, "
         "`copy` brings untracked files, and `env` passes variables"

@@ -101,7 +101,7 @@ def _write(
     guesses = {"agent": None if agent else chosen}
     if landing:
         guesses["checks"] = None if check else "; ".join(landing.checks.values())
-        guesses |= {"setup": landing.setup, "copy": ", ".join(landing.copy)}
+        guesses["setup"] = landing.setup
     return {setting: value for setting, value in guesses.items() if value}
 
 
@@ -129,13 +129,17 @@ def _guess_landing(project: Project, config_folder: Path, check: str | None) -> 
             )
             checks = {}
     setups = [recipe.setup for recipe in (in_use or recipes).values() if recipe.setup and checks]
-    env_file = os.path.relpath(project.repo / ".env", config_folder)
+    if project.is_loose(".env"):
+        line = f"copy = [{as_toml(os.path.relpath(project.repo / '.env', config_folder))}]"
+        project.warn(
+            "Agents and checks do not get your untracked .env. If they need it, and may read all "
+            f"that is in it, add this under [landing]: {line}"
+        )
     return Landing(
         repo=str(project.repo),
         base=base,
         checks=checks,
         setup=" && ".join(setups) or None,
-        copy=(env_file,) if project.is_loose(".env") else (),
     )
 
 
@@ -246,7 +250,6 @@ def _lane_table(agent: str | None) -> list[str]:
 
 def _landing_table(landing: Landing) -> list[str]:
     checks = ", ".join(f"{name} = {as_toml(line)}" for name, line in landing.checks.items())
-    copy = ", ".join(map(as_toml, landing.copy))
     return [
         "# Work lands on `base` once every check passes on the merged result.",
         "[landing]",
@@ -254,8 +257,7 @@ def _landing_table(landing: Landing) -> list[str]:
         _setting("checks", f"{{ {checks or 'tests = ' + as_toml('make test')} }}", bool(checks)),
         _setting("setup", as_toml(landing.setup or "make deps"), bool(landing.setup))
         + "  # runs first in each fresh checkout",
-        _setting("copy", f"[{copy or as_toml('.env')}]", bool(copy))
-        + "  # untracked files that the checks need; workers can read them",
+        '# copy = [".env"]  # untracked files that the checks need; workers can read them',
     ]
 
 

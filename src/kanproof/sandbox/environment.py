@@ -3,9 +3,14 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 
+from kanproof.model.limits import CONFIG_BYTES
+from kanproof.model.settings import Landing
+from kanproof.util.globs import expand
 from kanproof.util.secrets import SHORTEST_SECRET, looks_random, printed_forms, secrets_in
 
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ONEAPI_DEVICE_SELECTOR")
@@ -41,6 +46,9 @@ _TOOLCHAINS = """
 _GPUS = " ".join(_GPU_VARIABLES)
 _ALWAYS = f"{_BASICS} {_PROXIES} {_CERTIFICATES} {_PACKAGE_INDEXES} {_TOOLCHAINS} {_GPUS}".split()
 
+_MOST_COPIED_FILES, _MOST_COPIED_VALUES = 100, 500  # in a folder, and in a file; more is data
+# Masking "development" or "127.0.0.1" would garble tests' names and what a worker writes.
+_PLAIN_SETTING = r"[a-z]+|\d+(\.\d+){3}"
 _ENV_FILE_LINE = r"""(?m)^[ \t]*(?:export )?(\w+) *= *(?:"([^"]*)"|'([^']*)'|(\S*))"""
 
 
@@ -70,6 +78,39 @@ def likely_secrets(variables: Mapping[str, str]) -> tuple[str, ...]:
     ordinary = _matching(_ALWAYS)
     others = (value.strip() for name, value in variables.items() if name not in ordinary)
     return _to_mask([*filter(looks_random, others), *secrets_in(dict(variables))])
+
+
+def copied_secrets(landing: Landing | None) -> tuple[str, ...]:
+    """What to mask from the `copy` files, and from those at the top of a `copy` folder."""
+    if landing is None:
+        return ()
+    secrets: list[str] = []
+    for name in expand(landing.repo, landing.copy):
+        path = Path(landing.repo, name)
+        for file in islice(path.glob("*"), _MOST_COPIED_FILES) if path.is_dir() else [path]:
+            with suppress(OSError):  # then it is not copied either
+                if file.is_file() and file.stat().st_size <= CONFIG_BYTES:
+                    secrets += _secrets_in_file(file.read_text("utf-8-sig", "surrogateescape"))
+    return _to_mask(secrets)
+
+
+def _secrets_in_file(text: str) -> list[str]:
+    """Its variables' values; JSON's secret fields; and lines of a key or token."""
+    variables = parse_env_file(text)
+    long = (value for value in variables.values() if len(value) >= SHORTEST_SECRET)
+    values = (value for value in long if not re.fullmatch(_PLAIN_SETTING, value))
+    keys = filter(looks_random, re.findall(r"(?m)^[\w+/.-]+=*$", text))
+    as_json = secrets_in(text) if text.lstrip().startswith("{") else ()
+    return [*secrets_in(variables), *as_json, *values, *keys][:_MOST_COPIED_VALUES]
+
+
+def unmatched_copies(landing: Landing | None) -> list[str]:
+    """A warning for each entry of `copy` that would bring nothing."""
+    return [
+        f"`copy` has {pattern}, which matches nothing in {landing.repo}."
+        for pattern in (landing.copy if landing else ())
+        if landing and not expand(landing.repo, [pattern])
+    ]
 
 
 def parse_env_file(text: str) -> dict[str, str]:

@@ -21,7 +21,7 @@ from kanproof.model.text import one_line, printable
 from kanproof.process.command import Command
 from kanproof.process.locks import Lock
 from kanproof.process.process_tree import Exit, ProcessTree
-from kanproof.sandbox.environment import granted_secrets
+from kanproof.sandbox.environment import copied_secrets, granted_secrets
 from kanproof.sandbox.rights import confine
 from kanproof.supervisor.watchdog import Stop, Watchdog
 from kanproof.util.logs import CappedLog, read_log
@@ -46,6 +46,7 @@ def agent_command(
     """Build the sandboxed command for a launch. It has its lane's grants and no hidden checks."""
     scripts = scripts_started_by([*lane.command, *lane.args], board.paths) if lane.command else []
     scripts += [Path(it) for it in map(shutil.which, launch.argv[:1]) if it and it[0] == "/"]
+    landing = board.config.landing
     agents_config = launch.env.get("XDG_CONFIG_HOME")
     rights = confine(
         board.config,
@@ -66,9 +67,8 @@ def agent_command(
         env=launch.env | rights.env,
         stdin=launch.stdin.encode(),
         sandbox=rights.sandbox,
-        secrets=(*granted_secrets(lane.env), *launch.secrets, *secrets),
+        secrets=(*granted_secrets(lane.env), *launch.secrets, *secrets, *copied_secrets(landing)),
     )
-    landing = board.config.landing
     packages = Indexes(board.paths, repo, (landing and landing.base) or "HEAD")
     provider = (*launch.hosts, *providers.named_by(launch.env))
     network = network_for(lane.network, launch.env, packages, provider, launch.optional_hosts)

@@ -1,8 +1,11 @@
-"""Path patterns, read as .gitignore reads them, but blind to letter case."""
+"""Path patterns: as .gitignore reads them but blind to letter case, and as a shell does."""
 
+import glob
+import os
 import re
 from collections.abc import Iterable
 from itertools import groupby
+from pathlib import Path
 
 _PIECES = re.compile(r"(\*\*/|\*\*|\*|\?|\[[^\]/]+\])")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -22,6 +25,17 @@ class Globs:
     def __contains__(self, path: str) -> bool:
         verdicts = (not negated for negated, regex in self._last_first if regex.fullmatch(path))
         return next(verdicts, False)
+
+
+def expand(folder: str | Path, patterns: Iterable[str]) -> list[str]:
+    """The paths in `folder` that these name or match. A name such as `app/[id]` means itself."""
+    found: set[str] = set()
+    for pattern in patterns:
+        if os.path.lexists(Path(folder, pattern)):
+            found.add(pattern)
+        else:
+            found.update(glob.glob(pattern, root_dir=folder, recursive=True, include_hidden=True))
+    return sorted(path.rstrip("/") for path in found if ".git" not in path.split("/"))
 
 
 def is_negated(pattern: str) -> bool:
