@@ -73,7 +73,7 @@ def test_a_sound_project(repo):
         (LANE + LANDING + 'env = ["PATH", "HOM*", "UNSET_*"]', "warning checks", ": UNSET_*."),
         (LANE + 'env = "UNSET_KEY"\n' + LANDING, "warning lane builder", "UNSET_KEY"),
         (LANE + 'skills = "gone.md"\n' + LANDING, "error lane builder", "gone.md"),
-        (LANE + "budget_usd = 1\n" + LANDING, "warning lane builder", "reports no cost"),
+        (LANE + "budget_usd = 1\n" + LANDING, "error lane builder", "reports no cost"),
         (LANE.replace("true", "no-such") + LANDING, "error lane builder", "'no-such'"),
         (LANE.replace("true", "./app.sh") + LANDING, "error lane builder", "chmod"),
     ],

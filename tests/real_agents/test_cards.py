@@ -65,7 +65,7 @@ def test_a_refused_claim_and_a_rework_end_in_a_verified_card(agent):
         for run, steps in zip(runs, (len(first), len(second)), strict=True):
             tokens = [run["usage"][f"{kind}_tokens"] for kind in ("input", "cached", "output")]
             assert tokens == [steps * INPUT, steps * CACHED, steps * OUTPUT]
-        if agent in ("claude", "opencode"):  # Hermes has no price for the scripted model
+        if agent != "hermes":  # which has no price for the scripted model
             costs = [run["usage"]["cost_usd"] for run in runs]
             assert costs[0] / costs[1] == pytest.approx(len(first) / len(second))
             assert card["cost_usd"] == pytest.approx(sum(costs))

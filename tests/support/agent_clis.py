@@ -146,6 +146,7 @@ def _provider_settings(agent, url):
             return {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": KEY, **quiet}, {}
         case "codex":
             config = (
+                'model = "gpt-5"\n'
                 'model_provider = "scripted"\n[model_providers.scripted]\nname = "Scripted"\n'
                 f'base_url = "{url}/v1"\nenv_key = "SCRIPTED_KEY"\nwire_api = "responses"\n'
                 "[analytics]\nenabled = false\n"  # or it waits at exit for a host it cannot reach

@@ -1,5 +1,6 @@
 """OpenAI's Codex CLI."""
 
+import os
 import re
 import tomllib
 from contextlib import suppress
@@ -12,6 +13,7 @@ from kanproof.agents.adapter import Assignment
 from kanproof.agents.config_dirs import TempConfigDir, fresh_folder
 from kanproof.agents.events import NO_BOARD, Event, EventSession, sum_tokens
 from kanproof.agents.launching import may_edit, option
+from kanproof.agents.prices import priced
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.runs import Usage
 from kanproof.model.settings import Lane
@@ -33,7 +35,7 @@ LIMIT_REACHED = re.compile(
 
 class Codex(launching.BuiltInAgent):
     program = "codex"
-    reports_cost = False
+    reports_cost = True
     variables = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_HOME", "OPENAI_API_KEY")
     home_variable = "CODEX_HOME"
     default_home = ".codex"
@@ -78,7 +80,16 @@ class Codex(launching.BuiltInAgent):
         launch = self.launch(
             assignment, options, env, login, _provider_keys(config), readable=shared
         )
-        return CodexSession(assignment, launch, login)
+        session = CodexSession(assignment, launch, login)
+        session.model = _model(assignment.lane, assignment.model, config)
+        return session
+
+    def why_unpriced(self, lane: Lane, model: str | None) -> str | None:
+        model = _model(lane, model, _user_config(self.home(os.environ) / "config.toml"))
+        if model is None:
+            return "Codex does not say which model it uses, so set the lane's `model`"
+        is_known = priced(Usage(), model).cost_usd is not None
+        return None if is_known else f"no price is known for {model}, so set another `model`"
 
     def check_tools(self, lane: Lane) -> None:
         if unknown := [tool for tool in lane.tools or () if tool not in TOOLS]:
@@ -91,6 +102,13 @@ class Codex(launching.BuiltInAgent):
         """It ignores OPENAI_API_KEY, unless a provider names that."""
         named = _provider_keys(_user_config(home / "config.toml"))
         return ["CODEX_API_KEY", "CODEX_ACCESS_TOKEN", *named]
+
+
+def _model(lane: Lane, chosen: str | None, config: dict[str, Any]) -> str | None:
+    """The model that it will use, unless that is Codex's own default or `args` may change it."""
+    if any(re.match(r"-[mp]|--model|--profile|(-c|--config=)?model *=", arg) for arg in lane.args):
+        return None
+    return chosen or (config["model"] if isinstance(config.get("model"), str) else None)
 
 
 def _provider_keys(config: dict[str, Any]) -> list[str]:
@@ -141,6 +159,8 @@ def _permissions(assignment: Assignment) -> list[str]:
 
 
 class CodexSession(EventSession):
+    model: str | None = None
+
     def on_text(self, line: str) -> None:
         super().on_text(line)
         # Before there is a thread, no model or tool has had a chance to write.
@@ -170,7 +190,7 @@ class CodexSession(EventSession):
                     cached_tokens=cached,
                     output_tokens=sum_tokens(tokens, "output_tokens"),
                 )
-                self.set_total(total)
+                self.set_total(total, price_as=self.model)
 
     def _log(self, item: Event) -> None:
         failed, call_id = item.get("status") == "failed", item.get("id")

@@ -12,6 +12,7 @@ import msgspec
 from kanproof.agents.adapter import Account, Assignment, Launch
 from kanproof.agents.config_dirs import Login
 from kanproof.agents.launching import has_connected
+from kanproof.agents.prices import priced
 from kanproof.model.limits import KIB, MIB
 from kanproof.model.runs import LaneTrouble, ToolCall, TroubleKind, Usage
 from kanproof.model.text import clip, one_line, printable
@@ -166,7 +167,8 @@ class EventSession(ABC):
     def __init__(self, assignment: Assignment, launch: Launch, login: Login | None = None) -> None:
         self.assignment = assignment
         self.launch = launch
-        self.log = Transcript(launch.secrets + granted_secrets(assignment.lane.env))
+        granted = granted_secrets(assignment.lane.env)
+        self.log = Transcript((*launch.secrets, *assignment.secrets, *granted))
         self.usage: Usage | None = None
         self._login = login
         self._lines = LineSplitter()
@@ -262,8 +264,17 @@ class EventSession(ABC):
     def add_usage(self, more: Usage) -> None:
         self.usage = Usage.total([self.usage or Usage(), more])
 
-    def set_total(self, total: Usage) -> None:
+    def set_total(self, total: Usage, *, price_as: str | None = None) -> None:
         """For an agent that counts from the start of the conversation, across resumes."""
         resumed = self.conversation_id == self.assignment.resume
-        self.usage = usage_since(total, self.assignment.spent if resumed else None)
+        share = usage_since(total, self.assignment.spent if resumed else None)
+        self.usage = priced(share, price_as)
         self.log.used(self.usage)
+
+    def require_price(self, usage: Usage, model: object) -> None:
+        """Pause the lane if a budget applies that these tokens would slip past."""
+        has_budget = self.assignment.budget_usd is not None
+        if has_budget and usage.output_tokens and usage.cost_usd is None:
+            advice = "Set another `model`, or take the budget away."
+            why = f"No price is known for {model}, so `budget_usd` cannot be enforced. {advice}"
+            self.set_trouble("unpriced", why, hopeless=True)

@@ -8,6 +8,7 @@ from kanproof.agents.adapter import Account, Assignment
 from kanproof.agents.config_dirs import TempConfigDir, fresh_folder
 from kanproof.agents.events import SPEECH_BYTES, Event, EventSession, sum_tokens
 from kanproof.agents.launching import option, own_tools
+from kanproof.agents.prices import priced
 from kanproof.model.runs import Usage
 from kanproof.model.text import as_toml
 
@@ -25,7 +26,7 @@ BAD_KEY = ("[API Error: API key not valid", "[API Error: API key expired")  # th
 
 class Gemini(launching.BuiltInAgent):
     program = "gemini"
-    reports_cost = False
+    reports_cost = True
     variables = (
         *("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL"),
         *("GEMINI_MODEL", "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_GCA"),
@@ -49,10 +50,12 @@ class Gemini(launching.BuiltInAgent):
         login = home.lend("oauth_creds.json")
         _write_extension(assignment, home)
         resume = launching.conversation_in_files(assignment.resume, chats, "*/chats/*-{:.8}.json*")
+        is_reviewer = assignment.lane.role == "reviewer"  # which starts outside the work
         options = [
             *("--output-format=stream-json", "--approval-mode=yolo", "--skip-trust"),
             *(f"--extensions={EXTENSION}", f"--allowed-mcp-server-names={launching.NAME}"),
             *option("--admin-policy", _write_policy(assignment, home)),
+            *option("--include-directories", assignment.workspace if is_reviewer else None),
             *option("--model", assignment.model),
             *option("--resume", resume),
             *assignment.lane.args,
@@ -120,13 +123,19 @@ class GeminiSession(EventSession):
             case {"error": {"message": str(message)}}:
                 self._error = message
                 self.set_error(message)
-        tokens = result.get("stats")
-        cached = sum_tokens(tokens, "cached")
-        self.usage = Usage(
-            input_tokens=sum_tokens(tokens, "input_tokens") - cached,
-            cached_tokens=cached,
-            output_tokens=sum_tokens(tokens, "output_tokens"),
-        )
+        stats = result.get("stats")
+        by_model = stats.get("models") if isinstance(stats, dict) else None
+        parts = []
+        for model, tokens in (by_model or {None: stats}).items():
+            cached, prompt = sum_tokens(tokens, "cached"), sum_tokens(tokens, "input_tokens")
+            # Thinking is billed as output, but shows only in the total.
+            output = max(
+                sum_tokens(tokens, "output_tokens"), sum_tokens(tokens, "total_tokens") - prompt
+            )
+            used = Usage(input_tokens=prompt - cached, cached_tokens=cached, output_tokens=output)
+            parts.append(priced(used, model))
+            self.require_price(parts[-1], model)
+        self.usage = Usage.total(parts) or Usage()
         self.log.used(self.usage)
 
     def close(self, exit_code: int | None) -> Account:

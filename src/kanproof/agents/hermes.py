@@ -153,14 +153,14 @@ class HermesSession(EventSession):
     def _record_answer(self, answer: Event) -> None:
         self.on_answer()
         tokens = answer["usage"]
-        self.add_usage(
-            Usage(
-                input_tokens=sum_tokens(tokens, "input_tokens", "cache_write_tokens"),
-                cached_tokens=sum_tokens(tokens, "cache_read_tokens"),
-                output_tokens=sum_tokens(tokens, "output_tokens"),
-                cost_usd=answer["cost"],
-            )
+        used = Usage(
+            input_tokens=sum_tokens(tokens, "input_tokens", "cache_write_tokens"),
+            cached_tokens=sum_tokens(tokens, "cache_read_tokens"),
+            output_tokens=sum_tokens(tokens, "output_tokens"),
+            cost_usd=answer["cost"],
         )
+        self.add_usage(used)
+        self.require_price(used, "Hermes's model")
         # Hermes prints its last answer itself.
         (self.log.remember if answer["last"] else self.log.said)(str(answer["text"] or ""))
         if answer["last"] and self.usage:

@@ -54,6 +54,10 @@ class BuiltInAgent(Adapter):
     def check_tools(self, lane: Lane) -> None:
         """Raise `InvalidConfig` for a tool that it is known not to have."""
 
+    def why_unpriced(self, lane: Lane, model: str | None) -> str | None:
+        """Why its runs would have no cost, if that can be told before one starts."""
+        return None
+
     def missing_login(self, lane: Lane) -> Path | None:
         """Where its login would be, if it has neither that nor a key. No login is read."""
         home = self.home(os.environ)

@@ -97,6 +97,8 @@ def _config(assignment: Assignment, folder: Path) -> dict[str, object]:
     tools = own_tools(assignment.lane, READ_ONLY)
     if tools is not None:
         allowed = dict.fromkeys((*tools, f"{launching.NAME}_*"), "allow")
+        if assignment.lane.role == "reviewer":  # which starts outside the work
+            allowed["external_directory"] = "allow"
         # On an agent, since its rules come after the user's, and the last match wins.
         lane = {"mode": "primary", "permission": {"*": "deny", **allowed}}
         config |= {"agent": {"kanproof": lane}, "default_agent": "kanproof"}

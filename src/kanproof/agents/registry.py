@@ -46,6 +46,20 @@ def adapter_for(lane: Lane) -> Adapter:
     return built_in_agent(lane) or _installed_adapter(lane)
 
 
+def check_reports_cost(lane: Lane, model: str | None) -> None:
+    """Refuse a lane that a budget applies to, if no budget could stop it."""
+    if agent := built_in_agent(lane):
+        why = agent.why_unpriced(lane, model)
+    else:
+        silent = "it reports no cost, so bound it with `max_runtime`"
+        why = None if adapter_for(lane).reports_cost else silent
+    if why:
+        raise InvalidConfig(
+            f"`budget_usd` cannot be enforced on lane {lane.name}: {why}. "
+            "Put budgets only on the lanes and cards whose cost is known."
+        )
+
+
 def built_in_agent(lane: Lane) -> BuiltInAgent | None:
     """These are not entry points, as reading those takes longer than most commands do."""
     if lane.agent not in BUILT_IN_AGENTS:

@@ -76,7 +76,7 @@ def reported_costs(by_lane: dict[str, Spending]) -> dict[str, float]:
     return {lane: it.reported_usd for lane, it in by_lane.items() if it.reported_usd is not None}
 
 
-TroubleKind = Literal["usage_limit", "login", "no_board"]
+TroubleKind = Literal["usage_limit", "login", "no_board", "unpriced"]
 
 
 class LaneTrouble(Struct, frozen=True, kw_only=True):

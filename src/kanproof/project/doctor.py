@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kanproof.agents.registry import adapter_for, built_in_agent
+from kanproof.agents.registry import adapter_for, built_in_agent, check_reports_cost
 from kanproof.board import bases as board_bases
 from kanproof.board.bases import default_base, is_gone
 from kanproof.board.card_options import unknown_lane
@@ -31,6 +31,7 @@ from kanproof.model.limits import MIB, format_size
 from kanproof.model.settings import Config, Landing, Lane, Survey
 from kanproof.model.text import count_of, did_you_mean, first_few, one_line
 from kanproof.sandbox.backends import passed_over, select_backend
+from kanproof.sandbox.environment import unmatched_copies
 from kanproof.store import cards, queue
 from kanproof.store.bases import one_card_per_base, sharing_base_with
 from kanproof.util.paths import BoardPaths, kanproof_home
@@ -117,9 +118,11 @@ def _program(topic: str, lane: Lane, config: Config) -> Iterator[Diagnosis]:
     else:
         fix = "Install it, or correct the lane in kanproof.toml."
         yield Diagnosis("error", topic, f"The program '{adapter.program}' was not found.", fix)
-    if (lane.budget_usd or config.budget_usd) and not adapter.reports_cost:
-        message = "It reports no cost, so `budget_usd` cannot stop it."
-        yield Diagnosis("warning", topic, message, "Bound it with `max_runtime` instead.")
+    try:
+        if lane.budget_usd or config.budget_usd:
+            check_reports_cost(lane, lane.model)
+    except InvalidConfig as error:
+        yield _from_error("error", topic, error, "Until then its runs are refused.")
 
 
 def _tools(topic: str, lane: Lane) -> Iterator[Diagnosis]:
@@ -178,8 +181,7 @@ def _landing_settings(landing: Landing) -> Iterator[Diagnosis]:
         fix = 'Set checks = { tests = "..." } under [landing].'
         yield Diagnosis("warning", "checks", message, fix)
     yield from _unset_variables("checks", landing.env)
-    if missing := [name for name in landing.copy if not Path(landing.repo, name).exists()]:
-        message = f"`copy` names what is not in {landing.repo}: {some_of(missing)}."
+    for message in unmatched_copies(landing):
         yield Diagnosis("warning", "checks", message, "Create it, or take it out of `copy`.")
 
 

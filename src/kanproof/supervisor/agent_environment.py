@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kanproof.agents.adapter import Assignment, Launch
+from kanproof.agents.registry import check_reports_cost
 from kanproof.board import attachments, card_options, sinks
 from kanproof.board.context import Board
 from kanproof.board.runs import task_prompt, turns, workspaces
@@ -26,7 +28,7 @@ from kanproof.model.text import clip, visible
 from kanproof.process.command import Command
 from kanproof.process.process_tree import own_command
 from kanproof.sandbox.backends import select_backend
-from kanproof.sandbox.environment import allowed_environment
+from kanproof.sandbox.environment import allowed_environment, copied_secrets
 from kanproof.store import cards, evidence, links
 from kanproof.supervisor import system_prompt
 from kanproof.supervisor.client import RunClient
@@ -64,6 +66,9 @@ class AgentEnvironment:
         self._is_work = run.purpose == "work" and lane.role != "reviewer"
         self._socket_folder = Path(client.socket).parent
         self._private = folder / "agent"
+        # Agents load hooks, servers, plugins and rules from where they start, each in its own way.
+        judges = lane.role == "reviewer" and not lane.command
+        self._empty_folder = self._private / "empty" if judges else None
         # A reviewer must not inherit the worker's conversation, or anything that it planted.
         self._state = board.paths.agent_state(card.id) if self._is_work else self._private / "state"
         self.guide = guide_for(board.config, lane, card.skills if self._is_work else (), tools)
@@ -75,9 +80,14 @@ class AgentEnvironment:
         conversation, spent = (
             turns.last_conversation(self.board, self.run) if is_work else (None, None)
         )
+        model = (is_work and self.card.model_override) or lane.model
+        if (money_left := self.money_left(used)) is not None:
+            check_reports_cost(lane, model)
+        if self._empty_folder:
+            suffix += f"\n## The work\n\nIts files are in {self.workdir.folder} (read-only).\n"
         return Assignment(
             lane=lane,
-            model=(is_work and self.card.model_override) or lane.model,
+            model=model,
             prompt=self._prompt(self.workdir.notes + suffix),
             guide=self.guide.text,
             workspace=self.workdir.folder,
@@ -88,13 +98,14 @@ class AgentEnvironment:
             board_tools=() if lane.command else tuple(self.tools),
             resume=conversation,
             spent=spent,
-            budget_usd=self.money_left(used),
+            budget_usd=money_left,
+            secrets=copied_secrets(self.board.config.landing),
             contained=select_backend(self.board.config.sandbox).name != "none",
         )
 
     def command(self, launch: Launch) -> Command:
         board, card, lane = self.board, self.card, self.lane
-        return agent_command(
+        command = agent_command(
             board,
             lane,
             launch,
@@ -112,6 +123,10 @@ class AgentEnvironment:
                 *filter(None, [self.workdir.code]),
             ],
         )
+        if self._empty_folder is None:
+            return command
+        start = make_private(self._empty_folder)
+        return replace(command, cwd=start, env=command.env | {"PWD": str(start)})
 
     def _mirror_of_code(self) -> Path | None:
         """The repository whose objects the checkout of the base borrows."""
@@ -121,7 +136,7 @@ class AgentEnvironment:
     def environment(self) -> dict[str, str]:
         card, folder = self.card, self.workdir.folder
         env = allowed_environment(self.lane.env)
-        if card.repo:
+        if card.repo and not self._empty_folder:  # or the work's programs would come first
             env = project_environment(folder, env, repo=Path(card.repo))
         shared = {
             "TASK": card.id,

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kanproof.agents.adapter import Launch
-from kanproof.agents.registry import adapter_for
+from kanproof.agents.registry import adapter_for, check_reports_cost
 from kanproof.board import operations
 from kanproof.board.context import Board
 from kanproof.board.operations import AnyHandler
@@ -187,6 +187,8 @@ class RunLoop:
     ) -> AnyHandler:
         from kanproof.supervisor.codex_lane import CodexHandler
 
+        if environment.money_left(None) is not None:
+            check_reports_cost(codex, codex.model)
         git = environment.command(Launch(argv=(), env=environment.environment(), stdin=""))
         context = RunContext(
             card=self._card,
