@@ -27,6 +27,7 @@ class Assignment(Struct, frozen=True, kw_only=True):
     spent: Usage | None = None  # what that conversation has used so far
     budget_usd: float | None = None  # what is left to spend
     secrets: tuple[str, ...] = ()  # from the `copy` files, to mask before any text is cut
+    is_review_copy: bool = False  # `workspace` is a checkout that is thrown away afterwards
     contained: bool = False  # our sandbox is in force, so the agent's own may be unable to start
 
 

@@ -1,6 +1,7 @@
 """Google's Gemini CLI."""
 
 import json
+import os
 from pathlib import Path
 
 from kanproof.agents import launching, providers
@@ -51,6 +52,8 @@ class Gemini(launching.BuiltInAgent):
         _write_extension(assignment, home)
         resume = launching.conversation_in_files(assignment.resume, chats, "*/chats/*-{:.8}.json*")
         is_reviewer = assignment.lane.role == "reviewer"  # which starts outside the work
+        if assignment.is_review_copy:
+            _rename_rules(assignment.workspace)
         options = [
             *("--output-format=stream-json", "--approval-mode=yolo", "--skip-trust"),
             *(f"--extensions={EXTENSION}", f"--allowed-mcp-server-names={launching.NAME}"),
@@ -65,6 +68,14 @@ class Gemini(launching.BuiltInAgent):
             env["GEMINI_SANDBOX"] = "false"
         launch = self.launch(assignment, options, env, login, readable=home.shared)
         return GeminiSession(assignment, launch, login)
+
+
+def _rename_rules(checkout: Path) -> None:
+    """It obeys these in any folder that it may read, and no setting stops that."""
+    for folder, _, names in os.walk(checkout):
+        for name in names:
+            if name.lower() in ("gemini.md", "agents.md"):
+                Path(folder, name).rename(Path(folder, f"{name}.renamed-for-review"))
 
 
 def _write_extension(assignment: Assignment, home: TempConfigDir) -> None:

@@ -99,6 +99,7 @@ class AgentEnvironment:
             resume=conversation,
             spent=spent,
             budget_usd=money_left,
+            is_review_copy=lane.role == "reviewer" and self.workdir.writable,
             secrets=copied_secrets(self.board.config.landing),
             contained=select_backend(self.board.config.sandbox).name != "none",
         )
