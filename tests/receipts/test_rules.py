@@ -22,6 +22,7 @@ EDITS = {
     "hidden_check": None,
     "may_edit": '["**"]',
     "require_approval": 0,
+    "require_proof": 0,
     "require_qc": 0,
     "qc_threshold": 0,
     "reviewer": "builder",
@@ -32,6 +33,7 @@ EDITS = {
 def test_an_edit_to_any_rule_is_noticed_and_the_card_never_starts(harness):
     assert set(EDITS) == {*evidence.RULES, "config_path", "rules_seal"}
     rules = {"check": "false", "hidden_check": "false", "require_approval": True}
+    rules["require_proof"] = True
     for column, value in EDITS.items():
         card_id = harness.create(**rules, reviewer="critic", qc_threshold=1)
         assert verdicts.forgery(harness.system, harness.system.card(card_id)) is None

@@ -219,6 +219,7 @@ def inherit(board: Board, card: Card) -> None:
     card.examiner = None if creator.examiner == NO_EXAMINER else creator.examiner
     card.budget_usd = min(filter(None, (card.budget_usd, creator.budget_usd)), default=None)
     card.require_approval |= creator.require_approval or _lacks_configured_checks(board, card)
+    card.require_proof |= creator.require_proof
     if creator.require_qc:
         card.require_qc, card.reviewer = True, creator.reviewer
         card.qc_threshold = max(card.qc_threshold, creator.qc_threshold)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from kanproof.board import ratings
 from kanproof.board.context import Board
 from kanproof.board.evidence import carried_tests, deploys, landing, tracking
+from kanproof.board.gates import proof
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.events import COMPLETIONS
@@ -85,6 +86,7 @@ def notes_on(board: Board, card: Card) -> list[str]:
     """Return what a person should know about a card, though none of it blocks the card."""
     sources = (
         _change_notes,
+        proof.report_notes,
         tracking.report_notes,
         landing.report_notes,
         carried_tests.report_notes,

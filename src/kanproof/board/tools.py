@@ -163,6 +163,7 @@ class CreateCard(Request, kw_only=True):
     qc_threshold: Score | None = None
     reviewer: str | None = None
     require_approval: bool = False
+    require_proof: bool = False
     session_id: str | None = None
 
 

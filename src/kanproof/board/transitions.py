@@ -25,6 +25,7 @@ _CLEARED_ON_MOVE: dict[str, Any] = {
     "scheduled_at": None,
     "moving_base_to": None,
 }
+_ON_ITS_WAY: tuple[Status, ...] = ("running", "qc_review", "landing")
 _BEFORE_HAND_IN: tuple[Status, ...] = ("triage", "todo", "scheduled", "ready")
 
 
@@ -65,6 +66,8 @@ def move(
         run = end_run(board, card, ending or reclaimed)
     if to in _BEFORE_HAND_IN:
         changes["hand_in_id"] = None
+    if to not in _ON_ITS_WAY:
+        changes.setdefault("first_hand_in_id", None)
     if to == "done":
         changes["completed_at"] = board.now()
     was = card.status

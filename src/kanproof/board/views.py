@@ -60,6 +60,7 @@ class CardView(Struct, kw_only=True):
     has_hidden_check: bool
     may_edit: list[str]
     require_approval: bool
+    require_proof: bool
     require_qc: bool
     reviewer: str | None
     examiner: str | None
@@ -80,6 +81,7 @@ class RunView(Struct, kw_only=True):
     profile: str | None
     lane: str | None
     purpose: str
+    for_tests: bool
     status: str
     outcome: str | None
     started_at: int

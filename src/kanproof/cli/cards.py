@@ -57,6 +57,7 @@ _BUDGET = arg("--budget-usd", type=float, metavar="USD", help="no new run once i
     arg("--reviewer", metavar="LANE", help="the lane that reviews it"),
     arg("--examiner", metavar="LANE", help="the lane that writes its tests first, or none"),
     flag("--require-approval", "hold its work for a person"),
+    flag("--require-proof", "hold its work for a person unless a test proves it"),
 )
 def create(cli: Invocation, args: Namespace) -> None:
     """Add a card."""

@@ -170,6 +170,7 @@ def _card_page(shown: Json) -> str:
         "Body": card["body"],
         "Result": card["result"],
         "Latest summary": shown["latest_summary"],
+        "Asked for tests, its worker said": _answer_on_tests(shown["runs"]),
         "QC feedback": card["last_qc_feedback"],
         "Fidelity": card["fidelity"] and "{rating}: {reasons}".format_map(card["fidelity"]),
         "Evidence": "\n".join(_evidence(shown["evidence"])),
@@ -181,6 +182,11 @@ def _card_page(shown: Json) -> str:
     head = f"Task {card['id']}: {one_line(card['title'])}\n{indented(facts, '  ')}"
     rest = (f"{name}:\n{indented(text, '  ')}" for name, text in sections.items() if text)
     return "\n\n".join((head, *rest))
+
+
+def _answer_on_tests(runs: list[Json]) -> str | None:
+    work = [run for run in runs if run["purpose"] == "work"]
+    return work[-1]["summary"] if work and work[-1]["for_tests"] else None
 
 
 def _facts(shown: Json) -> Json:

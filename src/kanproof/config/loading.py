@@ -161,6 +161,7 @@ def _lane(value: object, name: str, folder: Path) -> Lane:
         "agent": lambda agent: known_agent(values.text(agent)),
         "command": partial(_command, folder=folder),
         "complete_on_exit": values.flag,
+        "ask_for_tests": values.flag,
         "model": values.text,
         "description": values.any_text,
         "role": values.one_of(get_args(settings.LaneRole)),
@@ -229,6 +230,7 @@ def _landing(value: object, folder: Path) -> Landing:
         "deploy": values.text,
         "fidelity": values.lower_text,
         "examiner": values.lower_text,
+        "require_proof": values.flag,
         "forge": values.one_of(("local", *FORGES)),
     }
     fields = values.read_table(table, readers | _FORGE | _NEEDS, _MISPLACED)

@@ -15,6 +15,7 @@ from kanproof.board.context import Board
 from kanproof.board.evidence import tracking
 from kanproof.board.evidence.preflights import preflight_problem
 from kanproof.board.evidence.turns import Turns
+from kanproof.board.gates import proof
 from kanproof.board.runs import exits, starts
 from kanproof.board.runs.lanes import Capacity
 from kanproof.board.runs.recovery import (
@@ -23,6 +24,7 @@ from kanproof.board.runs.recovery import (
     take_ended_runs,
     wake_scheduled,
 )
+from kanproof.board.wait_reasons import WaitReasons
 from kanproof.cron import firing
 from kanproof.dispatch.engines import Engine, launch
 from kanproof.git.locate import is_repo
@@ -158,6 +160,10 @@ class Dispatcher:
         tracking.follow(board)
         if close_lost:
             close_lost_runs(board)
+        if cannot_add_tests(board):
+            with board.write():
+                for card, why in cannot_add_tests(board):
+                    proof.fall_back(board, card, why)
         result = Pass(promoted=wake_scheduled(board), fired=firing.fire_due(board))
         for run in take_ended_runs(board):
             result.note_exit(run)
@@ -191,7 +197,8 @@ class Dispatcher:
         board, card = self._board, pick.card
         if why := starts.why_no_more_runs(board, card):
             exits.give_up(board, card, why)
-            result.auto_blocked.append(card.id)
+            if card.status != "landing":  # with its first hand-in
+                result.auto_blocked.append(card.id)
             return None
         if pick.purpose != "work":
             run = starts.open_side_run(board, card, pick.lane, pick.purpose, self._failure_limit)
@@ -216,6 +223,20 @@ def pick(board: Board) -> list[Pick]:
             capacity.take_slot(candidate.lane)
             picks.append(candidate)
     return picks + _pick_rating(board, capacity)
+
+
+def cannot_add_tests(board: Board) -> list[tuple[Card, str]]:
+    """Find the cards whose run for tests, or its review, cannot start, each with the reason."""
+    reasons = WaitReasons(board)
+
+    def fault(card: Card) -> str | None:
+        if card.status == "qc_review" and card.reviewer and card.current_run_id is None:
+            return reasons.capacity.fault(card.reviewer)
+        is_ours = board.landing_for(card) is not None
+        return reasons.fault(card) if card.status == "ready" and is_ours else None
+
+    faults = ((card, fault(card)) for card in cards.asked_for_tests(board.db))
+    return [(card, why) for card, why in faults if why and proof.first_hand_in(board, card)]
 
 
 def forged_cards(board: Board) -> list[Card]:

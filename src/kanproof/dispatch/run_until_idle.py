@@ -183,6 +183,7 @@ def can_move(board: Board) -> bool:
         runs.live(board.db)
         or pulls.is_anything_expected(board)
         or dispatcher.pick(board)
+        or dispatcher.cannot_add_tests(board)
         # If it waits for nothing, it is being checked, perhaps by another process.
         or any(
             card.waits_for is None and not turns.landing_waits_for(card)

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from kanproof.board.context import Board
 from kanproof.board.evidence import landing
+from kanproof.board.gates import proof
 from kanproof.board.leases import LeaderLock
 from kanproof.board.runs.checks import context_for
 from kanproof.checks.execution import CheckContext, CheckExecutor, Interrupted
@@ -89,7 +90,11 @@ class Outcome(Struct, frozen=True):
 
 def refuse(board: Board, card: Card, refusal: Refusal) -> None:
     """Record on the card why it did not land."""
+    if (why := _setback(refusal)) and proof.fall_back(board, card, why):
+        return
     match refusal:
+        case SentBack(for_tests=True):
+            proof.ask_for_tests(board, card, refusal)
         case SentBack():
             landing.send_back(board, card, refusal)
         case Wait(reason, cut_short=True):
@@ -104,6 +109,23 @@ def refuse(board: Board, card: Card, refusal: Refusal) -> None:
             landing.record_trial(board, card, refusal)
         case Block(reason):
             landing.block(board, card, reason)
+
+
+def with_proof_gates(board: Board, card: Card, outcome: Outcome) -> Accept | Refusal:
+    """Return the decision on a candidate, once its proof has been taken into account."""
+    measured = outcome.judged.proof if outcome.judged else None
+    return (proof.refusal(board, card, measured) if measured else None) or outcome.decision
+
+
+def _setback(refusal: Refusal) -> str | None:
+    """Say how a hand-in has fared worse than one that only lacked tests, if it has."""
+    match refusal:
+        case Wait() | Trial() | Held(for_proof=True):
+            return None
+        case Carried():
+            return "The second hand-in left out the change."
+        case _:
+            return refusal.reason
 
 
 def waiting_on(error: Exception) -> Wait:
@@ -136,7 +158,7 @@ def block_for_crashes(board: Board, card: Card) -> None:
     with board.write():
         _forget_starts(board, card)
         if current := landing.still_landing(board, card):
-            landing.block(board, current, reason)
+            refuse(board, current, Block(reason))
 
 
 class Attempt:

@@ -21,6 +21,7 @@ from kanproof.landing.attempts import (
     RetrySchedule,
     refuse,
     unfinished_starts,
+    with_proof_gates,
 )
 from kanproof.landing.candidates import CandidateContext
 from kanproof.landing.evaluate import evaluate
@@ -180,9 +181,10 @@ class BranchQueue:
                 landing.record_checks(
                     board, card, attempt.candidate, outcome.results, outcome.judged
                 )
-            if not isinstance(outcome.decision, Accept):
-                self._retries.pause_after(card, self._tip, outcome.decision)
-                refuse(board, card, outcome.decision)
+            decision = with_proof_gates(board, card, outcome)
+            if not isinstance(decision, Accept):
+                self._retries.pause_after(card, self._tip, decision)
+                refuse(board, card, decision)
                 return False
             assert attempt.candidate is not None
             landing.begin_move(board, card, attempt.candidate.commit)

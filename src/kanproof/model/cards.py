@@ -80,6 +80,7 @@ class Card(Struct, kw_only=True):
     hidden_check: str | None = None
     may_edit: list[str] = []
     require_approval: bool = False
+    require_proof: bool = False
     require_qc: bool = False
     qc_threshold: float = DEFAULT_QC_THRESHOLD
     reviewer: str | None = None
@@ -102,6 +103,7 @@ class Card(Struct, kw_only=True):
     cost_usd: float | None = None
 
     hand_in_id: int | None = None  # the evidence of the work on offer starts here
+    first_hand_in_id: int | None = None  # lands after all, if asking for tests comes to nothing
     moving_base_to: str | None = None  # the base may or may not be at this commit yet
     landed_commit: str | None = None
     verified: bool = False
@@ -199,6 +201,7 @@ class Draft(Struct, kw_only=True, forbid_unknown_fields=True):
     reviewer: str | None = None
     examiner: str | None = None
     require_approval: bool = False
+    require_proof: bool = False
 
 
 class PlanEntry(Struct, kw_only=True, forbid_unknown_fields=True):

@@ -20,7 +20,7 @@ _Phantom = Literal["completion_blocked_hallucination", "suspected_hallucinated_r
 _Review = Literal["review_requested", "review_abandoned", "qc_approved", "qc_rejected", "rated"]
 _Approval = Literal["approval_requested", "approved"]
 _Checks = Literal["preflight_passed", "preflight_failed", "checks_started", "check_finished"]
-_Carry = Literal["tests_carried"]
+_Tests = Literal["tests_carried", "tests_requested", "fell_back"]
 _Landing = Literal["landing_waits", "sent_back", "accepted", "landed", "reverted", "located"]
 _Pull = Literal["pull_opened", "pull_updated", "pull_closed", "forge_waits"]
 _Deploy = Literal["deploy_started", "deployed", "deploy_stopped", "deploy_edits_accepted"]
@@ -32,7 +32,7 @@ _Firing = Literal["job_fired", "job_skipped"]
 
 _Life = Literal[_Card, _Note, _Queue, _Stop, _Triage]
 _Work = Literal[_Run, _Turn, _Requeue, _Start, Completion, Failure]
-_Gate = Literal[_Phantom, _Review, _Approval, _Checks, _Carry, _Landing, _Pull, _Deploy, _Proof]
+_Gate = Literal[_Phantom, _Review, _Approval, _Checks, _Tests, _Landing, _Pull, _Deploy, _Proof]
 EventKind = Literal[_Life, _Work, _Gate, _Repo, _Board, _Job, _Firing]
 
 COMPLETIONS: tuple[EventKind, ...] = get_args(Completion)

@@ -253,6 +253,7 @@ class Held(Fact, frozen=True, kw_only=True, tag="held"):
     reason: str
     detail: str = ""
     findings: tuple[Finding, ...] = ()
+    for_proof: bool = False  # `require_proof` holds it
 
 
 class Cleared(Fact, frozen=True, kw_only=True, tag="cleared"):
@@ -303,6 +304,7 @@ class SentBack(Fact, frozen=True, kw_only=True, tag="sent_back"):
     reason: str
     output: str
     lost_race: Race | None = None
+    for_tests: bool = False  # nothing is wrong with it, but no test notices its change
 
 
 class Proposed(Fact, frozen=True, kw_only=True, tag="proposed"):

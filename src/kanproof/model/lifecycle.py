@@ -62,6 +62,9 @@ MOVES: dict[str, Move] = {
     "land": Move(("landing",), ("done",), SYSTEM),
     "recover": Move((*_OPEN, "done"), ("done",), SYSTEM),  # git has a landing that we missed
     "send back": Move(("landing",), (*_QUEUE, "blocked"), SYSTEM),
+    "fall back": Move(
+        ("ready", "running", "qc_review", "landing"), ("landing",), SYSTEM | {"worker", "reviewer"}
+    ),
     "impound": Move(STATUSES, ("blocked",), SYSTEM),  # its row was edited by hand
     "cancel": Move(_OPEN, ("cancelled",), PERSON),
     "archive": Move((*_OPEN, "done", "cancelled"), ("archived",), PERSON),

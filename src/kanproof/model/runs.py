@@ -121,6 +121,7 @@ class Run(Struct, kw_only=True):
     card_id: str
     lane: str | None
     purpose: Purpose = "work"
+    for_tests: bool = False  # it answers a request for tests, so its summary is no hand-off
     supervised: bool = False  # False for a claim made by hand
     host: str
     machine: str | None = None  # which holds it, on a shared board. None until Ray has placed it

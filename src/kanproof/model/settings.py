@@ -102,6 +102,7 @@ class Lane(Struct, frozen=True, kw_only=True):
     agent: str | None = None
     command: tuple[str, ...] | None = None
     complete_on_exit: bool = False
+    ask_for_tests: bool | None = None  # None leaves it to `asks_for_tests`
     model: str | None = None
     description: str = ""
     role: LaneRole = "worker"
@@ -118,6 +119,12 @@ class Lane(Struct, frozen=True, kw_only=True):
     writable: tuple[str, ...] = ()
     network: NetworkSetting = ()
     needs: Needs = Needs()  # of a node, where Ray places the runs
+
+    @property
+    def asks_for_tests(self) -> bool:
+        """By default only agents are asked: a plain program would just do the same again."""
+        wanted = self.command is None if self.ask_for_tests is None else self.ask_for_tests
+        return wanted and self.role == "worker"
 
     @property
     def program(self) -> str:
@@ -144,6 +151,7 @@ class Landing(Struct, frozen=True, kw_only=True):
     deploy: str | None = None
     fidelity: str | None = None  # the lane that rates landed work
     examiner: str | None = None  # the lane that writes each code card's tests first
+    require_proof: bool = False
     forge: str = "local"  # or a key of FORGES
     remote: str | None = None  # set just where there is a forge; the base is then this remote's
     forge_url: str | None = None  # these two default to the remote's

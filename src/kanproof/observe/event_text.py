@@ -27,6 +27,8 @@ _SENTENCES: dict[EventKind, str] = {
     "stranded": "cannot start: {reason}",
     "check_finished": "check {check}: {result}",
     "tests_carried": "wrote tests that fail on the base, for later cards to land",
+    "tests_requested": "sent back once, as no test notices its change",
+    "fell_back": "goes on with its first hand-in: {reason}",
     "sent_back": "sent back: {reason}",
     "landing_waits": "waits to land: {reason}",
     "pull_opened": "opened {url}",

@@ -32,7 +32,14 @@ _MOST_CHECKS = 1000
 table = Table(
     "cards",
     Card,
-    flags=("goal_mode", "require_approval", "require_qc", "needs_person", "verified"),
+    flags=(
+        "goal_mode",
+        "require_approval",
+        "require_proof",
+        "require_qc",
+        "needs_person",
+        "verified",
+    ),
     json={"skills": list, "may_edit": list},
 )
 get = table.get
@@ -59,6 +66,10 @@ def update(db: Database, card: Card, **changes: Any) -> None:
 
 def examiner_of(db: Database, card_id: str) -> Card | None:
     return next(iter(table.select(db, "WHERE examines = ?", (card_id,))), None)
+
+
+def asked_for_tests(db: Database) -> list[Card]:
+    return table.select(db, "WHERE first_hand_in_id IS NOT NULL")
 
 
 def accept_rules(db: Database, card: Card) -> None:

@@ -29,6 +29,7 @@ RULES = (
     "hidden_check",
     "may_edit",
     "require_approval",
+    "require_proof",
     "require_qc",
     "qc_threshold",
     "reviewer",

@@ -8,7 +8,7 @@ from kanproof.store.database import Database, Table
 table = Table(
     "runs",
     Run,
-    flags=("supervised", "live", "reported"),
+    flags=("supervised", "for_tests", "live", "reported"),
     json={"metadata": dict, "usage": Usage},
     serial=True,
 )
@@ -34,8 +34,12 @@ def is_open(db: Database, run_id: int) -> bool:
 def last_hand_off(db: Database, card_id: str) -> Run | None:
     """The latest run that ended by saying what it had done."""
     clause = """WHERE card_id = ? AND purpose = 'work' AND outcome IN ('completed', 'blocked')
-                ORDER BY id DESC"""
+                AND for_tests = 0 ORDER BY id DESC"""
     return table.first(db, clause, (card_id,))
+
+
+def last_work(db: Database, card_id: str) -> Run | None:
+    return table.first(db, "WHERE card_id = ? AND purpose = 'work' ORDER BY id DESC", (card_id,))
 
 
 def live(db: Database) -> list[Run]:

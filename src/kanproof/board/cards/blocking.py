@@ -3,6 +3,7 @@
 from kanproof.board import notes, transitions
 from kanproof.board.cards import editing
 from kanproof.board.context import Board
+from kanproof.board.gates import proof
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import starts, stopping
 from kanproof.model.cards import FINISHED, REVIEW_REQUIRED, BlockKind, Card
@@ -56,6 +57,10 @@ def block(board: Board, request: Block) -> Blocked:
         transitions.check_unchanged(card, seen)
         if reason:
             notes.add_comment(board, card, f"BLOCKED: {reason}")
+        run_id = card.current_run_id
+        ending = transitions.RunOutcome("blocked", summary=reason)
+        if proof.fall_back(board, card, "Its worker blocked.", ending):
+            return Blocked(task_id=card.id, status=card.status, run_id=run_id, block_kind=None)
         if offer:
             board.change(card, hand_in_id=evidence.append(board.db, card.id, offer, board.now()))
         if request.needs:
@@ -128,6 +133,8 @@ def schedule(board: Board, request: Schedule) -> Scheduled:
         if reason:
             notes.add_comment(board, card, f"SCHEDULED: {reason}")
         ending = transitions.RunOutcome("scheduled", summary=reason)
+        if proof.fall_back(board, card, "Its worker put it off.", ending):
+            return Scheduled(task_id=card.id, status=card.status, scheduled_at=None)
         starts.open_for_hand_off(board, card, ending)
         transitions.move(
             board,

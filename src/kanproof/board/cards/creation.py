@@ -90,6 +90,7 @@ def build(board: Board, draft: Draft, placer: Placer) -> Card:
         hidden_check=draft.hidden_check,
         may_edit=draft.may_edit,
         require_approval=draft.require_approval,
+        require_proof=draft.require_proof,
         require_qc=draft.require_qc or reviewer is not None or draft.qc_threshold is not None,
         qc_threshold=DEFAULT_QC_THRESHOLD if draft.qc_threshold is None else draft.qc_threshold,
         reviewer=reviewer,

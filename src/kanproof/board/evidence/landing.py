@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.board.evidence import flaky_tests, preflights, tracking, turns
+from kanproof.board.gates import proof
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card, WaitReason
 from kanproof.model.checker import last_judgement, latest_candidate
@@ -176,7 +177,8 @@ def retry_cut_short(board: Board, card: Card, reason: str, waits_for: WaitReason
         f"Its checks were cut short {count} times, so they may be killing their machine or using "
         f"up its memory. See to that; `kanproof unblock {card.id}` gives it another try."
     )
-    block(board, card, why)
+    if not proof.fall_back(board, card, "The second hand-in's checks were cut short."):
+        block(board, card, why)
 
 
 def earlier_suites(board: Board, card: Card) -> tuple[Suite, ...]:

@@ -12,7 +12,7 @@ from kanproof.board import attachments, notes, orchestration, transitions
 from kanproof.board.card_options import lane_name, unknown_lane
 from kanproof.board.context import Board
 from kanproof.board.evidence import carried_tests
-from kanproof.board.gates import artifacts
+from kanproof.board.gates import artifacts, proof
 from kanproof.board.gates.review import advance
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import starts, stopping, turns
@@ -77,10 +77,15 @@ def complete_through(board: Board, request: Complete, gate: Gate) -> Completed:
     claimed = artifacts.gather(request.created_cards, request.created_artifacts, request.artifacts)
     checked = artifacts.check(board, seen, claimed, summary or result)
     files = artifacts.read_files(seen, request.artifacts, board.paths.database)
+    is_answer = board.actor.card_id == seen.id and bool(proof.first_hand_in(board, seen))
+    if request.no_change and is_answer:  # none beyond its first hand-in
+        return _keep_first_hand_in(board, seen, summary or result)
     if request.no_change:
         hand_in = _without_change(board, seen, summary or result, request.request_review)
     else:
         hand_in = take_hand_in(board, seen, for_review=request.request_review)
+    if is_answer and not request.request_review and proof.adds_nothing(board, seen, hand_in):
+        return _keep_first_hand_in(board, seen, summary or result)
     review = gate(seen, hand_in, summary or result or "")
 
     with board.write():
@@ -151,6 +156,26 @@ def take_hand_in(board: Board, card: Card, *, for_review: bool = False) -> HandI
     from kanproof.board.runs import workspaces
 
     return workspaces.pin(board, card)
+
+
+def _keep_first_hand_in(board: Board, seen: Card, why: str | None) -> Completed:
+    if why is None:
+        raise InvalidInput("Add a test, or give a summary that says why there is none.")
+    with board.write():
+        card = _completable(board, seen.id)
+        transitions.check_unchanged(card, seen)
+        ending = transitions.RunOutcome("completed", why)
+        proof.fall_back(board, card, "Its worker added no test.", ending)
+    return Completed(
+        task_id=card.id,
+        status=card.status,
+        run_id=seen.current_run_id,
+        message=_MESSAGES[card.status],
+        commit=None,
+        verified_artifacts=[],
+        advisory_artifacts=[],
+        warnings=[],
+    )
 
 
 def _without_change(board: Board, card: Card, why: str | None, for_review: bool) -> HandIn:

@@ -7,6 +7,7 @@ from typing import Any
 
 from kanproof.board import notes, transitions
 from kanproof.board.context import Board
+from kanproof.board.gates import proof
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import stopping
 from kanproof.model.cards import REVIEW_REQUIRED, Card, Score, Status
@@ -167,6 +168,11 @@ def _apply_review(board: Board, card: Card, fact: Review) -> None:
     ending = transitions.RunOutcome("reviewed", summary=fact.feedback) if by_its_lane else None
     if fact.approved:
         advance(board, card, "review", "qc_approved", payload, ending=ending)
+        return
+    if proof.fall_back(board, card, f"QC rejected the second. {fact.feedback or ''}", ending):
+        first = [f for f in evidence.of_hand_in(board.db, card) if isinstance(f, Review)]
+        for kept in first:
+            board.change(card, qc_score=kept.score, last_qc_feedback=kept.feedback)
         return
     rejections = card.rework_count + 1
     board.change(card, rework_count=rejections)

@@ -4,6 +4,7 @@ from typing import Any
 
 from kanproof.board import transitions
 from kanproof.board.context import Board
+from kanproof.board.gates import proof
 from kanproof.board.runs import lane_pauses, starts, turns
 from kanproof.model.cards import Card
 from kanproof.model.events import EventKind
@@ -84,6 +85,8 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
 
 def give_up(board: Board, card: Card, why: str, run: Run | None = None, **facts: Any) -> None:
     """Stop trying, and leave the card for a person."""
+    if proof.fall_back(board, card, why):
+        return
     if card.status in ("ready", "todo"):
         transitions.move(
             board,
@@ -113,6 +116,8 @@ def put_back(
     facts: dict[str, Any],
     ending: transitions.RunOutcome,
 ) -> None:
+    if proof.fall_back(board, card, ending.error or "", ending):
+        return
     if card.status == "running":
         to = transitions.queue_status(board, card)
         transitions.move(board, card, "requeue", to, event, facts, ending=ending)
@@ -162,6 +167,9 @@ def _reclaim(board: Board, card: Card, why: str) -> None:
 
 def _retry_after_git_failure(board: Board, card: Card, run: Run, why: str) -> None:
     """Try again after a pause that doubles. If no worker started, `max_runs` is not spent."""
+    ending = transitions.RunOutcome("scheduled", error=why)
+    if proof.fall_back(board, card, why, ending):
+        return
     earlier = (event.payload or {} for event in events.of_kind(board.db, card.id, "scheduled"))
     count = sum(bool(facts.get("git_failed")) for facts in earlier)
     at = board.now() + backoff(count, _FIRST_GIT_PAUSE, _LONGEST_GIT_PAUSE)
@@ -172,7 +180,7 @@ def _retry_after_git_failure(board: Board, card: Card, run: Run, why: str) -> No
         "scheduled",
         "scheduled",
         {"reason": why, "at": at, "git_failed": True},
-        ending=transitions.RunOutcome("scheduled", error=why),
+        ending=ending,
         scheduled_at=at,
         reason=why,
         waits_for="git",
@@ -197,6 +205,8 @@ def _fail(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
     put_back(
         board, card, event, facts, transitions.RunOutcome(outcome, metadata=metadata, error=error)
     )
+    if card.status == "landing":  # with its first hand-in, so no try is spent
+        return
     board.change(card, consecutive_failures=failures)
     if failures >= run.failure_limit:
         why = f"Gave up after {count_of(failures, 'failed run')}. {one_line(error, 400)}"

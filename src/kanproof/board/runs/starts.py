@@ -141,6 +141,7 @@ def _open_supervised(
         lane=lane.name,
         purpose=purpose,
         supervised=True,
+        for_tests=purpose == "work" and card.first_hand_in_id is not None,
         live=True,
         lease_seconds=LAUNCH_SECONDS,
         failure_limit=_failure_limit(card, lane, failure_limit),

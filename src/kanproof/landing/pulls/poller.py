@@ -22,6 +22,7 @@ from kanproof.landing.attempts import (
     RetrySchedule,
     Wait,
     refuse,
+    with_proof_gates,
 )
 from kanproof.landing.branch_queue import BranchQueue
 from kanproof.landing.pulls import context
@@ -184,13 +185,14 @@ class PullRequestQueue(BranchQueue):
                 landing.wait(board, card, f"Its commit is on {self._base}, but not by a merge.")
                 return
             landing.record_checks(board, card, attempt.candidate, outcome.results, outcome.judged)
-            if isinstance(outcome.decision, Accept):
+            decision = with_proof_gates(board, card, outcome)
+            if isinstance(decision, Accept):
                 assert attempt.candidate is not None
                 landing.clear(board, card, attempt.candidate.commit)
                 self._poller.reset_schedule(card)
                 return
-            self._retries.pause_after(card, self._tip, outcome.decision)
-            refuse(board, card, outcome.decision)
+            self._retries.pause_after(card, self._tip, decision)
+            refuse(board, card, decision)
 
     def _ahead(self) -> Attempt | None:
         return None
