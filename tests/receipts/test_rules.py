@@ -26,6 +26,9 @@ EDITS = {
     "require_qc": 0,
     "qc_threshold": 0,
     "reviewer": "builder",
+    "examiner": "none",
+    "examines": "t_0badc0de",
+    "undoes": "t_0badc0de",
     "rules_seal": None,
 }
 

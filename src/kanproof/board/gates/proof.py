@@ -34,7 +34,7 @@ _REQUEST = (
 
 def refusal(board: Board, card: Card, proof: Proof) -> SentBack | Held | None:
     """Say why a hand-in that has passed its checks is not to land yet, if its proof is why."""
-    if is_proven(proof):
+    if is_proven(proof) or card.undoes:  # a person asked for an undo, which has no worker
         return None
     if proof.grade == "no-code":
         dropped = SentBack(reason="The second hand-in left out the change.", output="")
