@@ -15,6 +15,7 @@ from msgspec import Struct
 from kanproof.model.limits import KIB
 from kanproof.model.text import printable
 from kanproof.process.process_tree import POLL_SECONDS, Command, Exit, ProcessTree
+from kanproof.process.resources import Overrun
 from kanproof.util.logs import CappedLog, read_log
 from kanproof.util.secrets import Masker, mask
 
@@ -32,11 +33,12 @@ class Finished(Struct, frozen=True):
     seconds: float
     lost_keeper: bool = False  # it was killed, so nothing is known of how the command would end
     refused_hosts: tuple[str, ...] = ()
+    overrun: Overrun | None = None
 
     @property
     def succeeded(self) -> bool:
         """A command that was told to stop can still exit 0, which is no success."""
-        return self.exit.code == 0 and not self.timed_out and not self.cancelled
+        return self.exit.code == 0 and not (self.timed_out or self.cancelled or self.overrun)
 
 
 def shell(line: str) -> tuple[str, ...]:
@@ -87,7 +89,8 @@ def run(
         log_digest=hashlib.sha256(read_log(log) if log else b"").hexdigest(),
         seconds=time.monotonic() - started,
         refused_hosts=tuple(mask(host, command.secrets) for host in tree.refused_hosts),
-        lost_keeper=tree.lost_keeper and not stop,
+        lost_keeper=tree.lost_keeper and not (stop or tree.overrun),
+        overrun=tree.overrun,
     )
 
 

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kanproof.process.resources import SAMPLE_SECONDS, Limits, Meter, Overrun
 from kanproof.sandbox.backends import UNCONFINED, Sandbox
 from kanproof.sandbox.gateway import Gateway
 from kanproof.sandbox.toolchains import library_paths
@@ -52,6 +53,7 @@ class Command(Struct, frozen=True):
     stdin: bytes = b""
     sandbox: Sandbox = UNCONFINED
     secrets: tuple[str, ...] = ()
+    limits: Limits | None = None
 
 
 class Exit(Struct, frozen=True):
@@ -247,6 +249,8 @@ class ProcessTree:
         self.pid = 0
         self.lost_keeper = False  # it was killed before it could say how the command ended
         self.refused_hosts: list[str] = []  # as entries of `network` that would allow them
+        self.overrun: Overrun | None = None  # the limit at which it was killed
+        self._meter = Meter(command.limits, command.sandbox) if command.limits else None
         self._exit = Exit()
         self._keeper: KeeperClient | None = None
         self._lock = threading.Lock()
@@ -360,7 +364,11 @@ class ProcessTree:
                 os.close(gone_writer)
 
     def _await_keeper(self, keeper: KeeperClient) -> Exit:
-        while not keeper.has_ended(within=1.0):
+        while not keeper.has_ended(within=SAMPLE_SECONDS if self._meter else 1.0):
+            if self._meter and not self.overrun:
+                self.overrun = self._meter.overrun(keeper.process.pid, self.pid)
+                if self.overrun:
+                    self.stop(grace=0)
             # An unconfined command can stop its keeper. Only this thread reaps, so the pid is safe.
             overdue = time.monotonic() > self._overdue
             keeper.process.send_signal(signal.SIGKILL if overdue else signal.SIGCONT)
