@@ -47,7 +47,9 @@ def test_a_refused_claim_and_a_rework_end_in_a_verified_card(agent):
 
         assert card["verified"]
         assert machine.run("git", "show", "main:answer.py") == "ANSWER = 42\n"
-        assert machine.run("git", "diff", "--name-only", "main", ":/Start") == "answer.py\n"
+        changed = machine.run("git", "diff", "--name-only", "main", ":/Start")
+        assert changed.split() == ["TODO.md", "answer.py"]
+        assert machine.run("git", "show", "main:TODO.md") == f"- [x] {TITLE}\n"
         assert files_in(machine.home) == before
 
         requests = machine.model.requests
