@@ -50,7 +50,7 @@ def result_of(run: CheckRun, base: CheckRun | None, known: Collection[str] = ())
     A pass needs a complete report, where one is expected, and no failure outside `known`.
     """
     result, report = run.result, run.report
-    if result.result == "could_not_run" or result.timed_out:
+    if result.result == "could_not_run" or result.was_stopped:
         return result
     # A runner that passes on the base without reporting has been told to report elsewhere.
     expected = run.expects_report and not (base and base.exited_zero)
@@ -66,6 +66,8 @@ def result_of(run: CheckRun, base: CheckRun | None, known: Collection[str] = ())
 
 def how_it_ended(result: CheckResult) -> str:
     """Describe a check or set-up that did not pass, as a phrase such as "could not run"."""
+    if result.overrun:
+        return f"was stopped {result.overrun}"
     if result.timed_out:
         return f"was stopped after {format_duration(result.seconds)}"
     if result.fault:

@@ -74,7 +74,7 @@ def as_carried(
     checks = _test_checks(context)
     red = [new[result.check] for result in failures if result.check in checks]
     if not (red and only_adds_tests(context)) or any(
-        result.timed_out
+        result.was_stopped
         or result.result != "fail"
         or result.check.name in (OWN_CHECK, HIDDEN_CHECK)
         for result in failures

@@ -178,6 +178,11 @@ class CheckResult(Fact, frozen=True, kw_only=True, tag="check_result"):
     containment: str
     tests: Tally | None = None  # from its report
     fault: str | None = None  # what its report, or the lack of one, says against it
+    overrun: str | None = None  # the limit on memory, processes or disk at which it was stopped
+
+    @property
+    def was_stopped(self) -> bool:
+        return self.timed_out or self.overrun is not None
 
 
 class Suite(Struct, frozen=True):

@@ -27,6 +27,7 @@ ExitKind = Literal[
     "rate_limited",
     "timed_out",
     "stopped",
+    "over_limit",
     "spawn_failed",
     "unknown",
 ]
@@ -109,6 +110,7 @@ class WorkerExit(Struct, kw_only=True):
     last_message: str | None = None  # None from a plain program, which has only its output
     last_error: str | None = None
     out_of_budget: bool = False
+    filled_disk: bool = False
     refused_hosts: tuple[str, ...] = ()  # as entries of `network` that would allow them
     machine_lost: bool = False  # or cut off from the board, which is no fault of the card's
     git_failed: bool = False  # not the card's fault either

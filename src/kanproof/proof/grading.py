@@ -246,7 +246,7 @@ def _outcome(candidate: Candidate, run: CheckRun | None) -> str | None:
         return None
     if candidate.test:
         return run.report.outcomes.get(candidate.test) if run.report else None
-    if run.result.timed_out or run.result.result == "could_not_run":
+    if run.result.was_stopped or run.result.result == "could_not_run":
         return None
     return "passed" if run.exited_zero else "failed"
 

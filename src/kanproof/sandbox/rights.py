@@ -22,6 +22,7 @@ _ALTERNATES_DEPTH = 5  # git's own limit
 class Rights(Struct, frozen=True):
     sandbox: Sandbox
     env: dict[str, str]  # TMPDIR, caches and tools' settings; merge it over the command's own
+    own: tuple[Path, ...]  # the folders that are this command's to fill
 
 
 def confine(
@@ -49,7 +50,7 @@ def confine(
     env = {"TMPDIR": str(temporary)}
     backend = select_backend(config.sandbox)
     if backend.name == "none":
-        return Rights(UNCONFINED, env)
+        return Rights(UNCONFINED, env, (workdir, temporary))
     caches = real(make_private(cache_folder(places, workdir, private)))
     named = {repo, config.repo, config.landing.repo if config.landing else None}
     repos = [_repository_paths(path) for path in {real(path) for path in named if path}]
@@ -87,7 +88,7 @@ def confine(
         link = str(real(places.state) / "own-caches")
         builder.policy.links[link] = str(caches)
         variables = {name: value.replace(str(caches), link) for name, value in variables.items()}
-    return Rights(Sandbox(backend, builder.policy), env | variables)
+    return Rights(Sandbox(backend, builder.policy), env | variables, (workdir, private, caches))
 
 
 def cache_folder(places: BoardPaths, workdir: Path, private: Path) -> Path:

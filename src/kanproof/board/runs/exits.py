@@ -128,6 +128,8 @@ def put_back(
 
 def describe(who: str, ended: WorkerExit, cap: int | None = None) -> str:
     """Say how a worker, a judge or Codex ended."""
+    if ended.kind == "over_limit":
+        return f"{who} was stopped {ended.detail}."
     how = {
         "signaled": f"was killed by signal {ended.code}",
         "timed_out": f"was stopped at its runtime cap of {format_duration(cap or 0)}",
@@ -208,7 +210,7 @@ def _fail(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
     if card.status == "landing":  # with its first hand-in, so no try is spent
         return
     board.change(card, consecutive_failures=failures)
-    if failures >= run.failure_limit:
+    if failures >= run.failure_limit or ended.filled_disk:  # a retry would take what is left
         why = f"Gave up after {count_of(failures, 'failed run')}. {one_line(error, 400)}"
         facts = {"failures": failures, "effective_limit": run.failure_limit}
         give_up(board, card, why, run, trigger_outcome=outcome, **facts)
@@ -221,7 +223,7 @@ def _classify_failure(run: Run, ended: WorkerExit) -> tuple[Outcome, EventKind, 
         case "clean_exit":
             silent = "The worker exited without completing or blocking its card."
             return "crashed", "protocol_violation", ended.detail or silent
-        case "nonzero_exit" | "signaled":
+        case "nonzero_exit" | "signaled" | "over_limit":
             return "crashed", "crashed", sentence
         case "timed_out" | "spawn_failed":
             return ended.kind, ended.kind, sentence
