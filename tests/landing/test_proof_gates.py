@@ -5,7 +5,6 @@ import pytest
 from kanproof.board.next_actions import notes_on
 from kanproof.board.runs.task_prompt import task_prompt
 from kanproof.board.verdicts import forgery
-from kanproof.cli.viewing import _answer_on_tests
 from kanproof.config.loading import load_config
 from kanproof.dispatch.dispatcher import Dispatcher
 from kanproof.landing.queue import MergeQueue
@@ -14,6 +13,7 @@ from kanproof.store import evidence, runs
 from tests.support import repos
 from tests.support.asking import CHECKS, CODE, PROJECT, RED_TEST, TEST, end, run, start, with_lanes
 from tests.support.boards import do
+from tests.support.project import cli, create
 
 slow, extra = pytest.mark.slow, pytest.mark.extra
 SUMMARY = "Added double()."
@@ -75,16 +75,29 @@ def test_the_worker_is_told_the_parts_and_adds_a_test(make):
 
 
 @slow
-@pytest.mark.parametrize("no_change", [False, pytest.param(True, marks=extra)])
+@pytest.mark.parametrize("no_change", [True, pytest.param(False, marks=extra)])
 def test_the_worker_says_why_there_is_no_test(make, no_change):
     card_id = asked(queue := make())
     run(queue, card_id, summary="A speed-up.", no_change=no_change)
     assert_first_lands(queue, card_id)
     said = 'Asked for tests, its worker said: "A speed-up."'
     assert said in " ".join(notes_on(queue.board, queue.card(card_id)))
-    shown = do(queue.person, "show", task_id=card_id).runs
-    views = [{name: getattr(r, name) for name in r.__struct_fields__} for r in shown]
-    assert _answer_on_tests(views) == "A speed-up."
+
+
+@slow
+def test_a_night_quotes_the_worker_and_passes_an_audit(project):
+    project.repo(PROJECT, checks=CHECKS)
+    script = f"""
+        if grep -q 'Untested: calc.py'; then exec kanproof complete --summary 'A speed-up.'; fi
+        printf %s '{CODE["calc.py"]}' > calc.py
+        kanproof complete --summary '{SUMMARY}'"""
+    project.lane("builder", script, ask_for_tests=True)
+    card_id = create("Add double()")
+    report = cli("run").out
+    assert 'Asked for tests, its worker said: "A speed-up."' in report
+    assert f'Worker: "{SUMMARY}"' in report
+    assert "Asked for tests, its worker said:\n  A speed-up." in cli("show", card_id).out
+    assert cli("audit").status == 0
 
 
 def cannot_start(queue, card_id):
