@@ -15,20 +15,21 @@ from tests.support.repos import git, make_repo
 
 @pytest.fixture(autouse=True)
 def no_real_token(monkeypatch, tmp_path):
-    """Neither the developer's variables nor their `gh` are ever asked."""
+    """Neither the developer's variables nor their `gh` or `ssh` are ever asked."""
     for name in chain(*FORGES.values()):
         monkeypatch.delenv(name, raising=False)
     gh = tmp_path / "bin" / "gh"
     gh.parent.mkdir()
-    gh.write_text("#!/bin/sh\nexit 1\n")
-    gh.chmod(0o755)
+    for program in (gh, gh.with_name("ssh")):
+        program.write_text("#!/bin/sh\nexit 1\n")
+        program.chmod(0o755)
     monkeypatch.setenv("PATH", str(gh.parent), prepend=os.pathsep)
     return gh
 
 
 @pytest.fixture
 def github(tmp_path, monkeypatch, no_real_token):
-    monkeypatch.setenv("GH_TOKEN", TOKEN)
+    monkeypatch.setenv("GH_ENTERPRISE_TOKEN", TOKEN)
     server = GitHub(tmp_path)
     yield server
     server.close()

@@ -4,6 +4,7 @@ import pytest
 
 from kanproof.landing.pulls import merging
 from kanproof.model.errors import Denied
+from kanproof.model.evidence import Merged
 from tests.support.github import Reply
 
 LINEAR = {"type": "required_linear_history"}
@@ -79,3 +80,68 @@ def test_a_merge_queue_that_refuses_at_first_is_given_a_moment(queue, github):
 
     github.intercept = lambda request: None
     assert "is in the merge queue" in queue.look(card_id).reason
+
+
+def test_rules_that_will_need_a_person_are_told_before_any_work(queue, github, forge):
+    review = {"type": "pull_request", "parameters": {"required_approving_review_count": 1}}
+    github.rules, told = [{"type": "required_signatures"}, {"type": "update"}, review], []
+    merging.ensure(queue.board.config.landing, told.append)
+    for words, warning in zip(("signed commits", "bypass", "owner cannot give"), told, strict=True):
+        assert words in warning
+    assert forge.cautions("main", signs=True) == told[1:]
+
+
+def test_only_a_writers_approval_under_rules_that_may_dismiss_it_is_at_risk(forge, github, repo):
+    github.git("branch", "side", "main")
+    pull = forge.pull(github.open("side"))
+    github.classic = [{"context": "test"}]
+    github.review(1, "stranger", "APPROVED")
+    assert not forge.push_risks_approval(pull)
+    github.review(1, "maintainer", "APPROVED")
+    assert forge.push_risks_approval(pull)
+    github.classic, github.rules = [], [ONLY_SQUASH]
+    assert not forge.push_risks_approval(pull)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("state", "is_kept"), [("clean", True), ("behind", False)])
+def test_an_approved_pull_request_is_pushed_again_only_if_it_must_be(queue, github, state, is_kept):
+    github.rules = [{"type": "pull_request", "parameters": {"dismiss_stale_reviews_on_push": True}}]
+    card_id, head = queue.propose()
+    github.job(head)
+    github.review(1, "maintainer", "APPROVED")
+    github.pulls[1]["mergeable_state"] = state
+    queue.push_as_colleague({"theirs.txt": "x\n"})
+
+    assert queue.look(card_id).verified == is_kept
+    assert (github.pulls[1]["head"] == head) == is_kept
+    assert [fact.same_tree for fact in queue.facts(card_id, Merged)] == [False] * is_kept
+
+
+@pytest.mark.slow
+def test_where_force_pushes_are_barred_the_branch_only_moves_forward(queue, github):
+    github.git("config", "receive.denyNonFastForwards", "true")
+    card_id, first = queue.propose()
+    github.job(first, conclusion="failure")
+    assert queue.look(card_id).status == "ready"
+    queue.offer({"app.txt": "three\n"}, card_id)
+    assert queue.look(card_id).awaits_forge
+    queue.push_as_colleague({"theirs.txt": "x\n"})
+    github.job(github.pulls[1]["head"])
+    github.on_push = github.job
+
+    assert queue.look(card_id).verified
+    assert queue.facts(card_id, Merged)[0].same_tree
+    assert github.git("show", "main:app.txt") == "three"
+    assert github.git("merge-base", first, "main") == first
+
+
+@pytest.mark.slow
+def test_moving_forward_does_not_bring_back_what_left_a_rewritten_base(queue, github):
+    queue.push_as_colleague({"secret.txt": "x\n"})
+    merging.examine(queue.board.config.landing)
+    github.git("config", "receive.denyNonFastForwards", "true")
+    card_id, head = queue.propose()
+    github.git("update-ref", "refs/heads/main", "main^")
+    assert "non-fast-forward" in queue.look(card_id).reason
+    assert github.pulls[1]["head"] == head

@@ -75,7 +75,7 @@ def test_doctor_examines_access_and_checks(team, github, monkeypatch):
     assert troubles().startswith("error: The token may only read")
     github.intercept = lambda request: Reply(503, b"")
     assert troubles().startswith("warning: GitHub is failing")
-    monkeypatch.delenv("GH_TOKEN")
+    monkeypatch.delenv("GH_ENTERPRISE_TOKEN")
     assert "Set GH_TOKEN" in troubles()
 
 

@@ -5,12 +5,16 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from base64 import b64decode, b64encode
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
+from kanproof.forges.base import Address
+from kanproof.forges.registry import forge_class
+from kanproof.model import ci
 from tests.support.gitea import Gitea
 from tests.support.programs import require
 from tests.support.project import KANPROOF, wait_for
@@ -43,8 +47,11 @@ class Team:
         self.env |= {"GITEA_TOKEN": gitea.tokens["owner"]}
         made = {"name": name, "auto_init": True, "default_branch": "main", "private": True}
         gitea.ask("POST", "/user/repos", made)
-        rule = {"rule_name": "main", "enable_status_check": True, "status_check_contexts": ["ci/*"]}
-        self.ask("POST", "/branch_protections", rule)
+        rule = {
+            "rule_name": "main",
+            "enable_status_check": True,
+        }
+        self.ask("POST", "/branch_protections", rule | {"status_check_contexts": ["ci/test"]})
         secret = b64encode(f"owner:{gitea.tokens['owner']}".encode()).decode()
         header = f"http.extraHeader=Authorization: Basic {secret}"
         self.start("git", "-c", header, "clone", "-q", f"{gitea.url}/owner/{name}.git", ".").wait()
@@ -174,6 +181,40 @@ def test_run_waits_for_a_check_that_only_the_rules_name(team):
     (card,) = team.kanproof("run", meanwhile=lint_after_refusals)["cards"]
 
     assert card["verified"]
+
+
+def test_a_pattern_waits_for_a_job_that_reports_late(team, gitea):
+    team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/*"]})
+    address = Address("gitea", gitea.on_loopback(), team.path.removeprefix("/repos/"))
+
+    def report(commit, *names):
+        for name in names:
+            team.ask("POST", f"/statuses/{commit}", {"context": name, "state": "success"})
+
+    def propose(branch):
+        made = team.ask("POST", f"/contents/{branch}", {"content": "eA==", "new_branch": branch})
+        team.ask("POST", "/pulls", {"head": branch, "base": "main", "title": branch})
+        report(made["commit"]["sha"], "ci/build")
+        return made["commit"]["sha"]
+
+    def awaited(commit, later):
+        forge = forge_class("gitea")(address, gitea.tokens["owner"], lambda: time.time() + later)
+        reports = forge.reports(commit)
+        found = ci.standings(forge.required("main", reports, commit), reports)
+        return [each.wanted.name for each in found if each.colour != "green"]
+
+    first = propose("first")
+    assert (awaited(first, -3600), awaited(first, 61)) == (["ci/*"], [])  # nothing to go by
+    report(team.ask("GET", "/branches/main")["commit"]["id"], "ci/test", "ci/deploy (push)")
+    assert awaited(first, 3600) == ["ci/test"]  # as on the base
+    report(first, "ci/test", "ci/slow")
+    wait_for(lambda: team.ask("GET", "/pulls/1")["mergeable"])
+    team.ask("POST", "/pulls/1/merge", {"Do": "merge", "delete_branch_after_merge": True})
+
+    second = propose("second")
+    assert awaited(second, 3600) == ["ci/slow", "ci/test"]  # as on the last pull request
+    report(second, "ci/test", "ci/slow")
+    assert awaited(second, 61) == []
 
 
 def test_lfs_files_reach_the_forge_before_their_pointers(team):

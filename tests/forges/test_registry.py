@@ -10,6 +10,7 @@ from kanproof.model.errors import ForgeError, InvalidConfig
 from kanproof.model.settings import Landing
 from tests.support.boards import Clock
 from tests.support.github import TOKEN
+from tests.support.programs import require
 from tests.support.repos import git, make_repo
 
 
@@ -40,6 +41,23 @@ def test_the_address_comes_from_the_remote(tmp_path):
             api_for(url)
 
 
+def test_an_ssh_alias_stands_for_the_host_behind_it(tmp_path, no_real_token):
+    """Real ssh reads a config of the test's own, and connects to nothing."""
+    aliases = {"github.com-work": "github.com", "Work": "ssh.github.com"}
+    aliases |= {"hub.example": "192.0.2.1", "git.example": "ssh.git.example"}
+    config, ssh = tmp_path / "ssh_config", no_real_token.with_name("ssh")
+    config.write_text("".join(f"Host {a}\nHostName {host}\n" for a, host in aliases.items()))
+    ssh.unlink()
+    ssh.write_text(f'#!/bin/sh\nexec {require("ssh")} -F {config} "$@"\n')
+    ssh.chmod(0o755)
+    repo, hosts = make_repo(tmp_path / "project"), []
+    for alias in aliases:
+        git(repo, "config", "remote.origin.url", f"git@{alias}:acme/shop.git")
+        rules = Landing(repo=str(repo), forge="github", remote="origin")
+        hosts.append(registry.address_of(rules).host)
+    assert hosts == ["github.com", "github.com", "hub.example", "git.example"]
+
+
 def test_each_host_gets_only_its_own_token(monkeypatch, no_real_token):
     hosted = Address("github", "https://github.com", "a/b")
     enterprise = Address("github", "https://hub.example", "a/b")
@@ -47,6 +65,9 @@ def test_each_host_gets_only_its_own_token(monkeypatch, no_real_token):
     assert (GitHub.find_token(hosted), GitHub.find_token(enterprise)) == (None, "for-enterprise")
     no_real_token.write_text('#!/bin/sh\necho "for-$4"\n')
     assert GitHub.find_token(hosted) == "for-github.com"
+    monkeypatch.delenv("GH_ENTERPRISE_TOKEN")
+    monkeypatch.setenv("GH_TOKEN", "for-hosted")
+    assert [*map(GitHub.find_token, (hosted, enterprise))] == ["for-hosted", "for-hub.example"]
     assert Gitea.find_token(Address("gitea", "https://tea.example", "a/b")) is None
     monkeypatch.setenv("GH_TOKEN", "two\nlines")
     with pytest.raises(ForgeError, match="GH_TOKEN holds") as refusal:
@@ -86,7 +107,7 @@ def test_the_projects_token_is_not_sent_to_another_forge_to_import_from(tmp_path
 
 def test_with_no_forge_configured_a_token_goes_only_to_origin_or_github(tmp_path, monkeypatch):
     """Only clients are made: nothing is sent."""
-    for name in ("GITEA_TOKEN", "GH_TOKEN"):
+    for name in ("GITEA_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN"):
         monkeypatch.setenv(name, TOKEN)
 
     def token(kind, site):

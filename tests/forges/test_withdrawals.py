@@ -22,13 +22,13 @@ def test_its_pull_request_is_closed_and_a_new_try_gets_another(queue, github, ve
 def test_it_is_cancelled_with_a_warning_where_the_forge_cannot_be_asked(queue, github, monkeypatch):
     card_id, _ = queue.propose()
     with monkeypatch.context() as patched:
-        patched.delenv("GH_TOKEN")
+        patched.delenv("GH_ENTERPRISE_TOKEN")
         reply = do(queue.person, "cancel", task_id=card_id)
     assert (reply.status, github.pulls[1]["state"]) == ("cancelled", "open")
     assert "/pull/1 is still open" in reply.warnings[0]
 
     with monkeypatch.context() as patched:
-        patched.delenv("GH_TOKEN")
+        patched.delenv("GH_ENTERPRISE_TOKEN")
         queue.restart()
         queue.look(card_id)
     assert github.pulls[1]["state"] == "open"

@@ -142,3 +142,24 @@ def test_which_files_are_garbled(command, garbled):
     files = f"{NEVER} src/latest.py web/a.ts tools/go.py build.sh".split()
     book = ProtectionRules(NO_FILES, [], tests=["qa/**"])
     assert source_files(files, Check("tests", command), book) == garbled.split()
+
+
+@pytest.mark.parametrize("checks", [{}, {"tests": IMPORT}])
+def test_broken_signing_is_found_even_after_a_pass(repo, make_queue, checks):
+    queue = make_queue(repo, checks=checks)
+    queue.preflight()
+    git(repo, "config", "commit.gpgsign", "true")
+    git(repo, "config", "gpg.program", "false")
+    with pytest.raises(PreflightFailed, match="git cannot sign"):
+        queue.preflight(retry=True)
+    git(repo, "config", "commit.gpgsign", "false")
+    queue.preflight(retry=True)
+
+
+def test_broken_signing_holds_a_daemons_agents_back(repo, make_queue):
+    git(repo, "config", "commit.gpgsign", "true")
+    git(repo, "config", "gpg.program", "false")
+    queue = make_queue(repo, checks={"tests": IMPORT})
+    with pytest.raises(PreflightFailed):
+        queue.preflight()
+    assert "git cannot sign" in preflight_problem(queue.board)

@@ -3,12 +3,15 @@
 import json
 import os
 import sys
+from importlib.metadata import version
 
 import anyio
 from mcp import Client, StdioServerParameters
 
 from kanproof.board.runs import starts
 from kanproof.board.tools import TOOLS
+from kanproof.mcp.server import build
+from kanproof.mcp.toolbox import OwnAgent, Toolbox
 from kanproof.model.lifecycle import Actor
 from kanproof.model.settings import Config, Lane
 from kanproof.process.process_tree import own_command
@@ -80,3 +83,17 @@ def test_a_worker_acts_only_as_its_own_run(tmp_path):
     assert results[0]["task"]["id"] == own
     codes = [result.get("code") for result in results]
     assert codes == [None, "forbidden", "forbidden", "forbidden", None, "stale_run"]
+
+
+def test_the_server_gives_its_version_and_says_what_each_tool_may_do():
+    async def talk():
+        async with Client(build(Toolbox(OwnAgent()))) as client:
+            return client.server_info.version, (await client.list_tools()).tools
+
+    given, tools = anyio.run(talk)
+    hints = {tool.name.removeprefix("kanban_"): tool.annotations for tool in tools}
+    assert given == version("kanproof")
+    reading = {name for name, hint in hints.items() if hint.read_only_hint}
+    assert reading == {"show", "list", "attachments", "lanes"}
+    assert (hints["comment"].destructive_hint, hints["cronjob"].destructive_hint) == (False, True)
+    assert (hints["show"].open_world_hint, hints["attach_url"].open_world_hint) == (False, True)

@@ -1,6 +1,8 @@
 import socket
+from contextlib import closing
 
 import pytest
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
     ExportMetricsServiceRequest,
 )
@@ -10,6 +12,7 @@ from kanproof.board.sinks import SIGNALS, with_pending_events, worker_telemetry_
 from kanproof.observe import delivery
 from kanproof.store import runs, sinks
 from tests.support.boards import Harness, do
+from tests.support.github import Reply, Server
 from tests.support.sinks import post
 
 COUNT = "kanproof.kanban.task.count"
@@ -265,3 +268,18 @@ def test_a_bad_setting_is_survived_or_named(harness, backend, monkeypatch, name,
         post(harness.system)
     error = sinks.get(harness.system.db, "otlp-traces").error
     assert said in error if said else (error, len(backend.read().spans)) == (None, 6)
+
+
+def test_retry_after_is_heeded_and_a_partial_success_is_told_once(harness, monkeypatch, capsys):
+    partly = {"rejected_log_records": 2, "error_message": "Too old."}
+    taken = Reply(200, ExportLogsServiceResponse(partial_success=partly).SerializeToString())
+    replies = [Reply(429, b"", {"Retry-After": "600"}), taken]
+    with closing(Server(lambda request: replies.pop(0))) as backend:
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", backend.url)
+        crash_twice(harness)
+        for seconds, requests in (0, 1), (599, 1), (2, 2), (1, 2):
+            harness.clock.now += seconds
+            post(harness.system)
+            assert len(backend.requests) == requests
+    assert capsys.readouterr().err == "otlp-logs: the backend dropped 2. Too old.\n"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from hypothesis import given
 from hypothesis import strategies as st
@@ -23,7 +24,7 @@ from kanproof.model.evidence import (
     Judged,
     Landed,
 )
-from kanproof.receipts import signer, statements
+from kanproof.receipts import signer, statements, trust
 from kanproof.receipts.issuing import Redactor
 from kanproof.receipts.statements import BadReceipt
 from kanproof.store import keys
@@ -188,3 +189,23 @@ def test_a_receipt_from_the_first_release_still_verifies():
     stored = Path(__file__).with_name("receipt-v1.json").read_text()
     said = statements.open_envelope(stored).statement.predicate
     assert checker.verdict(said.facts()).verified
+
+
+def test_each_signature_of_a_receipt_stands_alone():
+    stored = Path(__file__).with_name("receipt-v1.json").read_text()
+    envelope, first = json.loads(stored), statements.open_envelope(stored)
+    (theirs,), other = envelope["signatures"], Ed25519PrivateKey.generate()
+    body, kind = base64.b64decode(envelope["payload"]), envelope["payloadType"].encode()
+    signed = other.sign(b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(body), body))
+    second = {"keyid": keys.id_of(other), "sig": base64.b64encode(signed).decode()}
+    foreign, forged = {"sig": "AAAA"}, theirs | {"sig": second["sig"]}
+
+    def signer_of(*signatures):
+        return statements.open_envelope(json.dumps(envelope | {"signatures": signatures})).key_id
+
+    trust.add(first.key_id)
+    assert signer_of(foreign, second, theirs) == signer_of(theirs, second) == first.key_id
+    assert signer_of(forged, second) == second["keyid"]
+    for signatures in ([], [foreign, forged], [theirs] * 33):
+        with pytest.raises(BadReceipt):
+            signer_of(*signatures)

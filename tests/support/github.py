@@ -95,7 +95,7 @@ class GitHub(Server):
         self.pulls, self.issues, self.rules, self.classic = {}, [], [], []
         self.check_runs, self.workflow_runs, self.statuses, self.deployments = [], [], [], []
         self.logs, self.writers, self.has_queue = {}, {"maintainer"}, False
-        self.page_size = 100
+        self.page_size, self.notes = 100, {}  # a check run's annotation, by its id
         self.on_push = lambda commit: None  # CI
         self.intercept = lambda request: None  # gives a Reply to answer in our place
         self.answers = []  # (handler's name, body)
@@ -309,7 +309,8 @@ class GitHub(Server):
     @route("GET", "/branches/([^/]+)")
     def branch(self, request, name):
         checks = {"contexts": [each["context"] for each in self.classic], "checks": self.classic}
-        return {"name": name, "protection": {"required_status_checks": checks}}
+        protection = {"enabled": bool(self.classic), "required_status_checks": checks}
+        return {"name": name, "protection": protection}
 
     @route("GET", "/rules/branches/([^/]+)")
     def branch_rules(self, request, name):
@@ -326,7 +327,8 @@ class GitHub(Server):
 
     @route("GET", r"/check-runs/(\d+)/annotations")
     def annotations(self, request, number):
-        return [{"path": ".github", "start_line": 9, "message": "Exit code 1."}]
+        message = self.notes.get(int(number), "Exit code 1.")
+        return [{"path": ".github", "start_line": 9, "message": message}]
 
     @route("GET", "/actions/runs")
     def list_workflow_runs(self, request):

@@ -69,7 +69,7 @@ class ShownToAgent(reading.Shown, kw_only=True):
     worker_context: str
 
 
-@operation("tool_show", ANYONE)
+@operation("tool_show", ANYONE, reads=True)
 def show(board: Board, request: CardRequest) -> ShownToAgent:
     """Read a card: its body, its parents' hand-offs, earlier attempts and the thread."""
     with board.read():
@@ -126,7 +126,7 @@ class Listed(Reply, kw_only=True):
     promoted: int = 0  # Hermes promotes cards on reading; here that is never left to do
 
 
-@operation("tool_list", PLANNERS)
+@operation("tool_list", PLANNERS, reads=True)
 def list_cards(board: Board, request: ListCards) -> Listed:
     """List cards, highest priority first, each with the reason that it is not moving."""
     limit = request.limit

@@ -139,8 +139,10 @@ class Forge(ABC):
         """Ignore a failure: the forge may have deleted it already, or may forbid that."""
 
     @abstractmethod
-    def required(self, base: str, reports: Sequence[CiReport]) -> list[Requirement]:
-        """The checks that the base's rules require. Patterns are matched against `reports`."""
+    def required(
+        self, base: str, reports: Sequence[CiReport], commit: str | None = None
+    ) -> list[Requirement]:
+        """The checks that the base's rules require of `commit`, which has these `reports`."""
 
     @abstractmethod
     def reports(self, commit: str) -> list[CiReport]:
@@ -157,6 +159,14 @@ class Forge(ABC):
     def barred_methods(self, base: str) -> set[Method]:
         """The ways of merging that the base's rules forbid, whatever the repository allows."""
         return set()
+
+    def cautions(self, base: str, *, signs: bool) -> list[str]:
+        """What in the base's rules will stop a green card. `signs`: whether commits are signed."""
+        return []
+
+    def push_risks_approval(self, pull: Pull) -> bool:
+        """Whether it has an approval that the base's rules may dismiss at the next push."""
+        return False
 
     def queue_place(self, number: int, base: str) -> QueuePlace | None:
         """None where the base has no merge queue."""

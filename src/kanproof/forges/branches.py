@@ -22,8 +22,18 @@ _PUSH = ("push", "--porcelain", "--no-follow-tags", "--no-signed", "--recurse-su
 _LFS_FILES_AT_ONCE = 500  # their ids go on the command line
 _LASTING_FAILURE = (
     r"(?i)error: (30\d|40[0-79]|4[1-9]\d)(?<!429)|authentication|could not read username"
-    r"|not found|couldn't find remote ref|rejected|certificate"
+    r"|not found|couldn't find remote ref|rejected|certificate|permission denied"
 )
+# A server's own fault also shows as a rejected push.
+_SERVER_FAULT = (
+    r"(?i)\[remote rejected\] \((failure|failed|timeout|bad gateway|service unavailable)\)"
+    r"|internal server error|fatal error in commit_refs"
+)
+_NO_FORCING = r"(?i)cannot force-push|protected from force push|denying non-fast-forward"
+
+
+class ForcePushRefused(ForgeError):
+    """The forge's rules let the branch move only forward."""
 
 
 class Branches:
@@ -86,9 +96,11 @@ class Branches:
         done = git.attempt(*args)
         if done.returncode == 0:
             return os.fsdecode(done.stdout)
-        words = one_line(self._forge.hide_token(done.stdout + done.stderr), 400)
-        kind = ForgeError if re.search(_LASTING_FAILURE, words) else Outage
-        raise kind(f"git {args[0]} failed with {self._forge.address.host} ({words}).")
+        said = self._forge.hide_token(done.stdout + done.stderr)
+        message = f"git {args[0]} failed with {self._forge.address.host} ({one_line(said, 400)})."
+        if re.search(_SERVER_FAULT, said) or not re.search(_LASTING_FAILURE, said):
+            raise Outage(message)
+        raise (ForcePushRefused if re.search(_NO_FORCING, said) else ForgeError)(message)
 
     def _variables(self, token_to: str) -> dict[str, str]:
         """Give git the token through its environment, for this one address only."""
@@ -98,6 +110,9 @@ class Branches:
             (f"http.{token_to}.extraHeader", f"Authorization: Basic {secret}"),
             (f"http.{self._url}.followRedirects", "false"),
             ("credential.helper", ""),
+            # The longest match wins, so these undo a user's rule that turns HTTPS into SSH.
+            (f"url.{self._url}.insteadOf", self._url),
+            (f"url.{self._url}.pushInsteadOf", self._url),
             *([(f"http.{self._url}.proxy", "")] if is_loopback(self._url) else []),
         ]
         first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)

@@ -10,12 +10,13 @@ from typing import Any, get_args
 from urllib.parse import quote
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kanproof.forges import base, rest
 from kanproof.forges.base import Address, Clock, Method, Pull, QueuePlace
 from kanproof.forges.http import Api
-from kanproof.model.ci import CiReport, Requirement
-from kanproof.model.errors import Denied, ForgeError
+from kanproof.model.ci import NOT_STARTED, CiReport, Requirement
+from kanproof.model.errors import Denied, ForgeError, Outage
 from kanproof.model.settings import FORGES
 from kanproof.model.text import one_line
 
@@ -32,7 +33,15 @@ _ACTIONS = "github-actions"
 _COUNTED_EVENTS = (
     *("push", "pull_request", "pull_request_review", "pull_request_target"),
     *("deployment", "deployment_status"),
+    "dynamic",  # GitHub's own workflows, such as CodeQL's default setup
 )
+# A job that gets no runner, as when the minutes are spent, fails with only this note to show it.
+_NO_RUNNER = ("The job was not started", "The job was not acquired")
+_NO_JOBS = ("startup_failure", "failure")  # a workflow that cannot be read ends in either
+_RULE_CAUTIONS = {
+    "required_signatures": "wants signed commits, and git's `commit.gpgsign` is not set",
+    "update": "may be updated only by those who can bypass its rules",
+}
 _TIMESTAMP = r"(?m)^\d{4}-\d\d-\d\dT[\d:.]+Z "
 _QUEUE_QUERY = """
 query($owner: String!, $name: String!, $number: Int!, $base: String!) {
@@ -103,6 +112,7 @@ class _ClassicChecks(Struct):
 
 
 class _Protection(Struct):
+    enabled: bool = False
     required_status_checks: _ClassicChecks | None = None
 
 
@@ -113,6 +123,9 @@ class _Branch(Struct):
 class _Parameters(Struct):
     required_status_checks: list[_Wanted] = []
     allowed_merge_methods: list[str] = []
+    required_approving_review_count: int = 0
+    dismiss_stale_reviews_on_push: bool = False
+    require_last_push_approval: bool = False
 
 
 class _Rule(Struct):
@@ -170,6 +183,8 @@ class _WorkflowRun(Struct):
     path: str
     event: str
     status: str | None = None
+    conclusion: str | None = None
+    html_url: str = ""
     check_suite_id: int = 0
     run_attempt: int = 1
 
@@ -186,7 +201,7 @@ class _Annotation(Struct):
 
 class GitHub(rest.RestForge):
     title = "GitHub"
-    token_advice = "Set GH_TOKEN, or run `gh auth login`."
+    token_advice = "Set GH_TOKEN (GH_ENTERPRISE_TOKEN for your own server), or run `gh auth login`."
     site_pattern = r"github|\.ghe\.com"
     public_site = "https://github.com"
 
@@ -206,8 +221,8 @@ class GitHub(rest.RestForge):
 
     @classmethod
     def find_token(cls, address: Address) -> str | None:
-        """An Enterprise Server's token never goes to the hosted service."""
-        names = [n for n in FORGES[address.kind] if not (_is_hosted(address) and "ENTERPRISE" in n)]
+        """As with `gh`, the hosted service and an Enterprise Server never get the other's."""
+        names = [n for n in FORGES[address.kind] if _is_hosted(address) != ("ENTERPRISE" in n)]
         return base.token_from_environment(names) or _token_from_gh(address.host)
 
     def pulls_from(self, branch: str) -> list[Pull]:
@@ -222,13 +237,31 @@ class GitHub(rest.RestForge):
     def barred_methods(self, base: str) -> set[Method]:
         """From rulesets only: classic protection shows this to administrators alone."""
         barred: set[Method] = set()
-        with suppress(Denied):  # some plans have no rulesets, and refuse to list them
-            for rule in self._rules(base):
-                if rule.type == "required_linear_history":
-                    barred.add("merge")
-                if rule.parameters and (allowed := rule.parameters.allowed_merge_methods):
-                    barred.update(each for each in get_args(Method) if each not in allowed)
+        for rule in self._rules_if_any(base):
+            if rule.type == "required_linear_history":
+                barred.add("merge")
+            if rule.parameters and (allowed := rule.parameters.allowed_merge_methods):
+                barred.update(each for each in get_args(Method) if each not in allowed)
         return barred
+
+    def cautions(self, base: str, *, signs: bool) -> list[str]:
+        rules = self._rules_if_any(base)
+        kinds = {rule.type for rule in rules} - ({"required_signatures"} if signs else set())
+        found = [words for kind, words in _RULE_CAUTIONS.items() if kind in kinds]
+        if any(r.parameters and r.parameters.required_approving_review_count for r in rules):
+            found.append("wants an approval, which the token's owner cannot give, being the author")
+        return [f"{base} {words}, so green cards may wait for a person." for words in found]
+
+    def push_risks_approval(self, pull: Pull) -> bool:
+        """Classic protection is taken to dismiss, as it tells only administrators if it does."""
+        reviews = self._verdicts(pull.number).values()
+        if not any(review.state == "APPROVED" and self._may_write(review) for review in reviews):
+            return False
+        return self._protection(pull.base).enabled or any(
+            asked.dismiss_stale_reviews_on_push or asked.require_last_push_approval
+            for rule in self._rules_if_any(pull.base)
+            if (asked := rule.parameters)
+        )
 
     def queue_place(self, number: int, base: str) -> QueuePlace | None:
         if (pull := self._queued_pull(number, base)) is None:
@@ -242,11 +275,11 @@ class GitHub(rest.RestForge):
             self.api.rate_limit.wait_to_write()
             _raise_errors(self._graphql(_ENQUEUE, pull=found.id, head=pull.head))
 
-    def required(self, base: str, reports: Sequence[CiReport]) -> list[Requirement]:
+    def required(
+        self, base: str, reports: Sequence[CiReport], commit: str | None = None
+    ) -> list[Requirement]:
         """Classic protection and rulesets both apply."""
-        path = f"{self.path}/branches/{quote(base, safe='')}"
-        protection = self.api.get(path, _Branch).protection
-        classic = (protection and protection.required_status_checks) or _ClassicChecks()
+        classic = self._protection(base).required_status_checks or _ClassicChecks()
         wanted = [*(classic.checks or map(_Wanted, classic.contexts))]
         for rule in self._rules(base):
             if rule.type == "required_status_checks" and rule.parameters:
@@ -263,7 +296,7 @@ class GitHub(rest.RestForge):
         with suppress(Denied):  # logs expire, and not every token may read them
             output = self.api.get(path, _CheckRun).output or _Output()
             parts += [output.summary, output.text]
-            notes = self.api.get(f"{path}/annotations", list[_Annotation], per_page=100)
+            notes = self._annotations(report)
             parts += [f"{note.path}:{note.start_line}: {note.message}" for note in notes]
             if f"{_ACTIONS}[bot]" in report.by:  # a job has its check run's id
                 log = self.api.log(f"{self.path}/actions/jobs/{report.id}/logs")
@@ -299,12 +332,33 @@ class GitHub(rest.RestForge):
         if len(runs) < pages[0].total_count:
             raise ForgeError(f"GitHub lists only some of the checks of {commit[:12]}.")
         jobs = {run.id for run in runs if run.app and run.app.slug == _ACTIONS}
-        workflows = self._counted_workflows(commit) if jobs else {}
+        try:
+            workflows = self._counted_workflows(commit)
+        except Denied:
+            if jobs:
+                raise
+            workflows = {}  # Actions is off, or not for this token to see
         for run in runs:
             if run.id not in jobs:
                 yield _as_report(run, None)
             elif run.check_suite and run.check_suite.id in workflows:
-                yield _as_report(run, workflows[run.check_suite.id])
+                yield self._with_cause(_as_report(run, workflows[run.check_suite.id]))
+        if all(workflow.status == "completed" for workflow in workflows.values()):
+            begun = {run.check_suite.id for run in runs if run.check_suite}
+            for suite, workflow in workflows.items():
+                if workflow.conclusion in _NO_JOBS and suite not in begun:
+                    yield _as_startup_failure(workflow)
+
+    def _with_cause(self, job: CiReport) -> CiReport:
+        with suppress(Denied):
+            for note in self._annotations(job) if job.state == "failure" else ():
+                if note.message and note.message.startswith(_NO_RUNNER):
+                    return replace(job, state=NOT_STARTED, detail=one_line(note.message, 200))
+        return job
+
+    def _annotations(self, check: CiReport) -> list[_Annotation]:
+        path = f"{self.path}/check-runs/{check.id}/annotations"
+        return self.api.get(path, list[_Annotation], per_page=100)
 
     def _counted_workflows(self, commit: str) -> dict[int, _WorkflowRun]:
         """By check suite: the newest run of each workflow for each event."""
@@ -343,7 +397,19 @@ class GitHub(rest.RestForge):
         reply = self.api.decode(response, _Reply)
         if any(e.type.startswith("RATE_LIMIT") or "rate limit" in e.message for e in reply.errors):
             raise self.api.rate_limit.pause(response.headers)  # here a limit comes with status 200
+        if any(error.message.startswith("Something went wrong") for error in reply.errors):
+            raise Outage("GitHub's GraphQL API is failing.")  # and so does a fault of its own
         return reply
+
+    def _protection(self, base: str) -> _Protection:
+        path = f"{self.path}/branches/{quote(base, safe='')}"
+        return self.api.get(path, _Branch).protection or _Protection()
+
+    def _rules_if_any(self, base: str) -> list[_Rule]:
+        try:
+            return self._rules(base)
+        except Denied:  # some plans have no rulesets, and refuse to list them
+            return []
 
     def _rules(self, base: str) -> list[_Rule]:
         return self.api.listing(f"{self.path}/rules/branches/{quote(base, safe='')}", _Rule)
@@ -404,6 +470,19 @@ def _as_report(run: _CheckRun, workflow: _WorkflowRun | None) -> CiReport:
         trigger=workflow.event if workflow else "",
         url=run.html_url or "",
         detail=one_line((run.output and run.output.title) or "", 200),
+    )
+
+
+def _as_startup_failure(workflow: _WorkflowRun) -> CiReport:
+    return CiReport(
+        id=workflow.id,
+        name=workflow.path,
+        state=NOT_STARTED,
+        by=(),
+        source=workflow.path,
+        trigger=workflow.event,
+        url=workflow.html_url,
+        detail="The workflow failed at startup. Its file may be invalid.",
     )
 
 

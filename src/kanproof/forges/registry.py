@@ -1,6 +1,7 @@
 """Making the client for the forge that a config or a git remote names."""
 
 import re
+import subprocess
 import time
 from contextlib import suppress
 from importlib import import_module
@@ -15,6 +16,7 @@ from kanproof.model.evidence import Proposed
 from kanproof.model.settings import FORGES, SITE_PATTERN, Landing
 
 _LIKE_SCP = r"(?:[^/@]+@)?([^/:]+):(?!//)(.+)"
+_SSH_SECONDS = 15
 
 
 def forge_class(kind: str) -> type[Forge]:
@@ -119,8 +121,25 @@ def _read_remote(repo: Path, remote: str) -> tuple[str, str] | None:
     if parts.scheme in ("http", "https"):
         site = "/".join([f"{parts.scheme}://{parts.netloc}", *prefix])
     else:
-        site = f"https://{parts.hostname}"
+        # `hostname` is in lower case, and to ssh an alias is not.
+        site = f"https://{_behind_alias(parts.netloc.rpartition('@')[2].partition(':')[0])}"
     return _plain_url(site), f"{owner}/{name}"
+
+
+def _behind_alias(host: str) -> str:
+    """The host that ssh's config means by this one. `ssh -G` only prints, and does not connect."""
+    try:
+        settings = subprocess.check_output(
+            ["ssh", "-G", "--", host],
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=_SSH_SECONDS,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return host
+    # An IP address, or a name such as ssh.HOST, is only a way in to the same site.
+    found = re.search(rb"(?m)^hostname ([\w.-]*[a-z])$", settings)
+    return host if not found or found[1].decode().endswith(f".{host}") else found[1].decode()
 
 
 def _site_of(kind: str, url: str) -> str:

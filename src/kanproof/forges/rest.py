@@ -165,15 +165,9 @@ class RestForge(Forge):
             self.api.write("DELETE", self._branch_path(branch), None)
 
     def objections(self, number: int) -> list[ChangeRequest]:
-        reviews = self.api.listing(f"{self.path}/pulls/{number}/reviews", Review)
-        verdicts = {
-            login_of(review.user): review
-            for review in sorted(reviews, key=lambda each: each.id)
-            if review.state in ("APPROVED", "DISMISSED", "CHANGES_REQUESTED", "REQUEST_CHANGES")
-        }
         return [
             ChangeRequest(review.id, login, self._review_text(number, review))
-            for login, review in verdicts.items()
+            for login, review in self._verdicts(number).items()
             if "CHANGES" in review.state and not review.dismissed and self._may_write(review)
         ]
 
@@ -186,6 +180,15 @@ class RestForge(Forge):
             if not each.pull_request
             and label.lower() in (str(tag.get("name")).lower() for tag in each.labels or ())
         ]
+
+    def _verdicts(self, number: int) -> dict[str, Review]:
+        """Each reviewer's last review that was more than a comment."""
+        reviews = self.api.listing(f"{self.path}/pulls/{number}/reviews", Review)
+        return {
+            login_of(review.user): review
+            for review in sorted(reviews, key=lambda each: each.id)
+            if review.state in ("APPROVED", "DISMISSED", "CHANGES_REQUESTED", "REQUEST_CHANGES")
+        }
 
     def _statuses(self, commit: str, **query: object) -> list[CiReport]:
         return [

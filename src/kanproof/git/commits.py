@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from kanproof.git import boxes, objects
 from kanproof.git.checkouts import SUBMODULE
 from kanproof.git.command import Git, check_version
+from kanproof.model.errors import GitError
 from kanproof.model.limits import WHOLE_FILE_BYTES
 
 _DEFAULT_IDENTITY = {"user.name": "Kanproof", "user.email": "kanproof@localhost"}
@@ -37,14 +38,31 @@ def identity(config: Mapping[str, str]) -> dict[str, str]:
     return {key: config.get(key) or value for key, value in _DEFAULT_IDENTITY.items()}
 
 
+def wants_signing(config: Mapping[str, str]) -> bool:
+    return config.get("commit.gpgsign", "").lower() in ("true", "yes", "on", "1")
+
+
+def signing_problem(git: Git) -> str | None:
+    """Try a signature, where the user wants commits signed. The commit goes on no branch."""
+    if not (git.folder.is_dir() and wants_signing(git.config())):
+        return None
+    try:
+        commit_tree(git, git.text("mktree"), [], "Try signing", may_sign=True)
+    except GitError as error:
+        return (
+            "`commit.gpgsign` is set, but git cannot sign here, so no card could land "
+            f"({error}). Unlock or correct the key, or run `git config commit.gpgsign false`."
+        )
+    return None
+
+
 def commit_tree(
     git: Git, tree: str, parents: Sequence[str], message: str, *, may_sign: bool = False
 ) -> str:
     config = git.config()
     author = replace(git, settings=tuple(map("=".join, identity(config).items())))
-    wants_signing = config.get("commit.gpgsign", "").lower() in ("true", "yes", "on", "1")
     options = [word for parent in parents for word in ("-p", parent)]
-    options.append("--gpg-sign" if may_sign and wants_signing else "--no-gpg-sign")
+    options.append("--gpg-sign" if may_sign and wants_signing(config) else "--no-gpg-sign")
     return author.text("commit-tree", *options, tree, stdin=message.strip() + "\n")
 
 

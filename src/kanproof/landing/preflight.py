@@ -16,8 +16,8 @@ from kanproof.checks.execution import CheckContext, Interrupted, configured_chec
 from kanproof.checks.flaky import FlakyTests
 from kanproof.checks.results import CheckRun, describe_failure, last_output_line, result_of
 from kanproof.checks.shared_checkouts import SharedCheckouts
-from kanproof.git import bases
-from kanproof.git.command import check_version, some_of
+from kanproof.git import bases, commits
+from kanproof.git.command import Git, check_version, some_of
 from kanproof.git.locate import resolve_base
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.rules import ProtectionRules
@@ -54,11 +54,12 @@ def ensure(
     `allow_red_base`. If it is cancelled, nothing is raised or remembered.
     """
     landing = board.config.landing
-    if (
-        landing is None
-        or not preflights.needs_preflight(landing)
-        or board.repos.elsewhere(landing.repo)
-    ):
+    if landing is None or board.repos.elsewhere(landing.repo):
+        return
+    # A key can lock or expire while a pass is remembered, so every `run` tries it.
+    if retry and (problem := commits.signing_problem(Git(Path(landing.repo)))):
+        raise PreflightFailed(problem, reason=problem)
+    if not preflights.needs_preflight(landing):
         return
     outcome = preflights.last_preflight(board)
     is_due = outcome and outcome.retry_at and outcome.retry_at <= board.now()
@@ -185,6 +186,8 @@ def _run(context: CheckContext, allow_red: bool, now: Callable[[], int]) -> Pref
         base, commit = _base(context.landing)
         passed = replace(passed, commit=commit)
         check_version()
+        if problem := commits.signing_problem(Git(Path(context.landing.repo))):
+            return replace(passed, failure=problem)
         return _check_base(context.with_rules_of(commit), base, passed, allow_red)
     except (StorageError, ChildProcessError):
         raise  # that says nothing of the base, so it is not remembered

@@ -1,6 +1,7 @@
 """Serves a toolbox over stdio, with the official SDK."""
 
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import anyio
@@ -10,7 +11,11 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from kanproof.agents.launching import MARK_VARIABLE
-from kanproof.mcp.toolbox import Toolbox
+from kanproof.mcp.toolbox import Tool, Toolbox
+
+# A client takes a tool to be destructive and to reach outside, unless it is told otherwise.
+_ONLY_ADD = ("kanban_comment", "kanban_heartbeat", "kanban_attach", "kanban_attach_url")
+_REACH_OUTSIDE = ("kanban_attach_url", "kanban_create", "cronjob", "codex_lane")
 
 
 def serve(toolbox: Toolbox) -> None:
@@ -22,11 +27,7 @@ def build(toolbox: Toolbox) -> Server[object]:
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
         if mark := os.environ.get(MARK_VARIABLE):
             Path(mark).touch()
-        tools = [
-            types.Tool(name=tool.name, description=tool.description, input_schema=tool.schema)
-            for tool in toolbox.tools.values()
-        ]
-        return types.ListToolsResult(tools=tools)
+        return types.ListToolsResult(tools=[_listed(tool) for tool in toolbox.tools.values()])
 
     async def call_tool(
         context: object, params: types.CallToolRequestParams
@@ -37,10 +38,22 @@ def build(toolbox: Toolbox) -> Server[object]:
 
     return Server(
         "kanproof",
+        version=version("kanproof"),
         # Codex shows its model these words, but not the tools' names.
         instructions=f"A kanban board for coding agents. Tools: {', '.join(toolbox.tools)}.",
         on_list_tools=list_tools,
         on_call_tool=call_tool,
+    )
+
+
+def _listed(tool: Tool) -> types.Tool:
+    hints = types.ToolAnnotations(
+        read_only_hint=tool.reads,
+        destructive_hint=not (tool.reads or tool.name in _ONLY_ADD),
+        open_world_hint=tool.name in _REACH_OUTSIDE,
+    )
+    return types.Tool(
+        name=tool.name, description=tool.description, input_schema=tool.schema, annotations=hints
     )
 
 

@@ -184,6 +184,7 @@ class Tool(Struct, frozen=True):
     name: str
     description: str
     schema: Schema
+    reads: bool
 
 
 class ToolResult(Struct, frozen=True):
@@ -224,7 +225,7 @@ class Toolbox:
 
 
 def _describe(name: str) -> Tool:
-    if alias := ALIASES.get(name):
-        return Tool(name, str(alias.__doc__), input_schema(alias))
     declared = operations.find(TOOLS[name])
-    return Tool(name, declared.description, input_schema(declared.request))
+    if alias := ALIASES.get(name):
+        return Tool(name, str(alias.__doc__), input_schema(alias), declared.reads)
+    return Tool(name, declared.description, input_schema(declared.request), declared.reads)

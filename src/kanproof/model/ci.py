@@ -12,6 +12,7 @@ Colour = Literal["red", "pending", "stalled", "green"]
 _WORST_FIRST: tuple[Colour, ...] = get_args(Colour)
 _RED = ("failure", "error", "timed_out")
 _PENDING = ("pending", "queued", "in_progress", "waiting", "requested")
+NOT_STARTED = "not_started"  # the forge could not run it, so it says nothing of the commit
 
 
 class Requirement(Struct, frozen=True):
@@ -84,13 +85,14 @@ def current(reports: Sequence[CiReport]) -> list[CiReport]:
     jobs: dict[object, dict[str, CiReport]] = {}
     for report in sorted(reports, key=lambda each: each.id):
         jobs.setdefault((report.name, report.by, report.source), {})[report.trigger] = report
-    return [report for by_trigger in jobs.values() for report in _without_skipped(by_trigger)]
+    return [report for by_trigger in jobs.values() for report in _furthest_run(by_trigger)]
 
 
-def _without_skipped(by_trigger: dict[str, CiReport]) -> Iterator[CiReport]:
-    """Drop skipped runs if another ran: of a push's and a pull request's, one often skips."""
-    ran = [report for report in by_trigger.values() if report.state != "skipped"]
-    yield from ran or by_trigger.values()
+def _furthest_run(by_trigger: dict[str, CiReport]) -> Iterator[CiReport]:
+    """Of a push's run and a pull request's, one often skips, or is cancelled by the other."""
+    begun = [report for report in by_trigger.values() if report.state != "skipped"]
+    ran = [report for report in begun if report.state != "cancelled"]
+    yield from ran or begun or by_trigger.values()
 
 
 def _rank(report: CiReport) -> int:

@@ -9,17 +9,20 @@ import sys
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from typing import Any, TypeVar
 
 import requests
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from msgspec import Struct, field
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.log_exporter import OTLPLogExporter
 from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.logs import LogRecord, SeverityNumber
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.logs import ReadableLogRecord
 from opentelemetry.sdk.metrics import export as sdk
 from opentelemetry.sdk.resources import Resource
@@ -45,9 +48,12 @@ _ITEMS_PER_REQUEST = 512
 _UNSUPPORTED = (404, 405, 501)
 _TOO_LARGE = 413
 _REJECTED = (400, _TOO_LARGE, 422)  # for what the request holds, so waiting will not help
+_LONGEST_PAUSE = 3600
+_PAUSED_UNTIL = Memo("backend paused until", float)  # by sink
 
 
 def send(
+    board: Board,
     sink: Sink,
     signal: Signal,
     kind: Callable[..., Any],
@@ -64,6 +70,9 @@ def send(
             "Kanproof sends OTLP over HTTP, not gRPC. Set OTEL_EXPORTER_OTLP_PROTOCOL to "
             "http/protobuf, and the endpoint to the backend's HTTP port (usually 4318)."
         )
+    pause = _PAUSED_UNTIL.of(sink.id)
+    if sink.error and 0 < (pause.get(board.db) or 0) - board.clock() <= _LONGEST_PAUSE:
+        raise Undelivered(sink.error)
     with _NoRetrySession(signal) as session:
         try:
             exporter = kind(session=session)
@@ -74,7 +83,12 @@ def send(
         while parts:
             part = parts.popleft()
             if exporter.export(pack(part)).name == "SUCCESS":
+                if remark := _partial_success(session.body):  # which must not be sent again
+                    print(f"{sink.id}: {Attributes(board).clean(remark)}", file=sys.stderr)
                 continue
+            if session.retry_after:
+                with board.db.transaction():
+                    pause.put(board.db, board.clock() + min(session.retry_after, _LONGEST_PAUSE))
             is_final = session.status in _REJECTED and is_last_try(sink, session.why)
             if (half := len(part) // 2) and (is_final or session.status == _TOO_LARGE):
                 parts.extendleft([part[half:], part[:half]])
@@ -84,6 +98,15 @@ def send(
                 raise Undelivered(session.why)
     if left_out:  # a courier's stderr is couriers.log
         print(f"{sink.id}: left out {left_out} that the backend rejects.", file=sys.stderr)
+
+
+def _partial_success(body: bytes) -> str:
+    """What a backend says of a request that it took. All three signals' answers have one layout."""
+    with suppress(DecodeError):
+        said = ExportTraceServiceResponse.FromString(body).partial_success
+        if said.rejected_spans or said.error_message:
+            return f"the backend dropped {said.rejected_spans}. {said.error_message}"
+    return ""
 
 
 class _NoRetrySession(requests.Session):
@@ -96,6 +119,7 @@ class _NoRetrySession(requests.Session):
         super().__init__()
         self._signal = signal
         self.status: int | None = None  # of the last answer
+        self.body, self.retry_after = b"", 0
         self.why = "The request could not be made; check the OTEL_EXPORTER_OTLP_ variables."
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
@@ -105,7 +129,9 @@ class _NoRetrySession(requests.Session):
         except requests.RequestException as error:
             self.why = f"The backend did not answer ({type(error).__name__})."
             raise Undelivered(self.why) from None
-        self.status = answer.status_code
+        self.status, self.body = answer.status_code, answer.content
+        after = answer.headers.get("Retry-After", "")
+        self.retry_after = int(after) if after.isdecimal() else 0
         if answer.status_code < 300:  # the exporter takes a redirect for delivery
             return answer
         self.why = f"The backend answered HTTP {answer.status_code}."
@@ -172,7 +198,7 @@ def export_traces(board: Board, sink: Sink, batch: list[Event]) -> None:
         for traces in finished_by(board, batch)
         for span in traces.spans
     ]
-    send(sink, "traces", OTLPSpanExporter, spans)
+    send(board, sink, "traces", OTLPSpanExporter, spans)
 
 
 def _sdk_span(card: Card, span: Span, resource: Resource, attributes: Attributes) -> ReadableSpan:
@@ -210,7 +236,7 @@ def export_transitions(board: Board, sink: Sink, batch: list[Event]) -> None:
         for traces in finished_by(board, batch)
         for move in traces.transitions
     ]
-    send(sink, "logs", OTLPLogExporter, records)
+    send(board, sink, "logs", OTLPLogExporter, records)
 
 
 def _log_record(card: Card, move: Transition, attributes: Attributes) -> LogRecord:
@@ -280,7 +306,7 @@ def export_metrics(board: Board, sink: Sink, batch: list[Event]) -> None:
             totals.measure(series, float(span.facts[fact]))
     now_ns = int(board.clock() * 1e9)
     metrics = list(_metrics(board, totals, now_ns))
-    send(sink, "metrics", OTLPMetricExporter, metrics, partial(_packed, board))
+    send(board, sink, "metrics", OTLPMetricExporter, metrics, partial(_packed, board))
     totals.last_event_id = fresh[-1].id if fresh else totals.last_event_id
     kept = _Totals(now_ns, totals.last_event_id) if _wants_deltas() else totals
     cursor = batch[-1].id if batch else sink.last_event_id

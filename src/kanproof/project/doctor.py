@@ -17,7 +17,7 @@ from kanproof.board.bases import default_base, is_gone
 from kanproof.board.card_options import unknown_lane
 from kanproof.board.context import Board
 from kanproof.board.runs.lanes import Capacity, describe_pause
-from kanproof.git import bases
+from kanproof.git import bases, commits
 from kanproof.git.command import Git, check_version, some_of
 from kanproof.git.locate import HEADS, resolve_base
 from kanproof.landing import preflight
@@ -170,6 +170,12 @@ def _repository(config: Config) -> Iterator[Diagnosis]:
     yield from _landing_settings(config.landing)
     repo = Path(config.landing.repo)
     base = resolve_base(repo, config.landing.base)
+    if problem := commits.signing_problem(Git(repo)):
+        yield Diagnosis("error", "repo", problem, "Try `git commit -S` in this shell.")
+    for key in (key for key in Git(repo).config() if key.endswith(".partialclonefilter")):
+        message = "It is a partial clone, so a worker's `git blame` and `git log -p` can fail."
+        fix = f"To fetch old contents: `git config --unset {key}`, then `git fetch --refetch`."
+        yield Diagnosis("warning", "repo", message, fix)
     if config.landing.remote is None:
         yield Diagnosis("ok", "repo", f"work lands on {base} in {repo}")
         yield from _work_in_progress(repo, base)
@@ -254,6 +260,8 @@ def _forge(config: Config) -> Iterator[Diagnosis]:
             "ok", "forge", f"pull requests go to {snapshot.base} of {site}/{snapshot.forge.name}"
         )
         yield from _required_checks(snapshot, required)
+        for caution in merging.cautions(snapshot):
+            yield Diagnosis("warning", "forge", caution, "Meet that rule, or change it there.")
     except Outage as outage:
         yield Diagnosis("warning", "forge", str(outage), "Cards will wait until it answers.")
         return

@@ -3,21 +3,24 @@
 This is a stored format, which every later release must read. Add fields only with defaults.
 """
 
-from typing import Any, Literal
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import Error as SigningError
 from securesystemslib.signer import CryptoSigner, SSlibKey  # type: ignore[attr-defined]
 
 from kanproof.model.evidence import Evidence
+from kanproof.receipts import trust
 from kanproof.store import keys
 
 PREDICATE_TYPE = "urn:kanproof:receipt:v1"
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
+_MOST_SIGNATURES = 32
 
 
 class BadReceipt(Exception):
@@ -83,14 +86,14 @@ class SignedStatement(Struct, frozen=True):
 
 
 class _Signature(Struct):
-    keyid: str
     sig: str
+    keyid: str = ""
 
 
 class _EnvelopeFields(Struct, rename="camel"):
     payload: str
     payload_type: str
-    signatures: tuple[_Signature]
+    signatures: Annotated[list[_Signature], Meta(min_length=1, max_length=_MOST_SIGNATURES)]
 
 
 def encode(predicate: Predicate) -> bytes:
@@ -118,19 +121,28 @@ def sign(predicate: Predicate) -> str:
 
 
 def open_envelope(text: str | bytes) -> SignedStatement:
+    """In DSSE each signature stands alone. Of the valid ones, name the most trusted."""
     try:
         fields = msgspec.json.decode(text, type=_EnvelopeFields)
-        plain: dict[str, Any] = msgspec.to_builtins(fields)
-        envelope, key = Envelope.from_dict(plain), _public_key(fields.signatures[0].keyid)
-    except (msgspec.DecodeError, ValueError, SigningError):
-        raise BadReceipt("is not a DSSE envelope with one ed25519 signature") from None
-    try:
-        envelope.verify([key], threshold=1)
-    except SigningError:
-        raise BadReceipt("has a signature that does not match what it says") from None
-    if envelope.payload_type != PAYLOAD_TYPE:
+    except (msgspec.DecodeError, ValueError):
+        raise BadReceipt(
+            f"is not a DSSE envelope with 1 to {_MOST_SIGNATURES} signatures"
+        ) from None
+    signers = []
+    for signature in fields.signatures:
+        with suppress(ValueError, SigningError):  # another tool's, or a bad one
+            alone = _EnvelopeFields(fields.payload, fields.payload_type, [signature])
+            envelope = Envelope.from_dict(msgspec.to_builtins(alone))
+            envelope.verify([_public_key(signature.keyid)], threshold=1)
+            signers.append(signature.keyid)
+    if not signers:
+        raise BadReceipt("has a signature that does not match what it says")
+    if fields.payload_type != PAYLOAD_TYPE:
         raise BadReceipt("does not hold an in-toto statement")
-    return SignedStatement(decode(envelope.payload), key.keyid)
+    if len(signers) > 1:
+        own, trusted = trust.own(), trust.trusted()
+        signers.sort(key=lambda key_id: (key_id not in own, key_id not in trusted))
+    return SignedStatement(decode(envelope.payload), signers[0])
 
 
 def _public_key(key_id: str) -> SSlibKey:

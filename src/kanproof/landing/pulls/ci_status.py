@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kanproof.board.evidence import preflights, pulls
 from kanproof.forges.base import ChangeRequest, Forge, Pull
 from kanproof.landing.attempts import Wait
-from kanproof.landing.pulls.context import Pending, PullContext, Rebuild, Step
+from kanproof.landing.pulls.context import FORGE_LAG, Pending, PullContext, Rebuild, Step
 from kanproof.model import ci
 from kanproof.model.checker import last_ci_read
 from kanproof.model.ci import CiReport, Requirement, Standing
@@ -17,15 +17,20 @@ from kanproof.model.text import clip, one_line, printable
 
 _OUTPUT_BYTES = 16 * KIB
 _FAILURES_SHOWN = 4
+_STARTUP_LAG = 10 * FORGE_LAG  # the workflow that failed to start may not be the awaited one
 
 
 def required(
-    forge: Forge, config: Landing, base: str, reports: Sequence[CiReport] = ()
+    forge: Forge,
+    config: Landing,
+    base: str,
+    reports: Sequence[CiReport] = (),
+    commit: str | None = None,
 ) -> tuple[Requirement, ...]:
     """Return the CI checks that must pass: the config's, or else those in the base's rules."""
     fix = 'Name CI\'s checks under [landing] in kanproof.toml, as in required_checks = ["test"].'
     try:
-        if found := config.required_checks or tuple(forge.required(base, reports)):
+        if found := config.required_checks or tuple(forge.required(base, reports, commit)):
             return found
     except Denied as denial:  # some of GitHub's plans have no rules, and refuse to list them
         raise ForgeError(f"The rules of {base} cannot be read ({denial.words}). {fix}") from None
@@ -39,7 +44,7 @@ class CiStatus:
         self._context, self._commit = context, commit
         self._reports = context.forge.reports(commit)
         self._required = required(
-            context.forge, context.config, context.snapshot.base, self._reports
+            context.forge, context.config, context.snapshot.base, self._reports, commit
         )
         self._standings = ci.standings(self._required, self._reports)
         self.colour = ci.colour_of(self._standings)
@@ -57,13 +62,19 @@ class CiStatus:
 
     def blocking_step(self, candidate: Candidate, pull: Pull) -> Step | None:
         """Return the step to take unless CI is green."""
+        latest = ci.current(self._reports)
+        cause = next((f" {r.name}: {r.detail}" for r in latest if r.state == ci.NOT_STARTED), "")
         if self.colour == "pending":
-            return Pending("ci", f"It is waiting for CI on {pull.url}: {self}.")
+            reason = f"It is waiting for CI on {pull.url}: {self}."
+            if cause and not any(report.colour == "pending" for report in latest):
+                return Pending("startup", reason + cause, _STARTUP_LAG)
+            return Pending("ci", reason)
         self.store()
         if self.colour == "green":
             return None
         if not (failures := self._failures()):
-            return Wait(f"CI on {pull.url} neither passed nor failed: {self}. Run it again there.")
+            reason = f"CI on {pull.url} neither passed nor failed: {self}. Run it again there."
+            return Wait(reason + cause)
         if not self._also_fail_on(candidate.onto, failures):
             return self._send_back(pull, failures)
         if candidate.onto != self._context.snapshot.tip:

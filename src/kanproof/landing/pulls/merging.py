@@ -10,6 +10,7 @@ from pathlib import Path
 from kanproof.board.evidence import landing, pulls
 from kanproof.forges import text
 from kanproof.forges.base import Method, Pull, QueuePlace
+from kanproof.forges.branches import ForcePushRefused
 from kanproof.forges.registry import connect
 from kanproof.forges.text import issue_of
 from kanproof.git import commits
@@ -79,10 +80,16 @@ def examine(config: Landing) -> tuple[ForgeSnapshot, tuple[Requirement, ...]]:
     return snapshot, required(snapshot.forge, config, snapshot.base)
 
 
+def cautions(snapshot: ForgeSnapshot) -> list[str]:
+    signs = commits.wants_signing(snapshot.git.config())
+    return snapshot.forge.cautions(snapshot.base, signs=signs)
+
+
 def ensure(config: Landing, warn: Callable[[str], None]) -> None:
     """Raise `PreflightFailed` if `examine` fails. An outage only warns, so agents can work."""
     try:
-        examine(config)
+        for caution in cautions(examine(config)[0]):
+            warn(caution)
     except Outage as outage:
         warn(f"{outage} Work starts from the base as it was last fetched.")
     except ForgeError as error:
@@ -265,9 +272,26 @@ def _push(context: PullContext, candidate: Candidate, branch: str) -> None:
             "Kanproof did not push and will not overwrite. Keep what you need of it, and delete "
             "the branch."
         )
-    if found != candidate.commit:
-        branches.push_lfs_files(candidate.commit, candidate.onto)
+    if found in own_heads(candidate, context.since):
+        return
+    branches.push_lfs_files(candidate.commit, candidate.onto)
+    try:
         branches.push(candidate.commit, branch, over=found)
+    except ForcePushRefused:
+        git, earlier = context.snapshot.git, pulls.all_of(context.history, Candidate)
+        pushed = {each.commit for each in pulls.all_of(context.history, Proposed)}
+        # The branch's history must not bring back what was taken out of a rewritten base.
+        if not found or not all(
+            git.contains(candidate.onto, c.onto) for c in earlier if c.commit in pushed
+        ):
+            raise
+        message, tree = (
+            git.text("log", "-1", "--no-show-signature", "--format=%B", candidate.commit),
+            git.tree_of(candidate.commit),
+        )
+        head = commits.commit_tree(git, tree, [found, candidate.onto], message, may_sign=True)
+        context.record(CaughtUp(commit=candidate.commit, head=head))
+        branches.push(head, branch, over=found)
 
 
 def _description(context: PullContext) -> str:
@@ -295,10 +319,11 @@ def _try_merge(context: PullContext, candidate: Candidate, pull: Pull) -> Step:
         return _through_queue(context, pull, place, is_behind)
     if pull.lacks_approval:  # asking anyway would let an administrator's token bypass the rules
         unmet = f"the rules of {pull.base} ask for more, such as an approving review"
+        unmet += ", or a cancelled job run again"
         return Pending("rules", f"CI is green on {pull.url}, but {unmet}.", FORGE_LAG)
     if not context.take_turn():
         return Pending(TURN, f"CI is green on {pull.url}. It merges after the cards ahead of it.")
-    if is_behind:
+    if is_behind and (pull.must_catch_up or not context.forge.push_risks_approval(pull)):
         return Rebuild()
     if not pull.is_allowed:
         return Pending(
