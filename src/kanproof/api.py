@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import msgspec
 
-from kanproof.board import operations, registry, relocation
+from kanproof.board import onto, operations, registry, relocation
 from kanproof.board.context import Board
 from kanproof.model.errors import Forbidden
 from kanproof.model.lifecycle import DISPATCHER, Actor
@@ -45,6 +45,7 @@ def open_board(config: Config, *, db: str | None = None, board: str | None = Non
     )
     relocation.follow_project(opened)
     opened.config = opened.run_flags().apply_to(config)
+    onto.apply(opened)
     return opened
 
 
@@ -94,10 +95,12 @@ class Client:
         loaded = self.call("load", **read, dry_run=dry_run)
         return {**loaded, "warnings": [*warnings, *loaded["warnings"]]}
 
-    def run(self, *, allow_red_base: bool = False) -> Mapping[str, Any]:
+    def run(self, *, allow_red_base: bool = False, onto: str | None = None) -> Mapping[str, Any]:
         """Work and land until nothing can move, and give that night's report."""
-        from kanproof.dispatch.run_until_idle import run_until_idle
+        from kanproof.dispatch.run_until_idle import land_onto, run_until_idle
 
+        if onto is not None:
+            land_onto(self._own_board("run"), onto)
         board = self._own_board("run").acting_as(DISPATCHER)
         return self.report(since=run_until_idle(board, allow_red_base=allow_red_base))
 

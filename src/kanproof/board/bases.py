@@ -7,6 +7,7 @@ from another branch, whose kanproof.toml differs, would redirect a night's work.
 from contextlib import suppress
 from pathlib import Path
 
+from kanproof.board import onto
 from kanproof.board.context import Board
 from kanproof.git import locate
 from kanproof.model.cards import BaseSource, Card
@@ -21,7 +22,7 @@ def choose(board: Board, repo: str, own: str | None = None) -> Base:
     """Choose the base for new work, and refuse one that does not exist."""
     if own:
         return board.repos.base_for(repo, own), "card"
-    named = _in_config(board, repo)
+    named = onto.branch_for(board, repo) or _in_config(board, repo)
     return board.repos.base_for(repo, named), "config" if named else "checkout"
 
 

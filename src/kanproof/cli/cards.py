@@ -1,6 +1,6 @@
 """The verbs that create and edit cards, with their links, comments and attachments."""
 
-from argparse import Namespace
+from argparse import BooleanOptionalAction, Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,34 +9,23 @@ from msgspec import structs
 
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation, body_from, json_object
-from kanproof.cli.verbs import CARD, OWN_CARD, arg, flag, repeated, verb
+from kanproof.cli.verbs import CARD, OWN_CARD, Argument, arg, flag, repeated, verb
 from kanproof.model.cards import Draft
 from kanproof.model.errors import InvalidInput
 from kanproof.model.limits import ATTACHMENT_BYTES, check_size, format_size
 from kanproof.model.text import count_of
 
-_BODY = (
+_OPTIONS = (
     arg("--body", metavar="TEXT", help="the task, and how to tell that it is done"),
     arg("--body-file", metavar="FILE", help="read the body from a file, or - for stdin"),
-)
-_PRIORITY = arg("--priority", type=int, metavar="N", help="higher runs first (default 0)")
-_CHECK = arg("--check", metavar="CMD", help="must pass, as well as the configured checks")
-_BASE = arg("--base", metavar="BRANCH", help="where it lands, in place of the config's base")
-_BUDGET = arg("--budget-usd", type=float, metavar="USD", help="no new run once it has cost this")
-
-
-@verb(
-    "create",
-    arg("title"),
-    *_BODY,
     arg("--assignee", metavar="LANE"),
     repeated("--parent", "parents", "ID", "a card that must be done first"),
     arg("--workspace", help="scratch, dir:PATH, worktree or worktree:PATH"),
     arg("--branch", help="a worktree's branch"),
-    _BASE,
+    arg("--base", metavar="BRANCH", help="where it lands, in place of the config's base"),
     arg("--project"),
     arg("--tenant"),
-    _PRIORITY,
+    arg("--priority", type=int, metavar="N", help="higher runs first (default 0)"),
     flag("--triage", "hold it until it is promoted"),
     arg("--initial-status", type=str.lower, choices=("blocked", "running")),
     arg("--idempotency-key", metavar="KEY", help="the same key gives the same card"),
@@ -44,12 +33,12 @@ _BUDGET = arg("--budget-usd", type=float, metavar="USD", help="no new run once i
     arg("--session", dest="session_id", metavar="ID", help="a label, for `list --session`"),
     arg("--max-runtime", metavar="TIME", help="for each run, such as 90s, 30m or 2h"),
     arg("--max-retries", type=int, metavar="N", help="block on the Nth failure in a row"),
-    _BUDGET,
+    arg("--budget-usd", type=float, metavar="USD", help="no new run once it has cost this"),
     arg("--model"),
     repeated("--skill", "skills", "SKILL", "a skill for its worker"),
     flag("--goal", "start the agent again until the goal is met"),
     arg("--goal-max-turns", type=int, metavar="N", help="default 20"),
-    _CHECK,
+    arg("--check", metavar="CMD", help="must pass, as well as the configured checks"),
     arg("--hidden-check", metavar="CMD", help="a check that the worker never sees"),
     repeated("--may-edit", "may_edit", "GLOB", "protected files or tests that it may change"),
     flag("--require-qc", "have its work reviewed"),
@@ -59,6 +48,9 @@ _BUDGET = arg("--budget-usd", type=float, metavar="USD", help="no new run once i
     flag("--require-approval", "hold its work for a person"),
     flag("--require-proof", "hold its work for a person unless a test proves it"),
 )
+
+
+@verb("create", arg("title"), *_OPTIONS)
 def create(cli: Invocation, args: Namespace) -> None:
     """Add a card."""
     args.body = body_from(args)
@@ -125,25 +117,32 @@ def describe_load(plan: str, loaded: Mapping[str, Any]) -> str:
     return "\n".join([summary, *plan_text.effects(loaded, _CHANGES_SHOWN)])
 
 
+def _for_edit(option: Argument) -> Argument:
+    """An option that is left out changes nothing, so a flag needs its opposite."""
+    is_flag = option.options.get("action") == "store_true"
+    changes = {"default": None} | ({"action": BooleanOptionalAction} if is_flag else {})
+    return Argument(option.names, option.options | changes)
+
+
 @verb(
     "edit",
     CARD,
     arg("--title"),
-    *_BODY,
-    _PRIORITY,
-    _CHECK,
-    _BASE,
-    _BUDGET,
+    *map(_for_edit, _OPTIONS),
     arg("--result", help="of a done card"),
     arg("--summary", help="of a done card"),
     arg("--metadata", type=json_object, metavar="JSON", help="of a done card"),
     arg("--if-version", type=int, metavar="N", help="from `show --json`; refuses if edited since"),
 )
 def edit(cli: Invocation, args: Namespace) -> None:
-    """Change a card."""
+    """Change a card.
+
+    It takes the options of `create`. A repeated one replaces the card's list, and "" clears a text
+    or a list.
+    """
     args.body = body_from(args)
-    fields = ("title", "body", "priority", "check", "budget_usd", "result", "summary", "metadata")
-    reply = cli.call("edit", "task_id", "base", "if_version", *fields)
+    fields = (*Draft.__struct_fields__, "result", "summary", "metadata")
+    reply = cli.call("edit", "task_id", "if_version", *fields)
     cli.answer(reply, f"Edited {reply['task_id']}")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from kanproof.board import bases, ratings, verdicts
+from kanproof.board import bases, onto, ratings, verdicts
 from kanproof.board.cards.examining import add_examiner
 from kanproof.board.context import Board
 from kanproof.board.evidence import tracking
@@ -289,6 +289,7 @@ def catch_up(board: Board, warn: Callable[[str], None]) -> list[str]:
         except GitError as error:  # one broken repository must not stop the cards of another
             warn(f"Cannot look in {repo} for cards that have already landed. {error}")
     tracking.follow(board)
+    onto.resume(board)
     bases.follow_config(board)
     return found
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from kanproof.board import onto
 from kanproof.board.context import Board
 from kanproof.board.evidence import deploys, preflights, pulls
 from kanproof.board.evidence.turns import Turns
@@ -12,7 +13,7 @@ from kanproof.board.runs.lanes import Capacity, format_time
 from kanproof.dispatch import dispatcher
 from kanproof.dispatch.courier_process import CourierProcess
 from kanproof.dispatch.service import POLL_SECONDS, LandingLoop, Service
-from kanproof.landing import preflight
+from kanproof.landing import preflight, ticks
 from kanproof.model.cards import Card
 from kanproof.model.errors import PreflightFailed, StorageError, Unreachable
 from kanproof.model.settings import Lane
@@ -155,6 +156,11 @@ def run_until_idle(
                     report.end_night(board)
                 return since
             service.rest(None if is_busy or not was_written else _LANDING_POLL_SECONDS)
+
+
+def land_onto(board: Board, branch: str) -> None:
+    ticks.in_files(board)  # those of an earlier night, if the person has taken it
+    onto.start(board, branch)
 
 
 def land(board: Board, card_id: str) -> None:

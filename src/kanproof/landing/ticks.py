@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from kanproof.board import plan_tasks
+from kanproof.board import onto, plan_tasks
 from kanproof.board.context import Board
 from kanproof.board.evidence import carried_tests, tracking
 from kanproof.git import boxes, commits
@@ -34,8 +34,10 @@ def in_tree(board: Board, card: Card, git: Git, tree: str, tests: Collection[str
 def in_files(board: Board) -> None:
     """Mark the boxes of the cards done or undone since the last call, in the files on disk."""
     due: dict[tuple[int, str], list[Card]] = {}
-    if waiting := plans.TO_TICK.get(board.db) or []:
-        tracking.follow(board)
+    waiting = plans.TO_TICK.get(board.db)
+    if not waiting or onto.branch_for(board, board.config.repo):  # the person has yet to take it
+        return
+    tracking.follow(board)
     for card_id in waiting:
         card, task = cards.get(board.db, card_id), plans.TASK.of(card_id).get(board.db)
         if card and task and card.completed_at:

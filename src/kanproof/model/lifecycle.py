@@ -47,6 +47,7 @@ MOVES: dict[str, Move] = {
     "release": Move(("todo",), ("ready",), ANYONE),
     "wait": Move(("ready",), ("todo",), ANYONE),
     "promote": Move(("triage", "todo", "scheduled", "blocked"), _QUEUE, PLANNERS),
+    "set aside": Move(("todo", "ready", "blocked"), ("triage",), PERSON),
     "claim": Move(("ready",), ("running",), PERSON | SYSTEM),
     "complete": Move(("running", "ready", "blocked"), ("qc_review", "blocked", *_ACCEPTED), DOERS),
     "block": Move(

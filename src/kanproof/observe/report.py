@@ -11,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple, get_args
 
 from msgspec import Meta, Struct
 
-from kanproof.board import next_actions, ratings, verdicts, views
+from kanproof.board import next_actions, onto, ratings, verdicts, views
 from kanproof.board.context import Board
 from kanproof.board.evidence import carried_tests, landing, tracking
 from kanproof.board.next_actions import NextAction
@@ -145,7 +145,7 @@ def report(board: Board, request: ReportRequest) -> Report:
         cards=listed,
         groups=[_grouped(name, counts[name], listed) for name in _GROUPS if counts[name]],
         repeated=_repeated(listed),
-        notes=[unverified] if earlier else [],
+        notes=([unverified] if earlier else []) + onto.report_notes(board),
         counts=dict(counts),
         cost_usd=cost,
         totals=describe_totals(counts, cost, request.since),

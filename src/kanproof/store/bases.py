@@ -33,6 +33,12 @@ def sharing_base_with(db: Database, card: Card) -> list[Card]:
     return cards.table.select(db, clause, (card.repo, card.base, card.base_source))
 
 
+def has_unfinished_on(db: Database, repo: str, base: str) -> bool:
+    sql = """SELECT 1 FROM cards WHERE repo = ? AND base = ?
+             AND status NOT IN ('done', 'cancelled', 'archived') LIMIT 1"""
+    return bool(db.value(sql, (repo, base)))
+
+
 def last_landed_commit(db: Database, repo: str) -> str | None:
     sql = """SELECT landed_commit FROM cards WHERE repo = ? AND landed_commit IS NOT NULL
              ORDER BY completed_at DESC LIMIT 1"""

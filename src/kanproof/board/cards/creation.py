@@ -1,7 +1,8 @@
 """Creating a card."""
 
 import os
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
 
 from kanproof.board import card_options, views
 from kanproof.board.card_options import Placer, check_lanes, lane_name
@@ -14,6 +15,20 @@ from kanproof.model.lifecycle import DOERS
 from kanproof.model.limits import parse_duration
 from kanproof.model.text import check_text, require_text
 from kanproof.store import cards, links
+
+_PLACE = ("workspace_kind", "workspace_path", "repo", "base", "base_source", "config_path")
+_REVIEW = ("reviewer", "qc_threshold", "require_qc")
+# The card's fields that follow from a field of its draft, where that is not just its namesake.
+_CARD_FIELDS = {
+    **dict.fromkeys(("workspace", "base"), _PLACE),
+    **dict.fromkeys(_REVIEW, _REVIEW),
+    **dict.fromkeys(("goal", "goal_max_turns"), ("goal_mode", "goal_max_turns")),
+    "branch": ("branch_name",),
+    "project": ("project_id",),
+    "max_runtime": ("max_runtime_seconds",),
+    "model": ("model_override",),
+    "check": ("check_command",),
+}
 
 
 class Created(views.CardView, kw_only=True):
@@ -101,6 +116,12 @@ def build(board: Board, draft: Draft, placer: Placer) -> Card:
     if board.actor.in_run:
         card_options.inherit(board, card)
     return card
+
+
+def differences(card: Card, built: Card, options: Iterable[str]) -> dict[str, Any]:
+    """Return the changes that give `card` these options of the draft that `built` came from."""
+    fields = (field for name in sorted(options) for field in _CARD_FIELDS.get(name, [name]))
+    return {f: getattr(built, f) for f in fields if getattr(built, f) != getattr(card, f)}
 
 
 def insert(

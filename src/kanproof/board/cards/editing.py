@@ -3,50 +3,66 @@
 Only the fields given are written, and the event keeps any text that they replace.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from msgspec import defstruct, structs
 
 from kanproof.board import bases, card_options, notes, transitions
-from kanproof.board.card_options import check_lanes, lane_name
+from kanproof.board.card_options import Placement, Placer, check_lanes, lane_name
+from kanproof.board.cards import creation
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, Reply, Request, operation
 from kanproof.model import limits
-from kanproof.model.cards import Card, Count, Dollars, Priority
+from kanproof.model.cards import Card, Count, Draft
 from kanproof.model.errors import Cycle, Forbidden, InvalidInput, NotFound, Refused
 from kanproof.model.lifecycle import ANYONE, DOERS, PERSON, PLANNERS, wrong_status
 from kanproof.model.text import check_text, require_text
-from kanproof.store import links, runs
+from kanproof.store import cards, evidence, links, runs
+
+# Every field of a draft, each optional. A blank text clears one, and a list replaces the card's.
+_OPTIONS = [(field.name, field.type | None, None) for field in structs.fields(Draft)]
+_MOVES = ("triage", "initial_status")
+_FREE_AFTER_HAND_IN = ("title", "body", "base", "base_source")
+
+if TYPE_CHECKING:
+    _Options = CardRequest
+else:
+    _Options = defstruct("Options", _OPTIONS, bases=(CardRequest,), kw_only=True)
 
 
-class Edit(CardRequest, kw_only=True):
-    title: str | None = None
-    body: str | None = None
-    priority: Priority | None = None
-    check: str | None = None  # blank removes it
-    base: str | None = None  # blank goes back to the config's
-    budget_usd: Dollars | None = None
+class Edit(_Options, kw_only=True):
     result: str | None = None
     summary: str | None = None
     metadata: dict[str, Any] | None = None
 
 
+class Edited(CardReply, kw_only=True):
+    warnings: list[str]
+
+
 @operation("edit", PERSON)
-def edit(board: Board, request: Edit) -> CardReply:
-    """Change a card's text, priority, check, base or budget, or a done card's hand-off."""
-    changes, hand_off = _card_changes(request), _hand_off_changes(request)
-    if not changes and not hand_off and request.base is None:
+def edit(board: Board, request: Edit) -> Edited:
+    """Change whatever `create` can set, or a done card's hand-off."""
+    options = _given(**{name: getattr(request, name) for name in Draft.__struct_fields__})
+    result = _given(result=notes.optional_note("The result", request.result))
+    hand_off = _hand_off_changes(request)
+    if not (options or result or hand_off):
         raise InvalidInput("Nothing to change. Give --title, --body, --priority or another field.")
+    seen = board.card(request.task_id)
+    placer = Placer(board) if "workspace" in options else _SamePlace(board, seen)
+    built = creation.build(board, _draft(seen, options), placer)
+    lanes = (getattr(built, name) for name in ("reviewer", "examiner") if name in options)
+    warnings = check_lanes(board, *map(lane_name, lanes))
+    warnings += card_options.skill_warnings(board, built.skills) if built.skills else []
     with board.write():
-        card = board.card(request.task_id)
-        if (hand_off or "result" in changes) and card.completed_at is None:
+        card = board.card(seen.id)
+        if (hand_off or result) and card.completed_at is None:
             raise Refused(f"{card.id} is not done, so it has no result or hand-off to edit.")
-        if "check_command" in changes and card.hand_in_id is not None:
-            raise wrong_status("change the check of", card)
-        if request.base is not None:
-            changes["base"], changes["base_source"] = bases.edited(board, card, request.base)
+        changes = _card_changes(board, card, built, options) | result
         texts = [name for name in ("title", "body", "check_command") if name in changes]
         replaced = {name: getattr(card, name) for name in texts if getattr(card, name)}
         board.change(card, **changes)
-        run = runs.last_hand_off(board.db, card.id) if hand_off or "result" in changes else None
+        run = runs.last_hand_off(board.db, card.id) if hand_off or result else None
         if hand_off:
             if run is None:
                 raise Refused(f"{card.id} has no run, so only its --result can be edited.")
@@ -60,7 +76,12 @@ def edit(board: Board, request: Edit) -> CardReply:
             result_len=len(card.result or ""),
             summary=notes.preview(hand_off.get("summary")),
         )
-    return CardReply(task_id=card.id, status=card.status)
+        if "assignee" in options and built.assignee != card.assignee:
+            warnings += give_to_lane(board, card, built.assignee).warnings
+        if "parents" in options:
+            warnings += _set_parents(board, card, options["parents"])
+        card = _set_status(board, board.card(card.id), built, options)
+    return Edited(task_id=card.id, status=card.status, warnings=warnings)
 
 
 class Assign(CardRequest, kw_only=True):
@@ -175,21 +196,72 @@ def unlink(board: Board, request: Link) -> Linked:
     return Linked(parent_id=parent.id, child_id=child.id)
 
 
-def _card_changes(request: Edit) -> dict[str, Any]:
-    check_text("The body", request.body, limits.BODY_BYTES)
-    check_text("The check", request.check, limits.COMMAND_BYTES)
-    check_text("The base", request.base, limits.NAME_BYTES)
-    changes: dict[str, Any] = _given(
-        body=request.body,
-        priority=request.priority,
-        budget_usd=request.budget_usd,
-        result=notes.optional_note("The result", request.result),
-    )
-    if request.title is not None:
-        changes["title"] = require_text("The title", request.title, limits.TITLE_BYTES)
-    if request.check is not None:
-        changes["check_command"] = request.check.strip() or None
+class _SamePlace(Placer):
+    """Keeps a card where it is, so that it can be edited though its base or folder has gone."""
+
+    def __init__(self, board: Board, card: Card) -> None:
+        super().__init__(board)
+        self._card = card
+
+    def _place(self, workspace: str, base: str | None) -> Placement:
+        return Placement(self._card.workspace_kind, base=base or self._card.base)
+
+
+def _draft(card: Card, options: dict[str, Any]) -> Draft:
+    """Fill in those of the card's options that are read together with the given ones."""
+    kept: dict[str, Any] = {"title": card.title}
+    if options.get("require_qc", card.require_qc):
+        kept |= {"require_qc": True, "reviewer": card.reviewer, "qc_threshold": card.qc_threshold}
+    if options.get("goal", card.goal_mode):
+        kept |= {"goal": True, "goal_max_turns": card.goal_max_turns}
+    if options.get("workspace", "").lower().startswith("worktree") and card.base_source == "card":
+        kept["base"] = card.base
+    for name, value in options.items():
+        is_blank = isinstance(value, str) and not value.strip() and name != "title"
+        kept[name] = (
+            [*filter(None, value)] if isinstance(value, list) else None if is_blank else value
+        )
+    return Draft(**kept)
+
+
+def _card_changes(board: Board, card: Card, built: Card, options: dict[str, Any]) -> dict[str, Any]:
+    names = options.keys() - {"assignee", "parents", "base", *_MOVES}
+    changes = creation.differences(card, built, names)
+    if "base" in options and "workspace" not in options:
+        changes["base"], changes["base_source"] = bases.edited(board, card, options["base"])
+    has_started = card.started_at or card.hand_in_id or card.status == "running"
+    if has_started and changes.keys() & {"workspace_kind", "workspace_path", "repo", "branch_name"}:
+        raise Refused(f"{card.id} has started, so its workspace and branch stay as they are.")
+    if card.hand_in_id and changes.keys() & {*evidence.RULES} - {*_FREE_AFTER_HAND_IN}:
+        raise wrong_status("change the checks or gates of", card)
+    key = changes.get("idempotency_key")
+    if key and (other := cards.by_idempotency_key(board.db, key)):
+        raise Refused(f"{other.id} has that idempotency key already.")
     return changes
+
+
+def _set_parents(board: Board, card: Card, references: list[str]) -> list[str]:
+    wanted = [board.card(reference).id for reference in references if reference]
+    examiner = cards.examiner_of(board.db, card.id)  # `unlink` drops its tests, if that is meant
+    for gone in {*links.parent_ids(board.db, card.id)} - {*wanted, examiner and examiner.id}:
+        unlink(board, Link(parent_id=gone, child_id=card.id))
+    linked = (link(board, Link(parent_id=parent, child_id=card.id)) for parent in wanted)
+    return [warning for each in linked for warning in each.warnings]
+
+
+def _set_status(board: Board, card: Card, built: Card, options: dict[str, Any]) -> Card:
+    """Follow `triage` and `initial_status`, which say where a card waits before it starts."""
+    leaves = {"triage": "triage", "blocked": "initial_status"}.get(card.status) in options
+    is_held = built.status != "ready"
+    if built.status == card.status or not (is_held or leaves):
+        return card
+    if card.current_run_id or card.hand_in_id:
+        raise wrong_status("change the first status of", card)
+    name = {"triage": "set aside", "blocked": "block"}.get(built.status, "promote")
+    to = built.status if is_held else transitions.queue_status(board, card)
+    reason = f"{board.actor.name} blocked it." if to == "blocked" else None
+    transitions.move(board, card, name, to, "edited", {"fields": ["status"]}, reason=reason)
+    return card
 
 
 def _hand_off_changes(request: Edit) -> dict[str, Any]:

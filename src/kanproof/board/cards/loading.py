@@ -35,19 +35,6 @@ _PREAMBLE_BYTES = 16 * KIB
 _DEFAULTS = asdict(Draft(title=""))
 _ONLY_AT_CREATION = ("parents", "triage", "initial_status", "idempotency_key", "created_by")
 _WHAT_IS_ASKED = ("title", "body", "check", "hidden_check")
-_PLACE = ("workspace_kind", "workspace_path", "repo", "base", "base_source", "config_path")
-_REVIEW = ("reviewer", "qc_threshold", "require_qc")
-# The card's fields that follow from a field of its draft, where that is not just its namesake.
-_CARD_FIELDS = {
-    **dict.fromkeys(("workspace", "base"), _PLACE),
-    **dict.fromkeys(_REVIEW, _REVIEW),
-    **dict.fromkeys(("goal", "goal_max_turns"), ("goal_mode", "goal_max_turns")),
-    "branch": ("branch_name",),
-    "project": ("project_id",),
-    "max_runtime": ("max_runtime_seconds",),
-    "model": ("model_override",),
-    "check": ("check_command",),
-}
 
 
 class Load(Request, kw_only=True):
@@ -273,8 +260,7 @@ class _Loader:
             except KanproofError:  # a fault in a task that will not run stops nothing
                 return {}
             names = names.intersection(_WHAT_IS_ASKED)
-        fields = (field for name in sorted(names) for field in _CARD_FIELDS.get(name, [name]))
-        return {f: getattr(planned, f) for f in fields if getattr(planned, f) != getattr(card, f)}
+        return creation.differences(card, planned, names)
 
     def _withdraw(self, card: Card, why: str, *, is_deleted: bool = False) -> None:
         """Cancel a card that the plan no longer asks for, and let its children go on."""

@@ -186,6 +186,14 @@ def earlier_suites(board: Board, card: Card) -> tuple[Suite, ...]:
     return _SUITES.of(card.repo, card.base).get(board.db) or ()
 
 
+def inherit_suites(board: Board, repo: str, source: str, base: str) -> None:
+    """Have the replaced tests that judge work on one branch judge it on another too."""
+    with board.write():
+        own, other = (_SUITES.of(repo, name).get(board.db) or () for name in (base, source))
+        by_commit = {suite.commit: suite for suite in (*own, *other)}
+        _SUITES.of(repo, base).put(board.db, tuple(by_commit.values()))
+
+
 def report_notes(board: Board, card: Card) -> list[str]:
     """Describe for the report how a landed card was judged."""
     judged = card.landed_commit and last_judgement(evidence.of_hand_in(board.db, card))

@@ -4,21 +4,22 @@ from collections.abc import Iterable, Sequence
 
 from kanproof.board import attachments
 from kanproof.board.context import Board
-from kanproof.board.evidence import carried_tests
+from kanproof.board.evidence import carried_tests, tracking
 from kanproof.board.operations import CardRequest, Reply, operation
 from kanproof.board.runs import plan_context
 from kanproof.model.cards import Card
-from kanproof.model.evidence import HandIn, Review, SentBack
+from kanproof.model.errors import KanproofError
+from kanproof.model.evidence import HandIn, Located, Review, SentBack
 from kanproof.model.lifecycle import ANYONE
 from kanproof.model.limits import KIB, PROMPT_BYTES, format_duration
 from kanproof.model.runs import Run
 from kanproof.model.text import clip, one_line
-from kanproof.store import cards, evidence, links, runs
+from kanproof.store import bases, cards, events, evidence, links, runs
 from kanproof.store.database import as_json
 
 _HEADER, _BODY, _REWORK, _FILES = 4 * KIB, 26 * KIB, 10 * KIB, 3 * KIB
 _PARENTS, _ATTEMPTS, _THREAD = 16 * KIB, 6 * KIB, 14 * KIB
-_CRITERIA, _TESTS, _PLAN = 20 * KIB, 4 * KIB, 14 * KIB
+_CRITERIA, _TESTS, _PLAN, _ASKED = 20 * KIB, 4 * KIB, 14 * KIB, 10 * KIB
 _HEADINGS = 3 * KIB  # with the title, and the notes on what is cut
 _SMALLEST_SHARE = 200
 _PARENTS_SHOWN, _ATTEMPTS_SHOWN, _COMMENTS_SHOWN = 1000, 10, 1000
@@ -39,8 +40,8 @@ def context(board: Board, request: CardRequest) -> Context:
 def task_prompt(board: Board, card: Card, room: int = PROMPT_BYTES) -> str:
     """Write the prompt in at most `room` bytes. If that is tight, all parts shrink alike."""
     whole = _HEADER + _TESTS + _BODY + _REWORK + _FILES + _ATTEMPTS + _PARENTS + _THREAD
-    plan = plan_context.describe(board, card)
-    whole += _PLAN if plan else 0
+    plan, asked = plan_context.describe(board, card), _change_asked(board, card)
+    whole += (_PLAN if plan else 0) + (_ASKED if asked else 0)
 
     def fit(budget: int) -> int:
         return budget * min(room - _HEADINGS, whole) // whole
@@ -50,6 +51,7 @@ def task_prompt(board: Board, card: Card, room: int = PROMPT_BYTES) -> str:
         title = f"# Kanban task {card.id}: {one_line(card.title)}"
         sections = {
             title: clip(_header(board, card), fit(_HEADER)),
+            "## Why this was reopened": clip(asked, fit(_ASKED)),
             "## Body": clip(card.body or "", fit(_BODY)),
             "## Tests first": clip(carried_tests.prompt_section(board, card), fit(_TESTS)),
             "## Why this came back": clip(_rework(board, card), fit(_REWORK)),
@@ -110,6 +112,40 @@ def _header(board: Board, card: Card) -> str:
         "QC": card.require_qc and f"a reviewer must score it {card.qc_threshold:g} or more",
     }
     return "\n".join(f"{name}: {value}" for name, value in facts.items() if value)
+
+
+def _change_asked(board: Board, card: Card) -> str:
+    """Say what a person asked for on reopening the card, and what became of its earlier work."""
+    if card.completed_at or not (reopenings := events.of_kind(board.db, card.id, "reopened")):
+        return ""
+    parts = []
+    if reason := (reopenings[-1].payload or {}).get("reason"):
+        asked = quoted(clip(reason, _ASKED // 2))
+        parts.append(
+            f"A person asks for this. Where the body differs, this comes first.\n\n{asked}"
+        )
+    if landings := bases.landings_of(board.db, card.id):
+        parts.append(_earlier_work(board, card, landings[-1].commit))
+    return "\n\n".join(parts)
+
+
+def _earlier_work(board: Board, card: Card, landed: str) -> str:
+    """Ask git, since the board does not follow the work of a card that is open again."""
+    from kanproof.git import bases, tracing  # not at the top: short commands import us
+    from kanproof.git.command import Git
+
+    repo, landing = board.repos.path(str(card.repo)), board.landing_for(card)
+    facts = evidence.of_card(board.db, card.id)
+    seen = {landed: fact.commit for fact in facts if isinstance(fact, Located)}
+    start = f"Its earlier work, which landed as {landed[:12]},"
+    try:
+        tip = bases.tip(repo, str(card.base), landing.remote if landing else None)
+        found = tracing.trace(Git(repo), tip, [landed], seen, tracking.undos(board))[landed]
+    except (KanproofError, OSError):
+        return f"{start} may have been undone since. Look in your workspace."
+    if found.is_in:
+        return f"{start} is on {card.base} and in your workspace. Change it; do not start again."
+    return f"{start} was undone: it is neither on {card.base} nor in your workspace."
 
 
 def _rework(board: Board, card: Card) -> str:
