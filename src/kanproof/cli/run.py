@@ -6,6 +6,7 @@ from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
+from kanproof.board import onto
 from kanproof.board.context import Board, RunFlags
 from kanproof.cli import output, report_text
 from kanproof.cli.cards import DRY_RUN, describe_load, show_plan
@@ -26,6 +27,7 @@ _UNFINISHED = 3  # an exit status
     DRY_RUN,
     arg("--agent", help="claude, codex, gemini, opencode or hermes"),
     arg("--check", metavar="CMD", help="what must pass before work lands, such as 'pytest -q'"),
+    arg("--onto", metavar="BRANCH", help="land there, not on the base, until you take the branch"),
     flag("--allow-red-base", "start even though the checks fail on the base"),
     flag("--no-wait", "do not wait for a usage limit to reset, or for git"),
 )
@@ -36,7 +38,7 @@ def run(cli: Invocation, args: Namespace) -> int:
     running it again carries on.
     """
     from kanproof.cli import dispatching, plan_text
-    from kanproof.dispatch.run_until_idle import run_until_idle
+    from kanproof.dispatch.run_until_idle import land_onto, run_until_idle
     from kanproof.model.lifecycle import DISPATCHER
     from kanproof.plans.formats import read_plan
 
@@ -51,6 +53,8 @@ def run(cli: Invocation, args: Namespace) -> int:
     stream = sys.stderr if cli.json else sys.stdout
     for line in _configure(cli, args):
         output.say(line, stream)
+    if args.onto is not None:
+        land_onto(cli.board, args.onto)
     if args.plan:
         loaded = cli.client.load(args.plan)
         cli.warn_all(loaded["warnings"])
@@ -105,6 +109,7 @@ def _apply_run_flags(cli: Invocation, args: Namespace) -> list[str]:
     board.config = flags.apply_to(cli.config)
     if board.config == cli.config:  # the file already says the same
         flags = RunFlags()
+    onto.apply(board)
     board.store_run_flags(flags)
     named = (("--agent", flags.agent), ("--check", flags.check))
     return [f"Using {name} '{value}' until the work is finished." for name, value in named if value]

@@ -22,6 +22,7 @@ from kanproof.store import cards, evidence, links, runs
 # Every field of a draft, each optional. A blank text clears one, and a list replaces the card's.
 _OPTIONS = [(field.name, field.type | None, None) for field in structs.fields(Draft)]
 _MOVES = ("triage", "initial_status")
+_PLACE = {"workspace_kind", "workspace_path", "repo", "base", "base_source", "branch_name"}
 _FREE_AFTER_HAND_IN = ("title", "body", "base", "base_source")
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ def edit(board: Board, request: Edit) -> Edited:
         card = board.card(seen.id)
         if (hand_off or result) and card.completed_at is None:
             raise Refused(f"{card.id} is not done, so it has no result or hand-off to edit.")
+        if _draft(structs.replace(card, title=seen.title), options) != _draft(seen, options):
+            raise Refused(f"{card.id} was edited meanwhile. Look, and try again.")
         changes = _card_changes(board, card, built, options) | result
         texts = [name for name in ("title", "body", "check_command") if name in changes]
         replaced = {name: getattr(card, name) for name in texts if getattr(card, name)}
@@ -227,11 +230,11 @@ def _draft(card: Card, options: dict[str, Any]) -> Draft:
 def _card_changes(board: Board, card: Card, built: Card, options: dict[str, Any]) -> dict[str, Any]:
     names = options.keys() - {"assignee", "parents", "base", *_MOVES}
     changes = creation.differences(card, built, names)
+    has_started = card.started_at or card.hand_in_id or card.status == "running"
+    if has_started and changes.keys() & _PLACE:
+        raise Refused(f"{card.id} has started, so its workspace and branch stay as they are.")
     if "base" in options and "workspace" not in options:
         changes["base"], changes["base_source"] = bases.edited(board, card, options["base"])
-    has_started = card.started_at or card.hand_in_id or card.status == "running"
-    if has_started and changes.keys() & {"workspace_kind", "workspace_path", "repo", "branch_name"}:
-        raise Refused(f"{card.id} has started, so its workspace and branch stay as they are.")
     if card.hand_in_id and changes.keys() & {*evidence.RULES} - {*_FREE_AFTER_HAND_IN}:
         raise wrong_status("change the checks or gates of", card)
     key = changes.get("idempotency_key")

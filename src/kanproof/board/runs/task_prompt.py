@@ -135,8 +135,10 @@ def _earlier_work(board: Board, card: Card, landed: str) -> str:
     from kanproof.git.command import Git
 
     repo, landing = board.repos.path(str(card.repo)), board.landing_for(card)
-    facts = evidence.of_card(board.db, card.id)
-    seen = {landed: fact.commit for fact in facts if isinstance(fact, Located)}
+    moves = [
+        fact.commit for fact in evidence.of_card(board.db, card.id) if isinstance(fact, Located)
+    ]
+    seen = {landed: moves[-1]} if moves else {}
     start = f"Its earlier work, which landed as {landed[:12]},"
     try:
         tip = bases.tip(repo, str(card.base), landing.remote if landing else None)
