@@ -119,6 +119,13 @@ def test_an_undo_is_held_only_for_tests_that_are_not_the_cards_own(tmp_path, mak
 
 
 @pytest.mark.slow
+def test_an_undo_needs_no_proof(repo, make_queue):
+    card_id = land(make_queue(repo, checks={"tests": "./check.sh"}), {"new.py": "X = 1\n"})
+    strict = make_queue(repo, checks={"tests": "./check.sh"}, require_proof=True)
+    assert Client(strict.person).undo(card_id)["status"] == "done"
+
+
+@pytest.mark.slow
 @pytest.mark.extra
 def test_an_undo_follows_a_rebase_and_takes_out_every_landing(queue, repo):
     client, start = Client(queue.person), repos.git(repo, "rev-parse", "main")

@@ -93,14 +93,14 @@ def report_notes(board: Board) -> list[str]:
 
 def _prepare(board: Board, onto: Onto) -> None:
     """Make the branch from the base, or bring it up to a base that has all of it."""
-    from kanproof.board.evidence import landing  # not at the top: short commands import us
-    from kanproof.git.bases import holds, move, tip
+    from kanproof.git.bases import holds, move, tip  # not at the top: short commands import us
     from kanproof.git.command import Git
 
     repo = Path(onto.repo)
     if not onto.exists:
         Git(repo).run("branch", "--no-track", onto.branch, tip(repo, onto.base))
-        landing.inherit_suites(board, onto.repo, onto.base, onto.branch)
+        with board.write():
+            bases.inherit_suites(board.db, onto.repo, onto.base, onto.branch)
     elif new := locate.read_ref(repo, locate.HEADS + onto.base):
         old = tip(repo, onto.branch)
         if old != new and holds(repo, onto.base, old):
@@ -110,11 +110,9 @@ def _prepare(board: Board, onto: Onto) -> None:
 
 
 def _end(board: Board, onto: Onto) -> None:
-    from kanproof.board.evidence import landing
-
     with board.write():
         _ONTO.of(onto.repo).delete(board.db)
-        landing.inherit_suites(board, onto.repo, onto.branch, onto.base)
+        bases.inherit_suites(board.db, onto.repo, onto.branch, onto.base)
     _set_base(board, onto.base)
 
 

@@ -8,9 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.model.cards import FINISHED, Card
-from kanproof.model.evidence import Landed
+from kanproof.model.evidence import Landed, Suite
 from kanproof.store import cards, evidence, jobs, memos
 from kanproof.store.database import Database
+
+SUITES = memos.Memo("suites", tuple[Suite, ...])  # by repository and base
 
 
 def repos(db: Database) -> list[str]:
@@ -68,6 +70,13 @@ def rename_memos(db: Database, old: str, new: str) -> None:
     for name in filter(part.search, names):
         if (renamed := part.sub(lambda _: new, name)) not in names:
             db.execute("UPDATE memos SET name = ? WHERE name = ?", (renamed, name))
+
+
+def inherit_suites(db: Database, repo: str, source: str, base: str) -> None:
+    """Have the replaced tests that judge work on one branch judge it on another too."""
+    own, other = (SUITES.of(repo, name).get(db) or () for name in (base, source))
+    by_commit = {suite.commit: suite for suite in (*own, *other)}
+    SUITES.of(repo, base).put(db, tuple(by_commit.values()))
 
 
 class SeenRepo(Struct, frozen=True):

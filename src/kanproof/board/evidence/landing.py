@@ -27,10 +27,9 @@ from kanproof.model.evidence import (
 )
 from kanproof.model.limits import SEND_BACKS
 from kanproof.model.text import count_of, one_line
-from kanproof.store import cards, events, evidence, memos, plans
+from kanproof.store import bases, cards, events, evidence, plans
 
 _MAX_NAMES = 5
-_SUITES = memos.Memo("suites", tuple[Suite, ...])
 
 
 def still_landing(board: Board, card: Card) -> Card | None:
@@ -110,7 +109,7 @@ def land(board: Board, card: Card, commit: str) -> None:
 def pass_on_judgement(board: Board, card: Card) -> None:
     """Keep the tests that judged a landed card, to judge the next one too."""
     if judged := last_judgement(evidence.of_hand_in(board.db, card)):
-        _SUITES.of(card.repo, card.base).put(board.db, judged.suites)
+        bases.SUITES.of(card.repo, card.base).put(board.db, judged.suites)
         preflights.narrow_known(board, card.repo, judged.known_failures)
         flaky_tests.note_landing(board, card, judged.flaky_tests)
 
@@ -183,15 +182,7 @@ def retry_cut_short(board: Board, card: Card, reason: str, waits_for: WaitReason
 
 def earlier_suites(board: Board, card: Card) -> tuple[Suite, ...]:
     """Return the replaced tests that still judge whatever lands on this card's base."""
-    return _SUITES.of(card.repo, card.base).get(board.db) or ()
-
-
-def inherit_suites(board: Board, repo: str, source: str, base: str) -> None:
-    """Have the replaced tests that judge work on one branch judge it on another too."""
-    with board.write():
-        own, other = (_SUITES.of(repo, name).get(board.db) or () for name in (base, source))
-        by_commit = {suite.commit: suite for suite in (*own, *other)}
-        _SUITES.of(repo, base).put(board.db, tuple(by_commit.values()))
+    return bases.SUITES.of(card.repo, card.base).get(board.db) or ()
 
 
 def report_notes(board: Board, card: Card) -> list[str]:

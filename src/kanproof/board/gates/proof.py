@@ -44,7 +44,8 @@ def refusal(board: Board, card: Card, proof: Proof) -> SentBack | Held | None:
         parts = "\n".join(describe(proof, _PARTS_NAMED))
         return SentBack(reason=_REQUEST, output=parts, for_tests=True)
     landing = board.landing_for(card)
-    if not (card.require_proof or (landing and landing.require_proof)) or _is_waived(facts):
+    is_asked = card.require_proof or (landing and landing.require_proof)
+    if not is_asked or card.undoes or _is_waived(facts):
         return None
     why = f"it is not proven ({in_brief(proof)}). `kanproof approve {card.id}` lands it as it is."
     return Held(reason=why, for_proof=True)
