@@ -58,8 +58,6 @@ def with_no_config(project):
 def with_cards_to_judge(project):
     for key in "dates", "durations":
         handed_in(key, "require_qc = true")
-    for key in "cache", "config":
-        handed_in(key, "require_approval = true")
 
 
 def with_a_verified_card(project):
@@ -70,11 +68,18 @@ def with_a_verified_card(project):
     assert project.run()[0] == 0
 
 
+def after_a_night(project):
+    with_a_verified_card(project)
+    for key in "cache", "logs", "config":
+        handed_in(key, "require_approval = true")
+
+
 # What a page's examples take for granted, beyond a repository and its config.
 SCENES = {
     "README.md": with_no_config,
     "configuration.md": with_no_config,
     "landing.md": with_cards_to_judge,
+    "morning.md": after_a_night,
     "trust.md": with_a_verified_card,
     "watching.md": with_a_verified_card,
 }
