@@ -165,6 +165,22 @@ def _provider_settings(agent, url):
             config = {"model": "scripted/model", "provider": {"scripted": provider}}
             env = {"OPENAI_API_KEY": KEY, "OPENCODE_DISABLE_MODELS_FETCH": "1"}
             return env, {".config/opencode/opencode.json": config}
+        case "qwen":
+            env = {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": f"{url}/v1", "OPENAI_MODEL": "model"}
+            settings = {"security": {"auth": {"selectedType": "openai"}}}
+            settings["memory"] = {"enableManagedAutoMemory": False}  # it would ask the model too
+            settings["ui"] = {"enableFollowupSuggestions": False}
+            return env, {".qwen/settings.json": settings}
+        case "kimi":
+            config = (
+                'default_model = "scripted"\n[providers.scripted]\ntype = "openai"\n'
+                f'base_url = "{url}/v1"\napi_key = "{KEY}"\n[models.scripted]\n'
+                'provider = "scripted"\nmodel = "model"\nmax_context_size = 200000\n'
+            )
+            return {}, {".kimi-code/config.toml": config}
+        case "copilot":
+            env = {"COPILOT_PROVIDER_BASE_URL": f"{url}/v1", "COPILOT_PROVIDER_API_KEY": KEY}
+            return env | {"COPILOT_MODEL": "model", "COPILOT_OFFLINE": "true"}, {}
         case "hermes":
             config = (
                 f"model:\n  provider: custom\n  default: scripted\n  base_url: {url}/v1\n"

@@ -28,7 +28,7 @@ def flatten(content):
 class Wire:
     @classmethod
     def full_name(cls, body, tool):
-        endings = (f"board_{tool}", f"board__{tool}")
+        endings = (f"board_{tool}", f"board__{tool}", f"board-{tool}")
         return next((name for name in cls.tools(body) if name.endswith(endings)), tool)
 
     @staticmethod
@@ -158,7 +158,8 @@ class Chat(Wire):
     def shell(tools, command):
         if "terminal" in tools:
             return "terminal", {"command": command}
-        return "bash", {"command": command, "description": "Scripted"}
+        name = next((name for name in ("Bash", "run_shell_command") if name in tools), "bash")
+        return name, {"command": command, "description": "Scripted"}
 
     @classmethod
     def say(cls, text):

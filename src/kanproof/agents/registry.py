@@ -4,7 +4,7 @@ from importlib import import_module
 
 from kanproof.agents.adapter import Account, Adapter, Assignment, Launch
 from kanproof.agents.launching import BuiltInAgent
-from kanproof.config.values import BUILT_IN_AGENTS, ENTRY_POINT_GROUP
+from kanproof.config.values import BUILT_IN_AGENTS, ENTRY_POINT_GROUP, NAMED_AGENTS
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.settings import Lane
 from kanproof.model.text import did_you_mean
@@ -62,6 +62,10 @@ def check_reports_cost(lane: Lane, model: str | None) -> None:
 
 def built_in_agent(lane: Lane) -> BuiltInAgent | None:
     """These are not entry points, as reading those takes longer than most commands do."""
+    if lane.acp_command:
+        from kanproof.agents.acp import Acp
+
+        return Acp(lane)
     if lane.agent not in BUILT_IN_AGENTS:
         return None
     module = import_module(f"kanproof.agents.{lane.agent}")
@@ -75,7 +79,7 @@ def _installed_adapter(lane: Lane) -> Adapter:
     installed = entry_points(group=ENTRY_POINT_GROUP)
     name = lane.agent or ""
     if name not in installed.names:
-        known = [*BUILT_IN_AGENTS, *sorted(installed.names)]
+        known = [*NAMED_AGENTS, *sorted(installed.names)]
         raise InvalidConfig(
             f"Lane '{lane.name}' names the unknown agent '{name}'.{did_you_mean(name, known)} "
             f"Use one of {', '.join(known)}, or give the lane a `command`."

@@ -13,7 +13,7 @@ from kanproof.board.card_options import known_skills
 from kanproof.cli import output
 from kanproof.cli.invocation import Invocation
 from kanproof.cli.verbs import arg, flag, verb
-from kanproof.config.values import BUILT_IN_AGENTS, read_text
+from kanproof.config.values import NAMED_AGENTS, read_text
 from kanproof.mcp.toolbox import Caller, InRun, OwnAgent, Toolbox
 from kanproof.model.errors import NotFound
 from kanproof.model.limits import SKILL_BYTES
@@ -24,7 +24,7 @@ from kanproof.project.init import write_config
 
 @verb(
     "init",
-    arg("--agent", help=f"{', '.join(BUILT_IN_AGENTS)}; default: the first on PATH"),
+    arg("--agent", help=f"{', '.join(NAMED_AGENTS)}; default: the first on PATH"),
     arg("--check", metavar="CMD", help="what must pass before work lands; default: a guess"),
 )
 def init(cli: Invocation, args: Namespace) -> None:

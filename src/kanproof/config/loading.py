@@ -159,6 +159,7 @@ def _is_lane_name(name: str) -> bool:
 def _lane(value: object, name: str, folder: Path) -> Lane:
     readers: dict[str, Reader] = {
         "agent": lambda agent: known_agent(values.text(agent)),
+        "acp": partial(_command, folder=folder),
         "command": partial(_command, folder=folder),
         "complete_on_exit": values.flag,
         "ask_for_tests": values.flag,
@@ -180,11 +181,12 @@ def _lane(value: object, name: str, folder: Path) -> Lane:
     }
     table = {key: item for key, item in values.table(value).items() if key not in _CARD_KEYS}
     fields = values.read_table(table, readers | _NEEDS, _MISPLACED)
-    if "agent" in fields and "command" in fields:
+    ways = [way for way in ("agent", "acp", "command") if way in fields]
+    if len(ways) > 1:
         raise ValidationError(
-            "cannot stand beside `agent`. Keep one; `args` adds to an agent's.", "command"
+            f"cannot stand beside `{ways[0]}`. Keep one; `args` adds to an agent's.", ways[1]
         )
-    if "agent" not in fields and "command" not in fields:
+    if not ways:
         raise ValidationError(
             'needs a way to start a worker. Add agent = "claude", or a `command`.'
         )

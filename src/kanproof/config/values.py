@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from kanproof.model.errors import InvalidInput
 from kanproof.model.limits import format_size, parse_duration
+from kanproof.model.settings import ACP_AGENTS
 from kanproof.model.text import did_you_mean, one_line
 
 T = TypeVar("T")
@@ -223,13 +224,14 @@ def board_slug(name: str) -> str:
 
 # Each has a module in `agents`, whose adapter is the class of the same name.
 BUILT_IN_AGENTS = ("claude", "codex", "gemini", "opencode", "hermes")
+NAMED_AGENTS = (*BUILT_IN_AGENTS, *ACP_AGENTS)
 ENTRY_POINT_GROUP = "kanproof.agents"  # where other packages add theirs
 
 
 def known_agent(name: str) -> str:
     """The name as it is registered. Plug-ins are slow to list, so built-ins are tried first."""
     wanted = name.strip().lower()
-    if wanted in BUILT_IN_AGENTS:
+    if wanted in NAMED_AGENTS:
         return wanted
     from importlib.metadata import entry_points
 
@@ -237,7 +239,7 @@ def known_agent(name: str) -> str:
     if wanted in added:
         return added[wanted]
     raise InvalidInput(
-        f"'{one_line(name, 60)}' is not a known agent.{hint(wanted, {*BUILT_IN_AGENTS, *added})}"
+        f"'{one_line(name, 60)}' is not a known agent.{hint(wanted, {*NAMED_AGENTS, *added})}"
         " For any other program, give a lane a `command` in kanproof.toml, which `kanproof init`"
-        " writes."
+        " writes, or `acp` if it speaks the Agent Client Protocol."
     )

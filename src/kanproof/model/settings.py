@@ -95,11 +95,23 @@ FORGES: dict[str, tuple[str, ...]] = {
 }
 
 
+# The agents that are known by name and speak the Agent Client Protocol.
+ACP_AGENTS: dict[str, tuple[str, ...]] = {
+    "qwen": ("qwen", "--acp"),
+    "kimi": ("kimi", "acp"),
+    "copilot": ("copilot", "--acp"),
+    "cursor": ("cursor-agent", "acp"),
+    "vibe": ("vibe-acp",),
+    "goose": ("goose", "acp"),
+}
+
+
 class Lane(Struct, frozen=True, kw_only=True):
-    """A name and a way to start a worker: exactly one of `agent` and `command`."""
+    """A name and a way to start a worker: exactly one of `agent`, `acp` and `command`."""
 
     name: str
     agent: str | None = None
+    acp: tuple[str, ...] | None = None
     command: tuple[str, ...] | None = None
     complete_on_exit: bool = False
     ask_for_tests: bool | None = None  # None leaves it to `asks_for_tests`
@@ -127,8 +139,13 @@ class Lane(Struct, frozen=True, kw_only=True):
         return wanted and self.role == "worker"
 
     @property
+    def acp_command(self) -> tuple[str, ...] | None:
+        return self.acp or ACP_AGENTS.get(self.agent or "")
+
+    @property
     def program(self) -> str:
-        return self.command[0] if self.command else str(self.agent)
+        argv = self.command or self.acp_command
+        return argv[0] if argv else str(self.agent)
 
 
 class Landing(Struct, frozen=True, kw_only=True):

@@ -110,8 +110,8 @@ def _program(topic: str, lane: Lane, config: Config) -> Iterator[Diagnosis]:
     if found := shutil.which(adapter.program):
         yield Diagnosis("ok", topic, found)
         if (agent := built_in_agent(lane)) and (login := agent.missing_login(lane)):
-            message = f"No key for {lane.agent} is set, and there is no login at {login}."
-            fix = f"Log in with `{lane.agent}`, or export its key, unless it has another way in."
+            message = f"No key for {lane.program} is set, and there is no login at {login}."
+            fix = f"Log in with `{lane.program}`, or export its key, unless it has another way in."
             yield Diagnosis("warning", topic, message, fix)
     elif os.path.isabs(adapter.program) and os.path.isfile(adapter.program):
         yield Diagnosis("error", topic, f"{adapter.program} is not executable.", "`chmod +x` it.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from kanproof.config.loading import CONFIG_NAME, find_config, load_config
-from kanproof.config.values import BUILT_IN_AGENTS, board_slug, known_agent, read_text
+from kanproof.config.values import NAMED_AGENTS, board_slug, known_agent, read_text
 from kanproof.forges.registry import guess_forge
 from kanproof.git.command import Git
 from kanproof.git.locate import repo_root, resolve_base
@@ -19,7 +19,7 @@ from kanproof.guard.shell import simple_commands
 from kanproof.hermes.differences import setting_advice
 from kanproof.model.errors import InvalidConfig, InvalidInput
 from kanproof.model.limits import CONFIG_BYTES, NOTE_BYTES
-from kanproof.model.settings import Config, Landing
+from kanproof.model.settings import Config, Landing, Lane
 from kanproof.model.text import as_toml, require_text
 from kanproof.project import ci_files
 from kanproof.project.recipes import go, node, python, rust
@@ -86,7 +86,7 @@ def _write(
         _guess_landing(_read_project(repo, warn), path.parent.resolve(), check) if repo else None
     )
     # By its name alone: an agent is never started to find out more.
-    chosen = agent or next(filter(shutil.which, BUILT_IN_AGENTS), None)
+    chosen = agent or next(filter(_is_installed, NAMED_AGENTS), None)
     name = board or _board_name(path.parent.resolve())
     text = render_config(name, chosen, landing, guess_forge(repo) if repo else None)
     try:
@@ -103,6 +103,11 @@ def _write(
         guesses["checks"] = None if check else "; ".join(landing.checks.values())
         guesses["setup"] = landing.setup
     return {setting: value for setting, value in guesses.items() if value}
+
+
+def _is_installed(agent: str) -> bool:
+    """A program called `goose` is as likely to be the one that migrates databases."""
+    return agent != "goose" and bool(shutil.which(Lane(name=agent, agent=agent).program))
 
 
 def _guess_landing(project: Project, config_folder: Path, check: str | None) -> Landing:
@@ -196,7 +201,7 @@ def _next_steps(config: Config) -> Iterator[str]:
     name = Path(config.path or CONFIG_NAME).name
     if not config.lanes:
         yield (
-            f"Define a lane in {name}: it needs one of {', '.join(BUILT_IN_AGENTS)} on PATH, "
+            f"Define a lane in {name}: it needs one of {', '.join(NAMED_AGENTS)} on PATH, "
             "or a command of your own."
         )
     if config.landing is None:
@@ -232,12 +237,13 @@ def render_config(
 
 
 def _lane_table(agent: str | None) -> list[str]:
-    agents = " | ".join(BUILT_IN_AGENTS)
+    agents = " | ".join(NAMED_AGENTS)
     if agent is None:
         return [
-            "# A lane is a way to start a worker. Give one either `agent` or `command`.",
+            "# A lane is a way to start a worker. Give it one of `agent`, `acp` and `command`.",
             "# [lanes.builder]",
             f'# agent = "claude"  # {agents}',
+            '# acp = ["my-agent", "--acp"]  # any that speaks the Agent Client Protocol',
             '# command = ["./my-agent"]  # any program; it gets the prompt on stdin',
         ]
     return [

@@ -247,7 +247,7 @@ def _planning_workdir(
     folder, writable = Path(str(run.directory), "desk"), True
     if card.workspace_kind == "dir":
         folder, writable = board.sync.fetch_folder(card), False
-    elif code and lane.agent:
+    elif code and not lane.command:
         folder, writable = code, False
     elif card.workspace_kind == "scratch" and card.workspace_path:
         folder = workspaces.folder_for(board, card)

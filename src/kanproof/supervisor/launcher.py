@@ -44,7 +44,8 @@ def agent_command(
     workdir_writable: bool = True,
 ) -> Command:
     """Build the sandboxed command for a launch. It has its lane's grants and no hidden checks."""
-    scripts = scripts_started_by([*lane.command, *lane.args], board.paths) if lane.command else []
+    argv = lane.command or lane.acp
+    scripts = scripts_started_by([*argv, *lane.args], board.paths) if argv else []
     scripts += [Path(it) for it in map(shutil.which, launch.argv[:1]) if it and it[0] == "/"]
     landing = board.config.landing
     agents_config = launch.env.get("XDG_CONFIG_HOME")

@@ -156,9 +156,9 @@ def format_time(moment: int) -> str:
 
 
 def missing_program(lane: Lane) -> str | None:
-    from kanproof.config.values import BUILT_IN_AGENTS
+    from kanproof.config.values import NAMED_AGENTS
 
-    if lane.command is None and lane.agent not in BUILT_IN_AGENTS:
+    if lane.agent and lane.agent not in NAMED_AGENTS:
         return None  # only its adapter knows; a failure to start it says the rest
     program = lane.program
     # Joining an absolute path keeps it. shutil.which would import three compression libraries.
@@ -203,7 +203,7 @@ def _view(board: Board, capacity: Capacity, name: str) -> LaneView:
         name=name,
         description=lane.description,
         role=lane.role,
-        agent=lane.agent,
+        agent=lane.agent or ("acp" if lane.acp else None),
         model=lane.model,
         default=name == board.config.default_lane,
         max_parallel=lane.max_parallel,
