@@ -224,6 +224,8 @@ def _draft(card: Card, options: dict[str, Any]) -> Draft:
         kept[name] = (
             [*filter(None, value)] if isinstance(value, list) else None if is_blank else value
         )
+    if "workspace" not in options and not card.is_code:
+        kept.pop("base", None)  # `bases.edited` says why it has none
     return Draft(**kept)
 
 
