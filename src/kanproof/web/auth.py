@@ -162,7 +162,7 @@ class Sessions:
         to = f"/#key={self._tokens.of(access, 'key')}" if is_browser else "/"
         response = RedirectResponse(to, 303)
         response.set_cookie(
-            self.cookie,
+            self._cookie_for(access) if is_browser else self.cookie,
             self._tokens.of(access, "cookie" if is_browser else "token"),
             max_age=_COOKIE_SECONDS,
             httponly=True,
@@ -173,14 +173,15 @@ class Sessions:
     def access(self, request: Request) -> Access:
         if found := self._token_access(request):
             return found
-        found = self._cookie_access(request)
-        if found and found == self._tokens.access_for(request.headers.get(KEY_HEADER), "key"):
+        found = self._tokens.access_for(request.headers.get(KEY_HEADER), "key")
+        if found and self._has_cookie(request, found):
             return found
         raise Unauthorised(f"This needs a token. {_HOW_TO_SIGN_IN}")
 
     def is_known(self, request: Request) -> bool:
         """Enough for what holds nothing of the board: the empty page, and the API's description."""
-        return bool(self._token_access(request) or self._cookie_access(request))
+        has_cookie = self._has_cookie(request, "write") or self._has_cookie(request, "read")
+        return has_cookie or bool(self._token_access(request))
 
     def _token_access(self, request: Request) -> Access | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -188,5 +189,10 @@ class Sessions:
         given = token.strip() if is_bearer else request.cookies.get(self.cookie)
         return self._tokens.access_for(given)
 
-    def _cookie_access(self, request: Request) -> Access | None:
-        return self._tokens.access_for(request.cookies.get(self.cookie), "cookie")
+    def _has_cookie(self, request: Request, access: Access) -> bool:
+        given = request.cookies.get(self._cookie_for(access))
+        return self._tokens.access_for(given, "cookie") == access
+
+    def _cookie_for(self, access: Access) -> str:
+        """One each, so that opening the read-only link signs no other tab out."""
+        return self.cookie if access == "write" else f"{self.cookie}_read"

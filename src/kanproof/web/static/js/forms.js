@@ -1,13 +1,17 @@
 // The forms that make and change cards.
 
-import { perform } from "./acts.js";
-import { checkbox, field, form, laneField, side } from "./dialogs.js";
+import { get } from "./api.js";
+import { checkbox, field, form, laneChoices, laneField, side } from "./dialogs.js";
+import { h } from "./dom.js";
+import { picked, picker } from "./picker.js";
 
-const cardFields = (card) => [
+const OLD_TEXT = "Its worker has the old text. Only a later run reads this; Move can restart it.";
+
+const textFields = (card) => [
   field("Title", "title", { value: card.title, required: true }),
   field("Description, in Markdown", "body", {
     tag: "textarea",
-    rows: 7,
+    rows: 6,
     value: card.body ?? "",
     placeholder: "What to do, and how to tell that it is done",
   }),
@@ -21,72 +25,114 @@ const cardFields = (card) => [
 
 const priorityField = (value) => field("Priority", "priority", { type: "number", value });
 
-/** Sending the form twice, after a lost reply, makes one card. */
-export const oneTimeKey = () => `web-${crypto.getRandomValues(new Uint32Array(3)).join("-")}`;
+const gates = (card) =>
+  side(
+    checkbox("Hold its work for my approval", "require_approval", card.require_approval),
+    checkbox("Hold code that no test notices", "require_proof", card.require_proof),
+  );
 
-export function createCard(summary) {
-  const idempotency_key = oneTimeKey();
-  const submit = (values) => {
-    const draft = {
-      title: values.title,
-      body: values.body,
-      check: values.check.trim() || null,
-      assignee: values.assignee || null,
-      priority: Number(values.priority),
-      parents: values.parents.split(/[\s,]+/).filter(Boolean),
-      require_approval: "require_approval" in values,
-      triage: "triage" in values,
-    };
-    return perform("create", { ...draft, idempotency_key }, "Card created.");
+function moreOptions(card, { lanes }) {
+  const text = (label, name, value, settings) =>
+    field(label, name, { value: value ?? "", ...settings });
+  const lane = (label, name, others) => {
+    const own = card[name] && { [card[name]]: card[name] }; // it may have left the config
+    return text(label, name, card[name], {
+      tag: "select",
+      choices: { ...laneChoices(lanes), ...own, ...others },
+    });
   };
-  const parents = field("Waits for", "parents", { placeholder: "Card ids" });
-  const fields = [
-    cardFields({}),
-    side(laneField(summary), priorityField(0), parents),
+  const lines = { tag: "textarea", rows: 2, class: "mono" };
+  return h(
+    "details.more",
+    null,
+    h("summary", null, "More options"),
     side(
-      checkbox("Hold its work for my approval", "require_approval"),
-      checkbox("Start in triage", "triage"),
+      lane("Examiner, to write its tests first", "examiner", { "": "As configured", none: "None" }),
+      lane("Reviewer", "reviewer", { "": "None" }),
     ),
-  ];
-  form({ title: "New card", fields, verb: "Create card", submit });
+    side(
+      text("Base branch", "base", card.base),
+      text("Model", "model", card.model_override),
+      text("Budget, in dollars", "budget_usd", card.budget_usd, { type: "number", step: "any" }),
+      text("Time limit", "max_runtime", card.max_runtime_seconds, { placeholder: "30m" }),
+    ),
+    text("Protected files that it may edit, a glob to a line", "may_edit", card.may_edit?.join("\n"), lines),
+    checkbox("Have its work reviewed", "require_qc", card.require_qc),
+  );
 }
 
-/** Only what was changed is sent, so that another's edit to another field stands. */
-export function editCard(card) {
-  const submit = (_, changes) => {
-    if ("priority" in changes) changes.priority = Number(changes.priority);
-    const isChanged = Object.keys(changes).length > 0;
-    return isChanged && perform("edit", { task_id: card.id, ...changes }, "Saved.");
-  };
+const READERS = {
+  priority: Number,
+  budget_usd: Number,
+  parents: picked,
+  may_edit: (text) => text.split("\n").map((glob) => glob.trim()).filter(Boolean),
+};
+
+/** Only what was changed is sent, so that defaults, and others' edits to other fields, stand. */
+const argumentsOf = (changes) =>
+  Object.fromEntries(
+    Object.entries(changes).map(([name, value]) => [name, READERS[name]?.(value) ?? value]),
+  );
+
+export function createCard(summary) {
+  const fields = [
+    textFields({}),
+    side(laneField(summary), priorityField(0)),
+    picker("Waits for", "parents"),
+    gates({}),
+    checkbox("Start in triage", "triage"),
+    moreOptions({}, summary),
+  ];
   form({
-    title: "Edit card",
-    fields: [cardFields(card), priorityField(card.priority)],
-    verb: "Save",
-    submit,
+    title: "New card",
+    draft: "new card",
+    fields,
+    verb: "Create card",
+    request: (changes) => ["create", argumentsOf(changes), "Card created."],
   });
 }
 
-export function reassignCard(card, summary) {
-  const reclaim = card.status === "running";
+export function editCard({ task, version }, summary) {
+  const latest = async () => {
+    const { task: now, version } = await get("dossier", { task_id: task.id });
+    const values = { ...now, model: now.model_override, max_runtime: now.max_runtime_seconds };
+    return { values, version };
+  };
   form({
-    title: `Reassign: ${card.title}`,
+    title: "Edit card",
+    draft: `edit ${task.id}`,
+    intro: task.status === "running" && OLD_TEXT,
+    fields: [textFields(task), priorityField(task.priority), gates(task), moreOptions(task, summary)],
+    verb: "Save",
+    version,
+    latest,
+    request: (changes) => ["edit", { task_id: task.id, ...argumentsOf(changes) }, "Saved."],
+  });
+}
+
+export function reassignCard({ task, version }, summary) {
+  const reclaim = task.status === "running";
+  form({
+    title: `Reassign: ${task.title}`,
     intro: reclaim && "Its worker is stopped first.",
-    fields: [laneField(summary, card.assignee)],
+    fields: [laneField(summary, task.assignee)],
     verb: "Reassign",
-    submit: ({ assignee }) =>
-      perform("reassign", { task_id: card.id, assignee, reclaim }, "Reassigned."),
+    version,
+    request: (_, { assignee }) => ["reassign", { task_id: task.id, assignee, reclaim }, "Reassigned."],
   });
 }
 
 export function linkCard(card) {
   const choices = { parent: "This card waits for it", child: "It waits for this card" };
-  const submit = ({ other, role }) => {
-    const [parent_id, child_id] = role === "parent" ? [other, card.id] : [card.id, other];
-    return perform("link", { parent_id, child_id }, "Linked.");
+  const request = (_, { other, role }) => {
+    const [id, ...others] = picked(other);
+    if (!id || others.length) throw new Error("Choose one card.");
+    const [parent_id, child_id] = role === "parent" ? [id, card.id] : [card.id, id];
+    return ["link", { parent_id, child_id }, "Linked."];
   };
-  const fields = side(
-    field("The other card's id or key", "other", { required: true }),
+  const fields = [
+    picker("The other card", "other", { except: card.id }),
     field("Order", "role", { tag: "select", choices }),
-  );
-  form({ title: `Link: ${card.title}`, fields, verb: "Link", submit });
+  ];
+  form({ title: `Link: ${card.title}`, fields, verb: "Link", request });
 }

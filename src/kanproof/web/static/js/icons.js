@@ -48,6 +48,8 @@ const ICONS = {
   file: ["M4 2h5l3.5 3.5V14H4ZM9 2v3.5h3.5"],
   commit: ["M8 5.5a2.5 2.5 0 1 0 0 5 2.5 2.5 0 0 0 0-5M1.5 8h4M10.5 8h4"],
   priority: ["m4 8 4-4 4 4M4 12l4-4 4 4"],
+  stop: ["M4.5 4.5h7v7h-7z"],
+  undo: ["M6 3 3 6l3 3M3 6h6.5a3.5 3.5 0 0 1 0 7H6"],
   theme: [RING, ["solid", "M8 2a6 6 0 0 1 0 12Z"]],
   keys: ["M1.5 4h13v8h-13ZM4.5 6.8h.01M8 6.8h.01M11.5 6.8h.01M5.5 9.5h5"],
 };

@@ -5,7 +5,6 @@ import { dialog } from "./dialogs.js";
 import { h } from "./dom.js";
 import { createCard } from "./forms.js";
 import { chooseMove } from "./moves.js";
-import { button } from "./parts.js";
 import { addressOf, cardAddress, current, go } from "./route.js";
 import { VIEWS } from "./views/all.js";
 
@@ -16,6 +15,7 @@ const HELP = [
   ["Enter", "Open the card"],
   ["m", "Move the card"],
   ["r", "Write on the open card"],
+  ["Ctrl Enter", "Send the comment, answer or form"],
   ["c", "New card"],
   ["/", "Search"],
   ["Esc", "Close"],
@@ -27,12 +27,7 @@ export function showKeys() {
     h("dt", null, does),
     h("dd", null, h("kbd", null, keys)),
   ]);
-  const close = h(
-    "div.buttons",
-    null,
-    button("Close", () => box.close()),
-  );
-  const box = dialog("Keyboard", h("dl.keys", null, rows), close);
+  dialog("Keyboard", h("dl.keys", null, rows));
 }
 
 /** `shown()` gives what is on the screen. */

@@ -1,6 +1,7 @@
 // Loads what the address asks for, draws it, and does so again whenever the board changes.
 
-import { Refusal, get, takeKeyFromAddress } from "./api.js";
+import { ignoreRepeats } from "./acts.js";
+import { Refusal, get, session, takeKeyFromAddress } from "./api.js";
 import * as cardPane from "./card/pane.js";
 import { h, render } from "./dom.js";
 import { listenForKeys } from "./keys.js";
@@ -17,21 +18,24 @@ const IDLE_INTERVAL = 30_000; // for what changes with no event: ages, pauses an
 const root = document.getElementById("app");
 let shown; // { route, view, summary, data, card }
 let trouble; // why the last load failed
-let isLive = true;
+let isConnected = true;
 let [begun, applied, loadedAt] = [0, 0, 0];
 
 async function load(asOf) {
   const [turn, address, route] = [++begun, location.search, current()];
   const view = Object.hasOwn(VIEWS, route.view) ? VIEWS[route.view] : VIEWS.board;
   const ask = (operation, query) => get(operation, query, asOf);
-  const loads = [ask("summary"), view.load(route, ask), route.card && cardPane.load(route, ask)];
+  const loads = [ask("summary"), view.load(route, ask), cardPane.load(route, ask)];
   const loaded = await Promise.all(loads).catch((error) => error);
   if (turn < applied || address !== location.search) return;
   [applied, loadedAt] = [turn, Date.now()];
   trouble = loaded instanceof Error ? loaded : undefined;
   const wasOpen = shown?.route.card;
   if (!trouble) shown = { route, view, summary: loaded[0], data: loaded[1], card: loaded[2] };
+  if (!trouble) Object.assign(session, { board: shown.summary.board, cursor: shown.summary.cursor });
+  const focused = document.activeElement;
   draw();
+  if (!focused.isConnected) tileOf(focused.dataset.card)?.focus(); // it has changed column
   if (!trouble && route.card !== wasOpen) moveFocus(wasOpen);
   if (!trouble) view.arrived?.(shown);
   else if (!(trouble instanceof Refusal)) reportError(trouble);
@@ -41,31 +45,30 @@ function draw() {
   if (trouble?.code === "unauthorised") return render(root, signedOut());
   if (!shown) return render(root, trouble && unreachable(trouble.message));
   const { view, card, summary } = shown;
-  const pane = card && cardPane.draw(shown, { floats: !view.holdsCard?.() });
+  session.isLive = isConnected && trouble?.code !== "offline";
+  const pane = card && cardPane.draw(shown, { floats: !view.holdsCard?.(), warning: warning() });
   const inert = Boolean(pane) && !view.holdsCard?.();
   const pile = summary.needs_you.count;
   document.title = `${pile ? `(${pile}) ` : ""}${view.title} · ${summary.board} · Kanproof`;
   return render(
     root,
-    sidebar(shown, { isLive, inert }),
-    h("main.main", { inert }, topBar(shown), warning(), view.draw(shown, !inert && pane)),
+    sidebar(shown, { isLive: session.isLive, inert }),
+    h("main.main", { inert }, topBar(shown), !inert && warning(), view.draw(shown, !inert && pane)),
     inert && [h("a.scrim", { href: cardAddress(null), tabindex: -1, "aria-hidden": "true" }), pane],
   );
 }
 
 function warning() {
   const offline = "The server cannot be reached, so this may be out of date. Trying again…";
-  const text = !isLive || trouble?.code === "offline" ? offline : trouble?.message;
+  const text = session.isLive ? trouble?.message : offline;
   return text && h("p.warning", { role: "alert" }, h("span", null, reasonText(text)));
 }
 
+const tileOf = (id) => id && document.querySelector(`[data-card="${CSS.escape(id)}"]`);
+
 /** Into a card that has opened, or back to where it was opened from. */
 function moveFocus(wasOpen) {
-  const links = [...document.querySelectorAll("[data-card]")];
-  const target = shown.card
-    ? document.querySelector(".pane.floats")
-    : links.find((link) => link.dataset.card === wasOpen);
-  target?.focus();
+  (shown.card ? document.querySelector(".pane.floats") : tileOf(wasOpen))?.focus();
 }
 
 async function keepFresh() {
@@ -75,13 +78,14 @@ async function keepFresh() {
 }
 
 function onConnection(connected) {
-  if (connected === isLive) return;
-  isLive = connected;
+  if (connected === isConnected) return;
+  isConnected = connected;
   draw();
 }
 
-takeKeyFromAddress();
 applyTheme();
+await takeKeyFromAddress();
+ignoreRepeats();
 followLinks();
 listenForKeys(() => shown);
 addEventListener("kanproof:reload", () => load());

@@ -1,6 +1,7 @@
 // Moving a card. Which moves are legal is the server's to say, in each card's `offers`.
 
-import { attempt, perform } from "./acts.js";
+import { attempt } from "./acts.js";
+import { ZONE, session } from "./api.js";
 import { dialog, field, form } from "./dialogs.js";
 import { h } from "./dom.js";
 import { statusName } from "./format.js";
@@ -13,7 +14,17 @@ const note = (label) => field(label, "reason", { tag: "textarea", rows: 3 });
 const WORDING = {
   promote: { verb: "Queue" },
   unblock: { verb: "Unblock", ask: () => [note("Anything its next run should know")] },
-  reclaim: { verb: "Reclaim", ask: () => [note("Why")], intro: "Its worker is stopped." },
+  reclaim: {
+    verb: "Restart",
+    ask: () => [note("Why")],
+    intro: "Its worker is stopped, and the card goes back in line for a new run.",
+  },
+  stop: {
+    verb: "Stop",
+    kind: "danger",
+    ask: () => [note("Why")],
+    intro: "Its worker is stopped and its work is kept. It waits until you unblock it.",
+  },
   reopen: { verb: "Reopen", ask: () => [note("What is left to do")] },
   block: { verb: "Block", ask: () => [note("What it waits for")] },
   schedule: {
@@ -34,35 +45,35 @@ const WORDING = {
   },
 };
 
-export const verbOf = (offer) => WORDING[offer.operation].verb;
+const wordingOf = ({ operation }, card) =>
+  WORDING[operation === "block" && card.status === "running" ? "stop" : operation];
 
-export function take(offer, card) {
-  const { verb, ask, ...wording } = WORDING[offer.operation];
-  const done = `Moved to ${statusName(offer.to)}.`;
-  if (!ask) return attempt(offer.operation, { task_id: card.id }, done);
-  const submit = (values) => {
-    const given = Object.fromEntries(Object.entries(values).filter(([, text]) => text.trim()));
-    if (given.at) given.tz = Intl.DateTimeFormat().resolvedOptions().timeZone;
-    return perform(offer.operation, { task_id: card.id, ...given }, done);
+export const verbOf = (offer, card) => wordingOf(offer, card).verb;
+
+export const whereTo = ({ status }) => `Moved to ${statusName(status)}.`;
+
+export function take(offer, card, version = session.cursor) {
+  const { operation } = offer;
+  const { verb, ask, ...wording } = wordingOf(offer, card);
+  if (!ask) return attempt(operation, { task_id: card.id, if_version: version }, whereTo);
+  const request = (changes) => {
+    const given = Object.fromEntries(Object.entries(changes).filter(([, text]) => text.trim()));
+    return [operation, { task_id: card.id, ...given, ...(given.at && { tz: ZONE }) }, whereTo];
   };
-  return form({ title: `${verb}: ${card.title}`, fields: ask(), verb, submit, ...wording });
+  const [title, draft] = [`${verb}: ${card.title}`, `${operation} ${card.id}`];
+  return form({ title, draft, fields: ask(), verb, request, version, ...wording });
 }
 
 /** The way to move a card without dragging it. */
-export function chooseMove(card) {
+export function chooseMove(card, version = session.cursor) {
   const choice = (offer) =>
     button(
-      [icon(offer.to), verbOf(offer), h("span.muted", null, statusName(offer.to))],
+      [icon(offer.to), verbOf(offer, card), h("span.muted", null, statusName(offer.to))],
       () => {
         box.close();
-        take(offer, card);
+        take(offer, card, version);
       },
       { kind: "quiet" },
     );
-  const close = h(
-    "div.buttons",
-    null,
-    button("Close", () => box.close()),
-  );
-  const box = dialog(`Move: ${card.title}`, h("div.menu", null, card.offers.map(choice)), close);
+  const box = dialog(`Move: ${card.title}`, h("div.menu", null, card.offers.map(choice)));
 }

@@ -2,9 +2,9 @@
 
 import { session } from "./api.js";
 import { h } from "./dom.js";
-import { dateAndTime, relative, shortCommit, statusName } from "./format.js";
+import { countOf, dateAndTime, relative, shortCommit, statusName } from "./format.js";
 import { icon } from "./icons.js";
-import { cardAddress } from "./route.js";
+import { addressWith, cardAddress } from "./route.js";
 
 export const NEEDS = {
   approval: "Needs your approval",
@@ -74,6 +74,16 @@ export const cardLink = (card) =>
 export const section = (heading, ...content) =>
   h("section.section", { key: heading }, h("h3", null, heading), content);
 
+/** Says how much of one of a card's lists is not shown, with the way to it. */
+export const leftOut = (count, noun) =>
+  count > 0 &&
+  h(
+    "p.cut",
+    null,
+    `Not shown: ${countOf(count, noun)}.`,
+    h("a.button", { href: addressWith({ whole: "true" }) }, "Show all"),
+  );
+
 export const nothing = (name, heading, ...advice) =>
   h("div.nothing", null, icon(name), h("h2", null, heading), advice);
 
@@ -97,6 +107,8 @@ export function select(label, choices, value, onchange) {
 export const meter = (share, kind) =>
   h("span.meter", { class: kind, style: { "--share": Math.min(share, 1) } });
 
+export const ELSEWHERE = { target: "_blank", rel: "noreferrer noopener" };
+
 const PROSE =
   /^(div|span|p|h[1-6]|[uo]l|li|blockquote|pre|code|em|strong|s|a|[bh]r|t(able|head|body|[rhd]))$/;
 
@@ -107,7 +119,7 @@ function proseNode(node) {
   if (typeof node === "string") return node;
   const { href, start, children = [] } = node;
   const tag = PROSE.test(node.tag) ? node.tag.replace(/^h\d/, "h4.$&") : "span";
-  const link = href && { href, title: href, target: "_blank", rel: "noreferrer noopener" };
+  const link = href && { href, title: href, ...ELSEWHERE };
   const isTask = tag === "li" && /^[☐☑]/.test(children[0]);
   return h(tag, { ...link, start, class: isTask && "task" }, children.map(proseNode));
 }

@@ -16,7 +16,7 @@ export function addressOf(route) {
 }
 
 export const addressWith = (changes) => addressOf({ ...current(), ...changes });
-export const cardAddress = (card) => addressWith({ card, tab: null });
+export const cardAddress = (card) => addressWith({ card, tab: null, whole: null });
 
 export function go(address, { replace = false } = {}) {
   history[replace ? "replaceState" : "pushState"](null, "", address);

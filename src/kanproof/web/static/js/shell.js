@@ -77,9 +77,9 @@ export const signedOut = () =>
       h(
         "p",
         null,
-        "This board can start programs, so it opens only by the link that its server prints.",
+        "This board can start programs, so it opens only by its server's link. This prints it:",
       ),
-      command("kanproof serve"),
+      command("kanproof serve --link"),
     ),
   );
 

@@ -12,16 +12,22 @@ const KINDS = { tests: "Tests", ci: "CI" };
 
 let seen = {};
 
+export function forgetDiff() {
+  seen = {};
+}
+
 /** While a decision is open the diff on show stays, so that none is swapped in under a click. */
 export async function loadDiff({ task, tile, work }, ask, { isWanted }) {
   const isDeciding = ["approval", "review"].includes(tile.need);
+  const wasDeciding = seen.isDeciding;
+  seen.isDeciding = isDeciding;
   if (!work?.commit || !(isWanted || isDeciding)) return undefined;
   const version = `${work.commit} ${work.held?.reason} ${tile.proof_in_brief}`;
   const isSameCard = seen.task_id === task.id;
-  if (isSameCard && (seen.version === version || (isDeciding && seen.commit !== work.commit)))
-    return seen;
+  const isOvertaken = isDeciding && wasDeciding && seen.commit !== work.commit;
+  if (isSameCard && (seen.version === version || isOvertaken)) return seen;
   try {
-    seen = { ...(await ask("patches", { task_id: task.id })), version };
+    seen = { ...(await ask("patches", { task_id: task.id })), version, isDeciding };
     return seen;
   } catch (refusal) {
     if (refusal.code === "offline") throw refusal;
@@ -34,19 +40,18 @@ export function changes({ dossier: { work }, diff }) {
   const total = (name) => diff.files.reduce((sum, file) => sum + file[name], 0);
   const totals = tally({ added: total("added"), removed: total("removed") });
   return [
-    diff.commit !== work.commit && newerHandIn(work.commit),
     h("p.line", null, commitChip(diff.commit), countOf(diff.files.length, "file"), totals),
     h("div.files", { key: diff.version, once: () => files(diff.files) }),
     work.held?.detail && section("What the checks found", output(work.held.detail, "Findings")),
   ];
 }
 
-function newerHandIn(commit) {
+export function newerHandIn(commit) {
   const look = () => {
-    seen = {};
+    forgetDiff();
     reload();
   };
-  const text = h("p", null, "It has handed in again since you opened this diff.");
+  const text = h("p", null, "It has handed in again since you opened this diff. Look before you approve.");
   return h(
     "div.callout.urgent",
     { role: "alert" },

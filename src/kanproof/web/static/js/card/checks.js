@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { duration, shortCommit } from "../format.js";
 import { icon } from "../icons.js";
 import { button, command, output, reasonText, section } from "../parts.js";
-import { save } from "./saving.js";
+import { save, wholeLog } from "./files.js";
 
 const RESULTS = {
   pass: ["done", "Passed"],
@@ -15,12 +15,17 @@ const RESULTS = {
 export const hasFailed = (work) =>
   Boolean(work?.sent_back) || work?.checks.some(({ result }) => result !== "pass");
 
-export function checks({ dossier: { task, work, receipt } }) {
+export function checks({ dossier: { task, work, receipt, red_base } }) {
   const [results, sentBack] = [work?.checks ?? [], work?.sent_back];
   const isExplained = results.some(({ result }) => result !== "pass");
   const byCommit = [...Map.groupBy(results, ({ commit }) => commit)].reverse();
+  const explain = (result, n) => {
+    const query = { task_id: task.id, check: result.log };
+    return check(result, n, work.cut_logs.includes(result.log) && wholeLog("its output", query));
+  };
   return [
     receipt && receiptBox(task, receipt),
+    red_base && section("How the checks ended on the base, before any work", output(red_base, "Output on the base")),
     sentBack &&
       !isExplained &&
       section(
@@ -29,13 +34,13 @@ export function checks({ dossier: { task, work, receipt } }) {
         sentBack.output && output(sentBack.output, "Output"),
       ),
     byCommit.map(([commit, own]) =>
-      section(commit ? `On the merge ${shortCommit(commit)}` : "In its workspace", own.map(check)),
+      section(commit ? `On the merge ${shortCommit(commit)}` : "In its workspace", own.map(explain)),
     ),
-    !results.length && !sentBack && h("p.empty", null, "No check has run on its latest work."),
+    !results.length && !sentBack && !red_base && h("p.empty", null, "No check has run on its latest work."),
   ];
 }
 
-function check({ check: { name, command: line }, result, timed_out, seconds, output: text }, n) {
+function check({ check: { name, command: line }, result, timed_out, seconds, output: text }, n, rest) {
   const [mark, verdict] = RESULTS[result];
   return h(
     "details.file.check",
@@ -49,6 +54,7 @@ function check({ check: { name, command: line }, result, timed_out, seconds, out
       h("span.verdict", null, icon(mark), timed_out ? "Timed out" : verdict),
       h("span.muted", null, duration(seconds)),
     ),
+    rest,
     output(text || "It printed nothing.", `Output of ${name}`),
   );
 }

@@ -7,18 +7,19 @@ import { bytes, dollars, sentence } from "../format.js";
 import { icon } from "../icons.js";
 import * as parts from "../parts.js";
 import { addressOf } from "../route.js";
-import { save } from "./saving.js";
+import { save } from "./files.js";
 
 export function overview({ dossier }, summary) {
-  const { task, body, hand_off, proof_lines, thread, attachments } = dossier;
+  const { task, body, hand_off, proof_lines, attachments, left_out } = dossier;
+  const thread = [...dossier.thread, ...reviews(dossier)].sort((a, b) => a.created_at - b.created_at);
   const proof = proof_lines.map((line) => h("p", null, line));
   const story = [
     body ? parts.prose(body) : h("p.muted", null, "No description."),
-    proof.length > 0 && parts.section("Proof", proof),
+    proof.length > 0 && parts.section("Proof", proof, parts.leftOut(left_out.proof_lines, "name")),
     hand_off && parts.section("What the agent says it did", parts.prose(hand_off)),
     task.fidelity && parts.section("Fidelity", fidelity(task.fidelity)),
     attachments.length > 0 && parts.section("Files", h("div.chips", null, attachments.map(file))),
-    thread.length > 0 && parts.section("Thread", thread.map(comment)),
+    thread.length > 0 && parts.section("Thread", parts.leftOut(left_out.thread, "earlier comment"), thread.map(comment)),
   ];
   return h(
     "div.overview",
@@ -27,6 +28,17 @@ export function overview({ dossier }, summary) {
     h("div.about", null, facts(task, summary), relatives(dossier)),
   );
 }
+
+/** A review's feedback is in the event log, and reads as part of the thread. */
+const reviews = ({ events }) =>
+  events
+    .filter(({ kind, payload }) => kind.startsWith("qc_") && payload?.feedback)
+    .map(({ id, kind, actor, created_at, payload }) => ({
+      id: `review ${id}`,
+      author: `${actor} ${kind === "qc_approved" ? "approved" : "rejected"} it`,
+      created_at,
+      typed: payload.feedback,
+    }));
 
 function facts(task, { default_lane }) {
   const budget = task.budget_usd ? ` of ${dollars(task.budget_usd)}` : "";
@@ -41,6 +53,7 @@ function facts(task, { default_lane }) {
     ],
     "QC score": task.qc_score != null && `${task.qc_score}, needs ${task.qc_threshold}`,
     Check: task.check && h("code", null, task.check),
+    Examiner: task.examiner,
     Tenant: task.tenant,
     Created: [parts.time(task.created_at), task.created_by && ` by ${task.created_by}`],
   };
@@ -52,7 +65,7 @@ function facts(task, { default_lane }) {
   );
 }
 
-function relatives({ task, parents, children }) {
+function relatives({ task, parents, children, left_out }) {
   const relative = (card, parent_id, child_id) => {
     const unlink = () => attempt("unlink", { parent_id, child_id }, "Unlinked.");
     const cut = session.canWrite && parts.iconButton("close", `Unlink ${card.title}`, unlink);
@@ -70,6 +83,7 @@ function relatives({ task, parents, children }) {
         "Comes before",
         children.map((card) => relative(card, task.id, card.id)),
       ),
+    parts.leftOut(left_out.parents + left_out.children, "linked card"),
     parents.length + children.length > 0 &&
       h("a.button", { href }, icon("graph"), "Show in the graph"),
   ];
@@ -97,10 +111,10 @@ function file({ id, filename, size }) {
   return parts.button(label, () => download().catch(tell), { key: id });
 }
 
-const comment = ({ id, author, created_at, text }) =>
+const comment = ({ id, author, created_at, text, typed }) =>
   h(
     "article.comment",
     { key: id },
     h("p.line", null, h("b", null, author), parts.time(created_at)),
-    parts.prose(text),
+    typed ? h("p.typed", null, typed) : parts.prose(text),
   );

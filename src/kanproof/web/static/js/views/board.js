@@ -6,12 +6,12 @@ import { createCard } from "../forms.js";
 import { dollars, number, statusName } from "../format.js";
 import { icon } from "../icons.js";
 import * as parts from "../parts.js";
-import { addressOf, addressWith, cardAddress, go, reload } from "../route.js";
+import { addressOf, addressWith, cardAddress, current, go, reload } from "../route.js";
 import { draggable, dropTarget, isHeld, tray } from "./dragging.js";
 import { figures } from "./figures.js";
 
 const MORE = 50;
-const MOST = 500;
+const PAGE = 500;
 const TYPING_PAUSE = 120;
 
 const lengths = new Map(); // by status, for columns that were asked to show more
@@ -25,8 +25,15 @@ export async function load({ q, assignee, tenant, verified, archived }, ask) {
   const { columns } = await ask("columns", filters);
   const shown = columns.filter(({ status, count }) => count && (status !== "archived" || archived));
   const lengthen = async (column) => {
-    const page = { status: column.status, limit: lengths.get(column.status) };
-    return page.limit ? { ...column, ...(await ask("browse", { ...filters, ...page })) } : column;
+    const [{ status }, cards] = [column, []];
+    if (!lengths.has(status)) return column;
+    for (let after; after !== null && cards.length < lengths.get(status); ) {
+      const limit = Math.min(lengths.get(status) - cards.length, PAGE);
+      const page = await ask("browse", { ...filters, status, after, limit });
+      cards.push(...page.cards);
+      after = page.next;
+    }
+    return { ...column, cards };
   };
   return Promise.all(shown.map(lengthen));
 }
@@ -34,16 +41,23 @@ export async function load({ q, assignee, tenant, verified, archived }, ask) {
 /** The address may have changed by a link, or by going back. */
 export function arrived({ route }) {
   const box = document.querySelector("input[type=search]");
-  if (box !== document.activeElement) box.value = route.q ?? "";
+  if (!typing && box.value !== (route.q ?? "")) box.value = route.q ?? "";
 }
 
 export function tools({ route, summary }) {
   const oninput = ({ target }) => {
+    const filter = () => {
+      typing = undefined;
+      if ((current().q ?? "") === target.value || !target.isConnected) return;
+      go(addressWith({ q: target.value }), { replace: Boolean(current().q) }); // one step for Back
+    };
     clearTimeout(typing);
-    typing = setTimeout(
-      () => go(addressWith({ q: target.value }), { replace: true }),
-      TYPING_PAUSE,
-    );
+    typing = setTimeout(filter, TYPING_PAUSE);
+  };
+  const onkeydown = (event) => {
+    if (event.key !== "Escape") return;
+    event.target.value = "";
+    oninput(event);
   };
   const search = { type: "search", placeholder: "Search", "aria-label": "Search", maxlength: 80 };
   const kinds = {
@@ -58,7 +72,7 @@ export function tools({ route, summary }) {
   };
   const lanes = laneChoices(summary.lanes, "All lanes");
   return [
-    h("label.search", null, icon("search"), h("input", { ...search, oninput })),
+    h("label.search", null, icon("search"), h("input", { ...search, oninput, onkeydown })),
     parts.select("Lane", lanes, route.assignee, (assignee) => go(addressWith({ assignee }))),
     parts.select("Show", kinds, route.archived ? "archived" : route.verified, showKind),
   ];
@@ -97,13 +111,10 @@ function firstStep(summary) {
 function column({ status, count, cards }) {
   const rest = count - cards.length;
   const showMore = () => {
-    lengths.set(status, Math.min(cards.length + MORE, MOST));
+    lengths.set(status, cards.length + Math.max(MORE, cards.length));
     reload();
   };
-  const more =
-    cards.length < MOST
-      ? parts.button(`Show more of ${number(rest)}`, showMore, { kind: "quiet" })
-      : h("p.muted", null, `Search to find the other ${number(rest)}.`);
+  const more = parts.button(`Show more of ${number(rest)}`, showMore, { kind: "quiet" });
   return h(
     "section.column",
     { key: status, "data-status": status, ...dropTarget(status) },

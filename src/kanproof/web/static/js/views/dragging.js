@@ -19,7 +19,7 @@ export const isHeld = (card) => held?.id === card.id;
 
 export const draggable = (card) => ({
   draggable: String(session.canWrite),
-  ondragstart: () => hold(card),
+  ondragstart: () => hold({ ...card, version: session.cursor }),
   ondragend: () => hold(undefined),
 });
 
@@ -36,7 +36,7 @@ export function dropTarget(status) {
     },
     ondrop: (event) => {
       event.preventDefault();
-      take(offer, held);
+      take(offer, held, held.version);
       hold(undefined);
     },
   };
@@ -49,7 +49,7 @@ export function tray() {
       "div.target",
       { key: offer.to, ...dropTarget(offer.to) },
       icon(offer.to),
-      h("b", null, verbOf(offer)),
+      h("b", null, verbOf(offer, held)),
       h("span.muted", null, statusName(offer.to)),
     );
   return held && h("div.tray", null, held.offers.map(target));

@@ -6,14 +6,14 @@ import { NEEDS, nothing, standing, standingName } from "../parts.js";
 import { addressOf, cardAddress } from "../route.js";
 import { layOut } from "./layout.js";
 
-const [WIDTH, HEIGHT, ACROSS, DOWN] = [240, 58, 304, 76];
+const [WIDTH, HEIGHT, ACROSS, DOWN] = [260, 76, 324, 94];
 
 export const title = "Graph";
 export const load = ({ around }, ask) => ask("graph", { task_id: around });
 export const tiles = (graph) => graph.cards;
 
 export const tools = ({ route, data }) => [
-  !data.is_whole && h("span.muted", null, `Only ${data.cards.length} cards are shown.`),
+  !data.is_whole && h("span.muted", null, `Only ${data.cards.length} cards are shown. For another, open it and choose Show in the graph.`),
   route.around && h("a.button", { href: addressOf({ view: "graph" }) }, "Show the whole graph"),
 ];
 
@@ -57,14 +57,21 @@ function arrow(corners, isReleased) {
   ];
 }
 
+/** Titles that start alike differ at their ends, so it is the middle that goes. */
+function shortened(title) {
+  const letters = [...title];
+  return letters.length > 52 ? `${letters.slice(0, 22).join("")}… ${letters.slice(-26).join("")}` : title;
+}
+
 function node(card, [x, y]) {
   const style = { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` };
-  const settings = { key: card.id, "data-card": card.id, title: card.reason, style };
+  const hint = [card.title, card.reason].filter(Boolean).join("\n");
+  const settings = { key: card.id, "data-card": card.id, title: hint, style };
   return h(
     "a.node",
     { ...settings, href: cardAddress(card.id), class: `is-${standing(card)}` },
     icon(standing(card)),
-    h("b", null, card.title),
-    h("span.muted", null, NEEDS[card.need] ?? standingName(card)),
+    h("b", null, shortened(card.title)),
+    h("span.muted", null, h("code", null, card.id), " ", NEEDS[card.need] ?? standingName(card)),
   );
 }

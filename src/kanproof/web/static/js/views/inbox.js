@@ -4,10 +4,12 @@ import { h } from "../dom.js";
 import { pileSize } from "../format.js";
 import { icon } from "../icons.js";
 import { NEEDS, nothing, briefReason, time } from "../parts.js";
-import { cardAddress, go } from "../route.js";
+import { addressOf, addressWith, cardAddress, go } from "../route.js";
+
+const MOST = 1000;
 
 export const title = "Inbox";
-export const load = (_, ask) => ask("inbox");
+export const load = ({ limit }, ask) => ask("inbox", { limit });
 export const tiles = (inbox) => inbox.cards;
 export const holdsCard = () => matchMedia("(width > 860px)").matches;
 
@@ -26,7 +28,10 @@ export function draw({ route, data: { cards, pile } }, pane) {
   if (!cards.length && !pane) return clear;
   const rows = cards.map((card) => row(card, card.id === route.card));
   const isCut = pile.or_more || pile.count > cards.length;
-  const rest = isCut && h("p.muted", null, `These are the first of ${pileSize(pile)}.`);
+  const more = route.limit
+    ? h("a.button", { href: addressOf({ view: "report" }) }, "The report has them all")
+    : h("a.button", { href: addressWith({ limit: MOST }) }, "Show more");
+  const rest = isCut && h("p.cut", null, `These are the first of ${pileSize(pile)}.`, more);
   return h("div.inbox", null, h("div.pile", null, cards.length ? rows : clear, rest), pane);
 }
 
