@@ -2,6 +2,7 @@
 
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,7 @@ def test_it_works_the_board_and_stops_cleanly_with_a_stream_open(project, stop):
     project.lane("builder", "kanproof complete --summary ok")
     with serving() as process:
         assert process.link.startswith("http://127.0.0.1:")
+        assert cli("serve", "--link").out == f"{process.link}\n"
         api = Caller(process.link)
         with api.open("GET", "/api/stream") as stream:
             api.post("create", title="a")
@@ -30,6 +32,12 @@ def test_it_works_the_board_and_stops_cleanly_with_a_stream_open(project, stop):
         said = process.stdout.read() + process.stderr.read()
     assert api.token not in said
     assert "Traceback" not in said
+    assert "No server on this machine" in cli("serve", "--link").err
+
+
+def test_a_killed_servers_link_is_not_given(harness):
+    Path(harness.person.paths.state, "web-links-0").write_text("http://old http://older")
+    assert cli("serve", "--link", "--json").json["code"] == "not_found"
 
 
 def test_a_port_in_use_is_named():

@@ -29,7 +29,7 @@ _MODULES = {
     "board.cards.editing": ("edit", "assign", "set_model", "comment", "link", "unlink"),
     "board.cards.loading": ("load",),
     "board.cards.reading": ("show", "runs", "log", "list", "events", "stats"),
-    "board.cards.undoing": ("undo",),
+    "board.cards.undoing": ("undo", "built_on_by"),
     "board.gates.completion": ("complete",),
     "board.gates.diffs": ("diff", "patches"),
     "board.gates.review": ("review", "approve"),

@@ -22,7 +22,7 @@ from kanproof.dispatch.dispatcher import Dispatcher, Pass
 from kanproof.dispatch.engines import open_engine
 from kanproof.dispatch.service import POLL_SECONDS, Service, one_pass
 from kanproof.landing import preflight
-from kanproof.model.errors import PreflightFailed, Unreachable
+from kanproof.model.errors import NotFound, PreflightFailed, Unreachable
 from kanproof.model.lifecycle import DISPATCHER
 from kanproof.model.limits import format_duration
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT
@@ -158,12 +158,28 @@ def _port(text: str) -> int:
     arg("--host", default="127.0.0.1", help="the address to listen on (default 127.0.0.1)"),
     arg("--port", type=_port, default=_DEFAULT_PORT, help=f"0 picks one (default {_DEFAULT_PORT})"),
     repeated("--allow-host", "host_names", "NAME", "another name that browsers reach it by"),
+    flag("--link", "only print the sign-in link of the server that is running"),
     flag("--new-token", "not needed: every start makes a new token"),
     *verbs.find("daemon").arguments,
 )
 def serve(cli: Invocation, args: Namespace) -> None:
     """Do all that `daemon` does, and serve the web board and its API."""
-    _dispatch_until_stopped(cli, args, partial(_start_server, cli, args))
+    if not args.link:
+        _dispatch_until_stopped(cli, args, partial(_start_server, cli, args))
+        return
+    from kanproof.web.auth import running_servers
+
+    if not (servers := running_servers(cli.board.paths)):
+        raise NotFound("No server on this machine has this board. `kanproof serve` starts one.")
+    _say_links(cli, *servers[0])
+
+
+def _say_links(cli: Invocation, link: str, read_only: str) -> None:
+    if cli.json:
+        output.say_json({"ok": True, "link": link, "read_only_link": read_only}, indent=0)
+    else:
+        output.say(link)
+        output.note(f"Open that link to sign in. This one can only look: {read_only}")
 
 
 def _start_server(cli: Invocation, args: Namespace, stack: ExitStack) -> None:
@@ -175,12 +191,7 @@ def _start_server(cli: Invocation, args: Namespace, stack: ExitStack) -> None:
     tokens = Tokens(cli.board.paths)
     names = [args.host, *(args.host_names or ())]
     server = stack.enter_context(WebServer(cli.board, listener, tokens, names))
-    link, read_only = server.link("write"), server.link("read")
-    if cli.json:
-        output.say_json({"ok": True, "link": link, "read_only_link": read_only}, indent=0)
-    else:
-        output.say(link)
-        output.note(f"Open that link to sign in. This one can only look: {read_only}")
+    _say_links(cli, *server.links)
     if not server.is_local:
         output.warn(
             "Other machines can reach this server, and its token crosses the network unencrypted. "

@@ -6,7 +6,7 @@ import re
 import socket
 import threading
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -123,7 +123,8 @@ def listen(host: str, port: int) -> socket.socket:
         cause = str(error).partition("] ")[2].partition(" (while")[0] or error
         raise Refused(
             f"Cannot listen on {host}, port {port}: {cause}. "
-            "Give another --host or --port; `--port 0` picks a free one."
+            "Give another --host or --port; `--port 0` picks a free one. "
+            "If `serve` is already running there, `kanproof serve --link` prints its link."
         ) from None
 
 
@@ -137,6 +138,8 @@ class WebServer:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._listener = listener
         self._tokens = tokens
+        self._paths = board.paths
+        self._published = ExitStack()
         host, port = listener.getsockname()[:2]
         self.is_local = ipaddress.ip_address(host).is_loopback
         host = _LOOPBACK_FOR.get(host, host)
@@ -160,11 +163,17 @@ class WebServer:
     def link(self, access: Access) -> str:
         return f"{self.address}/sign-in?token={self._tokens.of(access)}"
 
+    @property
+    def links(self) -> auth.Links:
+        return auth.Links(self.link("write"), self.link("read"))
+
     def __enter__(self) -> Self:
+        self._published.enter_context(auth.published(self._paths, self.links))
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._published.close()
         self._loop.call_soon_threadsafe(self._app.feed.close)
         self._server.should_exit = True
         self._thread.join()

@@ -10,9 +10,10 @@ import ipaddress
 import json
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
@@ -20,6 +21,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kanproof.model.errors import Forbidden, KanproofError
+from kanproof.process.locks import Lock, is_held
 from kanproof.util.files import atomic_write
 from kanproof.util.paths import BoardPaths
 
@@ -139,10 +141,32 @@ class Tokens:
         return None
 
 
+class Links(NamedTuple):
+    link: str
+    read_only_link: str
+
+
+@contextmanager
+def published(places: BoardPaths, links: Links) -> Iterator[None]:
+    """Keep a server's links beside its token. The lock shows that the server still lives."""
+    path = Path(places.state, f"web-links-{secrets.token_hex(4)}")
+    with Lock.acquire(path):
+        path.write_text(" ".join(links))
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def running_servers(places: BoardPaths) -> list[Links]:
+    held = (path.read_text() for path in Path(places.state).glob("web-links-*") if is_held(path))
+    return [Links(*text.split()) for text in held if text]
+
+
 KEY_HEADER = "Kanproof-Key"
 _COOKIE_SECONDS = 30 * 86400
 _HOW_TO_SIGN_IN = (
-    "Open the link that `kanproof serve` printed, or send its token as a bearer token."
+    "Open the link that `kanproof serve --link` prints, or send its token as a bearer token."
 )
 
 

@@ -14,7 +14,7 @@ from kanproof.board.cards.closing import Close
 from kanproof.board.context import Board
 from kanproof.board.evidence import tracking
 from kanproof.board.gates.review import advance
-from kanproof.board.operations import CardReply, operation
+from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.wait_reasons import governed_elsewhere
 from kanproof.git import bases, commits, diffs, objects, tracing
 from kanproof.git.command import Git, readable, some_of
@@ -86,6 +86,15 @@ def undo(board: Board, request: Close) -> Undoing:
         base=base,
         built_on_by=[LaterCard(each.id, each.title, each.status) for each in later],
     )
+
+
+@operation("built_on_by", PERSON, reads=True)
+def built_on_by(board: Board, request: CardRequest) -> list[LaterCard]:
+    """The later cards that undoing this one could break."""
+    with board.read():
+        card = board.card(request.task_id)
+        later = _built_on_by(board, card) if card.landed_commit else []
+    return [LaterCard(each.id, each.title, each.status) for each in later]
 
 
 def _check_undoable(board: Board, card: Card) -> Card | None:

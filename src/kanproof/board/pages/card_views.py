@@ -24,7 +24,6 @@ from kanproof.model.limits import KIB
 from kanproof.model.proof import describe, in_brief, is_proven
 from kanproof.model.text import one_line, visible, visible_prose
 from kanproof.store import cards, events, evidence, links, pages, receipts, runs
-from kanproof.store.database import HIGHEST
 
 # An operation, its move in the table, and its target; None is back to the queue.
 # Accepting work is left out: that takes a look at the work, and not just a drag.
@@ -48,8 +47,14 @@ _BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 _parser = MarkdownIt("js-default", {"maxNesting": _MAX_DEPTH})
 
 # A card's page lists only this many of each, until it is asked for the whole.
-_LISTED = {"thread": 50, "events": 200, "runs": 50, "parents": 50, "children": 50}
-WITNESSES = 50
+_LISTED = {
+    "thread": 50,
+    "events": 200,
+    "runs": 50,
+    "parents": 50,
+    "children": 50,
+    "proof_lines": 50,
+}
 
 
 class AllowedMove(Struct, frozen=True):
@@ -189,6 +194,7 @@ def dossier(board: Board, request: DetailRequest) -> CardDetail:
         receipt, proof = receipts.of_card(db, card), evidence.proof_of(db, card)
         parents, children = links.parent_ids(db, card.id), links.child_ids(db, card.id)
         sizes = pages.list_sizes(db, card.id) | {"parents": len(parents), "children": len(children)}
+        sizes["proof_lines"] = max(len(proof.tests), len(proof.untested)) if proof else 0
         most = sizes if request.whole else _LISTED
         is_held_by_base = card.is_code and card.status == "ready"
         base = preflights.last_preflight(board) if is_held_by_base else None
@@ -197,7 +203,7 @@ def dossier(board: Board, request: DetailRequest) -> CardDetail:
             tile=summaries.of(card),
             commands=need.commands if need else [],
             remarks=next_actions.notes_on(board, card),
-            proof_lines=describe(proof, HIGHEST if request.whole else WITNESSES) if proof else [],
+            proof_lines=describe(proof, most["proof_lines"]) if proof else [],
             body=render_markdown(card.body) if card.body else None,
             hand_off=render_markdown(summary) if summary else None,
             thread=[*map(_comment_view, cards.comments_of(db, card.id, most["thread"]))],

@@ -3,6 +3,7 @@
 import { get } from "./api.js";
 import { checkbox, field, form, laneChoices, laneField, side } from "./dialogs.js";
 import { h } from "./dom.js";
+import { statusName } from "./format.js";
 import { picked, picker } from "./picker.js";
 
 const OLD_TEXT = "Its worker has the old text. Only a later run reads this; Move can restart it.";
@@ -119,6 +120,25 @@ export function reassignCard({ task, version }, summary) {
     verb: "Reassign",
     version,
     request: (_, { assignee }) => ["reassign", { task_id: task.id, assignee, reclaim }, "Reassigned."],
+  });
+}
+
+export async function undoCard(card) {
+  const later = await get("built_on_by", { task_id: card.id });
+  const name = ({ id, title, status }) => h("li", null, `${title} (${id}, ${statusName(status)})`);
+  const warning = [h("b", null, "These later cards build on it"), h("ul", null, later.map(name))];
+  const done = ({ task_id }) => `${task_id} will take its change off the base.`;
+  form({
+    title: `Undo: ${card.title}`,
+    draft: `undo ${card.id}`,
+    intro: `The reverse of its change lands on ${card.base} as a new card, through the same checks.`,
+    fields: [
+      later.length > 0 && h("div.callout.urgent", null, warning),
+      field("Why", "reason", { tag: "textarea", rows: 3 }),
+    ],
+    verb: "Undo its change",
+    kind: "danger",
+    request: (_, { reason }) => ["undo", { task_id: card.id, reason: reason.trim() || null }, done],
   });
 }
 

@@ -122,7 +122,7 @@ function scoreField({ qc_threshold }, kept) {
 
 /** An approval names the commit whose diff is on show, and the server refuses any other. */
 function decisions(dossier, diff, send, summary) {
-  const { tile, work, commands } = dossier;
+  const { task, tile, work, commands } = dossier;
   const commit = diff?.commit ?? null;
   const accept = [icon("check"), "Approve", commit && h("code", null, shortCommit(commit))];
   const reject = ["Reject ", h("span", null, "with feedback")];
@@ -135,7 +135,7 @@ function decisions(dossier, diff, send, summary) {
   switch (tile.need) {
     case "approval":
       return [
-        [reject, unblock("Sent back.", why)],
+        ...(task.undoes ? [] : [[reject, unblock("Sent back.", why)]]), // no agent works on an undo
         [accept, send("approve", (note) => ({ commit, note }), "Approved."), ifSeen],
       ];
     case "review":
@@ -146,6 +146,10 @@ function decisions(dossier, diff, send, summary) {
     case "answer":
       return [["Answer and unblock", unblock("Unblocked.", answer), primary]];
     case "stopped":
+      if (task.undoes) {
+        const again = (reason) => ({ task_id: task.undoes, reason });
+        return [["Try the undo again", send("undo", again, "Queued."), primary]];
+      }
       return [["Unblock and try again", unblock("Unblocked."), primary]];
     case "waking":
       return [["Wake it", unblock("Back in line."), primary]];

@@ -1,8 +1,9 @@
 // One card: its heading, what it needs, its tabs, and the place to answer.
 
+import { tell } from "../acts.js";
 import { session } from "../api.js";
 import { h } from "../dom.js";
-import { editCard, linkCard, reassignCard } from "../forms.js";
+import { editCard, linkCard, reassignCard, undoCard } from "../forms.js";
 import { icon } from "../icons.js";
 import { chooseMove, take } from "../moves.js";
 import * as parts from "../parts.js";
@@ -111,6 +112,7 @@ function tools(dossier, summary) {
     "div.tools",
     null,
     stop && tool("stop", "Stop", () => take(stop, tile, version)),
+    task.landed_commit && !task.reverted && tool("undo", "Undo", () => undoCard(task).catch(tell)),
     tool("edit", "Edit", () => editCard(dossier, summary)),
     tool("file", "Attach", () => chooseFiles(task.id)),
     tool("lanes", "Reassign", () => reassignCard(dossier, summary)),
