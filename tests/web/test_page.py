@@ -349,7 +349,8 @@ def inspect(page, address):
     page.evaluate(GO_WITHOUT_RELOADING, address)
     name = address.rpartition("=")[2]
     expect(page.locator("[aria-current]", has_text=name)).to_have_count(1)
-    expect(page.locator(".tab" if "card=" in address else ".main")).to_contain_text(HOSTILE)
+    text = HOSTILE[-20:] if name == "graph" else HOSTILE  # which shortens titles
+    expect(page.locator(".tab" if "card=" in address else ".main")).to_contain_text(text)
     expect(page.locator("#planted, #app script, img[src=x], a[href^=javascript]")).to_have_count(0)
     assert not re.search("[\x1b\u202e]", page.locator("#app").text_content())
     spills = "all => all.filter(e => e.scrollWidth > e.clientWidth).map(e => e.className)"

@@ -82,6 +82,8 @@ def test_nothing_is_overwritten_or_done_twice(request, monkeypatch, open_page, d
         assert harness.person.db.is_shared or database == "sqlite"
         press(page, "New card")
         page.get_by_label("Title").fill("Übersicht")
+        page.get_by_text("More options").click()
+        page.get_by_label("Budget").fill("2.5")
         lose_next_reply(page, "create")
         press(page, "Create card")
         said(page, "safe to try again", ".problem")
@@ -94,10 +96,11 @@ def test_nothing_is_overwritten_or_done_twice(request, monkeypatch, open_page, d
         show(page, made.id)
         press(page, "Edit")
         page.get_by_label("Description").fill("Mine: корзина")
-        do(harness.person, "edit", task_id=made.id, body="Theirs")
+        do(harness.person, "edit", task_id=made.id, body="Theirs", priority=4)
         press(page, "Save")
         expect(page.locator(".newer pre")).to_have_text("Theirs")
-        assert harness.card(made.id).body == "Theirs"
+        expect(page.get_by_label("Priority")).to_have_value("4")
+        assert (harness.card(made.id).body, made.budget_usd) == ("Theirs", 2.5)
         press(page, "Save")
         said(page, "Mine: корзина", ".story")
 
@@ -312,10 +315,16 @@ def test_checks_and_rework_in_a_repository(tmp_path, open_page):
         said(page, "The cause", "dialog")
         press(page, "Close")
 
+        press(page, "Edit")
+        page.get_by_label("Hold code that no test notices").check()
+        press(page, "Save")
+        expect(page.locator("dialog")).to_have_count(0)
+        assert queue.card(waiting).require_proof
+
         held = queue.create(require_approval=True)
         for text in ("first", "second"):
-            workspace = queue.workspace(held)
-            repos.write(workspace.path, {"app.txt": f"{text}\n"})
+            workspace = Path(do(queue.person, "claim", task_id=held).workspace)
+            repos.write(workspace, {"app.txt": f"{text}\n"})
             do(queue.person, "complete", task_id=held, summary="Done")
             show(page, held)
             said(page, text, ".code-line.added")

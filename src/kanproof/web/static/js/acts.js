@@ -31,7 +31,10 @@ export function perform(operation, args, done, draft) {
   const asked = JSON.stringify([operation, { ...args, if_version: null }]);
   if (!onTheirWay.has(asked)) {
     const reply = send({ operation, asked }, args, done, draft);
-    onTheirWay.set(asked, reply.finally(() => onTheirWay.delete(asked)));
+    onTheirWay.set(
+      asked,
+      reply.finally(() => onTheirWay.delete(asked)),
+    );
   }
   return onTheirWay.get(asked);
 }
@@ -78,6 +81,14 @@ export function ignoreRepeats() {
     event.preventDefault();
     event.stopPropagation();
   };
-  addEventListener("click", ignoreIf(({ detail }) => detail > 1), { capture: true });
-  addEventListener("keydown", ignoreIf(({ repeat, key }) => repeat && key === "Enter"), { capture: true });
+  addEventListener(
+    "click",
+    ignoreIf(({ detail }) => detail > 1),
+    { capture: true },
+  );
+  addEventListener(
+    "keydown",
+    ignoreIf(({ repeat, key }) => repeat && key === "Enter"),
+    { capture: true },
+  );
 }

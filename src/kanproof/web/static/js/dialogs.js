@@ -33,7 +33,8 @@ export function form({ title, intro, fields, verb, kind = "primary", request, ..
   const { draft, latest } = options;
   const controls = () => [...box.querySelectorAll("[name]")];
   const property = (control) => (control.type === "checkbox" ? "checked" : "value");
-  const values = () => Object.fromEntries(controls().map((each) => [each.name, each[property(each)]]));
+  const values = () =>
+    Object.fromEntries(controls().map((each) => [each.name, each[property(each)]]));
   const changes = () =>
     Object.fromEntries(Object.entries(values()).filter(([name, value]) => value !== first[name]));
   const isChanged = () => Object.keys(changes()).length > 0;
@@ -48,16 +49,24 @@ export function form({ title, intro, fields, verb, kind = "primary", request, ..
     if (draft) isChanged() ? keepDraft(draft, { changes: changes(), version }) : dropDraft(draft);
   };
 
+  /** Fields that were left alone take the newer values, and the others show them. */
   const showNewer = async () => {
     const now = await latest();
-    version = now.version;
-    keep();
+    const mine = changes();
     for (const old of box.querySelectorAll(".newer")) old.remove();
-    for (const control of controls().filter(({ name }) => name in changes())) {
-      const saved = h("pre", null, String(now.values[control.name] ?? ""));
-      const newer = h("div.callout.urgent.newer", null, h("b", null, "Saved now"), saved);
-      (control.closest(".side-by-side") ?? control.closest("label")).before(newer);
+    for (const control of controls().filter(({ name }) => name in now.values)) {
+      const { name, type } = control;
+      const saved = type === "checkbox" ? now.values[name] : [now.values[name]].flat().join("\n");
+      if (!(name in mine)) control[property(control)] = saved;
+      else if (saved !== first[name] || version !== options.version) {
+        const text = h("pre", null, String(saved));
+        const newer = h("div.callout.urgent.newer", null, h("b", null, "Saved now"), text);
+        (control.closest(".side-by-side") ?? control.closest("label")).before(newer);
+      }
+      first[name] = name in mine ? saved : control[property(control)];
     }
+    version = options.version = now.version;
+    keep();
     box.querySelector(".newer")?.scrollIntoView();
     problem.append(` Your text is still here, and ${verb} now replaces what is shown above it.`);
   };
@@ -98,7 +107,8 @@ export function form({ title, intro, fields, verb, kind = "primary", request, ..
   };
 
   const kept = draft && draftOf(draft);
-  const restored = kept && h("p.cut", null, "This is your unsent draft.", button("Discard", discard));
+  const restored =
+    kept && h("p.cut", null, "This is your unsent draft.", button("Discard", discard));
   const problem = h("p.problem", { role: "alert" });
   const confirm = h("button.button", { class: kind }, verb);
   const content = [
@@ -111,7 +121,8 @@ export function form({ title, intro, fields, verb, kind = "primary", request, ..
   if (kept) fill(kept.changes);
   if (kept && latest) version = kept.version;
   box.onclose = () => {
-    if (draft && isChanged() && !box.returnValue && !confirm.disabled) toast(KEPT, { failed: true });
+    if (draft && isChanged() && !box.returnValue && !confirm.disabled)
+      toast(KEPT, { failed: true });
   };
 }
 

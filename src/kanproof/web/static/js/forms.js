@@ -57,16 +57,46 @@ function moreOptions(card, { lanes }) {
       text("Budget, in dollars", "budget_usd", card.budget_usd, { type: "number", step: "any" }),
       text("Time limit", "max_runtime", card.max_runtime_seconds, { placeholder: "30m" }),
     ),
-    text("Protected files that it may edit, a glob to a line", "may_edit", card.may_edit?.join("\n"), lines),
-    checkbox("Have its work reviewed", "require_qc", card.require_qc),
+    side(
+      text("Workspace", "workspace", "", { placeholder: card.workspace_kind ?? "As configured" }),
+      text("Its own branch", "branch", card.branch_name),
+      text("Tenant", "tenant", card.tenant),
+    ),
+    side(
+      text("Retries", "max_retries", card.max_retries, { type: "number" }),
+      text("Score to pass review", "qc_threshold", card.qc_threshold, {
+        type: "number",
+        step: "any",
+      }),
+    ),
+    text("Hidden check, which no worker sees", "hidden_check", "", {
+      class: "mono",
+      placeholder: card.has_hidden_check && "It has one; this replaces it",
+    }),
+    text("Skills, one to a line", "skills", card.skills?.join("\n"), lines),
+    text(
+      "Protected files that it may edit, a glob to a line",
+      "may_edit",
+      card.may_edit?.join("\n"),
+      lines,
+    ),
+    side(
+      checkbox("Have its work reviewed", "require_qc", card.require_qc),
+      checkbox("Keep going until its goal is met", "goal", card.goal_mode),
+    ),
   );
 }
+
+const linesOf = (text) => text.match(/\S(.*\S)?/g) ?? [];
 
 const READERS = {
   priority: Number,
   budget_usd: Number,
+  max_retries: Number,
+  qc_threshold: Number,
   parents: picked,
-  may_edit: (text) => text.split("\n").map((glob) => glob.trim()).filter(Boolean),
+  may_edit: linesOf,
+  skills: linesOf,
 };
 
 /** Only what was changed is sent, so that defaults, and others' edits to other fields, stand. */
@@ -96,14 +126,20 @@ export function createCard(summary) {
 export function editCard({ task, version }, summary) {
   const latest = async () => {
     const { task: now, version } = await get("dossier", { task_id: task.id });
-    const values = { ...now, model: now.model_override, max_runtime: now.max_runtime_seconds };
-    return { values, version };
+    const { model_override: model, max_runtime_seconds: max_runtime } = now;
+    const { branch_name: branch, goal_mode: goal } = now;
+    return { values: { ...now, model, max_runtime, branch, goal }, version };
   };
   form({
     title: "Edit card",
     draft: `edit ${task.id}`,
     intro: task.status === "running" && OLD_TEXT,
-    fields: [textFields(task), priorityField(task.priority), gates(task), moreOptions(task, summary)],
+    fields: [
+      textFields(task),
+      priorityField(task.priority),
+      gates(task),
+      moreOptions(task, summary),
+    ],
     verb: "Save",
     version,
     latest,
@@ -119,7 +155,11 @@ export function reassignCard({ task, version }, summary) {
     fields: [laneField(summary, task.assignee)],
     verb: "Reassign",
     version,
-    request: (_, { assignee }) => ["reassign", { task_id: task.id, assignee, reclaim }, "Reassigned."],
+    request: (_, { assignee }) => [
+      "reassign",
+      { task_id: task.id, assignee, reclaim },
+      "Reassigned.",
+    ],
   });
 }
 

@@ -32,7 +32,8 @@ async function load(asOf) {
   trouble = loaded instanceof Error ? loaded : undefined;
   const wasOpen = shown?.route.card;
   if (!trouble) shown = { route, view, summary: loaded[0], data: loaded[1], card: loaded[2] };
-  if (!trouble) Object.assign(session, { board: shown.summary.board, cursor: shown.summary.cursor });
+  if (!trouble)
+    Object.assign(session, { board: shown.summary.board, cursor: shown.summary.cursor });
   const focused = document.activeElement;
   draw();
   if (!focused.isConnected) tileOf(focused.dataset.card)?.focus(); // it has changed column
@@ -78,6 +79,7 @@ async function keepFresh() {
 }
 
 function onConnection(connected) {
+  if (!connected) load(); // which finds out why: a new server wants a new sign-in
   if (connected === isConnected) return;
   isConnected = connected;
   draw();

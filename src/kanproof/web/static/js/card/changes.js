@@ -51,7 +51,11 @@ export function newerHandIn(commit) {
     forgetDiff();
     reload();
   };
-  const text = h("p", null, "It has handed in again since you opened this diff. Look before you approve.");
+  const text = h(
+    "p",
+    null,
+    "It has handed in again since you opened this diff. Look before you approve.",
+  );
   return h(
     "div.callout.urgent",
     { role: "alert" },
@@ -113,7 +117,13 @@ function numbered(lines, untested) {
     const [sign, text] = [line[0], line.slice(1)];
     if (!"+- ".includes(sign)) return { note: line };
     const isUntested = sign !== "-" && untested.has(after);
-    return { sign, text, isUntested, before: sign !== "+" && before++, after: sign !== "-" && after++ };
+    return {
+      sign,
+      text,
+      isUntested,
+      before: sign !== "+" && before++,
+      after: sign !== "-" && after++,
+    };
   });
 }
 

@@ -25,7 +25,11 @@ export function checks({ dossier: { task, work, receipt, red_base } }) {
   };
   return [
     receipt && receiptBox(task, receipt),
-    red_base && section("How the checks ended on the base, before any work", output(red_base, "Output on the base")),
+    red_base &&
+      section(
+        "How the checks ended on the base, before any work",
+        output(red_base, "Output on the base"),
+      ),
     sentBack &&
       !isExplained &&
       section(
@@ -34,13 +38,23 @@ export function checks({ dossier: { task, work, receipt, red_base } }) {
         sentBack.output && output(sentBack.output, "Output"),
       ),
     byCommit.map(([commit, own]) =>
-      section(commit ? `On the merge ${shortCommit(commit)}` : "In its workspace", own.map(explain)),
+      section(
+        commit ? `On the merge ${shortCommit(commit)}` : "In its workspace",
+        own.map(explain),
+      ),
     ),
-    !results.length && !sentBack && !red_base && h("p.empty", null, "No check has run on its latest work."),
+    !results.length &&
+      !sentBack &&
+      !red_base &&
+      h("p.empty", null, "No check has run on its latest work."),
   ];
 }
 
-function check({ check: { name, command: line }, result, timed_out, seconds, output: text }, n, rest) {
+function check(
+  { check: { name, command: line }, result, timed_out, seconds, output: text },
+  n,
+  rest,
+) {
   const [mark, verdict] = RESULTS[result];
   return h(
     "details.file.check",

@@ -27,7 +27,8 @@ export function composer({ dossier, diff }, summary) {
   const kept = draftOf(draft);
   const context = { version, about: need ? tile.reason : null }; // what the text is a reply to
   const isOvertaken =
-    Boolean(need && kept) && events.some((event) => event.id > kept.version && event.payload?.to_status);
+    Boolean(need && kept) &&
+    events.some((event) => event.id > kept.version && event.payload?.to_status);
 
   const oninput = () => {
     const [text, score] = [control("text").value, control("score")?.value ?? ""];
@@ -51,7 +52,8 @@ export function composer({ dossier, diff }, summary) {
       redraw();
       if (await attempt(operation, { task_id: id, ...args, if_version: version }, done, draft)) {
         if (draftOf(draft)?.text === typed) dropDraft(draft);
-        if (control("text")?.dataset.of === id && control("text").value === typed) control("text").value = "";
+        if (control("text")?.dataset.of === id && control("text").value === typed)
+          control("text").value = "";
       }
       sending.delete(id);
       redraw();
@@ -92,7 +94,9 @@ export function composer({ dossier, diff }, summary) {
     "div.composer",
     { oninput },
     isDeciding && diff?.commit && diff.commit !== work.commit && newerHandIn(work.commit),
-    isDeciding && diff?.problem && h("p.problem", null, "It cannot be approved here, as its diff cannot be shown."),
+    isDeciding &&
+      diff?.problem &&
+      h("p.problem", null, "It cannot be approved here, as its diff cannot be shown."),
     isOvertaken && overtaken(kept.about, stillApplies),
     h("textarea", settings),
     h(
@@ -175,7 +179,8 @@ function remedy(command, dossier, summary) {
   if (verb === "reopen") {
     const link = { parent_id: first, child_id: dossier.task.id };
     const reopen = { task_id: first };
-    if (first === dossier.task.id) return [["Reopen", () => attempt("reopen", reopen, "Reopened.")]];
+    if (first === dossier.task.id)
+      return [["Reopen", () => attempt("reopen", reopen, "Reopened.")]];
     return [
       [`Go on without ${first}`, () => attempt("unlink", link, "Unlinked.")],
       [`Reopen ${first}`, () => attempt("reopen", reopen, "Reopened.")],

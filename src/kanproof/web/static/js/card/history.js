@@ -40,6 +40,8 @@ const EVENT_NAMES = {
   goal_turn: "Went on towards its goal",
   codex_lane: "Codex was asked",
   tests_carried: "Tests written for later cards",
+  tests_requested: "Asked for tests",
+  fell_back: "Went on with its first hand-in",
   landing_waits: "Waits to land",
   forge_waits: "Waits for its pull request",
   pull_opened: "Pull request opened",
@@ -71,7 +73,11 @@ export function runs({ dossier, log }) {
       "Log",
       new Blob([log]).size >= LOG_BYTES && wholeLog("the log", { task_id }),
       h("div.log", { tabindex: 0, role: "group", "aria-label": "Log" }, h("pre", null, text)),
-      h("p.muted", null, held && isLive ? "Paused while you select or scroll back." : isLive && "Live"),
+      h(
+        "p.muted",
+        null,
+        held && isLive ? "Paused while you select or scroll back." : isLive && "Live",
+      ),
     ),
     section("Runs", h("div.box", null, dossier.runs.toReversed().map(run))),
     leftOut(dossier.left_out.runs, "earlier run"),
@@ -132,6 +138,11 @@ function event({ id, kind, actor, payload, created_at }) {
     ),
     said && h("p.reason", null, reasonText(String(said))),
     Object.keys(replaced).length > 0 &&
-      h("details", null, h("summary.muted", null, "The text before"), Object.values(replaced).map((text) => h("p.reason.typed", null, text))),
+      h(
+        "details",
+        null,
+        h("summary.muted", null, "The text before"),
+        Object.values(replaced).map((text) => h("p.reason.typed", null, text)),
+      ),
   );
 }

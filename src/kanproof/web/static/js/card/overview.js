@@ -11,7 +11,9 @@ import { save } from "./files.js";
 
 export function overview({ dossier }, summary) {
   const { task, body, hand_off, proof_lines, attachments, left_out } = dossier;
-  const thread = [...dossier.thread, ...reviews(dossier)].sort((a, b) => a.created_at - b.created_at);
+  const thread = [...dossier.thread, ...reviews(dossier)].sort(
+    (a, b) => a.created_at - b.created_at,
+  );
   const proof = proof_lines.map((line) => h("p", null, line));
   const story = [
     body ? parts.prose(body) : h("p.muted", null, "No description."),
@@ -19,7 +21,12 @@ export function overview({ dossier }, summary) {
     hand_off && parts.section("What the agent says it did", parts.prose(hand_off)),
     task.fidelity && parts.section("Fidelity", fidelity(task.fidelity)),
     attachments.length > 0 && parts.section("Files", h("div.chips", null, attachments.map(file))),
-    thread.length > 0 && parts.section("Thread", parts.leftOut(left_out.thread, "earlier comment"), thread.map(comment)),
+    thread.length > 0 &&
+      parts.section(
+        "Thread",
+        parts.leftOut(left_out.thread, "earlier comment"),
+        thread.map(comment),
+      ),
   ];
   return h(
     "div.overview",

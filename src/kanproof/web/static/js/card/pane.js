@@ -31,10 +31,12 @@ export async function load(route, ask) {
     forgetDiff();
   }
   if (!route.card) return undefined;
-  const dossier = await ask("dossier", { task_id: route.card, whole: route.whole }).catch((refusal) => {
-    if (refusal.code === "not_found") return { missing: refusal.message };
-    throw refusal;
-  });
+  const dossier = await ask("dossier", { task_id: route.card, whole: route.whole }).catch(
+    (refusal) => {
+      if (refusal.code === "not_found") return { missing: refusal.message };
+      throw refusal;
+    },
+  );
   if (dossier.missing) return dossier;
   const task_id = dossier.task.id;
   if (opened.card === route.card) opened.tab ??= firstTab(dossier);
@@ -107,7 +109,12 @@ function tools(dossier, summary) {
   const { task, tile, version } = dossier;
   const stop = task.status === "running" && tile.offers.find(({ to }) => to === "blocked");
   const tool = (mark, label, act) =>
-    parts.action([icon(mark), h("span", null, label)], act, { kind: "quiet", key: label, "aria-label": label, title: label });
+    parts.action([icon(mark), h("span", null, label)], act, {
+      kind: "quiet",
+      key: label,
+      "aria-label": label,
+      title: label,
+    });
   return h(
     "div.tools",
     null,
@@ -130,9 +137,16 @@ function callout({ task, tile, commands, remarks, question, work }) {
   ];
   return [
     why && h("div.callout", { class: tile.need && "urgent" }, why),
-    tile.need === "review" && task.last_qc_feedback && h("p.aside.typed", null, "The last review asked: ", task.last_qc_feedback),
+    tile.need === "review" &&
+      task.last_qc_feedback &&
+      h("p.aside.typed", null, "The last review asked: ", task.last_qc_feedback),
     remarks.map((remark) => h("p.aside", null, remark)),
-    work?.pull_url && h("p", null, h("a.button", { href: work.pull_url, ...parts.ELSEWHERE }, "Open its pull request")),
+    work?.pull_url &&
+      h(
+        "p",
+        null,
+        h("a.button", { href: work.pull_url, ...parts.ELSEWHERE }, "Open its pull request"),
+      ),
   ];
 }
 

@@ -27,7 +27,7 @@ export async function load({ q, assignee, tenant, verified, archived }, ask) {
   const lengthen = async (column) => {
     const [{ status }, cards] = [column, []];
     if (!lengths.has(status)) return column;
-    for (let after; after !== null && cards.length < lengths.get(status); ) {
+    for (let after; after !== null && cards.length < lengths.get(status);) {
       const limit = Math.min(lengths.get(status) - cards.length, PAGE);
       const page = await ask("browse", { ...filters, status, after, limit });
       cards.push(...page.cards);

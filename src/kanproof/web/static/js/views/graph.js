@@ -13,7 +13,12 @@ export const load = ({ around }, ask) => ask("graph", { task_id: around });
 export const tiles = (graph) => graph.cards;
 
 export const tools = ({ route, data }) => [
-  !data.is_whole && h("span.muted", null, `Only ${data.cards.length} cards are shown. For another, open it and choose Show in the graph.`),
+  !data.is_whole &&
+    h(
+      "span.muted",
+      null,
+      `Only ${data.cards.length} cards are shown. For another, open it and choose Show in the graph.`,
+    ),
   route.around && h("a.button", { href: addressOf({ view: "graph" }) }, "Show the whole graph"),
 ];
 
@@ -60,7 +65,9 @@ function arrow(corners, isReleased) {
 /** Titles that start alike differ at their ends, so it is the middle that goes. */
 function shortened(title) {
   const letters = [...title];
-  return letters.length > 52 ? `${letters.slice(0, 22).join("")}… ${letters.slice(-26).join("")}` : title;
+  return letters.length > 52
+    ? `${letters.slice(0, 22).join("")}… ${letters.slice(-26).join("")}`
+    : title;
 }
 
 function node(card, [x, y]) {

@@ -16,7 +16,15 @@ export const tools = ({ summary }) => action("New schedule", () => createJob(sum
 export function draw({ data: { jobs, version }, summary }) {
   const advice = h("p", null, "A schedule makes a card each time it fires: a nightly audit, say.");
   if (!jobs.length) return nothing("schedules", "Nothing is scheduled", advice);
-  return h("div.page", { key: title, tabindex: 0 }, h("div.box", null, jobs.map((job) => row(job, () => editJob(job, version, summary)))));
+  return h(
+    "div.page",
+    { key: title, tabindex: 0 },
+    h(
+      "div.box",
+      null,
+      jobs.map((job) => row(job, () => editJob(job, version, summary))),
+    ),
+  );
 }
 
 function row(job, edit) {
@@ -65,13 +73,26 @@ function prompt({ name, prompt: whole, prompt_preview }) {
 
 const jobFields = ({ name = "", prompt = "", schedule = "", tz = ZONE, assignee }, summary) => [
   field("Name", "name", { value: name }),
-  field("What each card asks for", "prompt", { tag: "textarea", rows: 4, required: true, value: prompt }),
+  field("What each card asks for", "prompt", {
+    tag: "textarea",
+    rows: 4,
+    required: true,
+    value: prompt,
+  }),
   side(
-    field("When", "schedule", { required: true, placeholder: "every 6h, or 0 2 * * *", value: schedule }),
+    field("When", "schedule", {
+      required: true,
+      placeholder: "every 6h, or 0 2 * * *",
+      value: schedule,
+    }),
     field("Time zone", "tz", { required: true, list: "zones", value: tz }),
     laneField(summary, assignee),
   ),
-  h("datalist", { id: "zones" }, Intl.supportedValuesOf("timeZone").map((zone) => h("option", null, zone))),
+  h(
+    "datalist",
+    { id: "zones" },
+    Intl.supportedValuesOf("timeZone").map((zone) => h("option", null, zone)),
+  ),
 ];
 
 function createJob(summary) {
