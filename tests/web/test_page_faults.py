@@ -74,7 +74,7 @@ def thread(harness, card_id):
     return [each.body for each in do(harness.person, "show", task_id=card_id).comments]
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+@pytest.mark.parametrize("database", [pytest.param("sqlite", marks=pytest.mark.extra), "postgres"])
 def test_nothing_is_overwritten_or_done_twice(request, monkeypatch, open_page, database):
     if database == "postgres":
         monkeypatch.setenv("KANPROOF_DB", request.getfixturevalue("postgres").emptied_board())
