@@ -32,6 +32,7 @@ from kanproof.model.limits import KIB
 from kanproof.model.settings import Config, Landing
 from kanproof.model.text import clip
 from kanproof.process.command import Command, Finished, run, shell
+from kanproof.process.resources import Limits
 from kanproof.runners.base import DEFAULT_OPTIONS, RunOptions
 from kanproof.runners.registry import CODE
 from kanproof.sandbox import hosts
@@ -181,6 +182,9 @@ class CheckRunner(Struct, frozen=True):
             cwd=self.folder,
             env=project_environment(self.folder, env, repo=repo, for_setup=for_setup),
             sandbox=rights.sandbox,
+            limits=Limits(
+                context.landing.max_memory, context.landing.max_processes, "[landing]", rights.own
+            ),
             secrets=(*granted_secrets(context.landing.env), *copied_secrets(context.landing)),
         )
         packages = Indexes(context.paths, self.repo, context.landing.base or "HEAD")
@@ -204,7 +208,7 @@ class CheckRunner(Struct, frozen=True):
             raise ChildProcessError("A check or set-up was cut short, as its keeper was killed")
         if finished.cancelled:
             raise Interrupted
-        if not finished.succeeded:
+        if not (finished.succeeded or finished.overrun):
             check_disk_space(context.paths.state, self.folder, self.private)
         output = finished.tail
         if finished.succeeded:
@@ -215,7 +219,8 @@ class CheckRunner(Struct, frozen=True):
             check=check,
             commit=self.commit,
             result=_outcome(finished),
-            exit_code=finished.exit.code,
+            exit_code=None if finished.overrun else finished.exit.code,
+            overrun=finished.overrun.phrase if finished.overrun else None,
             timed_out=finished.timed_out,
             seconds=round(finished.seconds, 3),
             log=log.name,
@@ -377,7 +382,7 @@ def _outcome(finished: Finished) -> Literal["pass", "fail", "could_not_run"]:
     if finished.succeeded:
         return "pass"
     unstarted = finished.exit.error or finished.exit.code in _NOT_STARTED
-    return "could_not_run" if unstarted and not finished.timed_out else "fail"
+    return "could_not_run" if unstarted and not (finished.timed_out or finished.overrun) else "fail"
 
 
 def _cached_runs(
@@ -402,7 +407,7 @@ def _cache_files(
     landing = context.landing
     tree = Git(Path(landing.repo)).tree_of(commit)
     env = sorted(allowed_environment(landing.env).items())
-    sandbox = (context.config.sandbox, landing.network)
+    sandbox = (context.config.sandbox, landing.network, landing.max_memory, landing.max_processes)
     setting = (tree, options, landing.setup, landing.copy, env, sandbox)
     digests = {check: hashlib.sha256(ascii((setting, check)).encode()) for check in checks}
     return {

@@ -210,7 +210,7 @@ def _check_base(context: CheckContext, base: str, passed: Preflight, allow_red: 
         notes = [f"The test {flaky_tests.describe(each)}." for each in flaky.met.values()]
         passed = replace(passed, notes=(*notes, *_notes_on_base(context.rules, runs, allow_red)))
         for result in results:
-            if result.check.name == SETUP or result.result == "could_not_run" or result.timed_out:
+            if result.check.name == SETUP or result.result == "could_not_run" or result.was_stopped:
                 failure = _cannot_run(result, base, context.landing)
                 return replace(passed, failure=failure, output=result.output)
         red = [result for result in results if result.result == "fail"]
@@ -234,6 +234,8 @@ def _base(landing: Landing) -> tuple[str, str]:
 
 
 def _cannot_run(result: CheckResult, base: str, landing: Landing) -> str:
+    if result.overrun:
+        return f"{describe_failure(result)} on {base}, before any card's work."
     if result.timed_out:
         return (
             f"{describe_failure(result)} on {base}. Raise `timeout` under [landing] in "

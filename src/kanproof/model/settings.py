@@ -130,6 +130,8 @@ class Lane(Struct, frozen=True, kw_only=True):
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     network: NetworkSetting = ()
+    max_memory: int | None = None  # in bytes; None stands for half of the machine's
+    max_processes: int = 1024
     needs: Needs = Needs()  # of a node, where Ray places the runs
 
     @property
@@ -161,6 +163,8 @@ class Landing(Struct, frozen=True, kw_only=True):
     writable: tuple[str, ...] = ()
     copy: tuple[str, ...] = ()  # relative to `repo`
     network: NetworkSetting = ()
+    max_memory: int | None = None  # in bytes; None stands for half of the machine's
+    max_processes: int = 1024
     canary: bool | tuple[str, ...] = True
     parallel: int = 1
     protected: tuple[str, ...] = ()

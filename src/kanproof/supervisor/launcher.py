@@ -21,6 +21,7 @@ from kanproof.model.text import one_line, printable
 from kanproof.process.command import Command
 from kanproof.process.locks import Lock
 from kanproof.process.process_tree import Exit, ProcessTree
+from kanproof.process.resources import Limits
 from kanproof.sandbox.environment import copied_secrets, granted_secrets
 from kanproof.sandbox.rights import confine
 from kanproof.supervisor.watchdog import Stop, Watchdog
@@ -68,6 +69,7 @@ def agent_command(
         env=launch.env | rights.env,
         stdin=launch.stdin.encode(),
         sandbox=rights.sandbox,
+        limits=Limits(lane.max_memory, lane.max_processes, f"[lanes.{lane.name}]", rights.own),
         secrets=(*granted_secrets(lane.env), *launch.secrets, *secrets, *copied_secrets(landing)),
     )
     packages = Indexes(board.paths, repo, (landing and landing.base) or "HEAD")
@@ -134,10 +136,11 @@ class AgentLauncher:
                 report = session.close(ended.code)
                 self._used.extend(filter(None, [report.usage]))
         return WorkerExit(
-            kind=stop or _exit_kind(ended),
+            kind="over_limit" if tree.overrun else stop or _exit_kind(ended),
             code=ended.signal if ended.code is None else ended.code,
-            detail=ended.error,
-            trouble=report.trouble,
+            detail=tree.overrun.phrase if tree.overrun else ended.error,
+            filled_disk=bool(tree.overrun and tree.overrun.filled_disk),
+            trouble=None if tree.overrun else report.trouble,
             usage=report.usage,
             conversation_id=report.conversation_id,
             tool_calls=report.tool_calls,
