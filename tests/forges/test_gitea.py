@@ -94,6 +94,16 @@ class Team:
                 state = "failure" if word == "bad" else "success"
                 self.ask("POST", f"/statuses/{head}", told | {"state": state})
 
+    def merge(self, method):
+        """False while Gitea is checking it again, which it may do after calling it mergeable."""
+        try:
+            self.ask("POST", "/pulls/1/merge", {"Do": method, "delete_branch_after_merge": True})
+        except AssertionError as refusal:
+            if "try again later" not in str(refusal):
+                raise
+            return False
+        return True
+
     def text(self, file, ref="main"):
         return b64decode(self.ask("GET", f"/contents/{file}?ref={ref}")["content"]).decode()
 
@@ -152,8 +162,7 @@ def test_a_review_is_answered_and_a_person_merges_and_deploys(team):
     assert "colleague must look again" in team.run(status=3)["Only"]["reason"]
 
     team.ask("POST", "/pulls/1/reviews", {"event": "APPROVED", "body": "Yes."}, user="colleague")
-    wait_for(lambda: team.ask("GET", "/pulls/1")["mergeable"])
-    team.ask("POST", "/pulls/1/merge", {"Do": "rebase", "delete_branch_after_merge": True})
+    wait_for(lambda: team.merge("rebase"))
     landed = team.ask("GET", "/branches/main")["commit"]["id"]
     deployed = {"context": "deploy", "state": "success"}
     team.ask("POST", f"/statuses/{landed}", deployed, user="colleague")
@@ -208,8 +217,7 @@ def test_a_pattern_waits_for_a_job_that_reports_late(team, gitea):
     report(team.ask("GET", "/branches/main")["commit"]["id"], "ci/test", "ci/deploy (push)")
     assert awaited(first, 3600) == ["ci/test"]  # as on the base
     report(first, "ci/test", "ci/slow")
-    wait_for(lambda: team.ask("GET", "/pulls/1")["mergeable"])
-    team.ask("POST", "/pulls/1/merge", {"Do": "merge", "delete_branch_after_merge": True})
+    wait_for(lambda: team.merge("merge"))
 
     second = propose("second")
     assert awaited(second, 3600) == ["ci/slow", "ci/test"]  # as on the last pull request
