@@ -18,6 +18,7 @@ from kanproof.cli import output, verbs
 from kanproof.cli.invocation import Invocation, count, seconds
 from kanproof.cli.verbs import arg, flag, repeated, verb
 from kanproof.dispatch import run_until_idle
+from kanproof.dispatch.config_watch import ConfigWatch
 from kanproof.dispatch.dispatcher import Dispatcher, Pass
 from kanproof.dispatch.engines import open_engine
 from kanproof.dispatch.service import POLL_SECONDS, Service, one_pass
@@ -26,6 +27,7 @@ from kanproof.model.errors import NotFound, PreflightFailed, Unreachable
 from kanproof.model.lifecycle import DISPATCHER
 from kanproof.model.limits import format_duration
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT
+from kanproof.model.settings import Config
 from kanproof.model.text import count_of, one_line
 from kanproof.observe.event_text import describe_event
 from kanproof.sandbox.environment import unmatched_copies
@@ -53,9 +55,19 @@ _DISPATCH_OPTIONS = (
 
 
 def _dispatcher_board(cli: Invocation, args: Namespace) -> Board:
-    if args.max:
-        cli.config = replace(cli.config, max_parallel=args.max)
+    cli.config = _with_max(cli.config, args)
     return cli.board.acting_as(DISPATCHER)
+
+
+def _with_max(config: Config, args: Namespace) -> Config:
+    return replace(config, max_parallel=args.max) if args.max else config
+
+
+def _watch_config(board: Board, args: Namespace) -> ConfigWatch | None:
+    if board.config.path is None:
+        return None
+    flags = board.run_flags()
+    return ConfigWatch(board, lambda config: flags.apply_to(_with_max(config, args)), output.note)
 
 
 def _run_preflight(board: Board, args: Namespace, *, retry: bool) -> None:
@@ -128,6 +140,7 @@ def _dispatch_until_stopped(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         board = _dispatcher_board(cli, args)
+        watch = _watch_config(board, args)
         start(stack)
         cli.warn_all([*cli.config.warnings, *unmatched_copies(cli.config.landing)])
         run_until_idle.require_sandbox(board)
@@ -138,9 +151,12 @@ def _dispatch_until_stopped(
         progress = _ProgressLines(board, output.note)
         _run_preflight(board, args, retry=queue.has_unfinished_code(board.db))
         options = {"failure_limit": args.failure_limit, "interval": args.interval}
-        service = stack.enter_context(Service(board, warn=output.warn, **options))
+        service = stack.enter_context(
+            Service(board, warn=output.warn, config_watch=watch, **options)
+        )
         while True:
             service.step()
+            cli.board.config = board.config  # for the web board
             if args.verbose:
                 with suppress(Unreachable):  # `step` reports it
                     progress.update()

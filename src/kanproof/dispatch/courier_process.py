@@ -75,6 +75,11 @@ class CourierProcess:
         finally:
             self._release_courier()
 
+    def restart(self) -> None:
+        """Follow a new config. The next `tick` after the old courier has left starts another."""
+        self._release_courier()
+        sinks.register(self._board)
+
     def count(self, result: Pass) -> None:
         if self._counts_passes:
             results = result.results()

@@ -12,6 +12,7 @@ from kanproof.board.evidence.preflights import preflight_problem
 from kanproof.board.evidence.pulls import PullCloser
 from kanproof.board.runs import workspaces
 from kanproof.checks.execution import CheckExecutor
+from kanproof.dispatch.config_watch import ConfigWatch
 from kanproof.dispatch.courier_process import CourierProcess
 from kanproof.dispatch.dispatcher import Dispatcher, Pass, catch_up, forged_cards, wants_preflight
 from kanproof.dispatch.engines import open_engine
@@ -86,9 +87,11 @@ class Service:
         failure_limit: int = DEFAULT_FAILURE_LIMIT,
         interval: float = POLL_SECONDS,
         prepare: Callable[[], None] | None = None,
+        config_watch: ConfigWatch | None = None,
     ) -> None:
         """`prepare` is called on entering, before either loop begins."""
         self._prepare = prepare
+        self._config_watch = config_watch
         self._board = board
         self._warn = warn
         self._interval = interval
@@ -125,6 +128,9 @@ class Service:
         if self._crash:
             raise self._crash
         try:
+            if self._config_watch and (config := self._config_watch.changed()):
+                self._board.config = config
+                self._courier.restart()
             result = self._dispatcher.tick(close_lost=time.monotonic() >= self._close_lost_from)
             self._courier.count(result)
             self._courier.tick()
@@ -154,6 +160,7 @@ class Service:
         with board.listener() as listener:
             landing_loop = LandingLoop(board, self._stopping)
             while not self._stopping.is_set():
+                board.config = self._board.config
                 self._land_once(board, landing_loop)
                 listener.wait(self._interval)
 

@@ -27,13 +27,14 @@ _Deploy = Literal["deploy_started", "deployed", "deploy_stopped", "deploy_edits_
 _Proof = Literal["verified", "receipt_signed", "receipt_delayed", "tampering_detected"]
 _Repo = Literal["base_changed", "repository_moved", "repository_adopted"]
 _Board = Literal["lane_paused", "lane_resumed", "run_finished", "restored"]
+_Config = Literal["config_reloaded", "config_refused"]
 _Job = Literal["job_created", "job_updated", "job_paused", "job_resumed", "job_removed"]
 _Firing = Literal["job_fired", "job_skipped"]
 
 _Life = Literal[_Card, _Note, _Queue, _Stop, _Triage]
 _Work = Literal[_Run, _Turn, _Requeue, _Start, Completion, Failure]
 _Gate = Literal[_Phantom, _Review, _Approval, _Checks, _Tests, _Landing, _Pull, _Deploy, _Proof]
-EventKind = Literal[_Life, _Work, _Gate, _Repo, _Board, _Job, _Firing]
+EventKind = Literal[_Life, _Work, _Gate, _Repo, _Board, _Config, _Job, _Firing]
 
 COMPLETIONS: tuple[EventKind, ...] = get_args(Completion)
 FAILURES: tuple[EventKind, ...] = get_args(Failure)

@@ -68,4 +68,5 @@ class ConnectionPool:
         thread = threading.get_ident()
         if thread not in self._boards:
             self._boards[thread] = self._board.another()
+        self._boards[thread].config = self._board.config  # which the daemon may have read again
         return operations.perform(self._boards[thread], name, arguments)
