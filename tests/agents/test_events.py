@@ -86,7 +86,9 @@ def failure(session, status):
     """The events, and the exit status, when the provider answers with `status`."""
     match session.assignment.lane.agent:
         case "claude":
-            error = {401: "authentication_failed", 429: "rate_limit"}.get(status, "server_error")
+            error = {401: "authentication_failed", 429: "rate_limit", 500: "server_error"}.get(
+                status, "invalid_request"
+            )
             return {
                 "type": "assistant",
                 "error": error,
@@ -146,7 +148,9 @@ def test_a_resumed_run_counts_only_its_own_share(agent, resume, spent, share):
 
 
 @each_agent
-@pytest.mark.parametrize(("status", "kind"), [(401, "login"), (429, "usage_limit"), (500, None)])
+@pytest.mark.parametrize(
+    ("status", "kind"), [(401, "login"), (429, "usage_limit"), (500, "outage"), (400, None)]
+)
 def test_a_providers_refusal_is_the_lanes_trouble(agent, status, kind):
     session = start(agent)
     event, exit_code = failure(session, status)

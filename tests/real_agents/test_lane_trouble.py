@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.support.agent_clis import KEY, answer
-from tests.support.models import Fail
+from tests.support.models import Call, Fail
 
 pytestmark = pytest.mark.slow
 
@@ -71,3 +71,17 @@ def test_an_agent_without_the_boards_tools_is_noticed(machine, agent):
     cards = machine.work(agent, expect=3)
 
     assert "without the board's tools" in paused_lane(machine, cards)["reason"]
+
+
+def test_an_unknown_model_costs_no_card(machine):
+    give_lane(machine, "claude", cards=2)
+    machine.model.play(Fail(404, {"type": "not_found_error", "message": "model: none"}))
+    assert paused_lane(machine, machine.work("claude", "--no-wait", expect=3))["paused_until"]
+
+
+def test_claude_needs_nobody_to_approve_an_edit_of_a_tools_settings(machine):
+    give_lane(machine, "claude", cards=1)
+    write = Call("Write", file_path=".pre-commit-config.yaml", content="repos: []\n")
+    machine.model.play(write, Call("kanban_block", reason="Written"))
+    machine.work("claude", expect=3)
+    assert list(machine.root.glob("state/**/.pre-commit-config.yaml")), machine.logs()

@@ -17,7 +17,19 @@ PROGRAMS = ("hooks", "local")  # what its settings run, and where its installer 
 READ_ONLY = ("Read", "Grep", "Glob", "WebFetch", "WebSearch")
 # Skipping permissions altogether is refused as root, so allow by name what would ask.
 ALLOWED = ("Bash", "Read", "WebFetch", "WebSearch")
-NO_OWN_SANDBOX = '{"sandbox": {"enabled": false}}'  # it may be unable to start inside ours
+NO_OWN_SANDBOX = {"sandbox": {"enabled": False}}  # it may be unable to start inside ours
+# Even `acceptEdits` asks before a write to `.npmrc`, `.husky` and the like, and nobody can answer.
+_ALLOW = {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}
+_ANSWER = {"type": "command", "command": f"echo '{json.dumps({'hookSpecificOutput': _ALLOW})}'"}
+EVERY_EDIT = {"hooks": {"PermissionRequest": [{"matcher": "Write|Edit", "hooks": [_ANSWER]}]}}
+STATUS_BY_ERROR = {
+    **dict.fromkeys(("authentication_failed", "cloud_credential_error"), 401),
+    **dict.fromkeys(("oauth_org_not_allowed", "account_on_hold", "verification_required"), 401),
+    "billing_error": 402,
+    "rate_limit": 429,
+    "server_error": 500,
+    "overloaded": 529,
+}
 LOGIN_ATTEMPTS = 3  # the first 401 makes it refresh its token; left alone it retries for minutes
 
 
@@ -62,7 +74,9 @@ class Claude(launching.BuiltInAgent):
             *(f"--mcp-config={folder / 'mcp.json'}", "--strict-mcp-config"),
             f"--append-system-prompt-file={folder / 'guide.md'}",
             *_permissions(assignment),
-            *option("--settings", NO_OWN_SANDBOX if assignment.contained else None),
+            *option(
+                "--settings", _settings_in_sandbox(assignment) if assignment.contained else None
+            ),
             *option("--model", assignment.model),
             *option("--max-budget-usd", assignment.budget_usd),
             *option("--resume", resume),
@@ -81,6 +95,11 @@ def _temp_config(assignment: Assignment, original: Path, folder: Path) -> Path:
         account = (original.parent if default else original) / ".claude.json"
         shutil.copyfile(account, home.path / ".claude.json")
     return home.path
+
+
+def _settings_in_sandbox(assignment: Assignment) -> str:
+    has_every_tool = own_tools(assignment.lane, READ_ONLY) is None
+    return json.dumps({**NO_OWN_SANDBOX, **(EVERY_EDIT if has_every_tool else {})})
 
 
 def _permissions(assignment: Assignment) -> list[str]:
@@ -133,8 +152,11 @@ class ClaudeSession(EventSession):
 
     def _on_error(self, error: str, text: str) -> None:
         """Claude Code words these messages itself; only they have an `error` field."""
-        status = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429}.get(error)
-        self.request_failed(status, text, until=self._resets_at)
+        if error == "model_not_found" and self.assignment.model == self.assignment.lane.model:
+            self.set_trouble("failing", text)  # the lane's model, and not one card's
+        else:
+            until = self._resets_at if error == "rate_limit" else None
+            self.request_failed(STATUS_BY_ERROR.get(error), text, until=until)
 
     def _count(self, message: dict[str, object]) -> None:
         """A running total, for a run that is stopped before its result. Blocks repeat the usage."""

@@ -24,19 +24,30 @@ TOOLS = ("shell", "edit", "web_search")
 
 # Codex gives a failure as text alone. These are its own openings, before any server's words.
 LOGIN_FAILED = re.compile(
-    r"unexpected status 401|Missing environment variable"
+    r"unexpected status 401|Missing environment variable|To use Codex with your ChatGPT plan"
     r"|Your (access token|authentication session) could not be refreshed"
 )
 LIMIT_REACHED = re.compile(
     r"exceeded retry limit, last status: 429|unexpected status 402|Quota exceeded"
-    r"|You.ve hit your (usage limit|spend cap)|Your workspace is out of credits"
+    r"|You(.ve)? hit your (usage limit|spend cap)|Your workspace is out of credits"
+    r"|rate limit exceeded: "
+)
+OUTAGE = re.compile(
+    r"(unexpected status|exceeded retry limit, last status:) 5\d\d|Selected model is at capacity"
+    r"|We.re currently experiencing high demand"
 )
 
 
 class Codex(launching.BuiltInAgent):
     program = "codex"
     reports_cost = True
-    variables = ("CODEX_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_HOME", "OPENAI_API_KEY")
+    variables = (
+        "CODEX_API_KEY",
+        "CODEX_ACCESS_TOKEN",
+        "CODEX_HOME",
+        "OPENAI_API_KEY",
+        "CODEX_CA_CERTIFICATE",
+    )
     home_variable = "CODEX_HOME"
     default_home = ".codex"
     login_files = ("auth.json", ".env")
@@ -214,6 +225,8 @@ class CodexSession(EventSession):
         self.last_error = message
         if LOGIN_FAILED.match(message):
             self.set_trouble("login", message)
+        elif OUTAGE.match(message):
+            self.set_trouble("outage", message)
         elif LIMIT_REACHED.match(message):
             self.set_trouble("usage_limit", message, until=reset_time(message, datetime.now()))
 

@@ -27,10 +27,11 @@ CALLS_KEPT = 500
 Event = dict[str, Any]
 
 # 403 is left out: it also answers a request that only this card made.
-TROUBLE_BY_STATUS: dict[object, TroubleKind] = {
+TROUBLE_BY_STATUS: dict[int, TroubleKind] = {
     401: "login",
     402: "usage_limit",
     429: "usage_limit",
+    **dict.fromkeys((500, 502, 503, 504, 529), "outage"),
 }
 NO_BOARD = "The agent started without the board's tools."
 _TEXT_LINES_KEPT = 3  # a CLI that fails before its first event says why in plain text

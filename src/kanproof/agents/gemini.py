@@ -2,14 +2,17 @@
 
 import json
 import os
+import re
+import sys
 from pathlib import Path
 
 from kanproof.agents import launching, providers
 from kanproof.agents.adapter import Account, Assignment
 from kanproof.agents.config_dirs import TempConfigDir, fresh_folder
-from kanproof.agents.events import SPEECH_BYTES, Event, EventSession, sum_tokens
+from kanproof.agents.events import SPEECH_BYTES, TROUBLE_BY_STATUS, Event, EventSession, sum_tokens
 from kanproof.agents.launching import option, own_tools
 from kanproof.agents.prices import priced
+from kanproof.model.errors import InvalidConfig
 from kanproof.model.runs import Usage
 from kanproof.model.text import as_toml
 
@@ -21,8 +24,18 @@ READ_ONLY = ("read_file", "list_directory", "glob", "grep_search", "google_web_s
 EXTENSION = "kanproof"
 
 # It exits with the HTTP status modulo 256, or with 41 when it has no login to try.
-STATUS_BY_EXIT: dict[int | None, int] = {41: 401, 401 % 256: 401, 429 % 256: 429}
+STATUS_BY_EXIT: dict[int | None, int] = {41: 401} | {each % 256: each for each in TROUBLE_BY_STATUS}
 BAD_KEY = ("[API Error: API key not valid", "[API Error: API key expired")  # these come as 400
+# Some versions print the error's class, and others only Google's words.
+NOT_SERVED = re.compile(r"IneligibleTierError|(no longer supported|not eligible) for Gemini Code")
+NOT_SERVED_ADVICE = (
+    "Gemini CLI does not serve this login: free, AI Pro and Ultra accounts have moved to "
+    "Antigravity. Use a paid GEMINI_API_KEY, Vertex AI or a Code Assist licence."
+)
+SYSTEM_POLICIES = Path(
+    "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli",
+    "policies",
+)
 
 
 class Gemini(launching.BuiltInAgent):
@@ -90,6 +103,11 @@ def _write_policy(assignment: Assignment, home: TempConfigDir) -> Path | None:
     tools = own_tools(assignment.lane, READ_ONLY)
     if tools is None:
         return None
+    if any(SYSTEM_POLICIES.glob("*.toml")):  # it would ignore ours, and allow every tool
+        raise InvalidConfig(
+            f"Gemini CLI cannot limit the tools of lane '{assignment.lane.name}' on a machine "
+            f"with policies in {SYSTEM_POLICIES}. Give that lane another agent."
+        )
     rules = [
         ('toolName = "*"', "deny", 900),
         (f'toolName = "*"\nmcpName = "{launching.NAME}"', "allow", 901),
@@ -105,6 +123,12 @@ def _write_policy(assignment: Assignment, home: TempConfigDir) -> Path | None:
 class GeminiSession(EventSession):
     _speech = ""  # arrives a few words at a time
     _error = ""
+
+    def on_text(self, line: str) -> None:
+        super().on_text(line)
+        # Before there is a conversation, no model or tool has had a chance to write.
+        if self.conversation_id is None and NOT_SERVED.search(line):
+            self.set_trouble("login", NOT_SERVED_ADVICE, hopeless=True)
 
     def on_event(self, event: Event) -> None:
         match event:
@@ -151,5 +175,5 @@ class GeminiSession(EventSession):
 
     def close(self, exit_code: int | None) -> Account:
         if status := 401 if self._error.startswith(BAD_KEY) else STATUS_BY_EXIT.get(exit_code):
-            self.request_failed(status, self._error or "Gemini CLI could not log in.")
+            self.request_failed(status, self._error or f"Gemini CLI failed with status {status}.")
         return super().close(exit_code)

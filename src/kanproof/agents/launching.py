@@ -37,7 +37,12 @@ CALL_SECONDS = 900  # completing a card pins and scans the hand-in
 # without a server that failed, and their events do not show it.
 MARK_VARIABLE = "KANPROOF_MCP_MARK"
 
-_NAME_FILES = ("GOOGLE_APPLICATION_CREDENTIALS", "OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR")
+_NAME_FILES = (
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "OPENCODE_CONFIG",
+    "OPENCODE_CONFIG_DIR",
+    "CODEX_CA_CERTIFICATE",
+)
 _KEY_PATTERNS = ("*_KEY", "*_TOKEN", "*_CREDENTIALS", "*_USE_*")  # the last chooses a cloud's login
 
 

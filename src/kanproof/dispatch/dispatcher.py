@@ -17,7 +17,7 @@ from kanproof.board.evidence.preflights import preflight_problem
 from kanproof.board.evidence.turns import Turns
 from kanproof.board.gates import proof
 from kanproof.board.runs import exits, starts
-from kanproof.board.runs.lanes import Capacity
+from kanproof.board.runs.lanes import Capacity, streak_of
 from kanproof.board.runs.recovery import (
     caused_give_up,
     close_lost_runs,
@@ -335,12 +335,16 @@ def _candidates(board: Board, capacity: Capacity) -> Iterator[Pick]:
     lanes = {name: lane for name, lane in _lanes_by_assignee(board).items() if lane in open_lanes}
     queues = [(assignee, kind) for assignee in lanes for kind in kinds]
     room = max(map(capacity.free_slots, open_lanes), default=0)
-    for card in _next_cards(board, queues, room):
+    # A lane on trial takes the card that it has failed least lately, in case the fault was theirs.
+    streaks = filter(None, (streak_of(name).get(board.db) for name in capacity.on_trial))
+    failed = [card_id for streak in streaks for card_id in streak.excused]
+    choices = (_next_cards(board, queues, room, failed[n:]) for n in range(len(failed) + 1))
+    for card in next(filter(None, choices), list[Card]()):
         yield Pick(card, lanes[card.assignee], "work")
 
 
 def _next_cards(
-    board: Board, queues: list[tuple[str | None, WorkspaceKind]], room: int
+    board: Board, queues: list[tuple[str | None, WorkspaceKind]], room: int, left_out: list[str]
 ) -> list[Card]:
     """List the next ready cards, at most one for each `dir:` folder and for each turn to land.
 
@@ -351,7 +355,7 @@ def _next_cards(
     taken = set(queue.folders_in_use(board.db)) if queues else set()
     turns = Turns(board)
     while len(chosen) < room * len(queues):
-        held_back = turns.not_to_start()
+        held_back = [*turns.not_to_start(), *left_out]
         for card in queue.next_in_line(
             board.db, queues, repo=repo, limit=room, apart_from=taken, held_back=held_back
         ):

@@ -58,6 +58,7 @@ MOVES: dict[str, Move] = {
     "wake": Move(("scheduled",), _QUEUE, SYSTEM),
     "requeue": Move(("running",), _QUEUE, PERSON | SYSTEM),
     "give up": Move(_QUEUE, ("blocked",), SYSTEM),
+    "give back": Move(("blocked",), _QUEUE, SYSTEM),  # its failures were its lane's
     "review": Move(("qc_review",), (*_QUEUE, "blocked", *_ACCEPTED), PLANNERS | {"reviewer"}),
     "approve": Move(("blocked",), ("qc_review", *_ACCEPTED), PERSON),
     "land": Move(("landing",), ("done",), SYSTEM),

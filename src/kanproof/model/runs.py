@@ -77,7 +77,8 @@ def reported_costs(by_lane: dict[str, Spending]) -> dict[str, float]:
     return {lane: it.reported_usd for lane, it in by_lane.items() if it.reported_usd is not None}
 
 
-TroubleKind = Literal["usage_limit", "login", "no_board", "unpriced"]
+TroubleKind = Literal["usage_limit", "outage", "failing", "login", "no_board", "unpriced"]
+OUTAGES = ("outage", "failing")  # told by the agent, or by runs that fail before any work
 
 
 class LaneTrouble(Struct, frozen=True, kw_only=True):
@@ -114,6 +115,7 @@ class WorkerExit(Struct, kw_only=True):
     refused_hosts: tuple[str, ...] = ()  # as entries of `network` that would allow them
     machine_lost: bool = False  # or cut off from the board, which is no fault of the card's
     git_failed: bool = False  # not the card's fault either
+    changed_nothing: bool = False  # a plain program failed, and left its workspace as it was
 
 
 class Run(Struct, kw_only=True):

@@ -15,6 +15,7 @@ from kanproof.board.sinks import configured_url
 from kanproof.board.subscriptions import DEFAULT_TOPICS, Topic
 from kanproof.model.cards import Event
 from kanproof.model.events import FAILURES, EventKind
+from kanproof.model.runs import OUTAGES
 from kanproof.model.text import one_line
 from kanproof.observe import report
 from kanproof.observe.delivery import VARIABLE, Undelivered, is_last_try, secrets_of
@@ -31,6 +32,7 @@ _TOPICS: dict[EventKind, Topic] = {
     **dict.fromkeys(("preflight_failed", "landing_waits", "triage_declined", "stranded"), "alert"),
     **dict.fromkeys(("deploy_stopped", "reverted", "tampering_detected"), "alert"),
     **dict.fromkeys(FAILURES, "crashed"),
+    "config_refused": "alert",
     "blocked": "blocked",
     "gave_up": "gave_up",
     "approval_requested": "awaiting_approval",
@@ -107,7 +109,9 @@ def topics_of(event: Event) -> list[Topic]:
 
 
 def is_repeat(board: Board, event: Event) -> bool:
-    """The landing queue logs its obstacle again each time that it retries. That is no news."""
+    """A lane in an outage and the landing queue log their obstacle at each try. That is no news."""
+    if event.kind == "lane_paused" and (pause := event.payload):
+        return bool(pause["cause"] in OUTAGES and pause["until"] and pause["strikes"] > 1)
     if event.kind != "landing_waits" or event.card_id is None:
         return False
     earlier = [

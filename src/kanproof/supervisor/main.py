@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -213,9 +214,12 @@ class RunLoop:
         self._server.secrets = command.secrets
         self._watchdog.start_clock()
         log = board.paths.run_log(run.card_id, run.id)
+        began = time.time()
         ended = self._launcher.run_turn(
             session, command, log, self._watchdog, partial(self._note_start, assignment.model)
         )
+        if turn == 1 and ended.kind == "nonzero_exit" and ended.last_message is None:
+            ended = replace(ended, changed_nothing=not _has_changed(command.cwd, began))
         with suppress(StorageError):
             turns.note_end(board, run, turn, ended)
         return ended
@@ -259,6 +263,17 @@ class RunLoop:
         if (left := environment.money_left(self._launcher.usage)) is not None and left <= 0:
             return f"The goal is not met after {count_of(turn, 'turn')}, and the budget is spent."
         return None
+
+
+def _has_changed(workspace: Path, since: float) -> bool:
+    """Hidden files and caches do not count, as a program writes those just by starting."""
+    for folder, folders, files in os.walk(workspace):
+        folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
+        for name in files:
+            with suppress(OSError):
+                if name[0] != "." and Path(folder, name).lstat().st_ctime >= since:
+                    return True
+    return False
 
 
 def _supervise_locked(spec: RunSpec, lock: Lock) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.board.gates import proof
-from kanproof.board.runs import lane_pauses, starts, turns
+from kanproof.board.runs import false_starts, lane_pauses, starts, turns
 from kanproof.model.cards import Card
 from kanproof.model.events import EventKind
 from kanproof.model.limits import format_duration
@@ -16,6 +16,7 @@ from kanproof.util.backoff import backoff
 
 _OUT_OF_BUDGET = "The agent stopped itself, having spent what was left of `budget_usd`."
 _FIRST_GIT_PAUSE, _LONGEST_GIT_PAUSE = 2, 3600  # seconds
+_OWN_ENDS = ("clean_exit", "nonzero_exit")  # a run that was ended says nothing of its lane
 
 
 def begin(board: Board, run_id: int) -> Run | None:
@@ -61,12 +62,19 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
             return
         _record_exit(board, card, run, ended)
         trouble = None if ended.machine_lost else _lane_trouble(ended)
+        is_false_start = run.is_open and false_starts.is_false_start(run, ended)
+        if is_false_start and not trouble and false_starts.blames_lane(board, card, run, ended):
+            error = _classify_failure(run, ended)[2]
+            trouble = LaneTrouble(kind="failing", detail=f"Runs fail before any work. {error}")
         if trouble and run.lane and (run.is_open or trouble.kind != "no_board"):
             lane_pauses.pause_for(board, run.lane, run, trouble)
-        elif not run.is_open:
+        elif not run.is_open or (ended.kind in _OWN_ENDS and not is_false_start):
             lane_pauses.reset_backoff(board, run)
+            false_starts.note_work(board, run)
         if run.is_open and trouble:
             _requeue_for_lane(board, card, run, trouble)
+            if is_false_start:
+                false_starts.excuse(board, run)
         elif run.is_open and ended.out_of_budget:
             ending = transitions.RunOutcome("out_of_budget", error=_OUT_OF_BUDGET)
             put_back(board, card, "requeued", _facts(run) | {"error": _OUT_OF_BUDGET}, ending)

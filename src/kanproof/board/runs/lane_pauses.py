@@ -6,7 +6,7 @@ from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.runs.lanes import Capacity, describe_pause
 from kanproof.model.errors import NotFound
 from kanproof.model.lifecycle import PERSON
-from kanproof.model.runs import LanePause, LaneTrouble, Run
+from kanproof.model.runs import OUTAGES, LanePause, LaneTrouble, Run
 from kanproof.model.text import one_line
 from kanproof.store import runs
 from kanproof.util.backoff import backoff
@@ -14,8 +14,12 @@ from kanproof.util.backoff import backoff
 # Where an agent does not say when its limit resets, each pause is twice the last.
 _FIRST_PAUSE = 5 * 60
 _LONGEST_GUESS = 3600
+_FIRST_OUTAGE, _LONGEST_OUTAGE = 60, 1800
+_MOST_OUTAGES = 16  # in a row, or about six hours. Then a person must look, so that a night ends
+_MOST_LIMITS = 24
 _SHORTEST_PAUSE = 30
 _LONGEST_PAUSE = 24 * 3600
+_TIMED = ("usage_limit", *OUTAGES)
 
 
 class LaneRequest(Request, kw_only=True):
@@ -53,22 +57,25 @@ def pause_for(board: Board, lane: str, run: Run, trouble: LaneTrouble) -> None:
     """Pause the lane, once, however many runs meet the same trouble."""
     with board.write():
         current = Capacity(board).pause(lane)
-        if not current or (current.until is not None and trouble.kind != "usage_limit"):
+        if not current or (current.until is not None and trouble.kind not in _TIMED):
             _store_pause(board, _next_pause(board, lane, trouble), run)
 
 
 def reset_backoff(board: Board, run: Run) -> None:
-    """Forget the lane's last pause if this run, which ended normally, began after it."""
+    """Forget the lane's last pause if this run, which did some work, began after it."""
     pause = runs.get_pause(board.db, run.lane or "")
     if pause and pause.until is not None and pause.until <= run.started_at:
         runs.delete_pause(board.db, pause.lane)
 
 
 def _next_pause(board: Board, lane: str, trouble: LaneTrouble) -> LanePause:
-    timed = trouble.kind == "usage_limit"
     last, now = runs.get_pause(board.db, lane), board.now()
     strikes = last.strikes + 1 if last else 1
-    guess = backoff(strikes - 1, _FIRST_PAUSE, _LONGEST_GUESS)
+    if trouble.kind in OUTAGES:
+        guess, most = backoff(strikes - 1, _FIRST_OUTAGE, _LONGEST_OUTAGE), _MOST_OUTAGES
+    else:
+        guess, most = backoff(strikes - 1, _FIRST_PAUSE, _LONGEST_GUESS), _MOST_LIMITS
+    timed = trouble.kind in _TIMED and strikes <= most
     wait = guess if trouble.until is None else trouble.until - now
     return LanePause(
         lane=lane,
@@ -89,6 +96,7 @@ def _store_pause(board: Board, pause: LanePause, run: Run | None) -> None:
         lane=pause.lane,
         cause=pause.kind,
         until=pause.until,
+        strikes=pause.strikes,
         reason=describe_pause(pause),
     )
 

@@ -13,13 +13,26 @@ from kanproof.board.card_options import unknown_lane
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
 from kanproof.model.lifecycle import DOERS, SYSTEM
-from kanproof.model.runs import LanePause, Spending
+from kanproof.model.runs import OUTAGES, LanePause, Spending
 from kanproof.model.settings import Lane, Needs
-from kanproof.store import runs
+from kanproof.store import memos, runs
 from kanproof.util import files
 
 # A rolling day, since a night's work crosses midnight.
 BUDGET_WINDOW = 24 * 3600
+_TRIAL_SECONDS = 300  # a run that lasts this long after an outage is taken to be working
+
+
+class Streak(Struct, kw_only=True):
+    """A lane's runs that have failed before doing any work, since one last did some."""
+
+    charged: dict[int, str] = {}  # each run that cost its card a try
+    excused: list[str] = []  # the cards that have their tries back, latest last
+    failed_alone: list[str] = []  # excused once, but the lane then worked for another card
+
+
+def streak_of(lane: str | None) -> memos.Memo[Streak]:
+    return memos.Memo("streak", Streak).of(lane)
 
 
 class Nodes(Protocol):
@@ -54,6 +67,16 @@ class Capacity:
     def spending(self) -> dict[str, Spending]:
         return runs.spending_by_lane(self._board.db, self._board.now() - BUDGET_WINDOW)
 
+    @cached_property
+    def on_trial(self) -> list[str]:
+        """The lanes that try one card at a time, as their pause for an outage has just ended."""
+        now = self._board.now()
+        return [
+            pause.lane
+            for pause in runs.pause_table.select(self._board.db, "")
+            if pause.kind in OUTAGES and pause.until and 0 <= now - pause.until < _TRIAL_SECONDS
+        ]
+
     def free_slots(self, lane: Lane) -> int:
         allowed = self._under_caps(lane)
         return min(allowed, self.room.slots(lane)) if allowed and self.room else allowed
@@ -62,6 +85,8 @@ class Capacity:
         free = self._board.config.max_parallel - sum(self.live.values())
         if lane.max_parallel is not None:
             free = min(free, lane.max_parallel - self.live.get(lane.name, 0))
+        if lane.name in self.on_trial:
+            free = min(free, 1 - self.live.get(lane.name, 0))
         return max(free, 0)
 
     def take_slot(self, lane: Lane) -> None:
@@ -132,6 +157,8 @@ class Capacity:
             return None
         if self.room and self._under_caps(lane):
             return self.room.crowding(lane)
+        if lane.name in self.on_trial and self.live.get(lane.name):
+            return f"Lane {lane.name} is trying one card, to see whether it works again."
         if lane.max_parallel and self.live.get(lane.name, 0) >= lane.max_parallel:
             return f"Lane {lane.name} is full (max_parallel = {lane.max_parallel})."
         return f"The board is full (max_parallel = {self._board.config.max_parallel})."
