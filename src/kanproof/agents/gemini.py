@@ -24,7 +24,7 @@ READ_ONLY = ("read_file", "list_directory", "glob", "grep_search", "google_web_s
 EXTENSION = "kanproof"
 
 # It exits with the HTTP status modulo 256, or with 41 when it has no login to try.
-STATUS_BY_EXIT: dict[int | None, int] = {41: 401} | {each % 256: each for each in TROUBLE_BY_STATUS}
+STATUS_BY_EXIT = {41: 401} | {each % 256: each for each in TROUBLE_BY_STATUS}
 BAD_KEY = ("[API Error: API key not valid", "[API Error: API key expired")  # these come as 400
 # Some versions print the error's class, and others only Google's words.
 NOT_SERVED = re.compile(r"IneligibleTierError|(no longer supported|not eligible) for Gemini Code")
@@ -174,6 +174,6 @@ class GeminiSession(EventSession):
         self.log.used(self.usage)
 
     def close(self, exit_code: int | None) -> Account:
-        if status := 401 if self._error.startswith(BAD_KEY) else STATUS_BY_EXIT.get(exit_code):
+        if status := 401 if self._error.startswith(BAD_KEY) else STATUS_BY_EXIT.get(exit_code or 0):
             self.request_failed(status, self._error or f"Gemini CLI failed with status {status}.")
         return super().close(exit_code)
