@@ -96,6 +96,15 @@ def test_failures_after_some_work_are_the_cards_own(work):
         assert statuses(harness, ids) == ["blocked"] * 4
 
 
+def test_cards_say_that_they_wait_for_the_one_on_trial(harness):
+    failed, fresh = harness.create(), harness.create(initial_status="blocked")
+    harness.exit(harness.worker(failed), **OUTAGE)
+    do(harness.person, "unblock", task_id=fresh)
+    harness.clock.now += 60
+    assert [start.task_id for start in harness.dispatcher.tick().spawned] == [fresh]
+    assert "is trying one card" in harness.card(failed).reason
+
+
 def test_a_card_that_a_person_has_blocked_since_stays_blocked():
     with Harness(max_parallel=1) as harness:
         first, *others = [harness.create(max_retries=1) for _ in range(3)]
