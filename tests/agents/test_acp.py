@@ -1,6 +1,7 @@
 """The ACP adapter, against an agent that misbehaves on request."""
 
 import asyncio
+import shutil
 import sys
 from pathlib import Path
 
@@ -165,7 +166,10 @@ def test_a_known_agent_gets_its_own_settings_keys_and_hosts(name, monkeypatch):
     profile = PROFILES[name]
     settings = Path.home() / profile.default_home / profile.key_files[0]
     settings.parent.mkdir(parents=True)
-    settings.write_text('base_url = "https://llm.example.com/v1"')
+    settings.write_text(
+        'base_url = "https://llm.example.com/v1"\napi_key = "in-toml"\nmax_tokens = 200000\n'
+        '{"env": {"A_KEY": "in-json", "envKey": "A_VARIABLE"}}\nB_KEY: in-yaml\n'
+    )
     monkeypatch.setenv(profile.variables[0], "made-up-value")
     monkeypatch.setenv("GITHUB_TOKEN", "made-up-value")
     for session in (start(known_agent(name.upper())), start(None, {"acp": ACP_AGENTS[name]})):
@@ -176,6 +180,24 @@ def test_a_known_agent_gets_its_own_settings_keys_and_hosts(name, monkeypatch):
         assert {"llm.example.com", *profile.hosts} == {host.name for host in launch.hosts}
         assert profile.variables[0] in launch.env
         assert "GITHUB_TOKEN" not in launch.env
+        assert set(launch.secrets) - {"made-up-value"} == {"in-toml", "in-json", "in-yaml"}
+        assert session.assignment.lane.asks_for_tests
+
+
+def test_init_and_doctor_know_an_agent_by_its_program(tmp_path, monkeypatch):
+    (programs := tmp_path / "bin").mkdir()
+    for name in ("goose", "cursor-agent"):
+        (programs / name).touch(0o755)
+    (programs / "git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(programs))
+    monkeypatch.delenv("CURSOR_API_KEY", raising=False)
+    assert cli("init").status == 0
+    config = Path("kanproof.toml")
+    assert 'agent = "cursor"' in config.read_text()
+    assert "No key for cursor-agent is set" in cli("doctor").out
+
+    config.write_text('[lanes.a]\nagent = "qwen"\nacp = ["qwen", "--acp"]\n')
+    assert "cannot stand beside `agent`" in cli("lanes").err
 
 
 def test_tools_are_kinds():

@@ -6,7 +6,8 @@ The protocol needs answers, so `acp_client` runs in the sandbox as the agent's p
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,7 @@ from kanproof.model.errors import InvalidConfig
 from kanproof.model.runs import Usage
 from kanproof.model.settings import ACP_AGENTS, Lane
 from kanproof.process.process_tree import own_command
+from kanproof.sandbox.environment import likely_secrets
 
 READ_ONLY = ("read", "search", "fetch", "think")
 TOOL_KINDS = (*READ_ONLY, "edit", "delete", "move", "execute", "switch_mode", "other")
@@ -28,6 +30,8 @@ TOOL_KINDS = (*READ_ONLY, "edit", "delete", "move", "execute", "switch_mode", "o
 STATUS_BY_CODE: dict[object, int] = {-32000: 401, -32003: 429, -32004: 529}
 # Most agents pass a provider's error on as an internal one, with the status only in its text.
 _STATUS = re.compile(r"(?i)(?:^|: |status\W{0,3}|code\W{0,3}|HTTP )([45]\d\d)\b")
+# In JSON, TOML, YAML or an .env.
+_SETTING = re.compile(r"""\b(\w+)["']? *[:=] *["']?([^\s"',{\[]+)""")
 
 
 class Turn(msgspec.Struct, frozen=True, kw_only=True):
@@ -86,12 +90,22 @@ class Acp(launching.BuiltInAgent):
             board_tools=assignment.board_tools,
             allowed_kinds=launching.own_tools(assignment.lane, READ_ONLY),
         )
+        launch = self.launch(assignment, (), env | {"NO_BROWSER": "1"}, login, readable=readable)
         launch = replace(
-            self.launch(assignment, (), env | {"NO_BROWSER": "1"}, login, readable=readable),
+            launch,
+            secrets=(*launch.secrets, *self._keys_in_settings(assignment)),
             argv=own_command("kanproof.agents.acp_client"),
             stdin=msgspec.json.encode(turn).decode(),
         )
         return AcpSession(assignment, launch, login)
+
+    def _keys_in_settings(self, assignment: Assignment) -> Iterator[str]:
+        for name in self.profile.key_files:
+            with suppress(OSError):
+                text = (self.home(assignment.env) / name).read_text(errors="replace")
+                for setting, value in _SETTING.findall(text):
+                    if not re.fullmatch(r"[A-Z_]+|\d+", value):  # a variable's name, or a count
+                        yield from likely_secrets({setting: value})
 
     def _server_option(self, assignment: Assignment) -> list[str]:
         if not self.profile.server_option:
