@@ -336,7 +336,7 @@ def test_checks_and_rework_in_a_repository(tmp_path, open_page):
 
 
 def test_on_a_forge_a_card_has_its_pull_request_and_can_be_undone(tmp_path, monkeypatch, open_page):
-    monkeypatch.setenv("GH_TOKEN", TOKEN)
+    monkeypatch.setenv("GH_ENTERPRISE_TOKEN", TOKEN)
     github, repo = GitHub(tmp_path), repos.make_repo(tmp_path / "project", {"app.txt": "one\n"})
     repos.git(repo, "push", "--quiet", github.bare, "main")
     repos.git(repo, "remote", "add", "origin", f"{github.url}/{github.name}.git")
