@@ -40,9 +40,13 @@ def test_this_release_is_kept():
 
 
 @each_release
-def test_all_that_it_offered_is_still_offered(release):
+def test_all_that_it_offered_is_still_offered_or_has_an_upgrade_step(release):
     recorded = (KEPT / release / "surface.txt").read_text().splitlines()
-    assert sorted({*recorded} - {*surface.current()}) == []
+    since = (KEPT.parents[1] / "CHANGELOG.md").read_text().partition(f"\n## {release}")[0]
+    steps = "".join(re.findall(r"(?s)### Upgrading\n(.*?)(?=\n#|\Z)", since))
+    removed = re.findall(r"`([^`]+)`\s+is\s+removed", steps)
+    gone = {*recorded} - {*surface.current()}
+    assert sorted(line for line in gone if line.partition(" ")[2] not in removed) == []
 
 
 @each_release

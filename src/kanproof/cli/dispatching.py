@@ -175,7 +175,6 @@ def _port(text: str) -> int:
     arg("--port", type=_port, default=_DEFAULT_PORT, help=f"0 picks one (default {_DEFAULT_PORT})"),
     repeated("--allow-host", "host_names", "NAME", "another name that browsers reach it by"),
     flag("--link", "only print the sign-in link of the server that is running"),
-    flag("--new-token", "not needed: every start makes a new token"),
     *verbs.find("daemon").arguments,
 )
 def serve(cli: Invocation, args: Namespace) -> None:
