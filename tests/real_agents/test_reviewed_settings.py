@@ -88,3 +88,28 @@ def test_a_reviewer_loads_nothing_from_the_tree(machine, agent):
     assert ([mark.name for mark in marks.iterdir()], rules) == ([], [])
     assert card["verified"]
     assert not tool or "answer.ANSWER > 0" in machine.model.requests[1].results[-1]
+
+
+def test_gemini_loads_no_rules_from_work_that_has_no_repository(machine):
+    machine.set_up("gemini")
+    machine.configure(f"""
+        [lanes.script]
+        command = "echo {RULE} | tee GEMINI.md > notes; ln -s notes AGENTS.md; echo sound > answer"
+        complete_on_exit = true
+        [lanes.critic]
+        agent = "gemini"
+        role = "reviewer"
+    """)
+    lanes = ("--assignee", "script", "--reviewer", "critic")
+    machine.kanproof("create", TITLE, "--workspace", "scratch", *lanes)
+    tool, argument = READS["gemini"]
+
+    def read(request):
+        folder = re.search(r"Its files are in (\S+)", request.text)[1]
+        return Call(tool, **{argument: f"{folder}/answer"})
+
+    machine.model.play(read, Call("kanban_review", approve=True, score=0.9))
+
+    assert machine.kanproof("run")["cards"][0]["status"] == "done"
+    assert RULE not in machine.model.requests[-1].text
+    assert "sound" in machine.model.requests[1].results[-1]

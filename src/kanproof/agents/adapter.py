@@ -36,6 +36,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     env: dict[str, str]  # the whole environment
     stdin: str
     readable: tuple[Path, ...] = ()  # the user's settings for it
+    hidden: tuple[Path, ...] = ()  # files in its workspace that it must not read
     writable: tuple[Path, ...] = ()  # the agent's own state, such as ~/.claude
     secrets: tuple[str, ...] = ()  # values in `env` to mask in the log
     hosts: tuple[Host, ...] = ()  # its model provider's

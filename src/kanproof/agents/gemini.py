@@ -6,6 +6,8 @@ import re
 import sys
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kanproof.agents import launching, providers
 from kanproof.agents.adapter import Account, Assignment
 from kanproof.agents.config_dirs import TempConfigDir, fresh_folder
@@ -15,6 +17,7 @@ from kanproof.agents.prices import priced
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.runs import Usage
 from kanproof.model.text import as_toml
+from kanproof.util.untrusted_folders import is_inside
 
 SETTINGS = (
     *("settings.json", ".env", "GEMINI.md", "agents", "policies", "skills"),
@@ -65,8 +68,7 @@ class Gemini(launching.BuiltInAgent):
         _write_extension(assignment, home)
         resume = launching.conversation_in_files(assignment.resume, chats, "*/chats/*-{:.8}.json*")
         is_reviewer = assignment.lane.role == "reviewer"  # which starts outside the work
-        if assignment.is_review_copy:
-            _rename_rules(assignment.workspace)
+        hidden = _withhold_rules(assignment) if is_reviewer else ()
         options = [
             *("--output-format=stream-json", "--approval-mode=yolo", "--skip-trust"),
             *(f"--extensions={EXTENSION}", f"--allowed-mcp-server-names={launching.NAME}"),
@@ -80,15 +82,20 @@ class Gemini(launching.BuiltInAgent):
         if assignment.contained:
             env["GEMINI_SANDBOX"] = "false"
         launch = self.launch(assignment, options, env, login, readable=home.shared)
-        return GeminiSession(assignment, launch, login)
+        return GeminiSession(assignment, replace(launch, hidden=hidden), login)
 
 
-def _rename_rules(checkout: Path) -> None:
-    """It obeys these in any folder that it may read, and no setting stops that."""
-    for folder, _, names in os.walk(checkout):
-        for name in names:
-            if name.lower() in ("gemini.md", "agents.md"):
-                Path(folder, name).rename(Path(folder, f"{name}.renamed-for-review"))
+def _withhold_rules(assignment: Assignment) -> tuple[Path, ...]:
+    """It obeys these in any folder that it may read, and no setting stops that.
+
+    A copy's are renamed, so that they can still be reviewed. Returns those to hide instead.
+    """
+    work = assignment.workspace
+    files = ((folder, name) for folder, _, names in os.walk(work) for name in names)
+    rules = [Path(up, name) for up, name in files if name.lower() in ("gemini.md", "agents.md")]
+    for file in rules if assignment.is_review_copy else ():
+        file.rename(f"{file}.renamed-for-review")
+    return tuple(it for it in rules if os.path.isfile(it) and is_inside(work, str(it)))
 
 
 def _write_extension(assignment: Assignment, home: TempConfigDir) -> None:

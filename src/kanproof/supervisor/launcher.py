@@ -60,7 +60,7 @@ def agent_command(
         readable=[*readable, *launch.readable, *map(Path, lane.readable)],
         scripts=[*scripts, *check_scripts(board.config, board.paths)],
         agents_config=Path(agents_config) if agents_config else None,
-        hidden=hidden_paths(board),
+        hidden=[*hidden_paths(board), *launch.hidden],
         workdir_writable=workdir_writable,
     )
     command = Command(
