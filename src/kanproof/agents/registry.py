@@ -51,12 +51,12 @@ def check_reports_cost(lane: Lane, model: str | None) -> None:
     if agent := built_in_agent(lane):
         why = agent.why_unpriced(lane, model)
     else:
-        silent = "it reports no cost, so bound it with `max_runtime`"
-        why = None if adapter_for(lane).reports_cost else silent
+        why = None if adapter_for(lane).reports_cost else "it reports no cost"
     if why:
         raise InvalidConfig(
             f"`budget_usd` cannot be enforced on lane {lane.name}: {why}. "
-            "Put budgets only on the lanes and cards whose cost is known."
+            "To run it with no budget, take `budget_usd` off that lane and its cards, and move "
+            "one at the top of kanproof.toml into each of the other lanes."
         )
 
 
