@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from kanproof.checks.indexes import Indexes
-from kanproof.checks.network import CLOSED, network_for, with_network
+from kanproof.checks.network import CLOSED, explain_failure, network_for, with_network
 from kanproof.process.command import run
 from kanproof.process.process_tree import ProcessTree
 from kanproof.sandbox import hosts, own_ports
@@ -21,6 +21,7 @@ from tests.support.agent_clis import Machine
 from tests.support.netns import inside_network
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.programs import require
+from tests.support.project import wait_for
 from tests.support.sandboxes import PATIENCE
 
 PUBLIC, PRIVATE = "11.22.33.44", "10.1.2.3"
@@ -200,6 +201,27 @@ def test_a_command_leaves_no_descriptor_behind(confined, world):
     before = set(os.listdir("/proc/self/fd"))
     assert run(command(confined, ":", setting=("localhost:5432",)), timeout=PATIENCE).succeeded
     assert set(os.listdir("/proc/self/fd")) <= before
+
+
+def test_a_connection_ends_with_its_command_though_the_server_keeps_it(confined, world):
+    with socket.create_server(("127.0.0.1", 5432)):  # it never reads, nor closes
+        before = set(threading.enumerate())
+        line = "curl -s -m 0.3 --noproxy '' localhost:5432 -p"
+        run(command(confined, line, setting=("localhost:5432",)), timeout=PATIENCE)
+        wait_for(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_failed_check_is_told_of_this_machines_servers_that_it_names(confined, world):
+    for port in (5432, 6379, 3306, 9200, 8000):
+        world.serve("127.0.0.1", port)
+    line = """
+        echo 'server at "localhost" (127.0.0.1), port 5432 failed' "('127.0.0.1', 3306)"
+        echo ECONNREFUSED ::1:9200 localhost:8000 localhost:3000; curl -sS localhost:6379
+    """
+    check = command(confined, line, setting=("localhost:8000",))
+    lines = explain_failure(check, run(check, timeout=PATIENCE))
+    named = [line.split('"')[1] for line in lines]
+    assert named == [f"localhost:{port}" for port in (5432, 3306, 9200, 6379)]
 
 
 NIGHT = """

@@ -11,13 +11,15 @@ from msgspec.structs import replace
 import kanproof
 from kanproof.model.errors import InvalidInput
 from kanproof.process.process_tree import ProcessTree
+from kanproof.sandbox import tmpdirs, toolchains
+from kanproof.util.untrusted_folders import remove_path
 
 
 def test_only_granted_paths_can_be_written(confined, scratch_home):
     site = confined
     granted = {
         site.workdir / "new",
-        site.paths.run(1) / "tmp" / "new",
+        tmpdirs.make(site.paths, site.paths.run(1)) / "new",
         site.root / "made on demand" / "new",
         site.file("one file"),
     }
@@ -217,3 +219,30 @@ def test_the_users_own_cache_is_used_only_when_granted(confined, scratch_home, m
     assert Path(uv) == scratch_home / ".cache" / "uv"
     assert Path(pip).is_relative_to(confined.paths.state)
     assert cargo == "[mirror]"
+
+
+def test_tmpdir_has_room_for_a_socket_and_goes_with_its_owner(site):
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        state = Path(home, "boards", "a-long-name" * 9)
+        site.paths = replace(site.paths, home=home, state=str(state))
+        bind = "import os, socket; socket.socket(1).bind(os.environ['TMPDIR'] + '/pymp/listener')"
+        assert site.run('mkdir "$TMPDIR/pymp"').succeeded
+        tmpdirs.sweep(site.paths)
+        finished = site.run((sys.executable, "-ISc", bind))
+        assert finished.succeeded, finished.tail
+        assert site.run('test -z "$(ls "$TMPDIR")"', private=site.paths.run(2)).succeeded
+        remove_path(site.paths.runs)
+        tmpdirs.sweep(site.paths)
+        assert os.listdir(Path(home, "tmp")) == []
+
+
+def test_projects_and_keys_among_the_systems_files_are_hidden_until_named(confined, monkeypatch):
+    site, system = confined, toolchains.system_folders()
+    site.repo = site.new_repo("opt/app")
+    other, key = site.new_repo("opt/other") / "source.py", site.file("opt/private.key")
+    tools = {site.new_repo("opt/brew") / "source.py", site.file("opt/sdk/library")}
+    monkeypatch.setenv("PATH", f"{site.root}/opt/brew/bin", prepend=os.pathsep)
+    monkeypatch.setattr(toolchains, "system_folders", lambda: [*system, site.root / "opt"])
+    monkeypatch.setattr(toolchains, "closed_system_files", lambda: [key])
+    assert site.reads(other, key, *tools) == tools
+    assert site.reads(other, key, readable=[other.parent, key]) == {other, key}

@@ -27,3 +27,5 @@ def test_only_the_given_ports_can_be_reached():
     assert addresses(Network()) == []
     assert addresses(given) == ["localhost:4000", "localhost:5432"]
     assert addresses(None) == ["*:*"]
+    lines = profile(SandboxPolicy({}, network=given)).splitlines()
+    assert [line.split('"')[1] for line in lines if "local ip" in line] == ["localhost:5432"]

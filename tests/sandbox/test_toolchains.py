@@ -87,3 +87,13 @@ def test_a_named_script_brings_its_interpreter_only(confined, scratch_home):
     script.chmod(0o755)
     assert site.run(str(script), scripts=[script]).tail == "7\n"
     assert site.reads(site.file(scratch_home / "checks/.env"), scripts=[script]) == set()
+
+
+def test_keys_beside_programs_are_hidden_until_named(confined, scratch_home, monkeypatch):
+    site, home = confined, scratch_home
+    monkeypatch.delenv("NVM_DIR", raising=False)
+    monkeypatch.setenv("PATH", str(home / "bin"), prepend=os.pathsep)
+    keys = [site.file(home / name) for name in ("bin/keys.env", "bin/.env.local", ".nvm/.npmrc")]
+    needed = {site.file(home / name) for name in ("bin/common.sh", ".nvm/nvm.sh")}
+    assert site.reads(*keys, *needed) == needed
+    assert site.reads(*keys, readable=[home / "bin"]) == {*keys[:2]}

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from kanproof.checks import hidden
 from kanproof.checks.indexes import Indexes
-from kanproof.checks.network import CLOSED, network_for, with_network
+from kanproof.checks.network import CLOSED, explain_failure, network_for, with_network
 from kanproof.checks.results import CheckRun, Collector, describe_failure, expects_report
 from kanproof.checks.scripts import check_scripts
 from kanproof.checks.setup import makes_own_venv, project_environment, venv_command
@@ -35,7 +35,7 @@ from kanproof.process.command import Command, Finished, run, shell
 from kanproof.process.resources import Limits
 from kanproof.runners.base import DEFAULT_OPTIONS, RunOptions
 from kanproof.runners.registry import CODE
-from kanproof.sandbox import hosts
+from kanproof.sandbox import tmpdirs
 from kanproof.sandbox.backends import select_backend
 from kanproof.sandbox.environment import allowed_environment, copied_secrets, granted_secrets
 from kanproof.sandbox.rights import cache_folder, confine
@@ -213,8 +213,8 @@ class CheckRunner(Struct, frozen=True):
         output = finished.tail
         if finished.succeeded:
             output = clip(output, _PASS_OUTPUT, keep_end=True)
-        elif finished.refused_hosts and check.name != HIDDEN_CHECK:
-            output += f"\n{hosts.advice(finished.refused_hosts, '[landing]')}\n"
+        elif check.name != HIDDEN_CHECK:
+            output += "".join(f"\n{line}\n" for line in explain_failure(command, finished))
         return CheckResult(
             check=check,
             commit=self.commit,
@@ -266,13 +266,13 @@ def run_each(
 
 def run_in_folder(context: CheckContext, folder: Path, check: Check) -> CheckRun:
     """Run a check in place, for work that is not in a repository."""
-    with scratch_folder(context.scratch) as private:
+    with _scratch_folder(context) as private:
         return CheckRunner(context, folder, private).check(check)
 
 
 def run_setup(context: CheckContext, workspace: Path, log: Path, tree: str | None = None) -> None:
     """Set up a workspace. Give its `tree` only if no worker has had it yet."""
-    with scratch_folder(context.scratch) as private:
+    with _scratch_folder(context) as private:
         caches = cache_folder(context.paths, workspace, private)
         warm = WarmCaches(context.paths, context.landing, caches, workspace)
         is_cold = not (caches.exists() or warm.restore())
@@ -287,7 +287,7 @@ def fresh_checkout(
 ) -> Iterator[tuple[Checkout, CheckRunner]]:
     """Check out `commit` with warm caches. Saved ones are handed out once its files have landed."""
     repo = Path(context.landing.repo)
-    with scratch_folder(context.scratch) as private:
+    with _scratch_folder(context) as private:
         # Some projects take their name from their folder's.
         checkout = Checkout(repo, private / "files" / repo.name, private / "index")
         workspaces.fill(checkout, commit, copy=context.landing.copy)
@@ -300,8 +300,8 @@ def fresh_checkout(
 
 
 @contextmanager
-def scratch_folder(parent: Path | None) -> Iterator[Path]:
-    if parent:
+def _scratch_folder(context: CheckContext) -> Iterator[Path]:
+    if parent := context.scratch:
         parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="" if parent else "kanproof-", dir=parent))
     try:
@@ -309,6 +309,7 @@ def scratch_folder(parent: Path | None) -> Iterator[Path]:
     finally:
         with suppress(OSError):  # the parent's next owner tries again
             remove_path(folder)
+        tmpdirs.sweep(context.paths)
 
 
 def run_uncached(

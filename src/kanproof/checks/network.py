@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from kanproof.checks import indexes
 from kanproof.model.settings import NetworkSetting
-from kanproof.process.command import Command
+from kanproof.process.command import Command, Finished
 from kanproof.sandbox import hosts
-from kanproof.sandbox.policy import Host, Network
+from kanproof.sandbox.policy import Host, Network, refusal_advice
 
 CLOSED = Network()
+# As clients print it: localhost:5432, ('127.0.0.1', 5432), "localhost" (::1), port 5432.
+_LOCAL_PORT = r"""(?:localhost|127\.0\.0\.1|::1)[]"'), ]*(?::|port[ =])?(\d{2,5})\b"""
 
 
 def network_for(
@@ -43,6 +45,29 @@ def with_network(command: Command, network: Network | None) -> Command:
         env = env | _with_loopback_addresses(env, network)
     policy = replace(sandbox.policy, network=network)
     return replace(command, env=env, sandbox=replace(sandbox, policy=policy))
+
+
+def explain_failure(check: Command, finished: Finished) -> Iterator[str]:
+    """What the sandbox kept from a failed check or set-up, with the line that would allow it."""
+    if (network := check.sandbox.policy.network) is None:
+        return
+    if finished.refused_hosts:
+        yield refusal_advice(finished.refused_hosts, "[landing]")
+    # A connection that fails inside a private loopback never reaches us, so go by the output.
+    named = (f"{hosts.LOCAL}:{port}" for port in re.findall(_LOCAL_PORT, finished.tail))
+    for entry in dict.fromkeys(named):
+        host = hosts.parse(entry)
+        if host and host not in network.forwarded and hosts.is_listening(host):
+            yield (
+                f"A server of this machine has {entry}, which the sandbox keeps closed. If the "
+                f'check needs that server and does not start its own, add `network = ["{entry}"]` '
+                "to [landing] in kanproof.toml."
+            )
+    if check.sandbox.backend.name == "seatbelt" and re.search("EPERM|not permitted", finished.tail):
+        yield (
+            "On macOS a check can listen only on the ports that [landing] in kanproof.toml names, "
+            'as in `network = ["localhost:3000"]`. For any port, set `network = "open"`.'
+        )
 
 
 def _granted(env: Mapping[str, str]) -> list[str]:

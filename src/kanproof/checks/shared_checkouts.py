@@ -21,6 +21,7 @@ from kanproof.git.command import Git
 from kanproof.model.errors import KanproofError
 from kanproof.model.evidence import HIDDEN_CHECK, OWN_CHECK, Check
 from kanproof.runners.base import RunOptions
+from kanproof.sandbox import tmpdirs
 from kanproof.util.untrusted_folders import make_room, remove_path
 
 _CLOCK_TICK = 0.02  # file times move in steps of up to 10 ms
@@ -154,7 +155,7 @@ class _PreparedCheckout:
     def _temporary_files(self) -> set[Path]:
         """List what is in the folders besides the checkout where tests may leave files."""
         private = self._runner.private
-        folders = (private / "tmp", private / "caches" / "xdg_cache_home")
+        folders = (tmpdirs.belonging_to(private), private / "caches" / "xdg_cache_home")
         return {path for each in folders if not each.is_symlink() for path in each.glob("*")}
 
 

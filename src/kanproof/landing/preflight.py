@@ -260,7 +260,8 @@ def _config_advice(landing: Landing) -> str:
     missing = [name for name in landing.copy if not expand(landing.repo, [name])]
     return (
         "supply what is missing under [landing] in kanproof.toml: `setup` installs dependencies, "
-        "`copy` brings untracked files, and `env` passes variables"
+        "`copy` brings untracked files, `env` passes variables, and `readable` and `network` open "
+        "other files and hosts"
     ) + (f" (`copy` names {some_of(missing)}, which you do not have)" if missing else "")
 
 

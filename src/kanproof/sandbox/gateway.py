@@ -10,7 +10,7 @@ import selectors
 import socket
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -95,7 +95,7 @@ class Gateway:
     def _proxy(self) -> "Proxy":
         from kanproof.sandbox.proxy import Proxy  # most commands never connect
 
-        return Proxy(self.network, self._note_refusal)
+        return self._open.enter_context(closing(Proxy(self.network, self._note_refusal)))
 
     def _note_refusal(self, entry: str) -> None:
         host = hosts.parse(entry)

@@ -162,13 +162,3 @@ def loopback_addresses(forwarded: Iterable[Host]) -> dict[Host, str]:
     found = {name: str(IPv4Address("127.77.0.1") + number) for number, name in enumerate(names)}
     found |= {name: name for name in names if (at := as_address(name)) and at.is_loopback}
     return {host: "127.0.0.1" if host.name == LOCAL else found[host.name] for host in hosts}
-
-
-def advice(refused: Iterable[str], table: str) -> str:
-    """Name refused hosts, with the line of kanproof.toml that would allow them."""
-    entries = list(refused)
-    quoted = ", ".join(f'"{entry}"' for entry in entries)
-    return (
-        f"The sandbox refused to connect to {', '.join(entries)}. To allow that, add "
-        f"`network = [{quoted}]` to {table} in kanproof.toml."
-    )

@@ -242,3 +242,13 @@ def _links(path: Path, depth: int = _LINK_DEPTH) -> Iterator[Path]:
             link = real(os.path.dirname(step)) / os.path.basename(step)
             yield link
             yield from _links(link.parent / os.readlink(link), depth - 1)
+
+
+def refusal_advice(refused: Iterable[str], table: str) -> str:
+    """Name refused hosts, with the line of kanproof.toml that would allow them."""
+    entries = list(refused)
+    quoted = ", ".join(f'"{entry}"' for entry in entries)
+    return (
+        f"The sandbox refused to connect to {', '.join(entries)}. To allow that, add "
+        f"`network = [{quoted}]` to {table} in kanproof.toml."
+    )

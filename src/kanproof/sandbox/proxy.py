@@ -4,8 +4,8 @@ import base64
 import os
 import socket
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import h11
@@ -28,6 +28,13 @@ class Proxy:
         self._reached: set[str] = set()
         self._allowed = list(network.allowed)
         self._finding = threading.Lock()
+        self._servers: set[socket.socket] = set()
+
+    def close(self) -> None:
+        """A server that ignores the end of a connection would keep our thread for good."""
+        for server in list(self._servers):
+            with suppress(OSError):
+                server.shutdown(socket.SHUT_RDWR)
 
     def serve(self, client: socket.socket) -> None:
         """Answer one request, which is a CONNECT or plain HTTP."""
@@ -46,7 +53,18 @@ class Proxy:
     def forward(self, client: socket.socket, host: Host) -> None:
         """Join a client that knows nothing of proxies to the host that it asked for."""
         with suppress(Refused, OSError):
-            _join(client, _dial(_checked([host], host.name, host.port or 0), host.port or 0))
+            server = _dial(_checked([host], host.name, host.port or 0), host.port or 0)
+            with self._holding(server):
+                _join(client, server)
+
+    @contextmanager
+    def _holding(self, server: socket.socket) -> Iterator[None]:
+        self._servers.add(server)
+        try:
+            with server:
+                yield
+        finally:
+            self._servers.discard(server)
 
     def _answer(self, request: h11.Request, reader: h11.Connection, client: socket.socket) -> None:
         is_tunnel, target = request.method == b"CONNECT", request.target.decode("ascii")
@@ -63,7 +81,7 @@ class Proxy:
         else:
             server = _dial(self._addresses(rules, name, port), port)
         self._reached.add(name)
-        with server:
+        with self._holding(server):
             if not is_tunnel:
                 _send_request(request, url, reader, client, server, upstream)
                 return
@@ -209,15 +227,14 @@ def _join(client: socket.socket, server: socket.socket, *, is_request_sent: bool
         with suppress(OSError):
             server.shutdown(ending)
 
-    with server:
-        up = threading.Thread(target=carry_up, daemon=True)
-        up.start()
-        with suppress(OSError):
-            while data := server.recv(_CHUNK):
-                client.sendall(data)
-        with suppress(OSError):
-            client.shutdown(socket.SHUT_RDWR)
-        up.join()
+    up = threading.Thread(target=carry_up, daemon=True)
+    up.start()
+    with suppress(OSError):
+        while data := server.recv(_CHUNK):
+            client.sendall(data)
+    with suppress(OSError):
+        client.shutdown(socket.SHUT_RDWR)
+    up.join()
 
 
 def _reply(client: socket.socket, status: str, text: str) -> None:

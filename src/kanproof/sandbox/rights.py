@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from kanproof.model.settings import Config
 from kanproof.runners.registry import RUNNERS
-from kanproof.sandbox import toolchains
+from kanproof.sandbox import tmpdirs, toolchains
 from kanproof.sandbox.backends import UNCONFINED, Sandbox, select_backend
 from kanproof.sandbox.policy import PolicyBuilder, real
 from kanproof.sandbox.tool_settings import ToolSettings
@@ -46,7 +46,7 @@ def confine(
     `hidden` stays hidden whatever is opened above it. A missing `writable` path is made, as a
     folder.
     """
-    temporary = real(make_private(private / "tmp"))
+    temporary = tmpdirs.make(places, private)
     env = {"TMPDIR": str(temporary)}
     backend = select_backend(config.sandbox)
     if backend.name == "none":
@@ -61,6 +61,8 @@ def confine(
         git_folders=[path for found in repos for path in found.private],
         withheld=hidden,
     )
+    for path in (*toolchains.closed_system_files(), *_projects_beside(repos, builder)):
+        builder.hide(path)
     builder.work_in(workdir, "write" if workdir_writable else "read")
     settings_folder = real(tempfile.mkdtemp(prefix="config-", dir=private))
     for path in (temporary, caches, settings_folder):
@@ -71,8 +73,6 @@ def confine(
     everywhere = filter(None, os.environ.get("KANPROOF_READABLE", "").split(os.pathsep))
     for path in (*shared, *toolchains.own_installation(), *readable, *map(Path, everywhere)):
         builder.let_read(path)
-    for path in toolchains.closed_system_files():
-        builder.hide(path)
     tools, settings = toolchains.Toolchains(builder), ToolSettings(builder, settings_folder)
     tools.open_all()
     for path in shared:
@@ -88,7 +88,8 @@ def confine(
         link = str(real(places.state) / "own-caches")
         builder.policy.links[link] = str(caches)
         variables = {name: value.replace(str(caches), link) for name, value in variables.items()}
-    return Rights(Sandbox(backend, builder.policy), env | variables, (workdir, private, caches))
+    own = (workdir, private, temporary, caches)
+    return Rights(Sandbox(backend, builder.policy), env | variables, own)
 
 
 def cache_folder(places: BoardPaths, workdir: Path, private: Path) -> Path:
@@ -124,6 +125,16 @@ class RepositoryPaths(Struct, frozen=True):
     working: list[Path]  # every working tree
     private: list[Path]  # git's own folders: settings, refs, hooks
     shared: list[Path]  # objects and virtualenvs
+
+
+def _projects_beside(repos: list[RepositoryPaths], builder: PolicyBuilder) -> Iterator[Path]:
+    """Where projects are kept among the system's files, as in /opt. Homebrew is a clone too."""
+    on_path = [real(folder) for folder in os.get_exec_path()]
+    for parent in {tree.parent for found in repos for tree in found.working}:
+        if builder.policy.access(parent) != "hidden":
+            for marker in parent.glob("*/.git"):
+                if not any(folder.is_relative_to(marker.parent) for folder in on_path):
+                    yield marker.parent
 
 
 def _repository_paths(repo: Path) -> RepositoryPaths:

@@ -44,7 +44,7 @@ class Seatbelt:
     cure = "Seatbelt cannot start inside another sandbox, so run Kanproof from a plain terminal."
     limits = (
         "Commands can still see which files exist, and signal their keeper. They have no /tmp, "
-        'and cannot listen on a port unless network = "open".'
+        "and listen only on the localhost ports in `network`, which they share with other cards."
     )
 
     def unavailable_reason(self) -> str | None:
@@ -77,10 +77,12 @@ def _file_rules(policy: SandboxPolicy) -> Iterator[str]:
 
 
 def _network_rules(network: Network | None) -> Iterator[str]:
-    """The loopback is the host's, so a command connects only to the ports that it is given."""
+    """The loopback is the host's, so a command uses only the ports that it is given."""
     if network is None:
         yield _OPEN_NETWORK
         return
-    forwarded = (host.port for host in network.forwarded if host.name == "localhost")
+    forwarded = [host.port for host in network.forwarded if host.name == "localhost"]
+    for port in forwarded:
+        yield f'(allow network-bind network-inbound (local ip "localhost:{port}"))'
     for port in filter(None, (network.proxy_port, *forwarded)):
         yield f'(allow network-outbound (remote ip "localhost:{port}"))'

@@ -1,6 +1,7 @@
 """Where the programs that a command needs are installed: the system, PATH, version managers."""
 
 import os
+import re
 import site
 import sys
 from collections.abc import Iterator
@@ -41,6 +42,7 @@ _PREFIX_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX", "GOROOT", "JAVA_HOME")
 _MARKERS = ("pyvenv.cfg", "conda-meta", "include/node", "pkg/tool", "lib/rustlib", "lib/modules")
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
 _BIN_NAMES = ("bin", "sbin", ".bin", "shims", "condabin")
+_HOLDS_KEYS = re.compile(r".*\.env|\.env\..*|\.(envrc|netrc|npmrc|secrets?)")
 _MOST_LOOSE_FILES = 200  # each program among them takes a rule
 
 
@@ -94,7 +96,7 @@ class Toolchains:
     def open_all(self) -> None:
         data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
         for variable, usual in _MANAGED.items():
-            self._builder.offer(Path(os.environ.get(variable) or usual.format(data=data)))
+            self._open_programs_in(Path(os.environ.get(variable) or usual.format(data=data)))
         for path in environment.named_paths():
             self._builder.offer(path)
         for prefix in filter(None, map(os.environ.get, _PREFIX_VARIABLES)):
@@ -125,11 +127,20 @@ class Toolchains:
         is_bin = folder.name in _BIN_NAMES
         if is_bin:
             self._open_around(folder)
-            self._builder.offer(folder)
+            self._open_programs_in(folder)
         with suppress(OSError), os.scandir(folder) as entries:
             for entry in entries if is_bin else islice(entries, _MOST_LOOSE_FILES):
                 if not is_bin or (entry.is_symlink() and self._leads_out(entry.path)):
                     self._open_program(Path(entry))
+
+    def _open_programs_in(self, folder: Path) -> None:
+        """Without the keys that people keep beside their scripts."""
+        self._builder.offer(folder)
+        if self._builder.may_offer(folder):
+            with suppress(OSError):
+                for name in filter(_HOLDS_KEYS.fullmatch, os.listdir(folder := real(folder))):
+                    if not self._builder.is_granted(folder / name):
+                        self._builder.hide(folder / name)
 
     def _leads_out(self, link: str) -> bool:
         """A quick look, as Homebrew's folder has thousands of links."""

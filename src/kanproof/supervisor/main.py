@@ -22,6 +22,7 @@ from kanproof.model.runs import Run, WorkerExit
 from kanproof.model.settings import Lane
 from kanproof.model.text import count_of, printable
 from kanproof.process.locks import Lock
+from kanproof.sandbox import tmpdirs
 from kanproof.store import keys, runs
 from kanproof.supervisor.agent_environment import AgentEnvironment, code_folder, prepare_workdir
 from kanproof.supervisor.client import RunClient
@@ -284,6 +285,7 @@ def _supervise_locked(spec: RunSpec, lock: Lock) -> None:
                 supervisor = Supervisor(board, run, lock, lease)
                 ended = supervisor.run_worker()
                 _clear_all_but_lock(run)
+                tmpdirs.sweep(spec.paths)
                 supervisor.record(ended)
 
 

@@ -15,7 +15,7 @@ from kanproof.model.errors import Forbidden
 from kanproof.model.events import EventKind
 from kanproof.model.evidence import Review
 from kanproof.model.runs import Run, Usage, WorkerExit
-from kanproof.sandbox import hosts
+from kanproof.sandbox.policy import refusal_advice
 from kanproof.store import events, runs
 
 _REFUSED: EventKind = "hosts_refused"
@@ -50,7 +50,7 @@ def _name_refused_hosts(board: Board, run: Run, refused: tuple[str, ...]) -> Non
         with board.write():
             card = board.card(run.card_id)
             board.emit(_REFUSED, card, run=run, lane=run.lane, hosts=new)
-            notes.add_comment(board, card, hosts.advice(new, f"[lanes.{run.lane}]"))
+            notes.add_comment(board, card, refusal_advice(new, f"[lanes.{run.lane}]"))
 
 
 def last_conversation(board: Board, run: Run) -> tuple[str | None, Usage | None]:
