@@ -148,3 +148,18 @@ def test_any_text_gives_titled_cards_or_a_refusal_naming_the_file(read, parts):
     except InvalidInput as refusal:
         places = [str(refusal)]
     assert all(place.startswith("TODO.md:") for place in places)
+
+
+@pytest.mark.parametrize(
+    ("text", "titles"),
+    [
+        ("- [ ] Add a bio (optional) to users\n", ["Add a bio (optional) to users"]),
+        ("- [ ] Store name, bio (optional)\n", ["Store name, bio (optional)"]),
+        ("- [ ] Optional: a\n- [ ] (Optional) b, c\n- [ ] d *(deferred)*\n- [ ] e\n", ["e"]),
+        ("- DONE: a\n- b (done)\n- ✅ c\n- Say when done\n", ["Say when done"]),
+        ("## Work\n- [ ] a\n## Success Criteria\n- [ ] All tests pass\n", ["a"]),
+        ("## Acceptance criteria\n- [ ] Dates parse\n", ["Dates parse"]),
+    ],
+)
+def test_only_what_is_said_of_the_task_itself_skips_it(read, text, titles):
+    assert [title for title, _ in cards(read(text))] == titles

@@ -7,7 +7,7 @@ from functools import lru_cache
 from kanproof.model.errors import InvalidInput
 from kanproof.model.plans import SkipReason
 from kanproof.plans.options import read_body
-from kanproof.plans.outline import TICKS, Heading, Item
+from kanproof.plans.outline import TICKS, Heading, Item, Outline
 from kanproof.plans.source import Source
 from kanproof.plans.tasks import Task, in_turn, words
 
@@ -19,7 +19,16 @@ _SKIPPED_SECTIONS: dict[SkipReason, str] = {
     "optional": r"optional|nice to haves?|stretch|future",
     "deferred": r"deferred|postponed|later|some ?day(?: maybe)?|icebox|on hold|out of scope",
 }
-_REMARK = re.compile(r"(?i)[(\[](optional|deferred)[)\]]")
+# How a task that has no box says so.
+DONE = re.compile(
+    r"✅|✓|✔|^\[[xX]\]|^~~|[(\[](?i:done|completed?)[)\]]|^DONE:|\b(?:DONE|COMPLETED?)$"
+)
+_REMARK = r"[(\[](optional|deferred)[)\]]"
+# Inside a title or after a list, as in "name, bio (optional)", it is not said of the task.
+_TITLE_REMARK = re.compile(
+    rf"(?i)[*_]*+(?:{_REMARK}|(optional|deferred)[*_]*+:)|[^,]*?{_REMARK}[*_.]*+(?:$|:| [-\u2014])"
+)
+_CRITERIA = re.compile(r"(?:acceptance|success|exit) criteria|definition of done")
 _PRIORITY = re.compile(r"(\w+) priority\b|(?:priority |p(?=\d\b))(\w+)")
 _STAGE = r"(?:phase|stage|step|milestone|sprint|wave|part|chunk|week)"
 _PHASE = re.compile(
@@ -42,10 +51,12 @@ def read(source: Source) -> None:
     # Any document has bullets, so they are tasks only in one that says so and has no box.
     boxed = bool(outline.sample) or not _TO_DO.search(words(f"{source.path.stem} {outline.title}"))
     members: dict[Heading | None, list[Task]] = defaultdict(list)
-    for item in outline.items(boxed=boxed):
+    for item in _without_criteria(outline, list(outline.items(boxed=boxed))):
         sections = outline.sections(item.line)
         if not boxed and any(_NOT_TASKS.fullmatch(words(each.text)) for each in sections):
             continue
+        if not boxed and DONE.search(item.title):
+            item.mark = "x"
         task = add_item(source, item)
         task.boxes = task.boxes if boxed else []
         task.aliases = label.groups() if (label := _LABEL.match(task.title)) else ()
@@ -59,6 +70,16 @@ def read(source: Source) -> None:
     for tasks in members.values():
         in_turn([task] for task in tasks if _PHASE.match(task.title))
     _order_sections(source, members)
+
+
+def _without_criteria(outline: Outline, items: list[Item]) -> list[Item]:
+    """What must hold once the work is done is no task, unless the file has nothing else."""
+    headings = {each for each in outline.headings if _CRITERIA.fullmatch(words(each.text))}
+    tasks = [item for item in items if headings.isdisjoint(outline.sections(item.line))]
+    if tasks and len(tasks) < len(items):
+        for line in sorted(heading.line for heading in headings):
+            outline.warn(line, "its items are skipped, as they are criteria and not tasks.")
+    return tasks or items
 
 
 def add_item(source: Source, item: Item, task_id: str | None = None) -> Task:
@@ -75,7 +96,8 @@ def add_item(source: Source, item: Item, task_id: str | None = None) -> Task:
         task.skip = "deferred"
         source.warn(place, f"skipped, as [{item.mark}] is neither open, [ ], nor ticked, [x].")
     else:
-        task.skip = next(filter(None, map(_section_skip, headings)), _remark(item.title))
+        remark = _remarked(_TITLE_REMARK.match(item.title))
+        task.skip = next(filter(None, map(_section_skip, headings)), remark)
     try:
         read_body(task, outline, item.under)
     except InvalidInput:
@@ -98,12 +120,12 @@ def _section_skip(heading: str) -> SkipReason | None:
         if re.fullmatch(f"(?:{pattern})(?: (?:{pattern}))?{_WORK}", name):
             return reason
     # spec-kit's template calls tests optional, and they are listed only if they were asked for.
-    return None if name.startswith("tests for") else _remark(heading)
+    return None if name.startswith("tests for") else _remarked(re.search(_REMARK, heading, re.I))
 
 
-def _remark(text: str) -> SkipReason | None:
-    if found := _REMARK.search(text):
-        return "optional" if found[1].lower() == "optional" else "deferred"
+def _remarked(found: re.Match[str] | None) -> SkipReason | None:
+    if found:
+        return "optional" if "".join(found.groups("")).lower() == "optional" else "deferred"
     return None
 
 

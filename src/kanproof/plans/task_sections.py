@@ -4,7 +4,7 @@ import re
 from bisect import bisect
 from itertools import takewhile
 
-from kanproof.plans.markdown import add_item
+from kanproof.plans.markdown import DONE, add_item
 from kanproof.plans.outline import TICKS, Heading, Item, Outline
 from kanproof.plans.source import Source
 from kanproof.plans.tasks import in_turn, words
@@ -14,7 +14,6 @@ NAME = "task sections"
 _TASK = re.compile(
     r"(?i)(?:\[[ x]\]|\W)*?task #?([a-z]?\d+(?:\.\d+)*[a-z]?)\b[\s:.)\u2013\u2014-]*"
 )
-_DONE = re.compile(r"✅|✓|✔|^\[[xX]\]|^~~|[(\[](?i:done|completed?)[)\]]|\b(?:DONE|COMPLETED?)$")
 
 
 def matches(source: Source) -> bool:
@@ -43,11 +42,11 @@ def read(source: Source) -> None:
             continue
         outside.difference_update(lines)
         marks = {at: box[1] for at in lines if (box := outline.box(at))}
-        is_done = _DONE.search(heading.text) or (marks and set(marks.values()) <= set(TICKS))
+        is_done = DONE.search(heading.text) or (marks and set(marks.values()) <= set(TICKS))
         title = heading.text[match.end() :] or heading.text
         task = add_item(source, Item(heading.line, "x" if is_done else "", title, lines), match[1])
         task.body = task.body.removesuffix("\n---").rstrip()
-        task.boxes = [at + 1 for at, mark in marks.items() if not mark]
+        task.boxes = [at + 1 for at, mark in marks.items() if mark not in TICKS]
         task.context = contexts.get(heading.parent, shared)
     for at in sorted(outside):
         if (box := outline.box(at)) and not box[1]:
