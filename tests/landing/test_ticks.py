@@ -4,6 +4,7 @@ import pytest
 
 from kanproof.api import Client
 from kanproof.board.evidence import tracking
+from kanproof.landing import ticks
 from kanproof.model.errors import EmptyHandIn
 from kanproof.model.evidence import CheckResult
 from kanproof.plans.formats import read_plan
@@ -81,6 +82,7 @@ def test_a_tick_with_no_commit_neither_blocks_nor_conflicts_with_edits_to_the_pl
     hand_in(queue, sow, {}, no_change=True)
     queue.tick()
     assert text_of(repo / "TODO.md") == ticked(PLAN, "Sow")
+    assert list(ticks.uncommitted(queue.board)) == [str(repo / "TODO.md")]
     noted = PLAN.replace("Seeds", "Beans")
     hand_in(queue, water, {"TODO.md": noted})
     hand_in(queue, reap, {"TODO.md": f"{PLAN}\r\n- [ ] Sell\r\n"})
@@ -111,3 +113,21 @@ def test_a_checkout_of_another_branch_is_left_clean_for_the_merge(queue, repo):
     queue.tick()
     assert git(repo, "status", "--porcelain") == ""
     assert git(repo, "show", "main:TODO.md").split() == ticked(PLAN, "Sow").split()
+
+
+@pytest.mark.slow
+def test_a_started_subtask_is_ticked_and_its_parent_with_the_last_one(queue, repo):
+    plan = "- [-] 1. Grow\n  - [-] 1.1 Sow\n  - [ ] 1.2 Water\n  - [ ]* 1.3 Sing\n- [ ] 2. Reap\n"
+    commit(repo, {"tasks.md": plan})
+    sow, water, _ = load(queue, file := repo / "tasks.md")
+    plan = plan.replace("[ ] 2.", "[-] 2.")  # the person's own mark, which must stay
+    write(repo, {"tasks.md": plan})
+    hand_in(queue, sow, {"sow": "1"})
+    queue.tick()
+    plan = plan.replace("[-] 1.1", "[x] 1.1")
+    assert text_of(file) == plan
+    hand_in(queue, water, {"water": "1"})
+    queue.tick()
+    assert text_of(file) == ticked(plan, "1.2").replace("[-] 1.", "[x] 1.")
+    Client(queue.person).undo(sow)
+    assert [entry.key for entry in read_plan(file).entries] == ["1.1", "2"]

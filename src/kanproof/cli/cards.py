@@ -74,10 +74,11 @@ def load(cli: Invocation, args: Namespace) -> None:
         show_plan(cli, args.plan)
         return
     cli.warn_all(cli.config.warnings)
-    loaded = cli.client.load(args.plan)
+    plan = read_plan(Path(args.plan).expanduser())
+    loaded = cli.client.load(plan)
     cli.warn_all(loaded["warnings"])
-    path, done = Path(args.plan).expanduser(), describe_load(args.plan, loaded)
-    cli.answer(loaded, lambda: f"{done}\n{plan_text.skipped(read_plan(path)).strip()}".strip())
+    done = describe_load(args.plan, loaded)
+    cli.answer(loaded, f"{done}\n{plan_text.skipped(plan).strip()}".strip())
 
 
 def show_plan(cli: Invocation, path: str) -> None:
@@ -90,7 +91,7 @@ def show_plan(cli: Invocation, path: str) -> None:
     plan = read_plan(Path(path).expanduser())
     paths = registry.locate(cli.config, db=cli.args.db, board=cli.args.board, create=False)
     if paths.is_shared or Path(paths.database).exists():
-        loaded = cli.client.load(path, dry_run=True)
+        loaded = cli.client.load(plan, dry_run=True)
     else:
         specs = list(read_specs(plan, cli.config.repo, plan.warnings))
         loaded = {

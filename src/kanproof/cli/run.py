@@ -1,5 +1,7 @@
 """The `run` and `report` verbs."""
 
+import os
+import shlex
 import signal
 import sys
 from argparse import Namespace
@@ -39,6 +41,7 @@ def run(cli: Invocation, args: Namespace) -> int:
     """
     from kanproof.cli import dispatching, plan_text
     from kanproof.dispatch.run_until_idle import land_onto, run_until_idle
+    from kanproof.landing import ticks
     from kanproof.model.lifecycle import DISPATCHER
     from kanproof.plans.formats import read_plan
 
@@ -49,16 +52,16 @@ def run(cli: Invocation, args: Namespace) -> int:
         return 0
     cli.refuse_in_run()
     # First, since a bad plan must leave no config behind.
-    overview = args.plan and plan_text.short(read_plan(Path(args.plan).expanduser()))
+    plan = read_plan(Path(args.plan).expanduser()) if args.plan else None
     stream = sys.stderr if cli.json else sys.stdout
     for line in _configure(cli, args):
         output.say(line, stream)
     if args.onto is not None:
         land_onto(cli.board, args.onto)
-    if args.plan:
-        loaded = cli.client.load(args.plan)
+    if plan:
+        loaded = cli.client.load(plan)
         cli.warn_all(loaded["warnings"])
-        output.say(overview, stream)
+        output.say(plan_text.short(plan), stream)
         output.say(describe_load(args.plan, loaded), stream)
     board = cli.board.acting_as(DISPATCHER)
     since = reports.begin_night(board)
@@ -80,6 +83,9 @@ def run(cli: Invocation, args: Namespace) -> int:
     built = reports.build(board, since)
     if built.is_finished:
         board.store_run_flags(RunFlags())
+    for path in map(os.path.relpath, ticks.uncommitted(board)):
+        command = f"git commit -m 'Tick finished tasks' {shlex.quote(path)}"
+        output.note(f"{path} has ticks that are in no commit. To keep them: {command}")
     cli.answer(built, lambda: "\n" + report_text.for_terminal(built))
     return 0 if built.is_finished else _UNFINISHED
 

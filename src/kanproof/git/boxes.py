@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-_BOX = re.compile(r"((?:[^\w\[]|\d)*+\[)(\s*+[xX]?\s*+)\]")
-_Line = tuple[
-    str, str, int
-]  # its heading if that matters, its text, and how many like it came before
+# Kiro and others mark a task that is under way with -, ~ or /.
+_BOX = re.compile(r"((?:[^\w\[]|\d)*+\[)(\s*+[-~/xX]?\s*+)\]")
+# Its heading if that matters, its text, and how many like it came before.
+_Line = tuple[str, str, int]
 
 
 def is_markdown(path: str) -> bool:
@@ -20,10 +20,19 @@ def is_markdown(path: str) -> bool:
 
 
 def tick(text: str, numbers: Collection[int]) -> str:
-    """Tick the first box on each of these lines, counted from 1, and change nothing else."""
+    """Tick the first open box on each of these lines, counted from 1, and change nothing else."""
     lines = _lines(text)
     for number in numbers:
-        lines[number - 1] = re.sub(r"\[\s*+\]", "[x]", lines[number - 1], count=1)
+        lines[number - 1] = re.sub(r"\[\s*+[-~/]?\s*+\]", "[x]", lines[number - 1], count=1)
+    return "".join(lines)
+
+
+def clear(text: str, numbers: Collection[int]) -> str:
+    """Take the tick off each of these lines, counted from 1."""
+    lines = _lines(text)
+    for number in numbers:
+        if (box := _BOX.match(lines[number - 1])) and "x" in box[2].lower():
+            lines[number - 1] = _with_mark(lines[number - 1], " ")
     return "".join(lines)
 
 
@@ -37,7 +46,7 @@ def carry(old: str, new: str, target: str) -> str:
     changed = {
         key: mark
         for _, key, mark in _boxes(_lines(new))
-        if key in before and bool(mark.strip()) != bool(before[key].strip())
+        if key in before and mark.strip().lower() != before[key].strip().lower()
     }
     lines = _lines(target)
     for at, key, _ in list(_boxes(lines)):

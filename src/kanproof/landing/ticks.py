@@ -1,7 +1,7 @@
 """Ticks a done card's box in its plan: in the commit that is tested, and in the person's file."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,10 +11,10 @@ from kanproof.board.evidence import carried_tests, tracking
 from kanproof.git import boxes, commits
 from kanproof.git.command import Git, literally
 from kanproof.git.locate import HEADS
-from kanproof.model.cards import Card
+from kanproof.model.cards import Card, PlanEntry
 from kanproof.model.errors import GitError, InvalidInput
 from kanproof.plans.formats import read_plan
-from kanproof.store import cards, evidence, plans
+from kanproof.store import cards, evidence, memos, plans
 
 
 def in_tree(board: Board, card: Card, git: Git, tree: str, tests: Collection[str]) -> str | None:
@@ -56,15 +56,25 @@ def in_files(board: Board) -> None:
             plans.TO_TICK.put(board.db, [card_id for card_id in left if card_id not in seen])
 
 
+def uncommitted(board: Board) -> Iterator[str]:
+    """The plans that differ from their last commit only in their boxes."""
+    repo = board.config.repo
+    for path in memos.PLAN_FILES.get(board.db) or ():
+        if repo and boxes.is_markdown(path) and (name := _name_in(Path(repo), path)):
+            with suppress(OSError, GitError):
+                kept = Git(Path(repo)).run("cat-file", "--filters", f"HEAD:{name}")
+                text = os.fsdecode(Path(path).read_bytes())
+                if text != kept and boxes.unticked(text) == boxes.unticked(kept):
+                    yield path
+
+
 def _tick_file(board: Board, number: int, path: Path, done: list[Card]) -> None:
     card_ids = {card.id for card in done if not _comes_by_git(board, card, path)}
     undone = card_ids & {card.id for card in done if evidence.reverted(board.db, card)}
     while card_ids:
         text = os.fsdecode(before := path.read_bytes())
-        if undone:  # the boxes to clear are those that these cards would tick
-            blank = boxes.unticked(text)
-            theirs, others = (_ticked(board, number, path, blank, ids) for ids in (undone, ()))
-            text = boxes.carry(theirs, others, text)
+        if undone:
+            text = _cleared(board, number, path, text, undone)
         after = os.fsencode(_ticked(board, number, path, text, card_ids - undone))
         if after == before or boxes.rewrite(path, before, after):
             return
@@ -90,23 +100,41 @@ def _ticked(
     card_ids: Collection[str],
     tests: Collection[str] = (),
 ) -> str:
-    """Tick these cards, and any that were done with no commit of their own to carry a tick.
-
-    Each version of the file is read as a plan, since its lines may have moved or changed.
-    """
+    """Tick these cards, and any that were done with no commit of their own to carry a tick."""
 
     def is_due(card: Card) -> bool:
         if card.completed_at and not card.landed_commit:  # tests written first are due on landing
             return {*carried_tests.unlanded(board, card)} <= {*tests}
         return card.id in card_ids
 
+    lines, still_open = set[int](), set[int]()
+    for entry, card in _open_tasks(board, number, path, text, card_ids):
+        (lines if card and is_due(card) else still_open).update(entry.boxes, entry.parent_boxes)
+    return boxes.tick(text, lines - still_open)
+
+
+def _cleared(board: Board, number: int, path: Path, text: str, card_ids: Collection[str]) -> str:
+    blank, lines = boxes.unticked(text), set[int]()
+    for entry, card in _open_tasks(board, number, path, blank, card_ids):
+        if card and card.id in card_ids:
+            lines.update(entry.boxes, entry.parent_boxes)
+    return boxes.clear(text, lines)
+
+
+def _open_tasks(
+    board: Board, number: int, path: Path, text: str, unfinished: Collection[str]
+) -> list[tuple[PlanEntry, Card | None]]:
+    """Each version of the file is read as a plan, since its lines may have moved or changed.
+
+    A deferred task comes with no card: it is not to be ticked, and keeps its parent open.
+    """
     try:
         plan = read_plan(path, os.fsencode(text))
     except InvalidInput:
-        return text
-    found = plan_tasks.pair(board, number, plan, unfinished=card_ids).found[: len(plan.entries)]
-    lines = [n for entry, known in found if known and is_due(known.card) for n in entry.boxes]
-    return boxes.tick(text, lines)
+        return []
+    found = plan_tasks.pair(board, number, plan, unfinished).found[: len(plan.entries)]
+    found += [(task.entry, None) for task in plan.skipped if task.reason == "deferred"]
+    return [(entry, known.card if known else None) for entry, known in found]
 
 
 def _name_in(repo: Path, path: str) -> str | None:

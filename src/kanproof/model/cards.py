@@ -213,6 +213,7 @@ class PlanEntry(Struct, kw_only=True, forbid_unknown_fields=True):
     id: str | None = None  # as the file gives it: "T004", "2.1", a TOML `key`
     headings: list[str] = []  # of its section, outermost first, without the plan's title
     boxes: list[int] = []  # the lines, from 1, whose first `[ ]` is ticked to mark it done
+    parent_boxes: list[int] = []  # those of the tasks that it is a subtask of
 
 
 class Artifact(Struct, frozen=True, forbid_unknown_fields=True):

@@ -46,6 +46,7 @@ def add_numbered(source: Source, items: list[Item]) -> list[Task]:
             parent.is_card = False
             task.join(parent)
             task.headings = [*parent.headings, parent.title]
+            task.parent_boxes = parent.parent_boxes + parent.boxes
             task.options = parent.options | task.options
             task.after += parent.after
             task.skip = task.skip or parent.skip

@@ -45,6 +45,7 @@ def make_cards(source: Source) -> None:
             id=task.id if task.id == keys[task] else None,
             headings=task.headings,
             boxes=task.boxes,
+            parent_boxes=task.parent_boxes,
         )
         if task.skip:
             source.plan.skipped.append(SkippedTask(entry, task.skip))

@@ -41,6 +41,7 @@ class Task:
     context: str = ""  # the end of the body, which several tasks share
     headings: list[str] = field(default_factory=list)
     boxes: list[int] = field(default_factory=list)
+    parent_boxes: list[int] = field(default_factory=list)
     options: dict[str, Any] = field(default_factory=dict)  # fields of Draft
     skip: SkipReason | None = None
     is_card: bool = True  # false if it only groups
