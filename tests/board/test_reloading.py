@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kanproof.api import Client
-from kanproof.model.errors import Cycle
+from kanproof.model.errors import Cycle, InvalidInput
 from kanproof.model.limits import SPEC_BYTES, SPEC_FILES
 from kanproof.store import memos
 from tests.support.boards import do
@@ -119,6 +119,25 @@ def test_cards_that_an_earlier_release_loaded_are_recognised(harness, load, tmp_
     assert (again["created"], again["existing"]) == ([], ids[:2])
     assert [harness.card(each).status for each in ids] == ["done", "ready", "cancelled"]
     assert not [warning for warning in again["warnings"] if "edited" in warning]
+
+
+@pytest.mark.parametrize(
+    ("title", "body", "text"),
+    [
+        ("1. Loans", "- [ ] 1.1 Add dates", "- [ ] 1. Loans\n  - [ ] 1.1 Add dates\n"),
+        ("**Step 1: Test**", None, "### Task 1: Loans\n- [ ] **Step 1: Test**\n- [ ] Commit\n"),
+    ],
+)
+def test_work_that_an_earlier_release_grouped_otherwise_is_not_repeated(
+    harness, load, tmp_path, title, body, text
+):
+    entries = [{"key": title, "place": "", "draft": {"title": title, "body": body}}]
+    (card_id,) = do(harness.person, "load", entries=entries).created
+    memos.PLAN_FILES.put(harness.person.db, [str(tmp_path / "tasks.md")])
+    do(harness.person, "complete", task_id=card_id)
+    with pytest.raises(InvalidInput, match=f"would repeat: .*{card_id}, done"):
+        load(text, "tasks.md")
+    assert len(load(text.replace("[ ]", "[x]", 1), "tasks.md")["created"]) == (body is None)
 
 
 def test_a_worker_is_told_of_its_plan_and_gets_copies_of_only_the_specs(harness, load, tmp_path):

@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 
 from kanproof.board.context import Board
-from kanproof.model.cards import Card, PlanEntry
+from kanproof.model.cards import FINISHED, Card, PlanEntry
 from kanproof.model.plans import Plan
 from kanproof.plans import matching
 from kanproof.store import cards, memos, plans
@@ -68,6 +68,27 @@ def pair(board: Board, number: int | None, plan: Plan, unfinished: Collection[st
         found = [(e, known or _in_other_plan(board, plan, e, taken)) for e, known in found]
     taken = {known.card.id for _, known in found if known}
     return Pairing(found, [each for each in old.values() if each.card.id not in taken])
+
+
+def regrouped(pairing: Pairing, fresh: Sequence[PlanEntry]) -> Iterator[tuple[PlanEntry, Card]]:
+    """Find new tasks whose work is that of a card which an earlier release grouped otherwise.
+
+    It made one card of a task and its numbered subtasks, and a card of each step of a section.
+    """
+    by_title, by_subtask = dict[tuple[str, ...], Card](), dict[tuple[str, ...], Card]()
+    for card in (each.card for each in pairing.missing if each.task is None):
+        if card.completed_at or card.status not in FINISHED:
+            by_title[matching.words_of(card.title)] = card
+            by_subtask |= dict.fromkeys(_open_boxes(card.body), card)
+    for entry in fresh if by_title else ():
+        name = matching.words_of(f"{entry.id} {entry.draft.title}")
+        found = (by_subtask.get(name), *map(by_title.get, _open_boxes(entry.draft.body)))
+        if same_work := next(filter(None, found), None):
+            yield entry, same_work
+
+
+def _open_boxes(body: str | None) -> Iterator[tuple[str, ...]]:
+    return map(matching.words_of, re.findall(r"\[[ ~-]\](.+)", body or ""))
 
 
 def by_key(board: Board, key: str) -> Known | None:

@@ -25,9 +25,9 @@ from kanproof.model.errors import Cycle, InvalidInput, KanproofError, NotFound
 from kanproof.model.lifecycle import PERSON
 from kanproof.model.limits import KIB, TITLE_BYTES
 from kanproof.model.plans import Plan, SkippedTask
-from kanproof.model.text import clip, did_you_mean, one_line, require_text
+from kanproof.model.text import clip, did_you_mean, first_few, one_line, require_text
 from kanproof.plans.matching import words_of
-from kanproof.store import cards, events, links, memos, plans
+from kanproof.store import cards, events, evidence, links, memos, plans
 from kanproof.store.plans import StoredPlan, StoredTask
 
 _MOST_WARNINGS = 20
@@ -126,6 +126,7 @@ class _Loader:
             by_key = [(each, plan_tasks.by_key(board, each.key)) for each in self.plan.entries]
             pairing = plan_tasks.Pairing(by_key, [])
         fresh = self._assign_ids(pairing.found[:opened])
+        _refuse_repeats(list(plan_tasks.regrouped(pairing, fresh)))
         parents = {entry.key: self._parent_ids(entry) for entry in self.plan.entries}
         self._insert(fresh, parents)
         kept = [(entry, known) for entry, known in pairing.found[:opened] if known]
@@ -230,7 +231,8 @@ class _Loader:
             if is_asked:
                 self._warn(card, f"is done, but {entry.place} has been edited since", "reopen")
             elif is_open and entry.boxes and not carried_tests.unlanded(self.board, card):
-                self._warn(card, f"is done, so {entry.place} is not run again", "reopen")
+                fate = "was taken back" if evidence.reverted(self.board.db, card) else "is done"
+                self._warn(card, f"{fate}, so {entry.place} is not run again", "reopen")
         elif not is_open:
             return
         elif card.status in FINISHED:
@@ -360,6 +362,18 @@ class _Loader:
         does = {"reopen": "runs it as the plan has it", "cancel": "stops it", "edit": "changes it"}
         self.loaded.warnings.append(
             f"'{one_line(card.title, 60)}' {what}. `kanproof {verb} {card.id}` {does[verb]}."
+        )
+
+
+def _refuse_repeats(found: list[tuple[PlanEntry, Card]]) -> None:
+    if found:
+        named = first_few(
+            [f"{entry.place} ({card.id}, {card.status})" for entry, card in found], 20
+        )
+        raise InvalidInput(
+            "Nothing was loaded. An earlier release split this plan into other cards, whose work "
+            f"these tasks would repeat: {named}. Tick what is done in the file, and `kanproof "
+            "cancel` each card that is not."
         )
 
 
