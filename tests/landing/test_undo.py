@@ -5,12 +5,15 @@ import sys
 import pytest
 
 from kanproof.api import Client
-from kanproof.board import operations
+from kanproof.board import onto, operations
 from kanproof.model.errors import Forbidden, Refused
 from kanproof.model.evidence import Held
 from kanproof.model.lifecycle import Actor
+from kanproof.observe.notifications import topics_of
 from kanproof.receipts.audit import audit
+from kanproof.store import events
 from tests.support import repos
+from tests.support.by_hand import hand_in
 
 PYTEST = {"tests": f"{sys.executable} -m pytest -q -p no:cacheprovider"}
 
@@ -37,6 +40,7 @@ def test_an_undo_lands_reverts_the_card_and_can_itself_be_undone(queue, repo):
     assert client.card(child)["status"] == "todo"
     assert client.call("runs", task_id=done["task_id"]) == []
     assert client.report()["counts"]["undone"] == 2
+    assert [*map(topics_of, events.of_kind(queue.board.db, card_id, "reverted"))] == [[]]
     for board in (queue.board, None):  # the receipts alone say the same
         audited = audit(board, [repo])
         assert audited.ok
@@ -80,6 +84,16 @@ def test_an_undo_that_conflicts_or_fails_the_checks_changes_nothing(queue, repo)
     assert client.card(second)["verified"]
 
 
+def test_a_server_that_started_before_onto_reopens_no_card_onto_the_users_branch(repo, make_queue):
+    queue = make_queue(repo, base="main")
+    card_id = queue.create()
+    Client(queue.person).call("cancel", task_id=card_id)
+    onto.start(queue.board, "night")
+    assert queue.person.config.landing.base == "main"
+    Client(queue.person).call("reopen", task_id=card_id)
+    assert queue.card(card_id).base == "night"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("is_committed", [True, False])
 def test_an_undo_clears_its_box_beside_a_later_tick(queue, repo, is_committed):
@@ -103,10 +117,9 @@ def test_an_undo_is_held_only_for_tests_that_are_not_the_cards_own(tmp_path, mak
     }
     queue = make_queue(repos.make_repo(tmp_path / "python", files), checks=PYTEST)
     client = Client(queue.person)
-    own = "\n\ndef test_b():\n    assert 'b' in app.NAMES\n"
-    card_id = land(
-        queue, {"app.py": "NAMES = ['a', 'b']\n", "test_app.py": files["test_app.py"] + own}
-    )
+    own = "\n\nfrom more import B\n\n\ndef test_b():\n    assert B in app.NAMES\n"
+    work = {"app.py": "NAMES = ['a', 'b']\n", "more.py": "B = 'b'\n"}
+    card_id = land(queue, work | {"test_app.py": files["test_app.py"] + own})
     later = (
         "import app, pytest\n\n\n@pytest.mark.parametrize('name', app.NAMES)\n"
         "def test_each(name):\n    assert name\n"
@@ -139,3 +152,32 @@ def test_an_undo_follows_a_rebase_and_takes_out_every_landing(queue, repo):
     repos.git(repo, "rebase", "--quiet", "upstream", "main")
     assert client.card(card_id)["reverted"]
     assert audit(queue.board, [repo]).ok
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_an_undo_takes_out_the_tests_that_were_written_first_and_they_are_carried_again(
+    tmp_path, make_queue
+):
+    plan = "- [ ] Test it\n- [ ] Write it\n  After: Test it\n"
+    old = "def test_old():\n    assert True\n"
+    repo = repos.make_repo(tmp_path / "calc", {"tests/test_old.py": old, "TODO.md": plan})
+    queue = make_queue(repo, checks=PYTEST, canary=False)
+    client = Client(queue.person)
+    author, card_id = client.load(repo / "TODO.md")["created"]
+    test = "from calc import one\n\n\ndef test_one():\n    assert one() == 1\n"
+    code = {"calc.py": "def one():\n    return 1\n"}
+    for each, files in ((author, {"tests/test_one.py": test}), (card_id, code)):
+        hand_in(queue, each, files)
+        queue.tick()
+
+    assert client.undo(card_id)["status"] == "done"
+    assert not (repo / "tests/test_one.py").exists()
+    assert (repo / "TODO.md").read_text() == plan
+
+    client.call("reopen", task_id=card_id, reason="Again")
+    hand_in(queue, card_id, code)
+    queue.tick()
+    assert client.card(card_id)["proof"]["grade"] == "independent"
+    assert (repo / "tests/test_one.py").read_text() == test
+    assert (repo / "TODO.md").read_text() == plan.replace("[ ]", "[x]")

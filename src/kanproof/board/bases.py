@@ -41,7 +41,7 @@ def due(board: Board, card: Card) -> Base:
     repo, kept = str(card.repo), (str(card.base), card.base_source)
     if card.base_source == "card" or board.landing_for(card) is None:
         return kept
-    if named := _in_config(board, repo):
+    if named := onto.branch_for(board, repo) or _in_config(board, repo):
         return named, "config"
     if card.base_source == "config" or is_gone(board, card):
         with suppress(InvalidInput):  # whatever next needs the base gives the reason

@@ -54,6 +54,8 @@ def in_runs(
     """Yield the findings that show when green runs are compared with the base's."""
     # A base that cannot load its tests shows which there are only once the code is fixed.
     on_new_code = [each.runs for each in old if each.suite.commit == context.candidate.onto]
+    if context.reverts:  # there, a file that imports the undone code would count as a lost test
+        on_new_code = []
     for check, run in new.items():
         if check.name == HIDDEN_CHECK:
             continue

@@ -57,6 +57,8 @@ def describe_event(event: dict[str, Any]) -> str | None:
         sentence = "done"
     if event["kind"] == "verified" and payload.get("proven"):
         sentence = "verified, and proven: {proof}"
+    if event["kind"] == "reverted" and payload.get("undone"):
+        sentence = "undone on {branch}"
     facts = defaultdict(str, lane=event["lane"])
     facts.update({name: value for name, value in payload.items() if value is not None})
     return one_line(sentence.format_map(facts), 300).rstrip(":") if sentence else None

@@ -101,6 +101,8 @@ def topics_of(event: Event) -> list[Topic]:
     """The most specific comes first."""
     payload = event.payload or {}
     topics = [_TOPICS.get(event.kind), _TOPICS_BY_STATUS.get(payload.get("to_status"))]
+    if event.kind == "reverted" and payload.get("undone"):  # a person asked for it
+        return []
     if event.kind == "blocked" and payload.get("for_review"):
         topics.insert(0, "awaiting_approval")
     if "to_status" in payload:

@@ -94,7 +94,8 @@ def _record(board: Board, card: Card, fact: Reverted | Located) -> None:
     was_reverted = evidence.reverted(board.db, card) is not None
     evidence.append(board.db, card.id, fact, board.now())
     if isinstance(fact, Reverted):
-        board.emit("reverted", card, branch=fact.branch, by=fact.by, reason=describe_reverted(fact))
+        why, undone = describe_reverted(fact), fact.by in undos(board)
+        board.emit("reverted", card, branch=fact.branch, by=fact.by, reason=why, undone=undone)
     else:
         board.emit("located", card, branch=fact.branch, commit=fact.commit)
     if was_reverted or isinstance(fact, Reverted):
