@@ -5,6 +5,7 @@ from kanproof.model.errors import InvalidInput, Refused
 from kanproof.model.evidence import CheckResult, SentBack
 from kanproof.observe import report
 from tests.support.boards import do
+from tests.support.project import cli, create
 from tests.support.repos import commit, head, write
 
 
@@ -77,3 +78,22 @@ def test_a_card_without_code_keeps_its_reason_too(queue):
     no_change(queue, card_id, "The report exists.")
     assert queue.tick() == [card_id]
     assert "The report exists." in queue.card(card_id).reason
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+def test_a_reviewer_and_a_goal_can_each_accept_no_change(project):
+    project.repo()
+    project.lane("builder", "kanproof complete --no-change --summary 'It is so already.'")
+    review = 'cat > "$NOTES/$KANPROOF_TASK"; kanproof diff && kanproof review --approve --score 1'
+    project.lane("critic", review, role="reviewer")
+    reviewed = [
+        create("Reviewed", "--require-qc", "--reviewer", "critic"),
+        create("Both", "--goal", "--reviewer", "critic"),
+    ]
+    create("Goal", "--goal", "--check", "test -f app.sh")
+    create("Unmet", "--goal-max-turns", "1", "--check", "test -f missing")
+    _, cards = project.run()
+    groups = [cards[title]["group"] for title in ("Reviewed", "Both", "Goal", "Unmet")]
+    assert groups == ["no_change"] * 3 + ["decision"], cli("report").out
+    assert all("no change is needed" in project.note(card_id) for card_id in reviewed)

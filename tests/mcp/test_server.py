@@ -15,8 +15,11 @@ from kanproof.mcp.toolbox import OwnAgent, Toolbox
 from kanproof.model.lifecycle import Actor
 from kanproof.model.settings import Config, Lane
 from kanproof.process.process_tree import own_command
+from kanproof.store import evidence
 from kanproof.supervisor.server import RunServer
 from tests.support.boards import SYSTEM, do, open_board
+
+NO_CHANGE = {"no_change": "true"}
 
 
 def converse(argv, calls, **env):
@@ -71,7 +74,7 @@ def test_a_worker_acts_only_as_its_own_run(tmp_path):
                 ("kanban_show", {"board": "other"}),
                 ("kanban_list", {}),
                 ("kanban_complete", {"task_id": other, "summary": "Not mine."}),
-                ("kanban_complete", {"summary": "Done.", "metadata": '{"tests": 3}'}),
+                ("kanban_complete", {"summary": "Done.", "metadata": '{"tests": 3}'} | NO_CHANGE),
                 ("kanban_comment", {"body": "One more thing."}),
             ],
             KANPROOF_BOARD="default",
@@ -83,6 +86,8 @@ def test_a_worker_acts_only_as_its_own_run(tmp_path):
     assert results[0]["task"]["id"] == own
     codes = [result.get("code") for result in results]
     assert codes == [None, "forbidden", "forbidden", "forbidden", None, "stale_run"]
+    with open_board(board.config) as person:
+        assert evidence.no_change(person.db, person.card(own)) == "Done."
 
 
 def test_the_server_gives_its_version_and_says_what_each_tool_may_do():

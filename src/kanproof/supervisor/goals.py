@@ -268,10 +268,11 @@ class GoalReview:
 
     def _diff(self, board: Board, request: diffs.DiffRequest) -> diffs.Diff:
         card, work = board.own_card(request.task_id, "see the diff of"), self._hand_in
-        if not (work.commit and work.base_commit):
+        if not work.base_commit:
             raise NotFound(f"{card.id} has no code to show.")
         repo = board.repos.path(str(card.repo))
-        return diffs.between(repo, work.base_commit, work.commit, card, patch=request.patch)
+        commit = work.commit or work.base_commit
+        return diffs.between(repo, work.base_commit, commit, card, patch=request.patch)
 
 
 def _checks(board: Board, card: Card) -> list[str]:

@@ -39,6 +39,9 @@ def diff(board: Board, request: DiffRequest) -> Diff:
     """The changes in a card's latest hand-in."""
     card = board.own_card(request.task_id, "see the diff of")
     hand_in = evidence.latest_hand_in(board.db, card.id)
+    if hand_in and hand_in.no_change and (base := hand_in.base_commit):
+        empty = b"" if request.patch else None
+        return Diff(task_id=card.id, commit=base, base_commit=base, patch_base64=empty)
     if not (hand_in and hand_in.commit and hand_in.base_commit):
         raise NotFound(f"{card.id} has handed in no code.")
     if card.repo and (landed := card.landed_commit):
