@@ -41,6 +41,8 @@ def test_a_light_rewording_is_the_same_task(was, now):
         ("Write part one of the long user guide", "Write part two of the long user guide"),
         ("Add a login page", "Add a logout page"),
         ("Add CSV export", "Add CSV import"),
+        ("Add CSV export", "Add CSV export tests"),
+        ("Implement export of seed lists to CSV", "Document export of seed lists to CSV"),
         ("Convert JSON to CSV", "Convert CSV to JSON"),
         ("Add bindings for C++", "Add bindings for C#"),
         ("Create the model and its tests in a.py", "Create the model and its tests in b.py"),

@@ -17,6 +17,8 @@ _NUMBERS = "one|two|three|four|five|six|seven|eight|nine|ten|first|second|third|
 _OPPOSITES = "no|not|don't|never|without|remove|delete|drop|disable|revert|undo|before|after"
 # No rewording adds, drops or changes one of these: numbers, single letters, paths and opposites.
 _DECISIVE = re.compile(rf".*\d|.*\w[./_]\w|(?:\w[+#]*|{_NUMBERS}|{_OPPOSITES})$")
+# Testing or describing a thing is not making it.
+_OTHER_WORK = frozenset(("test", "tests", "docs", "document", "documentation"))
 _WORD = re.compile(r"\w(?:\S*\w)?[+#]*")
 _ORDINAL = re.compile(r"\W*\d{1,4}[.)]\s")
 
@@ -102,6 +104,8 @@ def is_reworded(old: Sequence[str], new: Sequence[str]) -> bool:
             len(before) == len(after) and all(map(_is_typo, before, after))
         )
         if not is_spelling:
+            if _OTHER_WORK.intersection((*before, *after)):
+                return False
             changed += (len(before) + len(after)) * (1.2 if kind == "replace" else 1)
     return changed * 5 <= len(old) + len(new) + 0.01
 
