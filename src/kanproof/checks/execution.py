@@ -143,7 +143,7 @@ class CheckRunner(Struct, frozen=True):
             command = with_network(command, CLOSED)
         watched = () if command_files.is_static else self.context.watched_files()
         change_times = {path: _change_time(self.folder / path) for path in watched}
-        with Collector(make_room(self.private, f"tmp/{log.stem}")) as collector:
+        with Collector(make_room(self.temporary, log.stem)) as collector:
             command.env.update(collector.variables(command.env, command_files, options))
             result = self._run(check, command, log, options.timeout)
         rewritten = (
@@ -157,6 +157,11 @@ class CheckRunner(Struct, frozen=True):
             expects_report=expects_report(CommandFiles(NO_FILES, [script])),
             rewritten=tuple(map(readable, rewritten)),
         )
+
+    @property
+    def temporary(self) -> Path:
+        """Its commands' `$TMPDIR`."""
+        return tmpdirs.make(self.context.paths, self.private)
 
     def _new_log(self) -> Path:
         return (self.context.logs or self.private) / f"check-{secrets.token_hex(6)}.log"
