@@ -46,6 +46,18 @@ def test_a_workspace_is_a_clean_clone_that_cannot_push(repo):
     assert subprocess.run(["git", "push"], cwd=folder, capture_output=True).returncode != 0
 
 
+def test_a_file_that_setup_rewrites_matches_the_workers_index_again(repo):
+    workspace = workspace_of(repo)
+
+    def rewrite(folder):
+        write(folder, {"app.txt": "generated\n"})
+        git(folder, "add", "app.txt")
+
+    prepare(workspace, set_up=rewrite)
+    assert git(workspace.path, "diff-files", "--name-only") == ""
+    assert git(workspace.path, "status", "--porcelain") == ""
+
+
 def test_a_half_built_workspace_is_built_again(repo):
     workspace = workspace_of(repo)
     with pytest.raises(KanproofError, match="Set-up failed"):

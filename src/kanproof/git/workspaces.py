@@ -23,7 +23,7 @@ from kanproof.git.commits import Merge, commit_tree, identity, merge
 from kanproof.git.locate import HEADS, common_dir
 from kanproof.model.errors import GitError, KanproofError, LimitExceeded, Refused
 from kanproof.model.evidence import HandIn
-from kanproof.util.untrusted_folders import make_room, remove_path
+from kanproof.util.untrusted_folders import copy_in, make_room, remove_path
 
 LINE_ENDINGS = ("core.autocrlf", "core.eol")
 
@@ -412,6 +412,8 @@ def _record_withheld(
 def _tidy_after_setup(checkout: Checkout, state: WorkspaceState) -> None:
     """Undo set-up's edits and ignore the files that it made: they are not the worker's work."""
     checkout.write(state.tree)
+    if not state.conflicts:  # or git's plumbing takes each file that was put back for an edited one
+        copy_in(checkout.index, checkout.folder, ".git/index")
     state.generated += _generated_files(checkout, state.ignored)
     exclude(checkout, state.ignored)
 
