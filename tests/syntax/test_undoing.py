@@ -2,7 +2,7 @@ import pytest
 
 from kanproof.syntax.assertions import TestCode
 from kanproof.syntax.source import Source, language_of
-from kanproof.syntax.undoing import Undoing
+from kanproof.syntax.undoing import Undoing, code_of
 
 
 def source(path, text):
@@ -66,6 +66,18 @@ UNDONE = {
         "func (t *T) F(x int) { os.Exit(B) }\n"
         "func G() (*T, error) { return *new(*T), *new(error) }\n",
     ),
+    "a Go import that left a group comes back": (
+        "a.go",
+        'package a\nimport (\n"fmt"\n"os"\n)\nfunc F() { fmt.Print(os.Args) }\n',
+        'package a\nimport (\n"fmt"\n)\nfunc F() { fmt.Print() }\n',
+        'package a\nimport (\n"fmt"\n)\nimport "os"\nfunc F() { fmt.Print(os.Args) }\n',
+    ),
+    "a call through a table of functions whose type changed stays new": (
+        "a.go",
+        "package a\ntype op func(a int)\nvar ops []op\nfunc G() { ops[0](1) }\n",
+        "package a\ntype op func(a, b int)\nvar ops []op\nfunc G() { ops[0](1, 2) }\n",
+        "package a\ntype op func(a, b int)\nvar ops []op\nfunc G() { ops[0](1, 2) }\n",
+    ),
     "a caller of a changed signature stays new": (
         "a.go",
         "package a\nfunc f(a int) int { return a }\nfunc G() int { return f(1) }\n",
@@ -91,6 +103,34 @@ def test_the_undone_version(path, old, new, expected):
     assert undone.parses, undone.text
     code = [token for token in undone.tokens if token not in (";", "// @ts-nocheck")]
     assert code == [token for token in source(path, expected).tokens if token != ";"], undone.text
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "is_code"),
+    [
+        ("a.go", 'package a\nimport (\n"fmt"\n"WORD/rand"\n)\n', True),
+        ("a.js", "'use WORD';\nf();\n", True),
+        ("a.py", "'WORD'\nf()\n", False),
+    ],
+)
+def test_a_lone_string_is_a_docstring_only_in_python(path, text, is_code):
+    old, new = (code_of(source(path, text.replace("WORD", word))) for word in ("math", "crypto"))
+    assert (old != new) == is_code
+
+
+@pytest.mark.parametrize(
+    ("path", "frame"),
+    [
+        ("a.py", "def f():\n    g(%s)\n    h()\n    h(%s)\n"),
+        ("a.js", "function f() {\n  g(%s);\n  h();\n  h(%s);\n}\n"),
+        ("a.go", "package a; func f() {\n  g(%s)\n  h()\n  h(%s)\n}\n"),
+        ("a.rs", "fn f() {\n  g(%s);\n  h();\n  h(%s);\n}\n"),
+    ],
+)
+@pytest.mark.parametrize("string", ['"a "', '"a,"'])
+def test_wrapping_a_list_is_no_hunk_but_a_space_or_comma_in_a_string_is(path, frame, string):
+    file = undoing(path, frame % ("a, b", '"a"'), frame % ("\n  a,\n  b,\n", string))
+    assert [(hunk.start, hunk.end) for hunk in file.hunks] == [(7, 7)]
 
 
 def test_a_hunk_is_never_an_import_a_log_line_an_annotation_or_a_moved_line():

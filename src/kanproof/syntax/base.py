@@ -49,6 +49,7 @@ class Language:
     has_inline_tests = False  # inside its source files
 
     is_compiled = False  # a call must fit its function's signature, or nothing runs
+    has_docstrings = False  # a statement that is only a string means nothing
     shares_names = False  # among the files of one folder
     comment = "//"
     no_op = ""  # stands where a statement was taken out

@@ -59,6 +59,7 @@ _LOOKS_FOR_RUNNER = r"""
 
 class Python(Language):
     suffixes = (".py",)
+    has_docstrings = True
     blocks = ("block",)
     lines = ("module", "block", "decorated_definition")
     comment = "#"

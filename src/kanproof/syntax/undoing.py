@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from msgspec import Struct
 
@@ -52,6 +53,7 @@ class Undoing:
         self.resigned: set[str] = set()  # the functions that old calls no longer fit
         for file in self.files.values():
             file.survey(*file.outermost)
+        self.resigned |= {name for file in self.files.values() for name in file.resigned_values()}
         for file in self.files.values():
             file.undo()
 
@@ -91,6 +93,15 @@ class UndoneFile:
                     self._whole.resigned.add(_short_name(before))
             elif before.kind == "declaration":
                 self._whole.redeclared.add(before.name)
+                if (aliased := field(before.node, "type")) and aliased.type == "function_type":
+                    self._whole.resigned |= {before.name} if self._language.is_compiled else set()
+
+    def resigned_values(self) -> Iterator[str]:
+        """Yield the variables that hold functions of a type which old calls no longer fit."""
+        types = self._whole.resigned & self._whole.redeclared
+        for member in self.outermost[1].values() if types else ():
+            if member.kind != "function" and types.intersection(self._code(member.node)):
+                yield member.name
 
     def undo(self) -> None:
         old, new = self.outermost
@@ -269,7 +280,8 @@ class UndoneFile:
         old_lines = self._old.text.split("\n")
         for _, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
             is_moved = not (gone.keys() & old[a:b] or come.keys() & new[c:d])
-            if is_moved or "".join(old[a:b]) == "".join(new[c:d]):
+            # A formatter that wraps a list moves its commas, and may add one.
+            if is_moved or len({"".join(x).replace(",", "") for x in (old[a:b], new[c:d])}) == 1:
                 continue
             first = rows[1][c] if c < len(new) else rows[1][-1] + 1
             end = rows[1][d - 1] + 1 if c < d else first
@@ -288,7 +300,7 @@ class UndoneFile:
         return _essence(self._old), _essence(self._new)
 
     def _code(self, node: Node) -> Tokens:
-        return _without_docstrings(self._new.tokens_of([node]))
+        return _without_docstrings(self._language, self._new.tokens_of([node]))
 
     def _body(self, function: Member) -> Tokens:
         body = field(function.inner, "body")
@@ -302,11 +314,13 @@ def code_of(source: Source) -> Tokens:
     """Return a file's tokens, less its comments, docstrings, layout and inline tests."""
     if source.inline_tests:
         source = Source(source.language, source.without_inline_tests)
-    return _without_docstrings(source.tokens)
+    return _without_docstrings(source.language, source.tokens)
 
 
-def _without_docstrings(tokens: Tokens) -> Tokens:
-    """Drop each statement that is only a string."""
+def _without_docstrings(language: Language | None, tokens: Tokens) -> Tokens:
+    """Drop each statement that is only a string. Elsewhere that is an import or a directive."""
+    if not (language and language.has_docstrings):
+        return tokens
     kept: list[str] = []
     for token in tokens:
         is_alone = kept and kept[-1].endswith(('"', "'")) and kept[-2:-1] in ([], [";"], ["{"])
@@ -321,18 +335,21 @@ def _essence(source: Source) -> list[str]:
     """Return each line without layout, comments, docstrings, imports, logging and annotations."""
     assert source.language
     assert source.root
-    ranges = []
+    ranges, strings = [], list[Edit]()
     for node in source.find(source.language.annotations):
         mark = node.prev_sibling if node.type == "type" else None  # the colon, or the arrow
         ranges.append(((mark or node).start_byte, node.end_byte))
     for node in descendants(source.root):
         if node.is_extra or node.type.startswith(("import_", "use_decl", "pass_")):
             ranges.append(node.byte_range)
+        elif node.type.endswith(("string_content", "string_fragment", "string_literal_content")):
+            strings.append((node.byte_range, quote(text_of(node), safe="\r\n")))  # no layout here
         elif node.type == "expression_statement":
             inner = [child.type for child in children(node)]
             if inner == ["string"] or _LOGGING.match(source.data[slice(*node.byte_range)].decode()):
                 ranges.append(node.byte_range)
-    blanked = _edited(source, ((r, "\n" * source.data.count(b"\n", *r)) for r in ranges))
+    blanks = [(each, "\n" * source.data.count(b"\n", *each)) for each in ranges]
+    blanked = _edited(source, [*blanks, *strings])
     return ["".join(line.split()).replace("'", '"').rstrip(",;") for line in blanked.split("\n")]
 
 
