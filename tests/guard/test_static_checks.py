@@ -259,6 +259,12 @@ def test_an_edited_rust_doctest_is_held(change, is_held):
     assert notes == ["the doctest `assert_eq!(add(1, 1), 2);`"] * is_held
 
 
+def test_a_hold_quotes_the_whole_of_a_doctests_wrapped_assertion():
+    old = DOCTEST.replace("1, 1), 2);", "1, 1),\n///     2);")
+    [found] = inspect(*against({"lib.rs": old}, {"lib.rs": old.replace("2);", "3);")}), ["cargo"])
+    assert found.note == "the doctest `assert_eq!(add(1, 1), 2);`"
+
+
 def test_a_rust_doctest_may_follow_a_renamed_function():
     rules, new = against({"lib.rs": DOCTEST}, {"lib.rs": DOCTEST.replace("add", "plus")})
     assert inspect(rules, new, ["cargo"]) != []

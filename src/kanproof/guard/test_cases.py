@@ -30,12 +30,13 @@ def changed_examples(old: str, new: str) -> list[str]:
 
 
 def rust_doctests(path: str, text: str) -> dict[Tokens, str]:
-    """Map the tokens of each doctest to its last line, which is usually its assertion."""
+    """Map the tokens of each doctest to its last statement, which is usually its assertion."""
     source = read(path, text)
     examples = {}
     for fence, code in rust.doctests(source.find):
         tokens = Source(source.language, f"fn main() {{\n{code}}}").tokens
-        examples[*fence, *tokens] = code.strip().rpartition("\n")[2]
+        last = re.split(r"\n(?=[^\s)\]}])", textwrap.dedent(code).strip())[-1]
+        examples[*fence, *tokens] = textwrap.shorten(last, 2 * _WIDTH, placeholder="…")
     return examples
 
 
