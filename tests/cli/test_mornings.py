@@ -26,6 +26,7 @@ def test_nothing_reaches_the_users_branch_until_they_take_it(project):
     assert cards["Sow"]["verified"]
     assert project.git("rev-parse", "main") == start
     assert project.git("status", "--porcelain", "-uno") == ""
+    assert ask("load", "TODO.md")["warnings"] == []
 
     take(project)
     taken = project.git("rev-parse", "main")

@@ -127,6 +127,7 @@ def test_an_undo_is_held_only_for_tests_that_are_not_the_cards_own(tmp_path, mak
     repos.commit(queue.repo, {"test_later.py": later})
     held = client.undo(card_id)
     assert held["status"] == "blocked"
+    assert "unblock" not in held["reason"]
     (hold,) = queue.facts(held["task_id"], Held)
     assert [each.subject for each in hold.findings] == ["test_later.py::test_each[b]"]
 

@@ -115,7 +115,8 @@ def without_allowed(context: CandidateContext, found: Iterable[Finding]) -> list
 def hold(context: CandidateContext, findings: Sequence[Finding], red_note: str | None) -> Held:
     """Build the hold that explains the findings. `red_note` says that a check failed as well."""
     card = context.card.id
-    options = f"`kanproof approve {card}` accepts that; `kanproof unblock {card}` sends it back."
+    verb, effect = ("cancel", "drops it") if context.card.undoes else ("unblock", "sends it back")
+    options = f"`kanproof approve {card}` accepts that; `kanproof {verb} {card}` {effect}."
     reason = " ".join(filter(None, ["; ".join(format_findings(findings)) + ".", red_note, options]))
     listed = [f"- {clause}" for clause in format_findings(findings, _LISTED)]
     pairs = list(dict.fromkeys(_comparisons(context, findings)))[: 2 * _COMPARED]

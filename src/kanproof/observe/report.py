@@ -63,7 +63,7 @@ _GROUPS: dict[GroupName, _Wording] = {
     "cancelled": _Wording("✗", "Cancelled", "cancelled"),
 }
 ANY_ID = "ID"  # stands for each card's own, in what is said of several
-_ADVICE = r"`kanproof approve \w+`[^`]*`kanproof unblock \w+`[^`]*$"
+_ADVICE = r"`kanproof approve \w+`[^`]*`kanproof (?:unblock|cancel) \w+`[^`]*$"
 _NIGHT_START = memos.Memo("night start", int)
 
 

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from kanproof.board import plan_tasks, transitions
+from kanproof.board import onto, plan_tasks, transitions
 from kanproof.board.card_options import Placer, check_lanes, lane_name
 from kanproof.board.cards import closing, creation
 from kanproof.board.cards.specs import read_specs
@@ -230,7 +230,7 @@ class _Loader:
             task.edit = edit if self.request.path else {}
             if is_asked:
                 self._warn(card, f"is done, but {entry.place} has been edited since", "reopen")
-            elif is_open and entry.boxes and not carried_tests.unlanded(self.board, card):
+            elif is_open and entry.boxes and not self._is_tick_to_come(card):
                 fate = "was taken back" if evidence.reverted(self.board.db, card) else "is done"
                 self._warn(card, f"{fate}, so {entry.place} is not run again", "reopen")
         elif not is_open:
@@ -344,6 +344,10 @@ class _Loader:
         )
         plans.PLAN.of(self.number).put(db, stored)
         plans.SPECS.of(self.number).put(db, self.specs)
+
+    def _is_tick_to_come(self, card: Card) -> bool:
+        is_not_taken = card.base and card.base == onto.branch_for(self.board, card.repo)
+        return bool(is_not_taken or carried_tests.unlanded(self.board, card))
 
     def _is_editable(self, card: Card) -> bool:
         """Once an examiner has been given its text, work on it has started."""
