@@ -1,5 +1,9 @@
 """A plan runs to its end with real workers in the sandbox, and no person."""
 
+import re
+import sys
+from collections import Counter
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -49,3 +53,89 @@ def test_a_night_with_a_missing_dependency_an_uncommitted_spec_and_a_checkpoint(
     assert Path("TODO.md").read_text() == PLAN.replace("[ ]", "[x]")
     assert ask("load", "TODO.md", "--db", tmp_path / "fresh.db")["created"] == []
     assert cli("audit").status == 0
+
+
+UNITS = ["inch", "foot", "yard", "mile", "pint", "quart", "ounce", "pound"]
+STORY = """
+## Phase {phase}: User Story {n} - Measure by the {unit} (Priority: P{n})
+
+### Tests for User Story {n} (OPTIONAL - only if tests requested)
+
+- [ ] T [P] [US{n}] Write a failing test of the model in tests/test_{unit}_model.py
+- [ ] T [P] [US{n}] Write a failing test of the parser in tests/test_{unit}_parser.py
+- [ ] T [P] [US{n}] Write a failing test of the command in tests/test_{unit}_command.py
+
+### Implementation for User Story {n}
+
+- [ ] T [P] [US{n}] Create the model in {unit}_model.py
+- [ ] T [P] [US{n}] Create the parser in {unit}_parser.py
+- [ ] T [US{n}] Implement the command in {unit}_command.py
+- [ ] T [US{n}] Describe it in docs/{unit}.md
+- [ ] T [US{n}] Checkpoint: run the tests
+
+**Checkpoint**: User Story {n} works by itself
+"""
+OPENING = """# Tasks: Old measures
+
+## Phase 1: Setup
+
+- [ ] T Describe the layout in docs/layout.md
+- [ ] T [P] Describe the style in docs/style.md
+- [ ] T [P] List the terms in docs/terms.md
+
+## Phase 2: Foundational
+
+- [ ] T [P] Write a failing test of rounding in tests/test_rounding.py
+- [ ] T [P] Write a failing test of errors in tests/test_errors.py
+- [ ] T [P] Implement rounding in rounding.py
+- [ ] T [P] Implement errors in errors.py
+- [ ] T Checkpoint: the foundation is ready
+"""
+CLOSING = """
+## Phase 11: Polish
+
+- [ ] T [P] Write the guide in docs/guide.md
+- [ ] T [P] Write the release notes in docs/release.md
+- [ ] T Run quickstart.md validation
+"""
+# It writes the file that ends its card's title. Each module's `name` returns the module's name.
+WRITER = r"""
+    file=$(kanproof context | head -1 | sed 's/.* //')
+    name=$(basename "$file" .py)
+    name=${name#test_}
+    case "$file" in
+    tests/*) printf '%s\n' "import unittest" "import $name" "class Test(unittest.TestCase):" \
+        "    def test_name(self):" "        self.assertEqual($name.name(), '$name')" > "$file";;
+    *.py) printf '%s\n' "def name():" "    return '$name'" > "$file";;
+    docs/*) mkdir -p docs; echo "About $name." > "$file";;
+    *) exec kanproof complete --no-change --summary "The tests pass.";;
+    esac
+    kanproof complete --summary "Wrote $file."
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.extra
+@pytest.mark.timeout(1800)
+def test_a_spec_kit_plan_of_75_tasks_runs_to_its_end(project):
+    stories = (STORY.format(phase=n + 2, n=n, unit=unit) for n, unit in enumerate(UNITS, 1))
+    ids, path = count(1), "specs/001-measures/tasks.md"
+    plan = re.sub(r"\bT\b", lambda _: f"T{next(ids):03}", "".join([OPENING, *stories, CLOSING]))
+    old_test = "import unittest\nclass Test(unittest.TestCase):\n    def test_old(self): pass\n"
+    files = {path: plan, "tests/__init__.py": "", "tests/test_old.py": old_test}
+    project.repo(files, checks={"tests": f"{sys.executable} -m unittest"})
+    project.lane("script", WRITER)
+
+    status, _ = project.run(path)
+
+    assert status == 0, cli("report").out
+    cards = ask("report")["cards"]
+    groups = Counter(card["group"] for card in cards)
+    grades = Counter(card["proof"]["grade"] for card in cards if card["verified"])
+    assert (len(cards), groups["no_change"]) == (75, 10)
+    # The two tests of Phase 2 race with their code, so they may pass when they are handed in.
+    assert min(groups["tests_first"], grades["independent"]) >= 24
+    assert {len(ask("runs", card["id"])) for card in cards} <= {1, 2}  # it may be asked for a test
+    assert len(project.git("ls-files", "tests").split()) == 2 + 26
+    assert Path(path).read_text() == plan.replace("[ ]", "[x]")
+    assert ask("audit")["ok"]
