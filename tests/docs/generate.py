@@ -1,6 +1,5 @@
-"""The tables that are made from the code. `python -m tests.docs.generate` rewrites them."""
+"""The table of moves, which is made from the code. `python -m tests.docs.generate` rewrites it."""
 
-from kanproof.cli import verbs
 from kanproof.model.cards import STATUSES
 from kanproof.model.lifecycle import MOVES
 from tests.docs import pages
@@ -17,20 +16,8 @@ _ROLES = {
 
 def regenerated():
     text = PAGE.read_text("utf-8")
-    for heading, *rows in (_commands(), _moves()):
-        head, *body = ("| " + " | ".join(row) + " |\n" for row in (heading, *rows))
-        rule = "|---" * len(heading) + "|\n"
-        text = text.replace(pages.table(text, heading[0]), "".join((head, rule, *body)))
-    return text
-
-
-def _commands():
-    yield "Command", "Does"
-    for group, modules in verbs.GROUPS.items():
-        yield f"**{group}**", ""
-        for names in modules.values():
-            for name in names:
-                yield f"`{name}`", verbs.find(name).summary.removesuffix(".")
+    head, *body = ("| " + " | ".join(row) + " |\n" for row in _moves())
+    return text.replace(pages.table(text, "Move"), "".join((head, "|---|---|---|---|\n", *body)))
 
 
 def _moves():

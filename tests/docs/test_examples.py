@@ -81,6 +81,7 @@ SCENES = {
     "landing.md": with_cards_to_judge,
     "morning.md": after_a_night,
     "trust.md": with_a_verified_card,
+    "tutorial.md": with_no_config,
     "watching.md": with_a_verified_card,
 }
 

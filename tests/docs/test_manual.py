@@ -47,7 +47,7 @@ def test_commands_parse(page):
         for line in re.findall(r"(?m)^[ $]*kanproof ([^|>&\n]*)", block.text.replace("\\\n", " ")):
             assert refusal(line) is None, line
     for span in pages.quoted(pages.prose(page)):
-        for line in re.findall(r"^kanproof (?!VERB|COMMAND)([^|]*)", span):
+        for line in re.findall(r"^kanproof (?!VERB|COMMAND|--help)([^|]*)", span):
             assert "arguments are required" in (refusal(line) or "arguments are required"), line
 
 
