@@ -14,11 +14,11 @@ from tests.support.boards import Harness, do
 @pytest.fixture
 def as_node(monkeypatch, tmp_path):
     @contextmanager
-    def acting(deputy):
+    def acting(key):
         with monkeypatch.context() as node:
             node.setenv("KANPROOF_HOME", str(tmp_path / "node"))
             node.setattr(keys, "_delegated", None)  # which is put back afterwards
-            keys.act_as(deputy)
+            keys.act_as(key)
             yield
 
     return acting
@@ -28,23 +28,21 @@ def as_node(monkeypatch, tmp_path):
 def on_node(harness, as_node):
     """Completes a card with another machine's keys, and gives the card."""
 
-    def complete(card_id, deputy):
-        with as_node(deputy):
+    def complete(card_id, key):
+        with as_node(key):
             do(harness.person, "complete", task_id=card_id)
         return harness.person.card(card_id)
 
     return complete
 
 
-def test_a_deputys_seal_counts_as_its_dispatchers(harness, on_node):
+def test_a_delegated_keys_seal_counts_as_its_dispatchers(harness, on_node):
     card_id = harness.create()
-    deputy = keys.delegate(card_id)
-    card = on_node(card_id, deputy)
+    key = keys.delegate(card_id)
+    card = on_node(card_id, key)
     assert verdicts.forgery(harness.person, card) is None
     assert issuing.sealers(harness.person, card) == trust.own()
-    assert deputy.secret not in repr(deputy) + repr(
-        harness.person.db.execute("SELECT * FROM evidence")
-    )
+    assert key.secret not in repr(key) + repr(harness.person.db.execute("SELECT * FROM evidence"))
 
 
 def test_another_card_is_sealed_with_the_nodes_own_key_which_nobody_trusts(harness, on_node):
@@ -57,10 +55,10 @@ def test_another_card_is_sealed_with_the_nodes_own_key_which_nobody_trusts(harne
 def test_a_warrant_is_no_good_for_another_card_or_key(harness, on_node, change):
     card_id = harness.create()
     if change == "card_id":
-        deputy = replace(keys.delegate(harness.create()), card_id=card_id)
+        key = replace(keys.delegate(harness.create()), card_id=card_id)
     else:
-        deputy = replace(keys.delegate(card_id), secret="00" * 32)
-    assert "edit to the board" in verdicts.forgery(harness.person, on_node(card_id, deputy))
+        key = replace(keys.delegate(card_id), secret="00" * 32)
+    assert "edit to the board" in verdicts.forgery(harness.person, on_node(card_id, key))
 
 
 def test_an_orchestrators_verdict_on_another_card_counts_as_its_dispatchers(harness, as_node):
@@ -89,5 +87,5 @@ def test_only_an_orchestrator_is_sent_the_right_to_review(lane):
     with Harness({"planner": {"role": "orchestrator"}}, engine="ray") as harness:
         card_id = harness.create(assignee=lane)
         do(harness.person, "claim", task_id=card_id)
-        deputy = key_for(harness.system, runs.of_card(harness.system.db, card_id)[0])
-    assert bool(deputy.review_warrant) == (lane == "planner")
+        key = key_for(harness.system, runs.of_card(harness.system.db, card_id)[0])
+    assert bool(key.review_warrant) == (lane == "planner")

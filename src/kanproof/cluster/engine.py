@@ -78,7 +78,7 @@ class RayEngine:
         ]
         if not nodes:
             raise ClusterError("The last node that could serve its lane has just gone.")
-        spec = replace(spec, paths=spec.paths.without_password(), deputy=key_for(board, run))
+        spec = replace(spec, paths=spec.paths.without_password(), delegated_key=key_for(board, run))
         sent = msgspec.json.encode(spec)
         self._client.call("place", self._namespace, self._name(run.id), sent, lane.needs, nodes)
         starts.note_placed(board, spec.run_id)

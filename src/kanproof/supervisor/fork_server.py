@@ -38,9 +38,7 @@ class RunSpec(Struct, frozen=True):
     paths: BoardPaths
     config: Config
     run_id: int
-    deputy: keys.DelegatedKey | None = (
-        None  # a key for this run alone, with which a node signs evidence
-    )
+    delegated_key: keys.DelegatedKey | None = None  # a node signs this run's evidence with it
     lock: int | None = None  # the descriptor of the run's lock, where its starter took that for it
     dies_with: int | None = None  # the pid of a starter that it must not outlive
 
