@@ -12,7 +12,7 @@ _SAMPLE = 1000
 
 
 def priced(usage: Usage, model: str | None) -> Usage:
-    """With its cost, or as it is if the model's price is not known."""
+    """Return the usage with its cost, or unchanged if the model's price is not known."""
     if model is None:
         return usage
     import genai_prices  # slow to import

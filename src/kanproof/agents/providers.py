@@ -13,7 +13,7 @@ OPENAI = ("api.openai.com", "auth.openai.com", "chatgpt.com")
 _VERTEX = ("aiplatform.googleapis.com", "*-aiplatform.googleapis.com", "oauth2.googleapis.com")
 GOOGLE = (*_VERTEX, "generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com")
 
-# By how the names of their variables start.
+# Each provider's hosts, by the prefix of its environment variables.
 _BY_VARIABLE = {
     "ANTHROPIC_": ANTHROPIC,
     "OPENAI_": OPENAI,
@@ -33,12 +33,12 @@ _BASE_URL = r"""(?i)(?:base.?url|api.?base)["' ]*[:=]["' ]*(https?://[^\s"']+)""
 
 
 def provider(name: str) -> Host:
-    """A company's DNS may lead a provider's name to a private link."""
+    """Allow a provider's host, even at a private address, to which a company's DNS may lead."""
     return Host(name, 443, may_be_private="*" not in name)
 
 
 def named_by(env: Mapping[str, str]) -> Iterator[Host]:
-    """Whoever is given a provider's key may reach that provider."""
+    """Yield the hosts of each provider whose key or switch is among these variables."""
     for start, names in _BY_VARIABLE.items():
         if any(name.startswith(start) for name in env):
             yield from map(provider, names)
@@ -50,7 +50,7 @@ def named_by(env: Mapping[str, str]) -> Iterator[Host]:
 
 
 def base_urls(files: Iterable[Path], arguments: Iterable[str]) -> Iterator[Host]:
-    """In the user's own settings, be they JSON, TOML, YAML or an .env, and in a lane's `args`."""
+    """Yield the host of each base URL in the user's settings files, or in a lane's `args`."""
     texts = list(arguments)
     for file in files:
         with suppress(OSError):

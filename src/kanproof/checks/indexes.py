@@ -1,4 +1,4 @@
-"""Where a project's packages come from, by the word of those who know.
+"""Finds the hosts of the package indexes that a project installs from.
 
 No index is listed here. The user's settings and the base's files name some, each package manager
 reports its own default, and an index says where its files are.
@@ -77,7 +77,7 @@ class Indexes(Struct, frozen=True):
     base: str  # a revision; never the work under test, which could name any host
 
     def find(self, reached: Collection[str] | None) -> Iterator[Host]:
-        """The cheapest sources come first. Only an index among `reached` is itself asked."""
+        """Yield the hosts, cheapest to find first. Only an index among `reached` is contacted."""
         yield from _public(self._in_base())
         urls = [*configured(), *re.findall(_URL, " ".join(_index_variables()))]
         for program in _QUESTIONS:
@@ -134,7 +134,7 @@ def _index_variables() -> Iterator[str]:
 
 
 def _public(text: str) -> Iterator[Host]:
-    """Agents' work lands on the base, so its files cannot open a private address."""
+    """Allow the hosts in a file of the base at public addresses only, as agents can edit it."""
     return (replace(host, may_be_private=False) for host in hosts.in_urls(text))
 
 
@@ -161,7 +161,7 @@ def _ask_tool(program: str) -> list[str]:
 
 
 def _bundled_pip() -> list[str]:
-    """The one that a new virtualenv gets, for a machine that has no other."""
+    """Return the command for the pip that comes with Python, for a machine that has no other."""
     stdlib = Path(sysconfig.get_path("stdlib"))
     folder = sysconfig.get_config_var("WHEEL_PKG_DIR") or stdlib / "ensurepip" / "_bundled"
     wheel = max(Path(folder).glob("pip-*.whl"), default=None)

@@ -24,7 +24,7 @@ def network_for(
     provider: Iterable[Host] = (),
     optional: tuple[str, ...] = (),
 ) -> Network | None:
-    """The defaults, and what `setting` adds. `env` is the command's."""
+    """Return what a command with `env` may reach: the defaults and `setting`. None is no limit."""
     if setting == "open":
         return None
     named = [*filter(None, map(hosts.parse, setting)), *provider]
@@ -71,7 +71,7 @@ def explain_failure(check: Command, finished: Finished) -> Iterator[str]:
 
 
 def _granted(env: Mapping[str, str]) -> list[str]:
-    """Those that come from the user. Ours can hold a card's text."""
+    """Name the variables that come from the user. Those that we add can hold a card's text."""
     return [name for name, value in env.items() if os.environ.get(name) == value]
 
 

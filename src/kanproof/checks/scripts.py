@@ -12,7 +12,7 @@ from kanproof.util.paths import BoardPaths
 
 
 def scripts_started_by(argv: Sequence[str], paths: BoardPaths) -> list[Path]:
-    """Never one of the board's own files."""
+    """List the scripts that a command starts by absolute path, except the board's own files."""
     words = (os.path.expanduser(re.sub(r"^\$\{?HOME\}?/", "~/", it)) for it in started_words(argv))
     scripts = (Path(word) for word in words if os.path.isabs(word) and os.path.isfile(word))
     return [
@@ -23,7 +23,7 @@ def scripts_started_by(argv: Sequence[str], paths: BoardPaths) -> list[Path]:
 
 
 def check_scripts(config: Config, paths: BoardPaths, *more: str | None) -> list[Path]:
-    """Those of the config's set-up and checks, and of `more` commands that a person wrote.
+    """List the scripts of the config's set-up and checks, and of `more` commands by a person.
 
     A command from an agent or a receipt must not count: `sh ~/.aws/credentials` would open that.
     """

@@ -54,7 +54,7 @@ def short(plan: Plan) -> str:
 
 
 def skipped(plan: Plan) -> str:
-    """A sentence to append, or nothing."""
+    """Return a sentence that counts the skipped tasks by reason, or nothing if there are none."""
     counts = Counter(task.reason for task in plan.skipped)
     tally = ", ".join(f"{count} {reason}" for reason, count in counts.items())
     return f" Skipped: {tally}." if tally else ""

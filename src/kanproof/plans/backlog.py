@@ -65,7 +65,7 @@ def read(source: Source) -> None:
 
 
 def _files(folder: Path) -> list[Path]:
-    """In the order of their numbers."""
+    """List the task files in the order of their numbers."""
     paths = (path for path in folder.glob("*.md") if path.name.lower() != "readme.md")
     return sorted(
         paths, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(9), path.name.lower())
@@ -75,7 +75,7 @@ def _files(folder: Path) -> list[Path]:
 def _add(
     source: Source, path: Path, skip: SkipReason | None, columns: list[str]
 ) -> tuple[Task, str]:
-    """The task, and its parent's id."""
+    """Add the file's task to the source. Return it, and its parent's id."""
     text = read_text(path, BODY_BYTES).lstrip() + "\n"
     if not (found := FRONT_MATTER.match(text)):
         raise InvalidInput(f"{path}: has no front matter, so it is no task. Move it elsewhere.")

@@ -50,7 +50,7 @@ def _is_header(columns: set[str]) -> bool:
 
 
 def _skip(source: Source, row: table.Row) -> SkipReason | None:
-    """Each team names its own statuses, but not their categories."""
+    """Say why to skip an issue. A status of the team's own invention goes by its category."""
     status, category = row.get("status"), row.get("status category")
     if words(row.get("resolution")) not in ("", "unresolved") or words(category) == "done":
         return "done"

@@ -64,7 +64,7 @@ def cycle(place: str, names: list[str]) -> InvalidInput:
 
 
 def _keys(cards: list[Task]) -> dict[Task, str]:
-    """Finished tasks count too, so that ticking one changes no other's key."""
+    """Give each task a key. Finished ones count too, so ticking one changes no other's key."""
     uses = Counter(name for task in cards for name in {task.id, task.title})
     return {
         task: next(
@@ -137,7 +137,7 @@ class _Names:
         return []
 
     def _range(self, task: Task, text: str) -> list[Task]:
-        """As in "T012-T015"."""
+        """Return the tasks in a range such as "T012-T015", or none if the text is not one."""
         ends = re.split(r"(?<=\d) ?(?:-|\u2013|\.\.|to|through) ?", text.strip(), maxsplit=2)
         found = [self.position[end] for name in ends for end in self._find(task, name)]
         if len(found) == len(ends) == 2 and found[1] - found[0] < _LONGEST_RANGE:

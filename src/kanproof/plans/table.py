@@ -73,5 +73,5 @@ def rows(source: Source, is_header: IsHeader) -> Iterator[Row]:
 
 
 def _column(header: str) -> str:
-    """pandas numbers a header that repeats."""
+    """Normalise a header, without the `.1` that pandas adds to one that repeats."""
     return words(re.sub(r"\.\d+$", "", header.strip('" ')))

@@ -84,7 +84,7 @@ def _add(source: Source, written: _Subtask, prefix: str, number: str) -> Task:
 
 
 def _tags(source: Source) -> dict[str, Any]:
-    """Old files have no tags."""
+    """Return the task lists by tag. An old file has no tags, so its list is called `master`."""
     tags = {"master": source.json} if isinstance(source.json.get("tasks"), list) else source.json
     return {name: tag for name, tag in tags.items() if isinstance(tag, dict) and "tasks" in tag}
 

@@ -55,7 +55,7 @@ class _Disk:
             self.charged = max(self.charged + min(before - self.free, written_to_memory), 0)
 
     def is_filled_by(self, since: float, folders: Sequence[Path], pids: Sequence[int]) -> bool:
-        """It is low, and the command has written a lot: most of what went, or it keeps on."""
+        """Whether the disk is low, and the command took most of the room or is still writing."""
         lost = self.most_free - self.free
         if not self.free < self.reserve <= lost:
             self._first_count, self._free_when_counted = None, float("inf")
@@ -71,7 +71,7 @@ class _Disk:
 
 
 class Meter:
-    """Make it before the command starts, so that it knows how full the disks were."""
+    """Measures one command. Make it before that starts, so it knows how full the disks were."""
 
     def __init__(self, limits: Limits, sandbox: Sandbox) -> None:
         self._limits, self._written = limits, 0

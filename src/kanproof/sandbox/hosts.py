@@ -60,7 +60,7 @@ def parse(entry: str) -> Host | None:
 
 
 def written(name: str, port: int | None) -> str:
-    """As `parse` reads it."""
+    """Write a host and port in the form that `parse` reads."""
     return (f"[{name}]" if ":" in name else name) + (f":{port}" if port else "")
 
 
@@ -77,7 +77,7 @@ def in_urls(text: str) -> Iterator[Host]:
 
 
 def in_variable(name: str, variables: Mapping[str, str]) -> Iterator[Host]:
-    """In URLs, in `host=... port=...`, or in a variable such as PGHOST with its PGPORT."""
+    """Yield the hosts that a variable names: in URLs, as `host=...`, or as PGHOST does."""
     value = variables[name].strip()
     if name.upper() in ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"):
         return

@@ -123,7 +123,7 @@ def _read_address(thread: int, pointer: int, family: int) -> tuple[str, int]:
 
 
 def _borrow(thread: int, descriptor: int) -> socket.socket | None:
-    """The command's very socket. Docker's default profile forbids this."""
+    """Duplicate the command's socket. None where that is forbidden, as by default in Docker."""
     with suppress(OSError):
         process = kernel.call("syscall", _PIDFD_OPEN, int(_field(f"{thread}/status", "Tgid")), 0)
         try:

@@ -14,7 +14,7 @@ from kanproof.util.untrusted_folders import remove_path
 
 
 def make(places: BoardPaths, private: Path) -> Path:
-    """The one that belongs to this throw-away folder. Once that has gone, `sweep` deletes it."""
+    """Make the `$TMPDIR` for the folder `private`. Once that has gone, `sweep` deletes it."""
     link, home = real(make_private(private)) / "tmp", real(places.home)
     if home in link.parents:  # an auditor may have no home
         folder = make_private(home / "tmp") / os.urandom(4).hex()
@@ -30,7 +30,7 @@ def belonging_to(private: Path) -> Path:
 
 
 def sweep(places: BoardPaths) -> None:
-    """Delete each whose owner has gone, however that ended."""
+    """Delete each `$TMPDIR` whose private folder has gone, even by a crash."""
     for owner in real(places.home).glob("tmp/*.owner"):
         folder = owner.with_suffix("")
         with suppress(OSError):  # another sweep has it, or the next tries again

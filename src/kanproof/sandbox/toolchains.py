@@ -80,7 +80,7 @@ def own_installation() -> Iterator[Path]:
 
 
 def library_paths() -> dict[str, str]:
-    """Some interpreters need these to start at all."""
+    """Return the user's library search paths, which some interpreters need in order to start."""
     names = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
     return {name: os.environ[name] for name in names if name in os.environ}
 
@@ -134,7 +134,7 @@ class Toolchains:
                     self._open_program(Path(entry))
 
     def _open_programs_in(self, folder: Path) -> None:
-        """Without the keys that people keep beside their scripts."""
+        """Open a folder of programs, but hide the keys that people keep beside their scripts."""
         self._builder.offer(folder)
         if self._builder.may_offer(folder):
             with suppress(OSError):
@@ -143,7 +143,7 @@ class Toolchains:
                         self._builder.hide(folder / name)
 
     def _leads_out(self, link: str) -> bool:
-        """A quick look, as Homebrew's folder has thousands of links."""
+        """Whether a link's target is hidden. It follows one step, as Homebrew has thousands."""
         target = os.path.normpath(os.path.join(os.path.dirname(link), os.readlink(link)))
         return self._builder.policy.access(target) == "hidden"
 

@@ -382,13 +382,13 @@ def _refuse_repeats(found: list[tuple[PlanEntry, Card]]) -> None:
 
 
 def _is_unstarted(card: Card) -> bool:
-    """Reopening a card starts its count of runs again."""
+    """Whether no work has begun on the card, or none since it was reopened."""
     is_idle = card.current_run_id is None and card.hand_in_id is None
     return is_idle and card.runs_spent == 0 and card.status not in FINISHED
 
 
 def _digests(draft: Draft) -> dict[str, str]:
-    """Ticking a step inside a task is no edit."""
+    """Hash each field that the plan sets, to notice edits. Ticking a step is not an edit."""
     fields = asdict(draft) | {"body": draft.body and unticked(draft.body)}
     return {
         name: hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:12]

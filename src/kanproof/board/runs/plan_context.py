@@ -16,7 +16,7 @@ _PREAMBLE_BYTES = 6 * KIB
 
 
 def describe(board: Board, card: Card) -> str:
-    """The plan's own file is not handed over, as it may hold hidden checks."""
+    """Describe the card's place in its plan. The file is withheld: it may hold hidden checks."""
     task = plans.TASK.of(card.examines or card.id).get(board.db)
     if not (task and (plan := plans.PLAN.of(task.plan).get(board.db))):
         return ""
@@ -36,7 +36,7 @@ def describe(board: Board, card: Card) -> str:
 
 
 def copies_folder(board: Board, card: Card) -> Path:
-    """It lies among the card's attachments, which its runs may read on any machine."""
+    """Return the folder for copies of specs: among the attachments, which any run may read."""
     return board.paths.attachments(card.id) / "plan"
 
 

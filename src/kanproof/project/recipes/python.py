@@ -240,7 +240,7 @@ def _is_declared(project: Project, manifest: Any, tool: str) -> bool:
 
 
 def _is_installed(project: Project, tool: str) -> bool:
-    """A check falls back on the project's own environment."""
+    """Whether a check would find the tool: on PATH, or else in the project's `.venv`."""
     return bool(shutil.which(tool)) or (project.repo / ".venv" / "bin" / tool).exists()
 
 
