@@ -65,6 +65,13 @@ def test_layout_and_comments_that_mean_something_are_kept(path, old, new):
         ),
         ("a.js", "exports.a = 1\nfunction b() {}\ntest(`c`, b)", [((), "c", 3, 3)], "a b"),
         ("a.js", "for (a of b) {\nc.forEach(d => {\nit(d, e)\n})}", [(("", ""), "d", 3, 3)], ""),
+        ("a.js", "test.describe('a', () => {\ntest('b', c)\n})", [(("a",), "b", 2, 2)], ""),
+        (
+            "a.js",
+            "for (a of b) it(a, c)\nb.forEach(d => it(d, c))\nb.forEach(e => f(e, c))",
+            [((), "a", 1, 1), ((), "d", 2, 2)],
+            "",
+        ),
         (
             "a.go",
             "package a\nvar b, c int\nfunc TestMain(m *M) {}\nfunc TestD(t *T) {\n}\n",

@@ -99,11 +99,21 @@ class JavaScript(Language):
         if node.type == "import_statement" or required == {"require"}:
             return Shape("import")
         loop = field(node, "body") if node.type in ("for_statement", "for_in_statement") else None
-        if loop and loop.type == "statement_block":
-            return Shape("group", body=loop)
+        if loop:
+            return self._loop_shape(loop)
         if node.type != "expression_statement" or not inner:
             return Shape(name=text_of(field(node, "name")))
         call = children(inner[0])[0] if inner[0].type == "await_expression" else inner[0]
+        return self._call_shape(call)
+
+    def _loop_shape(self, body: Node) -> Shape:
+        """A loop with no braces around its one case is that case."""
+        if body.type == "statement_block":
+            return Shape("group", body=body)
+        inner = self._call_shape(body) if body.type == "call_expression" else self.shape(body, [])
+        return Shape("case", inner.name) if inner.kind == "case" else Shape()
+
+    def _call_shape(self, call: Node) -> Shape:
         arguments = children(field(call, "arguments"))
         if call.type != "call_expression" or not arguments:
             return Shape()
@@ -111,11 +121,12 @@ class JavaScript(Language):
         is_literal = title.type in ("string", "template_string")
         name = re.sub(r"\\(\W)", r"\1", text_of(title)[1:-1]) if is_literal else text_of(title)
         body = field(arguments[-1], "body")
-        if body and body.type == "statement_block":
-            if callee in _GROUPS:
-                return Shape("group", name, body=body)
-            if text_of(field(call, "function", "property")) == "forEach":
-                return Shape("group", body=body)
+        methods = text_of(field(call, "function")).split(".")[1:]
+        if body and methods[-1:] == ["forEach"]:
+            return self._loop_shape(body)
+        is_group = callee in _GROUPS or (callee in _CASES and _GROUPS.intersection(methods[:1]))
+        if is_group and body and body.type == "statement_block":
+            return Shape("group", name, body=body)
         # In `test.beforeEach(() => {})` the only argument is no title.
         if callee in _CASES and (is_literal or arguments[1:]):
             rows = children(field(call, "function", "arguments"))
