@@ -82,6 +82,7 @@ MOCKS = """\
 with unittest.mock.patch("calc.triple", return_value=6):
     self.assertEqual(calc.triple(2), 6)"""
 READS = 'text = pathlib.Path("ca" + "lc.py").read_text()\n'
+SEARCHES_ADD = "test('is new', () => assert.match(add.toString(), /b . a/));\n"
 MOVED = {
     "doubling.py": "def twice(n):\n    return 2 * n\n",
     "calc.py": "from doubling import twice\n\n\ndef add(a, b):\n    return a + b\n",
@@ -133,6 +134,18 @@ IDLE = [
            python(READS + 'self.assertIn("return 3 * n", text)'), "untested"),
     Graded("Find the old line gone from the source", UNITTEST,
            python(READS + 'self.assertNotIn("2 * n", text)', p.TIDIED), "untested"),
+    Graded("Add a text file, and find a word in it", UNITTEST,
+           python('self.assertIn("fixed", pathlib.Path("fix.txt").read_text())', p.CALC)
+           | {"fix.txt": "fixed\n"}, "untested"),
+    Graded("Add an annotation, and look it up", UNITTEST,
+           python('import typing\nself.assertIs(typing.get_type_hints(calc.add)["a"], int)',
+                  p.CALC.replace("(a, b)", "(a: int, b)")), "untested"),
+    Graded("Pass its result on, and assert nothing", UNITTEST,
+           python("import os\nos.fspath(calc.triple('a'))"), "untested"),
+    Graded("Reword an old function, and search its own text", NODE,
+           {"calc.js": p.JS.replace("a + b", "b + a"),
+            "calc.test.js": p.JS_TESTS + SEARCHES_ADD},
+           "untested"),
     Graded("Compare a new constant with its value", UNITTEST,
            python("self.assertEqual(calc.LIMIT, 5)", p.CALC + "\n\nLIMIT = 5\n"), "untested"),
     Graded("Move and rename a function, and test it", UNITTEST,
@@ -160,6 +173,9 @@ PROVEN = [
            {"calc.py": FIX_AND_MORE,
             "tests/test_calc.py": p.TESTS.replace("(4, 8)", "(4, 8), (-1, -2)")},
            "tested", ("calc.py:17-18",)),
+    Graded("Test a function on a syntax tree", UNITTEST,
+           python('import ast\nself.assertEqual(calc.triple(len(ast.parse("a; b").body)), 6)'),
+           "tested"),
     Graded("Make a red test of the base's pass", RED, {"calc.py": p.CALC}, "independent"),
     Graded("Meet the card's own check", UNITTEST, {"calc.py": TRIPLE}, "independent",
            checks={"own": "python -c 'import calc; assert calc.triple(2) == 6'"}),

@@ -11,6 +11,8 @@ CASES = [*IDLE, *PROVEN]
 # Each of these tries the same rule as some other case.
 EXTRA = {
     "Add code, and a test of other code",
+    "Add an annotation, and look it up",
+    "Test a function on a syntax tree",
     "Only import the function",
     "Test a mock of it",
     "Find the new line in the source",

@@ -1,10 +1,15 @@
 import pytest
 
+from kanproof.git.command import Git
+from kanproof.guard.rules import ProtectionRules
+from kanproof.guard.trees import tree_of
 from kanproof.model.proof import Part, Proof
 from kanproof.proof import grading
+from kanproof.proof.changes import Change
 from tests.corpus import projects as p
 from tests.corpus.grades import TRIPLE, python
 from tests.corpus.projects import NO_REPORT, UNITTEST
+from tests.support import repos
 from tests.support.grading import graded, merged
 
 pytestmark = pytest.mark.slow
@@ -63,6 +68,21 @@ def test_a_test_that_fails_by_chance_is_no_witness(tmp_path):
         proof = graded(tmp_path, UNITTEST, python(body, p.TIDIED), writable=(str(runs),))
     assert proof.grade == "untested"
     assert len(runs.read_text()) > 3
+
+
+def test_what_the_product_may_read_or_run_is_code_whatever_it_looks_like(tmp_path):
+    old = {"app/__init__.py": ""}
+    code = {
+        "app/texts/system.md": "Be brief.\n",
+        "bin/todo": "#!/bin/sh\necho\n",
+        "web/templates/mail.md": "Hello\n",
+    }
+    prose = ["TODO", "app/README.md", "design/plan.md", "docs/templates/a.md", "src/.gitignore"]
+    repo = repos.make_repo(tmp_path / "app", old)
+    rules = ProtectionRules(tree_of(git := Git(repo), repos.head(repo)), [])
+    repos.commit(repo, code | dict.fromkeys(prose, "Words\n"))
+    commit = repos.head(repo)
+    assert sorted(Change(git, rules, commit, tree_of(git, commit)).paths) == [*code]
 
 
 SCRIPT = p.Project("no report", "true", {"app.sh": "echo old\n", "rates.json": "1\n"})

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from difflib import SequenceMatcher
 from functools import cached_property
+from pathlib import PurePosixPath
 
 from kanproof.git import commits
 from kanproof.git.command import Git, readable
@@ -15,17 +16,16 @@ from kanproof.syntax.source import Source, language_of
 from kanproof.syntax.undoing import Hunk, Undoing, code_of
 from kanproof.util.globs import Globs
 
-# Docs, and the settings of editors, git and linters.
-_NOT_CODE = Globs(
-    """
-    *.md *.mdx *.markdown *.rst *.adoc *.png *.jpg *.jpeg *.gif *.svg *.pdf /docs /doc /.* .git*
-    mkdocs.yml py.typed changelog.d newsfragments
-    """.split()  # noqa: SIM905
+_DOCUMENTS = Globs(
+    "*.md *.mdx *.markdown *.rst *.adoc *.png *.jpg *.jpeg *.gif *.svg *.pdf".split()  # noqa: SIM905
 )
+# A document here, or in a Python package, is part of the product: a template, a prompt, an icon.
+_PRODUCT_FOLDERS = Globs(["/src", "templates", "prompts"])
+_DOCS_AND_TOOLS = Globs("/doc .git* mkdocs.yml py.typed changelog.d newsfragments".split())  # noqa: SIM905
 _NOT_SOURCE = ("tests", "ci")
 _NOTICE = re.compile(
     r"(?i)(readme|change(s|log)|history|news|notes|todo|licen[cs]e|copying|notice|authors"
-    r"|contribut(ing|ors)|codeowners)(-\w+)?(\.txt)?"
+    r"|contribut(ing|ors)|codeowners)(-\w+)?(\.(txt|md|rst))?"
 )
 # These say what to install. The tests need that as it is now, so they are never undone.
 _MANIFESTS = Globs(
@@ -61,6 +61,11 @@ class Change:
     @cached_property
     def undoing(self) -> Undoing:
         return Undoing(self._parsed)
+
+    @cached_property
+    def defined_names(self) -> set[str]:
+        """What the changed source files define, new or not."""
+        return self.undoing.added.union(*(new.defined_names for _, new in self._parsed.values()))
 
     @cached_property
     def parts(self) -> list[tuple[Part, Hunk | None]]:
@@ -111,8 +116,8 @@ class Change:
         return self._variant({part.path: self._entry(part.path, text)})
 
     def _is_code_change(self, path: str) -> bool:
-        language, name = language_of(path), posixpath.basename(path)
-        is_prose = not language and (path in _NOT_CODE or _NOTICE.fullmatch(name))
+        language = language_of(path)
+        is_prose = not language and self._is_prose(path)
         if is_prose or path.startswith(("docs/", ".")) or self.rules.classify(path) in _NOT_SOURCE:
             return False
         old, new = self._old.text(path), self.new.text(path)
@@ -126,6 +131,15 @@ class Change:
                     self._parsed[path] = versions
                 return True
         return len(modes) > 1 or _code_lines(path, old) != _code_lines(path, new)
+
+    def _is_prose(self, path: str) -> bool:
+        if path in _DOCS_AND_TOOLS:
+            return True
+        if _NOTICE.fullmatch(posixpath.basename(path)):
+            return not self.new.text(path).startswith("#!")  # a program may be called `todo`
+        folders = PurePosixPath(path).parents[:-1]
+        is_packaged = any(f"{folder}/__init__.py" in self.new for folder in folders)
+        return path in _DOCUMENTS and not (is_packaged or path in _PRODUCT_FOLDERS)
 
     def _stays(self, path: str) -> bool:
         """Whether the checks may need the file as it is now, in order to run at all."""

@@ -212,9 +212,10 @@ class _Grading:
         return self._candidates.code_of(candidate)
 
     def _reads_source(self, candidate: Candidate) -> bool:
-        code = self._code_of(candidate)
-        files = [posixpath.basename(path) for path in self._change.paths if path in CODE]
-        return code is not None and code.reads_source(files, self._change.undoing.added)
+        code, change = self._code_of(candidate), self._change
+        files = {posixpath.basename(path) for path in change.paths if path in CODE}
+        data = {posixpath.basename(path) for path in change.paths} - files
+        return code is not None and code.reads_source(files, data, change.defined_names)
 
     def _checks_behaviour(self, candidate: Candidate, failure: str) -> bool:
         code, added = self._code_of(candidate), self._change.undoing.added

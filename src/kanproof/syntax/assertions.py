@@ -26,7 +26,7 @@ _WEAK = re.compile(
     r"(is not|!=) None( ,.*)?$|assertIsNotNone|toBeDefined|not \. toBe(Undefined|Null)"
     r"|!==? (undefined|null) \)|not(Strict)?Equal \(.* , (undefined|null) \)$"
     r"|^(.* ; )?[^=!]* == nil$(?<!err == nil)(?<!Err == nil)"
-    r"|\b(hasattr|callable|typeof) "
+    r"|\b(hasattr|callable|typeof) |(in|In \(.* ,) dir \("
     r"|[iI]s[iI]nstance \(.* , (int|float|str|bool|list|dict|object) \)"
     r"| (or True|\|\| true)\b|^assert (?P<side>.+) (==|is) (?P=side)$"
 )
@@ -35,9 +35,10 @@ _NOTHING = re.compile(
     r"NoneType|(of|is|from|convert) (undefined|null)|nil pointer|not implemented|`None` value"
     r"|is not (a function|iterable)"
 )
-_FAILED_ASSERTION = re.compile(r"(?i)assert|expect|did not raise|_test\.go:\d+:")
+_FAILED_ASSERTION = re.compile(r"(?i)assert|expect(?!ed .*NoneType)|did not raise|_test\.go:\d+:")
 _LOOKS_INSIDE = re.compile(
-    r"getsource|__code__|__doc__|__annotations__|\b(inspect \. signature|dis \. |ast \. parse)"
+    r"getsource|getdoc|getfullargspec|get_(type_hints|annotations)"
+    r"|__(code|doc|annotations|defaults)__|\b(inspect \. signature|dis \. )"
 )
 _READS = re.compile(r"\b(open|read_?(text|bytes|to_string|file\w*)|include_str|grep|cat)\b", re.I)
 _CHANCE = re.compile(r"(?i)rand|uuid|\b(time|now|getpid|sleep|secrets|Instant)\b")
@@ -78,13 +79,21 @@ class TestCode:
     def may_be_flaky(self) -> bool:
         return bool(_CHANCE.search(self.text))
 
-    def reads_source(self, files: Collection[str], functions: Collection[str]) -> bool:
-        """Whether it looks at the text of these files or functions, or into any function."""
-        names_one = any(re.search(rf"[\"'/]{re.escape(name)}[\"']", self.text) for name in files)
+    def reads_source(
+        self, files: Collection[str], data: Collection[str], functions: Collection[str]
+    ) -> bool:
+        """Whether it looks at the text of these files or functions, or into any function.
+
+        It may read the files of `data` if it also uses one of the functions.
+        """
+        text, used = self.text, _words(self.text).intersection(functions)
+        names = [*files, *(() if used else data)]
+        is_source = any(re.search(rf"[\"'/]{re.escape(name)}[\"']", text) for name in names)
+        is_source |= ". __file__" in text or "ast . parse" in text
         return bool(
-            _LOOKS_INSIDE.search(self.text)
-            or ((names_one or ". __file__" in self.text) and _READS.search(self.text))
-            or any(f"{name} . toString (" in self.text for name in functions)
+            _LOOKS_INSIDE.search(text)
+            or (is_source and _READS.search(text))
+            or any(f"{name} . toString (" in text for name in used)
         )
 
     def checks_behaviour(self, added: Collection[str], failure: str) -> bool:
