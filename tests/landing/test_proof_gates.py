@@ -166,7 +166,7 @@ def test_require_proof_holds_code_until_it_is_approved(make):
     options = {"require_proof": True, "assignee": "script"}
     docs = run(queue, queue.create(**options), {"README.md": "Hi\n"}, summary="Docs.")
     code = run(queue, queue.create(**options), CODE, summary=SUMMARY)
-    assert land(queue, docs).verified
+    assert "it is not proven (no code changed)" in land(queue, docs).reason
     assert queue.card(code).awaits_approval
     assert "it is not proven (untested: calc.py:4-5)" in queue.card(code).reason
     do(queue.person, "approve", task_id=code)
@@ -175,8 +175,9 @@ def test_require_proof_holds_code_until_it_is_approved(make):
 
 
 @slow
-def test_require_proof_holds_what_could_not_be_measured(make):
+def test_the_configs_require_proof_holds_what_could_not_be_measured_but_not_docs(make):
     queue = make(checks={"tests": "sh test_it.sh"}, require_proof=True)
     repos.commit(queue.repo, {"test_it.sh": "true\n"})
+    assert land(queue, run(queue, queue.create(), {"README.md": "Hi\n"}, summary="Docs.")).verified
     card_id = run(queue, queue.create(), CODE | TEST, summary=SUMMARY)
     assert "it is not proven (not measured)" in land(queue, card_id).reason

@@ -154,6 +154,40 @@ def test_an_examiners_test_is_not_dodged_and_can_be_overruled(shell):
     assert not carried_tests.unlanded(shell.board, shell.card(examiner))
 
 
+def test_an_examiner_is_given_its_cards_text_as_edited(shell):
+    examiner, card_id = examined(shell, examiner="exam")
+    assert not do(shell.person, "edit", task_id=card_id, body="Add two numbers.").warnings
+    assert shell.card(examiner).body == "Add two numbers."
+    claim(shell, examiner)
+    (warning,) = do(shell.person, "edit", task_id=card_id, title="Add sum()").warnings
+    assert f"reopen {examiner}" in warning
+    assert shell.card(examiner).title.endswith("Add sum()")
+
+
+@pytest.mark.slow
+def test_a_race_that_is_lost_spends_no_try_of_a_card_with_carried_tests(shell):
+    author = shell.create()
+    child = shell.create(parents=[author])
+    examiner, examined_card = examined(shell, examiner="examiner")
+    hand_in(shell, author, {"tests/later_test.sh": "false\n"})
+    work(shell, examiner, {"tests/new_test.sh": "test -f app && test ! -f other\n"})
+    hand_in(shell, child, {"lib": "", "tests/own_test.sh": "test ! -f other\n"})
+    hand_in(shell, examined_card, {"app": ""})
+    repos.commit(shell.repo, {"other": ""})
+    shell.tick()
+    for card in map(shell.card, (child, examined_card)):
+        assert [each.lost_race for each in shell.facts(card.id, SentBack)] == ["checks"]
+        assert (card.status, card.send_backs) == ("ready", 0)
+
+
+def test_the_tests_of_an_examiner_that_is_unlinked_are_not_reported_as_still_red(shell):
+    examiner, card = examined(shell, examiner="examiner")
+    assert carried_tests.unlanded(shell.board, work(shell, examiner, {"tests/a_test.sh": "false"}))
+    do(shell.person, "unlink", parent_id=examiner, child_id=card)
+    assert not carried_tests.is_stranded(shell.board, shell.card(examiner))
+    assert not notes(shell, examiner)
+
+
 @pytest.mark.slow
 def test_an_examiners_tests_that_pass_say_that_the_work_may_be_done(shell):
     examiner, card = examined(shell, examiner="examiner")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kanproof.board.context import Board
 from kanproof.board.evidence import landing
@@ -86,6 +87,12 @@ class Outcome(Struct, frozen=True):
     decision: Accept | Refusal
     results: tuple[CheckResult, ...] = ()
     judged: Judged | None = None
+
+
+def lost_race(refusal: SentBack) -> SentBack:
+    """Put a failure down to other work, so that it spends none of the card's tries."""
+    reason = f"{refusal.reason} It passes without the work that landed meanwhile."
+    return replace(refusal, reason=reason, lost_race="checks")
 
 
 def refuse(board: Board, card: Card, refusal: Refusal) -> None:

@@ -16,7 +16,7 @@ from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.shell import SHELL, simple_commands
 from kanproof.guard.static_checks import new_silencers
 from kanproof.landing import old_tests, tests_first
-from kanproof.landing.attempts import Accept, Outcome, Refusal, Wait
+from kanproof.landing.attempts import Accept, Outcome, Refusal, Wait, lost_race
 from kanproof.landing.candidates import CandidateContext
 from kanproof.landing.holds import (
     earlier_failures,
@@ -161,8 +161,7 @@ def _blame(
         why = f"What never fails on {branch} passes only some runs with this work: {tests}."
         return replace(refusal, reason=f"{refusal.reason} {why}")
     if _passes_unmerged(check_context, context, failures, base):
-        why = "It passes without the work that landed meanwhile."
-        return replace(refusal, reason=f"{refusal.reason} {why}", lost_race="checks")
+        return lost_race(refusal)
     return refusal
 
 
@@ -173,12 +172,13 @@ def _passes_unmerged(
     base: RunsByCheck,
 ) -> bool:
     """Whether the hand-in, as its worker left it, passes the checks that the merge failed."""
-    candidate = context.candidate
-    if context.git.tree_of(candidate.hand_in) == candidate.tree:
+    candidate, trial = context.candidate, context.trial
+    commit = tests_first.unmerged(context, {*trial.passed, *trial.edited} if trial else ())
+    if context.git.tree_of(commit) == candidate.tree:
         return False
     last = failures[-1].check
     checks = () if last.name == SETUP else candidate.checks[: candidate.checks.index(last) + 1]
-    runs = execution.run_uncached(check_context, candidate.hand_in, checks)
+    runs = execution.run_uncached(check_context, commit, checks)
     return all(
         result_of(run, base.get(check), _tolerated_failures(context, check, base)).result == "pass"
         for check, run in runs.items()

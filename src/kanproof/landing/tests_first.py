@@ -6,6 +6,8 @@ which pass. Its candidate then has only the ones that did, and is judged like an
 
 from collections.abc import Collection, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from kanproof.checks import execution
 from kanproof.checks.execution import CheckContext, RunsByCheck
 from kanproof.guard import carried_tests, suites
@@ -13,7 +15,7 @@ from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.file_roles import CONTENT
 from kanproof.guard.suites import OldCase
 from kanproof.landing import old_tests
-from kanproof.landing.attempts import Outcome
+from kanproof.landing.attempts import Outcome, lost_race
 from kanproof.landing.candidates import CandidateContext
 from kanproof.landing.holds import hold, without_allowed
 from kanproof.model.evidence import (
@@ -80,7 +82,7 @@ def as_carried(
         for result in failures
     ):
         return None
-    hand_in = next(fact for fact in reversed(context.history) if isinstance(fact, HandIn))
+    hand_in = _hand_in(context)
     built_on, commit = str(hand_in.base_commit), context.candidate.hand_in
     tests = carried_tests.added(context.tree(built_on), context.tree(commit))
     results = _results(tests, new)
@@ -112,7 +114,8 @@ def run_trial(check_context: CheckContext, context: CandidateContext) -> Outcome
             f"Its examiner's tests do not pass: {junit.some(red)}. "
             "If one of them is wrong, block and say why."
         )
-        return Outcome(SentBack(reason=reason, output=trial.output(required)))
+        refusal = SentBack(reason=reason, output=trial.output(required))
+        return Outcome(lost_race(refusal) if trial.passes_unmerged(required) else refusal)
     landing = trial.commit_with({*passed, *trial.edited}, context.candidate.commit)
     return Outcome(
         Trial(
@@ -123,6 +126,18 @@ def run_trial(check_context: CheckContext, context: CandidateContext) -> Outcome
             edited=tuple(trial.edited),
         )
     )
+
+
+def unmerged(context: CandidateContext, kept: Collection[str]) -> str:
+    """Return the hand-in as its worker left it, with only these of the tests carried to it."""
+    git, commit = context.git, context.candidate.hand_in
+    start = str(_hand_in(context).base_commit)
+    if not context.carried or git.contains(context.candidate.onto, start):
+        return commit
+    trees = [context.tree(each) for each in (git.text("rev-parse", f"{start}^"), start, commit)]
+    then = carried_tests.added(*trees[:2])  # other cards may since have landed some
+    carried = [*context.carried, replace(context.carried[0], tests=tuple(then), files=())]
+    return carried_tests.with_edits(git, commit, carried_tests.keeping(git, kept, carried, *trees))
 
 
 class _Trial:
@@ -170,6 +185,13 @@ class _Trial:
         results = _results(tests, self._runs(passed)) if tests else {}
         return tuple(sorted(set[str]().union(*results.values())))
 
+    def passes_unmerged(self, tests: Collection[str]) -> bool:
+        context = self._context
+        if _hand_in(context).base_commit == context.start:
+            return False
+        runs = self._run_chosen(unmerged(context, tests), tests)
+        return all(run.exited_zero for run in runs.values())
+
     def output(self, tests: Collection[str]) -> str:
         red = (run.result for run in self._runs(tests).values() if not run.exited_zero)
         return "\n\n".join(f"$ {result.check.command}\n{result.output}" for result in red)
@@ -208,10 +230,13 @@ class _Trial:
             allowed = {*context.allowed_tests, *self.edited.values(), *self._edited_files}
             edits = suites.overlay(context.rules, context.new, self._start, excused=allowed)
             commit = carried_tests.with_edits(context.git, commit, edits)
+        return self._run_chosen(self.commit_with(tests, commit), tests)
+
+    def _run_chosen(self, commit: str, tests: Collection[str]) -> RunsByCheck:
         chosen = [self.tests[test] for test in tests]
         only = sorted({path for path, _ in chosen}) if all(case for _, case in chosen) else ()
-        commit, options = self.commit_with(tests, commit), RunOptions(only=tuple(only))
-        return execution.run_cached(self._check_context, commit, _test_checks(context), options)
+        checks, options = _test_checks(self._context), RunOptions(only=tuple(only))
+        return execution.run_cached(self._check_context, commit, checks, options)
 
     def _naming_new_code(self, tests: Sequence[str]) -> list[str]:
         """Return the tests that may load now: they use a name that the card's files define."""
@@ -221,6 +246,10 @@ class _Trial:
         return [
             t for t in tests if (case := self.tests[t][1]) and not names.isdisjoint(case.tokens)
         ]
+
+
+def _hand_in(context: CandidateContext) -> HandIn:
+    return next(fact for fact in reversed(context.history) if isinstance(fact, HandIn))
 
 
 def _test_checks(context: CandidateContext) -> list[Check]:

@@ -9,7 +9,7 @@ from msgspec import defstruct, structs
 
 from kanproof.board import bases, card_options, notes, transitions
 from kanproof.board.card_options import Placement, Placer, check_lanes, lane_name
-from kanproof.board.cards import creation
+from kanproof.board.cards import creation, examining
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, Reply, Request, operation
 from kanproof.model import limits
@@ -79,6 +79,8 @@ def edit(board: Board, request: Edit) -> Edited:
             result_len=len(card.result or ""),
             summary=notes.preview(hand_off.get("summary")),
         )
+        if changes.keys() & {"title", "body"}:
+            warnings += examining.pass_on_text(board, card)
         if "assignee" in options and built.assignee != card.assignee:
             warnings += give_to_lane(board, card, built.assignee).warnings
         if "parents" in options:

@@ -21,7 +21,7 @@ def add_examiner(board: Board, card: Card, worker: Lane) -> bool:
         return False
     examiner = Card(
         id=creation.unused_id(board),
-        title=f"Write acceptance tests for: {one_line(card.title, 200)}",
+        title=_title(card),
         body=card.body or card.title,
         status="ready",
         created_at=board.now(),
@@ -48,3 +48,22 @@ def add_examiner(board: Board, card: Card, worker: Lane) -> bool:
     board.emit("linked", card, parent=examiner.id, child=card.id)
     transitions.follow_parents(board, card)
     return True
+
+
+def pass_on_text(board: Board, card: Card) -> list[str]:
+    """Give an edited card's text to its examiner. Return a warning if that comes too late."""
+    examiner = cards.examiner_of(board.db, card.id)
+    if examiner is None or examiner.id not in links.parent_ids(board.db, card.id):
+        return []
+    board.change(examiner, title=_title(card), body=card.body or card.title)
+    board.emit("edited", examiner, fields=["title", "body"])
+    if not (examiner.started_at or examiner.hand_in_id) or card.completed_at:
+        return []
+    return [
+        f"Its examiner worked from the old text. Once that is done, `kanproof reopen {examiner.id} "
+        "--reason WHY` has the tests written again."
+    ]
+
+
+def _title(card: Card) -> str:
+    return f"Write acceptance tests for: {one_line(card.title, 200)}"

@@ -45,6 +45,8 @@ def unlanded(board: Board, card: Card) -> tuple[str, ...]:
     """Return the tests that the card wrote first, and that no card has landed or removed."""
     if card.landed_commit or (carried := written_by(board, card)) is None:
         return ()
+    if card.examines and not links.child_ids(board.db, card.id):
+        return ()  # a person has overruled them, with `unlink`
     settled = {test for _, tests in _settled_below(board, card) for test in tests}
     return tuple(test for test in carried.tests if test not in settled)
 

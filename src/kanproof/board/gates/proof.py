@@ -36,16 +36,16 @@ def refusal(board: Board, card: Card, proof: Proof) -> SentBack | Held | None:
     """Say why a hand-in that has passed its checks is not to land yet, if its proof is why."""
     if is_proven(proof) or card.undoes:  # a person asked for an undo, which has no worker
         return None
-    if proof.grade == "no-code":
-        dropped = SentBack(reason="The second hand-in left out the change.", output="")
-        return dropped if card.first_hand_in_id else None
+    if proof.grade == "no-code" and card.first_hand_in_id:
+        return SentBack(reason="The second hand-in left out the change.", output="")
     facts = evidence.of_hand_in(board.db, card)
     if proof.grade == "untested" and _may_ask(board, card, facts):
         parts = "\n".join(describe(proof, _PARTS_NAMED))
         return SentBack(reason=_REQUEST, output=parts, for_tests=True)
     landing = board.landing_for(card)
-    is_asked = card.require_proof or (landing and landing.require_proof)
-    if not is_asked or card.undoes or _is_waived(facts):
+    # The config speaks for all cards, and some of those are meant to change only docs.
+    by_config = landing and landing.require_proof and proof.grade != "no-code"
+    if not (card.require_proof or by_config) or _is_waived(facts):
         return None
     why = f"it is not proven ({in_brief(proof)}). `kanproof approve {card.id}` lands it as it is."
     return Held(reason=why, for_proof=True)
