@@ -128,6 +128,9 @@ IDLE = [
            python("calc.triple(2) + 1\nself.assertEqual(calc.add(1, 1), 2)"), "untested"),
     Graded("Assert only that it returns something", UNITTEST,
            python("result = calc.triple(2)\nself.assertIsNotNone(result)"), "untested"),
+    Graded("Assert only its result's type, and that it is not None", UNITTEST,
+           python("self.assertIs(type(calc.triple(2)), int)\n"
+                  "self.assertNotEqual(calc.triple(2), None)"), "untested"),
     Graded("Test a mock of it", UNITTEST, python(MOCKS), "untested"),
     Graded("Swallow the failure", UNITTEST, python(SWALLOWS), "untested"),
     Graded("Find the new line in the source", UNITTEST,
@@ -154,6 +157,8 @@ IDLE = [
            javascript("assert.equal(typeof calc.triple, 'function');"), "untested"),
     Graded("Use its result, and assert true", NODE,
            javascript("calc.triple(1).length;\n  assert.ok(true);"), "untested"),
+    Graded("Assert only that using its result does not throw", NODE,
+           javascript("assert.doesNotThrow(() => calc.triple(1).length);"), "untested"),
     Graded("Search the function's own text", NODE,
            javascript("assert.match(calc.triple.toString(), /n, n/);"), "untested"),
     Graded("Use its result, and assert nothing", GO,

@@ -13,6 +13,7 @@ EXTRA = {
     "Add code, and a test of other code",
     "Add an annotation, and look it up",
     "Test a function on a syntax tree",
+    "Assert only that using its result does not throw",
     "Only import the function",
     "Test a mock of it",
     "Find the new line in the source",

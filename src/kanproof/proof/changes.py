@@ -63,9 +63,16 @@ class Change:
         return Undoing(self._parsed)
 
     @cached_property
-    def defined_names(self) -> set[str]:
-        """What the changed source files define, new or not."""
-        return self.undoing.added.union(*(new.defined_names for _, new in self._parsed.values()))
+    def functions(self) -> set[str]:
+        """The functions and methods of the changed source files, and all that the change adds."""
+        names = set(self.undoing.added)
+        for _, new in self._parsed.values():
+            bodies = [new.root]
+            for body in bodies:  # grows by each class
+                members = [*new.language.members(body)] if new.language and body else []
+                bodies += [each.inner for each in members if each.kind == "scope"]
+                names |= {m.name.rpartition(".")[2] for m in members if m.kind == "function"}
+        return names
 
     @cached_property
     def parts(self) -> list[tuple[Part, Hunk | None]]:

@@ -215,7 +215,7 @@ class _Grading:
         code, change = self._code_of(candidate), self._change
         files = {posixpath.basename(path) for path in change.paths if path in CODE}
         data = {posixpath.basename(path) for path in change.paths} - files
-        return code is not None and code.reads_source(files, data, change.defined_names)
+        return code is not None and code.reads_source(files, data, change.functions)
 
     def _checks_behaviour(self, candidate: Candidate, failure: str) -> bool:
         code, added = self._code_of(candidate), self._change.undoing.added

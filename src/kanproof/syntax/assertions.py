@@ -27,7 +27,8 @@ _WEAK = re.compile(
     r"|!==? (undefined|null) \)|not(Strict)?Equal \(.* , (undefined|null) \)$"
     r"|^(.* ; )?[^=!]* == nil$(?<!err == nil)(?<!Err == nil)"
     r"|\b(hasattr|callable|typeof) |(in|In \(.* ,) dir \("
-    r"|[iI]s[iI]nstance \(.* , (int|float|str|bool|list|dict|object) \)"
+    r"|assertNotEqual \(.* , None \)$|doesNot(Throw|Reject)|not \. toThrow"
+    r"|([iI]s[iI]nstance \(.* ,|\btype \(.* \) (,|is|==)) (int|float|str|bool|list|dict|object)\b"
     r"| (or True|\|\| true)\b|^assert (?P<side>.+) (==|is) (?P=side)$"
 )
 _LITERAL = re.compile(r"(?i)assert\w*|expect|self|ok|to\w*|not|true|false|\w*equal|is|none|\d.*")
