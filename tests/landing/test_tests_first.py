@@ -9,6 +9,7 @@ from kanproof.board.evidence import carried_tests
 from kanproof.board.runs.task_prompt import task_prompt
 from kanproof.git.command import Git
 from kanproof.landing.queue import MergeQueue
+from kanproof.model.errors import Refused
 from kanproof.model.evidence import Judged, SentBack, Trial
 from kanproof.model.settings import Lane
 from kanproof.store import cards
@@ -142,10 +143,10 @@ def test_tests_that_break_an_old_one_or_do_not_parse_go_back(python):
 def test_an_examiners_test_is_not_dodged_and_can_be_overruled(shell):
     examiner, card = examined(shell, examiner="examiner")
     assert work(shell, examiner, {"tests/new_test.sh": "false\n"}).status == "done"
-    do(shell.person, "complete", task_id=card, summary="Nothing to do.", no_change=True)
-    shell.tick()
+    with pytest.raises(Refused, match="its examiner's tests fail"):
+        do(shell.person, "complete", task_id=card, summary="Nothing to do.", no_change=True)
     assert work(shell, card, {"app.txt": ""}).status == "ready"
-    assert ["examiner's tests" in each.reason for each in shell.facts(card, SentBack)] == [True] * 2
+    assert ["examiner's tests" in each.reason for each in shell.facts(card, SentBack)] == [True]
     assert work(shell, card, {"tests/new_test.sh": None}).awaits_approval
     assert f"kanproof reopen {examiner}" in notes(shell, card)
     do(shell.person, "approve", task_id=card)
