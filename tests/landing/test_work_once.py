@@ -1,6 +1,7 @@
 """How often set-up and the suite really run for a card, and that no run sees stale files."""
 
 import sys
+import threading
 
 import pytest
 from msgspec.structs import replace
@@ -10,8 +11,10 @@ from kanproof.checks.execution import CheckContext, run_cached, run_uncached
 from kanproof.checks.shared_checkouts import SharedCheckouts
 from kanproof.git import commits
 from kanproof.git.command import Git
+from kanproof.landing import evaluate
 from kanproof.model.evidence import HIDDEN_CHECK, Check
 from kanproof.model.settings import Config
+from kanproof.sandbox.backends import select_backend
 from tests.support import repos
 from tests.support.boards import do
 
@@ -99,6 +102,34 @@ def test_the_next_card_is_set_up_meanwhile_but_checked_in_its_turn(tmp_path, mak
     cards = [queue.offer({name: "x\n"}) for name in ("first", "second")]
     assert queue.tick() == cards
     assert tally.read_text().split() == ["start", "end"] * 3  # the base is checked too
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shared", [{}, {"network": "open"}, {"env": ("DATABASE_URL",)}])
+def test_the_next_card_is_checked_during_repeats_only_if_tests_can_share_nothing(
+    tmp_path, make_queue, monkeypatch, shared
+):
+    overlaps = not shared and select_backend("auto").name == "bubblewrap"
+    second_is_checked, seen = threading.Event(), []
+    baseline, repeats = evaluate._baseline, evaluate.lucky_failures
+
+    def after_checks(check_context, context, *rest):
+        if "second" in context.changed:
+            second_is_checked.set()
+        return baseline(check_context, context, *rest)
+
+    def slow_repeats(*arguments):
+        seen.append(second_is_checked.wait(60 if overlaps else 1))
+        return repeats(*arguments)
+
+    monkeypatch.setattr(evaluate, "_baseline", after_checks)
+    monkeypatch.setattr(evaluate, "lucky_failures", slow_repeats)
+    repo = repos.make_repo(tmp_path / "app", FILES)
+    queue = make_queue(repo, sandbox="auto", checks={"tests": SUITE}, **shared)
+    cards = [queue.offer({name: "x\n"}) for name in ("first", "second")]
+    assert queue.tick() == cards
+    assert seen == [overlaps, True]
+    assert all(queue.card(card).verified for card in cards)
 
 
 def test_set_up_and_checks_run_as_in_ci(tmp_path, make_queue, monkeypatch):

@@ -2,7 +2,7 @@
 
 from collections import deque
 from concurrent.futures import Future, wait
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from kanproof.board.bases import check_parents
@@ -27,8 +27,10 @@ from kanproof.landing.candidates import CandidateContext
 from kanproof.landing.evaluate import evaluate
 from kanproof.model.cards import Card
 from kanproof.model.checker import last_judgement
+from kanproof.model.errors import KanproofError
 from kanproof.model.evidence import Candidate, HandIn
 from kanproof.model.settings import Landing
+from kanproof.sandbox.backends import select_backend
 from kanproof.store import evidence
 
 
@@ -52,6 +54,7 @@ class BranchQueue:
         self._attempts: deque[Attempt] = deque()
         self._cancelled: list[Future[Outcome]] = []
         self._tip: str | None = None
+        self._last_green: Attempt | None = None  # its checks have passed; other runs may follow
         self.executor: CheckExecutor | None = None  # where checks run, if not on this machine
 
     @property
@@ -75,7 +78,7 @@ class BranchQueue:
                 break
             if card.id not in taken and not self._retries.is_paused(card, self._tip):
                 self._attempts.append(self._begin(card))
-        for attempt in self._with_candidates()[: self._config.parallel]:
+        for attempt in self._with_candidates()[: self._room_for_checks()]:
             attempt.allow_checks()
 
     def finish_front(self) -> None:
@@ -103,19 +106,40 @@ class BranchQueue:
         if self.front and self.front.future.done():
             return True
         started = len(self._with_candidates())
-        return started >= self._config.parallel + self._sets_up_ahead()
+        return started >= self._room_for_checks() + self._sets_up_ahead()
+
+    def _room_for_checks(self) -> int:
+        """A card whose checks have passed makes room, while its other tests are run."""
+        overlaps = self._last_green in self._attempts and self._is_isolated
+        return self._config.parallel + (overlaps and self._may_work_ahead())
 
     def _with_candidates(self) -> list[Attempt]:
         return [attempt for attempt in self._attempts if attempt.candidate]
 
     def _sets_up_ahead(self) -> bool:
-        """Whether one more card may run its set-up while it waits for its turn to be checked.
+        """Whether one more card may run its set-up while it waits for its turn to be checked."""
+        return bool(self._config.setup or self._is_isolated) and self._may_work_ahead()
 
-        After a crash none does, so that a card that kills the dispatcher is the only one blamed.
-        """
-        if not self._config.setup or self._config.remote or self.executor:
+    def _may_work_ahead(self) -> bool:
+        """Not after a crash, so that a card that kills the dispatcher is the only one blamed."""
+        if self._config.remote or self.executor:
             return False
         return all(starts == 1 for starts in unfinished_starts(self._board).values())
+
+    @cached_property
+    def _is_isolated(self) -> bool:
+        """Whether two cards' tests can share no port, file or server. A variable may name one."""
+        if self._config.network or self._config.writable or self._config.env:
+            return False
+        try:
+            return select_backend(self._board.config.sandbox).name == "bubblewrap"
+        except KanproofError:  # the checks will say so
+            return False
+
+    def _await_base(self, attempt: Attempt, ahead: Attempt | None) -> None:
+        """Called in the attempt's thread, once its checks have passed."""
+        attempt.wait_for(ahead)
+        self._last_green = attempt
 
     def _ahead(self) -> Attempt | None:
         """Return the attempt that the next candidate is built on."""
@@ -165,7 +189,7 @@ class BranchQueue:
         job = partial(
             evaluate,
             context=context,
-            await_base=partial(attempt.wait_for, ahead),
+            await_base=partial(self._await_base, attempt, ahead),
             known_flaky=flaky_tests.known(board, card),
         )
         attempt.start(config, context.rules, self._work_dir.folder, job, self.executor)
