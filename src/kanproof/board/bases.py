@@ -12,7 +12,7 @@ from kanproof.board.context import Board
 from kanproof.git import locate
 from kanproof.model.cards import BaseSource, Card
 from kanproof.model.errors import InvalidInput, Refused
-from kanproof.store import evidence, jobs, links, memos
+from kanproof.store import evidence, links, memos
 from kanproof.store.bases import change_job, one_card_per_base, rename_memos, sharing_base_with
 
 Base = tuple[str, BaseSource]
@@ -96,6 +96,8 @@ def check_parents(board: Board, card: Card) -> None:
 
 def follow_config(board: Board) -> None:
     """Move every job, and every card that has not landed, to its current base."""
+    from kanproof.store import jobs
+
     for sample in one_card_per_base(board.db):
         if (base := due(board, sample)) != (sample.base, sample.base_source):
             was_renamed = base[0] != sample.base and is_gone(board, sample)

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kanproof import skills
-from kanproof.board import bases, notes, registry
+from kanproof.board import bases, registry
 from kanproof.board.context import Board
 from kanproof.git import locate
 from kanproof.model.cards import NO_EXAMINER, BaseSource, Card, Draft, WorkspaceKind
@@ -19,7 +18,6 @@ from kanproof.model.limits import CARDS_PER_RUN, FOLLOW_UP_DEPTH, NAME_BYTES
 from kanproof.model.settings import Config
 from kanproof.model.text import check_text, did_you_mean, one_line
 from kanproof.store import cards, events, evidence, runs
-from kanproof.util.globs import is_negated
 
 
 class Placement(Struct, frozen=True):
@@ -168,6 +166,8 @@ def resolve_skills(board: Board, named: list[str]) -> list[str]:
 
     The host reads these files into a prompt, so an agent may name only those in the config.
     """
+    from kanproof import skills
+
     resolved = []
     for skill in filter(None, map(str.strip, named)):
         if skills.is_path(skill):
@@ -182,6 +182,8 @@ def resolve_skills(board: Board, named: list[str]) -> list[str]:
 
 
 def skill_warnings(board: Board, named: list[str]) -> list[str]:
+    from kanproof import skills
+
     names, found = known_skills(board.config), []
     for skill in named:
         if not skills.is_path(skill):
@@ -193,6 +195,8 @@ def skill_warnings(board: Board, named: list[str]) -> list[str]:
 
 def comment_on_missing_skills(board: Board, card: Card, warnings: list[str]) -> None:
     """Add each warning to the card's thread, unless it is there already."""
+    from kanproof.board import notes
+
     logged = [event.payload for event in events.of_kind(board.db, card.id, "skill_missing")]
     for warning in warnings:
         if {"reason": warning} not in logged:
@@ -202,6 +206,8 @@ def comment_on_missing_skills(board: Board, card: Card, warnings: list[str]) -> 
 
 
 def known_skills(config: Config) -> dict[str, Path]:
+    from kanproof import skills
+
     return skills.by_name(_configured_skills(config))
 
 
@@ -287,6 +293,8 @@ def _configured_skills(config: Config) -> list[str]:
 
 def _limit_edits(card: Card, creator: Card) -> None:
     """Keep `may_edit` within the creator's. Dropping or reordering a `!` glob would widen it."""
+    from kanproof.util.globs import is_negated
+
     allowing = {glob for glob in card.may_edit if not is_negated(glob)}
     if granted := sorted(allowing - set(creator.may_edit)):
         raise Forbidden(f"Only a person may give leave to edit {', '.join(granted)}.")

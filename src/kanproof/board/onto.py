@@ -4,7 +4,6 @@ It stays in force while it exists or an unfinished card is bound for it, so that
 night nor a late approval lands on the person's own branch.
 """
 
-import shlex
 from contextlib import suppress
 from pathlib import Path
 
@@ -78,6 +77,8 @@ def resume(board: Board) -> None:
 
 
 def report_notes(board: Board) -> list[str]:
+    import shlex
+
     if (onto := _stored(board)) is None or board.repos.elsewhere(onto.repo):
         return []
     branch, base = shlex.quote(onto.branch), shlex.quote(onto.base)

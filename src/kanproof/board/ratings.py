@@ -4,10 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, operation
-from kanproof.board.runs import starts
 from kanproof.model.cards import Card, Rating, RatingValue
 from kanproof.model.errors import Forbidden
 from kanproof.model.limits import NOTE_BYTES
@@ -35,6 +33,8 @@ def rate(board: Board, request: Rate) -> Rated:
 
     Only for a run that was asked for a rating, which it ends. It is advice, and moves no card.
     """
+    from kanproof.board import transitions
+
     reasons = require_text("The reasons", request.reasons, NOTE_BYTES)
     with board.write():
         card, run_id = board.own_card(request.task_id, "rate"), board.actor.run_id
@@ -86,6 +86,8 @@ def rating_lane(board: Board) -> Lane | None:
 
 
 def next_to_rate(board: Board, lane: Lane) -> Card | None:
+    from kanproof.board.runs import starts
+
     assert board.config.landing is not None
     waiting = runs.unrated(
         board.db,

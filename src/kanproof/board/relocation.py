@@ -8,7 +8,7 @@ from kanproof.board.context import Board
 from kanproof.git import locate
 from kanproof.model.cards import Card
 from kanproof.model.errors import InvalidInput
-from kanproof.store import bases, cards, jobs, memos, sinks
+from kanproof.store import bases, cards, memos
 
 
 def follow_project(board: Board) -> None:
@@ -33,6 +33,8 @@ def has_left(repo: str) -> bool:
 
 def relocate(board: Board, old: str, new: str) -> None:
     """Replace the folder `old` with `new` wherever the board names it."""
+    from kanproof.store import jobs
+
     if old not in (known := bases.repos(board.db)):
         raise InvalidInput(f"No card is for {old}. There are cards for: {', '.join(known) or '-'}.")
     if not locate.is_repo(Path(new)):
@@ -106,6 +108,7 @@ def _move_plans(board: Board, old: str, new: str) -> None:
 def _move_sinks(board: Board, old: str, new: str) -> None:
     """Keep each notification URL's cursor, so that no event is sent twice."""
     from kanproof.board.sinks import sink_id
+    from kanproof.store import sinks
 
     if path := board.config.path:
         for url in board.config.notify_urls:

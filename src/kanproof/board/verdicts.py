@@ -5,16 +5,18 @@ the database, and revokes what they would gain.
 """
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.model import checker
 from kanproof.model.cards import IMPORTED, Card
 from kanproof.model.events import EventKind
 from kanproof.model.proof import UNGRADED, in_brief, is_proven
-from kanproof.store import cards, events, evidence, links, receipts
+from kanproof.store import cards, events, evidence, links
+
+if TYPE_CHECKING:
+    from kanproof.model.checker import Verdict
 
 ALERT: EventKind = "tampering_detected"
 # After one of these, nothing rests on how the card came by its earlier statuses.
@@ -23,7 +25,7 @@ _FRESH_STARTS = (ALERT, "reopened", "archived", IMPORTED)
 
 def as_evidenced(board: Board, card: Card) -> Card:
     """Return the card for display, unverified if its evidence does not support its row."""
-    if not card.verified or checker.verdict(evidence.of_hand_in(board.db, card)).verified:
+    if not card.verified or _verdict(board, card).verified:
         return card
     reason = "It is marked verified, but its evidence does not bear that out; run `kanproof audit`."
     return replace(card, verified=False, reason=reason)
@@ -31,7 +33,9 @@ def as_evidenced(board: Board, card: Card) -> Card:
 
 def record_verdict(board: Board, card: Card) -> None:
     """Store the checker's verdict on a done card. Call it inside `board.write()`."""
-    verdict = checker.verdict(evidence.of_hand_in(board.db, card))
+    from kanproof.store import receipts
+
+    verdict = _verdict(board, card)
     newly_verified = verdict.verified and not card.verified
     board.change(card, verified=verdict.verified, reason=verdict.reason)
     if newly_verified:
@@ -59,6 +63,8 @@ def forged_cards(board: Board, card: Card) -> list[Card]:
 
 def check_for_forgeries(board: Board, others: Iterable[Card] = ()) -> None:
     """Revoke forgeries in `others`, and in cards about to land, deploy or count as done."""
+    from kanproof.store import receipts
+
     landing = board.config.landing
     with board.read():
         in_flight = cards.search(board.db, status="landing")
@@ -127,7 +133,7 @@ def _forged_status(board: Board, card: Card) -> str | None:
 def _forged_verdict(board: Board, card: Card) -> str | None:
     if card.completed_at is None:
         return None
-    verdict = checker.verdict(evidence.of_hand_in(board.db, card))
+    verdict = _verdict(board, card)
     if verdict.verified == card.verified:
         return None
     if card.verified:
@@ -136,6 +142,8 @@ def _forged_verdict(board: Board, card: Card) -> str | None:
 
 
 def _block(board: Board, card: Card, what: str) -> None:
+    from kanproof.board import transitions
+
     reason = f"{what} Find out who did that; `kanproof unblock {card.id}` then runs it again."
     if not evidence.sealer_of_rules(card):
         reason += f" That accepts it as `kanproof show {card.id}` now has it, so edit it first."
@@ -155,3 +163,9 @@ def _block(board: Board, card: Card, what: str) -> None:
         verified=False,
     )
     transitions.hold_children(board, card)
+
+
+def _verdict(board: Board, card: Card) -> "Verdict":
+    from kanproof.model import checker  # not at the top: short commands import us
+
+    return checker.verdict(evidence.of_hand_in(board.db, card))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.evidence import Landed, Suite
-from kanproof.store import cards, evidence, jobs, memos
+from kanproof.store import cards, evidence, memos
 from kanproof.store.database import Database
 
 SUITES = memos.Memo("suites", tuple[Suite, ...])  # by repository and base
@@ -53,6 +53,8 @@ def commits_with_receipts(db: Database, repo: str) -> set[str]:
 
 def change_job(db: Database, job_id: str, **changes: Any) -> None:
     """Change the card that it makes."""
+    from kanproof.store import jobs
+
     if job := jobs.get(db, job_id):
         jobs.update(
             db, job, template=replace(job.template, **evidence.with_seal(job.template, changes))

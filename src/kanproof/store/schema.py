@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from kanproof.model.errors import InvalidConfig, Refused, StorageError, how_to_install
-from kanproof.store import cards, jobs
+from kanproof.store import cards
 from kanproof.store.database import Database
 from kanproof.store.sqlite import SQLite
 
@@ -64,6 +64,8 @@ def _migrate(db: Database) -> None:
 
 def _seal_rules(db: Database) -> None:
     """SQL cannot sign. This follows the last migration, as records are read in today's form."""
+    from kanproof.store import jobs
+
     for card_id in db.column("SELECT id FROM cards"):
         if card := cards.get(db, card_id):
             cards.accept_rules(db, card)

@@ -1,6 +1,5 @@
 """Path patterns: as .gitignore reads them but blind to letter case, and as a shell does."""
 
-import glob
 import os
 import re
 from collections.abc import Iterable
@@ -29,6 +28,8 @@ class Globs:
 
 def expand(folder: str | Path, patterns: Iterable[str]) -> list[str]:
     """The paths in `folder` that these name or match. A name such as `app/[id]` means itself."""
+    import glob
+
     found: set[str] = set()
     for pattern in patterns:
         if os.path.lexists(Path(folder, pattern)):

@@ -8,7 +8,6 @@ import msgspec
 from msgspec import Struct
 
 from kanproof.board import verdicts, views
-from kanproof.board.card_options import lane_name
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Request, operation
 from kanproof.board.wait_reasons import WaitReasons
@@ -91,6 +90,8 @@ class Search(Request, kw_only=True):
 @operation("list", PLANNERS | SYSTEM, reads=True)
 def search(board: Board, request: Search) -> list[views.CardView]:
     """The cards that match, highest priority first."""
+    from kanproof.board.card_options import lane_name
+
     labels = {name: getattr(request, name) for name in _LABELS}
     for name, label in labels.items():
         check_text(f"The {name}", label, NAME_BYTES)
@@ -209,6 +210,8 @@ def _filtered(card_runs: list[Run], wanted: RunFilter) -> list[views.RunView]:
 
 
 def _matches(board: Board, card_id: str | None, query: EventQuery) -> bool:
+    from kanproof.board.card_options import lane_name
+
     if query.assignee is None and query.tenant is None:
         return True
     card = cards.get(board.db, card_id) if card_id else None

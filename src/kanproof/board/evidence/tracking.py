@@ -10,12 +10,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.verdicts import forgery, record_verdict
 from kanproof.git.locate import is_repo, read_ref, refs_of
 from kanproof.model.cards import Card
-from kanproof.model.checker import describe_located, describe_reverted
 from kanproof.model.errors import GitError, StorageError
 from kanproof.model.evidence import Located, Reverted
 from kanproof.model.lifecycle import DISPATCHER
@@ -47,6 +44,8 @@ def note_landing(board: Board, card: Card, onto: str | None) -> None:
 
 def hold_back(board: Board, card: Card) -> bool:
     """Take a card out of the landing queue if it would land without work that it builds on."""
+    from kanproof.board import transitions
+
     if card.moving_base_to or card.undoes or not links.has_lost_parent(board.db, card.id):
         return False
     with board.write():
@@ -65,6 +64,8 @@ def moved_to(board: Board, card: Card) -> Located | None:
 
 
 def report_notes(board: Board, card: Card) -> list[str]:
+    from kanproof.model.checker import describe_located
+
     now = moved_to(board, card)
     return [describe_located(now, str(card.base), str(card.landed_commit))] if now else []
 
@@ -91,6 +92,10 @@ def undos(board: Board) -> dict[str, tuple[str, ...]]:
 
 def _record(board: Board, card: Card, fact: Reverted | Located) -> None:
     """Store where a landed card's work is, and hold or release its children to match."""
+    from kanproof.board import transitions
+    from kanproof.board.verdicts import record_verdict
+    from kanproof.model.checker import describe_reverted
+
     was_reverted = evidence.reverted(board.db, card) is not None
     evidence.append(board.db, card.id, fact, board.now())
     if isinstance(fact, Reverted):
@@ -130,6 +135,8 @@ def _has_moved(board: Board, repo: str, was: SeenRepo) -> bool:
 
 
 def _rescan(board: Board) -> None:
+    from kanproof.board.verdicts import forgery
+
     # The cards are read before git is, so that none has landed on a later tip than we see.
     groups: dict[str, dict[str, list[Card]]] = defaultdict(lambda: defaultdict(list))
     with board.read():

@@ -9,7 +9,6 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from kanproof.board.card_options import unknown_lane
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
 from kanproof.model.lifecycle import DOERS, SYSTEM
@@ -114,6 +113,8 @@ class Capacity:
         return min(left, default=None)
 
     def _find_fault(self, name: str) -> str | None:
+        from kanproof.board.card_options import unknown_lane
+
         config = self._board.config
         lane = config.lanes.get(name)
         if lane is None:
