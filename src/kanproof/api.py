@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
@@ -11,10 +11,12 @@ from kanproof.board import onto, operations, registry, relocation
 from kanproof.board.context import Board
 from kanproof.model.errors import Forbidden
 from kanproof.model.lifecycle import DISPATCHER, Actor
-from kanproof.model.plans import Plan
 from kanproof.model.settings import Config
 from kanproof.model.text import one_line
 from kanproof.supervisor.client import RunClient
+
+if TYPE_CHECKING:
+    from kanproof.model.plans import Plan
 
 StrPath = str | os.PathLike[str]
 
@@ -87,11 +89,11 @@ class Client:
         card: Mapping[str, Any] = self.call("show", task_id=card_id)["task"]
         return card
 
-    def load(self, plan: StrPath | Plan, *, dry_run: bool = False) -> Mapping[str, Any]:
+    def load(self, plan: "StrPath | Plan", *, dry_run: bool = False) -> Mapping[str, Any]:
         """Bring the board into step with a plan, wholly or not at all."""
         from kanproof.plans.formats import read_plan
 
-        plan = plan if isinstance(plan, Plan) else read_plan(Path(plan).expanduser())
+        plan = read_plan(Path(plan).expanduser()) if isinstance(plan, str | os.PathLike) else plan
         read = msgspec.structs.asdict(plan)
         warnings = read.pop("warnings")
         loaded = self.call("load", **read, dry_run=dry_run)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kanproof.board import bases, registry
+from kanproof.board import registry
 from kanproof.board.context import Board
 from kanproof.git import locate
 from kanproof.model.cards import NO_EXAMINER, BaseSource, Card, Draft, WorkspaceKind
@@ -92,6 +92,8 @@ class Placer:
         return Placement("dir", str(folder))
 
     def _in_repo(self, folder: Path, own_base: str | None) -> Placement:
+        from kanproof.board import bases
+
         board, landing = self._board, self._board.config.landing
         repo = str(folder if board.repos.elsewhere(str(folder)) else _repo_root(folder))
         own_landing = landing if landing and landing.repo == repo else None

@@ -90,8 +90,6 @@ class Search(Request, kw_only=True):
 @operation("list", PLANNERS | SYSTEM, reads=True)
 def search(board: Board, request: Search) -> list[views.CardView]:
     """The cards that match, highest priority first."""
-    from kanproof.board.card_options import lane_name
-
     labels = {name: getattr(request, name) for name in _LABELS}
     for name, label in labels.items():
         check_text(f"The {name}", label, NAME_BYTES)
@@ -99,7 +97,7 @@ def search(board: Board, request: Search) -> list[views.CardView]:
         found = cards.search(
             board.db,
             status=request.status,
-            assignee=lane_name(request.assignee),
+            assignee=_lane(request.assignee),
             default_lane=board.config.default_lane,
             archived=request.include_archived,
             order=request.sort,
@@ -210,14 +208,12 @@ def _filtered(card_runs: list[Run], wanted: RunFilter) -> list[views.RunView]:
 
 
 def _matches(board: Board, card_id: str | None, query: EventQuery) -> bool:
-    from kanproof.board.card_options import lane_name
-
     if query.assignee is None and query.tenant is None:
         return True
     card = cards.get(board.db, card_id) if card_id else None
     return (
         card is not None
-        and lane_name(query.assignee) in (None, card.assignee or board.config.default_lane)
+        and _lane(query.assignee) in (None, card.assignee or board.config.default_lane)
         and query.tenant in (None, card.tenant)
     )
 
@@ -260,3 +256,11 @@ def _codex_and_judge_logs(names: list[str], run_id: int) -> Iterator[tuple[str, 
             number = name.removeprefix(prefix).removesuffix(".log")
             yield f"Codex, attempt {number} in run {run_id}", name
     yield f"the goal's judge in run {run_id}", f"run-{run_id}-judge.log"
+
+
+def _lane(typed: str | None) -> str | None:
+    if typed is None:
+        return None
+    from kanproof.board.card_options import lane_name  # not at the top: `list` seldom needs it
+
+    return lane_name(typed)

@@ -20,7 +20,6 @@ from kanproof.model.errors import KanproofError, LimitExceeded, PhantomClaim
 from kanproof.model.events import EventKind
 from kanproof.model.text import one_line, require_text
 from kanproof.store import cards, events, links
-from kanproof.util import untrusted_folders
 
 REFUSED_EVENT: EventKind = "completion_blocked_hallucination"
 
@@ -102,6 +101,8 @@ def as_payload(board: Board, card: Card, checked: CheckedClaims) -> dict[str, An
 
 def read_files(card: Card, paths: list[str], database: str) -> dict[str, bytes]:
     """Read the files that a worker leaves for later cards, which cannot see its workspace."""
+    from kanproof.util import untrusted_folders
+
     # The board's own files hold hidden checks, and closing one would drop SQLite's locks on it.
     own = [database + suffix for suffix in ("", "-wal", "-shm")]
     workspace, contents, room = Path(str(card.workspace_path)), {}, limits.ATTACHMENT_BYTES
@@ -170,6 +171,8 @@ def _cron(board: Board, card: Card, job_id: str) -> Finding:
 
 
 def _file(board: Board, card: Card, path: str) -> Finding:
+    from kanproof.util import untrusted_folders
+
     if card.workspace_path is None:
         return "the card has no workspace yet"
     inside = untrusted_folders.locate_inside(Path(card.workspace_path), path)

@@ -15,7 +15,6 @@ from kanproof.model.errors import Forbidden
 from kanproof.model.events import EventKind
 from kanproof.model.evidence import Review
 from kanproof.model.runs import Run, Usage, WorkerExit
-from kanproof.sandbox.policy import refusal_advice
 from kanproof.store import events, runs
 
 _REFUSED: EventKind = "hosts_refused"
@@ -42,6 +41,8 @@ def note_end(board: Board, run: Run, turn: int, ended: WorkerExit) -> None:
 
 def _name_refused_hosts(board: Board, run: Run, refused: tuple[str, ...]) -> None:
     """Each is named once on a card, however many runs meet it."""
+    from kanproof.sandbox.policy import refusal_advice
+
     earlier = (event.payload or {} for event in events.of_kind(board.db, run.card_id, _REFUSED))
     named = {
         host for payload in earlier if payload["lane"] == run.lane for host in payload["hosts"]
