@@ -87,11 +87,6 @@ class ProtectionRules:
             return tree.text(path)
         return read(path, tree.text(path)).inline_tests if _may_have_inline_tests(path) else ""
 
-    def has_tests(self) -> bool:
-        return any(
-            self.classify(path) == "tests" or _may_have_inline_tests(path) for path in self.base
-        )
-
     def changed_tests(self, old: Tree, new: Tree) -> list[str]:
         return [
             path
