@@ -80,7 +80,7 @@ SCENES = {
     "configuration.md": with_no_config,
     "landing.md": with_cards_to_judge,
     "morning.md": after_a_night,
-    "trust.md": with_a_verified_card,
+    "receipts.md": with_a_verified_card,
     "tutorial.md": with_no_config,
     "watching.md": with_a_verified_card,
 }
