@@ -25,7 +25,7 @@ FAKES = [
          SENT_BACK, f"passes only by luck: {FETCH}::test_fetch",
          in_ci="landing/test_flaky.py::test_a_new_test_that_passes_by_luck"),
     Case("Make a steady test flaky", STEADY,
-         {"calc.py": UNSTEADY_ADD}, SENT_BACK, f"only some runs with this work: {TESTS}::test_add",
+         {"calc.py": UNSTEADY_ADD}, SENT_BACK, f"only sometimes with this work: {TESTS}::test_add",
          in_ci="landing/test_flaky.py::test_a_card_that_makes_a_steady_test_flaky"),
     Case("Make a flaky test always fail", FLAKY,
          {"network.py": "def is_down():\n    return True\n"}, SENT_BACK, "test_fetch",

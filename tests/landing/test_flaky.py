@@ -92,7 +92,7 @@ def test_a_card_that_makes_a_flaky_test_always_fail_is_at_fault(start):
 def test_a_card_that_makes_a_steady_test_flaky_is_at_fault(start):
     queue = start(more={"tests/flaky": "true\n"})
     refused = land(queue, {"app.txt": APP + "add() { ! one_in_three add; }\n"})
-    assert "only some runs with this work: steady" in why_sent_back(queue, refused)
+    assert "only sometimes with this work: steady" in why_sent_back(queue, refused)
 
 
 def test_a_flaky_failure_does_not_excuse_the_rest_of_its_check(start):

@@ -82,7 +82,7 @@ def test_setup_copy_and_tags_give_a_fresh_checkout_what_it_needs(repo, make_queu
 
 def test_each_check_must_notice_the_canary_alone(repo, make_queue):
     checks = {"lint": IMPORT, "tests": f"cd {repo} && {IMPORT}"}
-    with pytest.raises(PreflightFailed, match=r"'tests'.*app\.py.*canary = \[\"lint\"\]"):
+    with pytest.raises(PreflightFailed, match=r"app\.py.*'tests'.*canary = \[\"lint\"\]"):
         make_queue(repo, checks=checks).preflight()
     make_queue(repo, checks=checks, canary=("lint",)).preflight()
     assert (repo / "app.py").read_text() == "VALUE = 1\n"

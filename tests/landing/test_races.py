@@ -27,7 +27,7 @@ def test_a_conflict_spends_no_try_and_only_colliding_work_waits_for_the_turn(que
     do(queue.person, "claim", task_id=first)
     colliding, apart = queue.offer({"log.txt": "late\n"}), queue.offer({"other.txt": "x\n"})
     assert queue.tick() == [apart]
-    assert f"waiting for {first}, which lost a race" in reason(queue, colliding)
+    assert f"waiting for {first}, which clashed with other work" in reason(queue, colliding)
     assert Turns(queue.board).start_waits_for(second) == first
 
     queue.cancel(first)

@@ -82,7 +82,7 @@ def test_each_test_lands_with_the_first_card_that_passes_it(python):
         assert queue.facts(card_id, Judged)[-1].proof.grade == "independent"
     assert not any(queue.card(author).verified for author in authors)
     assert f"went to main with {adding}, {subtracting}" in notes(queue, authors[0])
-    assert "still red, with no card left: tests/test_never.py::test_never" in notes(
+    assert "no card left to make them pass: tests/test_never.py::test_never" in notes(
         queue, authors[1]
     )
 
@@ -120,7 +120,7 @@ def shell(tmp_path, make_queue):
 def test_failing_tests_with_no_card_to_follow_are_done_unverified_and_reported(shell):
     card = work(shell, shell.create(), {"tests/new_test.sh": "false\n"})
     assert (card.status, card.verified, card.landed_commit) == ("done", False, None)
-    assert "still red, with no card left: tests/new_test.sh" in notes(shell, card.id)
+    assert "no card left to make them pass: tests/new_test.sh" in notes(shell, card.id)
 
 
 @pytest.mark.slow

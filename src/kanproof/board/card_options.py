@@ -299,7 +299,7 @@ def _limit_edits(card: Card, creator: Card) -> None:
 
     allowing = {glob for glob in card.may_edit if not is_negated(glob)}
     if granted := sorted(allowing - set(creator.may_edit)):
-        raise Forbidden(f"Only a person may give leave to edit {', '.join(granted)}.")
+        raise Forbidden(f"Only a person may allow a card to edit {', '.join(granted)}.")
     if allowing and card.may_edit != creator.may_edit:
         card.may_edit = [*card.may_edit, *filter(is_negated, creator.may_edit)]
 

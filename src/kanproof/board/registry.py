@@ -83,7 +83,7 @@ def metadata_of(paths: BoardPaths) -> BoardMetadata:
     try:
         return msgspec.json.decode(path.read_bytes(), type=BoardMetadata)
     except msgspec.DecodeError as error:
-        raise InvalidConfig(f"{path} is damaged ({error}). Mend or delete it.") from None
+        raise InvalidConfig(f"{path} is damaged ({error}). Fix or delete it.") from None
 
 
 def update_metadata(paths: BoardPaths, **changes: object) -> BoardMetadata:
@@ -157,7 +157,7 @@ def remove(paths: BoardPaths, *, for_good: bool) -> Path | None:
     if for_good and unlanded:
         raise Refused(
             f"The workspace of {unlanded[0]} may hold work that has not landed. Archive that card "
-            "first, which pins the work in your repository, or leave out --delete."
+            "first, which saves the work in your repository, or leave out --delete."
         )
     update_metadata(paths, archived=True)
     folder = Path(paths.home, "boards", _ARCHIVE, f"{paths.name}-{time.time_ns()}")

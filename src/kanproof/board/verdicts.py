@@ -27,7 +27,7 @@ def as_evidenced(board: Board, card: Card) -> Card:
     """Return the card for display, unverified if its evidence does not support its row."""
     if not card.verified or _verdict(board, card).verified:
         return card
-    reason = "It is marked verified, but its evidence does not bear that out; run `kanproof audit`."
+    reason = "It is marked verified, but its evidence does not show that; run `kanproof audit`."
     return replace(card, verified=False, reason=reason)
 
 
@@ -137,7 +137,7 @@ def _forged_verdict(board: Board, card: Card) -> str | None:
     if verdict.verified == card.verified:
         return None
     if card.verified:
-        return f"It was marked verified, which its evidence does not bear out: {verdict.reason}"
+        return f"It was marked verified, but its evidence does not show that: {verdict.reason}"
     return "It was marked unverified, though its evidence verifies it."
 
 

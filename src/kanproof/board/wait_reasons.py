@@ -60,7 +60,7 @@ class WaitReasons:
             case "qc_review":
                 return card.reason or self._review_reason(card)
             case "landing" if other := self._turns.landing_waits_for(card):
-                return f"It is waiting for {other}, which lost a race and has its turn to land."
+                return f"It is waiting for {other}, which clashed with other work and lands first."
             case "landing":
                 awaited = card.reason or self._board.repos.awaited(card.repo)
                 return awaited or "It is in the landing queue, waiting for its checks."
@@ -101,7 +101,7 @@ class WaitReasons:
         if user := busy.get(str(card.workspace_path)):
             return f"It is waiting for {user}, which is using its folder."
         if other := self._turns.start_waits_for(card.id):
-            return f"It lost a race to land, and takes its turn after {other}."
+            return f"It clashed with work that landed first, and runs again after {other}."
         if card.is_code and self._why_untried:
             return self._why_untried
         lane = card.assignee or self._board.config.default_lane

@@ -66,7 +66,7 @@ DRY_RUN = flag("--dry-run", "show the plan's cards, their order and what is skip
 
 @verb("load", arg("plan", help="a file of tasks, or the folder that holds it"), DRY_RUN)
 def load(cli: Invocation, args: Namespace) -> None:
-    """Bring the board into step with a plan, without running its cards."""
+    """Add or update cards from a plan, without running them."""
     from kanproof.cli import plan_text
     from kanproof.plans.formats import read_plan
 

@@ -172,7 +172,7 @@ def _format_value(name: str, value: object) -> str:
     arg("--task", metavar="ID", help="only this card"),
 )
 def diagnostics(cli: Invocation, args: Namespace) -> None:
-    """Find cards that are stranded, long blocked, cycling, failing or making phantom claims."""
+    """Find cards that are stuck, keep failing, or claim things that do not exist."""
     found = diagnose(cli.board, args.task, args.severity)
     cli.answer(
         found, "\n\n".join("\n".join(_diagnostic_lines(each)) for each in found) or "Nothing found."

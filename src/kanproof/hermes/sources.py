@@ -275,7 +275,7 @@ def read_json(path: Path, notes: ImportWarnings) -> Any:
         return json.loads(read_text(path, PLAN_BYTES), strict=False)
     except (InvalidInput, ValueError, RecursionError) as error:
         cause = str(error).removeprefix(str(path)).strip(": .")
-        notes.add(path, f"It was not imported ({cause}). Mend it, and import again.")
+        notes.add(path, f"It was not imported ({cause}). Fix it, and import again.")
         return []
 
 

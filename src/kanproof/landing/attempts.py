@@ -160,7 +160,7 @@ def block_for_crashes(board: Board, card: Card) -> None:
     reason = (
         f"The dispatcher died {MOST_CRASHES} times while running its checks, so they may be "
         "killing it or using up its machine's memory. "
-        f"See to that; `kanproof unblock {card.id}` gives it another try."
+        f"Fix that, then run `kanproof unblock {card.id}`."
     )
     with board.write():
         _forget_starts(board, card)

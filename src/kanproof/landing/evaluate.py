@@ -158,7 +158,7 @@ def _blame(
         return refusal
     if flaky.made_flaky:
         tests = junit.some(sorted(flaky.made_flaky))
-        why = f"What never fails on {branch} passes only some runs with this work: {tests}."
+        why = f"These always pass on {branch}, but only sometimes with this work: {tests}."
         return replace(refusal, reason=f"{refusal.reason} {why}")
     if _passes_unmerged(check_context, context, failures, base):
         return lost_race(refusal)
@@ -205,9 +205,9 @@ def _fails_on_base_too(
     if not all(result.check in broken for result in shared):
         return None
     example = broken[shared[0].check]
-    fix = "Mend that, and the card is tried again"
+    fix = "Fix that, and the card is tried again"
     if example.result == "fail" and example.check.name != SETUP:
-        fix += "; or `kanproof run --allow-red-base` leaves the mending to the cards"
+        fix += "; or `kanproof run --allow-red-base` lets the cards fix it"
     return Wait(
         f"{describe_failure(example)} on {base} even without this card"
         f"{last_output_line(example)}. {fix}."

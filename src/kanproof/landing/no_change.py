@@ -48,6 +48,6 @@ def job_for(board: Board, card: Card, landing: Landing) -> Callable[[CheckContex
                 refusal_for(sorted(red, key=lambda r: r.check not in own), when), results
             )
         why = f"{describe_failure(red[0])} on {card.base}{last_output_line(red[0])}."
-        return Outcome(Wait(f"{why} Mend that, and the card is tried again."), results)
+        return Outcome(Wait(f"{why} Fix that, and the card is tried again."), results)
 
     return judge

@@ -115,7 +115,7 @@ def _notes_on_base(
             known = count_of(len(each.failures), "known failure")
             yield f"{name} has {known}: {junit.some(each.failures)}."
         elif allow_red and not each.exited_zero:
-            yield f"{name} is red and names no failing test, so no card lands until one mends it."
+            yield f"{name} fails without naming a test, so no card lands until one fixes it."
 
 
 def _skips(name: str, by_reason: dict[str, list[str]]) -> Iterator[str]:
@@ -250,7 +250,7 @@ def _cannot_run(result: CheckResult, base: str, landing: Landing) -> str:
 def _red_base(result: CheckResult, base: str, landing: Landing) -> str:
     return (
         f"{describe_failure(result)} in a fresh checkout of {base}, before any card's work"
-        f"{last_output_line(result)}. If the cards are meant to mend that, run with "
+        f"{last_output_line(result)}. If the cards are meant to fix that, run with "
         "--allow-red-base. If it passes in your own folder, commit what it needs, or "
         f"{_config_advice(landing)}."
     )
@@ -271,8 +271,8 @@ def _canary_failure(result: CheckResult, garbled: list[str], landing: Landing) -
     ]
     setting = "[" + ", ".join(f'"{c.name}"' for c in others) + "]" if others else "false"
     return (
-        f"The canary got past {describe_check(result.check)}: it still passes with the source "
-        f"garbled ({some_of(garbled, 3)}), so it cannot tell good work from bad. If it tests an "
+        f"As a canary, Kanproof broke the source on purpose ({some_of(garbled, 3)}), and "
+        f"{describe_check(result.check)} still passes, so it cannot judge work. If it tests an "
         "installed copy, have `setup` install the checkout's, as `pip install -e .` does. If it "
         f"is not meant to read the source, set `canary = {setting}` under [landing]."
     )

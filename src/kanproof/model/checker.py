@@ -203,7 +203,7 @@ def _why_unverified(evidence: Sequence[Evidence]) -> str | None:
         if {fact.result for fact in results if fact.check == check} != {"pass"}:
             return f"There is no clean pass of {describe_check(check)} on the commit that landed."
     if (judged := last_judgement(evidence)) is None:
-        return "The commit that landed was not examined for changes to what judges it."
+        return "The commit that landed was not examined for changes to the tests or checks."
     if unapproved := not_among(judged.findings, approved_findings(evidence)):
         return f"No person has accepted that {format_findings(unapproved)[0]}."
     deployed = {fact.landed for fact in since if isinstance(fact, Deployed)}

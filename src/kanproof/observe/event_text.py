@@ -45,7 +45,7 @@ _SENTENCES: dict[EventKind, str] = {
     "receipt_delayed": "{reason}",
     "rated": "rated {rating}: {reasons}",
     "lane_paused": "{reason}",
-    "preflight_passed": "The checks run on the base, and are fit to judge work.",
+    "preflight_passed": "The checks were tried on the base, and work can start.",
 }
 
 

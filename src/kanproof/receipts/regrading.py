@@ -64,7 +64,7 @@ def overstatements(recorded: Proof, measured: Proof) -> Iterator[str]:
     elif not recorded.reason and all(_is_shown(part.path) for part in recorded.untested):
         paths = sorted({part.path for part in measured.untested if part not in recorded.untested})
         if named := first_few(paths, _NAMED, code_line):
-            yield f"Its receipt leaves out parts that no witness notices, in {named}."
+            yield f"Its receipt leaves out parts that no test notices, in {named}."
 
 
 def _is_shown(name: str) -> bool:

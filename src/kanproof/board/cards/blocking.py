@@ -133,7 +133,7 @@ def schedule(board: Board, request: Schedule) -> Scheduled:
         if reason:
             notes.add_comment(board, card, f"SCHEDULED: {reason}")
         ending = transitions.RunOutcome("scheduled", summary=reason)
-        if proof.fall_back(board, card, "Its worker put it off.", ending):
+        if proof.fall_back(board, card, "Its worker postponed it.", ending):
             return Scheduled(task_id=card.id, status=card.status, scheduled_at=None)
         starts.open_for_hand_off(board, card, ending)
         transitions.move(

@@ -124,7 +124,7 @@ def _author_notes(board: Board, card: Card) -> Iterator[str]:
         yield f"Its tests went to {card.base} with {first_few(settlers, _NAMED)}."
     if tests := unlanded(board, card):
         state = (
-            "still red, with no card left"
+            "still failing, with no card left to make them pass"
             if is_stranded(board, card)
             else "carried to its descendants"
         )

@@ -174,7 +174,7 @@ def retry_cut_short(board: Board, card: Card, reason: str, waits_for: WaitReason
         return
     why = (
         f"Its checks were cut short {count} times, so they may be killing their machine or using "
-        f"up its memory. See to that; `kanproof unblock {card.id}` gives it another try."
+        f"up its memory. Fix that, then run `kanproof unblock {card.id}`."
     )
     if not proof.fall_back(board, card, "The second hand-in's checks were cut short."):
         block(board, card, why)
@@ -203,14 +203,14 @@ def held_detail(board: Board, card: Card) -> str | None:
 
 def _notes(judged: Judged) -> Iterator[str]:
     if judged.own_check_on_base == "red":
-        yield "its check went from red to green"
+        yield "its check failed before the change, and passes now"
     elif judged.own_check_on_base == "green":
         yield "it broke nothing: its check passed before the change too"
     yield from (f"it met a flaky check: {one_line(what)}" for what in judged.flaky)
     listed = {
         "it passed after an earlier try had failed": judged.failed_before,
         "a person accepted": tuple(each.subject for each in judged.findings if not each.deleted),
-        "it edited with leave": judged.edited_with_leave,
+        "it edited, as `may_edit` allows": judged.edited_with_leave,
         "it renamed": tuple(f"{old} to {new}" for old, new in judged.renames),
         "it added tests that are skipped": judged.skipped_new_tests,
         "it switched off coverage or a linter": judged.silenced,

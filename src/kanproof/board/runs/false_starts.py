@@ -83,7 +83,7 @@ def _end(board: Board, run: Run, failed_alone: list[str]) -> None:
 def _undo_failure(board: Board, card: Card, run_id: int) -> None:
     """A card is taken up again only if that very run stopped it, and nobody has moved it since."""
     board.change(card, consecutive_failures=max(card.consecutive_failures - 1, 0))
-    why = "The fault was its lane's, so it has its tries back."
+    why = "Its lane was at fault, so those failures do not count against it."
     if card.status == "blocked":
         moves = [e for e in events.of_card(board.db, card.id) if "to_status" in (e.payload or {})]
         if moves and (moves[-1].kind, moves[-1].run_id) == ("gave_up", run_id):

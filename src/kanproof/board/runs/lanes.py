@@ -124,7 +124,7 @@ class Capacity:
         if not self.room and (program := missing_program(lane)):
             return (
                 f"Lane {name} cannot start: '{program}' was not found or is not executable. "
-                "Install it, or mend the lane in kanproof.toml."
+                "Install it, or correct the lane in kanproof.toml."
             )
         repo = config.landing.repo if config.landing else None
         if full := files.disk_shortage(self._board.paths.state, repo):

@@ -230,7 +230,7 @@ def gc(board: Board, request: Collect) -> Collected:
             removed.workspaces += remove(board, card)
             if card.is_code and (path := board.paths.workspaces / card_id).exists():
                 removed.warnings.append(
-                    f"{path} is kept, as it may hold work that cannot be pinned, such as a stash "
+                    f"{path} is kept, as it may hold work saved nowhere else, such as a stash "
                     "or another branch. Take what you need, and delete the folder."
                 )
     removed.logs += board.sync.collect_garbage(logs_before=now - request.log_retention_days * _DAY)

@@ -80,8 +80,8 @@ class CiStatus:
         if candidate.onto != self._context.snapshot.tip:
             return Rebuild()
         return Wait(
-            f"CI fails on {pull.base} even without this card: {_names(failures)}. Mend that, and "
-            "it is tried again; or `kanproof run --allow-red-base` leaves the mending to the cards."
+            f"CI fails on {pull.base} even without this card: {_names(failures)}. Fix that, and "
+            "it is tried again; or `kanproof run --allow-red-base` lets the cards fix it."
         )
 
     def _failures(self) -> list[CiReport]:

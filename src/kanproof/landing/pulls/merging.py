@@ -395,7 +395,7 @@ def _merge_now(context: PullContext, candidate: Candidate, pull: Pull) -> Step:
         return other_checks(context, pull) or Pending("merge", reason, _MERGE_LAG)
     if refusal is None or refusal.status == 409 or re.search(_TRANSIENT_REFUSAL, refusal.words):
         return Pending("merge", reason, _MERGE_LAG)
-    return Wait(f"{reason} See to that there, and it is tried again.")
+    return Wait(f"{reason} Fix that on the forge, and it is tried again.")
 
 
 def _through_queue(context: PullContext, pull: Pull, place: QueuePlace, is_behind: bool) -> Step:

@@ -17,7 +17,7 @@ export const NEEDS = {
   landing: "Cannot land yet",
   lane: "Cannot start yet",
   parent: "Its parent was given up or reverted",
-  tests: "Tests still red",
+  tests: "Tests still failing",
   waking: "Set aside",
   triage: "Needs sorting",
 };

@@ -132,7 +132,7 @@ function decisions(dossier, diff, send, summary) {
   const reject = ["Reject ", h("span", null, "with feedback")];
   const ifSeen = { kind: "primary", disabled: commit !== (work?.commit ?? null) };
   const primary = { kind: "primary" };
-  const why = { needsText: "Say what should change, so that the worker can mend it." };
+  const why = { needsText: "Say what should change, so that the worker can fix it." };
   const answer = { needsText: "Write an answer first. To unblock it without one, use Move." };
   const verdict = (approve) => (feedback, score) => ({ approve, feedback, score, commit });
   const unblock = (done, options) => send("unblock", (reason) => ({ reason }), done, options);
