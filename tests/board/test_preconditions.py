@@ -65,6 +65,20 @@ def test_a_job_is_guarded_as_a_card_is(harness):
     do(harness.person, "cronjob", job_id=other, **change)
 
 
+def test_a_blank_clears_a_number(harness):
+    card_id = harness.create(budget_usd=2, max_retries=5, require_qc=True, qc_threshold=0.9)
+    do(harness.person, "edit", task_id=card_id, budget_usd="", max_retries="", qc_threshold="")
+    card = harness.person.card(card_id)
+    assert (card.budget_usd, card.max_retries, card.qc_threshold) == (None, None, 0.7)
+
+
+def test_the_default_lane_counts_the_cards_that_will_run_in_it(harness):
+    harness.create()
+    harness.create(assignee="builder")
+    do(harness.person, "cancel", task_id=harness.create())
+    assert do(harness.person, "stats").by_assignee == {"builder": {"ready": 2}}
+
+
 def test_the_default_lane_lists_the_cards_that_will_run_in_it(harness):
     queued = harness.create("ÜBERSICHT", body="Корзина")
     harness.create(assignee="second")

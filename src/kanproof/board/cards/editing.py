@@ -3,7 +3,7 @@
 Only the fields given are written, and the event keeps any text that they replace.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import defstruct, structs
 
@@ -20,7 +20,11 @@ from kanproof.model.text import check_text, require_text
 from kanproof.store import cards, evidence, links, runs
 
 # Every field of a draft, each optional. A blank text clears one, and a list replaces the card's.
-_OPTIONS = [(field.name, field.type | None, None) for field in structs.fields(Draft)]
+_NUMBERS = ("budget_usd", "max_retries", "qc_threshold")
+_OPTIONS = [
+    (field.name, field.type | (Literal[""] | None if field.name in _NUMBERS else None), None)
+    for field in structs.fields(Draft)
+]
 _MOVES = ("triage", "initial_status")
 _PLACE = {"workspace_kind", "workspace_path", "repo", "base", "base_source", "branch_name"}
 _FREE_AFTER_HAND_IN = ("title", "body", "base", "base_source")

@@ -11,7 +11,7 @@ from kanproof.board import verdicts, views
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Request, operation
 from kanproof.board.wait_reasons import WaitReasons
-from kanproof.model.cards import Card, Comment, Size, Status
+from kanproof.model.cards import FINISHED, Card, Comment, Size, Status
 from kanproof.model.errors import InvalidInput
 from kanproof.model.evidence import CheckResult, HandIn
 from kanproof.model.lifecycle import ANYONE, PERSON, PLANNERS, SYSTEM
@@ -155,8 +155,9 @@ def stats(board: Board, request: Request) -> Stats:
         for status, assignee, count in cards.tally(board.db):
             if status != "archived":
                 by_status[status] += count
-                if assignee:
-                    by_assignee.setdefault(assignee, {})[status] = count
+                if lane := assignee or (status not in FINISHED and board.config.default_lane):
+                    counts = by_assignee.setdefault(lane, {})
+                    counts[status] = counts.get(status, 0) + count
         oldest, now = cards.oldest_ready(board.db), board.now()
     return Stats(
         by_status=dict(by_status),

@@ -89,11 +89,13 @@ function moreOptions(card, { lanes }) {
 
 const linesOf = (text) => text.match(/\S(.*\S)?/g) ?? [];
 
+const numberOrBlank = (text) => text && Number(text); // a blank clears it, and is not 0
+
 const READERS = {
   priority: Number,
-  budget_usd: Number,
-  max_retries: Number,
-  qc_threshold: Number,
+  budget_usd: numberOrBlank,
+  max_retries: numberOrBlank,
+  qc_threshold: numberOrBlank,
   parents: picked,
   may_edit: linesOf,
   skills: linesOf,
