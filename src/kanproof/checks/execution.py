@@ -136,7 +136,7 @@ class CheckRunner(Struct, frozen=True):
         runner, line, script = self, check.command, check.command
         if check.name == HIDDEN_CHECK:
             script = str(self.context.hidden_check)
-            line, revealed = hidden.reveal(script, self.repo, self.folder, self.private, base)
+            line, revealed = hidden.reveal(script, self.repo, self.folder, self.temporary, base)
             runner = replace(self, revealed=revealed)
         command_files, command = CommandFiles(base, [script]), runner._command(shell(line))
         if check.name == HIDDEN_CHECK:  # or the code under test could send its files away

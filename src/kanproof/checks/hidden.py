@@ -57,7 +57,7 @@ def hidden_check(card: Card) -> tuple[Check, ...]:
 
 
 def reveal(
-    command: str, repo: Path | None, folder: Path, private: Path, tracked: Container[str]
+    command: str, repo: Path | None, folder: Path, temporary: Path, tracked: Container[str]
 ) -> tuple[str, tuple[Path, ...]]:
     """Copy the check's files into `folder`.
 
@@ -69,7 +69,7 @@ def reveal(
         for name in others:
             if name not in tracked and "__pycache__" not in name:
                 copy_in(repo / name, folder, name)  # over any that the worker wrote
-    script = make_room(private, "tmp/hidden")  # a command line would show in `ps`
+    script = make_room(temporary, "hidden")  # a command line would show in `ps`
     script.write_text(f"{command}\n", encoding="utf-8")
     return f". {shlex.quote(str(script))}", files.outside
 
