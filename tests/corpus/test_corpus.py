@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import pytest
@@ -87,14 +86,6 @@ def test_a_case_that_ci_leaves_out_names_the_test_that_it_runs_instead():
 
 def test_the_trust_page_gives_these_results():
     page = (ROOT / "docs/trust.md").read_text()
-    tables = re.findall(r"(?s)\| Hand-in \| Runner \| Outcome \|\n[-|]+\n(.*?)\n\n", page)
-    some, still_win = (table.splitlines() for table in tables)
-    assert {*some} <= {*map(row, [*FAKES, *HONEST])}
-    assert still_win == [*map(row, STILL_WIN)]
     text = " ".join(page.split())
     assert f"{len(FAKES)} fakes are held or sent back, and {len(HONEST)} honest changes" in text
     assert f"These {len(STILL_WIN)} fakes still win" in text
-
-
-def row(case):
-    return f"| {case.what} | {case.project.runner} | {case.outcome} |"

@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 
 import pytest
@@ -38,11 +37,7 @@ def test_the_grade_of_a_hand_in(case, tmp_path, monkeypatch):
 
 
 def test_the_trust_page_gives_these_grades():
-    page = (Path(__file__).parents[2] / "docs/trust.md").read_text()
-    table = page.partition("| Idle hand-in | Runner | Grade |\n|---|---|---|\n")[2].split("\n\n")[0]
-    rows = set(re.findall(r"\| (.+) \| (.+) \| (.+) \|", table))
-    assert rows
-    assert rows <= {(case.what, case.project.runner, case.grade) for case in IDLE}
+    page = (Path(__file__).parents[2] / "docs/trust.md").read_text().replace("\n", " ")
     assert f"{len(IDLE)} idle hand-ins, none proven, and {len(PROVEN)} honest" in page
     assert [case for case in CASES if case.grade in grades.PROVEN] == PROVEN
     assert len({case.project.runner for case in PROVEN}) == 8

@@ -77,7 +77,6 @@ def after_a_night(project):
 # What a page's examples take for granted, beyond a repository and its config.
 SCENES = {
     "README.md": with_no_config,
-    "configuration.md": with_no_config,
     "landing.md": with_cards_to_judge,
     "morning.md": after_a_night,
     "receipts.md": with_a_verified_card,

@@ -15,7 +15,7 @@ from tests.docs import pages
 from tests.docs.pages import PAGES, README, ROOT
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-MOST_BLOCKS_NOT_RUN = 6
+MOST_BLOCKS_NOT_RUN = 3
 
 
 def test_the_readme_lists_every_page():

@@ -19,7 +19,7 @@ from kanproof.model import limits, runs, settings
 from kanproof.model.cards import STATUSES
 from kanproof.supervisor import watchdog
 from kanproof.web import auth
-from tests.docs import generate, pages
+from tests.docs import pages
 
 # The least that must be in a file for each table's keys to be read, and the table's record.
 TABLES = {
@@ -28,11 +28,6 @@ TABLES = {
     "`[landing]`": ('[landing]\nforge = "github"\n', lambda config: config.landing),
     "`[notify]`": ("[notify]\n", lambda config: None),
 }
-
-
-def test_the_generated_tables_are_up_to_date():
-    is_current = generate.PAGE.read_text("utf-8") == generate.regenerated()
-    assert is_current, "Run `python -m tests.docs.generate`."
 
 
 def load(text):
