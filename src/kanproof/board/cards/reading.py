@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from kanproof.board import verdicts, views
+from kanproof.board import views
 from kanproof.board.context import Board
 from kanproof.board.operations import CardRequest, Request, operation
 from kanproof.board.wait_reasons import WaitReasons
@@ -48,6 +48,8 @@ class Shown(Struct, kw_only=True):
 @operation("show", ANYONE, reads=True)
 def show(board: Board, request: RunFilter) -> Shown:
     """A card with its thread, events, runs and the evidence on its hand-in."""
+    from kanproof.board import verdicts
+
     with board.read():
         card = board.card(request.task_id)
         card_runs = runs.of_card(board.db, card.id)

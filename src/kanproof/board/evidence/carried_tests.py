@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from kanproof.board.context import Board
 from kanproof.model.cards import FINISHED, Card
-from kanproof.model.checker import last_trial
 from kanproof.model.evidence import Carried
 from kanproof.model.text import code_line, count_of, first_few
 from kanproof.store import cards, evidence, links
@@ -100,6 +99,8 @@ def prompt_section(board: Board, card: Card) -> str:
 
 
 def report_notes(board: Board, card: Card) -> list[str]:
+    from kanproof.model.checker import last_trial
+
     if not card.is_code:
         return []
     notes = [*_author_notes(board, card), *_examined_notes(board, card)]
@@ -140,6 +141,8 @@ def _examined_notes(board: Board, card: Card) -> Iterator[str]:
 
 
 def _settled_below(board: Board, card: Card) -> Iterator[tuple[Card, set[str]]]:
+    from kanproof.model.checker import last_trial
+
     for below in links.descendants(board.db, card.id):
         trial = evidence.commit_now(board.db, below) and last_trial(
             evidence.of_hand_in(board.db, below)

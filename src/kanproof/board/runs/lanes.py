@@ -113,11 +113,11 @@ class Capacity:
         return min(left, default=None)
 
     def _find_fault(self, name: str) -> str | None:
-        from kanproof.board.card_options import unknown_lane
-
         config = self._board.config
         lane = config.lanes.get(name)
         if lane is None:
+            from kanproof.board.card_options import unknown_lane
+
             return unknown_lane(config, name)
         if self.room and (unserved := self.room.fault(lane)):
             return unserved
