@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 _PARENTS_NAMED = 5
 
 
-def governed_elsewhere(card: Card) -> str:
+def why_no_landing_rules(card: Card) -> str:
+    """Explain a card for which `Board.landing_for` finds none."""
     if relocation.has_left(str(card.repo)):
         import shlex
 
@@ -78,7 +79,7 @@ class WaitReasons:
         if lane is None:
             return f"It has no lane; `kanproof assign {card.id} LANE` gives it one."
         if card.is_code and self._board.landing_for(card) is None:
-            return governed_elsewhere(card)
+            return why_no_landing_rules(card)
         if lane_fault := self.capacity.fault(lane):
             return lane_fault
         # The dispatcher tries the base by itself, so only a try that has failed is a fault.

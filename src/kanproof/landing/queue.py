@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from kanproof.board.context import Board
 from kanproof.board.evidence import landing, pulls, tracking
 from kanproof.board.evidence.turns import Turns
-from kanproof.board.wait_reasons import governed_elsewhere
+from kanproof.board.wait_reasons import why_no_landing_rules
 from kanproof.checks.execution import CheckContext, CheckExecutor, run_in_folder
 from kanproof.checks.results import result_of
 from kanproof.guard.rules import ProtectionRules
@@ -260,7 +260,7 @@ class MergeQueue:
         return not card.is_code or self._board.landing_for(card) is not None
 
     def _wait_for_other_config(self, card: Card) -> None:
-        reason = governed_elsewhere(card)
+        reason = why_no_landing_rules(card)
         with self._board.write():
             if current := landing.still_landing(self._board, card):
                 landing.wait(self._board, current, reason)

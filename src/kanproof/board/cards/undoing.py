@@ -15,7 +15,7 @@ from kanproof.board.context import Board
 from kanproof.board.evidence import tracking
 from kanproof.board.gates.review import advance
 from kanproof.board.operations import CardReply, CardRequest, operation
-from kanproof.board.wait_reasons import governed_elsewhere
+from kanproof.board.wait_reasons import why_no_landing_rules
 from kanproof.git import bases, commits, diffs, objects, tracing
 from kanproof.git.command import Git, readable, some_of
 from kanproof.model.cards import Card
@@ -104,7 +104,7 @@ def _check_undoable(board: Board, card: Card) -> Card | None:
     if evidence.reverted(board.db, card):
         raise Refused(f"There is nothing left of {card.id} to undo. {card.reason}")
     if board.landing_for(card) is None:
-        raise Refused(governed_elsewhere(card))
+        raise Refused(why_no_landing_rules(card))
     if owner := board.repos.elsewhere(card.repo):
         raise Refused(f"The repository of {card.id} is on {owner}. Undo it there.")
     earlier = stored.open_undo(board.db, card.id)
