@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from kanproof.git import command
@@ -39,11 +41,41 @@ def test_a_git_that_says_nothing_still_has_a_cause(repo, tmp_path, monkeypatch, 
         Git(repo).run("status")
 
 
-def test_a_lock_is_named_and_left_alone(repo):
-    write(repo, {".git/refs/heads/new.lock": ""})
+@pytest.mark.parametrize("ref", ["heads/new", "heads/kanproof/t_1/new", "notes/new"])
+def test_a_lock_is_named_and_left_alone(repo, ref):
+    write(repo, {f".git/refs/{ref}.lock": ""})
     with pytest.raises(GitError, match=r"new\.lock exists\. If no git is running"):
-        Git(repo).attempt("update-ref", "refs/heads/new", "HEAD")
-    assert (repo / ".git/refs/heads/new.lock").exists()
+        Git(repo).attempt("update-ref", f"refs/{ref}", "HEAD")
+    assert (repo / f".git/refs/{ref}.lock").exists()
+
+
+def test_the_locks_that_a_killed_git_left_on_kanproofs_own_refs_are_removed(repo):
+    refs = [f"refs/kanproof/t_1/{head(repo)}", "refs/kanproof/t_1/other", "refs/notes/kanproof"]
+    write(repo, {f".git/{ref}.lock": "" for ref in refs})
+    Git(repo).run("update-ref", "--stdin", stdin="".join(f"update {ref} HEAD\n" for ref in refs))
+    assert git(repo, "rev-parse", *refs).split() == [head(repo)] * 3
+
+
+def test_such_a_lock_goes_even_if_no_later_command_meets_it(repo, tmp_path, monkeypatch):
+    lock = repo / ".git/refs/kanproof/t_1/fetched.lock"
+    lock.parent.mkdir(parents=True)
+    before_git(monkeypatch, tmp_path, "update-ref", f"rm $FAULT; : > {lock}; kill -KILL $$")
+    Git(repo).once("update-ref", "-d", "refs/kanproof/t_1/fetched")
+    assert not lock.exists()
+
+
+def test_a_lock_that_a_live_git_takes_anew_is_left_alone(repo, monkeypatch):
+    lock = repo / ".git/refs/notes/kanproof.lock"
+    write(repo, {".git/refs/notes/kanproof.lock": ""})
+    made = lock.stat().st_ctime_ns
+
+    def take_anew(_):
+        while lock.stat().st_ctime_ns == made:
+            lock.touch()
+
+    monkeypatch.setattr(command, "time", SimpleNamespace(sleep=take_anew))
+    assert Git(repo).once("update-ref", "refs/notes/kanproof", "HEAD").returncode
+    assert lock.exists()
 
 
 def test_a_stale_lock_on_the_packed_refs_holds_up_no_hand_in(repo):

@@ -145,14 +145,13 @@ def test_signing_catches_up_after_a_crash(project, monkeypatch, step):
 
 def test_notes_that_cannot_be_written_are_reported_once_and_written_later(project):
     proof.start(project)
-    lock = project.folder / ".git/refs/notes/kanproof.lock"
-    lock.parent.mkdir()
-    lock.touch()
+    in_the_way = project.folder / ".git/refs/notes"
+    in_the_way.touch()
     card_id = proof.land({"new.txt": "new"})
     ask("dispatch")
     assert card(card_id)["verified"]
     assert event_kinds(card_id).count("receipt_delayed") == 1
-    lock.unlink()
+    in_the_way.unlink()
     ask("dispatch")
     assert proof.note_on(project, card_id)
 

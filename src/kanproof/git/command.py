@@ -5,6 +5,7 @@ import re
 import subprocess
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import IO
@@ -18,6 +19,8 @@ from kanproof.model.text import code_line, first_few, one_line
 OLDEST_VERSION = (2, 38)  # the first that can merge without a working tree
 TIMEOUT = 15 * 60
 RETRY_PAUSES = (0.1, 0.5, 1.5)  # seconds before each new try of a git that was killed or locked out
+
+_OWN_LOCKS = ("refs/kanproof/**/*.lock", "refs/notes/kanproof.lock")  # any other is the user's
 
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",
@@ -52,7 +55,20 @@ class Git(Struct, frozen=True):
 
     def once(self, *args: str, stdin: str = "") -> subprocess.CompletedProcess[bytes]:
         """Run a command with no retry, where repeating it is unsafe or not worth it."""
-        return self._start(args, os.fsencode(stdin), None)
+        done = self._start(args, os.fsencode(stdin), None)
+        if _is_busy(done):
+            self._remove_own_stale_locks()
+        return done
+
+    def _remove_own_stale_locks(self) -> None:
+        """A killed git's locks on Kanproof's refs would stop the user's `git gc`, too."""
+        found = self._start(("rev-parse", "--path-format=absolute", "--git-common-dir"), b"", None)
+        shared = Path(os.fsdecode(found.stdout).removesuffix("\n"))
+        if found.returncode == 0 and (before := _own_locks(shared)):
+            time.sleep(sum(RETRY_PAUSES))  # longer than a live git holds a ref
+            for lock, _ in before & _own_locks(shared):
+                with suppress(OSError):
+                    lock.unlink()
 
     def attempt(self, *args: str, stdin: str = "") -> subprocess.CompletedProcess[bytes]:
         """Run a command and accept any exit status. Retry if git is killed or locked out."""
@@ -164,6 +180,15 @@ def check_version() -> None:
     if tuple(map(int, found.split(".")[:2])) < OLDEST_VERSION:
         oldest = ".".join(map(str, OLDEST_VERSION))
         raise GitError(f"Landing needs git {oldest} or newer, and this is {found}. Upgrade it.")
+
+
+def _own_locks(git_dir: Path) -> set[tuple[Path, int]]:
+    """Each with the time that it was made, which tells it from a later one."""
+    found = set()
+    for pattern in _OWN_LOCKS:
+        with suppress(OSError):  # one has gone meanwhile
+            found |= {(lock, lock.lstat().st_ctime_ns) for lock in git_dir.glob(pattern)}
+    return found
 
 
 def _is_busy(done: subprocess.CompletedProcess[bytes]) -> bool:
