@@ -11,6 +11,7 @@ from kanproof.model.errors import StorageError
 from kanproof.model.evidence import CheckResult
 from kanproof.receipts import signer
 from kanproof.receipts.signer import RETRY_SECONDS, ReceiptSigner
+from kanproof.store import runs
 from kanproof.supervisor.fork_server import RunSpec
 from kanproof.supervisor.main import supervise
 from kanproof.util import files
@@ -79,13 +80,31 @@ def test_a_clock_set_back_does_not_prolong_a_wait_to_land(repo, queue):
     assert queue.tick() == [card_id]
 
 
+@pytest.mark.parametrize(
+    "ending",
+    [{"kind": "spawn_failed", "git_failed": True}, {"kind": "rate_limited", "code": 75}],
+    ids=["a wait for git", "a lane's pause"],
+)
+def test_a_clock_set_back_does_not_prolong(ending):
+    with Harness() as harness:
+        card_id = harness.create()
+        harness.dispatcher.tick()
+        harness.exit(harness.worker(card_id), **ending)
+        harness.clock.now -= 5
+        assert not harness.dispatcher.tick().spawned
+        harness.clock.now -= A_MONTH
+        assert harness.dispatcher.tick().spawned
+        harness.work(card_id)
+        assert runs.get_pause(harness.system.db, "builder") is None
+
+
 def test_a_clock_set_back_does_not_hold_up_a_receipt(repo, queue):
     queue.offer({"new.txt": "x\n"})
     queue.tick()
-    notary, lock = ReceiptSigner(queue.board), f".git/{signer.REF}.lock"
-    write(repo, {lock: ""})
+    notary, in_the_way = ReceiptSigner(queue.board), ".git/refs/notes"
+    write(repo, {in_the_way: ""})
     notary.tick()
-    write(repo, {lock: None})
+    write(repo, {in_the_way: None})
     queue.clock.now -= A_MONTH
     notary.tick()
     assert signer.read_notes(repo) == {}

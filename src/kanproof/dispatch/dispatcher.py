@@ -17,6 +17,7 @@ from kanproof.board.evidence.preflights import preflight_problem
 from kanproof.board.evidence.turns import Turns
 from kanproof.board.gates import proof
 from kanproof.board.runs import exits, starts
+from kanproof.board.runs.lane_pauses import follow_clock
 from kanproof.board.runs.lanes import Capacity, streak_of
 from kanproof.board.runs.recovery import (
     caused_give_up,
@@ -164,6 +165,7 @@ class Dispatcher:
             with board.write():
                 for card, why in cannot_add_tests(board):
                     proof.fall_back(board, card, why)
+        follow_clock(board)
         result = Pass(promoted=wake_scheduled(board), fired=firing.fire_due(board))
         for run in take_ended_runs(board):
             result.note_exit(run)

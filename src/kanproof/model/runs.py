@@ -32,6 +32,7 @@ ExitKind = Literal[
     "unknown",
 ]
 
+CLOCK_SLACK = 60  # seconds by which a clock may be corrected, and not count as set back
 RATE_LIMITED_EXIT = 75
 DEFAULT_FAILURE_LIMIT = 2
 

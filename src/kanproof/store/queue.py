@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from kanproof.model.cards import Card, WorkspaceKind
+from kanproof.model.runs import CLOCK_SLACK
 from kanproof.store import cards
 from kanproof.store.database import Database
 
@@ -82,7 +83,12 @@ def has_unfinished_code(db: Database) -> bool:
 
 
 def due_to_wake(db: Database, now: int) -> list[Card]:
-    return cards.table.select(db, "WHERE scheduled_at <= ? ORDER BY scheduled_at", (now,))
+    """A wait for git is a length of time, so a clock set back to before it began ends it."""
+    began = "SELECT created_at FROM events WHERE card_id = cards.id AND kind = 'scheduled'"
+    sql = f"""WHERE scheduled_at IS NOT NULL AND (scheduled_at <= ?
+              OR waits_for = 'git' AND ({began} ORDER BY id DESC LIMIT 1) > ?)
+              ORDER BY scheduled_at"""
+    return cards.table.select(db, sql, (now, now + CLOCK_SLACK))
 
 
 def assignee_is(assignee: str | None) -> str:

@@ -80,6 +80,10 @@ def get_pause(db: Database, lane: str) -> LanePause | None:
     return pause_table.first(db, "WHERE lane = ?", (lane,))
 
 
+def timed_pauses_after(db: Database, moment: int) -> list[LanePause]:
+    return pause_table.select(db, "WHERE until IS NOT NULL AND paused_at > ?", (moment,))
+
+
 def put_pause(db: Database, pause: LanePause) -> None:
     delete_pause(db, pause.lane)
     pause_table.insert(db, pause)

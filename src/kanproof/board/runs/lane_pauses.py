@@ -1,12 +1,14 @@
 """Pausing and resuming a lane, by a person's command or when its agent cannot work."""
 
+from msgspec.structs import replace
+
 from kanproof.board.card_options import lane_name, unknown_lane
 from kanproof.board.context import Board
 from kanproof.board.operations import Reply, Request, operation
 from kanproof.board.runs.lanes import Capacity, describe_pause
 from kanproof.model.errors import NotFound
 from kanproof.model.lifecycle import PERSON
-from kanproof.model.runs import OUTAGES, LanePause, LaneTrouble, Run
+from kanproof.model.runs import CLOCK_SLACK, OUTAGES, LanePause, LaneTrouble, Run
 from kanproof.model.text import one_line
 from kanproof.store import runs
 from kanproof.util.backoff import backoff
@@ -66,6 +68,15 @@ def reset_backoff(board: Board, run: Run) -> None:
     pause = runs.get_pause(board.db, run.lane or "")
     if pause and pause.until is not None and pause.until <= run.started_at:
         runs.delete_pause(board.db, pause.lane)
+
+
+def follow_clock(board: Board) -> None:
+    """End each timed pause that a clock set back to before its start would prolong."""
+    if runs.timed_pauses_after(board.db, board.now() + CLOCK_SLACK):
+        with board.write():
+            now = board.now()
+            for pause in runs.timed_pauses_after(board.db, now + CLOCK_SLACK):
+                runs.put_pause(board.db, replace(pause, paused_at=now, until=now))
 
 
 def _next_pause(board: Board, lane: str, trouble: LaneTrouble) -> LanePause:
