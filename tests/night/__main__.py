@@ -1,4 +1,4 @@
-"""A bad night: cards are worked while processes are killed, the disk fills and the clock jumps.
+"""A bad night: cards are worked through kills, a full disk, clock jumps, an outage and a busy user.
 
 The seed fixes the cards and the order of the faults. Where each falls is up to the scheduler.
 """
@@ -11,17 +11,20 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 
 from tests.night import invariants
 from tests.night.campaign import FEWEST_CARDS, Campaign
 from tests.night.environment import Environment
+from tests.night.server import serving
 
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.night", description=__doc__)
     parser.add_argument("--cards", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--postgres", action="store_true", help="on a server that it starts")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="a new folder, to stay afterwards")
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -31,7 +34,8 @@ def main():
         enter_namespaces()
     assert os.getpid() == 1, "--inside is for the first process of the namespaces"
     folder = args.keep or Path(tempfile.mkdtemp(prefix="night-", dir="/var/tmp"))
-    return run_night(Environment(folder.resolve()), args.cards, args.seed, keep=bool(args.keep))
+    env = Environment(folder.resolve())
+    return run_night(env, args.cards, args.seed, postgres=args.postgres, keep=bool(args.keep))
 
 
 def enter_namespaces():
@@ -41,20 +45,25 @@ def enter_namespaces():
     os.execvp("unshare", [*unshare, sys.executable, "-m", "tests.night", *sys.argv[1:], "--inside"])
 
 
-def run_night(env, cards, seed, *, keep):
+def run_night(env, cards, seed, *, postgres, keep):
     started, is_good = time.monotonic(), False
     env.disk.mkdir(parents=True)
     size = f"size={64 + cards // 2}m"
     subprocess.run(["mount", "-t", "tmpfs", "-o", size, "night", env.disk], check=True)
     try:
         env.build()
-        campaign = Campaign(env, cards, seed)
-        campaign.run(progress(cards, started))
-        is_good = check_invariants(env, campaign.faults.injected)
+        with serving(env) if postgres else nullcontext():
+            env.kanproof("stats").check_returncode()
+            campaign = Campaign(env, cards, seed)
+            campaign.run(progress(cards, started))
+            is_good = check_invariants(env, campaign.faults.injected)
+            if postgres and (keep or not is_good):
+                env.kanproof("backup", env.folder / "backup.db")
     finally:
         clean_up(env, keep=keep or not is_good)
     verdict = "Survived" if is_good else "FAILED"
-    print(f"{verdict}: seed {seed}, {time.monotonic() - started:.0f} s.")
+    cpu = sum(os.times()[:4])
+    print(f"{verdict}: seed {seed}, {time.monotonic() - started:.0f} s, {cpu:.0f} s of CPU.")
     return 0 if is_good else 1
 
 
@@ -70,7 +79,10 @@ def progress(cards, started):
 
 
 def check_invariants(env, injected):
-    endings = env.query("SELECT iif(verified, 'verified', status), count(*) FROM cards GROUP BY 1")
+    endings = env.query(
+        "SELECT CASE verified WHEN 1 THEN 'verified' ELSE status END, count(*)"
+        " FROM cards GROUP BY 1"
+    )
     print("Cards:", format_counts(dict(endings)))
     print("Runs:", format_counts(dict(env.query("SELECT outcome, count(*) FROM runs GROUP BY 1"))))
     print(

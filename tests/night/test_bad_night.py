@@ -1,5 +1,7 @@
 """The short form of the night; and proof that each invariant fails when it is violated."""
 
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,9 +10,9 @@ from collections import Counter
 import pytest
 
 from tests.night import invariants
-from tests.night.environment import HERE, Environment
+from tests.night.environment import FLAKY_TEST, HERE, Environment
 from tests.night.faults import FAULTS
-from tests.support.programs import require
+from tests.support.programs import missing, require
 from tests.support.small_disk import require_namespaces
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("night")]
@@ -18,14 +20,23 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("night")]
 VIOLATIONS = {}
 
 
-@pytest.fixture(scope="module")
-def night(tmp_path_factory):
+def run_night(*options):
     for program in ("cc", "flock", "setsid", "mount"):
         require(program)
     require_namespaces("--mount", "--net", "--pid", "--fork", "--mount-proc")
+    command = (sys.executable, "-m", "tests.night", "--cards=30", "--seed=1", *options)
+    return subprocess.run(command, cwd=HERE.parents[1], capture_output=True, text=True)
+
+
+def assert_survived(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("\nok  ") == 1 + len(invariants.CHECKS)
+
+
+@pytest.fixture(scope="module")
+def night(tmp_path_factory):
     folder = tmp_path_factory.mktemp("night") / "live"
-    command = (sys.executable, "-m", "tests.night", "--cards=30", "--seed=1", "--keep", folder)
-    done = subprocess.run(command, cwd=HERE.parents[1], capture_output=True, text=True)
+    done = run_night("--keep", folder)
     folder.rename(folder.with_name("kept"))
     return folder, done
 
@@ -40,23 +51,29 @@ def env(night):
 
 
 def test_the_board_survives_a_short_night(night):
-    _, done = night
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("\nok  ") == 1 + len(invariants.CHECKS)
+    assert_survived(night[1])
+
+
+@pytest.mark.extra
+def test_a_board_on_postgresql_survives_one_with_a_restart_of_its_server(tmp_path):
+    if os.geteuid() != 0:
+        missing("only root can start the server as another user")
+    done = run_night("--postgres", "--keep", tmp_path / "live")
+    assert_survived(done)
+    assert "server restart" in done.stdout
 
 
 def violates(check):
     return lambda violate: VIOLATIONS.setdefault(violate.__name__, (check, violate))
 
 
-def note(env, journal, line):
-    with (env.journal / journal).open("a") as file:
-        print(line, file=file)
-
-
 def edit(env, table, change, where):
     """Change one row."""
     env.query(f"{change} WHERE id = (SELECT max(id) FROM {table} WHERE {where})")
+
+
+def last_landing(env):
+    return env.git("rev-list", "-1", "--first-parent", "--merges", "main")
 
 
 def land(env, name, text):
@@ -75,7 +92,8 @@ def an_index_that_misses_rows(env):
 
 @violates(invariants.the_board_and_the_repository_are_whole)
 def a_lost_object(env):
-    blob = env.git("rev-parse", "main:check.sh")
+    land(env, "loose.txt", "Not yet packed\n")
+    blob = env.git("rev-parse", "main:loose.txt")
     (env.repo / ".git/objects" / blob[:2] / blob[2:]).unlink()
 
 
@@ -108,7 +126,7 @@ def a_worker_beside_what_another_left(env):
 @violates(invariants.nothing_ended_twice)
 def a_run_that_ended_twice(env):
     _, card, run = next(write for write in invariants.acknowledged(env) if write[0] == "complete")
-    note(env, "workers", f"block {card} {run}")
+    env.note("workers", f"block {card} {run}")
 
 
 @violates(invariants.nothing_ended_twice)
@@ -125,7 +143,7 @@ def a_traceback(env):
 
 @violates(invariants.nothing_crashed_or_stuck)
 def a_dispatcher_that_gave_up(env):
-    note(env, "problems", "dispatcher-1 gave up, with status 1.")
+    env.note("problems", "dispatcher-1 gave up, with status 1.")
 
 
 @violates(invariants.each_card_is_verified_or_stopped_with_a_reason)
@@ -146,6 +164,25 @@ def code_that_is_done_but_unverified(env):
 @violates(invariants.each_card_is_verified_or_stopped_with_a_reason)
 def sound_cards_given_up_on(env):
     env.query("UPDATE cards SET status = 'blocked', reason = 'Why' WHERE assignee = 'writes'")
+
+
+@violates(invariants.each_card_is_verified_or_stopped_with_a_reason)
+def a_revert_that_the_board_missed(env):
+    [(card, commit)] = env.query("SELECT max(id), landed_commit FROM cards WHERE verified = 1")
+    env.note("user", "commit", card, commit)
+
+
+@violates(invariants.no_card_paid_for_an_outage_or_a_flaky_test)
+def a_card_blocked_by_the_outage(env):
+    [(card,)] = env.query("SELECT id FROM cards WHERE status = 'blocked' LIMIT 1")
+    [(run,)] = env.query("SELECT max(id) FROM runs WHERE card_id = ?", card)
+    env.note("workers", "outage", card, run)
+
+
+@violates(invariants.no_card_paid_for_an_outage_or_a_flaky_test)
+def a_card_sent_back_for_the_flaky_test(env):
+    payload = json.dumps({"reason": f"{FLAKY_TEST} failed."})
+    edit(env, "events", f"UPDATE events SET payload = '{payload}'", "kind = 'sent_back'")
 
 
 @violates(invariants.no_card_began_before_its_parents_were_done)
@@ -169,7 +206,18 @@ def a_card_landed_again(env):
 
 @violates(invariants.each_card_landed_once)
 def a_landing_that_left_the_base(env):
-    env.git("reset", "--quiet", "--hard", "main^")
+    env.git("reset", "--quiet", "--hard", f"{last_landing(env)}^")
+
+
+@violates(invariants.the_users_commits_are_kept)
+def a_commit_of_the_users_that_left_the_base(env):
+    env.git("reset", "--quiet", "--hard", f"{env.notes('user')[-1][-1]}^")
+
+
+@violates(invariants.the_users_commits_are_kept)
+def reverted_work_that_came_back(env):
+    card = next(card for _, card, _ in env.notes("user") if card != "-")
+    land(env, f"parts/{card}.txt", "again\n")
 
 
 @violates(invariants.the_checkout_is_clean)
@@ -179,7 +227,7 @@ def half_a_file(env):
 
 @violates(invariants.the_audit_passes)
 def a_lost_note(env):
-    env.git("notes", "--ref=kanproof", "remove", "main")
+    env.git("notes", "--ref=kanproof", "remove", last_landing(env))
 
 
 @pytest.mark.parametrize("name", VIOLATIONS)
@@ -198,7 +246,9 @@ def test_a_process_that_is_left_is_found():
 
 def test_a_kind_of_fault_that_was_never_injected_is_found():
     assert list(invariants.each_kind_of_fault_was_injected(Counter(FAULTS))) == []
-    assert len(list(invariants.each_kind_of_fault_was_injected(Counter(FAULTS[1:])))) == 1
+    counts = Counter(FAULTS)
+    counts[FAULTS[0]] = 0
+    assert len(list(invariants.each_kind_of_fault_was_injected(counts))) == 1
 
 
 def test_every_check_is_shown_to_fail():

@@ -8,6 +8,7 @@ report() { kanproof "$1" "$2" && note "$1"; }
 # The kernel keeps this lock until the last of the run's processes has gone.
 exec 9>"$journal/locks/$card"
 flock --nonblock 9 || note overlap
+if [ "$kind" = writes ] && [ -e "$journal/outage" ]; then note outage && exit 1; fi
 note start
 setsid sleep 600 &
 if [ "$kind" = lingers ]; then (trap '' TERM && exec setsid sleep 600) & fi

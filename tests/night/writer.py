@@ -21,16 +21,17 @@ class Writer:
     def __init__(self, journal, backlog, seed):
         self.journal, self.backlog, self.seed = journal, backlog, seed
         self.rng = random.Random(seed)
-        self.made = []
+        self.made, self.is_adding = [], True
         self.next_gc = self.rng.randrange(5, 9)
 
     def write(self, board):
         counts = board.call("stats")["by_status"]
         has_room = sum(counts.get(status, 0) for status in _BUSY) < _MAX_BUSY
+        self.is_adding = not self.made or (has_room and len(self.made) < len(self.backlog))
         if len(self.made) >= self.next_gc:  # gc races with the removal of landed workspaces
             self.next_gc += _CARDS_PER_GC
             board.call("gc", event_retention_days=36_500, log_retention_days=36_500)
-        elif not self.made or (has_room and len(self.made) < len(self.backlog)):
+        elif self.is_adding:
             self.create(board)
         elif self.rng.random() < 0.5:
             self.comment(board)
@@ -77,7 +78,7 @@ def main(journal, backlog, seed):
             try:
                 with kanproof.connect() as board:
                     for _ in range(10):
-                        time.sleep(0.4)
+                        time.sleep(0.4 if writer.is_adding else 1)
                         writer.write(board)
             except (StorageError, GitError):
                 writer.note("refused", "-", "-")

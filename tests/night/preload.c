@@ -1,10 +1,16 @@
-/* Preloaded, it moves the wall clock of one process by the seconds in the file $NIGHT_CLOCK.
+/* Preloaded, it moves the wall clock by the seconds in the file $NIGHT_CLOCK, and kills git midway.
  * libfaketime 0.9.10 would do, but it breaks Python's time.sleep if told to spare CLOCK_MONOTONIC. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <limits.h>
+#include <signal.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/time.h>
 #include <time.h>
@@ -39,4 +45,23 @@ time_t time(time_t *into) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return into ? (*into = now.tv_sec) : now.tv_sec;
+}
+
+/* Git ends each change by renaming its lock. A link in $NIGHT_KILLS names the lock to die with,
+ * and is renamed by the one git that does. */
+static void die_if_due(const char *lock) {
+    const char *folder = getenv("NIGHT_KILLS");
+    if (!folder || strcmp(program_invocation_short_name, "git")) return;
+    for (int number = 0; number < 10; number++) {
+        char due[PATH_MAX], done[PATH_MAX], pattern[PATH_MAX] = {0};
+        snprintf(due, sizeof due, "%s/%d", folder, number);
+        snprintf(done, sizeof done, "%s/%d.done", folder, number);
+        if (readlink(due, pattern, sizeof pattern - 1) < 0 || fnmatch(pattern, lock, 0)) continue;
+        if (renameat(AT_FDCWD, due, AT_FDCWD, done) == 0) raise(SIGKILL);
+    }
+}
+
+int rename(const char *from, const char *to) {
+    die_if_due(from);
+    return renameat(AT_FDCWD, from, AT_FDCWD, to);
 }
