@@ -34,14 +34,26 @@ def selections(monkeypatch):
 
 
 def test_a_card_that_adds_an_assertion_costs_one_run_and_keeps_nothing(queue, selections):
-    tests = p.TESTS
+    tests, last, added = p.TESTS, "== 5\n", "    assert calc.add({0}, 0) == {0}\n".format
     for number in range(2):
         selections.clear()
-        tests = tests.replace("== 5\n", f"== 5\n    assert calc.add({number}, 0) == {number}\n")
+        tests, last = tests.replace(last, last + added(number)), added(number)
         card = hand_in(queue, {TESTS: tests, "calc.py": f"{p.CALC}N = {number}\n"})
         assert card.verified
-    assert selections == [()]
+    assert selections == [(), (ADD,), (ADD,)]  # the last two grade its proof
     assert landing.earlier_suites(queue.board, card) == ()
+
+
+def test_an_assertion_that_changes_what_the_next_one_sees_is_a_changed_expectation(queue):
+    tests = "import rows\n\ndef test_rows():\n    each = iter(rows.ROWS)\n"
+    last = "    assert next(each) == 1\n"
+    repos.commit(queue.repo, {"rows.py": "ROWS = [1]\n", "test_rows.py": tests + last})
+    card = hand_in(queue, {"test_rows.py": f"{tests}    assert each\n{last}"})
+    assert card.verified
+    assert landing.earlier_suites(queue.board, card) == ()
+    tests += "    assert each\n    assert next(each) == 0\n"
+    card = hand_in(queue, {"rows.py": "ROWS = [0, 1]\n", "test_rows.py": tests + last})
+    assert "1 of the base's tests fails on this code" in str(card.reason)
 
 
 def test_old_forms_from_several_commits_share_one_run(queue, selections):

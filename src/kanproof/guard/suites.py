@@ -51,11 +51,14 @@ class Comparison:
         self._rules, self._tree, self._new, self._renames = rules, tree, new, renames
         self._edits: dict[object, FileEdit] = {}
 
-    def old_tests(self, suites: Sequence[Suite], known: Iterable[OldCase] = ()) -> list[OldTests]:
+    def old_tests(
+        self, suites: Sequence[Suite], known: Iterable[OldCase] = (), *, with_inserted: bool = False
+    ) -> list[OldTests]:
         """Share out among the suites, given oldest first, what differs and is not `known`.
 
         A case goes to the oldest suite that has it, so that few suites are needed. A helper goes to
-        the newest, which has the most tests that use it.
+        the newest, which has the most tests that use it. A case with an assertion inserted counts
+        only `with_inserted`: once both forms have passed on the same code, the new one will do.
         """
         edits = [self._edits_since(suite) for suite in suites]
         last_with = {
@@ -66,7 +69,11 @@ class Comparison:
         seen = {_identity(case) for case in known}
         found: list[OldTests] = []
         for number, (suite, by_path) in enumerate(zip(suites, edits, strict=True)):
-            cases = [OldCase(path, form) for path, edit in by_path.items() for form in edit.cases]
+            cases = [
+                OldCase(path, form)
+                for path, edit in by_path.items()
+                for form in (*edit.cases, *(edit.inserted_into if with_inserted else ()))
+            ]
             cases = [case for case in self._in_force(suite, cases) if _identity(case) not in seen]
             seen.update(map(_identity, cases))
             paths = {case.path for case in cases}

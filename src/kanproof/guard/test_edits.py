@@ -16,7 +16,10 @@ from kanproof.syntax.source import Source, Statement, Tokens, read
 CaseKey = tuple[tuple[str, ...], str]  # the groups around a case, and its name
 
 _NESTING = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
-_ASSERTION = re.compile(r"(await |self \. |t \. )?(assert|expect|require)")
+# This is matched against tokens, with a space between each two.
+_ASSERTION = re.compile(
+    r"(await |self \. |t \. )?(assert\b|assert\w+ [(!]|expect \(|require \. [A-Z])"
+)
 # These can affect the statements before them.
 _REACHES_BACK = {"function", "defer", "yield", "fn", "use", "macro_rules"}
 # A runner calls these though no test names them.
@@ -39,6 +42,9 @@ class FileEdit(Struct, frozen=True):
     cases: tuple[Statement, ...]  # the old forms of those that were changed, renamed or removed
     support: Tokens | None  # if imports, helpers or data were changed: all of them, as they were
     patches: bool  # an added line replaces code, which may last into other tests
+    # The old forms of cases that only grew, but not at their end. An assertion that is put in, such
+    # as `assert next(rows) == HEADER`, may change what those after it see.
+    inserted_into: tuple[Statement, ...] = ()
 
 
 def compare(path: str, old_text: str, new_text: str) -> FileEdit:
@@ -46,18 +52,21 @@ def compare(path: str, old_text: str, new_text: str) -> FileEdit:
     if not (old.parses and new.parses):
         return FileEdit((), (old_text,) if old_text and old_text != new_text else None, False)
     before, after = by_key(old.cases), by_key(new.cases)
-    cases = tuple(
-        case
-        for key, forms in before.items()
-        for case in forms
+    cases, inserted_into = [], []
+    for key, forms in before.items():
         # In Python, a second case of one name replaces the first.
-        if len(after[key]) != len(forms) or not any(_extends(case, each) for each in after[key])
-    )
+        successors = after[key] if len(after[key]) == len(forms) else []
+        for case in forms:
+            if not any(_extends(case, each, may_insert=True) for each in successors):
+                cases.append(case)
+            elif not any(_extends(case, each, may_insert=False) for each in successors):
+                inserted_into.append(case)
     support = tuple(
         token for each in old.statements if each.kind != "case" for token in each.tokens
     )
     is_intact = not old.statements or (_keeps_imports(old, new) and _keeps_helpers(old, new))
-    return FileEdit(cases, None if is_intact else support, _adds_patch(path, old, new))
+    patches = _adds_patch(path, old, new)
+    return FileEdit(tuple(cases), None if is_intact else support, patches, tuple(inserted_into))
 
 
 def key_of(statement: Statement) -> CaseKey:
@@ -91,8 +100,8 @@ def _lines_of(statement: Statement) -> range:
     return range(statement.first_line, statement.last_line + 1)
 
 
-def _extends(old: Statement, new: Statement) -> bool:
-    """Whether a case has only gained parameters, assertions, or statements at its end."""
+def _extends(old: Statement, new: Statement, *, may_insert: bool) -> bool:
+    """Whether a case has only gained parameters, statements at its end, or inserted assertions."""
     (old_frame, waiting), (new_frame, steps) = _split(old.tokens), _split(new.tokens)
     if old_frame != new_frame or not {*old.rows} <= {*new.rows}:
         return False
@@ -100,13 +109,15 @@ def _extends(old: Statement, new: Statement) -> bool:
     for step in steps:
         if waiting and step == waiting[-1]:
             waiting.pop()
-        elif _REACHES_BACK.intersection(step) or (waiting and not _is_assertion(step)):
+        elif _REACHES_BACK.intersection(step) or (
+            waiting and not (may_insert and _is_assertion(step))
+        ):
             return False
     return not waiting
 
 
 def _is_assertion(step: Tokens) -> bool:
-    return bool(_ASSERTION.match(" ".join(step[:3]))) and not {"=", ":="}.intersection(step)
+    return bool(_ASSERTION.match(" ".join(step[:4]))) and not {"=", ":="}.intersection(step)
 
 
 def _split(tokens: Tokens) -> tuple[Tokens, list[Tokens]]:

@@ -236,7 +236,8 @@ class CandidateContext:
 
     def _old_tests(self, comparison: suites.Comparison) -> list[suites.OldTests]:
         """Return the old tests that this candidate must pass, the base's first."""
-        (on_base,) = comparison.old_tests([Suite(self.candidate.onto, tuple(self.allowed_tests))])
+        base = Suite(self.candidate.onto, tuple(self.allowed_tests))
+        (on_base,) = comparison.old_tests([base], with_inserted=True)
         if all(self.rules.classify(path) == "tests" for path in self.changed):
             return [on_base]  # the earlier ones have judged this very code
         return [on_base, *filter(None, comparison.old_tests(self.earlier, on_base.cases))]
