@@ -267,6 +267,12 @@ def test_what_kind_of_check_it_is(command, is_static, promises):
     assert (commands.is_static, expects_report(commands)) == (is_static, promises)
 
 
+def test_a_build_is_no_type_check_though_it_only_starts_tsc():
+    project = tree({"package.json": '{"scripts": {"build": "tsc", "typecheck": "tsc"}}'})
+    assert CommandFiles(project, ["npm run typecheck"]).is_static
+    assert not CommandFiles(project, ["npm run build"]).is_static
+
+
 @pytest.mark.parametrize(
     ("command", "expected"),
     [

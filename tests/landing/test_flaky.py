@@ -106,6 +106,23 @@ def test_a_new_test_that_passes_by_luck_is_sent_back(start):
     assert "a new test passes only by luck: lucky" in why_sent_back(queue, refused)
 
 
+def test_repeats_get_what_an_earlier_check_builds(tmp_path, make_queue):
+    needing = {"tests/flaky": "test -e built && ! one_in_three flaky\n"}
+    repo = make_repo(tmp_path / "project", files(tmp_path) | needing)
+    queue = make_queue(repo, checks={"build": "touch built", "tests": "./check.sh"}, canary=False)
+    landed = land(queue, {"a.txt": "x\n"})
+    assert landed.verified, landed.reason
+    landed = land(queue, {"tests/new": "test -e built\n"})
+    assert landed.verified, landed.reason
+
+
+def test_a_flaky_test_that_never_passes_is_named_beside_other_failures(start):
+    queue = start()
+    assert land(queue, {"a.txt": "x\n"}).verified
+    broken = {"app.txt": "fetch() { false; }\nadd() { false; }\n"}
+    assert "2 failures: flaky" in why_sent_back(queue, land(queue, broken))
+
+
 def test_a_new_test_that_needs_an_old_one_to_run_first_is_not_lucky(tmp_path, make_queue):
     old = "import unittest\n\nseen = []\n\nclass Order(unittest.TestCase):\n"
     old += "    def test_a(self): seen.append(1)\n"

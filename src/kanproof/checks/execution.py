@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from kanproof.checks import hidden
 from kanproof.checks.indexes import Indexes
 from kanproof.checks.network import CLOSED, explain_failure, network_for, with_network
-from kanproof.checks.results import CheckRun, Collector, describe_failure, expects_report
+from kanproof.checks.results import CheckRun, Collector, builds, describe_failure, expects_report
 from kanproof.checks.scripts import check_scripts
 from kanproof.checks.setup import makes_own_venv, project_environment, venv_command
 from kanproof.checks.warm_caches import WarmCaches
@@ -353,8 +353,11 @@ def run_cached(
 ) -> RunsByCheck:
     """Return the cached runs for the commit's tree, and run the checks that have none."""
     by_check = _cached_runs(context, commit, checks, options)
-    missing = [check for check in checks if check not in by_check]
-    return by_check | (run_and_cache(context, commit, missing, options) if missing else {})
+    if not (missing := [check for check in checks if check not in by_check]):
+        return by_check
+    wanted = {*missing, *builds(by_check.values(), context.rules.base)}
+    needed = [check for check in checks[: checks.index(missing[-1]) + 1] if check in wanted]
+    return by_check | run_and_cache(context, commit, needed, options)
 
 
 def cache_runs(

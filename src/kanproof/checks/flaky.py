@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from kanproof.checks import execution
 from kanproof.checks.execution import CheckContext, RunsByCheck
-from kanproof.checks.results import CheckRun
+from kanproof.checks.results import CheckRun, builds
 from kanproof.model.evidence import (
     HIDDEN_CHECK,
     OWN_CHECK,
@@ -59,8 +59,7 @@ class FlakyTests:
         self, commit: str, runs: Sequence[CheckRun], options: RunOptions = DEFAULT_OPTIONS
     ) -> list[CheckRun]:
         """Replace each run that failed only by flaky tests with a later run of its check."""
-        checks = [run.result.check for run in runs]  # one may need what an earlier one builds
-        return [self._settle(commit, checks[: at + 1], run, options) for at, run in enumerate(runs)]
+        return [self._settle(commit, runs[:at], run, options) for at, run in enumerate(runs)]
 
     def _run_and_settle(
         self, context: CheckContext, commit: str, checks: Sequence[Check], options: RunOptions
@@ -69,32 +68,44 @@ class FlakyTests:
         return self.settle(commit, execution.run_on_commit(plain, commit, checks, options), options)
 
     def _settle(
-        self, commit: str, checks: Sequence[Check], run: CheckRun, options: RunOptions
+        self, commit: str, earlier: Sequence[CheckRun], run: CheckRun, options: RunOptions
     ) -> CheckRun:
-        check = checks[-1]
+        check = run.result.check
         # A hidden check's tests must not be named, and a card's own is meant to fail on the base.
         if check.name == HIDDEN_CHECK or (check.name == OWN_CHECK and commit == self._base):
             return run
+        checks = [*(each.result.check for each in earlier), check]
         for _ in range(_WHOLE_RERUNS):
-            failed = set(run.failures) - self._expected
-            self._look_into(commit, check, failed, options)
+            if not (failed := set(run.failures) - self._expected):
+                break
+            needed = [*builds(earlier, self._context.rules.base), check]
+            self._look_into(commit, needed, failed, options)
             flaky = failed & self._flaky.keys()
             self.met |= {test: self._flaky[test] for test in sorted(flaky)}
             if not flaky:
                 break
             if flaky != failed:  # another run would give the other failures a second chance
-                return _without_failures(run, flaky)
+                return _without_failures(run, flaky - self._broken(commit, needed, flaky, options))
             run = execution.run_uncached(self._context, commit, checks, options).get(check, run)
         return run
 
-    def _look_into(self, commit: str, check: Check, failed: set[str], options: RunOptions) -> None:
+    def _broken(
+        self, commit: str, checks: Sequence[Check], tests: set[str], options: RunOptions
+    ) -> set[str]:
+        """Return those of the tests that never pass on `commit`."""
+        failing = set(tests)
+        for run in _repeats(self._context, commit, checks, failing, _RUNS_TO_PASS, options):
+            failing -= _passes(run)
+        return failing
+
+    def _look_into(
+        self, commit: str, checks: Sequence[Check], failed: set[str], options: RunOptions
+    ) -> None:
         """Sort the failed tests that are not yet known. A broken one costs no run of the base."""
         unknown = failed - self._flaky.keys() - self.unsteady
-        failing = set(unknown)
-        for run in _repeats(self._context, commit, check, failing, _RUNS_TO_PASS, options):
-            failing -= _passes(run)
+        failing = self._broken(commit, checks, unknown, options)
         undecided, passed, failures = unknown - failing, Counter[str](), Counter[str]()
-        for run in _repeats(self._context, self._base, check, undecided, STEADY_RUNS):
+        for run in _repeats(self._context, self._base, checks, undecided, STEADY_RUNS):
             passed.update(undecided & _passes(run))
             failures.update(undecided.intersection(run.failures))
             for test in undecided & passed.keys() & failures.keys():
@@ -111,21 +122,23 @@ def lucky_failures(
     """Repeat the tests that the base lacks. Return a failure for each check in which one fails."""
     seen = {test for run in base.values() if run.report for test in run.report.outcomes}
     failures = {}
-    for check, run in new.items():
+    for count, (check, run) in enumerate(new.items(), 1):
         tests = _passes(run) - seen if check in base else set()
         seen |= tests
-        if failure := _first_lucky_failure(context, commit, check, tests):
+        if failure := _first_lucky_failure(context, commit, list(new)[:count], tests):
             failures[check] = failure
     return failures
 
 
 def _first_lucky_failure(
-    context: CheckContext, commit: str, check: Check, tests: set[str]
+    context: CheckContext, commit: str, checks: Sequence[Check], tests: set[str]
 ) -> CheckResult | None:
-    runs = list(_repeats(context, commit, check, tests, _NEW_TEST_REPEATS))
-    # A test that never passes apart from the others may only need them to run first.
-    dependent = {test for test in tests if all(test in run.failures for run in runs)}
-    whole = _repeats(context, commit, check, dependent, _NEW_TEST_REPEATS, whole=True)
+    runs = list(_repeats(context, commit, checks[-1:], tests, _NEW_TEST_REPEATS))
+    # A test that never passes alone may only need other tests, or earlier checks, to run first.
+    dependent = set(tests)
+    for run in runs:
+        dependent &= set(run.failures) if run.exited_zero else tests - _passes(run)
+    whole = _repeats(context, commit, checks, dependent, _NEW_TEST_REPEATS, whole=True)
     for repeats, judged in ((runs, tests - dependent), (whole, dependent)):
         for run in repeats:
             if lucky := [test for test in run.failures if test in judged]:
@@ -137,24 +150,27 @@ def _first_lucky_failure(
 def _repeats(
     context: CheckContext,
     commit: str,
-    check: Check,
+    checks: Sequence[Check],
     tests: set[str],
     most: int,
     options: RunOptions = DEFAULT_OPTIONS,
     *,
     whole: bool = False,
 ) -> Iterator[CheckRun]:
-    """Run the tests until the caller has emptied `tests`, or one check's time is used up."""
+    """Run the tests until the caller has emptied `tests`, or one check's time is used up.
+
+    They are those of the last of `checks`, which may need what the others build.
+    """
     seconds = 0.0
     for _ in range(most):
         if not tests or seconds >= context.landing.timeout:
             return
         chosen = replace(options, only=() if whole else tuple(sorted(tests)))
-        run = execution.run_uncached(context, commit, [check], chosen).get(check)
-        if run is None:  # set-up failed
+        runs = execution.run_uncached(context, commit, checks, chosen)
+        if checks[-1] not in runs:  # set-up failed
             return
-        seconds += run.result.seconds
-        yield run
+        seconds += sum(run.result.seconds for run in runs.values())
+        yield runs[checks[-1]]
 
 
 def _passes(run: CheckRun) -> set[str]:

@@ -13,8 +13,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.guard.command_analysis import CommandFiles
+from kanproof.guard.trees import Tree
 from kanproof.model.checker import describe_check
-from kanproof.model.evidence import HIDDEN_CHECK, CheckResult, Tally
+from kanproof.model.evidence import HIDDEN_CHECK, OWN_CHECK, Check, CheckResult, Tally
 from kanproof.model.limits import REPORT_BYTES, format_duration
 from kanproof.model.text import one_line
 from kanproof.runners import junit
@@ -91,6 +92,16 @@ def runners(runs: Iterable[CheckRun]) -> set[str]:
     """Return the test runners that reported, leaving out those of a hidden check."""
     shown = [run for run in runs if run.result.check.name != HIDDEN_CHECK]
     return {runner for run in shown if run.report for runner in run.report.runners}
+
+
+def builds(runs: Iterable[CheckRun], base: Tree) -> list[Check]:
+    """Return the checks that may build what later ones need, as they neither test nor lint."""
+    unreported = (run.result.check for run in runs if not run.report)
+    return [
+        check
+        for check in unreported
+        if check.name != OWN_CHECK and not CommandFiles(base, [check.command]).is_static
+    ]
 
 
 def expects_report(command_files: CommandFiles) -> bool:

@@ -12,12 +12,11 @@ from pathlib import Path
 
 from kanproof.checks import execution
 from kanproof.checks.execution import CheckContext, Interrupted, RunsByCheck
-from kanproof.checks.results import CheckRun, result_of, runners
+from kanproof.checks.results import CheckRun, builds, result_of, runners
 from kanproof.git.command import Git
-from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.static_checks import is_reported
 from kanproof.guard.trees import tree_of
-from kanproof.model.evidence import HIDDEN_CHECK, OWN_CHECK, Check
+from kanproof.model.evidence import HIDDEN_CHECK, Check
 from kanproof.model.limits import format_duration
 from kanproof.model.proof import Part, Proof
 from kanproof.proof.candidates import Candidate, Candidates
@@ -193,14 +192,8 @@ class _Grading:
         return run.result.timed_out and run.result.seconds > 4 * self._slowest
 
     def _builds_before(self, check: Check) -> list[Check]:
-        earlier = list(self._new)[: list(self._new).index(check)]
-        return [
-            each
-            for each in earlier
-            if each.name != OWN_CHECK
-            and not self._new[each].report
-            and not CommandFiles(self._change.rules.base, [each.command]).is_static
-        ]
+        earlier = list(self._new.values())[: list(self._new).index(check)]
+        return builds(earlier, self._change.rules.base)
 
     def _fails_on_base(self, check: Check) -> bool:
         run = self._base.get(check)
