@@ -34,7 +34,7 @@ test-postgres: setup ## Run the board's quick tests on PostgreSQL
 	@.ci/install-postgres
 	KANPROOF_TEST_DB=postgres $(PYTEST) -m "not slow" tests/store tests/board $(ARGS)
 
-bad-night: setup ## Work 1,000 cards through kills, a full disk and clock jumps
+bad-night: setup ## Work 1,000 cards through kills, a full disk, clock jumps and more
 	@$(PY) -m tests.night $(ARGS)
 
 lint: setup-all ## Check style, layers and types
