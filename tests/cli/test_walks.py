@@ -178,7 +178,7 @@ def test_a_ghost_job_is_refused_and_a_real_one_is_recorded_and_fires(project):
     assert completed["payload"]["verified_artifacts"] == [{"kind": "cron", "id": first["job_id"]}]
     with api.open_board(api.read_config(None)) as board:
         board.clock = lambda: time.time() + 1801
-        (fired,) = Dispatcher(board.acting_as(DISPATCHER)).tidy().fired
+        (fired,) = Dispatcher(board.acting_as(DISPATCHER)).update_cards().fired
     assert "Check the site" in card(fired)["body"]
 
 

@@ -79,7 +79,7 @@ def test_racing_dispatchers_and_claims_make_one_run():
 def test_a_dry_run_changes_nothing():
     with Harness() as harness:
         card_id = harness.create()
-        assert [start.task_id for start in harness.dispatcher.rehearse().spawned] == [card_id]
+        assert [start.task_id for start in harness.dispatcher.dry_run().spawned] == [card_id]
         assert harness.events(card_id) == ["created"]
 
 

@@ -128,10 +128,10 @@ def test_a_claim_with_no_spawn_is_requeued_with_no_retry_spent(project, board):
 
     card_id, engine = create(), Forgetful()
     Dispatcher(board, engine).tick()
-    assert Dispatcher(board).tidy().reclaimed == 0
+    assert Dispatcher(board).update_cards().reclaimed == 0
 
     jump(board, 11)
-    assert Dispatcher(board).tidy().reclaimed == 1
+    assert Dispatcher(board).update_cards().reclaimed == 1
     assert card(card_id)["status"] == "ready"
 
     supervise(engine.specs[0])  # it comes too late, and must start nothing

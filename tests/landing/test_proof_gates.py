@@ -102,7 +102,7 @@ def test_a_night_quotes_the_worker_and_passes_an_audit(project):
 
 def cannot_start(queue, card_id):
     do(queue.person, "pause_lane", lane="builder")
-    Dispatcher(queue.board).tidy()
+    Dispatcher(queue.board).update_cards()
 
 
 SETBACKS = {

@@ -156,7 +156,7 @@ def supervise_on_a_full_disk():
 
         ballast.unlink()
         harness.clock.now += 60
-        harness.dispatcher.tidy()
+        harness.dispatcher.update_cards()
         assert harness.events(card_id)[-1] == "reclaimed"
 
 

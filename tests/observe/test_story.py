@@ -82,7 +82,7 @@ def test_a_lapsed_claim_is_stale(harness):
     card = harness.create(assignee="second")
     do(harness.person, "claim", task_id=card)
     harness.clock.now += 86400
-    harness.dispatcher.tidy()
+    harness.dispatcher.update_cards()
     assert outline(spans_of(harness, card))[1:] == [("kanban.stale_claim", "kanban.claim")]
 
 

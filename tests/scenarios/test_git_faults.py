@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kanproof.dispatch import dispatcher
+from kanproof.dispatch import catch_up
 from tests.support.flaky_git import before_git
 from tests.support.project import ask, card, cli, create, event_kinds, spawn, wait_for
 
@@ -30,7 +30,7 @@ def test_run_outwaits_a_lock_on_the_index(project, chain):
 
 
 def test_run_ends_on_a_lock_that_stays_and_names_it(project, chain, monkeypatch):
-    monkeypatch.setattr(dispatcher, "GIT_SECONDS", 0.1)
+    monkeypatch.setattr(catch_up, "GIT_SECONDS", 0.1)
     lock = project.folder / ".git" / "index.lock"
     lock.touch()
     status, cards = project.run()

@@ -9,7 +9,7 @@ import pytest
 
 from kanproof import api
 from kanproof.board.evidence.landing import earlier_suites
-from kanproof.dispatch import dispatcher
+from kanproof.dispatch import catch_up
 from kanproof.util.paths import kanproof_home
 from tests.support.flaky_git import before_git
 from tests.support.project import ask, card, cli, create, spawn, wait_for
@@ -180,7 +180,7 @@ def test_nothing_starts_until_git_has_said_what_has_landed(shop, monkeypatch, tm
     land(card_id)
     shutil.rmtree(board_file().parent)
     copy_by_hand("backup.db")
-    monkeypatch.setattr(dispatcher, "GIT_SECONDS", 0)
+    monkeypatch.setattr(catch_up, "GIT_SECONDS", 0)
     fault = before_git(monkeypatch, tmp_path, "notes", "exit 128")
 
     assert (cli("dispatch").status, ask("runs", card_id)) == (1, [])

@@ -7,8 +7,7 @@ from msgspec import Struct
 
 from kanproof.board import ratings
 from kanproof.board.context import Board
-from kanproof.board.evidence import carried_tests, deploys, landing, tracking
-from kanproof.board.gates import proof
+from kanproof.board.evidence import carried_tests, deploys, landing, proof, tracking
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.cards import FINISHED, Card
 from kanproof.model.events import COMPLETIONS

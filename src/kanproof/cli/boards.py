@@ -142,15 +142,15 @@ def backup(cli: Invocation, args: Namespace) -> None:
 def restore(cli: Invocation, args: Namespace) -> None:
     """Put a backup in place as the board in use, and catch it up with git."""
     from kanproof.board import backups
-    from kanproof.dispatch import dispatcher
+    from kanproof.dispatch.catch_up import catch_up, landed_off_board
     from kanproof.receipts import recovery
 
     paths = registry.locate(cli.config, db=args.db, board=args.board)
     restored = backups.restore_backup(Path(args.path).expanduser(), paths)
     board, kept = cli.board.acting_as(DISPATCHER), restored.kept
-    not_in_backup = dispatcher.landed_off_board(board, restored.as_of)
+    not_in_backup = landed_off_board(board, restored.as_of)
     backups.finish_restore(board, kept)
-    landed = [board.card(card_id) for card_id in dispatcher.catch_up(board, output.warn)]
+    landed = [board.card(card_id) for card_id in catch_up(board, output.warn)]
     held = recovery.hold_doubtful(board, restored.as_of)
     lines = [f"Restored {args.path} as board {paths.name}."]
     if kept:

@@ -84,7 +84,7 @@ def dispatch(cli: Invocation, args: Namespace) -> None:
     board = _dispatcher_board(cli, args)
     cli.warn_all([*cli.config.warnings, *unmatched_copies(cli.config.landing)])
     if args.dry_run:
-        done = Dispatcher(board).rehearse()
+        done = Dispatcher(board).dry_run()
         done.note_skipped(board)
     else:
         run_until_idle.require_sandbox(board)

@@ -1,21 +1,16 @@
 """The dispatcher's pass: close lost runs, wake cards that are due, and start the next ones."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 
-from kanproof.board import bases, onto, ratings, verdicts
+from kanproof.board import ratings, verdicts
 from kanproof.board.cards.examining import add_examiner
 from kanproof.board.context import Board
-from kanproof.board.evidence import tracking
+from kanproof.board.evidence import proof, tracking
 from kanproof.board.evidence.preflights import preflight_problem
 from kanproof.board.evidence.turns import Turns
-from kanproof.board.gates import proof
 from kanproof.board.runs import exits, starts
 from kanproof.board.runs.lane_pauses import follow_clock
 from kanproof.board.runs.lanes import Capacity, streak_of
@@ -28,20 +23,13 @@ from kanproof.board.runs.recovery import (
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.cron import firing
 from kanproof.dispatch.engines import Engine, launch
-from kanproof.git.locate import is_repo
 from kanproof.model.cards import Card, WorkspaceKind
-from kanproof.model.errors import GitError, KanproofError
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT, Purpose, Run
 from kanproof.model.settings import Lane
-from kanproof.receipts import recovery
-from kanproof.receipts.statements import CardName
-from kanproof.store import bases as store_bases
 from kanproof.store import cards, queue, runs
 from kanproof.supervisor.fork_server import ForkServer
 
 LISTED_PER_LANE = 100  # so that a pass costs the same however many cards wait
-
-GIT_SECONDS = 70  # for git to work again; a card's sixth try comes after 60
 
 
 class Pick(Struct, frozen=True):
@@ -151,11 +139,12 @@ class Dispatcher:
         self._failure_limit = failure_limit
 
     def tick(self, *, close_lost: bool = True) -> Pass:
-        result = self.tidy(close_lost=close_lost)
+        result = self.update_cards(close_lost=close_lost)
         self.start_runs(result)
         return result
 
-    def tidy(self, *, close_lost: bool = True) -> Pass:
+    def update_cards(self, *, close_lost: bool = True) -> Pass:
+        """The first half of a pass: follow git, close lost runs, and wake or create what is due."""
         board = self._board
         self._engine.reap()
         tracking.follow(board)
@@ -185,7 +174,7 @@ class Dispatcher:
                 break
         board.sync.send_base()
 
-    def rehearse(self) -> Pass:
+    def dry_run(self) -> Pass:
         """Report what a pass would start, without changing anything."""
         with self._board.read():
             picks = pick(self._board)
@@ -255,57 +244,6 @@ def wants_preflight(board: Board) -> bool:
         queue.has_ready_code(board.db, assignee) and not capacity.fault(lane.name)
         for assignee, lane in _lanes_by_assignee(board).items()
     )
-
-
-def retry_git_failures(step: Callable[[], object]) -> None:
-    """Run a step that must succeed before any card starts, retrying for a while if git fails."""
-    deadline, pause = time.monotonic() + GIT_SECONDS, 1
-    while True:
-        try:
-            step()
-            return
-        except KanproofError as error:
-            git_failed = isinstance(error, GitError) or error.details.get("git_failed")
-            if not git_failed or (left := deadline - time.monotonic()) <= 0:
-                raise
-        time.sleep(min(pause, left))
-        pause *= 2
-
-
-def catch_up(board: Board, warn: Callable[[str], None]) -> list[str]:
-    """Update the board from git and the config, and return the cards found to have landed.
-
-    It raises rather than let a card start that may have landed.
-    """
-    found, landing = list[str](), board.config.landing
-
-    def recover(repo: str) -> None:
-        found.extend(recovery.recover(board, repo))
-
-    for repo in _repos_here(board):
-        if landing and landing.repo == repo and queue.has_unfinished_code(board.db):
-            retry_git_failures(partial(recover, repo))
-            continue
-        try:
-            recover(repo)
-        except GitError as error:  # one broken repository must not stop the cards of another
-            warn(f"Cannot look in {repo} for cards that have already landed. {error}")
-    tracking.follow(board)
-    onto.resume(board)
-    bases.follow_config(board)
-    return found
-
-
-def landed_off_board(board: Board, since: int) -> list[CardName]:
-    """Find the cards that have receipts in git from `since` on, but are not on the board."""
-    found = []
-    for repo in _repos_here(board):
-        with suppress(GitError):  # `catch_up` reports it
-            for receipt, _ in recovery.unknown_receipts(board, repo):
-                predicate = receipt.statement.predicate
-                if predicate.landed_at >= since and not cards.exists(board.db, predicate.card.id):
-                    found.append(predicate.card)
-    return found
 
 
 def _capacity(board: Board) -> Capacity:
@@ -387,9 +325,3 @@ def _spawned(pick: Pick, run_id: int | None = None) -> Spawned:
     return Spawned(
         task_id=card.id, assignee=pick.lane.name, workspace=card.workspace_path, run_id=run_id
     )
-
-
-def _repos_here(board: Board) -> list[str]:
-    landing = board.config.landing
-    repos = dict.fromkeys([*store_bases.repos(board.db), *([landing.repo] if landing else [])])
-    return [repo for repo in repos if not board.repos.elsewhere(repo) and is_repo(Path(repo))]

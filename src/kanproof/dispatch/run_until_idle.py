@@ -10,7 +10,7 @@ from kanproof.board.context import Board
 from kanproof.board.evidence import deploys, preflights, pulls
 from kanproof.board.evidence.turns import Turns
 from kanproof.board.runs.lanes import Capacity, format_time
-from kanproof.dispatch import dispatcher
+from kanproof.dispatch import catch_up, dispatcher
 from kanproof.dispatch.courier_process import CourierProcess
 from kanproof.dispatch.service import POLL_SECONDS, LandingLoop, Service
 from kanproof.landing import preflight, ticks
@@ -72,7 +72,7 @@ class WaitPolicy:
             for card in waiting
             if card.waits_for == "git"
             and now - self._git_failed_at.setdefault((card.id, card.hand_in_id), now)
-            < dispatcher.GIT_SECONDS
+            < catch_up.GIT_SECONDS
         ]
         return recent[0] if recent else None
 
@@ -208,7 +208,7 @@ def _run_preflight(
 
             merging.ensure(landing, warn)
         if wait:
-            dispatcher.retry_git_failures(ensure)
+            catch_up.retry_git_failures(ensure)
         else:
             ensure()
     except PreflightFailed:

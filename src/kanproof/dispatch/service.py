@@ -12,9 +12,10 @@ from kanproof.board.evidence.preflights import preflight_problem
 from kanproof.board.evidence.pulls import PullCloser
 from kanproof.board.runs import workspaces
 from kanproof.checks.execution import CheckExecutor
+from kanproof.dispatch.catch_up import catch_up
 from kanproof.dispatch.config_watch import ConfigWatch
 from kanproof.dispatch.courier_process import CourierProcess
-from kanproof.dispatch.dispatcher import Dispatcher, Pass, catch_up, forged_cards, wants_preflight
+from kanproof.dispatch.dispatcher import Dispatcher, Pass, forged_cards, wants_preflight
 from kanproof.dispatch.engines import open_engine
 from kanproof.landing import preflight, ticks
 from kanproof.landing.attempts import RECOVERABLE_ERRORS
@@ -188,7 +189,7 @@ def one_pass(board: Board, dispatcher: Dispatcher) -> Pass:
     """
     warnings: list[str] = []
     recovered = catch_up(board, warnings.append)
-    result, landing_loop = dispatcher.tidy(), LandingLoop(board)
+    result, landing_loop = dispatcher.update_cards(), LandingLoop(board)
     result.warnings += warnings
     with CourierProcess(board, result.warnings.append) as courier:
         result.landing_moved = recovered + landing_loop.tick()

@@ -14,8 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kanproof.board.context import Board
-from kanproof.board.evidence import landing
-from kanproof.board.gates import proof
+from kanproof.board.evidence import landing, proof
 from kanproof.board.leases import LeaderLock
 from kanproof.board.runs.checks import context_for
 from kanproof.checks.execution import CheckContext, CheckExecutor, Interrupted

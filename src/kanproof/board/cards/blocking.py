@@ -3,7 +3,7 @@
 from kanproof.board import notes, transitions
 from kanproof.board.cards import editing
 from kanproof.board.context import Board
-from kanproof.board.gates import proof
+from kanproof.board.evidence import proof
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import starts, stopping
 from kanproof.model.cards import FINISHED, REVIEW_REQUIRED, BlockKind, Card

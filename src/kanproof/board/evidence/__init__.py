@@ -1,1 +1,1 @@
-"""What the board records of preflights, landings, pull requests and deploys."""
+"""What the board records of preflights, proof, landings, pull requests and deploys."""

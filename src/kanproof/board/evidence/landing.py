@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.evidence import flaky_tests, preflights, tracking, turns
-from kanproof.board.gates import proof
+from kanproof.board.evidence import flaky_tests, preflights, proof, tracking, turns
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card, WaitReason
 from kanproof.model.checker import last_judgement, latest_candidate

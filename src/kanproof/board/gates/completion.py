@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from kanproof.board import attachments, notes, orchestration, transitions
 from kanproof.board.card_options import lane_name, unknown_lane
 from kanproof.board.context import Board
-from kanproof.board.evidence import carried_tests
-from kanproof.board.gates import artifacts, proof
+from kanproof.board.evidence import carried_tests, proof
+from kanproof.board.gates import artifacts
 from kanproof.board.gates.review import advance
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import starts, stopping, turns

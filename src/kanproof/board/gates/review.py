@@ -7,7 +7,7 @@ from typing import Any
 
 from kanproof.board import notes, transitions
 from kanproof.board.context import Board
-from kanproof.board.gates import proof
+from kanproof.board.evidence import proof
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import stopping
 from kanproof.model.cards import REVIEW_REQUIRED, Card, Score, Status

@@ -4,7 +4,7 @@ from typing import Any
 
 from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.gates import proof
+from kanproof.board.evidence import proof
 from kanproof.board.runs import false_starts, lane_pauses, starts, turns
 from kanproof.model.cards import Card
 from kanproof.model.events import EventKind
