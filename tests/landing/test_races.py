@@ -2,7 +2,7 @@
 
 import pytest
 
-from kanproof.board.evidence.turns import Turns
+from kanproof.board.evidence.lost_races import LandingTurns
 from kanproof.board.wait_reasons import WaitReasons
 from kanproof.model.evidence import SentBack
 from tests.support.boards import do
@@ -22,18 +22,18 @@ def lose_conflicts(queue, count):
 def test_a_conflict_spends_no_try_and_only_colliding_work_waits_for_the_turn(queue):
     first, second = lose_conflicts(queue, 2)
     assert [queue.card(each).send_backs for each in (first, second)] == [0, 0]
-    assert Turns(queue.board).not_to_start() == set()
+    assert LandingTurns(queue.board).not_to_start() == set()
 
     do(queue.person, "claim", task_id=first)
     colliding, apart = queue.offer({"log.txt": "late\n"}), queue.offer({"other.txt": "x\n"})
     assert queue.tick() == [apart]
     assert f"waiting for {first}, which clashed with other work" in reason(queue, colliding)
-    assert Turns(queue.board).start_waits_for(second) == first
+    assert LandingTurns(queue.board).start_waits_for(second) == first
 
     queue.cancel(first)
-    assert Turns(queue.board).start_waits_for(second) == colliding
+    assert LandingTurns(queue.board).start_waits_for(second) == colliding
     assert queue.tick() == [colliding]
-    assert Turns(queue.board).not_to_start() == set()
+    assert LandingTurns(queue.board).not_to_start() == set()
 
 
 def test_a_failure_that_only_the_merge_shows_spends_no_try_and_holds_the_whole_base(queue):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from kanproof.board import relocation
 from kanproof.board.context import Board
-from kanproof.board.evidence.turns import Turns
+from kanproof.board.evidence.lost_races import LandingTurns
 from kanproof.board.runs.lanes import Capacity, format_time
 from kanproof.model.cards import Card
 from kanproof.model.evidence import Reverted
@@ -141,8 +141,8 @@ class WaitReasons:
         return self.capacity.blocker(card.reviewer) or f"It is waiting for lane {card.reviewer}."
 
     @cached_property
-    def _turns(self) -> Turns:
-        return Turns(self._board)
+    def _turns(self) -> LandingTurns:
+        return LandingTurns(self._board)
 
     @cached_property
     def _preflight(self) -> "Preflight | None":

@@ -9,8 +9,8 @@ from kanproof.board import ratings, verdicts
 from kanproof.board.cards.examining import add_examiner
 from kanproof.board.context import Board
 from kanproof.board.evidence import proof, tracking
+from kanproof.board.evidence.lost_races import LandingTurns
 from kanproof.board.evidence.preflights import preflight_problem
-from kanproof.board.evidence.turns import Turns
 from kanproof.board.runs import exits, starts
 from kanproof.board.runs.lane_pauses import follow_clock
 from kanproof.board.runs.lanes import Capacity, streak_of
@@ -293,7 +293,7 @@ def _next_cards(
     repo = board.config.landing.repo if board.config.landing else None
     chosen: dict[str, Card] = {}
     taken = set(queue.folders_in_use(board.db)) if queues else set()
-    turns = Turns(board)
+    turns = LandingTurns(board)
     while len(chosen) < room * len(queues):
         held_back = [*turns.not_to_start(), *left_out]
         for card in queue.next_in_line(

@@ -8,7 +8,7 @@ from functools import partial
 from kanproof.board import onto
 from kanproof.board.context import Board
 from kanproof.board.evidence import deploys, preflights, pulls
-from kanproof.board.evidence.turns import Turns
+from kanproof.board.evidence.lost_races import LandingTurns
 from kanproof.board.runs.lanes import Capacity, format_time
 from kanproof.dispatch import catch_up, dispatcher
 from kanproof.dispatch.courier_process import CourierProcess
@@ -173,7 +173,11 @@ def land(board: Board, card_id: str) -> None:
         while True:
             loop.tick()
             card = board.card(card_id)
-            if card.status != "landing" or card.waits_for or Turns(board).landing_waits_for(card):
+            if (
+                card.status != "landing"
+                or card.waits_for
+                or LandingTurns(board).landing_waits_for(card)
+            ):
                 return
             listener.wait(POLL_SECONDS)
 
@@ -184,7 +188,7 @@ def require_sandbox(board: Board) -> None:
 
 
 def can_move(board: Board) -> bool:
-    turns = Turns(board)
+    turns = LandingTurns(board)
     return bool(
         runs.live(board.db)
         or pulls.is_anything_expected(board)

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from kanproof.board.context import Board
 from kanproof.board.evidence import landing, pulls, tracking
-from kanproof.board.evidence.turns import Turns
+from kanproof.board.evidence.lost_races import LandingTurns
 from kanproof.board.wait_reasons import why_no_landing_rules
 from kanproof.checks.execution import CheckContext, CheckExecutor, run_in_folder
 from kanproof.checks.results import result_of
@@ -168,7 +168,7 @@ class MergeQueue:
             return []
         tracking.follow(board)
         sealed = filter(evidence.sealer_of_rules, queued)  # the next sweep blocks the others
-        turns = Turns(board)
+        turns = LandingTurns(board)
         return [
             card
             for card in sealed

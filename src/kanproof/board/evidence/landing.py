@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from kanproof.board import transitions
 from kanproof.board.context import Board
-from kanproof.board.evidence import flaky_tests, preflights, proof, tracking, turns
+from kanproof.board.evidence import flaky_tests, lost_races, preflights, proof, tracking
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card, WaitReason
 from kanproof.model.checker import last_judgement, latest_candidate
@@ -94,7 +94,7 @@ def land(board: Board, card: Card, commit: str) -> None:
     assert card.base is not None
     _append(board, card, Landed(commit=commit, base=card.base))
     pass_on_judgement(board, card)
-    turns.note_landing(board, card)
+    lost_races.note_landing(board, card)
     payload = {"commit": commit, "base": card.base}
     transitions.move(board, card, "land", "done", "landed", payload, landed_commit=commit)
     record_verdict(board, card)
@@ -137,7 +137,7 @@ def send_back(board: Board, card: Card, why: SentBack) -> None:
         block(board, card, f"{card.undoes} is not undone. {why.reason}")
         return
     if why.lost_race:
-        turns.note_loss(board, card, why.lost_race)
+        lost_races.note_loss(board, card, why.lost_race)
     count = card.send_backs + (0 if why.lost_race else 1)
     if why.lost_race or count < SEND_BACKS:
         payload = {"reason": why.reason, "send_backs": count}

@@ -48,7 +48,7 @@ def note_landing(board: Board, card: Card) -> None:
         _LOSERS.put(board.db, losers)
 
 
-class Turns:
+class LandingTurns:
     """Says who waits for whom. It caches, so use each instance for one look at the board."""
 
     def __init__(self, board: Board) -> None:
