@@ -5,7 +5,7 @@ import pytest
 from kanproof.board.evidence.landing import earlier_suites, held_detail, report_notes
 from kanproof.board.evidence.preflights import preflight_notes
 from kanproof.model.errors import PreflightFailed
-from kanproof.model.evidence import CheckResult, Judged, SentBack
+from kanproof.model.evidence import CheckResult, Finding, Judged, SentBack, format_findings
 from kanproof.observe import report
 from tests.support import repos
 from tests.support.boards import do
@@ -205,3 +205,8 @@ def test_a_deleted_test_is_called_deleted_and_counted_even_where_that_was_allowe
     assert approve(queue, card).verified
     assert hand_in(queue, {"tests/b": None, "tests/c": "one\n"}, may_edit=["tests/b"]).verified
     assert report.build(queue.person).counts["deleted_tests"] == 2
+
+
+def test_three_deleted_tests_read_as_a_list():
+    deleted = [Finding("lost_test", name, deleted=True) for name in "abc"]
+    assert format_findings(deleted) == ["it deletes 3 tests: a, b and c"]

@@ -290,7 +290,7 @@ def undo(cli: Invocation, args: Namespace) -> int:
         else f"The undo, {undoer}, has not landed ({reply['status']}). {reply['reason']}"
     ]
     if later := reply["built_on_by"]:
-        lines.append("These build on it. Those that have landed stay, and its children wait:")
+        lines.append("These need it or changed the same files. Landed ones stay; children wait:")
         lines += [f"  {c['id']}  {one_line(c['title'], 80)}  ({c['status']})" for c in later]
     cli.answer(reply, "\n".join(lines))
     return 0 if is_done else 3

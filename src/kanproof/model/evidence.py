@@ -93,8 +93,9 @@ def _named(findings: Sequence[Finding], most: int) -> str:
     for finding in findings[:most]:
         by_note.setdefault(finding.note, []).append(code_line(finding.subject, 160))
     named = ", ".join(
-        " and ".join(subjects) + (f" ({code_line(note, 160)})" if note else "")
-        for note, subjects in by_note.items()
+        " and ".join(filter(None, [", ".join(others), last]))
+        + (f" ({code_line(note, 160)})" if note else "")
+        for note, (*others, last) in by_note.items()
     )
     return f"{named} and {len(findings) - most} more" if findings[most:] else named
 
