@@ -161,3 +161,18 @@ def test_a_failing_test_that_passes_only_in_its_new_form_is_weakened():
     old_tests = report("a", failed="b still_red strict_xfail")
     new = report("a b strict_xfail", failed="still_red")
     assert junit.weakened(base, old_tests, new) == {"b": "failed"}
+
+
+def test_a_test_that_only_one_start_of_its_runner_skips_is_still_in_force(tmp_path):
+    def starts(*marks):
+        document = "<?xml version='1.0'?><testsuite><testcase name='a'>{}</testcase></testsuite>"
+        return read_report(
+            {junit.ANY_RUNNER: "".join(map(document.format, marks)).encode()}, tmp_path
+        )
+
+    skip, fail = "<skipped/>", "<failure/>"
+    for base in (starts(skip, ""), starts("", skip)):
+        assert junit.broken(base, starts(skip, fail)) == {"a": "failed"}
+        assert junit.lost(base, starts(skip, skip)) == {"a": "skipped"}
+        assert junit.lost(base, base) == {}
+    assert junit.lost(starts("", ""), base) == {"a": "skipped in one of its runs"}

@@ -34,6 +34,7 @@ class JUnitReport(Struct, kw_only=True):
     messages: dict[str, str] = {}  # why a test failed or was skipped
     files: dict[str, str] = {}  # the file that holds each test, where its runner knows it
     retried: list[str] = []  # passed only when the runner tried again
+    partly_skipped: set[str] = set()  # passed in one start of their runner, and skipped in another
     runners: list[str] = []  # by name
     fault: str | None = None  # why it cannot be trusted to be whole
 
@@ -46,7 +47,8 @@ def read_report(
 ) -> JUnitReport | None:
     """Read what each runner wrote, in a checkout at `root`. None if nothing was written.
 
-    A runner that was started twice reported twice; a test's worse outcome stands.
+    A runner that was started twice reported twice. Any failure stands, and then any pass: a test
+    that `go test -short` skips is still in force if a plain `go test` follows.
     """
     report = JUnitReport(runners=[runner for runner, data in written.items() if data.strip()])
     is_file = cache(lambda path: os.path.isfile(root / path))
@@ -90,8 +92,9 @@ def lost(base: JUnitReport, new: JUnitReport) -> dict[str, str]:
     """Map each test that ran on the base, and no longer does, to what became of it."""
     ran = [test for test, outcome in base.outcomes.items() if outcome != "skipped"]
     files = {test.partition("::")[0] for test in new.outcomes if "::" in test}
+    runs_less = (new.partly_skipped - base.partly_skipped).intersection(ran)
     # A file that could not be collected is reported as one failure, and as its tests once fixed.
-    return {
+    return dict.fromkeys(sorted(runs_less), "skipped in one of its runs") | {
         test: _describe_outcome(test, new)
         for test in ran
         if new.outcomes.get(test, "skipped") == "skipped" and test not in files
@@ -148,14 +151,17 @@ def _record(
     report: JUnitReport,
 ) -> None:
     report.fault = results.fault or report.fault
-    seen: Counter[str] = Counter()
+    seen, from_other_starts = Counter[str](), set(report.outcomes)
     for case in results.cases:
         test = sanitize(runner.test_id(case, is_file))
         seen[test] += 1
         if seen[test] > 1 and not runner.has_unique_ids:
             test = f"{test} #{seen[test]}"
-        earlier = report.outcomes.get(test, "passed")
-        report.outcomes[test] = max(case.outcome, earlier, key=_WORST_LAST.index)
+        both = {case.outcome, report.outcomes.get(test, case.outcome)}
+        report.outcomes[test] = max(both, key=_WORST_LAST.index)
+        if test in from_other_starts and both == {"passed", "skipped"}:
+            report.outcomes[test] = "passed"
+            report.partly_skipped.add(test)
         if case.outcome != "passed" and case.outcome == report.outcomes[test]:
             message = re.sub(_ESCAPED_COLOUR, "", sanitize(case.message))
             report.messages[test] = one_line(message.strip().partition("\n")[0], _MESSAGE_WIDTH)
