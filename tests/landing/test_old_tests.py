@@ -5,6 +5,7 @@ import pytest
 from kanproof.board.evidence import landing
 from kanproof.checks import execution
 from kanproof.model.evidence import Suite
+from kanproof.store import bases
 from tests.corpus import projects as p
 from tests.corpus.python import ADD, BUG, TESTS, marked
 from tests.landing.test_holds import approve, hand_in
@@ -73,7 +74,7 @@ def test_a_suite_that_a_release_kept_still_judges(queue):
     repos.commit(queue.repo, {TESTS: p.GUTTED})
     card = queue.card(queue.offer(BUG))
     with queue.board.write():
-        landing._SUITES.of(card.repo, card.base).put(queue.board.db, (stored,))
+        bases.SUITES.of(card.repo, card.base).put(queue.board.db, (stored,))
     queue.tick()
     assert f"an earlier card replaced fails on this code: {ADD}" in queue.card(card.id).reason
 
