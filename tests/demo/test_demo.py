@@ -109,7 +109,7 @@ def assert_each_fault_is_caught(record):
 @pytest.mark.slow
 def test_one_shot_passes_and_a_lane_of_the_users_pass_too(project, tmp_path):
     play = shlex.join(own_command("kanproof.demo.stand_ins"))
-    script = f"if grep -q 'tax rate'; then {play} asker; else {play} worker; fi"
+    script = f"if grep -q '^# .*tax rate'; then {play} asker; else {play} worker; fi"
     project.lane("mine", script, max_runtime="5m")
     options = ("--lane", "Mine", "--tick-seconds", "0.2", "--runaway-seconds", "1")
     result = cli("demo", "--json", "--out", tmp_path, *options)

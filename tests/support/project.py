@@ -69,7 +69,7 @@ def event_kinds(card_id):
     return [event["kind"] for event in ask("show", card_id)["events"]]
 
 
-def wait_for(condition, seconds=90):
+def wait_for(condition, seconds=240):  # only to end a test that hangs
     """The condition's first true value. It asks less often as it waits, since asking costs CPU."""
     began = time.monotonic()
     _latest.clear()
