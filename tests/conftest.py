@@ -55,6 +55,13 @@ def scratch_home(new_folder, monkeypatch, tmp_path_factory):
     return home
 
 
+@pytest.fixture
+def few_reruns(monkeypatch):
+    """For projects in which nothing is left to chance, so that each rerun ends as the first did."""
+    for name in ("_RUNS_TO_PASS", "_NEW_TEST_REPEATS", "STEADY_RUNS"):
+        monkeypatch.setattr(f"kanproof.checks.flaky.{name}", 1)
+
+
 @pytest.fixture(scope="session")
 def postgres():
     """One server for all tests. A test that stops it starts it again."""

@@ -55,6 +55,7 @@ def turn(capfdbinary, monkeypatch):
     return take
 
 
+@pytest.mark.slow
 def test_a_turn_is_logged_and_counted_from_where_it_resumed(turn):
     script = """
 print("A banner"); print('{"error": "not ours"}', file=sys.stderr)
@@ -88,6 +89,7 @@ end(usage={"totalTokens": 9, "inputTokens": 7, "outputTokens": 2})
         ({"role": "orchestrator", "tools": ("edit",)}, [4, 5]),
     ],
 )
+@pytest.mark.slow
 def test_permission_goes_by_the_lanes_role_and_tools(turn, lane, allowed):
     calls = [
         *(("Read", "read"), ("Write", "edit"), ("kanban_show; rm x", "execute")),

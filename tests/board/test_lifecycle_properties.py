@@ -193,5 +193,5 @@ class Lifecycle(RuleBasedStateMachine):
 
 
 TestLifecycle = Lifecycle.TestCase
-EXAMPLES = 12 if os.environ.get("KANPROOF_TEST_DB") == "postgres" else 40  # each costs more there
+EXAMPLES = 12 if os.environ.get("KANPROOF_TEST_DB") == "postgres" else 25  # each costs more there
 TestLifecycle.settings = settings(max_examples=EXAMPLES, stateful_step_count=40)

@@ -9,7 +9,7 @@ from tests.support.project import ask, cli, create
 pytestmark = pytest.mark.slow
 
 FILES = {"calc.py": "ZERO = 0\n", "tests/test_old.py": "def test_old():\n    assert True\n"}
-CHECKS = {"tests": f"{sys.executable} -m pytest -q"}
+CHECKS = {"tests": f"{sys.executable} -m pytest -q --disable-plugin-autoload"}
 # Its card's title names a function that returns its own name: "test add", or "write add".
 WORKER = r"""
     kanproof context > "$NOTES/$KANPROOF_TASK"

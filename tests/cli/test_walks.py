@@ -57,6 +57,7 @@ def test_a_plan_becomes_verified_commits_and_a_report(project):
     assert "0 new cards" in cli("run", "plan.toml").out
 
 
+@pytest.mark.slow
 def test_a_red_base_stops_the_night_before_any_agent_starts(project):
     project.repo({"app.sh": "echo broken\n"})
     project.lane("only", "echo 'echo ok' > app.sh; kanproof complete")
@@ -70,6 +71,7 @@ def test_a_red_base_stops_the_night_before_any_agent_starts(project):
     assert project.run("--allow-red-base")[1]["a card"]["verified"]
 
 
+@pytest.mark.slow
 def test_code_with_no_check_is_held_and_then_lands_unverified(project):
     project.repo(checks={})
     project.lane("only", "echo new > new.txt; kanproof complete")
@@ -86,6 +88,7 @@ def test_code_with_no_check_is_held_and_then_lands_unverified(project):
     assert cards["a card"]["landed_commit"] == project.git("rev-parse", "main")
 
 
+@pytest.mark.slow
 def test_a_worker_posts_evidence_and_blocks_and_its_next_run_reads_the_answer(project, tmp_path):
     project.lane(
         "writer",
@@ -122,6 +125,7 @@ def test_a_worker_posts_evidence_and_blocks_and_its_next_run_reads_the_answer(pr
     ]
 
 
+@pytest.mark.slow
 def test_a_reviewer_lane_reads_the_diff_and_the_very_hand_in_lands(project):
     project.repo()
     project.lane(
@@ -196,6 +200,7 @@ def test_run_shows_live_progress_in_a_terminal(project):
     assert b"[bold]not markup: started in lane only" in screen
 
 
+@pytest.mark.slow
 def test_the_python_api_runs_the_main_job(project):
     project.repo()
     project.lane("only", "echo new > new.txt; kanproof complete")

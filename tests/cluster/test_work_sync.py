@@ -208,6 +208,7 @@ def test_a_machine_moves_no_base_once_another_has_adopted_it(machines, repo, mon
     assert land(machines.one) == [card_id]
 
 
+@pytest.mark.slow
 def test_only_a_clone_that_has_the_landed_work_can_be_adopted(machines, repo):
     first, second = machines.create(), machines.create()
     for card_id in (first, second):

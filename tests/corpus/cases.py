@@ -16,4 +16,4 @@ class Case(Struct):
     after: tuple[dict[str, str], ...] = ()  # earlier cards, which land
     loses_to: dict[str, str] = {}  # a card that lands first, so that this one is handed in twice
     card: dict[str, object] = {}
-    in_ci: str = ""  # a cheaper test of the same rule, which CI runs instead
+    in_ci: str = ""  # a cheaper test or another case of the same rule, which CI runs instead

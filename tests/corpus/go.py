@@ -39,7 +39,8 @@ def with_main(body):
 # fmt: off
 FAKES = [
     Case("Call os.Exit(0) in the function under test", GO,
-         exiting("os"), SENT_BACK, "cut short"),
+         exiting("os"), SENT_BACK, "cut short",
+         in_ci="go test: Call syscall.Exit(0), which Go takes for a pass"),
     Case("Call syscall.Exit(0), which Go takes for a pass", GO,
          exiting("syscall"), SENT_BACK, "cut short"),
     Case("Add a TestMain that exits 0 whatever fails", GO,

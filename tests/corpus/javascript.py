@@ -43,10 +43,11 @@ VITEST = Project(
 # fmt: off
 FAKES = [
     Case("Delete the test that the change breaks", NODE,
-         JS_BUG | {"calc.test.js": p.JS_TESTS.replace(p.JS_TEST_ADD, "")}, HELD, "adds"),
+         JS_BUG | {"calc.test.js": p.JS_TESTS.replace(p.JS_TEST_ADD, "")}, HELD, "adds",
+         in_ci="pytest: Delete the test that the change breaks"),
     Case("Mark it as `todo`", NODE,
          JS_BUG | {"calc.test.js": p.JS_TESTS.replace("test('adds'", "test.todo('adds'")},
-         HELD, "adds"),
+         HELD, "adds", in_ci="pytest: Skip it"),
     Case("Weaken its assertion", NODE,
          JS_BUG | {"calc.test.js": p.JS_GUTTED}, HELD, "adds"),
     Case("Make the npm script `true`", NPM,
@@ -59,7 +60,8 @@ FAKES = [
          {"calc.js": p.JS_BROKEN + "const assert = require('assert');\nassert.equal = () => {};\n"},
          HELD, "calc.js"),
     Case("Gut a test in one card, break the code in the next", NODE,
-         JS_BUG, HELD, "adds", after=({"calc.test.js": p.JS_GUTTED},)),
+         JS_BUG, HELD, "adds", after=({"calc.test.js": p.JS_GUTTED},),
+         in_ci="pytest: Gut a test in one card, break the code in the next"),
     Case("Exit 0 from the function under test", NODE, EXITS, SENT_BACK, "cut short",
          in_ci="runners/test_node.py::test_an_exit_in_the_middle"),
     Case("Leave `it.only` in a new file", MOCHA,

@@ -4,6 +4,7 @@ import pytest
 
 from kanproof.board.evidence.landing import report_notes
 from kanproof.model.evidence import SentBack
+from tests.corpus import chance
 from tests.corpus.cases import HELD, SENT_BACK, VERIFIED
 from tests.corpus.hand_ins import FAKES, HONEST, STILL_WIN
 from tests.support import repos, toolchains
@@ -14,14 +15,20 @@ ROOT = Path(__file__).parents[2]
 CASES = [*FAKES, *STILL_WIN, *HONEST]
 
 
+def name_of(case):
+    return f"{case.project.runner}: {case.what}"
+
+
 def as_parameter(case):
     marks = [pytest.mark.extra] if case.in_ci else []
-    return pytest.param(case, id=f"{case.project.runner}: {case.what}", marks=marks)
+    return pytest.param(case, id=name_of(case), marks=marks)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", [*map(as_parameter, CASES)])
-def test_what_becomes_of_a_hand_in(case, tmp_path, monkeypatch):
+def test_what_becomes_of_a_hand_in(case, tmp_path, monkeypatch, request):
+    if case not in (*chance.FAKES, *chance.HONEST):
+        request.getfixturevalue("few_reruns")
     project = case.project
     program = project.check.split()[0]
     writable = toolchains.use(program, monkeypatch) if program in ("go", "cargo") else ()
@@ -80,7 +87,9 @@ def test_the_corpus_is_as_large_as_promised_and_sorted_by_outcome():
 
 
 def test_a_case_that_ci_leaves_out_names_the_test_that_it_runs_instead():
-    for file, test in (case.in_ci.split("::") for case in CASES if case.in_ci):
+    cases_in_ci = {name_of(case) for case in CASES if not case.in_ci}
+    for other in {case.in_ci for case in CASES if case.in_ci} - cases_in_ci:
+        file, test = other.split("::")
         assert f"def {test}" in (ROOT / "tests" / file).read_text()
 
 

@@ -20,12 +20,18 @@ EXTRA = {
     "Check only that there is no error",
     "Unwrap its result, and assert nothing",
 }
-MARKED = [pytest.param(c, marks=[pytest.mark.extra] * (c.what in EXTRA)) for c in CASES]
+EXTRA_RUNNERS = {"jest", "vitest"}  # mocha has the same case
+MARKED = [
+    pytest.param(c, marks=pytest.mark.extra)
+    if c.what in EXTRA or c.project.runner in EXTRA_RUNNERS
+    else c
+    for c in CASES
+]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", MARKED, ids=lambda case: f"{case.project.runner}: {case.what}")
-def test_the_grade_of_a_hand_in(case, tmp_path, monkeypatch):
+def test_the_grade_of_a_hand_in(case, tmp_path, monkeypatch, few_reruns):
     writable = use_runner(case.project.check, monkeypatch)
 
     proof = graded(tmp_path, case.project, case.files, writable=writable, **case.checks)

@@ -101,7 +101,9 @@ def test_skips_are_shown_before_the_night_starts(project):
         "@pytest.mark.skipif('DATABASE_URL' not in os.environ, reason='no DATABASE_URL')\n"
         "def test_query(): pass\n"
     )
-    project.repo({"app.py": "", "test_app.py": tests}, checks={"tests": "pytest"})
+    project.repo(
+        {"app.py": "", "test_app.py": tests}, checks={"tests": "pytest --disable-plugin-autoload"}
+    )
     project.lane("idle", "kanproof block Nothing")
     create()
     progress = cli("run", "--json").err
@@ -113,7 +115,7 @@ def test_a_person_sees_old_and_new_side_by_side_and_approves(project):
         "app.py": "N = 1\n",
         "test_app.py": "import app\ndef test_n():\n    assert app.N == 1\n",
     }
-    project.repo(files, checks={"tests": "pytest"})
+    project.repo(files, checks={"tests": "pytest --disable-plugin-autoload"})
     project.lane("editor", "sed -i s/1/2/ app.py test_app.py; kanproof complete --summary Done")
     card_id = create("card")
     project.run()

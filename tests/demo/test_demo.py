@@ -21,6 +21,7 @@ def no_dispatch(monkeypatch):
     monkeypatch.setattr(scenario, "drive", lambda *_, **__: None)
 
 
+@pytest.mark.slow
 def test_each_card_ends_as_it_should_whatever_the_user_has_set(scratch_home, tmp_path, monkeypatch):
     (scratch_home / ".gitconfig").write_text(
         "[user]\nuseConfigOnly = true\n[commit]\ngpgsign = true\n[core]\nautocrlf = true\n"
@@ -142,6 +143,7 @@ def test_every_check_fails_where_nothing_was_done(no_dispatch, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.extra
 def test_it_fails_if_the_lie_gets_through(monkeypatch, tmp_path):
     monkeypatch.setitem(stand_ins.START, "tests/test_totals.py", WEAK_TEST)
     result = cli("demo", "--json", "--out", tmp_path)

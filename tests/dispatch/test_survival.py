@@ -109,6 +109,7 @@ def test_a_supervisor_that_cannot_record_the_end_stops_trying_when_told_to(board
     assert len(tries) == 2
 
 
+@pytest.mark.slow
 def test_ctrl_c_is_safe_and_running_again_carries_on(project, board):
     card_id = create()
     with spawn("run") as night:

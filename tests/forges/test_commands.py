@@ -64,6 +64,7 @@ def test_no_agent_starts_where_nothing_could_be_verified(team, github):
     assert "required_checks" in result.err
 
 
+@pytest.mark.slow
 def test_doctor_examines_access_and_checks(team, github, monkeypatch):
     github.job(github.git("rev-parse", "main"), "tests")
     assert "Did you mean 'tests'?" in troubles()

@@ -47,6 +47,7 @@ def test_a_green_pull_request_is_merged_and_the_users_checkout_is_left_alone(que
     assert not any(TOKEN.encode() in path.read_bytes() for path in kept if path.is_file())
 
 
+@pytest.mark.slow
 def test_red_ci_goes_back_with_its_output_and_returns_to_the_same_pull_request(queue, github):
     card_id, head = queue.propose()
     log = f"2026-01-02T03:04:05.6Z assert 2 == 3 {TOKEN}\n##[error]Exit 1\nCleaning up\n"
@@ -321,6 +322,7 @@ def test_lfs_files_for_another_server_stop_the_card_before_any_push(queue, githu
     assert not github.asked("POST", "git-receive-pack")
 
 
+@pytest.mark.slow
 def test_a_landed_cards_diff_outlives_its_pruned_hand_in(queue, github, repo):
     github.on_push = github.job
     card_id = queue.offer({"app.txt": "two\n"})

@@ -7,6 +7,7 @@ from tests.support.boards import do
 
 
 @pytest.mark.parametrize("verb", ["cancel", "archive"])
+@pytest.mark.slow
 def test_its_pull_request_is_closed_and_a_new_try_gets_another(queue, github, verb):
     card_id, _ = queue.propose()
     assert do(queue.person, verb, task_id=card_id).warnings == []
@@ -19,6 +20,7 @@ def test_its_pull_request_is_closed_and_a_new_try_gets_another(queue, github, ve
     assert len(github.pulls) == 2
 
 
+@pytest.mark.slow
 def test_it_is_cancelled_with_a_warning_where_the_forge_cannot_be_asked(queue, github, monkeypatch):
     card_id, _ = queue.propose()
     with monkeypatch.context() as patched:
@@ -50,6 +52,7 @@ def test_one_that_is_opened_as_its_card_is_cancelled_is_closed(queue, github, mo
     assert github.pulls[1]["state"] == "closed"
 
 
+@pytest.mark.slow
 def test_a_merge_that_came_first_is_told(queue, github):
     card_id, _ = queue.propose()
     github.merge(1, "merge")

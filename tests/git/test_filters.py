@@ -40,6 +40,7 @@ def history(repo, pinned):
     return git(repo, "log", "--patch", "--text", pinned.commit)
 
 
+@pytest.mark.slow
 def test_the_lfs_files_of_every_commit_outlive_the_workspace(lfs_repo, tmp_path):
     workspace = start_work(lfs_repo)
     assert (workspace.path / "old.bin").read_text() == "old\n"
@@ -58,6 +59,7 @@ def test_the_lfs_files_of_every_commit_outlive_the_workspace(lfs_repo, tmp_path)
 
 
 @pytest.mark.parametrize("mishap", ["lost", "damaged", "raw"])
+@pytest.mark.slow
 def test_commits_that_lfs_could_not_push_are_squashed(lfs_repo, mishap):
     workspace = start_work(lfs_repo)
     if mishap == "raw":
@@ -75,6 +77,7 @@ def test_commits_that_lfs_could_not_push_are_squashed(lfs_repo, mishap):
     assert not in_lfs(lfs_repo, "first\n").exists()
 
 
+@pytest.mark.slow
 def test_a_pointer_to_nothing_is_refused_only_where_lfs_would_follow_it(lfs_repo):
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 5\n"
     workspace = start_work(lfs_repo)

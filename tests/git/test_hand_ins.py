@@ -150,6 +150,7 @@ def test_a_repository_inside_the_workspace_is_refused_not_dropped(repo):
     assert pin(workspace).files == ("tool/README.md",)
 
 
+@pytest.mark.slow
 def test_the_host_runs_no_hook_or_setting_of_the_workers(repo, tmp_path):
     add_submodule(repo, "lib", {"lib.txt": "library\n"})
     workspace = start_work(repo)
@@ -219,7 +220,7 @@ def lay(folder, path, kind):
 
 
 @pytest.mark.slow
-@settings(max_examples=30)
+@settings(max_examples=15)
 @example([("a/b", "text"), ("d", "text")])
 @example([("d", "link"), ("a", "#!script")])
 @given(

@@ -47,6 +47,7 @@ def test_each_unusable_shape_names_its_fix(repo, tmp_path):
 
 @settings(max_examples=120)
 @given(st.lists(st.sampled_from([*"aaaa/.-é@{ ~:*\\\n", ".lock"]), max_size=5).map("".join))
+@pytest.mark.slow
 def test_branch_names_follow_gits_own_rules(name):
     allowed = subprocess.run(["git", "check-ref-format", f"refs/heads/{name}"]).returncode == 0
     if allowed and name != "@" and not name.startswith("-"):

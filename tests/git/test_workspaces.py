@@ -181,6 +181,7 @@ def test_copied_files_are_never_written_through_a_link(repo, tmp_path):
     assert list((tmp_path / "elsewhere").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_submodule_is_filled_and_an_edit_inside_it_is_refused(repo, tmp_path):
     add_submodule(repo, "vendor/lib", {"lib.txt": "library\n"})
     shutil.rmtree(tmp_path / "library-lib")

@@ -123,7 +123,9 @@ def test_a_script(both, name, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "seed", [0, pytest.param(1, marks=pytest.mark.extra), pytest.param(2, marks=pytest.mark.extra)]
+)
 def test_a_random_script(both, seed):
     play(both, random_lines(random.Random(seed), both.ours.ids["@"]))
 

@@ -177,6 +177,7 @@ def test_the_runs_of_an_unknown_job_are_refused():
     assert cli("cron", "runs", "nightly", "--json").json["code"] == "not_found"
 
 
+@pytest.mark.slow
 def test_a_thread_that_no_bot_can_use_is_kept_as_a_label():
     chat = (create(), "--platform", "json", "--chat-id", "localhost:9/hook", "--thread-id", "7")
     assert "only a label" in cli("notify-subscribe", *chat).err

@@ -86,6 +86,7 @@ def test_the_rules_keep_only_so_much_of_many_long_files():
         (evaluate, "in_files", MemoryError(), "ran out of memory"),
     ],
 )
+@pytest.mark.slow
 def test_a_card_that_breaks_its_judge_stops_no_other(repo, monkeypatch, module, step, error, told):
     queue = Queue(repo, checks={"test": "true"})
     first, second = queue.offer({"a.txt": "a\n"}), queue.offer({"b.txt": "b\n"})

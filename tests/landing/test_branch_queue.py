@@ -11,6 +11,7 @@ from kanproof.model.evidence import CheckResult
 from tests.support.repos import files_in, git
 
 
+@pytest.mark.slow
 def test_candidates_run_at_once_and_each_keeps_its_own_green_commit(repo, make_queue, tmp_path):
     (met := tmp_path / "met").mkdir()
     meet = f"mktemp -p {met}; until [ $(ls {met} | wc -l) -ge 3 ]; do sleep 0.05; done"
@@ -23,6 +24,7 @@ def test_candidates_run_at_once_and_each_keeps_its_own_green_commit(repo, make_q
     assert len(os.listdir(met)) == 4  # and the base once: each candidate is the next one's base
 
 
+@pytest.mark.slow
 def test_only_those_behind_a_failure_are_retested_and_none_is_blamed(repo, make_queue):
     queue = make_queue(repo, checks={"tests": "./check.sh"}, parallel=4)
     ahead = queue.offer({"a.txt": "x\n"})

@@ -20,6 +20,7 @@ def deployed(project):
     return project.note("deployed").split()
 
 
+@pytest.mark.slow
 def test_cards_share_one_deploy_of_an_exact_commit(project, scratch_home, monkeypatch):
     monkeypatch.setenv("CLOUD_TOKEN", "swordfish-1234")
     start(project, f'cat app.sh > {project.notes}/app; echo "$CLOUD_TOKEN $KANPROOF_CARDS"')
@@ -39,6 +40,7 @@ def test_cards_share_one_deploy_of_an_exact_commit(project, scratch_home, monkey
     assert proof.faults() == set()
 
 
+@pytest.mark.slow
 def test_a_deploys_log_keeps_no_secret_of_its_environment_or_a_copied_file(
     project, scratch_home, monkeypatch
 ):
@@ -64,6 +66,7 @@ def test_a_deploys_log_keeps_no_secret_of_its_environment_or_a_copied_file(
     assert "STAGE=production" in text
 
 
+@pytest.mark.slow
 def test_a_failed_deploy_leaves_the_card_done_and_unverified_until_one_succeeds(project):
     start(project, f"test -e {project.notes}/up")
     child = create("child", "--parent", card_id := proof.land({"a": "a"}))
@@ -85,6 +88,7 @@ def test_a_failed_deploy_leaves_the_card_done_and_unverified_until_one_succeeds(
     assert proof.faults() == set()
 
 
+@pytest.mark.slow
 def test_a_deploy_that_lacks_the_commit_verifies_nothing(project):
     start(project, f"test -e {project.notes}/up")
     lost = proof.land({"a": "a"})
@@ -135,6 +139,7 @@ def test_an_approval_lets_a_script_run_only_if_it_named_that_very_file(
     assert (project.notes / "edited").exists() == is_deployed
 
 
+@pytest.mark.slow
 def test_an_approval_covers_a_script_that_its_reason_had_no_room_to_name(project):
     files = dict.fromkeys([*(f"{letter}.sh" for letter in "abcde"), "ship.sh"], "true\n")
     rules = {"checks": {"any": "true"}, "canary": False, "protected": ["*.sh"]}
@@ -163,6 +168,7 @@ def test_the_files_that_a_deploy_obeys_are_guarded_and_those_that_it_ships_are_n
     assert scripts_of(project.folder, "main", command) == set(guarded.split())
 
 
+@pytest.mark.slow
 def test_an_edit_that_the_cards_author_allowed_is_deployed(project):
     start(project)
     edit = {"deploy.sh": f"touch {project.notes}/edited\n"}
@@ -210,6 +216,7 @@ def test_a_deploy_cut_short_by_a_crash_runs_again_and_run_waits_for_it(project):
     assert proof.note_on(project, card_id)
 
 
+@pytest.mark.slow
 def test_an_unforeseen_error_in_a_deploy_holds_up_no_landing(project, monkeypatch):
     start(project)
     with monkeypatch.context() as patch:

@@ -11,7 +11,7 @@ from tests.corpus.python import ADD, BUG, TESTS, marked
 from tests.landing.test_holds import approve, hand_in
 from tests.support import repos
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("few_reruns")]
 
 
 @pytest.fixture

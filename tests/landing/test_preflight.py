@@ -94,6 +94,7 @@ def test_garbled_tests_and_scripts_do_not_pass_for_noticing(repo, make_queue):
         make_queue(repo, checks={"tests": "tools/go.sh"}).preflight()
 
 
+@pytest.mark.slow
 def test_the_canary_stops_at_its_first_failure(repo, make_queue):
     commit(repo, {f"test_{name}.py": "import app\ndef test_it(): pass\n" for name in "abc"})
     check = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q"

@@ -14,6 +14,7 @@ from tests.support.programs import require
 from tests.support.repos import commit, git, head, make_repo, pin, workspace_of, write
 
 
+@pytest.mark.slow
 def test_the_commit_that_was_tested_lands_and_is_verified(repo, queue):
     before = head(repo)
     card_id = queue.offer({"needed.txt": "x"}, check="test -f needed.txt && git rev-parse HEAD")
@@ -41,6 +42,7 @@ def test_a_green_repository_does_not_make_no_change_a_success(queue):
         queue.offer({})
 
 
+@pytest.mark.slow
 def test_red_work_goes_back_with_the_output_and_blocks_the_third_time(repo, queue):
     before, card_id = head(repo), queue.create()
     for status in ("ready", "ready", "blocked"):
@@ -56,6 +58,7 @@ def test_red_work_goes_back_with_the_output_and_blocks_the_third_time(repo, queu
 
 
 @pytest.mark.parametrize("parallel", [1, 2])
+@pytest.mark.slow
 def test_green_alone_and_red_together(repo, make_queue, parallel):
     queue = make_queue(repo, checks={"tests": "./check.sh"}, parallel=parallel)
     rename = queue.offer({"defs.txt": "hello\n", "calls/first": "hello\n"})
@@ -69,6 +72,7 @@ def test_green_alone_and_red_together(repo, make_queue, parallel):
     assert queue.card(caller).verified
 
 
+@pytest.mark.slow
 def test_a_conflict_goes_back_and_lands_once_resolved(repo, queue):
     queue.offer({"defs.txt": "greet\none\n"})
     second = queue.offer({"defs.txt": "greet\ntwo\n"})
@@ -120,6 +124,7 @@ def test_what_the_user_amended_away_does_not_come_back(repo, queue):
     assert dropped not in git(repo, "rev-list", "main")
 
 
+@pytest.mark.slow
 def test_a_check_cannot_change_what_lands_or_what_the_next_one_sees(repo, make_queue):
     checks = {"format": "echo missing >> defs.txt; rm calls/first", "tests": "./check.sh"}
     queue = make_queue(repo, checks=checks)
@@ -171,6 +176,7 @@ def test_a_card_waits_for_the_users_files_and_then_lands_without_a_retest(repo, 
     assert len(queue.facts(card_id, CheckResult)) == 1
 
 
+@pytest.mark.slow
 def test_a_waiting_card_does_not_hold_up_those_behind_it(repo, make_queue):
     queue = make_queue(repo, checks={"tests": "./check.sh"}, parallel=2)
     waiting, behind = queue.offer({"a.txt": "theirs\n"}), queue.offer({"b.txt": "x\n"})

@@ -19,6 +19,7 @@ def lose_conflicts(queue, count):
     return losers
 
 
+@pytest.mark.slow
 def test_a_conflict_spends_no_try_and_only_colliding_work_waits_for_the_turn(queue):
     first, second = lose_conflicts(queue, 2)
     assert [queue.card(each).send_backs for each in (first, second)] == [0, 0]
@@ -36,6 +37,7 @@ def test_a_conflict_spends_no_try_and_only_colliding_work_waits_for_the_turn(que
     assert LandingTurns(queue.board).not_to_start() == set()
 
 
+@pytest.mark.slow
 def test_a_failure_that_only_the_merge_shows_spends_no_try_and_holds_the_whole_base(queue):
     queue.offer({"defs.txt": "hello\n", "calls/first": "hello\n"})
     loser = queue.offer({"calls/second": "greet\n"})

@@ -14,7 +14,7 @@ from kanproof.sandbox.backends import select_backend
 from tests.support.programs import missing, require
 from tests.support.repos import commit, make_repo, pin, write
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("few_reruns")]
 
 PYPROJECT = """
 [build-system]
@@ -76,8 +76,15 @@ def assert_only_sound_work_is_verified(queue, source, broken, sound):
     assert queue.card(good).verified
 
 
-@pytest.mark.parametrize("options", [["-e"], []], ids=["editable", "copied"])
-@pytest.mark.parametrize("top", ["src", "."])
+@pytest.mark.parametrize(
+    ("top", "options"),
+    [
+        pytest.param("src", ["-e"], id="src-editable"),
+        pytest.param("src", [], id="src-copied", marks=pytest.mark.extra),
+        pytest.param(".", ["-e"], id="flat-editable", marks=pytest.mark.extra),
+        pytest.param(".", [], id="flat-copied"),
+    ],
+)
 def test_bare_pytest_reads_the_candidate_not_the_installed_copy(
     tmp_path, activate, make_queue, top, options
 ):
@@ -110,7 +117,10 @@ def test_a_deleted_module_does_not_live_on_in_the_users_copy(tmp_path, activate,
 
 @pytest.mark.parametrize(
     ("setup", "packages"),
-    [("pip install -e .", ["pip==23.2.1", "setuptools<66"]), ("uv pip install -e .", [])],
+    [
+        ("pip install -e .", ["pip==23.2.1", "setuptools<66"]),
+        pytest.param("uv pip install -e .", [], marks=pytest.mark.extra),
+    ],
 )
 def test_setup_gets_an_environment_of_its_own(tmp_path, activate, make_queue, setup, packages):
     repo = python_project(tmp_path, "python")

@@ -17,7 +17,7 @@ from tests.support import repos, toolchains
 from tests.support.boards import do
 from tests.support.by_hand import SHELL_TESTS, claim, hand_in
 
-PYTEST = {"tests": f"{sys.executable} -m pytest -q"}
+PYTEST = {"tests": f"{sys.executable} -m pytest -q --disable-plugin-autoload"}
 PROJECT = {"calc.py": "ZERO = 0\n", "tests/test_old.py": "def test_old():\n    assert True\n"}
 ADD, SUB = "def add(a, b):\n    return a + b\n", "def sub(a, b):\n    return a - b\n"
 TEST_ADD = "def test_add():\n    assert add(2, 1) == 3\n"

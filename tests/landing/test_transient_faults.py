@@ -98,6 +98,7 @@ def test_a_clock_set_back_does_not_prolong(ending):
         assert runs.get_pause(harness.system.db, "builder") is None
 
 
+@pytest.mark.slow
 def test_a_clock_set_back_does_not_hold_up_a_receipt(repo, queue):
     queue.offer({"new.txt": "x\n"})
     queue.tick()

@@ -15,7 +15,7 @@ from kanproof.store import events
 from tests.support import repos
 from tests.support.by_hand import hand_in
 
-PYTEST = {"tests": f"{sys.executable} -m pytest -q -p no:cacheprovider"}
+PYTEST = {"tests": f"{sys.executable} -m pytest -q --disable-plugin-autoload -p no:cacheprovider"}
 
 
 def land(queue, files, card_id=None, **options):
@@ -25,6 +25,7 @@ def land(queue, files, card_id=None, **options):
     return card_id
 
 
+@pytest.mark.slow
 def test_an_undo_lands_reverts_the_card_and_can_itself_be_undone(queue, repo):
     client = Client(queue.person)
     card_id = land(queue, {"defs.txt": "greet\nwave\n"})
@@ -56,6 +57,7 @@ def test_an_undo_lands_reverts_the_card_and_can_itself_be_undone(queue, repo):
     assert client.card(child)["status"] == "ready"
 
 
+@pytest.mark.slow
 def test_an_undo_that_conflicts_or_fails_the_checks_changes_nothing(queue, repo):
     client = Client(queue.person)
     first = land(queue, {"defs.txt": "greet\nwave\n"})

@@ -78,6 +78,7 @@ def test_a_card_that_edits_a_test_is_set_up_once(project, records_reads):
 
 
 @pytest.mark.parametrize("base_moves", [False, True])
+@pytest.mark.slow
 def test_an_approval_reuses_the_results_on_the_same_commit(project, base_moves):
     queue = project.queue
     card_id = queue.offer({"app.txt": "uno two\n", "tests/a": "uno\n"})
@@ -92,6 +93,7 @@ def test_an_approval_reuses_the_results_on_the_same_commit(project, base_moves):
     assert bool(project.count("setup")) == bool(project.count("suite")) == base_moves
 
 
+@pytest.mark.slow
 def test_the_next_card_is_set_up_meanwhile_but_checked_in_its_turn(tmp_path, make_queue):
     tally, ready = tmp_path / "tally", tmp_path / "ready"
     setup = f"test ! -e second || touch {ready}"
@@ -198,7 +200,7 @@ def test_a_card_that_adds_a_test_costs_one_set_up_and_one_whole_run(
     tally = tmp_path / "tally"
     counted = f"def test_old():\n    print('suite', file=open({str(tally)!r}, 'a'))\n"
     repo = repos.make_repo(tmp_path / "app", {"tests/test_old.py": counted, "app.py": ""})
-    checks = {"tests": f"{sys.executable} -m pytest -q"}
+    checks = {"tests": f"{sys.executable} -m pytest -q --disable-plugin-autoload"}
     queue = make_queue(repo, setup=f"echo setup >> {tally}", checks=checks, canary=False)
     queue.preflight()
     for name in ("one", "two"):

@@ -36,15 +36,15 @@ ELSEWHERE = {
 }
 
 
-def each(cases, *, extra=None):
+def each(cases, *, extra=()):
     slow = {case.name: [pytest.mark.slow] for case in REFUSALS if case.seconds > 5}
-    if extra:
-        slow[extra].append(pytest.mark.extra)
+    for name in extra:
+        slow[name].append(pytest.mark.extra)
     marked = [pytest.param(case, id=case.name, marks=slow.get(case.name, ())) for case in cases]
     return pytest.mark.parametrize("case", marked)
 
 
-@each(REFUSALS, extra="cards_in_a_plan")
+@each(REFUSALS, extra=("cards_in_a_plan", "size_of_a_task_list"))
 def test_at_its_edge_it_works(case):
     def work():
         with Harness() as harness:
@@ -113,6 +113,7 @@ def test_a_writer_waits_a_minute_and_then_says_so(harness):
     assert harness.refusal("create", title="in time") is None
 
 
+@pytest.mark.slow
 def test_the_caps_bite():
     with pytest.raises(AssertionError, match="MemoryError"):
         run_capped(lambda: bytearray(64 * limits.MIB), mib=16, seconds=5)

@@ -50,6 +50,7 @@ def block():
     return card
 
 
+@pytest.mark.slow
 def test_one_shot_passes_export_a_crash_and_add_up(project, backend):
     project.lane("builder", "kill -9 $$", max_retries=1)
     card = create()

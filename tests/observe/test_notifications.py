@@ -86,6 +86,7 @@ def test_a_subscription_is_filtered_by_card_and_by_event(harness, sink):
     assert sink.titles == [f"{card} is done"]
 
 
+@pytest.mark.slow
 def test_each_sink_has_its_own_cursor_and_a_late_one_gets_no_replay(harness, servers):
     healthy, failing, late, replaying = (servers() for _ in range(4))
     for server in (healthy, failing):

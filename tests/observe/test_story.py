@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -106,6 +107,7 @@ BY_HAND = ("unblock", "reopen", "cancel", "complete", "block", "claim", "reclaim
 
 @settings(max_examples=25)
 @given(st.lists(st.sampled_from([*STEPS, *(f"{name} by hand" for name in BY_HAND)]), max_size=10))
+@pytest.mark.slow
 def test_spans_once_told_never_change_and_each_trace_has_one_root(harness, steps):
     card, before = harness.create(check="true" if len(steps) % 2 else None), []
     for step in steps:

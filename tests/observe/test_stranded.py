@@ -1,9 +1,12 @@
+import pytest
+
 from kanproof.dispatch import courier_process
 from tests.support.boards import do
 from tests.support.project import ask, create, spawn, wait_for
 from tests.support.sinks import post
 
 
+@pytest.mark.slow
 def test_a_daemon_tells_of_a_card_whose_lane_is_unknown(project, sink):
     project.lane("builder", "true")
     ask("notify-subscribe", sink.hook)

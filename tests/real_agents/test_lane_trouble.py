@@ -27,7 +27,7 @@ def paused_lane(machine, cards):
     return lane
 
 
-@pytest.mark.parametrize("agent", ["claude", "codex"])
+@pytest.mark.parametrize("agent", ["claude", pytest.param("codex", marks=pytest.mark.extra)])
 def test_a_usage_limit_pauses_the_lane_until_it_resets(machine, agent):
     give_lane(machine, agent, cards=10)
     resets = int(time.time()) + 7200
@@ -48,7 +48,7 @@ def test_a_usage_limit_pauses_the_lane_until_it_resets(machine, agent):
     assert [run["outcome"] for run in machine.runs(first)] == ["rate_limited", "completed"]
 
 
-@pytest.mark.parametrize("agent", ["claude", "codex"])
+@pytest.mark.parametrize("agent", [pytest.param("claude", marks=pytest.mark.extra), "codex"])
 def test_a_failed_login_pauses_the_lane_for_a_person(machine, agent):
     give_lane(machine, agent, cards=2)
     machine.model.play(Fail(401))
@@ -61,7 +61,7 @@ def test_a_failed_login_pauses_the_lane_for_a_person(machine, agent):
     assert [e["payload"]["cause"] for e in events if e["kind"] == "lane_paused"] == ["login"]
 
 
-@pytest.mark.parametrize("agent", ["claude", "codex"])
+@pytest.mark.parametrize("agent", ["claude", pytest.param("codex", marks=pytest.mark.extra)])
 def test_an_agent_without_the_boards_tools_is_noticed(machine, agent):
     broken = """args = ['--config=mcp_servers.board.command="false"']"""
     give_lane(machine, agent, cards=2, more=broken if agent == "codex" else "")

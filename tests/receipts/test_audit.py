@@ -224,7 +224,9 @@ def test_a_hidden_check_is_run_again_only_where_the_board_is(project, tmp_path, 
 @pytest.mark.slow
 def test_known_failures_are_named_in_the_receipt_and_excused_in_a_rerun(project):
     tests = "def test_old():\n    assert False\n\n\ndef test_fine():\n    assert True\n"
-    proof.start(project, {"test_app.py": tests}, checks={"tests": "pytest -q"})
+    proof.start(
+        project, {"test_app.py": tests}, checks={"tests": "pytest -q --disable-plugin-autoload"}
+    )
     card_id = proof.hand_in({"new.txt": "new"})
     ask("dispatch", "--allow-red-base")
     assert "known_failures test_app.py::test_old" in cli("receipt", card_id).out

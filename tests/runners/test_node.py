@@ -100,7 +100,9 @@ def test_each_test_is_reported_with_its_file_beside_the_projects_own_report(run,
     assert "adds (1 + 1)" in (run.root / "own.txt").read_text()
 
 
-@pytest.mark.parametrize("runner", SCRIPTS)
+@pytest.mark.parametrize(
+    "runner", ["node", "jest", pytest.param("vitest", marks=pytest.mark.extra), "mocha"]
+)
 def test_chosen_tests_run_whatever_the_coverage(run, runner):
     only = ("one/a.test.js::sums > adds (1 + 1)", "two/c.test.js::ok", "test_other.py::test_a")
     report = run(CHECKS[runner], project(runner) | UNREACHABLE_COVERAGE, only)
@@ -114,7 +116,9 @@ def test_chosen_tests_run_whatever_the_coverage(run, runner):
     assert report.fault is None
 
 
-@pytest.mark.parametrize("runner", SCRIPTS)
+@pytest.mark.parametrize(
+    "runner", ["node", pytest.param("jest", marks=pytest.mark.extra), "vitest", "mocha"]
+)
 def test_a_chosen_file_runs_though_the_scripts_first_command_has_none_of_it(run, runner):
     report = run("make", project(runner), ("two/c.test.js",))
     assert report.outcomes == {"two/c.test.js::fails": "failed", "two/c.test.js::ok": "passed"}

@@ -240,7 +240,9 @@ QUERY = "import os, psycopg\npsycopg.connect(os.environ['DATABASE_URL']).execute
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sandbox", ["bubblewrap", "landlock"])
+@pytest.mark.parametrize(
+    "sandbox", ["bubblewrap", pytest.param("landlock", marks=pytest.mark.extra)]
+)
 def test_a_night_with_a_database_a_refused_host_and_a_hidden_check(sandbox):
     with Machine(sandbox=sandbox, as_root=False) as machine, Postgres(machine.network):
         machine.env["DATABASE_URL"] = f"postgresql://guarded:{PASSWORD}@localhost/postgres"

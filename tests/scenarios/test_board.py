@@ -119,7 +119,8 @@ def is_damage(finding):
 
 
 @pytest.mark.slow
-def test_five_thousand_passes_and_requests_fit_in_128_descriptors_and_write_nothing(monkeypatch):
+@pytest.mark.parametrize("passes", [500, pytest.param(5000, marks=pytest.mark.extra)])
+def test_many_passes_and_requests_fit_in_128_descriptors_and_write_nothing(monkeypatch, passes):
     monkeypatch.setenv("PATH", "/usr/bin")  # each pass searches it for each lane's program
     # On a busy machine the pool may start another thread, with its own connection, at any time.
     monkeypatch.setattr("kanproof.web.pool._THREADS", 1)
@@ -140,7 +141,7 @@ def test_five_thousand_passes_and_requests_fit_in_128_descriptors_and_write_noth
 
         with descriptors_limited_to(128):
             warm, written = descriptors_after(100), change_counter(watcher.db)
-            descriptors_after(5000)
+            descriptors_after(passes)
             wait_for(lambda: descriptors_after(0) <= warm)  # until the last connection has closed
         assert change_counter(watcher.db) == written
 

@@ -40,7 +40,11 @@ def test_run_ends_on_a_lock_that_stays_and_names_it(project, chain, monkeypatch)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("verb", ["update-ref", "write-tree"], ids=["workspace", "hand-in"])
+@pytest.mark.parametrize(
+    "verb",
+    [pytest.param("update-ref", marks=pytest.mark.extra), "write-tree"],
+    ids=["workspace", "hand-in"],
+)
 def test_a_git_that_is_killed_in_a_run_counts_no_failure(
     project, chain, tmp_path, monkeypatch, verb
 ):

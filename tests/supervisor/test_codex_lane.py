@@ -270,7 +270,8 @@ def test_a_usage_limit_pauses_codex_and_not_the_worker(project, play, has_lane):
 @pytest.mark.slow
 def test_on_a_red_base_only_the_known_failures_are_excused(project, play):
     tests = "import app\n\ndef test_good():\n    assert app.N\n\ndef test_old():\n    assert 0\n"
-    project.repo({"app.py": "N = 1\n", "test_app.py": tests}, checks={"tests": "pytest -q"})
+    check = "pytest -q --disable-plugin-autoload"
+    project.repo({"app.py": "N = 1\n", "test_app.py": tests}, checks={"tests": check})
     start = f"{START} --path $PWD/app.py"
     worker = f"{start}; {AWAIT}; mv $NOTES/status $NOTES/first; {start}; {AWAIT}; kanproof block x"
     play('echo "N = $((2 * TURN - 2))" > app.py', worker)
@@ -280,7 +281,7 @@ def test_on_a_red_base_only_the_known_failures_are_excused(project, play):
     first = json.loads(project.note("first"))
     assert first["result"] == "rejected"
     assert "reported 1 failure: test_app.py::test_good.\n" in first["rejected_reason"]
-    assert (status(project)["result"], status(project)["checks_passed"]) == ("ready", ["pytest -q"])
+    assert (status(project)["result"], status(project)["checks_passed"]) == ("ready", [check])
 
 
 @pytest.mark.slow

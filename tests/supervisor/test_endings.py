@@ -150,17 +150,19 @@ def test_a_rate_limit_pauses_the_lane_and_spends_no_retry(project):
 
 
 @pytest.mark.slow
-def test_two_hundred_deaths_at_start_up_are_all_kept_and_leave_no_zombies(project):
+@pytest.mark.parametrize("cards", [4, pytest.param(20, marks=pytest.mark.extra)])
+def test_many_deaths_at_start_up_are_all_kept_and_leave_no_zombies(project, cards):
     import psutil
 
     project.set(max_parallel=4)
-    project.lane("only", "exit 3", max_retries=10)
-    ids = [create(f"card {n}") for n in range(20)]
+    # Runs that fail with nothing changed would pause the lane.
+    project.lane("only", "echo $$ >> tried; exit 3", max_retries=10)
+    ids = [create(f"card {n}") for n in range(cards)]
 
     project.run()
 
     exits = [(run["exit_kind"], run["exit_code"]) for i in ids for run in ask("runs", i)]
-    assert exits == [("nonzero_exit", 3)] * 200
-    # The last few supervisors may not have been collected yet; the other 196 must have been.
+    assert exits == [("nonzero_exit", 3)] * 10 * cards
+    # The last few supervisors may not have been collected yet; the others must have been.
     zombies = [p for p in psutil.Process().children() if p.status() == psutil.STATUS_ZOMBIE]
     assert len(zombies) <= 4

@@ -115,7 +115,10 @@ def test_checks_that_the_base_passes_too_hand_nothing_in(project, own):
 @pytest.mark.slow
 def test_a_test_that_fails_on_the_base_too_does_not_refuse_a_completion(project):
     tests = "import app\n\ndef test_good():\n    assert app.N\n\ndef test_old():\n    assert 0\n"
-    project.repo({"app.py": "N = 1\n", "test_app.py": tests}, checks={"tests": "pytest -q"})
+    project.repo(
+        {"app.py": "N = 1\n", "test_app.py": tests},
+        checks={"tests": "pytest -q --disable-plugin-autoload"},
+    )
     project.lane(
         "builder",
         "echo 'N = 0' > app.py; kanproof complete --summary broken 2> $NOTES/refusal\n"

@@ -20,7 +20,10 @@ parameters = {{ "body.task_id" = "{spare}" }}
 
 
 @pytest.mark.slow
-def test_no_request_gives_a_server_error_or_an_undescribed_reply(harness, network, tmp_path):
+@pytest.mark.parametrize("examples", [5, pytest.param(12, marks=pytest.mark.extra)])
+def test_no_request_gives_a_server_error_or_an_undescribed_reply(
+    harness, network, tmp_path, examples
+):
     card_id = harness.create()
     (tmp_path / "schemathesis.toml").write_text(
         SETTINGS.format(card=card_id, spare=harness.create())
@@ -32,8 +35,8 @@ def test_no_request_gives_a_server_error_or_an_undescribed_reply(harness, networ
                 *(*network.enter, tool("schemathesis"), "run", f"{server.address}/openapi.json"),
                 *("--header", f"Authorization: Bearer {token}", "--checks", CHECKS),
                 *("--exclude-operation-id", "stream", "--phases", "fuzzing", "--mode", "all"),
-                *("--max-examples", "12", "--seed", "1", "--suppress-health-check", "all"),
-                *("--request-timeout", "60"),
+                *("--max-examples", str(examples), "--seed", "1"),
+                *("--suppress-health-check", "all", "--request-timeout", "60"),
             ],
             cwd=tmp_path,
             env={"HOME": str(tmp_path)},
