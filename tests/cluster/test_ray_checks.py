@@ -27,6 +27,7 @@ def daemon(cluster, ray_project):
         process.terminate()
 
 
+@pytest.mark.extra
 def test_the_very_commit_is_checked_on_a_node_and_its_receipt_holds(
     ray_project, daemon, scratch_home
 ):

@@ -119,7 +119,7 @@ def test_a_deleted_module_does_not_live_on_in_the_users_copy(tmp_path, activate,
     ("setup", "packages"),
     [
         ("pip install -e .", ["pip==23.2.1", "setuptools<66"]),
-        pytest.param("uv pip install -e .", [], marks=pytest.mark.extra),
+        ("uv pip install -e .", []),
     ],
 )
 def test_setup_gets_an_environment_of_its_own(tmp_path, activate, make_queue, setup, packages):
@@ -138,6 +138,7 @@ def test_setup_gets_an_environment_of_its_own(tmp_path, activate, make_queue, se
     assert pin(workspace).files == ("python/shop/prices.py",)
 
 
+@pytest.mark.extra
 def test_uv_sync_then_pytest(tmp_path, activate, make_queue):
     repo = python_project(tmp_path, "python")
     activate(repo / ".venv", "-e", repo)

@@ -268,6 +268,7 @@ def test_a_usage_limit_pauses_codex_and_not_the_worker(project, play, has_lane):
 
 
 @pytest.mark.slow
+@pytest.mark.extra
 def test_on_a_red_base_only_the_known_failures_are_excused(project, play):
     tests = "import app\n\ndef test_good():\n    assert app.N\n\ndef test_old():\n    assert 0\n"
     check = "pytest -q --disable-plugin-autoload"
