@@ -24,9 +24,9 @@ def test_text_sorts_by_bytes_and_nothing_comes_first(harness):
 
 @pytest.mark.parametrize(
     ("word", "found"),
-    [("LOGIN", 1), ("100%", 1), ("%", 1), ("_x", 0), ("É", 1), ("é", 0), ("?", 1)],
+    [("LOGIN", 1), ("100%", 1), ("%", 1), ("_x", 0), ("É", 1), ("é", 1), ("?", 1)],
 )
-def test_a_search_ignores_ascii_case_and_has_no_wildcards(harness, word, found):
+def test_a_search_ignores_case_and_has_no_wildcards(harness, word, found):
     harness.create("Login: 100% of Étes?")
     harness.create("a fox")
     assert sum(pages.counts(harness.person.db, pages.CardFilter(words=(word,))).values()) == found
