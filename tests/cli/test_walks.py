@@ -16,6 +16,7 @@ from kanproof.model.lifecycle import DISPATCHER
 from tests.support.project import KANPROOF, ask, card, cli, create, wait_for_exit
 
 
+@pytest.mark.slow
 def test_a_plan_becomes_verified_commits_and_a_report(project):
     project.repo()
     project.lane(

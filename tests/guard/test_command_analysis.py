@@ -238,6 +238,7 @@ def test_a_script_behind_an_unknown_program_is_guarded_but_owes_no_report(comman
     assert (commands.scripts, expects_report(commands)) == ({"run.sh", "env.sh"}, False)
 
 
+@pytest.mark.slow
 def test_scripts_too_deep_to_follow_are_still_guarded(monkeypatch):
     monkeypatch.setattr("kanproof.guard.command_analysis._MAX_SCRIPTS", 100)
     endless = tree({"a.sh": 'sh a.sh "$@" x; sh a.sh "$@" y; sh b.sh', "b.sh": ""})

@@ -99,6 +99,7 @@ def test_a_deploy_that_lacks_the_commit_verifies_nothing(project):
     assert "no longer on main" in card(lost)["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script", [pytest.param("deploy.sh", marks=pytest.mark.slow), "lib/push.sh"]
 )

@@ -6,6 +6,7 @@ import sys
 from importlib.metadata import version
 
 import anyio
+import pytest
 from mcp import Client, StdioServerParameters
 
 from kanproof.board.runs import starts
@@ -37,6 +38,7 @@ def converse(argv, calls, **env):
     return anyio.run(talk)
 
 
+@pytest.mark.slow
 def test_a_persons_agent_plans_and_steers_the_board(tmp_path):
     config = tmp_path / "kanproof.toml"
     config.write_text('[lanes.builder]\ncommand = ["true"]\n')
@@ -56,6 +58,7 @@ def test_a_persons_agent_plans_and_steers_the_board(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_worker_acts_only_as_its_own_run(tmp_path):
     lane = Lane(name="builder", command=("true",))
     board = open_board(Config(lanes={"builder": lane}), SYSTEM)

@@ -65,6 +65,7 @@ def test_a_receipt_is_a_dsse_envelope_that_any_verifier_can_check(project):
     assert "approval: by" in page
 
 
+@pytest.mark.slow
 def test_no_output_secret_or_hidden_check_reaches_the_notes(project, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "swordfish-1234")
     checks = {"loud": "echo LOUD | tr A-Z a-z; echo $((6 * 7))x", "leaky": ": swordfish-1234"}

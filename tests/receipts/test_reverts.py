@@ -35,6 +35,7 @@ def pull_with_rebase(project, tmp_path):
     project.git("pull", "--rebase", str(tmp_path / "theirs"), "main")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "failing"), [(REVERT, set()), (RESET, {"left_base"})])
 def test_work_that_left_the_base_is_reverted_until_it_is_done_again(
     project, landed, command, failing
@@ -61,6 +62,7 @@ def test_work_that_left_the_base_is_reverted_until_it_is_done_again(
     assert faults() == set()
 
 
+@pytest.mark.slow
 def test_only_what_never_landed_outlives_a_reset_in_a_kept_workspace(project):
     proof.start(project)
     card_id = proof.hand_in({"new.txt": "new"})
@@ -72,6 +74,7 @@ def test_only_what_never_landed_outlives_a_reset_in_a_kept_workspace(project):
     assert project.git("diff", "--name-only", "main~", "main") == "extra.txt"
 
 
+@pytest.mark.slow
 def test_reverting_an_earlier_landing_reverts_the_card(project, landed):
     ask("reopen", landed)
     proof.land({"more.txt": "more"}, card_id=landed)
@@ -79,6 +82,7 @@ def test_reverting_an_earlier_landing_reverts_the_card(project, landed):
     assert standing(landed) == (False, True)
 
 
+@pytest.mark.slow
 def test_no_descendant_starts_without_reverted_work(project, landed):
     child = proof.land({"child.txt": "child"}, "--parent", landed)
     early = create("early", "--parent", child)
@@ -126,6 +130,7 @@ def test_work_that_comes_back_is_verified_again(project, landed, out, back):
     assert (card(child)["status"], faults()) == ("ready", set())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [list, reversed])
 def test_a_child_that_was_under_way_does_not_land_without_its_parent(project, landed, order):
     child = proof.hand_in({"child.txt": "child"}, "--parent", landed)
@@ -147,6 +152,7 @@ def test_a_dispatcher_notices_by_itself(project, landed):
     assert "claimed" not in event_kinds(child)
 
 
+@pytest.mark.slow
 def test_a_rebase_is_followed_even_once_git_has_pruned_the_commit(project, landed, tmp_path):
     tested = card(landed)["landed_commit"]
     pull_with_rebase(project, tmp_path)
@@ -192,6 +198,7 @@ def test_a_deploy_waits_for_no_reverted_card_and_takes_in_a_rebased_one(project,
     assert (ask("deploy")["deployed"], standing(landed)) == ([landed], (True, False))
 
 
+@pytest.mark.slow
 def test_history_is_read_only_when_a_person_has_moved_the_base(project, landed, monkeypatch):
     traces, trace = [], tracing.trace
     monkeypatch.setattr(tracing, "trace", lambda *asked: traces.append(asked) or trace(*asked))

@@ -38,6 +38,7 @@ def rename_folder(project, monkeypatch):
     return old
 
 
+@pytest.mark.slow
 def test_a_card_follows_the_config_unless_it_has_a_base_of_its_own(shop):
     shop.git("branch", "night")
     shop.git("commit", "--allow-empty", "-m", "Only on main")
@@ -109,6 +110,7 @@ def test_a_card_that_is_given_another_base_during_its_checks_lands_only_there(sh
     assert (len(files_on(shop, "main")), len(files_on(shop, "night"))) == (1, 2)
 
 
+@pytest.mark.slow
 def test_a_child_needs_its_parents_work_on_its_new_base(shop):
     shop.git("branch", "night")
     hand_in(parent := create("parent"))
@@ -146,6 +148,7 @@ def test_a_workers_card_lands_where_its_maker_does(shop):
     }
 
 
+@pytest.mark.slow
 def test_the_advice_after_renaming_the_branch_can_be_followed(shop):
     follower, own = create("follower"), create("own", "--base", "main")
     hand_in(follower)
@@ -178,6 +181,7 @@ def test_a_deploy_that_is_owed_follows_a_renamed_branch(shop):
     assert shop.run()[0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite_only
 @pytest.mark.parametrize("settings", [{}, {"db": "board.db"}])
 def test_renaming_the_folder_strands_no_card(shop, monkeypatch, settings):

@@ -59,6 +59,7 @@ def assert_cleaned_up(project, card_id):
     assert "codex" not in project.git("for-each-ref")
 
 
+@pytest.mark.slow
 def test_an_accepted_change_lands_and_the_board_records_it(project, play):
     forged = """'{"codex_lane": {"result": "forged"}, "tests": 1}'"""
     card_id = play(

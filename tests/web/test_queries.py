@@ -33,6 +33,7 @@ def tiles(harness):
     return do(harness.person, "browse").cards
 
 
+@pytest.mark.slow
 def test_every_offer_is_legal_and_the_counts_and_inbox_keep_up(monkeypatch, tmp_path_factory):
     @settings(max_examples=4)
     @given(st.randoms(use_true_random=False))
@@ -124,6 +125,7 @@ def test_a_deleted_card_leaves_the_counts(harness):
     assert pages.tallies(harness.person.db) == []
 
 
+@pytest.mark.slow
 def test_pages_hold_each_card_once_in_its_columns_order(harness):
     made = load(harness, 20)
     for card_id in made[10:]:
@@ -193,6 +195,7 @@ def test_the_graph_and_the_night(harness):
     assert (night.runs, night.cost_by_lane) == ([], {})
 
 
+@pytest.mark.slow
 def test_a_diff_is_split_by_file_whatever_the_files_are_called_or_hold(project):
     project.repo({"app.sh": "echo ok\n", "old name.txt": "kept\n" * 5})
     card_id = create("Odd files", "--require-approval")
@@ -236,6 +239,7 @@ PIECES = (
 )
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join))
 def test_markdown_has_only_harmless_elements_and_links(text):
     harmless = "div p a em strong code pre blockquote br hr span ul li table thead tr th"

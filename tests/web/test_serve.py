@@ -40,6 +40,7 @@ def test_a_killed_servers_link_is_not_given(harness):
     assert cli("serve", "--link", "--json").json["code"] == "not_found"
 
 
+@pytest.mark.slow
 def test_a_port_in_use_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         before = signal.getsignal(signal.SIGTERM)
