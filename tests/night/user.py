@@ -26,6 +26,8 @@ class User:
     def revert(self, card, commit):
         self._git("revert", "--no-commit", "--mainline=1", commit)
         self._commit(f"parts/{card}.txt", f"Revert\n\nThis reverts commit {commit}.", card)
+        # If packed-refs is locked, git commits and exits 0, but stays in the middle of the revert.
+        self._git("update-ref", "-d", "REVERT_HEAD")
 
     def prune(self):
         """Git's manual warns that to prune the newest objects, too, can corrupt a repository."""
