@@ -41,7 +41,7 @@ def with_network(command: Command, network: Network | None) -> Command:
     sandbox, env = command.sandbox, command.env
     if sandbox.backend.name == "none":
         return command
-    if network and sandbox.backend.name == "bubblewrap":
+    if network and sandbox.backend.has_namespaces:
         env = env | _with_loopback_addresses(env, network)
     policy = replace(sandbox.policy, network=network)
     return replace(command, env=env, sandbox=replace(sandbox, policy=policy))

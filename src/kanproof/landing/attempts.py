@@ -49,6 +49,7 @@ from kanproof.util.untrusted_folders import remove_path
 # Faults of the machine or the repository, which are a reason to wait and no reason to crash.
 RECOVERABLE_ERRORS = (KanproofError, OSError)
 
+_WORK_DIR_PREFIX = "bench-"  # also names its lock, so every release must use the same
 _POLL_SECONDS = 0.2
 
 MOST_CRASHES = 5  # in a row, so that a few unlucky kills block no sound card
@@ -287,7 +288,7 @@ class LockedWorkDir:
 
     @classmethod
     def clear_abandoned(cls, paths: BoardPaths) -> None:
-        for folder in paths.checkouts.glob("bench-*"):
+        for folder in paths.checkouts.glob(f"{_WORK_DIR_PREFIX}*"):
             if work_dir := cls._try_take(paths, folder.name):
                 work_dir.release()
 
@@ -354,4 +355,4 @@ def _forget_starts(board: Board, card: Card) -> None:
 
 
 def _lock_name(purpose: Sequence[str]) -> str:
-    return "bench-" + hashlib.sha256(os.fsencode("\0".join(purpose))).hexdigest()[:16]
+    return _WORK_DIR_PREFIX + hashlib.sha256(os.fsencode("\0".join(purpose))).hexdigest()[:16]

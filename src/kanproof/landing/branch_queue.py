@@ -132,7 +132,7 @@ class BranchQueue:
         if self._config.network or self._config.writable or self._config.env:
             return False
         try:
-            return select_backend(self._board.config.sandbox).name == "bubblewrap"
+            return select_backend(self._board.config.sandbox).has_namespaces
         except KanproofError:  # the checks will say so
             return False
 

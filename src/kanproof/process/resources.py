@@ -77,7 +77,7 @@ class Meter:
         self._limits, self._written = limits, 0
         self._since = time.time() - 0.02  # files get their times from a coarser clock
         policy = sandbox.policy
-        has_own = sandbox.backend.name == "bubblewrap"
+        has_own = sandbox.backend.has_namespaces
         self._own_scratch = [it for it in _SCRATCH if has_own and policy.access(it) == "hidden"]
         shared = [it for it in _SCRATCH if it not in self._own_scratch]
         writable = [name for name, access in policy.rules.items() if access == "write"]

@@ -21,6 +21,7 @@ from kanproof.sandbox.seatbelt import Seatbelt
 class Backend(Protocol):
     name: str  # stored with each check's result
     platform: str  # as `sys.platform` names it
+    has_namespaces: bool  # each command has mounts, a /tmp and a loopback of its own
 
     @property
     def cure(self) -> str:
@@ -44,6 +45,7 @@ BACKENDS: dict[str, Backend] = {each.name: each for each in (Bubblewrap(), Landl
 class NoSandbox:
     name = "none"
     platform = sys.platform
+    has_namespaces = False
     cure = ""
     limits = (
         "The sandbox is off. Workers, set-up and checks can read and write all that you can, "

@@ -17,6 +17,7 @@ _SCRATCH = ("/tmp", "/var/tmp")  # many programs ignore TMPDIR
 class Bubblewrap:
     name = "bubblewrap"
     platform = "linux"
+    has_namespaces = True
 
     @property
     def cure(self) -> str:

@@ -49,6 +49,7 @@ def version() -> int:
 class Landlock:
     name = "landlock"
     platform = "linux"
+    has_namespaces = False
     cure = "Landlock needs Linux 5.19 or newer, with `landlock` in its `lsm=` boot option."
 
     @property

@@ -82,7 +82,7 @@ def confine(
     settings.provide(tools.prefixes, agents_config)
     env |= settings.env
     variables = cache_variables(caches, builder.may_write)
-    if backend.name == "bubblewrap" and os.path.isdir(places.state):  # an auditor may have none
+    if backend.has_namespaces and os.path.isdir(places.state):  # an auditor may have none
         # Go and cargo compile a dependency again if its path changes. Here a link can exist for
         # one sandbox alone, so each finds its own caches at the same path.
         link = str(real(places.state) / "own-caches")

@@ -41,6 +41,7 @@ _OPEN_NETWORK = """(allow system-socket)
 class Seatbelt:
     name = "seatbelt"
     platform = "darwin"
+    has_namespaces = False
     cure = "Seatbelt cannot start inside another sandbox, so run Kanproof from a plain terminal."
     limits = (
         "Commands can still see which files exist, and signal their keeper. They have no /tmp, "
