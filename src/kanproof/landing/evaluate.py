@@ -72,9 +72,7 @@ def evaluate(
     )
     base = _baseline(check_context, context, new, await_base) if may_pass else {}
     old = old_tests.run_suites(check_context, context, new, base) if may_pass else []
-    results = tuple(
-        result_of(new[c], base.get(c), _tolerated_failures(context, c, base)) for c in new
-    )
+    results = _results(context, new, base)
     failures = [result for result in results if result.result != "pass"]
     # A red run may have ended before it could report, and is no reason to expect none.
     found = in_files(check_context, context, [ANY_RUNNER] if failures else runners(new.values()))
@@ -100,8 +98,9 @@ def evaluate(
     proof = grade(
         plain_context, candidate.onto, candidate.commit, new, base, carried=carried, flaky=unsteady
     )
-    judged = replace(judged, deleted_tests=deleted, proof=proof)
-    return Outcome(Accept(), results, replace(judged, flaky_tests=tuple(flaky.met.values())))
+    met = tuple(flaky.met.values())
+    judged = replace(judged, deleted_tests=deleted, proof=proof, flaky_tests=met)
+    return Outcome(Accept(), results, judged)
 
 
 def refusal_for(failures: Sequence[CheckResult], when: str = "") -> Refusal:
@@ -179,10 +178,7 @@ def _passes_unmerged(
     last = failures[-1].check
     checks = () if last.name == SETUP else candidate.checks[: candidate.checks.index(last) + 1]
     runs = execution.run_uncached(check_context, commit, checks)
-    return all(
-        result_of(run, base.get(check), _tolerated_failures(context, check, base)).result == "pass"
-        for check, run in runs.items()
-    )
+    return all(each.result == "pass" for each in _results(context, runs, base))
 
 
 def _fails_on_base_too(
@@ -232,6 +228,15 @@ def _baseline(
     own_runs = execution.run_cached(check_context, onto, own)
     await_base()
     return own_runs | execution.run_cached(check_context, onto, shared)
+
+
+def _results(
+    context: CandidateContext, runs: RunsByCheck, base: RunsByCheck
+) -> tuple[CheckResult, ...]:
+    return tuple(
+        result_of(run, base.get(check), _tolerated_failures(context, check, base))
+        for check, run in runs.items()
+    )
 
 
 def _tolerated_failures(context: CandidateContext, check: Check, base: RunsByCheck) -> set[str]:
