@@ -21,6 +21,7 @@ from kanproof.model.text import one_line
 from kanproof.runners import junit
 from kanproof.runners.base import RunOptions
 from kanproof.runners.junit import ANY_RUNNER, JUnitReport, read_report
+from kanproof.runners.linters import skipping_variables
 from kanproof.runners.registry import BY_NAME, RUNNERS
 
 _CHUNK = 65536
@@ -126,9 +127,17 @@ class Collector:
     ) -> dict[str, str]:
         """Return the variables to add to `env` so that test runners write their reports here."""
         added = {"KANPROOF_JUNIT": str(self._file)}
-        for runner, pipe in self._pipes.items():
-            for name, value in BY_NAME[runner].report_options(pipe, command_files, options).items():
-                added[name] = _extended(name, (env | added).get(name, ""), value)
+        wanted = [
+            BY_NAME[runner].report_options(pipe, command_files, options)
+            for runner, pipe in self._pipes.items()
+        ]
+        if options.skip_linters:
+            folder = self._file.with_name("linters")
+            wanted.append(skipping_variables(folder, command_files, env.get("PATH")))
+            if options.only and command_files.goals:  # make goes on after a linter of any name
+                wanted.append({"MAKEFLAGS": "-i"})
+        for name, value in (each for variables in wanted for each in variables.items()):
+            added[name] = _extended(name, (env | added).get(name, ""), value)
         return added
 
     def __enter__(self) -> Self:

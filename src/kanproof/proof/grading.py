@@ -22,6 +22,7 @@ from kanproof.model.proof import Part, Proof
 from kanproof.proof.candidates import Candidate, Candidates
 from kanproof.proof.changes import Change, shown
 from kanproof.runners.base import RunOptions
+from kanproof.runners.linters import LINTERS, STARTED_BY_TEST
 from kanproof.runners.registry import CODE
 from kanproof.syntax.assertions import TestCode, is_crash
 
@@ -85,7 +86,8 @@ class _Grading:
 
     def proof(self, flaky: Collection[str]) -> Proof:
         found = self._candidates.find(self._fails_on_base)
-        candidates = [c for c in found if c.test not in flaky and not self._reads_source(c)]
+        found = (each for each in found if each.test not in flaky and not self._lints(each))
+        candidates = [each for each in found if not self._reads_source(each)]
         if witnesses := self._witnesses(candidates):
             untested, reason = self._unnoticed(witnesses)
             witnesses.sort(key=lambda each: (not each.is_independent, each.name))
@@ -178,6 +180,7 @@ class _Grading:
             options = RunOptions(
                 only=() if None in only else tuple(sorted(filter(None, only))),
                 fail_fast=fail_fast,
+                skip_linters=True,
                 timeout=min(self._seconds(RUN_LIMIT), self._context.landing.timeout),
             )
             checks = [*(self._builds_before(check) if self._is_wide else ()), check]
@@ -203,6 +206,12 @@ class _Grading:
 
     def _code_of(self, candidate: Candidate) -> TestCode | None:
         return self._candidates.code_of(candidate)
+
+    def _lints(self, candidate: Candidate) -> bool:
+        """Whether the test starts a linter, or is one that a plug-in of the runner made up."""
+        if code := self._code_of(candidate):
+            return bool(STARTED_BY_TEST.search(code.text))
+        return (candidate.test or "").rpartition("::")[2].lower() in LINTERS
 
     def _reads_source(self, candidate: Candidate) -> bool:
         code, change = self._code_of(candidate), self._change

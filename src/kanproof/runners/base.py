@@ -25,6 +25,7 @@ class RunOptions(Struct, frozen=True):
     # Test ids and paths of test files; empty for the whole suite. A runner runs at least those that
     # are its own, and may run more, so read outcomes by id and never go by the exit status.
     only: tuple[str, ...] = ()
+    skip_linters: bool = False
     timeout: float | None = None  # in place of the config's
 
 

@@ -23,7 +23,7 @@ class Generic(Runner):
         "task": "Taskfile.yml Taskfile.yaml",
         "pre-commit": ".pre-commit-config.yaml",
     }
-    linters = "shellcheck pre-commit"
+    linters = "shellcheck pre-commit codespell"
     suspicious = {"names the test report": "KANPROOF_JUNIT"}
     caches = {"XDG_CACHE_HOME": "~/.cache", "GRADLE_USER_HOME": "~/.gradle"}
 

@@ -21,7 +21,7 @@ class Go(WrappedRunner):
     protected_files = "go.work"
     tool_files = {"golangci-lint": ".golangci.*"}
     other_programs = "go"
-    linters = "gofmt golangci-lint staticcheck vet"
+    linters = "gofmt gofumpt goimports golint revive golangci-lint staticcheck vet"
 
     config_files = {"go.mod": _go_mod}
     caches = {"GOPATH": "~/go", "GOCACHE": "~/.cache/go-build"}

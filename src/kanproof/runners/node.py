@@ -69,7 +69,10 @@ class Node(Runner):
         "jest": "babel.config.* .babelrc*",
     }
     test_programs = "jest vitest mocha"
-    linters = "eslint biome prettier tsc"
+    linters = """
+        eslint biome prettier tsc vue-tsc svelte-check xo standard ts-standard oxlint dprint tslint
+        jshint stylelint knip
+    """
 
     suspicious = {"names the test report": "KANPROOF_NODE_"}
     suspicious_in_source = {"asks whether it is under test": "NODE_TEST_CONTEXT|JEST_WORKER_ID"}

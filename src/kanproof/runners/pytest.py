@@ -182,7 +182,10 @@ class Pytest(Runner):
     }
     test_programs = "pytest py.test"
     other_programs = "unittest tox nox"
-    linters = "ruff mypy pyright flake8 pylint black isort"
+    linters = """
+        ruff mypy pyright basedpyright ty pyrefly flake8 pyflakes pycodestyle pydocstyle pylint
+        black isort yapf bandit
+    """
 
     suspicious = {
         "names the test report": "KANPROOF_PYTEST|PYTEST_ADDOPTS|--junit-?xml",

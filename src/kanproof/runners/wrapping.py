@@ -129,6 +129,7 @@ def main(
     arguments = sys.argv[2:]
     if not runs_tests(arguments):
         os.execvp(settings.program, [settings.program, *arguments])
+    os.environ.pop("KANPROOF_SKIP", None)
     report = Report(Path(settings.pipe))
     status = run_tests(arguments, settings.options, report)
     report.end()

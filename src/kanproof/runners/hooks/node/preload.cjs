@@ -1,5 +1,5 @@
 // NODE_OPTIONS loads this into every node process of a check. It does nothing until the process
-// turns out to be a test runner.
+// turns out to be a test runner, or a linter that is to be skipped.
 'use strict';
 
 const fs = require('fs');
@@ -23,6 +23,18 @@ function isVitest() {
   const script = process.argv[1] || '';
   return fs.existsSync(script) && fs.realpathSync(script).endsWith('/vitest/vitest.mjs');
 }
+
+// A program goes by its file's name, or by its package's where that is only `cli.js` or the like.
+function skipLinter(skipped) {
+  const [script = '', ...args] = process.argv.slice(1);
+  const [, ...names] = /.*\/node_modules\/(?:@[^/]+\/)?([^/]+)\/(?:.*\/)?([^/.]+)/.exec(script) || [];
+  names.push(script.split('/').pop());
+  if (names.some((name) => skipped.test([name, ...args].join(' ')))) process.exit(0);
+  // It writes its output in spite of type errors.
+  if (names.includes('tsc')) process.on('exit', () => (process.exitCode = 0));
+}
+
+if (process.env.KANPROOF_SKIP) skipLinter(new RegExp(process.env.KANPROOF_SKIP));
 
 if (process.env.KANPROOF_NODE_TEST_FILES) {
   if (process.env.NODE_TEST_CONTEXT) require('./node_test.cjs').attachToTestFile();

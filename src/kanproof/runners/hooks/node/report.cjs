@@ -39,6 +39,7 @@ function namePattern() {
 // A runner that a test starts is part of that test, and must not report.
 function hideFromChildren() {
   delete process.env.KANPROOF_NODE_REPORTS;
+  delete process.env.KANPROOF_SKIP;
 }
 
 function summary(error) {

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 FOLDER = os.path.dirname(__file__)
 PASSED_THROUGH_TOX = (
-    *("CI", "KANPROOF_JUNIT", "KANPROOF_PYTEST", "KANPROOF_UNITTEST"),
+    *("CI", "KANPROOF_JUNIT", "KANPROOF_PYTEST", "KANPROOF_UNITTEST", "KANPROOF_SKIP"),
     *("PYTEST_ADDOPTS", "PYTEST_CURRENT_TEST"),
 )
 
@@ -29,11 +29,22 @@ def load(name: str) -> Any:
     return module
 
 
+def is_skipped(argv: Any) -> bool:
+    """Whether it starts a linter, in a run that leaves those out."""
+    if "KANPROOF_SKIP" not in os.environ or not isinstance(argv, (list, tuple)):
+        return False
+    import re
+
+    line = " ".join(os.path.basename(str(word)) for word in argv)
+    return re.search(os.environ["KANPROOF_SKIP"], line) is not None
+
+
 def hook_pytest(config: Any) -> None:
     """Register the plugin here, as pytest stops if `-p` names one that is not on its path."""
     consider_env = config.PytestPluginManager.consider_env
 
     def with_plugin(manager: Any) -> None:
+        os.environ.pop("KANPROOF_SKIP", None)
         consider_env(manager)
         # A pytest that one of the tests starts is no part of the report.
         if "KANPROOF_PYTEST" in os.environ and "PYTEST_CURRENT_TEST" not in os.environ:
@@ -52,13 +63,13 @@ def hook_tox(tox: Any) -> None:
 
     start: Any = subprocess.Popen.__init__
 
-    def with_variables(process: Any, *args: Any, **keywords: Any) -> None:
+    def with_variables(process: Any, args: Any, *more: Any, **keywords: Any) -> None:
         if keywords.get("env") is not None:
             env = {name: os.environ[name] for name in PASSED_THROUGH_TOX if name in os.environ}
             env.update(keywords["env"])
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [FOLDER, env.get("PYTHONPATH")]))
             keywords["env"] = env
-        start(process, *args, **keywords)
+        start(process, ["true"] if is_skipped(args) else args, *more, **keywords)
 
     subprocess.Popen.__init__ = with_variables  # type: ignore[assignment, method-assign]
 
@@ -105,5 +116,7 @@ def give_way() -> None:
         sys.modules.setdefault(__name__, this)
 
 
+if is_skipped(getattr(sys, "orig_argv", sys.argv)):
+    os._exit(0)
 watch_imports()
 give_way()

@@ -53,6 +53,7 @@ def reporting() -> Iterator[Report | None]:
         yield None
         return
     path = os.environ.pop(VARIABLE)
+    os.environ.pop("KANPROOF_SKIP", None)
     try:
         with open(path, "wb", buffering=0) as pipe:
             report = Report(pipe)
