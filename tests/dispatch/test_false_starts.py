@@ -1,13 +1,21 @@
 """Runs that fail before any work pause their lane, in whatever words, and cost no card."""
 
-import pytest
+import errno
+import os
+from pathlib import Path
 
+import pytest
+from msgspec.structs import asdict
+
+from kanproof.board.runs import exits
 from kanproof.dispatch.run_until_idle import WaitPolicy
+from kanproof.model.errors import InvalidConfig
 from kanproof.model.runs import LaneTrouble
 from kanproof.observe import notifications, report
-from kanproof.store import events
+from kanproof.store import events, runs
 from tests.support.boards import Harness, do
-from tests.support.project import ask, cli, create
+from tests.support.project import Project, ask, cli, create, wait_for, wait_for_exit
+from tests.support.small_disk import fill, run_on_small_disk
 
 COMMAND = {"kind": "nonzero_exit", "code": 1, "changed_nothing": True, "detail": "No way."}
 AGENT = {"kind": "nonzero_exit", "code": 1, "last_message": "", "last_error": "No way."}
@@ -16,14 +24,18 @@ HOUR = 3600
 
 
 def night(harness, failure, fails):
-    """Work as `run` does, skipping over its waits. Give the hours taken and each pass's starts."""
+    """Work as `run` does, skipping over its waits. Give the hours taken and each pass's starts.
+
+    `fails` may give the words in which a card fails.
+    """
     began, passes = harness.clock.now, []
     for _ in range(200):
         if ids := [start.task_id for start in harness.dispatcher.tick().spawned]:
             passes.append(ids)
             for card_id in ids:
-                if fails(card_id, harness.clock.now - began):
-                    harness.exit(harness.worker(card_id), **failure)
+                if words := fails(card_id, harness.clock.now - began):
+                    said = {} if words is True else {"detail": words}
+                    harness.exit(harness.worker(card_id), **failure | said)
                 else:
                     harness.work(card_id)
         elif WaitPolicy(harness.system).awaited():
@@ -76,14 +88,51 @@ def test_cards_that_each_fail_at_once_are_blocked_once_the_lane_has_worked(failu
         assert hours < 0.5
 
 
-@pytest.mark.parametrize(("outage", "ends"), [(0.5, ["done"] * 2), (99, ["blocked", "todo"])])
-def test_an_agents_only_card_gets_an_hour(outage, ends):
+@pytest.mark.parametrize(
+    ("failure", "is_chain", "given_up"),
+    [
+        (AGENT, True, ["blocked", "todo"]),
+        (COMMAND, True, ["blocked", "todo"]),
+        (COMMAND, False, ["blocked"] * 2),
+    ],
+)
+@pytest.mark.parametrize("outage", [0.5, 99])
+def test_too_few_cards_to_tell_get_half_an_hour(failure, is_chain, given_up, outage):
     with Harness() as harness:
         first = harness.create()
-        ids = [first, harness.create(parents=[first])]
-        hours, _ = night(harness, AGENT, lambda _, seconds: seconds < outage * HOUR)
-        assert statuses(harness, ids) == ends
-        assert hours < 1.1
+        ids = [first, harness.create(parents=[first] if is_chain else [])]
+        hours, _ = night(harness, failure, lambda _, seconds: seconds < outage * HOUR)
+        assert statuses(harness, ids) == (given_up if outage > 1 else ["done"] * 2)
+        assert 0.5 < hours < 0.6
+
+
+def test_a_commands_lone_failure_that_stalls_nothing_is_not_waited_for(harness):
+    card_id = harness.create()
+    assert night(harness, COMMAND, lambda *_: True)[0] == 0
+    assert harness.card(card_id).status == "blocked"
+
+
+@pytest.mark.parametrize("failure", [COMMAND, AGENT], ids=["command", "agent"])
+@pytest.mark.parametrize(("width", "count"), [(1, 2), (1, 8), (4, 4)])
+def test_cards_that_each_keep_an_error_of_their_own_are_soon_blocked(failure, width, count):
+    with Harness(max_parallel=width) as harness:
+        ids = [harness.create() for _ in range(count)]
+        hours, _ = night(harness, failure, lambda card_id, _: f"No file {ids.index(card_id)}.txt")
+        assert statuses(harness, ids) == ["blocked"] * count
+        assert hours < 0.1
+        assert runs.get_pause(harness.system.db, "builder") is None
+
+
+@pytest.mark.parametrize("words", ["{0.id}, {0.title}: down", "Request {1} failed", "Down {2}"])
+def test_an_outage_whose_words_vary_is_still_one_outage(words):
+    with Harness(max_parallel=1) as harness:
+        ids = [harness.create(f"Add C++ ({number})") for number in range(3)]
+
+        def fails(card_id, seconds):
+            return seconds < HOUR and words.format(harness.card(card_id), seconds, seconds > 100)
+
+        night(harness, COMMAND, fails)
+        assert statuses(harness, ids) == ["done"] * 3
 
 
 @pytest.mark.parametrize(
@@ -107,13 +156,12 @@ def test_cards_say_that_they_wait_for_the_one_on_trial(harness):
 
 def test_a_card_that_a_person_has_blocked_since_stays_blocked():
     with Harness(max_parallel=1) as harness:
-        first, *others = [harness.create(max_retries=1) for _ in range(3)]
+        first, second = [harness.create(max_retries=1) for _ in range(2)]
         harness.exit(harness.worker(first), **COMMAND)
         do(harness.person, "unblock", task_id=first)
         do(harness.person, "block", task_id=first, reason="Mine")
-        for card_id in others:
-            harness.exit(harness.worker(card_id), **COMMAND)
-        assert statuses(harness, [first, *others]) == ["blocked", "ready", "ready"]
+        harness.exit(harness.worker(second), **COMMAND)
+        assert statuses(harness, [first, second]) == ["blocked", "ready"]
 
 
 def test_a_reviewer_gets_back_the_reviews_that_it_left_to_a_person():
@@ -128,10 +176,70 @@ def test_a_reviewer_gets_back_the_reviews_that_it_left_to_a_person():
         assert [harness.system.card(card_id).needs_person for card_id in ids] == [False] * 3
 
 
+def test_a_reviewer_on_trial_moves_on_to_another_card():
+    with Harness(lanes={"critic": {"role": "reviewer", "max_parallel": 1}}) as harness:
+        ids = [harness.create(reviewer="critic", qc_threshold=0.5) for _ in range(2)]
+        for card_id in ids:
+            harness.work(card_id)
+        harness.exit(harness.worker(ids[0]), **OUTAGE)
+        harness.clock.now += 60
+        assert [start.task_id for start in harness.dispatcher.tick().spawned] == ids[1:]
+
+
+@pytest.mark.parametrize(("own", "status"), [({}, "ready"), ({"budget_usd": 1}, "blocked")])
+def test_a_setting_that_stops_an_agent_is_not_waited_for(harness, own, status):
+    ids = [harness.create(**own) for _ in range(3)]
+    refusal = asdict(exits.failure_to_start(InvalidConfig("No such tool.")))
+    assert night(harness, refusal, lambda *_: True)[0] == 0
+    assert statuses(harness, ids) == [status] * 3
+    assert "No such tool." in harness.card(ids[0]).reason
+
+
+def test_a_supervisor_that_finds_no_room_is_no_failure(harness, monkeypatch):
+    def start(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    card_id = harness.create(max_retries=1)
+    monkeypatch.setattr(harness.engine, "start", start)
+    harness.dispatcher.tick()
+    assert harness.card(card_id).status == "ready"
+    assert "disk is full" in harness.payload(card_id, "reclaimed")["reason"]
+
+
+def work_as_another_program_fills_the_disk():
+    os.environ["KANPROOF_HOME"] = str(Path("state").absolute())
+    project = Project(Path(os.environ["HOME"]).with_name("notes"))
+    project.notes.mkdir(exist_ok=True)
+    project.lane("only", "touch $NOTES/began; await_file full; echo x > x.txt", max_retries=1)
+    card_id = create()
+    ask("dispatch")
+    wait_for((project.notes / "began").exists)
+    ballast = fill(spare_pages=100)  # for the board, but too little to count
+    project.touch("full")
+    ended = wait_for_exit(card_id)
+    ballast.unlink()
+    assert (ended["outcome"], ask("show", card_id)["task"]["status"]) == ("reclaimed", "ready"), (
+        ended
+    )
+    assert "is full" in ended["error"]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("file", "status"), [(".history", "ready"), ("work.txt", "blocked")])
-def test_a_command_has_worked_if_it_changed_a_file(project, file, status):
-    project.lane("only", f"date > {file}; echo 'Spend cap reached'; exit 1", max_retries=1)
+def test_a_worker_that_meets_a_full_disk_has_not_failed():
+    run_on_small_disk(work_as_another_program_fills_the_disk)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("deed", "status"),
+    [
+        ("date > .history", "ready"),
+        ("date > work.txt", "blocked"),
+        ("kanproof complete --created-card t_00000000", "blocked"),
+    ],
+)
+def test_a_command_has_worked_if_it_changed_a_file_or_tried_to_complete(project, deed, status):
+    project.lane("only", f"{deed}; echo 'Spend cap reached'; exit 1", max_retries=1)
     for title in "abc":
         create(title)
     assert cli("run", "--no-wait").status == 3

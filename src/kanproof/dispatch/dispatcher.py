@@ -266,8 +266,12 @@ def _pick_rating(board: Board, capacity: Capacity) -> list[Pick]:
 def _candidates(board: Board, capacity: Capacity) -> Iterator[Pick]:
     config = board.config
     open_lanes = [lane for lane in config.lanes.values() if not capacity.blocker(lane.name)]
+    # A lane on trial takes the card that it has failed least lately, in case the fault was theirs.
+    streaks = filter(None, (streak_of(name).get(board.db) for name in capacity.on_trial))
+    failed = [card_id for streak in streaks for card_id in streak.failed]
     for lane in open_lanes:
-        for card in queue.awaiting_reviewer(board.db, lane.name, capacity.free_slots(lane)):
+        due = queue.awaiting_reviewer(board.db, lane.name, capacity.free_slots(lane) + len(failed))
+        for card in sorted(due, key=lambda it: failed.index(it.id) if it.id in failed else -1):
             yield Pick(card, lane, "review")
     kinds: list[WorkspaceKind] = ["scratch", "dir"]
     if not preflight_problem(board):
@@ -275,9 +279,6 @@ def _candidates(board: Board, capacity: Capacity) -> Iterator[Pick]:
     lanes = {name: lane for name, lane in _lanes_by_assignee(board).items() if lane in open_lanes}
     queues = [(assignee, kind) for assignee in lanes for kind in kinds]
     room = max(map(capacity.free_slots, open_lanes), default=0)
-    # A lane on trial takes the card that it has failed least lately, in case the fault was theirs.
-    streaks = filter(None, (streak_of(name).get(board.db) for name in capacity.on_trial))
-    failed = [card_id for streak in streaks for card_id in streak.excused]
     choices = (_next_cards(board, queues, room, failed[n:]) for n in range(len(failed) + 1))
     for card in next(filter(None, choices), list[Card]()):
         yield Pick(card, lanes[card.assignee], "work")

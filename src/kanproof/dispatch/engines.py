@@ -6,7 +6,7 @@ from typing import Protocol
 
 from kanproof.board.context import Board
 from kanproof.board.runs import exits
-from kanproof.model.runs import Run, WorkerExit
+from kanproof.model.runs import Run
 from kanproof.model.settings import ClusterError
 from kanproof.supervisor.fork_server import ForkServer, RunSpec
 
@@ -46,4 +46,4 @@ def launch(engine: Engine, board: Board, run: Run) -> None:
     except ClusterError as error:
         exits.abandon_launch(board, run.id, str(error), is_free=True)
     except OSError as error:
-        exits.record(board, run.id, WorkerExit(kind="spawn_failed", detail=str(error)))
+        exits.record(board, run.id, exits.failure_to_start(error))

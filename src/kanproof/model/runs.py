@@ -78,7 +78,7 @@ def reported_costs(by_lane: dict[str, Spending]) -> dict[str, float]:
     return {lane: it.reported_usd for lane, it in by_lane.items() if it.reported_usd is not None}
 
 
-TroubleKind = Literal["usage_limit", "outage", "failing", "login", "no_board", "unpriced"]
+TroubleKind = Literal["usage_limit", "outage", "failing", "login", "no_board", "unpriced", "config"]
 OUTAGES = ("outage", "failing")  # told by the agent, or by runs that fail before any work
 
 
@@ -116,6 +116,8 @@ class WorkerExit(Struct, kw_only=True):
     refused_hosts: tuple[str, ...] = ()  # as entries of `network` that would allow them
     machine_lost: bool = False  # or cut off from the board, which is no fault of the card's
     git_failed: bool = False  # not the card's fault either
+    storage_failed: bool = False  # nor is a disk that something else has filled
+    bad_config: bool = False  # the agent cannot start with its settings
     changed_nothing: bool = False  # a plain program failed, and left its workspace as it was
 
 

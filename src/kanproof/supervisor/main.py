@@ -16,11 +16,11 @@ from kanproof.board.context import Board
 from kanproof.board.operations import AnyHandler
 from kanproof.board.runs import exits, recovery, turns, workspaces
 from kanproof.board.tools import offered_to
-from kanproof.model.errors import GitError, KanproofError, StorageError, Unreachable
+from kanproof.model.errors import KanproofError, StorageError, Unreachable
 from kanproof.model.lifecycle import Actor
 from kanproof.model.runs import Run, WorkerExit
 from kanproof.model.settings import Lane
-from kanproof.model.text import count_of, printable
+from kanproof.model.text import count_of
 from kanproof.process.locks import Lock
 from kanproof.sandbox import tmpdirs
 from kanproof.store import keys, runs
@@ -34,6 +34,7 @@ from kanproof.supervisor.server import Overrides, RunServer
 from kanproof.supervisor.watchdog import Watchdog, grace_for
 from kanproof.util import kernel
 from kanproof.util.backoff import tries
+from kanproof.util.files import disk_shortage
 from kanproof.util.untrusted_folders import remove_path
 
 _RECORDING_SECONDS = 3600
@@ -85,14 +86,10 @@ class Supervisor:
             else:
                 ended = retry_while_unreachable(self._lease, lambda: self._explain_exit(ended))
         except (KanproofError, OSError) as error:
-            is_lost = isinstance(error, Unreachable) or self._why_lost() is not None
-            detail = printable(str(error))
-            ended = WorkerExit(
-                kind="spawn_failed",
-                detail=detail,
-                machine_lost=is_lost,
-                git_failed=isinstance(error, GitError),
-            )
+            ended = exits.failure_to_start(error)
+            ended.machine_lost |= self._why_lost() is not None
+        if ended.kind != "over_limit" and (full := disk_shortage(board.paths.state)):
+            ended = replace(ended, detail=full, storage_failed=True)
         return replace(ended, usage=launcher.usage)
 
     def record(self, ended: WorkerExit) -> None:
@@ -220,7 +217,8 @@ class RunLoop:
             session, command, log, self._watchdog, partial(self._note_start, assignment.model)
         )
         if turn == 1 and ended.kind == "nonzero_exit" and ended.last_message is None:
-            ended = replace(ended, changed_nothing=not _has_changed(command.cwd, began))
+            has_worked = self._server.tried_to_report or _has_changed(command.cwd, began)
+            ended = replace(ended, changed_nothing=not has_worked)
         with suppress(StorageError):
             turns.note_end(board, run, turn, ended)
         return ended

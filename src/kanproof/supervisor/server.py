@@ -34,6 +34,7 @@ class RunServer:
 
     def __init__(self, board: Board, path: Path, token: str, lease: Lease | None = None) -> None:
         self.secrets: tuple[str, ...] = ()
+        self.tried_to_report = False  # even if it was refused
         self.has_reported = False  # the run was ended by its own call
         self.is_answering = False
         self._board = board
@@ -124,7 +125,7 @@ class RunServer:
             )
         finally:
             if may_end:  # even by a refusal, as when a goal's judge fails
-                self.has_reported = not self._is_open()
+                self.tried_to_report, self.has_reported = True, not self._is_open()
 
     def _is_open(self) -> bool:
         board = self._board

@@ -7,16 +7,17 @@ from kanproof.board.context import Board
 from kanproof.board.evidence import proof
 from kanproof.board.runs import false_starts, lane_pauses, starts, turns
 from kanproof.model.cards import Card
+from kanproof.model.errors import GitError, InvalidConfig, KanproofError, StorageError, Unreachable
 from kanproof.model.events import EventKind
 from kanproof.model.limits import format_duration
 from kanproof.model.runs import LaneTrouble, Outcome, Run, WorkerExit
-from kanproof.model.text import count_of, one_line
+from kanproof.model.text import count_of, one_line, printable
 from kanproof.store import events, runs
 from kanproof.util.backoff import backoff
+from kanproof.util.files import explain_os_error
 
 _OUT_OF_BUDGET = "The agent stopped itself, having spent what was left of `budget_usd`."
 _FIRST_GIT_PAUSE, _LONGEST_GIT_PAUSE = 2, 3600  # seconds
-_OWN_ENDS = ("clean_exit", "nonzero_exit")  # a run that was ended says nothing of its lane
 
 
 def begin(board: Board, run_id: int) -> Run | None:
@@ -61,20 +62,20 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
                 _record_exit(board, card, run, ended)
             return
         _record_exit(board, card, run, ended)
-        trouble = None if ended.machine_lost else _lane_trouble(ended)
+        trouble = _lane_trouble(card, run, ended)
         is_false_start = run.is_open and false_starts.is_false_start(run, ended)
-        if is_false_start and not trouble and false_starts.blames_lane(board, card, run, ended):
+        if is_false_start and not trouble:
             error = _classify_failure(run, ended)[2]
-            trouble = LaneTrouble(kind="failing", detail=f"Runs fail before any work. {error}")
+            trouble = false_starts.blame_lane(board, card, run, ended, error)
         if trouble and run.lane and (run.is_open or trouble.kind != "no_board"):
             lane_pauses.pause_for(board, run.lane, run, trouble)
-        elif not run.is_open or (ended.kind in _OWN_ENDS and not is_false_start):
+        elif not run.is_open or (_ended_itself(ended) and not is_false_start):
             lane_pauses.reset_backoff(board, run)
             false_starts.note_work(board, run)
         if run.is_open and trouble:
             _requeue_for_lane(board, card, run, trouble)
             if is_false_start:
-                false_starts.excuse(board, run)
+                false_starts.excuse(board, card, run)
         elif run.is_open and ended.out_of_budget:
             ending = transitions.RunOutcome("out_of_budget", error=_OUT_OF_BUDGET)
             put_back(board, card, "requeued", _facts(run) | {"error": _OUT_OF_BUDGET}, ending)
@@ -82,6 +83,8 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
             _reclaim(board, card, f"The run was lost with its machine. {ended.detail}")
         elif run.is_open and ended.git_failed and card.status == "running":
             _retry_after_git_failure(board, card, run, one_line(str(ended.detail)))
+        elif run.is_open and ended.storage_failed:
+            _reclaim(board, card, str(ended.detail))
         elif run.is_open:
             _fail(board, card, run, ended)
         if run.supervised:
@@ -89,6 +92,18 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
             metadata = turns.with_delegation_record(board, card.id, run.id, run.metadata)
             runs.update(board.db, run, metadata=metadata)
             board.emit("worker_exited", card, run=run, **_facts(run), outcome=run.outcome)
+
+
+def failure_to_start(error: KanproofError | OSError) -> WorkerExit:
+    cause = explain_os_error(error) if isinstance(error, OSError) else error
+    return WorkerExit(
+        kind="spawn_failed",
+        detail=printable(str(cause)),
+        machine_lost=isinstance(cause, Unreachable),
+        git_failed=isinstance(cause, GitError),
+        storage_failed=isinstance(cause, StorageError),
+        bad_config=isinstance(cause, InvalidConfig),
+    )
 
 
 def give_up(board: Board, card: Card, why: str, run: Run | None = None, **facts: Any) -> None:
@@ -164,7 +179,17 @@ def _record_exit(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
         board.change(card, cost_usd=round((card.cost_usd or 0) + cost, 6))
 
 
-def _lane_trouble(ended: WorkerExit) -> LaneTrouble | None:
+def _ended_itself(ended: WorkerExit) -> bool:
+    """A run that was cut short says nothing of its lane."""
+    return ended.kind in ("clean_exit", "nonzero_exit") and not ended.storage_failed
+
+
+def _lane_trouble(card: Card, run: Run, ended: WorkerExit) -> LaneTrouble | None:
+    if ended.machine_lost or ended.storage_failed:
+        return None
+    has_own_settings = card.budget_usd is not None or card.model_override
+    if ended.bad_config and run.purpose in ("work", "review") and not has_own_settings:
+        return LaneTrouble(kind="config", detail=str(ended.detail))
     if ended.trouble is None and ended.kind == "rate_limited":
         return LaneTrouble(kind="usage_limit", detail="Its worker exited with status 75.")
     return ended.trouble

@@ -3,21 +3,27 @@
 A false start is a run that fails before doing any work. Call these inside `board.write()`.
 """
 
+import re
+from itertools import dropwhile
+
 from kanproof.board import transitions
 from kanproof.board.context import Board
 from kanproof.board.runs.lanes import Streak, streak_of
 from kanproof.model.cards import Card
-from kanproof.model.runs import OUTAGES, Run, WorkerExit
-from kanproof.store import cards, events, runs
+from kanproof.model.runs import OUTAGES, LaneTrouble, Run, WorkerExit
+from kanproof.store import cards, events, links, runs
 
 # A model that never answers says more about its lane than a program that fails at once.
 _CARDS_FOR_AGENT, _CARDS_FOR_COMMAND = 2, 3
-_PAUSES_FOR_ONE_CARD = 6  # about an hour, after which the fault is taken to be its own
+_PAUSES_FOR_FEWER = 5  # about half an hour, after which the fault is taken to be theirs
+_MOST_SHORT_PAUSES = 8
 _CARDS_KEPT = 100
 
 
 def is_false_start(run: Run, ended: WorkerExit) -> bool:
-    if run.purpose not in ("work", "review") or ended.machine_lost or ended.git_failed:
+    if run.purpose not in ("work", "review"):
+        return False
+    if ended.machine_lost or ended.git_failed or ended.storage_failed or ended.bad_config:
         return False
     if ended.kind == "spawn_failed" or ended.changed_nothing:
         return True
@@ -27,62 +33,92 @@ def is_false_start(run: Run, ended: WorkerExit) -> bool:
     return bool(is_agent and failed and not answered)
 
 
-def blames_lane(board: Board, card: Card, run: Run, ended: WorkerExit) -> bool:
+def blame_lane(
+    board: Board, card: Card, run: Run, ended: WorkerExit, error: str
+) -> LaneTrouble | None:
     """Decide whose fault a false start is. One that the card pays for is noted, to be undone."""
-    lane = str(run.lane)
-    streak, pause = _streak(board, run), runs.get_pause(board.db, lane)
-    if pause and pause.kind in OUTAGES:
-        if streak.excused != [card.id] or pause.strikes < _PAUSES_FOR_ONE_CARD:
-            return True
-        runs.delete_pause(board.db, lane)
-        _end(board, run, [*streak.failed_alone, card.id])
-        return False
-    suspects = {card.id, *streak.charged.values()} - set(streak.failed_alone)
-    if ended.last_message is None:
-        is_lanes = len(suspects) >= _CARDS_FOR_COMMAND
-    else:  # there may be no second card to try
+    streak, pause = _streak(board, run), runs.get_pause(board.db, str(run.lane))
+    is_agent = ended.last_message is not None
+    enough = _CARDS_FOR_AGENT if is_agent else _CARDS_FOR_COMMAND
+    words = re.sub(rf"(?<!\w)({re.escape(card.id)}|{re.escape(card.title)})(?!\w)", "", error)
+    is_new = card.id not in streak.failed and words not in streak.failed.values()
+    has_own_error = _note_failure(streak, card, words)
+    suspects = [each for each in streak.failed if each not in streak.at_fault]
+    if not (pause and pause.kind in OUTAGES):
+        # There may be too few cards to tell, so wait before giving up on one. A command's lone
+        # failure is not worth that, unless it would stall other cards.
         is_last_try = card.consecutive_failures + 1 >= run.failure_limit
-        is_lanes = len(suspects) >= _CARDS_FOR_AGENT or (card.id in suspects and is_last_try)
+        is_doubtful = is_agent or len(suspects) > 1 or bool(links.child_ids(board.db, card.id))
+        is_enough = len(suspects) >= enough or (is_last_try and is_doubtful)
+        is_lanes = is_enough and card.id in suspects
+    elif pause.until is None or run.started_at < pause.until:  # it was under way already
+        is_lanes = True
+    else:
+        if len(suspects) < enough and pause.strikes >= _PAUSES_FOR_FEWER:
+            streak.at_fault += suspects
+        elif has_own_error and card.id in suspects:
+            streak.at_fault.append(card.id)
+        if set(suspects) <= set(streak.at_fault):
+            runs.delete_pause(board.db, pause.lane)
+        is_lanes = card.id not in streak.at_fault
     if not is_lanes:
-        streak.charged = dict([*streak.charged.items(), (run.id, card.id)][-_CARDS_KEPT:])
-        streak_of(lane).put(board.db, streak)
-    return is_lanes
+        streak.charged[run.id] = card.id
+    _store(board, run, streak)
+    # Another card with another error looks less like an outage, so the next is tried soon.
+    until = board.now() if is_new and pause and pause.strikes < _MOST_SHORT_PAUSES else None
+    detail = f"Runs fail before any work. {error}"
+    return LaneTrouble(kind="failing", detail=detail, until=until) if is_lanes else None
 
 
-def excuse(board: Board, run: Run) -> None:
+def excuse(board: Board, card: Card, run: Run) -> None:
     """Give back this run, and the tries that the false starts before it have cost."""
     streak = _streak(board, run)
-    for run_id, card_id in [*streak.charged.items(), (run.id, run.card_id)]:
-        if card := cards.get(board.db, card_id):
-            board.change(card, runs_spent=max(card.runs_spent - 1, 0))
-            if run_id != run.id:
-                _undo_failure(board, card, run_id)
-            others = [each for each in streak.excused if each != card_id]
-            streak.excused = [*others, card_id][-_CARDS_KEPT:]
+    board.change(card, runs_spent=max(card.runs_spent - 1, 0))
+    for run_id, card_id in streak.charged.items():
+        if charged := cards.get(board.db, card_id):
+            _undo_failure(board, charged, run_id)
     streak.charged = {}
-    streak_of(run.lane).put(board.db, streak)
+    streak.failed[card.id] = streak.failed.pop(card.id, "")
+    _store(board, run, streak)
 
 
 def note_work(board: Board, run: Run) -> None:
     """End the streak, unless this run began before it, and so says nothing of the lane now."""
     streak = _streak(board, run)
-    failed = [*streak.failed_alone, *streak.excused]
+    failed = dict.fromkeys([*streak.at_fault, *streak.failed])
     is_later = run.id > min(streak.charged, default=0)
-    if (failed or streak.charged) and is_later and not runs.get_pause(board.db, str(run.lane)):
-        _end(board, run, [each for each in failed if each != run.card_id])
+    if failed and is_later and not runs.get_pause(board.db, str(run.lane)):
+        _store(board, run, Streak(at_fault=[each for each in failed if each != run.card_id]))
+
+
+def _note_failure(streak: Streak, card: Card, error: str) -> bool:
+    """Say whether the card fails as it did before, though another has failed otherwise since."""
+    since = {said for _, said in dropwhile(lambda it: it[0] != card.id, streak.failed.items())}
+    is_repeat = streak.failed.pop(card.id, None) == error
+    streak.failed[card.id] = error
+    return is_repeat and len(since) > 1
 
 
 def _streak(board: Board, run: Run) -> Streak:
     return streak_of(run.lane).get(board.db) or Streak()
 
 
-def _end(board: Board, run: Run, failed_alone: list[str]) -> None:
-    streak_of(run.lane).put(board.db, Streak(failed_alone=failed_alone[-_CARDS_KEPT:]))
+def _store(board: Board, run: Run, streak: Streak) -> None:
+    latest = Streak(
+        charged=dict(list(streak.charged.items())[-_CARDS_KEPT:]),
+        failed=dict(list(streak.failed.items())[-_CARDS_KEPT:]),
+        at_fault=streak.at_fault[-_CARDS_KEPT:],
+    )
+    streak_of(run.lane).put(board.db, latest)
 
 
 def _undo_failure(board: Board, card: Card, run_id: int) -> None:
     """A card is taken up again only if that very run stopped it, and nobody has moved it since."""
-    board.change(card, consecutive_failures=max(card.consecutive_failures - 1, 0))
+    board.change(
+        card,
+        runs_spent=max(card.runs_spent - 1, 0),
+        consecutive_failures=max(card.consecutive_failures - 1, 0),
+    )
     why = "Its lane was at fault, so those failures do not count against it."
     if card.status == "blocked":
         moves = [e for e in events.of_card(board.db, card.id) if "to_status" in (e.payload or {})]

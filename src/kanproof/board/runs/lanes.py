@@ -26,8 +26,8 @@ class Streak(Struct, kw_only=True):
     """A lane's runs that have failed before doing any work, since one last did some."""
 
     charged: dict[int, str] = {}  # each run that cost its card a try
-    excused: list[str] = []  # the cards that have their tries back, latest last
-    failed_alone: list[str] = []  # excused once, but the lane then worked for another card
+    failed: dict[str, str] = {}  # each card and its last error, latest last
+    at_fault: list[str] = []  # cards whose false starts have been shown to be their own
 
 
 def streak_of(lane: str | None) -> memos.Memo[Streak]:
