@@ -165,8 +165,8 @@ def _repeats(
     for _ in range(most):
         if not tests or seconds >= context.landing.timeout:
             return
-        chosen = replace(options, only=() if whole else tuple(sorted(tests)))
-        runs = execution.run_uncached(context, commit, checks, chosen)
+        chosen = replace(options, only=tuple(sorted(tests)), skip_linters=True)
+        runs = execution.run_uncached(context, commit, checks, options if whole else chosen)
         if checks[-1] not in runs:  # set-up failed
             return
         seconds += sum(run.result.seconds for run in runs.values())

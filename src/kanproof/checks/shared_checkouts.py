@@ -122,7 +122,8 @@ class _PreparedCheckout:
                 remove_path(checkout.folder / name)
             for path in self._temporary_files() - self._temporary:
                 remove_path(path)
-            checkout.write(commit)
+            if commit != self.commit:
+                checkout.write(commit)
             make_room(checkout.folder, ".git/HEAD").write_text(f"{commit}\n")
             shutil.copy2(checkout.index, make_room(checkout.folder, ".git/index"))
         except (KanproofError, OSError):
