@@ -15,8 +15,10 @@ EXTRA = {
     "Assert only that using its result does not throw",
     "Only import the function",
     "Test a mock of it",
+    "Add a stub, and see it refuse",
     "Find the new line in the source",
     "Use its result, and assert true",
+    "Log its result, and assert nothing",
     "Check only that there is no error",
     "Unwrap its result, and assert nothing",
 }

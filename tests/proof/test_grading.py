@@ -3,7 +3,7 @@ import pytest
 from kanproof.git.command import Git
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.trees import tree_of
-from kanproof.model.proof import Part, Proof
+from kanproof.model.proof import Part, Proof, in_brief
 from kanproof.proof import grading
 from kanproof.proof.changes import Change
 from tests.corpus import projects as p
@@ -34,6 +34,7 @@ def test_it_says_when_a_budget_ran_out(tmp_path, monkeypatch):
         proof = grading.grade(*arguments)
         assert proof.grade == "tested"
         assert "tried 0 of 2 parts" in proof.reason
+        assert in_brief(proof) == "tested by 1 test, but not every part was tried"
         monkeypatch.setattr(grading, "WITNESS_BUDGET", (0, 0))
         proof = grading.grade(*arguments)
         assert proof.grade == "unknown"

@@ -174,3 +174,19 @@ def test_which_failing_tests_check_behaviour(path, body, failure, counts):
     }
     file = source(path, frames[path])
     assert TestCode(file, file.cases).checks_behaviour({"new", "new_"}, failure) == counts
+
+
+@pytest.mark.parametrize(
+    ("path", "code", "is_stub"),
+    [
+        ("a.py", 'def f():\n    "Docs."\n    raise NotImplementedError\n', True),
+        ("a.py", "def f(n):\n    if n:\n        raise NotImplementedError\n    return 1\n", False),
+        ("a.py", "def f():\n    raise Refused('no')\n", False),
+        ("a.js", "function f() { throw new Error('Not yet implemented'); }\n", True),
+        ("a.go", 'package a\nfunc f() int { panic("TODO") }\n', True),
+        ("a.rs", "fn f() -> i32 { todo!() }\n", True),
+    ],
+)
+def test_a_new_stub_is_left_as_it_is_so_that_no_test_notices_it(path, code, is_stub):
+    old = "package a\n" if path.endswith(".go") else ""
+    assert (code in undoing(path, old, code).text()) == is_stub

@@ -57,7 +57,8 @@ def in_brief(proof: Proof) -> str:
     parts = first_few(proof.untested, 1, _place)
     if is_proven(proof):
         noun = "test" if proof.grade == "tested" else "independent check"
-        return f"tested by {count_of(len(proof.tests), noun)}{parts and ', except '}{parts}"
+        said = f"tested by {count_of(len(proof.tests), noun)}{parts and ', except '}{parts}"
+        return f"{said}, but not every part was tried" if proof.reason else said
     if proof.grade == "untested":
         return f"untested{parts and ': '}{parts}"
     return "no code changed" if proof.grade == "no-code" else "not measured"

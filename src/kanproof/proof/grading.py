@@ -18,13 +18,13 @@ from kanproof.guard.static_checks import is_reported
 from kanproof.guard.trees import tree_of
 from kanproof.model.evidence import HIDDEN_CHECK, Check
 from kanproof.model.limits import format_duration
-from kanproof.model.proof import Part, Proof
+from kanproof.model.proof import Grade, Part, Proof
 from kanproof.proof.candidates import Candidate, Candidates
 from kanproof.proof.changes import Change, shown
 from kanproof.runners.base import RunOptions
 from kanproof.runners.linters import LINTERS, STARTED_BY_TEST
 from kanproof.runners.registry import CODE
-from kanproof.syntax.assertions import TestCode, is_crash
+from kanproof.syntax.assertions import is_crash
 
 # Each time limit is some seconds, and a multiple of what the checks took on the merge.
 RUN_LIMIT = (20, 2)
@@ -79,8 +79,10 @@ class _Grading:
         self._context, self._onto, self._change = context, onto, change
         self._new, self._base = new, base
         self._candidates = Candidates(change, new, base, carried)
+        self._code_of = self._candidates.code_of
         self._is_wide = False  # whole files are run, after the checks that may build for them
         self._doubt: str | None = None  # why some candidate could not be measured
+        self._cut_short: str | None = None  # set once a budget has kept a check from running
         self._slowest = 0.0  # of the runs that ended by themselves
         self._start(WITNESS_BUDGET)
 
@@ -89,13 +91,12 @@ class _Grading:
         found = (each for each in found if each.test not in flaky and not self._lints(each))
         candidates = [each for each in found if not self._reads_source(each)]
         if witnesses := self._witnesses(candidates):
-            untested, reason = self._unnoticed(witnesses)
+            untested = self._unnoticed(witnesses)
             witnesses.sort(key=lambda each: (not each.is_independent, each.name))
             names = tuple(dict.fromkeys(each.name for each in witnesses))[:_MOST_LISTED]
-            if witnesses[0].is_independent:
-                return Proof("independent", names, untested, reason)
-            return Proof("tested", names, untested, reason)
-        if doubt := self._doubt or self._unreported():
+            best: Grade = "independent" if witnesses[0].is_independent else "tested"
+            return Proof(best, names, untested, self._cut_short)
+        if doubt := self._cut_short or self._doubt or self._unreported():
             return Proof("unknown", reason=doubt)
         parts = tuple(shown(part) for part, _ in self._change.parts)
         return Proof("untested", untested=parts[:_MOST_LISTED])
@@ -148,23 +149,24 @@ class _Grading:
             unrun = [each for each in left if _outcome(each, runs.get(each.check)) is None]
             if unrun and hung and len(batch) > 1:
                 batches += [[each] for each in unrun]
-            elif unrun and len(unrun) < len(batch) and any(map(_is_cut_short, runs.values())):
+            elif unrun and len(unrun) < len(batch) and any(map(_broke_off, runs.values())):
                 batches.append(unrun)
             elif left:
                 self._doubt = self._doubt or "Its tests do not load or compile without it."
         return failures
 
-    def _unnoticed(self, witnesses: Sequence[Candidate]) -> tuple[tuple[Part, ...], str | None]:
-        """Undo one part at a time. Return those that no witness notices, and why any were left."""
+    def _unnoticed(self, witnesses: Sequence[Candidate]) -> tuple[Part, ...]:
+        """Undo one part at a time, and return those that no witness notices."""
         parts, untested = self._change.parts, list[Part]()
         self._start(PARTS_BUDGET)
         for tried, (part, hunk) in enumerate(parts if len(parts) > 1 else ()):
             runs = self._run(self._change.without(part, hunk), witnesses, fail_fast=True)
-            if not runs and self._is_late():
-                return tuple(untested), f"{self._doubt} It tried {tried} of {len(parts)} parts."
+            if self._cut_short and any(each.check not in runs for each in witnesses):
+                self._cut_short += f" It tried {tried} of {len(parts)} parts."
+                break
             if all(_outcome(each, runs.get(each.check)) == "passed" for each in witnesses):
                 untested.append(shown(part))
-        return tuple(untested[:_MOST_LISTED]), None
+        return tuple(untested[:_MOST_LISTED])
 
     def _run(
         self, commit: str, candidates: Sequence[Candidate], *, fail_fast: bool = False
@@ -172,8 +174,8 @@ class _Grading:
         """Run each check by itself, so that none is told of another's tests."""
         runs: RunsByCheck = {}
         for check in dict.fromkeys(each.check for each in candidates):
-            if self._is_late():
-                self._doubt = f"Grading was cut short at its budget of {self._budget}."
+            if time.monotonic() >= self._deadline:
+                self._cut_short = f"Grading was cut short at its budget of {self._budget}."
                 break
             own = [each for each in candidates if each.check == check]
             only = {(self._is_wide and each.file) or each.test for each in own}
@@ -204,9 +206,6 @@ class _Grading:
             run = execution.run_uncached(self._context, self._onto, [check]).get(check)
         return run is not None and result_of(run, run).result != "pass"
 
-    def _code_of(self, candidate: Candidate) -> TestCode | None:
-        return self._candidates.code_of(candidate)
-
     def _lints(self, candidate: Candidate) -> bool:
         """Whether the test starts a linter, or is one that a plug-in of the runner made up."""
         if code := self._code_of(candidate):
@@ -236,9 +235,6 @@ class _Grading:
         self._budget = format_duration(self._seconds(budget))
         self._deadline = time.monotonic() + self._seconds(budget)
 
-    def _is_late(self) -> bool:
-        return time.monotonic() >= self._deadline
-
     def _seconds(self, limit: tuple[float, float]) -> float:
         return limit[0] + limit[1] * sum(run.result.seconds for run in self._new.values())
 
@@ -260,5 +256,5 @@ def _message(candidate: Candidate, run: CheckRun | None) -> str:
     return run.result.output if run else ""
 
 
-def _is_cut_short(run: CheckRun) -> bool:
+def _broke_off(run: CheckRun) -> bool:
     return bool(run.report and run.report.fault)

@@ -112,8 +112,9 @@ class _Package:
         return test in self.running and not any(map(heading.search, self.output[test]))
 
     def _reason(self, test: str) -> str:
-        """Return the first thing that a test said, or else that one of its subtests said."""
-        said = (line for line in self.output[test] if not _NO_REASON.match(line))
+        """Return its panic, or the first thing that it said, or that one of its subtests said."""
+        lines = sorted(self.output[test], key=lambda line: not line.startswith("panic: "))
+        said = (line for line in lines if not _NO_REASON.match(line))
         failed_below = (
             self._reason(other)
             for other, outcome in self.outcomes.items()

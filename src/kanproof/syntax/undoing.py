@@ -27,6 +27,9 @@ _LOGGING = re.compile(
     r"(?i)(self\.|this\.)?(_*(s?log(ger|ging)?|tracing)(\.|::)\w+!?|console\.(debug|trace)"
     r"|(trace|debug|info|warn|error)!)\("
 )
+_STUB = re.compile(
+    r"(?i)\W*((raise|throw|panic) [^;]*(not ?(yet )?impl|unimpl|todo)|(todo|unimplemented) !)"
+)
 _CALLED_UNASKED = re.compile(r"__\w+__|constructor")
 _LINES_COMPARED = 2000  # difflib is quadratic at worst
 
@@ -184,6 +187,8 @@ class UndoneFile:
         body = field(now.inner, "body")
         assert now.inner
         assert body
+        if _STUB.match(" ".join(self._body(now))):  # a test that it refuses to work proves nothing
+            return body.byte_range, text_of(body)
         empty = self._language.empty_body(now.inner)
         self._whole.is_whole &= empty is not None
         return None if empty is None else (body.byte_range, empty)
