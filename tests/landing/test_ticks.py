@@ -92,6 +92,25 @@ def test_a_tick_with_no_commit_neither_blocks_nor_conflicts_with_edits_to_the_pl
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("meanwhile", [False, True], ids=["base is still", "base has moved"])
+def test_a_plan_that_ends_with_no_change_gets_one_tested_commit(
+    queue, repo, monkeypatch, meanwhile
+):
+    start = commit(repo, {"TODO.md": ticked(PLAN, "Sow")})
+    for card_id in (made := load(queue, repo / "TODO.md")):
+        hand_in(queue, card_id, {}, no_change=True)
+    if meanwhile:
+        land = ticks.land
+        monkeypatch.setattr(ticks, "land", lambda *a: (commit(repo, {"mine": "1"}), land(*a)))
+    queue.tick()
+    assert [(each.status, each.verified) for each in map(queue.card, made)] == [("done", False)] * 2
+    assert text_of(repo / "TODO.md") == ticked(PLAN, "Sow", "Water", "Reap")
+    assert git(repo, "rev-parse", "HEAD^") == start
+    tested = {each.commit for card_id in made for each in queue.facts(card_id, CheckResult)}
+    assert (head(repo) in tested, git(repo, "status", "--porcelain") == "") == (not meanwhile,) * 2
+
+
+@pytest.mark.slow
 def test_plans_that_git_does_not_have_are_ticked_in_place(queue, repo, tmp_path):
     files = [repo / "TODO.md", tmp_path / "outside.md"]
     for number, file in enumerate(files):

@@ -63,6 +63,8 @@ COSTLY_RETRY = (60, 3600)
 class Accept(Struct, frozen=True):
     """The candidate may land."""
 
+    ticks: str | None = None  # with no candidate: the tested commit that only ticks a plan's boxes
+
 
 class Wait(Struct, frozen=True):
     """The card is not at fault, so it stays in the queue and is tried again."""

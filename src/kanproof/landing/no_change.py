@@ -12,6 +12,8 @@ from kanproof.checks.execution import CheckContext, configured_checks
 from kanproof.checks.flaky import FlakyTests
 from kanproof.checks.results import describe_failure, last_output_line, result_of
 from kanproof.git import bases
+from kanproof.git.command import Git
+from kanproof.landing import ticks
 from kanproof.landing.attempts import Accept, Outcome, Wait
 from kanproof.landing.candidates import own_checks
 from kanproof.landing.evaluate import refusal_for
@@ -30,7 +32,10 @@ def job_for(board: Board, card: Card, landing: Landing) -> Callable[[CheckContex
             f"{junit.some(tests)}. Make them pass, or block and say why they are wrong."
         )
         return lambda _: Outcome(SentBack(reason=reason, output=""))
-    tip = bases.tip(Path(landing.repo), str(card.base), landing.remote)
+    git = Git(Path(landing.repo))
+    tip = bases.tip(git.folder, str(card.base), landing.remote)
+    ticked = None if landing.remote else ticks.last_commit(board, card, git, tip)
+    tip = ticked or tip
     preflight = preflights.last_preflight(board) if landing is board.config.landing else None
     known = preflight.known if preflight else {}
     known_flaky, own = flaky_tests.known(board, card), own_checks(card)
@@ -41,7 +46,7 @@ def job_for(board: Board, card: Card, landing: Landing) -> Callable[[CheckContex
         runs = execution.run_and_cache(flaky.settling_context(), tip, checks) if checks else {}
         results = tuple(result_of(run, run, known.get(c.name, ())) for c, run in runs.items())
         if not (red := [result for result in results if result.result != "pass"]):
-            return Outcome(Accept(), results)
+            return Outcome(Accept(ticked), results)
         if any(result.check in own for result in red) or (preflight and preflight.red_allowed):
             when = f" on {card.base}, so the card cannot end with no change"
             return Outcome(

@@ -74,11 +74,13 @@ class _FolderQueue:
             if (card := landing.still_landing(board, attempt.card)) is None:
                 return
             landing.record_checks(board, card, None, outcome.results)
-            if isinstance(outcome.decision, Accept):
-                landing.accept(board, card)
+            if not isinstance(outcome.decision, Accept):
+                self._retries.pause_after(card, None, outcome.decision)
+                refuse(board, card, outcome.decision)
                 return
-            self._retries.pause_after(card, None, outcome.decision)
-            refuse(board, card, outcome.decision)
+            landing.accept(board, card)
+        if outcome.decision.ticks:
+            ticks.land(card, outcome.decision.ticks)
 
     def close(self) -> None:
         self._cancel()

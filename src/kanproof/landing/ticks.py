@@ -8,11 +8,11 @@ from pathlib import Path
 from kanproof.board import onto, plan_tasks
 from kanproof.board.context import Board
 from kanproof.board.evidence import carried_tests, tracking
-from kanproof.git import boxes, commits
+from kanproof.git import bases, boxes, commits
 from kanproof.git.command import Git, literally
 from kanproof.git.locate import HEADS
-from kanproof.model.cards import Card, PlanEntry
-from kanproof.model.errors import GitError, InvalidInput
+from kanproof.model.cards import FINISHED, Card, PlanEntry
+from kanproof.model.errors import GitError, InvalidInput, KanproofError
 from kanproof.plans.formats import read_plan
 from kanproof.store import cards, evidence, memos, plans
 
@@ -29,6 +29,27 @@ def in_tree(board: Board, card: Card, git: Git, tree: str, tests: Collection[str
     if ticked == text:
         return None
     return commits.edited_tree(git, tree, {name: (mode, commits.write_text(git, ticked))})
+
+
+def last_commit(board: Board, card: Card, git: Git, tip: str) -> str | None:
+    """Make a commit for the ticks of a plan's last card, as no later landing will carry them."""
+    task = plans.TASK.of(card.id).get(board.db)
+    plan = task and plans.PLAN.of(task.plan).get(board.db)
+    others = (cards.get(board.db, each) for each in (plan.card_ids[::-1] if plan else ()))
+    if any(each and each.id != card.id and each.status not in FINISHED for each in others):
+        return None
+    if not (tree := in_tree(board, card, git, tip, ())):
+        return None
+    commit = commits.commit_tree(git, tree, [tip], f"Tick the task of {card.id}", may_sign=True)
+    commits.pin_candidate(git, card.id, commit)
+    return commit
+
+
+def land(card: Card, commit: str) -> None:
+    """Try once to move the base to a `last_commit`. If it cannot, `in_files` ticks the file."""
+    repo = Path(str(card.repo))
+    with suppress(KanproofError, OSError):
+        bases.move(repo, str(card.base), Git(repo).text("rev-parse", f"{commit}^"), commit)
 
 
 def in_files(board: Board) -> None:
