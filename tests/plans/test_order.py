@@ -112,3 +112,27 @@ def test_wide_phases_need_few_links(tmp_path):
     found = parents(read(tmp_path, "".join(phases)))
     assert sum(map(len, found.values())) == 299 + 300
     assert not any(parents(read(tmp_path, "".join(phases[:1]))).values())
+
+
+STEPS = "### Step 1: Sow\n{0} Test\n{0} Commit\n### Step 2: Reap\n{0} Test\n{0} Commit\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "titles"),
+    [
+        (STEPS.format("- [ ]"), ["Sow", "Reap"]),
+        (STEPS.format("Then"), ["Sow", "Reap"]),
+        (STEPS.format("- [ ]") + "## Success criteria\n- [ ] It grows\n", ["Sow", "Reap"]),
+        (STEPS.format("- [ ]").replace("[ ]", "[x]", 2), ["Reap"]),
+        (STEPS.format("- [ ]").replace("###", "##"), ["Test", "Commit"] * 2),
+        ("## Task 1: Farm\n" + STEPS.format("- [ ]"), ["Farm"]),
+        ("- [ ] Dig\n## How to release\n" + STEPS.format("Then"), ["Dig"]),
+        ("- Dig\n## How to release\n" + STEPS.format("Then"), ["Dig"]),
+    ],
+)
+def test_a_step_is_one_card_where_the_plan_is_made_of_steps(text, titles, tmp_path):
+    plan = read(tmp_path, text)
+    assert [entry.draft.title for entry in plan.entries] == titles
+    if titles == ["Sow", "Reap"]:
+        assert parents(plan) == {"1": [], "2": ["1"]}
+        assert "Commit" in plan.entries[0].draft.body

@@ -46,10 +46,18 @@ def matches(source: Source) -> bool:
     return True
 
 
-def read(source: Source) -> None:
+def needs_boxes(source: Source) -> bool:
+    """Any document has bullets, so they are tasks only in one that says so and has no box."""
     outline = source.outline
-    # Any document has bullets, so they are tasks only in one that says so and has no box.
-    boxed = bool(outline.sample) or not _TO_DO.search(words(f"{source.path.stem} {outline.title}"))
+    return bool(outline.sample) or not _TO_DO.search(words(f"{source.path.stem} {outline.title}"))
+
+
+def is_criteria(heading: Heading) -> bool:
+    return bool(_CRITERIA.fullmatch(words(heading.text)))
+
+
+def read(source: Source) -> None:
+    outline, boxed = source.outline, needs_boxes(source)
     members: dict[Heading | None, list[Task]] = defaultdict(list)
     for item in _without_criteria(outline, list(outline.items(boxed=boxed))):
         sections = outline.sections(item.line)
@@ -74,7 +82,7 @@ def read(source: Source) -> None:
 
 def _without_criteria(outline: Outline, items: list[Item]) -> list[Item]:
     """What must hold once the work is done is no task, unless the file has nothing else."""
-    headings = {each for each in outline.headings if _CRITERIA.fullmatch(words(each.text))}
+    headings = set(filter(is_criteria, outline.headings))
     tasks = [item for item in items if headings.isdisjoint(outline.sections(item.line))]
     if tasks and len(tasks) < len(items):
         for line in sorted(heading.line for heading in headings):

@@ -1,30 +1,43 @@
-"""Plans in which each `### Task N` section is a task, and its boxes are steps. They go in turn."""
+"""Plans in which each `### Task N` or `### Step N` section is one task. They go in turn."""
 
 import re
 from bisect import bisect
 from itertools import takewhile
 
-from kanproof.plans.markdown import DONE, add_item
+from kanproof.plans.markdown import DONE, add_item, is_criteria, needs_boxes
 from kanproof.plans.outline import TICKS, Heading, Item, Outline
 from kanproof.plans.source import Source
 from kanproof.plans.tasks import in_turn, words
 
 NAME = "task sections"
 
-_TASK = re.compile(
-    r"(?i)(?:\[[ x]\]|\W)*?task #?([a-z]?\d+(?:\.\d+)*[a-z]?)\b[\s:.)\u2013\u2014-]*"
-)
+_HEADING = r"(?i)(?:\[[ x]\]|\W)*?{} #?([a-z]?\d+(?:\.\d+)*[a-z]?)\b[\s:.)\u2013\u2014-]*"
+_TASK, _STEP = (re.compile(_HEADING.format(word)) for word in ("task", "step"))
 
 
 def matches(source: Source) -> bool:
-    found = [match for each in source.outline.headings if (match := _TASK.match(each.text))]
+    return bool(_task_headings(source))
+
+
+def _task_headings(source: Source) -> dict[Heading, re.Match[str]]:
+    outline = source.outline
+    found = {each: match for each in outline.headings if (match := _TASK.match(each.text))}
     # One heading such as "Task 3 notes" does not make a plan of this kind.
-    return len(found) > 1 or any(not match[0].rstrip()[-1].isalnum() for match in found)
+    if len(found) > 1 or any(not match[0].rstrip()[-1].isalnum() for match in found.values()):
+        return found
+    deep = (each for each in outline.headings if each.level > 2)  # `## Step 1` is a phase
+    steps = {each: match for each in deep if (match := _STEP.match(each.text))}
+    if len(steps) < 2:
+        return {}
+    # Beside a list of tasks, steps are only a part of it, or say how to do something else.
+    items = Outline(source.path, source.text, []).items(boxed=needs_boxes(source))  # no warnings
+    places = (outline.sections(item.line) for item in items)
+    is_whole = all(any(each in steps or is_criteria(each) for each in path) for path in places)
+    return steps if is_whole else {}
 
 
 def read(source: Source) -> None:
-    outline = source.outline
-    found = {each: match for each in outline.headings if (match := _TASK.match(each.text))}
+    outline, found = source.outline, _task_headings(source)
     outer = {above for heading in found for above in heading.path()[:-1]}
     outside = set(range(len(outline.lines)))
     shared = "\n\n".join(
