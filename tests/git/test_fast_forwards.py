@@ -1,4 +1,5 @@
 import itertools
+import shutil
 from pathlib import Path
 
 import pytest
@@ -92,3 +93,26 @@ def test_only_what_git_wrote_is_taken_back(tmp_path, monkeypatch, meanwhile, lef
     with pytest.raises(GitError):
         bases.move(repo, "main", old, new)
     assert (repo / "edited").read_text() == left
+
+
+def test_the_lock_of_a_merge_that_is_killed_among_the_files_is_removed(tmp_path):
+    repo, old, new = make_step(tmp_path / "repo")
+    write(repo, {".git/info/attributes": "folder/added filter=fatal\n"})
+    git(repo, "config", "filter.fatal.smudge", "test -e .git/index.lock && kill -KILL $PPID")
+    with pytest.raises(GitError, match="killed by signal 9"):
+        bases.move(repo, "main", old, new)
+    assert git(repo, "status", "--porcelain") == ""
+    git(repo, "config", "--unset", "filter.fatal.smudge")
+    bases.move(repo, "main", old, new)
+    assert (head(repo), git(repo, "status", "--porcelain")) == (new, "")
+
+
+@pytest.mark.parametrize("when", ["before", "after", "refused"])
+def test_anothers_lock_stays_though_the_merge_is_killed(tmp_path, monkeypatch, when):
+    repo, old, new = make_step(tmp_path / "repo")
+    lock, real = repo / ".git/index.lock", f'{shutil.which("git")} "$@"'
+    first = {"before": ":", "after": real, "refused": f"echo mine > {repo}/edited; {real}"}[when]
+    before_git(monkeypatch, tmp_path, "merge", f"{first}; : > {lock}; kill -KILL $$")
+    with pytest.raises((GitError, Refused)):
+        bases.move(repo, "main", old, new)
+    assert lock.exists()

@@ -1,11 +1,16 @@
 """Reads and moves the base branch, in a repository where a person may be at work."""
 
 import os
+import re
+import signal
 import stat
+import tempfile
 from contextlib import suppress
 from pathlib import Path
+from subprocess import CompletedProcess
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kanproof.git import boxes, commits, objects
 from kanproof.git.command import Git, literally, lock_in_the_way, some_of
@@ -15,6 +20,7 @@ from kanproof.model.errors import GitError, Refused
 _THEN_RESUMES = "landing then goes on, under a daemon or the next `kanproof run`"
 _MERGE_OPTIONS = ("--ff-only", "--no-autostash", "--no-overwrite-ignore", "--no-verify-signatures")
 _BLOCK_BYTES = 512  # a full disk or a kill cuts a write short at a multiple of this
+_GAVE_UP = rb'"event":"(?:error|signal)"'
 
 _Stamp = tuple[int, int, int] | None  # changes whenever a file is written; None if there is none
 
@@ -117,7 +123,7 @@ def _fast_forward(folder: Path, base: str, old: str, new: str, hold: tuple[int, 
     lists = [each for change in stamps if (each := _edited_list(git, change))]
     # Git leaves a file alone, whatever is in it, if the index already has the new version.
     _stage(git, {each.change: each.change.new for each in lists})
-    done = git.once("merge", "--quiet", *_MERGE_OPTIONS, new)
+    done = _merge(git, new)
     _stage(git, {each.change: each.staged if done.returncode else each.to_stage for each in lists})
     if done.returncode == 0:
         for each in lists:
@@ -137,6 +143,25 @@ def _fast_forward(folder: Path, base: str, old: str, new: str, hold: tuple[int, 
             if written and git.text("rev-parse", "HEAD") == old:
                 _roll_back(git, written, old, new, existed)
     raise git.failure("merge", done)
+
+
+def _merge(git: Git, new: str) -> CompletedProcess[bytes]:
+    """Run the merge. If it is killed with the index locked, remove its lock, but never another's.
+
+    Git unpacks trees only once it has that lock, and gives it up only by replacing the index or on
+    an error. Its trace shows how far it got.
+    """
+    index = git_dir(git.folder) / "index"
+    before = _stamp(index)
+    with tempfile.NamedTemporaryFile(prefix="kanproof-trace-") as trace:
+        traced = replace(git, variables=git.variables | {"GIT_TRACE2_EVENT": trace.name})
+        done = traced.once("merge", "--quiet", *_MERGE_OPTIONS, new)
+        if done.returncode == -signal.SIGKILL and _stamp(index) == before:
+            events = trace.read()
+            is_whole = events.endswith(b"\n") and not re.search(_GAVE_UP, events)
+            if is_whole and b'"label":"unpack_trees"' in events:
+                index.with_suffix(".lock").unlink(missing_ok=True)
+    return done
 
 
 def _edited_list(git: Git, change: objects.Change) -> _EditedList | None:
