@@ -99,6 +99,38 @@ def test_a_revert_with_other_changes_is_known_by_its_message(history):
     assert history.standings() == ["reverted"]
 
 
+APP = "one\ntwo\nthree\n"
+
+
+@pytest.mark.parametrize(
+    ("work", "then", "standing"),
+    [
+        ({"a": "a\n"}, {"a": None, "notes": "why\n"}, "reverted"),
+        ({"app.txt": "one\n2\nthree\n"}, {"app.txt": f"{APP}mine\n"}, "reverted"),
+        ({"app.txt": f"{APP}4\n", "t": "t\n"}, {"app.txt": f"0\n{APP}", "t": None}, "reverted"),
+        ({"app.txt": f"{APP}4\n"}, {"app.txt": f"{APP}four\n"}, "in"),
+        ({"app.txt": "one\n2\nthree\n"}, {"app.txt": "one\nII\nthree\n"}, "in"),
+        ({"a": "a\nb\n"}, {"a": None, "app.txt": f"{APP}  a\n  B\n"}, "in"),
+        ({"a": "a\n", "t": "t\n"}, {"t": None, "notes": "why\n"}, "in"),
+    ],
+    ids=["other file", "same file", "with test", "rewritten", "changed again", "moved", "in part"],
+)
+def test_a_revert_among_other_edits_is_told_from_rework(history, work, then, standing):
+    history.land(work)
+    history.commit(then)
+    assert history.standings() == [standing]
+    history.commit(work | {"more": "more\n"})
+    assert history.standings() == ["in"]
+
+
+def test_a_later_card_that_deletes_the_work_is_no_revert_once_rebased(history):
+    history.land({"a": "a\n"})
+    history.land({"a": None, "b": "b\n"}, {"c": "c\n"})
+    history.diverge({"theirs": "theirs\n"})
+    history.git("rebase -q theirs")
+    assert history.standings() == ["in", "in"]
+
+
 def test_a_revert_does_not_undo_the_same_work_done_again(history):
     history.land({"a.txt": "a\n"})
     history.git(f"revert --no-edit -m1 {history.land({'b.txt': 'b', 'c.txt': 'c'})}")

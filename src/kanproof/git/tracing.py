@@ -20,9 +20,11 @@ from kanproof.git.locate import HEADS, read_ref, refs_of
 from kanproof.model.cards import TRAILER
 from kanproof.model.evidence import Located, Reverted
 
-# By the hash of a line and its file: how many copies were added, or below zero, removed.
+# Hashes of a line's file, of its text without margins (0 if it has none), and of all of it.
+Line = tuple[int, int, int]
+# How many copies of each line were added, or below zero, removed.
 # The deltas of a run of commits add up to the delta of their squash.
-Delta = dict[int, int]
+Delta = dict[Line, int]
 
 # A large file counts as binary, so git need not compare it line by line.
 _SETTINGS = ("core.bigFileThreshold=1m", "i18n.logOutputEncoding=UTF-8")
@@ -84,7 +86,7 @@ def read_deltas(git: Git, ids: Iterable[str]) -> dict[str, CommitDelta]:
 
 
 def total(deltas: Iterable[Delta]) -> Delta:
-    counts: Counter[int] = Counter()
+    counts: Counter[Line] = Counter()
     for delta in deltas:
         counts.update(delta)
     return {line: count for line, count in counts.items() if count}
@@ -173,17 +175,22 @@ def _delta_of_file(patch: list[bytes]) -> Delta:
     header, *hunks = _split(patch, b"@@ ")
     name, signs = header[0], {b"+": 1, b"-": -1}
     edited = [(line[1:], signs[line[:1]]) for hunk in hunks for line in hunk if line[:1] in signs]
-    lines = total({hash((name, text)): sign} for text, sign in edited)
+    file = hash(name)
+
+    def key(text: bytes | str) -> Line:
+        return file, hash(text.strip()), hash(text)
+
+    lines = total({key(text): sign} for text, sign in edited)
     parts = [lines]
     if boxes.is_markdown(os.fsdecode(name).rstrip('"')):  # a tick in a plan is no part of the work
-        parts = [{hash((name, boxes.unticked(os.fsdecode(text)))): sign} for text, sign in edited]
+        parts = [{key(boxes.unticked(os.fsdecode(text))): sign} for text, sign in edited]
     for line in header:
         what, _, mode = line.rpartition(b" ")
         if what in _MODES:
-            parts.append({hash((name, "mode", mode)): _MODES[what]})
+            parts.append({(file, 0, hash(mode)): _MODES[what]})
         elif line.startswith(b"index ") and not lines:  # binary, or only reordered
             old, new = line.split()[1].split(b"..")
-            parts.append({hash((name, "blob", old)): -1, hash((name, "blob", new)): 1})
+            parts.append({key(b"blob " + old): -1, key(b"blob " + new): 1})
     return total(parts)
 
 
@@ -215,7 +222,7 @@ class _History:
         self._effects: dict[str, Effect] = defaultdict(dict)
         self._squashed: set[str] = set()  # landings that were found only as part of a sum
         # Oldest first, the landings so far that add (True) or remove each line.
-        self._by_line: dict[tuple[int, bool], list[str]] = defaultdict(list)
+        self._by_line: dict[tuple[Line, bool], list[str]] = defaultdict(list)
 
     def locations(self) -> dict[str, Location]:
         found = {each: each for each in self._landings & self._on_branch}
@@ -320,7 +327,7 @@ class _History:
         shared = self._ancestors([line[-1].id])
         new = [c for c in self._commits.values() if c.id in self._on_branch and c.id not in shared]
         # Where each line of text, and each commit, first shows in the new history.
-        lines: dict[tuple[int, bool], int] = {}
+        lines: dict[tuple[Line, bool], int] = {}
         copies: dict[tuple[str, ...], int] = {}
         for position, commit in enumerate(new):
             if commit.id in self._main_line:
@@ -342,7 +349,7 @@ class _History:
             return _last_if_all_found(copies.get((commit.author, commit.message)) for commit in own)
 
         found: dict[str, str] = {}
-        so_far: Counter[int] = Counter()
+        so_far: Counter[Line] = Counter()
         unfound: list[str] = []
         for commit in line:
             so_far.update(commit.delta)
@@ -362,7 +369,7 @@ class _History:
         return found
 
     def _effect_of(self, commit: CommitDelta) -> Effect:
-        effect = {} if commit.id in self._undos else self._by_content(commit.delta)
+        effect = {} if commit.id in self._undos else self._by_content(commit)
         for named in self._undos.get(commit.id) or _REVERTS.findall(commit.message):
             effect |= {each: not is_in for each, is_in in self._effect_of_named(named).items()}
         self._effects[commit.id] |= effect
@@ -380,15 +387,33 @@ class _History:
         effects = (self._effects[commit] for commit in self._commits if commit in brought)
         return {each: is_in for effect in effects for each, is_in in effect.items()}
 
-    def _by_content(self, delta: Delta) -> Effect:
-        """Find the effect of a commit that does nothing but undo landings, or redo them.
+    def _by_content(self, commit: CommitDelta) -> Effect:
+        """Find the effect of a commit that undoes landings or redoes them, alone or with more."""
+        deltas = {
+            is_in: commit.delta if is_in else _reverse(commit.delta) for is_in in (False, True)
+        }
+        for is_in, delta in deltas.items():
+            if parts := self._adding_up_to(delta):
+                return dict.fromkeys(parts, is_in)
+        # A card's own work, rebased, builds on what came before it.
+        if _LANDING_TRAILER in commit.message or (commit.author, commit.message) in self._workers:
+            return {}
+        return {each: is_in for is_in, delta in deltas.items() for each in self._parts_of(delta)}
 
-        One that does more is somebody building on the work, which may well replace its lines.
-        """
-        for sign in (-1, 1):
-            if parts := self._adding_up_to({key: sign * count for key, count in delta.items()}):
-                return dict.fromkeys(parts, sign > 0)
-        return {}
+    @cached_property
+    def _workers(self) -> set[tuple[str, str]]:
+        own = (commit for commit in self._commits.values() if commit.id not in self._main_line)
+        return {(commit.author, commit.message) for commit in own}
+
+    def _parts_of(self, left: Delta) -> Iterator[str]:
+        """Yield the landings, newest first, that `left` holds whole among other changes."""
+        near = {each for line in _signed_lines(left) for each in self._by_line.get(line, ())}
+        for landing in filter(near.__contains__, reversed(self._commits)):
+            if _is_within(part := self._commits[landing].delta, left):
+                rest = total([left, _reverse(part)])
+                if not _is_reworked(part, rest):
+                    left = rest
+                    yield landing
 
     def _adding_up_to(self, left: Delta) -> set[str]:
         """Find the landings whose deltas sum to `left`, though one may change another's lines.
@@ -402,16 +427,32 @@ class _History:
                 return set()
             landing = max(choices, key=lambda each: _is_within(self._commits[each].delta, left))
             taken.add(landing)
-            left = total([left, {key: -n for key, n in self._commits[landing].delta.items()}])
+            left = total([left, _reverse(self._commits[landing].delta)])
         return taken
 
 
-def _signed_lines(delta: Delta) -> Iterator[tuple[int, bool]]:
+def _signed_lines(delta: Delta) -> Iterator[tuple[Line, bool]]:
     return ((key, count > 0) for key, count in delta.items() if count)
 
 
 def _is_within(part: Delta, whole: Delta) -> bool:
     return all(whole.get(key, 0) / count >= 1 for key, count in part.items())
+
+
+def _reverse(delta: Delta) -> Delta:
+    return {line: -count for line, count in delta.items()}
+
+
+def _is_reworked(work: Delta, rest: Delta) -> bool:
+    """Whether a commit that reverses `work` and `rest` may be moving or rewriting the work."""
+    added, removed = ({line for line, n in work.items() if line[1] and n * s > 0} for s in (1, -1))
+    others = [line for line, count in rest.items() if count < 0]  # what else the commit adds
+    texts = {text for _, text, _ in added}
+    if texts and 2 * len(texts.intersection(text for _, text, _ in others)) >= len(texts):
+        return True
+    # Work that only adds, or only deletes, may have given way to new lines in each of its files.
+    files = {file for file, _, _ in added | removed}
+    return not (added and removed) and files <= {file for file, _, _ in others}
 
 
 def _last_if_all_found(positions: Iterable[int | None]) -> int | None:
