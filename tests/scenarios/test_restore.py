@@ -10,9 +10,10 @@ import pytest
 from kanproof import api
 from kanproof.board.evidence.landing import earlier_suites
 from kanproof.dispatch import catch_up
+from kanproof.model.lifecycle import DISPATCHER
 from kanproof.util.paths import kanproof_home
 from tests.support.flaky_git import before_git
-from tests.support.project import ask, card, cli, create, spawn, wait_for
+from tests.support.project import ask, card, cli, create, event_kinds, spawn, wait_for
 
 pytestmark = pytest.mark.sqlite_only
 
@@ -158,15 +159,26 @@ def test_a_landing_with_no_receipt_is_done_but_not_verified(shop):
     assert shown["landed_commit"] == shop.git("rev-parse", "main")
 
 
-def test_a_card_that_a_rebase_may_hide_waits_for_the_receipts(shop, monkeypatch):
+@pytest.mark.parametrize("by_hand", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_card_that_a_rebase_may_hide_waits_for_the_receipts(shop, monkeypatch, by_hand):
     card_id = backed_up_then_landed()
     monkeypatch.setenv("GIT_COMMITTER_DATE", f"{int(time.time()) + 60} +0000")
     shop.git("rebase", "--force-rebase", "HEAD~")
     notes = shop.git("rev-parse", "refs/notes/kanproof")
     shop.git("update-ref", "-d", "refs/notes/kanproof")
 
-    assert restore("backup.db")["held"] == [card_id]
-    assert card(card_id)["status"] == "blocked"
+    if by_hand:
+        shutil.rmtree(board_file().parent)
+        copy_by_hand("backup.db")
+        shop.run()
+        ask("unblock", card_id)
+        with api.open_board(api.read_config(None)) as board:
+            catch_up.catch_up(board.acting_as(DISPATCHER), pytest.fail)
+        assert card(card_id)["status"] == "ready"  # a person's answer is final
+        assert event_kinds(card_id).count("blocked") == 1
+    else:
+        assert restore("backup.db")["held"] == [card_id]
+        assert card(card_id)["status"] == "blocked"
 
     shop.git("update-ref", "refs/notes/kanproof", notes)
     ask("dispatch")

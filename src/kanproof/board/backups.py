@@ -17,7 +17,7 @@ from kanproof.board.runs import exits
 from kanproof.model.errors import InvalidInput, Refused, StorageError
 from kanproof.model.lifecycle import PERSON
 from kanproof.process import locks, wakeup
-from kanproof.store import cards, events, runs, schema
+from kanproof.store import cards, events, memos, runs, schema
 from kanproof.store.database import Database
 from kanproof.store.sqlite import SQLite
 from kanproof.util.files import atomic_draft
@@ -25,6 +25,7 @@ from kanproof.util.paths import BoardPaths, make_private
 
 # These belong to the processes that are using the board, and not to the board.
 _RUNTIME_FILES = {"wake", "locks", "runs", "checkouts", "caches", "board.json"}
+TAKEN_AT = memos.Memo("backup taken at", int)  # in a backup, so that a copy knows that it is one
 
 
 class Backup(Request, kw_only=True):
@@ -46,9 +47,12 @@ def backup(board: Board, request: Backup) -> BackedUp:
         raise Refused(f"{target} already exists, and a backup overwrites nothing. Name a new file.")
     if not target.parent.is_dir():
         raise InvalidInput(f"There is no folder {target.parent}.")
+    began = TAKEN_AT.get(board.db) or board.now()
     try:
         with atomic_draft(target) as draft:
             _write_sqlite_file(board.db, str(draft))
+            with SQLite(str(draft)) as copy:
+                TAKEN_AT.put(copy, began)
     except OSError as error:
         raise StorageError(f"Cannot write {target}: {error.strerror}.") from None
     return BackedUp(path=str(target), size=target.stat().st_size)
@@ -93,15 +97,18 @@ def restore_backup(backup: Path, paths: BoardPaths) -> Restored:
             _copy_if_intact(backup, draft := os.path.join(scratch, "backup.db"))
             with schema.connect(draft) as db:
                 last = events.after(db, events.last_id(db) - 1, limit=1)
+                TAKEN_AT.delete(db)
             return Restored(last[0].created_at if last else 0, _replace(paths, draft))
     except OSError as error:
         raise StorageError(f"Cannot restore to {paths.state}: {error.strerror}.") from None
 
 
-def finish_restore(board: Board, kept: Path | None) -> None:
+def finish_restore(board: Board, kept: Path | None, taken_at: int | None = None) -> None:
     """Requeue the backup's open runs at no cost in retries, and update workspace paths."""
     with board.write():
         for run in (*runs.live(board.db), *runs.claimed_by_hand(board.db)):
+            if taken_at and run.started_at > taken_at:
+                continue
             if run.is_open:
                 ending = transitions.RunOutcome(
                     "reclaimed", error="The board was restored from a backup."

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from kanproof.board import bases, onto
+from kanproof.board import backups, bases, onto
 from kanproof.board.context import Board
 from kanproof.board.evidence import tracking
 from kanproof.git.locate import is_repo
@@ -38,6 +38,8 @@ def catch_up(board: Board, warn: Callable[[str], None]) -> list[str]:
     It raises rather than let a card start that may have landed.
     """
     found, landing = list[str](), board.config.landing
+    if taken_at := backups.TAKEN_AT.get(board.db):  # a backup, put in place by hand
+        backups.finish_restore(board, None, taken_at)
 
     def recover(repo: str) -> None:
         found.extend(recovery.recover(board, repo))
@@ -53,6 +55,10 @@ def catch_up(board: Board, warn: Callable[[str], None]) -> list[str]:
     tracking.follow(board)
     onto.resume(board)
     bases.follow_config(board)
+    if taken_at:
+        retry_git_failures(partial(recovery.hold_doubtful, board, taken_at))
+        with board.write():
+            backups.TAKEN_AT.delete(board.db)
     return found
 
 
