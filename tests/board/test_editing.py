@@ -52,6 +52,21 @@ def test_an_edited_card_is_the_card_that_create_would_have_made(project):
             operations.call(agent, "edit", {"task_id": edited, "require_approval": False})
 
 
+def test_an_edit_writes_only_the_field_that_it_names(project):
+    project.repo()
+    words = (
+        "--body b --assignee x --priority 3 --triage --max-runtime 5m --model m --goal-max-turns 3 "
+        "--check true --hidden-check false --may-edit a --qc-threshold 0.9 --reviewer r "
+        "--require-approval --require-proof --budget-usd 2 --tenant t"
+    )
+    card_id = create("old", "--parent", create("parent"), *words.split())
+    for field in ("title", "body", "priority", "reviewer", "may_edit", "budget_usd", "assignee"):
+        before = card(card_id)
+        ask("edit", card_id, f"--{field.replace('_', '-')}", "7")
+        changed = {key for key, value in card(card_id).items() if before[key] != value}
+        assert changed - {"updated_at", "version"} == {field}
+
+
 def test_gates_stay_once_work_is_handed_in_and_several_are_approved_at_once(project):
     held = [create(title, "--require-approval") for title in "ab"]
     ask("complete", *held)

@@ -4,7 +4,7 @@ import pytest
 
 from kanproof.board import operations, planning
 from kanproof.board.wait_reasons import WaitReasons
-from kanproof.model.errors import EmptyHandIn, Forbidden, InvalidInput, Refused
+from kanproof.model.errors import EmptyHandIn, Forbidden, InvalidInput, Outdated, Refused
 from kanproof.model.lifecycle import Actor
 from kanproof.model.settings import Landing
 from kanproof.sandbox.backends import select_backend
@@ -317,3 +317,13 @@ def test_a_swarms_verifier_sees_what_its_workers_landed(project):
 
     assert set(project.note("seen").split()) == {"app.sh", *made["worker_ids"]}
     assert card(made["synthesizer_id"])["status"] == "done"
+
+
+@pytest.mark.parametrize("task", ["specify", "decompose"])
+def test_a_planners_text_does_not_replace_an_edit_made_while_it_ran(harness, task):
+    card_id, text = harness.create("rough", triage=True), {"title": "Planned", "body": "Stale"}
+    planner = start(harness, card_id, task)
+    do(harness.person, "edit", task_id=card_id, title="Newer")
+    with pytest.raises(Outdated, match="ada has edited"):
+        end(planner, summary="Done.", metadata=text)
+    assert (harness.card(card_id).title, harness.card(card_id).status) == ("Newer", "triage")

@@ -22,14 +22,14 @@ from kanproof.board.operations import AnyHandler, Reply, Request, operation
 from kanproof.board.runs import starts
 from kanproof.board.runs.lanes import Capacity
 from kanproof.model.cards import Card, Draft, Priority
-from kanproof.model.errors import InvalidConfig, InvalidInput, LimitExceeded, Refused
-from kanproof.model.events import EventKind
+from kanproof.model.errors import InvalidConfig, InvalidInput, LimitExceeded, Outdated, Refused
+from kanproof.model.events import STARTS, EventKind
 from kanproof.model.lifecycle import PERSON
 from kanproof.model.limits import BODY_BYTES, CARDS_PER_RUN, NOTE_BYTES, TITLE_BYTES
 from kanproof.model.runs import Run
 from kanproof.model.settings import Lane
 from kanproof.model.text import check_text, one_line, require_text
-from kanproof.store import cards, links, runs
+from kanproof.store import cards, events, links, runs
 
 Task = Literal["specify", "decompose"]
 EVENTS: dict[str, EventKind] = {"specify": "specified", "decompose": "decomposed"}
@@ -99,7 +99,7 @@ def finish_triage(board: Board, request: Complete) -> Completed:
     checked = artifacts.check(board, seen, claimed, summary)
     with board.write():
         card, run = board.card(seen.id), runs.get(board.db, board.actor.run_id or 0)
-        changed = _rewrite(board, card, request, needs_body=run.purpose == "specify")
+        changed = _rewrite(board, card, run, request)
         subtasks = orchestration.open_subtasks(board, card)
         if subtasks:
             _relink_subtasks(board, card, subtasks)
@@ -202,7 +202,8 @@ def swarm(board: Board, request: Swarm) -> Swarmed:
     return Swarmed(root_id=root.id, warnings=warnings, **layout)
 
 
-def _rewrite(board: Board, card: Card, request: Complete, *, needs_body: bool) -> list[str]:
+def _rewrite(board: Board, card: Card, run: Run, request: Complete) -> list[str]:
+    needs_body = run.purpose == "specify"
     title, body = ((request.metadata or {}).get(field) for field in ("title", "body"))
     if not isinstance(title, str | None) or not isinstance(body, str if needs_body else str | None):
         raise InvalidInput(
@@ -215,12 +216,23 @@ def _rewrite(board: Board, card: Card, request: Complete, *, needs_body: bool) -
     if body is not None:
         changes["body"] = require_text("The body", body, BODY_BYTES)
     if changes:  # the person's own words stay on the card, for its worker and its reviewer
+        _refuse_if_edited(board, card, run)
         asked = "\n\n".join(filter(None, (card.title, card.body)))
         parts = (changes.get("body"), "## The original request", asked)
         whole = "\n\n".join(filter(None, parts))
         check_text("The body, with the original request,", whole, BODY_BYTES)
         board.change(card, **changes | {"body": whole})
     return list(changes)
+
+
+def _refuse_if_edited(board: Board, card: Card, run: Run) -> None:
+    began = events.of_kind(board.db, card.id, STARTS[run.purpose])[-1]
+    for event in events.since(board.db, card.id, began.id):
+        if event.kind == "edited" and {"title", "body"} & {*(event.payload or {})["fields"]}:
+            raise Outdated(
+                f"{event.actor} has edited the card's text since this run began, so yours cannot "
+                "replace it. Block the card, and say so."
+            )
 
 
 def _relink_subtasks(board: Board, card: Card, subtasks: list[Card]) -> None:
