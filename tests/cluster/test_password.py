@@ -31,7 +31,9 @@ def test_no_run_check_or_health_request_holds_it(repo):
         lanes = {"builder": Lane(name="builder", command=("true",))}
         board.config = replace(board.config, lanes=lanes)
         placer = Mock(_board=board, _client=client, _namespace="", _name=str)
-        with patch.object(capacity, "nodes_for", return_value=[SimpleNamespace(id="far")]):
+        with patch.object(
+            capacity, "nodes_for", return_value=[SimpleNamespace(id="far", fitness=None)]
+        ):
             engine.RayEngine.start(placer, RunSpec.of(board, run))
         sent.append(client.call.call_args.args)
 

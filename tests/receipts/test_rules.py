@@ -124,10 +124,15 @@ def test_rules_sealed_with_a_strangers_key_fail_the_audit(harness, monkeypatch, 
     assert faults() == {"untrusted_key"}
 
 
-def test_a_card_made_on_a_node_counts_as_sealed_by_its_dispatcher(harness, monkeypatch):
+def test_a_card_made_on_a_node_counts_as_sealed_by_its_dispatcher(harness, monkeypatch, tmp_path):
     worker = harness.worker(card_id := harness.create())
-    monkeypatch.setattr(keys, "_delegated", keys.delegate(card_id))
-    made = worker.card(do(worker, "create", title="A follow-up").id)
+    with monkeypatch.context() as patch:
+        patch.setenv("KANPROOF_HOME", str(tmp_path / "node"))
+        key_id = keys.id_of(keys.private_key())
+    monkeypatch.setattr(keys, "_delegated", keys.delegate(card_id, key_id))
+    with monkeypatch.context() as patch:
+        patch.setenv("KANPROOF_HOME", str(tmp_path / "node"))
+        made = worker.card(do(worker, "create", title="A follow-up").id)
     assert not made.rules_seal.startswith(own := keys.id_of(keys.private_key()))
     assert evidence.sealer_of_rules(made) == own
 

@@ -48,6 +48,7 @@ class RayEngine:
         self._client = RayClient(board.config, board.paths)
         self._namespace = _namespace(board)
         self._monitor = NodeMonitor(self._client)
+        self._latest = Survey()  # not read from the board, where any writer could add a key
         self._saved: Survey | None = None
         self._saved_at = 0.0
         self._over_since: dict[str, float] = {}
@@ -73,14 +74,15 @@ class RayEngine:
         board = self._board
         run = runs.get(board.db, spec.run_id)
         lane = board.config.lanes[str(run.lane)]
-        nodes = [
-            node.id for node in capacity.nodes_for(capacity.last_survey(board) or Survey(), lane)
-        ]
-        if not nodes:
+        if not (nodes := capacity.nodes_for(self._latest, lane)):
             raise ClusterError("The last node that could serve its lane has just gone.")
-        spec = replace(spec, paths=spec.paths.without_password(), delegated_key=key_for(board, run))
-        sent = msgspec.json.encode(spec)
-        self._client.call("place", self._namespace, self._name(run.id), sent, lane.needs, nodes)
+        delegations = tuple(
+            keys.delegate(run.card_id, key_id, may_review=lane.role == "orchestrator")
+            for key_id in {node.fitness.key_id for node in nodes if node.fitness}
+        )
+        spec = replace(spec, paths=spec.paths.without_password(), delegations=delegations)
+        sent, ids = msgspec.json.encode(spec), [node.id for node in nodes]
+        self._client.call("place", self._namespace, self._name(run.id), sent, lane.needs, ids)
         starts.note_placed(board, spec.run_id)
 
     def reap(self) -> None:
@@ -137,6 +139,7 @@ class RayEngine:
                 self._client.call("kill", self._namespace, name)
 
     def _save(self, board: Board, survey: Survey) -> None:
+        self._latest = survey
         if survey != self._saved or time.monotonic() - self._saved_at > capacity.REFRESH_SECONDS:
             capacity.save_survey(board, survey)
             self._saved, self._saved_at = survey, time.monotonic()
@@ -243,12 +246,6 @@ def check_health(request: tuple[str, bytes]) -> bytes:
     return msgspec.json.encode(_examine(*request))
 
 
-def key_for(board: Board, run: Run) -> keys.DelegatedKey:
-    """Make the key with which a node signs the evidence of this run's card."""
-    role = board.config.lanes[str(run.lane)].role
-    return keys.delegate(run.card_id, may_review=role == "orchestrator")
-
-
 def _namespace(board: Board) -> str:
     """Return the board's random Ray namespace, as neither its name nor its address is unique."""
     with board.db.transaction():
@@ -273,12 +270,14 @@ def _examine(wanted: str, settings: bytes) -> NodeHealth:
         paths = own_paths(theirs)
         select_backend(config.sandbox)
         Board(paths, config, Actor("node", "system")).close()
+        key_id = keys.id_of(keys.private_key())
     except (KanproofError, OSError) as error:
         return NodeHealth(fault=f"cannot work: {one_line(str(error), 300).rstrip('.')}")
     lanes = config.lanes.values()
     granted = set(config.granted_to_lanes)
     return NodeHealth(
         machine=machine_id(paths.home),
+        key_id=key_id,
         missing_programs=tuple(sorted({it for it in map(missing_program, lanes) if it})),
         unset_variables=tuple(sorted(name for name in granted if not matching(os.environ, name))),
     )

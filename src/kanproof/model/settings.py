@@ -51,6 +51,7 @@ class NodeHealth(Struct, frozen=True, kw_only=True):
 
     fault: str | None = None  # why it can take no run, worded to follow its name
     machine: str | None = None
+    key_id: str = ""  # of its signing key
     missing_programs: tuple[str, ...] = ()
     unset_variables: tuple[str, ...] = ()
 

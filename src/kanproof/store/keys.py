@@ -4,6 +4,7 @@
 """
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -21,28 +22,23 @@ if TYPE_CHECKING:
 _KEY_BYTES = 32
 
 
-class DelegatedKey(Struct, frozen=True):
-    """A key that a dispatcher makes for a run on another machine. It counts for that card."""
+class Delegation(Struct, frozen=True):
+    """A dispatcher's word that a node's own key counts for one card. It holds no secret."""
 
     card_id: str
-    secret: str
+    key_id: str
     warrant: str  # `KEY_ID:SIGNATURE`, by the dispatcher's key
     review_warrant: str | None = None  # an orchestrator's, which may review any card as well
 
-    def __repr__(self) -> str:
-        return f"DelegatedKey({self.card_id!r})"
+
+_delegated: Delegation | None = None
 
 
-_delegated: DelegatedKey | None = None
-
-
-def delegate(card_id: str, *, may_review: bool = False) -> DelegatedKey:
-    secret, own = os.urandom(_KEY_BYTES).hex(), private_key()
-    key_id = id_of(_from_secret(secret))
+def delegate(card_id: str, key_id: str, *, may_review: bool = False) -> Delegation:
+    own = private_key()
     review_warrant = signed(own, review_delegation_text(key_id)) if may_review else None
-    return DelegatedKey(
-        card_id, secret, signed(own, delegation_text(card_id, key_id)), review_warrant
-    )
+    warrant = signed(own, delegation_text(card_id, key_id))
+    return Delegation(card_id, key_id, warrant, review_warrant)
 
 
 def signed(key: "Ed25519PrivateKey", message: bytes) -> str:
@@ -58,10 +54,10 @@ def digest(content: bytes) -> str:
     return hashed.finalize().hex()
 
 
-def act_as(key: DelegatedKey | None) -> None:
-    """Seal with this key for the rest of this process."""
+def act_under(delegations: Iterable[Delegation]) -> None:
+    """For the rest of this process, seal under the one that is for this machine's key."""
     global _delegated
-    _delegated = key
+    _delegated = next((each for each in delegations if each.key_id == id_of(private_key())), None)
 
 
 def delegated_card() -> str | None:
@@ -72,10 +68,8 @@ def delegated_card() -> str | None:
 def key_for(card_id: str) -> "tuple[Ed25519PrivateKey, str | None]":
     """The key with which to seal a card's records, and its warrant if it is a delegated one."""
     if _delegated and _delegated.card_id == card_id:
-        return _from_secret(_delegated.secret), _delegated.warrant
-    if _delegated and _delegated.review_warrant:
-        return _from_secret(_delegated.secret), _delegated.review_warrant
-    return private_key(), None
+        return private_key(), _delegated.warrant
+    return private_key(), _delegated.review_warrant if _delegated else None
 
 
 def delegation_text(card_id: str, key_id: str) -> bytes:

@@ -38,7 +38,7 @@ class RunSpec(Struct, frozen=True):
     paths: BoardPaths
     config: Config
     run_id: int
-    delegated_key: keys.DelegatedKey | None = None  # a node signs this run's evidence with it
+    delegations: tuple[keys.Delegation, ...] = ()  # one for each node that may get this run
     lock: int | None = None  # the descriptor of the run's lock, where its starter took that for it
     dies_with: int | None = None  # the pid of a starter that it must not outlive
 

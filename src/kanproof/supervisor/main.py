@@ -43,7 +43,7 @@ _RECORDING_SECONDS = 3600
 def supervise(spec: RunSpec) -> None:
     if spec.dies_with:
         kernel.die_with(spec.dies_with)
-    keys.act_as(spec.delegated_key)
+    keys.act_under(spec.delegations)
     # The lock comes first: once the run has begun, a free lock means that we have died.
     path = spec.paths.run_lock(spec.run_id)
     with Lock(spec.lock) if spec.lock else Lock.acquire(path) as lock:
