@@ -2,14 +2,21 @@
 
 import signal
 import socket
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from kanproof.checks.indexes import Indexes
+from kanproof.checks.network import network_for, with_network
+from kanproof.process.process_tree import ProcessTree
 from kanproof.sandbox.backends import select_backend
 from kanproof.web.auth import token_file
+from tests.support.netns import inside_network
 from tests.support.programs import missing
 from tests.support.project import cli, wait_for
+from tests.support.sandboxes import BACKENDS, PATIENCE, Site, require_sandbox
 from tests.support.web import Caller, next_event, serving
 
 
@@ -66,3 +73,41 @@ def test_a_worker_cannot_read_the_token(project, harness):
         wait_for(lambda: api.get("summary").json["unproven"])
     assert path.read_text().strip() == api.token
     assert project.note("seen").startswith(f"cat: {path}: ")
+
+
+LISTENER = """
+import contextlib, select, socket, sys
+held = []
+for family, host in ((2, "127.0.0.1"), (2, "0.0.0.0"), (10, "::"), (10, "::1")):
+    with contextlib.suppress(OSError):
+        held.append(socket.create_server((host, int(sys.argv[1])), family=family))
+print(len(held), flush=True)
+select.select([], [], [])
+"""
+
+
+def answers(port):
+    for host in ("127.0.0.1", "::1"):
+        with suppress(OSError), socket.create_connection((host, port), PATIENCE):
+            return True
+    return False
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_stopped_servers_port_is_out_of_reach_unless_the_network_is_open(
+    project, tmp_path_factory, monkeypatch, backend
+):
+    with inside_network():
+        with serving("--port", 7420):
+            assert answers(7420)
+        monkeypatch.setenv("KANPROOF_SANDBOX", backend)
+        require_sandbox()
+        site = Site(tmp_path_factory.mktemp("site"), backend)
+        plain = site.command((sys.executable, "-ISc", LISTENER, "7420"))
+        for setting, is_reached in (((), False), (("localhost:7420",), False), ("open", True)):
+            network = network_for(setting, plain.env, Indexes(site.paths, None, "HEAD"))
+            with ProcessTree(with_network(plain, network)) as worker:
+                assert worker.ready(PATIENCE)
+                assert worker.read().strip().isdigit()
+                assert answers(7420) == is_reached, setting
