@@ -1,6 +1,7 @@
 """A plan runs to its end with real workers in the sandbox, and no person."""
 
 import re
+import subprocess
 import sys
 from collections import Counter
 from itertools import count
@@ -46,6 +47,7 @@ def test_a_night_with_a_missing_dependency_an_uncommitted_spec_and_a_checkpoint(
     assert status == 0, cards
     assert [run["outcome"] for run in ask("runs", "Use the table")] == ["blocked", "completed"]
     assert [card["verified"] for card in cards.values()] == [True, True, False]
+    assert project.git("status", "--porcelain", "-uno") == ""
     assert project.git("ls-files").split() == ["TODO.md", "app.sh", "table.txt", "used.txt"]
     assert Path("used.txt").read_text() == "beans\n"
     apart = cli("report").out.partition("Done with no change (1)")[2]
@@ -130,12 +132,33 @@ def test_a_spec_kit_plan_of_75_tasks_runs_to_its_end(project):
 
     assert status == 0, cli("report").out
     cards = ask("report")["cards"]
-    groups = Counter(card["group"] for card in cards)
-    grades = Counter(card["proof"]["grade"] for card in cards if card["verified"])
-    assert (len(cards), groups["no_change"]) == (75, 10)
-    # The two tests of Phase 2 race with their code, so they may pass when they are handed in.
-    assert min(groups["tests_first"], grades["independent"]) >= 24
-    assert {len(ask("runs", card["id"])) for card in cards} <= {1, 2}  # it may be asked for a test
-    assert len(project.git("ls-files", "tests").split()) == 2 + 26
+    # Phase 2 has its tests beside their code, so either may come first. All else is in order.
+    racing = [card for card in cards if re.search(r"(rounding|errors)\.py$", card["title"])]
+    assert Counter(ending(card) for card in cards if card not in racing) == {
+        ("Write a", "tests_first", 1): 24,
+        ("Create the", "independent", 1): 16,
+        ("Implement the", "independent", 1): 8,
+        ("Describe it", "no-code", 1): 8,
+        ("Describe the", "no-code", 1): 2,
+        ("List the", "no-code", 1): 1,
+        ("Write the", "no-code", 1): 2,
+        ("Checkpoint: the", "no_change", 1): 1,
+        ("Checkpoint: run", "no_change", 1): 8,
+        ("Run quickstart.md", "no_change", 1): 1,
+    }
+    assert len(racing) == 4
+    for card in racing:
+        is_test = card["title"].startswith("Write")
+        assert card["verified"] or (is_test and card["group"] == "tests_first")
+        assert len(ask("runs", card["id"])) == 1
+    assert project.git("status", "--porcelain") == "?? kanproof.toml"
     assert Path(path).read_text() == plan.replace("[ ]", "[x]")
+    suite = subprocess.run([sys.executable, "-Bm", "unittest"], capture_output=True, text=True)
+    assert re.search(r"Ran 27 tests .*\s+OK\n", suite.stderr), suite.stderr
     assert ask("audit")["ok"]
+
+
+def ending(card):
+    """How its title starts, its grade if it is verified or else its group, and its runs."""
+    result = card["proof"]["grade"] if card["verified"] else card["group"]
+    return " ".join(card["title"].split()[:2]), result, len(ask("runs", card["id"]))
