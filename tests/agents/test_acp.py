@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from kanproof.agents.acp import Turn
 from kanproof.agents.acp_agents import PROFILES
@@ -149,6 +150,28 @@ def test_a_login_or_a_limit_is_the_lanes_trouble(code, message, kind):
     assert session.close(1).trouble.kind == kind
 
 
+def test_copilots_errors_are_told_from_its_models_words_by_its_journal(turn, monkeypatch):
+    monkeypatch.setitem(PROFILES, "copilot", replace(PROFILES["copilot"], server_option=""))
+    monkeypatch.setitem(ACP_AGENTS, "copilot", (Path(sys.executable).name,))
+    asked, error = {"type": "user.message"}, {"message": "Down", "statusCode": 503}
+    failed = {"type": "session.error", "data": error}
+    said = {"type": "assistant.message", "data": {"content": "Error: 503 Down"}}
+    for entries, kind, last_message in [
+        ([asked, said, asked, failed], "outage", ""),
+        ([asked, said, failed], "outage", "Error: 503 Down"),
+        ([asked, failed, asked, said], None, "Error: 503 Down"),
+    ]:
+        script = f"""
+os.makedirs(folder := {str(Path("state/acp-session-state/s1"))!r}, exist_ok=True)
+with open(folder + "/events.jsonl", "w") as file:
+    for entry in {entries}: print(json.dumps(entry), file=file)
+say("Error: 503 Down"); end()
+"""
+        _, account = turn(script)
+        assert (account.trouble and account.trouble.kind) == kind
+        assert account.last_message == last_message
+
+
 def test_a_budget_stops_the_turn_or_is_known_to_be_useless():
     spending, silent = (start(None, {"acp": ("any",)}, budget_usd=1) for _ in range(2))
     for amount in (0.9, 1.1):
@@ -213,13 +236,15 @@ def test_an_acp_lane_works_a_card_and_a_hung_agent_is_cancelled(tmp_path):
     project = Project(tmp_path)
     done = "subprocess.run(['kanproof', 'complete', '--summary', 'Done'], stdout=2); cost(2); end()"
     project.table("lanes.good", acp=[*AGENT, done])
-    spend = "signal.signal(signal.SIGTERM, signal.SIG_IGN); cost(2); hang()"
-    project.table("lanes.dear", acp=[*AGENT, spend])
+    project.table("lanes.dear", acp=[*AGENT, "cost(2); hang()"])
+    project.table("lanes.deaf", acp=[*AGENT, "cost(2); time.sleep(600)"])
+    deaf = create("deaf", "--assignee", "deaf", "--budget-usd", "1")
     good = create("good", "--assignee", "good")
     dear = create("dear", "--assignee", "dear", "--budget-usd", "1")
 
     _, cards = project.run("--no-wait")
 
     assert (cards["good"]["status"], cards["good"]["cost_usd"]) == ("done", 2), cli("log", good).out
-    assert [run["outcome"] for run in ask("runs", dear)] == ["out_of_budget"]
+    for card_id in (dear, deaf):
+        assert [run["outcome"] for run in ask("runs", card_id)] == ["out_of_budget"]
     assert "Then came session/cancel." in cli("log", dear).out

@@ -64,11 +64,16 @@ def test_a_reviewer_may_give_its_verdict_but_not_write(machine, agent):
 
 
 @pytest.mark.extra
-def test_a_failed_login_pauses_the_lane(machine):
-    machine.set_up("qwen")
-    machine.model.play(Fail(401))
+@pytest.mark.parametrize(
+    ("agent", "before", "status"),
+    [("qwen", [], 401), ("copilot", [], 401), ("copilot", [Shell("ls")], 402)],
+)
+def test_a_providers_refusal_pauses_the_lane(machine, agent, before, status):
+    machine.set_up(agent)
+    machine.model.play(*before, Fail(status))
 
-    (card,) = machine.work("qwen", "--no-wait", expect=3)
+    (card,) = machine.work(agent, "--no-wait", expect=3)
 
     assert card["status"] == "ready", machine.logs()
-    assert "401" in card["reason"]
+    assert str(status) in card["reason"]
+    assert len(machine.runs(card)) == 1

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -47,8 +46,10 @@ def fail(code, message):
 
 
 def hang():
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    say(f"Then came {read()['method']}.")
+    """TERM would end it first, if that came too."""
+    method = read()["method"]
+    time.sleep(0.3)
+    say(f"Then came {method}.")
     end("cancelled")
 
 

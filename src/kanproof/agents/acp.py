@@ -27,6 +27,8 @@ from kanproof.sandbox.environment import likely_secrets
 READ_ONLY = ("read", "search", "fetch", "think")
 TOOL_KINDS = (*READ_ONLY, "edit", "delete", "move", "execute", "switch_mode", "other")
 
+EXIT_SECONDS = 2  # for the agent to answer `session/cancel`, and again to exit
+
 STATUS_BY_CODE: dict[object, int] = {-32000: 401, -32003: 429, -32004: 529}
 # Most agents pass a provider's error on as an internal one, with the status only in its text.
 _STATUS = re.compile(r"(?i)(?:^|: |status\W{0,3}|code\W{0,3}|HTTP )([45]\d\d)\b")
@@ -43,6 +45,7 @@ class Turn(msgspec.Struct, frozen=True, kw_only=True):
     server_env: dict[str, str] = {}
     board_tools: tuple[str, ...] = ()
     allowed_kinds: tuple[str, ...] | None = None  # None allows every tool
+    journal: str | None = None  # as in `Profile`, but absolute
 
 
 class Acp(launching.BuiltInAgent):
@@ -80,6 +83,7 @@ class Acp(launching.BuiltInAgent):
     def start(self, assignment: Assignment) -> "AcpSession":
         self.check_tools(assignment.lane)
         env, login, readable = self._stand_in_folder(assignment)
+        journal = self.profile.journal and f"{env[self.home_variable]}/{self.profile.journal}"
         turn = Turn(
             argv=(*self.argv, *self._server_option(assignment), *assignment.lane.args),
             prompt=f"{assignment.guide}\n{assignment.prompt}",
@@ -89,6 +93,7 @@ class Acp(launching.BuiltInAgent):
             server_env=launching.server_environment(assignment),
             board_tools=assignment.board_tools,
             allowed_kinds=launching.own_tools(assignment.lane, READ_ONLY),
+            journal=journal or None,
         )
         launch = self.launch(assignment, (), env | {"NO_BROWSER": "1"}, login, readable=readable)
         launch = replace(
@@ -96,6 +101,7 @@ class Acp(launching.BuiltInAgent):
             secrets=(*launch.secrets, *self._keys_in_settings(assignment)),
             argv=own_command("kanproof.agents.acp_client"),
             stdin=msgspec.json.encode(turn).decode(),
+            stop_notice=2 * EXIT_SECONDS + 1,
         )
         return AcpSession(assignment, launch, login)
 
@@ -166,6 +172,9 @@ class AcpSession(EventSession):
                 self._on_end(event.get("usage"))
             case {"error": str(message)}:
                 self._flush()
+                if "last_said" in event:  # the rest of its speech was the agent's own
+                    self.log.last_said = ""
+                    self.log.remember(event["last_said"])
                 self._on_error(message, event.get("code"))
 
     def close(self, exit_code: int | None) -> Account:

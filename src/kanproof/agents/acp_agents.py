@@ -25,6 +25,9 @@ class Profile(Struct, frozen=True, kw_only=True):
     server_option: str = ""  # takes a file of MCP servers, where naming ours over ACP falls short
     server_settings: dict[str, object] = {}
     reports_cost: bool = False
+    # In its folder, with {} for the session: Copilot's record, the only one that tells its errors
+    # from the model's words.
+    journal: str = ""
 
 
 UNKNOWN = Profile(reports_cost=True)  # until a turn shows otherwise
@@ -89,6 +92,7 @@ PROFILES = {
         hosts=("api.github.com", "*.githubcopilot.com"),
         server_option="--additional-mcp-config=@",  # it starts no stdio server that ACP names
         server_settings={"tools": ["*"]},
+        journal="session-state/{}/events.jsonl",
     ),
     "goose": Profile(
         home_variable="GOOSE_PATH_ROOT",

@@ -16,7 +16,7 @@ import msgspec
 from acp import schema
 from pydantic import ValidationError
 
-from kanproof.agents.acp import Turn
+from kanproof.agents.acp import EXIT_SECONDS, Turn
 from kanproof.agents.events import Event
 from kanproof.agents.launching import NAME, START_SECONDS
 from kanproof.model.limits import MIB
@@ -29,7 +29,6 @@ MAX_BYTES = 2048 * MIB
 MAX_STRAY_LINES = 1000  # on stdout, such as a banner
 MAX_REQUESTS = 20_000
 _CALLS_KEPT = 1000
-_EXIT_SECONDS = 2
 
 _LOGIN_NEEDED = -32000
 _UNATTENDED_LOGIN = re.compile(r"api.?key|^cursor_login$")  # the others open a browser
@@ -300,13 +299,15 @@ async def run(turn: Turn) -> int:
         with suppress(ConnectionError):
             await client.agent.cancel(session_id=client.session_id)
     if not pipes.fault:
-        await asyncio.wait([work], timeout=_EXIT_SECONDS)
+        await asyncio.wait([work], timeout=EXIT_SECONDS)
     error = work.exception() if work.done() else ConnectionError()
     work.cancel()
     await client.agent.close()  # the end of its input tells it to save the conversation and exit
-    await asyncio.wait([stderr], timeout=0 if pipes.fault else _EXIT_SECONDS)
+    await asyncio.wait([stderr], timeout=0 if pipes.fault else EXIT_SECONDS)
     if error is None:
-        return 0
+        if failure := turn.journal and _last_failure(turn.journal.replace("{}", client.session_id)):
+            emit(failure)
+        return int(bool(failure))
     if stopped.is_set():
         emit({"error": f"The agent was in `{client.step}`, and silent for {silence} seconds."})
     else:
@@ -314,6 +315,22 @@ async def run(turn: Turn) -> int:
             await asyncio.wait_for(process.wait(), 0.5)
         emit(_describe(pipes.fault or error, client, process.returncode))
     return 1
+
+
+def _last_failure(journal: str) -> Event | None:
+    """The error that ended Copilot's turn. Over ACP it is plain speech, and the turn ends well."""
+    failure, said = None, ""
+    with suppress(OSError, ValueError), open(journal, "rb") as lines:
+        for line in lines:
+            match json.loads(line):
+                case {"type": "user.message"}:
+                    failure, said = None, ""
+                case {"type": "assistant.message", "data": {"content": str(words)}}:
+                    failure, said = None, words or said
+                case {"type": "session.error", "data": {"message": str(message)} as error}:
+                    status = error.get("statusCode", 0)
+                    failure = {"error": message, "code": status, "last_said": said}
+    return failure
 
 
 def _describe(error: BaseException, client: Client, status: int | None) -> Event:

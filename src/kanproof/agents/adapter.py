@@ -41,6 +41,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     secrets: tuple[str, ...] = ()  # values in `env` to mask in the log
     hosts: tuple[Host, ...] = ()  # its model provider's
     optional_hosts: tuple[str, ...] = ()  # such as its telemetry's; they are refused in silence
+    stop_notice: float = 0  # seconds by which its TERM comes before that of its descendants
 
 
 class Account(Struct, frozen=True, kw_only=True):

@@ -2,7 +2,8 @@
 
 `ProcessTree` starts it in an isolated interpreter; under bubblewrap it is the sandbox's pid 1.
 Its stdin is a socket to the owner, who sends what to start and then lines: `stop GRACE`, in
-seconds, and `until MOMENT`, which moves the kill deadline. If the socket closes, the owner is dead.
+seconds, `signal NUMBER`, for the command alone, and `until MOMENT`, which moves the kill deadline.
+If the socket closes, the owner is dead.
 The keeper answers in lines: `pid N`, then `error TEXT` if the command could not start, `exit N`,
 and last `gone`.
 
@@ -127,11 +128,13 @@ class Keeper:
             self.events.unregister(OWNER)
             self.stop(GRACE)
         *lines, self.unread = (self.unread + data).split(b"\n")
-        for word, seconds in map(bytes.split, lines):
+        for word, number in map(bytes.split, lines):
             if word == b"until":
-                self.kill_deadline = float(seconds)
-            else:
-                self.stop(float(seconds))
+                self.kill_deadline = float(number)
+            elif word == b"stop":
+                self.stop(float(number))
+            elif not self.reaped:
+                _try_send(os.kill, self.pid, int(number))
 
     def write_stdin(self) -> None:
         try:

@@ -301,15 +301,22 @@ class ProcessTree:
         on_output: Callable[[bytes], object],
         stop_reason: Callable[[], Reason | None],
         wait: "Callable[[ProcessTree], object]" = ready,
+        notice: float = 0,
     ) -> Reason | None:
         """Pass on the output until the tree is gone. Stop it for the first reason, and return that.
 
-        `wait` is called between reads. It must return when `fileno` is readable.
+        `wait` is called between reads. It must return when `fileno` is readable. With `notice`, the
+        command gets TERM so many seconds before its descendants, to end them in its own way.
         """
-        reason = None
+        reason, stop_at = None, float("inf")
         while (output := self.read()) is not None:
             on_output(output)
-            if reason := reason or stop_reason():
+            if not reason and (reason := stop_reason()):
+                stop_at = time.monotonic() + notice
+                with self._lock:
+                    if notice and self._keeper:
+                        self._keeper.send(f"signal {signal.SIGTERM:d}\n".encode())
+            if time.monotonic() >= stop_at:
                 self.stop()
             wait(self)
         return reason

@@ -129,7 +129,10 @@ class AgentLauncher:
                     if on_start and tree.pid:
                         on_start(tree.pid)
                     stop = tree.relay(
-                        lambda data: output.write(session.read(data)), stop_reason, wait
+                        lambda data: output.write(session.read(data)),
+                        stop_reason,
+                        wait,
+                        session.launch.stop_notice,
                     )
             finally:
                 ended = tree.wait()
