@@ -5,11 +5,14 @@ from pathlib import Path
 import pytest
 
 from kanproof import api
+from kanproof.board import onto
 from kanproof.dispatch.config_watch import SETTLE_SECONDS, ConfigWatch
 from kanproof.observe.notifications import topics_of
 from kanproof.store import events
 from tests.support.boards import Clock
-from tests.support.project import card, create, spawn, wait_for, wait_for_exit
+from tests.support.project import card, create, wait_for
+from tests.support.sinks import Server
+from tests.support.web import Caller, serving
 
 FILE = Path("kanproof.toml")
 TEXT = """max_parallel = 1
@@ -25,7 +28,10 @@ WIDER = TEXT.replace("= 1", "= 7")
 class Daemon:
     def __init__(self, board):
         self.board, self.said, self.clock = board, [], Clock()
-        self.watch = ConfigWatch(board, lambda config: config, self.said.append, self.clock)
+        as_read = api.read_config(None)
+        self.watch = ConfigWatch(
+            board, as_read, lambda config: config, self.said.append, self.clock
+        )
 
     def settle(self):
         """Let time pass, and give the `max_parallel` that is then in force."""
@@ -95,20 +101,39 @@ def test_a_version_that_git_brought_is_never_taken(daemon, project, arrival):
     assert ["through git" in line for line in daemon.said] == [True, True]
 
 
+def test_a_branch_from_onto_is_kept_and_is_no_change_to_the_file(daemon):
+    onto.start(daemon.board, "night")
+    daemon = Daemon(daemon.board)
+    assert (daemon.settle(), daemon.said) == (1, [])
+    FILE.write_text(WIDER)
+    assert (daemon.settle(), daemon.board.config.landing.base) == (7, "night")
+
+
 @pytest.mark.slow
-def test_a_running_daemon_starts_a_lane_that_was_added_and_keeps_its_flags(project):
-    project.lane("first", "kanproof complete --summary one")
-    first = create("one", "--assignee", "first")
-    with spawn("daemon", "--max", "2") as process:
-        try:
-            wait_for(lambda: card(first)["status"] == "done")
-            project.lane("second", "await_file go; kanproof complete --summary two")
+def test_a_server_follows_its_lanes_and_notify_and_keeps_its_flags(project, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Server() as old, Server() as new:
+        project.lane("first", "kanproof block 'Which one?'")
+        project.table("notify", urls=[old.hook])
+        create("one", "--assignee", "first")
+        with serving("--max", "2") as process:
+            web = Caller(process.link)
+            wait_for(lambda: old.titles)
+            project.lane("second", "await_file go; kanproof block 'And now?'")
             project.set(max_parallel=1)
-            ids = [create(title, "--assignee", "second") for title in "ab"]
-            wait_for(lambda: all(card(each)["status"] == "running" for each in ids))
-            project.touch("go")
-            assert [wait_for_exit(each)["outcome"] for each in ids] == ["completed"] * 2
-        finally:
-            project.touch("go")
-            process.terminate()
-        assert "New runs follow it" in process.stderr.read()
+            project.table("notify", urls=[new.hook])
+            try:
+                wait_for(lambda: len(web.get("lanes").json["lanes"]) == 2)
+                ids = [web.post("create", title=it, assignee="second").json["id"] for it in "ab"]
+                wait_for(lambda: all(card(each)["status"] == "running" for each in ids))
+            finally:
+                project.touch("go")
+            wait_for(lambda: len(new.titles) >= 2)
+            FILE.write_text("oops")
+            wait_for(lambda: len(new.titles) >= 3)
+            assert len(web.get("lanes").json["lanes"]) == 2
+        project.set()  # a good file again, for the clean-up
+        assert len(old.titles) == 1
+        told = [message["message"] for message in new.messages]
+        assert ["And now?" in each for each in told] == [True, True, False]
+        assert "keeps its old config" in told[2]

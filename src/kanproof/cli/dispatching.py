@@ -63,11 +63,11 @@ def _with_max(config: Config, args: Namespace) -> Config:
     return replace(config, max_parallel=args.max) if args.max else config
 
 
-def _watch_config(board: Board, args: Namespace) -> ConfigWatch | None:
+def _watch_config(board: Board, as_read: Config, args: Namespace) -> ConfigWatch | None:
     if board.config.path is None:
         return None
     flags = board.run_flags()
-    return ConfigWatch(board, lambda config: flags.apply_to(_with_max(config, args)), output.note)
+    return ConfigWatch(board, as_read, lambda it: flags.apply_to(_with_max(it, args)), output.note)
 
 
 def _run_preflight(board: Board, args: Namespace, *, retry: bool) -> None:
@@ -140,7 +140,7 @@ def _dispatch_until_stopped(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         board = _dispatcher_board(cli, args)
-        watch = _watch_config(board, args)
+        watch = _watch_config(board, cli.config, args)
         start(stack)
         cli.warn_all([*cli.config.warnings, *unmatched_copies(cli.config.landing)])
         run_until_idle.require_sandbox(board)

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from kanproof.board.context import Board
 from kanproof.config import loading, values
 from kanproof.git.command import Git
@@ -26,12 +28,14 @@ class ConfigWatch:
     def __init__(
         self,
         board: Board,
+        as_read: Config,
         with_flags: Callable[[Config], Config],
         say: Callable[[str], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         assert board.config.path
         self._board, self._with_flags, self._say, self._clock = board, with_flags, say, clock
+        self._landing = with_flags(as_read).landing  # the board's may have the base of `--onto`
         self._path = Path(board.config.path)
         self._target = self._path.resolve()
         self._in_use = self._seen = self._text()
@@ -64,6 +68,8 @@ class ConfigWatch:
 
     def _load(self, text: str) -> Config:
         old, new = self._board.config, self._with_flags(loading.load_config(self._path))
+        if new.landing == self._landing:
+            new = replace(new, landing=old.landing)
         if new == old:
             return old
         restart = "If you mean it, restart the daemon."
