@@ -1,19 +1,15 @@
-"""Finds the functions and tests that a hand-in renames."""
+"""Finds the functions that a hand-in renames."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable
 
-from kanproof.guard import test_cases
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.trees import Tree
-from kanproof.runners.junit import JUnitReport
-from kanproof.syntax.source import Statement, Tokens, language_of, read, rename
+from kanproof.syntax.source import Tokens, language_of, read, rename
 
 Renames = tuple[tuple[str, str], ...]  # old and new names, in the order in which they were changed
 
 _CONTEXT_TOKENS = 4
-_SHARED_WORDS = 0.8  # of an old test's names and values, for a new test to be its successor
 
 
 def with_renames(path: str, text: str, renames: Renames) -> str:
@@ -50,28 +46,6 @@ def renamed_functions(
     return tuple(pairs)
 
 
-def renamed_tests(
-    gone: Iterable[str],
-    before: JUnitReport,
-    after: JUnitReport,
-    old_texts: Mapping[str, str],
-    new_texts: Mapping[str, str],
-) -> Iterator[str]:
-    """Yield each test that is gone for which a new one passes that says much the same."""
-    old_words, new_words = _word_finder(before, old_texts), _word_finder(after, new_texts)
-    gained = {t: new_words(t) for t in after.having("passed") if t not in before.outcomes}
-    for test in gone:
-        forms = old_words(test)
-        alike = (
-            other
-            for other, new_forms in gained.items()
-            if any(len(a & b) >= _SHARED_WORDS * len(a) for a in forms for b in new_forms)
-        )
-        if successor := next(alike, None):
-            del gained[successor]
-            yield test
-
-
 def _defined(tree: Tree, paths: Iterable[str]) -> set[str]:
     texts = ((path, read(path, tree.text(path)).without_inline_tests) for path in paths)
     return {name for path, text in texts for name in read(path, text).defined_names}
@@ -88,26 +62,3 @@ def _uses(tokens: Tokens, names: Collection[str]) -> dict[str, set[Tokens]]:
         if token in names:
             uses[token] |= {tokens[at + 1 : at + 2 + size] for size in range(_CONTEXT_TOKENS)}
     return uses
-
-
-def _word_finder(
-    report: JUnitReport, texts: Mapping[str, str]
-) -> Callable[[str], Sequence[set[str]]]:
-    """Return a function that gives the words of each case that a reported test may be."""
-    by_name: defaultdict[str, list[tuple[str, set[str]]]] = defaultdict(list)
-    for path, text in texts.items():
-        for case in read(path, text).cases:
-            is_template = bool(re.search(r"[%$]", case.name))  # its title is made as it runs
-            for name in (case.name, "") if is_template else (case.name,):
-                by_name[name].append((path, _words(case)))
-
-    def find(test: str) -> Sequence[set[str]]:
-        cases = by_name[test_cases.case_name(test)] or by_name[""]
-        return [words for path, words in cases if report.files.get(test, path) == path]
-
-    return find
-
-
-def _words(case: Statement) -> set[str]:
-    words = {token.strip("\"'`") for token in case.tokens if re.search(r"\w", token)}
-    return words - {case.name, *case.groups}

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from kanproof.checks.execution import CheckContext, RunsByCheck
 from kanproof.git.command import readable
 from kanproof.guard import suites, test_cases
-from kanproof.guard.renames import renamed_tests, with_renames
+from kanproof.guard.renamed_tests import Version, renamed_tests
+from kanproof.guard.renames import with_renames
 from kanproof.guard.secrets import find_secrets
 from kanproof.guard.static_checks import inspect, unparsed
 from kanproof.guard.trees import Tree
@@ -169,7 +170,7 @@ def _lost_tests(
         paths = context.changed_tests
         old = {p: with_renames(p, rules.tests_in(rules.base, p), context.renames) for p in paths}
         new = {path: rules.tests_in(context.new, path) for path in paths}
-        forgiven.update(renamed_tests(gone, before, after, old, new))
+        forgiven.update(renamed_tests(gone, Version(before, old), Version(after, new)))
     files = {*context.changed_tests, *filter(CODE.__contains__, context.changed)} if lost else ()
     texts = {path: rules.base.text(path) for path in files}
     for test, change in lost.items():

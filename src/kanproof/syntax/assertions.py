@@ -116,14 +116,20 @@ class TestCode:
 
     def _assertions(self) -> Iterator[str]:
         source = self._source
-        assert source.language
         if any(each.name.startswith("Example") for each in self.statements[:1]):
             yield self.text
-        for node in source.find(source.language.assertions):
-            line = node.start_point.row + 1
-            is_ours = any(each.first_line <= line <= each.last_line for each in self.statements)
-            if is_ours and not _is_swallowed(node) and (judged := _judged_by(node)):
+        for judged in assertions_in(source):
+            line = judged[0].start_point.row + 1
+            if any(each.first_line <= line <= each.last_line for each in self.statements):
                 yield " ".join(source.tokens_of(judged)).removesuffix(" ;")
+
+
+@lru_cache(maxsize=4)  # each test of a file asks
+def assertions_in(source: Source) -> list[list[Node]]:
+    """List the code on which each assertion passes judgement, unless its failure is caught."""
+    found = source.find(source.language.assertions) if source.language else []
+    judged = (tuple(_judged_by(node)) for node in found if not _is_swallowed(node))
+    return [list(each) for each in dict.fromkeys(judged) if each]
 
 
 def is_crash(failure: str) -> bool:

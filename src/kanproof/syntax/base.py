@@ -57,6 +57,9 @@ class Language:
     # Tree-sitter queries.
     annotations = ""  # types that a program runs just as well without
     assertions: str  # what may fail a test; a call counts only if it is named like an assertion
+    bindings: str  # where a test gives names to its own variables, and to its table's columns
+    iterated: str  # what a loop, or a test with parameters, runs over
+    labels = ""  # what only gives a test its title, or a failure its message
     definitions: str  # each name that a file defines
     imported = ""  # each thing that an import brings in, which could be dropped from it alone
     remarks = "(comment) @remark"  # where a linter or a coverage tool can be switched off

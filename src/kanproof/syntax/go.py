@@ -41,6 +41,18 @@ class Go(Language):
     is_compiled = True
     shares_names = True
     assertions = "(call_expression) @assertion"
+    bindings = """
+        (short_var_declaration left: (_) @name) (range_clause left: (_) @name)
+        (var_spec (identifier) @name) (parameter_declaration (identifier) @name)
+        (function_declaration name: (_) @name) (field_declaration (field_identifier) @name)
+    """
+    iterated = "(range_clause right: (_) @rows)"
+    labels = r"""
+        (call_expression function: (_) @_call arguments: (_ . (_) @label) (#eq? @_call "t.Run"))
+        (call_expression function: (_) @_call arguments: (_) @label
+            (#match? @_call "^t\\.(Error|Fatal|Log)"))
+        ((keyed_element . (_) @_key) @label (#any-of? @_key "name" "desc"))
+    """
     definitions = """
         (function_declaration name: (_) @name)
         (method_declaration name: (_) @name)

@@ -64,6 +64,22 @@ class JavaScript(Language):
             name: [(identifier) @name (object_pattern (_) @name)]
             value: (call_expression function: (_) @_call (#eq? @_call "require")))
     """
+    bindings = """
+        (variable_declarator name: (_) @name) (for_in_statement left: (_) @name)
+        (formal_parameters) @name (arrow_function parameter: (_) @name)
+        (function_declaration name: (_) @name) (pair key: (property_identifier) @name)
+    """
+    iterated = """
+        (for_in_statement right: (_) @rows) (for_statement condition: (_) @rows)
+        (member_expression object: (_) @rows property: (_) @_call (#eq? @_call "forEach"))
+        (call_expression function: (member_expression property: (_) @_call) arguments: (_) @rows
+            (#any-of? @_call "each" "for"))
+    """
+    labels = r"""
+        (call_expression function: (_) @_call arguments: (arguments . (_) @label . (_))
+            (#match? @_call "^(test|it|specify|describe|suite|context|t\\.test)\\b"))
+        (array (object (pair key: (_) @_key (#any-of? @_key "name" "title" "description")) @label))
+    """
     definitions = """
         (function_declaration name: (_) @name)
         (generator_function_declaration name: (_) @name)

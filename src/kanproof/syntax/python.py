@@ -66,6 +66,23 @@ class Python(Language):
     no_op = "pass"
     annotations = "(type) @type"
     assertions = "[(assert_statement) (raise_statement) (call)] @assertion"
+    bindings = """
+        (assignment left: [(identifier) (pattern_list) (tuple_pattern)] @name)
+        (for_statement left: (_) @name) (as_pattern_target) @name
+        (function_definition name: (_) @name) (class_definition name: (_) @name)
+        (call function: (_) @_call arguments: (_ . (_) @name) (#match? @_call "parametrize$"))
+    """
+    iterated = """
+        (for_statement right: (_) @rows)
+        (call function: (_) @_call arguments: (_ . (_) . (_) @rows) (#match? @_call "parametrize$"))
+    """
+    labels = """
+        (assert_statement (_) (_) @label)
+        (call function: (_) @_call arguments: (_ (keyword_argument name: (_) @_name) @label)
+            (#match? @_call "param(etrize)?$|assert") (#any-of? @_name "id" "ids" "msg"))
+        (call function: (_) @_call arguments: (_ . (_) @label) (#match? @_call "parametrize$"))
+        (call function: (_) @_call arguments: (_) @label (#match? @_call "subTest$"))
+    """
     definitions = """
         (function_definition name: (_) @name)
         (class_definition name: (_) @name)

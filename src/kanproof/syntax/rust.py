@@ -50,6 +50,11 @@ class Rust(Language):
     has_inline_tests = True
     is_compiled = True
     assertions = "[(macro_invocation) (call_expression)] @assertion"
+    bindings = """
+        (let_declaration pattern: (_) @name) (for_expression pattern: (_) @name)
+        (const_item name: (_) @name) (function_item name: (_) @name) (mod_item name: (_) @name)
+    """
+    iterated = "(for_expression value: (_) @rows)"
     definitions = """
         [(function_item name: (_) @name) (function_signature_item name: (_) @name)
          (struct_item name: (_) @name) (enum_item name: (_) @name) (enum_variant name: (_) @name)
