@@ -8,13 +8,14 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from kanproof.model.cards import Card
 from kanproof.model.errors import Forbidden
-from kanproof.model.settings import Landing
+from kanproof.model.settings import Landing, Lane
 from kanproof.process.locks import is_held
-from kanproof.supervisor.codex_attempt import Change, why_rejected
-from tests.support.boards import do
+from kanproof.supervisor.codex_attempt import Change, codex_for, why_rejected
+from tests.support.boards import Harness, do
 from tests.support.project import ask, card, cli, create, wait_for, wait_for_exit
 
 CODEX = """#!/bin/sh
@@ -57,6 +58,19 @@ def record(card_id):
 def assert_cleaned_up(project, card_id):
     assert not Path(record(card_id)["worktree"]).exists()
     assert "codex" not in project.git("for-each-ref")
+
+
+def test_codex_is_offered_as_itself_and_never_past_a_budget(play):
+    play("", "true")
+    lane = Lane(name="builder", acp=("qwen", "--acp"))
+    with Harness() as harness:
+        code = replace(harness.system.card(harness.create()), workspace_kind="worktree")
+        assert codex_for(harness.system, code, lane).program == "codex"
+        assert codex_for(harness.system, replace(code, budget_usd=1), lane) is None
+        assert codex_for(harness.system, code, replace(lane, budget_usd=1)) is None
+        (Path.home() / ".codex").mkdir()
+        (Path.home() / ".codex/config.toml").write_text('model = "gpt-5"')
+        assert codex_for(harness.system, code, replace(lane, budget_usd=1))
 
 
 @pytest.mark.slow

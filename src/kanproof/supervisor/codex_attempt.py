@@ -29,7 +29,7 @@ from kanproof.model.cards import Card
 from kanproof.model.errors import BadHandIn, KanproofError, StaleRun, StorageError
 from kanproof.model.limits import KIB
 from kanproof.model.runs import LaneTrouble, Run, Usage, WorkerExit
-from kanproof.model.settings import Config, Landing, Lane
+from kanproof.model.settings import Landing, Lane
 from kanproof.model.text import clip, one_line
 from kanproof.process.command import Command
 from kanproof.sandbox.backends import select_backend
@@ -158,13 +158,18 @@ class CodexCheckout:
         commits.pin_commit(self._git, name, drop=refs)
 
 
-def codex_for(config: Config, card: Card, worker: Lane) -> Lane | None:
-    """Choose Codex's settings: the config's first Codex lane, else the worker's own grants."""
+def codex_for(board: Board, card: Card, worker: Lane) -> Lane | None:
+    """Choose Codex's settings: the config's first Codex lane, else the worker's own grants.
+
+    Under a budget, a Codex whose cost cannot be known is not offered.
+    """
     if not (card.is_code and worker.role == "worker" and shutil.which("codex")):
         return None
-    plain = replace(worker, agent="codex", command=None, model=None, args=(), tools=None)
-    listed = (lane for lane in config.lanes.values() if lane.role == "worker")
-    return next((lane for lane in listed if lane.agent == "codex"), plain)
+    plain = replace(worker, agent="codex", acp=None, command=None, model=None, args=(), tools=None)
+    listed = (lane for lane in board.config.lanes.values() if lane.role == "worker")
+    codex = next((lane for lane in listed if lane.agent == "codex"), plain)
+    has_budget = {card.budget_usd, worker.budget_usd, board.config.budget_usd} != {None}
+    return None if has_budget and Codex().why_unpriced(codex, codex.model) else codex
 
 
 def why_rejected(

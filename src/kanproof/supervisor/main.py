@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from kanproof.agents.adapter import Launch
-from kanproof.agents.registry import adapter_for, check_reports_cost
+from kanproof.agents.registry import adapter_for
 from kanproof.board import operations
 from kanproof.board.context import Board
 from kanproof.board.operations import AnyHandler
@@ -162,7 +162,7 @@ class RunLoop:
             )
             if self._watchdog.stop_reason():
                 return WorkerExit(kind="stopped")
-            codex = codex_for(board.config, card, lane)
+            codex = codex_for(board, card, lane)
             assert lane.role != "examiner"
             tools = offered_to(
                 lane.role, run.purpose, has_codex=codex is not None, may_fetch=not lane.tools
@@ -186,8 +186,6 @@ class RunLoop:
     ) -> AnyHandler:
         from kanproof.supervisor.codex_lane import CodexHandler
 
-        if environment.money_left(None) is not None:
-            check_reports_cost(codex, codex.model)
         git = environment.command(Launch(argv=(), env=environment.environment(), stdin=""))
         context = RunContext(
             card=self._card,
