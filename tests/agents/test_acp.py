@@ -111,6 +111,7 @@ def test_permission_goes_by_the_lanes_role_and_tools(turn, lane, allowed):
         ("send(id=request['id'], result={})", "reply to `session/prompt` is malformed"),
         ("end('refusal')", "The model refused"),
         ("fail(-32603, 'Line 401 is wrong')", "Line 401 is wrong"),
+        ("fail(-1, 'No', data={'authMethods': [1], 'why': 2})", 'No: {"why": 2}'),
         ("while True: print('y')", "over 1,000 lines that are not ACP"),
         ("while True: say('y')", "over 2,000 lines"),
         ("while True: print('y', file=sys.stderr)", "over 2,000 lines"),
@@ -221,6 +222,10 @@ def test_init_and_doctor_know_an_agent_by_its_program(tmp_path, monkeypatch):
     assert 'agent = "cursor"' in config.read_text()
     assert "No key for cursor-agent is set" in cli("doctor").out
 
+    config.write_text('[lanes.a]\nacp = "cursor-agent acp"\n')
+    assert "No key for cursor-agent is set" in cli("doctor").out
+    config.write_text('[lanes.a]\nacp = "cursor-agent \'acp"\n')
+    assert "no closing quotation" in cli("lanes").err
     config.write_text('[lanes.a]\nagent = "qwen"\nacp = ["qwen", "--acp"]\n')
     assert "cannot stand beside `agent`" in cli("lanes").err
 

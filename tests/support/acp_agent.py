@@ -41,8 +41,8 @@ def end(reason="end_turn", **more):
     send(id=request["id"], result={"stopReason": reason, **more})
 
 
-def fail(code, message):
-    send(id=request["id"], error={"code": code, "message": message})
+def fail(code, message, **more):
+    send(id=request["id"], error={"code": code, "message": message, **more})
 
 
 def hang():

@@ -336,8 +336,12 @@ def _last_failure(journal: str) -> Event | None:
 def _describe(error: BaseException, client: Client, status: int | None) -> Event:
     match error:
         case acp.RequestError():
-            details = error.data.get("details") if isinstance(error.data, dict) else None
-            details = details or (error.data and json.dumps(error.data, ensure_ascii=False))
+            data = error.data
+            if isinstance(data, dict):  # its ways of logging in are for an editor to offer
+                data = data.get("details") or {k: v for k, v in data.items() if k != "authMethods"}
+            details = (
+                data if isinstance(data, str) else data and json.dumps(data, ensure_ascii=False)
+            )
             return {"error": f"{error}: {details}" if details else str(error), "code": error.code}
         case ValidationError():
             first = error.errors()[0]

@@ -159,7 +159,7 @@ def _is_lane_name(name: str) -> bool:
 def _lane(value: object, name: str, folder: Path) -> Lane:
     readers: dict[str, Reader] = {
         "agent": lambda agent: known_agent(values.text(agent)),
-        "acp": partial(_command, folder=folder),
+        "acp": lambda command: _command(_words(command), folder),
         "command": partial(_command, folder=folder),
         "complete_on_exit": values.flag,
         "ask_for_tests": values.flag,
@@ -194,6 +194,16 @@ def _lane(value: object, name: str, folder: Path) -> Lane:
         )
     needs = _take_needs(fields) or Needs()
     return Lane(name=name, needs=needs, **fields)
+
+
+def _words(value: object) -> object:
+    """Split a line, since behind a shell an agent would not be known by its program."""
+    import shlex
+
+    try:
+        return shlex.split(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise ValidationError(f"cannot be split into words: {str(error).lower()}.") from None
 
 
 def _command(value: object, folder: Path) -> tuple[str, ...]:
