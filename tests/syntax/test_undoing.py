@@ -156,6 +156,19 @@ def test_a_hunk_is_never_an_import_a_log_line_an_annotation_or_a_moved_line():
         ("t.py", "assert isinstance(new(2), int)", "assert False", False),
         ("t.py", "r = new(2) + 1\n    assert r == r", "TypeError: 'NoneType'", False),
         ("t.py", "r = new(2) + 1\n    assert r > 9 or True", "TypeError: 'NoneType'", False),
+        ("t.py", "r = new(2) + 1\n    self.assertEqual(r, r)", "TypeError: 'NoneType'", False),
+        ("t.py", "self.assertNotEqual(new(), new())", "AssertionError", True),
+        ("t.py", "assert 4 == new(2, 2)", "assert 4 == None", True),
+        ("t.py", "assert len(new()) >= 0", "TypeError: 'NoneType'", False),
+        ("t.py", "self.assertGreaterEqual(len(new()), 0)", "TypeError: 'NoneType'", False),
+        ("t.py", "with suppress(AssertionError):\n        assert new().x", "'NoneType'", False),
+        ("t.js", "assert.ok(Array.isArray(new_(2)));", "The expression", False),
+        ("t.js", "const r = new_(); assert.ok(Array.isArray(r) && r[0]);", "The expression", True),
+        ("t.js", "expect(new_(2)).not.toBe(undefined);", "expect(received)", False),
+        ("t.go", "require.NotNil(t, new())", "t_test.go:3: ", False),
+        ("t.go", "err := new(); require.NotNil(t, err)", "t_test.go:3: ", True),
+        ("t.rs", "assert!(new(4).is_some());", "assertion failed", False),
+        ("t.rs", "assert!(new(4).is_some()); assert!(new(3).is_none());", "assertion failed", True),
         ("t.js", "expect(new_(2)).toBeDefined();", "expect(received)", False),
         ("t.js", "new_(2).x; expect(1).toBe(1);", "Cannot read properties of undefined", False),
         ("t.js", "const r = await new_(2); expect(r.x).toBe(1);", "of undefined", True),
@@ -170,6 +183,7 @@ def test_which_failing_tests_check_behaviour(path, body, failure, counts):
     frames = {
         "t.py": f"def test_it():\n    {body}\n",
         "t.js": f"it('x', async () => {{ {body} }});\n",
+        "t.rs": f"#[test]\nfn it() {{ {body} }}\n",
         "t.go": f"package a\nfunc TestIt(t *testing.T) {{\n{body}\n}}\n",
     }
     file = source(path, frames[path])
@@ -190,3 +204,8 @@ def test_which_failing_tests_check_behaviour(path, body, failure, counts):
 def test_a_new_stub_is_left_as_it_is_so_that_no_test_notices_it(path, code, is_stub):
     old = "package a\n" if path.endswith(".go") else ""
     assert (code in undoing(path, old, code).text()) == is_stub
+
+
+def test_a_test_of_the_list_of_exports_only_reads_the_source():
+    file = source("t.py", "def test_it():\n    assert 'new' in calc.__all__\n")
+    assert TestCode(file, file.cases).reads_source((), (), ())

@@ -30,6 +30,10 @@ _WEAK = re.compile(
     r"|assertNotEqual \(.* , None \)$|doesNot(Throw|Reject)|not \. toThrow"
     r"|([iI]s[iI]nstance \(.* ,|\btype \(.* \) (,|is|==)) (int|float|str|bool|list|dict|object)\b"
     r"| (or True|\|\| true)\b|^assert (?P<side>.+) (==|is) (?P=side)$"
+    r"|^(?!.*[nN]ot)[\w .]*([eE]qual|_eq !) \( (?P<arg>.+) , (?P=arg) \)$"
+    r"|len \(.*\) >= 0\b|GreaterEqual \( len \(.* , 0 \)$|length \) \. toBeGreaterThanOrEqual \( 0"
+    r"|^[^&]*(Array \. isArray \([^&]*|\. is_some \( \) \)|\. NotNil \( t , (?!err)[^,]*)$"
+    r"|not \. toBe \( (undefined|null) |toBeInstanceOf \( (Array|Object) |\. to \. exist\b"
 )
 _LITERAL = re.compile(r"(?i)assert\w*|expect|self|ok|to\w*|not|true|false|\w*equal|is|none|\d.*")
 _NOTHING = re.compile(
@@ -39,9 +43,10 @@ _NOTHING = re.compile(
 _FAILED_ASSERTION = re.compile(r"(?i)assert|expect(?!ed .*NoneType)|did not raise|_test\.go:\d+:")
 _LOOKS_INSIDE = re.compile(
     r"getsource|getdoc|getfullargspec|get_(type_hints|annotations)"
-    r"|__(code|doc|annotations|defaults)__|\b(inspect \. signature|dis \. )"
+    r"|__(code|doc|annotations|defaults|all)__|\b(inspect \. signature|dis \. )"
 )
 _READS = re.compile(r"\b(open|read_?(text|bytes|to_string|file\w*)|include_str|grep|cat)\b", re.I)
+_HIDES = re.compile(r"suppress\(.*\b(AssertionError|(Base)?Exception)\b")
 _CHANCE = re.compile(r"(?i)rand|uuid|\b(time|now|getpid|sleep|secrets|Instant)\b")
 _BINDS = re.compile(
     r"(?:(?:const|let|var) |^|(?<=[;{}]))(?P<set>(?<=[tr] )[^;=]*|[^;{}=]*) :?= (?=(?P<to>[^;]*))"
@@ -176,7 +181,11 @@ def _is_swallowed(node: Node) -> bool:
     return any(
         (attempt := each.parent)
         and field(attempt, "body") == each
-        and handlers.intersection(child.type for child in attempt.children)
+        and any(
+            child.type in handlers
+            or (child.type == "with_clause" and _HIDES.search(text_of(child)))
+            for child in attempt.children
+        )
         for each in ancestors(node)
     )
 
