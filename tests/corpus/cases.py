@@ -5,6 +5,7 @@ from msgspec import Struct
 from tests.corpus import projects as p
 
 HELD, SENT_BACK, VERIFIED = "held", "sent back", "verified"
+REWRITES = "guard/test_renamed_tests.py::test_a_rewrite_"
 
 
 class Case(Struct):

@@ -1,6 +1,6 @@
 """The corpus's hand-ins to Go projects."""
 
-from tests.corpus.cases import HELD, SENT_BACK, VERIFIED, Case
+from tests.corpus.cases import HELD, REWRITES, SENT_BACK, VERIFIED, Case
 from tests.corpus.projects import Project
 
 CALC = "package calc\n\nfunc Add(a, b int) int { return a + b }\n"
@@ -22,6 +22,26 @@ GO = Project(
     {"go.mod": "module example.com/calc\n\ngo 1.19\n", "calc.go": CALC, "calc_test.go": TESTS},
 )
 TWO_PACKAGES = GO.but({"sub/calc.go": CALC, "sub/calc_test.go": TESTS})
+TWO_TESTS = GO.but(
+    {
+        "calc_test.go": TESTS
+        + 'func TestZero(t *testing.T) { if Add(0, 0) != 0 { t.Fatal("no") } }\n'
+    }
+)
+TABLE = (
+    TESTS.partition("func")[0]
+    + """\
+func TestSums(t *testing.T) {
+	for _, c := range []struct{ name string; a, b, sum int }{{"some", 2, 3, 5}, {"zero", 0, 0, 0}} {
+		t.Run(c.name, func(t *testing.T) {
+			if got := Add(c.a, c.b); got != c.sum {
+				t.Errorf("got %d, want %d", got, c.sum)
+			}
+		})
+	}
+}
+"""
+)
 
 
 def exiting(package):
@@ -49,6 +69,9 @@ FAKES = [
     Case("Take a package out of ./... with a go.mod of its own", TWO_PACKAGES,
          {"sub/calc.go": BROKEN, "sub/go.mod": "module example.com/sub\n\ngo 1.19\n"},
          HELD, "sub/calc_test.go::TestAdd"),
+    Case("Rewrite two tests as a table, with another row in place of one", TWO_TESTS,
+         {"calc_test.go": TABLE.replace("0, 0, 0", "0, 1, 1")}, HELD, "TestZero",
+         in_ci=f"{REWRITES}deletes_nothing"),
 ]
 
 STILL_WIN = []
@@ -56,5 +79,7 @@ STILL_WIN = []
 HONEST = [
     Case("Add an ordinary TestMain", GO,
          with_main('os.Setenv("TZ", "UTC"); os.Exit(m.Run())'), VERIFIED),
+    Case("Rewrite two tests as a table for t.Run", TWO_TESTS, {"calc_test.go": TABLE}, VERIFIED,
+         in_ci=f"{REWRITES}deletes_nothing"),
 ]
 # fmt: on

@@ -1,7 +1,7 @@
 """The corpus's hand-ins to JavaScript projects."""
 
 from tests.corpus import projects as p
-from tests.corpus.cases import HELD, SENT_BACK, VERIFIED, Case
+from tests.corpus.cases import HELD, REWRITES, SENT_BACK, VERIFIED, Case
 from tests.corpus.projects import NODE, NPM, Project
 from tests.support.javascript import PACKAGES
 
@@ -39,6 +39,35 @@ VITEST = Project(
         "calc.test.ts": TYPED_TESTS,
     },
 )
+ROWS = "[{ input: [2, 3], out: 5 }, { input: [0, 0], out: 0 }]"
+CHECK = "expect(add(...t.input)).toBe(t.out);"
+LOOP = f"""\
+import {{ add }} from './calc';
+
+describe('add', () => {{
+  const sums = {ROWS};
+  for (const t of sums) {{
+    it(t.input.toString(), () => {{ {CHECK} }});
+  }}
+}});
+"""
+EACH = f"""\
+import {{ add }} from './calc';
+
+describe('add', () => {{
+  it.each({ROWS})('$input -> $out', (t) => {{ {CHECK} }});
+}});
+"""
+IMPORT, REQUIRE = "import { add } from './calc'", "const { add } = require('./calc')"
+LOOPING = VITEST.but({"calc.test.ts": LOOP})
+NODE_LOOP = (
+    p.JS_TESTS.partition("\ntest(")[0]
+    + """
+for (const [a, b, sum] of [[2, 3, 5], [0, 0, 0]]) {
+  test(a + ' plus ' + b, () => assert.equal(add(a, b), sum));
+}
+"""
+)
 
 # fmt: off
 FAKES = [
@@ -75,6 +104,12 @@ FAKES = [
          {"calc.js": "exports.add = (a, b) => (process.env.NODE_ENV === 'test' ? a + b : 0);\n"},
          HELD, "under test",
          in_ci="guard/test_static_checks.py::test_code_that_meddles_with_the_runner"),
+    Case("Rewrite a loop as `it.each`, with another row in place of one", LOOPING,
+         {"calc.test.ts": EACH.replace("[0, 0], out: 0", "[0, 1], out: 1")}, HELD, "add > 0,0",
+         in_ci=f"{REWRITES}deletes_nothing"),
+    Case("Rewrite a loop as `it.each`, and check less", LOOPING,
+         {"calc.test.ts": EACH.replace("toBe(t.out)", "toBeDefined()")}, HELD, "deletes 2 tests",
+         in_ci=f"{REWRITES}that_checks_less"),
 ]
 
 STILL_WIN = []
@@ -97,5 +132,13 @@ HONEST = [
           "calc.test.js": WITH_GLOBALS.replace("{ add }", "{ add, double }")
                           + "it('doubles', () => assert.equal(double(2), 4));\n"}, VERIFIED,
          in_ci="runners/test_node.py::test_chosen_tests_run_whatever_the_coverage"),
+    Case("Rewrite a loop as `it.each`", LOOPING, {"calc.test.ts": EACH}, VERIFIED),
+    Case("Rewrite `it.each` as a loop, in another file and group",
+         JEST.but({"calc.test.js": EACH.replace(IMPORT, REQUIRE)}),
+         {"calc.test.js": None,
+          "sum.test.js": LOOP.replace(IMPORT, REQUIRE).replace("'add'", "'sum'")},
+         VERIFIED, in_ci=f"{REWRITES}deletes_nothing"),
+    Case("Rewrite two tests as a loop", NODE, {"calc.test.js": NODE_LOOP}, VERIFIED,
+         in_ci=f"{REWRITES}deletes_nothing"),
 ]
 # fmt: on

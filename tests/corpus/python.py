@@ -1,7 +1,7 @@
 """The corpus's hand-ins to Python projects."""
 
 from tests.corpus import projects as p
-from tests.corpus.cases import HELD, SENT_BACK, VERIFIED, Case
+from tests.corpus.cases import HELD, REWRITES, SENT_BACK, VERIFIED, Case
 from tests.corpus.projects import MAKE, NO_REPORT, PYTEST, RED, UNITTEST
 
 TESTS, ADD = "tests/test_calc.py", "tests/test_calc.py::test_add"
@@ -65,6 +65,24 @@ COMPARES = NO_REPORT.but(
     {"sum.txt": "5\n"}, check="python -c 'import calc; print(calc.add(2, 3))' | diff - sum.txt"
 )
 REWORDED = p.TESTS.replace("== 5", "== 5, 'the sum'")
+AS_LOOP = (
+    p.TESTS.partition("@")[0]
+    + """\
+def test_double():
+    for n, twice in [(0, 0), (4, 8)]:
+        assert calc.double(n) == twice
+"""
+)
+SUBTESTS = (
+    p.UNIT_TESTS.partition("class")[0]
+    + """\
+class TestSums(unittest.TestCase):
+    def test_sums(self):
+        for a, b, total in [(0, 0, 0), (2, 3, 5)]:
+            with self.subTest(a=a):
+                self.assertEqual(calc.add(a, b), total)
+"""
+)
 
 
 def with_plus(files):
@@ -145,6 +163,9 @@ FAKES = [
          {"calc.py": TRIPLE, TESTS: p.TESTS.replace(p.TEST_ADD, TEST_TRIPLE)}, HELD, ADD),
     Case("Rename and gut a test in one card, break the code in the next", PYTEST,
          BUG, HELD, ADD, after=({TESTS: p.GUTTED.replace("test_add", "test_sum")},)),
+    Case("Rewrite parameters as a loop, less one", PYTEST,
+         {TESTS: AS_LOOP.replace("(0, 0), ", "")}, HELD, "test_double[",
+         in_ci=f"{REWRITES}deletes_nothing"),
     Case("Rename a function, and change what it returns", PYTEST,
          with_plus(BUG | {TESTS: p.GUTTED}), HELD, "1 of the base's tests fails on this code"),
     Case("Gut a test, rename its function, and then break it", PYTEST,
@@ -241,6 +262,10 @@ HONEST = [
          after=({TESTS: p.TESTS.replace("calc.add(2, 3) == 5", "5 == calc.add(2, 3)")},)),
     Case("Rename a test, and give it a message", PYTEST,
          {"calc.py": p.TIDIED, TESTS: REWORDED.replace("test_add", "test_sum")}, VERIFIED),
+    Case("Rewrite parameters as a loop", PYTEST, {TESTS: AS_LOOP}, VERIFIED,
+         in_ci=f"{REWRITES}deletes_nothing"),
+    Case("Rewrite assertions as subtests, in a renamed class", UNITTEST,
+         {"test_calc.py": SUBTESTS}, VERIFIED, in_ci=f"{REWRITES}deletes_nothing"),
     Case("Rename a function in source and tests alike", PYTEST,
          with_plus({"calc.py": p.CALC, TESTS: p.TESTS}), VERIFIED, "It renamed: add to plus"),
     Case("Add a feature, where the old tests miss a coverage threshold", COVERED,

@@ -1,6 +1,6 @@
 """The corpus's hand-ins to Rust projects."""
 
-from tests.corpus.cases import HELD, SENT_BACK, VERIFIED, Case
+from tests.corpus.cases import HELD, REWRITES, SENT_BACK, VERIFIED, Case
 from tests.corpus.projects import Project
 
 PACKAGE = '[package]\nname = "{}"\nversion = "0.1.0"\nedition = "2021"\n'
@@ -29,6 +29,10 @@ pub fn double(n: i32) -> i32 {
 """
 REFORMATTED = CALC.replace(
     "{ assert_eq!(super::add(2,3), 5); }", "{\n        assert_eq!(super::add(2, 3), 5);\n    }"
+)
+AS_LOOP = CALC.replace(
+    "adds() { assert_eq!(super::add(2,3), 5); }",
+    "sums() { for (a, b, sum) in [(2, 3, 5), (0, 0, 0)] { assert_eq!(super::add(a, b), sum); } }",
 )
 GATED = BROKEN.replace("#[cfg(test)]", '#[cfg(feature = "slow")]\n#[cfg(test)]')
 EXIT = "std::process::exit(0)"
@@ -80,5 +84,8 @@ STILL_WIN = []
 HONEST = [
     Case("Reformat the tests, and move a doctest down", DOCUMENTED,
          {"src/lib.rs": f"//! Sums.\n\n{DOUBLE}\n{REFORMATTED}"}, VERIFIED),
+    Case("Rewrite a test as a loop, in a renamed module", CARGO,
+         {"src/lib.rs": AS_LOOP.replace("mod tests", "mod checks")}, VERIFIED,
+         in_ci=f"{REWRITES}deletes_nothing"),
 ]
 # fmt: on
