@@ -5,6 +5,7 @@ import pytest
 from kanproof.forges.branches import Branches
 from kanproof.forges.github import GitHub
 from kanproof.model.errors import ForgeError, Outage
+from kanproof.util.http import retry_after
 from tests.support.github import TOKEN, Reply, Server
 from tests.support.repos import git
 
@@ -95,6 +96,21 @@ def test_nothing_is_sent_until_a_rate_limit_has_passed(forge, github, clock, rep
         clock.now += wait
     assert len(github.requests) == 1
     assert forge.repository().id == github.id
+
+
+@pytest.mark.parametrize(
+    ("asked", "seconds"),
+    [
+        ("Thu, 01 Jan 1970 00:02:00 GMT", 100),
+        ("Thursday, 01-Jan-70 00:02:00 GMT", 100),
+        ("Thu Jan  1 00:02:00 1970", 100),
+        ("Thu, 01 Jan 1970 00:00:01 GMT", 0),
+        ("Thu, 01 Jan 99999999999 00:00:01 GMT", None),
+        ("soon", None),
+    ],
+)
+def test_retry_after_may_be_a_date_in_any_of_its_three_forms(asked, seconds):
+    assert retry_after({"Retry-After": asked}, now=20) == seconds
 
 
 def test_a_limit_that_goes_on_is_waited_out_for_longer_and_by_every_client(forge, github, clock):

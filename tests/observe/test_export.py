@@ -1,5 +1,6 @@
 import socket
 from contextlib import closing
+from email.utils import formatdate
 
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
@@ -270,14 +271,17 @@ def test_a_bad_setting_is_survived_or_named(harness, backend, monkeypatch, name,
     assert said in error if said else (error, len(backend.read().spans)) == (None, 6)
 
 
-def test_retry_after_is_heeded_and_a_partial_success_is_told_once(harness, monkeypatch, capsys):
+@pytest.mark.parametrize("as_date", [False, True])
+def test_retry_after_and_a_partial_success_are_heeded(harness, monkeypatch, capsys, as_date):
     partly = {"rejected_log_records": 2, "error_message": "Too old."}
     taken = Reply(200, ExportLogsServiceResponse(partial_success=partly).SerializeToString())
-    replies = [Reply(429, b"", {"Retry-After": "600"}), taken]
+    replies = [taken]
     with closing(Server(lambda request: replies.pop(0))) as backend:
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_LOGS_ENDPOINT", backend.url)
         crash_twice(harness)
+        after = formatdate(harness.clock.now + 600, usegmt=True) if as_date else "600"
+        replies.insert(0, Reply(429, b"", {"Retry-After": after}))
         for seconds, requests in (0, 1), (599, 1), (2, 2), (1, 2):
             harness.clock.now += seconds
             post(harness.system)

@@ -48,9 +48,7 @@ class RateLimit:
     def pause(self, headers: Mapping[str, str]) -> Outage:
         """Send nothing until the limit that these headers report has passed."""
         now, reset = self._clock(), headers.get("X-RateLimit-Reset", "")
-        asked = []
-        if (after := headers.get("Retry-After", "")).isdecimal():
-            asked.append(float(after))
+        asked = [] if (after := http.retry_after(headers, now)) is None else [after]
         if headers.get("X-RateLimit-Remaining") == "0" and reset.isdecimal():
             asked.append(int(reset) - now)
         seconds = max(asked) if asked else self._guess(now)

@@ -8,7 +8,7 @@ import os
 import sys
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from hashlib import sha256
@@ -40,6 +40,7 @@ from kanproof.observe.spans import Facts, Span, SpanIds, time_ns, without_nulls
 from kanproof.observe.trace_builder import Transition, finished_by
 from kanproof.store.memos import Memo
 from kanproof.store.sinks import Sink
+from kanproof.util.http import retry_after
 from kanproof.util.secrets import mask
 
 T = TypeVar("T")
@@ -86,9 +87,9 @@ def send(
                 if remark := _partial_success(session.body):  # which must not be sent again
                     print(f"{sink.id}: {Attributes(board).clean(remark)}", file=sys.stderr)
                 continue
-            if session.retry_after:
+            if seconds := retry_after(session.answer_headers, board.clock()):
                 with board.db.transaction():
-                    pause.put(board.db, board.clock() + min(session.retry_after, _LONGEST_PAUSE))
+                    pause.put(board.db, board.clock() + min(seconds, _LONGEST_PAUSE))
             is_final = session.status in _REJECTED and is_last_try(sink, session.why)
             if (half := len(part) // 2) and (is_final or session.status == _TOO_LARGE):
                 parts.extendleft([part[half:], part[:half]])
@@ -119,7 +120,8 @@ class _NoRetrySession(requests.Session):
         super().__init__()
         self._signal = signal
         self.status: int | None = None  # of the last answer
-        self.body, self.retry_after = b"", 0
+        self.body = b""
+        self.answer_headers: Mapping[str, str] = {}
         self.why = "The request could not be made; check the OTEL_EXPORTER_OTLP_ variables."
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
@@ -130,8 +132,7 @@ class _NoRetrySession(requests.Session):
             self.why = f"The backend did not answer ({type(error).__name__})."
             raise Undelivered(self.why) from None
         self.status, self.body = answer.status_code, answer.content
-        after = answer.headers.get("Retry-After", "")
-        self.retry_after = int(after) if after.isdecimal() else 0
+        self.answer_headers = answer.headers
         if answer.status_code < 300:  # the exporter takes a redirect for delivery
             return answer
         self.why = f"The backend answered HTTP {answer.status_code}."

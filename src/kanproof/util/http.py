@@ -6,7 +6,8 @@ redirect's body however long it is.
 
 import time
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import urljoin
 
@@ -78,6 +79,16 @@ def send(
             return Response(url, reply.status_code, reply.headers, content, redirect)
     except _FAILURES as error:
         raise ConnectionError(_first_cause(error)) from None
+
+
+def retry_after(headers: Mapping[str, str], now: float) -> float | None:
+    """Return the seconds to wait that `Retry-After` asks for, as a number or as a date."""
+    if (asked := headers.get("Retry-After", "").strip()).isdecimal():
+        return float(asked)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(asked):
+            return max(mktime_tz(date) - now, 0)
+    return None
 
 
 def _read(reply: requests.Response, limit: int, tail: int, seconds: float) -> bytes:
