@@ -231,6 +231,55 @@ def test_shallow_partial_and_sparse_clones_work(repo, tmp_path, shape):
     assert git(clone, "status", "--porcelain") == ""
 
 
+def partial_clone(repo, tmp_path, kind="blob:none"):
+    """Its app.txt has grown by a line in each of seven commits, tagged v0 to v6."""
+    for number in range(7):
+        commit(repo, {"app.txt": "".join(f"{line}\n" for line in range(number + 1))})
+        git(repo, "tag", *(["-m", "Annotated"] if number % 2 else []), f"v{number}")
+    git(repo, "config", "uploadpack.allowFilter", "true")
+    git(tmp_path, "clone", "--quiet", f"--filter={kind}", repo.as_uri(), "clone")
+    return tmp_path / "clone"
+
+
+def blamed(folder):
+    """How many commits are blamed for app.txt, once the whole log has been read as well."""
+    git(folder, "log", "-p", "--all")
+    return len({line[:8] for line in git(folder, "blame", "-s", "app.txt").splitlines()})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["blob:none", "tree:0"])
+def test_a_worker_reads_the_history_of_a_partial_clone(repo, tmp_path, kind):
+    clone = partial_clone(repo, tmp_path, kind)
+    folder = start_work(clone).path
+    assert (blamed(folder), git(folder, "remote")) == (7, "")
+    assert git(folder, "rev-parse", "--is-shallow-repository") == "false"
+    assert git(clone, "config", "remote.origin.partialclonefilter") == kind
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("limit", "commits"), [("depth", 5), ("size", 5), ("no remote", 1)])
+def test_history_ends_where_its_contents_do(repo, tmp_path, monkeypatch, limit, commits):
+    clone = partial_clone(repo, tmp_path)
+    if limit == "no remote":
+        git(clone, "remote", "set-url", "origin", tmp_path / "gone")
+    else:
+        name, value = ("DEPTHS", (4,)) if limit == "depth" else ("ENOUGH_BYTES", 1)
+        monkeypatch.setattr(f"kanproof.git.history.{name}", value)
+    workspace = start_work(clone)
+    assert (blamed(workspace.path), git(workspace.path, "describe", "--tags")) == (commits, "v6")
+    assert "?" in git(clone, "rev-list", "--objects", "--missing=print", "HEAD")
+
+    own = commit(workspace.path, {"mine.txt": "x\n"})
+    assert pin(workspace).commit == own
+    commit(clone, {"notes.txt": "more\n"})
+    prepare(workspace)
+    assert blamed(workspace.path)
+    later = commit(workspace.path, {"mine.txt": "y\n"})
+    assert (pin(workspace).commit, pin(workspace).files) == (later, ("mine.txt",))
+    assert git(clone, "rev-parse", "--is-shallow-repository") == "false"
+
+
 def test_a_sha256_repository_works(tmp_path):
     git(tmp_path, "init", "--object-format=sha256", "project")
     commit(tmp_path / "project", {"app.txt": "one\n"})

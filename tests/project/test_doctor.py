@@ -11,7 +11,7 @@ from kanproof.landing import preflight
 from kanproof.project import doctor
 from kanproof.project.doctor import examine
 from tests.support.boards import SYSTEM, do, open_board
-from tests.support.repos import commit, git, make_repo, start_work, write
+from tests.support.repos import git, make_repo, write
 
 LANE = 'sandbox = "off"\n[lanes.builder]\ncommand = ["true"]\n'
 LANDING = '[landing]\nbase = "main"\nchecks = "sh app.sh"\n'
@@ -211,18 +211,10 @@ def test_tools_that_codex_does_not_have():
     assert (finding.level, "lists the tool 'Read'" in finding.message) == ("error", True)
 
 
-def test_a_partial_clone_and_broken_signing_are_told_and_the_advice_works(tmp_path):
-    origin, repo = make_repo(tmp_path / "origin", {"app.sh": "false\n"}), Path.cwd()
-    commit(origin, {"app.sh": "true\n"})
-    git(origin, "config", "uploadpack.allowFilter", "true")
-    git(repo, "clone", "--quiet", "--filter=blob:none", origin.as_uri(), ".")
+def test_broken_signing_is_told():
+    repo = make_repo(Path.cwd(), {"app.sh": "true\n"})
     git(repo, "config", "commit.gpgsign", "true")
     git(repo, "config", "gpg.program", "false")
     configure()
-    signing, partial = (each for each in troubles() if " repo: " in each)
+    (signing,) = (each for each in troubles() if " repo: " in each)
     assert "git cannot sign" in signing
-
-    for command in partial.split("|")[1].split("`")[1::2]:
-        git(repo, *command.split()[1:])
-    assert not any("partial" in each for each in troubles() if "sign" not in each)
-    assert "-false" in git(start_work(repo).path, "log", "-p")

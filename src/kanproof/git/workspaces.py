@@ -16,7 +16,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from kanproof.git import bases, checkouts, commits, hand_ins, objects
+from kanproof.git import bases, checkouts, commits, hand_ins, history, objects
 from kanproof.git.checkouts import Checkout, Saved, Workspace, WorkspaceState, is_under
 from kanproof.git.command import Git, readable
 from kanproof.git.commits import Merge, commit_tree, identity, merge
@@ -56,11 +56,17 @@ def fill(checkout: Checkout, commit: str, *, copy: Sequence[str] = ()) -> None:
 
 
 def attach(
-    checkout: Checkout, commit: str, *, branch: str = "", others: Mapping[str, str] | None = None
+    checkout: Checkout,
+    commit: str,
+    *,
+    branch: str = "",
+    others: Mapping[str, str] | None = None,
+    span: history.Span | None = None,
 ) -> None:
     """Give a folder's files a new `.git` at `commit`, on `branch` if one is named.
 
     With a `branch`, the folder is a workspace, which keeps its stashes and other branches.
+    With a `span`, its history is only those commits.
     """
     git_dir, origin = checkout.folder / ".git", Git(checkout.repo)
     branches = {**(others or {}), branch: commit} if branch else {}
@@ -75,14 +81,21 @@ def attach(
     Git(checkout.folder, variables={"GIT_DEFAULT_REF_FORMAT": "files"}).run(*init_like(commit))
     shared = common_dir(checkout.repo)
     _write(git_dir / "objects/info/alternates", f"{shared / 'objects'}\n")
-    if (shared / "shallow").exists():
-        shutil.copy(shared / "shallow", git_dir)
+    ends = (shared / "shallow").read_text().split() if (shared / "shallow").exists() else []
+    if ends := [*ends, *(span.ends if span else ())]:
+        _write(git_dir / "shallow", "".join(f"{end}\n" for end in ends))
     shutil.copy2(checkout.index, git_dir / "index")
     # Builds take their version from tags.
-    tags = ("--format=%(objectname) %(refname)", f"--merged={commit}", "refs/tags")
+    listing = ("--format=%(objectname) %(refname) %(*objectname)", f"--merged={commit}")
+    rows = origin.run("for-each-ref", *listing, "refs/tags").split("\n")[:-1]
+    tags = [
+        f"{target} {name}\n"
+        for target, name, peeled in (row.split(" ") for row in rows)
+        if span is None or (peeled or target) in span.commits
+    ]
     packed = git_dir / "packed-refs"
     kept = _PACKED_WORK.findall(os.fsdecode(packed.read_bytes())) if packed.exists() else []
-    _write(packed, "".join(kept) + origin.run("for-each-ref", *tags))
+    _write(packed, "".join([*kept, *tags]))
     for name, tip in branches.items():
         _write(git_dir / HEADS / name, f"{tip}\n")
     _write(git_dir / "HEAD", f"ref: {HEADS}{branch}\n" if branch else f"{commit}\n")
@@ -392,7 +405,8 @@ def _write_files(workspace: Workspace, state: WorkspaceState, tip: str) -> bool:
     checkout.write(state.tree)
     branch, base = workspace.branch, workspace.base
     others = {} if _names_clash(branch, base) else {base: tip}
-    attach(checkout, state.heads[0], branch=branch, others=others)
+    span = history.fetch_recent(workspace.repo, state.heads[0], tip)
+    attach(checkout, state.heads[0], branch=branch, others=others, span=span)
     if merged and merged.stages:
         _stage_conflicts(checkout, merged, state.heads[1:])
         state.conflicts = sorted({*state.conflicts, *merged.conflicts})

@@ -172,10 +172,6 @@ def _repository(config: Config) -> Iterator[Diagnosis]:
     base = resolve_base(repo, config.landing.base)
     if problem := commits.signing_problem(Git(repo)):
         yield Diagnosis("error", "repo", problem, "Try `git commit -S` in this shell.")
-    for key in (key for key in Git(repo).config() if key.endswith(".partialclonefilter")):
-        message = "It is a partial clone, so a worker's `git blame` and `git log -p` can fail."
-        fix = f"To fetch old contents: `git config --unset {key}`, then `git fetch --refetch`."
-        yield Diagnosis("warning", "repo", message, fix)
     if config.landing.remote is None:
         yield Diagnosis("ok", "repo", f"work lands on {base} in {repo}")
         yield from _work_in_progress(repo, base)
