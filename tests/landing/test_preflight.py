@@ -157,10 +157,21 @@ def test_broken_signing_is_found_even_after_a_pass(repo, make_queue, checks):
     queue.preflight(retry=True)
 
 
-def test_broken_signing_holds_a_daemons_agents_back(repo, make_queue):
+@pytest.mark.parametrize("had_passed", [False, True])
+def test_broken_signing_holds_a_daemons_agents_back_until_it_is_mended(
+    repo, make_queue, had_passed
+):
+    queue = make_queue(repo, checks={"tests": "true"}, canary=False)
+    if had_passed:
+        queue.preflight()
     git(repo, "config", "commit.gpgsign", "true")
     git(repo, "config", "gpg.program", "false")
-    queue = make_queue(repo, checks={"tests": IMPORT})
-    with pytest.raises(PreflightFailed):
-        queue.preflight()
+    with pytest.raises(PreflightFailed) as failure:
+        queue.preflight(retry=had_passed)
+    assert not failure.value.details["git_failed"]  # `run` would wait for that to pass
     assert "git cannot sign" in preflight_problem(queue.board)
+
+    git(repo, "config", "commit.gpgsign", "false")
+    queue.clock.now += 300
+    queue.preflight()
+    assert preflight_problem(queue.board) is None

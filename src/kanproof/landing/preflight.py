@@ -38,6 +38,7 @@ _SKIP_REASONS_SHOWN = 10
 _OUTPUT_SHOWN = 3 * KIB
 _LOCK_POLL = 0.1
 _GIT_PAUSE = 2
+_KEY_PAUSE = 300  # each try may ask for a passphrase
 
 
 def ensure(
@@ -57,13 +58,14 @@ def ensure(
     if landing is None or board.repos.elsewhere(landing.repo):
         return
     # A key can lock or expire while a pass is remembered, so every `run` tries it.
-    if retry and (problem := commits.signing_problem(Git(Path(landing.repo)))):
-        raise PreflightFailed(problem, reason=problem)
+    unsigned = commits.signing_problem(Git(Path(landing.repo))) if retry else None
     if not preflights.needs_preflight(landing):
+        if unsigned:
+            raise PreflightFailed(unsigned, reason=unsigned)
         return
     outcome = preflights.last_preflight(board)
     is_due = outcome and outcome.retry_at and outcome.retry_at <= board.now()
-    if outcome is None or is_due or _is_stale(outcome, allow_red_base, retry):
+    if outcome is None or is_due or unsigned or _is_stale(outcome, allow_red_base, retry):
         try:
             outcome = _run_once(
                 board, landing, outcome, allow_red_base, cancelled or (lambda: False)
@@ -75,7 +77,7 @@ def ensure(
         raise PreflightFailed(
             f"{outcome.failure}\n\n{shown}".strip(),
             reason=outcome.failure,
-            git_failed=bool(outcome.retry_at),
+            git_failed=bool(outcome.retry_at) and not outcome.cannot_sign,
         )
     if (allow_red_base or retry) and outcome.red_allowed != allow_red_base:
         with board.write():
@@ -149,7 +151,11 @@ def _run_once(
         if (latest := preflights.last_preflight(board)) and latest != stale and not latest.failure:
             return latest
         outcome = _run(_context(board, landing, cancelled, work_dir), allow_red, board.now)
-        if outcome.retry_at and stale and stale.retry_at and stale.commit == outcome.commit:
+        is_same = stale and (stale.commit, stale.cannot_sign) == (
+            outcome.commit,
+            outcome.cannot_sign,
+        )
+        if outcome.retry_at and stale and stale.retry_at and is_same:
             # Each try names another scratch folder, and would be announced as a new failure.
             outcome = replace(outcome, failure=stale.failure)
         with board.write():
@@ -187,7 +193,7 @@ def _run(context: CheckContext, allow_red: bool, now: Callable[[], int]) -> Pref
         passed = replace(passed, commit=commit)
         check_version()
         if problem := commits.signing_problem(Git(Path(context.landing.repo))):
-            return replace(passed, failure=problem)
+            return replace(passed, failure=problem, retry_at=now() + _KEY_PAUSE, cannot_sign=True)
         return _check_base(context.with_rules_of(commit), base, passed, allow_red)
     except (StorageError, ChildProcessError):
         raise  # that says nothing of the base, so it is not remembered

@@ -25,6 +25,7 @@ class Preflight(Struct, frozen=True, kw_only=True):
     output: str = ""
     is_red: bool = False  # the checks ran, and the base failed them
     retry_at: int | None = None  # set where git failed, which says nothing of the base
+    cannot_sign: bool = False  # which is tried again too, but only a person can mend
     red_allowed: bool = False
     known: dict[str, tuple[str, ...]] = {}  # by check: tests that have failed ever since
     notes: tuple[str, ...] = ()  # skipped tests, and the like
