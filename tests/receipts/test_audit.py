@@ -130,6 +130,9 @@ def test_a_tampered_or_missing_note_fails_it_until_it_is_written_again(project, 
     assert faults() == {"note_missing"}
     ask("receipt", landed, "--write-note")
     assert faults() == set()
+    countersigned = {"signatures": [{"sig": "AAAA"}, *envelope["signatures"]]}
+    put_note(project, "main", json.dumps(envelope | countersigned))
+    assert faults() == set()
 
     repos.commit(project.folder, {"mine.txt": "mine"})
     put_note(project, "main", json.dumps(envelope))

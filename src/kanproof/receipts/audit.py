@@ -381,6 +381,16 @@ def _deleted(card_id: str, commit: str) -> AuditFinding:
     return _finding("board_edited", message, card_id, commit)
 
 
+def _is_same_receipt(note: bytes, envelope: str) -> bool:
+    """Someone may have added a signature to the note."""
+    try:
+        return note == envelope.encode() or (
+            statements.open_envelope(note) == statements.open_envelope(envelope)
+        )
+    except BadReceipt:
+        return False
+
+
 def _was_recovered_from(predicate: Predicate, facts: list[Evidence]) -> bool:
     """Whether the evidence was restored from this receipt, and so has new seals."""
     try:
@@ -464,7 +474,7 @@ class _Auditor:
         base, commit = str(card.base), str(card.landed_commit)
         yield from repo.location_findings(base, card.id, commit)
         stored, note = self._on_board.receipts.get(card.id), repo.notes.get(commit)
-        if stored is None or note == stored.envelope.encode():
+        if stored is None or (note and _is_same_receipt(note, stored.envelope)):
             return
         fix = f"`kanproof receipt {card.id} --write-note` writes it from the board."
         if note is not None:
