@@ -58,6 +58,14 @@ def test_an_ssh_alias_stands_for_the_host_behind_it(tmp_path, no_real_token):
     assert hosts == ["github.com", "github.com", "hub.example", "git.example"]
 
 
+def test_a_remote_may_be_one_of_gits_shorthands(tmp_path):
+    repo = make_repo(tmp_path / "project")
+    git(repo, "config", "url.git@github.com:.insteadOf", "gh:")
+    git(repo, "config", "remote.origin.url", "gh:acme/shop")
+    address = registry.address_of(Landing(repo=str(repo), forge="github", remote="origin"))
+    assert address == Address("github", "https://github.com", "acme/shop")
+
+
 def test_each_host_gets_only_its_own_token(monkeypatch, no_real_token):
     hosted = Address("github", "https://github.com", "a/b")
     enterprise = Address("github", "https://hub.example", "a/b")

@@ -108,6 +108,8 @@ def _origin_site(kind: str, rules: Landing | None) -> str | None:
 def _read_remote(repo: Path, remote: str) -> tuple[str, str] | None:
     """The remote's site and OWNER/NAME. An SSH remote's site is taken to be on the same host."""
     url = Git(repo).text("config", "--get", f"remote.{remote}.url", accept=(0, 1))
+    if re.match(r"[\w-]+:(?!//)", url):  # `gh:acme/shop` may be short for an address, by insteadOf
+        url = Git(repo).text("ls-remote", "--get-url", "--", url)
     if like_scp := re.fullmatch(_LIKE_SCP, url):
         url = "ssh://{}/{}".format(*like_scp.groups())
     try:
