@@ -2,9 +2,15 @@
 
 import pytest
 
+from kanproof.board.evidence.landing import report_notes
+from kanproof.git.command import Git
 from kanproof.landing.pulls import merging
+from kanproof.model.checker import verdict
 from kanproof.model.errors import Denied
-from kanproof.model.evidence import Merged
+from kanproof.model.evidence import CheckResult, Merged
+from kanproof.receipts.issuing import receipt_of
+from kanproof.receipts.rendering import receipt_page
+from kanproof.receipts.statements import open_envelope
 from tests.support.github import Reply
 
 LINEAR = {"type": "required_linear_history"}
@@ -103,19 +109,89 @@ def test_only_a_writers_approval_under_rules_that_may_dismiss_it_is_at_risk(forg
     assert not forge.push_risks_approval(pull)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("state", "is_kept"), [("clean", True), ("behind", False)])
-def test_an_approved_pull_request_is_pushed_again_only_if_it_must_be(queue, github, state, is_kept):
+def approved_and_behind(queue, github):
+    """Gives a green card, and its head, whose approval a push would dismiss."""
     github.rules = [{"type": "pull_request", "parameters": {"dismiss_stale_reviews_on_push": True}}]
     card_id, head = queue.propose()
     github.job(head)
     github.review(1, "maintainer", "APPROVED")
-    github.pulls[1]["mergeable_state"] = state
     queue.push_as_colleague({"theirs.txt": "x\n"})
+    return card_id, head
 
-    assert queue.look(card_id).verified == is_kept
-    assert (github.pulls[1]["head"] == head) == is_kept
-    assert [fact.same_tree for fact in queue.facts(card_id, Merged)] == [False] * is_kept
+
+@pytest.mark.slow
+def test_an_approved_head_is_kept_and_the_local_checks_test_the_newer_base(make_queue, github):
+    queue = make_queue(checks={"local": "true"}, canary=False)
+    card_id, head = approved_and_behind(queue, github)
+    assert queue.look(card_id).awaits_forge  # in case CI starts on the base
+
+    card = queue.look(card_id)
+    assert (card.verified, github.pulls[1]["head"]) == (True, head)
+    tested = queue.facts(card_id, CheckResult)[-1].commit
+    assert Git(queue.repo).tree_of(tested) == Git(queue.repo).tree_of(card.landed_commit)
+    assert report_notes(queue.board, card)[-1].endswith("newer base passed the local checks.")
+    signed = open_envelope(receipt_of(queue.board, card_id))
+    assert verdict(signed.statement.predicate.facts()).verified
+    assert f"left {head[:12]} at" in receipt_page(signed, is_trusted=True)
+
+
+@pytest.mark.slow
+def test_an_approved_head_that_fails_with_the_newer_base_is_not_merged(make_queue, github):
+    queue = make_queue(checks={"local": "! grep -q two app.txt || ! cat theirs.txt"}, canary=False)
+    card_id, _ = approved_and_behind(queue, github)
+    assert queue.look(card_id).status == "ready"
+    assert not github.asked("PUT", "/merge")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("result", [pytest.param("success", marks=pytest.mark.extra), "failure"])
+def test_with_no_local_checks_ci_on_the_base_judges_an_approved_head(queue, github, result):
+    github.job(github.git("rev-parse", "main"), event="push")
+    card_id, head = approved_and_behind(queue, github)
+    queue.look(card_id)
+    assert queue.look(card_id).awaits_forge
+
+    github.job(github.pulls[1]["landed"], conclusion=result, event="push")
+    card = queue.look(card_id)
+    assert (card.status, card.verified, github.pulls[1]["head"]) == (
+        "done",
+        result == "success",
+        head,
+    )
+    assert card.verified or "CI has not passed on the result" in card.reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "state", ["clean", "unknown", pytest.param("behind", marks=pytest.mark.extra)]
+)
+def test_an_approved_head_is_pushed_again_if_it_must_be(queue, github, state):
+    """Either the rules say so, perhaps late, or nothing else could test the newer base."""
+    if state != "clean":
+        github.job(github.git("rev-parse", "main"), event="push")
+    card_id, head = approved_and_behind(queue, github)
+    github.pulls[1]["mergeable_state"] = state
+    if state == "unknown":
+        queue.look(card_id)
+        assert github.pulls[1]["head"] == head
+        github.pulls[1]["mergeable_state"] = "behind"
+
+    assert queue.look(card_id).awaits_forge
+    assert github.pulls[1]["head"] != head
+    github.job(github.pulls[1]["head"])
+    github.pulls[1]["mergeable_state"] = "clean"
+    assert queue.look(card_id).verified
+
+
+@pytest.mark.slow
+def test_a_persons_merge_onto_a_newer_base_that_nothing_tests_is_not_verified(queue, github):
+    card_id, _ = approved_and_behind(queue, github)
+    github.merge(1)
+    queue.look(card_id)
+    queue.restart()  # as when cron starts `dispatch`
+    card = queue.look(card_id)
+    assert (card.status, card.verified) == ("done", False)
+    assert "merged onto a newer base" in card.reason
 
 
 @pytest.mark.slow

@@ -5,16 +5,12 @@ import os
 import subprocess
 import sys
 import threading
-import time
 from base64 import b64decode, b64encode
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
-from kanproof.forges.base import Address
-from kanproof.forges.registry import forge_class
-from kanproof.model import ci
 from tests.support.gitea import Gitea
 from tests.support.programs import require
 from tests.support.project import KANPROOF, wait_for
@@ -176,7 +172,7 @@ def test_a_review_is_answered_and_a_person_merges_and_deploys(team):
 @pytest.mark.extra
 def test_run_waits_for_a_check_that_only_the_rules_name(team):
     team.configure('required_checks = ["ci/test"]')
-    team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/test", "lint"]})
+    team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/test", "li*"]})
     team.kanproof("create", "Only")
     merges = []
     team.gitea.on_request = lambda piece: b"head_commit_id" in piece and merges.append(piece)
@@ -192,37 +188,37 @@ def test_run_waits_for_a_check_that_only_the_rules_name(team):
     assert card["verified"]
 
 
-def test_a_pattern_waits_for_a_job_that_reports_late(team, gitea):
+def test_a_pattern_is_refused_before_any_agent_runs(team):
     team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/*"]})
-    address = Address("gitea", gitea.on_loopback(), team.path.removeprefix("/repos/"))
+    team.configure()
+    team.kanproof("create", "Only")["id"]
+    assert "`ci/*` is a pattern" in json.dumps(team.kanproof("run", status=1))
+    assert not (team.notes / "env").exists()
 
-    def report(commit, *names):
-        for name in names:
-            team.ask("POST", f"/statuses/{commit}", {"context": name, "state": "success"})
 
-    def propose(branch):
-        made = team.ask("POST", f"/contents/{branch}", {"content": "eA==", "new_branch": branch})
-        team.ask("POST", "/pulls", {"head": branch, "base": "main", "title": branch})
-        report(made["commit"]["sha"], "ci/build")
-        return made["commit"]["sha"]
+@pytest.mark.extra
+def test_under_a_pattern_a_late_job_that_is_named_is_waited_for(team):
+    team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/*"]})
+    team.configure('required_checks = ["ci/test", "ci/late"]')
+    card_id = team.kanproof("create", "Only")["id"]
+    polls = []
+    team.gitea.on_request = lambda piece: b"/pulls/1/reviews" in piece and polls.append(piece)
 
-    def awaited(commit, later):
-        forge = forge_class("gitea")(address, gitea.tokens["owner"], lambda: time.time() + later)
-        reports = forge.reports(commit)
-        found = ci.standings(forge.required("main", reports, commit), reports)
-        return [each.wanted.name for each in found if each.colour != "green"]
+    def late_job_after_some_polls():
+        if not team.judged:
+            team.play_ci()
+            polls.clear()
+        elif len(polls) > 2:
+            assert not team.ask("GET", "/pulls/1")["merged"]
+            team.gitea.on_request = lambda piece: None
+            polls.clear()
+            (head,) = team.judged
+            team.ask("POST", f"/statuses/{head}", {"context": "ci/late", "state": "success"})
 
-    first = propose("first")
-    assert (awaited(first, -3600), awaited(first, 61)) == (["ci/*"], [])  # nothing to go by
-    report(team.ask("GET", "/branches/main")["commit"]["id"], "ci/test", "ci/deploy (push)")
-    assert awaited(first, 3600) == ["ci/test"]  # as on the base
-    report(first, "ci/test", "ci/slow")
-    wait_for(lambda: team.merge("merge"))
-
-    second = propose("second")
-    assert awaited(second, 3600) == ["ci/slow", "ci/test"]  # as on the last pull request
-    report(second, "ci/test", "ci/slow")
-    assert awaited(second, 61) == []
+    assert team.kanproof("run", meanwhile=late_job_after_some_polls)["cards"][0]["verified"]
+    (head,) = team.judged
+    assert {s["context"] for s in team.ask("GET", f"/statuses/{head}")} == {"ci/test", "ci/late"}
+    assert team.text(f"{card_id}.txt")
 
 
 def test_lfs_files_reach_the_forge_before_their_pointers(team):

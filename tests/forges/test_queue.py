@@ -181,7 +181,9 @@ def test_a_person_merges_after_updating_the_branch(make_queue, github):
     github.git("update-ref", f"refs/heads/kanproof/{card_id}", updated)
     github.follow_branches()
     queue.push_as_colleague({"later.txt": "x\n"})
-    github.merge(1, "squash")
+    landed = github.merge(1, "squash")
+    assert "merged onto a newer base, so it waits for CI" in queue.look(card_id).reason
+    github.job(landed, event="push")
 
     assert queue.look(card_id).verified
     assert [(f.head, f.same_tree) for f in queue.facts(card_id, Merged)] == [(updated, False)]

@@ -39,6 +39,25 @@ EVIDENCE = [
 ]
 
 
+@pytest.mark.parametrize(
+    ("state", "verified"),
+    [
+        ("success", (True, True)),
+        ("failure", (False, False)),
+        ("cancelled", (True, False)),
+        (None, (True, False)),
+    ],
+)
+def test_a_merge_onto_a_newer_base_must_pass_something_and_fail_nothing(state, verified):
+    """In turn: the local checks or a merge queue had seen the result, and neither had."""
+    reports = (replace(PASSED, state=state),) if state else ()
+    on_base = CiRead(commit="new", required=(Requirement("test"),), reports=reports)
+    *before, merged, landed, deployed = EVIDENCE
+    for needs_ci, expected in zip((False, True), verified, strict=True):
+        moved = replace(merged, same_tree=False, needs_ci=needs_ci)
+        assert verdict([*before, on_base, moved, landed, deployed]).verified == expected
+
+
 def test_it_takes_every_fact_to_verify():
     assert verdict(EVIDENCE).verified
     for left_out in EVIDENCE:

@@ -101,7 +101,7 @@ def test_a_name_alone_does_not_satisfy_a_check_that_is_pinned_to_an_app(forge, g
     wanted = {"required_status_checks": [{"context": "test", "integration_id": 15368}]}
     github.rules = [{"type": "deletion"}, {"type": "required_status_checks", "parameters": wanted}]
     github.classic = [{"context": "lint", "app_id": sum(b"linter")}, {"context": "x", "app_id": -1}]
-    lint, anyones, test = forge.required("main", [])
+    lint, anyones, test = forge.required("main")
     assert anyones == Requirement("x")
     for name in ("test", "lint"):
         github.status(COMMIT, name, "success", by="github-actions")
@@ -171,7 +171,7 @@ def test_rules_that_cannot_be_read_do_not_mean_that_nothing_is_required(forge, g
     github.classic = [{"context": "lint", "app_id": None}]
     github.intercept = lambda request: reply if "/rules/" in request.path else None
     with pytest.raises(ForgeError):
-        forge.required("main", [])
+        forge.required("main")
 
 
 @slow

@@ -139,10 +139,8 @@ class Forge(ABC):
         """Ignore a failure: the forge may have deleted it already, or may forbid that."""
 
     @abstractmethod
-    def required(
-        self, base: str, reports: Sequence[CiReport], commit: str | None = None
-    ) -> list[Requirement]:
-        """The checks that the base's rules require of `commit`, which has these `reports`."""
+    def required(self, base: str) -> list[Requirement]:
+        """The checks that the base's rules require."""
 
     @abstractmethod
     def reports(self, commit: str) -> list[CiReport]:
@@ -155,6 +153,14 @@ class Forge(ABC):
     @abstractmethod
     def deploys(self, environment: str, commits: Sequence[str]) -> list[tuple[str, CiReport]]:
         """The result of each deploy of one of `commits`, which come newest first."""
+
+    def is_pattern(self, name: str) -> bool:
+        """Whether this name in the base's rules stands for every check that it matches."""
+        return False
+
+    def name_on_base(self, name: str) -> str:
+        """What a pull request's check is called when it runs on the base."""
+        return name
 
     def barred_methods(self, base: str) -> set[Method]:
         """The ways of merging that the base's rules forbid, whatever the repository allows."""

@@ -1,11 +1,8 @@
 """Gitea. All of its CI, and any deploy, shows as commit statuses."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
-from fnmatch import fnmatchcase
 from functools import partial
 from math import ceil
 from urllib.parse import quote
@@ -21,20 +18,9 @@ from kanproof.model.errors import Denied
 from kanproof.util.http import Response
 
 _NEWEST_COMMITS = 20  # looked at for a deploy, beside the one that landed
-_EARLIER_PULLS = 5  # whose checks show what a pattern stands for
-_QUIET_SECONDS = 60  # with no new status, before a pattern is taken to have all its checks
-
-
-class _Commit(Struct):
-    id: rest.Sha
-
-
-class _Posted(Struct):
-    created_at: datetime
 
 
 class _Branch(Struct):
-    commit: _Commit
     enable_status_check: bool = False
     status_check_contexts: list[str] | None = None
 
@@ -77,8 +63,6 @@ class Gitea(rest.RestForge):
     def __init__(self, address: Address, token: str | None, clock: Clock) -> None:
         super().__init__(address, token, clock)
         self.api = _Api(self, f"{address.site}/api/v1", clock)
-        self._clock = clock
-        self._names: dict[str, set[str]] = {}  # of the checks of each merged head
 
     def pull(self, number: int) -> Pull:
         """After a merge, `head` keeps following the branch, so read the head from the ref."""
@@ -89,8 +73,9 @@ class Gitea(rest.RestForge):
         return replace(pull, head=next((r.object.sha for r in refs if r.ref == f"refs/{name}"), ""))
 
     def pulls_from(self, branch: str) -> list[Pull]:
-        listed = self.api.listing(f"{self.path}/pulls", rest.PullJson, state="open")
-        listed += self._last_closed()
+        path = f"{self.path}/pulls"
+        listed = self.api.listing(path, rest.PullJson, state="open")
+        listed += self.api.get(path, list[rest.PullJson], state="closed", sort="recentupdate")
         # When a merged branch is deleted, only the label keeps its name.
         return [
             replace(pull, branch=branch)
@@ -102,25 +87,17 @@ class Gitea(rest.RestForge):
         fields = {"Do": method, "head_commit_id": pull.head}
         self.api.write("POST", f"{self.path}/pulls/{pull.number}/merge", fields)
 
-    def required(
-        self, base: str, reports: Sequence[CiReport], commit: str | None = None
-    ) -> list[Requirement]:
-        """The rules hold patterns, and Gitea does not know which jobs have yet to report.
-
-        So a pattern also stands for the usual checks, and is itself waited for until CI is quiet.
-        """
+    def required(self, base: str) -> list[Requirement]:
         branch = self.api.get(self._branch_path(base), _Branch)
-        patterns = (branch.status_check_contexts or []) if branch.enable_status_check else []
-        names, wanted = {report.name for report in reports}, []
-        if wild := [pattern for pattern in patterns if re.search(r"[*?[]", pattern)]:
-            names |= self._usual_checks(base, branch.commit.id, commit)
-        for pattern in patterns:
-            wanted += sorted(n for n in names if n == pattern or fnmatchcase(n, pattern)) or [
-                pattern
-            ]
-        if wild and commit and not self._is_quiet(commit):
-            wanted += wild
-        return [Requirement(name) for name in dict.fromkeys(wanted)]
+        names = (branch.status_check_contexts or []) if branch.enable_status_check else []
+        return [Requirement(name) for name in dict.fromkeys(names)]
+
+    def is_pattern(self, name: str) -> bool:
+        return bool(re.search(r"[*?[{]", name))
+
+    def name_on_base(self, name: str) -> str:
+        """Gitea Actions ends a name with the event."""
+        return re.sub(r"\(pull_request\)$", "(push)", name)
 
     def reports(self, commit: str) -> list[CiReport]:
         """Gitea's combined status covers only one page, and counts skipped as success."""
@@ -144,27 +121,6 @@ class Gitea(rest.RestForge):
             for report in current(self.reports(commit))
             if report.name == environment
         ]
-
-    def _usual_checks(self, base: str, tip: str, commit: str | None) -> set[str]:
-        """Those that most of the last merged pull requests had, or failing that the base's."""
-        merged = [each for each in self._last_closed() if each.merged and each.base.ref == base]
-        heads = [each.head.sha for each in merged if each.head.sha != commit][:_EARLIER_PULLS]
-        for head in set(heads) - self._names.keys():
-            self._names[head] = {report.name for report in self.reports(head)}
-        if earlier := [self._names[head] for head in heads if self._names[head]]:
-            counts = Counter(name for names in earlier for name in names)
-            return {name for name, count in counts.items() if 2 * count > len(earlier)}
-        # Gitea Actions and others put the event in the name, and a pull request's will differ.
-        return {each.name for each in self.reports(tip) if not re.search(r"\bpush\b", each.name)}
-
-    def _is_quiet(self, commit: str) -> bool:
-        path = f"{self.path}/commits/{commit}/statuses"
-        newest = self.api.get(path, list[_Posted])  # the first page has the newest
-        return all(self._clock() - s.created_at.timestamp() >= _QUIET_SECONDS for s in newest)
-
-    def _last_closed(self) -> list[rest.PullJson]:
-        path = f"{self.path}/pulls"
-        return self.api.get(path, list[rest.PullJson], state="closed", sort="recentupdate")
 
     def _failed_jobs(self) -> list[_Job]:
         """The first page and the last, as Gitea does not say which end is the newest."""

@@ -32,7 +32,7 @@ _ACTIONS = "github-actions"
 # GitHub lists the jobs of other workflow runs too, but does not let them satisfy a requirement.
 _COUNTED_EVENTS = (
     *("push", "pull_request", "pull_request_review", "pull_request_target"),
-    *("deployment", "deployment_status"),
+    *("deployment", "deployment_status", "merge_group"),
     "dynamic",  # GitHub's own workflows, such as CodeQL's default setup
 )
 # A job that gets no runner, as when the minutes are spent, fails with only this note to show it.
@@ -275,9 +275,7 @@ class GitHub(rest.RestForge):
             self.api.rate_limit.wait_to_write()
             _raise_errors(self._graphql(_ENQUEUE, pull=found.id, head=pull.head))
 
-    def required(
-        self, base: str, reports: Sequence[CiReport], commit: str | None = None
-    ) -> list[Requirement]:
+    def required(self, base: str) -> list[Requirement]:
         """Classic protection and rulesets both apply."""
         classic = self._protection(base).required_status_checks or _ClassicChecks()
         wanted = [*(classic.checks or map(_Wanted, classic.contexts))]

@@ -6,7 +6,8 @@ found against it. Where a deploy was asked for, one that contains the commit mus
 too. No review or approval stands in for a check. Work that has left the base again is not verified.
 
 Through a forge, its pull request must have been merged with that merge as its head, and the forge's
-required checks count as checks.
+required checks count as checks. If the forge merged it onto a newer base, the result must have
+passed the local checks, a merge queue or those required checks, and have failed none of them.
 
 Throughout, `since` is all that was recorded after the candidate.
 """
@@ -28,6 +29,7 @@ from kanproof.model.evidence import (
     CheckResult,
     CiRead,
     Deployed,
+    Enqueued,
     Evidence,
     Finding,
     ForgeDeployed,
@@ -51,7 +53,8 @@ _UNTESTED = "The commit that landed is not the one that was tested."
 def own_heads(candidate: Candidate, since: Sequence[Evidence]) -> list[str]:
     """Return the commits that hold the candidate's work and nobody else's."""
     updates = (f.head for f in since if isinstance(f, CaughtUp) and f.commit == candidate.commit)
-    return [candidate.commit, *updates]
+    kept = [f.kept for f in since if isinstance(f, Proposed) and f.commit == candidate.commit]
+    return [candidate.commit, *updates, *filter(None, kept[-1:])]
 
 
 def last_ci_read(since: Sequence[Evidence], head: str) -> CiRead | None:
@@ -156,7 +159,27 @@ def _why_merge_unverified(candidate: Candidate, since: Sequence[Evidence]) -> st
         return "It was merged with no required check to prove it."
     if colour_of(found := standings(read.required, read.reports)) != "green":
         return f"It was merged though CI was not green: {format_standings(found)}."
+    read = last_ci_read(since, merged.commit)
+    colour = colour_of(found := standings(read.required, read.reports) if read else [])
+    if colour == "red" or (merged.needs_ci and colour != "green"):
+        return (
+            f"CI passed on {merged.head[:12]}, but that was merged onto a newer base, and CI has "
+            f"not passed on the result, {merged.commit[:12]}: {format_standings(found)}."
+        )
     return None
+
+
+def describe_newer_base(evidence: Sequence[Evidence]) -> str | None:
+    """Say what was tested, where verified work landed with other files than its pull request's."""
+    candidate, since = latest_candidate(evidence)
+    merged = next((fact for fact in since if isinstance(fact, Merged)), None)
+    read = merged and not merged.same_tree and last_ci_read(since, merged.commit)
+    if not (candidate and merged and read):
+        return None
+    others = "the merge queue" if Enqueued(commit=merged.head) in since else "the local checks"
+    is_green = colour_of(standings(read.required, read.reports)) == "green"
+    passed = " and ".join([others] * (not merged.needs_ci) + ["CI"] * is_green)
+    return f"CI passed on {merged.head[:12]}, and its merge onto a newer base passed {passed}"
 
 
 def _why_deploy_unverified(candidate: Candidate, since: Sequence[Evidence]) -> str | None:

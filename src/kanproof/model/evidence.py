@@ -322,6 +322,8 @@ class Proposed(Fact, frozen=True, kw_only=True, tag="proposed"):
     url: str
     branch: str
     base: str
+    # Instead, this earlier head was left there. Git showed that it merges to the candidate's files.
+    kept: str | None = None
 
 
 class CaughtUp(Fact, frozen=True, kw_only=True, tag="caught_up"):
@@ -358,6 +360,8 @@ class Merged(Fact, frozen=True, kw_only=True, tag="merged"):
     head: str
     commit: str
     same_tree: bool
+    # Neither the local checks nor a merge queue had seen what landed, so CI must pass on that.
+    needs_ci: bool = False
 
 
 class Unbound(Fact, frozen=True, kw_only=True, tag="unbound"):

@@ -55,6 +55,8 @@ def _fact_lines(fact: dict[str, Any]) -> Iterator[str]:
             yield f"merged onto {fact['onto']:.12} as {fact['commit']:.12}{setup}"
         case "deployed":
             yield f"deployed in {fact['commit']:.12}, log {fact['log_digest']:.12}"
+        case "proposed" if fact.get("kept"):
+            yield f"left {fact['kept']:.12} at {fact['url']}, as it merges to the same files"
         case "proposed":
             yield f"pushed {fact['commit']:.12} to {fact['url']}"
         case "ci_read":

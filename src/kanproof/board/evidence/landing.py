@@ -10,7 +10,7 @@ from kanproof.board.context import Board
 from kanproof.board.evidence import flaky_tests, lost_races, preflights, proof, tracking
 from kanproof.board.verdicts import record_verdict
 from kanproof.model.cards import Card, WaitReason
-from kanproof.model.checker import last_judgement, latest_candidate
+from kanproof.model.checker import describe_newer_base, last_judgement, latest_candidate
 from kanproof.model.evidence import (
     Candidate,
     Carried,
@@ -186,11 +186,13 @@ def earlier_suites(board: Board, card: Card) -> tuple[Suite, ...]:
 
 def report_notes(board: Board, card: Card) -> list[str]:
     """Describe for the report how a landed card was judged."""
-    judged = card.landed_commit and last_judgement(evidence.of_hand_in(board.db, card))
-    if not judged:
+    facts = evidence.of_hand_in(board.db, card) if card.landed_commit else []
+    if not (judged := last_judgement(facts)):
         return []
     flaky = flaky_tests.first_met_by(board, card) if judged.flaky_tests else []
     notes = [*_notes(judged), *(f"the test {flaky_tests.describe(each)}" for each in flaky)]
+    if card.verified and (tested := describe_newer_base(facts)):
+        notes.append(tested)
     return [f"{note[0].upper()}{note[1:]}." for note in notes]
 
 

@@ -63,7 +63,8 @@ def record(board: Board, card: Card, *facts: Evidence) -> None:
 def propose(board: Board, card: Card, proposed: Proposed, *, is_new: bool) -> None:
     record(board, card, proposed)
     kind: EventKind = "pull_opened" if is_new else "pull_updated"
-    board.emit(kind, card, number=proposed.number, url=proposed.url, commit=proposed.commit)
+    if not proposed.kept:
+        board.emit(kind, card, number=proposed.number, url=proposed.url, commit=proposed.commit)
 
 
 def expect(board: Board, card: Card, reason: str) -> None:

@@ -1,6 +1,9 @@
 """Reads what CI and reviewers say of a pull request, and what that means for its card."""
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
 
 from kanproof.board.evidence import preflights, pulls
 from kanproof.forges.base import ChangeRequest, Forge, Pull
@@ -20,34 +23,45 @@ _FAILURES_SHOWN = 4
 _STARTUP_LAG = 10 * FORGE_LAG  # the workflow that failed to start may not be the awaited one
 
 
-def required(
-    forge: Forge,
-    config: Landing,
-    base: str,
-    reports: Sequence[CiReport] = (),
-    commit: str | None = None,
-) -> tuple[Requirement, ...]:
-    """Return the CI checks that must pass: the config's, or else those in the base's rules."""
+def required(forge: Forge, config: Landing, base: str) -> tuple[Requirement, ...]:
+    """Return the CI checks that must pass: the config's, or else those in the base's rules.
+
+    A pattern is refused. It would pass as soon as the jobs so far had, however many were to come.
+    """
     fix = 'Name CI\'s checks under [landing] in kanproof.toml, as in required_checks = ["test"].'
     try:
-        if found := config.required_checks or tuple(forge.required(base, reports, commit)):
-            return found
+        found = config.required_checks or tuple(forge.required(base))
     except Denied as denial:  # some of GitHub's plans have no rules, and refuse to list them
         raise ForgeError(f"The rules of {base} cannot be read ({denial.words}). {fix}") from None
-    raise ForgeError(f"The rules of {base} require no check, so no card could be verified. {fix}")
+    if not found:
+        raise ForgeError(
+            f"The rules of {base} require no check, so no card could be verified. {fix}"
+        )
+    for name in (wanted.name for wanted in found):
+        # In the config, `test [3.*]` is a name, and `ci/*` is a rule that was copied.
+        if forge.is_pattern(name) and (name.endswith("*") or not config.required_checks):
+            raise ForgeError(
+                f"The required check `{one_line(name, 80)}` is a pattern, and {forge.title} cannot "
+                f"tell when the last job that matches it has reported. {fix} A pull request's "
+                "page lists them."
+            )
+    return found
 
 
 class CiStatus:
-    """CI on one commit, as it is now."""
+    """CI on one commit, as it is now. That is a pull request's head, unless it is `on_base`."""
 
-    def __init__(self, context: PullContext, commit: str) -> None:
-        self._context, self._commit = context, commit
-        self._reports = context.forge.reports(commit)
-        self._required = required(
-            context.forge, context.config, context.snapshot.base, self._reports, commit
+    def __init__(self, context: PullContext, commit: str, *, on_base: bool = False) -> None:
+        self._context, self._commit, forge = context, commit, context.forge
+        self._reports = forge.reports(commit)
+        self._required = tuple(
+            replace(wanted, name=forge.name_on_base(wanted.name)) if on_base else wanted
+            for wanted in required(forge, context.config, context.snapshot.base)
         )
         self._standings = ci.standings(self._required, self._reports)
         self.colour = ci.colour_of(self._standings)
+        self.pending = {each.wanted for each in self._standings if each.colour == "pending"}
+        self.absent = {each.wanted for each in self._standings if _is_absent(each)}
 
     def __str__(self) -> str:
         return ci.format_standings(self._standings)
@@ -112,13 +126,22 @@ def other_checks(context: PullContext, pull: Pull) -> Step | None:
     """Return a step if the base's rules require a pending or red check that the config omits."""
     reports = context.forge.reports(pull.head)
     try:
-        found = ci.standings(context.forge.required(pull.base, reports), reports)
+        rules = context.forge.required(pull.base)
     except Denied:
         return None
+    wanted = (each for rule in rules for each in _matches(context.forge, rule, reports))
+    found = ci.standings([*dict.fromkeys(wanted)], reports)
     reason = f"The rules of {pull.base} also require {ci.format_standings(found)} on {pull.url}."
     if (colour := ci.colour_of(found)) == "red":
         return Wait(f"{reason} Run it again there, or add it to `required_checks` for a rework.")
     return Pending("ci", reason) if colour == "pending" else None
+
+
+def absent_on_base(context: PullContext, *others: CiStatus) -> set[Requirement]:
+    """Return the required checks that, by all signs, run only on pull requests."""
+    built = pulls.all_of(context.facts, Candidate)  # CI may not have reached the last one's base
+    seen = [CiStatus(context, onto, on_base=True) for onto in {built[0].onto, built[-1].onto}]
+    return set.intersection(*(status.absent for status in (*seen, *others)))
 
 
 def unanswered(context: PullContext, objections: list[ChangeRequest]) -> list[ChangeRequest]:
@@ -139,6 +162,15 @@ def send_back_for_review(pull: Pull, objections: list[ChangeRequest]) -> SentBac
 
 def reviewers(objections: list[ChangeRequest]) -> str:
     return one_line(", ".join(each.by for each in objections), 200)
+
+
+def _matches(forge: Forge, rule: Requirement, reports: Sequence[CiReport]) -> list[Requirement]:
+    names = [report.name for report in reports] if forge.is_pattern(rule.name) else []
+    return [Requirement(name) for name in names if fnmatchcase(name, rule.name)] or [rule]
+
+
+def _is_absent(standing: Standing) -> bool:
+    return standing.report is None or _is_skipped(standing)
 
 
 def _is_skipped(standing: Standing) -> bool:

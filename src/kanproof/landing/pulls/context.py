@@ -149,6 +149,12 @@ class PullContext:
             raise CardMoved
         return card
 
+    def unless_overdue(self, step: Pending) -> Pending | None:
+        """Return the step until its time is up. A one-off `dispatch` has only the card to go by."""
+        timeout = step.timeout or self.config.forge_timeout
+        waited = self.board.now() - self.card.updated_at if self.card.reason == step.reason else 0
+        return None if waited >= timeout or self.schedule.has_run_out(step.topic) else step
+
     def record(self, *facts: Evidence) -> None:
         with self.board.write():
             pulls.record(self.board, self.current(), *facts)

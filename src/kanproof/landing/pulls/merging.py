@@ -200,13 +200,15 @@ def _propose(context: PullContext, candidate: Candidate, bound: Pull | None) -> 
     """Push the candidate and open or update its pull request. This is safe to repeat."""
     branch = pulls.branch_of(context.card)
     pull = bound or _unrecorded_pull(context, branch, candidate)
-    if pull is None or pull.state == "open":
+    kept = bound.head if bound and _can_keep_head(context, candidate, bound) else None
+    if not kept and (pull is None or pull.state == "open"):
         _push(context, candidate, branch)
         title, body = text.headline(context.card.title), _description(context)
         if pull is None:
             pull = context.forge.open_pull(branch, context.snapshot.base, title, body)
         elif not pulls.all_of(context.facts, Proposed):  # a mere catch-up keeps a person's edits
             context.forge.describe(pull.number, title, body)
+    assert pull is not None
     proposed = Proposed(
         commit=candidate.commit,
         repo_id=context.snapshot.repository.id,
@@ -214,6 +216,7 @@ def _propose(context: PullContext, candidate: Candidate, bound: Pull | None) -> 
         url=pull.url,
         branch=branch,
         base=context.snapshot.base,
+        kept=kept,
     )
     with context.board.write():
         card = context.board.card(context.card.id)
@@ -225,6 +228,31 @@ def _propose(context: PullContext, candidate: Candidate, bound: Pull | None) -> 
         raise CardMoved
     context.remember(proposed)
     return context.forge.pull(pull.number)
+
+
+def _can_keep_head(context: PullContext, candidate: Candidate, pull: Pull) -> bool:
+    """Whether a push would only cost an approval, as the newer base can be tested without one."""
+    git, read = context.snapshot.git, last_ci_read(context.facts, pull.head)
+    if not (
+        read
+        and colour_of(standings(read.required, read.reports)) == "green"
+        and not (pull.must_catch_up or git.contains(pull.head, candidate.onto))
+        and Enqueued(commit=pull.head) not in context.facts
+        and context.forge.push_risks_approval(pull)
+        and (context.config.checks or not ci_status.absent_on_base(context))
+        and not _was_base_rewritten(context, candidate)
+    ):
+        return False
+    merged = commits.merge(git, pull.head, candidate.onto, built_on=candidate.onto)
+    is_plain = not (merged.conflicts or merged.ticks_merged)
+    return is_plain and merged.tree == git.tree_of(candidate.commit)
+
+
+def _was_base_rewritten(context: PullContext, candidate: Candidate) -> bool:
+    """If so, the branch's history would bring back what was taken out of the base."""
+    pushed = {each.commit for each in pulls.all_of(context.history, Proposed)}
+    earlier = (each for each in pulls.all_of(context.history, Candidate) if each.commit in pushed)
+    return not all(context.snapshot.git.contains(candidate.onto, each.onto) for each in earlier)
 
 
 def _own_commits(context: PullContext) -> set[str]:
@@ -264,7 +292,7 @@ def _unrecorded_pull(context: PullContext, branch: str, candidate: Candidate) ->
 
 
 def _push(context: PullContext, candidate: Candidate, branch: str) -> None:
-    branches = context.snapshot.branches
+    git, branches = context.snapshot.git, context.snapshot.branches
     found = branches.head_of(branch)
     if found and found not in _own_commits(context):
         raise ForgeError(
@@ -272,23 +300,20 @@ def _push(context: PullContext, candidate: Candidate, branch: str) -> None:
             "Kanproof did not push and will not overwrite. Keep what you need of it, and delete "
             "the branch."
         )
-    if found in own_heads(candidate, context.since):
+    if (
+        found
+        and found in own_heads(candidate, context.since)
+        and git.contains(found, candidate.onto)
+    ):
         return
     branches.push_lfs_files(candidate.commit, candidate.onto)
     try:
         branches.push(candidate.commit, branch, over=found)
     except ForcePushRefused:
-        git, earlier = context.snapshot.git, pulls.all_of(context.history, Candidate)
-        pushed = {each.commit for each in pulls.all_of(context.history, Proposed)}
-        # The branch's history must not bring back what was taken out of a rewritten base.
-        if not found or not all(
-            git.contains(candidate.onto, c.onto) for c in earlier if c.commit in pushed
-        ):
+        if not found or _was_base_rewritten(context, candidate):
             raise
-        message, tree = (
-            git.text("log", "-1", "--no-show-signature", "--format=%B", candidate.commit),
-            git.tree_of(candidate.commit),
-        )
+        message = git.text("log", "-1", "--no-show-signature", "--format=%B", candidate.commit)
+        tree = git.tree_of(candidate.commit)
         head = commits.commit_tree(git, tree, [found, candidate.onto], message, may_sign=True)
         context.record(CaughtUp(commit=candidate.commit, head=head))
         branches.push(head, branch, over=found)
@@ -323,8 +348,11 @@ def _try_merge(context: PullContext, candidate: Candidate, pull: Pull) -> Step:
         return Pending("rules", f"CI is green on {pull.url}, but {unmet}.", FORGE_LAG)
     if not context.take_turn():
         return Pending(TURN, f"CI is green on {pull.url}. It merges after the cards ahead of it.")
-    if is_behind and (pull.must_catch_up or not context.forge.push_risks_approval(pull)):
+    if is_behind:
         return Rebuild()
+    if pull.must_catch_up and pulls.all_of(context.since, Proposed)[-1].kept:
+        _propose(context, candidate, pull)  # the forge has only now said that it wants that
+        return Pending("ci", f"It is waiting for CI on {pull.url}.")
     if not pull.is_allowed:
         return Pending(
             "leave", f"The forge has yet to say that {pull.url} may be merged.", _MERGE_LAG
@@ -362,13 +390,22 @@ def _record_merge(context: PullContext, pull: Pull, *, has_just_read: bool = Fal
     is_own = _has_own_head(context, candidate, pull)
     if is_own and not has_just_read and (pending := _await_ci(context, pull)):
         return pending
+    tree = snapshot.git.tree_of(landed)
+    same_tree = is_own and tree == snapshot.git.tree_of(pull.head)
+    if is_own and not same_tree and (pending := _await_ci_on_base(context, pull, landed)):
+        return pending
+    was_checked = candidate.checks and context.config.checks
+    was_tested = Enqueued(commit=pull.head) in context.since or (
+        was_checked and tree == snapshot.git.tree_of(candidate.commit)
+    )
     merged = Merged(
         repo_id=pull.repo_id,
         number=pull.number,
         base=pull.base,
         head=pull.head,
         commit=landed,
-        same_tree=is_own and snapshot.git.tree_of(landed) == snapshot.git.tree_of(pull.head),
+        same_tree=same_tree,
+        needs_ci=not (same_tree or was_tested),
     )
     with context.board.write():
         card = context.current()
@@ -424,8 +461,22 @@ def _await_ci(context: PullContext, pull: Pull) -> Step | None:
     was_green = before and colour_of(standings(before.required, before.reports)) == "green"
     if was_green and status.colour != "red":
         return None
-    if status.colour == "pending" and not context.schedule.has_run_out("late ci"):
-        return Pending("late ci", f"{pull.url} was merged before CI had ended: {status}.")
+    late = Pending("late ci", f"{pull.url} was merged before CI had ended: {status}.")
+    if status.colour == "pending" and context.unless_overdue(late):
+        return late
+    status.store()
+    return None
+
+
+def _await_ci_on_base(context: PullContext, pull: Pull, landed: str) -> Step | None:
+    """Wait for CI on a merge with a newer base: briefly, if it seems not to run there."""
+    status = CiStatus(context, landed, on_base=True)
+    if status.colour == "pending":
+        is_coming = status.pending - ci_status.absent_on_base(context, status)
+        topic, timeout = ("base ci", None) if is_coming else ("base ci to start", 2 * FORGE_LAG)
+        reason = f"{pull.url} was merged onto a newer base, so it waits for CI there: {status}."
+        if step := context.unless_overdue(Pending(topic, reason, timeout)):
+            return step
     status.store()
     return None
 
