@@ -258,7 +258,10 @@ def test_a_worker_reads_the_history_of_a_partial_clone(repo, tmp_path, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("limit", "commits"), [("depth", 5), ("size", 5), ("no remote", 1)])
+@pytest.mark.parametrize(
+    ("limit", "commits"),
+    [pytest.param("depth", 5, marks=pytest.mark.extra), ("size", 5), ("no remote", 1)],
+)
 def test_history_ends_where_its_contents_do(repo, tmp_path, monkeypatch, limit, commits):
     clone = partial_clone(repo, tmp_path)
     if limit == "no remote":

@@ -104,7 +104,8 @@ def test_a_worker_commits_in_a_partial_clone_of_master_and_only_the_host_signs(
         project.git("config", "user.name", author)
         project.git("config", "user.email", "local@example.invalid")
     project.table("landing", checks={"app": "grep three app.txt || grep two app.txt"})
-    project.lane("builder", "echo three > app.txt; git commit -qam Mine && kanproof complete")
+    work = "git blame app.txt && git log -p | grep -x +one && echo three > app.txt"
+    project.lane("builder", f"{work} && git commit -qam Mine && kanproof complete")
     card_id = create()
     project.run()
 
