@@ -248,6 +248,16 @@ def test_opencode_is_not_left_to_sleep_through_a_limit(monkeypatch):
     assert session.close(None).trouble.kind == "usage_limit"
 
 
+def test_opencodes_last_error_is_the_cause_and_not_the_rest_of_its_log():
+    session = start("opencode")
+    logged = "timestamp=T level=ERROR run=1 message="
+    feed(session, f'{logged}"Failed to fetch models.dev" cause="403 Forbidden"')
+    assert session.close(None).last_error is None
+    failure = 'modelID=m small=false agent=b error.error="AI_APICallError: Cannot connect to API"'
+    feed(session, f'{logged}"stream error" {failure}')
+    assert session.close(None).last_error == "Cannot connect to API"
+
+
 def test_long_output_is_cut_without_leaving_half_a_secret(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key-0123456789")
     session = start("claude")

@@ -20,11 +20,11 @@ FOLDERS = {
 READ_ONLY = ("read", "grep", "glob", "list", "webfetch", "websearch")
 REFRESH_REFUSED = "Token refresh failed: 40"  # then the last digit of the status
 
-# It sleeps through a limit for as long as the provider asks, and only its error log tells of that.
-LIMIT_LOGGED = re.compile(
-    r'timestamp=\S+ level=ERROR \S+ message="stream error" .*? small=false .*?'
-    r'error="AI_APICallError: (?=.*?(?i:rate.limit|usage.limit|quota|too many requests))(.*)"'
-)
+# Only its error log tells of a request that it retries, or of a limit that it sleeps through.
+_LOGGED = r"timestamp=\S+ level=ERROR \S+ message="
+FAILURE_LOGGED = re.compile(_LOGGED + r'"stream error" .*? small=false .*?"AI_APICallError: (.*)"')
+LIMIT = re.compile(r"(?i)rate.limit|usage.limit|quota|too many requests")
+NO_CATALOGUE = re.compile(_LOGGED + '"Failed to fetch models')  # it works without
 PATIENCE_SECONDS = 120
 
 
@@ -120,9 +120,14 @@ class OpencodeSession(EventSession):
         return super().hopeless() or time.monotonic() > (self._give_up_at or float("inf"))
 
     def on_text(self, line: str) -> None:
-        if limit := LIMIT_LOGGED.match(line[:2000]):
-            self.set_trouble("usage_limit", limit[1])
+        failure = FAILURE_LOGGED.match(line[:2000])
+        if failure and LIMIT.search(failure[1]):
+            self.set_trouble("usage_limit", failure[1])
             self._give_up_at = self._give_up_at or time.monotonic() + PATIENCE_SECONDS
+        elif failure:
+            self.set_error(failure[1])
+        elif NO_CATALOGUE.match(line):
+            self.log.printed(line)
         else:
             super().on_text(line)
 
