@@ -1,8 +1,12 @@
 """Each run has exactly one ending, and the board knows how its worker died."""
 
+import socket
+
 import pytest
 
+from tests.support.programs import require
 from tests.support.project import ask, card, cli, create, event_kinds, processes_of, wait_for_exit
+from tests.support.sandboxes import require_sandbox
 
 
 def test_a_worker_completes_with_a_hand_off_that_its_child_reads(project):
@@ -22,9 +26,9 @@ def test_a_worker_completes_with_a_hand_off_that_its_child_reads(project):
 @pytest.mark.parametrize(
     ("script", "exit_kind", "exit_code", "event"),
     [
-        ("echo all done", "clean_exit", 0, "protocol_violation"),
-        ("echo boom; exit 137", "nonzero_exit", 137, "crashed"),
-        ("kill -9 $$", "signaled", 9, "crashed"),
+        ("echo last words; echo '```'", "clean_exit", 0, "protocol_violation"),
+        ("echo last words; exit 137", "nonzero_exit", 137, "crashed"),
+        ("echo last words; kill -9 $$", "signaled", 9, "crashed"),
     ],
 )
 def test_an_exit_with_no_ending_is_a_failure(project, script, exit_kind, exit_code, event):
@@ -35,9 +39,24 @@ def test_an_exit_with_no_ending_is_a_failure(project, script, exit_kind, exit_co
 
     assert (status, cards["a card"]["status"]) == (3, "blocked")
     assert "Gave up after 2 failed runs" in cards["a card"]["reason"]
+    assert cards["a card"]["reason"].endswith("It last said: last words")
     runs = [(run["outcome"], run["exit_kind"], run["exit_code"]) for run in ask("runs", card_id)]
     assert runs == [("crashed", exit_kind, exit_code)] * 2
     assert event_kinds(card_id).count(event) == 2
+
+
+def test_a_failure_names_the_allowed_server_that_was_down(project, monkeypatch):
+    """Under bubblewrap, the worker itself sees only a connection that is closed."""
+    monkeypatch.setenv("KANPROOF_SANDBOX", "bubblewrap")
+    require_sandbox()
+    with socket.socket() as down:
+        down.bind(("127.0.0.1", 0))
+        host = f"localhost:{down.getsockname()[1]}"
+        project.lane("only", f"{require('curl')} -s {host}", network=[host], max_retries=1)
+        create()
+        _, cards = project.run()
+
+    assert cards["a card"]["reason"].endswith(f"Nothing answered at {host}.")
 
 
 def test_a_later_one_shot_pass_knows_how_the_worker_died(project):

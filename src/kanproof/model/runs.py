@@ -114,6 +114,7 @@ class WorkerExit(Struct, kw_only=True):
     out_of_budget: bool = False
     filled_disk: bool = False
     refused_hosts: tuple[str, ...] = ()  # as entries of `network` that would allow them
+    unreachable_hosts: tuple[str, ...] = ()  # allowed, but the sandbox could not connect to them
     machine_lost: bool = False  # or cut off from the board, which is no fault of the card's
     git_failed: bool = False  # not the card's fault either
     storage_failed: bool = False  # nor is a disk that something else has filled

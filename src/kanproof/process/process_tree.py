@@ -249,6 +249,7 @@ class ProcessTree:
         self.pid = 0
         self.lost_keeper = False  # it was killed before it could say how the command ended
         self.refused_hosts: list[str] = []  # as entries of `network` that would allow them
+        self.unreachable_hosts: set[str] = set()
         self.overrun: Overrun | None = None  # the limit at which it was killed
         self._meter = Meter(command.limits, command.sandbox) if command.limits else None
         self._exit = Exit()
@@ -350,7 +351,9 @@ class ProcessTree:
             keeper = KeeperClient(command, sink, hold, self.marker)
             if keeper.pid:
                 self.pid = keeper.pid
-                self.refused_hosts = keeper.gateway.refused if keeper.gateway else []
+                if gateway := keeper.gateway:
+                    self.refused_hosts = gateway.refused
+                    self.unreachable_hosts = gateway.unreachable
                 return keeper
             keeper.close()
             keeper.process.wait()

@@ -32,6 +32,7 @@ _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 class Gateway:
     def __init__(self, network: Network) -> None:
         self.refused: list[str] = []  # as entries of `network` that would allow them
+        self.unreachable: set[str] = set()  # forwarded hosts whose last connection failed
         self._clients: set[socket.socket] = set()
         self._listeners: list[tuple[socket.socket, Host | None]] = []
         self._thread: threading.Thread | None = None
@@ -164,7 +165,7 @@ class Gateway:
                 client.setblocking(True)
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 if host:
-                    proxy.forward(client, host)
+                    proxy.forward(client, host, self.unreachable)
                 else:
                     proxy.serve(client)
         finally:

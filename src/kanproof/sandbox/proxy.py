@@ -50,10 +50,19 @@ class Proxy:
         except OSError as error:
             _reply(client, "502 Bad Gateway", f"Kanproof's proxy could not connect: {error}")
 
-    def forward(self, client: socket.socket, host: Host) -> None:
-        """Join a client that knows nothing of proxies to the host that it asked for."""
+    def forward(self, client: socket.socket, host: Host, unreachable: set[str]) -> None:
+        """Join a client that knows nothing of proxies to the host that it asked for.
+
+        We have accepted the client, so it cannot tell a server that is down from one that hung up.
+        """
+        name = hosts.written(host.name, host.port)
         with suppress(Refused, OSError):
-            server = _dial(_checked([host], host.name, host.port or 0), host.port or 0)
+            try:
+                server = _dial(_checked([host], host.name, host.port or 0), host.port or 0)
+            except OSError:
+                unreachable.add(name)
+                raise
+            unreachable.discard(name)
             with self._holding(server):
                 _join(client, server)
 

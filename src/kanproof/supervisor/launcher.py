@@ -138,6 +138,7 @@ class AgentLauncher:
                 ended = tree.wait()
                 report = session.close(ended.code)
                 self._used.extend(filter(None, [report.usage]))
+        unreachable = sorted(tree.unreachable_hosts)
         return WorkerExit(
             kind="over_limit" if tree.overrun else stop or _exit_kind(ended),
             code=ended.signal if ended.code is None else ended.code,
@@ -151,6 +152,7 @@ class AgentLauncher:
             last_error=report.last_error and mask(report.last_error, command.secrets),
             out_of_budget=report.out_of_budget,
             refused_hosts=tuple(mask(host, command.secrets) for host in tree.refused_hosts),
+            unreachable_hosts=tuple(mask(host, command.secrets) for host in unreachable),
         )
 
 
@@ -163,7 +165,9 @@ def final_message(board: Board, run: Run, ended: WorkerExit) -> str:
 
 
 def quote_last_line(text: str) -> str:
-    return f"It last said: {one_line(text.splitlines()[-1], 300)}"
+    """Pass over lines with no words, such as the fence that ends a block of code."""
+    worded = [line for line in text.splitlines() if any(map(str.isalnum, line))]
+    return f"It last said: {one_line(worded[-1] if worded else text, 300)}"
 
 
 def _wait_for_activity(watchdog: Watchdog, tree: ProcessTree) -> None:

@@ -38,6 +38,7 @@ from kanproof.util.files import disk_shortage
 from kanproof.util.untrusted_folders import remove_path
 
 _RECORDING_SECONDS = 3600
+_UNASKED_EXITS = ("clean_exit", "nonzero_exit", "signaled")
 
 
 def supervise(spec: RunSpec) -> None:
@@ -127,9 +128,9 @@ class Supervisor:
             except Unreachable:
                 raise
             except KanproofError as error:
-                detail = f"The worker exited 0, but was refused. {error}"
+                detail = f"Its exit stood for `complete`, which was refused. {error}"
                 return replace(ended, detail=detail, git_failed="busy" in error.details)
-        elif ended.kind in ("nonzero_exit", "signaled") and output and not ended.last_error:
+        elif ended.kind in _UNASKED_EXITS and output and not ended.last_error:
             return replace(ended, detail=quote_last_line(output))
         elif ended.kind == "stopped":
             return replace(ended, detail="Its supervisor was told to stop.")

@@ -159,8 +159,13 @@ def describe(who: str, ended: WorkerExit, cap: int | None = None) -> str:
         "stopped": "was stopped",
         "spawn_failed": "could not be started",
     }.get(ended.kind, f"exited with status {ended.code}")
+    return f"{who} {how}. {_cause(ended)}".strip()
+
+
+def _cause(ended: WorkerExit) -> str:
     detail = ended.detail or (ended.last_error and f"Its last error: {ended.last_error}")
-    return f"{who} {how}. {detail or ''}".strip()
+    down = [f"Nothing answered at {host}." for host in ended.unreachable_hosts]
+    return " ".join(filter(None, (*down, detail)))
 
 
 def _record_exit(board: Board, card: Card, run: Run, ended: WorkerExit) -> None:
@@ -255,7 +260,7 @@ def _classify_failure(run: Run, ended: WorkerExit) -> tuple[Outcome, EventKind, 
     match ended.kind:
         case "clean_exit":
             silent = "The worker exited without completing or blocking its card."
-            return "crashed", "protocol_violation", ended.detail or silent
+            return "crashed", "protocol_violation", f"{silent} {_cause(ended)}".strip()
         case "nonzero_exit" | "signaled" | "over_limit":
             return "crashed", "crashed", sentence
         case "timed_out" | "spawn_failed":
