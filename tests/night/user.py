@@ -20,7 +20,6 @@ class User:
         self._commits += 1
         name = f"diary-{self._commits}.txt"
         (self._env.repo / name).write_text("Mine\n")
-        self._git("add", name)
         self._commit(name, "Keep a diary", "-")
 
     def revert(self, card, commit):
@@ -69,15 +68,20 @@ class User:
             self.deleted.add(lock)
 
     def _commit(self, name, message, reverted):
-        self._git("commit", "--quiet", f"--message={message}", "--", name)
+        # A merge reads the index before it locks it, and so can drop an `add` of the same instant.
+        add_and_commit = 'git update-index --add --remove "$0" && git commit -qm "$1" -- "$0"'
+        self._retry("sh", "-c", add_and_commit, name, message)
         commit = self._env.git("rev-list", "-1", "--first-parent", "main", "--", name)
         self._env.note("user", "commit", reverted, commit)
 
     def _git(self, *words):
+        self._retry("git", *words)
+
+    def _retry(self, *command):
         """Try until it works, since a landing may hold the same locks."""
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        while (done := self._env.run("git", *words, faulty=False)).returncode:
-            assert time.monotonic() < deadline, f"The user's git {words[0]} fails: {done.stderr}"
+        while (done := self._env.run(*command, faulty=False)).returncode:
+            assert time.monotonic() < deadline, f"The user's {command} fails: {done.stderr}"
             if any(self._env.kills.glob("*.done")):  # a git has died meanwhile
                 self.suspect_locks()
             for lock in _LOCK.findall(done.stderr):
