@@ -6,6 +6,8 @@ import pytest
 
 from kanproof.agents import gemini
 from kanproof.model.errors import InvalidConfig
+from kanproof.model.settings import Config, Lane
+from kanproof.project import doctor
 from tests.support.agent_clis_offline import feed, start
 
 
@@ -55,6 +57,8 @@ def test_gemini_does_not_start_where_it_would_ignore_a_lanes_tools(monkeypatch, 
     for lane in {"role": "reviewer"}, {"tools": ("read_file",)}:
         with pytest.raises(InvalidConfig, match="cannot limit the tools"):
             start("gemini", lane)
+        lanes = {"a": Lane(name="a", agent="gemini", **lane)}
+        assert "cannot limit the tools" in [*doctor.lanes(Config(lanes=lanes))][-1].message
 
 
 def test_codex_can_read_the_certificate_that_it_is_told_of(monkeypatch):

@@ -202,6 +202,14 @@ def test_an_agent_with_neither_key_nor_login(agent, key, login, tmp_path, monkey
     monkeypatch.delenv(key)
     (Path.home() / login).parent.mkdir(parents=True)
     (Path.home() / login).touch()
+    if agent == "gemini":  # which serves a Google account only if it has a licence
+        assert levels() == ["ok", "warning"]
+        monkeypatch.setenv(key, "made-up")
+        assert levels() == ["ok"]
+        chosen = '{"security": {"auth": {"selectedType": "oauth-personal"}}}'  # outranks the key
+        (Path.home() / ".gemini/settings.json").write_text(chosen)
+        assert "no longer serves" in [*doctor.lanes(config())][-1].message
+        (Path.home() / ".gemini/.env").write_text("GOOGLE_CLOUD_PROJECT=shop\n")
     assert levels() == ["ok"]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from kanproof.agents.launching import option, own_tools
 from kanproof.agents.prices import priced
 from kanproof.model.errors import InvalidConfig
 from kanproof.model.runs import Usage
+from kanproof.model.settings import Lane
 from kanproof.model.text import as_toml
 from kanproof.util.untrusted_folders import is_inside
 
@@ -25,15 +27,21 @@ SETTINGS = (
 )
 READ_ONLY = ("read_file", "list_directory", "glob", "grep_search", "google_web_search", "web_fetch")
 EXTENSION = "kanproof"
+_PROJECT = ("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID")
 
 # It exits with the HTTP status modulo 256, or with 41 when it has no login to try.
 STATUS_BY_EXIT = {41: 401} | {each % 256: each for each in TROUBLE_BY_STATUS}
 BAD_KEY = ("[API Error: API key not valid", "[API Error: API key expired")  # these come as 400
 # Some versions print the error's class, and others only Google's words.
 NOT_SERVED = re.compile(r"IneligibleTierError|(no longer supported|not eligible) for Gemini Code")
+# The choice in its settings outranks any key.
+_WAYS_IN = (
+    "Set GOOGLE_CLOUD_PROJECT for a Code Assist licence, or choose a paid key or Vertex AI with "
+    "`/auth` in `gemini`."
+)
 NOT_SERVED_ADVICE = (
     "Gemini CLI does not serve this login: free, AI Pro and Ultra accounts have moved to "
-    "Antigravity. Use a paid GEMINI_API_KEY, Vertex AI or a Code Assist licence."
+    f"Antigravity. {_WAYS_IN}"
 )
 SYSTEM_POLICIES = Path(
     "/Library/Application Support/GeminiCli" if sys.platform == "darwin" else "/etc/gemini-cli",
@@ -47,7 +55,7 @@ class Gemini(launching.BuiltInAgent):
     variables = (
         *("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL"),
         *("GEMINI_MODEL", "GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_GCA"),
-        *("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_LOCATION", "GOOGLE_APPLICATION_CREDENTIALS"),
+        *(*_PROJECT, "GOOGLE_CLOUD_LOCATION", "GOOGLE_APPLICATION_CREDENTIALS"),
     )
     home_variable = "GEMINI_CLI_HOME"
     default_home = ""
@@ -55,10 +63,37 @@ class Gemini(launching.BuiltInAgent):
     hosts = (*providers.GOOGLE, "www.googleapis.com")
     optional_hosts = ("play.googleapis.com",)
 
+    def check_tools(self, lane: Lane) -> None:
+        is_limited = lane.tools is not None or lane.role in ("reviewer", "orchestrator")
+        if is_limited and any(SYSTEM_POLICIES.glob("*.toml")):  # it would ignore ours
+            raise InvalidConfig(
+                f"Gemini CLI cannot limit the tools of lane '{lane.name}' on a machine "
+                f"with policies in {SYSTEM_POLICIES}. Give that lane another agent."
+            )
+
+    def login_warning(self) -> str | None:
+        """Only Google knows an account's tier, but one with a licence names a project."""
+        home, settings = self.home(os.environ) / ".gemini", ""
+        for name in ("settings.json", ".env"):
+            with suppress(OSError):
+                settings += (home / name).read_text(errors="replace")
+        if chosen := re.search(r'"selectedType"\s*:\s*"([^"]+)', settings):
+            uses_account = chosen[1] == "oauth-personal"
+        else:
+            has_key = any(os.environ.get(it) or it in settings for it in self.key_variables(home))
+            uses_account = not has_key or os.environ.get("GOOGLE_GENAI_USE_GCA") == "true"
+        if not uses_account or any(os.environ.get(it) or it in settings for it in _PROJECT):
+            return None
+        return (
+            "Gemini CLI signs in with a Google account and no project, but it no longer serves "
+            f"free, AI Pro or Ultra accounts. {_WAYS_IN}"
+        )
+
     def provider_settings(self, assignment: Assignment) -> list[Path]:
         return [self.home(assignment.env) / ".gemini" / ".env"]
 
     def start(self, assignment: Assignment) -> "GeminiSession":
+        self.check_tools(assignment.lane)
         folder = fresh_folder(assignment)
         original = self.home(assignment.env) / ".gemini"
         home = TempConfigDir(assignment, original, folder / ".gemini")
@@ -110,11 +145,6 @@ def _write_policy(assignment: Assignment, home: TempConfigDir) -> Path | None:
     tools = own_tools(assignment.lane, READ_ONLY)
     if tools is None:
         return None
-    if any(SYSTEM_POLICIES.glob("*.toml")):  # it would ignore ours, and allow every tool
-        raise InvalidConfig(
-            f"Gemini CLI cannot limit the tools of lane '{assignment.lane.name}' on a machine "
-            f"with policies in {SYSTEM_POLICIES}. Give that lane another agent."
-        )
     rules = [
         ('toolName = "*"', "deny", 900),
         (f'toolName = "*"\nmcpName = "{launching.NAME}"', "allow", 901),

@@ -71,6 +71,10 @@ class BuiltInAgent(Adapter):
         found = any(map(os.environ.get, keys)) or any(map(os.path.exists, files))
         return None if found else files[0]
 
+    def login_warning(self) -> str | None:
+        """Why the login that it has may not work, and then what to do."""
+        return None
+
     def key_variables(self, home: Path) -> list[str]:
         return [name for key in _KEY_PATTERNS for name in fnmatch.filter(self.variables, key)]
 

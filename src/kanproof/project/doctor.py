@@ -113,6 +113,8 @@ def _program(topic: str, lane: Lane, config: Config) -> Iterator[Diagnosis]:
             message = f"No key for {lane.program} is set, and there is no login at {login}."
             fix = f"Log in with `{lane.program}`, or export its key, unless it has another way in."
             yield Diagnosis("warning", topic, message, fix)
+        elif agent and (doubt := agent.login_warning()):
+            yield _from_error("warning", topic, doubt, "Log in again.")
     elif os.path.isabs(adapter.program) and os.path.isfile(adapter.program):
         yield Diagnosis("error", topic, f"{adapter.program} is not executable.", "`chmod +x` it.")
     else:
