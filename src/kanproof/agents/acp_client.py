@@ -339,10 +339,8 @@ def _describe(error: BaseException, client: Client, status: int | None) -> Event
             data = error.data
             if isinstance(data, dict):  # its ways of logging in are for an editor to offer
                 data = data.get("details") or {k: v for k, v in data.items() if k != "authMethods"}
-            details = (
-                data if isinstance(data, str) else data and json.dumps(data, ensure_ascii=False)
-            )
-            return {"error": f"{error}: {details}" if details else str(error), "code": error.code}
+            details = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+            return {"error": f"{error}: {details}" if data else str(error), "code": error.code}
         case ValidationError():
             first = error.errors()[0]
             what = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
