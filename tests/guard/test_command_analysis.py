@@ -269,10 +269,20 @@ def test_what_kind_of_check_it_is(command, is_static, promises):
     assert (commands.is_static, expects_report(commands)) == (is_static, promises)
 
 
-def test_a_build_is_no_type_check_though_it_only_starts_tsc():
-    project = tree({"package.json": '{"scripts": {"build": "tsc", "typecheck": "tsc"}}'})
-    assert CommandFiles(project, ["npm run typecheck"]).is_static
-    assert not CommandFiles(project, ["npm run build"]).is_static
+def test_tsc_is_a_type_check_only_where_it_writes_nothing():
+    project = tree(
+        {
+            "package.json": '{"scripts": {"typecheck": "tsc"}}',
+            "tsconfig.json": '{"compilerOptions": {\n// "noEmit": true,\n"outDir": "dist"}}',
+            "types.json": '{"compilerOptions": {"noEmit": true}}',
+            "web/tsconfig.json": '{"extends": "../types.json"}',
+            "loop.json": '{"extends": "./loop.json"}',
+        }
+    )
+    for command in ("tsc --noEmit", "npx tsc -p types.json", "tsc -b web"):
+        assert CommandFiles(project, [command]).is_static, command
+    for command in ("npm run typecheck", "tsc -b", "tsc --noEmit false", "tsc -p loop.json"):
+        assert not CommandFiles(project, [command]).is_static, command
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def deleted(old, new, data=({}, {})):
     ]
     gone = [test for test in dict.fromkeys(old[2]) if test not in new[2]]
     assert gone
-    return set(gone) - set(renamed_tests(gone, *versions))
+    return set(gone) - dict(renamed_tests(gone, *versions)).keys()
 
 
 def edited(version, old, new):

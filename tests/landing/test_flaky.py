@@ -6,6 +6,7 @@ from kanproof.board.evidence import flaky_tests
 from kanproof.board.evidence.landing import report_notes
 from kanproof.board.evidence.preflights import last_preflight
 from kanproof.model.evidence import STEADY_RUNS, FlakyTest, Judged, SentBack
+from tests.corpus import chance
 from tests.support.project import ask, card, create
 from tests.support.repos import head, make_repo
 
@@ -104,6 +105,27 @@ def test_a_new_test_that_passes_by_luck_is_sent_back(start):
     queue = start(more={"tests/flaky": "true\n"})
     refused = land(queue, {"tests/lucky": "one_in_three lucky\n"})
     assert "a new test passes only by luck: lucky" in why_sent_back(queue, refused)
+
+
+@pytest.mark.parametrize("calls_before", [0, pytest.param(1, marks=pytest.mark.extra)])
+def test_a_flaky_test_that_is_renamed_is_still_the_bases(tmp_path, make_queue, calls_before):
+    """It fails in the card's first run, or else only when it is repeated as a new test."""
+    tests = "import unittest, network\nclass Fetch(unittest.TestCase):\n"
+    tests += "    def test_old(self): assert not network.is_down()\n"
+    network = chance.NETWORK.replace('os.environ["COUNTER"]', repr(str(tmp_path / "calls")))
+    (tmp_path / "calls").write_text("." * calls_before)
+    repo = make_repo(tmp_path / "project", {"test_a.py": tests, "network.py": network})
+    queue = make_queue(repo, checks={"tests": "python3 -m unittest"}, canary=False)
+    landed = land(queue, {"test_a.py": tests.replace("test_old", "test_new")})
+    assert landed.verified, landed.reason or queue.facts(landed.id, SentBack)
+    assert "test_a.py::Fetch::test_new" in [e.test for e in flaky_tests.known(queue.board, landed)]
+
+
+def test_slow_new_tests_are_repeated_only_while_there_is_time(start, monkeypatch):
+    monkeypatch.setattr("kanproof.checks.flaky._NEW_TEST_SECONDS", -3600)
+    queue = start(more={"tests/flaky": "true\n"})
+    assert land(queue, {"tests/new": "one_in_three new; true\n"}).verified
+    assert (queue.repo.parent / "new").read_text() == "\n\n"
 
 
 def test_repeats_get_what_an_earlier_check_builds(tmp_path, make_queue):

@@ -136,9 +136,10 @@ def test_a_base_on_which_every_test_skips_is_not_green(start):
 
 
 @pytest.mark.slow
-def test_a_cards_check_is_run_on_the_base_too(start):
-    queue = start()
-    card = hand_in(queue, {"new.txt": "x\n"}, check="grep -q one app.txt")
+def test_a_cards_check_is_run_on_the_base_too_after_the_builds(tmp_path, make_queue):
+    repo = repos.make_repo(tmp_path / "app", FILES)
+    queue = make_queue(repo, checks={"build": "cp app.txt built", "tests": "./run.sh"})
+    card = hand_in(queue, {"new.txt": "x\n"}, check="grep -q one built")
     assert report_notes(queue.board, card)[0].startswith("It broke nothing")
 
 

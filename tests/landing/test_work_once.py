@@ -161,13 +161,28 @@ def test_set_up_runs_again_once_a_check_has_changed_what_it_made(project, damage
     assert project.count("setup") == 2
 
 
-@pytest.mark.parametrize("edits", [{"tests/a": "old\n"}, {"tests/b": "old\n"}])
-def test_tests_that_set_up_builds_are_built_again_for_a_variant(tmp_path, make_queue, edits):
-    project = Project(tmp_path, make_queue, setup="cat tests/* > built")
+@pytest.mark.parametrize(
+    ("build", "path"),
+    [
+        ("cat tests/*", "tests/a"),
+        ("cat tests/*", "tests/b"),
+        ("git show HEAD:tests/a", "tests/a"),
+    ],
+)
+def test_tests_that_set_up_builds_are_built_again_for_a_variant(tmp_path, make_queue, build, path):
+    project, edits = Project(tmp_path, make_queue, setup=f"{build} > built"), {path: "old\n"}
     with project.shared:
         assert project.output("cat built") == ["one"]
         assert "old" in project.output("cat built", edits)
         assert project.output("cat built") == ["one"]
+    assert project.count("setup") == 2
+
+
+def test_a_disk_that_keeps_no_access_times_sets_up_each_variant(project, monkeypatch):
+    monkeypatch.setattr(shared_checkouts, "_records_reads", lambda folder: False)
+    with project.shared:
+        project.output("true")
+        project.output("true", {"tests/a": "old\n"})
     assert project.count("setup") == 2
 
 

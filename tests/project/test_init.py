@@ -129,6 +129,10 @@ def test_guesses(tmp_path, install, files, programs, checks, setup):
             {"tests": "vitest run", "lint": "npm run lint"},
         ),
         (
+            {"test": "npm run typecheck && node --test dist", "typecheck": "tsc"},
+            {"tests": "npm test", "typecheck": "npm run typecheck"},
+        ),
+        (
             {"test": "jest --watchAll", "test:ci": "jest --watch=false"},
             {"tests": "npm run test:ci"},
         ),

@@ -7,7 +7,7 @@ The odds below are for a test that fails one time in three.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -24,16 +24,19 @@ from kanproof.model.evidence import (
 )
 from kanproof.runners import junit
 from kanproof.runners.base import DEFAULT_OPTIONS, RunOptions
+from kanproof.runners.junit import JUnitReport
 
 _RUNS_TO_PASS = 5  # it fails them all, and is taken for broken, 1 time in 243
 _WHOLE_RERUNS = 9  # it fails them all 1 time in 19,683
 _NEW_TEST_REPEATS = 3
+_NEW_TEST_SECONDS = 60  # for repeats that pass, besides half the time of their check
 
 
 class FlakyTests:
     """Finds out which tests are flaky on the commit `base`, as far as failures call for it.
 
-    `expected` are tests whose failure the caller accepts, so they are not looked into.
+    `expected` are tests whose failure the caller accepts, so they are not looked into. Given the
+    base's report and a later one, `former_ids` maps each renamed test to its id on the base.
     """
 
     def __init__(
@@ -42,11 +45,13 @@ class FlakyTests:
         base: str,
         known: Iterable[FlakyTest] = (),
         expected: Iterable[str] = (),
+        former_ids: Callable[[JUnitReport, JUnitReport], dict[str, str]] | None = None,
     ) -> None:
         self._context = context
         self._base = base
         self._flaky = {each.test: each for each in known}
         self._expected = set(expected)
+        self._former_ids = former_ids
         self.unsteady: set[str] = set()  # they failed, then passed, and the base is not why
         self.met: dict[str, FlakyTest] = {}  # the flaky tests that have failed in a run
         self.made_flaky: set[str] = set()  # they never fail on the base, but come and go elsewhere
@@ -79,10 +84,9 @@ class FlakyTests:
             if not (failed := set(run.failures) - self._expected):
                 break
             needed = [*builds(earlier, self._context.rules.base), check]
-            self._look_into(commit, needed, failed, options)
-            flaky = failed & self._flaky.keys()
-            self.met |= {test: self._flaky[test] for test in sorted(flaky)}
-            if not flaky:
+            unknown = failed - self._flaky.keys() - self.unsteady
+            self._look_into(needed, unknown - self._broken(commit, needed, unknown, options), run)
+            if not (flaky := self._meet(failed)):
                 break
             if flaky != failed:  # another run would give the other failures a second chance
                 return _without_failures(run, flaky - self._broken(commit, needed, flaky, options))
@@ -98,26 +102,46 @@ class FlakyTests:
             failing -= _passes(run)
         return failing
 
-    def _look_into(
-        self, commit: str, checks: Sequence[Check], failed: set[str], options: RunOptions
-    ) -> None:
-        """Sort the failed tests that are not yet known. A broken one costs no run of the base."""
-        unknown = failed - self._flaky.keys() - self.unsteady
-        failing = self._broken(commit, checks, unknown, options)
-        undecided, passed, failures = unknown - failing, Counter[str](), Counter[str]()
-        for run in _repeats(self._context, self._base, checks, undecided, STEADY_RUNS):
-            passed.update(undecided & _passes(run))
-            failures.update(undecided.intersection(run.failures))
+    def renamed_flaky(self, checks: Sequence[Check], tests: set[str], run: CheckRun) -> set[str]:
+        """Return those of the tests, which come and go, that are flaky under their former ids."""
+        self._look_into(checks, tests & self._renames(checks, tests, run).keys(), run)
+        return self._meet(tests)
+
+    def _meet(self, failed: set[str]) -> set[str]:
+        flaky = failed & self._flaky.keys()
+        self.met |= {test: self._flaky[test] for test in sorted(flaky)}
+        return flaky
+
+    def _look_into(self, checks: Sequence[Check], tests: set[str], run: CheckRun) -> None:
+        """Sort tests of `run` that have both failed and passed, by what they do on the base."""
+        on_base = {test: test for test in tests} | self._renames(checks, tests, run)
+        undecided = {*on_base.values()} - self._flaky.keys()
+        passed, failures = Counter[str](), Counter[str]()
+        for repeat in _repeats(self._context, self._base, checks, undecided, STEADY_RUNS):
+            passed.update(undecided & _passes(repeat))
+            failures.update(undecided.intersection(repeat.failures))
             for test in undecided & passed.keys() & failures.keys():
                 self._flaky[test] = FlakyTest(test, self._base, passed[test], failures[test])
             undecided -= self._flaky.keys()
             undecided &= passed.keys() | failures.keys()  # the base does not run the others
-        self.unsteady |= unknown - failing - self._flaky.keys()
-        self.made_flaky |= undecided - failures.keys()
+        for test, former in on_base.items():
+            if former in self._flaky:
+                self._flaky[test] = replace(self._flaky[former], test=test)
+            elif former in undecided - failures.keys():
+                self.made_flaky.add(test)
+        self.unsteady |= tests - self._flaky.keys()
+
+    def _renames(self, checks: Sequence[Check], tests: set[str], run: CheckRun) -> dict[str, str]:
+        if not (tests and self._former_ids) or run.result.commit == self._base:
+            return {}
+        base = execution.run_cached(self.settling_context(), self._base, checks).get(checks[-1])
+        after = _without_failures(run, tests).report
+        found = self._former_ids(base.report, after) if base and base.report and after else {}
+        return {test: found[test] for test in tests & found.keys()}
 
 
 def lucky_failures(
-    context: CheckContext, commit: str, new: RunsByCheck, base: RunsByCheck
+    context: CheckContext, commit: str, new: RunsByCheck, base: RunsByCheck, flaky: FlakyTests
 ) -> dict[Check, CheckResult]:
     """Repeat the tests that the base lacks. Return a failure for each check in which one fails."""
     seen = {test for run in base.values() if run.report for test in run.report.outcomes}
@@ -125,26 +149,41 @@ def lucky_failures(
     for count, (check, run) in enumerate(new.items(), 1):
         tests = _passes(run) - seen if check in base else set()
         seen |= tests
-        if failure := _first_lucky_failure(context, commit, list(new)[:count], tests):
-            failures[check] = failure
+        checks = list(new)[:count]
+        for repeat, lucky in _unlucky_repeats(context, commit, checks, tests - {*flaky.met}, run):
+            needed = [*builds([*new.values()][: count - 1], context.rules.base), check]
+            if lucky := lucky - flaky.renamed_flaky(needed, lucky, run):
+                fault = f"a new test passes only by luck: {junit.some(sorted(lucky))}"
+                failures[check] = replace(repeat.result, result="fail", fault=fault)
+                break
     return failures
 
 
-def _first_lucky_failure(
-    context: CheckContext, commit: str, checks: Sequence[Check], tests: set[str]
-) -> CheckResult | None:
-    runs = list(_repeats(context, commit, checks[-1:], tests, _NEW_TEST_REPEATS))
+def _unlucky_repeats(
+    context: CheckContext, commit: str, checks: Sequence[Check], tests: set[str], first: CheckRun
+) -> Iterator[tuple[CheckRun, set[str]]]:
+    """Yield each repeat in which some of the tests fail, with those."""
+
+    def repeat(checks: Sequence[Check], tests: set[str], *, whole: bool) -> list[CheckRun]:
+        runs: list[CheckRun] = []
+        for run in _repeats(context, commit, checks, tests, _NEW_TEST_REPEATS, whole=whole):
+            runs.append(run)
+            seconds = sum(each.result.seconds for each in runs)
+            if tests <= _passes(run) and seconds >= _NEW_TEST_SECONDS + first.result.seconds / 2:
+                break
+        return runs
+
+    alone = repeat(checks[-1:], tests, whole=False)
     # A test that never passes alone may only need other tests, or earlier checks, to run first.
     dependent = set(tests)
-    for run in runs:
+    for run in alone:
         dependent &= set(run.failures) if run.exited_zero else tests - _passes(run)
-    whole = _repeats(context, commit, checks, dependent, _NEW_TEST_REPEATS, whole=True)
-    for repeats, judged in ((runs, tests - dependent), (whole, dependent)):
-        for run in repeats:
-            if lucky := [test for test in run.failures if test in judged]:
-                fault = f"a new test passes only by luck: {junit.some(lucky)}"
-                return replace(run.result, result="fail", fault=fault)
-    return None
+    yield from _with_failures(alone, tests - dependent)
+    yield from _with_failures(repeat(checks, dependent, whole=True), dependent)
+
+
+def _with_failures(runs: list[CheckRun], tests: set[str]) -> Iterator[tuple[CheckRun, set[str]]]:
+    return ((run, failed) for run in runs if (failed := tests.intersection(run.failures)))
 
 
 def _repeats(

@@ -25,6 +25,7 @@ from kanproof.sandbox import tmpdirs
 from kanproof.util.untrusted_folders import make_room, remove_path
 
 _CLOCK_TICK = 0.02  # file times move in steps of up to 10 ms
+_GIT_OBJECTS = ".git/objects/info/alternates"  # git reads this to find any commit or file
 
 
 class SharedCheckouts:
@@ -141,12 +142,14 @@ class _PreparedCheckout:
         checkout, runner = self._checkout, self._runner
         self._tracked = {entry.path for entry in checkout.entries()}
         if runner.context.landing.setup:
-            before = set(_unread(checkout.folder, self._tracked))
+            watched = {*self._tracked, _GIT_OBJECTS}
+            before = set(_unread(checkout.folder, watched))
             can_tell = _records_reads(runner.private)
             if failure := runner.set_up():
                 return CheckRun(failure)
-            after = _unread(checkout.folder, self._tracked) if can_tell else ()
-            self._unread = {name for name, _ in before.intersection(after)}
+            after = _unread(checkout.folder, watched) if can_tell else ()
+            unread = {name for name, _ in before.intersection(after)}
+            self._unread = unread if _GIT_OBJECTS in unread else set()
             checkout.write(self.commit)  # set-up may have edited tracked files
         self._made = dict(_untracked(checkout.folder, self._tracked))
         self._temporary = self._temporary_files()

@@ -109,10 +109,10 @@ class CommandFiles:
     @property
     def is_static(self) -> bool:
         """Whether only linters and type checkers run, so that no test is needed to pass."""
-        if "build" in self.package_scripts:  # there `tsc` writes what the tests run
-            return False
         return bool(self.programs) and all(
-            any(map(_STATIC_TOOL.fullmatch, words[:2])) for words in self.programs
+            any(map(_STATIC_TOOL.fullmatch, words[:2]))
+            and not any(runner.builds(words, self._tree.text) for runner in RUNNERS)
+            for words in self.programs
         )
 
     @property

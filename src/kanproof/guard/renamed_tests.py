@@ -65,8 +65,8 @@ class Version:
         return Counter((_untitled(each), each.rows) for each in found if each.kind != "import")
 
 
-def renamed_tests(gone: Iterable[str], old: Version, new: Version) -> Iterator[str]:
-    """Yield each test that is gone, and that a passing test of `new` stands for."""
+def renamed_tests(gone: Iterable[str], old: Version, new: Version) -> Iterator[tuple[str, str]]:
+    """Pair each test that is gone with the passing test of `new` that stands for it, if any."""
     passed = new.report.having("passed")
     gained = {test: new.words(test) for test in passed if test not in old.report.outcomes}
     tests_of: dict[Case, list[str]] = {}
@@ -77,7 +77,7 @@ def renamed_tests(gone: Iterable[str], old: Version, new: Version) -> Iterator[s
     for test in gone:
         cases = rewrites.of(test)
         if cases and test in old.parents:
-            yield test
+            yield test, tests_of[cases[0]][0]
             continue
         heirs = (each for case in cases for each in tests_of[case] if each not in new.parents)
         heir = next(filter(gained.__contains__, heirs), "")
@@ -85,7 +85,7 @@ def renamed_tests(gone: Iterable[str], old: Version, new: Version) -> Iterator[s
         # A test that holds the rows itself can stand for many. Where each has a test, they count.
         is_merged = all([*map(_title, tests_of[case])] == [case.form.name] for case in cases)
         if heir or (cases and is_merged):
-            yield test
+            yield test, heir or tests_of[cases[0]][0]
         else:
             left.append(test)
     yield from _with_likeness(left, gained, old, new)
@@ -93,7 +93,7 @@ def renamed_tests(gone: Iterable[str], old: Version, new: Version) -> Iterator[s
 
 def _with_likeness(
     gone: Iterable[str], gained: dict[str, list[set[str]]], old: Version, new: Version
-) -> Iterator[str]:
+) -> Iterator[tuple[str, str]]:
     """Pair tests one to one: by their words, or by their titles where only groups were renamed."""
     is_intact = cache(lambda path: old.statements([path]) <= new.statements(new.sources))
     for test in gone:
@@ -107,7 +107,7 @@ def _with_likeness(
         )
         if successor := next(successors, None):
             del gained[successor]
-            yield test
+            yield test, successor
 
 
 class _Rewrites:

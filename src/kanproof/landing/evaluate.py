@@ -1,6 +1,7 @@
 """Runs a candidate's checks and decides: accept it, send it back, hold it or wait."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Literal
 
@@ -10,7 +11,7 @@ from kanproof.checks import execution
 from kanproof.checks.execution import CheckContext, RunsByCheck
 from kanproof.checks.flaky import FlakyTests, lucky_failures
 from kanproof.checks.hidden import hidden_files
-from kanproof.checks.results import describe_failure, last_output_line, result_of, runners
+from kanproof.checks.results import builds, describe_failure, last_output_line, result_of, runners
 from kanproof.git.command import readable
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.shell import SHELL, simple_commands
@@ -20,6 +21,7 @@ from kanproof.landing.attempts import Accept, Outcome, Refusal, Wait, lost_race
 from kanproof.landing.candidates import CandidateContext
 from kanproof.landing.holds import (
     earlier_failures,
+    former_ids,
     hold,
     in_files,
     in_runs,
@@ -64,7 +66,9 @@ def evaluate(
         return Outcome(SentBack(reason=tests_first.ONLY_TESTS, output=""))
     candidate = context.candidate
     known_failures = chain(*context.known_failures.values())
-    flaky = FlakyTests(plain_context, candidate.onto, known_flaky, known_failures)
+    flaky = FlakyTests(
+        plain_context, candidate.onto, known_flaky, known_failures, partial(former_ids, context)
+    )
     check_context = flaky.settling_context()
     new = execution.run_and_cache(check_context, candidate.commit, candidate.checks)
     may_pass = all(
@@ -88,7 +92,7 @@ def evaluate(
         if isinstance(refusal, SentBack) and not (refusal.lost_race or flaky.unsteady):
             refusal = tests_first.as_carried(check_context, context, new, failures) or refusal
         return Outcome(refusal, results)
-    if lucky := lucky_failures(plain_context, candidate.commit, new, base):
+    if lucky := lucky_failures(plain_context, candidate.commit, new, base, flaky):
         results = tuple(lucky.get(result.check, result) for result in results)
         return Outcome(refusal_for(list(lucky.values())), results)
     judged = _judged(context, findings, new, base, [run.suite.commit for run in old])
@@ -225,7 +229,9 @@ def _baseline(
         if check.name not in _CARD_CHECKS
         and not CommandFiles(rules.base, [check.command]).is_static
     ]
-    own_runs = execution.run_cached(check_context, onto, own)
+    needed = builds((new[check] for check in shared), rules.base) if own else []
+    runs = execution.run_cached(check_context, onto, [*needed, *own])
+    own_runs = {check: run for check, run in runs.items() if check not in needed}
     await_base()
     return own_runs | execution.run_cached(check_context, onto, shared)
 

@@ -81,6 +81,14 @@ def skipped_new_tests(new: RunsByCheck, base: RunsByCheck) -> tuple[str, ...]:
     return tuple(sorted(map(readable, skipped - passed - old)))
 
 
+def former_ids(
+    context: CandidateContext, before: JUnitReport, after: JUnitReport
+) -> dict[str, str]:
+    """Map each test that the card renamed to its id on the base."""
+    gone = [test for test in junit.lost(before, after) if test not in after.outcomes]
+    return {new: old for old, new in _renamed(context, gone, before, after)} if gone else {}
+
+
 def earlier_failures(context: CandidateContext) -> Iterator[tuple[CheckResult, bool]]:
     """Yield each check that the card failed before, and whether it was sent back on this tree."""
     red: list[CheckResult] = []
@@ -167,10 +175,7 @@ def _lost_tests(
     forgiven = junit.renumbered(lost, before, after)
     if gone := [test for test in lost if test not in after.outcomes and test not in forgiven]:
         # The old form of a renamed test is run as well, and goes on judging later cards.
-        paths = context.changed_tests
-        old = {p: with_renames(p, rules.tests_in(rules.base, p), context.renames) for p in paths}
-        new = {path: rules.tests_in(context.new, path) for path in paths}
-        forgiven.update(renamed_tests(gone, Version(before, old), Version(after, new)))
+        forgiven.update(test for test, _ in _renamed(context, gone, before, after))
     files = {*context.changed_tests, *filter(CODE.__contains__, context.changed)} if lost else ()
     texts = {path: rules.base.text(path) for path in files}
     for test, change in lost.items():
@@ -178,6 +183,15 @@ def _lost_tests(
             path = suites.file_of(test, texts)
             is_deleted = test not in after.outcomes and path is not None
             yield Finding("lost_test", test, change, path, deleted=is_deleted)
+
+
+def _renamed(
+    context: CandidateContext, gone: Iterable[str], before: JUnitReport, after: JUnitReport
+) -> Iterator[tuple[str, str]]:
+    rules, paths = context.rules, context.changed_tests
+    old = {p: with_renames(p, rules.tests_in(rules.base, p), context.renames) for p in paths}
+    new = {path: rules.tests_in(context.new, path) for path in paths}
+    return renamed_tests(gone, Version(before, old), Version(after, new))
 
 
 def _changed_doctests(context: CandidateContext, base: JUnitReport) -> Iterator[Finding]:

@@ -94,6 +94,10 @@ class Runner:
         """Whether the commands start it in such a way that a report must come."""
         return False
 
+    def builds(self, words: Sequence[str], read: Callable[[str], str]) -> bool:
+        """Whether this command, though it starts one of its `linters`, writes what tests run."""
+        return False
+
     def reports_on(self, path: str) -> bool:
         return path.endswith(self.suffixes)
 

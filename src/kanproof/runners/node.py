@@ -1,8 +1,10 @@
 """Support for JavaScript and TypeScript: `node --test`, jest, vitest and mocha."""
 
 import json
+import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from kanproof.runners.results import Results, read_json_lines
 
 # A check that names none of these gets no hooks, so another language's tests may start node freely.
 _LAUNCHERS = "node npm npx pnpm yarn turbo nx lerna jest vitest mocha _mocha react-scripts"
+_MOST_CONFIGS = 20
 _PACKAGE = "jest mocha ava tap c8 nyc config scripts.preinstall scripts.install scripts.postinstall"
 
 
@@ -90,6 +93,24 @@ class Node(Runner):
     def report_options(self, pipe: Path, commands: Commands, options: RunOptions) -> dict[str, str]:
         may_run = commands.may_start(_LAUNCHERS.split())
         return hook_environment(pipe, options.only) if may_run else {}
+
+    def builds(self, words: Sequence[str], read: Callable[[str], str]) -> bool:
+        """tsc writes JavaScript, unless an option or its config says otherwise."""
+        if not {"tsc", "vue-tsc"}.intersection(words[:2]):
+            return False
+        following = dict(pairwise([*words, ""]))
+        if "--noEmit" in following:
+            return following["--noEmit"] == "false"
+        named = (following.get(option, "-") for option in ("-p", "--project", "-b", "--build"))
+        configs = [next((path for path in named if not path.startswith("-")), "")]
+        for config in islice(configs, _MOST_CONFIGS):  # grows by what each extends or refers to
+            path = config if config.endswith(".json") else posixpath.join(config, "tsconfig.json")
+            text = re.sub(r"(?m)^\s*(//|/\*).*", "", read(posixpath.normpath(path)))
+            if setting := re.search(r'"noEmit"\s*:\s*(\w+)', text):
+                return setting[1] != "true"
+            others = re.findall(r'"(?:extends|path)"\s*:\s*"([^"]+)"', text)
+            configs += [posixpath.join(posixpath.dirname(path), other) for other in others]
+        return True
 
     def read_results(self, data: bytes) -> list[Results]:
         return read_json_lines(data)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from kanproof.guard.shell import simple_commands
@@ -9,6 +10,7 @@ from kanproof.project.ci_files import Command, is_unsafe
 from kanproof.project.recipes.base import Project, Recipe
 from kanproof.runners.base import dig
 from kanproof.runners.generic import may_be_test
+from kanproof.runners.registry import BY_NAME
 
 # The file that gives a package manager away, and its way to install without changing that file.
 _INSTALLS = {
@@ -61,7 +63,11 @@ def detect(project: Project, given: str | None) -> Recipe:
     }
     # Yarn 2 and later put a package's programs on PATH only inside a script.
     if "tests" in chosen and ".yarnrc.yml" not in project.files:
-        checks["tests"] = _without_other_checks(chosen, scripts) or checks["tests"]
+        # A `tsc` that writes files has to run before the tests, so it stays in their script.
+        apart = {kind: name for kind, name in chosen.items() if not _builds(project, scripts[name])}
+        checks["tests"] = (
+            _without_other_checks(chosen["tests"], apart.values(), scripts) or checks["tests"]
+        )
     if "tests" not in chosen and (command := _runner_in_ci(project)):
         checks = {"tests": command} | checks
     return Recipe(checks, setup)
@@ -125,11 +131,16 @@ def _is_safe(name: str, scripts: dict[str, str]) -> bool:
     return True
 
 
-def _without_other_checks(chosen: dict[str, str], scripts: dict[str, str]) -> str | None:
+def _builds(project: Project, script: str) -> bool:
+    return any(BY_NAME["node"].builds(each.words, project.text) for each in simple_commands(script))
+
+
+def _without_other_checks(
+    name: str, others: Collection[str], scripts: dict[str, str]
+) -> str | None:
     """Return the one command that is left of a test script that also calls the other checks."""
-    name = chosen["tests"]
     parts = [part.strip() for part in scripts[name].split("&&")]
-    left = [part for part in parts if _script_called(tuple(part.split())) not in chosen.values()]
+    left = [part for part in parts if _script_called(tuple(part.split())) not in others]
     has_hooks = f"pre{name}" in scripts or f"post{name}" in scripts
     is_plain = len(left) == 1 and re.fullmatch(r"[\w ./:=*\"'-]+", left[0], re.ASCII)
     return left[0] if is_plain and len(parts) > 1 and not has_hooks else None
