@@ -167,6 +167,12 @@ def test_one_column_may_be_used_twice():
     assert not deleted(merged, separate)
 
 
+def test_a_fixture_that_loses_a_parameter_deletes_a_test_however_the_test_is_edited():
+    path, text = "test_a.py", "def test_get(db):\n    assert db.get(1) == 2\n"
+    old = path, text, [f"{path}::test_get[disk]", f"{path}::test_get[memory]"]
+    assert deleted(old, (path, text.replace("== 2", "== 2, 'why'"), [f"{path}::test_get"]))
+
+
 def test_rows_from_another_file_count_as_kept_only_while_it_is_unchanged():
     body = "() => { expect(f(t.a)).toBe(t.b); });"
     old = "a.test.js", f"for (const t of rows) {{\ntest(t.a, {body}\n}}", ["a.test.js::x"]

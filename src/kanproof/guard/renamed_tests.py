@@ -53,6 +53,23 @@ class Version:
         named = (case.form for case in self.cases_of(test))
         return [_words(f) for f in named if f.name == case_name(test) or not _fixed([f.name])]
 
+    def shows_all_rows(self, test: str) -> bool:
+        """Whether its case makes no more tests than it has rows, as a fixture elsewhere could."""
+        cases = self.cases_of(test)
+        made = {each for case in cases for each in self.passing.get(case, ())} - self.parents
+        examples = [*map(self.examples, cases)]
+        rows = sum(1 if found.whole else len(found.each) for found in examples)
+        return len(made) <= rows or any(found.has_unseen_rows for found in examples)
+
+    @cached_property
+    def passing(self) -> dict[Case, list[str]]:
+        """The passing tests that each case may have made."""
+        found: dict[Case, list[str]] = {}
+        for test in self.report.having("passed"):
+            for case in self.cases_of(test):
+                found.setdefault(case, []).append(test)
+        return found
+
     @cached_property
     def parents(self) -> set[str]:
         """The tests that have subtests."""
@@ -69,11 +86,7 @@ def renamed_tests(gone: Iterable[str], old: Version, new: Version) -> Iterator[t
     """Pair each test that is gone with the passing test of `new` that stands for it, if any."""
     passed = new.report.having("passed")
     gained = {test: new.words(test) for test in passed if test not in old.report.outcomes}
-    tests_of: dict[Case, list[str]] = {}
-    for test in passed:
-        for case in new.cases_of(test):
-            tests_of.setdefault(case, []).append(test)
-    rewrites, left = _Rewrites(old, new, tests_of), []
+    tests_of, rewrites, left = new.passing, _Rewrites(old, new), []
     for test in gone:
         cases = rewrites.of(test)
         if cases and test in old.parents:
@@ -84,7 +97,7 @@ def renamed_tests(gone: Iterable[str], old: Version, new: Version) -> Iterator[t
         gained.pop(heir, None)
         # A test that holds the rows itself can stand for many. Where each has a test, they count.
         is_merged = all([*map(_title, tests_of[case])] == [case.form.name] for case in cases)
-        if heir or (cases and is_merged):
+        if heir or (cases and is_merged and old.shows_all_rows(test)):
             yield test, heir or tests_of[cases[0]][0]
         else:
             left.append(test)
@@ -113,10 +126,10 @@ def _with_likeness(
 class _Rewrites:
     """Finds the new cases that check every example of an old one."""
 
-    def __init__(self, old: Version, new: Version, passing: Iterable[Case]) -> None:
+    def __init__(self, old: Version, new: Version) -> None:
         self._old, self._new = old, new
         old_code, self._new_code = set(map(old.code, old.cases)), set(map(new.code, new.cases))
-        self._written = [case for case in passing if new.code(case) not in old_code]
+        self._written = [case for case in new.passing if new.code(case) not in old_code]
         self._changes_data = any(each.text and not each.cases for each in old.sources.values())
         self._successors = cache(self._covering)
 
