@@ -28,7 +28,7 @@ FAULTS = (*ROLES, *MIDWAY, *_OF_THE_USER, "full disk", "clock forward", "clock b
 OUTAGE, FLAKY, RESTART = "outage", "flaky test", "server restart"
 _USERS_LOCKS = ("index.lock", "HEAD.lock", "ORIG_HEAD.lock", "refs/heads/main.lock")
 _LUCK = b"\n\n\n\n<failure/>\n"  # five runs of the flaky test
-_CARDS_FOR_OUTAGE = 6  # still to come in its lane; it takes three to tell an outage
+_CARDS_FOR_OUTAGE = 6  # still to come in its lane, as it takes several to tell an outage
 _JUMPS = (600, 3600, 86400, 30 * 86400)
 _PAGE = 4096
 _TIMEOUT_SECONDS = 20  # seconds for the product to show that it has met a fault
@@ -149,7 +149,10 @@ class Faults:
         begun = "SELECT count(*) FROM cards WHERE assignee = 'writes' AND status != 'ready'"
         while self._writing_cards - self._env.query(begun)[0][0] < _CARDS_FOR_OUTAGE:
             yield
-        pauses = "SELECT count(*) FROM events WHERE kind = 'lane_paused'"
+        pauses = (
+            "SELECT count(*) FROM events"
+            " WHERE kind = 'lane_paused' AND json_extract(payload, '$.lane') = 'writes'"
+        )
         before, flag = self._env.query(pauses), self._env.journal / "outage"
         flag.touch()
         yield from _until(lambda: self._env.query(pauses) > before)
