@@ -258,6 +258,17 @@ def test_opencodes_last_error_is_the_cause_and_not_the_rest_of_its_log():
     assert session.close(None).last_error == "Cannot connect to API"
 
 
+def test_opencode_is_stuck_only_if_it_does_nothing_between_errors():
+    session = start("opencode")
+    error = {"type": "error", "error": {"name": "ContextOverflowError", "data": {"message": "Big"}}}
+    call = {"type": "tool_use", "part": {"tool": "bash", "state": {}}}
+    feed(session, error, error, call, error, {"type": "step_start"}, error)
+    assert not session.hopeless()
+    feed(session, error)
+    assert session.hopeless()
+    assert session.close(None).stuck.endswith("Big")
+
+
 def test_long_output_is_cut_without_leaving_half_a_secret(monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key-0123456789")
     session = start("claude")

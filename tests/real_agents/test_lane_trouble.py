@@ -79,6 +79,15 @@ def test_an_unknown_model_costs_no_card(machine):
     assert paused_lane(machine, machine.work("claude", "--no-wait", expect=3))["paused_until"]
 
 
+def test_a_context_too_small_for_opencodes_own_prompt_costs_no_card(machine):
+    """The error is llama.cpp's. Left alone, opencode retries until `max_runtime`."""
+    give_lane(machine, "opencode", cards=2)
+    too_long = "request (3441 tokens) exceeds the available context size (2048 tokens)"
+    machine.model.play(Fail(400, {"type": "exceed_context_size_error", "message": too_long}))
+    lane = paused_lane(machine, machine.work("opencode", "--no-wait", expect=3))
+    assert too_long in lane["reason"]
+
+
 def test_claude_needs_nobody_to_approve_an_edit_of_a_tools_settings(machine):
     give_lane(machine, "claude", cards=1)
     write = Call("Write", file_path=".pre-commit-config.yaml", content="repos: []\n")

@@ -54,6 +54,7 @@ class Account(Struct, frozen=True, kw_only=True):
     last_message: str | None = None  # the model's, only to be quoted; None leaves that to the log
     last_error: str | None = None  # the CLI's own, unless it got over it
     out_of_budget: bool = False  # it stopped itself at the assignment's `budget_usd`
+    stuck: str | None = None  # why it was hopeless, with no `trouble`; follows "It was stopped"
 
 
 class Session(Protocol):

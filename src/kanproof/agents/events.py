@@ -178,6 +178,7 @@ class EventSession(ABC):
         self._hopeless = False
         self._answered = False
         self.out_of_budget = False
+        self.stuck: str | None = None
         self.last_error: str | None = None
         self._text_lines: deque[str] = deque(maxlen=_TEXT_LINES_KEPT)
 
@@ -202,7 +203,7 @@ class EventSession(ABC):
     def hopeless(self) -> bool:
         if self._login:
             self._login.sync()
-        return self._hopeless
+        return self._hopeless or self.stuck is not None
 
     def close(self, exit_code: int | None) -> Account:
         if self._login:
@@ -217,6 +218,7 @@ class EventSession(ABC):
             last_message=self.log.last_said,
             last_error=one_line(self.log.clean(error), 300) or None,
             out_of_budget=self.out_of_budget,
+            stuck=self.stuck and one_line(self.log.clean(self.stuck), 300),
         )
 
     def on_conversation(self, conversation_id: str) -> None:

@@ -26,6 +26,8 @@ FAILURE_LOGGED = re.compile(_LOGGED + r'"stream error" .*? small=false .*?"AI_AP
 LIMIT = re.compile(r"(?i)rate.limit|usage.limit|quota|too many requests")
 NO_CATALOGUE = re.compile(_LOGGED + '"Failed to fetch models')  # it works without
 PATIENCE_SECONDS = 120
+# If its own prompt overflows the model's context, it sums the conversation up and retries for ever.
+MOST_ERRORS = 3  # with no tool call between them
 
 
 class Opencode(launching.BuiltInAgent):
@@ -115,6 +117,7 @@ def _temp_config(assignment: Assignment, variable: str, folder: Path) -> TempCon
 
 class OpencodeSession(EventSession):
     _give_up_at: float | None = None
+    _errors = 0
 
     def hopeless(self) -> bool:
         return super().hopeless() or time.monotonic() > (self._give_up_at or float("inf"))
@@ -142,6 +145,7 @@ class OpencodeSession(EventSession):
             case {"type": "text", "part": {"text": str(text)}}:
                 self.log.said(text)
             case {"type": "tool_use", "part": {"tool": tool, "state": dict(state)}}:
+                self._errors = 0
                 self.log.called(tool, state.get("input"))
                 self.log.returned(
                     state.get("output") or state.get("error"), failed="error" in state
@@ -152,6 +156,9 @@ class OpencodeSession(EventSession):
                 message = str(error.get("message") or name)
                 no_login = name == "ProviderAuthError" or message.startswith(REFRESH_REFUSED)
                 self.request_failed(401 if no_login else error.get("statusCode"), message)
+                self._errors += 1
+                if self._errors >= MOST_ERRORS:
+                    self.stuck = f"as it kept retrying after this error: {message.rstrip('.')}"
 
     def _on_step(self, tokens: Event, cost: object, *, last: bool) -> None:
         self.add_usage(

@@ -119,7 +119,7 @@ class WorkerExit(Struct, kw_only=True):
     git_failed: bool = False  # not the card's fault either
     storage_failed: bool = False  # nor is a disk that something else has filled
     bad_config: bool = False  # the agent cannot start with its settings
-    changed_nothing: bool = False  # a plain program failed, and left its workspace as it was
+    changed_nothing: bool = False  # it failed, and is known to have left its workspace as it was
 
 
 class Run(Struct, kw_only=True):

@@ -139,10 +139,13 @@ class AgentLauncher:
                 report = session.close(ended.code)
                 self._used.extend(filter(None, [report.usage]))
         unreachable = sorted(tree.unreachable_hosts)
+        stuck = report.stuck if stop else None
+        limit = tree.overrun.phrase if tree.overrun else stuck and mask(stuck, command.secrets)
         return WorkerExit(
-            kind="over_limit" if tree.overrun else stop or _exit_kind(ended),
+            kind="over_limit" if limit else stop or _exit_kind(ended),
             code=ended.signal if ended.code is None else ended.code,
-            detail=tree.overrun.phrase if tree.overrun else ended.error,
+            detail=limit or ended.error,
+            changed_nothing=bool(stuck and not report.tool_calls),
             filled_disk=bool(tree.overrun and tree.overrun.filled_disk),
             trouble=None if tree.overrun else report.trouble,
             usage=report.usage,
