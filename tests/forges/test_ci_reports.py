@@ -1,15 +1,9 @@
 """Runs of GitHub Actions that are neither a plain pass nor the card's fault."""
 
-import time
-
 import pytest
 
-from kanproof.forges.base import Address
-from kanproof.forges.gitea import Gitea
-from kanproof.landing.pulls.ci_status import required
 from kanproof.model.ci import Requirement, colour_of, standings
-from kanproof.model.errors import ForgeError, Outage
-from kanproof.model.settings import Landing
+from kanproof.model.errors import Outage
 from tests.support.github import Reply
 
 HEAD = "a" * 40
@@ -40,18 +34,6 @@ def test_a_run_cancelled_in_another_workflow_still_counts(forge, github):
     github.job(HEAD, conclusion="cancelled", event="push", file="other.yml")
     github.job(HEAD)
     assert colour(forge) == "stalled"
-
-
-def test_on_gitea_a_pattern_is_refused_and_a_name_with_brackets_is_not():
-    gitea = Gitea(Address("gitea", "https://tea.invalid", "a/b"), None, time.time)  # sends nothing
-
-    def named(name):
-        return required(gitea, Landing(repo=".", required_checks=(Requirement(name),)), "main")
-
-    assert named("test [3.*]") == (Requirement("test [3.*]"),)
-    with pytest.raises(ForgeError, match="is a pattern"):
-        named("ci/*")
-    assert gitea.name_on_base("CI / test (pull_request)") == "CI / test (push)"
 
 
 def test_a_fault_in_githubs_graphql_is_an_outage(forge, github):

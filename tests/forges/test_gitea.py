@@ -5,15 +5,23 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from base64 import b64decode, b64encode
 from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
+from kanproof.forges.registry import connect
+from kanproof.landing.pulls.ci_status import required
+from kanproof.landing.pulls.context import ForgeSnapshot
+from kanproof.model import ci
+from kanproof.model.errors import ForgeError
+from kanproof.model.settings import Landing
 from tests.support.gitea import Gitea
 from tests.support.programs import require
 from tests.support.project import KANPROOF, wait_for
+from tests.support.pulls import PullQueue
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("gitea")]
 
@@ -80,6 +88,13 @@ class Team:
         report = self.kanproof("run", status=status, meanwhile=self.play_ci)
         return report and {card["title"]: card for card in report["cards"]}
 
+    def report(self, commit, *names):
+        for name in names:
+            self.ask("POST", f"/statuses/{commit}", {"context": name, "state": "success"})
+
+    def tip(self):
+        return self.ask("GET", "/branches/main")["commit"]["id"]
+
     def play_ci(self):
         for pull in self.ask("GET", "/pulls?state=open"):
             if (head := pull["head"]["sha"]) not in self.judged:
@@ -108,6 +123,15 @@ class Team:
 def team(gitea, request, tmp_path):
     gitea.on_request = lambda piece: None
     return Team(gitea, request.node.name[5:40], tmp_path)
+
+
+@pytest.fixture
+def under_a_pattern(team, gitea, monkeypatch):
+    """The [landing] settings of a client in this process, whose clock the test can move."""
+    team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/*"]})
+    monkeypatch.setenv("GITEA_TOKEN", gitea.tokens["owner"])
+    where = {"forge_url": gitea.on_loopback(), "forge_repo": team.path.removeprefix("/repos/")}
+    return {"forge": "gitea", "remote": "origin", **where}
 
 
 def test_issues_become_verified_cards_and_red_ci_is_mended(team):
@@ -172,7 +196,7 @@ def test_a_review_is_answered_and_a_person_merges_and_deploys(team):
 @pytest.mark.extra
 def test_run_waits_for_a_check_that_only_the_rules_name(team):
     team.configure('required_checks = ["ci/test"]')
-    team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/test", "li*"]})
+    team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/test", "lint"]})
     team.kanproof("create", "Only")
     merges = []
     team.gitea.on_request = lambda piece: b"head_commit_id" in piece and merges.append(piece)
@@ -188,37 +212,71 @@ def test_run_waits_for_a_check_that_only_the_rules_name(team):
     assert card["verified"]
 
 
-def test_a_pattern_is_refused_before_any_agent_runs(team):
+def test_a_pattern_that_nothing_explains_is_refused_before_any_agent_runs(team):
     team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/*"]})
     team.configure()
-    team.kanproof("create", "Only")["id"]
+    team.kanproof("create", "Only")
     assert "`ci/*` is a pattern" in json.dumps(team.kanproof("run", status=1))
     assert not (team.notes / "env").exists()
 
 
-@pytest.mark.extra
-def test_under_a_pattern_a_late_job_that_is_named_is_waited_for(team):
-    team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/*"]})
-    team.configure('required_checks = ["ci/test", "ci/late"]')
-    card_id = team.kanproof("create", "Only")["id"]
-    polls = []
-    team.gitea.on_request = lambda piece: b"/pulls/1/reviews" in piece and polls.append(piece)
+def test_what_a_pattern_stands_for(team, under_a_pattern):
+    def propose(branch):
+        made = team.ask("POST", f"/contents/{branch}", {"content": "eA==", "new_branch": branch})
+        team.ask("POST", "/pulls", {"head": branch, "base": "main", "title": branch})
+        team.report(made["commit"]["sha"], "ci/build")
+        return made["commit"]["sha"]
 
-    def late_job_after_some_polls():
-        if not team.judged:
-            team.play_ci()
-            polls.clear()
-        elif len(polls) > 2:
-            assert not team.ask("GET", "/pulls/1")["merged"]
-            team.gitea.on_request = lambda piece: None
-            polls.clear()
-            (head,) = team.judged
-            team.ask("POST", f"/statuses/{head}", {"context": "ci/late", "state": "success"})
+    def awaited(head, *listed, later=3600):
+        listed, live = tuple(map(ci.Requirement, listed)), ci.Requirement("ci/live")
+        config = Landing(repo=".", required_checks=listed, environment=live, **under_a_pattern)
+        forge = connect(config, lambda: time.time() + later)
+        reports = forge.reports(head)
+        found = ci.standings(required(ForgeSnapshot(forge, config, "main"), head, reports), reports)
+        return [each.wanted.name for each in found if each.colour != "green"]
 
-    assert team.kanproof("run", meanwhile=late_job_after_some_polls)["cards"][0]["verified"]
-    (head,) = team.judged
-    assert {s["context"] for s in team.ask("GET", f"/statuses/{head}")} == {"ci/test", "ci/late"}
-    assert team.text(f"{card_id}.txt")
+    first = propose("first")
+    team.report(team.tip(), "ci/deploy (push)", "ci/live", "other")
+    for listed in ((), ("ci/*",)):
+        with pytest.raises(ForgeError, match="required_checks"):
+            awaited(first, *listed)
+    assert awaited(first, "ci/late", "test [3.*]") == ["ci/late", "test [3.*]"]
+    assert awaited(first, "ci/build", later=-3600) == ["ci/*"]
+    assert awaited(first, "ci/build", later=61) == []
+    team.report(team.tip(), "ci/test")
+    assert awaited(first) == ["ci/test"]  # as on the base
+    team.report(first, "ci/test", "ci/slow")
+    wait_for(lambda: team.merge("merge"))
+
+    team.report(team.tip(), "ci/publish")  # which the pull request did not get
+    second = propose("second")
+    team.ask("POST", f"/statuses/{second}", {"context": "ci/new", "state": "pending"})
+    assert awaited(second) == ["ci/new", "ci/slow", "ci/test"]
+    assert awaited(second, "ci/test") == ["ci/test", "ci/new", "ci/slow"]
+    team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/{slow,b*}"]})
+    assert awaited(second) == ["ci/slow"]
+
+
+def test_a_pattern_waits_for_a_job_that_reports_late(team, under_a_pattern):
+    team.report(team.tip(), "ci/build", "ci/late")
+    queue = PullQueue(None, Path.cwd(), **under_a_pattern)
+    with queue.board:
+        card_id = queue.offer({"app.txt": "two\n"})
+        queue.look(card_id)
+        head = team.ask("GET", "/pulls/1")["head"]["sha"]
+        team.report(head, "ci/build")
+        queue.clock.now = int(time.time())
+        assert "ci/late (not reported)" in queue.look(card_id).reason
+
+        team.report(head, "ci/late")
+        queue.restart()  # so that the clock can be set back
+        queue.clock.now = int(time.time()) - 600
+        assert "ci/* (not reported)" in queue.look(card_id).reason
+
+        queue.clock.now = int(time.time())
+        wait_for(lambda: queue.look(card_id, 61).verified)
+    assert team.text("app.txt") == "two\n"
+    assert connect(queue.config.landing).name_on_base("CI / a (pull_request)") == "CI / a (push)"
 
 
 def test_lfs_files_reach_the_forge_before_their_pointers(team):

@@ -82,6 +82,13 @@ class Gitea:
         assert response.status < 300, f"{method} {path}: {response.status} {said}"
         return json.loads(said) if said else None
 
+    def on_loopback(self):
+        """An address outside its network, for a client in the test's own process."""
+        listener = self._stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
+        self._stack.callback(listener.shutdown, socket.SHUT_RDWR)
+        return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
     def _configure(self):
         is_root = os.geteuid() == 0  # which Gitea refuses to be
         user = "nobody" if is_root else subprocess.check_output(["id", "-un"], text=True).strip()

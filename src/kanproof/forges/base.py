@@ -80,6 +80,7 @@ class Forge(ABC):
     token_advice: ClassVar[str]  # tells a person how to give a token
     site_pattern: ClassVar[str]  # a site whose address has this is taken to run this forge
     public_site: ClassVar[str] = ""  # the hosted service, if there is one
+    wildcards: ClassVar[str] = ""  # the characters that make a required check a pattern
     git_url: ClassVar[str]  # a template, with {site} and {name}
     pull_ref: ClassVar[str]  # a template for the ref of a pull request's head, with {number}
     pull_link: ClassVar[str]  # a pattern for what a link has between the repository and the number
@@ -156,7 +157,15 @@ class Forge(ABC):
 
     def is_pattern(self, name: str) -> bool:
         """Whether this name in the base's rules stands for every check that it matches."""
-        return False
+        return any(each in name for each in self.wildcards)
+
+    def usual_checks(self, base: str, tip: str) -> set[str]:
+        """The checks that history shows a pull request to get. Only a pattern needs them."""
+        return set()
+
+    def is_quiet(self, commit: str) -> bool:
+        """Whether CI has said nothing of the commit for a while. Only a pattern waits for that."""
+        return True
 
     def name_on_base(self, name: str) -> str:
         """What a pull request's check is called when it runs on the base."""

@@ -1,8 +1,9 @@
 """Gitea. All of its CI, and any deploy, shows as commit statuses."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from math import ceil
 from urllib.parse import quote
@@ -18,6 +19,12 @@ from kanproof.model.errors import Denied
 from kanproof.util.http import Response
 
 _NEWEST_COMMITS = 20  # looked at for a deploy, beside the one that landed
+_EARLIER_PULLS = 5  # whose checks show what a pattern stands for
+_QUIET_SECONDS = 60
+
+
+class _Posted(Struct):
+    created_at: datetime
 
 
 class _Branch(Struct):
@@ -59,10 +66,12 @@ class Gitea(rest.RestForge):
     title = "Gitea"
     token_advice = "Set GITEA_TOKEN to one that may write to repositories and issues."
     site_pattern = "gitea"
+    wildcards = "*?[{"
 
     def __init__(self, address: Address, token: str | None, clock: Clock) -> None:
         super().__init__(address, token, clock)
         self.api = _Api(self, f"{address.site}/api/v1", clock)
+        self._clock = clock
 
     def pull(self, number: int) -> Pull:
         """After a merge, `head` keeps following the branch, so read the head from the ref."""
@@ -73,9 +82,8 @@ class Gitea(rest.RestForge):
         return replace(pull, head=next((r.object.sha for r in refs if r.ref == f"refs/{name}"), ""))
 
     def pulls_from(self, branch: str) -> list[Pull]:
-        path = f"{self.path}/pulls"
-        listed = self.api.listing(path, rest.PullJson, state="open")
-        listed += self.api.get(path, list[rest.PullJson], state="closed", sort="recentupdate")
+        listed = self.api.listing(f"{self.path}/pulls", rest.PullJson, state="open")
+        listed += self._last_closed()
         # When a merged branch is deleted, only the label keeps its name.
         return [
             replace(pull, branch=branch)
@@ -92,8 +100,21 @@ class Gitea(rest.RestForge):
         names = (branch.status_check_contexts or []) if branch.enable_status_check else []
         return [Requirement(name) for name in dict.fromkeys(names)]
 
-    def is_pattern(self, name: str) -> bool:
-        return bool(re.search(r"[*?[{]", name))
+    def usual_checks(self, base: str, tip: str) -> set[str]:
+        """Those of the last merged pull requests and the base, less those for the base alone."""
+        merged = [p for p in self._last_closed() if p.merged and p.base.ref == base]
+        del merged[_EARLIER_PULLS:]
+        # Gitea Actions and others put the event in the name, and a pull request's will differ.
+        on_base = {name for name in self._names_on([tip]) if not re.search(r"\bpush\b", name)}
+        on_pulls = self._names_on(pull.head.sha for pull in merged)
+        if on_pulls and on_base - on_pulls:
+            on_base -= self._names_on(pull.merge_commit_sha for pull in merged)
+        return on_pulls | on_base
+
+    def is_quiet(self, commit: str) -> bool:
+        path = f"{self.path}/commits/{commit}/statuses"
+        newest = self.api.get(path, list[_Posted])  # the first page has the newest
+        return all(self._clock() - s.created_at.timestamp() >= _QUIET_SECONDS for s in newest)
 
     def name_on_base(self, name: str) -> str:
         """Gitea Actions ends a name with the event."""
@@ -121,6 +142,17 @@ class Gitea(rest.RestForge):
             for report in current(self.reports(commit))
             if report.name == environment
         ]
+
+    def _names_on(self, commits: Iterable[str | None]) -> set[str]:
+        names = set[str]()
+        for commit in filter(None, commits):
+            with suppress(Denied):  # a rewritten base may have lost it
+                names.update(report.name for report in self.reports(commit))
+        return names
+
+    def _last_closed(self) -> list[rest.PullJson]:
+        path = f"{self.path}/pulls"
+        return self.api.get(path, list[rest.PullJson], state="closed", sort="recentupdate")
 
     def _failed_jobs(self) -> list[_Job]:
         """The first page and the last, as Gitea does not say which end is the newest."""

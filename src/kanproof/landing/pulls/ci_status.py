@@ -1,21 +1,28 @@
 """Reads what CI and reviewers say of a pull request, and what that means for its card."""
 
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
 from kanproof.board.evidence import preflights, pulls
-from kanproof.forges.base import ChangeRequest, Forge, Pull
+from kanproof.forges.base import ChangeRequest, Pull
 from kanproof.landing.attempts import Wait
-from kanproof.landing.pulls.context import FORGE_LAG, Pending, PullContext, Rebuild, Step
+from kanproof.landing.pulls.context import (
+    FORGE_LAG,
+    ForgeSnapshot,
+    Pending,
+    PullContext,
+    Rebuild,
+    Step,
+)
 from kanproof.model import ci
 from kanproof.model.checker import last_ci_read
 from kanproof.model.ci import CiReport, Requirement, Standing
 from kanproof.model.errors import Denied, ForgeError
 from kanproof.model.evidence import Candidate, CiRead, Objected, SentBack
 from kanproof.model.limits import KIB
-from kanproof.model.settings import Landing
 from kanproof.model.text import clip, one_line, printable
 
 _OUTPUT_BYTES = 16 * KIB
@@ -23,29 +30,39 @@ _FAILURES_SHOWN = 4
 _STARTUP_LAG = 10 * FORGE_LAG  # the workflow that failed to start may not be the awaited one
 
 
-def required(forge: Forge, config: Landing, base: str) -> tuple[Requirement, ...]:
+def required(
+    snapshot: ForgeSnapshot, head: str | None = None, reports: Sequence[CiReport] = ()
+) -> tuple[Requirement, ...]:
     """Return the CI checks that must pass: the config's, or else those in the base's rules.
 
-    A pattern is refused. It would pass as soon as the jobs so far had, however many were to come.
+    A pattern in either stands for each matching check that is usual, listed or among the `reports`.
+    As more may come, the pattern itself is waited for until CI on the `head` is quiet.
     """
+    forge, base, listed = snapshot.forge, snapshot.base, snapshot.config.required_checks
     fix = 'Name CI\'s checks under [landing] in kanproof.toml, as in required_checks = ["test"].'
     try:
-        found = config.required_checks or tuple(forge.required(base))
+        rules = forge.required(base) if forge.wildcards or not listed else []
     except Denied as denial:  # some of GitHub's plans have no rules, and refuse to list them
         raise ForgeError(f"The rules of {base} cannot be read ({denial.words}). {fix}") from None
-    if not found:
+    if not (listed or rules):
         raise ForgeError(
             f"The rules of {base} require no check, so no card could be verified. {fix}"
         )
-    for name in (wanted.name for wanted in found):
-        # In the config, `test [3.*]` is a name, and `ci/*` is a rule that was copied.
-        if forge.is_pattern(name) and (name.endswith("*") or not config.required_checks):
+    # In the config, `test [3.*]` is a name, and `ci/*` is a rule that was copied.
+    copied = [each for each in listed if each.name.endswith("*")]
+    patterns = [each for each in (*copied, *rules) if forge.is_pattern(each.name)]
+    found = [each for each in listed or rules if each not in patterns]
+    for pattern in patterns:
+        known = snapshot.usual_checks | {each.name for each in found}
+        if len(listed) == len(copied) and not _matching(pattern, known):
             raise ForgeError(
-                f"The required check `{one_line(name, 80)}` is a pattern, and {forge.title} cannot "
-                f"tell when the last job that matches it has reported. {fix} A pull request's "
-                "page lists them."
+                f"The required check `{one_line(pattern.name, 80)}` is a pattern, and neither "
+                f"{base} nor its last pull requests show which jobs it stands for. {fix}"
             )
-    return found
+        found += _matching(pattern, known | {report.name for report in reports}) or [pattern]
+    if patterns and head and not forge.is_quiet(head):
+        found += patterns
+    return tuple(dict.fromkeys(found))
 
 
 class CiStatus:
@@ -54,10 +71,11 @@ class CiStatus:
     def __init__(self, context: PullContext, commit: str, *, on_base: bool = False) -> None:
         self._context, self._commit, forge = context, commit, context.forge
         self._reports = forge.reports(commit)
-        self._required = tuple(
-            replace(wanted, name=forge.name_on_base(wanted.name)) if on_base else wanted
-            for wanted in required(forge, context.config, context.snapshot.base)
-        )
+        if on_base:
+            wanted = required(context.snapshot)
+            self._required = tuple(replace(w, name=forge.name_on_base(w.name)) for w in wanted)
+        else:
+            self._required = required(context.snapshot, commit, self._reports)
         self._standings = ci.standings(self._required, self._reports)
         self.colour = ci.colour_of(self._standings)
         self.pending = {each.wanted for each in self._standings if each.colour == "pending"}
@@ -129,8 +147,7 @@ def other_checks(context: PullContext, pull: Pull) -> Step | None:
         rules = context.forge.required(pull.base)
     except Denied:
         return None
-    wanted = (each for rule in rules for each in _matches(context.forge, rule, reports))
-    found = ci.standings([*dict.fromkeys(wanted)], reports)
+    found = ci.standings([r for r in rules if not context.forge.is_pattern(r.name)], reports)
     reason = f"The rules of {pull.base} also require {ci.format_standings(found)} on {pull.url}."
     if (colour := ci.colour_of(found)) == "red":
         return Wait(f"{reason} Run it again there, or add it to `required_checks` for a rework.")
@@ -164,9 +181,14 @@ def reviewers(objections: list[ChangeRequest]) -> str:
     return one_line(", ".join(each.by for each in objections), 200)
 
 
-def _matches(forge: Forge, rule: Requirement, reports: Sequence[CiReport]) -> list[Requirement]:
-    names = [report.name for report in reports] if forge.is_pattern(rule.name) else []
-    return [Requirement(name) for name in names if fnmatchcase(name, rule.name)] or [rule]
+def _matching(pattern: Requirement, names: set[str]) -> list[Requirement]:
+    return [replace(pattern, name=name) for name in sorted(names) if _fits(name, pattern.name)]
+
+
+def _fits(name: str, pattern: str) -> bool:
+    if name != pattern and (choice := re.search(r"\{([^{}]*)\}", pattern)):  # as in ci/{lint,test}
+        return any(_fits(name, pattern.replace(choice[0], c, 1)) for c in choice[1].split(","))
+    return name == pattern or fnmatchcase(name, pattern)
 
 
 def _is_absent(standing: Standing) -> bool:

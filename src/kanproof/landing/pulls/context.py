@@ -1,6 +1,7 @@
 """The state of one poll of a pull request, the steps that it can lead to, and its schedule."""
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 from msgspec import Struct
@@ -119,6 +120,11 @@ class ForgeSnapshot:
 
     def fetch(self) -> None:
         self.tip = self.branches.fetch(self.base)
+
+    @cached_property
+    def usual_checks(self) -> set[str]:
+        deploy = self.config.environment
+        return self.forge.usual_checks(self.base, self.tip) - {deploy.name if deploy else ""}
 
 
 class PullContext:

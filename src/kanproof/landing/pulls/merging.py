@@ -77,7 +77,7 @@ def examine(config: Landing) -> tuple[ForgeSnapshot, tuple[Requirement, ...]]:
     if config.merge != "manual":
         _merge_method(snapshot)
     snapshot.forge.reports(snapshot.tip)  # a token that may write need not be one that may read CI
-    return snapshot, required(snapshot.forge, config, snapshot.base)
+    return snapshot, required(snapshot)
 
 
 def cautions(snapshot: ForgeSnapshot) -> list[str]:
