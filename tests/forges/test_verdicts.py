@@ -1,5 +1,6 @@
 """The checker, on the evidence of a pull request."""
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -9,6 +10,7 @@ from kanproof.model.evidence import (
     Candidate,
     Check,
     CiRead,
+    Evidence,
     ForgeDeployed,
     HandIn,
     Judged,
@@ -56,6 +58,17 @@ def test_a_merge_onto_a_newer_base_must_pass_something_and_fail_nothing(state, v
     for needs_ci, expected in zip((False, True), verified, strict=True):
         moved = replace(merged, same_tree=False, needs_ci=needs_ci)
         assert verdict([*before, on_base, moved, landed, deployed]).verified == expected
+
+
+def test_a_merge_as_the_first_release_stored_it_keeps_its_bytes_and_its_verdict():
+    stored = (
+        b'[{"kind":"proposed","commit":"head","repo_id":7,"number":1,"url":"","branch":"side",'
+        b'"base":"main"},{"kind":"merged","repo_id":7,"number":1,"base":"main","head":"head",'
+        b'"commit":"new","same_tree":false}]'
+    )
+    proposed, merged = msgspec.json.decode(stored, type=list[Evidence])
+    assert verdict([*EVIDENCE[:3], proposed, EVIDENCE[4], merged, *EVIDENCE[6:]]).verified
+    assert msgspec.json.encode([proposed, merged]) == stored
 
 
 def test_it_takes_every_fact_to_verify():

@@ -313,7 +313,7 @@ class SentBack(Fact, frozen=True, kw_only=True, tag="sent_back"):
     for_tests: bool = False  # nothing is wrong with it, but no test notices its change
 
 
-class Proposed(Fact, frozen=True, kw_only=True, tag="proposed"):
+class Proposed(Fact, frozen=True, kw_only=True, omit_defaults=True, tag="proposed"):
     """We pushed this candidate, as the head of the card's pull request."""
 
     commit: str
@@ -351,7 +351,7 @@ class Enqueued(Fact, frozen=True, kw_only=True, tag="enqueued"):
     commit: str
 
 
-class Merged(Fact, frozen=True, kw_only=True, tag="merged"):
+class Merged(Fact, frozen=True, kw_only=True, omit_defaults=True, tag="merged"):
     """The forge showed the pull request merged: with `head`, as `commit`."""
 
     repo_id: int

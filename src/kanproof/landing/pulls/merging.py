@@ -38,6 +38,7 @@ from kanproof.model.evidence import (
     Candidate,
     CaughtUp,
     Enqueued,
+    Evidence,
     Merged,
     Objected,
     Proposed,
@@ -232,10 +233,9 @@ def _propose(context: PullContext, candidate: Candidate, bound: Pull | None) -> 
 
 def _can_keep_head(context: PullContext, candidate: Candidate, pull: Pull) -> bool:
     """Whether a push would only cost an approval, as the newer base can be tested without one."""
-    git, read = context.snapshot.git, last_ci_read(context.facts, pull.head)
+    git = context.snapshot.git
     if not (
-        read
-        and colour_of(standings(read.required, read.reports)) == "green"
+        _was_green(context.facts, pull.head)
         and not (pull.must_catch_up or git.contains(pull.head, candidate.onto))
         and Enqueued(commit=pull.head) not in context.facts
         and context.forge.push_risks_approval(pull)
@@ -392,10 +392,12 @@ def _record_merge(context: PullContext, pull: Pull, *, has_just_read: bool = Fal
         return pending
     tree = snapshot.git.tree_of(landed)
     same_tree = is_own and tree == snapshot.git.tree_of(pull.head)
-    if is_own and not same_tree and (pending := _await_ci_on_base(context, pull, landed)):
+    # With no green head, nothing on the base could verify it, and the two waits would take turns.
+    may_verify = is_own and _was_green(context.since, pull.head)
+    if may_verify and not same_tree and (pending := _await_ci_on_base(context, pull, landed)):
         return pending
     was_checked = candidate.checks and context.config.checks
-    was_tested = Enqueued(commit=pull.head) in context.since or (
+    was_tested = _came_through_queue(context, pull) or (
         was_checked and tree == snapshot.git.tree_of(candidate.commit)
     )
     merged = Merged(
@@ -455,11 +457,22 @@ def _through_queue(context: PullContext, pull: Pull, place: QueuePlace, is_behin
     return Wait(f"{pull.url} was taken out of the merge queue ({why}). Put it back, or close it.")
 
 
+def _came_through_queue(context: PullContext, pull: Pull) -> bool:
+    """A person can merge what the queue has dropped."""
+    joined = Enqueued(commit=pull.head) in context.since
+    place = context.forge.queue_place(pull.number, pull.base) if joined else None
+    return place is not None and (place.dropped_for or "merged").lower() == "merged"
+
+
+def _was_green(facts: list[Evidence], head: str) -> bool:
+    read = last_ci_read(facts, head)
+    return read is not None and colour_of(standings(read.required, read.reports)) == "green"
+
+
 def _await_ci(context: PullContext, pull: Pull) -> Step | None:
     """Wait for CI on a merged head. Jobs that the merge starts undo a green only if they fail."""
-    status, before = CiStatus(context, pull.head), last_ci_read(context.since, pull.head)
-    was_green = before and colour_of(standings(before.required, before.reports)) == "green"
-    if was_green and status.colour != "red":
+    status = CiStatus(context, pull.head)
+    if _was_green(context.since, pull.head) and status.colour != "red":
         return None
     late = Pending("late ci", f"{pull.url} was merged before CI had ended: {status}.")
     if status.colour == "pending" and context.unless_overdue(late):
