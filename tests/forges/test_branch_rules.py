@@ -3,10 +3,11 @@
 import pytest
 
 from kanproof.board.evidence.landing import report_notes
+from kanproof.board.evidence.preflights import preflight_problem
 from kanproof.git.command import Git
 from kanproof.landing.pulls import merging
 from kanproof.model.checker import verdict
-from kanproof.model.errors import Denied
+from kanproof.model.errors import Denied, PreflightFailed
 from kanproof.model.evidence import CheckResult, Merged
 from kanproof.receipts.issuing import receipt_of
 from kanproof.receipts.rendering import receipt_page
@@ -192,6 +193,58 @@ def test_a_persons_merge_onto_a_newer_base_that_nothing_tests_is_not_verified(qu
     card = queue.look(card_id)
     assert (card.status, card.verified) == ("done", False)
     assert "merged onto a newer base" in card.reason
+
+
+@pytest.mark.slow
+def test_one_off_dispatches_give_up_on_a_merge_that_ci_never_ran_on(queue, github):
+    card_id, _ = queue.propose()
+    queue.push_as_colleague({"theirs.txt": "x\n"})
+    github.merge(1)
+    for _ in range(3):
+        queue.restart()
+        card = queue.look(card_id, queue.config.landing.forge_timeout)
+    assert (card.status, card.verified) == ("done", False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("why", ["failed_checks", pytest.param("merged", marks=pytest.mark.extra)])
+def test_a_merge_queue_vouches_only_for_what_it_merged(queue, github, why):
+    github.has_queue, github.on_push = True, github.job
+    card_id, _ = queue.propose()
+    github.on_push = lambda commit: None
+    github.pulls[1] |= {"queued": False, "dropped": why}
+    queue.push_as_colleague({"theirs.txt": "x\n"})
+    github.merge(1)
+    queue.look(card_id)
+    card = queue.look(card_id)
+    assert (card.status, card.verified) == ("done", why == "merged")
+
+
+@pytest.mark.slow
+def test_a_daemon_starts_no_agent_until_the_forge_would_take_its_work(make_queue, github):
+    queue = make_queue(required_checks=())
+
+    def held_by(**options):
+        with pytest.raises(PreflightFailed) as failure:
+            queue.preflight(**options)
+        assert not failure.value.details["git_failed"]  # `run` would wait for that to pass
+        return preflight_problem(queue.board)
+
+    github.may_push = False
+    assert "may only read" in held_by()
+    github.may_push = True
+    queue.clock.now += 301
+    assert "require no check" in held_by()
+    github.classic = [{"context": "test", "app_id": None}]
+    queue.clock.now += 301
+    queue.preflight()
+    assert preflight_problem(queue.board) is None
+
+    github.may_push = False
+    assert "may only read" in held_by(retry=True)  # as when it starts, after an earlier pass
+    github.intercept = lambda request: Reply(503, b"")
+    queue.preflight(retry=True)  # agents can work through an outage
+    assert preflight_problem(queue.board) is None
 
 
 @pytest.mark.slow

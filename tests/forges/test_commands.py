@@ -62,6 +62,8 @@ def test_no_agent_starts_where_nothing_could_be_verified(team, github):
     result = cli("run")
     assert (result.status, ask("runs", card_id)) == (1, [])
     assert "required_checks" in result.err
+    result = cli("dispatch")  # which goes by the same preflight as a daemon
+    assert ("required_checks" in result.err, ask("runs", card_id)) == (True, [])
 
 
 @pytest.mark.slow

@@ -149,7 +149,8 @@ def _dispatch_until_stopped(
             stack.callback(args.pidfile.unlink, missing_ok=True)
         output.note(f"Dispatching board {board.paths.name}. Ctrl-C stops.")
         progress = _ProgressLines(board, output.note)
-        _run_preflight(board, args, retry=queue.has_unfinished_code(board.db))
+        has_forge = bool(board.config.landing and board.config.landing.remote)
+        _run_preflight(board, args, retry=has_forge or queue.has_unfinished_code(board.db))
         options = {"failure_limit": args.failure_limit, "interval": args.interval}
         service = stack.enter_context(
             Service(board, warn=output.warn, config_watch=watch, **options)

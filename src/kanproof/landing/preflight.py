@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -23,7 +23,14 @@ from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.rules import ProtectionRules
 from kanproof.landing.attempts import RECOVERABLE_ERRORS, LockedWorkDir
 from kanproof.model.checker import describe_check
-from kanproof.model.errors import GitError, PreflightFailed, StorageError
+from kanproof.model.errors import (
+    ForgeError,
+    GitError,
+    InvalidConfig,
+    Outage,
+    PreflightFailed,
+    StorageError,
+)
 from kanproof.model.evidence import SETUP, CheckResult
 from kanproof.model.limits import KIB
 from kanproof.model.settings import Landing
@@ -38,7 +45,7 @@ _SKIP_REASONS_SHOWN = 10
 _OUTPUT_SHOWN = 3 * KIB
 _LOCK_POLL = 0.1
 _GIT_PAUSE = 2
-_KEY_PAUSE = 300  # each try may ask for a passphrase
+_REPAIR_PAUSE = 300  # a person must act, and each try may ask for a passphrase
 
 
 def ensure(
@@ -57,7 +64,7 @@ def ensure(
     landing = board.config.landing
     if landing is None or board.repos.elsewhere(landing.repo):
         return
-    # A key can lock or expire while a pass is remembered, so every `run` tries it.
+    # A key or a token can expire while a pass is remembered, so every `run` tries them.
     unsigned = commits.signing_problem(Git(Path(landing.repo))) if retry else None
     if not preflights.needs_preflight(landing):
         if unsigned:
@@ -65,7 +72,8 @@ def ensure(
         return
     outcome = preflights.last_preflight(board)
     is_due = outcome and outcome.retry_at and outcome.retry_at <= board.now()
-    if outcome is None or is_due or unsigned or _is_stale(outcome, allow_red_base, retry):
+    is_stale = is_due or unsigned or (outcome and _is_stale(outcome, allow_red_base, retry))
+    if outcome is None or is_stale or (retry and _forge_problem(landing)):
         try:
             outcome = _run_once(
                 board, landing, outcome, allow_red_base, cancelled or (lambda: False)
@@ -77,7 +85,8 @@ def ensure(
         raise PreflightFailed(
             f"{outcome.failure}\n\n{shown}".strip(),
             reason=outcome.failure,
-            git_failed=bool(outcome.retry_at) and not outcome.cannot_sign,
+            git_failed=bool(outcome.retry_at)
+            and not (outcome.cannot_sign or outcome.forge_refuses),
         )
     if (allow_red_base or retry) and outcome.red_allowed != allow_red_base:
         with board.write():
@@ -155,7 +164,8 @@ def _run_once(
             outcome.commit,
             outcome.cannot_sign,
         )
-        if outcome.retry_at and stale and stale.retry_at and is_same:
+        by_forge = outcome.forge_refuses or (stale and stale.forge_refuses)
+        if outcome.retry_at and stale and stale.retry_at and is_same and not by_forge:
             # Each try names another scratch folder, and would be announced as a new failure.
             outcome = replace(outcome, failure=stale.failure)
         with board.write():
@@ -193,7 +203,13 @@ def _run(context: CheckContext, allow_red: bool, now: Callable[[], int]) -> Pref
         passed = replace(passed, commit=commit)
         check_version()
         if problem := commits.signing_problem(Git(Path(context.landing.repo))):
-            return replace(passed, failure=problem, retry_at=now() + _KEY_PAUSE, cannot_sign=True)
+            return replace(
+                passed, failure=problem, retry_at=now() + _REPAIR_PAUSE, cannot_sign=True
+            )
+        if problem := _forge_problem(context.landing):
+            return replace(
+                passed, failure=problem, retry_at=now() + _REPAIR_PAUSE, forge_refuses=True
+            )
         return _check_base(context.with_rules_of(commit), base, passed, allow_red)
     except (StorageError, ChildProcessError):
         raise  # that says nothing of the base, so it is not remembered
@@ -202,6 +218,19 @@ def _run(context: CheckContext, allow_red: bool, now: Callable[[], int]) -> Pref
         git_failed = isinstance(error, GitError) and "busy" in error.details
         retry_at = now() + _GIT_PAUSE if git_failed else None
         return replace(passed, failure=one_line(str(error)), retry_at=retry_at)
+
+
+def _forge_problem(landing: Landing) -> str | None:
+    """Say why no work could be merged and verified there. Agents can work through an outage."""
+    if landing.remote:
+        from kanproof.landing.pulls import merging  # HTTP is slow to import
+
+        try:
+            with suppress(Outage, GitError):
+                merging.examine(landing)
+        except (ForgeError, InvalidConfig) as error:
+            return one_line(str(error))
+    return None
 
 
 def _check_base(context: CheckContext, base: str, passed: Preflight, allow_red: bool) -> Preflight:

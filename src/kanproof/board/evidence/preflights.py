@@ -26,6 +26,7 @@ class Preflight(Struct, frozen=True, kw_only=True):
     is_red: bool = False  # the checks ran, and the base failed them
     retry_at: int | None = None  # set where git failed, which says nothing of the base
     cannot_sign: bool = False  # which is tried again too, but only a person can mend
+    forge_refuses: bool = False  # likewise
     red_allowed: bool = False
     known: dict[str, tuple[str, ...]] = {}  # by check: tests that have failed ever since
     notes: tuple[str, ...] = ()  # skipped tests, and the like
@@ -107,4 +108,4 @@ def hidden_paths(board: Board) -> list[Path]:
 
 
 def _relevant_settings(landing: Landing) -> tuple[object, ...]:
-    return landing.repo, landing.base, landing.setup, landing.checks, landing.canary
+    return landing.repo, landing.base, landing.setup, landing.checks, landing.canary, landing.remote
