@@ -220,6 +220,19 @@ def test_a_pattern_that_nothing_explains_is_refused_before_any_agent_runs(team):
     assert not (team.notes / "env").exists()
 
 
+@pytest.mark.extra
+def test_a_daemon_refuses_that_pattern_too(team):
+    team.ask("PATCH", "/branch_protections/main", {"status_check_contexts": ["ci/*"]})
+    team.configure()
+    with team.start(*KANPROOF, "daemon") as daemon:
+        try:
+            card_id = team.kanproof("create", "Only")["id"]
+            wait_for(lambda: "`ci/*` is a pattern" in json.dumps(team.kanproof("show", card_id)))
+        finally:
+            daemon.terminate()
+    assert team.kanproof("runs", card_id) == []
+
+
 def test_what_a_pattern_stands_for(team, under_a_pattern):
     def propose(branch):
         made = team.ask("POST", f"/contents/{branch}", {"content": "eA==", "new_branch": branch})
