@@ -289,7 +289,24 @@ def test_a_pattern_waits_for_a_job_that_reports_late(team, under_a_pattern):
         queue.clock.now = int(time.time())
         wait_for(lambda: queue.look(card_id, 61).verified)
     assert team.text("app.txt") == "two\n"
-    assert connect(queue.config.landing).name_on_base("CI / a (pull_request)") == "CI / a (push)"
+
+
+def test_a_job_of_gitea_actions_that_is_red_on_the_base_is_not_the_cards_fault(
+    team, under_a_pattern
+):
+    failed = {"context": "CI / test (push)", "state": "failure"}
+    team.ask("POST", f"/statuses/{team.tip()}", failed)
+    rule = {"status_check_contexts": ["CI / test (pull_request)"]}
+    team.ask("PATCH", "/branch_protections/main", rule | {"enable_status_check": True})
+    queue = PullQueue(None, Path.cwd(), **under_a_pattern)
+    with queue.board:
+        card_id = queue.offer({"app.txt": "two\n"})
+        queue.look(card_id)
+        head = team.ask("GET", "/pulls/1")["head"]["sha"]
+        team.ask("POST", f"/statuses/{head}", failed | {"context": "CI / test (pull_request)"})
+        card = queue.look(card_id)
+    assert (card.status, card.send_backs) == ("landing", 0)
+    assert "even without this card" in card.reason
 
 
 def test_lfs_files_reach_the_forge_before_their_pointers(team):

@@ -127,8 +127,9 @@ class CiStatus:
         preflight = preflights.last_preflight(self._context.board)
         if preflight and preflight.red_allowed:
             return False
-        on_base = ci.current(self._context.forge.reports(base_commit))
-        return {each.name for each in failures} <= {r.name for r in on_base if r.colour == "red"}
+        forge = self._context.forge
+        red = {each.name for each in ci.current(forge.reports(base_commit)) if each.colour == "red"}
+        return all(red & {each.name, forge.name_on_base(each.name)} for each in failures)
 
     def _send_back(self, pull: Pull, failures: list[CiReport]) -> SentBack:
         shown, parts = failures[:_FAILURES_SHOWN], []
