@@ -136,11 +136,44 @@ def test_other_rows_do_not_stand_for_a_dropped_one(new):
         f"if (a) {{ {JS} }}",
         f"return; {JS}",
         f"try {{ {JS} }} catch {{}}",
+        f"() => {JS}",
+        f"sum ?? {JS}",
+        f"while (a > b) {{ {JS} }}",
     ],
 )
 def test_a_rewrite_that_checks_less_is_a_deletion(new, body):
     styles = STYLES["javascript"]
     assert len(deleted(styles["loop"](ROWS), edited(styles[new](ROWS), JS, body))) == len(ROWS)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("        assert", "    assert"),
+        ("        assert", "    else:\n        assert"),
+        ("        assert", "        def check():\n            assert"),
+        ("        assert", "        yield\n        assert"),
+        ("got == total", "(got == total, a)"),
+    ],
+    ids=["after the loop", "else", "never called", "generator", "a tuple is true"],
+)
+def test_a_loop_whose_assertion_misses_rows_is_a_deletion(old, new):
+    test = "def test_{0}():\n    got = add({0}, {1})\n    assert got == {2}\n"
+    separate = style("test_a.py", "ROWS", test, "test_{0}")(ROWS)
+    body = "got = add(a, b)\n        assert got == total\n"
+    loop = edited(STYLES["python"]["one test"](ROWS), PY, body)
+    assert not deleted(separate, loop)
+    assert deleted(separate, edited(loop, old, new))
+
+
+def test_a_rewrite_must_still_await_its_assertion():
+    test = "it('{0}', async () => {{ await expect(f({0})).rejects.toThrow({2}); }});\n"
+    body = "await expect(f(n)).rejects.toThrow(error);"
+    loop = f"it('all', async () => {{\nfor (const [n, error] of [ROWS]) {{ {body} }}\n}});"
+    separate = style("a.test.js", "ROWS", test, "{0}")(ROWS)
+    merged = style("a.test.js", loop, "[{0}, {2}], ", "all")(ROWS)
+    assert not deleted(separate, merged)
+    assert deleted(separate, edited(merged, "await ", ""))
 
 
 def test_rows_that_are_written_but_not_run_are_deleted():

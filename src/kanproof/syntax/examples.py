@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -36,12 +36,15 @@ _FRAME = re.compile(
     r"|(Error|Fatal)f?"
 )
 _EQUALS = re.compile(r"(?i)tobe|(to|assert|strict)?equal|assert_eq|===")
-_OPERATOR = re.compile(r"[=!<>]=+|[<>!]|\|\||&&|not|in|is|or|and")
+_OPERATOR = re.compile(r"[=!<>]=+|[<>!]|\|\||&&|not|in|is|or|and|await")
 _WITH_ITSELF = re.compile(
     r"(^|; |(expect|assert\w*|[eE]qual)( !)?( \()? )(?P<it>[A-Za-z][\w. ]*) "
     r"(\) \. \w+ \(|[=!]=+|,) (?P=it)( [),]|$)"
 )
-_MAY_SKIP = re.compile(r"if|break|continue|return|try|&&|\?|(?i:skip\w*)|xfail")
+_MAY_SKIP = re.compile(
+    r"if|else|while|break|continue|goto|return|yield|try|&&|\?\??|(?i:skip\w*)|xfail"
+)
+_FUNCTION = re.compile(r"(arrow_)?function(_\w+)?|func_literal|closure_expression|lambda")
 
 
 class Example(Struct, frozen=True):
@@ -103,13 +106,17 @@ class ExampleReader:
 
         nodes, asserted = ours(self._nodes), [self._judged[each] for each in ours(self._assertions)]
         own = {word for each in ours(self._bindings) for word in re.findall(r"\w+", text_of(each))}
-        iterated = {node for each in ours(self._iterated) for node in descendants(each)}
+        steps = [each for each in asserted if case.first_line <= _line(each[0]) <= case.last_line]
+        looped = ours(self._iterated)
+        iterated = {node for each in looped for node in descendants(each)}
         tables = _tables(nodes, iterated)
         in_tables = {node for table in tables for node in descendants(table)}
         rest = [node for node in nodes if node not in in_tables]
         limits = Counter(text for node in rest if _MAY_SKIP.fullmatch(text := text_of(node)))
         limits -= Counter("if" for each in asserted if field(each[-1].parent, "condition"))
         limits += self._words(iterated.intersection(rest), own)  # as in `rows.slice(1)`
+        own_loops = [each for each in looped if case.first_line <= _line(each)]
+        limits.update({flaw for step in steps for flaw in _flaws(step[-1], own_loops)})
 
         def example(part: Iterable[Node], judged: Iterable[list[Node]]) -> Example:
             return Example(self._words(part, own) + Counter(map(self._form, judged)), limits)
@@ -119,7 +126,6 @@ class ExampleReader:
         if tables:
             each = [Example(whole.words + row, limits, tuple(row.elements())) for row in rows]
             return Examples(each, None, False)
-        steps = [each for each in asserted if case.first_line <= _line(each[0]) <= case.last_line]
         in_helpers = [each for each in asserted if each not in steps]
         parts: list[list[Node]] = [[] for _ in steps]
         for node in rest if steps else ():
@@ -172,6 +178,22 @@ def _tables(nodes: Sequence[Node], iterated: set[Node]) -> list[Node]:
             if node in iterated or names.intersection(map(text_of, targets)):
                 tables.append(node)
     return tables
+
+
+def _flaws(assertion: Node, looped: Iterable[Node]) -> Iterator[str]:
+    """Name what, by its place or its shape, may keep an assertion from judging every row."""
+    loops = (each for rows in looped for each in islice(ancestors(rows), 3) if _is_loop(each))
+    if any(loop.end_byte <= assertion.start_byte for loop in loops):
+        yield "after a loop"
+    inner = [each for each in ancestors(assertion) if _FUNCTION.fullmatch(each.type)][:-1]
+    if any(each.parent and not each.parent.type.startswith("argument") for each in inner):
+        yield "in a function that may not be called"
+    if assertion.type == "assert_statement" and children(assertion)[0].type in _COLLECTIONS:
+        yield "always true"
+
+
+def _is_loop(node: Node) -> bool:
+    return node.type.startswith("for_") or text_of(field(node, "function")).endswith(".forEach")
 
 
 def _is_called(node: Node) -> bool:
