@@ -111,6 +111,7 @@ class CommandFiles:
         """Whether only linters and type checkers run, so that no test is needed to pass."""
         return bool(self.programs) and all(
             any(map(_STATIC_TOOL.fullmatch, words[:2]))
+            and not (_TEST_RUNNER.fullmatch(words[0]) or words[0] == "unittest")  # `pytest black`
             and not any(runner.builds(words, self._tree.text) for runner in RUNNERS)
             for words in self.programs
         )
