@@ -123,6 +123,19 @@ def test_a_revert_among_other_edits_is_told_from_rework(history, work, then, sta
     assert history.standings() == ["in"]
 
 
+def test_the_same_lines_elsewhere_in_the_file_neither_undo_work_nor_redo_it(history):
+    def app(first, last, notes):
+        return {"app.txt": f"{first}\n{APP * 2}{last}\n", "notes": notes}
+
+    history.commit(app("no", "yes", ""))
+    history.land(app("yes", "yes", ""))
+    history.commit(app("yes", "no", "other work"))
+    assert history.standings() == ["in"]
+    history.commit(app("no", "no", "reverted"))
+    history.commit(app("no", "yes", "more work"))
+    assert history.standings() == ["reverted"]
+
+
 def test_a_later_card_that_deletes_the_work_is_no_revert_once_rebased(history):
     history.land({"a": "a\n"})
     history.land({"a": None, "b": "b\n"}, {"c": "c\n"})

@@ -221,6 +221,7 @@ class _History:
         self._commits = read_deltas(git, self._since_first_landing())
         self._effects: dict[str, Effect] = defaultdict(dict)
         self._squashed: set[str] = set()  # landings that were found only as part of a sum
+        self._reverted_by: dict[str, str | None] = {}  # for each landing so far
         # Oldest first, the landings so far that add (True) or remove each line.
         self._by_line: dict[tuple[Line, bool], list[str]] = defaultdict(list)
 
@@ -239,7 +240,7 @@ class _History:
             each: positions[each if each in self._squashed else found[each]] for each in found
         }
         pending = sorted(starts, key=lambda each: (starts[each], positions[each]), reverse=True)
-        reverted_by: dict[str, str | None] = {}
+        reverted_by = self._reverted_by
         for commit in self._human_commits(lost_commits, found):
             while pending and starts[pending[-1]] <= positions[commit.id]:
                 reverted_by[landing := pending.pop()] = None
@@ -398,7 +399,29 @@ class _History:
         # A card's own work, rebased, builds on what came before it.
         if _LANDING_TRAILER in commit.message or (commit.author, commit.message) in self._workers:
             return {}
-        return {each: is_in for is_in, delta in deltas.items() for each in self._parts_of(delta)}
+        return {
+            each: is_in
+            for is_in, delta in deltas.items()
+            for each in self._parts_of(delta)
+            if not self._is_elsewhere(commit.id, each, is_in=is_in)
+        }
+
+    def _is_elsewhere(self, commit: str, landing: str, *, is_in: bool) -> bool:
+        """Whether a commit that seems to undo or redo a landing edits like lines in other places.
+
+        It does if what it seems to do can still be done.
+        """
+        parent = self._commits[landing].parents[:1]
+        if not parent or is_in == (self._reverted_by[landing] is None):
+            return False
+        ends = (*parent, landing) if is_in else (landing, *parent)
+        with tempfile.TemporaryDirectory(prefix="kanproof-index-") as folder:
+            index = {"GIT_INDEX_FILE": str(Path(folder, "index"))}
+            git = Git(self._git.folder, (*_SETTINGS, "core.splitIndex=false"), index)
+            patch = git.run("diff-tree", "--patch", "--no-ext-diff", "--no-textconv", *ends)
+            git.run("read-tree", commit)
+            options = ("--cached", "--check", "--no-ignore-whitespace", "--whitespace=nowarn")
+            return git.attempt("apply", *options, stdin=patch).returncode == 0
 
     @cached_property
     def _workers(self) -> set[tuple[str, str]]:
