@@ -160,17 +160,18 @@ def _run_once(
         if (latest := preflights.last_preflight(board)) and latest != stale and not latest.failure:
             return latest
         outcome = _run(_context(board, landing, cancelled, work_dir), allow_red, board.now)
-        is_same = stale and (stale.commit, stale.cannot_sign) == (
-            outcome.commit,
-            outcome.cannot_sign,
-        )
-        by_forge = outcome.forge_refuses or (stale and stale.forge_refuses)
-        if outcome.retry_at and stale and stale.retry_at and is_same and not by_forge:
+        if stale and _failed_alike(stale, outcome):
             # Each try names another scratch folder, and would be announced as a new failure.
             outcome = replace(outcome, failure=stale.failure)
         with board.write():
             preflights.remember_preflight(board, outcome)
         return outcome
+
+
+def _failed_alike(one: Preflight, other: Preflight) -> bool:
+    """Whether git failed both times, or signing did, on the same commit."""
+    are_retried = all(each.retry_at and not each.forge_refuses for each in (one, other))
+    return are_retried and (one.commit, one.cannot_sign) == (other.commit, other.cannot_sign)
 
 
 @contextmanager

@@ -39,26 +39,19 @@ def blame_lane(
     """Decide whose fault a false start is. One that the card pays for is noted, to be undone."""
     streak, pause = _streak(board, run), runs.get_pause(board.db, str(run.lane))
     is_agent = ended.last_message is not None
-    enough = _CARDS_FOR_AGENT if is_agent else _CARDS_FOR_COMMAND
-    words = re.sub(rf"(?<!\w)({re.escape(card.id)}|{re.escape(card.title)})(?!\w)", "", error)
+    words = _without_names(error, card)
     is_new = card.id not in streak.failed and words not in streak.failed.values()
     has_own_error = _note_failure(streak, card, words)
-    suspects = [each for each in streak.failed if each not in streak.at_fault]
     if not (pause and pause.kind in OUTAGES):
-        # There may be too few cards to tell, so wait before giving up on one. A command's lone
-        # failure is not worth that, unless it would stall other cards.
-        is_last_try = card.consecutive_failures + 1 >= run.failure_limit
-        is_doubtful = is_agent or len(suspects) > 1 or bool(links.child_ids(board.db, card.id))
-        is_enough = len(suspects) >= enough or (is_last_try and is_doubtful)
-        is_lanes = is_enough and card.id in suspects
+        is_lanes = _begins_outage(board, card, run, streak, is_agent=is_agent)
     elif pause.until is None or run.started_at < pause.until:  # it was under way already
         is_lanes = True
-    else:
-        if len(suspects) < enough and pause.strikes >= _PAUSES_FOR_FEWER:
-            streak.at_fault += suspects
-        elif has_own_error and card.id in suspects:
+    else:  # the lane was on trial
+        if pause.strikes >= _PAUSES_FOR_FEWER and not _are_enough(streak, is_agent=is_agent):
+            streak.at_fault += _suspects(streak)
+        elif has_own_error and card.id not in streak.at_fault:
             streak.at_fault.append(card.id)
-        if set(suspects) <= set(streak.at_fault):
+        if not _suspects(streak):
             runs.delete_pause(board.db, pause.lane)
         is_lanes = card.id not in streak.at_fault
     if not is_lanes:
@@ -89,6 +82,32 @@ def note_work(board: Board, run: Run) -> None:
     is_later = run.id > min(streak.charged, default=0)
     if failed and is_later and not runs.get_pause(board.db, str(run.lane)):
         _store(board, run, Streak(at_fault=[each for each in failed if each != run.card_id]))
+
+
+def _begins_outage(board: Board, card: Card, run: Run, streak: Streak, *, is_agent: bool) -> bool:
+    if card.id in streak.at_fault:
+        return False
+    if _are_enough(streak, is_agent=is_agent):
+        return True
+    # There may be too few cards to tell, so wait before giving up on one. A command's lone
+    # failure is not worth that, unless it would stall other cards.
+    is_last_try = card.consecutive_failures + 1 >= run.failure_limit
+    is_alone = len(_suspects(streak)) == 1
+    return is_last_try and (is_agent or not is_alone or bool(links.child_ids(board.db, card.id)))
+
+
+def _suspects(streak: Streak) -> list[str]:
+    """The cards whose false starts may yet be the lane's fault."""
+    return [card_id for card_id in streak.failed if card_id not in streak.at_fault]
+
+
+def _are_enough(streak: Streak, *, is_agent: bool) -> bool:
+    return len(_suspects(streak)) >= (_CARDS_FOR_AGENT if is_agent else _CARDS_FOR_COMMAND)
+
+
+def _without_names(error: str, card: Card) -> str:
+    """Leave out the card's id and title, so that one error reads the same for every card."""
+    return re.sub(rf"(?<!\w)({re.escape(card.id)}|{re.escape(card.title)})(?!\w)", "", error)
 
 
 def _note_failure(streak: Streak, card: Card, error: str) -> bool:
