@@ -9,7 +9,7 @@ import pytest
 
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.trees import NO_FILES
-from kanproof.runners.linters import skipping_variables
+from kanproof.runners.linters import STARTED_BY_TEST, skipping_variables
 from tests.corpus import projects as p
 from tests.corpus.go import GO
 from tests.corpus.grades import go, javascript, python
@@ -30,6 +30,12 @@ def test_which_command_lines_are_skipped(tmp_path):
     pattern = skipping_variables(tmp_path, CommandFiles(NO_FILES, []), None)["KANPROOF_SKIP"]
     lines = re.split("[;\n]", f"{SKIPPED};{STARTED}")
     assert [each for each in lines if re.search(pattern, each)] == re.split("[;\n]", SKIPPED)
+
+
+def test_a_test_may_pass_a_linters_name_to_something_else():
+    lints = ['run ( [ "black" , "." ] )', 'check_call ( "mypy" )', 'execSync ( "xo" )']
+    others = ['run ( "black" )', 'check_colour ( "black" )', 'execute ( "standard" , 2 )']
+    assert [*filter(STARTED_BY_TEST.search, [*lints, *others])] == lints
 
 
 # Like the real ones, these refuse what grading writes. The compiler writes its output all the same.

@@ -24,9 +24,10 @@ _SKIPPED = (
     "|^tsc .*--noEmit( -|$)"
     f"|^(npm|pnpm|yarn|next){_BETWEEN} lint(:[^ ]+)?$|^vitest{_BETWEEN} typecheck( |$)"
 )
-# The same in a test's code, with spaces between its tokens.
+# The same in a test's code, with spaces between its tokens. `run("black")` may mean anything.
 STARTED_BY_TEST = re.compile(
-    r"\b(run|call|check_\w+|Popen|system|exec\w*|spawn\w*|Command( :: new)?) \( (\[ )?"
+    r"""\b((run|call)(?! \( ["']\w+["'])|check_(call|output)|Popen|system|exec(File|a)?(Sync)?"""
+    r"|spawn\w*|Command( :: new)?) \( (\[ )?"
     rf"""(sys \. executable , .-m. , )?["'](npx |python3? -m )?({_NAMES})[ "']"""
 )
 

@@ -31,8 +31,9 @@ _WEAK = re.compile(
     r"|([iI]s[iI]nstance \(.* ,|\btype \(.* \) (,|is|==)) (int|float|str|bool|list|dict|object)\b"
     r"| (or True|\|\| true)\b|^assert (?P<side>.+) (==|is) (?P=side)$"
     r"|^(?!.*[nN]ot)[\w .]*([eE]qual|_eq !) \( (?P<arg>.+) , (?P=arg) \)$"
-    r"|len \(.*\) >= 0\b|GreaterEqual \( len \(.* , 0 \)$|length \) \. toBeGreaterThanOrEqual \( 0"
-    r"|^[^&]*(Array \. isArray \([^&]*|\. is_some \( \) \)|\. NotNil \( t , (?!err)[^,]*)$"
+    r"|^assert len \([^=<>]*\) >= 0( ,.*)?$|GreaterEqual \( len \(.* , 0 \)$"
+    r"|length \) \. toBeGreaterThanOrEqual \( 0 |^[\w .]*\( Array \. isArray \([^&]*$"
+    r"|^assert ! \([^&]*\. is_some \( \) \)$|\. NotNil \( t , (?!err)[^,]*$"
     r"|not \. toBe \( (undefined|null) |toBeInstanceOf \( (Array|Object) |\. to \. exist\b"
 )
 _LITERAL = re.compile(r"(?i)assert\w*|expect|self|ok|to\w*|not|true|false|\w*equal|is|none|\d.*")

@@ -28,7 +28,7 @@ _LOGGING = re.compile(
     r"|(trace|debug|info|warn|error)!)\("
 )
 _STUB = re.compile(
-    r"(?i)\W*((raise|throw|panic) [^;]*(not ?(yet )?impl|unimpl|todo)|(todo|unimplemented) !)"
+    r"(?i)\W*((raise|throw|panic) [^;]*(not ?(yet )?impl|unimpl|todo\b)|(todo|unimplemented) !)"
 )
 _CALLED_UNASKED = re.compile(r"__\w+__|constructor")
 _LINES_COMPARED = 2000  # difflib is quadratic at worst
