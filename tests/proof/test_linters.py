@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -30,6 +31,15 @@ def test_which_command_lines_are_skipped(tmp_path):
     pattern = skipping_variables(tmp_path, CommandFiles(NO_FILES, []), None)["KANPROOF_SKIP"]
     lines = re.split("[;\n]", f"{SKIPPED};{STARTED}")
     assert [each for each in lines if re.search(pattern, each)] == re.split("[;\n]", SKIPPED)
+
+
+@pytest.mark.parametrize("order", ["{own}:{rest}", "{rest}:{own}", "{own}:{rest}:{own}"])
+def test_a_stand_in_starts_the_real_program_wherever_it_is_on_the_path(order, tmp_path):
+    own, rest = tmp_path / "linters", f"{RUFF.parent}:/usr/bin:/bin"
+    skipping_variables(own, CommandFiles(NO_FILES, ["ruff check"]), rest)
+    env = {"PATH": order.format(own=own, rest=rest)}
+    said = subprocess.check_output([own / "ruff", "-V"], env=env, timeout=20)
+    assert said.startswith(b"ruff ")
 
 
 def test_a_test_may_pass_a_linters_name_to_something_else():

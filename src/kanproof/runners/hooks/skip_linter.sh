@@ -4,6 +4,8 @@ name=${0##*/}
 if [ -n "${KANPROOF_SKIP:-}" ] && printf '%s\n' "$name $*" | head -n 1 | grep -Eq "$KANPROOF_SKIP"; then
     exit 0
 fi
-own=${0%/*}:
-while [ "${PATH#*"$own"}" != "$PATH" ]; do PATH=${PATH%%"$own"*}${PATH#*"$own"}; done
+own=:${0%/*}: rest=:$PATH:
+while [ "${rest#*"$own"}" != "$rest" ]; do rest=${rest%%"$own"*}:${rest#*"$own"}; done
+rest=${rest#:}
+PATH=${rest%:}
 exec "$name" "$@"
