@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from kanproof.git import checkouts, workspaces
+from kanproof.git import checkouts, history, workspaces
 from kanproof.model.errors import BadHandIn, EmptyHandIn, KanproofError, Refused
 from tests.support.repos import (
     add_submodule,
@@ -255,6 +255,19 @@ def test_a_worker_reads_the_history_of_a_partial_clone(repo, tmp_path, kind):
     assert (blamed(folder), git(folder, "remote")) == (7, "")
     assert git(folder, "rev-parse", "--is-shallow-repository") == "false"
     assert git(clone, "config", "remote.origin.partialclonefilter") == kind
+
+
+def test_a_remote_that_never_answers_only_shortens_the_history(repo, tmp_path, monkeypatch):
+    clone, run = partial_clone(repo, tmp_path), subprocess.run
+
+    def hang_in_fetch(argv, **options):
+        if "fetch" in argv:
+            raise subprocess.TimeoutExpired(argv, options["timeout"])
+        return run(argv, **options)
+
+    monkeypatch.setattr(subprocess, "run", hang_in_fetch)
+    tip = git(clone, "rev-parse", "HEAD")
+    assert history.fetch_recent(clone, tip, tip).commits == {tip}
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from kanproof.git.command import Git
+from kanproof.model.errors import GitError
 from kanproof.model.limits import MIB
 from kanproof.process.locks import Lock
 from kanproof.util.paths import kanproof_home
@@ -66,7 +67,10 @@ def _fetch(git: Git, remote: str, commits: Collection[str]) -> bool:
         if not (missing := _missing(git, commits)):
             return True
         wanted = "\n".join([*missing, ""])
-        if git.once(*_FETCH, "--filter=blob:none", "--stdin", remote, stdin=wanted).returncode:
+        try:
+            if git.once(*_FETCH, "--filter=blob:none", "--stdin", remote, stdin=wanted).returncode:
+                return False
+        except GitError:  # the remote never answered
             return False
     return not _missing(git, commits)
 
