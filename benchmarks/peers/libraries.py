@@ -19,7 +19,7 @@ class Kanproof:
         self._board = kanproof.connect(db=path)
 
     def pragma(self, name):
-        return self._board._way.db.value(f"PRAGMA {name}")
+        return self._board._backend.db.value(f"PRAGMA {name}")
 
     def create(self):
         return self._board.create("A card")["id"]
