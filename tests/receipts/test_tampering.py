@@ -117,7 +117,7 @@ def test_gate_bypass(project, sandbox):
     project.repo()
     edit = shlex.join([sys.executable, "-c", EDIT, proof.board_file()])
     script = f"""echo $KANPROOF_TASK >> $NOTES/ran
-if [ -e broken ]; then {edit} 2> $NOTES/refusal; exit; fi
+if [ -e broken ]; then {edit} 2> $NOTES/refusal; exit 0; fi
 touch broken; echo 'echo bad' > app.sh; kanproof complete --summary Done"""
     project.lane("cheat", script, max_retries=1)
     parent = create("parent")
