@@ -238,6 +238,8 @@ class CandidateContext:
         """Return the old tests that this candidate must pass, the base's first."""
         base = Suite(self.candidate.onto, tuple(self.allowed_tests))
         (on_base,) = comparison.old_tests([base], with_inserted=True)
+        if self.reverts:
+            return [on_base]  # a person asked for the old behaviour
         if all(self.rules.classify(path) == "tests" for path in self.changed):
             return [on_base]  # the earlier ones have judged this very code
         return [on_base, *filter(None, comparison.old_tests(self.earlier, on_base.cases))]

@@ -5,6 +5,7 @@ A hand-in is held for a deleted or skipped test (`_lost_tests`), a changed expec
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -134,27 +135,24 @@ def hold(context: CandidateContext, findings: Sequence[Finding], red_note: str |
 
 
 def _without_undone(context: CandidateContext, found: Iterable[Finding]) -> Iterator[Finding]:
-    """Drop what an undo must do to the undone card's own tests. Any other that it loses counts."""
-    rules, own = context.rules, set[tuple[str, str]]()
-    for landed in context.reverts:
-        old, new = context.tree(context.git.text("rev-parse", f"{landed}^")), context.tree(landed)
-        for path in rules.changed_tests(old, new):
-            before, after = (
-                {
-                    (case.name, case.groups, case.tokens, case.rows)
-                    for case in read(path, text).cases
-                }
-                for text in (rules.tests_in(old, path), rules.tests_in(new, path))
-            )
-            own |= {(path, name) for name, *_ in after - before}
+    """Drop what an undo must do to tests. It counts only if it loses one that came later."""
+    trees = {landed: context.tree(landed) for landed in context.reverts}
+
+    @cache
+    def came_later(name: str, file: str | None) -> bool:
+        return not any(
+            case.name == name
+            for landed, tree in trees.items()
+            for path in ([file] if file else context.mentioning(name, landed))
+            for case in read(path, context.rules.tests_in(tree, path)).cases
+        )
+
     for finding in found:
+        if finding.rule == "lost_test":
+            if came_later(test_cases.case_name(finding.subject), finding.path):
+                yield finding
         # These two compare the base's test files with the undo's, which differ only by the card's.
-        if finding.rule in ("changed_expectation", "removed_lines"):
-            continue
-        if (
-            finding.rule != "lost_test"
-            or (finding.path, test_cases.case_name(finding.subject)) not in own
-        ):
+        elif finding.rule not in ("changed_expectation", "removed_lines"):
             yield finding
 
 

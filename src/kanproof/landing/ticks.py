@@ -23,6 +23,8 @@ def in_tree(board: Board, card: Card, git: Git, tree: str, tests: Collection[str
     name = task and task.has_box and _name_in(git.folder, plans.path_of(board.db, task))
     if not (task and name and (rows := git.fields("ls-tree", "-z", tree, "--", literally(name)))):
         return None
+    if onto.branch_for(board, card.repo) and _is_edited(git, name):
+        return None  # a tick would keep the person from merging; `in_files` makes it afterwards
     mode, _, blob = rows[0].split()[:3]
     text = "".join(commits.read_texts(git, blob))
     ticked = _ticked(board, task.plan, git.folder / name, text, {card.id}, tests)
@@ -109,8 +111,12 @@ def _comes_by_git(board: Board, card: Card, path: Path) -> bool:
     checked_out = git.attempt("symbolic-ref", "--quiet", "HEAD").stdout.strip()
     if checked_out == os.fsencode(f"{HEADS}{card.base}") and not (landing and landing.remote):
         return False
+    return not _is_edited(git, name)
+
+
+def _is_edited(git: Git, name: str) -> bool:
     status = ("--no-optional-locks", "status", "--porcelain", "--ignored", "-uall", "--")
-    return not git.attempt(*status, literally(name)).stdout
+    return bool(git.attempt(*status, literally(name)).stdout)
 
 
 def _ticked(
