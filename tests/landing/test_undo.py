@@ -6,7 +6,7 @@ import pytest
 
 from kanproof.api import Client
 from kanproof.board import onto, operations
-from kanproof.model.errors import Forbidden, Refused
+from kanproof.model.errors import Forbidden, NotFound, Refused
 from kanproof.model.evidence import Held
 from kanproof.model.lifecycle import Actor
 from kanproof.observe.notifications import topics_of
@@ -132,6 +132,40 @@ def test_an_undo_is_held_only_for_tests_that_are_not_the_cards_own(tmp_path, mak
     assert "unblock" not in held["reason"]
     (hold,) = queue.facts(held["task_id"], Held)
     assert [each.subject for each in hold.findings] == ["test_later.py::test_each[b]"]
+
+
+@pytest.mark.slow
+def test_an_undo_is_not_held_for_replaced_tests_or_for_cases_that_the_card_brought(
+    tmp_path, make_queue
+):
+    def tests(shouted, more=""):
+        return (
+            f"import app, pytest\n\nSHOUTED = {shouted}\n\n\n"
+            "@pytest.mark.parametrize('name', app.NAMES)\n"
+            f"def test_each(name):\n    assert name.upper() in SHOUTED\n{more}"
+        )
+
+    files = {"app.py": "NAMES = ['a']\n", "test_app.py": tests("'ABC'")}
+    queue = make_queue(repos.make_repo(tmp_path / "python", files), checks=PYTEST)
+    own = "\n\ndef test_b():\n    assert 'b' in app.NAMES\n"
+    card_id = land(queue, {"app.py": "NAMES = ['a', 'b']\n", "test_app.py": tests("'ABC'", own)})
+    land(queue, {"test_app.py": tests("'AB'", own)})
+    undone = Client(queue.person).undo(card_id)
+    assert undone["status"] == "done", undone["reason"]
+
+
+@pytest.mark.slow
+def test_one_unlink_frees_a_card_that_builds_on_undone_work_through_others(queue):
+    client = Client(queue.person)
+    first = land(queue, {"first.txt": "done\n"})
+    between = [land(queue, {name: "done\n"}, parents=[first]) for name in ("a.txt", "b.txt")]
+    last, other = queue.create("Last", parents=between), queue.create("Other", parents=[first])
+    with pytest.raises(NotFound, match="is not a parent"):
+        client.call("unlink", parent_id=first, child_id=last)
+    client.undo(first)
+    assert f"`kanproof unlink {first} {last}`" in client.card(last)["reason"]
+    client.call("unlink", parent_id=first, child_id=last)
+    assert [client.card(each)["status"] for each in (last, other)] == ["ready", "todo"]
 
 
 @pytest.mark.slow

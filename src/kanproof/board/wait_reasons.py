@@ -110,23 +110,12 @@ class WaitReasons:
 
     def _parents_reason(self, card: Card) -> str:
         waited_for = links.open_parents(self._board.db, card.id)
-        parents = links.parent_ids(self._board.db, card.id)
         for parent_id, status in waited_for:
-            if status in ("reverted", "cancelled", "archived") and parent_id not in parents:
+            if status in ("reverted", "cancelled", "archived"):
                 return (
-                    f"It builds on {parent_id}, which is {status}. `kanproof reopen {parent_id}` "
-                    "has that done again; to go without it, unlink that card from its children."
-                )
-            if status == "reverted":
-                return (
-                    f"The work of its parent {parent_id} has left the base. `kanproof reopen "
-                    f"{parent_id}` has that done again, and `kanproof unlink {parent_id} "
-                    f"{card.id}` lets this card go without it."
-                )
-            if status in ("cancelled", "archived"):
-                return (
-                    f"Its parent {parent_id} was {status} before it was done; reopen that card, "
-                    f"or run `kanproof unlink {parent_id} {card.id}`."
+                    f"It builds on {parent_id}, which was {status}. `kanproof reopen {parent_id}` "
+                    f"has that done again, and `kanproof unlink {parent_id} {card.id}` lets this "
+                    "card go without it."
                 )
         if not waited_for:
             return "Its parents read as done, but none released it; run `kanproof audit`."

@@ -49,6 +49,17 @@ def open_parents(db: Database, card_id: str) -> list[tuple[str, str]]:
     return list(dict.fromkeys(db.execute(f"{_OPEN_PARENTS} ORDER BY seq", (card_id,))))
 
 
+def children_towards(db: Database, parent_id: str, card_id: str) -> list[str]:
+    """The parent's children that are this card, or through which it waits for lost work."""
+    sql = f"{_OPEN_PARENTS} AND {_HAS_LANDED} AND parent.id = ?"
+    is_lost = bool(db.value(sql, (card_id, parent_id)))
+    return [
+        each
+        for each in child_ids(db, parent_id)
+        if each == card_id or (is_lost and leads_to(db, each, card_id))
+    ]
+
+
 def has_lost_parent(db: Database, card_id: str) -> bool:
     """Whether it builds on landed work that is reverted, or is being done again."""
     return bool(db.value(f"{_OPEN_PARENTS} AND {_HAS_LANDED} LIMIT 1", (card_id,)))

@@ -195,14 +195,20 @@ def link(board: Board, request: Link) -> Linked:
 
 @operation("unlink", PERSON)
 def unlink(board: Board, request: Link) -> Linked:
-    """Stop the child waiting for the parent."""
+    """Stop the child waiting for the parent, also where it does so through other cards."""
     with board.write():
         parent, child = board.card(request.parent_id), board.card(request.child_id)
-        if not links.remove(board.db, parent.id, child.id):
+        if not (cut := links.children_towards(board.db, parent.id, child.id)):
             raise NotFound(f"{parent.id} is not a parent of {child.id}.")
-        board.emit("unlinked", child, parent=parent.id, child=child.id)
-        transitions.follow_parents(board, child)
+        for each in map(board.card, cut):
+            _remove_link(board, parent.id, each)
     return Linked(parent_id=parent.id, child_id=child.id)
+
+
+def _remove_link(board: Board, parent_id: str, child: Card) -> None:
+    links.remove(board.db, parent_id, child.id)
+    board.emit("unlinked", child, parent=parent_id, child=child.id)
+    transitions.follow_parents(board, child)
 
 
 class _SamePlace(Placer):
@@ -255,7 +261,7 @@ def _set_parents(board: Board, card: Card, references: list[str]) -> list[str]:
     wanted = [board.card(reference).id for reference in references if reference]
     examiner = cards.examiner_of(board.db, card.id)  # `unlink` drops its tests, if that is meant
     for gone in {*links.parent_ids(board.db, card.id)} - {*wanted, examiner and examiner.id}:
-        unlink(board, Link(parent_id=gone, child_id=card.id))
+        _remove_link(board, gone, board.card(card.id))
     linked = (link(board, Link(parent_id=parent, child_id=card.id)) for parent in wanted)
     return [warning for each in linked for warning in each.warnings]
 
