@@ -51,6 +51,21 @@ def test_nothing_reaches_the_users_branch_until_they_take_it(project):
 
 
 @pytest.mark.slow
+def test_a_night_is_taken_beside_an_edited_plan_and_earlier_work(project):
+    project.repo({"app.sh": "echo ok\n", "TODO.md": "- [ ] Sow\n"})
+    project.lane("builder", WORKER)
+    plan = project.folder / "TODO.md"
+    create("Earlier")
+    project.run()
+    plan.write_text("- [ ] Sow\n- [ ] Water\n")
+    project.run("TODO.md", "--onto", "night")
+    take(project)
+    project.run()
+    assert plan.read_text() == "- [x] Sow\n- [x] Water\n"
+    assert {each["kind"] for each in ask("audit")["findings"]} == {"moved"}
+
+
+@pytest.mark.slow
 @pytest.mark.extra
 def test_a_second_night_and_an_untracked_plan_wait_for_the_user_too(project):
     project.repo()

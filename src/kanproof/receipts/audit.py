@@ -336,7 +336,9 @@ class RepoAudit:
         merges = (latest_candidate(p.facts())[0] for p in predicate if p.base == base)
         ends = {*began.values(), *(merge.onto for merge in merges if merge)}
         end = max((at for at, (commit, _) in enumerate(line) if commit in ends), default=len(line))
-        proved = {self._locations[base][landed].commit for landed in began}
+        # Work that landed on another branch may have been merged into this one.
+        proved = {self._locations[p.base][p.landed].commit for p in predicate}
+        proved |= {p.landed for p in predicate}
         unproved = [(commit, subject) for commit, subject in line[:end] if commit not in proved]
         for commit, subject in unproved[:_MAX_LISTED]:
             message = f"{commit[:12]} on {base} has no receipt: {one_line(readable(subject), 100)}"
