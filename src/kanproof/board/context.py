@@ -217,7 +217,9 @@ class Board:
         shortest = 1 if reference.lower().startswith("t_") else _SHORTEST_BARE_PREFIX
         matches = cards.ids_starting(self.db, f"t_{digits}", 6) if len(digits) >= shortest else []
         if not matches:
-            raise NotFound(f"No card '{reference}' on board {self.paths.name}.")
+            raise NotFound(
+                f"No card '{reference}' on board {self.paths.name}. `list` shows their ids."
+            )
         if len(matches) > 1:
             some = ", ".join(matches[:5]) + (", ..." if len(matches) > 5 else "")
             raise NotFound(f"'{reference}' could mean {some}. Give more of the id.")
