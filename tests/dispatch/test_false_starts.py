@@ -2,6 +2,8 @@
 
 import errno
 import os
+import struct
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,8 +15,9 @@ from kanproof.model.errors import InvalidConfig
 from kanproof.model.runs import LaneTrouble
 from kanproof.observe import notifications, report
 from kanproof.store import events, runs
+from tests.night.environment import compile_preload
 from tests.support.boards import Harness, do
-from tests.support.project import Project, ask, cli, create, wait_for, wait_for_exit
+from tests.support.project import Project, ask, cli, create, spawn, wait_for, wait_for_exit
 from tests.support.small_disk import fill, run_on_small_disk
 
 COMMAND = {"kind": "nonzero_exit", "code": 1, "changed_nothing": True, "detail": "No way."}
@@ -245,3 +248,20 @@ def test_a_command_has_worked_if_it_changed_a_file_or_tried_to_complete(project,
     assert cli("run", "--no-wait").status == 3
     assert {card["status"] for card in ask("report")["cards"]} == {status}
     assert cli("report").out.count("Spend cap reached") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the clock is moved with LD_PRELOAD")
+def test_an_earlier_runs_files_are_no_work_once_the_clock_is_set_back(
+    project, tmp_path, monkeypatch
+):
+    project.lane("only", "[ -e work.txt ] && exit 1; date > work.txt; kanproof block Why")
+    card_ids = [create(title) for title in "abc"]
+    cli("run")
+    ask("unblock", *card_ids)
+    (tmp_path / "clock").write_bytes(struct.pack("q", -600))
+    monkeypatch.setenv("LD_PRELOAD", str(compile_preload(tmp_path)))
+    monkeypatch.setenv("NIGHT_CLOCK", str(tmp_path / "clock"))
+    with spawn("run", "--no-wait") as run:
+        run.communicate()
+    assert {card["status"] for card in ask("report")["cards"]} == {"ready"}

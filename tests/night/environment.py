@@ -44,6 +44,12 @@ max_retries = 6
 """
 
 
+def compile_preload(folder):
+    compiling = ("cc", "-shared", "-fPIC", "-w", "-o", folder / "preload.so")
+    subprocess.run([*compiling, HERE / "preload.c", "-ldl"], check=True)
+    return folder / "preload.so"
+
+
 class Environment:
     def __init__(self, folder):
         self.folder = Path(folder)
@@ -64,8 +70,7 @@ class Environment:
         os.mkfifo(self.luck)
         (self.folder / ".gitconfig").write_text("[user]\nname = Night\nemail = n@example.invalid\n")
         self.clock.write_bytes(bytes(8))
-        compiling = ("cc", "-shared", "-fPIC", "-w", "-o", self.folder / "preload.so")
-        subprocess.run([*compiling, HERE / "preload.c", "-ldl"], check=True)
+        compile_preload(self.folder)
         suite = _SUITE.format(check=CHECK, pipe=shlex.quote(str(self.luck)), flaky=FLAKY_TEST)
         files = {"check.sh": suite, "shared.txt": "first\n", "parts/first.txt": "first\n"}
         for name, text in (files | {"kanproof.toml": self._config()}).items():

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -209,14 +208,14 @@ class RunLoop:
         session = adapter_for(self._lane).start(assignment)
         command = environment.command(session.launch)
         self._server.secrets = command.secrets
+        before = _files_digest(command.cwd) if turn == 1 else None
         self._watchdog.start_clock()
         log = board.paths.run_log(run.card_id, run.id)
-        began = time.time()
         ended = self._launcher.run_turn(
             session, command, log, self._watchdog, partial(self._note_start, assignment.model)
         )
         if turn == 1 and ended.kind == "nonzero_exit" and ended.last_message is None:
-            has_worked = self._server.tried_to_report or _has_changed(command.cwd, began)
+            has_worked = self._server.tried_to_report or _files_digest(command.cwd) != before
             ended = replace(ended, changed_nothing=not has_worked)
         with suppress(StorageError):
             turns.note_end(board, run, turn, ended)
@@ -263,15 +262,18 @@ class RunLoop:
         return None
 
 
-def _has_changed(workspace: Path, since: float) -> bool:
-    """Hidden files and caches do not count, as a program writes those just by starting."""
+def _files_digest(workspace: Path) -> int:
+    """Differs once a file has changed, whatever the clock has done meanwhile.
+
+    Hidden files and caches do not count, as a program writes those just by starting.
+    """
+    digest = 0
     for folder, folders, files in os.walk(workspace):
         folders[:] = [name for name in folders if name[0] != "." and name != "__pycache__"]
-        for name in files:
+        for path in (os.path.join(folder, name) for name in files if name[0] != "."):
             with suppress(OSError):
-                if name[0] != "." and Path(folder, name).lstat().st_ctime >= since:
-                    return True
-    return False
+                digest += hash((path, os.lstat(path).st_ctime_ns))
+    return digest
 
 
 def _supervise_locked(spec: RunSpec, lock: Lock) -> None:
