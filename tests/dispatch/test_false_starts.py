@@ -17,6 +17,7 @@ from kanproof.observe import notifications, report
 from kanproof.store import events, runs
 from tests.night.environment import compile_preload
 from tests.support.boards import Harness, do
+from tests.support.programs import require
 from tests.support.project import Project, ask, cli, create, spawn, wait_for, wait_for_exit
 from tests.support.small_disk import fill, run_on_small_disk
 
@@ -255,6 +256,7 @@ def test_a_command_has_worked_if_it_changed_a_file_or_tried_to_complete(project,
 def test_an_earlier_runs_files_are_no_work_once_the_clock_is_set_back(
     project, tmp_path, monkeypatch
 ):
+    require("cc")
     project.lane("only", "[ -e work.txt ] && exit 1; date > work.txt; kanproof block Why")
     card_ids = [create(title) for title in "abc"]
     cli("run")
