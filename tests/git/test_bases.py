@@ -45,6 +45,24 @@ def test_nothing_of_the_users_is_overwritten_or_stashed(repo, step, mine):
     assert git(repo, "stash", "list") == ""
 
 
+def test_files_that_are_already_as_they_would_land_are_not_in_the_way(repo, step):
+    write(repo, {"app.txt": "two\n", "new.txt": "new\n", "db.local": "theirs\n"})
+    bases.move(repo, "main", *step)
+    assert (head(repo), git(repo, "status", "--porcelain")) == (step[1], "")
+
+
+@pytest.mark.parametrize(("staged", "on_disk"), [("precious\n", "two\n"), (None, "")])
+def test_a_staged_version_or_an_emptied_file_is_in_the_way(repo, step, staged, on_disk):
+    if staged:
+        write(repo, {"app.txt": staged})
+        git(repo, "add", "app.txt")
+    write(repo, {"app.txt": on_disk})
+    before = git(repo, "ls-files", "--stage")
+    with pytest.raises(Refused, match=r"overwrite your uncommitted app\.txt"):
+        bases.move(repo, "main", *step)
+    assert (git(repo, "ls-files", "--stage"), (repo / "app.txt").read_text()) == (before, on_disk)
+
+
 def test_a_base_that_is_not_checked_out_moves_alone(repo, step):
     git(repo, "switch", "--create", "feature")
     bases.move(repo, "main", *step)

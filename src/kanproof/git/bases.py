@@ -115,7 +115,8 @@ def _fast_forward(folder: Path, base: str, old: str, new: str, hold: tuple[int, 
 
     Git writes the files, then the index, then the branch, and undoes nothing if it fails. What it
     left would look like the person's own edits and keep the card from landing. The rollback happens
-    at once or never, because later those files cannot be told from new edits.
+    at once or never, because later those files cannot be told from new edits. A file that is
+    already as it would land is left alone, whoever wrote it.
     """
     no_options = f"branch.{base}.mergeOptions="  # one such as --squash would change the outcome
     git = Git(folder, (no_options,), {"GIT_REFLOG_ACTION": "kanproof"}, hold)
@@ -131,6 +132,11 @@ def _fast_forward(folder: Path, base: str, old: str, new: str, hold: tuple[int, 
         return
     lines = done.stderr.decode(errors="replace").splitlines()
     if in_the_way := [line[1:] for line in lines if line.startswith("\t")]:
+        same = [each for each in stamps if each.path in in_the_way and _is_new(git, each, old, new)]
+        if len(same) == len(in_the_way):  # as after a rollback that was killed too
+            _stage(git, {each: each.new for each in same})
+            _fast_forward(folder, base, old, new, hold)
+            return
         raise Refused(
             f"Landing would overwrite your uncommitted {some_of(in_the_way)} in {folder}. "
             f"Commit, stash or move what is yours; {_THEN_RESUMES}."
@@ -215,7 +221,12 @@ def _remove_written(git: Git, paths: list[str], commit: str) -> None:
                 os.removedirs((git.folder / path).parent)
 
 
-def _is_from(git: Git, path: str, commit: str) -> bool:
+def _is_new(git: Git, change: objects.Change, old: str, new: str) -> bool:
+    """Whether the file is already as it would land, and no other version of it is staged."""
+    return _is_from(git, change.path, new, whole=True) and change.path not in _staged(git, old)
+
+
+def _is_from(git: Git, path: str, commit: str, *, whole: bool = False) -> bool:
     """Whether the file matches that commit's version, or is a cut-off write of it."""
     file = git.folder / path
     if _stamp(file) is None:
@@ -223,7 +234,7 @@ def _is_from(git: Git, path: str, commit: str) -> bool:
     version = git.attempt("cat-file", "--filters", f"{commit}:{path}")
     content = os.fsencode(os.readlink(file)) if file.is_symlink() else file.read_bytes()
     is_cut_short = len(content) % _BLOCK_BYTES == 0 and version.stdout.startswith(content)
-    return version.returncode == 0 and (content == version.stdout or is_cut_short)
+    return version.returncode == 0 and (content == version.stdout or (is_cut_short and not whole))
 
 
 def _staged(git: Git, commit: str) -> set[str]:
