@@ -20,17 +20,21 @@ from tests.support.repos import write
 from tests.support.small_disk import fill, run_on_small_disk
 
 A_MONTH = 30 * 86400
+MISHAPS = {
+    "exit 1": "is full",
+    "exit 0": "is full",  # with no room for its report
+    "kill -KILL $PPID; sleep 60": "keeper was killed",
+}
 
 
-@pytest.fixture(params=["is full", "keeper was killed"])
+@pytest.fixture(params=MISHAPS)
 def mishap(request, repo, make_queue, tmp_path, monkeypatch):
     """A queue whose check meets the trouble, what is said of it, and a way to end it."""
-    flag, is_disk = tmp_path / "trouble", "full" in request.param
+    flag, said = tmp_path / "trouble", MISHAPS[request.param]
     flag.touch()
-    monkeypatch.setattr(files, "_is_full", lambda _: is_disk and flag.exists())
-    failing = "exit 1" if is_disk else "kill -KILL $PPID; sleep 60"
-    queue = make_queue(repo, checks={"tests": f"if [ -e {flag} ]; then {failing}; fi"})
-    return queue, request.param, flag.unlink
+    monkeypatch.setattr(files, "_is_full", lambda _: said == "is full" and flag.exists())
+    queue = make_queue(repo, checks={"tests": f"if [ -e {flag} ]; then {request.param}; fi"})
+    return queue, said, flag.unlink
 
 
 def test_a_check_that_was_cut_short_blames_nobody_and_is_soon_run_again(mishap):

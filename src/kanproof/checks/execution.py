@@ -213,7 +213,7 @@ class CheckRunner(Struct, frozen=True):
             raise ChildProcessError("A check or set-up was cut short, as its keeper was killed")
         if finished.cancelled:
             raise Interrupted
-        if not (finished.succeeded or finished.overrun):
+        if not finished.overrun:  # even one that exited 0 may have had no room for its report
             check_disk_space(context.paths.state, self.folder, self.private)
         output = finished.tail
         if finished.succeeded:
