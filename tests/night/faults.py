@@ -157,6 +157,12 @@ class Faults:
         flag.touch()
         yield from _until(lambda: self._env.query(pauses) > before)
         flag.unlink()
+        # A run that met the outage and ended after the jump would rightly pause the lane again.
+        [(last,)] = self._env.query("SELECT max(id) FROM runs")
+        under_way = (
+            f"SELECT 1 FROM runs WHERE lane = 'writes' AND ended_at IS NULL AND id <= {last}"
+        )
+        yield from _until(lambda: not self._env.query(under_way))
         yield from _until(lambda: self._jump(self._rng.choice((3600, -3600))))
 
     def _deal_luck(self):
