@@ -4,8 +4,9 @@ import hashlib
 import os
 import secrets
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -32,6 +33,7 @@ from kanproof.model.limits import KIB
 from kanproof.model.settings import Config, Landing
 from kanproof.model.text import clip
 from kanproof.process.command import Command, Finished, run, shell
+from kanproof.process.locks import Lock
 from kanproof.process.resources import Limits
 from kanproof.runners.base import DEFAULT_OPTIONS, RunOptions
 from kanproof.runners.registry import CODE
@@ -46,6 +48,8 @@ from kanproof.util.untrusted_folders import make_room, remove_path
 _PASS_OUTPUT = 1 * KIB  # a failure keeps all of its tail; the log has the rest of either
 _NOT_STARTED = (126, 127)  # the shell's "cannot execute" and "not found"
 _CACHED_RUNS = 200
+_SLOT_POLL_SECONDS = 0.2
+_SETUP_CANCELLED = "Set-up was cancelled."
 # Under CI, tools refuse to write snapshots and lock files, to focus on one test or to ask anything.
 _AS_IN_CI = {"CI": "true"}
 
@@ -126,7 +130,7 @@ class CheckRunner(Struct, frozen=True):
         try:
             failure = self.set_up(log)
         except Interrupted:
-            raise KanproofError("Set-up was cancelled.") from None
+            raise KanproofError(_SETUP_CANCELLED) from None
         if failure:
             output = clip(failure.output.strip(), 2000, keep_end=True)
             raise KanproofError(f"{describe_failure(failure)} in its workspace: {output}")
@@ -277,13 +281,24 @@ def run_in_folder(context: CheckContext, folder: Path, check: Check) -> CheckRun
 
 def run_setup(context: CheckContext, workspace: Path, log: Path, tree: str | None = None) -> None:
     """Set up a workspace. Give its `tree` only if no worker has had it yet."""
-    with _scratch_folder(context) as private:
+    slot = _setup_slot(context) if context.landing.setup else nullcontext()
+    with slot, _scratch_folder(context) as private:
         caches = cache_folder(context.paths, workspace, private)
         warm = WarmCaches(context.paths, context.landing, caches, workspace)
         is_cold = not (caches.exists() or warm.restore())
         CheckRunner(context, workspace, private, Path(context.landing.repo)).set_up_workspace(log)
         if is_cold and tree:  # a machine that runs no checks has no other source of snapshots
             warm.save(tree, still_in_use=True)
+
+
+def _setup_slot(context: CheckContext) -> Lock:
+    """Allow one workspace's set-up for each core. More would all be slow, and so would landing."""
+    slots = [context.paths.locks / f"setup-{n}" for n in range(os.cpu_count() or 1)]
+    while not (slot := next(filter(None, map(Lock.try_acquire, slots)), None)):
+        if context.cancelled():
+            raise KanproofError(_SETUP_CANCELLED)
+        time.sleep(_SLOT_POLL_SECONDS)
+    return slot
 
 
 @contextmanager
