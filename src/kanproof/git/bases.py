@@ -132,7 +132,8 @@ def _fast_forward(folder: Path, base: str, old: str, new: str, hold: tuple[int, 
         return
     lines = done.stderr.decode(errors="replace").splitlines()
     if in_the_way := [line[1:] for line in lines if line.startswith("\t")]:
-        same = [each for each in stamps if each.path in in_the_way and _is_new(git, each, old, new)]
+        unstaged = set(in_the_way) - _staged(git, old)
+        same = [c for c in stamps if c.path in unstaged and _is_from(git, c.path, new, whole=True)]
         if len(same) == len(in_the_way):  # as after a rollback that was killed too
             _stage(git, {each: each.new for each in same})
             _fast_forward(folder, base, old, new, hold)
@@ -219,11 +220,6 @@ def _remove_written(git: Git, paths: list[str], commit: str) -> None:
             (git.folder / path).unlink()
             with suppress(OSError):  # only empty folders go
                 os.removedirs((git.folder / path).parent)
-
-
-def _is_new(git: Git, change: objects.Change, old: str, new: str) -> bool:
-    """Whether the file is already as it would land, and no other version of it is staged."""
-    return _is_from(git, change.path, new, whole=True) and change.path not in _staged(git, old)
 
 
 def _is_from(git: Git, path: str, commit: str, *, whole: bool = False) -> bool:

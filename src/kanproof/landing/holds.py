@@ -136,15 +136,14 @@ def hold(context: CandidateContext, findings: Sequence[Finding], red_note: str |
 
 def _without_undone(context: CandidateContext, found: Iterable[Finding]) -> Iterator[Finding]:
     """Drop what an undo must do to tests. It counts only if it loses one that came later."""
-    trees = {landed: context.tree(landed) for landed in context.reverts}
 
     @cache
     def came_later(name: str, file: str | None) -> bool:
         return not any(
             case.name == name
-            for landed, tree in trees.items()
+            for landed in context.reverts
             for path in ([file] if file else context.mentioning(name, landed))
-            for case in read(path, context.rules.tests_in(tree, path)).cases
+            for case in read(path, context.rules.tests_in(context.tree(landed), path)).cases
         )
 
     for finding in found:
