@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from kanproof.dispatch.service import LandingLoop
 from kanproof.git import workspaces
 from kanproof.landing.attempts import LockedWorkDir
 from kanproof.landing.queue import MergeQueue
@@ -257,3 +258,16 @@ def test_a_base_that_is_gone_is_a_reason_to_wait(repo, queue):
     assert "no branch 'main'" in queue.card(card_id).reason
     git(repo, "branch", "--move", "main")
     assert queue.tick() == [card_id]
+
+
+def test_workspaces_are_listed_only_after_a_change_to_the_board(queue, monkeypatch):
+    listings, clones_here = [], "kanproof.board.runs.workspaces.clones_here"
+    monkeypatch.setattr(clones_here, lambda board: listings.append(board) or [])
+    loop = LandingLoop(queue.board)
+    for _ in range(3):
+        loop.tick()
+    assert len(listings) == 1
+
+    card_id = queue.offer({"calls/second": "greet\n"})
+    assert loop.tick() == [card_id]
+    assert len(listings) > 1

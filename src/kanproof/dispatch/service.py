@@ -25,7 +25,7 @@ from kanproof.model.errors import PreflightFailed, StorageError, Unreachable
 from kanproof.model.runs import DEFAULT_FAILURE_LIMIT
 from kanproof.process import wakeup
 from kanproof.receipts.signer import ReceiptSigner
-from kanproof.store import events
+from kanproof.store import events, runs
 
 POLL_SECONDS = 1.0  # for what sends no wake-up: a killed supervisor, and the passing of time
 # After an outage, supervisors get this long to say how their runs ended, before any is given up.
@@ -41,6 +41,7 @@ class LandingLoop:
         self._signer = ReceiptSigner(board)
         self._queue = MergeQueue(board, stopping=self._stopping, on_outcome=self._sign_and_clean_up)
         self._cleaned: set[tuple[str, str | None]] = set()  # each card, and the commit it landed
+        self._cleaned_as_of: tuple[int, dict[str, int]] | None = None
         self._poll_deployments = _deployment_poller(board)
         self._pull_closer = PullCloser(board)
         self.failure: PreflightFailed | None = None
@@ -69,12 +70,16 @@ class LandingLoop:
     def _sign_and_clean_up(self) -> None:
         """Sign what has landed, and free its disk space. What cannot be removed is left to `gc`."""
         self._signer.tick()
+        state = events.last_id(self._board.db), runs.live_by_lane(self._board.db)
+        if state == self._cleaned_as_of:  # no card has landed, and no run has ended
+            return
         for card_id in workspaces.clones_here(self._board):
             card = workspaces.landed_and_idle(self._board, card_id)
             if card and (card.id, card.landed_commit) not in self._cleaned:
                 self._cleaned.add((card.id, card.landed_commit))
                 with suppress(*RECOVERABLE_ERRORS):
                     workspaces.remove_landed(self._board, card.id)
+        self._cleaned_as_of = state
 
 
 class Service:

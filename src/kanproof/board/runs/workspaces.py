@@ -4,6 +4,7 @@ Only what the board made is deleted, and never unlanded work. All of this is slo
 outside a transaction.
 """
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -157,7 +158,8 @@ def remove(board: Board, card: Card) -> bool:
 
 def clones_here(board: Board) -> list[str]:
     """The ids of the code cards that have a workspace on this machine."""
-    names = {path.name for path in board.paths.workspaces.glob("*")}
+    folder = board.paths.workspaces
+    names = set(os.listdir(folder) if folder.is_dir() else ())  # scratch ones can be very many
     return [name for name in names if f"{name}.host" in names]
 
 
