@@ -10,10 +10,10 @@ from kanproof.board.context import Board
 from kanproof.board.operations import CardReply, CardRequest, operation
 from kanproof.board.runs import exits, starts, stopping
 from kanproof.model.cards import Card
-from kanproof.model.errors import KanproofError
+from kanproof.model.errors import KanproofError, Refused
 from kanproof.model.lifecycle import ANYONE, PERSON, Actor, wrong_status
 from kanproof.model.limits import LONGEST_DURATION
-from kanproof.model.runs import WorkerExit
+from kanproof.model.runs import Run, WorkerExit
 from kanproof.store import runs
 
 
@@ -37,18 +37,31 @@ def claim(board: Board, request: Claim) -> Claimed:
         run = starts.claim_by_hand(board, card, request.ttl)
         bases.follow(board, card)
     try:
-        ready = workspaces.prepare(board, card, run)
+        ready = workspaces.prepare(board, card, run, lambda: not _keep_claim(board, run))
     except KanproofError as error:
         system = board.acting_as(Actor(board.actor.name, "system"))
         exits.record(system, run.id, WorkerExit(kind="spawn_failed", detail=str(error)))
         raise
+    if not (kept := _keep_claim(board, run)):
+        raise Refused(f"The claim on {card.id} ended while its workspace was being prepared.")
     return Claimed(
         task_id=card.id,
         status=card.status,
         run_id=run.id,
         workspace=str(ready.path),
-        expires_at=run.lease_expires_at,
+        expires_at=kept.lease_expires_at,
     )
+
+
+def _keep_claim(board: Board, claimed: Run) -> Run | None:
+    """Renew the claim unless it has ended, as nobody can send heartbeats during set-up."""
+    run = runs.get(board.db, claimed.id)
+    if run.ended_at is not None:
+        return None
+    if (until := board.now() + run.lease_seconds) > run.lease_expires_at:
+        with board.db.transaction():
+            runs.update(board.db, run, lease_expires_at=until)
+    return run
 
 
 class Heartbeat(CardRequest, kw_only=True):

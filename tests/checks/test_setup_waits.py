@@ -1,4 +1,4 @@
-"""No more workspaces are set up at once than the machine has cores."""
+"""Waiting for a workspace's set-up, and for one of the slots in which it runs."""
 
 import os
 import threading
@@ -6,9 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from kanproof.board.runs.recovery import close_lost_runs
 from kanproof.checks.execution import CheckContext, run_setup
 from kanproof.model.errors import KanproofError
+from kanproof.store import runs
 from tests.support import repos
+from tests.support.boards import do
 from tests.support.landings import Queue
 from tests.support.project import wait_for
 
@@ -43,3 +46,36 @@ def test_a_third_workspace_waits_on_two_cores_and_can_be_cancelled(tmp_path, mon
             (tmp_path / "go").touch()
     assert [job.result() for job in jobs] == [None] * 3
     assert begun() == {"a", "b", "c"}
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_claim_by_hand_lasts_through_set_up_unless_it_is_ended(tmp_path, is_cancelled):
+    setup = f"touch {tmp_path}/begun; until test -e {tmp_path}/go; do sleep 0.05; done"
+    queue = Queue(repos.make_repo(tmp_path / "app", {"a": ""}), setup=setup)
+    card_id = queue.create()
+
+    def claim():
+        with queue.person.another() as board:
+            return do(board, "claim", task_id=card_id, ttl=60)
+
+    def time_left():
+        return runs.of_card(queue.board.db, card_id)[0].lease_expires_at - queue.clock.now
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            claiming = pool.submit(claim)
+            wait_for((tmp_path / "begun").exists)
+            for _ in range(2):
+                queue.clock.now += 50
+                wait_for(lambda: time_left() == 60)
+            close_lost_runs(queue.board)
+            if is_cancelled:
+                do(queue.person, "cancel", task_id=card_id)
+                with pytest.raises(KanproofError, match="Set-up was cancelled"):
+                    claiming.result()
+        finally:
+            (tmp_path / "go").touch()
+    card = queue.card(card_id)
+    assert card.status == ("cancelled" if is_cancelled else "running")
+    assert card.consecutive_failures == 0
+    assert is_cancelled or claiming.result().expires_at == queue.clock.now + 60
