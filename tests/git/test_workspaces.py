@@ -361,3 +361,12 @@ def test_a_rebuild_keeps_no_setting_and_follows_no_link(repo, tmp_path):
     prepare(workspace)
     assert head(workspace.path) == tip
     assert list((tmp_path / "elsewhere").iterdir()) == []
+
+
+def test_a_conflict_outlives_the_users_gc_and_is_unpinned_with_the_workspace(repo, conflicted):
+    git(repo, "gc", "--quiet", "--prune=now")
+    assert prepare(conflicted).conflicts == ("app.txt",)
+    write(conflicted.path, {"app.txt": "both\n"})
+    git(repo, "merge", "--quiet", "--ff-only", pin(conflicted).commit)
+    assert workspaces.remove(conflicted)
+    assert git(repo, "for-each-ref", "refs/kanproof/t_1/candidates") == ""

@@ -106,7 +106,7 @@ def pin_commit(git: Git, card_id: str, *commits: str, drop: Iterable[str] = ()) 
 
 
 def pin_candidate(git: Git, card_id: str, commit: str) -> None:
-    """Pin a merge under test apart from the card's work, so that all can be unpinned at once."""
+    """Pin a merge apart from the card's work, so that all such can be unpinned at once."""
     git.run("update-ref", pin_ref(card_id, f"candidates/{commit}"), commit)
 
 

@@ -400,6 +400,9 @@ def _write_files(workspace: Workspace, state: WorkspaceState, tip: str) -> bool:
         elif not merged.stages:
             message = f"Bring {workspace.branch} up to {workspace.base}"
             state.heads = (commit_tree(git, merged.tree, state.heads, message),)
+        if merged.stages:  # no commit has this tree, so `git gc` would delete it
+            marked = commit_tree(git, merged.tree, state.heads, "The merge, with its conflicts")
+            commits.pin_candidate(git, workspace.card_id, marked)
     state.bases.append(tip)
     commits.pin_commit(git, workspace.card_id, tip, *state.heads)
     checkout.write(state.tree)
