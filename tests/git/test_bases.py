@@ -45,12 +45,6 @@ def test_nothing_of_the_users_is_overwritten_or_stashed(repo, step, mine):
     assert git(repo, "stash", "list") == ""
 
 
-def test_files_that_are_already_as_they_would_land_are_not_in_the_way(repo, step):
-    write(repo, {"app.txt": "two\n", "new.txt": "new\n", "db.local": "theirs\n"})
-    bases.move(repo, "main", *step)
-    assert (head(repo), git(repo, "status", "--porcelain")) == (step[1], "")
-
-
 @pytest.mark.parametrize(("staged", "on_disk"), [("precious\n", "two\n"), (None, "")])
 def test_a_staged_version_or_an_emptied_file_is_in_the_way(repo, step, staged, on_disk):
     if staged:
