@@ -190,6 +190,16 @@ def test_a_rebase_is_followed_and_so_is_a_revert_after_it(history):
     assert history.standings() == ["in", "reverted"]
 
 
+def test_a_rebase_that_keeps_a_workers_own_commit_is_followed(history):
+    history.land({"a.txt": "a\n"}, {"b.txt": "b\n"})
+    own = repos.head(history.folder, "work")
+    history.land({"c.txt": "c\n"})
+    rebased = history.git(f"rebase -q {history.start}")
+    assert history.fates() == [Location(own), Location(rebased)]
+    history.git(f"reset -q --hard {own}^")
+    assert history.standings() == ["gone", "gone"]
+
+
 def test_a_rebase_through_a_conflict_is_followed(history):
     history.land({"app.txt": "one\nmine\nthree\n", "a.txt": "a\n"})
     history.diverge({"app.txt": "one\ntheirs\nthree\n"})

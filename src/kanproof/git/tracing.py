@@ -325,7 +325,9 @@ class _History:
 
     def _replacements(self, line: list[CommitDelta]) -> dict[str, str]:
         """Map each lost landing whose work is on the branch to the commit that completed it."""
-        shared = self._ancestors([line[-1].id])
+        # Not what the landings merged: a rebase keeps a worker's commit if its parent stays.
+        pulled = [p for c in line if c.id not in self._landings for p in c.parents[1:]]
+        shared = self._ancestors([*line[0].parents[:1], *pulled])
         new = [c for c in self._commits.values() if c.id in self._on_branch and c.id not in shared]
         # Where each line of text, and each commit, first shows in the new history.
         lines: dict[tuple[Line, bool], int] = {}
