@@ -5,7 +5,7 @@ Memory is PSS, which divides each page among the processes that share it, so the
 
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from statistics import mean
 
@@ -89,8 +89,14 @@ def workers_of(card_ids):
     return [
         process
         for process in psutil.process_iter(["cmdline"])
-        if process.info["cmdline"] == WORKER and process.environ().get("KANPROOF_TASK") in card_ids
+        if process.info["cmdline"] == WORKER and card_of(process) in card_ids
     ]
+
+
+def card_of(worker):
+    with suppress(psutil.NoSuchProcess):  # it has just ended
+        return worker.environ().get("KANPROOF_TASK")
+    return None
 
 
 def parts_above(worker):
