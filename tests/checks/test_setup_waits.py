@@ -16,8 +16,8 @@ from tests.support.landings import Queue
 from tests.support.project import wait_for
 
 
-def test_a_third_workspace_waits_on_two_cores_and_can_be_cancelled(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+def test_a_third_workspace_waits_on_three_cores_and_can_be_cancelled(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 3)
     setup = "touch begun; until test -e ../go; do sleep 0.05; done"
     queue = Queue(repos.make_repo(tmp_path / "app", {"a": ""}), setup=setup)
     config, paths = queue.config, queue.board.paths

@@ -292,8 +292,8 @@ def run_setup(context: CheckContext, workspace: Path, log: Path, tree: str | Non
 
 
 def _setup_slot(context: CheckContext) -> Lock:
-    """Allow one workspace's set-up for each core. More would all be slow, and so would landing."""
-    slots = [context.paths.locks / f"setup-{n}" for n in range(os.cpu_count() or 1)]
+    """Allow a workspace's set-up for each core but one, which is left for the landing queue."""
+    slots = [context.paths.locks / f"setup-{n}" for n in range((os.cpu_count() or 1) - 1 or 1)]
     while not (slot := next(filter(None, map(Lock.try_acquire, slots)), None)):
         if context.cancelled():
             raise KanproofError(_SETUP_CANCELLED)
