@@ -40,10 +40,25 @@ def test_only_success_releases_a_child(harness, ending):
     assert harness.refusal("delete", task_id=parent).code == "refused"
 
 
+@pytest.mark.parametrize("ending", ["cancel", "archive"])
+def test_giving_a_card_up_names_the_children_that_it_holds_back(harness, ending):
+    parent = harness.create()
+    dropped, first, second = (harness.create(parents=[parent]) for _ in range(3))
+    assert do(harness.person, ending, task_id=dropped).warnings == []
+
+    assert do(harness.person, ending, task_id=parent).warnings == [
+        f"{first}, {second} cannot start without {parent}. "
+        f"`kanproof unlink {parent} {first}` lets {first} go on."
+    ]
+    do(harness.person, "unlink", parent_id=parent, child_id=first)
+    assert harness.card(first).status == "ready"
+
+
 def test_a_parent_archived_after_it_was_done_still_counts(harness):
     parent = harness.create()
+    harness.create(parents=[parent])
     do(harness.person, "complete", task_id=parent)
-    do(harness.person, "archive", task_id=parent)
+    assert do(harness.person, "archive", task_id=parent).warnings == []
     assert harness.card(harness.create(parents=[parent])).status == "ready"
 
 

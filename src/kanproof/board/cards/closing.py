@@ -9,6 +9,7 @@ from kanproof.board.runs import stopping
 from kanproof.model.cards import Card
 from kanproof.model.errors import Refused
 from kanproof.model.lifecycle import PERSON
+from kanproof.model.text import first_few
 from kanproof.store import cards, links, plans, receipts, runs
 from kanproof.store.bases import open_undo
 
@@ -123,4 +124,11 @@ def _closed(board: Board, card: Card) -> Closed:
         from kanproof.board.evidence import pulls
 
         warnings = pulls.close_pull_request(board, card)
+    below = [] if card.completed_at else links.queued_below(board.db, card.id)
+    held = [each.id for each in below if card.id in dict(links.open_parents(board.db, each.id))]
+    if held:
+        warnings.append(
+            f"{first_few(held, 5)} cannot start without {card.id}. "
+            f"`kanproof unlink {card.id} {held[0]}` lets {held[0]} go on."
+        )
     return Closed(task_id=card.id, status=card.status, warnings=warnings)
