@@ -85,6 +85,17 @@ def test_no_agent_starts_in_a_workspace_whose_set_up_failed(project):
     assert project.note("seen") == "half\nwhole\n"
 
 
+def test_a_run_that_is_cancelled_in_set_up_was_stopped_and_did_not_fail_to_start(project):
+    hangs = f"case $PWD in */workspaces/*) touch {project.notes}/begun; sleep 600;; esac"
+    proof.start(project, setup=hangs)
+    project.lane("builder", "true")
+    card_id = create()
+    wait_for(lambda: ask("dispatch")["spawned"])
+    wait_for((project.notes / "begun").exists)
+    ask("cancel", card_id)
+    assert wait_for_exit(card_id)["exit_kind"] == "stopped"
+
+
 @pytest.mark.parametrize("status", [0, 1, 75])
 def test_a_usage_limit_pauses_ten_cards_whatever_the_exit_status(
     project, tmp_path, monkeypatch, status

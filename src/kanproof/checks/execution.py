@@ -27,7 +27,7 @@ from kanproof.git.command import Git, readable
 from kanproof.guard.command_analysis import CommandFiles
 from kanproof.guard.rules import ProtectionRules
 from kanproof.guard.trees import NO_FILES, tree_of
-from kanproof.model.errors import KanproofError
+from kanproof.model.errors import KanproofError, StaleRun
 from kanproof.model.evidence import HIDDEN_CHECK, SETUP, Check, CheckResult
 from kanproof.model.limits import KIB
 from kanproof.model.settings import Config, Landing
@@ -130,7 +130,7 @@ class CheckRunner(Struct, frozen=True):
         try:
             failure = self.set_up(log)
         except Interrupted:
-            raise KanproofError(_SETUP_CANCELLED) from None
+            raise StaleRun(_SETUP_CANCELLED) from None
         if failure:
             output = clip(failure.output.strip(), 2000, keep_end=True)
             raise KanproofError(f"{describe_failure(failure)} in its workspace: {output}")
@@ -296,7 +296,7 @@ def _setup_slot(context: CheckContext) -> Lock:
     slots = [context.paths.locks / f"setup-{n}" for n in range((os.cpu_count() or 1) - 1 or 1)]
     while not (slot := next(filter(None, map(Lock.try_acquire, slots)), None)):
         if context.cancelled():
-            raise KanproofError(_SETUP_CANCELLED)
+            raise StaleRun(_SETUP_CANCELLED)
         time.sleep(_SLOT_POLL_SECONDS)
     return slot
 

@@ -14,7 +14,7 @@ from kanproof.git import bases, locate, mirrors
 from kanproof.git.command import Git
 from kanproof.git.locate import HEADS
 from kanproof.model.cards import Card
-from kanproof.model.errors import InvalidInput, KanproofError, Refused, StorageError
+from kanproof.model.errors import InvalidInput, KanproofError, Refused, StaleRun, StorageError
 from kanproof.model.limits import format_duration
 from kanproof.model.runs import Run
 from kanproof.model.settings import Landing
@@ -51,7 +51,7 @@ def for_run(board: Board, repo: str, run: Run, cancelled: Callable[[], bool]) ->
                 _report_wait(board, repo, run)
         if waited > MAX_WAIT_SECONDS:
             raise Refused(f"After {format_duration(waited)}, {_why_waiting(board, repo)}")
-    raise Refused(f"It was stopped while {_why_waiting(board, repo)}")
+    raise StaleRun(f"It was stopped while {_why_waiting(board, repo)}")
 
 
 def with_commit(board: Board, repo: str, commit: str) -> Path:

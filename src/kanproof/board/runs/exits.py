@@ -7,7 +7,14 @@ from kanproof.board.context import Board
 from kanproof.board.evidence import proof
 from kanproof.board.runs import false_starts, lane_pauses, starts, turns
 from kanproof.model.cards import Card
-from kanproof.model.errors import GitError, InvalidConfig, KanproofError, StorageError, Unreachable
+from kanproof.model.errors import (
+    GitError,
+    InvalidConfig,
+    KanproofError,
+    StaleRun,
+    StorageError,
+    Unreachable,
+)
 from kanproof.model.events import EventKind
 from kanproof.model.limits import format_duration
 from kanproof.model.runs import LaneTrouble, Outcome, Run, WorkerExit
@@ -97,7 +104,7 @@ def record(board: Board, run_id: int, ended: WorkerExit) -> None:
 def failure_to_start(error: KanproofError | OSError) -> WorkerExit:
     cause = explain_os_error(error) if isinstance(error, OSError) else error
     return WorkerExit(
-        kind="spawn_failed",
+        kind="stopped" if isinstance(cause, StaleRun) else "spawn_failed",
         detail=printable(str(cause)),
         machine_lost=isinstance(cause, Unreachable),
         git_failed=isinstance(cause, GitError),
