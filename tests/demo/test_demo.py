@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from kanproof import api
 from kanproof.cli import demo
 from kanproof.demo import checks, scenario, stand_ins
 from kanproof.demo.receiver import Receiver
 from kanproof.process.process_tree import own_command
-from tests.support.project import cli, processes_of
+from tests.support.project import ask, cli, create, processes_of, wait_for
 
 WEAK_TEST = stand_ins.START["tests/test_totals.py"].replace("300, 2", "600, 1")
 
@@ -126,6 +127,24 @@ def test_it_gives_up_in_time_and_leaves_no_worker(tmp_path):
     assert "--max-wait" in result.err
     assert not result.json["checks"][0]["passed"]
     assert not any(processes_of(card["id"]) for card in result.json["report"]["cards"])
+
+
+@pytest.mark.parametrize(
+    ("report", "before", "after"),
+    [("true", "running", "ready"), ("kanproof block 'Which rate?'", "blocked", "blocked")],
+)
+def test_a_worker_is_stopped_whether_or_not_it_has_reported(project, report, before, after):
+    project.lane("slow", f"{report}; touch $NOTES/lingering; sleep 600", exit_grace=600)
+    card_id = create("a card", "--assignee", "slow")
+    ask("dispatch")
+    wait_for((project.notes / "lingering").exists)
+    assert ask("show", card_id)["task"]["status"] == before
+    assert processes_of(card_id)
+
+    with api.open_board(api.read_config(None)) as board:
+        scenario.stop_workers(board)
+
+    assert (ask("show", card_id)["task"]["status"], processes_of(card_id)) == (after, [])
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from msgspec.structs import asdict, replace
 
 from kanproof.board import operations, sinks
 from kanproof.board.context import Board
+from kanproof.board.runs import stopping
 from kanproof.demo import stand_ins
 from kanproof.demo.stand_ins import write_files
 from kanproof.dispatch import run_until_idle
@@ -24,7 +25,7 @@ from kanproof.model.lifecycle import DISPATCHER
 from kanproof.model.settings import Lane, Needs
 from kanproof.model.text import as_toml
 from kanproof.process.process_tree import own_command
-from kanproof.store import cards
+from kanproof.store import runs
 from kanproof.util.backoff import tries
 
 RUNAWAY_SECONDS = 2
@@ -243,9 +244,10 @@ def drive(
 
 def stop_workers(board: Board) -> None:
     """Workers outlive a dispatcher, and must not outlive the demo."""
-    for card in cards.search(board.db, status="running"):
-        with suppress(Refused):  # it has just ended
-            operations.call(board, "reclaim", {"task_id": card.id, "reason": "The demo ended."})
+    for run in runs.live(board.db):
+        with suppress(Refused):  # its worker has reported, though it may not have exited
+            operations.call(board, "reclaim", {"task_id": run.card_id, "reason": "The demo ended."})
+        stopping.wait_until_stopped(board, board.card(run.card_id))
 
 
 def _dispatch_once(project: DemoProject, board: Board) -> bool:
