@@ -1,6 +1,8 @@
 import os
 import shlex
+import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,7 @@ from kanproof.cli import demo
 from kanproof.demo import checks, scenario, stand_ins
 from kanproof.demo.receiver import Receiver
 from kanproof.process.process_tree import own_command
-from tests.support.project import ask, cli, create, processes_of, wait_for
+from tests.support.project import ask, cli, create, processes_of, spawn, wait_for
 
 WEAK_TEST = stand_ins.START["tests/test_totals.py"].replace("300, 2", "600, 1")
 
@@ -45,7 +47,7 @@ def test_each_card_ends_as_it_should_whatever_the_user_has_set(scratch_home, tmp
     with Receiver() as backend:
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", backend.url)
         options = ("--token", "night-1", "--jaeger-url", "http://localhost:16686/")
-        result = cli("demo", "--json", "--out", out, *options)
+        result = cli("demo", "--json", "--out", out, "--max-wait", 500, *options)
 
     assert result.status == 0, result
     reply, progress = result.json, result.err
@@ -127,6 +129,22 @@ def test_it_gives_up_in_time_and_leaves_no_worker(tmp_path):
     assert "--max-wait" in result.err
     assert not result.json["checks"][0]["passed"]
     assert not any(processes_of(card["id"]) for card in result.json["report"]["cards"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_signal_ends_it_and_leaves_no_worker(project, tmp_path, name):
+    project.lane("mine", 'echo "$KANPROOF_TASK" >> $NOTES/started; sleep 600')
+    # The tests themselves may be running under `nohup`.
+    hangs_up = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    with spawn("demo", "--out", tmp_path, "--lane", "mine", preexec_fn=hangs_up) as process:
+        card_id = wait_for(lambda: project.note("started")).split()[0]
+        assert processes_of(card_id)
+
+        process.send_signal(signal.Signals[name])
+        _, errors = process.communicate()
+
+    assert (process.returncode, processes_of(card_id)) == (130, []), errors
 
 
 @pytest.mark.parametrize(

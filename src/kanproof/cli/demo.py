@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterator
@@ -74,6 +75,7 @@ def demo(cli: Invocation, args: Namespace) -> int:
         output.warn("The demo has its own board, so --db, --board and --config do nothing here.")
     token, backend = args.token or os.urandom(4).hex(), users_backend()
     options = DemoOptions(token, args.runaway_seconds, _real_lane(cli, args.lane))
+    _interrupt_on(signal.SIGTERM, signal.SIGHUP)
     with (
         Receiver() as receiver,
         create_project(args.out and args.out.expanduser(), options, receiver.url) as project,
@@ -113,6 +115,18 @@ def demo(cli: Invocation, args: Namespace) -> int:
         reply, "\n".join(["", report_text.for_terminal(report), "", _table(results), "", *ending])
     )
     return 0 if reply["ok"] else 1
+
+
+def _interrupt_on(*numbers: int) -> None:
+    """End as Ctrl-C does, which stops the workers. A signal that is ignored (`nohup`) stays so."""
+
+    def interrupt(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_IGN)  # a closing terminal can send it twice
+        raise KeyboardInterrupt
+
+    for number in numbers:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, interrupt)
 
 
 def _real_lane(cli: Invocation, typed: str | None) -> Lane | None:
