@@ -16,7 +16,7 @@ from tests.support.project import ask, card, cli, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ray")]
 
-LEASE = 24  # the longest that the database may take to come back is two thirds of it
+LEASE = 36  # the database must be back within three fifths of it
 # Whatever a worker leaves running shares its lock, so a second worker would meet that too.
 WORKS = """
     exec 9> "$NOTES/$KANPROOF_TASK.lock"

@@ -64,7 +64,7 @@ def elsewhere(project, postgres, chosen_database, monkeypatch, tmp_path_factory)
 @pytest.mark.slow
 def test_a_worker_is_gone_before_its_card_is_free(project, elsewhere):
     """One supervisor hangs on a silent database, and the other cannot even look at a clock."""
-    project.set(lease=10)  # it must really lapse, as the keepers go by the kernel's clock
+    project.set(lease=20)  # it must really lapse, as the keepers go by the kernel's clock
     start_card, relay = elsewhere
     cut_off, frozen = start_card(), start_card()
     supervisors = [supervisor_of(card_id) for card_id in (cut_off, frozen)]

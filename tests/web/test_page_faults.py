@@ -192,9 +192,10 @@ def test_reviews_schedules_and_times(harness, open_page):
             said(page, "Needs your review", ".callout")
             page.locator(".composer textarea").fill(f"Wrong {number}")
             press(page, "Reject with feedback")
+            if number == 2:  # first, since a toast soon goes
+                said(page, "Blocked, as it has been rejected 3 times")
             said(page, f"Wrong {number}", ".comment")
             expect(page.locator(".composer textarea")).to_have_value("")
-        said(page, "Blocked, as it has been rejected 3 times")
         page.get_by_role("link", name="Timeline").click()
         said(page, "Handed in for review", ".events")
 
