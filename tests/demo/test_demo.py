@@ -116,7 +116,7 @@ def test_one_shot_passes_and_a_lane_of_the_users_pass_too(project, tmp_path):
     script = f"if grep -q '^# .*tax rate'; then {play} asker; else {play} worker; fi"
     project.lane("mine", script, max_runtime="5m")
     options = ("--lane", "Mine", "--tick-seconds", "0.2", "--runaway-seconds", "1")
-    result = cli("demo", "--json", "--out", tmp_path, *options)
+    result = cli("demo", "--json", "--out", tmp_path, "--max-wait", 500, *options)
     assert result.status == 0, result
     played = [card["key"] for card in result.json["report"]["cards"] if card["assignee"] == "mine"]
     assert played == ["parent", "child", "question"]
