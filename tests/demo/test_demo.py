@@ -13,7 +13,7 @@ from kanproof.cli import demo
 from kanproof.demo import checks, scenario, stand_ins
 from kanproof.demo.receiver import Receiver
 from kanproof.process.process_tree import own_command
-from tests.support.project import ask, cli, create, processes_of, spawn, wait_for
+from tests.support.project import ask, card, cli, create, processes_of, spawn, wait_for
 
 WEAK_TEST = stand_ins.START["tests/test_totals.py"].replace("300, 2", "600, 1")
 
@@ -51,7 +51,7 @@ def test_each_card_ends_as_it_should_whatever_the_user_has_set(scratch_home, tmp
 
     assert result.status == 0, result
     reply, progress = result.json, result.err
-    assert {card["key"]: card["section"] for card in reply["report"]["cards"]} == {
+    assert {it["key"]: it["section"] for it in reply["report"]["cards"]} == {
         **dict.fromkeys(("parent", "child", "lazy"), "verified"),
         **dict.fromkeys(("liar", "phantom", "question", "crash", "runaway"), "needs_you"),
     }
@@ -64,7 +64,7 @@ def test_each_card_ends_as_it_should_whatever_the_user_has_set(scratch_home, tmp
     page, passed_on = (out / "report.md").read_text(), backend.read().spans
     assert page.startswith("# Kanproof demo night-1\n")
     assert "(19 of 19 pass)" in page
-    groups = {card["key"]: card["group"] for card in reply["report"]["cards"]}
+    groups = {it["key"]: it["group"] for it in reply["report"]["cards"]}
     assert [groups[key] for key in ("parent", "child", "lazy")] == [
         "proven",
         "proven",
@@ -118,7 +118,7 @@ def test_one_shot_passes_and_a_lane_of_the_users_pass_too(project, tmp_path):
     options = ("--lane", "Mine", "--tick-seconds", "0.2", "--runaway-seconds", "1")
     result = cli("demo", "--json", "--out", tmp_path, "--max-wait", 500, *options)
     assert result.status == 0, result
-    played = [card["key"] for card in result.json["report"]["cards"] if card["assignee"] == "mine"]
+    played = [it["key"] for it in result.json["report"]["cards"] if it["assignee"] == "mine"]
     assert played == ["parent", "child", "question"]
 
 
@@ -128,7 +128,7 @@ def test_it_gives_up_in_time_and_leaves_no_worker(tmp_path):
     assert result.status == 1
     assert "--max-wait" in result.err
     assert not result.json["checks"][0]["passed"]
-    assert not any(processes_of(card["id"]) for card in result.json["report"]["cards"])
+    assert not any(processes_of(it["id"]) for it in result.json["report"]["cards"])
 
 
 @pytest.mark.slow
@@ -156,13 +156,13 @@ def test_a_worker_is_stopped_whether_or_not_it_has_reported(project, report, bef
     card_id = create("a card", "--assignee", "slow")
     ask("dispatch")
     wait_for((project.notes / "lingering").exists)
-    assert ask("show", card_id)["task"]["status"] == before
+    assert card(card_id)["status"] == before
     assert processes_of(card_id)
 
     with api.open_board(api.read_config(None)) as board:
         scenario.stop_workers(board)
 
-    assert (ask("show", card_id)["task"]["status"], processes_of(card_id)) == (after, [])
+    assert (card(card_id)["status"], processes_of(card_id)) == (after, [])
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_it_fails_if_the_lie_gets_through(monkeypatch, tmp_path):
     assert result.status == 1
     failed = {it["name"] for it in result.json["checks"] if not it["passed"]}
     assert {"false_claim", "verdict_spans"} <= failed
-    liar = next(card for card in result.json["report"]["cards"] if card["key"] == "liar")
+    liar = next(it for it in result.json["report"]["cards"] if it["key"] == "liar")
     assert liar["verified"]
 
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct
@@ -245,9 +245,10 @@ def drive(
 def stop_workers(board: Board) -> None:
     """Workers outlive a dispatcher, and must not outlive the demo."""
     for run in runs.live(board.db):
-        with suppress(Refused):  # its worker has reported, though it may not have exited
+        try:
             operations.call(board, "reclaim", {"task_id": run.card_id, "reason": "The demo ended."})
-        stopping.wait_until_stopped(board, board.card(run.card_id))
+        except Refused:  # its worker has reported, though it may not have exited
+            stopping.wait_until_stopped(board, board.card(run.card_id))
 
 
 def _dispatch_once(project: DemoProject, board: Board) -> bool:
